@@ -1,0 +1,5 @@
+"""`python -m arfsynth`."""
+
+from arfsynth.cli import main
+
+main()

@@ -1,0 +1,30 @@
+"""The table of commands."""
+
+from typing import Annotated
+
+import typer
+
+from arfsynth import __version__
+
+app = typer.Typer(
+    name="arfsynth",
+    no_args_is_help=True,
+    rich_markup_mode=None,  # Rich's help pages would double the start-up time.
+    pretty_exceptions_enable=False,  # They can print local variables, and so private rows.
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"arfsynth {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Learn a table with Adversarial Random Forests; write synthetic rows or log-densities."""

@@ -1,0 +1,83 @@
+"""Options that commands share, and flags made from settings declarations."""
+
+import dataclasses
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from arfsynth.settings.config import combine
+from arfsynth.settings.declare import without_none
+from arfsynth.settings.files import ReadSettings
+
+Data = Annotated[
+    str,
+    typer.Argument(metavar="DATA", help="A CSV or Parquet file, a folder of parts, or - for standard input."),
+]
+Output = Annotated[
+    str, typer.Option("--output", "-o", metavar="OUT", help="Where to write; - is standard output.")
+]
+Seed = Annotated[
+    int | None, typer.Option(metavar="N", min=0, help="Makes the run repeatable. Default: every run differs.")
+]
+Jobs = Annotated[int | None, typer.Option(metavar="N", min=1, help="Threads. Default: the usable cores.")]
+Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print only warnings and errors.")]
+_Config = Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML file of settings; flags win.")]
+
+
+def with_settings(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command one flag for each field of each parameter that is a settings dataclass.
+
+    A command that reads tables also gets `--config`.
+    """
+    parameters = inspect.signature(command).parameters.values()
+    groups = {p.name: p.annotation for p in parameters if dataclasses.is_dataclass(p.annotation)}
+    exposed = []
+    for parameter in parameters:
+        group = groups.get(parameter.name)
+        exposed += _flags(group) if group else [parameter.replace(kind=parameter.KEYWORD_ONLY)]
+
+    @functools.wraps(command)
+    def gather(config: Path | None = None, **given: Any) -> None:
+        for name, group in groups.items():
+            flags = {field.name: given.pop(field.name, None) for field in dataclasses.fields(group)}
+            chosen = {key: value for key, value in flags.items() if value not in (None, [])}
+            given[name] = combine(group, config if issubclass(group, ReadSettings) else None, chosen)
+        command(**given)
+
+    gather.__signature__ = inspect.Signature(exposed)  # type: ignore[attr-defined]
+    gather.__annotations__ = {parameter.name: parameter.annotation for parameter in exposed}
+    return gather
+
+
+def _flags(group: Any) -> list[inspect.Parameter]:
+    hints = typing.get_type_hints(group)
+    # A class's own settings matter more than those it inherits, so they come first.
+    fields = sorted(dataclasses.fields(group), key=lambda field: field.name not in group.__annotations__)
+    flags = {f.name: _option(f, hints[f.name]) for f in fields if f.metadata["flag"] is not False}
+    if issubclass(group, ReadSettings):
+        flags = {"config": _Config} | flags
+    return [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+        for name, annotation in flags.items()
+    ]
+
+
+def _option(field: dataclasses.Field[Any], hint: Any) -> Any:
+    """An option that is None when absent, so that it does not override the config file."""
+    hint = without_none(hint)
+    if typing.get_origin(hint) is Sequence:
+        hint = list[str]
+    name = field.name.replace("_", "-")
+    flag = field.metadata["flag"] or (f"--{name}/--no-{name}" if hint is bool else f"--{name}")
+    text = field.metadata["help"]
+    if field.default not in (None, ()) and hint is not bool:
+        text += f" Default: {field.default}."
+    elif field.default is True:
+        text += " Default: on."
+    option = typer.Option(flag, help=text, metavar=field.metadata["metavar"], show_default=False)
+    return Annotated[hint | None, option]

@@ -1,0 +1,41 @@
+"""What arfsynth raises and warns of. A message is one or two lines: the cause, then the way out."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class ArfsynthError(Exception):
+    """The base of every error that is the input's fault rather than a bug."""
+
+    exit_status = 1
+
+
+class DataError(ArfsynthError, ValueError):
+    """A table cannot be read, learned or written as asked."""
+
+
+class ModelError(ArfsynthError, ValueError):
+    """A file is not a sound model that this version can open."""
+
+
+class UsageError(ArfsynthError, ValueError):
+    """A flag, setting or expression is wrong."""
+
+    exit_status = 2
+
+
+class ThresholdError(ArfsynthError):
+    """A requested check failed."""
+
+    exit_status = 3
+
+
+class DataWarning(UserWarning):
+    """The job went on, but the user should know what it made of the data."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence to append that offers the nearest known word, or nothing."""
+    by_folded = {name.casefold(): name for name in known}
+    nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1)
+    return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""

@@ -1,0 +1,40 @@
+"""Settings for reading and writing table files."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from arfsynth.settings.declare import setting
+
+ColumnType = Literal["integer", "number", "text", "boolean", "date", "timestamp", "time", "duration"]
+
+
+@dataclass(kw_only=True)
+class ColumnSettings:
+    """Overrides for one column: a `[columns.NAME]` table in a config file."""
+
+    type: ColumnType | None = setting(None, "Read the column as this type.")
+    format: str | None = setting(None, "How its dates or times are spelled, as in strftime.")
+    missing: Sequence[str] | None = setting(None, "The cells that mean missing, beside the empty one.")
+    drop: bool = setting(False, "Leave the column out.")
+    protect: bool | None = setting(None, "Protect this column, or not, whatever holds for the table.")
+    identifier: str | None = setting(None, "The kind of identifier that it holds, or 'none'.")
+
+
+@dataclass(kw_only=True)
+class ReadSettings:
+    """How to read a table where the file does not say."""
+
+    encoding: str | None = setting(None, "Text encoding of CSV input. Default: UTF-8.", metavar="NAME")
+    separator: str | None = setting(None, "Cell separator of CSV input. Default: sniffed.", metavar="CHAR")
+    columns: Mapping[str, ColumnSettings] | None = setting(None, "Overrides by column name.", flag=False)
+
+
+@dataclass(kw_only=True)
+class WriteSettings:
+    """How to write a table."""
+
+    format: Literal["csv", "parquet"] | None = setting(
+        None, "Format of the output. Default: by its extension, else CSV."
+    )
+    spreadsheet_safe: bool = setting(False, "Keep a spreadsheet from running CSV text cells as formulas.")
