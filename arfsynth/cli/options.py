@@ -35,6 +35,7 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     A command that reads tables also gets `--config`.
     """
     parameters = inspect.signature(command).parameters.values()
+    groups: dict[str, Any]
     groups = {p.name: p.annotation for p in parameters if dataclasses.is_dataclass(p.annotation)}
     exposed = []
     for parameter in parameters:
