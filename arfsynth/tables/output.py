@@ -1,0 +1,155 @@
+"""Outputs that appear whole or not at all."""
+
+import errno
+import os
+import re
+import shutil
+import stat
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO, TypeAlias
+
+from arfsynth.errors import DataError, UsageError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+_PART = re.compile(r"part-\d+\.parquet")
+_DESCRIPTOR = re.compile(r"/dev/(stdout|stderr|fd/\d+)|/proc/self/fd/\d+")
+
+
+def check_output(path: PathLike, inputs: Iterable[object] = (), *, folder: bool = False) -> None:
+    """Refuse, before the work starts, an output that cannot be written or that is also an input."""
+    if os.fspath(path) == "-":
+        return
+    with _reporting(path):
+        if _is_stream(path):
+            _require_writable(Path(path))
+            return
+        target = Path(os.path.realpath(path))
+        if any(_overlaps(target, given) for given in inputs):
+            raise UsageError(f"{path} is also an input. Choose another output.")
+        if target.exists():
+            _require_writable(target)
+            if folder:
+                _require_only_parts(target)
+            elif target.is_dir():
+                raise OSError(errno.EISDIR, "It is a folder")
+        probe = _temporary_beside(target)
+        try:
+            probe.touch(exist_ok=False)
+        finally:
+            _discard(probe)
+
+
+@contextmanager
+def replace_file(path: PathLike, *, private: bool = False) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` if the block ends well. Pipes and devices are written directly."""
+    with _reporting(path):
+        if os.fspath(path) == "-":
+            sys.stdout.flush()
+            yield sys.stdout.buffer
+            sys.stdout.buffer.flush()
+        elif _is_stream(path):
+            with Path(path).open("ab") as file:  # Appending respects a shell's `>> log`.
+                yield file
+        else:
+            yield from _replace_regular_file(Path(os.path.realpath(path)), private)
+
+
+@contextmanager
+def replace_folder(path: PathLike) -> Iterator[Path]:
+    """A folder to fill with files named by `part_name`, which takes the place of `path` if all goes well."""
+    check_output(path, folder=True)
+    target = Path(os.path.realpath(path))
+    fresh, old = _temporary_beside(target), _temporary_beside(target)
+    with _reporting(path):
+        try:
+            fresh.mkdir()
+            if target.exists():
+                shutil.copymode(target, fresh)
+            yield fresh
+            for leftover in fresh.glob(".*.tmp"):  # Of a worker that was killed.
+                leftover.unlink()
+            if target.exists():
+                _require_only_parts(target)
+                target.rename(old)
+            fresh.rename(target)
+        finally:
+            if old.exists() and not target.exists():
+                old.rename(target)
+            shutil.rmtree(fresh, ignore_errors=True)
+            shutil.rmtree(old, ignore_errors=True)
+
+
+def part_name(index: int) -> str:
+    """The name of a folder's part, such that names sort in the order of the rows."""
+    return f"part-{index:06d}.parquet"
+
+
+def _replace_regular_file(target: Path, private: bool) -> Iterator[BinaryIO]:
+    temporary = _temporary_beside(target)
+    inherits_mode = target.exists() and not private
+    mode = 0o600 if private or inherits_mode else 0o666
+    try:
+        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if inherits_mode:
+            with suppress(OSError):  # Not every user or file system may.
+                shutil.chown(temporary, group=target.stat().st_gid)
+            with suppress(OSError):
+                shutil.copymode(target, temporary)
+        temporary.replace(target)
+    finally:
+        _discard(temporary)
+
+
+@contextmanager
+def _reporting(path: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # The reader has had enough, as `head` does: not an error to report.
+    except OSError as error:
+        name = "standard output" if os.fspath(path) == "-" else path
+        raise DataError(f"cannot write {name}: {error.strerror or error}.") from None
+
+
+def _is_stream(path: PathLike) -> bool:
+    if _DESCRIPTOR.fullmatch(os.fspath(path)):
+        return True
+    return Path(path).exists() and stat.S_IFMT(Path(path).stat().st_mode) not in (stat.S_IFREG, stat.S_IFDIR)
+
+
+def _overlaps(target: Path, given: object) -> bool:
+    """Whether writing `target` would change the input `given`."""
+    if not isinstance(given, str | os.PathLike):
+        return False
+    source = Path(os.path.realpath("/dev/stdin" if given == "-" else given))
+    if not source.exists():
+        return False
+    if target.exists() and (target.samefile(source) or target in source.parents):
+        return True
+    return source in target.parents and target.suffix.lower() == ".parquet"  # It would be read as a part.
+
+
+def _require_writable(path: Path) -> None:
+    if not os.access(path, os.W_OK):
+        raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+
+
+def _require_only_parts(folder: Path) -> None:
+    if not all(_PART.fullmatch(entry.name) for entry in folder.iterdir()):
+        raise OSError(errno.ENOTEMPTY, "The folder holds other files than parts, which would be lost")
+
+
+def _temporary_beside(target: Path) -> Path:
+    return target.parent / f".{target.name[:40]}.{os.urandom(6).hex()}.tmp"
+
+
+def _discard(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()
