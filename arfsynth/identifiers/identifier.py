@@ -1,0 +1,84 @@
+"""What a model keeps of an identifier column, and the fresh values that it makes."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from arfsynth.identifiers.keyed import Numbers, deal, scramble, subkeys
+from arfsynth.identifiers.storage import from_text
+from arfsynth.identifiers.templates import Between, Template
+
+Kind = Literal[
+    "key",
+    "row_number",
+    "uuid",
+    "email",
+    "phone",
+    "card",
+    "iban",
+    "account",
+    "ip",
+    "name",
+    "first_name",
+    "last_name",
+    "address",
+    "text",
+]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+MOST_TEMPLATES = 64
+
+
+@dataclass(frozen=True)
+class Identifier:
+    """A column's kind and format, and none of its values."""
+
+    kind: Kind
+    reason: str
+    unique: bool
+    format: tuple[Template, ...] | Between
+    """Templates that share no value, or the range through which row numbers count."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.format, Between):
+            return
+        if len(self.format) > MOST_TEMPLATES or not any(template.weight for template in self.format):
+            raise ValueError("An identifier has no template to use, or too many.")
+
+    def capacity(self, locale: str) -> int | None:
+        """How many rows can have a value of their own, or None if values may repeat."""
+        if not self.unique:
+            return None
+        if isinstance(self.format, Between):
+            return self.format.high - self.format.low + 1
+        return sum(template.size(locale) for template in self.format)
+
+    def fresh(self, rows: NDArray[np.int64], type: pa.DataType, *, key: int, locale: str) -> pa.Array:
+        """A value for each output row number, which depends on nothing but that number and the key."""
+        if isinstance(self.format, Between):
+            text = pa.array(rows + self.format.low).cast(pa.large_string())
+        else:
+            text = self._fill(self.format, rows.astype(np.uint64), int(key), locale)
+        return from_text(text, type)
+
+    def _fill(self, templates: tuple[Template, ...], rows: Numbers, key: int, locale: str) -> pa.Array:
+        choice_key, place_key, *fill_keys = subkeys(key, len(templates) + 2)
+        weights = [template.weight for template in templates]
+        sizes = [template.size(locale) for template in templates]
+        if self.unique:
+            chosen, places = deal(rows, weights, sizes, choice_key)
+        else:
+            tickets = np.repeat(np.arange(len(templates)), weights)
+            chosen = tickets[scramble(rows, choice_key) % np.uint64(len(tickets))]
+            places = scramble(rows, place_key) % np.array(sizes, np.uint64)[chosen]
+
+        parts = [pa.nulls(0, pa.large_string())]
+        positions, filled = np.empty(len(rows), np.int64), 0
+        for index in np.flatnonzero(np.bincount(chosen)):
+            members = np.flatnonzero(chosen == index)
+            parts.append(templates[index].fill(places[members], fill_keys[index], locale))
+            positions[members] = np.arange(filled, filled + len(members))
+            filled += len(members)
+        return pa.concat_arrays(parts).take(positions)
