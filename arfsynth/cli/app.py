@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from arfsynth import __version__
+from arfsynth.cli.ridge import ridge
 
 app = typer.Typer(
     name="arfsynth",
@@ -28,3 +29,6 @@ def _root(
     ] = False,
 ) -> None:
     """Learn a table with Adversarial Random Forests; write synthetic rows or log-densities."""
+
+
+app.command()(ridge)

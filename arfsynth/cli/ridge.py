@@ -1,0 +1,129 @@
+"""The `ridge` command."""
+
+import dataclasses
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from arfsynth.cli.options import with_settings
+from arfsynth.cli.terminal import print_table, printable
+from arfsynth.errors import UsageError
+from arfsynth.settings.declare import values_of
+from arfsynth.settings.files import ReadSettings, WriteSettings
+from arfsynth.settings.ridge import RidgeSettings
+
+if TYPE_CHECKING:
+    from arfsynth.ridge.fit import Summary
+
+
+@with_settings
+def ridge(
+    data: Annotated[
+        str,
+        typer.Argument(metavar="DATA", help="A table to fit, - for standard input, or a saved FIT.json."),
+    ],
+    *,
+    target: Annotated[str | None, typer.Option(metavar="Y", help="The column to predict.")] = None,
+    strength: Annotated[
+        str, typer.Option("--lambda", metavar="VALUE|auto", help="The weight λ of the penalty; 0 is none.")
+    ] = "auto",
+    settings: RidgeSettings,
+    validation: Annotated[str | None, typer.Option(metavar="FILE", help="Choose λ on these rows.")] = None,
+    test: Annotated[str | None, typer.Option(metavar="FILE", help="Report the error on these rows.")] = None,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="FIT.json", help="Save the fit as JSON.")
+    ] = None,
+    predict: Annotated[str | None, typer.Option(metavar="FILE", help="Predict these rows.")] = None,
+    predictions: Annotated[
+        str | None, typer.Option(metavar="OUT", help="Where predictions go. Default: standard output.")
+    ] = None,
+    plot: Annotated[str | None, typer.Option(metavar="FILE", help="Draw what λ does, as PNG or SVG.")] = None,
+    read: ReadSettings,
+    write: WriteSettings,
+) -> None:
+    """Fit a ridge or lasso regression, or predict from a saved one."""
+    from arfsynth.ridge import fit_ridge, load_ridge, save_ridge
+
+    settings = dataclasses.replace(settings, lambda_=_parse_lambda(strength))
+    if predictions and not predict:
+        raise UsageError("--predictions needs --predict FILE, the rows to predict.")
+    if predict:
+        predictions = predictions or "-"
+    _check_files([data, validation, test, predict], output, predictions, plot)
+
+    if data.lower().endswith(".json"):
+        if target or validation or plot or settings != RidgeSettings():
+            raise UsageError(f"{data} is a saved fit, which can be used with --predict and --test only.")
+        fit = load_ridge(data)
+        if test:
+            error = fit.mean_squared_error(test, read=read)
+            fit = dataclasses.replace(fit, summary=dataclasses.replace(fit.summary, test_error=error))
+    elif target is None:
+        raise UsageError("name the column to predict with --target.")
+    else:
+        fit = fit_ridge(
+            data, target, validation=validation, test=test, plot=plot, read=read, **values_of(settings)
+        )
+
+    if output:
+        save_ridge(fit, output)
+    if predict and predictions:
+        fit.write_predictions(predict, predictions, read=read, write=write)
+    if "-" not in (output, predictions):
+        if sys.stdout.isatty():
+            _print_summary(fit.summary)
+        elif not output and (test or not predict):
+            save_ridge(fit, "-")
+
+
+def _parse_lambda(text: str) -> float | None:
+    try:
+        return None if text == "auto" else float(text)
+    except ValueError:
+        raise UsageError(f"--lambda must be a number or auto, not {text!r}.") from None
+
+
+def _check_files(
+    inputs: list[str | None], fit: str | None, predictions: str | None, plot: str | None
+) -> None:
+    from arfsynth.tables import check_output
+
+    if inputs.count("-") > 1:
+        raise UsageError("only one table can come from standard input.")
+    if fit and {".csv", ".tsv", ".parquet"} & set(Path(fit.lower()).suffixes):
+        raise UsageError(f"-o saves the fit, as JSON. To write predictions, use --predictions {fit}.")
+    outputs = [path for path in (fit, predictions, plot) if path]
+    if len({Path(path).resolve() for path in outputs}) < len(outputs):
+        raise UsageError("the fit, the predictions and the plot each need an output of their own.")
+    for path in outputs:
+        check_output(path, inputs)
+
+
+def _print_summary(summary: "Summary") -> None:
+    lasso = summary.penalty == "l1"
+    print_table(
+        ["term", "coefficient"],
+        (
+            [term, "dropped" if lasso and not value else f"{value:.10g}"]
+            for term, value in summary.coefficients.items()
+        ),
+        right=["coefficient"],
+    )
+    chosen = f", chosen by {summary.cross_validation}" if summary.lambda_chosen else ""
+    skipped = f" ({summary.rows_skipped:,} more have missing values)" if summary.rows_skipped else ""
+    facts = {
+        "rows": f"{summary.rows:,}{skipped}",
+        "λ": f"{summary.lambda_:.6g}{chosen}",
+        "effective degrees of freedom": f"{summary.degrees_of_freedom:.6g}",
+        "training error (MSE)": f"{summary.training_error:.6g}",
+        "cross-validated error (MSE)": f"{summary.cross_validated_error:.6g} ({summary.cross_validation})",
+    }
+    if summary.test_error is not None:
+        facts["test error (MSE)"] = f"{summary.test_error:.6g}"
+    if lasso:
+        facts["features dropped"] = ", ".join(summary.dropped) or "none"
+    print()
+    for name, value in facts.items():
+        print(f"{name:<30}{printable(value)}")

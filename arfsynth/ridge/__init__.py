@@ -1,0 +1,13 @@
+"""Ridge and lasso regression that is right to the last digits.
+
+    fitting → observations → features, design → penalty → l2 | l1 → selection → fit → fit_file, plot
+
+Rows are only ever multiplied in a well-conditioned basis (`features`), and are reduced to one small
+triangle (`design`). The ill-conditioned powers appear only in `penalty`, in long decimals.
+"""
+
+from arfsynth.ridge.fit import RidgeFit
+from arfsynth.ridge.fit_file import load_ridge, save_ridge
+from arfsynth.ridge.fitting import fit_ridge
+
+__all__ = ["RidgeFit", "fit_ridge", "load_ridge", "save_ridge"]

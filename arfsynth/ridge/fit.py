@@ -1,0 +1,153 @@
+"""A fitted regression: what it found, and its predictions."""
+
+import math
+import os
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+
+from arfsynth.errors import DataError, DataWarning
+from arfsynth.ridge import observations
+from arfsynth.ridge.design import Design, count_terms
+from arfsynth.ridge.features import Feature, Floats, OneHot
+from arfsynth.settings.files import ReadSettings, WriteSettings
+from arfsynth.tables import Part, Source, TableLike, check_output, open_table, open_writer, to_frame
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    """What a fit reports. Errors are mean squared errors, and `coefficients` are in the data's units."""
+
+    target: str
+    penalty: Literal["l2", "l1"]
+    textbook: bool
+    degree: int
+    rows: int
+    rows_skipped: int
+    lambda_: float
+    lambda_chosen: bool
+    cross_validation: Literal["leave-one-out", "k-fold", "validation"]
+    degrees_of_freedom: float
+    noise_variance: float | None
+    training_error: float
+    cross_validated_error: float
+    test_error: float | None
+    coefficients: Mapping[str, float]
+    dropped: Sequence[str]
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.lambda_ < math.inf and 0 <= (self.noise_variance or 0) < math.inf):
+            raise ValueError("λ and the noise variance must be finite and not negative")
+
+
+@dataclass(frozen=True, eq=False)
+class RidgeFit:
+    """A ridge or lasso fit.
+
+    It predicts from `weights` on the features' well-conditioned basis, never from the coefficients,
+    whose terms cancel at high degrees. For l2, the weights' posterior covariance is σ²·FFᵀ, with F
+    the `covariance_root`.
+    """
+
+    summary: Summary
+    features: Sequence[Feature]
+    weights: Floats
+    covariance_root: Floats | None
+
+    def __post_init__(self) -> None:
+        terms, root = count_terms(self.features), self.covariance_root
+        if not self.features or list(self.coefficients) != observations.term_names(self.features):
+            raise ValueError("the coefficients do not match the features")
+        if self.weights.shape != (terms,) or not np.isfinite(self.weights).all():
+            raise ValueError("the weights do not match the features")
+        if (root is None) != (self.summary.penalty == "l1"):
+            raise ValueError("the covariance does not match the penalty")
+        if root is not None and not (root.ndim == 2 and len(root) == terms and np.isfinite(root).all()):
+            raise ValueError("the covariance does not match the features")
+
+    def __repr__(self) -> str:
+        return f"RidgeFit({self.summary})"
+
+    @property
+    def coefficients(self) -> Mapping[str, float]:
+        return self.summary.coefficients
+
+    def predict(self, table: TableLike, *, read: ReadSettings | None = None) -> Any:
+        """A DataFrame of `prediction` and, for l2, `prediction_std`, with a row for each of the table's."""
+        with self._open(table, read) as source:
+            parts = [predictions for _, predictions in self._predict_parts(source)]
+        frame = to_frame(pa.concat_tables([self._schema.empty_table(), *parts]))
+        return frame.set_axis(table.index) if isinstance(table, type(frame)) else frame
+
+    def write_predictions(
+        self,
+        table: TableLike,
+        path: str | os.PathLike[str],
+        *,
+        read: ReadSettings | None = None,
+        write: WriteSettings | None = None,
+    ) -> None:
+        """Write the table with the columns of `predict` added, a part at a time."""
+        check_output(path, [table])
+        with self._open(table, read) as source:
+            for name in set(self._schema.names) & set(source.schema.names):
+                raise DataError(f"{source.name} already has a column {name!r}. Rename it.")
+            schema = pa.schema([*source.schema, *self._schema])
+            with open_writer(path, schema, source.layout, write) as writer:
+                for part, predictions in self._predict_parts(source):
+                    writer.write(pa.table([*part.read().columns, *predictions.columns], schema=schema))
+
+    def mean_squared_error(self, table: TableLike, *, read: ReadSettings | None = None) -> float:
+        """The error on the table's complete rows."""
+        with self._open(table, read) as source:
+            rows = observations.read_observations(source, self.summary.target, self.features)
+        errors = (rows.y[at] - basis @ self.weights for at, basis in rows.design.blocks())
+        return float(sum(error @ error for error in errors)) / len(rows.y)
+
+    @property
+    def _schema(self) -> pa.Schema:
+        names = ["prediction"] if self.covariance_root is None else ["prediction", "prediction_std"]
+        return pa.schema([(name, pa.float64()) for name in names])
+
+    @contextmanager
+    def _open(self, table: TableLike, read: ReadSettings | None) -> Iterator[Source]:
+        with open_table(table, observations.with_fitted_types(read, self.features)) as source:
+            observations.require_columns(source, (feature.name for feature in self.features))
+            yield source
+
+    def _predict_parts(self, source: Source) -> Iterator[tuple[Part, pa.Table]]:
+        incomplete, unseen = 0, Counter[str]()
+        for part in source.parts():
+            table = part.read().select([feature.name for feature in self.features])
+            observations.refuse_infinite(table, part.offset, source.name)
+            design = Design(self.features, observations.encode(table, self.features, source.name))
+            missing = np.isnan(design.columns).any(axis=0)
+            incomplete += int(missing.sum())
+            unseen += observations.count_unseen(design)
+            columns = [pa.array(values, mask=missing | np.isnan(values)) for values in self._predict(design)]
+            yield part, pa.table(columns, schema=self._schema)
+        observations.warn_of_unseen(unseen, source.name)
+        if incomplete:
+            message = f"{incomplete:,} of {source.rows:,} rows lack a feature, and so have no prediction."
+            warnings.warn(f"{source.name}: {message}", DataWarning, stacklevel=2)
+
+    def _predict(self, design: Design) -> list[Floats]:
+        """The posterior predictive mean and, for l2, standard deviation."""
+        means, leverages = np.empty(len(design)), np.empty(len(design))
+        for rows, basis in design.blocks():
+            means[rows] = basis @ self.weights
+            if self.covariance_root is not None:
+                leverages[rows] = ((basis @ self.covariance_root) ** 2).sum(axis=1)
+        if self.covariance_root is None:
+            return [means]
+        lambda_, noise_variance = self.summary.lambda_, self.summary.noise_variance
+        for feature, codes in zip(self.features, design.columns, strict=True):
+            if isinstance(feature, OneHot):  # An unseen level's effect has its prior variance, σ²/λ.
+                leverages[codes < 0] += 1 / lambda_ if lambda_ else np.nan
+        return [means, np.sqrt((np.nan if noise_variance is None else noise_variance) * (1 + leverages))]

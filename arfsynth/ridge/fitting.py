@@ -1,0 +1,116 @@
+"""Fit a regression to a table, from reading to reporting."""
+
+import os
+import warnings
+from typing import Any
+
+import numpy as np
+
+from arfsynth.errors import DataWarning, UsageError
+from arfsynth.ridge.design import Factor, count_terms, spans
+from arfsynth.ridge.features import OneHot
+from arfsynth.ridge.fit import RidgeFit, Summary
+from arfsynth.ridge.l2 import Ridge
+from arfsynth.ridge.observations import learn_observations, read_observations, term_names
+from arfsynth.ridge.plot import check_plot, draw
+from arfsynth.ridge.selection import Problem
+from arfsynth.settings.declare import build
+from arfsynth.settings.files import ReadSettings
+from arfsynth.settings.ridge import RidgeSettings
+from arfsynth.tables import TableLike, open_table
+
+
+def fit_ridge(
+    table: TableLike,
+    target: str,
+    *,
+    validation: TableLike | None = None,
+    test: TableLike | None = None,
+    plot: str | os.PathLike[str] | None = None,
+    read: ReadSettings | None = None,
+    **settings: Any,
+) -> RidgeFit:
+    """Regress the column `target` on others. `settings` are the fields of `RidgeSettings`.
+
+    λ is chosen on `validation` if there is one; `test` is only scored. `plot` is a PNG or SVG to write.
+    """
+    chosen = build(RidgeSettings, settings)
+    if validation is not None and chosen.folds:
+        raise UsageError("give either --folds or --validation.")
+    if plot is not None:
+        check_plot(plot, inputs=[table, validation, test])
+    with open_table(table, read) as source:
+        training = learn_observations(source, target, chosen)
+
+    def factor_of(other: TableLike | None) -> Factor | None:
+        if other is None:
+            return None
+        with open_table(other, read, like=source.layout) as other_source:
+            rows = read_observations(other_source, target, training.design.features)
+        return Factor.of(rows.design, rows.y)
+
+    test_factor = factor_of(test)
+    problem = Problem(training.design, training.y, chosen, factor_of(validation))
+    fit = _solve(problem, chosen, test_factor, target, training.skipped)
+    if plot is not None:
+        draw(problem, fit, test_factor, plot)
+    return fit
+
+
+def _solve(
+    problem: Problem, settings: RidgeSettings, test: Factor | None, target: str, skipped: int
+) -> RidgeFit:
+    lambda_ = settings.given_lambda
+    if lambda_ is None:
+        lambda_, held_out_error = problem.curve.best()
+    else:
+        held_out_error = float(problem.held_out_errors(np.array([lambda_]))[0])
+
+    solver, features, rows = problem.solver, problem.design.features, len(problem.y)
+    solution = solver.solve(lambda_)
+    weights = problem.coordinates.to_basis @ solution
+    coefficients = problem.coordinates.to_coefficients @ solution + 0.0  # Adding 0 turns −0 into 0.
+    training_error = problem.factor.mean_squared_error(weights)
+    root, dropped = None, []
+    if isinstance(solver, Ridge):
+        freedom = solver.degrees_of_freedom(lambda_)
+        if settings.penalty == "l2":
+            root = np.ascontiguousarray(solver.covariance_root(lambda_))  # As a loaded fit will hold it.
+        if lambda_ == 0:
+            _warn_if_not_unique(problem, solver.rank)
+    else:
+        freedom = float(np.count_nonzero(solution))
+        dropped = [
+            f.name for f, span in zip(features, spans(features), strict=True) if not solution[span].any()
+        ]
+
+    estimated_noise = training_error * rows / (rows - freedom) if rows > freedom else None
+    summary = Summary(
+        target=target,
+        penalty=settings.penalty,
+        textbook=settings.textbook,
+        degree=settings.degree,
+        rows=rows,
+        rows_skipped=skipped,
+        lambda_=lambda_,
+        lambda_chosen=settings.given_lambda is None,
+        cross_validation=problem.method,
+        degrees_of_freedom=freedom,
+        noise_variance=settings.noise_variance or estimated_noise,
+        training_error=training_error,
+        cross_validated_error=held_out_error,
+        test_error=test.mean_squared_error(weights) if test else None,
+        coefficients=dict(zip(term_names(features), coefficients.tolist(), strict=True)),
+        dropped=tuple(dropped),
+    )
+    return RidgeFit(summary, features, weights, root)
+
+
+def _warn_if_not_unique(problem: Problem, rank: int) -> None:
+    features = problem.design.features
+    # A category's indicators always add up to the constant, which is no news.
+    if rank < count_terms(features) - sum(isinstance(feature, OneHot) for feature in features):
+        message = (
+            "the terms are collinear, so many fits are equally good at λ = 0. This is the one of least norm."
+        )
+        warnings.warn(message, DataWarning, stacklevel=2)

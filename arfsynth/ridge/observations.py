@@ -1,0 +1,225 @@
+"""From table columns to the arrays that the regression sees. A missing value is NaN."""
+
+import dataclasses
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from arfsynth.errors import DataError, DataWarning, UsageError, suggest
+from arfsynth.ridge.design import Design
+from arfsynth.ridge.features import Feature, Floats, OneHot, Polynomial
+from arfsynth.settings.files import ColumnSettings, ColumnType, ReadSettings
+from arfsynth.settings.ridge import RidgeSettings
+from arfsynth.tables import Source
+
+MAX_TERMS = 2500  # Time grows with the cube of the terms, and a saved fit with their square.
+INTERCEPT = "intercept"
+
+_LARGEST = 1e100  # Beyond it, sums of squares could overflow.
+_TICKS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_SECONDS_PER_DAY = 86_400
+
+
+@dataclass(frozen=True)
+class Observations:
+    """The rows that have the target and every feature."""
+
+    design: Design
+    y: Floats
+    skipped: int
+
+
+def learn_observations(source: Source, target: str, settings: RidgeSettings) -> Observations:
+    """Read the training rows, and learn each feature's basis from them."""
+    names = _feature_names(source, target, settings.features)
+    table = _read_complete(source, [*names, target])
+    y = _target(table, target, source.name)
+    if len(y) < 2:
+        raise DataError(f"{source.name}: a regression needs at least 2 complete rows.")
+
+    types = {name: _type_of(table[name].type) for name in names}
+    levels = {name: _levels(table[name]) for name in names if types[name] in ("text", "boolean")}
+    _refuse_explosion({name: len(levels[name]) if name in levels else settings.degree for name in names})
+    features: list[Feature] = []
+    columns = []
+    for name in names:
+        if name in levels:
+            features.append(OneHot(name, types[name], levels[name]))
+            columns.append(_codes(table[name], levels[name]))
+        else:
+            columns.append(_numbers(table[name]))
+            features.append(Polynomial.learn(name, types[name], columns[-1], settings.degree))
+    _refuse_namesakes(term_names(features))
+    return Observations(Design(features, columns), y, source.rows - len(y))
+
+
+def read_observations(source: Source, target: str, features: Sequence[Feature]) -> Observations:
+    """Read further rows, for features that are already learned."""
+    table = _read_complete(source, [*(feature.name for feature in features), target])
+    design = Design(features, encode(table, features, source.name))
+    warn_of_unseen(count_unseen(design), source.name)
+    return Observations(design, _target(table, target, source.name), source.rows - len(table))
+
+
+def encode(table: pa.Table, features: Sequence[Feature], where: str) -> list[Floats]:
+    columns = []
+    for feature in features:
+        column = table[feature.name]
+        if column.null_count == len(column):
+            columns.append(np.full(len(column), np.nan))
+        elif (found := _type_of(column.type)) != feature.type:
+            raise DataError(
+                f"{where}: {feature.name!r} is of type {found}, but was fitted as {feature.type}."
+            )
+        else:
+            columns.append(
+                _codes(column, feature.levels) if isinstance(feature, OneHot) else _numbers(column)
+            )
+    return columns
+
+
+def with_fitted_types(read: ReadSettings | None, features: Sequence[Feature]) -> ReadSettings:
+    """Settings that read each feature as it was fitted: a few rows alone may suggest another type."""
+    read = read or ReadSettings()
+    columns = dict(read.columns or {})
+    for feature in features:
+        given = columns.get(feature.name, ColumnSettings())
+        columns[feature.name] = dataclasses.replace(given, type=given.type or feature.type)
+    return dataclasses.replace(read, columns=columns)
+
+
+def term_names(features: Sequence[Feature]) -> list[str]:
+    return [INTERCEPT, *(term for feature in features for term in feature.terms)]
+
+
+def require_columns(source: Source, names: Iterable[str]) -> None:
+    present = set(source.schema.names)
+    for name in names:
+        if name not in present:
+            raise DataError(f"{source.name} has no column {name!r}.{suggest(name, present)}")
+
+
+def refuse_infinite(table: pa.Table, offset: int, where: str) -> None:
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if pa.types.is_float64(column.type) or pa.types.is_float32(column.type):
+            beyond = np.flatnonzero(np.abs(_numbers(column)) > _LARGEST)
+            if len(beyond):
+                raise DataError(
+                    f"{where}: {name!r} is infinite or beyond {_LARGEST:g} in data row "
+                    f"{offset + beyond[0] + 1}. Empty the cell to leave the row out."
+                )
+
+
+def count_unseen(design: Design) -> Counter[str]:
+    pairs = zip(design.features, design.columns, strict=True)
+    return +Counter({f.name: int((codes < 0).sum()) for f, codes in pairs if isinstance(f, OneHot)})
+
+
+def warn_of_unseen(counts: Counter[str], where: str) -> None:
+    if counts:
+        message = f"{where}: levels that the fit never saw are given no effect ({_tally(counts)})."
+        warnings.warn(message, DataWarning, stacklevel=2)
+
+
+def _feature_names(source: Source, target: str, asked: Sequence[str]) -> list[str]:
+    require_columns(source, [target, *asked])
+    if target in asked:
+        raise UsageError(f"{target!r} cannot be both the target and a feature.")
+    names = [name for name in source.schema.names if name != target and (name in asked or not asked)]
+    if not names:
+        raise DataError(f"{source.name} has no column but the target to predict it from.")
+    return names
+
+
+def _read_complete(source: Source, names: list[str]) -> pa.Table:
+    require_columns(source, names)
+    if not source.rows:
+        raise DataError(f"{source.name} has no rows.")
+    table = pa.concat_tables(part.read().select(names) for part in source.parts())
+    refuse_infinite(table, 0, source.name)
+    incomplete: NDArray[np.bool_] = np.zeros(len(table), dtype=bool)
+    counts: Counter[str] = Counter()
+    for name in names:
+        missing = pc.is_null(table[name], nan_is_null=True).to_numpy()
+        incomplete |= missing
+        counts[name] = int(missing.sum())
+    if incomplete.all():
+        raise DataError(
+            f"{source.name}: every row has a missing value ({_tally(counts)}). Choose columns with --feature."
+        )
+    if not incomplete.any():
+        return table
+    left_out = f"left out {incomplete.sum():,} of {len(table):,} rows for missing values"
+    warnings.warn(f"{source.name}: {left_out} ({_tally(counts)}).", DataWarning, stacklevel=2)
+    return table.filter(~incomplete)
+
+
+def _tally(counts: Counter[str], shown: int = 3) -> str:
+    most = [f"{count:,} in {name!r}" for name, count in (+counts).most_common()]
+    return ", ".join(most[:shown]) + ", …" * (len(most) > shown)
+
+
+def _target(table: pa.Table, target: str, where: str) -> Floats:
+    found = _type_of(table[target].type)
+    if found == "text":
+        raise DataError(f"{where}: the target {target!r} holds text, and a regression needs numbers.")
+    return _numbers(table[target])
+
+
+def _refuse_explosion(widths: Mapping[str, int]) -> None:
+    terms = 1 + sum(widths.values())
+    if terms > MAX_TERMS:
+        widest = max(widths, key=widths.__getitem__)
+        raise DataError(
+            f"the design would have {terms:,} terms ({widths[widest]:,} from {widest!r}), and the limit is "
+            f"{MAX_TERMS:,}. Lower --degree, or choose columns with --feature."
+        )
+
+
+def _refuse_namesakes(terms: Sequence[str]) -> None:
+    name, count = Counter(terms).most_common(1)[0]
+    if count > 1:
+        raise DataError(f"two terms would be called {name!r}. Rename that column, or leave it out.")
+
+
+def _type_of(arrow: pa.DataType) -> ColumnType:
+    if pa.types.is_dictionary(arrow):
+        return "text"
+    tests: dict[ColumnType, bool] = {
+        "number": pa.types.is_integer(arrow) or pa.types.is_floating(arrow) or pa.types.is_decimal(arrow),
+        "boolean": pa.types.is_boolean(arrow),
+        "date": pa.types.is_date(arrow),
+        "timestamp": pa.types.is_timestamp(arrow),
+        "time": pa.types.is_time(arrow),
+        "duration": pa.types.is_duration(arrow),
+    }
+    return next((name for name, holds in tests.items() if holds), "text")
+
+
+def _numbers(column: pa.ChunkedArray) -> Floats:
+    """Dates and timestamps count days since 1970; times and durations count seconds."""
+    if pa.types.is_date(column.type):
+        column = column.cast(pa.timestamp("s"), safe=False)
+    per_unit = 1.0
+    if pa.types.is_temporal(column.type):
+        per_unit = _TICKS_PER_SECOND[column.type.unit]
+        per_unit *= _SECONDS_PER_DAY if pa.types.is_timestamp(column.type) else 1
+        column = column.cast(pa.int32() if column.type.bit_width == 32 else pa.int64())
+    numbers: Floats = column.cast(pa.float64(), safe=False).to_numpy() / per_unit
+    return numbers
+
+
+def _levels(column: pa.ChunkedArray) -> tuple[str, ...]:
+    return tuple(sorted(pc.unique(column.cast(pa.string())).to_pylist()))
+
+
+def _codes(column: pa.ChunkedArray, levels: Sequence[str]) -> Floats:
+    text = column.cast(pa.string())
+    codes = pc.index_in(text, value_set=pa.array(levels, pa.string())).fill_null(-1)
+    return np.where(text.is_null().to_numpy(), np.nan, codes.to_numpy())
