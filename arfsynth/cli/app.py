@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from arfsynth import __version__
+from arfsynth.cli.evaluate import evaluate
 from arfsynth.cli.ridge import ridge
 
 app = typer.Typer(
@@ -32,3 +33,4 @@ def _root(
 
 
 app.command()(ridge)
+app.command()(evaluate)

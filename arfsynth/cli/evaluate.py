@@ -1,0 +1,66 @@
+"""`arfsynth evaluate`."""
+
+from typing import Annotated
+
+import typer
+
+from arfsynth.cli.options import Jobs, Quiet, with_settings
+from arfsynth.errors import UsageError
+from arfsynth.settings.files import ReadSettings
+
+Target = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column to predict, for utility.")]
+FailIf = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="CONDITION", help="Exit with status 3 if, say, 'membership > 0.55'. May be repeated."
+    ),
+]
+
+
+@with_settings
+def evaluate(
+    real: Annotated[str, typer.Argument(metavar="REAL", help="The rows that the synthesizer learned from.")],
+    synthetic: Annotated[str, typer.Argument(metavar="SYNTHETIC", help="The rows that it made.")],
+    *,
+    holdout: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Real rows that it never saw; the attacks need them.")
+    ] = None,
+    target: Target = None,
+    fail_if: FailIf = None,
+    json: Annotated[bool, typer.Option("--json", help="Print JSON instead of the summary.")] = False,
+    html: Annotated[str | None, typer.Option(metavar="FILE", help="Also write a report page.")] = None,
+    settings: ReadSettings,
+    seed: Annotated[int, typer.Option(metavar="N", min=0, help="Seeds the samples and attacks.")] = 0,
+    jobs: Jobs = None,
+    quiet: Quiet = False,
+) -> None:
+    """Measure the fidelity, utility and privacy of any tool's synthetic table."""
+    from arfsynth import evaluation
+    from arfsynth.cli.summary import print_summary
+    from arfsynth.tables import check_output
+
+    if [real, synthetic, holdout].count("-") > 1:
+        raise UsageError("only one table can come from standard input.")
+    if html == "-" and json:
+        raise UsageError("--json and --html cannot both write to standard output. Give --html a file.")
+    if html:
+        check_output(html, (real, synthetic, holdout))
+    result = evaluation.evaluate(
+        real,
+        synthetic,
+        holdout,
+        target=target,
+        fail_if=fail_if or (),
+        settings=settings,
+        seed=seed,
+        jobs=jobs,
+    )
+    if html:
+        evaluation.write_report(result, html, "html")
+    try:
+        if json:
+            evaluation.write_report(result, "-", "json")
+        elif not quiet and html != "-":
+            print_summary(result)
+    finally:
+        result.raise_if_failed()  # A reader that hangs up early must not turn a failed check into status 0.

@@ -1,0 +1,68 @@
+"""An evaluation on the terminal."""
+
+from typing import TextIO
+
+from arfsynth.cli.terminal import console, print_table, printable
+from arfsynth.evaluation import Evaluation
+from arfsynth.evaluation.estimates import Estimate
+from arfsynth.evaluation.metrics import Topic
+from arfsynth.evaluation.report import wording
+
+_STYLES = {"clear": "bold green", "flagged": "bold red", "unknown": "bold yellow"}
+_MOST_NAMED = 3
+
+
+def print_summary(evaluation: Evaluation, stream: TextIO | None = None) -> None:
+    """Print each topic's verdict and figures, then the caveats and the checks."""
+    terminal = console(stream)
+
+    def say(text: str = "", style: str | None = None) -> None:
+        terminal.print(printable(text), style=style)
+
+    say(wording.sizes(evaluation))
+    for topic in wording.TOPICS:
+        if not (lines := wording.lines(evaluation, topic)):
+            continue
+        status, sentence = wording.verdict(evaluation, topic)
+        say()
+        say(f"{topic}. {sentence}", _STYLES[status])
+        print_table(("Metric", "Synthetic (95 %)", "Baseline (95 %)", ""), map(_row, lines), stream=stream)
+        if topic == "Privacy" and evaluation.identifiers:
+            say()
+            rows = map(wording.identifier_cells, evaluation.identifiers)
+            print_table(wording.IDENTIFIER_HEADER, rows, stream=stream)
+        for detail in _details(evaluation, topic):
+            say(detail)
+        for reason in wording.reasons(evaluation, topic):
+            say(f"! {reason}", "red")
+    say()
+    for note in [*wording.omissions(evaluation), *evaluation.notes]:
+        say(note, "dim")
+    for check in evaluation.checks:
+        outcome, status = ("FAILED", "flagged") if check.failed else ("passed", "clear")
+        say(f"{outcome}: --fail-if '{check.condition}' (it is {check.value:.4g})", _STYLES[status])
+
+
+def _row(line: wording.Line) -> list[str]:
+    def cell(estimate: Estimate | None) -> str:
+        value, interval = (
+            wording.value(estimate, line.metric.unit),
+            wording.interval(estimate, line.metric.unit),
+        )
+        return f"{value:>7} ({interval})" if interval else f"{value:>7}"
+
+    return [line.metric.name, cell(line.found), cell(line.baseline), "FLAG" if line.flagged else ""]
+
+
+def _details(evaluation: Evaluation, topic: Topic) -> list[str]:
+    if topic == "Utility":
+        return [f"{evaluation.score} in predicting {evaluation.target}; the baseline learned from real rows."]
+    if topic == "Privacy":
+        return ["The baseline is the same figure for held-out rows."] if "holdout" in evaluation.rows else []
+    columns = sorted(evaluation.columns, key=lambda column: -column.excess)
+    named = {
+        "Furthest columns": [f"{each.columns[0]} {each.distance:.1f} %" for each in columns],
+        "Furthest pairs": [f"{' × '.join(each.columns)} {each.distance:.1f} %" for each in evaluation.pairs],
+        "Given away by": list(evaluation.giveaways),
+    }
+    return [f"{title}: {', '.join(items[:_MOST_NAMED])}" for title, items in named.items() if items]

@@ -1,0 +1,99 @@
+"""Histograms that are safe to show: no rare level, no extreme value, and no bar of a few real rows."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from arfsynth.arrays import Array, Longs, Singles
+from arfsynth.evaluation.encoding import MISSING, Category
+from arfsynth.evaluation.samples import Sampled
+
+_MOST_BINS = 20
+_MOST_LEVELS = 7
+_TAIL = 0.01
+_DAY = 86_400
+_CLOCK_STEPS = (1, 5, 15, 60, 300, 900, 1800, 3600, 7200, 6 * 3600, _DAY)
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """Shares of the rows. With `edges`, the bins are intervals, and the first and the last are open."""
+
+    real: tuple[float, ...]
+    synthetic: tuple[float, ...]
+    levels: tuple[str, ...] = ()
+    edges: tuple[str, ...] = ()
+    missing: tuple[float, float] = (0, 0)
+
+
+def column_histogram(column: int, real: Sampled, synthetic: Sampled, k: int) -> Histogram:
+    encoded = real.encoding.columns[column]
+    if not isinstance(encoded, Category):
+        values = [table.sample[encoded.name].to_numpy() for table in (real, synthetic)]
+        return number_histogram(values[0], values[1], real.schema.field(encoded.name).type, k)
+    shown = min(encoded.common, _MOST_LEVELS)
+    codes = [np.minimum(table.points[:, column], shown).astype(int) - MISSING for table in (real, synthetic)]
+    of_real, of_synthetic = _shares(codes[0], codes[1], shown + 2, k)
+    levels = (*encoded.levels[:shown].to_pylist(), "(other)")
+    kept = len(levels) if of_real[-1] or of_synthetic[-1] else shown
+    missing = of_real.pop(0), of_synthetic.pop(0)
+    return Histogram(tuple(of_real[:kept]), tuple(of_synthetic[:kept]), levels[:kept], missing=missing)
+
+
+def number_histogram(real: Array, synthetic: Array, kind: pa.DataType, k: int) -> Histogram:
+    edges = _round_edges(np.sort(real[np.isfinite(real)]), kind, k)
+    codes = [np.where(np.isnan(v), 0, np.searchsorted(edges, v, "right") + 1) for v in (real, synthetic)]
+    of_real, of_synthetic = _shares(codes[0], codes[1], len(edges) + 2, k)
+    missing = of_real.pop(0), of_synthetic.pop(0)
+    return Histogram(tuple(of_real), tuple(of_synthetic), edges=_spell(edges, kind), missing=missing)
+
+
+def distance_histogram(holdout: Singles, synthetic: Singles) -> Histogram:
+    """Distances are no one's values, so that no bar need be withheld."""
+    step = _round_step(float(np.quantile(np.append(holdout, synthetic), 1 - _TAIL)) / 30 or 1)
+    codes = [(np.minimum(distances / step, 30)).astype(np.intp) for distances in (holdout, synthetic)]
+    bins = max(codes[0].max(), codes[1].max()) + 1
+    of_holdout, of_synthetic = _shares(codes[0], codes[1], bins, k=1)
+    edges = _spell([step * multiple for multiple in range(1, bins)], pa.float64())
+    return Histogram(tuple(of_holdout), tuple(of_synthetic), edges=edges)
+
+
+def _shares(real: Longs, synthetic: Longs, bins: int, k: int) -> tuple[list[float], list[float]]:
+    # Synthetic bars are held to the same floor, because synthetic rows may be copies.
+    counts = np.array([np.bincount(codes, minlength=bins) for codes in (real, synthetic)])
+    of_real, of_synthetic = (np.where(counts < k, 0, counts) / [[len(real)], [len(synthetic)]]).tolist()
+    return of_real, of_synthetic
+
+
+def _round_edges(ordered: Array, kind: pa.DataType, k: int) -> list[float]:
+    """Multiples of a round step, none of them beyond the k-th most extreme value."""
+    inset = max(k - 1, int(_TAIL * len(ordered)))
+    if len(ordered) <= 2 * inset or not 0 < float(ordered[-1 - inset]) - float(ordered[inset]) < math.inf:
+        return []
+    low, high = float(ordered[inset]), float(ordered[-1 - inset])
+    least = (high - low) / np.clip(len(ordered) // (4 * k), 3, _MOST_BINS)
+    if pa.types.is_date(kind) or (pa.types.is_temporal(kind) and least > _DAY):
+        step = _DAY * _round_step(max(least / _DAY, 1))
+    elif pa.types.is_temporal(kind):
+        step = next(step for step in _CLOCK_STEPS if step >= least)
+    else:
+        step = _round_step(max(least, 1) if (ordered == ordered.round()).all() else least)
+    return [step * multiple for multiple in range(math.floor(low / step) + 1, math.floor(high / step) + 1)]
+
+
+def _round_step(least: float) -> float:
+    power = 10.0 ** math.floor(math.log10(least))
+    return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)
+
+
+def _spell(edges: list[float], kind: pa.DataType) -> tuple[str, ...]:
+    if pa.types.is_duration(kind):
+        return tuple(f"{edge:,.0f} s" for edge in edges)
+    if not pa.types.is_temporal(kind):
+        return tuple(f"{edge:,.12g}" for edge in edges)
+    moments = np.array(edges, np.int64).astype("datetime64[s]")
+    spelled = np.datetime_as_string(moments, unit="s" if any(edge % _DAY for edge in edges) else "D")
+    start = len("1970-01-01T") if pa.types.is_time(kind) else 0
+    return tuple(moment[start:].replace("T", " ") for moment in spelled)

@@ -1,0 +1,90 @@
+"""Decide which columns to compare, and sample the tables."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from arfsynth.errors import DataError, DataWarning
+from arfsynth.evaluation.encoding import Encoding, to_plain
+from arfsynth.evaluation.samples import Sampled, draw
+from arfsynth.identifiers import recognise
+from arfsynth.settings.files import ColumnSettings, ReadSettings
+from arfsynth.tables import Source
+
+MOST_ROWS = 50_000
+_LEAST_ROWS = 5000
+_MOST_CELLS = 2_500_000
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The tables on one scale. The encoding leaves out `identifiers`, which gives their kinds by column."""
+
+    real: Sampled
+    synthetic: Sampled
+    holdout: Sampled | None
+    identifiers: dict[str, str]
+    notes: list[str]
+
+
+def prepare(
+    sources: Mapping[str, Source], settings: ReadSettings, k: int, rng: np.random.Generator
+) -> Inputs:
+    """Sample the sources, whose keys are "real", "synthetic" and perhaps "holdout"."""
+    names, notes = _shared_columns(sources)
+    size = min(max(_MOST_CELLS // len(names), _LEAST_ROWS), MOST_ROWS)
+    if any(source.rows > size for source in sources.values()):
+        notes.append(
+            f"Tables of more than {size:,} rows were sampled. "
+            "The privacy measures compare the sampled rows with every row of the other table."
+        )
+    drawn = {role: draw(source, size, rng).select(names) for role, source in sources.items()}
+    identifiers = _identifier_kinds(drawn["real"], sources["real"].rows, settings)
+    compared = [name for name in names if name not in identifiers]
+    if not compared:
+        raise DataError(
+            f"{sources['real'].name}: every column is an identifier or free text, so there is nothing to "
+            "compare. Set identifier = 'none' for a column in a config file."
+        )
+    schema = pa.schema(f.with_type(pa.string()) if f.name in identifiers else f for f in drawn["real"].schema)
+    plain = {role: to_plain(table, schema, sources[role].name) for role, table in drawn.items()}
+    encoding = Encoding.learn(compared, plain["real"], plain["synthetic"], plain.get("holdout"), k)
+    sampled = {role: Sampled(sources[role], schema, table, encoding) for role, table in plain.items()}
+    return Inputs(sampled["real"], sampled["synthetic"], sampled.get("holdout"), identifiers, notes)
+
+
+def _shared_columns(sources: Mapping[str, Source]) -> tuple[list[str], list[str]]:
+    """The real columns that the synthetic table has too, and notes on the rest."""
+    for role, source in sources.items():
+        if not source.rows:
+            raise DataError(f"{source.name}: the {role} table has no rows.")
+    real, synthetic = sources["real"].schema.names, sources["synthetic"].schema.names
+    shared = [name for name in real if name in synthetic]
+    if not shared:
+        raise DataError(f"{sources['synthetic'].name} has none of the columns of {sources['real'].name}.")
+    if holdout := sources.get("holdout"):
+        for name in shared:
+            if name not in holdout.schema.names:
+                raise DataError(f"{holdout.name}: the holdout has no column {name!r}.")
+    notes = [
+        f"Not compared, because only the {role} table has them: {', '.join(map(repr, alone))}."
+        for role, names in {"real": real, "synthetic": synthetic}.items()
+        if (alone := [name for name in names if name not in shared])
+    ]
+    for note in notes:
+        warnings.warn(note, DataWarning, stacklevel=2)
+    return shared, notes
+
+
+def _identifier_kinds(sample: pa.Table, rows: int, settings: ReadSettings) -> dict[str, str]:
+    kinds = {}
+    for name in sample.column_names:
+        override = (settings.columns or {}).get(name, ColumnSettings()).identifier
+        column = sample[name].combine_chunks()
+        present = rows * (len(column) - column.null_count) // len(column)
+        if found := recognise(name, column, rows=present, distinct=None, override=override):
+            kinds[name] = found.kind
+    return kinds

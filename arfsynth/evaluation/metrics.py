@@ -1,0 +1,90 @@
+"""The catalogue of metrics: their names, what they mean and what they need."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+# With fewer rows than this in any table, a model or an attack has nothing to go on.
+LEAST_ROWS = 20
+
+Topic = Literal["Privacy", "Fidelity", "Utility"]
+Need = Literal["holdout", "target", "rows"]
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A figure that is reported, and the figure that stands beside it as its baseline."""
+
+    name: str
+    topic: Topic
+    title: str
+    meaning: str
+    unit: Literal["%", ""]
+    needs: tuple[Need, ...]
+    baseline: str | float  # The name of another figure, or the value of a blind guess.
+
+
+_ATTACK: tuple[Need, ...] = ("holdout", "rows")
+
+# fmt: off
+METRICS = {metric.name: metric for metric in (
+    Metric("copies", "Privacy", "Exact copies",
+           "Synthetic rows that equal a training row, identifiers aside.",
+           "%", (), "copies_real"),
+    Metric("identifiers", "Privacy", "Real identifiers",
+           "Synthetic names, addresses and the like that occur in the training rows, in the worst column.",
+           "%", (), "identifiers_real"),
+    Metric("distance", "Privacy", "Distance to closest record",
+           "The median distance from a synthetic row to the closest training row. Lower is closer.",
+           "", (), "distance_real"),
+    Metric("near_copies", "Privacy", "Near copies",
+           "Synthetic rows that lie closer to a training row than 95 % of held-out rows do.",
+           "%", _ATTACK, "near_copies_real"),
+    Metric("membership", "Privacy", "Membership inference",
+           "How well the closest synthetic row tells who was in the training rows (AUC).",
+           "", _ATTACK, 0.5),
+    Metric("singling_out", "Privacy", "Singling out",
+           "People who alone fit a description that is unique among the synthetic rows.",
+           "%", _ATTACK, "singling_out_real"),
+    Metric("linkability", "Privacy", "Linkability",
+           "People whose record, cut in two, is joined again by one synthetic row.",
+           "%", _ATTACK, "linkability_real"),
+    Metric("inference", "Privacy", "Attribute inference",
+           "Hidden values guessed from the synthetic row closest to the rest of a person's record.",
+           "%", _ATTACK, "inference_real"),
+    Metric("shape", "Fidelity", "Columns",
+           "The mean distance between a column's real and synthetic distributions.",
+           "%", (), "shape_chance"),
+    Metric("pairs", "Fidelity", "Pairs of columns",
+           "The mean distance between the real and synthetic tables of two columns.",
+           "%", (), "pairs_chance"),
+    Metric("detect", "Fidelity", "Detector",
+           "How well boosted trees tell synthetic rows from real ones (AUC).",
+           "", ("rows",), 0.5),
+    Metric("utility", "Utility", "Prediction",
+           "The score on real rows of a model trained on synthetic rows.",
+           "", ("target", "rows"), "utility_real"),
+)}
+# fmt: on
+
+
+def _needs_by_name() -> dict[str, tuple[Need, ...]]:
+    needs: dict[str, tuple[Need, ...]] = {}
+    for metric in METRICS.values():
+        needs[metric.name] = metric.needs
+        if isinstance(metric.baseline, str):
+            needs[metric.baseline] = (*metric.needs, "holdout") if metric.topic == "Privacy" else metric.needs
+    # No flags would mean little if the attacks had not run.
+    return needs | {"duplicates": (), "flags": _ATTACK}
+
+
+NEEDS = _needs_by_name()
+
+
+def obstacle(name: str, *, holdout: bool, target: bool, rows: int) -> str | None:
+    """What a figure needs and lacks, as words to follow "it needs". `rows` is of the smallest table."""
+    lacking: dict[Need, str | None] = {
+        "holdout": None if holdout else "real rows that the synthesizer never saw (--holdout)",
+        "target": None if target else "a column to predict (--target)",
+        "rows": None if rows >= LEAST_ROWS else f"at least {LEAST_ROWS} rows in each table",
+    }
+    return next(filter(None, (lacking[need] for need in NEEDS[name])), None)

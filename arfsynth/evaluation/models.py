@@ -1,0 +1,135 @@
+"""What boosted trees make of the synthetic rows: can they spot them, and can they learn from them?"""
+
+from typing import Any
+
+import numpy as np
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+
+from arfsynth.arrays import Bools, Floats, Longs
+from arfsynth.evaluation.encoding import MISSING, Points
+from arfsynth.evaluation.estimates import Estimate, auc, r_squared
+from arfsynth.evaluation.samples import Sampled
+
+MOST_FEATURES = 200
+_MOST_DETECTOR_ROWS = 20_000
+_FOLDS = 3
+_SCRAMBLED_ROWS = 1000
+_MOST_CLASSES = 10
+
+
+def detect(real: Sampled, synthetic: Sampled, rng: np.random.Generator) -> tuple[Estimate, dict[str, float]]:
+    """The detector's cross-validated AUC and, if that beats chance, what each telling column adds to it."""
+    size = min(len(real.points), len(synthetic.points), _MOST_DETECTOR_ROWS)
+    features = _features(np.arange(real.points.shape[1]), rng)
+    rows = np.vstack([real.pooled[:size, features], synthetic.pooled[:size, features]])
+    is_synthetic, folds = np.repeat([False, True], size), np.tile(np.arange(size) % _FOLDS, 2)
+    scores = np.empty(len(rows))
+    for fold in range(_FOLDS):
+        test = folds == fold
+        options = _boosting(int((~test).sum()), real.encoding.categorical[features], trees=200)
+        model = HistGradientBoostingClassifier(**options).fit(rows[~test], is_synthetic[~test])
+        scores[test] = model.decision_function(rows[test])
+    found = auc(scores[is_synthetic], scores[~is_synthetic])
+    if found.low <= 0.5:
+        return found, {}
+    losses = _losses_when_scrambled(model, rows[test], rng)
+    worst_first = [j for j in np.argsort(-losses) if losses[j] >= 0.005]
+    return found, {real.encoding.names[features[j]]: float(losses[j]) for j in worst_first}
+
+
+def _losses_when_scrambled(model: Any, rows: Points, rng: np.random.Generator) -> Floats:
+    """Permutation importance: the AUC lost without each column. The rows are half real, then synthetic."""
+    rows = np.vstack([half[:_SCRAMBLED_ROWS] for half in np.split(rows, 2)])
+
+    def score(rows: Points) -> float:
+        real, synthetic = np.split(model.decision_function(rows), 2)
+        return auc(synthetic, real).value
+
+    def scrambled(column: int) -> Points:
+        copy = rows.copy()
+        copy[:, column] = rng.permutation(rows[:, column])
+        return copy
+
+    return score(rows) - np.array([score(scrambled(column)) for column in range(rows.shape[1])])
+
+
+def utility(
+    target: str, real: Sampled, synthetic: Sampled, holdout: Sampled | None, rng: np.random.Generator
+) -> tuple[str, dict[str, Estimate]]:
+    """The name of the score, and the scores of models trained on synthetic and on real rows.
+
+    There are no scores if the target does not vary among the test rows.
+    """
+    column = real.encoding.names.index(target)
+    features = _features(np.delete(np.arange(real.points.shape[1]), column), rng)
+    tables = [real, synthetic, holdout or real]
+    is_class, outcomes = _outcomes(tables, column)
+    # With no holdout, the last third of the real rows is the test set.
+    cut = 2 * len(real.points) // 3
+    spans = [slice(None)] * 3 if holdout else [slice(cut), slice(None), slice(cut, None)]
+
+    def examples(table: Sampled, outcome: Floats, span: slice) -> tuple[Points, Floats]:
+        known = np.isfinite(outcome[span])
+        return table.pooled[span][known][:, features], outcome[span][known]
+
+    from_real, from_synthetic, (test, truth) = map(examples, tables, outcomes, spans)
+    if not len(features) or len(np.unique(truth)) < 2:
+        return "", {}
+    score = _classify if is_class else _regress
+    categorical = real.encoding.categorical[features]
+    return "AUC" if is_class else "R²", {
+        name: score(rows, outcome, test, truth, _boosting(len(rows), categorical, trees=100))
+        for name, (rows, outcome) in {"utility": from_synthetic, "utility_real": from_real}.items()
+    }
+
+
+def _outcomes(tables: list[Sampled], column: int) -> tuple[bool, list[Floats]]:
+    """Whether the target is a class, and its values in each table, NaN where missing."""
+    real = tables[0]
+    if real.encoding.categorical[column]:
+        codes = [table.points[:, column].astype(float) for table in tables]
+        return True, [np.where(code == MISSING, np.nan, np.minimum(code, _MOST_CLASSES)) for code in codes]
+    values = [table.sample[real.encoding.names[column]].to_numpy() for table in tables]
+    distinct = np.unique(values[0][np.isfinite(values[0])])
+    if len(distinct) == 2:
+        return True, [np.where(np.isnan(value), np.nan, value > distinct.mean()) for value in values]
+    return False, values
+
+
+def _classify(
+    rows: Points, classes: Floats, test: Points, truth: Floats, options: dict[str, Any]
+) -> Estimate:
+    """The mean AUC of each class against the rest. A class that was never seen scores as a blind guess."""
+    chances = {}
+    if len(np.unique(classes)) > 1:
+        # Without the penalty, steps on a rare class are so long that boosting diverges.
+        penalty = float(len(np.unique(classes)) > 2)
+        model = HistGradientBoostingClassifier(**options, l2_regularization=penalty).fit(rows, classes)
+        chances = dict(zip(model.classes_, model.predict_proba(test).T, strict=True))
+    each = []
+    for label in np.unique(truth):
+        chance = chances.get(label, np.zeros(len(test)))
+        found = auc(chance[truth == label], chance[truth != label])
+        each.append((found.value, found.low, found.high))
+    value, low, high = np.mean(each, axis=0).tolist()
+    return Estimate(value, (low, high))
+
+
+def _regress(rows: Points, values: Floats, test: Points, truth: Floats, options: dict[str, Any]) -> Estimate:
+    if not len(rows):
+        return Estimate(0)
+    return r_squared(truth, HistGradientBoostingRegressor(**options).fit(rows, values).predict(test))
+
+
+def _features(columns: Longs, rng: np.random.Generator) -> Longs:
+    return np.sort(rng.permutation(columns)[:MOST_FEATURES])
+
+
+def _boosting(rows: int, categorical: Bools, trees: int) -> dict[str, Any]:
+    return {
+        "max_iter": trees,
+        "early_stopping": False,
+        "min_samples_leaf": int(np.clip(rows // 10, 2, 20)),  # A small table must still allow splits.
+        "categorical_features": categorical,
+        "random_state": 0,
+    }

@@ -1,0 +1,54 @@
+"""Exact nearest neighbours among rows that arrive in a stream.
+
+The distance is Gower's, summed: the difference of ranks for each number, and 1 for each unequal
+category or value missing on one side.
+"""
+
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from arfsynth.arrays import Ints
+from arfsynth.evaluation.encoding import Points
+from arfsynth.kernels import kernel
+
+UNKNOWN = -2  # A probe's cell that is 1 away from anything, and so has no say in which row is nearest.
+_BLOCK = 256  # So many probes stay in the fastest cache.
+
+
+def gaps(a: Points, b: Points) -> Points:
+    """Each column's part of the distance between corresponding rows."""
+    return np.minimum(np.abs(a - b), 1)
+
+
+def nearest_rows(probes: Points, stream: Iterable[Points], jobs: int) -> Points:
+    """For each probe, the nearest of all the rows in the stream."""
+    nearest, least = np.empty_like(probes), np.full(len(probes), np.inf, np.float32)
+    blocks = [slice(start, start + _BLOCK) for start in range(0, len(probes), _BLOCK)]
+
+    def search(block: slice, rows: Points) -> None:
+        index = np.full(len(least[block]), -1, np.int32)
+        _find_nearer(probes[block].T.copy(), rows, least[block], index, np.empty_like(least[block]))
+        nearest[block][index >= 0] = rows[index[index >= 0]]
+
+    with ThreadPoolExecutor(jobs) as pool:
+        for rows in stream:
+            list(pool.map(search, blocks, [rows] * len(blocks)))
+    return nearest
+
+
+@kernel
+def _find_nearer(probes: Points, rows: Points, least: Points, index: Ints, distance: Points) -> None:
+    """Note the rows that beat `least`. Probes lie in columns, so that the inner loops vectorise."""
+    for i in range(rows.shape[0]):
+        for p in range(len(distance)):
+            distance[p] = 0
+        for j in range(rows.shape[1]):
+            cell = rows[i, j]
+            for p in range(len(distance)):
+                distance[p] += min(abs(probes[j, p] - cell), np.float32(1))
+        for p in range(len(distance)):
+            if distance[p] < least[p]:
+                least[p] = distance[p]
+                index[p] = i

@@ -1,0 +1,145 @@
+"""The evaluation from start to end."""
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from arfsynth.errors import UsageError, suggest
+from arfsynth.evaluation import attacks, copies, fidelity, flags, histograms, models, reuse
+from arfsynth.evaluation.estimates import Estimate
+from arfsynth.evaluation.inputs import Inputs, prepare
+from arfsynth.evaluation.metrics import NEEDS, obstacle
+from arfsynth.evaluation.result import Evaluation
+from arfsynth.evaluation.samples import Sampled
+from arfsynth.evaluation.thresholds import Threshold, parse_thresholds
+from arfsynth.settings.files import ReadSettings
+from arfsynth.tables import TableLike, open_table
+
+_SEARCH_BUDGET = 5_000_000_000  # Cells that one set of probes is compared with: about a second's work.
+_LEAST_PROBES, _MOST_PROBES = 1000, 5000
+
+
+def evaluate(
+    real: TableLike,
+    synthetic: TableLike,
+    holdout: TableLike | None = None,
+    *,
+    target: str | None = None,
+    fail_if: Sequence[str] = (),
+    settings: ReadSettings | None = None,
+    k: int = 5,
+    seed: int | None = None,
+    jobs: int | None = None,
+) -> Evaluation:
+    """Measure the fidelity, utility and privacy of a synthetic table.
+
+    `real` holds the rows that the synthesizer learned from, and `holdout` real rows that it never saw.
+    The conditions in `fail_if` end up in the result's `checks`. No value of fewer than `k` rows is
+    kept for the plots. Without a seed the result is that of seed 0, so that a check does not waver.
+    """
+    given = {"holdout": holdout is not None, "target": target is not None}
+    parse_thresholds(fail_if, **given)
+    jobs, rng = jobs or os.cpu_count() or 1, np.random.default_rng(seed or 0)
+    with ExitStack() as stack:
+        sources = {"real": stack.enter_context(open_table(real, settings))}
+        for role, table in {"synthetic": synthetic, "holdout": holdout}.items():
+            if table is not None:
+                sources[role] = stack.enter_context(open_table(table, settings, like=sources["real"].layout))
+        inputs = prepare(sources, settings or ReadSettings(), k, rng)
+        _check_target(target, inputs)
+
+        result = Evaluation({role: source.rows for role, source in sources.items()}, k, target)
+        result.notes += inputs.notes
+        result.unmeasured = _obstacles(inputs, given, min(result.rows.values()))
+        thresholds = _measurable(parse_thresholds(fail_if, **given), result)
+        with threadpool_limits(jobs):
+            _measure_utility(result, inputs, rng)
+            _measurable(thresholds, result)
+            _measure_privacy(result, inputs, rng, jobs)
+            _measure_fidelity(result, inputs, rng)
+    if "flags" not in result.unmeasured:
+        result.metrics["flags"] = Estimate(len(result.flags))
+    result.checks = [threshold.check(result.metrics) for threshold in thresholds]
+    return result
+
+
+def _check_target(target: str | None, inputs: Inputs) -> None:
+    names = inputs.real.encoding.names
+    if target in inputs.identifiers:
+        raise UsageError(f"the target {target!r} is an identifier. Choose another column.")
+    if target is not None and target not in names:
+        raise UsageError(f"the target {target!r} is not a column of both tables.{suggest(target, names)}")
+
+
+def _obstacles(inputs: Inputs, given: dict[str, bool], rows: int) -> dict[str, str]:
+    """What each metric that cannot be measured needs."""
+    found = {name: obstacle(name, rows=rows, **given) for name in NEEDS}
+    if len(inputs.real.encoding.names) < 2:
+        paired = ("pairs", "linkability", "inference", "utility")
+        found |= {name: "at least two columns" for name in NEEDS if name.startswith(paired)}
+    if not inputs.identifiers:
+        found |= dict.fromkeys(("identifiers", "identifiers_real"), "an identifier column in both tables")
+    return {name: lacking for name, lacking in found.items() if lacking}
+
+
+def _measurable(thresholds: Sequence[Threshold], result: Evaluation) -> Sequence[Threshold]:
+    for threshold in thresholds:
+        threshold.require_measurable(result.unmeasured)
+    return thresholds
+
+
+def _measure_privacy(result: Evaluation, inputs: Inputs, rng: np.random.Generator, jobs: int) -> None:
+    real, synthetic, holdout = inputs.real, inputs.synthetic, inputs.holdout
+    result.identifiers = reuse.reused_identifiers(inputs.identifiers, real, synthetic, holdout)
+    result.metrics |= copies.exact_copies(real, synthetic, holdout) | reuse.worst_reuse(result.identifiers)
+    probes = [table.points[: _probes_against(real)] for table in (synthetic, holdout) if table]
+    distances = copies.closest_distances(real, probes, jobs)
+    closeness = copies.closeness(*distances)
+    result.metrics |= {name: found for name, found in closeness.items() if name not in result.unmeasured}
+    if holdout and "membership" not in result.unmeasured:
+        result.distances = histograms.distance_histogram(distances[1], distances[0])
+        result.metrics |= attacks.attack(real, synthetic, holdout, _probes_against(synthetic), rng, jobs)
+    result.flags |= flags.privacy_flags(result.metrics, result.identifiers)
+
+
+def _probes_against(table: Sampled) -> int:
+    """Fewer probes search a larger table. Searching only a sample of it would hide its copies."""
+    cells = table.source.rows * len(table.encoding.names)
+    return int(np.clip(_SEARCH_BUDGET // cells, _LEAST_PROBES, _MOST_PROBES))
+
+
+def _measure_fidelity(result: Evaluation, inputs: Inputs, rng: np.random.Generator) -> None:
+    real, synthetic = inputs.real, inputs.synthetic
+    result.columns, result.pairs = fidelity.divergences(real, synthetic, rng)
+    result.metrics |= fidelity.averages("shape", result.columns) | fidelity.averages("pairs", result.pairs)
+    for column, name in enumerate(real.encoding.names):
+        result.histograms[name] = histograms.column_histogram(column, real, synthetic, result.k)
+    if "detect" not in result.unmeasured:
+        result.metrics["detect"], result.giveaways = models.detect(inputs.holdout or real, synthetic, rng)
+    rows = min(len(real.points), len(synthetic.points))
+    result.flags |= flags.fidelity_flags(result.metrics, result.columns, result.pairs, rows)
+    if len(result.pairs) == fidelity.MOST_PAIRS:
+        result.notes.append(f"The pairs are {fidelity.MOST_PAIRS:,} drawn at random.")
+    if len(result.columns) > models.MOST_FEATURES:
+        result.notes.append(f"The boosted trees saw {models.MOST_FEATURES} columns drawn at random.")
+    if not inputs.holdout:
+        result.notes.append(
+            "With no holdout, the detector and the prediction are tested on rows that the synthesizer saw, "
+            "which flatters it. Copied rows push the detector below 0.5."
+        )
+
+
+def _measure_utility(result: Evaluation, inputs: Inputs, rng: np.random.Generator) -> None:
+    if result.target is None or "utility" in result.unmeasured:
+        return
+    result.score, scores = models.utility(result.target, inputs.real, inputs.synthetic, inputs.holdout, rng)
+    if scores:
+        result.metrics |= scores
+        result.flags |= flags.utility_flags(scores, result.target, result.score)
+    else:
+        result.unmeasured |= dict.fromkeys(
+            ("utility", "utility_real"), "a target that varies in the test rows"
+        )
