@@ -79,7 +79,7 @@ def install(peer: Peer, environment: Path) -> Path:
     python = environment / "bin" / "python"
     if not python.exists():
         venv.create(environment, with_pip=True)
-    pip = [python, "-m", "pip", "install", "--quiet"]
+    pip = [str(python), "-m", "pip", "install", "--quiet"]
     release = f"{peer.package}=={peer.version}"
     if peer.declared_dependencies:
         subprocess.run([*pip, *peer.dependencies, release], check=True)
