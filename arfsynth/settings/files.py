@@ -27,6 +27,21 @@ class ReadSettings:
 
     encoding: str | None = setting(None, "Text encoding of CSV input. Default: UTF-8.", metavar="NAME")
     separator: str | None = setting(None, "Cell separator of CSV input. Default: sniffed.", metavar="CHAR")
+    decimal: Literal[".", ","] | None = setting(
+        None, "Decimal mark, where numbers such as 1,234 leave it open.", metavar="MARK"
+    )
+    day_first: bool | None = setting(
+        None, "Whether 01/02/2024 is in February, where a column leaves it open."
+    )
+    header_line: int | None = setting(
+        None, "Line of the CSV header, or 0 if there is none. Default: found.", metavar="N", least=0
+    )
+    totals_row: bool | None = setting(
+        None, "Whether the last CSV row is totals, to leave out. Default: found."
+    )
+    empty_rows: Literal["keep", "skip"] | None = setting(
+        None, "What to do with CSV rows whose cells are all empty. Default: by the other rows."
+    )
     columns: Mapping[str, ColumnSettings] | None = setting(None, "Overrides by column name.", flag=False)
 
 

@@ -1,15 +1,79 @@
-"""What a model remembers of a table's file, so that its output can look the same."""
+"""What a model remembers of a table's file, so that its output can look the same. It quotes no cell."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import pyarrow as pa
+import pyarrow.compute as pc
+
+from arfsynth.settings.files import ColumnSettings
+from arfsynth.tables.csv.dialect import Dialect
+from arfsynth.tables.schemas import with_plain_strings
+from arfsynth.tables.spellings.booleans import BooleanSpelling
+from arfsynth.tables.spellings.durations import DurationSpelling
+from arfsynth.tables.spellings.kinds import kind_of, plain_spelling, value_type
+from arfsynth.tables.spellings.moments import MomentSpelling
+from arfsynth.tables.spellings.numbers import NumberSpelling
+
+
+@dataclass(frozen=True)
+class ColumnLayout:
+    """How one column is spelled, and why it has its type."""
+
+    reason: str
+    spelling: NumberSpelling | BooleanSpelling | MomentSpelling | DurationSpelling | None = None
+    missing: tuple[str, ...] = ()  # The cells that the user declared to mean missing.
+    marker: str = ""  # How a missing cell is written.
+
+    def parse(self, cells: pa.DictionaryArray, type: pa.DataType) -> pa.Array:
+        """The values of trimmed cells; null for those that are missing or not of the type."""
+        text = cells.dictionary
+        text = pc.if_else(pc.is_in(text, pa.array(["", *self.missing])), None, text)
+        return (self.spelling.parse(text, type) if self.spelling else text).take(cells.indices)
 
 
 @dataclass(frozen=True)
 class Layout:
-    arrow_schema: bytes
+    """A table's schema, the spelling of its columns and, if it was CSV, its dialect."""
+
+    arrow_schema: bytes  # In Arrow's IPC format.
+    columns: dict[str, ColumnLayout]
+    dialect: Dialect | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            schema = self.schema
+        except (pa.ArrowException, OSError):
+            raise ValueError("the schema is damaged") from None
+        if schema.names != list(self.columns):
+            raise ValueError("the schema and the layout name different columns")
+        for field in schema:
+            spelling = self.columns[field.name].spelling
+            if spelling and type(spelling) is not type(plain_spelling(field.type)):
+                raise ValueError("a column's spelling is not one of its type")
+
+    @cached_property
+    def stored_schema(self) -> pa.Schema:
+        """The schema as the file had it."""
+        return pa.ipc.read_schema(pa.py_buffer(self.arrow_schema))
 
     @cached_property
     def schema(self) -> pa.Schema:
-        return pa.ipc.read_schema(pa.py_buffer(self.arrow_schema))
+        """The schema of the tables that are read, in which all text is `pa.string()`."""
+        return with_plain_strings(self.stored_schema)
+
+    def overrides(self, name: str) -> ColumnSettings:
+        """The settings that would read a column just as it was read."""
+        column = self.columns[name]
+        format = column.spelling.format if isinstance(column.spelling, MomentSpelling) else None
+        kind = kind_of(self.schema.field(name).type)
+        return ColumnSettings(type=kind, format=format, missing=column.missing or None)
+
+    def parse(self, name: str, literals: Sequence[str]) -> pa.Array:
+        """Text as values of a column, in its own spelling or else the plain one; null where it is neither."""
+        type = value_type(self.schema.field(name).type)
+        text = pa.array(literals, pa.string())
+        spellings = filter(None, (self.columns[name].spelling, plain_spelling(type)))
+        readings = [spelling.parse(text, type) for spelling in spellings]
+        return pc.coalesce(*readings) if readings else text

@@ -45,7 +45,7 @@ def check_output(path: PathLike, inputs: Iterable[object] = (), *, folder: bool 
 
 @contextmanager
 def replace_file(path: PathLike, *, private: bool = False) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` if the block ends well. Pipes and devices are written directly."""
+    """A file that takes the place of `path` if all goes well. Pipes and devices are written directly."""
     with _reporting(path):
         if os.fspath(path) == "-":
             sys.stdout.flush()

@@ -1,27 +1,39 @@
 """An open table, read in parts."""
 
+import re
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
 
 import pyarrow as pa
 
+from arfsynth.errors import DataError, UsageError
 from arfsynth.tables.layout import Layout
 
+_PART_ROWS = 1 << 17
+_PART_CELLS = 1 << 22
 
-@dataclass(frozen=True)
-class Part:
-    offset: int
-    table: pa.Table
+
+class Part(Protocol):
+    """A run of rows. It can be pickled, and read from any thread."""
+
+    @property
+    def offset(self) -> int:
+        """The index of its first row in the table."""
 
     def read(self) -> pa.Table:
-        return self.table
+        """Its rows, typed."""
 
     def read_verbatim(self) -> pa.Table:
-        return self.table
+        """The same, but with a CSV file's cells as the text that they were, and null where missing."""
 
 
 @dataclass(frozen=True)
 class Source:
+    """A table whose types are known. `parts()` goes through its rows in order, as often as asked."""
+
     name: str
     layout: Layout
     rows: int
@@ -30,3 +42,27 @@ class Source:
     @property
     def schema(self) -> pa.Schema:
         return self.layout.schema
+
+
+def is_parquet(path: Path) -> bool:
+    """By its magic number, and the binary byte after it that a CSV column named PAR1 would lack."""
+    with path.open("rb") as file:
+        return re.match(rb"PAR1[^\t\n\r -~]", file.read(5)) is not None
+
+
+def rows_per_part(columns: int) -> int:
+    return min(_PART_ROWS, _PART_CELLS // columns)
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Put the table's name before whatever goes wrong in reading it."""
+    try:
+        yield
+    except (DataError, UsageError) as error:
+        raise type(error)(f"{name}: {error}") from None
+    except MemoryError:
+        raise
+    except (OSError, pa.ArrowException) as error:
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+        raise DataError(f"{name}: cannot be read: {cause.rstrip('. ')}.") from None

@@ -1,0 +1,106 @@
+"""Turn typed tables into the bytes of a CSV file."""
+
+import codecs
+import re
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arfsynth.errors import DataWarning
+from arfsynth.tables.csv.dialect import Dialect
+from arfsynth.tables.layout import ColumnLayout, Layout
+from arfsynth.tables.spellings.kinds import kind_of, plain_spelling
+from arfsynth.tables.spellings.strings import join
+
+_FORMULA = r"^\s*[-=+@]|^[\t\r]"
+_SIGNED_NUMBER = r"^\s*[-+][$€£¥₹₩]?[\d.,' ]*\d([eE][-+]?\d+)? ?[%€]?\s*$"
+
+
+@dataclass(frozen=True)
+class CsvEncoder:
+    """Holds no state, so that threads may encode batches side by side."""
+
+    schema: pa.Schema
+    layout: Layout | None
+    dialect: Dialect
+    spreadsheet_safe: bool
+
+    def header(self) -> bytes:
+        dialect, names = self.dialect, self.schema.names
+        line = dialect.header
+        is_intact = self.layout is not None and names == self.layout.schema.names
+        cells = self._defused(pa.array(names))
+        if line is None or not is_intact or (line and cells.to_pylist() != names):
+            line = dialect.separator.join(self._quoted(cells).to_pylist()) + self._padding
+        text = "\ufeff" * dialect.byte_order_mark + (line and line + dialect.line_end)
+        return "".encode(dialect.encoding) + self._encoded(text.encode())  # Some encodings open with a mark.
+
+    def rows(self, table: pa.Table) -> bytes:
+        if not len(table):
+            return b""
+        *names, last = self.schema.names
+        columns = [self._cells(name, table[name], self.dialect.separator) for name in names]
+        columns.append(self._cells(last, table[last], self._padding + self.dialect.line_end))
+        lines = pc.binary_join_element_wise(*columns, pa.scalar("", pa.large_string()))
+        _, offsets, data = lines.buffers()
+        return self._encoded(data[: np.frombuffer(offsets, np.int64)[len(lines)]].to_pybytes())
+
+    @property
+    def _padding(self) -> str:
+        return self.dialect.separator * self.dialect.trailing_separators
+
+    def _cells(self, name: str, column: pa.ChunkedArray, ending: str) -> pa.Array:
+        """Each cell with what follows it. Every distinct value is spelled once."""
+        if pa.types.is_float16(column.type):
+            column = column.cast(pa.float32())
+        elif pa.types.is_null(column.type) or (pa.types.is_dictionary(column.type) and column.num_chunks > 1):
+            column = column.cast(getattr(column.type, "value_type", pa.string()))
+        encoded = column.combine_chunks().dictionary_encode()
+        text = pa.concat_arrays([self._spelled(name, encoded.dictionary), pa.nulls(1, pa.string())])
+        cells = join(self._quoted(text.fill_null(self._layout_of(name).marker)), ending)
+        return cells.cast(pa.large_string()).take(encoded.indices.cast(pa.int32()).fill_null(len(cells) - 1))
+
+    def _spelled(self, name: str, values: pa.Array) -> pa.Array:
+        spelling = plain_spelling(values.type, self.dialect.decimal)
+        if spelling is None or not len(values):
+            return self._defused(values.cast(pa.string()))
+        own = self._layout_of(name).spelling
+        if own and type(own) is type(spelling):
+            spelling = own
+        if pa.types.is_floating(values.type):
+            values = pc.if_else(pc.is_nan(values), None, pc.add(values, pa.scalar(0, values.type)))  # No -0.
+        text = spelling.spell(values)
+        return self._defused(text) if kind_of(values.type) == "duration" else text
+
+    def _layout_of(self, name: str) -> ColumnLayout:
+        return (self.layout.columns if self.layout else {}).get(name, ColumnLayout("new"))
+
+    def _defused(self, text: pa.Array) -> pa.Array:
+        if not self.spreadsheet_safe:
+            return text
+        risky = pc.and_not(
+            pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _SIGNED_NUMBER)
+        )
+        return pc.if_else(risky, join("'", text), text)
+
+    def _quoted(self, text: pa.Array) -> pa.Array:
+        lone_blank = r"|^\s*$" if len(self.schema) == 1 else ""  # It would pass for a blank line.
+        needed = pc.match_substring_regex(text, f'["\r\n]|{re.escape(self.dialect.separator)}{lone_blank}')
+        if not needed.true_count:
+            return text
+        return pc.if_else(needed, join('"', pc.replace_substring(text, '"', '""'), '"'), text)
+
+    def _encoded(self, utf8: bytes) -> bytes:
+        encoding = self.dialect.encoding
+        if codecs.lookup(encoding).name == "utf-8":
+            return utf8
+        try:
+            data = utf8.decode().encode(encoding)
+        except UnicodeEncodeError:
+            message = f"wrote ? for characters that {encoding} lacks. Parquet output keeps them."
+            warnings.warn(message, DataWarning, stacklevel=2)
+            data = utf8.decode().encode(encoding, "replace")
+        return data.removeprefix("".encode(encoding))

@@ -1,0 +1,70 @@
+"""What the settings, and a table that was read earlier, ask of each column."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from arfsynth.errors import UsageError, suggest
+from arfsynth.settings.files import ColumnSettings, ReadSettings
+from arfsynth.tables.layout import ColumnLayout, Layout
+from arfsynth.tables.spellings.census import Census
+from arfsynth.tables.spellings.formats import pattern_of
+from arfsynth.tables.spellings.kinds import NATURAL_TYPES, value_type
+from arfsynth.tables.spellings.moments import Calendar, MomentSpelling
+
+
+@dataclass(frozen=True)
+class Request:
+    name: str
+    settings: ColumnSettings
+    known: ColumnLayout | None = None
+    known_type: pa.DataType | None = None
+    is_extra: bool = False  # The earlier table lacks it, so it is probably not needed.
+
+    @property
+    def missing(self) -> tuple[str, ...]:
+        inherited = self.known.missing if self.known else ()
+        return inherited if self.settings.missing is None else tuple(self.settings.missing)
+
+    @property
+    def type(self) -> pa.DataType | None:
+        if self.known_type is None and self.settings.type:
+            return NATURAL_TYPES[self.settings.type]
+        return self.known_type
+
+    def census(self) -> Census:
+        spelling = self.known and self.known.spelling
+        earlier = spelling.format if isinstance(spelling, MomentSpelling) else None
+        return Census(self.missing, Calendar(self.settings.format, earlier))
+
+
+def requests_for(names: Sequence[str], settings: ReadSettings, like: Layout | None) -> list[Request]:
+    """A request for each column that is not dropped."""
+    overrides = settings.columns or {}
+    for name, override in overrides.items():
+        if name not in names and like is None:
+            raise UsageError(f"the settings name a column {name!r} that it lacks.{suggest(name, names)}")
+        _check_format(name, override)
+    requests = []
+    for name in names:
+        request = Request(name, overrides.get(name, ColumnSettings()), is_extra=like is not None)
+        if like and name in like.columns:
+            type = value_type(like.schema.field(name).type)
+            request = Request(name, request.settings, like.columns[name], type)
+        if not request.settings.drop:
+            requests.append(request)
+    if not requests:
+        raise UsageError("the settings drop every column.")
+    return requests
+
+
+def _check_format(name: str, override: ColumnSettings) -> None:
+    if override.format is None:
+        return
+    if override.type not in (None, "date", "timestamp", "time"):
+        raise UsageError(f"column {name!r} has a format, which only dates, timestamps and times take.")
+    try:
+        pattern_of(override.format)
+    except ValueError as error:
+        raise UsageError(f"column {name!r} has the format {override.format!r}, but {error}.") from None

@@ -1,0 +1,78 @@
+"""Checks and tidying of Arrow schemas, and the limits on any table."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arfsynth.errors import DataError
+from arfsynth.tables.spellings.kinds import value_type
+
+MAX_COLUMNS = 10_000
+MAX_CELL_BYTES = 1_000_000
+
+
+def check_names(names: Sequence[str]) -> None:
+    if not names:
+        raise DataError("it has no columns.")
+    if len(names) > MAX_COLUMNS:
+        raise DataError(f"it has {len(names):,} columns, and the limit is {MAX_COLUMNS:,}.")
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise DataError(f"more than one column is named {listed(repeated)}. Give each its own name.")
+
+
+def check_flat(fields: Iterable[pa.Field]) -> None:
+    types = {field.name: value_type(field.type) for field in fields}
+    if odd := [
+        name for name, t in types.items() if pa.types.is_nested(t) or isinstance(t, pa.BaseExtensionType)
+    ]:
+        raise DataError(
+            f"nested and extension types cannot be read, as in {listed(odd)}. "
+            "Flatten such a column, or set drop = true for it in a config file."
+        )
+
+
+def check_cell_sizes(name: str, text: pa.Array | pa.ChunkedArray) -> None:
+    if text.nbytes > MAX_CELL_BYTES and (pc.max(pc.binary_length(text)).as_py() or 0) > MAX_CELL_BYTES:
+        raise DataError(
+            f"column {name!r} has a cell above the limit of {MAX_CELL_BYTES:,} bytes. "
+            "Set drop = true for it in a config file."
+        )
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
+
+
+def with_plain_strings(schema: pa.Schema) -> pa.Schema:
+    """The schema with one type for text, where Arrow has three."""
+    return pa.schema([field.with_type(_plain(field.type)) for field in schema], schema.metadata)
+
+
+def pandas_metadata(original: pa.Schema, fields: Sequence[pa.Field]) -> dict[str, str] | None:
+    """What pandas needs to restore the index, labels and dtypes. Other metadata may be private."""
+    unchanged = {f.name for f in fields if original.field(f.name).type == f.type}
+    names = {field.name for field in fields}
+    try:
+        saved = original.pandas_metadata
+        columns = [column for column in saved["columns"] if column["field_name"] in names]
+        untyped = {"pandas_type": "object", "numpy_type": "object", "metadata": None}
+        kept = {
+            "index_columns": [
+                name for name in saved["index_columns"] if isinstance(name, str) and name in names
+            ],
+            "column_indexes": saved.get("column_indexes", []),
+            "columns": [c if c["field_name"] in unchanged else c | untyped for c in columns],
+            "pandas_version": saved.get("pandas_version"),
+        }
+    except (KeyError, TypeError, ValueError):  # None, or some other program's idea of it.
+        return None
+    return {"pandas": json.dumps(kept)}
+
+
+def _plain(type: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(type):
+        return pa.dictionary(type.index_type, _plain(type.value_type), type.ordered)
+    return pa.string() if type in (pa.large_string(), pa.string_view()) else type

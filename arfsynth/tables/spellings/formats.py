@@ -1,0 +1,145 @@
+"""Vectorised strptime and strftime.
+
+Arrow's own depend on the platform and locale, take 30 February for a date, and know no `%f`.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arfsynth.tables.spellings.shapes import Integers
+from arfsynth.tables.spellings.strings import Groups, integers, join, padded
+
+DAY = 86_400
+_MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
+_WEEKDAYS = ["Thursday", "Friday", "Saturday", "Sunday", "Monday", "Tuesday", "Wednesday"]  # From 1970.
+_NAMES = {"B": _MONTHS, "b": [m[:3] for m in _MONTHS], "A": _WEEKDAYS, "a": [d[:3] for d in _WEEKDAYS]}
+_ZONE = r"(?P<zone>Z|UTC|(?P<sign>[-+])(?P<zone_hour>\d\d)(?::?(?P<zone_minute>\d\d))?)"
+_DIRECTIVES = {
+    "Y": r"(?P<year>\d{4})",
+    "y": r"(?P<short_year>\d\d)",
+    "m": r"(?P<month>\d\d?)",
+    "d": r"(?P<day>\d\d?)",
+    "H": r"(?P<hour>\d\d?)",
+    "I": r"(?P<hour>\d\d?)",
+    "M": r"(?P<minute>\d\d)",
+    "S": r"(?P<second>\d\d)",
+    "f": r"(?P<fraction>\d{1,9})",
+    "p": "(?P<half>[AaPp][Mm])",
+    "z": _ZONE,
+    "%": "%",
+    **{key: f"(?P<month_name>(?i:{'|'.join(_NAMES[key])}))" for key in "bB"},
+    **{key: f"(?i:{'|'.join(_NAMES[key])})" for key in "aA"},
+}
+_TOKEN = re.compile(r"%[-^:]*.?|[^%]+", re.DOTALL)
+_USUAL_CLOCK = re.compile(r"(?:^|T|,? )%-?[HI]:%M(?::%S(?:[.,]%f)?)?(?: ?%p)?(?: ?(?:%:*z|Z|UTC))?$")
+_ANY_CLOCK = (
+    r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,9}))?)?"
+    "(?: ?(?P<half>[AaPp][Mm]))?"
+)
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Readings of a wall clock, counted from 1970, and the clock's offset from UTC."""
+
+    seconds: Integers
+    nanoseconds: Integers
+    offset: Integers
+
+
+@lru_cache(maxsize=256)
+def pattern_of(format: str) -> str:
+    """A format's regular expression. A usual clock at its end stands for any, since precision varies."""
+    if clock := _USUAL_CLOCK.search(format):
+        date = format[: clock.start()]
+        return f"{pattern_of(date)}(?:(?:T|,? +){_ANY_CLOCK}(?: ?{_ZONE})?)?" if date else _ANY_CLOCK
+    tokens = _TOKEN.findall(format)
+    directives = [token for token in tokens if token.startswith("%")]
+    if not directives or any(token == "%" or token[-1] not in _DIRECTIVES for token in directives):
+        raise ValueError(f"a format is made of {' '.join('%' + key for key in _DIRECTIVES)}")
+    pattern = "".join(_DIRECTIVES[token[-1]] if token in directives else re.escape(token) for token in tokens)
+    names = re.findall(r"\?P<(\w+)>", pattern)
+    if not names or len(set(names)) < len(names):
+        raise ValueError("a format gives each part of a date or time once")
+    runs_together = re.search("%[YymdHIMS]%[YymdHIMS]", format)
+    return pattern.replace(r"\d\d?", r"\d\d") if runs_together else pattern
+
+
+def read_moments(groups: Groups) -> tuple[Moments, npt.NDArray[np.bool_]]:
+    """The moments in the groups of a format's pattern, and which of them exist."""
+    year, month, day = groups.number("year", 1), groups.number("month", 1), groups.number("day", 1)
+    if "short_year" in groups:
+        year = (groups.number("short_year") - 69) % 100 + 1969
+    elif "year" not in groups:
+        year = year + 1969
+    if "month_name" in groups:
+        names = pc.ascii_title(pc.utf8_slice_codeunits(groups.text("month_name"), 0, 3))
+        month = integers(pc.index_in(names, pa.array(_NAMES["b"]))) + 1
+    months = (year - 1970) * 12 + month - 1
+    days = _first_day(months) + day - 1
+    hour, minute, second = groups.number("hour"), groups.number("minute"), groups.number("second")
+    half = integers(pc.index_in(pc.ascii_upper(groups.text("half")), pa.array(["", "AM", "PM"])))
+    valid = groups.matched & (year > 0) & (month >= 1) & (month <= 12) & (day >= 1)
+    valid &= (days < _first_day(months + 1)) & (hour < np.where(half, 13, 24)) & (minute < 60) & (second < 60)
+    hour = np.where(half, hour % 12 + 12 * (half - 1), hour)
+    offset = groups.number("zone_hour") * 3600 + groups.number("zone_minute") * 60
+    offset *= 1 - 2 * integers(pc.equal(groups.text("sign"), "-"))
+    seconds = days * DAY + hour * 3600 + minute * 60 + second
+    return Moments(seconds, groups.nanoseconds(), offset), valid & (abs(offset) < DAY)
+
+
+def write_moments(moments: Moments, format: str, decimals: int) -> pa.Array:
+    tokens = _TOKEN.findall(format)
+    return join(*(_write(moments, token, decimals) if token[0] == "%" else token for token in tokens))
+
+
+def _write(moments: Moments, directive: str, decimals: int) -> pa.Array | str:
+    key = directive[-1]
+    if key == "%":
+        return key
+    if key == "f":
+        return padded(moments.nanoseconds // 10 ** (9 - decimals), decimals)
+    if key == "z":
+        return _write_offset(moments.offset, directive.count(":"))
+    if key == "p":
+        return pa.array(["AM", "PM"]).take(_part(moments.seconds, "H") // 12)
+    if key in _NAMES:
+        index = _part(moments.seconds, "m") - 1 if key in "bB" else moments.seconds // DAY % 7
+        return pa.array([name.upper() if "^" in directive else name for name in _NAMES[key]]).take(index)
+    part = _part(moments.seconds, key)
+    if key == "Y":
+        return padded(part, 4)
+    return padded(np.arange(100), 1 if "-" in directive else 2).take(part)
+
+
+def _part(seconds: Integers, key: str) -> Integers:
+    if key in "HI":
+        hour = seconds // 3600 % 24
+        return hour if key == "H" else (hour - 1) % 12 + 1
+    if key in "MS":
+        return seconds // (60 if key == "M" else 1) % 60
+    days = seconds // DAY
+    months = days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
+    if key == "d":
+        return days - _first_day(months) + 1
+    year = months // 12 + 1970
+    return {"m": months % 12 + 1, "y": year % 100, "Y": year}[key]
+
+
+def _write_offset(offset: Integers, colons: int) -> pa.Array:
+    """As GNU date does: `%z` is +0100, `%:z` is +01:00 and `%:::z` is +01."""
+    hours, minutes = np.divmod(abs(offset) // 60, 60)
+    rest = join(":" if colons else "", padded(minutes, 2))
+    if colons == 3:
+        rest = pc.if_else(minutes == 0, "", rest)
+    return join(pc.if_else(offset < 0, "-", "+"), padded(hours, 2), rest)
+
+
+def _first_day(months: Integers) -> Integers:
+    return months.astype("datetime64[M]").astype("datetime64[D]").astype(np.int64)

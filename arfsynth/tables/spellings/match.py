@@ -1,0 +1,31 @@
+"""What every type's recogniser is told, and what it answers."""
+
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import pyarrow as pa
+
+S = TypeVar("S", covariant=True)
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What is known of a column from outside its cells."""
+
+    type: pa.DataType | None = None  # The type that it must have, give or take its width.
+    decimal: str | None = None
+    day_first: bool | None = None
+    evident_decimal: str | None = None  # The mark that other columns show.
+    comma_separated: bool = False
+
+
+@dataclass(frozen=True)
+class Match(Generic[S]):
+    """One way to read a column."""
+
+    spelling: S
+    type: pa.DataType
+    cells: int  # How many it explains.
+    pattern: str  # A regular expression for their shapes.
+    reason: str
+    doubt: str | None = None  # Why it may not be used without a setting.

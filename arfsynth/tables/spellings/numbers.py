@@ -1,0 +1,239 @@
+"""Integers and other numbers, with their marks, signs and units."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arfsynth.errors import DataError
+from arfsynth.tables.spellings.match import Hints, Match
+from arfsynth.tables.spellings.shapes import Shapes, commonest, matching
+from arfsynth.tables.spellings.strings import join
+
+_THOUSANDS = ("", ",", ".", " ", "\u00a0", "\u202f", "'", "’")
+_CURRENCY = "[$€£¥₹₩]"
+_AFFIXES = re.compile(rf"[-+−(]?((?:{_CURRENCY} ?)?)[-−]?[\d.,].*?((?:\s?(?:%|{_CURRENCY}))?)[-)]?")
+_INFINITY = "[-+]?(?i:inf|infinity)"
+_CODE = r"0\d.*|\+\d{8,}"  # A postal code, say, or a telephone number.
+_LONG = 19  # Digits from which an integer may not fit in 64 bits.
+
+
+@dataclass(frozen=True)
+class NumberSpelling:
+    decimal: Literal[".", ","] = "."
+    thousands: str = ""
+    decimals: int = 0  # The fewest that are written, as in 12.50. Spelling never rounds.
+    exponents: bool = False  # Whether very large and very small numbers may have one.
+    prefix: str = ""
+    suffix: str = ""
+    negative: Literal["-1", "−1", "1-", "(1)"] = "-1"
+
+    def __post_init__(self) -> None:
+        if self.thousands not in _THOUSANDS or not 0 <= self.decimals <= 400:
+            raise ValueError("not a way to spell numbers")
+
+    @property
+    def pattern(self) -> str:
+        prefix, rest = re.escape(self.prefix), f"(?:{self._digits}){re.escape(self.suffix)}"
+        return rf"(?:[-+−]?{prefix}|{prefix}[-−]){rest}|\({prefix}{rest}\)|{prefix}{rest}-|{_INFINITY}"
+
+    @property
+    def _digits(self) -> str:
+        mark = re.escape(self.decimal)
+        grouped = rf"[1-9]\d{{0,2}}(?:[{self.thousands}]\d{{3}})+|" if self.thousands else ""
+        return rf"(?:(?:{grouped}\d+)(?:{mark}\d*)?|{mark}\d+)(?:[eE][-+]?\d{{1,3}})?"
+
+    def parse(self, text: pa.Array, type: pa.DataType) -> pa.Array:
+        is_bare = pc.match_substring_regex(text, r"^-?\d+$" if self.decimal == "," else r"^-?\d+(\.\d+)?$")
+        if self.prefix or self.suffix or is_bare.false_count:
+            text = self._bare(text)
+        if not pa.types.is_integer(type):
+            return text.cast(type)
+        try:
+            return (
+                pc.replace_substring_regex(text, r"\.0*$", "").cast(type)
+                if _has(text, ".")
+                else text.cast(type)
+            )
+        except pa.ArrowInvalid:
+            raise DataError('not all its numbers are 64-bit integers. Set its type to "number".') from None
+
+    def _bare(self, text: pa.Array) -> pa.Array:
+        """The numbers as Arrow reads them, and null for anything else."""
+        text = pc.if_else(pc.match_substring_regex(text, f"^(?:{self.pattern})$"), text, None)
+        digits = pc.extract_regex(text, f"(?P<digits>{self._digits}|(?i:inf))").flatten()[0]
+        if self.thousands:
+            digits = pc.replace_substring(digits, self.thousands, "")
+        sign = pc.if_else(pc.match_substring_regex(text, r"^\D*[-−(]|-$"), "-", "")
+        return join(sign, pc.replace_substring(digits, ",", "."))
+
+    def spell(self, values: pa.Array) -> pa.Array:
+        text = self._arrow_text(values)
+        if self == NumberSpelling(exponents=self.exponents):
+            return text
+        pattern = r"^(?P<sign>-?)(?P<whole>\d+)\.?(?P<fraction>\d*)(?P<exponent>.*)$"
+        sign, whole, fraction, exponent = pc.extract_regex(text, pattern).flatten()
+        fraction = pc.ascii_rpad(fraction, self.decimals, "0")
+        mark = pc.if_else(pc.equal(fraction, ""), "", self.decimal)
+        number = join(self.prefix, self._grouped(whole), mark, fraction, exponent, self.suffix)
+        before, after = self.negative.split("1")
+        return pc.coalesce(pc.if_else(pc.equal(sign, "-"), join(before, number, after), number), text)
+
+    def _arrow_text(self, values: pa.Array) -> pa.Array:
+        """The shortest text that reads back as the same value."""
+        text = values.cast(pa.string())
+        if pa.types.is_integer(values.type) or (self.exponents and pa.types.is_floating(values.type)):
+            return text
+        scientific = pc.match_substring(text, "e", ignore_case=True).fill_null(False)
+        in_full = [
+            np.format_float_positional(value, trim="-") if isinstance(value, np.floating) else f"{value:f}"
+            for value in values.filter(scientific).to_numpy(zero_copy_only=False)
+        ]
+        return pc.replace_with_mask(text, scientific, pa.array(in_full, pa.string()))
+
+    def _grouped(self, whole: pa.Array) -> pa.Array:
+        if not self.thousands:
+            return whole
+        backwards = pc.replace_substring_regex(pc.utf8_reverse(whole), r"\d{3}", rf"\0{self.thousands}")
+        return pc.utf8_ltrim(pc.utf8_reverse(backwards), self.thousands)
+
+
+class Extremes:
+    """What shapes do not tell: whether long integers fit, and whether decimals are ever more than zeros."""
+
+    def __init__(self) -> None:
+        self.least = self.greatest = 0
+        self.has_fractions = False
+
+    def add(self, values: pa.Array, shapes: Shapes) -> None:
+        if not self.has_fractions and any("." in shape or "," in shape for shape in shapes):
+            self.has_fractions = pc.match_substring_regex(values, r"[.,]\d*[1-9]").true_count > 0
+        if not any(shape.count("9") >= _LONG for shape in shapes):
+            return
+        whole = values.filter(pc.invert(pc.match_substring_regex(values, r"[a-zA-Z]|[.,]\d{1,2}$")))
+        digits = pc.replace_substring_regex(whole, r"[^-\d]", "")
+        long = digits.filter(pc.match_substring_regex(digits, r"^-?\d{19,38}$"))
+        if len(long):
+            least, greatest = pc.min_max(long.cast(pa.decimal128(38))).as_py().values()
+            self.least, self.greatest = min(self.least, int(least)), max(self.greatest, int(greatest))
+
+
+def match_numbers(shapes: Shapes, extremes: Extremes, hints: Hints) -> Match[NumberSpelling | None] | None:
+    """The spelling that explains most cells. Codes that only look like numbers are matched as text."""
+    readings = _best_readings(shapes)
+    if not readings:
+        return None
+    spelling, found = readings.get(hints.decimal or hints.evident_decimal or ".") or next(
+        iter(readings.values())
+    )
+    spelling = _with_details(spelling, found)
+    type = _arrow_type(spelling, found, extremes, hints.type)
+    if hints.type is None and (why := _why_codes(found, type)):
+        return Match(None, pa.string(), found.total(), spelling.pattern, why)
+    doubt = None
+    if len(readings) > 1 and not _is_settled(found, hints):
+        doubt = "its mark may set off decimals or thousands. Give the decimal mark with --decimal."
+    type = type or pa.float64()
+    return Match(spelling, type, found.total(), spelling.pattern, _describe(spelling, type), doubt)
+
+
+def evident_decimal(shapes: Shapes) -> str | None:
+    """The decimal mark, if the column leaves no doubt of it."""
+    readings = _best_readings(shapes)
+    if len(readings) == 1:
+        ((mark, (_, found)),) = readings.items()
+        if 2 * found.total() > shapes.total() and any(mark in shape for shape in found):
+            return mark
+    return None
+
+
+def _best_readings(shapes: Shapes) -> dict[str, tuple[NumberSpelling, Shapes]]:
+    """By decimal mark, the spellings that explain most cells: two only if they give different values."""
+    affixes = {found.groups() for shape in shapes if (found := _AFFIXES.fullmatch(shape))} or {("", "")}
+    characters = {"", *"".join(shapes)}
+    marks: list[Literal[".", ","]] = [".", ","] if characters & {".", ","} else ["."]
+    candidates = [
+        NumberSpelling(decimal, thousands, prefix=prefix, suffix=suffix)
+        for prefix, suffix in sorted(affixes)
+        for thousands in _THOUSANDS
+        for decimal in marks
+        if thousands in characters and thousands != decimal
+    ]
+    readings = [(spelling, matching(shapes, spelling.pattern)) for spelling in candidates]
+    most = max(found.total() for _, found in readings)
+    best = {
+        spelling.decimal: (spelling, found) for spelling, found in readings[::-1] if found.total() == most
+    }
+    if len(best) > 1 and not any("." in shape or "," in shape for shape in best["."][1]):
+        del best[","]
+    return {mark: best[mark] for mark in marks if mark in best and most}
+
+
+def _is_settled(found: Shapes, hints: Hints) -> bool:
+    """Whether the hints tell what the mark in 1,234 or 1.234 is."""
+    if hints.decimal:
+        return True
+    if hints.comma_separated:  # Decimal commas are so rare here that the other column may be a list.
+        return hints.evident_decimal != "," or not any("." in shape for shape in found)
+    return hints.evident_decimal is not None
+
+
+def _with_details(spelling: NumberSpelling, found: Shapes) -> NumberSpelling:
+    positional = [shape for shape in found if not re.search("[eEiI]", shape)]
+    decimals = [shape.partition(spelling.decimal)[2].count("9") for shape in positional]
+    styles: dict[Literal["-1", "−1", "1-", "(1)"], str]
+    styles = {"-1": r"\D*-.+", "−1": ".*−.*", "1-": ".+-", "(1)": r"\(.*"}
+    return replace(
+        spelling,
+        decimals=min(decimals, default=0),
+        exponents=any("e" in shape.lower() for shape in found),
+        negative=max(styles, key=lambda style: matching(found, styles[style]).total()),
+    )
+
+
+def _arrow_type(
+    spelling: NumberSpelling, found: Shapes, extremes: Extremes, wanted: pa.DataType | None
+) -> pa.DataType | None:
+    """The wanted type if it holds the values, else the natural one. None for integers beyond 64 bits."""
+    parts = [[sum(map(str.isdigit, side)) for side in shape.partition(spelling.decimal)] for shape in found]
+    digits, decimals = max(part[0] for part in parts), max(part[2] for part in parts)
+    is_positional = not any(re.search("[eEiI]", shape) for shape in found)
+    if wanted is not None and pa.types.is_floating(wanted):
+        return wanted
+    if wanted is not None and pa.types.is_decimal(wanted):
+        fits = is_positional and decimals <= wanted.scale and digits <= wanted.precision - wanted.scale
+        return wanted if fits else pa.float64()
+    # pandas writes integers as 3.0 once one of them is missing.
+    is_whole = wanted is not None and not extremes.has_fractions and digits < _LONG
+    if not is_positional or (any(spelling.decimal in shape for shape in found) and not is_whole):
+        return pa.float64()
+    if digits <= _LONG and extremes.least >= -(2**63) and extremes.greatest < 2**63:
+        return pa.int64()
+    is_signed = any(re.search("[-−(]", shape) for shape in found)
+    return pa.uint64() if digits <= _LONG + 1 and extremes.greatest < 2**64 and not is_signed else None
+
+
+def _why_codes(found: Shapes, type: pa.DataType | None) -> str | None:
+    if codes := matching(found, _CODE):
+        return "codes with a leading " + ("plus" if commonest(codes).startswith("+") else "zero")
+    if type is None or Counter({"9" * (_LONG + 1): found.total()}) == found:
+        return "codes too long to be integers"
+    return None
+
+
+def _describe(spelling: NumberSpelling, type: pa.DataType) -> str:
+    features = {
+        "a decimal comma": spelling.decimal == "," and not pa.types.is_integer(type),
+        "thousands separators": spelling.thousands,
+        "a unit": spelling.prefix or spelling.suffix,
+    }
+    listed = " and ".join(feature for feature, present in features.items() if present)
+    return ("whole numbers" if pa.types.is_integer(type) else "numbers") + (listed and f" with {listed}")
+
+
+def _has(text: pa.Array, piece: str) -> bool:
+    return bool(pc.match_substring(text, piece).true_count)

@@ -1,0 +1,116 @@
+"""Tables that come with types, from Parquet or from memory, and the overrides applied to them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arfsynth.settings.files import ReadSettings
+from arfsynth.tables.csv.text import trim
+from arfsynth.tables.layout import ColumnLayout, Layout
+from arfsynth.tables.recognition import Column, decimal_mark, recognise
+from arfsynth.tables.requests import Request, requests_for
+from arfsynth.tables.schemas import check_cell_sizes, check_flat, check_names, pandas_metadata
+from arfsynth.tables.source import Source, reading
+from arfsynth.tables.spellings.kinds import kind_of, plain_spelling, value_type
+from arfsynth.tables.spellings.match import Hints
+
+
+class Rows(Protocol):
+    """A run of rows as they are stored."""
+
+    def __len__(self) -> int: ...
+
+    def select(self, names: list[str], /) -> pa.Table: ...
+
+
+@dataclass(frozen=True)
+class TypedPart:
+    offset: int
+    source: str
+    rows: Rows
+    layout: Layout
+    parsed: dict[str, Column]
+
+    def read(self) -> pa.Table:
+        schema = self.layout.schema
+        with reading(self.source):
+            stored = self.rows.select(schema.names)
+            return pa.table([self._convert(stored[field.name], field) for field in schema], schema=schema)
+
+    def read_verbatim(self) -> pa.Table:
+        return self.read()
+
+    def _convert(self, values: pa.ChunkedArray, field: pa.Field) -> pa.Array | pa.ChunkedArray:
+        if field.name in self.parsed:
+            return self.parsed[field.name].parse(_as_cells(values))
+        if values.type != field.type:
+            values = values.cast(field.type)
+        if field.type == pa.string():
+            check_cell_sizes(field.name, values)
+        if missing := self.layout.columns[field.name].missing:
+            is_missing = pc.is_in(_as_cells(values).dictionary_decode(), pa.array(missing))
+            return values.take(pc.if_else(is_missing, None, pa.array(range(len(values)), pa.int64())))
+        return values
+
+
+def open_typed(
+    name: str,
+    schema: pa.Schema,
+    runs: Callable[[], Iterator[Rows]],
+    settings: ReadSettings,
+    like: Layout | None,
+) -> Source:
+    check_names(schema.names)
+    requests = requests_for(schema.names, settings, like)
+    check_flat(schema.field(request.name) for request in requests)
+    to_parse = [request for request in requests if _needs_parsing(request, schema.field(request.name).type)]
+    parsed = {column.field.name: column for column in _recognise(name, to_parse, runs, settings)}
+    fields, columns = [], {}
+    for request in requests:
+        field = schema.field(request.name).remove_metadata()
+        layout = ColumnLayout(f"stored as {field.type}", missing=request.missing)
+        if request.name in parsed:
+            field, layout = parsed[request.name].field, parsed[request.name].layout
+        fields.append(field.with_nullable(True) if request.missing else field)
+        columns[request.name] = layout
+    stored = pa.schema(fields, pandas_metadata(schema, fields))
+    whole = Layout(stored.serialize().to_pybytes(), columns)
+
+    def parts() -> Iterator[TypedPart]:
+        offset = 0
+        for rows in runs():
+            yield TypedPart(offset, name, rows, whole, parsed)
+            offset += len(rows)
+
+    return Source(name, whole, sum(map(len, runs())), parts)
+
+
+def _needs_parsing(request: Request, stored: pa.DataType) -> bool:
+    kind = kind_of(stored)
+    if request.settings.type:
+        return request.settings.type != kind
+    return kind == "text" and bool(
+        request.settings.format or (request.type and kind_of(request.type) != "text")
+    )
+
+
+def _recognise(
+    name: str, requests: Sequence[Request], runs: Callable[[], Iterator[Rows]], settings: ReadSettings
+) -> list[Column]:
+    censuses = {request.name: request.census() for request in requests}
+    for rows in runs() if requests else ():
+        table = rows.select(list(censuses))
+        for column, census in censuses.items():
+            census.add(_as_cells(table[column]))
+    hints = Hints(None, settings.decimal, settings.day_first, decimal_mark(censuses.values()))
+    return recognise(name, requests, censuses, hints)
+
+
+def _as_cells(values: pa.ChunkedArray) -> pa.DictionaryArray:
+    """Values of any type as the cells that a CSV file would hold."""
+    plain = values.cast(value_type(values.type)).combine_chunks()
+    spelling = plain_spelling(plain.type) if pa.types.is_temporal(plain.type) else None
+    return trim((spelling.spell(plain) if spelling else plain.cast(pa.string())).dictionary_encode())
