@@ -1,11 +1,13 @@
 """`arfsynth evaluate`."""
 
+from dataclasses import dataclass
 from typing import Annotated
 
 import typer
 
 from arfsynth.cli.options import Jobs, Quiet, with_settings
 from arfsynth.errors import UsageError
+from arfsynth.settings.declare import setting
 from arfsynth.settings.files import ReadSettings
 
 Target = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column to predict, for utility.")]
@@ -15,6 +17,13 @@ FailIf = Annotated[
         metavar="CONDITION", help="Exit with status 3 if, say, 'membership > 0.55'. May be repeated."
     ),
 ]
+
+
+@dataclass(kw_only=True)
+class _Settings(ReadSettings):
+    """What this command takes from a config file."""
+
+    k: int = setting(5, "Show nothing of fewer rows than this, or than 5.", metavar="N", least=1)
 
 
 @with_settings
@@ -29,7 +38,7 @@ def evaluate(
     fail_if: FailIf = None,
     json: Annotated[bool, typer.Option("--json", help="Print JSON instead of the summary.")] = False,
     html: Annotated[str | None, typer.Option(metavar="FILE", help="Also write a report page.")] = None,
-    settings: ReadSettings,
+    settings: _Settings,
     seed: Annotated[int, typer.Option(metavar="N", min=0, help="Seeds the samples and attacks.")] = 0,
     jobs: Jobs = None,
     quiet: Quiet = False,
@@ -52,6 +61,7 @@ def evaluate(
         target=target,
         fail_if=fail_if or (),
         settings=settings,
+        k=settings.k,
         seed=seed,
         jobs=jobs,
     )

@@ -5,6 +5,7 @@ from typing import TextIO
 from arfsynth.cli.terminal import console, print_table, printable
 from arfsynth.evaluation import Evaluation
 from arfsynth.evaluation.estimates import Estimate
+from arfsynth.evaluation.fidelity import Divergence
 from arfsynth.evaluation.metrics import Topic
 from arfsynth.evaluation.report import wording
 
@@ -29,8 +30,8 @@ def print_summary(evaluation: Evaluation, stream: TextIO | None = None) -> None:
         print_table(("Metric", "Synthetic (95 %)", "Baseline (95 %)", ""), map(_row, lines), stream=stream)
         if topic == "Privacy" and evaluation.identifiers:
             say()
-            rows = map(wording.identifier_cells, evaluation.identifiers)
-            print_table(wording.IDENTIFIER_HEADER, rows, stream=stream)
+            rows = ([*wording.identifier_cells(each), _flag(each.flagged)] for each in evaluation.identifiers)
+            print_table((*wording.IDENTIFIER_HEADER, ""), rows, stream=stream)
         for detail in _details(evaluation, topic):
             say(detail)
         for reason in wording.reasons(evaluation, topic):
@@ -51,7 +52,11 @@ def _row(line: wording.Line) -> list[str]:
         )
         return f"{value:>7} ({interval})" if interval else f"{value:>7}"
 
-    return [line.metric.name, cell(line.found), cell(line.baseline), "FLAG" if line.flagged else ""]
+    return [line.metric.name, cell(line.found), cell(line.baseline), _flag(line.flagged)]
+
+
+def _flag(flagged: bool) -> str:
+    return "FLAG" if flagged else ""
 
 
 def _details(evaluation: Evaluation, topic: Topic) -> list[str]:
@@ -59,10 +64,15 @@ def _details(evaluation: Evaluation, topic: Topic) -> list[str]:
         return [f"{evaluation.score} in predicting {evaluation.target}; the baseline learned from real rows."]
     if topic == "Privacy":
         return ["The baseline is the same figure for held-out rows."] if "holdout" in evaluation.rows else []
-    columns = sorted(evaluation.columns, key=lambda column: -column.excess)
     named = {
-        "Furthest columns": [f"{each.columns[0]} {each.distance:.1f} %" for each in columns],
-        "Furthest pairs": [f"{' × '.join(each.columns)} {each.distance:.1f} %" for each in evaluation.pairs],
+        "Furthest columns": _furthest(evaluation.columns),
+        "Furthest pairs": _furthest(evaluation.pairs),
         "Given away by": list(evaluation.giveaways),
     }
     return [f"{title}: {', '.join(items[:_MOST_NAMED])}" for title, items in named.items() if items]
+
+
+def _furthest(divergences: list[Divergence]) -> list[str]:
+    """Those more than a point beyond chance, the worst first."""
+    worst_first = sorted((each for each in divergences if each.excess > 1), key=lambda each: -each.excess)
+    return [f"{each.name} {each.distance:.1f} %" for each in worst_first]

@@ -5,14 +5,12 @@ outsiders too is knowledge of the population. Only the excess on members is a le
 """
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
 
 from arfsynth.arrays import Bools, Longs
 from arfsynth.evaluation.encoding import MISSING, Points
 from arfsynth.evaluation.estimates import Estimate, auc, percent
 from arfsynth.evaluation.neighbours import UNKNOWN, gaps, nearest_rows
-from arfsynth.evaluation.samples import Keys, Sampled
+from arfsynth.evaluation.samples import Keys, Sampled, count_matches, hash_rows
 
 _DESCRIPTIONS = 12
 _LONGEST_DESCRIPTION = 16
@@ -57,16 +55,18 @@ def singled_out(
     def describe(points: Points, columns: Longs) -> Keys:
         # Short descriptions need narrow bands, or they would fit a crowd.
         bands = np.where(encoding.categorical[columns], 1, max(10, population ** (1 / len(columns))))
-        cells = pd.DataFrame(np.floor(points[:, columns] * bands))
-        return np.asarray(pd.util.hash_pandas_object(cells, index=False))
+        return hash_rows(np.floor(points[:, columns] * bands))
 
-    def keys_of(table: pa.Table) -> Keys:
-        points = encoding.encode(table)
-        return np.array([describe(points, columns) for columns in descriptions])
+    wanted = [describe(people, columns) for columns in descriptions]
 
-    wanted = np.array([describe(people, columns) for columns in descriptions])
-    alone = real.count(wanted, keys_of) + holdout.count(wanted, keys_of) == 1
-    return np.asarray((alone & (synthetic.count(wanted, keys_of) == 1)).any(axis=0))
+    def fitting(table: Sampled) -> Longs:
+        counts = np.zeros((len(descriptions), len(people)), np.int64)
+        for points in table.every_point():
+            for i, columns in enumerate(descriptions):
+                counts[i] += count_matches(wanted[i], describe(points, columns))
+        return counts
+
+    return np.asarray(((fitting(real) + fitting(holdout) == 1) & (fitting(synthetic) == 1)).any(axis=0))
 
 
 def linked(people: Points, synthetic: Sampled, rng: np.random.Generator, jobs: int) -> Bools:
@@ -84,4 +84,5 @@ def inferred(people: Points, synthetic: Sampled, rng: np.random.Generator, jobs:
     secret = np.arange(len(people)), np.argmax(rng.random(people.shape) + (people != MISSING), axis=1)
     probes = people.copy()
     probes[secret] = UNKNOWN
-    return gaps(people, nearest_rows(probes, synthetic.every_point(), jobs))[secret] <= _CLOSE_GUESS
+    misses: Points = gaps(people, nearest_rows(probes, synthetic.every_point(), jobs))[secret]
+    return misses <= _CLOSE_GUESS

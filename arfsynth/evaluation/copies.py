@@ -5,28 +5,21 @@ Held-out rows get the same treatment, and show how much resemblance honest new r
 """
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
 
 from arfsynth.arrays import Singles
 from arfsynth.evaluation.encoding import Points
 from arfsynth.evaluation.estimates import Estimate, median, percent
 from arfsynth.evaluation.neighbours import gaps, nearest_rows
-from arfsynth.evaluation.samples import Keys, Sampled
+from arfsynth.evaluation.samples import Sampled
 
 _NEAR = 0.05
 
 
 def exact_copies(real: Sampled, synthetic: Sampled, holdout: Sampled | None) -> dict[str, Estimate]:
-    def keys_of(table: pa.Table) -> Keys:
-        rows = table.select(real.encoding.names).to_pandas()
-        return np.array([pd.util.hash_pandas_object(rows, index=False)])
-
-    asked = [synthetic.sample, real.sample, *([holdout.sample] if holdout else [])]
-    counts = real.count(keys_of(pa.concat_tables(asked)), keys_of)[0]
-    of_synthetic, of_real, of_holdout = np.split(counts, np.cumsum([len(table) for table in asked[:2]]))
+    asked = [table.sample.select(real.encoding.names) for table in (synthetic, real, holdout) if table]
+    of_synthetic, of_real, *of_holdout = real.occurrences(asked)
     figures = {"copies": percent(of_synthetic > 0), "duplicates": percent(of_real > 1)}
-    return figures | ({"copies_real": percent(of_holdout > 0)} if holdout else {})
+    return figures | ({"copies_real": percent(of_holdout[0] > 0)} if holdout else {})
 
 
 def closest_distances(real: Sampled, probes: list[Points], jobs: int) -> list[Singles]:

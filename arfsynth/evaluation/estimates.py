@@ -25,9 +25,14 @@ class Estimate:
         return self.interval[1] if self.interval else self.value
 
 
+def exceeds(found: Estimate, usual: Estimate) -> bool:
+    """Whether one percentage is clearly above another, and either twice as large or five points larger."""
+    return found.low > usual.high and found.value - usual.value > min(usual.value, 5)
+
+
 def percent(hits: Bools) -> Estimate:
     """The percentage of hits, with Wilson's interval, which stays honest at 0 and 100."""
-    n, share = len(hits), float(hits.mean())
+    n, share = len(hits), int(hits.sum()) / max(len(hits), 1)
     centre = (n * share + Z**2 / 2) / (n + Z**2)
     margin = Z * (n * share * (1 - share) + Z**2 / 4) ** 0.5 / (n + Z**2)
     return Estimate(100 * share, (100 * max(centre - margin, 0), 100 * min(centre + margin, 1)))

@@ -23,6 +23,10 @@ class Divergence:
     chance: float
 
     @property
+    def name(self) -> str:
+        return " × ".join(self.columns)
+
+    @property
     def excess(self) -> float:
         return self.distance - self.chance
 

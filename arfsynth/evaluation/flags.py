@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from arfsynth.evaluation.estimates import Estimate
+from arfsynth.evaluation.estimates import Estimate, exceeds
 from arfsynth.evaluation.fidelity import Divergence
 from arfsynth.evaluation.reuse import Reuse
 
@@ -23,15 +23,10 @@ _ATTACKS = {
 
 def privacy_flags(figures: Mapping[str, Estimate], identifiers: Sequence[Reuse]) -> Flags:
     copies, usual = figures["copies"], figures.get("copies_real", figures["duplicates"])
-    if _doubles_odds(copies, usual):
+    if exceeds(copies, usual):
         yield "copies", f"{_against(copies, 'of the synthetic rows equal a training row', usual)} real rows."
-    leaking = [
-        each.column
-        for each in identifiers
-        if each.holdout and not each.by_chance and _doubles_odds(each.synthetic, each.holdout)
-    ]
-    if leaking:
-        yield "identifiers", f"Real values reappear in {_listed(leaking)}, more often than in held-out rows."
+    if leaking := [each.column for each in identifiers if each.flagged]:
+        yield "identifiers", f"Real values reappear in {_listed(leaking)}."
     if "membership" not in figures:
         return
     near, usual = figures["near_copies"], figures["near_copies_real"]
@@ -49,9 +44,9 @@ def fidelity_flags(
     figures: Mapping[str, Estimate], columns: Sequence[Divergence], pairs: Sequence[Divergence], rows: int
 ) -> Flags:
     limit = _DIVERGENT + 200 / rows**0.5  # Small tables differ more from one sample to the next.
-    if wrong := [each.columns[0] for each in columns if each.excess > limit]:
+    if wrong := [each.name for each in columns if each.excess > limit]:
         yield "shape", f"The distribution is far from the real one in {_listed(wrong)}."
-    if broken := [" × ".join(each.columns) for each in pairs if each.excess > limit]:
+    if broken := [each.name for each in pairs if each.excess > limit]:
         yield "pairs", f"The joint distribution is far from the real one in {_listed(broken)}."
     if "detect" in figures and _beats_guessing(figures["detect"], _DETECTABLE):
         yield "detect", "Synthetic rows are easy to tell from real ones."
@@ -61,12 +56,6 @@ def utility_flags(figures: Mapping[str, Estimate], target: str, score: str) -> F
     synthetic, real = figures["utility"], figures["utility_real"]
     if synthetic.high < real.low and real.value - synthetic.value > _SCORE_LOST[score]:
         yield "utility", f"A model of {target} is clearly worse if trained on the synthetic rows."
-
-
-def _doubles_odds(found: Estimate, usual: Estimate) -> bool:
-    return found.low > usual.high and found.value * (100 - usual.value) > 2 * usual.value * (
-        100 - found.value
-    )
 
 
 def _leaks(found: Estimate, usual: Estimate, share: float) -> bool:

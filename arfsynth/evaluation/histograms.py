@@ -12,6 +12,7 @@ from arfsynth.evaluation.samples import Sampled
 
 _MOST_BINS = 20
 _MOST_LEVELS = 7
+_DISTANCE_BINS = 30
 _TAIL = 0.01
 _DAY = 86_400
 _CLOCK_STEPS = (1, 5, 15, 60, 300, 900, 1800, 3600, 7200, 6 * 3600, _DAY)
@@ -52,8 +53,10 @@ def number_histogram(real: Array, synthetic: Array, kind: pa.DataType, k: int) -
 
 def distance_histogram(holdout: Singles, synthetic: Singles) -> Histogram:
     """Distances are no one's values, so that no bar need be withheld."""
-    step = _round_step(float(np.quantile(np.append(holdout, synthetic), 1 - _TAIL)) / 30 or 1)
-    codes = [(np.minimum(distances / step, 30)).astype(np.intp) for distances in (holdout, synthetic)]
+    step = _round_step(float(np.quantile(np.append(holdout, synthetic), 1 - _TAIL)) / _DISTANCE_BINS or 1)
+    codes = [
+        np.minimum(distances / step, _DISTANCE_BINS).astype(np.intp) for distances in (holdout, synthetic)
+    ]
     bins = max(codes[0].max(), codes[1].max()) + 1
     of_holdout, of_synthetic = _shares(codes[0], codes[1], bins, k=1)
     edges = _spell([step * multiple for multiple in range(1, bins)], pa.float64())
@@ -74,13 +77,27 @@ def _round_edges(ordered: Array, kind: pa.DataType, k: int) -> list[float]:
         return []
     low, high = float(ordered[inset]), float(ordered[-1 - inset])
     least = (high - low) / np.clip(len(ordered) // (4 * k), 3, _MOST_BINS)
+    if (pa.types.is_date(kind) or pa.types.is_timestamp(kind)) and least > 10 * _DAY:
+        return _month_starts(low, high, least)
     if pa.types.is_date(kind) or (pa.types.is_temporal(kind) and least > _DAY):
         step = _DAY * _round_step(max(least / _DAY, 1))
     elif pa.types.is_temporal(kind):
         step = next(step for step in _CLOCK_STEPS if step >= least)
     else:
         step = _round_step(max(least, 1) if (ordered == ordered.round()).all() else least)
-    return [step * multiple for multiple in range(math.floor(low / step) + 1, math.floor(high / step) + 1)]
+    return [step * multiple for multiple in _multiples(low, high, step)]
+
+
+def _month_starts(low: float, high: float, least: float) -> list[float]:
+    months = least / (31 * _DAY)
+    step = next((step for step in (1, 3, 6, 12) if step >= months), 12 * int(_round_step(months / 12)))
+    first, last = np.array([low, high], np.int64).astype("datetime64[s]").astype("datetime64[M]").astype(int)
+    starts = (step * np.array(_multiples(first, last, step), np.int64)).astype("datetime64[M]")
+    return list(starts.astype("datetime64[s]").astype(float))
+
+
+def _multiples(low: float, high: float, step: float) -> range:
+    return range(math.floor(low / step) + 1, math.floor(high / step) + 1)
 
 
 def _round_step(least: float) -> float:
@@ -94,6 +111,7 @@ def _spell(edges: list[float], kind: pa.DataType) -> tuple[str, ...]:
     if not pa.types.is_temporal(kind):
         return tuple(f"{edge:,.12g}" for edge in edges)
     moments = np.array(edges, np.int64).astype("datetime64[s]")
-    spelled = np.datetime_as_string(moments, unit="s" if any(edge % _DAY for edge in edges) else "D")
+    unit = next(unit for unit in "YMDms" if (moments.astype(f"datetime64[{unit}]") == moments).all())
+    spelled = moments.astype(f"datetime64[{'s' if pa.types.is_time(kind) else unit}]").astype(str)
     start = len("1970-01-01T") if pa.types.is_time(kind) else 0
     return tuple(moment[start:].replace("T", " ") for moment in spelled)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from arfsynth.errors import DataError, DataWarning
 from arfsynth.evaluation.encoding import Encoding, to_plain
 from arfsynth.evaluation.samples import Sampled, draw
-from arfsynth.identifiers import recognise
+from arfsynth.identifiers import Identifier, recognise
 from arfsynth.settings.files import ColumnSettings, ReadSettings
 from arfsynth.tables import Source
 
@@ -21,12 +21,12 @@ _MOST_CELLS = 2_500_000
 
 @dataclass(frozen=True)
 class Inputs:
-    """The tables on one scale. The encoding leaves out `identifiers`, which gives their kinds by column."""
+    """The tables on one scale. The encoding leaves out the `identifiers`."""
 
     real: Sampled
     synthetic: Sampled
     holdout: Sampled | None
-    identifiers: dict[str, str]
+    identifiers: dict[str, Identifier]
     notes: list[str]
 
 
@@ -42,7 +42,7 @@ def prepare(
             "The privacy measures compare the sampled rows with every row of the other table."
         )
     drawn = {role: draw(source, size, rng).select(names) for role, source in sources.items()}
-    identifiers = _identifier_kinds(drawn["real"], sources["real"].rows, settings)
+    identifiers = _identifiers(drawn["real"], sources["real"].rows, settings)
     compared = [name for name in names if name not in identifiers]
     if not compared:
         raise DataError(
@@ -79,12 +79,12 @@ def _shared_columns(sources: Mapping[str, Source]) -> tuple[list[str], list[str]
     return shared, notes
 
 
-def _identifier_kinds(sample: pa.Table, rows: int, settings: ReadSettings) -> dict[str, str]:
-    kinds = {}
+def _identifiers(sample: pa.Table, rows: int, settings: ReadSettings) -> dict[str, Identifier]:
+    identifiers = {}
     for name in sample.column_names:
         override = (settings.columns or {}).get(name, ColumnSettings()).identifier
         column = sample[name].combine_chunks()
         present = rows * (len(column) - column.null_count) // len(column)
         if found := recognise(name, column, rows=present, distinct=None, override=override):
-            kinds[name] = found.kind
-    return kinds
+            identifiers[name] = found
+    return identifiers

@@ -1,9 +1,11 @@
 """What boosted trees make of the synthetic rows: can they spot them, and can they learn from them?"""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from threadpoolctl import threadpool_limits
 
 from arfsynth.arrays import Bools, Floats, Longs
 from arfsynth.evaluation.encoding import MISSING, Points
@@ -17,22 +19,30 @@ _SCRAMBLED_ROWS = 1000
 _MOST_CLASSES = 10
 
 
-def detect(real: Sampled, synthetic: Sampled, rng: np.random.Generator) -> tuple[Estimate, dict[str, float]]:
+def detect(
+    real: Sampled, synthetic: Sampled, rng: np.random.Generator, jobs: int
+) -> tuple[Estimate, dict[str, float]]:
     """The detector's cross-validated AUC and, if that beats chance, what each telling column adds to it."""
     size = min(len(real.points), len(synthetic.points), _MOST_DETECTOR_ROWS)
     features = _features(np.arange(real.points.shape[1]), rng)
     rows = np.vstack([real.pooled[:size, features], synthetic.pooled[:size, features]])
     is_synthetic, folds = np.repeat([False, True], size), np.tile(np.arange(size) % _FOLDS, 2)
     scores = np.empty(len(rows))
-    for fold in range(_FOLDS):
+
+    def fit(fold: int) -> Any:
         test = folds == fold
         options = _boosting(int((~test).sum()), real.encoding.categorical[features], trees=200)
-        model = HistGradientBoostingClassifier(**options).fit(rows[~test], is_synthetic[~test])
-        scores[test] = model.decision_function(rows[test])
+        with threadpool_limits(1, "openmp"):  # The limit holds for one thread only.
+            model = HistGradientBoostingClassifier(**options).fit(rows[~test], is_synthetic[~test])
+            scores[test] = model.decision_function(rows[test])
+        return model
+
+    with ThreadPoolExecutor(jobs) as pool:
+        detectors = list(pool.map(fit, range(_FOLDS)))
     found = auc(scores[is_synthetic], scores[~is_synthetic])
-    if found.low <= 0.5:
+    if found.low - 0.5 <= found.value - found.low:  # Twice the margin, since the folds are not independent.
         return found, {}
-    losses = _losses_when_scrambled(model, rows[test], rng)
+    losses = _losses_when_scrambled(detectors[0], rows[folds == 0], rng)
     worst_first = [j for j in np.argsort(-losses) if losses[j] >= 0.005]
     return found, {real.encoding.names[features[j]]: float(losses[j]) for j in worst_first}
 
@@ -50,7 +60,8 @@ def _losses_when_scrambled(model: Any, rows: Points, rng: np.random.Generator) -
         copy[:, column] = rng.permutation(rows[:, column])
         return copy
 
-    return score(rows) - np.array([score(scrambled(column)) for column in range(rows.shape[1])])
+    intact = score(rows)
+    return np.array([intact - score(scrambled(column)) for column in range(rows.shape[1])])
 
 
 def utility(

@@ -18,6 +18,7 @@ class Evaluation:
     rows: dict[str, int]
     k: int
     target: str | None = None
+    subject: str = ""  # What the page says it is about, such as the names of the files.
     score: str = ""  # What `utility` is: "AUC" or "R²".
     metrics: dict[str, Estimate] = field(default_factory=dict)
     unmeasured: dict[str, str] = field(default_factory=dict)  # What each absent metric needs.

@@ -1,60 +1,65 @@
 """Real identifiers that reappear in the synthetic table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.evaluation.estimates import Estimate, percent
+from arfsynth.evaluation.estimates import Estimate, exceeds, percent
 from arfsynth.evaluation.samples import Sampled
+from arfsynth.identifiers import Identifier
+
+# A value of these kinds points at one person, so it leaks even if held-out rows repeat it too.
+_PERSONAL = {"email", "phone", "card", "iban", "account", "address", "ip"}
+_NAMES = {"name", "first_name", "last_name"}
+_NEGLIGIBLE, _NEARLY_ALL = 1, 90  # In percent.
 
 
 @dataclass(frozen=True)
 class Reuse:
-    """How many of an identifier column's cells hold a value that the training rows hold too."""
+    """How many of an identifier column's values the training rows hold too."""
 
     column: str
     kind: str
     count: int
     synthetic: Estimate
     holdout: Estimate | None
-    by_chance: bool  # The format is so crowded, as with row numbers, that made-up values hit as often.
+    by_chance: bool  # Made-up values could hit as often, as common names and row numbers do.
+    flagged: bool
 
 
-def reused_identifiers(
-    kinds: Mapping[str, str], real: Sampled, synthetic: Sampled, holdout: Sampled | None
-) -> list[Reuse]:
-    asked = {(name, "synthetic"): synthetic.sample[name] for name in kinds}
-    asked |= {(name, "made up"): _with_digits_swapped(synthetic.sample[name]) for name in kinds}
-    if holdout:
-        asked |= {(name, "holdout"): holdout.sample[name] for name in kinds}
-    hits = {key: np.zeros(len(values), bool) for key, values in asked.items()}
-    for part in real.every_part() if kinds else ():
-        for key, values in asked.items():
-            hits[key] |= pc.is_in(values, part[key[0]].combine_chunks(), skip_nulls=True).to_numpy()
-
-    def reuse(name: str) -> Reuse:
-        found, made_up = hits[name, "synthetic"], hits[name, "made up"]
-        by_chance = bool(found.any() and made_up.any()) and 2 * percent(made_up).high >= percent(found).value
-        of_holdout = percent(hits[name, "holdout"]) if holdout else None
-        return Reuse(name, kinds[name], int(found.sum()), percent(found), of_holdout, by_chance)
-
-    return [reuse(name) for name in kinds]
+def reuse_of(
+    name: str, identifier: Identifier, real: Sampled, synthetic: Sampled, holdout: Sampled | None, k: int
+) -> Reuse:
+    values = synthetic.sample[name].drop_null()
+    asked = [values, _with_digits_swapped(values), *([holdout.sample[name].drop_null()] if holdout else [])]
+    of_synthetic, of_made_up, *of_holdout = real.occurrences([pa.table({name: each}) for each in asked])
+    found, made_up = percent(of_synthetic > 0), percent(of_made_up > 0)
+    usual = percent(of_holdout[0] > 0) if holdout else None
+    if identifier.kind in _NAMES:
+        # Invented names are common names. Real ones passed through all hit, the rare ones included.
+        rare, *rare_held_out = (percent((n > 0) & (n < k)) for n in (of_synthetic, *of_holdout))
+        flagged = found.value >= _NEARLY_ALL and exceeds(rare, rare_held_out[0] if holdout else Estimate(0))
+        by_chance = not flagged and 0 < found.value < 100
+    else:
+        crowded = identifier.kind != "email" and made_up.value > 0
+        by_chance = crowded and 0 < found.value <= 2 * made_up.high
+        personal = (identifier.unique or identifier.kind in _PERSONAL) and found.low > _NEGLIGIBLE
+        flagged = not by_chance and (personal or (usual is not None and exceeds(found, usual)))
+    return Reuse(name, identifier.kind, int(np.count_nonzero(of_synthetic)), found, usual, by_chance, flagged)
 
 
 def worst_reuse(columns: Sequence[Reuse]) -> dict[str, Estimate]:
-    """The figures of the column that most exceeds the holdout's, leaving out what chance explains."""
-
-    def figures(column: Reuse) -> dict[str, Estimate]:
-        found = {"identifiers": Estimate(0) if column.by_chance else column.synthetic}
-        return found | ({"identifiers_real": column.holdout} if column.holdout else {})
-
-    def excess(found: dict[str, Estimate]) -> float:
-        return found["identifiers"].value - found.get("identifiers_real", Estimate(0)).value
-
-    return max(map(figures, columns), key=excess, default={})
+    """The figures of the worst column, of those that chance does not explain."""
+    if not columns:
+        return {}
+    worst = max(columns, key=lambda column: (column.flagged, not column.by_chance, column.synthetic.value))
+    figures = {"identifiers": worst.synthetic} | (
+        {"identifiers_real": worst.holdout} if worst.holdout else {}
+    )
+    return dict.fromkeys(figures, Estimate(0)) if worst.by_chance else figures
 
 
 def _with_digits_swapped(values: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -19,6 +20,7 @@ from arfsynth.settings.files import ReadSettings
 from arfsynth.tables import TableLike, open_table
 
 _SEARCH_BUDGET = 5_000_000_000  # Cells that one set of probes is compared with: about a second's work.
+_LEAST_K = 5  # A report travels further than the data, so a lower k for the synthesizer does not carry over.
 _LEAST_PROBES, _MOST_PROBES = 1000, 5000
 
 
@@ -30,7 +32,7 @@ def evaluate(
     target: str | None = None,
     fail_if: Sequence[str] = (),
     settings: ReadSettings | None = None,
-    k: int = 5,
+    k: int = _LEAST_K,
     seed: int | None = None,
     jobs: int | None = None,
 ) -> Evaluation:
@@ -42,6 +44,7 @@ def evaluate(
     """
     given = {"holdout": holdout is not None, "target": target is not None}
     parse_thresholds(fail_if, **given)
+    k = max(k, _LEAST_K)
     jobs, rng = jobs or os.cpu_count() or 1, np.random.default_rng(seed or 0)
     with ExitStack() as stack:
         sources = {"real": stack.enter_context(open_table(real, settings))}
@@ -52,18 +55,23 @@ def evaluate(
         _check_target(target, inputs)
 
         result = Evaluation({role: source.rows for role, source in sources.items()}, k, target)
-        result.notes += inputs.notes
+        result.subject, result.notes = _subject(synthetic, real), [*inputs.notes]
         result.unmeasured = _obstacles(inputs, given, min(result.rows.values()))
         thresholds = _measurable(parse_thresholds(fail_if, **given), result)
-        with threadpool_limits(jobs):
+        with threadpool_limits(1):  # On a busy machine, OpenMP's spinning threads make boosting crawl.
             _measure_utility(result, inputs, rng)
             _measurable(thresholds, result)
             _measure_privacy(result, inputs, rng, jobs)
-            _measure_fidelity(result, inputs, rng)
+            _measure_fidelity(result, inputs, rng, jobs)
     if "flags" not in result.unmeasured:
         result.metrics["flags"] = Estimate(len(result.flags))
     result.checks = [threshold.check(result.metrics) for threshold in thresholds]
     return result
+
+
+def _subject(*tables: TableLike) -> str:
+    paths = [Path(table) for table in tables if isinstance(table, str | os.PathLike) and table != "-"]
+    return " against ".join(path.name for path in paths) if len(paths) == len(tables) else ""
 
 
 def _check_target(target: str | None, inputs: Inputs) -> None:
@@ -93,7 +101,10 @@ def _measurable(thresholds: Sequence[Threshold], result: Evaluation) -> Sequence
 
 def _measure_privacy(result: Evaluation, inputs: Inputs, rng: np.random.Generator, jobs: int) -> None:
     real, synthetic, holdout = inputs.real, inputs.synthetic, inputs.holdout
-    result.identifiers = reuse.reused_identifiers(inputs.identifiers, real, synthetic, holdout)
+    result.identifiers = [
+        reuse.reuse_of(name, identifier, real, synthetic, holdout, result.k)
+        for name, identifier in inputs.identifiers.items()
+    ]
     result.metrics |= copies.exact_copies(real, synthetic, holdout) | reuse.worst_reuse(result.identifiers)
     probes = [table.points[: _probes_against(real)] for table in (synthetic, holdout) if table]
     distances = copies.closest_distances(real, probes, jobs)
@@ -111,14 +122,16 @@ def _probes_against(table: Sampled) -> int:
     return int(np.clip(_SEARCH_BUDGET // cells, _LEAST_PROBES, _MOST_PROBES))
 
 
-def _measure_fidelity(result: Evaluation, inputs: Inputs, rng: np.random.Generator) -> None:
+def _measure_fidelity(result: Evaluation, inputs: Inputs, rng: np.random.Generator, jobs: int) -> None:
     real, synthetic = inputs.real, inputs.synthetic
     result.columns, result.pairs = fidelity.divergences(real, synthetic, rng)
     result.metrics |= fidelity.averages("shape", result.columns) | fidelity.averages("pairs", result.pairs)
     for column, name in enumerate(real.encoding.names):
         result.histograms[name] = histograms.column_histogram(column, real, synthetic, result.k)
     if "detect" not in result.unmeasured:
-        result.metrics["detect"], result.giveaways = models.detect(inputs.holdout or real, synthetic, rng)
+        result.metrics["detect"], result.giveaways = models.detect(
+            inputs.holdout or real, synthetic, rng, jobs
+        )
     rows = min(len(real.points), len(synthetic.points))
     result.flags |= flags.fidelity_flags(result.metrics, result.columns, result.pairs, rows)
     if len(result.pairs) == fidelity.MOST_PAIRS:

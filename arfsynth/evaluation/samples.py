@@ -1,10 +1,12 @@
 """Tables of any size: a sample in memory, and the whole in a stream."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
@@ -43,24 +45,30 @@ class Sampled:
     def pooled(self) -> Points:
         return self.encoding.pooled(self.points)
 
-    def every_part(self) -> Iterator[pa.Table]:
+    def every_part(self, names: Sequence[str]) -> Iterator[pa.Table]:
         if len(self.sample) == self.source.rows:
-            yield self.sample
+            yield self.sample.select(names)
         else:
-            yield from (to_plain(part.read(), self.schema, self.source.name) for part in self.source.parts())
+            schema = pa.schema(map(self.schema.field, names))
+            yield from (to_plain(part.read(), schema, self.source.name) for part in self.source.parts())
 
     def every_point(self) -> Iterator[Points]:
-        return map(self.encoding.encode, self.every_part())
+        return map(self.encoding.encode, self.every_part(self.encoding.names))
 
-    def count(self, wanted: Keys, keys_of: Callable[[pa.Table], Keys]) -> Longs:
-        """How many rows of the whole table have each wanted key. Keys have a row for each kind of key."""
-        return _count(wanted, map(keys_of, self.every_part()))
+    def occurrences(self, asked: Sequence[pa.Table]) -> list[Longs]:
+        """How many rows of the whole table match each row asked for, in the columns that those have."""
+        wanted = hash_rows(pa.concat_tables(asked).to_pandas())
+        parts = self.every_part(asked[0].column_names)
+        counts = sum(count_matches(wanted, hash_rows(part.to_pandas())) for part in parts)
+        return np.split(np.asarray(counts), np.cumsum([len(table) for table in asked[:-1]]))
 
 
-def _count(wanted: Keys, stream: Iterable[Keys]) -> Longs:
-    counts = np.zeros(wanted.shape, np.int64)
-    for keys in stream:
-        for kind, ordered in enumerate(np.sort(keys)):
-            counts[kind] += np.searchsorted(ordered, wanted[kind], "right")
-            counts[kind] -= np.searchsorted(ordered, wanted[kind], "left")
-    return counts
+def hash_rows(rows: Any) -> Keys:
+    """A 64-bit key for each row of a matrix or a DataFrame."""
+    return np.asarray(pd.util.hash_pandas_object(pd.DataFrame(rows), index=False))
+
+
+def count_matches(wanted: Keys, keys: Keys) -> Longs:
+    """How often each wanted key is among the keys."""
+    ordered = np.sort(keys)
+    return np.searchsorted(ordered, wanted, "right") - np.searchsorted(ordered, wanted, "left")

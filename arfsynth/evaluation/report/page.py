@@ -42,7 +42,7 @@ def to_html(evaluation: Evaluation) -> str:
     parts = (_overview, _privacy, _fidelity, _utility, _limits)
     body = tag(
         "body",
-        tag("header", tag("h1", _TITLE), tag("p", wording.sizes(evaluation))),
+        tag("header", tag("h1", _TITLE), tag("b", evaluation.subject), tag("p", wording.sizes(evaluation))),
         *(tag("section", *elements) for part in parts if (elements := list(part(evaluation)))),
         tag("footer", f"Made by arfsynth {__version__}."),
     )
@@ -63,7 +63,7 @@ def _overview(evaluation: Evaluation) -> Elements:
                     tag("code", c.condition),
                     f"{c.value:.4g}",
                     f"{c.limit:.4g}",
-                    _pill(c.failed, "Failed", "Passed"),
+                    _outcome(c.failed),
                 ]
                 for c in evaluation.checks
             ),
@@ -79,11 +79,15 @@ def _privacy(evaluation: Evaluation) -> Elements:
     yield tag("h2", "Privacy")
     yield tag(
         "p",
-        "Any realistic table resembles real people somewhat. So each figure stands beside a baseline: the same "
-        "figure for held-out rows, which are real people whom the synthesizer never saw. The warning sign is "
-        "a gap between the two. Singling out, linkability and inference are the three risks in the Article 29 "
-        "Working Party's Opinion 05/2014; each attack is run on the people in the training rows, and for its "
-        "baseline on the held-out people. For membership, 0.5 is a blind guess.",
+        "Any realistic table resembles real people somewhat. So each figure stands beside a baseline: the "
+        "same figure for held-out rows, which are real people whom the synthesizer never saw. The warning "
+        "sign is a gap between the two.",
+    )
+    yield tag(
+        "p",
+        "Singling out, linkability and inference are the three risks named in the Article 29 Working Party's "
+        "Opinion 05/2014. Each is an attack with the synthetic table on the people in the training rows, and "
+        "its baseline is the same attack on held-out people. For membership, 0.5 is a blind guess.",
     )
     yield _metrics(evaluation, "Privacy")
     if evaluation.distances:
@@ -98,7 +102,10 @@ def _privacy(evaluation: Evaluation) -> Elements:
             "These columns are left out of every other figure and plot. A common name, or a key in a crowded "
             "format such as a row number, can coincide with a real one by chance.",
         )
-        yield _table(wording.IDENTIFIER_HEADER, map(wording.identifier_cells, evaluation.identifiers))
+        yield _table(
+            (*wording.IDENTIFIER_HEADER, ""),
+            ([*wording.identifier_cells(each), _flag(each.flagged)] for each in evaluation.identifiers),
+        )
 
 
 def _fidelity(evaluation: Evaluation) -> Elements:
@@ -106,7 +113,7 @@ def _fidelity(evaluation: Evaluation) -> Elements:
     yield tag(
         "p",
         "Distances run from 0 % (the same) to 100 % (nothing in common), and their baseline is what chance "
-        "alone gives with this many rows. The detector scores 0.5 if it can only guess, and 1 if it never errs.",
+        "alone gives with this many rows. The detector scores 0.5 if it guesses, and 1 if it never errs.",
     )
     yield _metrics(evaluation, "Fidelity")
     if evaluation.giveaways:
@@ -121,7 +128,7 @@ def _fidelity(evaluation: Evaluation) -> Elements:
         "p", "The least faithful come first, each with its distance. The outermost bars are open-ended."
     )
     yield plots.legend("Real")
-    yield tag("div.columns", *(_column(each, evaluation.histograms[each.columns[0]]) for each in worst))
+    yield tag("div.columns", *(_column(each, evaluation.histograms[each.name]) for each in worst))
     if evaluation.pairs:
         yield tag("h3", "Pairs of columns")
         yield tag("p", "The distance beyond chance, in percentage points. Darker is worse; blank is below 1.")
@@ -129,7 +136,7 @@ def _fidelity(evaluation: Evaluation) -> Elements:
 
 
 def _column(divergence: Divergence, found: Histogram) -> Element:
-    name, (real, synthetic) = divergence.columns[0], found.missing
+    name, (real, synthetic) = divergence.name, found.missing
     if len(found.real) < 2 and found.levels in ((), ("(other)",)):
         plot = tag("p.faint", "Too few different or common values to plot.")
     else:
@@ -174,7 +181,7 @@ def _metrics(evaluation: Evaluation, topic: Topic) -> Element:
             figure(line.found, metric.unit),
             figure(line.baseline, metric.unit),
             plots.comparison(line),
-            _pill(True, "Flagged", "") if line.flagged else "",
+            _flag(line.flagged),
         ]
 
     header = (
@@ -199,5 +206,9 @@ def _list(items: Iterable[str]) -> Element:
     return tag("ul", *(tag("li", item) for item in items))
 
 
-def _pill(bad: bool, if_bad: str, if_good: str) -> Element:
-    return tag("span.pill.flagged", if_bad) if bad else tag("span.pill.clear", if_good)
+def _flag(flagged: bool) -> Element | str:
+    return tag("span.pill.flagged", "Flagged") if flagged else ""
+
+
+def _outcome(failed: bool) -> Element:
+    return tag("span.pill.flagged", "Failed") if failed else tag("span.pill.clear", "Passed")

@@ -1,5 +1,6 @@
 """The page's plots, as inline SVG and styled HTML. Their colours come from the style sheet."""
 
+import math
 from collections.abc import Mapping, Sequence
 from xml.etree.ElementTree import Element
 
@@ -54,13 +55,12 @@ def histogram(found: Histogram, label: str, width: int = 280) -> Element:
         for i, share in enumerate(shares):
             x, height = (i + 0.5) * step + shift, share * scale
             marks.append(tag(f"rect.{role}", x=x, y=floor - height, width=bar, height=height))
-    room = 6 * max(map(len, found.edges), default=0) + 22
-    free = 0.0
-    for i, edge in enumerate(found.edges, 1):
-        if i * step - 3 * len(edge) >= free and i * step + 3 * len(edge) <= width:
-            marks.append(tag("line.axis", x1=i * step, x2=i * step, y1=floor, y2=floor + 4))
-            marks.append(tag("text", edge, x=i * step, y=floor + 15, text_anchor="middle"))
-            free = i * step + room - 3 * len(edge)
+    room = 6.5 * max(map(len, found.edges), default=0) + 2
+    stride = math.ceil((room + 14) / step)
+    for i in range(stride, len(found.real), stride):
+        if room / 2 <= (x := i * step) <= width - room / 2:
+            marks.append(tag("line.axis", x1=x, x2=x, y1=floor, y2=floor + 4))
+            marks.append(tag("text", found.edges[i - 1], x=x, y=floor + 15, text_anchor="middle"))
     return tag("svg.histogram", *marks, viewBox=f"0 0 {width} 112", role="img", aria_label=label)
 
 

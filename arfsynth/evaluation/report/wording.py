@@ -65,13 +65,13 @@ def omissions(evaluation: Evaluation) -> list[str]:
     for name, lacking in evaluation.unmeasured.items():
         if name in METRICS:
             by_need.setdefault(lacking, []).append(METRICS[name].title.lower())
-    return [f"Not measured, for want of {need}: {', '.join(titles)}." for need, titles in by_need.items()]
+    return [f"Not measured: {', '.join(titles)}. That needs {need}." for need, titles in by_need.items()]
 
 
 def sizes(evaluation: Evaluation) -> str:
     words = {"real": "training", "synthetic": "synthetic", "holdout": "held-out"}
     counts = [f"{rows:,} {words[role]} rows" for role, rows in evaluation.rows.items()]
-    return ", ".join([*counts, f"{len(evaluation.columns):,} columns compared"])
+    return ", ".join([*counts, f"{len(evaluation.columns):,} columns"])
 
 
 def value(estimate: Estimate | None, unit: str) -> str:
@@ -88,10 +88,10 @@ def identifier_cells(reuse: Reuse) -> list[str]:
     return [reuse.column, reuse.kind.replace("_", " "), found, value(reuse.holdout, "%")]
 
 
-IDENTIFIER_HEADER = ("Identifier", "Kind", "Real values in synthetic rows", "In held-out rows")
+IDENTIFIER_HEADER = ("Identifier", "Kind", "Real values reused", "In held-out rows")
 
 
 def _number(number: float, unit: str) -> str:
     if not unit:
         return f"{number:.3f}"
-    return f"{number:.1g}" if 0.0001 < number < 0.1 else f"{number:.1f}"  # A few copies are not "0.0 %".
+    return f"{number:.1g}" if 0.0001 < number < 0.095 else f"{number:.1f}"  # A few copies are not "0.0 %".

@@ -1,0 +1,88 @@
+import io
+import json
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pytest
+
+from arfsynth.cli.summary import print_summary
+from arfsynth.evaluation import evaluate, write_report
+from arfsynth.evaluation.histograms import number_histogram
+from arfsynth.evaluation.metrics import NEEDS
+
+HOSTILE = '<script>alert("x")</script>\x1b[2J[red]'
+
+
+@pytest.fixture(scope="module")
+def reports(people, tmp_path_factory):
+    """Every form of the report on a copy, which is the table with the most to give away."""
+
+    def planted(seed):
+        table = people(120, seed).to_pydict()
+        table["job"][:4] = ["canary-keeper"] * 4
+        table["income"][0] = 987_654_321.0
+        table["email"] = [f"canary{seed}.{i}@example.org" for i in range(120)]
+        return pa.table(table | {HOSTILE: ['"><img src=x>', "b"] * 60})
+
+    found = evaluate(planted(0), planted(0), planted(1), target=HOSTILE, fail_if=["copies > 1"], jobs=1)
+    folder, terminal = tmp_path_factory.mktemp("reports"), io.StringIO()
+    print_summary(found, terminal)
+    for kind in ("html", "json"):
+        write_report(found, folder / f"report.{kind}")
+    files = {path.suffix[1:]: path.read_text(encoding="utf-8") for path in folder.iterdir()}
+    return files | {"terminal": terminal.getvalue()}
+
+
+@pytest.mark.parametrize("form", ["html", "json", "terminal"])
+def test_no_identifier_rare_level_or_extreme_is_shown(reports, form):
+    assert "email" in reports[form]
+    for secret in ("canary", "987654321", "987,654", "000,000", "anonym"):
+        assert secret not in reports[form]
+
+
+def test_users_text_stays_text_and_the_page_fetches_nothing(reports):
+    tags, attributes, texts = set(), set(), []
+
+    class Reader(HTMLParser):
+        def handle_starttag(self, tag, pairs):
+            tags.add(tag)
+            attributes.update(dict(pairs))
+
+        handle_data = staticmethod(texts.append)
+
+    Reader().feed(reports["html"])
+    assert {HOSTILE, '"><img src=x>', "nurse"} <= set(texts)
+    assert "svg" in tags
+    assert tags.isdisjoint({"script", "img", "link"})
+    assert attributes.isdisjoint({"src", "href"})
+    assert "\x1b" not in reports["terminal"]
+    assert "[red]" in reports["terminal"]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_histograms_stop_short_of_the_extremes_and_hide_small_bars(seed):
+    values = np.sort(np.random.default_rng(seed).standard_cauchy(200))
+    found = number_histogram(values, values, pa.float64(), k=5)
+    edges = [float(edge) for edge in found.edges]
+    assert values[4] <= min(edges) <= max(edges) <= values[-5]
+    counts = np.histogram(values, [-np.inf, *edges, np.inf])[0]
+    assert found.real == found.synthetic == pytest.approx(np.where(counts < 5, 0, counts) / 200)
+
+
+def test_a_failed_check_exits_3_and_still_writes_the_reports(arfsynth, people, tmp_path):
+    for seed, name in enumerate(("real.csv", "holdout.csv")):
+        pa.csv.write_csv(people(60, seed), tmp_path / name)
+    words = ["evaluate", "real.csv", "real.csv", "--holdout", "holdout.csv", "--jobs", "1", "--json"]
+    checks = ["--fail-if", "membership > 0.55", "--fail-if", "shape > 5"]
+    done = arfsynth(*words, *checks, "--html", "report.html", status=3)
+    assert [check["failed"] for check in json.loads(done.stdout)["checks"]] == [True, False]
+    assert done.stderr == "arfsynth: error: the synthetic table fails on membership > 0.55 (it is 1).\n"
+    assert "Failed" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_every_metric_is_documented():
+    page = (Path(__file__).parents[2] / "docs" / "evaluate.md").read_text(encoding="utf-8")
+    assert [name for name in NEEDS if f"`{name}`" not in page] == []
