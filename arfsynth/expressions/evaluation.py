@@ -1,0 +1,112 @@
+"""Work an expression out for every row of a table, in the three-valued logic of SQL."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import reduce
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from arfsynth.errors import suggest
+from arfsynth.expressions import nodes, operations
+from arfsynth.expressions.faults import Misfit, fault
+from arfsynth.expressions.nodes import Constraint, Derivation, Expression, Node
+from arfsynth.expressions.tokens import QUOTING_HINT
+from arfsynth.expressions.values import Value, describe, from_column, is_blank, store_like, to_arrow, unranked
+
+
+def evaluate(expression: Expression, table: pa.Table) -> pa.Array:
+    """A value for each row, null where it is unknown. The table needs only the columns named."""
+    evaluator = Evaluator(expression.source, table)
+    with evaluator.blaming(expression.root):
+        return to_arrow(evaluator.value(expression.root), table.num_rows)
+
+
+def holds(condition: Expression, table: pa.Table) -> NDArray[np.bool_]:
+    """The rows of which a condition is true; an unknown does not hold."""
+    return _is_true(Evaluator(condition.source, table).truth(condition.root))
+
+
+def breaks(rule: Constraint | Derivation, table: pa.Table) -> NDArray[np.bool_]:
+    """The rows of which a rule is false; an unknown breaks nothing."""
+    return _is_true(pc.invert(Evaluator(rule.text, table).truth(rule.condition.root)))
+
+
+def derive(rule: Derivation, table: pa.Table) -> pa.Array:
+    """The derived column: its formula in the column's type (a dictionary's values), rounded to fit."""
+    evaluator = Evaluator(rule.text, table)
+    like = from_column(pa.nulls(0, rule.formula.schema.field(rule.column).type))
+    with evaluator.blaming(rule.formula.root):
+        return store_like(evaluator.value(rule.formula.root), like, table.num_rows)
+
+
+def _is_true(verdicts: pa.Array) -> NDArray[np.bool_]:
+    return np.asarray(verdicts.fill_null(False).to_numpy(zero_copy_only=False))
+
+
+class Evaluator:
+    def __init__(self, source: str, table: pa.Table) -> None:
+        self.source = source
+        self.table = table
+
+    @contextmanager
+    def blaming(self, node: Node) -> Iterator[None]:
+        """Point at the node if its values do not fit. Floats may overflow, or divide by zero, quietly."""
+        try:
+            with np.errstate(all="ignore"):
+                yield
+        except Misfit as misfit:
+            raise fault(self.source, node.span, str(misfit)) from None
+
+    def truth(self, node: Node) -> pa.Array:
+        value = unranked(self.value(node))
+        if not is_blank(value) and describe(value) != "true or false":
+            problem = f"This is {describe(value)}, where true or false is needed. Compare it with something."
+            raise fault(self.source, node.span, problem)
+        return to_arrow(value, self.table.num_rows).cast(pa.bool_())
+
+    def value(self, node: Node) -> Value:
+        with self.blaming(node):
+            match node:
+                case nodes.Constant(value=constant):
+                    return constant
+                case nodes.Column():
+                    return self._column(node)
+                case nodes.Not(operands=[operand]):
+                    return pc.invert(self.truth(operand))
+                case nodes.And(operands=operands):
+                    return reduce(pc.and_kleene, map(self.truth, operands))
+                case nodes.Or(operands=operands):
+                    return reduce(pc.or_kleene, map(self.truth, operands))
+            assert isinstance(node, nodes.Operation)
+            return self._apply(node, [self.value(operand) for operand in node.operands])
+
+    def _apply(self, node: nodes.Operation, values: list[Value]) -> Value:
+        match node:
+            case nodes.Arithmetic(operator=sign):
+                return operations.calculate(sign, *values)
+            case nodes.Comparison(operator=sign):
+                return operations.compare(sign, *values)
+            case nodes.Call(function=function):
+                return operations.call(function, values)
+            case nodes.In():
+                return operations.is_in(values[0], values[1:], self.table.num_rows)
+        assert isinstance(node, nodes.IsMissing)
+        return to_arrow(values[0], self.table.num_rows).is_null()
+
+    def _column(self, node: nodes.Column) -> Value:
+        if self.table.schema.get_field_index(node.name) >= 0:
+            column = self.table[node.name]
+            return from_column(column.combine_chunks() if column.num_chunks else pa.nulls(0, column.type))
+        names = self.table.column_names
+        if node.name in names:
+            raise Misfit(f"More than one column is called {node.name!r}.")
+        if node.name.lower() in ("missing", "null", "none", "na", "nan"):
+            raise Misfit(f"There is no column {node.name!r}. To test for a gap, write 'x is missing'.")
+        # "hours-per-week" without its backticks arrives here as "hours".
+        cut_short = [name for name in names if self.source.startswith(name, node.span.start)]
+        whole = max(cut_short, key=len, default="")
+        hint = f" Did you mean `{whole}`?" if len(whole) > len(node.name) else suggest(node.name, names)
+        raise Misfit(f"There is no column {node.name!r}.{hint} {QUOTING_HINT}")

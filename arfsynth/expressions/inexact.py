@@ -1,0 +1,74 @@
+"""Arithmetic on floats that keeps track of its own rounding error."""
+
+import math
+import operator
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+OPERATORS = {
+    "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv,
+    "==": operator.eq, "!=": operator.ne,
+    "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
+}  # fmt: skip
+_EPSILON = float(np.finfo(np.float64).eps)
+
+
+@dataclass(frozen=True)
+class Inexact:
+    """Computed floats, NaN where missing, with a bound on how far rounding may have moved each."""
+
+    values: NDArray[np.float64]
+    error: NDArray[np.float64]
+
+    def to_arrow(self) -> pa.Array:
+        return pa.array(self.values, mask=np.isnan(self.values))
+
+
+def to_float(constant: Fraction) -> float:
+    try:
+        return float(constant)
+    except OverflowError:
+        return math.inf if constant > 0 else -math.inf
+
+
+def to_inexact(number: Inexact | Fraction | pa.Array) -> Inexact:
+    if isinstance(number, Inexact):
+        return number
+    if isinstance(number, Fraction):
+        return _rounded(np.array([to_float(number)]), 0.0)
+    values = number.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    width = number.type.byte_width if pa.types.is_floating(number.type) else 8
+    return _rounded(values, np.abs(values) * float(np.finfo(f"f{width}").eps) / 2)
+
+
+def calculate_inexact(sign: str, left: Inexact, right: Inexact) -> Inexact:
+    values = OPERATORS[sign](left.values, right.values)
+    if sign == "*":
+        return _rounded(values, np.abs(left.values) * right.error + np.abs(right.values) * left.error)
+    if sign == "/":
+        values[np.broadcast_to(np.abs(right.values) <= right.error, values.shape)] = np.nan
+        return _rounded(values, (left.error + np.abs(values) * right.error) / np.abs(right.values))
+    return _rounded(values, left.error + right.error)
+
+
+def compare_inexact(sign: str, left: Inexact, right: Inexact) -> pa.Array:
+    # What rounding alone could explain counts as no difference, so that 0.1 + 0.2 == 0.3.
+    same = np.abs(left.values - right.values) <= left.error + right.error
+    verdict = OPERATORS[sign](np.where(same, right.values, left.values), right.values)
+    return pa.array(verdict, mask=np.isnan(left.values) | np.isnan(right.values))
+
+
+def round_inexact(number: Inexact, places: int) -> Inexact:
+    scaled, slack = np.abs(number.values) * 10.0**places, 2 * number.error * 10.0**places
+    whole = np.floor(scaled + 0.5 + np.where(slack < 0.25, slack, 0))
+    magnitude = whole / 10.0**places if places >= 0 else whole * 10.0**-places
+    return _rounded(np.where(scaled < 2**52, np.copysign(magnitude, number.values), number.values), 0.0)
+
+
+def _rounded(values: NDArray[np.float64], inherited: NDArray[np.float64] | float) -> Inexact:
+    """The result of one more floating-point operation."""
+    return Inexact(values, np.nan_to_num(inherited + np.abs(values) * _EPSILON / 2, posinf=0))

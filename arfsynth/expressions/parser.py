@@ -1,0 +1,231 @@
+"""A recursive-descent parser. Each method is one line of the grammar, from loosest to tightest.
+
+disjunction = conjunction {"or" conjunction}
+conjunction = negation {"and" negation}
+negation    = "not" negation | test
+test        = sum [comparator sum {comparator sum} | "is" ["not"] "missing"
+                   | ["not"] "in" list | ["not"] "between" sum "and" sum]
+sum         = product {("+" | "-") product}
+product     = signed {("*" | "/") signed}
+signed      = ("+" | "-") signed | atom
+atom        = number | text | "true" | "false" | column | function list | "(" disjunction ")"
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from fractions import Fraction
+
+from arfsynth.errors import UsageError, suggest
+from arfsynth.expressions.faults import Span, fault
+from arfsynth.expressions.nodes import (
+    And,
+    Arithmetic,
+    Call,
+    Column,
+    Comparison,
+    Constant,
+    In,
+    IsMissing,
+    Node,
+    Not,
+    Operation,
+    Or,
+)
+from arfsynth.expressions.tokens import KEYWORDS, QUOTING_HINT, Token, tokenize
+
+DEEPEST_NESTING = 25
+TALLEST_TREE = 150
+# The fewest and most arguments, and an example.
+FUNCTIONS = {
+    "abs": (1, 1, "abs(x)"),
+    "round": (1, 2, "round(x) or round(x, 2)"),
+    "min": (2, None, "min(x, y, ...)"),
+    "max": (2, None, "max(x, y, ...)"),
+}
+
+
+class Parser:
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.tokens = list(tokenize(source))
+        self.position = 0
+        self.nesting = 0
+
+    def expression(self) -> Node:
+        """A whole expression, of a height that recursion can bear."""
+        root = self._disjunction()
+        level = [root]
+        for _ in range(TALLEST_TREE):
+            # By identity, because the links of a chain share their middle operands.
+            below = {
+                id(child): child for node in level if isinstance(node, Operation) for child in node.operands
+            }
+            level = list(below.values())
+        if level:
+            raise fault(self.source, root.span, f"Over {TALLEST_TREE} operations are applied in a row.")
+        return root
+
+    def _disjunction(self) -> Node:
+        return self._joined("or", Or, self._conjunction)
+
+    def _conjunction(self) -> Node:
+        return self._joined("and", And, self._negation)
+
+    def _joined(self, keyword: str, join: type[Operation], operand: Callable[[], Node]) -> Node:
+        operands = [operand()]
+        while self.accept(keyword):
+            operands.append(operand())
+        return _join(join, operands)
+
+    def _negation(self) -> Node:
+        if keyword := self.accept("not"):
+            operand = self._nested(self._negation)
+            return Not(self._since(keyword.span), (operand,))
+        return self._test()
+
+    def _test(self) -> Node:
+        left = self._sum()
+        test: Node
+        if self.accept("is"):
+            negated = self.accept("not")
+            if self.next.kind != "word" or self.next.value.lower() != "missing":
+                raise self.unexpected("'missing' or 'not missing'")
+            self.position += 1
+            test = IsMissing(self._since(left.span), (left,))
+        else:
+            negated = self.accept("not")
+            if self.accept("in"):
+                options = self.parenthesized_list()
+                test = In(self._since(left.span), (left, *options))
+            elif self.accept("between"):
+                test = self._between(left)
+            elif negated:
+                raise self.unexpected("'in' or 'between'")
+            else:
+                test = self._chain(left)
+        return Not(test.span, (test,)) if negated else test
+
+    def _between(self, middle: Node) -> Node:
+        low = self._sum()
+        self.expect("and")
+        high = self._sum()
+        span = self._since(middle.span)
+        return And(span, (Comparison(span, (middle, low), ">="), Comparison(span, (middle, high), "<=")))
+
+    def _chain(self, left: Node) -> Node:
+        links = []
+        while sign := self.accept("==", "=", "!=", "<", "<=", ">", ">="):
+            right = self._sum()
+            links.append(
+                Comparison(self._since(left.span), (left, right), {"=": "=="}.get(sign.value, sign.value))
+            )
+            left = right
+        directions = {link.operator[0] for link in links}
+        if len(links) > 1 and directions not in ({"<"}, {">"}):
+            problem = "A chain of comparisons must run one way, as in 1 <= x < 5. Join others with 'and'."
+            raise fault(self.source, self._since(links[0].span), problem)
+        return _join(And, list(links)) if links else left
+
+    def _sum(self) -> Node:
+        return self._arithmetic(("+", "-"), self._product)
+
+    def _product(self) -> Node:
+        return self._arithmetic(("*", "/"), self._signed)
+
+    def _arithmetic(self, signs: tuple[str, str], operand: Callable[[], Node]) -> Node:
+        left = operand()
+        while sign := self.accept(*signs):
+            right = operand()
+            left = Arithmetic(self._since(left.span), (left, right), sign.value)
+        return left
+
+    def _signed(self) -> Node:
+        if sign := self.accept("+", "-"):
+            factor = Constant(sign.span, Fraction(f"{sign.value}1"))
+            operand = self._nested(self._signed)
+            return Arithmetic(self._since(sign.span), (factor, operand), "*")
+        return self._atom()
+
+    def _atom(self) -> Node:
+        token = self.next
+        if self.accept("("):
+            inner = self._nested(self._disjunction)
+            self.expect(")")
+            return replace(inner, span=self._since(token.span))
+        if self.accept("true", "false"):
+            return Constant(token.span, token.value == "true")
+        if token.kind in ("sign", "end"):
+            raise self.unexpected("a column or a value")
+        self.position += 1
+        if token.kind in ("number", "text"):
+            return Constant(token.span, Fraction(token.value) if token.kind == "number" else token.value)
+        if token.kind == "word" and self.next[:2] == ("sign", "("):
+            return self._call(token)
+        return Column(token.span, token.value)
+
+    def _call(self, name: Token) -> Node:
+        function = name.value.lower()
+        if function not in FUNCTIONS:
+            problem = (
+                f"The functions are {', '.join(FUNCTIONS)}.{suggest(function, [*FUNCTIONS, 'together'])}"
+            )
+            if function == "together":
+                problem = "together(...) is a whole rule, and cannot be part of an expression."
+            raise fault(self.source, name.span, problem)
+        arguments = self.parenthesized_list()
+        fewest, most, example = FUNCTIONS[function]
+        if not fewest <= len(arguments) <= (most or len(arguments)):
+            raise fault(
+                self.source, self._since(name.span), f"The number of arguments is wrong. Write {example}."
+            )
+        return Call(self._since(name.span), arguments, function)
+
+    def parenthesized_list(self) -> tuple[Node, ...]:
+        self.expect("(")
+        items = [self._nested(self._sum)]
+        while self.accept(",") and self.next[:2] != ("sign", ")"):
+            items.append(self._nested(self._sum))
+        self.expect(")")
+        return tuple(items)
+
+    def _nested(self, parse: Callable[[], Node]) -> Node:
+        self.nesting += 1
+        if self.nesting > DEEPEST_NESTING:
+            raise fault(self.source, self.next.span, f"This is nested more than {DEEPEST_NESTING} deep.")
+        node = parse()
+        self.nesting -= 1
+        return node
+
+    @property
+    def next(self) -> Token:
+        return self.tokens[self.position]
+
+    def accept(self, *signs: str) -> Token | None:
+        """Take the next token if it is one of these signs or keywords."""
+        token = self.next
+        if token.kind != "sign" or token.value not in signs:
+            return None
+        self.position += 1
+        return token
+
+    def expect(self, sign: str) -> None:
+        if not self.accept(sign):
+            raise self.unexpected(repr(sign))
+
+    def expect_end(self) -> None:
+        if self.next.kind != "end":
+            raise self.unexpected("an operator, or the end")
+
+    def unexpected(self, wanted: str) -> UsageError:
+        could_be_a_name = self.next.kind in ("word", "number") or self.next.value in KEYWORDS
+        return fault(
+            self.source, self.next.span, f"Expected {wanted}." + f" {QUOTING_HINT}" * could_be_a_name
+        )
+
+    def _since(self, first: Span) -> Span:
+        return first.to(self.tokens[self.position - 1].span)
+
+
+def _join(join: type[Operation], operands: list[Node]) -> Node:
+    first, last = operands[0], operands[-1]
+    return first if len(operands) == 1 else join(first.span.to(last.span), tuple(operands))

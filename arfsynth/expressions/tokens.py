@@ -1,0 +1,70 @@
+"""Cut the text of an expression into words, constants and signs."""
+
+import re
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from arfsynth.expressions.faults import Span, fault
+
+LONGEST_TEXT = 10_000
+KEYWORDS = frozenset({"and", "or", "not", "in", "is", "between", "if", "then", "true", "false"})
+NUMBER = re.compile(r"(?:\d{1,100}(?:\.\d{0,100})?|\.\d{1,100})(?:[eE][-+]?\d{1,3})?", re.ASCII)
+QUOTING_HINT = "Text and dates go in quotes, and awkward column names in `backticks`."
+
+_SIGN = re.compile(r"[=!<>]=|[-+*/(),<>=]")
+_QUOTED = re.compile(r"""(["'`])((?:(?!\1).|\1\1)*+)\1""", re.DOTALL)
+_INSTEAD = {"&": "Write 'and'.", "|": "Write 'or'.", "!": "Write 'not'.", "[": "A list goes in ( )."}
+
+
+class Token(NamedTuple):
+    kind: Literal["word", "backticked", "text", "number", "sign", "end"]
+    """Keywords count as signs."""
+    value: str
+    span: Span
+
+
+def tokenize(source: str) -> Iterator[Token]:
+    if len(source) > LONGEST_TEXT:
+        raise fault(
+            source, Span(0, len(source)), f"An expression may have {LONGEST_TEXT:,} characters at most."
+        )
+    if broken := re.search(r"[\ud800-\udfff]", source):
+        raise fault(source, Span(*broken.span()), "This is not valid Unicode text.")
+    position = 0
+    while position < len(source):
+        if source[position].isspace():
+            position += 1
+        else:
+            token = _token_at(source, position)
+            position = token.span.stop
+            yield token
+    yield Token("end", "", Span(position, position))
+
+
+def _token_at(source: str, start: int) -> Token:
+    first = source[start]
+    if match := _SIGN.match(source, start):
+        return Token("sign", match[0], Span(*match.span()))
+    if match := _QUOTED.match(source, start):
+        kind: Literal["backticked", "text"] = "backticked" if first == "`" else "text"
+        return Token(kind, match[2].replace(first * 2, first), Span(*match.span()))
+    if first in "\"'`":
+        raise fault(source, Span(start, len(source)), f"The closing {first} is missing.")
+    if match := NUMBER.match(source, start):
+        stop = _end_of_word(source, match.end())
+        if stop > match.end():
+            raise fault(source, Span(start, stop), f"This is not a number. {QUOTING_HINT}")
+        return Token("number", match[0], Span(start, stop))
+    if first.isidentifier():
+        span = Span(start, _end_of_word(source, start))
+        word = source[start : span.stop]
+        return Token("sign", word.lower(), span) if word.lower() in KEYWORDS else Token("word", word, span)
+    hint = _INSTEAD.get(first, QUOTING_HINT)
+    raise fault(source, Span(start, start + 1), f"This character has no meaning here. {hint}")
+
+
+def _end_of_word(source: str, position: int) -> int:
+    # Unlike \w, Unicode's rule for identifiers admits the vowel signs of Indic scripts.
+    while position < len(source) and (source[position] == "." or f"_{source[position]}".isidentifier()):
+        position += 1
+    return position
