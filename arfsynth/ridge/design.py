@@ -60,14 +60,13 @@ class Factor:
         triangle = np.empty((0, count_terms(design.features) + 1))
         for rows, basis in design.blocks():
             block = np.column_stack([basis, y[rows] - offset])
-            triangle = np.linalg.qr(np.vstack([triangle, block]), mode="r")
+            triangle = _triangle_of([triangle, block])
         triangle[0, -1] += offset * triangle[0, 0]
         return cls(triangle, len(y))
 
     @classmethod
     def merge(cls, factors: Sequence["Factor"]) -> "Factor":
-        stacked = np.vstack([factor.triangle for factor in factors])
-        return cls(np.linalg.qr(stacked, mode="r"), sum(factor.rows for factor in factors))
+        return cls(_triangle_of([f.triangle for f in factors]), sum(f.rows for f in factors))
 
     @property
     def basis(self) -> Floats:
@@ -91,3 +90,7 @@ class Factor:
         residuals = self.y[:, None] - self.basis @ weights
         errors: Floats = (residuals**2).sum(axis=0) / self.rows
         return errors
+
+
+def _triangle_of(blocks: Sequence[Floats]) -> Floats:
+    return np.asarray(np.linalg.qr(np.vstack(blocks), mode="r"))

@@ -12,6 +12,8 @@ from arfsynth.settings.files import ColumnType
 
 Floats = NDArray[np.float64]
 
+CATEGORY_TYPES = ("text", "boolean")
+
 # A new polynomial this small on the data is rounding error: the column has no more distinct values.
 VANISHED = 1e-11
 
@@ -34,7 +36,8 @@ class Polynomial:
 
     def __post_init__(self) -> None:
         finite = all(map(math.isfinite, (self.mean, self.std, *self.shifts, *self.norms)))
-        if not finite or min((self.std, *self.norms)) <= 0 or len(self.shifts) != len(self.norms):
+        positive = min((self.std, *self.norms)) > 0
+        if not (finite and positive) or len(self.shifts) != len(self.norms) or self.type in CATEGORY_TYPES:
             raise ValueError(f"the polynomials of {self.name!r} are not sound")
 
     @classmethod
@@ -80,7 +83,7 @@ class OneHot:
     levels: Sequence[str]
 
     def __post_init__(self) -> None:
-        if not self.levels or len(set(self.levels)) != len(self.levels):
+        if not self.levels or len(set(self.levels)) != len(self.levels) or self.type not in CATEGORY_TYPES:
             raise ValueError(f"the levels of {self.name!r} are not sound")
 
     @property
@@ -99,6 +102,8 @@ Feature = Polynomial | OneHot
 
 
 def _mean_and_std(x: Floats) -> tuple[float, float]:
-    if x.min() == x.max():
+    spread = np.ptp(x)
+    if not spread:
         return float(x[0]), 1.0
-    return float(x.mean()), float(x.std())
+    mean = x.mean()
+    return float(mean), float(spread * ((x - mean) / spread).std())  # Tiny values would square to 0.

@@ -5,19 +5,19 @@ import os
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
+from threadpoolctl import threadpool_limits
 
 from arfsynth.errors import DataError, DataWarning
 from arfsynth.ridge import observations
 from arfsynth.ridge.design import Design, count_terms
 from arfsynth.ridge.features import Feature, Floats, OneHot
 from arfsynth.settings.files import ReadSettings, WriteSettings
-from arfsynth.tables import Part, Source, TableLike, check_output, open_table, open_writer, to_frame
+from arfsynth.tables import Part, Source, TableLike, check_output, open_writer, to_frame
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +80,7 @@ class RidgeFit:
 
     def predict(self, table: TableLike, *, read: ReadSettings | None = None) -> Any:
         """A DataFrame of `prediction` and, for l2, `prediction_std`, with a row for each of the table's."""
-        with self._open(table, read) as source:
+        with observations.open_as_fitted(table, read, self.features) as source:
             parts = [predictions for _, predictions in self._predict_parts(source)]
         frame = to_frame(pa.concat_tables([self._schema.empty_table(), *parts]))
         return frame.set_axis(table.index) if isinstance(table, type(frame)) else frame
@@ -95,7 +95,7 @@ class RidgeFit:
     ) -> None:
         """Write the table with the columns of `predict` added, a part at a time."""
         check_output(path, [table])
-        with self._open(table, read) as source:
+        with observations.open_as_fitted(table, read, self.features) as source:
             for name in set(self._schema.names) & set(source.schema.names):
                 raise DataError(f"{source.name} already has a column {name!r}. Rename it.")
             schema = pa.schema([*source.schema, *self._schema])
@@ -105,8 +105,7 @@ class RidgeFit:
 
     def mean_squared_error(self, table: TableLike, *, read: ReadSettings | None = None) -> float:
         """The error on the table's complete rows."""
-        with self._open(table, read) as source:
-            rows = observations.read_observations(source, self.summary.target, self.features)
+        rows = observations.read_observations(table, read, self.summary.target, self.features)
         errors = (rows.y[at] - basis @ self.weights for at, basis in rows.design.blocks())
         return float(sum(error @ error for error in errors)) / len(rows.y)
 
@@ -114,12 +113,6 @@ class RidgeFit:
     def _schema(self) -> pa.Schema:
         names = ["prediction"] if self.covariance_root is None else ["prediction", "prediction_std"]
         return pa.schema([(name, pa.float64()) for name in names])
-
-    @contextmanager
-    def _open(self, table: TableLike, read: ReadSettings | None) -> Iterator[Source]:
-        with open_table(table, observations.with_fitted_types(read, self.features)) as source:
-            observations.require_columns(source, (feature.name for feature in self.features))
-            yield source
 
     def _predict_parts(self, source: Source) -> Iterator[tuple[Part, pa.Table]]:
         incomplete, unseen = 0, Counter[str]()
@@ -130,7 +123,8 @@ class RidgeFit:
             missing = np.isnan(design.columns).any(axis=0)
             incomplete += int(missing.sum())
             unseen += observations.count_unseen(design)
-            columns = [pa.array(values, mask=missing | np.isnan(values)) for values in self._predict(design)]
+            with threadpool_limits(1):
+                columns = [pa.array(v, mask=missing | np.isnan(v)) for v in self._predict(design)]
             yield part, pa.table(columns, schema=self._schema)
         observations.warn_of_unseen(unseen, source.name)
         if incomplete:

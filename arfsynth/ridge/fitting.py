@@ -5,6 +5,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from arfsynth.errors import DataWarning, UsageError
 from arfsynth.ridge.design import Factor, count_terms, spans
@@ -45,15 +46,16 @@ def fit_ridge(
     def factor_of(other: TableLike | None) -> Factor | None:
         if other is None:
             return None
-        with open_table(other, read, like=source.layout) as other_source:
-            rows = read_observations(other_source, target, training.design.features)
+        rows = read_observations(other, read, target, training.design.features)
         return Factor.of(rows.design, rows.y)
 
-    test_factor = factor_of(test)
-    problem = Problem(training.design, training.y, chosen, factor_of(validation))
-    fit = _solve(problem, chosen, test_factor, target, training.skipped)
-    if plot is not None:
-        draw(problem, fit, test_factor, plot)
+    # Blocks this small gain nothing from BLAS threads, and on a busy machine they lose tenfold.
+    with threadpool_limits(1):
+        test_factor = factor_of(test)
+        problem = Problem(training.design, training.y, chosen, factor_of(validation))
+        fit = _solve(problem, chosen, test_factor, target, training.skipped)
+        if plot is not None:
+            draw(problem, fit, test_factor, plot)
     return fit
 
 
@@ -84,7 +86,7 @@ def _solve(
             f.name for f, span in zip(features, spans(features), strict=True) if not solution[span].any()
         ]
 
-    estimated_noise = training_error * rows / (rows - freedom) if rows > freedom else None
+    estimated_noise = training_error * rows / (rows - freedom) if rows - freedom > 1e-9 else None
     summary = Summary(
         target=target,
         penalty=settings.penalty,

@@ -3,7 +3,8 @@
 import dataclasses
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,10 +14,10 @@ from numpy.typing import NDArray
 
 from arfsynth.errors import DataError, DataWarning, UsageError, suggest
 from arfsynth.ridge.design import Design
-from arfsynth.ridge.features import Feature, Floats, OneHot, Polynomial
+from arfsynth.ridge.features import CATEGORY_TYPES, Feature, Floats, OneHot, Polynomial
 from arfsynth.settings.files import ColumnSettings, ColumnType, ReadSettings
 from arfsynth.settings.ridge import RidgeSettings
-from arfsynth.tables import Source
+from arfsynth.tables import Source, TableLike, open_table
 
 MAX_TERMS = 2500  # Time grows with the cube of the terms, and a saved fit with their square.
 INTERCEPT = "intercept"
@@ -44,7 +45,7 @@ def learn_observations(source: Source, target: str, settings: RidgeSettings) -> 
         raise DataError(f"{source.name}: a regression needs at least 2 complete rows.")
 
     types = {name: _type_of(table[name].type) for name in names}
-    levels = {name: _levels(table[name]) for name in names if types[name] in ("text", "boolean")}
+    levels = {name: _levels(table[name]) for name in names if types[name] in CATEGORY_TYPES}
     _refuse_explosion({name: len(levels[name]) if name in levels else settings.degree for name in names})
     features: list[Feature] = []
     columns = []
@@ -59,12 +60,15 @@ def learn_observations(source: Source, target: str, settings: RidgeSettings) -> 
     return Observations(Design(features, columns), y, source.rows - len(y))
 
 
-def read_observations(source: Source, target: str, features: Sequence[Feature]) -> Observations:
+def read_observations(
+    table: TableLike, read: ReadSettings | None, target: str, features: Sequence[Feature]
+) -> Observations:
     """Read further rows, for features that are already learned."""
-    table = _read_complete(source, [*(feature.name for feature in features), target])
-    design = Design(features, encode(table, features, source.name))
+    with open_as_fitted(table, read, features) as source:
+        rows = _read_complete(source, [*(feature.name for feature in features), target])
+    design = Design(features, encode(rows, features, source.name))
     warn_of_unseen(count_unseen(design), source.name)
-    return Observations(design, _target(table, target, source.name), source.rows - len(table))
+    return Observations(design, _target(rows, target, source.name), source.rows - len(rows))
 
 
 def encode(table: pa.Table, features: Sequence[Feature], where: str) -> list[Floats]:
@@ -84,21 +88,26 @@ def encode(table: pa.Table, features: Sequence[Feature], where: str) -> list[Flo
     return columns
 
 
-def with_fitted_types(read: ReadSettings | None, features: Sequence[Feature]) -> ReadSettings:
-    """Settings that read each feature as it was fitted: a few rows alone may suggest another type."""
+@contextmanager
+def open_as_fitted(
+    table: TableLike, read: ReadSettings | None, features: Sequence[Feature]
+) -> Iterator[Source]:
+    """Open a table with each feature typed as it was fitted: a few rows alone may suggest another type."""
     read = read or ReadSettings()
     columns = dict(read.columns or {})
     for feature in features:
         given = columns.get(feature.name, ColumnSettings())
         columns[feature.name] = dataclasses.replace(given, type=given.type or feature.type)
-    return dataclasses.replace(read, columns=columns)
+    with open_table(table, dataclasses.replace(read, columns=columns)) as source:
+        _require_columns(source, (feature.name for feature in features))
+        yield source
 
 
 def term_names(features: Sequence[Feature]) -> list[str]:
     return [INTERCEPT, *(term for feature in features for term in feature.terms)]
 
 
-def require_columns(source: Source, names: Iterable[str]) -> None:
+def _require_columns(source: Source, names: Iterable[str]) -> None:
     present = set(source.schema.names)
     for name in names:
         if name not in present:
@@ -128,7 +137,7 @@ def warn_of_unseen(counts: Counter[str], where: str) -> None:
 
 
 def _feature_names(source: Source, target: str, asked: Sequence[str]) -> list[str]:
-    require_columns(source, [target, *asked])
+    _require_columns(source, [target, *asked])
     if target in asked:
         raise UsageError(f"{target!r} cannot be both the target and a feature.")
     names = [name for name in source.schema.names if name != target and (name in asked or not asked)]
@@ -138,7 +147,7 @@ def _feature_names(source: Source, target: str, asked: Sequence[str]) -> list[st
 
 
 def _read_complete(source: Source, names: list[str]) -> pa.Table:
-    require_columns(source, names)
+    _require_columns(source, names)
     if not source.rows:
         raise DataError(f"{source.name} has no rows.")
     table = pa.concat_tables(part.read().select(names) for part in source.parts())
@@ -206,13 +215,11 @@ def _numbers(column: pa.ChunkedArray) -> Floats:
     """Dates and timestamps count days since 1970; times and durations count seconds."""
     if pa.types.is_date(column.type):
         column = column.cast(pa.timestamp("s"), safe=False)
-    per_unit = 1.0
-    if pa.types.is_temporal(column.type):
-        per_unit = _TICKS_PER_SECOND[column.type.unit]
-        per_unit *= _SECONDS_PER_DAY if pa.types.is_timestamp(column.type) else 1
-        column = column.cast(pa.int32() if column.type.bit_width == 32 else pa.int64())
-    numbers: Floats = column.cast(pa.float64(), safe=False).to_numpy() / per_unit
-    return numbers
+    if not pa.types.is_temporal(column.type):
+        return np.asarray(column.cast(pa.float64(), safe=False))
+    per_unit = _TICKS_PER_SECOND[column.type.unit]
+    per_unit *= _SECONDS_PER_DAY if pa.types.is_timestamp(column.type) else 1
+    return _numbers(column.cast(pa.int32() if column.type.bit_width == 32 else pa.int64())) / per_unit
 
 
 def _levels(column: pa.ChunkedArray) -> tuple[str, ...]:

@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 
 _MOST_POINTS = 2000
 _STYLE: Any = {
-    "text.parse_math": False,  # A column's name is text, whatever dollar signs it holds.
-    "text.usetex": False,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
@@ -76,12 +74,13 @@ def _draw_fits(axes: "Axes", problem: Problem, fit: RidgeFit, at: int) -> None:
     axes.set_ylim(axes.get_ylim() + np.ptp(adjusted) * np.array([-0.15, 0.35]))  # With room for the legend.
 
     x = np.linspace(problem.design.columns[at].min(), problem.design.columns[at].max(), 500)
-    lambdas = _contrasting_lambdas(problem)
+    lambdas, grid = _contrasting_lambdas(problem), along(x)
     curves = zip(lambdas, problem.weights(lambdas).T, ("tab:red", "tab:purple", "tab:green"), strict=True)
+    axes.plot(
+        x, grid @ fit.weights, "tab:blue", linewidth=2.5, label=f"λ = {fit.summary.lambda_:.3g}, this fit"
+    )
     for lambda_, weights, colour in curves:
-        axes.plot(x, along(x) @ weights, color=colour, linewidth=1.1, label=f"λ = {lambda_:.2g}")
-    label = f"λ = {fit.summary.lambda_:.2g}, this fit"
-    axes.plot(x, along(x) @ fit.weights, color="tab:blue", linewidth=2.5, label=label)
+        axes.plot(x, grid @ weights, colour, linewidth=1.1, label=f"λ = {lambda_:.3g}")
 
     unit = f" ({_UNITS[feature.type]})" if feature.type in _UNITS else ""
     others = ", other features at their means" if len(fit.features) > 1 else ""
@@ -95,12 +94,10 @@ def _contrasting_lambdas(problem: Problem) -> Floats:
     lambdas = problem.curve.lambdas
     errors = np.maximum.accumulate(problem.factor.mean_squared_errors(problem.weights(lambdas)))
     levels = errors[0] + (errors[-1] - errors[0]) * np.array([0, 0.25, 0.75])
-    return lambdas[np.searchsorted(errors, levels)]
+    return np.take(lambdas, np.searchsorted(errors, levels))
 
 
 def _draw_errors(axes: "Axes", problem: Problem, fit: RidgeFit, test: Factor | None) -> None:
-    from matplotlib.ticker import FuncFormatter, LogFormatter
-
     curve = problem.curve
     weights = problem.weights(curve.lambdas)
     axes.plot(curve.lambdas, problem.factor.mean_squared_errors(weights), color="0.5", label="training")
@@ -112,13 +109,9 @@ def _draw_errors(axes: "Axes", problem: Problem, fit: RidgeFit, test: Factor | N
     axes.set(title="Error against λ", xlabel="λ", ylabel="mean squared error", xscale="log")
     if curve.errors.min() > 0:
         axes.set_yscale("log")
-    # The default tick labels of a logarithmic axis are mathematical markup, which is turned off.
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-        axis.set_minor_formatter(LogFormatter())
     axes.legend()
 
 
 def _label(name: str) -> str:
-    """The name without control characters, which SVG cannot hold."""
-    return "".join(c if c.isprintable() else " " for c in name)
+    """The name as literal text: no mathematics, and no control characters, which SVG cannot hold."""
+    return "".join(c if c.isprintable() else " " for c in name).replace("$", r"\$")
