@@ -31,7 +31,7 @@ def learn_format(kind: Kind, column: Profile) -> tuple[Template, ...] | Between:
         return (Template((OneOf(HEX),) * min(column.median(len) or 32, MOST_SLOTS)),)
     if column.storage == "number":
         could_overflow = max(map(len, column.values), default=8) >= len(str(column.largest))
-        if kind == "key" or (could_overflow and not (kind == "card" and column.largest > 10**15)):
+        if kind == "key" or (column.largest < 2**53 if kind == "card" else could_overflow):
             return tuple(_whole_numbers(column))
     return tuple(_LEARNERS[kind](column))
 
@@ -62,7 +62,8 @@ def _key(column: Profile) -> list[Template]:
 
 def _phone(column: Profile) -> list[Template]:
     numbers = [value for value in column.values if count_digits(value) >= 7 and "@" not in value]
-    return learn_masks(numbers or column.values, r"\(?(?:\+\d\d?|0)?")
+    # The country code, or the trunk zero.
+    return learn_masks(numbers or column.values, r"\(?(?:(?:\+|00|(?=[1-9]\d{10}))(?:[17]|\d\d)|0)?")
 
 
 def _account(column: Profile) -> list[Template]:
@@ -75,14 +76,7 @@ def _card(column: Profile) -> list[Template]:
         numbers = [number for number in numbers if len(number) <= 18]
     # The first digit names the card network.
     templates = learn_masks(numbers, r"\d") if numbers else [Template(("4", *[OneOf(DIGITS)] * 15))]
-    if column.storage == "number" and column.largest < 10**16:  # A float holds only some 16-digit numbers.
-        templates = [_below_nine(template) for template in templates]
     return [replace(template, slots=(*template.slots[:-1], "0"), check="luhn") for template in templates]
-
-
-def _below_nine(template: Template) -> Template:
-    first, *rest = template.slots
-    return replace(template, slots=(OneOf("12345678") if isinstance(first, OneOf) else first, *rest))
 
 
 def _iban(column: Profile) -> list[Template]:

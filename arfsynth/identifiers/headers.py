@@ -13,7 +13,7 @@ def _words(text: str) -> frozenset[str]:
 
 
 KEY = _words("""id uid uuid guid key pk ref reference identifier identifiant identificador kennung token hash
-    serial mrn номер 编号 番号""")
+    serial mrn ip номер 编号 番号""")
 NUMBER = _words("no nr num number nummer numero nro code codigo codice")
 ROW = _words("row rownum rowid rownames index idx unnamed seq line zeile")
 LOGIN = _words("username login handle nickname screenname benutzername password passwort")
@@ -23,9 +23,9 @@ CARD = _words("card cc ccn pan creditcard kreditkarte karte carte tarjeta carta 
 ACCOUNT = _words("""account acct acc iban konto compte cuenta conto conta rekening ssn sin nino nhs passport
     licence license tin vat dni nif nie cpf bsn pesel aadhaar fiscale steuer insurance policy imei plate""")
 FIRST_NAME = _words("""firstname givenname forename middlename fname vorname prenom voornaam fornamn fornavn
-    imie имя""")
+    namefirst imie имя""")
 LAST_NAME = _words("""lastname surname familyname maidenname lname nachname familienname apellido apellidos
-    cognome sobrenome apelido achternaam efternamn etternavn nazwisko фамилия""")
+    namelast cognome sobrenome apelido achternaam efternamn etternavn nazwisko фамилия""")
 FULL_NAME = _words("fullname nomcomplet nombrecompleto nomecompleto фио 姓名 氏名")
 NAME = _words("name names nom nombre nome naam namn navn nimi 名前 이름")
 ADDRESS = _words("""address addr street adresse anschrift strasse rue direccion domicilio calle indirizzo
@@ -33,27 +33,31 @@ ADDRESS = _words("""address addr street adresse anschrift strasse rue direccion 
 TEXT = _words("""note notes comment comments remark remarks description message feedback review text memo body
     narrative summary complaint bio kommentar bemerkung notiz notizen commentaire comentario comentarios
     observaciones notas opmerking комментарий 备注""")
-PERSON = _words("""customer cust client patient user member employee emp person people student subject
-    participant respondent contact owner holder cardholder author doctor physician nurse manager agent driver
-    passenger guest buyer seller sender recipient applicant borrower donor subscriber visitor teacher staff
-    spouse mother father parent child kin guardian beneficiary assignee by household kunde kunden patienten
-    mitarbeiter benutzer cliente paciente paziente usuario utilisateur empleado klant клиент""")
+CUSTOMER = _words("""customer cust client patient user member employee emp person student subject participant
+    respondent household kunde kunden patienten mitarbeiter benutzer cliente paciente paziente usuario
+    utilisateur empleado klant клиент""")
+"""People for whom a bare number is a key. Beside other words for people it may be a count or a height."""
+PERSON = CUSTOMER | _words("""contact owner holder cardholder author doctor physician nurse manager agent rep
+    driver passenger guest buyer seller sender recipient applicant borrower donor subscriber visitor teacher
+    staff spouse mother father parent child kin guardian beneficiary assignee by""")
 THING = _words("""product item sku article model brand category type class group kind status store shop branch
     city town village county state province region country nation district zone location place station airport
     origin dest destination zip zipcode postcode postal plz species genus breed variety plant drug diagnosis
     icd procedure color colour department dept team company employer organization organisation school
     university hospital occupation job title course campaign plan channel language currency version flight
     route file host domain produkt artikel stadt ort land firma produit ville pays producto ciudad pais
-    prodotto citta cidade produto""")
+    segment tier level role gender prodotto citta cidade produto""")
 MEASUREMENT = _words("""count total sum amount price cost balance limit salary income wage revenue sales value
     score rank rate ratio percent age weight height length size duration distance quantity qty minutes seconds
     hours days months years year month day date time timestamp epoch ts bytes population volume reading
-    measurement of per betrag preis gehalt umsatz jahr datum montant prix annee precio fecha""")
+    measurement betrag preis gehalt umsatz jahr datum montant prix annee precio fecha""")
+_PLACEHOLDERS = _words("col column field var unnamed")
 
 # Words that are often written together with their neighbour: "customerid", "Kundennummer", "productname".
 _ENDINGS = ("nummer", "number", "name", "id", "nr", "no", "phone", "address", "adresse")
 _STEMS = PERSON | THING | PHONE | CARD | ACCOUNT
 _STEMS |= _words("order invoice transaction session record case ticket device home work bestell rechnungs")
+_NOUNS = PERSON | THING | MEASUREMENT | TEXT
 
 
 @dataclass(frozen=True)
@@ -61,32 +65,33 @@ class Header:
     words: frozenset[str]
     """Its words, and each pair of neighbours written as one."""
     last_word: str
-    """In English it says what the column is: "order_number" is a key, and "number_orders" a count."""
+    """Tells "order_number", a key, from "number_orders", a count."""
+    noun: str
+    """The last known noun: a "store_manager" is a person, and a "customer_city" is not."""
 
     @classmethod
     def read(cls, name: str) -> Self:
         spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", name.replace("#", " no "))
-        words = re.findall(r"[^\W\d_]+", fold(spaced))
-        pairs = [first + second for first, second in itertools.pairwise(words)]
-        halves = [
-            half
-            for word in words
-            for ending in _ENDINGS
-            if word.endswith(ending) and word.removesuffix(ending) in _STEMS
-            for half in (word.removesuffix(ending), ending)
-        ]
-        last = words[-1] if words else ""
-        return cls(
-            frozenset(words + pairs + halves), halves[-1] if last == "".join(halves[-2:]) != "" else last
-        )
+        words = [part for word in re.findall(r"[^\W\d_]+", fold(spaced)) for part in _split(word)]
+        pairs = map("".join, itertools.pairwise(words))
+        noun = next((word for word in reversed(words) if word in _NOUNS), "")
+        return cls(frozenset([*words, *pairs]), words[-1] if words else "", noun)
 
     def says(self, *vocabularies: frozenset[str]) -> bool:
         """Whether it has a word from any of the vocabularies."""
         return any(self.words & vocabulary for vocabulary in vocabularies)
 
+    def is_about(self, *vocabularies: frozenset[str]) -> bool:
+        return any(self.noun in vocabulary for vocabulary in vocabularies)
+
     @property
     def is_blank(self) -> bool:
         """Whether it is a mere placeholder, such as "col3" or "V7"."""
-        return all(
-            len(word) == 1 or word in ("col", "column", "field", "var", "unnamed") for word in self.words
-        )
+        return all(len(word) == 1 or word in _PLACEHOLDERS for word in self.words)
+
+
+def _split(word: str) -> tuple[str, ...]:
+    for ending in _ENDINGS:
+        if word.endswith(ending) and word.removesuffix(ending) in _STEMS:
+            return word.removesuffix(ending), ending
+    return (word,)

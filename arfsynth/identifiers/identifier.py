@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from arfsynth.errors import ModelError
 from arfsynth.identifiers.keyed import Numbers, deal, scramble, subkeys
 from arfsynth.identifiers.storage import from_text
 from arfsynth.identifiers.templates import Between, Template
@@ -61,7 +62,10 @@ class Identifier:
             text = pa.array(rows + self.format.low).cast(pa.large_string())
         else:
             text = self._fill(self.format, rows.astype(np.uint64), int(key), locale)
-        return from_text(text, type)
+        try:
+            return from_text(text, type)
+        except (ValueError, pa.ArrowNotImplementedError):
+            raise ModelError(f"The format of a {self.kind} column does not fit its type, {type}.") from None
 
     def _fill(self, templates: tuple[Template, ...], rows: Numbers, key: int, locale: str) -> pa.Array:
         choice_key, place_key, *fill_keys = subkeys(key, len(templates) + 2)

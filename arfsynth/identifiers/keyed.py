@@ -46,7 +46,8 @@ def _feistel(numbers: Numbers, bits: int, key: int) -> Numbers:
     for low_key, high_key in zip(keys[::2], keys[1::2], strict=True):
         low ^= scramble(high, low_key) & low_mask
         high ^= scramble(low, high_key) & high_mask
-    return high << low_bits | low
+    low |= high << low_bits
+    return low
 
 
 def deal(

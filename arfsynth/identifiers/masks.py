@@ -3,7 +3,7 @@
 import re
 import statistics
 import string
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
 from arfsynth.identifiers.templates import MOST_SLOTS, OneOf, Slot, Template
@@ -14,10 +14,11 @@ HEX = "0123456789abcdef"
 _MOST_SHAPES = 16
 _MOST_PREFIXES = 3
 _SHAPE_WITNESSES = 5
-"""A shape that fewer distinct values have is forgotten."""
+"""A shape that fewer distinct values have is forgotten, unless the table is tiny."""
 _TEXT_WITNESSES = 20
 """Letters and digits are kept only if this many distinct values share them (or all, in a small table)."""
 _SYMBOL = re.compile(r"[^\W_]")
+_RUN = re.compile(r"\d+|[^\W\d_]+")
 
 
 def learn_masks(values: list[str], prefix: str = r"[A-Za-z]*") -> list[Template]:
@@ -27,17 +28,23 @@ def learn_masks(values: list[str], prefix: str = r"[A-Za-z]*") -> list[Template]
     """
     values = list(dict.fromkeys(value[:MOST_SLOTS] for value in values))
     shapes = _group(values, lambda value: _SYMBOL.sub("x", value))[:_MOST_SHAPES]
-    shapes = [shape for shape in shapes if len(shape) >= _SHAPE_WITNESSES]
+    shapes = [shape for shape in shapes if len(shape) >= min(_SHAPE_WITNESSES, max(len(values) / 3, 2))]
     if not shapes:
         length = statistics.median_low(map(len, values)) if values else 8
         alphabet = _alphabet("".join(_SYMBOL.findall("".join(values))) or DIGITS)
         return [Template((OneOf(alphabet.lstrip("0")), *[OneOf(alphabet)] * (length - 1)))]
-    witnesses = min(_TEXT_WITNESSES, len(values))
-    return [
-        Template(_slots(group, kept, len(group) >= witnesses), max(100 * len(group) // len(values), 1))
-        for shape in shapes
-        for kept, group in _split_by_prefix(shape, prefix, witnesses)
-    ]
+
+    starts = {value: match[0] if (match := re.match(prefix, value)) else "" for value in values}
+    pieces = Counter(piece for value in values for piece in {starts[value], *_RUN.findall(value)})
+    witnesses = max(min(_TEXT_WITNESSES, len(values)), _SHAPE_WITNESSES)
+    shared = {piece for piece, count in pieces.items() if count >= witnesses and piece not in starts} | {""}
+    templates: list[Template] = []
+    for shape in shapes:
+        for kept, group in _split_by_prefix(shape, starts, shared):
+            template = Template(_slots(group, kept, shared), max(100 * len(group) // len(values), 1))
+            if not any(_overlap(template, earlier) for earlier in templates):
+                templates.append(template)
+    return templates
 
 
 def _group(values: Iterable[str], key: Callable[[str], str]) -> list[list[str]]:
@@ -48,26 +55,31 @@ def _group(values: Iterable[str], key: Callable[[str], str]) -> list[list[str]]:
     return [group for _, group in sorted(groups.items(), key=lambda item: (-len(item[1]), item[0]))]
 
 
-def _split_by_prefix(values: list[str], prefix: str, witnesses: int) -> list[tuple[int, list[str]]]:
+def _split_by_prefix(
+    values: list[str], starts: dict[str, str], shared: set[str]
+) -> list[tuple[int, list[str]]]:
     """Groups with the length of the prefix that each keeps; one that keeps none if prefixes vary widely."""
-
-    def start(value: str) -> str:
-        return match[0] if (match := re.match(prefix, value)) else ""
-
-    common = [group for group in _group(values, start)[:_MOST_PREFIXES] if len(group) >= witnesses]
-    if sum(map(len, common)) < 0.9 * len(values) or any(start(group[0]) == group[0] for group in common):
-        return [(0, values)]
-    return [(len(start(group[0])), group) for group in common]
+    groups = [group for group in _group(values, starts.__getitem__)[:_MOST_PREFIXES] if len(group) > 1]
+    common = [(len(starts[group[0]]), group) for group in groups if starts[group[0]] in shared]
+    return common if sum(len(group) for _, group in common) >= 0.9 * len(values) else [(0, values)]
 
 
-def _slots(values: list[str], kept: int, well_attested: bool) -> tuple[Slot, ...]:
+def _overlap(first: Template, second: Template) -> bool:
+    def characters(slot: Slot) -> set[Slot]:
+        return set(slot.alphabet) if isinstance(slot, OneOf) else {slot}
+
+    pairs = zip(first.slots, second.slots, strict=False)
+    return len(first.slots) == len(second.slots) and all(characters(a) & characters(b) for a, b in pairs)
+
+
+def _slots(values: list[str], kept: int, shared: set[str]) -> tuple[Slot, ...]:
     example = values[0]
     seen = ["".join(set(characters)) for characters in zip(*values, strict=True)]
     slots: list[Slot] = list(example)
-    for run in re.finditer(r"\d+|[^\W\d_]+", example):
+    for run in _RUN.finditer(example):
         places = range(max(run.start(), kept), run.end())
         # Only a whole run is kept: the leading digits that keys share would give their range away.
-        if not (well_attested and len(values) > 1 and all(len(seen[place]) == 1 for place in places)):
+        if not (run[0] in shared and all(len(seen[place]) == 1 for place in places)):
             for place in places:
                 slots[place] = OneOf(_alphabet(seen[place]))
     return tuple(_without_leading_zero(_as_hexadecimal(slots, seen), seen, kept))

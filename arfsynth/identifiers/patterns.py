@@ -4,7 +4,7 @@ import ipaddress
 import re
 
 from arfsynth.identifiers.check_digits import passes_luhn
-from arfsynth.identifiers.profile import count_digits
+from arfsynth.identifiers.profile import UNSPACED_SCRIPTS, count_digits
 from arfsynth.identifiers.vocabulary import fold, known_names
 
 # Written so that both Python and Arrow read it.
@@ -110,7 +110,7 @@ def is_name_shaped(value: str) -> bool:
     return bool(_NAME.fullmatch(value)) and value[0].islower() == value.rpartition(" ")[2][0].islower()
 
 
-def name_words(value: str) -> list[str]:
+def _name_words(value: str) -> list[str]:
     """The folded words of a name without its titles, with "Family, Given" turned round."""
     family, _, given = fold(value).partition(",")
     return [word for word in f"{given} {family}".replace(".", " ").split() if word not in _TITLES]
@@ -126,7 +126,9 @@ def is_known_family_name(value: str) -> bool:
 
 def is_known_full_name(value: str) -> bool:
     """A given name or an initial with a family name, in either order."""
-    words = name_words(value)
+    words = _name_words(value)
+    if UNSPACED_SCRIPTS.match(value) and len(words) == 1:
+        return _is_unspaced_name(value)
     if len(words) < 2 or words[0] in _PLACE_WORDS:
         return False
     given, family = known_names("first_name"), known_names("last_name")
@@ -135,6 +137,11 @@ def is_known_full_name(value: str) -> bool:
     return words[0] in family and words[-1] in given
 
 
+def _is_unspaced_name(value: str) -> bool:
+    """A Chinese or Japanese family name, and then a given name."""
+    return any(is_known_family_name(value[:cut]) and is_known_given_name(value[cut:]) for cut in (1, 2, 3))
+
+
 def starts_with_given_name(value: str) -> bool:
-    words = name_words(value)
+    words = _name_words(value)
     return len(words) > 1 and words[0] not in _PLACE_WORDS and words[0] in known_names("first_name")

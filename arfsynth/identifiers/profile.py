@@ -4,16 +4,29 @@ import re
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from arfsynth.identifiers.headers import Header
+from arfsynth.identifiers.identifier import Kind
 from arfsynth.identifiers.storage import Storage, largest_whole_number, to_plain
 
 _CELLS_READ = 2000
 _VALUES_TESTED = 200
 _LONGEST_VALUE = 2000
+_FLAG_WORDS = ("0", "1", "y", "n", "yes", "no", "t", "f", "true", "false", "unknown")
+
+FEW = 20
+"""Fewer distinct values than this are taken for categories, unless they show themselves to be more."""
+MANY = 100
+"""More distinct values than this are no longer a small set of codes."""
+
+
+class Finding(NamedTuple):
+    kind: Kind
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -32,6 +45,16 @@ class Profile:
     @property
     def unique(self) -> bool:
         return self.distinct >= self.rows > 1
+
+    @property
+    def is_flag(self) -> bool:
+        """Such as "has_surname" or "customer_id_checked"."""
+        return self.distinct <= 3 and all(value.lower() in _FLAG_WORDS for value in self.values)
+
+    @property
+    def is_one_length(self) -> bool:
+        length = self.median(len)
+        return self.share(lambda value: len(value) == length) >= 0.97
 
     def share(self, test: Callable[[str], object]) -> float:
         """The share of distinct values that pass, so that a frequent "n/a" hides nothing."""
@@ -60,7 +83,7 @@ def profile_column(
         values = [text for value in first.to_pylist() if (text := value[:_LONGEST_VALUE].strip())]
     if distinct is None:  # Too many to count: unique, unless the sample shows otherwise.
         seen = len(pc.unique(sample))
-        distinct = rows if seen == len(sample) else seen
+        distinct = rows * seen // max(len(sample), 1)
     return Profile(
         Header.read(name), storage, sample, values, rows, distinct, largest_whole_number(sample.type)
     )
@@ -70,9 +93,9 @@ def count_digits(text: str) -> int:
     return sum(map(str.isdigit, text))
 
 
-_UNSPACED_SCRIPTS = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]")
+UNSPACED_SCRIPTS = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]")
 
 
 def count_words(text: str) -> int:
     """Thai, Japanese and Chinese put no spaces between words: about three characters make one."""
-    return max(len(text.split()), len(_UNSPACED_SCRIPTS.findall(text)) // 3)
+    return max(len(text.split()), len(UNSPACED_SCRIPTS.findall(text)) // 3)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
@@ -16,9 +17,15 @@ from arfsynth.identifiers.vocabulary import Topic, words
 
 MOST_SLOTS = 256
 LARGEST_NUMBER = 2**63 - 1
-_LARGEST_POOL = 10_000
+_LARGEST_POOL = 4096
 
 Case = Literal["natural", "lower", "upper", "capitalized"]
+_RECASE: dict[Case, Callable[[str], str]] = {
+    "natural": str,
+    "lower": str.lower,
+    "upper": str.upper,
+    "capitalized": str.capitalize,
+}
 
 
 @dataclass(frozen=True)
@@ -122,8 +129,7 @@ def _pool(slot: Slot, locale: str) -> _Pool:
         case Between(low, high):
             return range(low, high + 1)
         case Word(topic, case, ascii):
-            recase = {"natural": str, "lower": str.lower, "upper": str.upper, "capitalized": str.capitalize}
-            return tuple(dict.fromkeys(map(recase[case], words(topic, locale, ascii=ascii))))
+            return tuple(dict.fromkeys(map(_RECASE[case], words(topic, locale, ascii=ascii))))
     return (slot,)
 
 

@@ -1,0 +1,153 @@
+"""Signs that a column holds personal details. Each function looks for one, and reports what it finds."""
+
+import pyarrow.compute as pc
+
+from arfsynth.identifiers import headers, patterns
+from arfsynth.identifiers.identifier import Kind
+from arfsynth.identifiers.keys import are_codes
+from arfsynth.identifiers.profile import FEW, MANY, Finding, Profile, count_digits, count_words
+
+
+def email(column: Profile) -> Finding | None:
+    labelled = column.header.words & {"email", "mail"} and column.share(lambda value: "@" in value[1:]) >= 0.3
+    if (
+        labelled
+        or column.share(lambda value: patterns.EMAIL.search(value) and count_words(value) <= 4) >= 0.3
+    ):
+        return Finding("email", "holds e-mail addresses")
+    return None
+
+
+def card(column: Profile) -> Finding | None:
+    # One number in ten passes Luhn's test by chance.
+    needed = 0.5 if len(column.values) >= FEW else 1
+    if len(column.values) > 2 and column.median(len) >= 12 and column.share(patterns.is_card) >= needed:
+        return Finding("card", "holds card numbers")
+    return None
+
+
+def unmistakable(column: Profile) -> Finding | None:
+    if column.share(patterns.UUID.fullmatch) >= 0.3:
+        return Finding("uuid", "holds UUIDs")
+    if column.share(patterns.IBAN.fullmatch if "iban" in column.header.words else patterns.is_iban) >= 0.3:
+        return Finding("iban", "holds IBANs")
+    if column.share(patterns.SOCIAL_SECURITY.fullmatch) >= 0.3:
+        return Finding("account", "holds social security numbers")
+    if column.share(patterns.is_ip) >= 0.3 and not column.header.words & {"version", "build", "release"}:
+        return Finding("ip", "holds IP addresses")
+    return None
+
+
+def labelled_number(column: Profile) -> Finding | None:
+    header = column.header
+    labels = headers.PHONE | headers.CARD | headers.ACCOUNT
+    if not header.says(labels) or column.share(patterns.is_moment_or_quantity) > 0.5:
+        return None
+    digits = column.median(count_digits)
+    numbered = header.last_word in headers.NUMBER | headers.KEY
+    if header.is_about(headers.MEASUREMENT):  # "day_phone" is one, but "mobile_revenue" is not.
+        if not (numbered or (header.last_word in labels and digits >= 9)):
+            return None
+    elif not (numbered or header.last_word in labels or column.storage == "text" or column.is_one_length):
+        return None
+    if header.says(headers.PHONE) and digits >= 7:
+        return Finding("phone", "named like a phone number")
+    if header.says(headers.CARD) and digits >= 12:
+        return Finding("card", "named like a card number")
+    if header.says(headers.CARD, headers.ACCOUNT) and digits >= (4 if numbered else 6):
+        return Finding("account", "named like an account number")
+    return None
+
+
+def phone(column: Profile) -> Finding | None:
+    if column.header.says(headers.KEY) or column.header.is_about(headers.THING, headers.MEASUREMENT):
+        return None
+    punctuated = column.share(patterns.is_phone)
+    if punctuated >= 0.2 and punctuated + column.share(str.isdigit) >= 0.5:
+        return Finding("phone", "holds phone numbers")
+    return None
+
+
+def address(column: Profile) -> Finding | None:
+    numbered = column.share(patterns.is_numbered_place)
+    of_things = column.header.is_about(headers.THING)
+    if column.header.says(headers.ADDRESS):
+        free_form = column.distinct >= FEW and not of_things and not are_codes(column)
+        if numbered >= 0.3 or free_form:
+            return Finding("address", "named like a street address")
+    if numbered < 0.3 or column.median(count_words) > 12 or not (column.distinct >= FEW or column.unique):
+        return None
+    # No list has every word for a street, so a few are enough where all the values have the shape.
+    if column.share(patterns.is_street_address) >= (0.1 if numbered >= 0.9 and not of_things else 0.3):
+        return Finding("address", "holds street addresses")
+    return None
+
+
+def labelled_name(column: Profile) -> Finding | None:
+    header = column.header
+    if column.is_flag or header.says(headers.LOGIN) or header.is_about(headers.THING, headers.MEASUREMENT):
+        return None
+    given, family = header.says(headers.FIRST_NAME), header.says(headers.LAST_NAME)
+    if given != family:
+        return Finding("first_name" if given else "last_name", "named like a person's name")
+    if given or header.says(headers.FULL_NAME) or (header.says(headers.NAME) and header.says(headers.PERSON)):
+        return Finding("name", "named like a person's name")
+    return None
+
+
+def name(column: Profile) -> Finding | None:
+    """Looks values up in Faker's lists of names, but only when header and shape leave real doubt."""
+    header = column.header
+    if header.is_about(headers.THING, headers.MEASUREMENT) or column.share(patterns.is_name_shaped) < 0.5:
+        return None
+    just_name = header.words <= headers.NAME and not header.is_blank
+    if just_name and column.distinct >= FEW:
+        return Finding(_part_of_name(column) or "name", "named like a person's name")
+    hinted = header.says(headers.NAME, headers.PERSON)
+    several_words = column.median(lambda value: len(value.split())) > 1
+    if hinted:
+        enough = 2 if several_words or just_name else 5
+    elif header.is_blank:
+        enough = 8 if several_words else FEW
+    else:
+        enough = FEW if several_words else MANY // 2
+    if column.distinct < enough:
+        return None
+    full = column.share(patterns.is_known_full_name)
+    if full >= (0.2 if hinted else 0.4) or column.share(patterns.starts_with_given_name) >= 0.7:
+        return Finding("name", "holds personal names")
+    kind = _part_of_name(column)
+    return Finding(kind, "holds personal names") if kind else None
+
+
+def _part_of_name(column: Profile) -> Kind | None:
+    given, family = column.share(patterns.is_known_given_name), column.share(patterns.is_known_family_name)
+    if max(given, family) < 0.6:
+        return None
+    return "first_name" if given >= family else "last_name"
+
+
+def free_text(column: Profile) -> Finding | None:
+    varied = column.distinct >= MANY or (column.distinct >= 5 and column.distinct >= column.rows / 4)
+    words = column.median(count_words)
+    if column.header.is_about(headers.THING):  # A product's name may be long, but is seldom a sentence.
+        return Finding("text", "free text") if varied and words >= 12 else None
+    if column.header.says(headers.TEXT) and (varied or column.distinct >= FEW) and words >= 2:
+        return Finding("text", "free text")
+    if varied and words >= 5 and column.share(patterns.is_name_shaped) < 0.9:
+        return Finding("text", "free text")
+    return None
+
+
+def among_other_values(column: Profile) -> Finding | None:
+    """Personal details among other values: enough of them, or one too frequent to be pooled as rare."""
+    if column.share(patterns.is_iban) >= 0.05:
+        return Finding("iban", "some values are IBANs")
+    if column.share(lambda value: value[0] in "+(" and patterns.is_phone(value)) >= 0.05:
+        return Finding("phone", "some values are phone numbers")
+    if column.distinct > len(column.values) or any("@" in value for value in column.values):
+        cells = column.sample.filter(pc.match_substring(column.sample, "@"))
+        cells = cells.filter(pc.match_substring_regex(cells, patterns.EMAIL.pattern))
+        if len(cells) >= max(len(column.sample) / 100, 2) or len(pc.unique(cells)) < len(cells):
+            return Finding("email", "some values hold e-mail addresses")
+    return None
