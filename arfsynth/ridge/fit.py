@@ -100,8 +100,10 @@ class RidgeFit:
                 raise DataError(f"{source.name} already has a column {name!r}. Rename it.")
             schema = pa.schema([*source.schema, *self._schema])
             with open_writer(path, schema, source.layout, write) as writer:
+                to_csv = isinstance(writer.encode(schema.empty_table()), bytes)
                 for part, predictions in self._predict_parts(source):
-                    writer.write(pa.table([*part.read().columns, *predictions.columns], schema=schema))
+                    given = part.read_verbatim() if to_csv else part.read()
+                    writer.write(pa.table([*given.columns, *predictions.columns], names=schema.names))
 
     def mean_squared_error(self, table: TableLike, *, read: ReadSettings | None = None) -> float:
         """The error on the table's complete rows."""
@@ -119,7 +121,7 @@ class RidgeFit:
         for part in source.parts():
             table = part.read().select([feature.name for feature in self.features])
             observations.refuse_infinite(table, part.offset, source.name)
-            design = Design(self.features, observations.encode(table, self.features, source.name))
+            design = observations.encode(table, self.features, source.name)
             missing = np.isnan(design.columns).any(axis=0)
             incomplete += int(missing.sum())
             unseen += observations.count_unseen(design)

@@ -46,7 +46,7 @@ def fit_ridge(
     def factor_of(other: TableLike | None) -> Factor | None:
         if other is None:
             return None
-        rows = read_observations(other, read, target, training.design.features)
+        rows = read_observations(other, read, target, training.design.features, source.layout)
         return Factor.of(rows.design, rows.y)
 
     # Blocks this small gain nothing from BLAS threads, and on a busy machine they lose tenfold.

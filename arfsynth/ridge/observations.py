@@ -17,7 +17,8 @@ from arfsynth.ridge.design import Design
 from arfsynth.ridge.features import CATEGORY_TYPES, Feature, Floats, OneHot, Polynomial
 from arfsynth.settings.files import ColumnSettings, ColumnType, ReadSettings
 from arfsynth.settings.ridge import RidgeSettings
-from arfsynth.tables import Source, TableLike, open_table
+from arfsynth.tables import Layout, Source, TableLike, open_table
+from arfsynth.tables.spellings.kinds import kind_of
 
 MAX_TERMS = 2500  # Time grows with the cube of the terms, and a saved fit with their square.
 INTERCEPT = "intercept"
@@ -25,6 +26,8 @@ INTERCEPT = "intercept"
 _LARGEST = 1e100  # Beyond it, sums of squares could overflow.
 _TICKS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _SECONDS_PER_DAY = 86_400
+# Read like this, a table is not refused over doubts about columns that the fit does not use.
+_NO_LAYOUT = Layout(pa.schema([]).serialize().to_pybytes(), {})
 
 
 @dataclass(frozen=True)
@@ -61,36 +64,27 @@ def learn_observations(source: Source, target: str, settings: RidgeSettings) -> 
 
 
 def read_observations(
-    table: TableLike, read: ReadSettings | None, target: str, features: Sequence[Feature]
+    table: TableLike,
+    read: ReadSettings | None,
+    target: str,
+    features: Sequence[Feature],
+    like: Layout = _NO_LAYOUT,
 ) -> Observations:
     """Read further rows, for features that are already learned."""
-    with open_as_fitted(table, read, features) as source:
+    with open_as_fitted(table, read, features, like) as source:
         rows = _read_complete(source, [*(feature.name for feature in features), target])
-    design = Design(features, encode(rows, features, source.name))
+    design = encode(rows, features, source.name)
     warn_of_unseen(count_unseen(design), source.name)
     return Observations(design, _target(rows, target, source.name), source.rows - len(rows))
 
 
-def encode(table: pa.Table, features: Sequence[Feature], where: str) -> list[Floats]:
-    columns = []
-    for feature in features:
-        column = table[feature.name]
-        if column.null_count == len(column):
-            columns.append(np.full(len(column), np.nan))
-        elif (found := _type_of(column.type)) != feature.type:
-            raise DataError(
-                f"{where}: {feature.name!r} is of type {found}, but was fitted as {feature.type}."
-            )
-        else:
-            columns.append(
-                _codes(column, feature.levels) if isinstance(feature, OneHot) else _numbers(column)
-            )
-    return columns
+def encode(table: pa.Table, features: Sequence[Feature], where: str) -> Design:
+    return Design(features, [_encode(table[feature.name], feature, where) for feature in features])
 
 
 @contextmanager
 def open_as_fitted(
-    table: TableLike, read: ReadSettings | None, features: Sequence[Feature]
+    table: TableLike, read: ReadSettings | None, features: Sequence[Feature], like: Layout = _NO_LAYOUT
 ) -> Iterator[Source]:
     """Open a table with each feature typed as it was fitted: a few rows alone may suggest another type."""
     read = read or ReadSettings()
@@ -98,7 +92,7 @@ def open_as_fitted(
     for feature in features:
         given = columns.get(feature.name, ColumnSettings())
         columns[feature.name] = dataclasses.replace(given, type=given.type or feature.type)
-    with open_table(table, dataclasses.replace(read, columns=columns)) as source:
+    with open_table(table, dataclasses.replace(read, columns=columns), like=like) as source:
         _require_columns(source, (feature.name for feature in features))
         yield source
 
@@ -136,11 +130,28 @@ def warn_of_unseen(counts: Counter[str], where: str) -> None:
         warnings.warn(message, DataWarning, stacklevel=2)
 
 
+def _encode(column: pa.ChunkedArray, feature: Feature, where: str) -> Floats:
+    if column.null_count == len(column):
+        return np.full(len(column), np.nan)
+    if feature.type not in ("text", found := _type_of(column.type)):
+        raise DataError(f"{where}: {feature.name!r} is of type {found}, but was fitted as {feature.type}.")
+    if isinstance(feature, OneHot):
+        return _codes(column, feature.levels)
+    x = _numbers(column)
+    if (np.abs(x - feature.mean) > feature.std * _LARGEST ** (1 / feature.width)).any():
+        raise DataError(
+            f"{where}: {feature.name!r} lies so far from the fitted rows that its powers overflow."
+        )
+    return x
+
+
 def _feature_names(source: Source, target: str, asked: Sequence[str]) -> list[str]:
     _require_columns(source, [target, *asked])
     if target in asked:
         raise UsageError(f"{target!r} cannot be both the target and a feature.")
-    names = [name for name in source.schema.names if name != target and (name in asked or not asked)]
+    index = (source.schema.pandas_metadata or {}).get("index_columns", [])  # Labels of rows, not features.
+    wanted = set(asked or (name for name in source.schema.names if name not in index))
+    names = [name for name in source.schema.names if name != target and name in wanted]
     if not names:
         raise DataError(f"{source.name} has no column but the target to predict it from.")
     return names
@@ -198,17 +209,8 @@ def _refuse_namesakes(terms: Sequence[str]) -> None:
 
 
 def _type_of(arrow: pa.DataType) -> ColumnType:
-    if pa.types.is_dictionary(arrow):
-        return "text"
-    tests: dict[ColumnType, bool] = {
-        "number": pa.types.is_integer(arrow) or pa.types.is_floating(arrow) or pa.types.is_decimal(arrow),
-        "boolean": pa.types.is_boolean(arrow),
-        "date": pa.types.is_date(arrow),
-        "timestamp": pa.types.is_timestamp(arrow),
-        "time": pa.types.is_time(arrow),
-        "duration": pa.types.is_duration(arrow),
-    }
-    return next((name for name, holds in tests.items() if holds), "text")
+    kind = "text" if pa.types.is_dictionary(arrow) else kind_of(arrow)
+    return "number" if kind == "integer" else kind
 
 
 def _numbers(column: pa.ChunkedArray) -> Floats:

@@ -72,7 +72,7 @@ def test_units_of_other_types(x):
 
 
 def test_further_rows_are_read_with_the_fitted_types(tmp_path):
-    (tmp_path / "fit.csv").write_text("code,x,y\n1,1,1\n1,2,2\nA,1,11\nA,2,12\n")
+    (tmp_path / "fit.csv").write_text("code,x,y\n1,1,1\n1,2,2\nA,1,11\nA,2,12\nB,2,12\n")
     (tmp_path / "new.csv").write_text("x,code\n1.5,1\n")
     fit = fit_ridge(tmp_path / "fit.csv", "y", lambda_=0)
     assert fit.predict(tmp_path / "new.csv")["prediction"][0] == pytest.approx(1.5)
@@ -97,3 +97,42 @@ def test_further_rows_are_read_with_the_fitted_types(tmp_path):
 def test_refuses_with_the_cause(columns, settings, message):
     with pytest.raises(DataError, match=message):
         fit_ridge(pa.table(columns), "y", **settings)
+
+
+def test_a_pandas_index_is_not_a_feature(shops):
+    fit = fit_ridge(shops.rename_axis("shop").sample(frac=1, random_state=0), "sales", lambda_=1)
+    assert "shop" not in fit.coefficients
+
+
+def test_dates_keep_their_meaning_in_other_files_and_frames(tmp_path):
+    (tmp_path / "fit.csv").write_text("day,y\n01/01/2024,0\n21/01/2024,20\n31/01/2024,30\n")
+    (tmp_path / "test.csv").write_text("day,y\n01/02/2024,31\n")
+    fit = fit_ridge(tmp_path / "fit.csv", "y", lambda_=0, test=tmp_path / "test.csv")
+    assert fit.summary.test_error == pytest.approx(0)
+    assert fit.predict(pd.DataFrame({"day": pd.to_datetime(["2024-01-11"])}))["prediction"][
+        0
+    ] == pytest.approx(10)
+
+
+def test_predictions_leave_the_given_cells_as_they_were(shops, tmp_path):
+    fit = fit_ridge(shops, "sales", features=["size"], lambda_=1)
+    given = ["note;size", "01/02/2024;1,50", "03/04/2024;+2,5"]
+    (tmp_path / "new.csv").write_text("\n".join(given))
+    fit.write_predictions(tmp_path / "new.csv", tmp_path / "out.csv")
+    assert [line.rsplit(";", 2)[0] for line in (tmp_path / "out.csv").read_text().splitlines()] == given
+    written = pd.read_csv(tmp_path / "out.csv", sep=";", decimal=",")["prediction"]
+    np.testing.assert_allclose(written, fit.predict(pd.DataFrame({"size": [1.5, 2.5]}))["prediction"])
+    with pytest.raises(DataError, match="already has a column 'prediction"):
+        fit.write_predictions(tmp_path / "out.csv", tmp_path / "again.csv")
+    with pytest.raises(DataError, match="no column 'size'"):
+        fit.predict(shops[["town"]])
+
+
+def test_numbers_stored_as_categories_are_levels():
+    frame = pd.DataFrame({"ward": pd.Categorical([1, 2, 3, 1, 2, 3]), "y": [5, 9, 6, 5, 9, 6]})
+    assert list(fit_ridge(frame, "y", lambda_=0).predict(frame)["prediction"]) == pytest.approx(frame["y"])
+
+
+def test_refuses_rows_whose_powers_would_overflow(shops):
+    with pytest.raises(DataError, match="'size' lies so far"):
+        fit_ridge(shops, "sales", degree=9, test=shops.assign(size=1e50))
