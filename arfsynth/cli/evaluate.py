@@ -43,7 +43,7 @@ def evaluate(
     jobs: Jobs = None,
     quiet: Quiet = False,
 ) -> None:
-    """Measure the fidelity, utility and privacy of any tool's synthetic table."""
+    """Measure a synthetic table's fidelity, utility and privacy."""
     from arfsynth import evaluation
     from arfsynth.cli.summary import print_summary
     from arfsynth.tables import check_output

@@ -55,7 +55,7 @@ def singled_out(
     def describe(points: Points, columns: Longs) -> Keys:
         # Short descriptions need narrow bands, or they would fit a crowd.
         bands = np.where(encoding.categorical[columns], 1, max(10, population ** (1 / len(columns))))
-        return hash_rows(np.floor(points[:, columns] * bands))
+        return hash_rows(np.floor(points[:, columns] * bands).T)
 
     wanted = [describe(people, columns) for columns in descriptions]
 

@@ -1,6 +1,7 @@
 """How far the synthetic distributions of columns, and of pairs of columns, lie from the real ones."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,9 +52,16 @@ def divergences(
         cells = codes[i] * (codes[j].max() + 1) + codes[j]
         return Divergence((names[i], names[j]), *(total_variation(cells, deal) for deal in deals))
 
-    pairs = rng.permutation(np.transpose(np.triu_indices(len(names), 1)))[:MOST_PAIRS]
-    of_pairs = sorted((of_pair(i, j) for i, j in pairs), key=lambda pair: -pair.excess)
+    of_pairs = sorted((of_pair(*pair) for pair in _choose_pairs(len(names), rng)), key=lambda p: -p.excess)
     return [of_column(j) for j in range(len(names))], of_pairs
+
+
+def _choose_pairs(width: int, rng: np.random.Generator) -> Iterator[tuple[int, int]]:
+    """Up to `MOST_PAIRS` pairs i < j, drawn by their place in the triangle so that it is never listed."""
+    every = math.comb(width, 2)
+    for place in rng.choice(every, min(every, MOST_PAIRS), replace=False).tolist():
+        j = (1 + math.isqrt(1 + 8 * place)) // 2
+        yield place - math.comb(j, 2), j
 
 
 def averages(name: str, found: Sequence[Divergence]) -> dict[str, Estimate]:

@@ -19,7 +19,7 @@ _BLOCK = 256  # So many probes stay in the fastest cache.
 
 def gaps(a: Points, b: Points) -> Points:
     """Each column's part of the distance between corresponding rows."""
-    return np.abs(a - b).clip(max=1)
+    return np.asarray(np.minimum(np.abs(a - b), 1))
 
 
 def nearest_rows(probes: Points, stream: Iterable[Points], jobs: int) -> Points:

@@ -16,11 +16,13 @@ from arfsynth.evaluation.metrics import NEEDS, obstacle
 from arfsynth.evaluation.result import Evaluation
 from arfsynth.evaluation.samples import Sampled
 from arfsynth.evaluation.thresholds import Threshold, parse_thresholds
+from arfsynth.executors import usable_cores
 from arfsynth.settings.files import ReadSettings
 from arfsynth.tables import TableLike, open_table
 
 _SEARCH_BUDGET = 5_000_000_000  # Cells that one set of probes is compared with: about a second's work.
 _LEAST_K = 5  # A report travels further than the data, so a lower k for the synthesizer does not carry over.
+_FEW_ROWS = 300
 _LEAST_PROBES, _MOST_PROBES = 1000, 5000
 
 
@@ -45,7 +47,7 @@ def evaluate(
     given = {"holdout": holdout is not None, "target": target is not None}
     parse_thresholds(fail_if, **given)
     k = max(k, _LEAST_K)
-    jobs, rng = jobs or os.cpu_count() or 1, np.random.default_rng(seed or 0)
+    jobs, rng = jobs or usable_cores(), np.random.default_rng(seed or 0)
     with ExitStack() as stack:
         sources = {"real": stack.enter_context(open_table(real, settings))}
         for role, table in {"synthetic": synthetic, "holdout": holdout}.items():
@@ -113,6 +115,8 @@ def _measure_privacy(result: Evaluation, inputs: Inputs, rng: np.random.Generato
     if holdout and "membership" not in result.unmeasured:
         result.distances = histograms.distance_histogram(distances[1], distances[0])
         result.metrics |= attacks.attack(real, synthetic, holdout, _probes_against(synthetic), rng, jobs)
+        if min(result.rows.values()) < _FEW_ROWS:
+            result.notes.append("With so few rows the intervals are wide, and only a gross leak is flagged.")
     result.flags |= flags.privacy_flags(result.metrics, result.identifiers)
 
 

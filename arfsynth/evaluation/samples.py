@@ -1,14 +1,13 @@
 """Tables of any size: a sample in memory, and the whole in a stream."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from arfsynth.arrays import Longs
 from arfsynth.evaluation.encoding import Encoding, Points, to_plain
@@ -57,15 +56,16 @@ class Sampled:
 
     def occurrences(self, asked: Sequence[pa.Table]) -> list[Longs]:
         """How many rows of the whole table match each row asked for, in the columns that those have."""
-        wanted = hash_rows(pa.concat_tables(asked).to_pandas())
+        wanted = hash_rows(pa.concat_tables(asked).columns)
         parts = self.every_part(asked[0].column_names)
-        counts = sum(count_matches(wanted, hash_rows(part.to_pandas())) for part in parts)
+        counts = sum(count_matches(wanted, hash_rows(part.columns)) for part in parts)
         return np.split(np.asarray(counts), np.cumsum([len(table) for table in asked[:-1]]))
 
 
-def hash_rows(rows: Any) -> Keys:
-    """A 64-bit key for each row of a matrix or a DataFrame."""
-    return np.asarray(pd.util.hash_pandas_object(pd.DataFrame(rows), index=False))
+def hash_rows(columns: Iterable[ArrayLike]) -> Keys:
+    """A 64-bit key for each row."""
+    rows = pd.DataFrame(dict(enumerate(map(np.asarray, columns))))
+    return np.asarray(pd.util.hash_pandas_object(rows, index=False))
 
 
 def count_matches(wanted: Keys, keys: Keys) -> Longs:

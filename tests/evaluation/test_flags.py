@@ -1,5 +1,7 @@
 """Bad tables are flagged for the right reason, and fresh real rows pass."""
 
+import itertools
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -47,6 +49,7 @@ def test_shuffled_columns_keep_their_shapes_and_lose_their_relations(judge, real
     found = judge(pa.table({name: real[name].take(rng.permutation(400)) for name in real.column_names}))
     assert set(found.flags) == {"pairs", "detect", "utility"}
     assert "income" in found.pairs[0].columns
+    assert {pair.columns for pair in found.pairs} == set(itertools.combinations(real.column_names, 2))
 
 
 def test_the_detector_names_the_column_at_fault(judge, people):

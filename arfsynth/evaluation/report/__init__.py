@@ -18,4 +18,4 @@ def write_report(
     else:
         text = to_html(evaluation)
     with replace_file(path) as file:
-        file.write(f"{text}\n".encode())
+        file.write(f"{text}\n".encode(errors="replace"))  # A file's name need not be Unicode.
