@@ -57,10 +57,10 @@ def _draw(topic: Topic, locale: str) -> set[str]:
     check_locale(locale)
     faker = Factory.create(locale, use_weighting=False)
     faker.seed_instance(0)
-    # Some locales build their name lists from sets, whose order differs from process to process.
-    person = faker.provider("faker.providers.person")
-    for attribute, names in _name_lists(person, ("first_names", "last_names")).items():
-        setattr(person, attribute, sorted(names))
+    # Some locales build their lists from sets, whose order differs from process to process.
+    for provider in faker.providers:
+        lists = _name_lists(provider, ("first_names", "last_names", "cities"))
+        vars(provider).update({name: sorted(names) for name, names in lists.items()})
     draw = getattr(faker, topic)
     return {draw().strip() for _ in range(_DRAWS)}
 
