@@ -18,7 +18,7 @@ import signal
 import subprocess
 import time
 import venv
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 TRAIN_SUFFIX = ".train.csv.gz"
@@ -167,6 +167,7 @@ def main() -> None:
     parser.add_argument("out_folder", type=Path)
     parser.add_argument("--peer", choices=[peer.name for peer in PEERS], help="run only this peer")
     parser.add_argument("--table", metavar="NAME", default="*", help="run only on this table")
+    parser.add_argument("--time-cap", metavar="SECONDS", type=int, help="instead of each peer's own cap")
     arguments = parser.parse_args()
 
     pattern = arguments.table + TRAIN_SUFFIX
@@ -177,7 +178,8 @@ def main() -> None:
         parser.error(f"no {pattern} in {arguments.tables_folder}")
     for peer in PEERS:
         if arguments.peer in (None, peer.name):
-            run_peer(peer, tables, arguments.out_folder)
+            seconds = arguments.time_cap or peer.time_cap_seconds
+            run_peer(replace(peer, time_cap_seconds=seconds), tables, arguments.out_folder)
 
 
 if __name__ == "__main__":
