@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import BinaryIO, Protocol, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -18,6 +19,9 @@ from arfsynth.tables.layout import Layout
 from arfsynth.tables.output import PathLike, replace_file
 
 Encoded: TypeAlias = pa.Table | bytes
+
+_DICTIONARY = pa.dictionary(pa.int32(), pa.string())
+_ENCODED = {b"encoded": b""}  # Marks a table that needs no second encoding.
 
 
 class Writer(Protocol):
@@ -72,13 +76,18 @@ class _ParquetWriter:
     def __init__(self, file: BinaryIO, schema: pa.Schema) -> None:
         self._sink = _Sink(file)
         self._schema = pa.schema(
-            field.with_type(pa.dictionary(pa.int32(), pa.string())) if _is_text(field.type) else field
-            for field in schema
+            field.with_type(_DICTIONARY) if _is_text(field.type) else field for field in schema
         )
-        self._writer = pq.ParquetWriter(self._sink, self._schema, store_schema=False)
+        self._text = {field.name for field in schema if _is_text(field.type)}
+        self._writer = pq.ParquetWriter(
+            self._sink,
+            self._schema,
+            store_schema=False,
+            write_batch_size=1 << 14,
+            write_statistics=[name for name in schema.names if name not in self._text],  # Slow for text.
+        )
         saved = {b"ARROW:schema": base64.b64encode(schema.serialize())}
         self._writer.add_key_value_metadata((schema.metadata or {}) | saved)
-        self._text = {field.name for field in schema if _is_text(field.type)}
 
     def __enter__(self) -> "_ParquetWriter":
         return self
@@ -106,9 +115,6 @@ class _ParquetWriter:
             self._writer.write_table(self.encode(batch))
 
 
-_ENCODED = {b"encoded": b""}
-
-
 class _Sink:
     """A file for Arrow that need not be seekable, and that gets no footer after a failure."""
 
@@ -131,6 +137,8 @@ def _compact_dictionary(column: pa.ChunkedArray) -> pa.DictionaryArray:
     ):
         return column.cast(pa.string()).combine_chunks().dictionary_encode()
     given = column.chunk(0)
+    if np.bincount(given.indices.drop_null().to_numpy(), minlength=len(given.dictionary)).all():
+        return given.cast(_DICTIONARY)
     used = given.indices.dictionary_encode()
     text = given.dictionary.take(used.dictionary).cast(pa.string())
     return pa.DictionaryArray.from_arrays(used.indices, text, safe=False)

@@ -177,3 +177,16 @@ def test_standard_input_and_named_pipes(read, rewrite, monkeypatch, tmp_path, na
     os.mkfifo(pipe := tmp_path / "pipe")
     threading.Thread(target=pipe.write_bytes, args=[data], daemon=True).start()
     assert read_table(pipe) == read(CLEAN)
+
+
+def test_commas_in_every_cell_do_not_hide_the_separator(read):
+    assert read("mass, kg;size, m\n1,5;2,5\n3,5;4,5\n").to_pydict() == {
+        "mass, kg": [1.5, 3.5],
+        "size, m": [2.5, 4.5],
+    }
+
+
+def test_a_row_of_units_is_pointed_out(read):
+    with pytest.warns(DataWarning) as caught:
+        read("a,b\nkg,m\n1,2\n3,4\n")
+    assert "line 2 looks like units" in str(caught[0].message)

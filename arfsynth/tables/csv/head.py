@@ -19,7 +19,7 @@ from arfsynth.tables.schemas import check_names
 MAX_ROW_BYTES = 1 << 21
 NOT_UTF8 = "it is not UTF-8 text. Name its encoding with --encoding (cp1252 or utf-16, say)."
 
-_SEPARATORS = ",;\t|"
+_SEPARATORS = "\t;|,"  # By preference: commas turn up inside cells more often than the others.
 _SAMPLE_ROWS = 60
 _SNIFFED_LINES, _SNIFFED_CHARACTERS = 20, 2000  # The sniffer's time grows faster than its sample.
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d")
@@ -50,7 +50,7 @@ class _Row:
     @property
     def extent(self) -> int:
         """Its length without the empty cells at its end."""
-        return max((index + 1 for index, cell in enumerate(self.cells) if cell), default=0)
+        return next((length for length in range(len(self.cells), 0, -1) if self.cells[length - 1]), 0)
 
 
 def read_head(top: bytes, settings: ReadSettings, default_separator: str) -> Head:
@@ -68,6 +68,7 @@ def read_head(top: bytes, settings: ReadSettings, default_separator: str) -> Hea
     header, body = rows[at], rows[at + 1 :]
     if settings.header_line == 0:
         header, body = _Row(0, 0, [f"column_{n + 1}" for n in range(len(header.cells))]), rows
+    remark = remark or _second_header(body)
     names, padding = _name_columns(header, body)
     written = "".join(lines[header.start : header.stop]).rstrip("\r\n")
     if len(names) == 1 and not separator and '"' not in written and re.search("[;\t|]", written):
@@ -118,11 +119,13 @@ def _sniff(lines: list[str]) -> str | None:
     else:
         windows = [sample[at : at + _SNIFFED_LINES] for at in range(max(1, min(len(sample) - 1, 10)))]
         windows.append(sample[:1])  # With ragged rows, the header alone may tell.
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_SEPARATORS)
     for window in windows:
         with suppress(csv.Error):
             # Only what the window's first line holds can separate a header there.
             if candidates := "".join(mark for mark in _SEPARATORS if window and mark in window[0]):
-                separator = csv.Sniffer().sniff("\n".join(window), candidates).delimiter
+                separator = sniffer.sniff("\n".join(window), candidates).delimiter
                 if _usual_width(_rows(lines, 0, separator)) > 1:
                     return separator
     return None
@@ -168,6 +171,17 @@ def _find_header(rows: list[_Row]) -> tuple[int, str | None]:
             return at, "its header is all numbers. Confirm it with --header-line 1; if there is none, give 0."
         break
     return 0, None
+
+
+def _second_header(body: list[_Row]) -> str | None:
+    """A remark if the first row has words, and no number, above columns of numbers."""
+    if len(body) < 3 or any(_NUMBER.fullmatch(cell) for cell in body[0].cells):
+        return None
+    columns = zip(*(row.cells for row in body), strict=False)
+    tops = [top for top, *rest in columns if any(rest) and all(map(_NUMBER.fullmatch, filter(None, rest)))]
+    if len(set(tops) - {""}) < 2:
+        return None
+    return f"line {body[0].start + 1} looks like units or a second header. Remove it, or see --header-line."
 
 
 def _name_columns(header: _Row, body: list[_Row]) -> tuple[list[str], int]:

@@ -16,7 +16,8 @@ from arfsynth.tables.spellings.strings import join
 
 _THOUSANDS = ("", ",", ".", " ", "\u00a0", "\u202f", "'", "’")
 _CURRENCY = "[$€£¥₹₩]"
-_AFFIXES = re.compile(rf"[-+−(]?((?:{_CURRENCY} ?)?)[-−]?[\d.,].*?((?:\s?(?:%|{_CURRENCY}))?)[-)]?")
+_UNIT = "%|°[CF]?|[kcm]?m|[km]?g|lbs?|ml|kWh|EUR|USD|GBP|CHF"
+_AFFIXES = re.compile(rf"[-+−(]?((?:{_CURRENCY} ?)?)[-−]?[\d.,].*?((?:\s?(?:{_UNIT}|{_CURRENCY}))?)[-)]?")
 _INFINITY = "[-+]?(?i:inf|infinity)"
 _CODE = r"0\d.*|\+\d{8,}"  # A postal code, say, or a telephone number.
 _LONG = 19  # Digits from which an integer may not fit in 64 bits.
@@ -73,8 +74,14 @@ class NumberSpelling:
 
     def spell(self, values: pa.Array) -> pa.Array:
         text = self._arrow_text(values)
-        if self == NumberSpelling(exponents=self.exponents):
+        if self != NumberSpelling(decimals=self.decimals, exponents=self.exponents):
+            return self._restyled(text)
+        if not self.decimals:
             return text
+        is_short = pc.invert(pc.match_substring_regex(text, rf"\.\d{{{self.decimals}}}")).fill_null(False)
+        return pc.replace_with_mask(text, is_short, self._restyled(text.filter(is_short)))
+
+    def _restyled(self, text: pa.Array) -> pa.Array:
         pattern = r"^(?P<sign>-?)(?P<whole>\d+)\.?(?P<fraction>\d*)(?P<exponent>.*)$"
         sign, whole, fraction, exponent = pc.extract_regex(text, pattern).flatten()
         fraction = pc.ascii_rpad(fraction, self.decimals, "0")
