@@ -1,3 +1,54 @@
-"""Synthetic tables and log-densities from Adversarial Random Forests."""
+"""Synthetic tables and log-densities from Adversarial Random Forests.
+
+The names here are the public API. They are imported on first use, so that the command line starts fast.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
 
 __version__ = "1.0.0"
+
+if TYPE_CHECKING:
+    from arfsynth.errors import ArfsynthError, DataError, DataWarning, ModelError, ThresholdError, UsageError
+    from arfsynth.evaluation import Evaluation, evaluate, write_report
+    from arfsynth.ridge import RidgeFit, fit_ridge, load_ridge, save_ridge
+    from arfsynth.settings.files import ColumnSettings, ReadSettings
+    from arfsynth.synthesizer import Synthesizer
+
+__all__ = [
+    "ArfsynthError",
+    "ColumnSettings",
+    "DataError",
+    "DataWarning",
+    "Evaluation",
+    "ModelError",
+    "ReadSettings",
+    "RidgeFit",
+    "Synthesizer",
+    "ThresholdError",
+    "UsageError",
+    "evaluate",
+    "fit_ridge",
+    "load_ridge",
+    "save_ridge",
+    "write_report",
+]
+
+_HOMES = {
+    "errors": ("ArfsynthError", "DataError", "DataWarning", "ModelError", "ThresholdError", "UsageError"),
+    "evaluation": ("Evaluation", "evaluate", "write_report"),
+    "ridge": ("RidgeFit", "fit_ridge", "load_ridge", "save_ridge"),
+    "settings.files": ("ColumnSettings", "ReadSettings"),
+    "synthesizer": ("Synthesizer",),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"arfsynth.{module}"), name)
+        raise AttributeError(f"module 'arfsynth' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -5,7 +5,10 @@ from typing import Annotated
 import typer
 
 from arfsynth import __version__
+from arfsynth.cli.density import density
 from arfsynth.cli.evaluate import evaluate
+from arfsynth.cli.fit import fit
+from arfsynth.cli.generate import generate
 from arfsynth.cli.ridge import ridge
 
 app = typer.Typer(
@@ -32,5 +35,5 @@ def _root(
     """Learn a table with Adversarial Random Forests; write synthetic rows or log-densities."""
 
 
-app.command()(ridge)
-app.command()(evaluate)
+for command in (fit, generate, density, evaluate, ridge):
+    app.command()(command)

@@ -18,6 +18,13 @@ Data = Annotated[
     str,
     typer.Argument(metavar="DATA", help="A CSV or Parquet file, a folder of parts, or - for standard input."),
 ]
+ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="A model file that `fit` wrote.")]
+Rows = Annotated[
+    int | None,
+    typer.Option(
+        "--rows", "-n", metavar="ROWS", min=0, help="How many rows. Default: as many as were fitted."
+    ),
+]
 Output = Annotated[
     str, typer.Option("--output", "-o", metavar="OUT", help="Where to write; - is standard output.")
 ]
@@ -25,6 +32,7 @@ Seed = Annotated[
     int | None, typer.Option(metavar="N", min=0, help="Makes the run repeatable. Default: every run differs.")
 ]
 Jobs = Annotated[int | None, typer.Option(metavar="N", min=1, help="Threads. Default: the usable cores.")]
+Cluster = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print only warnings and errors.")]
 _Config = Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML file of settings; flags win.")]
 

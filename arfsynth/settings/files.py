@@ -53,3 +53,7 @@ class WriteSettings:
         None, "Format of the output. Default: by its extension, else CSV."
     )
     spreadsheet_safe: bool = setting(False, "Keep a spreadsheet from running CSV text cells as formulas.")
+
+    def is_parquet(self, path: str) -> bool:
+        """Whether output to this path is Parquet."""
+        return self.format == "parquet" if self.format else path.lower().endswith((".parquet", ".pq"))

@@ -13,4 +13,62 @@ class Settings(ReadSettings):
     """Everything that a config file can hold. None means "derive it from the table"."""
 
     leaves: Literal["linked", "gaussian", "kernel"] = setting("linked", "What FORDE fits in a leaf.")
+    trees: int | None = setting(
+        None, "Trees in the forest. Default: 8 for linked leaves, else 30.", metavar="N", least=1, most=10_000
+    )
+    min_rows: int | None = setting(
+        None,
+        "The least real rows behind any distribution: more is more private, fewer more faithful. "
+        "Default: 20 for linked leaves, else 5; more on large tables.",
+        metavar="N",
+        least=1,
+        most=10**9,
+    )
+    min_leaf: int | None = setting(
+        None, "The least real rows in an ARF leaf. Default: from the table.", metavar="N", least=1, most=10**9
+    )
     rules: Sequence[str] = setting((), "A rule that every row must keep.", metavar="RULE", flag="--rule")
+
+    protect: bool = setting(True, "Keep identifiers, rare levels and extremes out of the model.")
+    k: int = setting(5, "A value is rare below this many rows.", metavar="N", least=1, most=10**9)
+    locale: str = setting("en_US", "Faker's locale for fresh names and addresses.", metavar="NAME")
+
+    seed: int | None = setting(None, "Makes the run repeatable. Default: runs differ.", metavar="N", least=0)
+    jobs: int | None = setting(None, "Threads. Default: the usable cores.", metavar="N", least=1, most=1024)
+    cluster: str | None = setting(None, "Run on this Dask scheduler's workers.", metavar="ADDRESS")
+
+    delta: float = setting(0.0, "ARF stops at an accuracy of 0.5 + delta.", metavar="X", least=0, most=0.5)
+    max_rounds: int = setting(10, "The most adversarial rounds after the first forest.", metavar="N", least=0)
+    early_stop: bool = setting(True, "Stop when the accuracy no longer falls.")
+    bootstrap: bool = setting(True, "Draw each tree's sample with replacement.")
+    subsample: float | None = setting(
+        None,
+        "The size of that sample, as a share of the rows. Default: 1, or 0.632 without replacement.",
+        metavar="X",
+        least=0.0001,
+        most=1,
+    )
+    honest: bool = setting(False, "Keep the rows that choose a tree's splits out of its leaves.")
+    gamma: float = setting(0.0, "The least share of a node in each child.", metavar="X", least=0, most=0.5)
+    mtry: int | None = setting(
+        None, "Columns tried per split. Default: the square root of their number.", metavar="N", least=1
+    )
+    tree_rows: int | None = setting(
+        None, "The most rows that fill one tree. Default: 250,000, fewer if wide.", metavar="N", least=100
+    )
+
+    smoothing: float = setting(
+        0.2,
+        "Gaussian and kernel leaves: the Dirichlet prior's weight in rows.",
+        metavar="X",
+        least=1e-6,
+        most=1e6,
+    )
+    bandwidth: float | None = setting(
+        None,
+        "Kernel leaves: the kernel's half-width, as a share of the rows. Default: by leave-one-out.",
+        metavar="X",
+        least=0,
+        most=1,
+    )
+    percentiles: bool = setting(True, "Score held-out rows, for density's percentiles and explanations.")

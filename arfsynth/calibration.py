@@ -1,0 +1,68 @@
+"""What is usual for real rows that the trees did not see: the yardstick for calling a row odd."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from arfsynth.arrays import Floats, require
+from arfsynth.density import Scores
+
+_MOST_QUANTILES = 1_001
+_SPARE_ROWS = 10_000  # A table this large can spare rows; a smaller one is fitted again without some.
+_ENOUGH = 1_000
+_FOLDS = 5
+_MOST_CULPRITS = 3
+_LEAST_EXCESS = 2.0  # In nats.
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """A summary of held-out scores."""
+
+    quantiles: Floats
+    """Of the log-density, evenly spaced from the least to the greatest."""
+    usual_surprise: Floats
+    """The mean for each active column."""
+
+    def __post_init__(self) -> None:
+        require(
+            self.quantiles.ndim == self.usual_surprise.ndim == 1 and len(self.quantiles) > 0, "percentiles"
+        )
+        require(np.isfinite(self.quantiles).all() and np.isfinite(self.usual_surprise).all(), "percentiles")
+
+    @classmethod
+    def summarise(cls, scores: Sequence[Scores]) -> Self:
+        densities = np.concatenate([part.log_density for part in scores])
+        surprise = np.hstack([part.surprise for part in scores if part.surprise is not None])
+        shares = np.linspace(0, 1, min(len(densities), _MOST_QUANTILES))
+        return cls(np.quantile(densities, shares), surprise.mean(axis=1))
+
+    def percentiles(self, log_density: Floats) -> Floats:
+        """The percentage of held-out rows that score lower, ties counting half."""
+        below, up_to = (np.searchsorted(self.quantiles, log_density, side) for side in ("left", "right"))
+        return np.asarray(np.round(50 * (below + up_to) / len(self.quantiles), 3))
+
+    def explain(self, surprise: Floats, names: Sequence[str]) -> list[str | None]:
+        """For each row, the columns that are far more surprising than usual, the worst first."""
+        excess = surprise.T - self.usual_surprise
+        worst = np.argsort(-excess, axis=1, kind="stable")[:, :_MOST_CULPRITS]
+        amounts = np.take_along_axis(excess, worst, axis=1)
+        counts = (amounts >= np.maximum(amounts[:, :1] / 3, _LEAST_EXCESS)).sum(axis=1)
+        rows = zip(worst.tolist(), counts.tolist(), strict=True)
+        return ["; ".join(names[column] for column in columns[:count]) or None for columns, count in rows]
+
+
+def spare_rows(rows: int) -> range:
+    """The rows that a large table keeps out of its model, to be scored by it."""
+    return range(min(max(rows // 20, _ENOUGH), 5 * _ENOUGH) if rows >= _SPARE_ROWS else 0)
+
+
+def folds(rows: int, columns: int) -> list[range]:
+    """The runs of rows that a small table scores with forests of their own. A wide one affords fewer."""
+    if not 4 * _FOLDS <= rows < _SPARE_ROWS:
+        return []
+    size = min(rows // _FOLDS, _ENOUGH)
+    count = min(_FOLDS, -(-_ENOUGH // size), max(200 // columns, 1))
+    return [range(fold * size, (fold + 1) * size) for fold in range(count)]

@@ -1,0 +1,51 @@
+"""`arfsynth density`."""
+
+from typing import Annotated
+
+import typer
+
+from arfsynth.cli.options import Cluster, Data, Jobs, ModelPath, Output, Quiet, with_settings
+from arfsynth.cli.progress import show_progress
+from arfsynth.settings.files import ReadSettings, WriteSettings
+
+
+@with_settings
+def density(
+    model_path: ModelPath,
+    data: Data,
+    *,
+    output: Output = "-",
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Copy a column to the output. May be repeated.")
+    ] = None,
+    percentile: Annotated[
+        bool, typer.Option("--percentile", help="Add the percentage of unseen real rows that score lower.")
+    ] = False,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Add the columns that made a row unlikely.")
+    ] = False,
+    reading: ReadSettings,
+    writing: WriteSettings,
+    jobs: Jobs = None,
+    cluster: Cluster = None,
+    quiet: Quiet = False,
+) -> None:
+    """Write the log-density of each row of a table."""
+    from arfsynth.delivery import open_delivery
+    from arfsynth.executors import open_executor
+    from arfsynth.modelfile import load_model
+    from arfsynth.scoring import Scoring, check_scoring, score
+    from arfsynth.tables import check_output, keep_pandas_out, open_table
+
+    keep_pandas_out()
+    check_output(output, [model_path, data])
+    scoring = Scoring(keep or (), percentile, explain, verbatim=not writing.is_parquet(output))
+    with show_progress(quiet, output) as progress, open_executor(jobs, cluster) as executor:
+        model = load_model(model_path)
+        with open_table(data, reading, like=model.layout) as source:
+            check_scoring(model, source, scoring)
+            with open_delivery(output, scoring.schema(source), source.layout, writing, cluster) as delivery:
+                for batch in progress.track(
+                    score(model, source, scoring, executor, delivery.prepare), "Scoring"
+                ):
+                    delivery.accept(batch)

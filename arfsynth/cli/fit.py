@@ -1,0 +1,51 @@
+"""`arfsynth fit`."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from arfsynth.cli.options import Data, Quiet, with_settings
+from arfsynth.cli.progress import is_watched, show_progress
+from arfsynth.cli.terminal import printable
+from arfsynth.errors import UsageError
+from arfsynth.settings.synthesis import Settings
+
+if TYPE_CHECKING:
+    from arfsynth.model import Model
+
+
+@with_settings
+def fit(
+    data: Data,
+    output: Annotated[str, typer.Option("--output", "-o", metavar="MODEL", help="The model file to write.")],
+    settings: Settings,
+    quiet: Quiet = False,
+) -> None:
+    """Learn a table, and save the model."""
+    from arfsynth import fitting
+    from arfsynth.executors import open_executor
+    from arfsynth.modelfile import save_model
+    from arfsynth.tables import check_output, keep_pandas_out, open_table
+
+    keep_pandas_out()
+    if output == "-" and sys.stdout.isatty():
+        raise UsageError("a model is binary. Give -o a file, or pipe it.")
+    check_output(output, [data])
+    with (
+        open_table(data, settings) as source,
+        open_executor(settings.jobs, settings.cluster) as executor,
+        show_progress(quiet) as progress,
+    ):
+        model = fitting.fit(source, settings, executor, progress)
+    save_model(model, output)
+    if is_watched(quiet):
+        print_fitted(model)
+
+
+def print_fitted(model: "Model") -> None:
+    """Say on standard error how the adversarial loop went, and what was protected."""
+    from arfsynth.description import describe_fit
+
+    for line in describe_fit(model):
+        print(printable(line), file=sys.stderr)

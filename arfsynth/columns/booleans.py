@@ -1,0 +1,33 @@
+"""Booleans."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+import pyarrow as pa
+
+from arfsynth.arrays import Array, Bools
+from arfsynth.columns.positions import Positions, pack, unpack
+from arfsynth.columns.scale import Counts, Scale
+
+
+@dataclass(frozen=True)
+class BooleanScale(Scale):
+    """False at 0 and true at 1."""
+
+    ordered: ClassVar[bool] = False
+
+    @staticmethod
+    def suits(type: pa.DataType) -> bool:
+        return bool(pa.types.is_boolean(type))
+
+    @classmethod
+    def learn(cls, counts: Counts, k: int) -> Self:
+        return cls()
+
+    def encode(self, array: pa.Array, type: pa.DataType) -> Positions:
+        values, missing = unpack(array.cast(pa.int64()))
+        return Positions(values, missing, np.zeros(len(values), bool))
+
+    def decode(self, positions: Array, missing: Bools, type: pa.DataType) -> pa.Array:
+        return pack(positions != 0, missing)

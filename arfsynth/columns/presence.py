@@ -1,0 +1,34 @@
+"""All that the forest learns of an identifier: whether a cell has a value."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+import pyarrow as pa
+
+from arfsynth.arrays import Array, Bools
+from arfsynth.columns.positions import Positions
+from arfsynth.columns.scale import Counts, Scale
+
+
+@dataclass(frozen=True)
+class PresenceScale(Scale):
+    """Every value lies at 0."""
+
+    ordered: ClassVar[bool] = False
+
+    @staticmethod
+    def suits(type: pa.DataType) -> bool:
+        return True
+
+    @classmethod
+    def learn(cls, counts: Counts, k: int) -> Self:
+        return cls()
+
+    def encode(self, array: pa.Array, type: pa.DataType) -> Positions:
+        missing = array.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
+        return Positions(np.zeros(len(array), np.int64), missing, np.zeros(len(array), bool))
+
+    def decode(self, positions: Array, missing: Bools, type: pa.DataType) -> pa.Array:
+        """Nulls, for fresh identifiers to replace."""
+        return pa.nulls(len(positions), type)

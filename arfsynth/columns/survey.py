@@ -1,0 +1,94 @@
+"""One pass over a table of any size: each column's value counts, and a uniform sample of its rows."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arfsynth.arrays import Floats, Longs
+from arfsynth.chance import lots
+from arfsynth.columns.scale import Counts
+from arfsynth.tables import Part
+
+MOST_LEVELS = 250_000
+_MOST_NUMBERS = 65_536
+_ALL_DISTINCT = 10_000_000
+_SAMPLE_ROWS = 200_000
+_SAMPLE_CELLS = 8_000_000
+
+
+class Survey(NamedTuple):
+    """What was seen of a table, or of a part of it."""
+
+    counts: list[Counts | None]
+    """None for a column with too many distinct values to count."""
+    nulls: Longs
+    sample: pa.Table
+    lots: Floats
+    """The rows that drew the lowest lots form the sample, and the trees' pool."""
+
+
+def survey_part(part: Part, rows: int, seed: np.random.SeedSequence) -> Survey:
+    """Survey one part of a table that has this many rows."""
+    table = part.read()
+    drawn = lots(seed, part.offset, len(table))
+    chosen = drawn * rows < min(_SAMPLE_ROWS, _SAMPLE_CELLS // table.num_columns)
+    counts = [_bounded(count_values(column), table.num_columns) for column in table.columns]
+    nulls = np.array([plain(column).null_count for column in table.columns])
+    return Survey(counts, nulls, table if chosen.all() else table.filter(chosen), drawn[chosen])
+
+
+def merge_surveys(parts: Iterable[Survey]) -> Survey:
+    """The survey of a whole table, with its sample in the order of the lots."""
+    parts = iter(parts)
+    first = next(parts)
+    counts, nulls, samples, drawn = first.counts, first.nulls, [first.sample], [first.lots]
+    for part in parts:
+        pairs = zip(counts, part.counts, strict=True)
+        counts = [_bounded(_add(a, b), len(counts)) if a and b else None for a, b in pairs]
+        nulls = nulls + part.nulls
+        samples.append(part.sample)
+        drawn.append(part.lots)
+    order = np.argsort(np.concatenate(drawn))
+    return Survey(counts, nulls, pa.concat_tables(samples).take(order), np.concatenate(drawn)[order])
+
+
+def count_values(column: pa.Array | pa.ChunkedArray) -> Counts:
+    """A dictionary's values keep their order, the unused ones too."""
+    whole = _whole(column)
+    if pa.types.is_dictionary(whole.type):
+        rows = np.bincount(whole.indices.drop_null().to_numpy(), minlength=len(whole.dictionary))
+        known = whole.dictionary.is_valid()
+        return Counts(plain(whole.dictionary.filter(known)), rows[known.to_numpy(zero_copy_only=False)])
+    counted = pc.value_counts(plain(whole).drop_null())
+    return Counts(counted.field("values"), counted.field("counts").to_numpy())
+
+
+def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """One array, of a type that Arrow's functions take."""
+    whole = _whole(column)
+    if pa.types.is_dictionary(whole.type):
+        whole = whole.dictionary_decode()
+    wider = {"halffloat": pa.float32(), "string_view": pa.string(), "binary_view": pa.binary()}
+    return whole.cast(wider[str(whole.type)]) if str(whole.type) in wider else whole
+
+
+def _whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    whole = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    return whole.storage if isinstance(whole, pa.ExtensionArray) else whole
+
+
+def _add(a: Counts, b: Counts) -> Counts:
+    if not len(b.values):
+        return a
+    encoded = pa.concat_arrays([a.values, b.values]).dictionary_encode()
+    rows = np.bincount(encoded.indices.to_numpy(), np.append(a.rows, b.rows))
+    return Counts(encoded.dictionary, rows.astype(np.int64))
+
+
+def _bounded(counts: Counts, columns: int) -> Counts | None:
+    is_number = pa.types.is_primitive(counts.values.type)
+    most = min(_MOST_NUMBERS, _ALL_DISTINCT // columns) if is_number else MOST_LEVELS
+    return counts if len(counts.values) <= most else None

@@ -1,0 +1,137 @@
+"""Dates, timestamps, times of day and durations, at their resolution and on their calendar."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arfsynth.arrays import Array, Bools, Longs, require
+from arfsynth.columns.positions import Positions, pack, unpack
+from arfsynth.columns.scale import Counts, Scale
+
+Calendar = Literal["any day", "weekdays", "month starts", "month ends"]
+
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_DAYS_FOR_A_PATTERN = 8  # Fewer could avoid a day of the week by chance.
+
+
+@dataclass(frozen=True)
+class TimeScale(Scale):
+    """Multiples of `step`, in the unit of the column's type, on the days of a calendar."""
+
+    step: int
+    calendar: Calendar = "any day"
+    period: str = ""
+    """A 1 for each day of the week from Monday, or each month from January, that the calendar has."""
+    wall_clock: bool = False
+    """Count in the column's time zone, as midnights and weekends do."""
+
+    def __post_init__(self) -> None:
+        require(1 <= self.step <= 86400 * 10**9, "step")
+        length = {"any day": 0, "weekdays": 7}.get(self.calendar, 12)
+        require(len(self.period) == length and set(self.period) <= {"0", "1"}, "calendar")
+        require("1" in self.period or not length, "calendar")
+
+    @staticmethod
+    def suits(type: pa.DataType) -> bool:
+        return bool(pa.types.is_temporal(type) and not pa.types.is_interval(type))
+
+    @classmethod
+    def learn(cls, counts: Counts, k: int) -> Self:
+        type, per_day = counts.values.type, _per_day(counts.values.type)
+        instants = _count(counts.values)[0]
+        plain = cls(math.gcd(int(np.gcd.reduce(instants)), per_day))
+        if not (pa.types.is_date(type) or pa.types.is_timestamp(type)):
+            return plain
+        zoned = getattr(type, "tz", None) is not None
+        local = _count(pc.local_timestamp(counts.values))[0] if zoned else instants
+        step = math.gcd(int(np.gcd.reduce(local)), per_day)
+        calendar, period = _find_calendar(np.unique(local // per_day))
+        return cls(step, calendar, period, zoned) if period or step > plain.step else plain
+
+    def encode(self, array: pa.Array, type: pa.DataType) -> Positions:
+        own = array.cast(type, safe=False)
+        count, missing = _count(pc.local_timestamp(own) if self.wall_clock else own)
+        ticks = count // self.step
+        if self.period:
+            day, tick = np.divmod(ticks, _per_day(type) // self.step)
+            ticks = self._day_number(day) * (_per_day(type) // self.step) + tick
+        # Casting to a finer unit overflows silently, so send such times to the end of the line.
+        original = _count(array)[0]
+        beyond = np.abs(original / _per_day(array.type)) * _per_day(type) > 2.0**63
+        ticks = np.where(beyond, np.sign(original) * (2**63 - 1), ticks)
+        finer = _count(own.cast(array.type, safe=False))[0] != original
+        return Positions(ticks, missing, finer | (self._at(ticks, type) != count))
+
+    def decode(self, positions: Array, missing: Bools, type: pa.DataType) -> pa.Array:
+        count = pack(self._at(positions, type).astype(f"i{type.bit_width // 8}"), missing)
+        if not self.wall_clock:
+            return count.view(type)
+        local = count.view(pa.timestamp(type.unit))
+        return pc.assume_timezone(local, type.tz, ambiguous="earliest", nonexistent="latest")
+
+    def _at(self, ticks: Longs, type: pa.DataType) -> Longs:
+        if not self.period:
+            return ticks * self.step
+        number, tick = np.divmod(ticks, _per_day(type) // self.step)
+        return np.asarray(self._day(number) * _per_day(type) + tick * self.step)
+
+    def _day_number(self, days: Longs) -> Longs:
+        """How many of the calendar's days come before each of these."""
+        if self.calendar == "weekdays":
+            place = days + 3  # The epoch was a Thursday.
+        else:
+            place = _month(days if self.calendar == "month ends" else days - 1)
+            place += self.calendar == "month starts"
+        cycle, phase = np.divmod(place, len(self.period))
+        return np.asarray(cycle * len(self._phases) + np.searchsorted(self._phases, phase))
+
+    def _day(self, numbers: Longs) -> Longs:
+        cycle, index = np.divmod(numbers, len(self._phases))
+        place = cycle * len(self.period) + self._phases[index]
+        if self.calendar == "weekdays":
+            return np.asarray(place - 3)
+        return _first_day(place) if self.calendar == "month starts" else _first_day(place + 1) - 1
+
+    @property
+    def _phases(self) -> Longs:
+        return np.array([index for index, mark in enumerate(self.period) if mark == "1"])
+
+    @property
+    def unit(self) -> float:
+        days = {"any day": 1, "weekdays": 7}.get(self.calendar, 366)
+        return self.step * days / max(self.period.count("1"), 1)
+
+
+def _find_calendar(days: Longs) -> tuple[Calendar, str]:
+    shifts: dict[Calendar, int] = {"month starts": 0, "month ends": 1}
+    for calendar, shift in shifts.items():
+        if len(days) > 1 and (_first_day(_month(days + shift)) == days + shift).all():
+            months = _month(days)
+            stride = math.gcd(int(np.gcd.reduce(months - months[0])), 12)  # Quarters and years.
+            return calendar, "".join("01"[int((month - months[0]) % stride == 0)] for month in range(12))
+    seen = np.bincount((days + 3) % 7, minlength=7) > 0
+    by_chance = math.comb(7, int(seen.sum())) * (seen.sum() / 7) ** len(days) > 0.01
+    if by_chance and len(days) >= _DAYS_FOR_A_PATTERN and not seen[5:].any():
+        return "weekdays", "1111100"
+    return ("any day", "") if by_chance else ("weekdays", "".join("01"[int(day)] for day in seen))
+
+
+def _count(array: pa.Array) -> tuple[Longs, Bools]:
+    count, missing = unpack(array.view(pa.int32() if array.type.bit_width == 32 else pa.int64()))
+    return count.astype(np.int64), missing
+
+
+def _per_day(type: pa.DataType) -> int:
+    return 1 if type == pa.date32() else 86400 * _PER_SECOND[getattr(type, "unit", "ms")]
+
+
+def _month(days: Longs) -> Longs:
+    return days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
+
+
+def _first_day(months: Longs) -> Longs:
+    return months.astype("datetime64[M]").astype("datetime64[D]").astype(np.int64)

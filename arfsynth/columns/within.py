@@ -1,0 +1,122 @@
+"""The log-density of a value given its bin.
+
+Each bin keeps a *reserve* for what training never showed, so that every value gets a finite score
+and the total is still 1. It has up to four equal parts: one spread over the bin, one for each tail
+beyond the range (in the outermost bins), and one for the single outcome "unseen": a new level, or
+a missing cell or an infinity in a column that had none (in the fullest bin).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from arfsynth.arrays import Array, Bools, Codes, Floats
+from arfsynth.columns.bins import MISSING, Bins
+from arfsynth.columns.categories import CategoryScale
+from arfsynth.columns.positions import Positions, distance
+from arfsynth.columns.scale import Scale
+
+RESERVE = 1e-4
+"""The most that a row's columns hold in reserve together."""
+
+
+class Placed(NamedTuple):
+    """The cells of a column, ready to be scored."""
+
+    positions: Array
+    codes: Codes
+    log_within: Floats
+    """The log-density of each cell given its bin."""
+    log_per_tick: Floats
+    """What turns a log-probability per tick into that cell's unit; -inf off the grid or the range."""
+
+
+def place(bins: Bins, scale: Scale, cells: Positions, reserve: float) -> Placed:
+    """Find each cell's bin, and its density there."""
+    cells, pooled = pool(scale, cells)
+    codes, counted = codes_of(bins, cells), scale.counted
+    inside = bins.finite[codes] & (cells.values == bins.clip(cells.values)) & ~unseen(bins, cells)
+    per_tick = np.where(inside & ~(cells.inexact & counted), 0 if counted else -np.log(scale.unit), -np.inf)
+    return Placed(cells.values, codes, _log_within(bins, scale, cells, codes, reserve) - pooled, per_tick)
+
+
+def pool(scale: Scale, cells: Positions) -> tuple[Positions, Floats | float]:
+    """Count unknown levels as the placeholder, if there is one, and return what each loses by that.
+
+    The model cannot tell a new level from a pooled one, so either gets one pooled level's share.
+    """
+    if not (isinstance(scale, CategoryScale) and scale.pooled):
+        return cells, 0.0
+    return cells._replace(inexact=np.zeros_like(cells.inexact)), cells.inexact * np.log(scale.pooled)
+
+
+def codes_of(bins: Bins, cells: Positions) -> Codes:
+    """The bin of each cell. Values beyond the range fall in the outermost ones."""
+    codes = np.where(cells.missing, MISSING, bins.code_of(bins.clip(cells.values)))
+    return np.where(unseen(bins, cells), bins.rows.argmax(), codes).astype(np.uint8)
+
+
+def unseen(bins: Bins, cells: Positions) -> Bools:
+    """Which cells are of a sort that the column never had."""
+    if not bins.ordered:
+        new = cells.inexact | ~np.isin(cells.values, bins.atoms)
+    else:
+        new = ~(np.isfinite(cells.values) & bins.finite.any())
+        new[new] = ~np.isin(cells.values[new], bins.atoms)
+    return np.where(cells.missing, not bins.missing_rows, new)
+
+
+def _log_within(bins: Bins, scale: Scale, cells: Positions, codes: Codes, reserve: float) -> Floats:
+    """A log-probability for counted values and point masses, else a log-density in the column's unit."""
+    part, widths = reserve / 4, np.append(0, bins.width(bins.low, bins.high))
+    has_room = bins.finite & (widths > 0) & bins.ordered
+    parts = has_room.astype(int)
+    parts[bins.rows.argmax()] += 1
+    if bins.ordered and bins.finite.any():
+        np.add.at(parts, np.flatnonzero(bins.finite)[[0, -1]], 1)
+    per_row = ((1 - part * parts) / np.maximum(bins.rows, 1))[codes]
+
+    atom_rows, at_mass = _atom_rows(bins, cells.values)
+    exact = ~cells.inexact if scale.counted else at_mass & ~cells.inexact
+    span_rows = _span_rows(bins, cells.values)
+    rows = np.where(exact & (not bins.gridded), atom_rows, atom_rows + span_rows)
+    rows *= exact if scale.counted else exact | ~at_mass  # Beside a mass or a tick, only the reserve.
+    with np.errstate(divide="ignore"):
+        log_seen = np.log(rows * per_row) - np.where(exact, 0, np.log(scale.unit))
+        log_spare = np.log(part / scale.unit) + np.where(has_room, -np.log(widths), -np.inf)[codes]
+    if not scale.counted:
+        log_spare[exact] = -np.inf
+    result = np.logaddexp(log_seen, log_spare)
+
+    if bins.ordered and bins.finite.any():
+        beyond = np.isfinite(cells.values) & (cells.values != bins.clip(cells.values))
+        result[beyond] = np.log(part / scale.unit) + _log_tail(bins, cells.values[beyond])
+    result[cells.missing] = np.log1p(-part * parts[MISSING])
+    result[unseen(bins, cells)] = np.log(part)
+    return np.asarray(result)
+
+
+def _atom_rows(bins: Bins, positions: Array) -> tuple[Floats, Bools]:
+    if not len(bins.atoms):
+        return np.zeros(len(positions)), np.zeros(len(positions), bool)
+    atom = np.searchsorted(bins.atoms, positions).clip(max=len(bins.atoms) - 1)
+    hit = bins.atoms[atom] == positions
+    return np.where(hit, bins.atom_rows[atom], 0.0), hit & bins.atom_is_mass[atom]
+
+
+def _span_rows(bins: Bins, positions: Array) -> Floats:
+    """Rare rows per tick, or per unit of length."""
+    if not len(bins.span_rows):
+        return np.zeros(len(positions))
+    span = np.searchsorted(bins.span_low, positions, side="right") - 1
+    inside = (span >= 0) & (positions <= bins.span_high[span])
+    return np.where(inside, (bins.span_rows / bins.width(bins.span_low, bins.span_high))[span], 0.0)
+
+
+def _log_tail(bins: Bins, positions: Array) -> Floats:
+    """A tail that falls with the square of the distance, and sums or integrates to 1."""
+    low, high = bins.extent
+    reach = bins.width(low, high)[0] / 10 or 1.0
+    with np.errstate(over="ignore"):
+        gap = np.where(positions < low, distance(positions, low), distance(high, positions)).clip(max=1e308)
+    return np.asarray(np.log(reach) - np.log(reach + gap) - np.log(reach + (gap - bins.gridded)))

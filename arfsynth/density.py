@@ -1,0 +1,35 @@
+"""The forest's density: q(x) = 1/B Σ over trees of coverage(leaf of x) · q(x | leaf of x)."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from arfsynth.arrays import Floats
+from arfsynth.forde.leaves import Leaves, Observed, Space
+
+
+class Scores(NamedTuple):
+    """How likely rows are."""
+
+    log_density: Floats
+    surprise: Floats | None
+    """For each column, its negative log term averaged over the trees, if that was asked for."""
+
+
+def log_density(space: Space, leaves: Leaves, rows: Observed, *, by_column: bool = False) -> Scores:
+    """Score rows under the whole forest."""
+    forest, count = space.forest, rows.codes.shape[1]
+    total, surprise = np.full(count, -np.inf), np.zeros(rows.codes.shape) if by_column else None
+    for tree in range(len(forest.trees)):
+        tips = forest.trees.drop(tree, rows.codes)
+        order = np.argsort(tips.astype(np.min_scalar_type(forest.trees.sizes[tree])), kind="stable")
+        reached = (tips[order] + forest.trees.first_tip[tree]).astype(np.int32)
+        terms = leaves.log_terms(space, reached, rows, order)
+        total[order] = np.logaddexp(total[order], np.log(forest.weights[reached]) + terms.sum(axis=0))
+        if surprise is not None:
+            surprise[:, order] -= terms / len(forest.trees)
+    for column, placed in enumerate(rows.columns):
+        total += placed.log_within
+        if surprise is not None:
+            surprise[column] -= placed.log_within
+    return Scores(total, surprise)

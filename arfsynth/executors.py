@@ -1,0 +1,76 @@
+"""Where tasks run. A task is a module-level function of an item and of values that all tasks share."""
+
+import math
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from threadpoolctl import threadpool_limits
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Executor(Protocol):
+    """Runs tasks. What `share` and `collect` return may only be handed on to tasks."""
+
+    def share(self, value: T) -> T:
+        """Send a large value to the workers once."""
+
+    def map(self, task: Callable[..., R], items: Iterable[Any], *shared: Any) -> Iterator[R]:
+        """`task(item, *shared)` for each item, in order, and never far ahead of the consumer."""
+
+    def collect(
+        self, combine: Callable[[list[R]], T], task: Callable[..., R], items: Iterable[Any], *shared: Any
+    ) -> T:
+        """Combine the results of `map` into a value that stays with the workers."""
+
+
+class Threads:
+    """The executor of one machine. Kernels and Arrow release the GIL."""
+
+    def __init__(self, pool: ThreadPoolExecutor, ahead: int) -> None:
+        self._pool, self._ahead = pool, ahead
+
+    def share(self, value: T) -> T:
+        return value
+
+    def map(self, task: Callable[..., R], items: Iterable[Any], *shared: Any) -> Iterator[R]:
+        running: deque[Future[R]] = deque()
+        for item in items:
+            running.append(self._pool.submit(task, item, *shared))
+            if len(running) > self._ahead:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+    def collect(
+        self, combine: Callable[[list[R]], T], task: Callable[..., R], items: Iterable[Any], *shared: Any
+    ) -> T:
+        return combine(list(self.map(task, items, *shared)))
+
+
+@contextmanager
+def open_executor(jobs: int | None = None, cluster: str | None = None) -> Iterator[Executor]:
+    """Threads on this machine."""
+    jobs = jobs or usable_cores()
+    pool = ThreadPoolExecutor(jobs)
+    try:
+        # BLAS's own threads would compete with ours, and their number could change the rounding.
+        with threadpool_limits(1, "blas"):
+            yield Threads(pool, ahead=jobs + 1)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, under its affinity and its control group's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # There is no such file, or the quota is "max".
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        cores = min(cores, math.ceil(int(quota) / int(period)))
+    return cores

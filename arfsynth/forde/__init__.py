@@ -1,0 +1,1 @@
+"""FORDE: the distribution inside each of ARF's leaves."""

@@ -1,0 +1,1 @@
+"""The paper's leaves, in which the columns are independent: Gaussian and kernel."""

@@ -1,0 +1,119 @@
+"""Gaussian leaves, the paper's: a truncated Gaussian for a number, and smoothed counts for the rest."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from arfsynth.arrays import Array, Floats, Ints, require, require_range
+from arfsynth.columns.bins import Bins
+from arfsynth.columns.positions import advance, distance
+from arfsynth.forde.independent.histograms import ELSEWHERE, Histograms
+from arfsynth.forde.independent.kernel import KernelLeaves
+from arfsynth.forde.independent.truncated import draw_normal, normal_mass
+from arfsynth.forde.leaves import Drawn, Leaves, Observed, Space
+
+_LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
+_NARROW_TICK = 1e-4  # In σ. Below it, a difference of two masses is less exact than the density.
+
+
+class Axis(NamedTuple):
+    """A column's finite positions as floats. Integer ticks count from the least, to stay exact."""
+
+    bins: Bins
+
+    def of(self, positions: Array) -> Floats:
+        if positions.dtype.kind == "f":
+            return positions
+        return distance(self.bins.extent[0], self.bins.clip(positions))
+
+    def position(self, points: Floats) -> Array:
+        points = np.round(points) if self.bins.gridded else points
+        least = self.bins.extent[0]
+        return self.bins.clip(points if least.dtype.kind == "f" else advance(least, points.clip(0)))
+
+    def bounds(self, histograms: Histograms, column: int, leaves: Array) -> tuple[Floats, Floats]:
+        """The ends of each leaf's interval. On a grid each position reaches half a tick either way."""
+        bins, finite = self.bins, np.flatnonzero(self.bins.finite)
+        first = histograms.first_code[leaves, column].clip(finite[0], finite[-1])
+        last = histograms.last_code[leaves, column].clip(first, finite[-1])
+        return self.of(bins.low)[first - 1] - bins.gridded / 2, self.of(bins.high)[
+            last - 1
+        ] + bins.gridded / 2
+
+    @property
+    def least_deviation(self) -> float:
+        """The σ that stands for zero variance. It keeps densities finite, and draws exact."""
+        return 0.02 if self.bins.gridded else max(1e-9 * distance(*self.bins.extent)[0], 1e-300)
+
+
+def numeric_columns(columns: Sequence[Bins]) -> list[int]:
+    """The columns that get a Gaussian. On one or two values it could say no more than their counts."""
+    return [
+        column
+        for column, bins in enumerate(columns)
+        if bins.ordered and (len(bins.span_rows) or np.isfinite(bins.atoms).sum() > 2)
+    ]
+
+
+@dataclass(frozen=True)
+class GaussianLeaves(Leaves):
+    """The Gaussians stand for the rows that `counts` leaves out: the finite values of numeric columns."""
+
+    counts: KernelLeaves
+    rows: Ints
+    means: Floats
+    deviations: Floats
+    """By numeric column and leaf."""
+
+    def check(self, space: Space) -> None:
+        numeric, left_out = numeric_columns(space.bins), self.counts.rows_left_out(space).T
+        require_range(self.rows, (len(numeric), len(space.forest.leaf_rows)), 0, 2**31, "Gaussians")
+        require(
+            (left_out[numeric] == self.rows).all() and not np.delete(left_out, numeric, axis=0).any(), "rows"
+        )
+        require_range(self.means, self.rows.shape, -1.7e308, 1.7e308, "means")
+        require_range(self.deviations, self.rows.shape, 1e-300, 1.7e308, "deviations")
+
+    def draw(self, space: Space, leaves: Ints, rng: np.random.Generator) -> Drawn:
+        codes, positions = self.counts.draw(space, leaves, rng).codes, {}
+        for index, column in enumerate(numeric_columns(space.bins)):
+            axis, gaussian = Axis(space.bins[column]), codes[column] == ELSEWHERE
+            mean, deviation, low, high = self._standardised(space, index, column, leaves[gaussian])
+            offset = draw_normal(low, high, rng) * np.where(deviation > axis.least_deviation, deviation, 0)
+            drawn = axis.position(mean + offset)
+            codes[column, gaussian] = axis.bins.code_of(drawn)
+            positions[column] = axis.bins.draw(codes[column], rng)
+            positions[column][gaussian] = drawn
+        return Drawn(codes, positions)
+
+    def log_terms(self, space: Space, leaves: Ints, rows: Observed, order: Array) -> Floats:
+        terms, leaf_rows = self.counts.log_terms(space, leaves, rows, order), space.forest.leaf_rows
+        distinct, which = np.unique(leaves, return_inverse=True)
+        for index, column in enumerate(numeric_columns(space.bins)):
+            axis, placed = Axis(space.bins[column]), rows.columns[column]
+            mean, deviation, low, high = self._standardised(space, index, column, distinct)
+            share = self.rows[index, distinct] / (leaf_rows[distinct] + self.counts.smoothing[column])
+            with np.errstate(all="ignore"):  # What is NaN here has no share, or is off the line.
+                score = (axis.of(placed.positions[order]) - mean[which]) / deviation[which]
+                term = _log_per_tick(score, deviation[which], axis.bins.gridded)
+                term += np.log(share / normal_mass(low, high))[which]
+                term += placed.log_per_tick[order] - placed.log_within[order]
+                terms[column] = np.logaddexp(terms[column], np.where(term < np.inf, term, -np.inf))
+        return terms
+
+    def _standardised(self, space: Space, index: int, column: int, leaves: Array) -> tuple[Floats, ...]:
+        """Each leaf's μ and σ, and its bounds in σ from μ."""
+        mean, deviation = self.means[index, leaves], self.deviations[index, leaves]
+        low, high = Axis(space.bins[column]).bounds(self.counts.histograms(space), column, leaves)
+        return mean, deviation, (low - mean) / deviation, (high - mean) / deviation
+
+
+def _log_per_tick(score: Floats, deviation: Floats, gridded: bool) -> Floats:
+    log_density = -(score**2) / 2 - np.log(deviation) - _LOG_ROOT_TWO_PI
+    if gridded:
+        wide = deviation < 1 / _NARROW_TICK
+        half = 0.5 / deviation[wide]
+        log_density[wide] = np.log(normal_mass(score[wide] - half, score[wide] + half))
+    return np.asarray(log_density)

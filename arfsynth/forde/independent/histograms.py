@@ -1,0 +1,152 @@
+"""Kernels on a sparse histogram for each leaf and column.
+
+A leaf's rows are smoothed in two ways. A Dirichlet prior adds `smoothing` rows, shared out like the
+column's marginal within the leaf's bounds. And a number's rows are blurred by an Epanechnikov kernel
+over its quantiles, cut off at those bounds. Levels, missing and point masses have no width on that
+axis, and stay as they are.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from arfsynth.arrays import Bytes, Codes, Floats, Index, Ints, Longs, Singles
+from arfsynth.chance import State, locate, uniform
+from arfsynth.kernels import kernel, subroutine
+from arfsynth.trees.bounds import fill_bounds
+from arfsynth.trees.trees import SUBSET_BYTES, contains
+
+ELSEWHERE = 255
+"""What is drawn for the rows of a leaf that its histogram leaves out."""
+
+
+class Histograms(NamedTuple):
+    """`KernelLeaves` as kernels read it."""
+
+    leaf_rows: Ints
+    first_entry: Longs
+    """By `leaf * columns + column`."""
+    entry_codes: Codes
+    entry_rows: Ints
+    smoothing: Floats
+    bandwidths: Floats
+    sizes: Longs
+    marginals: Floats
+    quantiles: Floats
+    """By column and code: its share of all rows, and where its bin starts on the kernel's axis."""
+    first_code: Codes
+    last_code: Codes
+    admitted_share: Singles
+    """By leaf and column: the ends of its bounds, missing aside, and the marginal's share inside them."""
+
+
+@kernel
+def summarise_bounds(
+    histograms: Histograms, splits: Ints, subsets: Bytes, parents: Ints, first_leaf: int
+) -> None:
+    """Fill in the last three fields of `histograms` for the leaves of one tree."""
+    bounds = np.empty((len(histograms.sizes), SUBSET_BYTES), np.uint8)
+    for tip in range(len(splits) + 1):
+        fill_bounds(splits, subsets, parents, tip, bounds)
+        for column, size in enumerate(histograms.sizes):
+            first, last, share = size - 1, 0, histograms.marginals[column, 0] * contains(bounds, column, 0)
+            for code in range(1, size):
+                if contains(bounds, column, code):
+                    first, last, share = min(first, code), code, share + histograms.marginals[column, code]
+            histograms.first_code[first_leaf + tip, column] = first
+            histograms.last_code[first_leaf + tip, column] = last
+            histograms.admitted_share[first_leaf + tip, column] = share
+
+
+@kernel
+def draw_rows(
+    histograms: Histograms,
+    splits: Ints,
+    subsets: Bytes,
+    parents: Ints,
+    first_leaf: int,
+    leaves: Ints,
+    first_row: int,
+    codes: Codes,
+    state: State,
+) -> None:
+    """Draw the rows from `first_row` on from these leaves of one tree."""
+    bounds = np.empty((len(codes), SUBSET_BYTES), np.uint8)
+    for row, leaf in enumerate(leaves):
+        if row == 0 or leaf != leaves[row - 1]:
+            fill_bounds(splits, subsets, parents, leaf - first_leaf, bounds)
+        for column in range(len(codes)):
+            lot = uniform(state) * (histograms.leaf_rows[leaf] + histograms.smoothing[column])
+            if lot < histograms.leaf_rows[leaf]:
+                code = _draw_from_rows(histograms, leaf, column, lot, state)
+            else:
+                code = _draw_from_prior(histograms, bounds, leaf, column, state)
+            codes[column, first_row + row] = code
+
+
+@subroutine
+def _draw_from_rows(histograms: Histograms, leaf: int, column: int, lot: float, state: State) -> int:
+    cell, quantiles = leaf * len(histograms.sizes) + column, histograms.quantiles[column]
+    for entry in range(histograms.first_entry[cell], histograms.first_entry[cell + 1]):
+        lot -= histograms.entry_rows[entry]
+        if lot < 0:
+            code, bandwidth = np.int64(histograms.entry_codes[entry]), histograms.bandwidths[column]
+            if bandwidth == 0 or quantiles[code] == quantiles[code + 1]:
+                return int(code)
+            first, stop = (
+                np.int64(histograms.first_code[leaf, column]),
+                histograms.last_code[leaf, column] + 1,
+            )
+            low, high = _below(quantiles, code, bandwidth, first), _below(quantiles, code, bandwidth, stop)
+            offset = 2 * math.sin(math.asin(2 * (low + uniform(state) * (high - low)) - 1) / 3)
+            return locate(
+                quantiles, first, stop, (quantiles[code] + quantiles[code + 1]) / 2 + bandwidth * offset
+            )
+    return ELSEWHERE
+
+
+@subroutine
+def _draw_from_prior(histograms: Histograms, bounds: Bytes, leaf: int, column: int, state: State) -> int:
+    lot, chosen = uniform(state) * histograms.admitted_share[leaf, column], 0
+    for code in range(histograms.sizes[column]):
+        if lot >= 0 and histograms.marginals[column, code] > 0 and contains(bounds, column, code):
+            lot, chosen = lot - histograms.marginals[column, code], code
+    return chosen
+
+
+@kernel
+def probabilities(
+    histograms: Histograms, column: int, leaves: Ints, codes: Codes, left_out: int, out: Floats
+) -> None:
+    """The probability of each code in its leaf, which must admit it, without `left_out` rows that hold it."""
+    quantiles, bandwidth = histograms.quantiles[column], histograms.bandwidths[column]
+    for row, leaf in enumerate(leaves):
+        code, cell = np.int64(codes[row]), leaf * len(histograms.sizes) + column
+        first, stop = np.int64(histograms.first_code[leaf, column]), histograms.last_code[leaf, column] + 1
+        prior = histograms.marginals[column, code] / histograms.admitted_share[leaf, column]
+        rows = histograms.smoothing[column] * prior
+        for entry in range(histograms.first_entry[cell], histograms.first_entry[cell + 1]):
+            source = np.int64(histograms.entry_codes[entry])
+            weight = histograms.entry_rows[entry] - left_out * (source == code)
+            if bandwidth == 0 or quantiles[source] == quantiles[source + 1]:
+                rows += weight * (source == code)
+            else:
+                inside = _below(quantiles, source, bandwidth, code + 1) - _below(
+                    quantiles, source, bandwidth, code
+                )
+                if inside > 0:
+                    whole = _below(quantiles, source, bandwidth, stop) - _below(
+                        quantiles, source, bandwidth, first
+                    )
+                    rows += weight * inside / whole
+        out[row] = rows / (histograms.leaf_rows[leaf] - left_out + histograms.smoothing[column])
+
+
+@subroutine
+def _below(quantiles: Floats, source: Index, bandwidth: float, code: Index) -> float:
+    """The share of the kernel around bin `source` that lies below bin `code`."""
+    offset = min(
+        max((quantiles[code] - (quantiles[source] + quantiles[source + 1]) / 2) / bandwidth, -1.0), 1.0
+    )
+    return float(0.5 + 0.75 * offset - 0.25 * offset**3)

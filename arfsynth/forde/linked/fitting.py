@@ -1,0 +1,148 @@
+"""Fit linked leaves. Each ARF leaf is a task of its own."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import fields
+from typing import NamedTuple
+
+import numpy as np
+
+from arfsynth.arf import Partition
+from arfsynth.arrays import Bools, Codes, Floats, Ints, Longs, Singles, offsets
+from arfsynth.chance import branch, state_from
+from arfsynth.columns.bins import Bins
+from arfsynth.executors import Executor
+from arfsynth.forde.linked import T
+from arfsynth.forde.linked.guides import Guide, Regressions, predict, score_table
+from arfsynth.forde.linked.leaves import LinkedLeaves
+from arfsynth.forde.linked.scores import edges_and_centres
+from arfsynth.forde.linked.tips import Target, Tips, estimate_tips
+from arfsynth.plan import Plan
+from arfsynth.progress import Progress
+from arfsynth.settings.synthesis import Settings
+from arfsynth.training import Training
+from arfsynth.trees.grower import Features, Limits, Outcome, grow
+from arfsynth.trees.trees import Trees
+
+
+class _Leaf(NamedTuple):
+    members: Ints
+    admitted: Bools
+    seed: np.random.SeedSequence
+
+
+class _Link(NamedTuple):
+    guide: Guide
+    tree: Trees
+    tips: Tips
+    edges: Floats
+    marginal: Floats
+
+
+def fit_linked(
+    training: Training,
+    partition: Partition,
+    settings: Settings,
+    plan: Plan,
+    seed: np.random.SeedSequence,
+    executor: Executor,
+    progress: Progress,
+) -> LinkedLeaves:
+    """A chain of link trees for each leaf of the partition."""
+    leaves = len(partition.forest.leaf_rows)
+    chains = executor.map(_fit_chain, _leaves(partition, plan.columns, seed), training, plan)
+    parts = list(progress.track(chains, "FORDE", leaves))
+    stacked = {
+        field.name: np.concatenate([getattr(part, field.name) for part in parts])
+        for field in fields(LinkedLeaves)
+        if field.name not in ("trees", "scores")
+    }
+    return LinkedLeaves(trees=Trees.join([part.trees for part in parts]), scores=parts[0].scores, **stacked)
+
+
+def _leaves(partition: Partition, columns: int, seed: np.random.SeedSequence) -> Iterator[_Leaf]:
+    members = np.split(np.concatenate(partition.members), offsets(partition.forest.leaf_rows)[1:-1])
+    for leaf, of_leaf in enumerate(members):
+        yield _Leaf(of_leaf, partition.forest.admitted(leaf, columns), branch(seed, leaf))
+
+
+def _fit_chain(leaf: _Leaf, training: Training, plan: Plan) -> LinkedLeaves:
+    rng, columns = np.random.default_rng(leaf.seed), len(training.bins)
+    codes = np.zeros((columns + 1, len(leaf.members)), np.uint8)  # The last row holds the binned guide.
+    training.codes.take(rng.permutation(leaf.members), axis=1, out=codes[:-1])
+    scores = score_table(training.bins)
+    regressions = Regressions(training.bins, scores, codes[:-1])
+    sizes, ordered = np.append(training.sizes, 256), np.append(training.ordered, True)
+    order = np.append(rng.permutation(training.active), np.arange(training.active, columns))
+    links = []
+    for step, column in enumerate(order.tolist()):
+        related = regressions.most_related(column, order[: min(step, training.active)])
+        guide = regressions.guide(column, related)
+        features = Features(codes, sizes, ordered, np.append(related[: T["cand"]], columns))
+        admitted = leaf.admitted[column, : sizes[column]]
+        links.append(_fit_link(features, column, training.bins[column], admitted, guide, scores, plan, rng))
+    return _assemble(order, scores, links)
+
+
+def _fit_link(
+    features: Features,
+    column: int,
+    bins: Bins,
+    admitted: Bools,
+    guide: Guide,
+    scores: Singles,
+    plan: Plan,
+    rng: np.random.Generator,
+) -> _Link:
+    codes = features.codes[column]
+    guides = np.empty(len(codes), np.float32)
+    predict(guide, scores, features.codes, 0, guides)
+    # One row's worth of the whole table's marginal gives a share to every code in the leaf's bounds.
+    rows = np.bincount(codes, minlength=bins.size) + admitted * bins.rows / bins.rows.sum()
+    spread = bins.spread & (rows[bins.spread].sum() >= 1)
+    edges, centres = edges_and_centres(rows * spread)
+    classes = _classes(spread)
+
+    everyone = np.arange(len(codes), dtype=np.int32)
+    choosing = np.roll(everyone, rng.integers(len(codes)))[: max(int(len(codes) * T["half"]), 1)]
+    held_out = np.ones(len(codes), bool)
+    held_out[choosing] = T["half"] == 1
+    row_scores = np.where(spread, centres, np.nan).astype(np.float32).take(codes)
+    outcome = Outcome(classes.take(codes), row_scores, guides * np.float32(T["resid"]), len(codes))
+    limits = Limits(plan.min_rows, 0.0, T["gain"], len(features.candidates))
+    grown = grow(features, outcome, limits, choosing, everyone, state_from(rng))
+    tips = estimate_tips(grown, Target(codes, guides, held_out, classes, spread, centres, edges), rng)
+    cumulative = np.append(0, np.cumsum(rows))
+    return _Link(guide, grown.tree, tips, edges, cumulative / cumulative[-1])
+
+
+def _classes(spread: Bools) -> Codes:
+    """A class for each code, and one that the spread's codes share."""
+    return np.where(spread, np.count_nonzero(~spread), np.cumsum(~spread) - 1).astype(np.uint8)
+
+
+def _assemble(order: Longs, scores: Singles, links: Sequence[_Link]) -> LinkedLeaves:
+    guides, trees, tips, edges, marginals = zip(*links, strict=True)
+    intercepts, term_columns, term_codes, term_weights = zip(*guides, strict=True)
+    entry_counts, entry_codes, entry_ends, curves = zip(*tips, strict=True)
+
+    def counts(arrays: Sequence[Floats]) -> Ints:
+        return np.array([len(array) for array in arrays], np.int32)
+
+    return LinkedLeaves(
+        order=order[None].astype(np.int32),
+        scores=scores,
+        intercepts=np.array(intercepts),
+        term_counts=counts(term_columns),
+        term_columns=np.concatenate(term_columns),
+        term_codes=np.concatenate(term_codes),
+        term_weights=np.concatenate(term_weights),
+        trees=Trees.join(trees),
+        entry_counts=np.concatenate(entry_counts),
+        entry_codes=np.concatenate(entry_codes),
+        entry_ends=np.concatenate(entry_ends),
+        curve_counts=counts(curves),
+        curves=np.concatenate(curves),
+        edge_counts=counts(edges),
+        edges=np.concatenate(edges).astype(np.float32),
+        marginals=np.concatenate(marginals),
+    )

@@ -1,0 +1,131 @@
+"""Guides: ridge predictions of each column from the earlier ones. One Gram matrix serves a whole chain.
+
+A guide sums up many weak linear effects, which a tree of small tips could not. The link tree may split
+on it, and its tips follow it.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from arfsynth.arrays import Array, Codes, Floats, Ints, Longs, Singles, offsets
+from arfsynth.columns.bins import Bins
+from arfsynth.forde.linked import T
+from arfsynth.forde.linked.scores import edges_and_centres
+from arfsynth.kernels import kernel
+
+SCORE = -1
+"""In place of a code, marks the term that is a column's normal score rather than an indicator."""
+
+_MOST_INDICATORS = 40
+_ALL_INDICATORS = 2_000
+_MOST_TERMS = 160
+_GRAM_ROWS = 16_384
+
+
+class Guide(NamedTuple):
+    """A weighted sum of terms, sorted by column."""
+
+    intercept: float
+    columns: Ints
+    codes: Ints
+    weights: Singles
+
+
+def score_table(columns: Sequence[Bins]) -> Singles:
+    """The normal score of each code of each ordered column, and 0 for missing."""
+    scores = np.zeros((len(columns), 256), np.float32)
+    for of_column, bins in zip(scores, columns, strict=True):
+        if bins.ordered:
+            of_column[1 : bins.size] = edges_and_centres(bins.rows[1:])[1]
+    return scores
+
+
+class Regressions:
+    """The correlations between the terms of all columns, in one leaf."""
+
+    def __init__(self, columns: Sequence[Bins], scores: Singles, codes: Codes) -> None:
+        codes = codes[:, :_GRAM_ROWS]
+        most = min(_MOST_INDICATORS, max(_ALL_INDICATORS // len(columns), 2))
+        terms = [_terms(bins, column, most) for bins, column in zip(columns, codes, strict=True)]
+        self._rows, self._first = codes.shape[1], offsets([len(of_column) for of_column in terms])
+        self._column = np.repeat(np.arange(len(columns), dtype=np.int32), np.diff(self._first))
+        self._code = np.concatenate(terms).astype(np.int32)
+        design = np.empty((len(self._code), self._rows), np.float32)
+        for values, column, code in zip(design, self._column, self._code, strict=True):
+            values[:] = scores[column].take(codes[column]) if code == SCORE else codes[column] == code
+        self._mean = design.mean(axis=1)
+        design -= self._mean[:, None]
+        gram = (design @ design.T).astype(np.float64) / self._rows
+        self._deviation = np.sqrt(gram.diagonal()).clip(1e-3)
+        self._correlation = gram / np.outer(self._deviation, self._deviation)
+
+    def most_related(self, target: int, earlier: Longs) -> Longs:
+        """The earlier columns, by their terms' correlation with the target's, less what chance gives."""
+        excess = (self._correlation[self._of(target)] ** 2 - 1 / self._rows).sum(axis=0)
+        strength = np.bincount(self._column, excess, len(self._first) - 1)
+        return earlier[np.argsort(-strength[earlier], kind="stable")]
+
+    def guide(self, target: int, related: Longs) -> Guide:
+        """Predict a number's score or, of a category, the contrast that is best predicted."""
+        kept = related[np.cumsum(np.diff(self._first)[related]) <= _MOST_TERMS]
+        inputs, outputs = np.flatnonzero(np.isin(self._column, kept)), self._of(target)
+        if not len(inputs) or not len(outputs):
+            return Guide(0.0, self._column[:0], self._code[:0], np.zeros(0, np.float32))
+        if self._code[outputs[0]] == SCORE:
+            outputs = outputs[:1]
+        gram, cross = self._correlation[inputs][:, inputs], self._correlation[inputs][:, outputs]
+        weights = self._solve(gram, cross)
+        weights /= np.sqrt(max(weights @ gram @ weights, 1e-12)) * self._deviation[inputs]
+        intercept = -float(weights @ self._mean[inputs])
+        return Guide(intercept, self._column[inputs], self._code[inputs], weights.astype(np.float32))
+
+    def _solve(self, gram: Floats, cross: Floats) -> Floats:
+        """Ridge, with the penalty σ²/τ² that a first, lightly penalised fit suggests."""
+        identity, chance = np.eye(len(gram)), len(gram) / self._rows
+        weights = np.linalg.solve(gram + (1e-3 + chance) * identity, cross)
+        explained, contrasts = np.linalg.eigh(cross.T @ weights)
+        best = cross @ contrasts[:, -1] * np.sign(contrasts[:, -1].sum() or 1)
+        signal = np.clip(explained[-1] - chance, 0.01, 0.999)
+        return np.linalg.solve(
+            gram + (1e-4 + T["ridge"] / 10 * chance * (1 - signal) / signal) * identity, best
+        )
+
+    def _of(self, column: int) -> Longs:
+        return np.arange(self._first[column], self._first[column + 1])
+
+
+def _terms(bins: Bins, codes: Codes, most: int) -> Array:
+    """A number's score, and indicators of the commonest codes that do not lie along its line."""
+    rows = np.bincount(codes, minlength=bins.size)
+    varies = np.count_nonzero(rows) - 1
+    scored = bins.ordered and varies > 1
+    candidates = np.flatnonzero((rows > 0) & ~(bins.spread & scored))
+    indicators = candidates[np.argsort(-rows[candidates], kind="stable")][: most if varies > 1 else varies]
+    return np.append(SCORE, indicators) if scored else indicators
+
+
+@kernel
+def predict(guide: Guide, scores: Singles, codes: Codes, first_row: int, guides: Singles) -> None:
+    """Fill `guides` for the rows from `first_row` on, and the last row of `codes` with their bins."""
+    guides[:] = guide.intercept
+    table, term = np.empty(256, np.float32), 0
+    while term < len(guide.columns):
+        column = guide.columns[term]
+        table[:] = 0
+        while term < len(guide.columns) and guide.columns[term] == column:
+            if guide.codes[term] == SCORE:
+                for code in range(256):
+                    table[code] += guide.weights[term] * scores[column, code]
+            else:
+                table[guide.codes[term]] += guide.weights[term]
+            term += 1
+        of_column = codes[column, first_row:]
+        for row in range(len(guides)):
+            guides[row] += table[of_column[row]]
+    binned = codes[len(codes) - 1, first_row:]
+    for row in range(len(guides)):  # A guide has unit variance. This squashes it into codes 1 to 254.
+        binned[row] = np.uint8(
+            np.float32(128) + np.float32(126) * guides[row] / (np.float32(1.5) + abs(guides[row]))
+        )

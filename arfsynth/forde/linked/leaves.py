@@ -1,0 +1,137 @@
+"""The parameters of linked leaves."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arfsynth.arrays import Array, Codes, Floats, Ints, Singles, offsets, require, require_range
+from arfsynth.chance import state_from
+from arfsynth.forde.leaves import Drawn, Leaves, Observed, Space
+from arfsynth.forde.linked.chains import Chains, draw_rows, score_rows
+from arfsynth.forde.linked.guides import SCORE
+from arfsynth.forde.linked.tips import SCALE, WHOLE
+from arfsynth.trees.trees import COLUMN, Trees
+
+_RUN = 8_192  # Rows walked together: their codes and one link tree fit in cache.
+_LARGEST = 1e15  # Products of such parameters stay finite in single precision.
+
+
+@dataclass(frozen=True)
+class LinkedLeaves(Leaves):
+    """q(x | leaf) = Π over columns of q(x_j | the tip of link tree j that the earlier columns reach)."""
+
+    order: Ints
+    """For each leaf, its columns in the order of its chain."""
+    scores: Singles
+    """The normal score of each code of each column, for the guides."""
+    intercepts: Floats
+    term_counts: Ints
+    term_columns: Ints
+    term_codes: Ints
+    term_weights: Singles
+    """The guides, link after link."""
+    trees: Trees
+    """The link trees. Their last column is the binned guide."""
+    entry_counts: Ints
+    entry_codes: Codes
+    entry_ends: NDArray[np.uint16]
+    """The histograms, tip after tip."""
+    curve_counts: Ints
+    curves: Singles
+    """A link has a curve for each of its tips, or none."""
+    edge_counts: Ints
+    edges: Singles
+    marginals: Floats
+    """For each link, where its codes meet: as a normal score, and as a share of the leaf."""
+
+    def check(self, space: Space) -> None:
+        sizes = np.array([bins.size for bins in space.bins])
+        columns, links, tips = len(sizes), self.order.size, self.trees.sizes + 1
+        require(self.order.shape == (len(space.forest.leaf_rows), columns) and len(tips) == links, "chains")
+        require(np.sort(self.order) == np.arange(columns), "chains")
+        require(self.order[:, : space.active] < space.active, "chains")
+        require(
+            (self.trees.splits[:, COLUMN] < space.active) | (self.trees.splits[:, COLUMN] == columns), "links"
+        )
+        link_sizes = sizes[self.order.ravel()]
+
+        require_range(self.scores, (columns, 256), -10, 10, "scores")
+        require_range(self.intercepts, (links,), -_LARGEST, _LARGEST, "guides")
+        require_range(self.term_counts, (links,), 0, self.term_codes.size, "guides")
+        terms = (self.term_counts.sum(),)
+        require_range(self.term_columns, terms, 0, space.active - 1, "guides")
+        require_range(self.term_codes, terms, SCORE, 255, "guides")
+        require_range(self.term_weights, terms, -_LARGEST, _LARGEST, "guides")
+
+        require_range(self.edge_counts, (links,), link_sizes + 1, link_sizes + 1, "edges")
+        require_range(self.edges, (self.edge_counts.sum(),), -np.inf, np.inf, "edges")
+        require_range(self.marginals, self.edges.shape, 0, 1, "marginals")
+        require_range(self.curve_counts, (links,), 0, tips, "curves")
+        require((self.curve_counts == 0) | (self.curve_counts == tips), "curves")
+        require_range(self.curves, (self.curve_counts.sum(), 3), -_LARGEST, _LARGEST, "curves")
+        require(self.curves[:, SCALE] > 0, "curves")
+
+        curveless = np.repeat(self.curve_counts == 0, tips)
+        require_range(self.entry_counts, (tips.sum(),), curveless, 255, "histograms")
+        require(self.entry_codes.shape == self.entry_ends.shape == (self.entry_counts.sum(),), "histograms")
+        first_entry, first_edge = self.chains.first_entry, self.chains.first_edge
+        per_link = np.diff(first_entry[self.trees.first_tip])
+        require(self.entry_codes < np.repeat(link_sizes.astype(np.uint8), per_link), "histograms")
+        require(self.entry_ends[first_entry[1:][curveless] - 1] == WHOLE, "histograms")
+        for rising, first in (
+            (self.entry_ends, first_entry),
+            (self.edges, first_edge),
+            (self.marginals, first_edge),
+        ):
+            restarts = np.zeros(len(rising) + 1, bool)
+            restarts[first] = True
+            require((rising[1:] >= rising[:-1]) | restarts[1:-1], "cumulative shares")
+
+    @cached_property
+    def chains(self) -> Chains:
+        return Chains(
+            order=self.order,
+            scores=self.scores,
+            intercepts=self.intercepts,
+            first_term=offsets(self.term_counts),
+            term_columns=self.term_columns,
+            term_codes=self.term_codes,
+            term_weights=self.term_weights,
+            first_split=self.trees.first_split,
+            splits=self.trees.splits,
+            subsets=self.trees.subsets,
+            first_tip=self.trees.first_tip,
+            first_entry=offsets(self.entry_counts),
+            entry_codes=self.entry_codes,
+            entry_ends=self.entry_ends,
+            first_curve=offsets(self.curve_counts),
+            curves=self.curves,
+            first_edge=offsets(self.edge_counts),
+            edges=self.edges,
+            marginals=self.marginals,
+        )
+
+    def draw(self, space: Space, leaves: Ints, rng: np.random.Generator) -> Drawn:
+        codes, state = np.zeros((len(space.bins) + 1, len(leaves)), np.uint8), state_from(rng)
+        for leaf, start, stop in runs(leaves):
+            draw_rows(self.chains, leaf, start, stop, codes, state)
+        return Drawn(codes[:-1], {})
+
+    def log_terms(self, space: Space, leaves: Ints, rows: Observed, order: Array) -> Floats:
+        codes = np.zeros((len(space.bins) + 1, len(leaves)), np.uint8)
+        rows.codes.take(order, axis=1, out=codes[: space.active])
+        terms = np.empty((space.active, len(leaves)))
+        for leaf, start, stop in runs(leaves):
+            score_rows(self.chains, leaf, start, stop, codes, terms)
+        return terms
+
+
+def runs(leaves: Ints) -> Iterator[tuple[int, int, int]]:
+    """(leaf, first row, stop row) for runs of rows that are sorted by leaf."""
+    first_row = offsets(np.bincount(leaves)).tolist()
+    for leaf in range(len(first_row) - 1):
+        for start in range(first_row[leaf], first_row[leaf + 1], _RUN):
+            yield leaf, start, min(start + _RUN, first_row[leaf + 1])

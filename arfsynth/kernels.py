@@ -1,0 +1,57 @@
+"""Compile functions with numba, and keep the machine code so that it happens once."""
+
+import os
+import stat
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def kernel(function: F) -> F:
+    """Compile a function that Python calls. It releases the GIL."""
+    try:
+        return cast(F, numba.njit(cache=True, **_OPTIONS)(function))
+    except RuntimeError:  # Neither the install nor the home folder can be written.
+        folder = _private_folder()
+        if folder is None or folder == numba.config.CACHE_DIR:
+            return cast(F, numba.njit(**_OPTIONS)(function))
+        numba.config.CACHE_DIR = folder
+        return kernel(function)
+
+
+def subroutine(function: F) -> F:
+    """Compile a function that only kernels call. Its code is cached as part of theirs."""
+    return cast(F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def on_compile(notify: Callable[[], None]) -> None:
+    """Call `notify` whenever a kernel has to be compiled rather than loaded."""
+
+    class Listener(event.Listener):  # type: ignore[misc]
+        def on_start(self, _: object) -> None:
+            notify()
+
+        def on_end(self, _: object) -> None:
+            pass
+
+    event.register("numba:compile", Listener())
+
+
+def _private_folder() -> str | None:
+    """A temporary folder that only this user can write: whoever can write the cache can run code."""
+    try:
+        folder = Path(tempfile.gettempdir(), f"arfsynth-kernels-{os.getuid()}")
+        folder.mkdir(mode=0o700, exist_ok=True)
+        status = folder.lstat()
+    except (OSError, AttributeError):
+        return None
+    private = stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid() and not status.st_mode & 0o077
+    return str(folder) if private else None

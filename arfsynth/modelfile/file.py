@@ -1,0 +1,90 @@
+"""Save and load models."""
+
+import io
+import os
+import pickle
+import pickletools
+import re
+import sys
+import zlib
+from pathlib import Path
+from typing import Any, NoReturn
+
+from arfsynth.errors import ModelError
+from arfsynth.model import Model
+from arfsynth.modelfile.plain import from_plain, to_plain
+from arfsynth.tables import replace_file
+
+FORMAT_VERSION = 1
+
+_PROTOCOL = 4
+_OPCODES = re.compile(
+    r"PROTO|FRAME|STOP|MARK|MEMOIZE|(LONG_)?BINGET|NONE|NEW(TRUE|FALSE)|BININT[12]?|LONG1|BINFLOAT"
+    r"|(SHORT_)?BIN(UNICODE|BYTES)8?|EMPTY_(LIST|DICT)|APPENDS?|SETITEMS?"
+)
+
+
+class _PlainUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> NoReturn:
+        raise pickle.UnpicklingError("it refers to code")
+
+
+def save_model(model: Model, path: str | os.PathLike[str]) -> None:
+    """Write a model that only its owner can read."""
+    plain = to_plain(model)
+    content = {"format": "arfsynth", "version": FORMAT_VERSION, "checksum": checksum(plain), "model": plain}
+    with replace_file(path, private=True) as file:
+        pickle.dump(content, file, _PROTOCOL)
+
+
+def load_model(path: str | os.PathLike[str]) -> Model:
+    """Read a model and check it, so that no kernel can be led astray. "-" is standard input."""
+    try:
+        data = sys.stdin.buffer.read() if os.fspath(path) == "-" else Path(path).read_bytes()
+    except OSError as error:
+        raise ModelError(f"{path}: {error.strerror}.") from None
+    if not data.startswith(pickle.PROTO):
+        raise ModelError(f"{path} is not an arfsynth model. Make one with `arfsynth fit`.")
+    try:
+        content = _unpickle(data)
+        if type(content) is not dict or content.get("format") != "arfsynth":
+            raise ModelError(f"{path} is a pickle, but not an arfsynth model.")
+        if content["version"] > FORMAT_VERSION:
+            raise ModelError(
+                f"{path} has format version {content['version']}, newer than this arfsynth reads "
+                f"({FORMAT_VERSION}). Upgrade arfsynth."
+            )
+        model = from_plain(Model, content["model"])
+        if content["checksum"] != checksum(content["model"]) or content["version"] < 1:
+            raise ValueError("bad checksum")
+    except ModelError:
+        raise
+    except Exception as error:  # Whatever a damaged file makes the checks themselves trip over.
+        cause = str(error).splitlines()[0][:80] if str(error) else type(error).__name__
+        raise ModelError(f"{path} is damaged, or not an arfsynth model ({cause}). Fit it again.") from None
+    return model
+
+
+def is_model(path: str | os.PathLike[str]) -> bool:
+    """Whether a file starts like a model rather than like a table."""
+    if not Path(path).is_file():
+        return False
+    with Path(path).open("rb") as file:
+        return file.read(2) == pickle.PROTO + bytes([_PROTOCOL])
+
+
+def checksum(plain: Any, running: int = 0) -> int:
+    """The CRC-32 of all keys and values in order. It reveals accidents, not forgeries."""
+    if isinstance(plain, dict | list):
+        for item in [*plain.keys(), *plain.values()] if isinstance(plain, dict) else plain:
+            running = checksum(item, running)
+        return running
+    return zlib.crc32(plain if isinstance(plain, bytes) else ascii(plain).encode(), running)
+
+
+def _unpickle(data: bytes) -> Any:
+    # Even without globals, other opcodes could claim gigabytes or nest tuples until hashing them crashes.
+    for opcode, _, _ in pickletools.genops(data):
+        if not _OPCODES.fullmatch(opcode.name):
+            raise pickle.UnpicklingError("it holds more than plain data")
+    return _PlainUnpickler(io.BytesIO(data)).load()

@@ -1,0 +1,65 @@
+"""Settings with every default derived, from the table's size alone."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+from arfsynth.errors import DataError
+from arfsynth.settings.synthesis import Settings
+
+_MOST_TREE_ROWS = 250_000
+_MOST_TREE_CELLS = 25_000_000
+_MOST_POOL_CELLS = 200_000_000
+_LINKED_CONTEST_ROWS = 8_000  # Plenty to place a handful of splits.
+_MOST_LINKED_LEAVES = 64  # Each one holds a link tree per column.
+_MOST_TIPS = 2_500
+_MOST_INDEPENDENT_CELLS = 100_000  # Leaves × columns in a tree.
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The sizes of the forest and of what it is fitted on."""
+
+    columns: int
+    trees: int
+    min_leaf: int
+    min_rows: int
+    mtry: int
+    tree_rows: int
+    """The real rows that fill one tree."""
+    contest_rows: int
+    """The real rows that the discriminator sees, and as many synthetic ones."""
+
+    @classmethod
+    def derive(cls, settings: Settings, rows: int, columns: int) -> Self:
+        """The plan for fitting this many rows."""
+        tree_rows = min(rows, _tree_rows(settings, columns))
+        if (settings.min_rows or 0) > tree_rows:
+            raise DataError(f"min_rows is {settings.min_rows}, but only {tree_rows} rows can fill a tree.")
+        k = settings.k if settings.protect else 1
+        if settings.leaves == "linked":
+            min_rows = max(settings.min_rows or max(20, tree_rows // _MOST_TIPS), k)
+            min_leaf = settings.min_leaf or max(tree_rows // 4, 250 * columns)
+            min_leaf = max(min_leaf, min_rows, tree_rows // _MOST_LINKED_LEAVES)
+            contest_rows = min(tree_rows, _LINKED_CONTEST_ROWS)
+        else:
+            min_leaf = settings.min_leaf or max(5, tree_rows * columns // _MOST_INDEPENDENT_CELLS)
+            min_rows = min_leaf = max(min_leaf, settings.min_rows or 1, k)
+            contest_rows = tree_rows
+        mtry = min(settings.mtry or math.ceil(math.sqrt(columns)), columns)
+        return cls(columns, _trees(settings), min_leaf, min_rows, mtry, tree_rows, contest_rows)
+
+
+def pool_rows(settings: Settings, columns: int) -> int:
+    """The most rows worth keeping in memory, for the trees to take their subsamples from."""
+    bytes_per_cell = 9 if settings.leaves == "gaussian" else 1
+    tree_rows = _tree_rows(settings, columns)
+    return max(tree_rows, min(tree_rows * _trees(settings), _MOST_POOL_CELLS // bytes_per_cell // columns))
+
+
+def _trees(settings: Settings) -> int:
+    return settings.trees or (8 if settings.leaves == "linked" else 30)
+
+
+def _tree_rows(settings: Settings, columns: int) -> int:
+    return settings.tree_rows or min(_MOST_TREE_ROWS, _MOST_TREE_CELLS // columns)

@@ -1,0 +1,92 @@
+"""From a model and a table to a stream of log-densities."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from arfsynth.delivery import Prepare, as_table
+from arfsynth.density import log_density
+from arfsynth.errors import DataError, ModelError, UsageError, suggest
+from arfsynth.executors import Executor
+from arfsynth.generating import block_rows
+from arfsynth.model import Model
+from arfsynth.tables import Part, Source
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """What to write for each row, beside its log-density."""
+
+    keep: Sequence[str] = ()
+    percentile: bool = False
+    explain: bool = False
+    verbatim: bool = False
+    """Keep CSV cells as the text that they were."""
+
+    def schema(self, source: Source) -> pa.Schema:
+        """The kept columns come first. One with the name of a result gets `_input` added."""
+        results = [pa.field("log_density", pa.float64())]
+        results += [pa.field("percentile", pa.float64())] * self.percentile
+        results += [pa.field("explanation", pa.string())] * self.explain
+        taken = {field.name for field in results}
+        kept = [source.schema.field(name) for name in dict.fromkeys(self.keep)]
+        return pa.schema([f.with_name(f"{f.name}_input") if f.name in taken else f for f in kept] + results)
+
+
+def score(
+    model: Model,
+    source: Source,
+    scoring: Scoring,
+    executor: Executor,
+    prepare: Prepare = as_table,
+) -> Iterator[Any]:
+    """A table for each part of the source, in order, or what `prepare` makes of it on the workers."""
+    names = scoring.schema(source).names
+    return executor.map(_score_part, source.parts(), executor.share(model), scoring, names, prepare)
+
+
+def check_scoring(model: Model, source: Source, scoring: Scoring) -> None:
+    """Refuse, before any work, what cannot be scored."""
+    require_columns(source, [column.name for column in model.active_columns])
+    for name in scoring.keep:
+        if name not in source.schema.names:
+            raise UsageError(
+                f"{source.name} has no column {name!r} to keep.{suggest(name, source.schema.names)}"
+            )
+    if (scoring.percentile or scoring.explain) and model.calibration is None:
+        raise ModelError(
+            "this model scored no held-out rows. Fit it on 20 or more, without --no-percentiles."
+        )
+
+
+def require_columns(source: Source, names: Sequence[str]) -> None:
+    """Refuse a table that lacks any of these columns."""
+    present = set(source.schema.names)
+    if absent := [name for name in names if name not in present]:
+        listed = ", ".join(map(repr, absent[:5])) + (f" and {len(absent) - 5} more" if absent[5:] else "")
+        hint = suggest(absent[0], present.difference(names))
+        raise DataError(f"{source.name} lacks the model's column{'s' * (len(absent) > 1)} {listed}.{hint}")
+
+
+def _score_part(part: Part, model: Model, scoring: Scoring, names: list[str], prepare: Prepare) -> Any:
+    table, size = part.read(), block_rows(model)
+    blocks = [
+        _score_block(table[start : start + size], model, scoring) for start in range(0, len(table) or 1, size)
+    ]
+    original = part.read_verbatim() if scoring.keep and scoring.verbatim else table
+    kept = [original[name] for name in dict.fromkeys(scoring.keep)]
+    scored = pa.table(kept + [pa.chunked_array(result) for result in zip(*blocks, strict=True)], names=names)
+    return prepare(scored, part.offset)
+
+
+def _score_block(table: pa.Table, model: Model, scoring: Scoring) -> list[pa.Array]:
+    scores = log_density(model.space, model.leaves, model.observe(table), by_column=scoring.explain)
+    results = [pa.array(scores.log_density)]
+    if model.calibration and scoring.percentile:
+        results.append(pa.array(model.calibration.percentiles(scores.log_density)))
+    if model.calibration and scores.surprise is not None:
+        names = [column.name for column in model.active_columns]
+        results.append(pa.array(model.calibration.explain(scores.surprise, names), pa.string()))
+    return results

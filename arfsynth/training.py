@@ -1,0 +1,40 @@
+"""The real rows, as the algorithms see them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from arfsynth.arrays import Array, Bools, Codes, Longs
+from arfsynth.columns.bins import Bins
+
+
+@dataclass(frozen=True)
+class Training:
+    """Rows in random order, so that any run of them is a uniform sample."""
+
+    bins: tuple[Bins, ...]
+    active: int
+    """Nothing may depend on the columns from this one on, so that the density can leave them out."""
+    codes: Codes
+    positions: tuple[Array, ...]
+    """Those of each column, if the leaves need more than codes."""
+
+    @property
+    def rows(self) -> int:
+        return int(self.codes.shape[1])
+
+    @cached_property
+    def sizes(self) -> Longs:
+        return np.array([bins.size for bins in self.bins], np.int64)
+
+    @cached_property
+    def ordered(self) -> Bools:
+        return np.array([bins.ordered for bins in self.bins], bool)
+
+    def without(self, rows: range) -> Self:
+        """The rows outside a run."""
+        positions = tuple(np.delete(column, rows) for column in self.positions)
+        codes = np.hstack([self.codes[:, : rows.start], self.codes[:, rows.stop :]])
+        return replace(self, codes=codes, positions=positions)

@@ -1,0 +1,253 @@
+"""Grow one tree.
+
+Some rows *choose* the splits, and the real rows that will fill the tips *follow* them, so that the
+floor on a tip's real rows holds even when the two sets differ.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from arfsynth.arrays import Bools, Bytes, Codes, Ints, Longs, Singles
+from arfsynth.chance import State, uniform
+from arfsynth.kernels import kernel, subroutine
+from arfsynth.trees.splitting import (
+    KEY,
+    MEAN,
+    REAL,
+    ROWS,
+    SCORED,
+    SPREAD,
+    STATISTICS,
+    Node,
+    make_node,
+    try_column,
+)
+from arfsynth.trees.trees import COLUMN, LEFT, SUBSET, SUBSET_BYTES, Trees, contains
+
+_SAMPLED_ROWS = 1024  # A larger node chooses its split from this many of its rows.
+
+
+class Features(NamedTuple):
+    """What a tree may split on."""
+
+    codes: Codes
+    sizes: Longs
+    ordered: Bools
+    candidates: Longs
+
+
+class Outcome(NamedTuple):
+    """What a tree predicts for each row: a class and, unless it is NaN, a score."""
+
+    classes: Bytes
+    scores: Singles
+    guides: Singles
+    """A prediction of the score. Splits explain what a line through it leaves over."""
+    real_rows: int
+    """Rows from this one on are synthetic."""
+
+
+class Limits(NamedTuple):
+    """When to stop."""
+
+    least_real: int
+    """Following rows in each tip."""
+    least_share: float
+    """γ, the share of its parent's choosing rows that each child gets."""
+    least_gain: float
+    columns_tried: int
+
+
+class Grown(NamedTuple):
+    """A tree, and its following rows in the order of their tips."""
+
+    tree: Trees
+    members: Ints
+    first_member: Longs
+
+
+def grow(
+    features: Features, outcome: Outcome, limits: Limits, choosing: Ints, following: Ints, state: State
+) -> Grown:
+    """Grow a tree depth first. `choosing` must be in random order."""
+    most_tips = max(len(following) // limits.least_real, 1)
+    splits, subsets = np.empty((most_tips, 4), np.int32), np.empty((most_tips, SUBSET_BYTES), np.uint8)
+    members, first_member = following.copy(), np.zeros(most_tips + 1, np.int64)
+    features = features._replace(candidates=features.candidates.copy())
+    node = make_node(min(_SAMPLED_ROWS, len(choosing)))
+    size = _grow(
+        features, outcome, limits, choosing.copy(), members, node, state, splits, subsets, first_member
+    )
+    tree = Trees(np.array([size], np.int32), splits[:size].copy(), subsets[:size].copy())
+    return Grown(tree, members, first_member[: size + 2])
+
+
+@kernel
+def _grow(
+    features: Features,
+    outcome: Outcome,
+    limits: Limits,
+    choosing: Ints,
+    following: Ints,
+    node: Node,
+    state: State,
+    splits: Ints,
+    subsets: Bytes,
+    first_member: Longs,
+) -> int:
+    spare = np.empty(max(len(choosing), len(following)) + 1, np.int32)
+    pending = [(0, len(choosing), 0, len(following), -1)]
+    size = tips = 0
+    while pending:
+        start, stop, first, last, slot = pending.pop()
+        choosers, followers = choosing[start:stop], following[first:last]
+        column = _choose_split(features, outcome, limits, choosers, followers, node, state, subsets, size)
+        if slot >= 0:
+            splits[slot >> 1, LEFT + (slot & 1)] = size if column >= 0 else ~tips
+        if column < 0:
+            tips += 1
+            first_member[tips] = last
+            continue
+        splits[size, COLUMN], splits[size, SUBSET] = column, size
+        middle = start + _partition(choosers, features.codes[column], subsets, size, spare)
+        centre = first + _partition(followers, features.codes[column], subsets, size, spare)
+        pending.append((middle, stop, centre, last, 2 * size + 1))
+        pending.append((start, middle, first, centre, 2 * size))
+        size += 1
+    return size
+
+
+@subroutine
+def _choose_split(
+    features: Features,
+    outcome: Outcome,
+    limits: Limits,
+    choosers: Ints,
+    followers: Ints,
+    node: Node,
+    state: State,
+    subsets: Bytes,
+    split: int,
+) -> int:
+    """The column to split on, with its subset written to `subsets[split]`, or -1 for a tip."""
+    size = min(len(choosers), len(node.rows))
+    if len(followers) < 2 * limits.least_real or size < 2:
+        return -1
+    classes = _sample_classes(outcome, choosers, size, node, state)
+    scored = _sample_scores(outcome, size, node)
+    if classes == 1 and not scored:
+        return -1
+    for statistic in range(STATISTICS):
+        node.totals[statistic] = 0
+        for member in range(size):
+            node.totals[statistic] += node.statistics[member, statistic]
+    least_real = max(limits.least_real * node.totals[REAL] / len(followers), 1.0)
+    least_rows = limits.least_share * size
+    by_chance = 0.5 * (classes - 1) + scored
+    while True:
+        best, chosen, tried = limits.least_gain + by_chance, -1, 0
+        candidates = features.candidates
+        for place in range(len(candidates)):
+            pick = place + int(uniform(state) * (len(candidates) - place))
+            column, candidates[pick] = candidates[pick], candidates[place]
+            candidates[place] = column
+            codes, bins, ordered = features.codes[column], features.sizes[column], features.ordered[column]
+            gain = try_column(
+                node, size, classes, codes, bins, ordered, least_real, least_rows, best, subsets[split]
+            )
+            if gain > best:
+                best, chosen = gain, column
+            tried += not math.isnan(gain)
+            if tried == limits.columns_tried:
+                break
+        if chosen < 0:
+            return -1
+        # The limits were judged on a sample. Where the whole node breaks them, ask for more.
+        codes = features.codes[chosen]
+        if _smaller_side(followers, codes, subsets, split) < limits.least_real:
+            least_real = 1.25 * least_real + 1
+        elif least_rows and _smaller_side(choosers, codes, subsets, split) < limits.least_share * len(
+            choosers
+        ):
+            least_rows = 1.02 * least_rows + 1
+        else:
+            return int(chosen)
+
+
+@subroutine
+def _sample_classes(outcome: Outcome, choosers: Ints, size: int, node: Node, state: State) -> int:
+    """Take a node's first rows, count their classes, and return how many there are."""
+    node.class_rows[:] = 0
+    classes = 0
+    for member in range(size):
+        row = node.rows[member] = choosers[member]
+        label = node.classes[member] = outcome.classes[row]
+        if node.class_rows[label] == 0:
+            node.present[classes] = label
+            node.keys[label] = 0.25 * uniform(state)
+            classes += 1
+        node.class_rows[label] += 1
+    # Levels are ranked by their share of one random row's class, and by the others to break ties.
+    marked = node.classes[int(uniform(state) * size)]
+    for member in range(size):
+        label = node.classes[member]
+        node.statistics[member, ROWS] = 1
+        node.statistics[member, REAL] = node.rows[member] < outcome.real_rows
+        node.statistics[member, KEY] = (label == marked) + (node.keys[label] if classes > 2 else 0)
+    return classes
+
+
+@subroutine
+def _sample_scores(outcome: Outcome, size: int, node: Node) -> bool:
+    """Standardise the sample's residuals and their sizes. Returns whether they vary."""
+    statistics = node.statistics
+    count = sum_x = sum_y = sum_xx = sum_xy = sum_yy = 0.0
+    for member in range(size):
+        x, y = np.float64(outcome.guides[node.rows[member]]), np.float64(outcome.scores[node.rows[member]])
+        statistics[member, SCORED] = statistics[member, MEAN] = statistics[member, SPREAD] = 0
+        if not math.isnan(y):
+            count, sum_x, sum_y = count + 1, sum_x + x, sum_y + y
+            sum_xx, sum_xy, sum_yy = sum_xx + x * x, sum_xy + x * y, sum_yy + y * y
+    if count < 3:
+        return False
+    covariance = sum_xy - sum_x * sum_y / count
+    slope = covariance / (sum_xx - sum_x**2 / count + 1e-3)
+    variance = (sum_yy - sum_y**2 / count - slope * covariance) / count
+    if variance < 1e-7:
+        return False
+    intercept, scale, mean_size = (sum_y - slope * sum_x) / count, variance**-0.5, 0.0
+    for member in range(size):
+        row = node.rows[member]
+        if not math.isnan(outcome.scores[row]):
+            residual = (outcome.scores[row] - intercept - slope * outcome.guides[row]) * scale
+            statistics[member, SCORED], statistics[member, MEAN] = 1, residual
+            mean_size += abs(residual) / count
+    scale = max(1 - mean_size**2, 0.2) ** -0.5
+    for member in range(size):
+        if statistics[member, SCORED]:
+            statistics[member, SPREAD] = (abs(statistics[member, MEAN]) - mean_size) * scale
+    return True
+
+
+@subroutine
+def _smaller_side(rows: Ints, column: Codes, subsets: Bytes, subset: int) -> int:
+    right = 0
+    for row in rows:
+        right += contains(subsets, subset, column[np.uint32(row)])
+    return min(right, len(rows) - right)
+
+
+@subroutine
+def _partition(rows: Ints, column: Codes, subsets: Bytes, subset: int, spare: Ints) -> int:
+    """Put the rows that go left first, keeping their order. Returns how many they are."""
+    left = right = 0
+    for place in range(len(rows)):
+        row = rows[place]
+        goes_right = contains(subsets, subset, column[np.uint32(row)])
+        rows[np.uint32(left)] = spare[np.uint32(right)] = row
+        left, right = left + 1 - goes_right, right + goes_right
+    for place in range(right):
+        rows[left + place] = spare[place]
+    return left
