@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -31,6 +32,17 @@ class ColumnLayout:
         text = cells.dictionary
         text = pc.if_else(pc.is_in(text, pa.array(["", *self.missing])), None, text)
         return (self.spelling.parse(text, type) if self.spelling else text).take(cells.indices)
+
+    def spell(self, values: pa.Array, decimal: Literal[".", ","] = ".") -> pa.Array:
+        """Values as text, in the column's own spelling if that is one of their type; null where missing."""
+        plain = plain_spelling(values.type, decimal)
+        if plain is None or not len(values):
+            return values.cast(pa.string())
+        if pa.types.is_floating(values.type):
+            values = pc.if_else(pc.is_nan(values), None, pc.add(values, pa.scalar(0, values.type)))  # No -0.
+        return (self.spelling if self.spelling and type(self.spelling) is type(plain) else plain).spell(
+            values
+        )
 
 
 @dataclass(frozen=True)

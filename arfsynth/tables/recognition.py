@@ -118,6 +118,8 @@ class _Recogniser:
         strays, cells = shapes.total() - match.cells, shapes.total()
         is_rare = strays <= max(1, _STRAY_SHARE * cells) and strays < match.cells
         if match.spelling is None:
+            if match.doubt and is_rare:
+                self._warn(match.doubt)
             return self._text(match.reason if is_rare else _FREE_TEXT)
         if self.request.is_extra and (match.doubt or strays):
             return self._text("not in the model, and not plainly of one type")

@@ -42,7 +42,7 @@ def open_writer(
     settings = settings or WriteSettings()
     name = os.fspath(path).lower()
     with replace_file(path) as file:
-        if settings.format == "parquet" or (settings.format is None and name.endswith((".parquet", ".pq"))):
+        if settings.is_parquet(name):
             with _ParquetWriter(file, _as_stored(schema, layout)) as parquet:
                 yield parquet
         else:

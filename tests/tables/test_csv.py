@@ -132,10 +132,10 @@ def test_bad_settings(read, settings):
 
 
 def test_the_last_row_counts_wherever_batches_end(save, monkeypatch):
-    path = save("a,b,c\n" + "1,01/02/2024,12\n" * 500 + "1.5,13/02/2024,012\nTotal,,7\n")
+    path = save("a,b,c\n" + "1,01/02/2024,120\n" * 500 + "1.5,13/02/2024,012\nTotal,,7\n")
     with pytest.warns(DataWarning, match="totals"), open_table(path) as source:
         layout, whole = source.layout, next(source.parts()).read()
-    assert whole[:1].to_pylist() == [{"a": 1.0, "b": date(2024, 2, 1), "c": "12"}]
+    assert whole[:1].to_pylist() == [{"a": 1.0, "b": date(2024, 2, 1), "c": "120"}]
     monkeypatch.setattr(text, "MAX_ROW_BYTES", 256)
     monkeypatch.setattr(text, "_BATCH_BYTES", 1)
     monkeypatch.setattr(survey, "_KEPT_BYTES", 0)

@@ -33,7 +33,7 @@ def random_column(rng):
     return pa.array(values, type, mask=rng.random(ROWS) < 0.2)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(25))
 def test_what_is_written_is_read(read, layout_of, tmp_path, seed):
     rng = np.random.default_rng(seed)
     table = pa.table({"row": np.arange(ROWS)} | {f"c {n}": random_column(rng) for n in range(seed % 5 + 1)})

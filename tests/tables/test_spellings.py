@@ -220,3 +220,8 @@ def test_like_gives_the_earlier_types(read, layout_of):
 def test_literals_are_parsed_in_the_own_or_the_plain_spelling(layout_of):
     found = layout_of(column("13/02/2024")).parse("x", ["01/02/2024", "2024-03-04", "soon"])
     assert found.to_pylist() == [date(2024, 2, 1), date(2024, 3, 4), None]
+
+
+def test_one_leading_zero_among_many_numbers_makes_text_but_not_silently(read):
+    with pytest.warns(DataWarning, match="look like codes"):
+        assert read(column("|".join(map(str, range(200))) + "|007"))["x"].type == pa.string()

@@ -165,3 +165,8 @@ sys.exit("pandas" in sys.modules)
 """
     save("a,b,c,d,e\n1.5,x,2024-01-31 10:00Z,yes,30:00:00\n,,,no,\n")
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+def test_bytes_that_are_not_text_need_parquet(rewrite):
+    with pytest.raises(DataError, match=r"'blob'.*Write Parquet"):
+        rewrite(pa.table({"blob": [b"\xff"]}))

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.errors import DataWarning
+from arfsynth.errors import DataError, DataWarning
 from arfsynth.tables.csv.dialect import Dialect
 from arfsynth.tables.layout import ColumnLayout, Layout
-from arfsynth.tables.spellings.kinds import kind_of, plain_spelling
+from arfsynth.tables.spellings.kinds import kind_of
 from arfsynth.tables.spellings.strings import join
 
 _FORMULA = r"^\s*[-=+@]|^[\t\r]"
@@ -64,16 +64,13 @@ class CsvEncoder:
         return cells.cast(pa.large_string()).take(encoded.indices.cast(pa.int32()).fill_null(len(cells) - 1))
 
     def _spelled(self, name: str, values: pa.Array) -> pa.Array:
-        spelling = plain_spelling(values.type, self.dialect.decimal)
-        if spelling is None or not len(values):
-            return self._defused(values.cast(pa.string()))
-        own = self._layout_of(name).spelling
-        if own and type(own) is type(spelling):
-            spelling = own
-        if pa.types.is_floating(values.type):
-            values = pc.if_else(pc.is_nan(values), None, pc.add(values, pa.scalar(0, values.type)))  # No -0.
-        text = spelling.spell(values)
-        return self._defused(text) if kind_of(values.type) == "duration" else text
+        try:
+            text = self._layout_of(name).spell(values, self.dialect.decimal)
+        except pa.ArrowInvalid:
+            raise DataError(
+                f"column {name!r} holds values that cannot be written as text. Write Parquet."
+            ) from None
+        return text if kind_of(values.type) in ("integer", "number") else self._defused(text)
 
     def _layout_of(self, name: str) -> ColumnLayout:
         return (self.layout.columns if self.layout else {}).get(name, ColumnLayout("new"))

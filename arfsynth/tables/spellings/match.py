@@ -28,4 +28,4 @@ class Match(Generic[S]):
     cells: int  # How many it explains.
     pattern: str  # A regular expression for their shapes.
     reason: str
-    doubt: str | None = None  # Why it may not be used without a setting.
+    doubt: str | None = None  # What a setting should settle. Only text, which loses nothing, goes ahead.

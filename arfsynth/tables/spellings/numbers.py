@@ -20,6 +20,8 @@ _UNIT = "%|°[CF]?|[kcm]?m|[km]?g|lbs?|ml|kWh|EUR|USD|GBP|CHF"
 _AFFIXES = re.compile(rf"[-+−(]?((?:{_CURRENCY} ?)?)[-−]?[\d.,].*?((?:\s?(?:{_UNIT}|{_CURRENCY}))?)[-)]?")
 _INFINITY = "[-+]?(?i:inf|infinity)"
 _CODE = r"0\d.*|\+\d{8,}"  # A postal code, say, or a telephone number.
+_WHICH_MARK = "its mark may set off decimals or thousands. Give the decimal mark with --decimal."
+_FEW_CODES = "read as text, since a few of its numbers look like codes. Set its type to settle it."
 _LONG = 19  # Digits from which an integer may not fit in 64 bits.
 
 
@@ -140,10 +142,9 @@ def match_numbers(shapes: Shapes, extremes: Extremes, hints: Hints) -> Match[Num
     spelling = _with_details(spelling, found)
     type = _arrow_type(spelling, found, extremes, hints.type)
     if hints.type is None and (why := _why_codes(found, type)):
-        return Match(None, pa.string(), found.total(), spelling.pattern, why)
-    doubt = None
-    if len(readings) > 1 and not _is_settled(found, hints):
-        doubt = "its mark may set off decimals or thousands. Give the decimal mark with --decimal."
+        is_odd = 0 < 100 * matching(found, _CODE).total() <= found.total() and len(set(map(len, found))) > 1
+        return Match(None, pa.string(), found.total(), spelling.pattern, why, _FEW_CODES if is_odd else None)
+    doubt = _WHICH_MARK if len(readings) > 1 and not _is_settled(found, hints) else None
     type = type or pa.float64()
     return Match(spelling, type, found.total(), spelling.pattern, _describe(spelling, type), doubt)
 
