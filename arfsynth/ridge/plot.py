@@ -94,7 +94,7 @@ def _contrasting_lambdas(problem: Problem) -> Floats:
     lambdas = problem.curve.lambdas
     errors = np.maximum.accumulate(problem.factor.mean_squared_errors(problem.weights(lambdas)))
     levels = errors[0] + (errors[-1] - errors[0]) * np.array([0, 0.25, 0.75])
-    return np.take(lambdas, np.searchsorted(errors, levels))
+    return np.asarray(lambdas[np.searchsorted(errors, levels)])
 
 
 def _draw_errors(axes: "Axes", problem: Problem, fit: RidgeFit, test: Factor | None) -> None:
