@@ -1,13 +1,21 @@
 """Where the batches of an output go. Workers `prepare` them side by side, and one thread `accept`s them."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import itertools
+import os
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import pyarrow as pa
 
+from arfsynth.errors import DataError, UsageError
 from arfsynth.settings.files import WriteSettings
-from arfsynth.tables import Layout, open_writer
+from arfsynth.tables import Layout, check_output, open_writer, part_name, replace_folder
+from arfsynth.tables.output import is_stream
 
 Prepare: TypeAlias = Callable[[pa.Table, int], Any]
 """Takes a batch, and a number that puts it in order among the others."""
@@ -25,10 +33,70 @@ def as_table(table: pa.Table, _: int) -> pa.Table:
     return table
 
 
-@contextmanager
+def check_delivery(path: str, inputs: Iterable[object], writing: WriteSettings, cluster: str | None) -> None:
+    """Refuse, before the work starts, an output that `open_delivery` could not write."""
+    if path.endswith("/") and not writing.is_parquet(path):
+        raise UsageError(f"{path} is a folder, whose parts are Parquet. Name a file for CSV.")
+    check_output(path, inputs, folder=_is_folder(path, writing, cluster))
+
+
 def open_delivery(
     path: str, schema: pa.Schema, layout: Layout, writing: WriteSettings, cluster: str | None
+) -> AbstractContextManager[Delivery]:
+    """Deliver to a file, to standard output, or to a folder of parts that the workers write."""
+    if _is_folder(path, writing, cluster):
+        return _to_folder(path, schema, layout)
+    return _to_file(path, schema, layout, writing, cluster)
+
+
+def _is_folder(path: str, writing: WriteSettings, cluster: str | None) -> bool:
+    if not writing.is_parquet(path) or path == "-":
+        return False
+    return path.endswith("/") or os.path.isdir(path) or (bool(cluster) and not is_stream(path))  # noqa: PTH112
+
+
+@contextmanager
+def _to_file(
+    path: str, schema: pa.Schema, layout: Layout, writing: WriteSettings, cluster: str | None
 ) -> Iterator[Delivery]:
-    """Deliver to a file, or to standard output."""
     with open_writer(path, schema, layout, writing) as writer:
-        yield Delivery(lambda table, _: writer.encode(table), writer.write)
+        stays_here = cluster and writing.is_parquet(path)  # A Parquet writer cannot be sent away.
+        yield Delivery(as_table if stays_here else partial(_encode, writer.encode), writer.write)
+
+
+def _encode(encode: Callable[[pa.Table], Any], table: pa.Table, _: int) -> Any:
+    return encode(table)
+
+
+@contextmanager
+def _to_folder(path: str, schema: pa.Schema, layout: Layout) -> Iterator[Delivery]:
+    with replace_folder(path) as folder:
+        write, numbers = _PartWriter(path, folder, schema, layout), itertools.count()
+
+        def accept(draft: str) -> None:
+            (folder / draft).rename(folder / part_name(next(numbers)))
+
+        yield Delivery(write, accept)
+        if not (folder / part_name(0)).exists():  # Even a table without rows has a schema.
+            accept(write(schema.empty_table(), 0))
+
+
+@dataclass(frozen=True)
+class _PartWriter:
+    """Writes a batch under a name of its own, so that a task may run twice."""
+
+    name: str
+    folder: Path
+    schema: pa.Schema
+    layout: Layout
+
+    def __call__(self, table: pa.Table, _: int) -> str:
+        if not self.folder.is_dir():
+            raise DataError(f"cannot write {self.name}: a worker does not see {self.folder.parent}.")
+        draft = self.folder / f".{uuid.uuid4().hex}.tmp"
+        try:
+            with open_writer(draft, self.schema, self.layout, WriteSettings(format="parquet")) as writer:
+                writer.write(table)
+        except DataError as error:
+            raise DataError(str(error).replace(str(draft), self.name)) from None
+        return draft.name

@@ -5,11 +5,13 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from threadpoolctl import threadpool_limits
+
+from arfsynth.errors import UsageError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -43,7 +45,7 @@ class Threads:
         running: deque[Future[R]] = deque()
         for item in items:
             running.append(self._pool.submit(task, item, *shared))
-            if len(running) > self._ahead:
+            while running and (len(running) > self._ahead or running[0].done()):
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
@@ -56,15 +58,26 @@ class Threads:
 
 @contextmanager
 def open_executor(jobs: int | None = None, cluster: str | None = None) -> Iterator[Executor]:
-    """Threads on this machine."""
-    jobs = jobs or usable_cores()
-    pool = ThreadPoolExecutor(jobs)
-    try:
-        # BLAS's own threads would compete with ours, and their number could change the rounding.
-        with threadpool_limits(1, "blas"):
-            yield Threads(pool, ahead=jobs + 1)
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    """Threads on this machine, or the workers of the Dask scheduler at the address `cluster`."""
+    # BLAS's own threads would compete with ours, and their number could change the rounding.
+    with threadpool_limits(1, "blas"):
+        if cluster:
+            with _connect(cluster) as workers:
+                yield workers
+        else:
+            jobs = jobs or usable_cores()
+            with _thread_pool(jobs) as pool:
+                yield Threads(pool, ahead=jobs + 1)
+
+
+def read_ahead(items: Iterable[T]) -> Iterator[T]:
+    """The items, none of them None, each fetched on another thread while the one before is in use."""
+    remaining = iter(items)
+    with _thread_pool(1) as reader:
+        coming = reader.submit(next, remaining, None)
+        while (item := coming.result()) is not None:
+            coming = reader.submit(next, remaining, None)
+            yield item
 
 
 def usable_cores() -> int:
@@ -74,3 +87,21 @@ def usable_cores() -> int:
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
         cores = min(cores, math.ceil(int(quota) / int(period)))
     return cores
+
+
+@contextmanager
+def _thread_pool(threads: int) -> Iterator[ThreadPoolExecutor]:
+    """A pool that a failure or a signal does not wait for."""
+    pool = ThreadPoolExecutor(threads)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _connect(address: str) -> AbstractContextManager[Executor]:
+    try:
+        from arfsynth.cluster import open_cluster
+    except ImportError:
+        raise UsageError("--cluster needs Dask. Install it with: pip install 'arfsynth[cluster]'") from None
+    return open_cluster(address)

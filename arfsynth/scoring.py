@@ -9,7 +9,7 @@ import pyarrow as pa
 from arfsynth.delivery import Prepare, as_table
 from arfsynth.density import log_density
 from arfsynth.errors import DataError, ModelError, UsageError, suggest
-from arfsynth.executors import Executor
+from arfsynth.executors import Executor, read_ahead
 from arfsynth.generating import block_rows
 from arfsynth.model import Model
 from arfsynth.tables import Part, Source
@@ -44,7 +44,8 @@ def score(
 ) -> Iterator[Any]:
     """A table for each part of the source, in order, or what `prepare` makes of it on the workers."""
     names = scoring.schema(source).names
-    return executor.map(_score_part, source.parts(), executor.share(model), scoring, names, prepare)
+    parts = read_ahead(source.parts())
+    return executor.map(_score_part, parts, executor.share(model), scoring, names, prepare)
 
 
 def check_scoring(model: Model, source: Source, scoring: Scoring) -> None:

@@ -31,14 +31,14 @@ def density(
     quiet: Quiet = False,
 ) -> None:
     """Write the log-density of each row of a table."""
-    from arfsynth.delivery import open_delivery
+    from arfsynth.delivery import check_delivery, open_delivery
     from arfsynth.executors import open_executor
     from arfsynth.modelfile import load_model
     from arfsynth.scoring import Scoring, check_scoring, score
-    from arfsynth.tables import check_output, keep_pandas_out, open_table
+    from arfsynth.tables import keep_pandas_out, open_table
 
     keep_pandas_out()
-    check_output(output, [model_path, data])
+    check_delivery(output, [model_path, data], writing, cluster)
     scoring = Scoring(keep or (), percentile, explain, verbatim=not writing.is_parquet(output))
     with show_progress(quiet, output) as progress, open_executor(jobs, cluster) as executor:
         model = load_model(model_path)

@@ -19,13 +19,13 @@ def generate(
 ) -> None:
     """Write synthetic rows."""
     from arfsynth import generating
-    from arfsynth.delivery import open_delivery
+    from arfsynth.delivery import check_delivery, open_delivery
     from arfsynth.executors import open_executor
     from arfsynth.modelfile import load_model
-    from arfsynth.tables import check_output, keep_pandas_out
+    from arfsynth.tables import keep_pandas_out
 
     keep_pandas_out()
-    check_output(output, [model_path])
+    check_delivery(output, [model_path], writing, cluster)
     with show_progress(quiet, output) as progress, open_executor(jobs, cluster) as executor:
         model = load_model(model_path)
         blocks = -(-(rows or model.rows) // generating.block_rows(model))

@@ -55,5 +55,5 @@ class WriteSettings:
     spreadsheet_safe: bool = setting(False, "Keep a spreadsheet from running CSV text cells as formulas.")
 
     def is_parquet(self, path: str) -> bool:
-        """Whether output to this path is Parquet."""
-        return self.format == "parquet" if self.format else path.lower().endswith((".parquet", ".pq"))
+        """Whether output to this path is Parquet, as a folder's parts are."""
+        return self.format == "parquet" if self.format else path.lower().endswith((".parquet", ".pq", "/"))

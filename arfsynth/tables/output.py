@@ -24,7 +24,7 @@ def check_output(path: PathLike, inputs: Iterable[object] = (), *, folder: bool 
     if os.fspath(path) == "-":
         return
     with _reporting(path):
-        if _is_stream(path):
+        if is_stream(path):
             _require_writable(Path(path))
             return
         target = Path(os.path.realpath(path))
@@ -32,6 +32,8 @@ def check_output(path: PathLike, inputs: Iterable[object] = (), *, folder: bool 
             raise UsageError(f"{path} is also an input. Choose another output.")
         if target.exists():
             _require_writable(target)
+            if folder and not target.is_dir():
+                raise OSError(errno.ENOTDIR, "It is a file, and this output is a folder of parts")
             if folder:
                 _require_only_parts(target)
             elif target.is_dir():
@@ -51,9 +53,13 @@ def replace_file(path: PathLike, *, private: bool = False) -> Iterator[BinaryIO]
             sys.stdout.flush()
             yield sys.stdout.buffer
             sys.stdout.buffer.flush()
-        elif _is_stream(path):
+        elif is_stream(path):
             with Path(path).open("ab") as file:  # Appending respects a shell's `>> log`.
-                yield file
+                try:
+                    yield file
+                except BaseException:
+                    file.raw.close()  # Flushing could wait for ever on a reader that has stalled.
+                    raise
         else:
             yield from _replace_regular_file(Path(os.path.realpath(path)), private)
 
@@ -79,8 +85,9 @@ def replace_folder(path: PathLike) -> Iterator[Path]:
         finally:
             if old.exists() and not target.exists():
                 old.rename(target)
-            shutil.rmtree(fresh, ignore_errors=True)
             shutil.rmtree(old, ignore_errors=True)
+            with suppress(OSError):  # Under another name, it gets no more parts from tasks that still run.
+                shutil.rmtree(fresh.rename(old), ignore_errors=True)
 
 
 def part_name(index: int) -> str:
@@ -118,7 +125,7 @@ def _reporting(path: PathLike) -> Iterator[None]:
         raise DataError(f"cannot write {name}: {error.strerror or error}.") from None
 
 
-def _is_stream(path: PathLike) -> bool:
+def is_stream(path: PathLike) -> bool:
     if _DESCRIPTOR.fullmatch(os.fspath(path)):
         return True
     return Path(path).exists() and stat.S_IFMT(Path(path).stat().st_mode) not in (stat.S_IFREG, stat.S_IFDIR)

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import BinaryIO, Protocol, TypeAlias
 
 import numpy as np
@@ -54,20 +55,23 @@ def open_writer(
 
 class _CsvWriter:
     def __init__(self, file: BinaryIO, encoder: CsvEncoder, gzipped: bool) -> None:
-        self._file, self._encoder, self._gzipped = file, encoder, gzipped
-        self._header = self._packed(encoder.header())  # Held back, so that an early error prints nothing.
-
-    def encode(self, table: pa.Table) -> bytes:
-        return self._packed(self._encoder.rows(table))
+        self._file = file
+        self._header = _packed(encoder.header(), gzipped)  # Held back, so that an early error prints nothing.
+        self.encode = partial(_encode_csv, encoder, gzipped)  # No method, so that it can be sent to workers.
 
     def write(self, batch: Encoded) -> None:
         self._file.writelines([self._header, batch if isinstance(batch, bytes) else self.encode(batch)])
         self._file.flush()
         self._header = b""
 
-    def _packed(self, data: bytes) -> bytes:
-        """A gzip file may be a series of members, so each batch is compressed alone."""
-        return gzip.compress(data, compresslevel=4, mtime=0) if self._gzipped else data
+
+def _encode_csv(encoder: CsvEncoder, gzipped: bool, table: pa.Table) -> bytes:
+    return _packed(encoder.rows(table), gzipped)
+
+
+def _packed(data: bytes, gzipped: bool) -> bytes:
+    """A gzip file may be a series of members, so each batch is compressed alone."""
+    return gzip.compress(data, compresslevel=4, mtime=0) if gzipped else data
 
 
 class _ParquetWriter:

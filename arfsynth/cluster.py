@@ -1,0 +1,198 @@
+"""The executor of a Dask cluster.
+
+Nothing is scattered. Every value is the result of a task that the scheduler remembers, so whatever is
+lost with a worker is computed again.
+"""
+
+import importlib.metadata
+import pickle
+import threading
+import time
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeVar, cast
+
+import dask
+from distributed import Client, Future, KilledWorker
+from distributed.comm import CommClosedError
+from threadpoolctl import threadpool_limits
+
+from arfsynth import __version__
+from arfsynth.errors import ArfsynthError, DataWarning
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_POLL_SECONDS = 1.0
+_HEAVY_BYTES = 1 << 20  # A task this large carries rows, as those of a CSV file do.
+_LOST_CONTACT = (CancelledError, CommClosedError, ConnectionError, TimeoutError)
+_warned = threading.local()
+
+
+@dataclass
+class _Outcome:
+    value: Any
+    warnings: list[str]
+
+
+class Cluster:
+    """Runs tasks on the workers of one scheduler."""
+
+    def __init__(self, client: Client, address: str, patience: float) -> None:
+        self._client, self._address, self._patience = client, address, patience
+        self._count_threads()
+
+    def share(self, value: T) -> T:
+        return cast(T, self._submit(pickle.dumps((_itself, value)), []))
+
+    def map(self, task: Callable[..., R], items: Iterable[Any], *shared: Any) -> Iterator[R]:
+        return (self._fetch(future) for future, _ in self._finished(task, items, shared))
+
+    def collect(
+        self, combine: Callable[[list[R]], T], task: Callable[..., R], items: Iterable[Any], *shared: Any
+    ) -> T:
+        # The scheduler would otherwise remember every row, rather than the little that is kept of them.
+        results = [
+            self.share(self._fetch(future)) if size > _HEAVY_BYTES else future
+            for future, size in self._finished(task, items, shared)
+        ]
+        return cast(T, self._submit(pickle.dumps((_combine, combine)), results))
+
+    def _finished(
+        self, task: Callable[..., Any], items: Iterable[Any], shared: Iterable[Any]
+    ) -> Iterator[tuple[Future, int]]:
+        """Each task when it has ended, in order, and the bytes that were sent for it."""
+        arguments = [value if isinstance(value, Future) else self.share(value) for value in shared]
+        running: deque[tuple[Future, int]] = deque()
+        for item in items:
+            call = pickle.dumps((task, item))
+            running.append((self._submit(call, arguments), len(call)))
+            while running and (len(running) > 2 * self._threads or running[0][0].done()):
+                self._wait(running[0][0])
+                yield running.popleft()
+        while running:
+            self._wait(running[0][0])
+            yield running.popleft()
+
+    def _submit(self, call: bytes, arguments: list[Future]) -> Future:
+        """The call is pickled, so that Dask neither looks inside it nor logs it."""
+        with self._reporting():
+            return self._client.submit(_run, _Sealed(call), *arguments, pure=False)
+
+    def _wait(self, future: Future) -> None:
+        with self._reporting():
+            while True:
+                if time.monotonic() - self._counted > _POLL_SECONDS:
+                    self._count_threads()
+                with suppress(TimeoutError):
+                    failure = future.exception(_POLL_SECONDS)
+                    break
+            if failure:
+                raise failure
+
+    def _fetch(self, future: Future) -> Any:
+        while True:
+            with self._reporting(), suppress(TimeoutError):
+                outcome = future.result(self._patience)
+                break
+            self._count_threads()  # The result went with its worker, who may have been the last.
+        for message in outcome.warnings:
+            warnings.warn(message, DataWarning, stacklevel=2)
+        return outcome.value
+
+    def _count_threads(self) -> None:
+        """Workers come and go. Dask would wait for ever for one."""
+        deadline = time.monotonic() + self._patience
+        with self._reporting():
+            while not (
+                threads := self._client.sync(self._client.scheduler.ncores, callback_timeout=self._patience)
+            ):
+                if time.monotonic() > deadline:
+                    raise ArfsynthError(
+                        f"the scheduler at {self._address} has had no workers for {self._patience:g} s. "
+                        f"Start one with `dask worker {self._address}`."
+                    )
+                time.sleep(_POLL_SECONDS / 10)
+        self._threads, self._counted = sum(threads.values()), time.monotonic()
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except KilledWorker:
+            raise ArfsynthError("several workers died on one task. Give each thread more memory.") from None
+        except ArfsynthError:
+            raise
+        except Exception as error:
+            if self._client.status == "running" and not isinstance(error, _LOST_CONTACT):
+                raise
+            raise ArfsynthError(f"lost the scheduler at {self._address}.") from None
+
+
+@contextmanager
+def open_cluster(address: str) -> Iterator[Cluster]:
+    """Connect with Dask's own settings for TLS and for how long to wait."""
+    patience = dask.utils.parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
+    try:
+        client = Client(address, timeout=patience, set_as_default=False, name="arfsynth")
+    except Exception as error:
+        cause = str(error).partition("\n")[0].rstrip(". ")
+        raise ArfsynthError(
+            f"cannot reach a Dask scheduler at {address} ({cause}). Check the address, and TLS if it is used."
+        ) from None
+    try:
+        cluster = Cluster(client, address, patience)
+        _check_versions(client)
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
+            yield cluster
+    finally:
+        with suppress(Exception):  # The scheduler may be gone.
+            client.close(_POLL_SECONDS)
+
+
+def _check_versions(client: Client) -> None:
+    for worker, version in client.run(importlib.metadata.version, "arfsynth", on_error="return").items():
+        if version != __version__ and not isinstance(version, OSError):  # That one has just died.
+            raise ArfsynthError(f"the worker at {worker} lacks arfsynth {__version__}. Install it there.")
+
+
+@dataclass(repr=False)
+class _Sealed:
+    call: bytes
+
+
+def _run(sealed: _Sealed, *arguments: _Outcome) -> _Outcome:
+    task, item = pickle.loads(sealed.call)
+    _prepare_worker()
+    _warned.messages = []
+    value = task(item, *(argument.value for argument in arguments))
+    return _Outcome(value, _warned.messages)
+
+
+@cache
+def _prepare_worker() -> None:
+    """Give BLAS one thread, as on one machine, and keep each task's warnings for the client."""
+    threadpool_limits(1, "blas")
+    show = warnings.showwarning
+
+    def keep(message: Warning | str, category: type[Warning], *place: Any) -> None:
+        if category is DataWarning and hasattr(_warned, "messages"):
+            _warned.messages.append(str(message))
+        else:
+            show(message, category, *place)
+
+    warnings.simplefilter("always", DataWarning)
+    warnings.showwarning = cast(Any, keep)
+
+
+def _itself(value: T) -> T:
+    return value
+
+
+def _combine(combine: Callable[[list[R]], T], *results: R) -> T:
+    return combine(list(results))
