@@ -3,10 +3,15 @@
 Commands import the library inside their functions, so that `--help` starts at once.
 """
 
-from arfsynth.cli.app import app
 from arfsynth.cli.process import run
 
 
 def main() -> None:
     """The `arfsynth` command."""
-    run(app)
+    run(_dispatch)
+
+
+def _dispatch() -> None:
+    from arfsynth.cli.app import app  # Only now, so that an early Ctrl-C is caught too.
+
+    app(prog_name="arfsynth")

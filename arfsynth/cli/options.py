@@ -4,12 +4,14 @@ import dataclasses
 import functools
 import inspect
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from arfsynth.errors import UsageError
 from arfsynth.settings.config import combine
 from arfsynth.settings.declare import without_none
 from arfsynth.settings.files import ReadSettings
@@ -52,6 +54,8 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def gather(config: Path | None = None, **given: Any) -> None:
+        if config:
+            _protect_config(config, given.values())
         for name, group in groups.items():
             flags = {field.name: given.pop(field.name, None) for field in dataclasses.fields(group)}
             chosen = {key: value for key, value in flags.items() if value not in (None, [])}
@@ -61,6 +65,14 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     gather.__signature__ = inspect.Signature(exposed)  # type: ignore[attr-defined]
     gather.__annotations__ = {parameter.name: parameter.annotation for parameter in exposed}
     return gather
+
+
+def _protect_config(config: Path, arguments: Iterable[object]) -> None:
+    """The config file is an input of every command, so no output may name it."""
+    for argument in arguments:
+        with suppress(OSError):
+            if isinstance(argument, str) and config.is_file() and config.samefile(argument):
+                raise UsageError(f"{argument} is also the config file. Choose another output.")
 
 
 def _flags(group: Any) -> list[inspect.Parameter]:

@@ -1,15 +1,23 @@
 """Life as a process: signals, warnings, errors and exit statuses."""
 
+import io
+import logging
 import os
 import signal
 import sys
+import threading
+import traceback
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from types import FrameType
 from typing import NoReturn
 
 from arfsynth.cli.terminal import printable
 from arfsynth.errors import ArfsynthError, DataWarning
+
+_RETRY_SECONDS = 0.05
 
 
 class _Signalled(BaseException):
@@ -18,41 +26,118 @@ class _Signalled(BaseException):
 
 def run(app: Callable[[], object]) -> None:
     """Run the command line, and turn what goes wrong into a short message and a status."""
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, _unwind)
-    warnings.showwarning = _show_warning
-    warnings.simplefilter("default", DataWarning)
+    try:
+        _catch_signals()
+        _prepare_streams()
+        _silence_libraries()
+        _report(app)
+    except _Signalled as stop:
+        # A shell ends its script only if the command really died of the signal.
+        signal.signal(stop.args[0], signal.SIG_DFL)
+        signal.raise_signal(stop.args[0])
+        _leave(128 + stop.args[0])
+
+
+def _report(app: Callable[[], object]) -> None:
     try:
         try:
             app()
-        finally:
+        except SystemExit as exit:
+            if isinstance(exit.__context__, BrokenPipeError):  # Typer makes it a failure.
+                _leave(0)
             sys.stdout.flush()
-    except _Signalled as stop:
-        _leave(128 + stop.args[0])
+            raise
     except BrokenPipeError:
         _leave(0)
-    except ArfsynthError as error:
-        _fail(str(error), error.exit_status)
-    except OSError as error:
-        _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error), 1)
-    except MemoryError:
-        _fail("out of memory.", 1)
+    except Exception as error:
+        if stop := _signal_behind(error):
+            raise stop from None
+        _fail(_explain(error), error.exit_status if isinstance(error, ArfsynthError) else 1)
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, ArfsynthError):
+        return str(error)
+    if isinstance(error, OSError):
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}."
+    if isinstance(error, MemoryError):
+        return "out of memory."
+    if sys.flags.dev_mode:
+        traceback.print_exception(error)
+    # The exception's own message may quote a row.
+    package = Path(__file__).parents[1]
+    frames = traceback.extract_tb(error.__traceback__)
+    last = [frame for frame in frames if Path(frame.filename).is_relative_to(package)][-1]
+    return (
+        f"a bug: {type(error).__name__} at {Path(last.filename).relative_to(package)}:{last.lineno}. "
+        "Please report it. PYTHONDEVMODE=1 prints the details, which may quote your data."
+    )
+
+
+def _catch_signals() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _unwind)
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
+        signal.signal(signal.SIGHUP, _unwind)
+    sys.unraisablehook = _resend_lost_signal
 
 
 def _unwind(number: int, _: FrameType | None) -> None:
-    raise _Signalled(number)
+    if not _signal_behind(sys.exception()):  # A second signal must not cut the tidying short.
+        raise _Signalled(number)
+
+
+def _signal_behind(error: BaseException | None) -> _Signalled | None:
+    """The signal that is being handled, even if a library has wrapped it in an error of its own."""
+    while error is not None and not isinstance(error, _Signalled):
+        error = error.__context__
+    return error
+
+
+def _resend_lost_signal(lost: "sys.UnraisableHookArgs") -> None:
+    """An exception cannot leave a finaliser or a callback from C, and the compiler runs many of both."""
+    if isinstance(lost.exc_value, _Signalled):
+        threading.Timer(_RETRY_SECONDS, os.kill, (os.getpid(), lost.exc_value.args[0])).start()
+    elif sys.flags.dev_mode:
+        sys.__unraisablehook__(lost)
+
+
+def _prepare_streams() -> None:
+    """Survive streams that are closed, or that take only ASCII."""
+    if sys.stdout is None:  # Opened for reading, it refuses data as a closed stream should.
+        sys.stdout = os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
+    if sys.stderr is None:
+        sys.stderr = os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
+def _silence_libraries() -> None:
+    """Cron mails whatever is printed, so only warnings about the data are."""
+    if not sys.flags.dev_mode:
+        logging.disable()
+        warnings.simplefilter("ignore")
+    warnings.simplefilter("default", DataWarning)
+    warnings.showwarning = _show_warning
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    print(f"arfsynth: warning: {printable(str(message))}", file=sys.stderr)
+    _say(f"warning: {message}")
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    print(f"arfsynth: error: {printable(message)}", file=sys.stderr)
+    with suppress(OSError):
+        sys.stdout.flush()
+    _say(f"error: {message}")
     _leave(status)
+
+
+def _say(message: str) -> None:
+    with suppress(OSError):  # That nobody listens is no reason to stop, or to change the status.
+        print(f"arfsynth: {printable(message)}", file=sys.stderr, flush=True)
 
 
 def _leave(status: int) -> NoReturn:
     """Exit without waiting for kernels that still run on other threads."""
-    sys.stderr.flush()
     os._exit(status)

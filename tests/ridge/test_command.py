@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
-from arfsynth.cli import app
+from arfsynth.cli.app import app
 from arfsynth.errors import UsageError
 
 
