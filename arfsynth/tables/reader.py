@@ -26,7 +26,7 @@ from arfsynth.tables.source import Source, is_parquet, reading
 if TYPE_CHECKING:
     import pandas as pd
 
-TableLike: TypeAlias = Union[str, os.PathLike[str], pa.Table, "pd.DataFrame", npt.NDArray[Any]]
+TableLike: TypeAlias = Union[str, os.PathLike[str], pa.Table, "pd.DataFrame", npt.NDArray[Any], Source]
 
 
 @contextmanager
@@ -37,6 +37,9 @@ def open_table(
 
     With `like`, columns get the types of an earlier table and, where their text is ambiguous, its spellings.
     """
+    if isinstance(table, Source):  # It is open already, and typed.
+        yield table
+        return
     settings = settings or ReadSettings()
     path = os.fspath(table) if isinstance(table, str | os.PathLike) else None
     name = "the table" if path is None else "standard input" if path == "-" else path
