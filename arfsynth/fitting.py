@@ -13,9 +13,8 @@ from arfsynth.arrays import Array, Codes, Floats
 from arfsynth.calibration import Calibration, folds, spare_rows
 from arfsynth.chance import branch, lots
 from arfsynth.columns.column import Column
-from arfsynth.columns.learning import learn_column
+from arfsynth.columns.learning import learn_columns, with_room
 from arfsynth.columns.survey import Survey, merge_surveys, survey_part
-from arfsynth.columns.within import codes_of, pool
 from arfsynth.density import Scores, log_density
 from arfsynth.errors import DataError
 from arfsynth.executors import Executor
@@ -48,6 +47,7 @@ def fit(source: Source, settings: Settings, executor: Executor, progress: Progre
     """Learn a table, in two passes over it."""
     seed = np.random.SeedSequence(settings.seed)
     survey, columns = understand(source, settings, branch(seed, 0), executor, progress)
+    layout = with_room(source.layout, columns)
     share = pool_rows(settings, len(columns)) / source.rows
     training = executor.collect(
         partial(_gather, columns),
@@ -69,7 +69,7 @@ def fit(source: Source, settings: Settings, executor: Executor, progress: Progre
         # With the seed, whoever has the model could tell which rows each tree saw.
         kept = replace(settings, seed=None, jobs=None, cluster=None)
         return Model(
-            kept, plan, source.rows, source.layout, columns, partition.rounds, partition.forest, leaves, None
+            kept, plan, source.rows, layout, columns, partition.rounds, partition.forest, leaves, None
         )
 
     # The survey's sample and the pool start with the same rows: those with the lowest lots.
@@ -98,7 +98,7 @@ def understand(
         check_locale(settings.locale)
     surveys = executor.map(survey_part, source.parts(), source.rows, seed)
     survey = merge_surveys(progress.track(surveys, "Reading"))
-    columns = [learn_column(index, survey, source.rows, settings) for index in range(len(source.schema))]
+    columns = learn_columns(survey, source.rows, settings)
     return survey, tuple(sorted(columns, key=lambda column: column.identifier is not None))
 
 
@@ -111,10 +111,10 @@ def _bin_part(
         table, drawn = table.filter(drawn < share), drawn[drawn < share]
     codes, positions = np.empty((len(columns), len(table)), np.uint8), []
     for index, column in enumerate(columns):
-        cells = pool(column.scale, column.encode(table[column.name], table.field(column.name).type))[0]
-        codes[index] = codes_of(column.bins, cells)
+        values = table[column.name]
+        codes[index] = column.codes(values)
         if with_positions:
-            positions.append(column.bins.clip(cells.values))
+            positions.append(column.bins.clip(column.encode(values, values.type).values))
     return _Binned(drawn, codes, positions)
 
 

@@ -13,7 +13,7 @@ from arfsynth.arrays import Longs, require
 from arfsynth.calibration import Calibration
 from arfsynth.columns.bins import MISSING
 from arfsynth.columns.column import Column, value_type, wrap
-from arfsynth.columns.within import RESERVE, place
+from arfsynth.columns.within import RESERVE
 from arfsynth.forde.independent.gaussian import GaussianLeaves
 from arfsynth.forde.independent.kernel import KernelLeaves
 from arfsynth.forde.leaves import Drawn, Observed, Space
@@ -45,6 +45,8 @@ class Model:
     def __post_init__(self) -> None:
         names, active = [column.name for column in self.columns], self.space.active
         require(sorted(names) == sorted(set(self.layout.schema.names)) and self.rows > 0, "columns")
+        # Else opening a file could make `Synthesizer` send rows to a cluster of its author's choice.
+        require(self.settings.cluster is None and self.settings.jobs is None, "settings")
         require(not any(column.identifier for column in self.columns[:active]), "columns")
         for column in self.columns:
             column.check(self.type_of(column))
@@ -69,8 +71,7 @@ class Model:
         """Place the rows of a table that has all the active columns."""
         codes, placed = np.empty((self.space.active, len(table)), np.uint8), []
         for index, column in enumerate(self.active_columns):
-            cells = column.encode(table[column.name], self.type_of(column))
-            placed.append(place(column.bins, column.scale, cells, RESERVE / self.space.active))
+            placed.append(column.place(table[column.name], self.type_of(column), RESERVE / self.space.active))
             codes[index] = placed[-1].codes
         return Observed(codes, placed)
 

@@ -9,16 +9,20 @@ from arfsynth.arrays import Array, Bools, Longs, offsets
 from arfsynth.columns.bins import MOST_BINS, Bins
 from arfsynth.columns.positions import advance, between, distance
 
-_FINITE_BINS = MOST_BINS - 2  # Room for ±inf.
+FINITE_BINS = MOST_BINS - 2  # Room for ±inf.
 _FREQUENT = 5  # Fewer repeats of a number may be chance.
 _MASS_CONTRAST = 10
 _VOID_CONTRAST = 8
 _MOST_VOIDS = 32
 
 
-def bin_levels(positions: Longs, rows: Longs, missing_rows: int) -> Bins:
-    """A bin for each level or, past the limit, for each frequent level and each run of the others."""
-    starts = np.append(0, _equal_cuts(rows, 1))[: len(rows)]
+def bin_levels(positions: Array, rows: Longs, missing_rows: int, borders: Longs | None = None) -> Bins:
+    """A bin for each level or, past the limit, for each frequent level and each run of the others.
+
+    No run crosses any of the `borders`, which are cuts.
+    """
+    required = np.append(0, rows[:0] if borders is None else borders)
+    starts = np.union1d(required, _equal_cuts(rows, 1, FINITE_BINS + 1 - len(required)))[: len(rows)]
     low, high, none = positions[starts], positions[np.append(starts, len(rows))[1:] - 1], positions[:0]
     masses = np.ones(len(rows), bool)
     return Bins(False, True, missing_rows, low, high, positions, rows, masses, none, none, none)
@@ -32,9 +36,9 @@ def bin_numbers(positions: Array, rows: Longs, missing_rows: int, gridded: bool,
     repeating = rows[rows == 1].sum() <= rows.sum() / 10
     is_atom = (rows >= max(k, 2 if repeating else _FREQUENT)) | (len(rows) == 1)
     # Thin bins would make the density of a continuous column noisy, but lookups need every code.
-    least = k if repeating and len(rows) <= _FINITE_BINS else max(k, int(np.sqrt(rows.sum()) / 2))
+    least = k if repeating and len(rows) <= FINITE_BINS else max(k, int(np.sqrt(rows.sum()) / 2))
     voids = _void_cuts(positions, max(k, _FREQUENT))
-    bin_cuts = _merge(rows, _equal_cuts(rows, least, _FINITE_BINS - len(voids)), voids, k)
+    bin_cuts = _merge(rows, _equal_cuts(rows, least, FINITE_BINS - len(voids)), voids, k)
     cuts = _merge(rows, _tail_cuts(rows, max(k, _FREQUENT)), bin_cuts, k)
 
     starts = np.append(0, cuts)[: len(rows)]
@@ -63,11 +67,14 @@ def bin_numbers(positions: Array, rows: Longs, missing_rows: int, gridded: bool,
         span_low=span_low[is_span],
         span_high=span_high[is_span],
         span_rows=rare_rows[is_span],
+        protected=k > 1,
     )
 
 
 def cap(positions: Array, rows: Longs, gridded: bool, k: int) -> tuple[Array, Longs]:
     """Move the values beyond the k-th from either end to a round number just inside it."""
+    if 0 < rows.sum() < k:  # Too few to hide among, beside a column's infinities.
+        return tally(np.zeros_like(positions), rows)
     if len(positions) < 2 or k == 1 or np.array_equal(positions, [0, 1]):  # A flag has no extremes.
         return positions, rows
     cumulative = np.cumsum(rows)
@@ -88,7 +95,7 @@ def tally(positions: Array, rows: Longs) -> tuple[Array, Longs]:
     return distinct, np.bincount(index, rows, len(distinct)).astype(np.int64)
 
 
-def _equal_cuts(rows: Longs, least: int, most_bins: int = _FINITE_BINS) -> Longs:
+def _equal_cuts(rows: Longs, least: int, most_bins: int = FINITE_BINS) -> Longs:
     """Cut into at most `most_bins` runs of about equal rows, and around each value with as many."""
     size = max(least, len(rows) / most_bins)
     while True:

@@ -47,6 +47,8 @@ class Bins:
     span_low: Array
     span_high: Array
     span_rows: Longs
+    protected: bool = False
+    """Whether the rest of the model may know no more of a value than its bin."""
 
     def __post_init__(self) -> None:
         for ends in (self.low, self.high, self.atoms, self.span_low, self.span_high):
@@ -60,6 +62,9 @@ class Bins:
         require_range(self.atom_rows, self.atoms.shape, 1, 2**53, "atoms")
         require_range(self.span_rows, self.span_low.shape, 1, 2**53, "spans")
         require(self.atom_is_mass.shape == self.atoms.shape, "atoms")
+        require(self.ordered or not len(self.span_rows), "spans")
+        require(self.width(self.span_low, self.span_high) > 0, "spans")
+        require(np.isfinite(distance(self.low, self.high)) | (not self.ordered), "bins")
         code, low, high, _ = (part[1:] for part in self.pieces)
         require(np.all(code > MISSING) and np.all((low <= high) & (high <= self.high[code - 1])), "pieces")
         require(np.all(self.rows[1:] > 0) and self.rows.sum() > 0, "bins")

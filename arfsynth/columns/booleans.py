@@ -26,8 +26,8 @@ class BooleanScale(Scale):
         return cls()
 
     def encode(self, array: pa.Array, type: pa.DataType) -> Positions:
-        values, missing = unpack(array.cast(pa.int64()))
-        return Positions(values, missing, np.zeros(len(values), bool))
+        values, missing = unpack(array.cast(pa.float64(), safe=False))
+        return Positions((values == 1).astype(np.int64), missing | np.isnan(values), ~np.isin(values, (0, 1)))
 
     def decode(self, positions: Array, missing: Bools, type: pa.DataType) -> pa.Array:
         return pack(positions != 0, missing)

@@ -31,7 +31,8 @@ class CategoryScale(Scale):
     def __post_init__(self) -> None:
         require(self.places.shape == (len(self.levels),), "levels")
         require(np.sort(self.places) == np.arange(len(self.levels)), "levels")
-        require(self.pooled == 0 or (self.pooled > 0 and self.levels[-1:] == (PLACEHOLDER,)), "pool")
+        require(self.pooled == 0 or (0 < self.pooled <= 2**53 and len(self.levels) > 0), "pool")
+        require(len(set(self.levels)) == len(self.levels), "levels")
 
     @staticmethod
     def suits(type: pa.DataType) -> bool:
@@ -45,7 +46,10 @@ class CategoryScale(Scale):
         pooled = int(np.count_nonzero(counts.rows[rare]))
         levels = values.filter(pa.array(~rare)).to_pylist()
         if pooled:
-            levels = [level for level in levels if level != PLACEHOLDER] + [PLACEHOLDER]
+            type = counts.values.type
+            width = type.byte_width if pa.types.is_fixed_size_binary(type) else len(PLACEHOLDER)
+            placeholder = PLACEHOLDER.ljust(width)[:width]
+            levels = [level for level in levels if level != placeholder] + [placeholder]
         return cls(tuple(levels), np.arange(len(levels)), pooled)
 
     def encode(self, array: pa.Array, type: pa.DataType) -> Positions:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.arrays import Array, Bools, require
+from arfsynth.arrays import Array, Bools, Codes, require
 from arfsynth.columns.bins import Bins
 from arfsynth.columns.booleans import BooleanScale
 from arfsynth.columns.categories import CategoryScale
@@ -18,6 +18,7 @@ from arfsynth.columns.positions import Positions
 from arfsynth.columns.presence import PresenceScale
 from arfsynth.columns.survey import plain
 from arfsynth.columns.times import TimeScale
+from arfsynth.columns.within import Placed, codes_of, place, pool
 from arfsynth.errors import DataError
 from arfsynth.identifiers import Identifier
 
@@ -43,12 +44,22 @@ class Column:
         """Raise ValueError unless scale, bins and the type in the table's schema belong together."""
         scale, bins = self.scale, self.bins
         require(scale.suits(value_type(type)), f"type of column {self.name!r}")
-        require((scale.ordered, scale.gridded) == (bins.ordered, bins.gridded), "bins")
+        require(not bins.ordered or (scale.ordered and scale.gridded == bins.gridded), "bins")
         require(isinstance(scale, FloatScale) == (bins.low.dtype.kind == "f"), "bins")
         require(isinstance(scale, PresenceScale) == (self.identifier is not None), "identifier")
         if isinstance(scale, CategoryScale):
             require(np.all((bins.low >= 0) & (bins.high < len(scale.levels))), "levels")
-            scale.decode(bins.atoms, np.zeros(len(bins.atoms), bool), value_type(type)).validate(full=True)
+        if not self.identifier:
+            ends = np.concatenate([bins.low, bins.high])
+            with np.errstate(divide="raise", over="raise", invalid="raise"):
+                wrap(self.decode(ends, np.zeros(len(ends), bool), type), type).validate(full=True)
+
+    @property
+    def most_values(self) -> float:
+        """How many different values it can generate."""
+        if isinstance(self.scale, CategoryScale):
+            return len(self.scale.levels)
+        return np.inf if self.bins.ordered or self.identifier else len(self.bins.atoms)
 
     def encode(self, column: pa.Array | pa.ChunkedArray, type: pa.DataType) -> Positions:
         """The positions of values that have the column's `type`, or one like it."""
@@ -57,9 +68,8 @@ class Column:
             nowhere = np.zeros(len(array), self.bins.low.dtype)
             return Positions(nowhere, np.ones(len(array), bool), np.zeros(len(array), bool))
         if not len(self.bins.low):  # The column was empty, so any value at all is new.
-            return (
-                PresenceScale().encode(array, type)._replace(values=np.zeros(len(array), self.bins.low.dtype))
-            )
+            cells = PresenceScale().encode(array, type)
+            return Positions(cells.values.astype(self.bins.low.dtype), cells.missing, ~cells.missing)
         try:
             return self.scale.encode(self.scale.accept(array, type), type)
         except pa.ArrowException:
@@ -67,27 +77,49 @@ class Column:
                 f"column {self.name!r} holds {array.type}, but the model learned {type}."
             ) from None
 
+    def codes(self, column: pa.Array | pa.ChunkedArray) -> Codes:
+        """The bin of each cell of the column that was learned."""
+        distinct, which = _distinct(column, self.bins)
+        return codes_of(self.bins, pool(self.scale, self.encode(distinct, column.type))[0])[which]
+
+    def place(self, column: pa.Array | pa.ChunkedArray, type: pa.DataType, reserve: float) -> Placed:
+        """Cells ready to be scored."""
+        distinct, which = _distinct(column, self.bins)
+        placed = place(self.bins, self.scale, self.encode(distinct, type), reserve)
+        return Placed._make(of_distinct[which] for of_distinct in placed)
+
     def decode(self, positions: Array, missing: Bools, type: pa.DataType) -> pa.Array:
         """The values at these positions. Text comes as a dictionary array, whatever its `type`."""
         values = self.scale.decode(positions, missing, value_type(type))
-        return (
-            values if pa.types.is_dictionary(values.type) and value_type(type) == type else wrap(values, type)
-        )
+        if not pa.types.is_dictionary(type):
+            return values
+        if self.bins.ordered or isinstance(self.scale, CategoryScale):
+            return wrap(values, type)
+        levels = self.scale.decode(self.bins.atoms, np.zeros(len(self.bins.atoms), bool), type.value_type)
+        return _look_up(values, levels, type)  # So that every batch has the same dictionary.
 
 
 def value_type(type: pa.DataType) -> pa.DataType:
-    """The type that a dictionary or an extension type holds."""
-    if pa.types.is_dictionary(type):
-        return type.value_type
-    return type.storage_type if isinstance(type, pa.BaseExtensionType) else type
+    """The type that a dictionary holds."""
+    return type.value_type if pa.types.is_dictionary(type) else type
 
 
 def wrap(values: pa.Array, type: pa.DataType) -> pa.Array:
     """Values as exactly this type."""
-    if isinstance(type, pa.BaseExtensionType):
-        return pa.ExtensionArray.from_storage(type, values.cast(type.storage_type))
     if pa.types.is_dictionary(type) and not pa.types.is_dictionary(values.type):
-        distinct = values.drop_null().unique().sort()
-        indices = pc.index_in(values, distinct).cast(type.index_type)
-        return pa.DictionaryArray.from_arrays(indices, distinct, ordered=type.ordered)
+        return _look_up(values, values.drop_null().unique().sort(), type)
     return values.cast(type)
+
+
+def _look_up(values: pa.Array, levels: pa.Array, type: pa.DictionaryType) -> pa.DictionaryArray:
+    indices = pc.index_in(values, levels).cast(type.index_type)
+    return pa.DictionaryArray.from_arrays(indices, levels, ordered=type.ordered)
+
+
+def _distinct(column: pa.Array | pa.ChunkedArray, bins: Bins) -> tuple[pa.Array, Array | slice]:
+    """The values that are worth working on, and which of them each cell holds. Most columns have few."""
+    array = plain(column)
+    if not bins.gridded or array.null_count == len(array):
+        return array, slice(None)
+    encoded = array.dictionary_encode(null_encoding="encode")
+    return encoded.dictionary, encoded.indices.to_numpy().astype(np.intp)

@@ -43,10 +43,10 @@ class DecimalScale(Scale):
         missing = missing | np.isnan(numbers)
         rough = np.round(np.nan_to_num(numbers).clip(-1e200, 1e200) * 10.0**self.decimals)
         digits = rough.clip(-9e18, 9e18).astype(np.int64)
-        if not pa.types.is_floating(array.type):
+        if pa.types.is_decimal(array.type) or pa.types.is_integer(array.type):
             digits = np.where(missing | (np.abs(rough) > 9e18), digits, _unscaled(array, self.decimals))
         ticks, remainder = np.divmod(digits, self.step)
-        return Positions(ticks, missing, remainder != 0)
+        return Positions(ticks, missing, (remainder != 0) | (self.counted & (numbers != np.round(numbers))))
 
     def decode(self, positions: Array, missing: Bools, type: pa.DataType) -> pa.Array:
         whole = pack(positions * self.step, missing).cast(pa.decimal256(76, 0))
@@ -63,6 +63,6 @@ class DecimalScale(Scale):
 
 def _unscaled(array: pa.Array, decimals: int) -> Longs:
     """Each value times 10^decimals: the lowest of the four words of a 256-bit decimal."""
-    wide = array.cast(pa.decimal256(76, 0)) if pa.types.is_integer(array.type) else array
+    wide = array if pa.types.is_decimal(array.type) else array.cast(pa.decimal256(76, 0))
     wide = wide.cast(pa.decimal256(76, decimals), safe=False)
     return np.frombuffer(wide.buffers()[1], np.int64)[4 * wide.offset :: 4][: len(wide)]

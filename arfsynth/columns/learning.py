@@ -1,14 +1,19 @@
 """Decide from a survey how each column is modelled, and what of it is kept out of the model."""
 
+import math
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import get_args
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from arfsynth.arrays import Longs
 from arfsynth.columns.binning import bin_levels, bin_numbers, tally
 from arfsynth.columns.categories import CategoryScale
 from arfsynth.columns.column import AnyScale, Column, value_type
+from arfsynth.columns.grouping import group_levels
 from arfsynth.columns.presence import PresenceScale
 from arfsynth.columns.scale import Counts
 from arfsynth.columns.survey import MOST_LEVELS, Survey, count_values, plain
@@ -17,11 +22,31 @@ from arfsynth.errors import DataError
 from arfsynth.identifiers import recognise
 from arfsynth.settings.files import ColumnSettings
 from arfsynth.settings.synthesis import Settings
+from arfsynth.tables import Layout
 
 
-def learn_column(index: int, survey: Survey, rows: int, settings: Settings) -> Column:
+def learn_columns(survey: Survey, rows: int, settings: Settings) -> list[Column]:
+    """The models of the columns of a table that has this many rows."""
+    columns = [_learn_column(index, survey, rows, settings) for index in range(len(survey.schema))]
+    return group_levels(columns, survey.sample)
+
+
+def with_room(layout: Layout, columns: Sequence[Column]) -> Layout:
+    """The layout, with wider indices for each dictionary that generated values could outgrow."""
+    schema = layout.stored_schema
+    for column in columns:
+        index = schema.get_field_index(column.name)
+        field, type = schema.field(index), schema.field(index).type
+        is_narrow = pa.types.is_dictionary(type) and type.index_type.bit_width < 32
+        if is_narrow and column.most_values > np.iinfo(str(type.index_type)).max + 1:
+            wider = pa.dictionary(pa.int32(), type.value_type, type.ordered)
+            schema = schema.set(index, field.with_type(wider))
+    return replace(layout, arrow_schema=schema.serialize().to_pybytes())
+
+
+def _learn_column(index: int, survey: Survey, rows: int, settings: Settings) -> Column:
     """The model of one column of a table that has this many rows."""
-    field, counts, nulls = survey.sample.field(index), survey.counts[index], int(survey.nulls[index])
+    field, counts, nulls = survey.schema.field(index), survey.counts[index], int(survey.nulls[index])
     own = (settings.columns or {}).get(field.name, ColumnSettings())
     protect = settings.protect if own.protect is None else own.protect
     sample = survey.sample.column(index)
@@ -39,7 +64,9 @@ def learn_column(index: int, survey: Survey, rows: int, settings: Settings) -> C
                 f"column {field.name!r} has more than {MOST_LEVELS:,} levels. "
                 "In a config file, drop it or name the kind of identifier that it holds."
             )
-        counts, nulls = count_values(sample), plain(sample).null_count
+        counts = count_values(sample)
+        # Rounded up, so that a missing cell counts even if the sample has none.
+        nulls = math.ceil(nulls * max(int(counts.rows.sum()), 1) / (rows - nulls))
     return _learn_values(field, counts, nulls, settings.k if protect else 1)
 
 
@@ -53,15 +80,23 @@ def _learn_values(field: pa.Field, counts: Counts, nulls: int, k: int) -> Column
     if len(counts.values) and not pa.types.is_dictionary(field.type):
         order = pc.sort_indices(counts.values).to_numpy()
         counts = Counts(counts.values.take(order), counts.rows[order])
+    rows = _rows_with_a_value(counts)
+    too_few = kind.ordered and 0 < int(rows.sum()) < k
+    if too_few:  # Any summary of so few numbers would give them away, even their grid or calendar.
+        nulls += int(rows.sum())
+        counts = Counts(counts.values.filter(pa.array(rows == 0)), counts.rows[rows == 0])
     scale = kind.learn(counts, k)
     cells = pool(scale, scale.encode(counts.values, type))[0]
     present = ~cells.missing & (counts.rows > 0)
     nulls += int(counts.rows[cells.missing].sum())
     positions, rows = tally(cells.values[present], counts.rows[present])
-    if not scale.ordered:
-        return Column(field.name, scale, bin_levels(positions, rows, nulls))
-    too_few = 0 < rows.sum() < k
-    if too_few:  # Any summary of so few numbers would give them away.
-        positions, rows, nulls = positions[:0], rows[:0], nulls + int(rows.sum())
+    # A dictionary's numbers are levels, unless some are rare: numbers have no placeholder.
+    if not scale.ordered or (pa.types.is_dictionary(field.type) and (rows >= k).all()):
+        return Column(field.name, scale, bin_levels(positions, rows, nulls), capped=too_few)
     bins = bin_numbers(positions, rows, nulls, scale.gridded, k)
-    return Column(field.name, scale, bins, capped=bool(too_few or (bins.clip(positions) != positions).any()))
+    return Column(field.name, scale, bins, capped=too_few or bool((bins.clip(positions) != positions).any()))
+
+
+def _rows_with_a_value(counts: Counts) -> Longs:
+    """The rows of each distinct value, and none for NaN."""
+    return np.where(counts.values.is_null(nan_is_null=True).to_numpy(zero_copy_only=False), 0, counts.rows)

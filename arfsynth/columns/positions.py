@@ -24,7 +24,7 @@ class Positions(NamedTuple):
 def distance(low: Array, high: Array) -> Floats:
     """`high - low` for `low <= high`, without overflow."""
     if low.dtype.kind == "f":
-        with np.errstate(invalid="ignore"):
+        with np.errstate(invalid="ignore", over="ignore"):
             return np.where(low == high, 0.0, high - low)
     return np.asarray(np.subtract(high, low)).view(np.uint64).astype(np.float64)
 

@@ -35,9 +35,9 @@ class Scale(ABC):
         """Values that `encode` can take, from a file whose column may have another type."""
         if self.suits(array.type) or (_is_number(array.type) and _is_number(type)):
             return array
-        if pa.types.is_temporal(type) and _is_number(array.type):
-            raise pa.ArrowTypeError("a number is not a time")
-        return array.cast(pa.string() if pa.types.is_binary(type) else type)
+        if not (pa.types.is_string(array.type) or pa.types.is_string(type)):
+            raise pa.ArrowTypeError("Arrow would cast between numbers and times, and lose their meaning")
+        return array.cast(type)
 
     @abstractmethod
     def encode(self, array: pa.Array, type: pa.DataType) -> Positions:
@@ -64,4 +64,5 @@ class Scale(ABC):
 
 
 def _is_number(type: pa.DataType) -> bool:
-    return bool(pa.types.is_integer(type) or pa.types.is_floating(type) or pa.types.is_decimal(type))
+    kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
+    return any(is_kind(type) for is_kind in kinds)

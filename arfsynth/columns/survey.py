@@ -17,15 +17,18 @@ _MOST_NUMBERS = 65_536
 _ALL_DISTINCT = 10_000_000
 _SAMPLE_ROWS = 200_000
 _SAMPLE_CELLS = 8_000_000
+_WIDER = {pa.float16(): pa.float32(), pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
 
 
 class Survey(NamedTuple):
     """What was seen of a table, or of a part of it."""
 
+    schema: pa.Schema
     counts: list[Counts | None]
     """None for a column with too many distinct values to count."""
     nulls: Longs
     sample: pa.Table
+    """Its columns are `plain`."""
     lots: Floats
     """The rows that drew the lowest lots form the sample, and the trees' pool."""
 
@@ -36,8 +39,11 @@ def survey_part(part: Part, rows: int, seed: np.random.SeedSequence) -> Survey:
     drawn = lots(seed, part.offset, len(table))
     chosen = drawn * rows < min(_SAMPLE_ROWS, _SAMPLE_CELLS // table.num_columns)
     counts = [_bounded(count_values(column), table.num_columns) for column in table.columns]
-    nulls = np.array([plain(column).null_count for column in table.columns])
-    return Survey(counts, nulls, table if chosen.all() else table.filter(chosen), drawn[chosen])
+    sample = pa.table([plain(column) for column in table.columns], names=table.column_names)
+    nulls = np.array([column.null_count for column in sample.columns])
+    return Survey(
+        table.schema, counts, nulls, sample if chosen.all() else sample.filter(chosen), drawn[chosen]
+    )
 
 
 def merge_surveys(parts: Iterable[Survey]) -> Survey:
@@ -52,7 +58,9 @@ def merge_surveys(parts: Iterable[Survey]) -> Survey:
         samples.append(part.sample)
         drawn.append(part.lots)
     order = np.argsort(np.concatenate(drawn))
-    return Survey(counts, nulls, pa.concat_tables(samples).take(order), np.concatenate(drawn)[order])
+    return Survey(
+        first.schema, counts, nulls, pa.concat_tables(samples).take(order), np.concatenate(drawn)[order]
+    )
 
 
 def count_values(column: pa.Array | pa.ChunkedArray) -> Counts:
@@ -61,7 +69,9 @@ def count_values(column: pa.Array | pa.ChunkedArray) -> Counts:
     if pa.types.is_dictionary(whole.type):
         rows = np.bincount(whole.indices.drop_null().to_numpy(), minlength=len(whole.dictionary))
         known = whole.dictionary.is_valid()
-        return Counts(plain(whole.dictionary.filter(known)), rows[known.to_numpy(zero_copy_only=False)])
+        return _combine(plain(whole.dictionary.filter(known)), rows[known.to_numpy(zero_copy_only=False)])
+    if whole.null_count == len(whole):
+        return Counts(plain(whole)[:0], np.zeros(0, np.int64))
     counted = pc.value_counts(plain(whole).drop_null())
     return Counts(counted.field("values"), counted.field("counts").to_numpy())
 
@@ -71,21 +81,31 @@ def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     whole = _whole(column)
     if pa.types.is_dictionary(whole.type):
         whole = whole.dictionary_decode()
-    wider = {"halffloat": pa.float32(), "string_view": pa.string(), "binary_view": pa.binary()}
-    return whole.cast(wider[str(whole.type)]) if str(whole.type) in wider else whole
+    wider = _WIDER.get(whole.type)
+    if pa.types.is_decimal(whole.type) and whole.type.bit_width < 128:
+        wider = pa.decimal128(whole.type.precision, whole.type.scale)
+    return whole if wider is None else whole.cast(wider)
 
 
 def _whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    whole = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-    return whole.storage if isinstance(whole, pa.ExtensionArray) else whole
+    """One array. The dictionaries of several chunks may together outgrow their indices."""
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(pa.dictionary(pa.int32(), column.type.value_type))
+    if not isinstance(column, pa.ChunkedArray):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def _add(a: Counts, b: Counts) -> Counts:
-    if not len(b.values):
-        return a
-    encoded = pa.concat_arrays([a.values, b.values]).dictionary_encode()
-    rows = np.bincount(encoded.indices.to_numpy(), np.append(a.rows, b.rows))
-    return Counts(encoded.dictionary, rows.astype(np.int64))
+    return _combine(pa.concat_arrays([a.values, b.values]), np.append(a.rows, b.rows))
+
+
+def _combine(values: pa.Array, rows: Longs) -> Counts:
+    """Add up the rows of equal values."""
+    if not len(values):
+        return Counts(values, rows)
+    encoded = values.dictionary_encode()
+    return Counts(encoded.dictionary, np.bincount(encoded.indices.to_numpy(), rows).astype(np.int64))
 
 
 def _bounded(counts: Counts, columns: int) -> Counts | None:

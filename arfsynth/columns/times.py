@@ -53,6 +53,8 @@ class TimeScale(Scale):
         return cls(step, calendar, period, zoned) if period or step > plain.step else plain
 
     def encode(self, array: pa.Array, type: pa.DataType) -> Positions:
+        if (getattr(array.type, "tz", None) is None) != (getattr(type, "tz", None) is None):
+            raise pa.ArrowTypeError("Arrow would take a time without a zone to be in UTC")
         own = array.cast(type, safe=False)
         count, missing = _count(pc.local_timestamp(own) if self.wall_clock else own)
         ticks = count // self.step

@@ -34,10 +34,11 @@ class Placed(NamedTuple):
 def place(bins: Bins, scale: Scale, cells: Positions, reserve: float) -> Placed:
     """Find each cell's bin, and its density there."""
     cells, pooled = pool(scale, cells)
-    codes, counted = codes_of(bins, cells), scale.counted
+    codes, counted = codes_of(bins, cells), scale.counted or not bins.ordered
     inside = bins.finite[codes] & (cells.values == bins.clip(cells.values)) & ~unseen(bins, cells)
     per_tick = np.where(inside & ~(cells.inexact & counted), 0 if counted else -np.log(scale.unit), -np.inf)
-    return Placed(cells.values, codes, _log_within(bins, scale, cells, codes, reserve) - pooled, per_tick)
+    log_within = _log_within(bins, counted, np.log(scale.unit), cells, codes, reserve)
+    return Placed(cells.values, codes, log_within - pooled, per_tick)
 
 
 def pool(scale: Scale, cells: Positions) -> tuple[Positions, Floats | float]:
@@ -66,7 +67,9 @@ def unseen(bins: Bins, cells: Positions) -> Bools:
     return np.where(cells.missing, not bins.missing_rows, new)
 
 
-def _log_within(bins: Bins, scale: Scale, cells: Positions, codes: Codes, reserve: float) -> Floats:
+def _log_within(
+    bins: Bins, counted: bool, log_unit: float, cells: Positions, codes: Codes, reserve: float
+) -> Floats:
     """A log-probability for counted values and point masses, else a log-density in the column's unit."""
     part, widths = reserve / 4, np.append(0, bins.width(bins.low, bins.high))
     has_room = bins.finite & (widths > 0) & bins.ordered
@@ -74,49 +77,46 @@ def _log_within(bins: Bins, scale: Scale, cells: Positions, codes: Codes, reserv
     parts[bins.rows.argmax()] += 1
     if bins.ordered and bins.finite.any():
         np.add.at(parts, np.flatnonzero(bins.finite)[[0, -1]], 1)
-    per_row = ((1 - part * parts) / np.maximum(bins.rows, 1))[codes]
 
-    atom_rows, at_mass = _atom_rows(bins, cells.values)
-    exact = ~cells.inexact if scale.counted else at_mass & ~cells.inexact
-    span_rows = _span_rows(bins, cells.values)
-    rows = np.where(exact & (not bins.gridded), atom_rows, atom_rows + span_rows)
-    rows *= exact if scale.counted else exact | ~at_mass  # Beside a mass or a tick, only the reserve.
-    with np.errstate(divide="ignore"):
-        log_seen = np.log(rows * per_row) - np.where(exact, 0, np.log(scale.unit))
-        log_spare = np.log(part / scale.unit) + np.where(has_room, -np.log(widths), -np.inf)[codes]
-    if not scale.counted:
-        log_spare[exact] = -np.inf
-    result = np.logaddexp(log_seen, log_spare)
+    log_rows, exact = _log_rows(bins, counted, cells)
+    log_seen = log_rows + np.log((1 - part * parts) / np.maximum(bins.rows, 1))[codes] - log_unit * ~exact
+    log_spare = np.where(has_room, np.log(part) - log_unit - _log(widths), -np.inf)[codes]
+    result = np.where(exact & (not counted), log_seen, np.logaddexp(log_seen, log_spare))
 
     if bins.ordered and bins.finite.any():
         beyond = np.isfinite(cells.values) & (cells.values != bins.clip(cells.values))
-        result[beyond] = np.log(part / scale.unit) + _log_tail(bins, cells.values[beyond])
+        result[beyond] = np.log(part) - log_unit + _log_tail(bins, cells.values[beyond])
     result[cells.missing] = np.log1p(-part * parts[MISSING])
     result[unseen(bins, cells)] = np.log(part)
-    return np.asarray(result)
+    return result
 
 
-def _atom_rows(bins: Bins, positions: Array) -> tuple[Floats, Bools]:
-    if not len(bins.atoms):
-        return np.zeros(len(positions)), np.zeros(len(positions), bool)
-    atom = np.searchsorted(bins.atoms, positions).clip(max=len(bins.atoms) - 1)
-    hit = bins.atoms[atom] == positions
-    return np.where(hit, bins.atom_rows[atom], 0.0), hit & bins.atom_is_mass[atom]
+def _log_rows(bins: Bins, counted: bool, cells: Positions) -> tuple[Floats, Bools]:
+    """The log of the rows at each cell's tick, or per unit of length, and which cells get a probability."""
+    on_atom, at_mass = np.full(len(cells.values), -np.inf), np.zeros(len(cells.values), bool)
+    in_span = on_atom
+    if len(bins.atoms):
+        atom = np.searchsorted(bins.atoms, cells.values).clip(max=len(bins.atoms) - 1)
+        hit = bins.atoms[atom] == cells.values
+        on_atom, at_mass = np.where(hit, np.log(bins.atom_rows[atom]), -np.inf), hit & bins.atom_is_mass[atom]
+    if len(bins.span_rows):
+        span = np.searchsorted(bins.span_low, cells.values, side="right") - 1
+        heights = np.log(bins.span_rows) - np.log(bins.width(bins.span_low, bins.span_high))
+        in_span = np.where((span >= 0) & (cells.values <= bins.span_high[span]), heights[span], -np.inf)
+    exact = ~cells.inexact & (counted | at_mass)
+    log_rows = np.logaddexp(on_atom, in_span) if bins.gridded else np.where(exact, on_atom, in_span)
+    # Beside a counted tick or a mass there is only the reserve.
+    return np.where(cells.inexact & (counted | at_mass), -np.inf, log_rows), exact
 
 
-def _span_rows(bins: Bins, positions: Array) -> Floats:
-    """Rare rows per tick, or per unit of length."""
-    if not len(bins.span_rows):
-        return np.zeros(len(positions))
-    span = np.searchsorted(bins.span_low, positions, side="right") - 1
-    inside = (span >= 0) & (positions <= bins.span_high[span])
-    return np.where(inside, (bins.span_rows / bins.width(bins.span_low, bins.span_high))[span], 0.0)
+def _log(values: Floats) -> Floats:
+    return np.log(values, out=np.full(len(values), -np.inf), where=values > 0)
 
 
 def _log_tail(bins: Bins, positions: Array) -> Floats:
     """A tail that falls with the square of the distance, and sums or integrates to 1."""
     low, high = bins.extent
-    reach = bins.width(low, high)[0] / 10 or 1.0
+    reach = min(bins.width(low, high)[0] / 10, 1e307) or 1.0
     with np.errstate(over="ignore"):
         gap = np.where(positions < low, distance(positions, low), distance(high, positions)).clip(max=1e308)
     return np.asarray(np.log(reach) - np.log(reach + gap) - np.log(reach + (gap - bins.gridded)))

@@ -10,6 +10,8 @@ import zlib
 from pathlib import Path
 from typing import Any, NoReturn
 
+import numpy as np
+
 from arfsynth.errors import ModelError
 from arfsynth.model import Model
 from arfsynth.modelfile.plain import from_plain, to_plain
@@ -17,10 +19,10 @@ from arfsynth.tables import replace_file
 
 FORMAT_VERSION = 1
 
-_PROTOCOL = 4
+_PROTOCOL = 3  # The last without frames, across whose borders two readers can see different opcodes.
 _OPCODES = re.compile(
-    r"PROTO|FRAME|STOP|MARK|MEMOIZE|(LONG_)?BINGET|NONE|NEW(TRUE|FALSE)|BININT[12]?|LONG1|BINFLOAT"
-    r"|(SHORT_)?BIN(UNICODE|BYTES)8?|EMPTY_(LIST|DICT)|APPENDS?|SETITEMS?"
+    r"PROTO|STOP|MARK|NONE|NEW(TRUE|FALSE)|BININT[12]?|LONG1|BINFLOAT|BINUNICODE|(SHORT_)?BINBYTES"
+    r"|EMPTY_(LIST|DICT)|APPENDS?|SETITEMS?"
 )
 
 
@@ -34,7 +36,9 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
     plain = to_plain(model)
     content = {"format": "arfsynth", "version": FORMAT_VERSION, "checksum": checksum(plain), "model": plain}
     with replace_file(path, private=True) as file:
-        pickle.dump(content, file, _PROTOCOL)
+        pickler = pickle.Pickler(file, _PROTOCOL)
+        pickler.fast = True  # No back-references, so equal models give equal bytes.
+        pickler.dump(content)
 
 
 def load_model(path: str | os.PathLike[str]) -> Model:
@@ -49,20 +53,22 @@ def load_model(path: str | os.PathLike[str]) -> Model:
         content = _unpickle(data)
         if type(content) is not dict or content.get("format") != "arfsynth":
             raise ModelError(f"{path} is a pickle, but not an arfsynth model.")
+        if type(content["version"]) is not int or content["version"] < 1:
+            raise ValueError("bad version")
         if content["version"] > FORMAT_VERSION:
             raise ModelError(
                 f"{path} has format version {content['version']}, newer than this arfsynth reads "
                 f"({FORMAT_VERSION}). Upgrade arfsynth."
             )
-        model = from_plain(Model, content["model"])
-        if content["checksum"] != checksum(content["model"]) or content["version"] < 1:
+        if content["checksum"] != checksum(content["model"]):
             raise ValueError("bad checksum")
+        with np.errstate(all="ignore"):
+            return from_plain(Model, content["model"])
     except ModelError:
         raise
     except Exception as error:  # Whatever a damaged file makes the checks themselves trip over.
         cause = str(error).splitlines()[0][:80] if str(error) else type(error).__name__
         raise ModelError(f"{path} is damaged, or not an arfsynth model ({cause}). Fit it again.") from None
-    return model
 
 
 def is_model(path: str | os.PathLike[str]) -> bool:
@@ -83,7 +89,8 @@ def checksum(plain: Any, running: int = 0) -> int:
 
 
 def _unpickle(data: bytes) -> Any:
-    # Even without globals, other opcodes could claim gigabytes or nest tuples until hashing them crashes.
+    # Even without globals, other opcodes could claim gigabytes, nest tuples until hashing them crashes,
+    # or refer back to a container and so describe a tree far larger than the file.
     for opcode, _, _ in pickletools.genops(data):
         if not _OPCODES.fullmatch(opcode.name):
             raise pickle.UnpicklingError("it holds more than plain data")

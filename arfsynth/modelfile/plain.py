@@ -42,33 +42,30 @@ def to_plain(value: Any) -> Any:
 
 def from_plain(cls: type[T], plain: Any) -> T:
     """Rebuild a dataclass, or raise ValueError."""
-    return typing.cast(T, _build(cls, plain, cls.__name__, set()))
+    return typing.cast(T, _build(cls, plain, cls.__name__))
 
 
-def _build(hint: Any, plain: Any, name: str, visited: set[int]) -> Any:
+def _build(hint: Any, plain: Any, name: str) -> Any:
     origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
     if origin in (types.UnionType, typing.Union):
         options = [option for option in arguments if _matches(option, plain)]
-        return _build(options[0] if options else arguments[0], plain, name, visited)
-    # A pickle can refer to one container many times, and so describe a tree far larger than itself.
-    if not _matches(hint, plain) or (isinstance(plain, dict | list) and id(plain) in visited):
+        return _build(options[0] if options else arguments[0], plain, name)
+    if not _matches(hint, plain):
         raise ValueError(f"bad {name}")
-    if isinstance(plain, dict | list):
-        visited.add(id(plain))
     if origin is np.ndarray:
         return _array(plain, typing.get_args(arguments[1])[0] if arguments else Any, name)
     if origin in (tuple, Sequence):
-        return tuple(_build(arguments[0], item, name, visited) for item in plain)
+        return tuple(_build(arguments[0], item, name) for item in plain)
     if origin in (dict, Mapping):
-        return {
-            _build(str, k, name, visited): _build(arguments[1], v, name, visited) for k, v in plain.items()
-        }
+        return {_build(str, k, name): _build(arguments[1], v, name) for k, v in plain.items()}
     if dataclasses.is_dataclass(origin):
         hints, fields = _hints(hint), {key: item for key, item in plain.items() if key != "class"}
         if not fields.keys() <= hints.keys():
             raise ValueError(f"bad {name}")
-        return hint(**{key: _build(hints[key], item, key, visited) for key, item in fields.items()})
-    return plain
+        return hint(**{key: _build(hints[key], item, key) for key, item in fields.items()})
+    if origin is str:
+        plain.encode()  # A pickle can hold lone surrogates, which nothing can print.
+    return float(plain) if origin is float else plain
 
 
 def _matches(hint: Any, plain: Any) -> bool:

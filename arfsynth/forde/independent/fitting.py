@@ -8,6 +8,7 @@ import numpy as np
 
 from arfsynth.arf import Partition
 from arfsynth.arrays import Array, Floats, Ints
+from arfsynth.chance import branch
 from arfsynth.executors import Executor
 from arfsynth.forde.independent.gaussian import Axis, GaussianLeaves, numeric_columns
 from arfsynth.forde.independent.histograms import ELSEWHERE, probabilities
@@ -63,7 +64,8 @@ def fit_gaussian(
     progress: Progress,
 ) -> GaussianLeaves:
     """Count each leaf's categories, and fit its numbers by maximum likelihood."""
-    fitted = executor.map(_fit_gaussians, _trees(partition), training, settings)
+    tasks = ((tree, branch(seed, index)) for index, tree in enumerate(_trees(partition)))
+    fitted = executor.map(_fit_gaussians, tasks, training, settings.smoothing)
     parts = list(progress.track(fitted, "FORDE", plan.trees))
     return GaussianLeaves(
         _join([part.counts for part in parts]),
@@ -115,9 +117,12 @@ def _choose_bandwidths(tree: _Tree, training: Training, smoothing: float) -> Flo
     return np.asarray(_BANDWIDTHS[likelihoods.argmax(axis=0)])
 
 
-def _fit_gaussians(tree: _Tree, training: Training, settings: Settings) -> GaussianLeaves:
+def _fit_gaussians(
+    task: tuple[_Tree, np.random.SeedSequence], training: Training, smoothing: float
+) -> GaussianLeaves:
+    tree, rng = task[0], np.random.default_rng(task[1])
     numeric, count = numeric_columns(training.bins), len(tree.forest.leaf_rows)
-    counts = _count(tree, training, settings.smoothing, numeric)
+    counts = _count(tree, training, smoothing, numeric)
     histograms = counts.histograms(Space(tree.forest, training.bins, training.active))
     rows, (means, deviations) = np.zeros((len(numeric), count), np.int32), np.zeros((2, len(numeric), count))
     for index, column in enumerate(numeric):
@@ -125,19 +130,13 @@ def _fit_gaussians(tree: _Tree, training: Training, settings: Settings) -> Gauss
         finite = axis.bins.finite[codes]
         leaves, codes = tree.leaves[finite], codes[finite]
         rows[index] = np.bincount(leaves, minlength=count)
-        points = axis.of(training.positions[column][tree.members[finite]])
-        if settings.protect:  # The mean of the few values that a leaf is not missing would give them away.
-            points = np.where(rows[index, leaves] < settings.k, _bin_means(axis)[codes], points)
+        # Exact moments would give a value away wherever the leaf's others are few, or known, like zeros.
+        real = training.positions[column][tree.members[finite]]
+        points = axis.of(axis.bins.draw(codes, rng) if axis.bins.protected else real)
         means[index], deviations[index] = _moments(points, leaves, rows[index])
         fit_truncated(means[index], deviations[index], *axis.bounds(histograms, column, np.arange(count)))
         deviations[index] = deviations[index].clip(axis.least_deviation, 1.7e308)
     return GaussianLeaves(counts, rows, means.clip(-1.7e308, 1.7e308), deviations)
-
-
-def _bin_means(axis: Axis) -> Floats:
-    code, low, high, rows = axis.bins.pieces
-    middles = np.where(axis.bins.finite[code], axis.of(low) / 2 + axis.of(high) / 2, 0)
-    return np.bincount(code, middles * (rows / axis.bins.rows.clip(1)[code])).astype(np.float64)
 
 
 def _moments(points: Floats, leaves: Ints, rows: Array) -> tuple[Floats, Floats]:

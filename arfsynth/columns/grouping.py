@@ -1,0 +1,98 @@
+"""Put levels that behave alike into the same bin, where a column has too many for a bin each.
+
+The trees see only bins, so a lookup such as product → category survives only if no bin mixes categories.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from arfsynth.arrays import Codes, Floats, Longs
+from arfsynth.columns.binning import FINITE_BINS, bin_levels
+from arfsynth.columns.bins import Bins
+from arfsynth.columns.categories import CategoryScale
+from arfsynth.columns.column import Column
+
+_MOST_PAIRS = 4_000
+_MOST_PARTNERS = 4
+_WEAKEST = 0.05
+_LOOKUP = 0.9  # From this strength on, a partner is worth nearly all the bins.
+_MOST_LOOSE_GROUPS = 64
+_RANKS = 8
+
+
+def group_levels(columns: Sequence[Column], sample: pa.Table) -> list[Column]:
+    """The columns, with the levels of crowded ones rearranged by what a sample of rows shows."""
+    columns = list(columns)
+    crowded = [
+        (len(column.bins.atoms), index, column.scale)
+        for index, column in enumerate(columns)
+        if isinstance(column.scale, CategoryScale) and len(column.bins.atoms) > FINITE_BINS
+    ]
+    if not crowded:
+        return columns
+    codes = np.array([column.codes(sample[column.name]) for column in columns])
+    for _, index, scale in sorted(crowded):  # Brands before their products.
+        column, values = columns[index], sample[columns[index].name]
+        cells = column.encode(values, values.type)
+        levels = np.where(cells.missing, len(scale.levels), cells.values)
+        strengths = _strengths(levels, codes, [other.bins for other in columns], len(scale.levels))
+        strengths[index] = 0
+        # Among lookups the coarsest comes first, since the finer ones may be nested in it.
+        ranked = np.lexsort(([other.bins.size for other in columns], -strengths.clip(max=_LOOKUP)))
+        partners = [other for other in ranked[:_MOST_PARTNERS] if strengths[other] > _WEAKEST]
+        if partners:
+            habits = [(codes[other], columns[other].bins, strengths[other] >= _LOOKUP) for other in partners]
+            columns[index] = _rearrange(column, scale, *_order(levels, len(scale.levels), habits))
+            codes[index] = columns[index].codes(values)
+    return columns
+
+
+def _strengths(levels: Longs, codes: Codes, columns: Sequence[Bins], missing: int) -> Floats:
+    """How much more alike each column is in two rows of one level than in any two: 1 for a lookup."""
+    rows = np.argsort(levels, kind="stable")[: np.count_nonzero(levels != missing)]
+    pairs = np.flatnonzero(np.diff(levels[rows]) == 0)
+    pairs = pairs[:: len(pairs) // _MOST_PAIRS + 1]
+    first, second = codes[:, rows[pairs]].astype(np.int32), codes[:, rows[pairs + 1]]
+    strangers = second[:, np.argsort(rows[pairs])]  # The sample is in random order.
+    ordered = np.array([bins.ordered for bins in columns])
+
+    def unlikeness(others: Codes) -> Floats:
+        return np.where(ordered, ((first - others) ** 2).sum(axis=1), (first != others).sum(axis=1))
+
+    by_chance = unlikeness(strangers)
+    return np.asarray((by_chance - unlikeness(second)) / np.maximum(by_chance, 1))
+
+
+def _order(levels: Longs, count: int, partners: Sequence[tuple[Codes, Bins, bool]]) -> tuple[Longs, Longs]:
+    """The levels sorted by their partners' typical codes, and a group for each, which no bin may cross."""
+    keys, groups = [], np.zeros(count, np.int64)
+    typical = [_typical(levels, count, codes, bins.ordered) for codes, bins, _ in partners]
+    for of_level, (_, bins, is_lookup) in zip(typical, partners, strict=True):
+        keys.append(of_level * _RANKS // bins.size if bins.ordered and not is_lookup else of_level)
+        distinct, finer = np.unique(np.transpose(keys), axis=0, return_inverse=True)
+        if len(distinct) <= (FINITE_BINS if is_lookup else _MOST_LOOSE_GROUPS):
+            groups = finer.ravel()
+    return np.lexsort([*keys, *typical][::-1]), groups
+
+
+def _typical(levels: Longs, count: int, codes: Codes, ordered: bool) -> Longs:
+    """Each level's mean code in a column of numbers, or else its commonest."""
+    if ordered:
+        sums, rows = np.bincount(levels, codes, count), np.bincount(levels, minlength=count)
+        return np.round(sums / rows.clip(1)).astype(np.int64)[:count]
+    cells, rows = np.unique(levels * 256 + codes, return_counts=True)
+    most = np.zeros(count + 1, np.int64)
+    np.maximum.at(most, cells // 256, rows * 256 + cells % 256)
+    return most[:count] % 256
+
+
+def _rearrange(column: Column, scale: CategoryScale, order: Longs, groups: Longs) -> Column:
+    rows = np.zeros(len(order), np.int64)
+    rows[column.bins.atoms] = column.bins.atom_rows
+    used = np.flatnonzero(rows[order])
+    borders = np.flatnonzero(np.diff(groups[order[used]])) + 1
+    bins = bin_levels(used, rows[order[used]], column.bins.missing_rows, borders)
+    return replace(column, scale=replace(scale, places=np.argsort(order)[scale.places]), bins=bins)
