@@ -11,8 +11,10 @@ __version__ = "1.0.0"
 if TYPE_CHECKING:
     from arfsynth.errors import ArfsynthError, DataError, DataWarning, ModelError, ThresholdError, UsageError
     from arfsynth.evaluation import Evaluation, evaluate, write_report
+    from arfsynth.inspection import Inspection, inspect
     from arfsynth.ridge import RidgeFit, fit_ridge, load_ridge, save_ridge
     from arfsynth.settings.files import ColumnSettings, ReadSettings
+    from arfsynth.synthesis import synthesize
     from arfsynth.synthesizer import Synthesizer
 
 __all__ = [
@@ -21,6 +23,7 @@ __all__ = [
     "DataError",
     "DataWarning",
     "Evaluation",
+    "Inspection",
     "ModelError",
     "ReadSettings",
     "RidgeFit",
@@ -29,16 +32,20 @@ __all__ = [
     "UsageError",
     "evaluate",
     "fit_ridge",
+    "inspect",
     "load_ridge",
     "save_ridge",
+    "synthesize",
     "write_report",
 ]
 
 _HOMES = {
     "errors": ("ArfsynthError", "DataError", "DataWarning", "ModelError", "ThresholdError", "UsageError"),
     "evaluation": ("Evaluation", "evaluate", "write_report"),
+    "inspection": ("Inspection", "inspect"),
     "ridge": ("RidgeFit", "fit_ridge", "load_ridge", "save_ridge"),
     "settings.files": ("ColumnSettings", "ReadSettings"),
+    "synthesis": ("synthesize",),
     "synthesizer": ("Synthesizer",),
 }
 

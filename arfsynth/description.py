@@ -1,10 +1,9 @@
-"""A model in words."""
+"""An inspection in words."""
 
 from collections.abc import Sequence
 
-from arfsynth.columns.categories import PLACEHOLDER, CategoryScale
-from arfsynth.columns.column import Column
-from arfsynth.model import Model
+from arfsynth.columns.categories import PLACEHOLDER
+from arfsynth.inspection import Inspection
 
 _STOPS = {
     "converged": "the accuracy reached 0.5 + delta",
@@ -14,34 +13,39 @@ _STOPS = {
 _MOST_NAMES = 12
 
 
-def describe_fit(model: Model) -> list[str]:
-    """A few lines on the forest, its rounds and its protection."""
-    trees, leaves = len(model.forest.trees), len(model.forest.leaf_rows)
-    return [
-        f"Learned {model.rows:,} rows × {len(model.layout.schema)} columns: "
-        f"{trees} trees with {leaves:,} {model.settings.leaves} leaves.",
-        *(
-            f"Round {n}: out-of-bag accuracy {accuracy:.3f}"
-            for n, accuracy in enumerate(model.rounds.accuracies)
-        ),
-        f"ARF stopped because {_STOPS[model.rounds.stop]}.",
-        *describe_protection(model.columns, model.settings.protect, model.settings.k),
-    ]
+def describe_size(found: Inspection) -> str:
+    """One line on the table and, for a model, its forest."""
+    table = f"{found.rows:,} rows × {len(found.columns):,} columns"
+    if not (model := found.model):
+        return f"{table}."
+    size = f", in {model.bytes / 1000:,.0f} kB" if model.bytes else ""
+    return f"Learned {table}: {model.trees} trees with {model.leaves:,} {found.settings.leaves} leaves{size}."
 
 
-def describe_protection(columns: Sequence[Column], protect: bool, k: int) -> list[str]:
-    """What was kept out of the model, a line for each kind."""
+def describe_rounds(found: Inspection) -> list[str]:
+    """How the adversarial loop went."""
+    if not (model := found.model):
+        return []
+    rounds = [f"Round {n}: out-of-bag accuracy {accuracy:.3f}" for n, accuracy in enumerate(model.accuracies)]
+    return [*rounds, f"ARF stopped because {_STOPS[model.stop]}."]
+
+
+def describe_protection(found: Inspection) -> list[str]:
+    """What is kept out of the model, a line for each kind."""
+    columns, settings = found.columns, found.settings
+    exempt = [name for name, own in (settings.columns or {}).items() if own.protect is False and not own.drop]
     groups = {
-        "Replaced by fresh values": [f"{c.name} ({c.identifier.kind})" for c in columns if c.identifier],
-        f"Levels in fewer than {k} rows pooled as {PLACEHOLDER.decode()}": [
-            f"{c.name} ({c.scale.pooled:,})"
-            for c in columns
-            if isinstance(c.scale, CategoryScale) and c.scale.pooled
+        "Replaced by fresh values": [f"{c.name} ({c.identifier})" for c in columns if c.identifier],
+        f"Levels in fewer than {settings.k} rows pooled as {PLACEHOLDER.decode()}": [
+            f"{c.name} ({c.pooled:,})" for c in columns if c.pooled
         ],
         "Extremes capped": [c.name for c in columns if c.capped],
+        "Not protected": exempt if settings.protect else [],
     }
     lines = [f"{title}: {_listed(names)}." for title, names in groups.items() if names]
-    return lines or ["Found nothing to protect." if protect else "Protection is off."]
+    if not settings.protect:
+        return [*lines, "Protection is otherwise off." if lines else "Protection is off."]
+    return lines or ["Found nothing to protect."]
 
 
 def _listed(names: Sequence[str]) -> str:

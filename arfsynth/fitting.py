@@ -43,8 +43,15 @@ class _Binned(NamedTuple):
     positions: list[Array]
 
 
-def fit(source: Source, settings: Settings, executor: Executor, progress: Progress = SILENT) -> Model:
-    """Learn a table, in two passes over it."""
+def fit(
+    source: Source,
+    settings: Settings,
+    executor: Executor,
+    progress: Progress = SILENT,
+    *,
+    calibrate: bool = True,
+) -> Model:
+    """Learn a table, in two passes over it. Without `calibrate`, the same model lacks only its percentiles."""
     seed = np.random.SeedSequence(settings.seed)
     survey, columns = understand(source, settings, branch(seed, 0), executor, progress)
     layout = with_room(source.layout, columns)
@@ -76,6 +83,8 @@ def fit(source: Source, settings: Settings, executor: Executor, progress: Progre
     sample, needed = survey.sample, max(settings.min_rows or 1, settings.k)
     spare = spare_rows(rows)[: min(len(sample), max(rows - needed, 0)) if settings.percentiles else 0]
     model = fit_without(spare, 0, progress)
+    if not calibrate:
+        return model
     scores = [_score(model, sample, spare)] if spare else []
     runs = [run for run in folds(rows, len(columns)) if settings.percentiles and rows - len(run) >= needed]
     for attempt, run in enumerate(progress.track(runs, "Percentiles", len(runs)), 1):

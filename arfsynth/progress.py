@@ -1,6 +1,7 @@
 """How the library reports progress without knowing of consoles."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -12,6 +13,12 @@ class Progress:
     def track(self, steps: Iterable[T], what: str, total: int | None = None) -> Iterator[T]:
         """Pass the steps of a stage through."""
         yield from steps
+
+    @contextmanager
+    def stage(self, what: str) -> Iterator[None]:
+        """A stage that has no steps to count."""
+        for _ in self.track([None], what):
+            yield
 
 
 SILENT = Progress()

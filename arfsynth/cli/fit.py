@@ -45,7 +45,9 @@ def fit(
 
 def print_fitted(model: "Model") -> None:
     """Say on standard error how the adversarial loop went, and what was protected."""
-    from arfsynth.description import describe_fit
+    from arfsynth.description import describe_protection, describe_rounds, describe_size
+    from arfsynth.inspection import inspect_model
 
-    for line in describe_fit(model):
+    found = inspect_model(model)
+    for line in [describe_size(found), *describe_rounds(found), *describe_protection(found)]:
         print(printable(line), file=sys.stderr)

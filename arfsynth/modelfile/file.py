@@ -73,10 +73,14 @@ def load_model(path: str | os.PathLike[str]) -> Model:
 
 def is_model(path: str | os.PathLike[str]) -> bool:
     """Whether a file starts like a model rather than like a table."""
+    start = pickle.PROTO + bytes([_PROTOCOL])
+    if os.fspath(path) == "-":
+        stream = getattr(sys.stdin, "buffer", None)
+        return isinstance(stream, io.BufferedReader) and not stream.isatty() and stream.peek()[:2] == start
     if not Path(path).is_file():
         return False
     with Path(path).open("rb") as file:
-        return file.read(2) == pickle.PROTO + bytes([_PROTOCOL])
+        return file.read(2) == start
 
 
 def checksum(plain: Any, running: int = 0) -> int:

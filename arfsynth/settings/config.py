@@ -1,7 +1,10 @@
-"""Read a TOML config file."""
+"""Read and write TOML config files."""
 
+import dataclasses
 import os
+import re
 import tomllib
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,6 +13,16 @@ from arfsynth.settings.declare import build, values_of
 from arfsynth.settings.synthesis import Settings
 
 T = TypeVar("T")
+
+_PREAMBLE = """\
+# Edit this file, and give it to `arfsynth fit --config`. A column takes these keys:
+#   type = "text"         integer, number, text, boolean, date, timestamp, time or duration
+#   format = "%d/%m/%Y"   how its dates or times are spelled
+#   missing = ["-999"]    the cells that mean missing
+#   drop = true           leave it out
+#   identifier = "name"   replace it by fresh values of this kind; "none" models it
+#   protect = false       keep its values, even identifiers, rare levels and extremes
+"""
 
 
 def read_config(path: str | os.PathLike[str]) -> Settings:
@@ -22,7 +35,38 @@ def read_config(path: str | os.PathLike[str]) -> Settings:
         raise UsageError(f"{path}: {error.strerror}.") from None
 
 
-def combine(cls: type[T], config: Path | None, flags: dict[str, Any]) -> T:
+def combine(cls: type[T], config: str | os.PathLike[str] | None, flags: dict[str, Any]) -> T:
     """The settings that `cls` declares, from a config file and from flags, which win."""
     from_file = values_of(read_config(config), cls) if config else {}
     return build(cls, from_file | flags)
+
+
+def to_toml(settings: Settings, remarks: Mapping[str, Sequence[str]]) -> str:
+    """A config file of the settings that are not defaults, with remarks on columns as comments."""
+    sections = [assignments(settings)]
+    for name, column in (settings.columns or {}).items():
+        key = name if re.fullmatch(r"[\w-]+", name, re.ASCII) else _literal(name)
+        comments = [f"# {_escaped(remark)}" for remark in remarks.get(name, ())]
+        sections.append([f"[columns.{key}]", *comments, *assignments(column)])
+    return _PREAMBLE + "".join("\n" + "\n".join(lines) + "\n" for lines in sections if lines)
+
+
+def assignments(settings: Any) -> list[str]:
+    """`key = value` for each setting that is not at its default, those of columns aside."""
+    return [
+        f"{field.name} = {_literal(value)}"
+        for field in dataclasses.fields(settings)
+        if (value := getattr(settings, field.name)) != field.default and field.name != "columns"
+    ]
+
+
+def _literal(value: object) -> str:
+    if isinstance(value, str):
+        return '"' + _escaped(re.sub(r'["\\]', r"\\\g<0>", value)) + '"'
+    if isinstance(value, Sequence):
+        return f"[{', '.join(map(_literal, value))}]"
+    return str(value).lower()
+
+
+def _escaped(text: str) -> str:
+    return "".join(c if c.isprintable() else f"\\U{ord(c):08X}" for c in text)

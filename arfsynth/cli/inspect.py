@@ -1,0 +1,93 @@
+"""`arfsynth inspect`."""
+
+import json
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from arfsynth.cli.options import Quiet, with_settings
+from arfsynth.cli.progress import show_progress
+from arfsynth.cli.terminal import print_table, printable
+from arfsynth.errors import UsageError
+from arfsynth.settings.config import assignments
+from arfsynth.settings.synthesis import Settings
+
+if TYPE_CHECKING:
+    from arfsynth.inspection import ColumnFacts, Inspection
+
+_LONGEST_LEVEL = 24
+_LEVELS_SHOWN = 3
+
+
+@with_settings
+def inspect(
+    subject: Annotated[
+        str, typer.Argument(metavar="DATA|MODEL", help="A table or a model file; - is standard input.")
+    ],
+    *,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
+    write_config: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Write a config file to edit; - is standard output.")
+    ] = None,
+    settings: Settings,
+    quiet: Quiet = False,
+) -> None:
+    """Show how each column is understood and protected, or what a model holds."""
+    from arfsynth.inspection import inspect_with
+    from arfsynth.tables import check_output, keep_pandas_out, replace_file
+
+    keep_pandas_out()
+    if write_config == "-" and as_json:
+        raise UsageError("--json and --write-config cannot both write to standard output.")
+    if write_config:
+        check_output(write_config, [subject])
+    with show_progress(quiet) as progress:
+        found = inspect_with(subject, settings, progress)
+    if write_config:
+        with replace_file(write_config) as file:
+            file.write(found.to_toml().encode())
+    if as_json:
+        print(json.dumps(found.to_dict(), indent=2))
+    elif not write_config:
+        _print_inspection(found)
+
+
+def _print_inspection(found: "Inspection") -> None:
+    from arfsynth.description import describe_protection, describe_rounds, describe_size
+
+    print(describe_size(found), end="\n\n")
+    print_table(("Column", "Type", "Missing", "Values", "Why"), map(_row, found.columns), right=["Missing"])
+    lines = ["", *describe_protection(found)]
+    if model := found.model:
+        floors = (
+            f"Each ARF leaf holds at least {model.min_leaf:,} rows, and each distribution {model.min_rows:,}."
+        )
+        settings = ", ".join(assignments(found.settings)) or "the defaults"
+        lines += ["", *describe_rounds(found), floors, f"Settings: {settings}."]
+    print("\n".join(map(printable, lines)))
+
+
+def _row(column: "ColumnFacts") -> list[str]:
+    why = "; ".join(filter(None, (column.identifier_reason or column.reason, column.format)))
+    return [column.name, column.type, _share(column.missing), _values(column), why]
+
+
+def _share(missing: float | None) -> str:
+    if not missing:
+        return ""
+    return "<0.1%" if missing < 0.001 else ">99.9%" if 0.999 < missing < 1 else f"{missing:.1%}"
+
+
+def _values(column: "ColumnFacts") -> str:
+    if column.identifier:
+        return f"fresh ({column.identifier})"
+    if column.levels:
+        shown = [
+            level if len(level) <= _LONGEST_LEVEL else f"{level[:_LONGEST_LEVEL]}..."
+            for level in column.commonest[:_LEVELS_SHOWN]
+        ]
+        more = f", ... ({column.levels:,} levels)" * (column.levels > len(shown))
+        return ", ".join(shown) + more + f"; {column.pooled:,} pooled" * bool(column.pooled)
+    if column.low is not None:
+        return f"{column.low} to {column.high}" + " (capped)" * column.capped
+    return "none (too few)" if column.capped else "none"

@@ -1,0 +1,154 @@
+"""How a table is understood, or what a model holds. It shows only what protection lets into a model."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from arfsynth.arrays import Array
+from arfsynth.chance import branch
+from arfsynth.columns.bins import MISSING
+from arfsynth.columns.categories import CategoryScale
+from arfsynth.columns.column import Column, value_type
+from arfsynth.columns.survey import plain
+from arfsynth.executors import open_executor
+from arfsynth.fitting import understand
+from arfsynth.model import Model
+from arfsynth.modelfile import is_model, load_model
+from arfsynth.progress import SILENT, Progress
+from arfsynth.settings.config import combine, to_toml
+from arfsynth.settings.files import ColumnSettings
+from arfsynth.settings.synthesis import Settings
+from arfsynth.tables import Layout, TableLike, open_table
+
+_COMMONEST = 5
+
+
+@dataclass(frozen=True)
+class ColumnFacts:
+    """One column. Values are spelled as in the output."""
+
+    name: str
+    type: str
+    arrow_type: str
+    format: str | None
+    reason: str
+    """Why it has this type."""
+    missing: float | None = None
+    """The share of missing cells."""
+    levels: int | None = None
+    commonest: tuple[str, ...] = ()
+    low: str | None = None
+    high: str | None = None
+    identifier: str | None = None
+    identifier_reason: str | None = None
+    pooled: int = 0
+    """How many rare levels share the placeholder."""
+    capped: bool = False
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    """The forest, and how ARF arrived at it."""
+
+    bytes: int | None
+    trees: int
+    leaves: int
+    min_leaf: int
+    min_rows: int
+    accuracies: tuple[float, ...]
+    stop: str
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """What `inspect` found. `model` is None for a table."""
+
+    rows: int
+    columns: tuple[ColumnFacts, ...]
+    settings: Settings
+    model: ModelFacts | None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything, ready for `json.dumps`."""
+        return asdict(self)
+
+    def to_toml(self) -> str:
+        """A config file to edit, which as it stands changes nothing."""
+        overrides, remarks = dict(self.settings.columns or {}), {}
+        for column in self.columns:
+            own = overrides.pop(column.name, ColumnSettings())
+            overrides[column.name] = replace(own, type=column.type, format=column.format)  # type: ignore[arg-type]
+            remarks[column.name] = [column.reason]
+            if column.identifier and not own.identifier:
+                remarks[column.name].append(f"{column.identifier} identifier: {column.identifier_reason}")
+        return to_toml(replace(self.settings, columns=overrides), remarks)
+
+
+def inspect(
+    subject: TableLike, *, config: str | os.PathLike[str] | None = None, **settings: Any
+) -> Inspection:
+    """Describe a model file, or a table as `fit` would see it with this config file and these settings."""
+    return inspect_with(subject, combine(Settings, config, settings))
+
+
+def inspect_with(subject: TableLike, settings: Settings, progress: Progress = SILENT) -> Inspection:
+    """The same, from settings that have been checked. A model has its own."""
+    if isinstance(subject, str | os.PathLike) and is_model(subject):
+        return inspect_model(load_model(subject), None if subject == "-" else Path(subject).stat().st_size)
+    seed = branch(np.random.SeedSequence(settings.seed), 0)
+    with open_executor(settings.jobs, settings.cluster) as executor, open_table(subject, settings) as source:
+        columns = understand(source, settings, seed, executor, progress)[1]
+    return Inspection(source.rows, _describe_columns(source.layout, columns), settings, None)
+
+
+def inspect_model(model: Model, bytes: int | None = None) -> Inspection:
+    """Describe a model whose file, if it has one, is of this size."""
+    plan, rounds, forest = model.plan, model.rounds, model.forest
+    facts = ModelFacts(
+        bytes,
+        len(forest.trees),
+        len(forest.leaf_rows),
+        plan.min_leaf,
+        plan.min_rows,
+        rounds.accuracies,
+        rounds.stop,
+    )
+    return Inspection(model.rows, _describe_columns(model.layout, model.columns), model.settings, facts)
+
+
+def _describe_columns(layout: Layout, columns: Sequence[Column]) -> tuple[ColumnFacts, ...]:
+    by_name = {column.name: column for column in columns}
+    return tuple(_describe(name, layout, by_name.get(name)) for name in layout.schema.names)
+
+
+def _describe(name: str, layout: Layout, column: Column | None) -> ColumnFacts:
+    read, stored = layout.overrides(name), layout.stored_schema.field(name).type
+    facts = ColumnFacts(name, str(read.type), str(stored), read.format, layout.columns[name].reason)
+    if column is None:
+        return facts
+    bins = column.bins
+    facts = replace(facts, missing=float(bins.rows[MISSING] / bins.rows.sum()), capped=column.capped)
+    if column.identifier:
+        return replace(facts, identifier=column.identifier.kind, identifier_reason=column.identifier.reason)
+    if not bins.ordered:
+        commonest = bins.atoms[np.argsort(-bins.atom_rows, kind="stable")[:_COMMONEST]]
+        pooled = column.scale.pooled if isinstance(column.scale, CategoryScale) else 0
+        return replace(
+            facts, levels=len(bins.atoms), commonest=_spell(commonest, column, layout), pooled=pooled
+        )
+    if not len(bins.low):
+        return facts
+    low, high = _spell(np.append(bins.low[0], bins.high[-1]), column, layout)
+    return replace(facts, low=low, high=high)
+
+
+def _spell(positions: Array, column: Column, layout: Layout) -> tuple[str, ...]:
+    type = value_type(layout.schema.field(column.name).type)
+    values = plain(column.decode(positions, np.zeros(len(positions), bool), type))
+    if isinstance(column.scale, CategoryScale):
+        return tuple(level if isinstance(level, str) else level.hex() for level in values.to_pylist())
+    return tuple(layout.columns[column.name].spell(values).to_pylist())

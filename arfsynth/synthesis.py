@@ -1,0 +1,195 @@
+"""The whole job in one go: fit, check, and only then write. No model reaches the disk."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from arfsynth import fitting
+from arfsynth.delivery import check_delivery, open_delivery
+from arfsynth.errors import UsageError, suggest
+from arfsynth.executors import Executor, open_executor
+from arfsynth.generating import block_rows, generate
+from arfsynth.holdout import hold_out, holdout_rows
+from arfsynth.model import Model
+from arfsynth.progress import SILENT, Progress
+from arfsynth.settings.config import combine
+from arfsynth.settings.declare import build
+from arfsynth.settings.files import ColumnSettings, WriteSettings
+from arfsynth.settings.synthesis import Settings
+from arfsynth.tables import Part, Source, TableLike, check_output, open_table
+
+if TYPE_CHECKING:
+    from arfsynth.evaluation import Evaluation
+
+
+def synthesize(
+    table: TableLike,
+    output: str | os.PathLike[str],
+    *,
+    rows: int | None = None,
+    report: str | os.PathLike[str] | None = None,
+    target: str | None = None,
+    fail_if: Sequence[str] = (),
+    config: str | os.PathLike[str] | None = None,
+    **settings: Any,
+) -> "Evaluation | None":
+    """Learn a table and write synthetic rows, by default as many as it has.
+
+    With `report` or `fail_if`, real rows are held out and the evaluation is returned. If a condition
+    in `fail_if` holds, the report is written, the rows are not, and `ThresholdError` is raised.
+    `settings` are the keys of a config file, over which they win, and `format` and `spreadsheet_safe`.
+    """
+    writing = {
+        field.name: settings.pop(field.name) for field in fields(WriteSettings) if field.name in settings
+    }
+    job = Job(
+        os.fspath(output), rows, report and os.fspath(report), target, fail_if, build(WriteSettings, writing)
+    )
+    evaluation = job.run(table, combine(Settings, config, settings), inputs=[config]).evaluation
+    if evaluation:
+        evaluation.raise_if_failed()
+    return evaluation
+
+
+class Outcome(NamedTuple):
+    """What a job learned, and what its checks found."""
+
+    model: Model
+    evaluation: "Evaluation | None"
+
+
+@dataclass(frozen=True)
+class Job:
+    """What to write, and what to check first."""
+
+    output: str
+    rows: int | None
+    report: str | None
+    target: str | None
+    fail_if: Sequence[str]
+    writing: WriteSettings
+
+    @property
+    def has_checks(self) -> bool:
+        return bool(self.report or self.fail_if)
+
+    def run(
+        self, table: TableLike, settings: Settings, progress: Progress = SILENT, inputs: Sequence[object] = ()
+    ) -> Outcome:
+        """Write the report, and the rows unless a check fails."""
+        self._check_request([table, *inputs], settings)
+        # The rows are generated for the checks and again for the output, so they need one seed.
+        seed = np.random.SeedSequence(settings.seed).entropy
+        assert isinstance(seed, int)
+        with open_executor(settings.jobs, settings.cluster) as executor:
+            with open_table(table, settings) as source:
+                rows = source.rows if self.rows is None else self.rows
+                if self.has_checks:
+                    outcome = self._fit_and_check(source, rows, seed, settings, executor, progress)
+                else:
+                    outcome = Outcome(
+                        fitting.fit(source, settings, executor, progress, calibrate=False), None
+                    )
+            if not (outcome.evaluation and any(check.failed for check in outcome.evaluation.checks)):
+                self._write(outcome.model, rows, seed, settings.cluster, executor, progress)
+        return outcome
+
+    def _check_request(self, inputs: Sequence[object], settings: Settings) -> None:
+        if self.rows is not None and self.rows < self.has_checks:
+            raise UsageError(f"the number of rows must be at least {self.has_checks:d}, not {self.rows}.")
+        if self.target is not None and not self.has_checks:
+            raise UsageError("--target is for the checks. Add --report or --fail-if.")
+        check_delivery(self.output, inputs, self.writing, settings.cluster)
+        if self.report:
+            report, output = (_destination(path) for path in (self.report, self.output))
+            if os.path.commonpath([report, output]) == output and output != os.devnull:
+                raise UsageError("the rows and the report each need an output of their own.")
+            check_output(self.report, inputs)
+        if self.has_checks:
+            from arfsynth.evaluation import parse_thresholds
+
+            parse_thresholds(self.fail_if, holdout=True, target=self.target is not None)
+
+    def _fit_and_check(
+        self, source: Source, rows: int, seed: int, settings: Settings, executor: Executor, progress: Progress
+    ) -> Outcome:
+        from arfsynth.evaluation import evaluate, parse_thresholds, write_report
+
+        smallest = min(rows, holdout_rows(source))
+        parse_thresholds(self.fail_if, holdout=True, target=self.target is not None, rows=smallest)
+        settings = self._settled(source, seed, settings, executor, progress)
+        training, holdout = hold_out(source, np.random.default_rng(seed))
+        model = fitting.fit(training, replace(settings, percentiles=False), executor, progress)
+        with progress.stage("Checking"):
+            evaluation = evaluate(
+                training,
+                _generated(model, rows, seed, executor),
+                holdout if len(holdout) else None,
+                target=self.target,
+                fail_if=self.fail_if,
+                settings=settings,
+                k=settings.k,
+                seed=settings.seed,
+                jobs=settings.jobs,
+            )
+        evaluation.subject = f"Synthetic rows from {os.path.basename(source.name)}"  # noqa: PTH119
+        if self.report:
+            write_report(evaluation, self.report)
+        return Outcome(model, evaluation)
+
+    def _settled(
+        self, source: Source, seed: int, settings: Settings, executor: Executor, progress: Progress
+    ) -> Settings:
+        """Check the target, and find the row numbers while the holdout has left no gaps in them."""
+        names = source.schema.names
+        if self.target is not None and self.target not in names:
+            raise UsageError(f"{source.name} has no column {self.target!r}.{suggest(self.target, names)}")
+        overrides = dict(settings.columns or {})
+        for column in fitting.understand(source, settings, np.random.SeedSequence(seed), executor, progress)[
+            1
+        ]:
+            if column.identifier and column.name == self.target:
+                raise UsageError(f"the target {self.target!r} is an identifier. Choose another column.")
+            if column.identifier and column.identifier.kind == "row_number":
+                own = overrides.get(column.name, ColumnSettings())
+                overrides[column.name] = replace(own, identifier="row_number")
+        return replace(settings, columns=overrides)
+
+    def _write(
+        self, model: Model, rows: int, seed: int, cluster: str | None, executor: Executor, progress: Progress
+    ) -> None:
+        with open_delivery(self.output, model.layout.schema, model.layout, self.writing, cluster) as delivery:
+            batches = generate(model, rows, seed, executor, delivery.prepare)
+            for batch in progress.track(batches, "FORGE", -(-rows // block_rows(model))):
+                delivery.accept(batch)
+
+
+def _destination(path: str) -> str:
+    return os.path.realpath("/dev/stdout" if path == "-" else path)
+
+
+@dataclass(frozen=True)
+class _Block:
+    offset: int
+    table: pa.Table
+
+    def read(self) -> pa.Table:
+        return self.table
+
+    read_verbatim = read
+
+
+def _generated(model: Model, rows: int, seed: int, executor: Executor) -> Source:
+    """The rows that will be written, made anew for each pass so that they take no room."""
+
+    def parts() -> Iterator[Part]:
+        offset = 0
+        for table in generate(model, rows, seed, executor):
+            yield _Block(offset, table.cast(model.layout.schema))
+            offset += len(table)
+
+    return Source("the synthetic table", model.layout, rows, parts)
