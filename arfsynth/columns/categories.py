@@ -55,7 +55,7 @@ class CategoryScale(Scale):
     def encode(self, array: pa.Array, type: pa.DataType) -> Positions:
         index, unknown = unpack(pc.index_in(array.cast(pa.large_binary()), self._dictionary))
         missing = array.is_null().to_numpy(zero_copy_only=False)
-        index = np.where(unknown, len(self.levels) - 1, index)
+        index = np.where(unknown, len(self.levels) - 1, index).astype(np.int64)
         return Positions(self.places[index] if self.levels else index, missing, unknown & ~missing)
 
     def decode(self, positions: Array, missing: Bools, type: pa.DataType) -> pa.Array:

@@ -48,7 +48,7 @@ class FloatScale(Scale):
             if usual and fits[frequent].all():
                 step = round_step(ticks[fits].astype(np.int64), k)
                 return cls(decimals, step, decimals == 0 and bool(fits.all()), has_nan)
-        return cls(None, 4 if largest > 1e307 else 1, False, has_nan)  # So that the range is finite.
+        return cls(None, 1024 if largest > 1e304 else 1, False, has_nan)  # So that sums stay finite.
 
     def encode(self, array: pa.Array, type: pa.DataType) -> Positions:
         numbers, missing = unpack(array.cast(pa.float64(), safe=False))

@@ -82,7 +82,7 @@ def _typical(levels: Longs, count: int, codes: Codes, ordered: bool) -> Longs:
     """Each level's mean code in a column of numbers, or else its commonest."""
     if ordered:
         sums, rows = np.bincount(levels, codes, count), np.bincount(levels, minlength=count)
-        return np.round(sums / rows.clip(1)).astype(np.int64)[:count]
+        return np.asarray(np.round(sums / rows.clip(1))[:count], np.int64)
     cells, rows = np.unique(levels * 256 + codes, return_counts=True)
     most = np.zeros(count + 1, np.int64)
     np.maximum.at(most, cells // 256, rows * 256 + cells % 256)

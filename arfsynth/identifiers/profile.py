@@ -74,7 +74,7 @@ def profile_column(
     if storage == "number":
         if not pa.types.is_integer(first.type):
             sample, first = sample.filter(pc.is_finite(sample)), first.filter(pc.is_finite(first))
-            if pc.any(pc.not_equal(pc.floor(first), first)).as_py():
+            if pc.any(pc.not_equal(pc.trunc(first), first)).as_py():
                 return None
         values = [str(abs(int(number))) for number in first[: 2 * _VALUES_TESTED].to_pylist()]
     elif storage == "bytes":
