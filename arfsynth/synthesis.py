@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -47,7 +48,12 @@ def synthesize(
         field.name: settings.pop(field.name) for field in fields(WriteSettings) if field.name in settings
     }
     job = Job(
-        os.fspath(output), rows, report and os.fspath(report), target, fail_if, build(WriteSettings, writing)
+        os.fspath(output),
+        rows,
+        os.fspath(report) if report else None,
+        target,
+        fail_if,
+        build(WriteSettings, writing),
     )
     evaluation = job.run(table, combine(Settings, config, settings), inputs=[config]).evaluation
     if evaluation:
@@ -138,7 +144,8 @@ class Job:
             )
         evaluation.subject = f"Synthetic rows from {os.path.basename(source.name)}"  # noqa: PTH119
         if self.report:
-            write_report(evaluation, self.report)
+            with suppress(BrokenPipeError):  # A reader that hangs up must not hide a failed check.
+                write_report(evaluation, self.report)
         return Outcome(model, evaluation)
 
     def _settled(

@@ -59,16 +59,14 @@ def _print_inspection(found: "Inspection") -> None:
     print_table(("Column", "Type", "Missing", "Values", "Why"), map(_row, found.columns), right=["Missing"])
     lines = ["", *describe_protection(found)]
     if model := found.model:
-        floors = (
-            f"Each ARF leaf holds at least {model.min_leaf:,} rows, and each distribution {model.min_rows:,}."
-        )
+        floors = f"In effect: min_leaf = {model.min_leaf}, min_rows = {model.min_rows}."
         settings = ", ".join(assignments(found.settings)) or "the defaults"
-        lines += ["", *describe_rounds(found), floors, f"Settings: {settings}."]
+        lines += ["", *describe_rounds(found), f"Settings: {settings}.", floors]
     print("\n".join(map(printable, lines)))
 
 
 def _row(column: "ColumnFacts") -> list[str]:
-    why = "; ".join(filter(None, (column.identifier_reason or column.reason, column.format)))
+    why = column.identifier_reason or column.reason
     return [column.name, column.type, _share(column.missing), _values(column), why]
 
 

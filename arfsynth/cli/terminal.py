@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, TextIO
 if TYPE_CHECKING:
     from rich.console import Console
 
+_UNFOLDED = 1000
+
 
 def printable(text: str) -> str:
     """The text with control characters spelled out, so that a terminal cannot obey them."""
@@ -36,4 +38,7 @@ def print_table(
         table.add_column(printable(name), justify="right" if name in right else "left", overflow="fold")
     for row in rows:
         table.add_row(*map(printable, row))
-    console(stream).print(table)
+    output = console(stream)
+    if not output.is_terminal:
+        output.width = _UNFOLDED  # So that grep finds a whole row.
+    output.print(table)

@@ -1,0 +1,230 @@
+"""A real scheduler and real workers, on loopback."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from arfsynth import fitting
+from arfsynth.delivery import open_delivery
+from arfsynth.errors import ArfsynthError, DataError, DataWarning, UsageError
+from arfsynth.executors import open_executor
+from arfsynth.generating import generate
+from arfsynth.modelfile import load_model, save_model
+from arfsynth.progress import Progress
+from arfsynth.scoring import Scoring, score
+from arfsynth.settings.files import ColumnSettings, ReadSettings, WriteSettings
+from arfsynth.settings.synthesis import Settings
+from arfsynth.tables import open_table, read_table
+
+dask = pytest.importorskip("dask")
+pytestmark = pytest.mark.xdist_group("cluster")
+
+SETTINGS = Settings(seed=1, trees=2, percentiles=False)
+
+
+class Dask:
+    """Starts processes as the docs do, and ends them."""
+
+    def __init__(self, folder, cleanup):
+        self.folder, self._cleanup = folder, cleanup
+        where = folder / "scheduler.json"
+        self.scheduler = self._start("scheduler", "--port", "0", "--scheduler-file", where)
+        wait_until(lambda: where.exists() and where.read_text().rstrip().endswith("}"))
+        self.address = json.loads(where.read_text())["address"]
+
+    def add_worker(self):
+        options = ["--no-nanny", "--nthreads", "1", "--local-directory", self.folder]
+        return self._start("worker", self.address, *options)
+
+    def _start(self, *words):
+        loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        with (self.folder / "log").open("a") as log:
+            command = [sys.executable, "-m", "dask", *words, *loopback]
+            process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log)
+        self._cleanup.callback(process.wait)
+        self._cleanup.callback(process.kill)
+        return process
+
+
+def wait_until(holds):
+    deadline = time.monotonic() + 120
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def impatient():
+    return dask.config.set({"distributed.comm.timeouts.connect": "0.5s"})
+
+
+def names_in(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with ExitStack() as cleanup:
+        started = Dask(tmp_path_factory.mktemp("dask"), cleanup)
+        started.add_worker()
+        yield started
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    """Enough rows for several parts."""
+    rng, rows = np.random.default_rng(0), 140_000
+    x = rng.normal(size=rows)
+    table = pa.table(
+        {"x": x, "y": (x + rng.normal(size=rows)).round(1), "town": rng.choice(["Ås", "Ely"], rows)}
+    )
+    path = tmp_path_factory.mktemp("data") / "data.parquet"
+    pq.write_table(table, path, row_group_size=70_000)
+    return path
+
+
+def fit(table, address=None, settings=SETTINGS, reading=None):
+    with open_table(table, reading) as source, open_executor(cluster=address) as executor:
+        return fitting.fit(source, settings, executor)
+
+
+def write_rows(model, rows, path, address=None):
+    with (
+        open_executor(cluster=address) as executor,
+        open_delivery(str(path), model.layout.schema, model.layout, WriteSettings(), address) as delivery,
+    ):
+        for batch in generate(model, rows, 2, executor, delivery.prepare):
+            delivery.accept(batch)
+    return path
+
+
+@pytest.fixture(scope="module")
+def model(data):
+    return fit(data)
+
+
+def test_fit_gives_the_same_model(cluster, data, model, arfsynth, tmp_path):
+    save_model(model, tmp_path / "here.arf")
+    relative = os.path.relpath(data, tmp_path)  # The workers run in another folder.
+    flags = ["--seed", 1, "--trees", 2, "--no-percentiles", "--cluster", cluster.address]
+    done = arfsynth("fit", relative, "-o", "there.arf", *flags)
+    assert done.stdout == done.stderr == ""
+    assert rows_of(tmp_path / "there.arf") == rows_of(tmp_path / "here.arf")
+
+
+def rows_of(path):
+
+    with open_executor() as executor:
+        return pa.concat_tables(generate(load_model(path), 5000, 3, executor))
+
+
+def test_fit_from_csv_whose_rows_travel_with_the_tasks(cluster, model, tmp_path):
+    path = write_rows(model, 60_000, tmp_path / "data.csv")
+    here, there = (fit(path, address) for address in (None, cluster.address))
+    assert (
+        write_rows(here, 500, tmp_path / "a.csv").read_text()
+        == write_rows(there, 500, tmp_path / "b.csv").read_text()
+    )
+
+
+def test_generate_gives_the_same_csv(cluster, model, tmp_path):
+    here, there = write_rows(model, 70_000, tmp_path / "a.csv"), tmp_path / "b.csv"
+    assert write_rows(model, 70_000, there, cluster.address).read_bytes() == here.read_bytes()
+
+
+def test_workers_write_parquet_parts(cluster, model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_rows(model, 140_000, "there.parquet", cluster.address)
+    assert names_in(tmp_path / "there.parquet") == [f"part-00000{n}.parquet" for n in range(3)]
+    assert pq.read_table("there.parquet") == pq.read_table(write_rows(model, 140_000, "here.parquet"))
+
+
+def test_density_is_the_same(cluster, data, model):
+    def scores(address):
+        with open_table(data, like=model.layout) as source, open_executor(cluster=address) as executor:
+            return pa.concat_tables(score(model, source, Scoring(keep=["x"]), executor))
+
+    assert scores(cluster.address) == scores(None)
+
+
+def test_a_tasks_error_arrives_as_itself(cluster):
+    with pytest.raises(DataError, match="'essay' has a cell above the limit"):
+        fit(pa.table({"essay": ["x" * 1_000_001, *"abcde"]}), cluster.address)
+
+
+def test_a_tasks_warning_arrives(cluster, tmp_path):
+    (path := tmp_path / "latin.csv").write_text("email,first_name\n" + "a@b.com,Ann\n" * 30)
+    settings = Settings(
+        locale="ru_RU", percentiles=False, columns={"first_name": ColumnSettings(identifier="first_name")}
+    )
+    model = fit(path, None, settings, ReadSettings(encoding="latin-1"))
+    with pytest.warns(DataWarning, match="latin-1 lacks"):
+        write_rows(model, 10, tmp_path / "out.csv", cluster.address)
+
+
+def test_an_unreachable_scheduler(arfsynth, model, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address = f"tcp://127.0.0.1:{server.getsockname()[1]}"
+    save_model(model, tmp_path / "model.arf")
+    environment = os.environ | {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "0.2s"}
+    done = arfsynth("generate", "model.arf", "-o", "out.csv", "--cluster", address, status=1, env=environment)
+    assert f"cannot reach a Dask scheduler at {address}" in done.stderr and done.stderr.count("\n") == 1
+    assert names_in(tmp_path) == ["model.arf"]
+
+
+def test_without_dask(monkeypatch):
+    monkeypatch.delitem(sys.modules, "arfsynth.cluster", raising=False)
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    with pytest.raises(UsageError, match=r"arfsynth\[cluster\]"), open_executor(cluster="unused"):
+        pass
+
+
+class Saboteur(Progress):
+    """Does harm when a stage has had its first result."""
+
+    def __init__(self, stage, harm):
+        self.stage, self.harm = stage, harm
+
+    def track(self, steps, what, total=None):
+        for number, step in enumerate(steps):
+            if (what, number) == (self.stage, 0):
+                self.harm()
+            yield step
+
+
+def test_losing_workers_and_then_the_scheduler(data, model, tmp_path):
+    with ExitStack() as cleanup:
+        cluster = Dask(tmp_path, cleanup)
+        with impatient(), pytest.raises(ArfsynthError, match="no workers"):
+            fit(data, cluster.address)
+
+        workers = [cluster.add_worker()]
+
+        def replace_worker():
+            """The only worker holds every shared value, so all of them are lost."""
+            workers[-1].kill()
+            workers.append(cluster.add_worker())
+
+        with open_table(data) as source, open_executor(cluster=cluster.address) as executor:
+            survivor = fitting.fit(source, SETTINGS, executor, Saboteur("ARF round 0", replace_worker))
+            schema, layout, out = model.layout.schema, model.layout, tmp_path / "rows.parquet"
+            with open_delivery(str(out), schema, layout, WriteSettings(), cluster.address) as delivery:
+                batches = generate(survivor, 400_000, 2, executor, delivery.prepare)
+                for batch in Saboteur("FORGE", replace_worker).track(batches, "FORGE"):
+                    delivery.accept(batch)
+        assert len(workers) == 3 and len(names_in(out)) == 7
+        assert read_table(out) == read_table(write_rows(model, 400_000, tmp_path / "here.parquet"))
+
+        with impatient(), open_executor(cluster=cluster.address) as executor:
+            batches = generate(model, 10**9, 2, executor)
+            with pytest.raises(ArfsynthError, match="lost the scheduler"):
+                for _ in Saboteur("FORGE", cluster.scheduler.kill).track(batches, "FORGE"):
+                    pass
