@@ -30,6 +30,12 @@ def describe_rounds(found: Inspection) -> list[str]:
     return [*rounds, f"ARF stopped because {_STOPS[model.stop]}."]
 
 
+def describe_rules(found: Inspection) -> list[str]:
+    """A line for each of a model's rules."""
+    rules = found.model.rules if found.model else {}
+    return [f"Rule {text}: broken by {rows:,} of the training rows." for text, rows in rules.items()]
+
+
 def describe_protection(found: Inspection) -> list[str]:
     """What is kept out of the model, a line for each kind."""
     columns, settings = found.columns, found.settings

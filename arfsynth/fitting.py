@@ -24,6 +24,7 @@ from arfsynth.identifiers import check_locale
 from arfsynth.model import AnyLeaves, Model
 from arfsynth.plan import Plan, pool_rows
 from arfsynth.progress import SILENT, Progress
+from arfsynth.rules.book import Rulebook
 from arfsynth.settings.synthesis import Settings
 from arfsynth.tables import Part, Source
 from arfsynth.training import Training
@@ -51,16 +52,21 @@ def fit(
     *,
     calibrate: bool = True,
 ) -> Model:
-    """Learn a table, in two passes over it. Without `calibrate`, the same model lacks only its percentiles."""
+    """Learn a table, in two passes over it. Without `calibrate` the same model lacks its percentiles."""
     seed = np.random.SeedSequence(settings.seed)
     survey, columns = understand(source, settings, branch(seed, 0), executor, progress)
-    layout = with_room(source.layout, columns)
+    layout, rulebook = with_room(source.layout, columns), None
+    if settings.rules:
+        from arfsynth.rules.learning import learn_rules  # It loads the expression language.
+
+        rulebook, columns = learn_rules(source, survey.sample, columns, settings, executor)
     share = pool_rows(settings, len(columns)) / source.rows
     training = executor.collect(
         partial(_gather, columns),
         _bin_part,
         progress.track(source.parts(), "Binning"),
         executor.share(columns),
+        executor.share(rulebook),
         share,
         settings.leaves == "gaussian",
         branch(seed, 0),
@@ -76,7 +82,16 @@ def fit(
         # With the seed, whoever has the model could tell which rows each tree saw.
         kept = replace(settings, seed=None, jobs=None, cluster=None)
         return Model(
-            kept, plan, source.rows, layout, columns, partition.rounds, partition.forest, leaves, None
+            kept,
+            plan,
+            source.rows,
+            layout,
+            columns,
+            partition.rounds,
+            partition.forest,
+            leaves,
+            None,
+            rulebook,
         )
 
     # The survey's sample and the pool start with the same rows: those with the lowest lots.
@@ -112,9 +127,14 @@ def understand(
 
 
 def _bin_part(
-    part: Part, columns: Sequence[Column], share: float, with_positions: bool, seed: np.random.SeedSequence
+    part: Part,
+    columns: Sequence[Column],
+    rulebook: Rulebook | None,
+    share: float,
+    with_positions: bool,
+    seed: np.random.SeedSequence,
 ) -> _Binned:
-    table = part.read()
+    table = rulebook.fold(part.read()) if rulebook else part.read()
     drawn = lots(seed, part.offset, len(table))
     if share < 1:
         table, drawn = table.filter(drawn < share), drawn[drawn < share]

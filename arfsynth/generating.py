@@ -1,6 +1,6 @@
 """From a model to a stream of synthetic rows."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,10 @@ def generate(
     seed: int | None,
     executor: Executor,
     prepare: Prepare = as_table,
+    *,
+    where: Sequence[str] = (),
+    balance: str | None = None,
+    shares: Mapping[Any, float] | None = None,
 ) -> Iterator[Any]:
     """Exactly `rows` rows, as tables or as what `prepare` makes of them on the workers.
 
@@ -32,29 +36,54 @@ def generate(
     if rows < 0:
         raise UsageError(f"the number of rows must be at least 0, not {rows}.")
     check_capacity(model, rows)
+    root = np.random.SeedSequence(seed)
+    if where or balance is not None or model.rulebook:
+        from arfsynth.conditioning.generating import generate_where  # Plain rows need none of that.
+
+        return generate_where(model, rows, root, executor, prepare, where, balance, shares or {})
     size = block_rows(model)
     blocks = (range(start, min(start + size, rows)) for start in range(0, max(rows, 1), size))
-    return executor.map(_generate_block, blocks, executor.share(model), np.random.SeedSequence(seed), prepare)
+    return executor.map(_generate_block, blocks, executor.share(model), root, prepare)
+
+
+def check_request(
+    has_given: bool,
+    rows: int | None,
+    per_row: int | None,
+    balance: str | None,
+    shares: Mapping[Any, float] | None,
+) -> None:
+    """Refuse options that do not go together."""
+    if has_given and rows is not None:
+        raise UsageError("--given decides the number of rows. For several to each given row, use --per-row.")
+    if has_given and balance is not None:
+        raise UsageError("--balance does not go with --given. Put the classes into the given table.")
+    if per_row is not None and not has_given:
+        raise UsageError("--per-row counts the rows for each row of --given, which is absent.")
+    if shares and balance is None:
+        raise UsageError("shares are those of a column's classes. Name it with --balance.")
 
 
 def block_rows(model: Model) -> int:
     return min(_BLOCK_ROWS, _BLOCK_CELLS // len(model.columns))
 
 
-def check_capacity(model: Model, rows: int) -> None:
+def check_capacity(model: Model, rows: int, given: Collection[str] = ()) -> None:
     """Refuse more rows than a unique identifier's format has values."""
     for column in model.columns:
         capacity = column.identifier.capacity(model.settings.locale) if column.identifier else None
-        if capacity is not None and capacity < rows:
+        if capacity is not None and capacity < rows and column.name not in given:
             raise DataError(
                 f"column {column.name!r} is unique, and its format has only {capacity:,} values. "
                 f"Ask for fewer than {rows:,} rows, or fit again without that column."
             )
 
 
+def identifier_key(seed: np.random.SeedSequence) -> int:
+    return int(seed.generate_state(1, np.uint64)[0]) >> 2
+
+
 def _generate_block(block: range, model: Model, seed: np.random.SeedSequence, prepare: Prepare) -> Any:
     drawn = forge(model.space, model.leaves, len(block), np.random.default_rng(branch(seed, block.start)))
-    table = model.decode(
-        drawn, np.arange(block.start, block.stop), int(seed.generate_state(1, np.uint64)[0]) >> 2
-    )
+    table = model.decode(drawn, np.arange(block.start, block.stop), identifier_key(seed))
     return prepare(table, block.start)

@@ -61,6 +61,8 @@ class ModelFacts:
     min_rows: int
     accuracies: tuple[float, ...]
     stop: str
+    rules: dict[str, int]
+    """Each rule, and the training rows that break it."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +118,7 @@ def inspect_model(model: Model, bytes: int | None = None) -> Inspection:
         plan.min_rows,
         rounds.accuracies,
         rounds.stop,
+        dict(zip(model.rulebook.texts, model.rulebook.broken, strict=True)) if model.rulebook else {},
     )
     return Inspection(model.rows, _describe_columns(model.layout, model.columns), model.settings, facts)
 

@@ -24,6 +24,12 @@ class Scoring:
     explain: bool = False
     verbatim: bool = False
     """Keep CSV cells as the text that they were."""
+    columns: Sequence[str] = ()
+    """Those to score, if not all."""
+    given: Sequence[str] = ()
+
+    def scored(self, model: Model) -> list[str]:
+        return list(self.columns) or [name for name in model.scored_names if name not in self.given]
 
     def schema(self, source: Source) -> pa.Schema:
         """The kept columns come first. One with the name of a result gets `_input` added."""
@@ -50,7 +56,8 @@ def score(
 
 def check_scoring(model: Model, source: Source, scoring: Scoring) -> None:
     """Refuse, before any work, what cannot be scored."""
-    require_columns(source, [column.name for column in model.active_columns])
+    _check_subset(model, scoring)
+    require_columns(source, [*scoring.scored(model), *scoring.given])
     for name in scoring.keep:
         if name not in source.schema.names:
             raise UsageError(
@@ -60,6 +67,29 @@ def check_scoring(model: Model, source: Source, scoring: Scoring) -> None:
         raise ModelError(
             "this model scored no held-out rows. Fit it on 20 or more, without --no-percentiles."
         )
+
+
+def _check_subset(model: Model, scoring: Scoring) -> None:
+    names = model.layout.schema.names
+    for name in [*scoring.columns, *scoring.given]:
+        if name not in names:
+            raise UsageError(f"the model has no column {name!r}.{suggest(name, names)}")
+        if name not in model.scored_names:
+            cause = "an identifier" if name in model.identifiers else "derived"
+            raise UsageError(f"column {name!r} is {cause}, so it has no density. Leave it out.")
+        if name in scoring.columns and name in scoring.given:
+            raise UsageError(f"column {name!r} cannot be both scored and given.")
+    if scoring.given and not scoring.scored(model):
+        raise UsageError("every column is given, so none is left to score.")
+    if (scoring.columns or scoring.given) and (scoring.percentile or scoring.explain):
+        raise UsageError("--percentile and --explain are for whole rows, not for --columns or --given.")
+
+
+def split_names(lists: Sequence[str], model: Model) -> list[str]:
+    """The names in lists such as "a,b". One that is itself a column's name is not split."""
+    known = model.layout.columns
+    parts = [part for names in lists for part in ([names] if names in known else names.split(","))]
+    return [part if part in known else part.strip() for part in parts]
 
 
 def require_columns(source: Source, names: Sequence[str]) -> None:
@@ -83,6 +113,10 @@ def _score_part(part: Part, model: Model, scoring: Scoring, names: list[str], pr
 
 
 def _score_block(table: pa.Table, model: Model, scoring: Scoring) -> list[pa.Array]:
+    if scoring.columns or scoring.given:
+        from arfsynth.conditioning.marginals import log_conditional  # Whole rows need none of that.
+
+        return [pa.array(log_conditional(model, table, scoring.scored(model), scoring.given))]
     scores = log_density(model.space, model.leaves, model.observe(table), by_column=scoring.explain)
     results = [pa.array(scores.log_density)]
     if model.calibration and scoring.percentile:

@@ -1,7 +1,8 @@
 """The synthesizer as a scikit-learn estimator."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,9 +13,11 @@ from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
 from arfsynth.arrays import Floats
+from arfsynth.conditioning.generating import generate_given, given_schema
 from arfsynth.executors import open_executor
 from arfsynth.fitting import fit
-from arfsynth.generating import generate
+from arfsynth.generating import check_request, generate
+from arfsynth.imputing import Imputing, check_imputing, impute
 from arfsynth.model import Model
 from arfsynth.modelfile import load_model, save_model
 from arfsynth.scoring import Scoring, check_scoring, score
@@ -22,7 +25,7 @@ from arfsynth.settings.config import read_config
 from arfsynth.settings.declare import build, values_of
 from arfsynth.settings.files import ReadSettings
 from arfsynth.settings.synthesis import Settings
-from arfsynth.tables import TableLike, open_table, to_frame
+from arfsynth.tables import Source, TableLike, open_table, to_frame
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -56,27 +59,83 @@ class Synthesizer(DensityMixin, BaseEstimator, Settings):  # type: ignore[misc]
         with open_table(X, settings) as source, open_executor(settings.jobs, settings.cluster) as executor:
             return self._hold(fit(source, settings, executor))
 
-    def sample(self, n_samples: int | None = None, *, seed: int | None = None) -> pd.DataFrame:
-        """Synthetic rows: by default as many as were fitted, and different ones each time."""
-        return to_frame(pa.concat_tables(self.sample_batches(n_samples, seed=seed)))
+    def sample(
+        self, n_samples: int | None = None, *, seed: int | None = None, **conditions: Any
+    ) -> pd.DataFrame:
+        """Synthetic rows: by default as many as were fitted, and different ones each time.
 
-    def sample_batches(self, n_samples: int | None = None, *, seed: int | None = None) -> Iterator[pa.Table]:
-        """The same rows as Arrow tables, in memory that does not grow with their number."""
-        model = self._model
+        It takes the conditions of `sample_batches`: `where`, `given`, `per_row`, `balance` and `shares`.
+        """
+        return to_frame(pa.concat_tables(self.sample_batches(n_samples, seed=seed, **conditions)))
+
+    def sample_batches(
+        self,
+        n_samples: int | None = None,
+        *,
+        seed: int | None = None,
+        where: str | Sequence[str] = (),
+        given: TableLike | None = None,
+        per_row: int | None = None,
+        balance: str | None = None,
+        shares: Mapping[Any, float] | None = None,
+    ) -> Iterator[pa.Table]:
+        """The same rows as Arrow tables, in memory that does not grow with their number.
+
+        Every row satisfies each condition in `where`. The table `given` fixes some columns, and gets
+        `per_row` rows for each of its own. The classes of the column `balance` get equal shares, except
+        for those in `shares`.
+        """
+        model, where = self._model, _listed(where)
+        check_request(given is not None, n_samples, per_row, balance, shares)
         with open_executor(self.jobs, self.cluster) as executor:
-            for table in generate(model, n_samples, seed, executor):
-                yield table.cast(model.layout.schema)
+            if given is None:
+                batches = generate(
+                    model, n_samples, seed, executor, where=where, balance=balance, shares=shares
+                )
+                yield from _typed(batches, model.layout.schema)
+                return
+            with self._open(given) as source:
+                batches = generate_given(
+                    model, source, 1 if per_row is None else per_row, seed, executor, where=where
+                )
+                yield from _typed(batches, given_schema(model, source))
+
+    def impute(
+        self,
+        X: TableLike,
+        *,
+        draws: int | None = None,
+        best: bool = False,
+        columns: str | Sequence[str] = (),
+        seed: int | None = None,
+    ) -> pd.DataFrame:
+        """The table with its missing cells filled: by a random draw, or by the `best` single guess.
+
+        With `draws`, so many completed copies follow one another, numbered in a column `draw`.
+        """
+        model, imputing = self._model, Imputing(_listed(columns), draws, best)
+        with self._open(X) as source, open_executor(self.jobs, self.cluster) as executor:
+            check_imputing(model, source, imputing)
+            batches = impute(model, source, imputing, seed, executor)
+            completed = to_frame(pa.concat_tables(_typed(batches, imputing.schema(model, source))))
+        if isinstance(X, pd.DataFrame) and all(name is None for name in completed.index.names):
+            return completed.set_axis(X.index.append([X.index] * ((draws or 1) - 1)))
+        return completed
 
     def density(
-        self, X: TableLike, *, keep: Sequence[str] = (), percentile: bool = False, explain: bool = False
+        self,
+        X: TableLike,
+        *,
+        columns: str | Sequence[str] = (),
+        given: str | Sequence[str] = (),
+        keep: Sequence[str] = (),
+        percentile: bool = False,
+        explain: bool = False,
     ) -> pd.DataFrame:
-        """The `log_density` of each row, and whatever else the `density` command can add."""
-        model, scoring = self._model, Scoring(keep, percentile, explain)
-        reading = build(ReadSettings, values_of(self, ReadSettings))
-        with (
-            open_table(X, reading, like=model.layout) as source,
-            open_executor(self.jobs, self.cluster) as executor,
-        ):
+        """The `log_density` of each row, or of some `columns` `given` others, as the command writes it."""
+        model = self._model
+        scoring = Scoring(keep, percentile, explain, columns=_listed(columns), given=_listed(given))
+        with self._open(X) as source, open_executor(self.jobs, self.cluster) as executor:
             check_scoring(model, source, scoring)
             parts = list(score(model, source, scoring, executor)) or [scoring.schema(source).empty_table()]
         scores = to_frame(pa.concat_tables(parts))
@@ -95,6 +154,9 @@ class Synthesizer(DensityMixin, BaseEstimator, Settings):  # type: ignore[misc]
         check_is_fitted(self)
         return self.__model
 
+    def _open(self, X: TableLike) -> AbstractContextManager[Source]:
+        return open_table(X, build(ReadSettings, values_of(self, ReadSettings)), like=self._model.layout)
+
     def _hold(self, model: Model) -> Self:
         self.__model = model
         self.feature_names_in_ = np.array(model.layout.schema.names, object)
@@ -102,3 +164,16 @@ class Synthesizer(DensityMixin, BaseEstimator, Settings):  # type: ignore[misc]
         self.accuracies_ = model.rounds.accuracies
         self.stop_reason_ = model.rounds.stop
         return self
+
+
+def _listed(items: str | Sequence[str]) -> list[str]:
+    return [items] if isinstance(items, str) else list(items)
+
+
+def _typed(batches: Iterable[pa.Table], schema: pa.Schema) -> Iterator[pa.Table]:
+    """At least one table, each with exactly this schema."""
+    table = None
+    for table in batches:
+        yield table.cast(schema)
+    if table is None:
+        yield schema.empty_table()

@@ -9,6 +9,7 @@ from arfsynth.cli.density import density
 from arfsynth.cli.evaluate import evaluate
 from arfsynth.cli.fit import fit
 from arfsynth.cli.generate import generate
+from arfsynth.cli.impute import impute
 from arfsynth.cli.inspect import inspect
 from arfsynth.cli.ridge import ridge
 from arfsynth.cli.synthesize import synthesize
@@ -37,5 +38,5 @@ def _root(
     """Learn a table with Adversarial Random Forests; write synthetic rows or log-densities."""
 
 
-for command in (fit, generate, density, synthesize, inspect, evaluate, ridge):
+for command in (fit, generate, density, impute, synthesize, inspect, evaluate, ridge):
     app.command()(command)

@@ -15,6 +15,12 @@ def density(
     data: Data,
     *,
     output: Output = "-",
+    columns: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="Score only these columns: a marginal density.")
+    ] = None,
+    given: Annotated[
+        list[str] | None, typer.Option(metavar="C,D", help="Condition on these columns of each row.")
+    ] = None,
     keep: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN", help="Copy a column to the output. May be repeated.")
     ] = None,
@@ -34,14 +40,15 @@ def density(
     from arfsynth.delivery import check_delivery, open_delivery
     from arfsynth.executors import open_executor
     from arfsynth.modelfile import load_model
-    from arfsynth.scoring import Scoring, check_scoring, score
+    from arfsynth.scoring import Scoring, check_scoring, score, split_names
     from arfsynth.tables import keep_pandas_out, open_table
 
     keep_pandas_out()
     check_delivery(output, [model_path, data], writing, cluster)
-    scoring = Scoring(keep or (), percentile, explain, verbatim=not writing.is_parquet(output))
     with show_progress(quiet, output) as progress, open_executor(jobs, cluster) as executor:
         model = load_model(model_path)
+        subset = split_names(columns or (), model), split_names(given or (), model)
+        scoring = Scoring(keep or (), percentile, explain, not writing.is_parquet(output), *subset)
         with open_table(data, reading, like=model.layout) as source:
             check_scoring(model, source, scoring)
             with open_delivery(output, scoring.schema(source), source.layout, writing, cluster) as delivery:

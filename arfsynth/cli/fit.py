@@ -45,9 +45,14 @@ def fit(
 
 def print_fitted(model: "Model") -> None:
     """Say on standard error how the adversarial loop went, and what was protected."""
-    from arfsynth.description import describe_protection, describe_rounds, describe_size
+    from arfsynth.description import describe_protection, describe_rounds, describe_rules, describe_size
     from arfsynth.inspection import inspect_model
 
     found = inspect_model(model)
-    for line in [describe_size(found), *describe_rounds(found), *describe_protection(found)]:
+    for line in [
+        describe_size(found),
+        *describe_rounds(found),
+        *describe_protection(found),
+        *describe_rules(found),
+    ]:
         print(printable(line), file=sys.stderr)

@@ -53,11 +53,11 @@ def inspect(
 
 
 def _print_inspection(found: "Inspection") -> None:
-    from arfsynth.description import describe_protection, describe_rounds, describe_size
+    from arfsynth.description import describe_protection, describe_rounds, describe_rules, describe_size
 
     print(describe_size(found), end="\n\n")
     print_table(("Column", "Type", "Missing", "Values", "Why"), map(_row, found.columns), right=["Missing"])
-    lines = ["", *describe_protection(found)]
+    lines = ["", *describe_protection(found), *describe_rules(found)]
     if model := found.model:
         floors = f"In effect: min_leaf = {model.min_leaf}, min_rows = {model.min_rows}."
         settings = ", ".join(assignments(found.settings)) or "the defaults"
@@ -77,6 +77,8 @@ def _share(missing: float | None) -> str:
 
 
 def _values(column: "ColumnFacts") -> str:
+    if column.missing is None:
+        return "by a rule"
     if column.identifier:
         return f"fresh ({column.identifier})"
     if column.levels:

@@ -9,12 +9,14 @@ import numpy as np
 from arfsynth.arrays import Array, Floats, Ints, require, require_range
 from arfsynth.columns.bins import Bins
 from arfsynth.columns.positions import advance, distance
+from arfsynth.columns.within import Placed
 from arfsynth.forde.independent.histograms import ELSEWHERE, Histograms
 from arfsynth.forde.independent.kernel import KernelLeaves
 from arfsynth.forde.independent.truncated import draw_normal, normal_mass
 from arfsynth.forde.leaves import Drawn, Leaves, Observed, Space
 
 _LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
+_TINY = 5e-324
 _NARROW_TICK = 1e-4  # In σ. Below it, a difference of two masses is less exact than the density.
 
 
@@ -45,7 +47,7 @@ class Axis(NamedTuple):
     @property
     def least_deviation(self) -> float:
         """The σ that stands for zero variance. It keeps densities finite, and draws exact."""
-        return 0.02 if self.bins.gridded else max(1e-9 * distance(*self.bins.extent)[0], 1e-300)
+        return 0.02 if self.bins.gridded else max(1e-9 * distance(*self.bins.extent)[0], _TINY)
 
 
 def numeric_columns(columns: Sequence[Bins]) -> list[int]:
@@ -74,13 +76,13 @@ class GaussianLeaves(Leaves):
             (left_out[numeric] == self.rows).all() and not np.delete(left_out, numeric, axis=0).any(), "rows"
         )
         require_range(self.means, self.rows.shape, -1.7e308, 1.7e308, "means")
-        require_range(self.deviations, self.rows.shape, 1e-300, 1.7e308, "deviations")
+        require_range(self.deviations, self.rows.shape, _TINY, 1.7e308, "deviations")
 
     def draw(self, space: Space, leaves: Ints, rng: np.random.Generator) -> Drawn:
         codes, positions = self.counts.draw(space, leaves, rng).codes, {}
         for index, column in enumerate(numeric_columns(space.bins)):
             axis, gaussian = Axis(space.bins[column]), codes[column] == ELSEWHERE
-            mean, deviation, low, high = self._standardised(space, index, column, leaves[gaussian])
+            mean, deviation, low, high = self.standardised(space, index, column, leaves[gaussian])
             offset = draw_normal(low, high, rng) * np.where(deviation > axis.least_deviation, deviation, 0)
             drawn = axis.position(mean + offset)
             codes[column, gaussian] = axis.bins.code_of(drawn)
@@ -89,21 +91,33 @@ class GaussianLeaves(Leaves):
         return Drawn(codes, positions)
 
     def log_terms(self, space: Space, leaves: Ints, rows: Observed, order: Array) -> Floats:
-        terms, leaf_rows = self.counts.log_terms(space, leaves, rows, order), space.forest.leaf_rows
-        distinct, which = np.unique(leaves, return_inverse=True)
+        terms = self.counts.log_terms(space, leaves, rows, order)
         for index, column in enumerate(numeric_columns(space.bins)):
-            axis, placed = Axis(space.bins[column]), rows.columns[column]
-            mean, deviation, low, high = self._standardised(space, index, column, distinct)
-            share = self.rows[index, distinct] / (leaf_rows[distinct] + self.counts.smoothing[column])
-            with np.errstate(all="ignore"):  # What is NaN here has no share, or is off the line.
-                score = (axis.of(placed.positions[order]) - mean[which]) / deviation[which]
-                term = _log_per_tick(score, deviation[which], axis.bins.gridded)
-                term += np.log(share / normal_mass(low, high))[which]
-                term += placed.log_per_tick[order] - placed.log_within[order]
-                terms[column] = np.logaddexp(terms[column], np.where(term < np.inf, term, -np.inf))
+            placed = Placed._make(part[order] for part in rows.columns[column])
+            terms[column] = np.logaddexp(
+                terms[column], self.log_gaussian(space, index, column, leaves, placed)
+            )
         return terms
 
-    def _standardised(self, space: Space, index: int, column: int, leaves: Array) -> tuple[Floats, ...]:
+    def log_gaussian(self, space: Space, index: int, column: int, leaves: Ints, placed: Placed) -> Floats:
+        """The Gaussian's part of each cell's term."""
+        axis, starts = Axis(space.bins[column]), np.diff(leaves, prepend=-1) > 0
+        distinct, which = leaves[starts], np.cumsum(starts) - 1
+        mean, deviation, low, high = self.standardised(space, index, column, distinct)
+        with np.errstate(all="ignore"):  # What is NaN here has no share, or is off the line.
+            score = (axis.of(placed.positions) - mean[which]) / deviation[which]
+            term = _log_per_tick(score, deviation[which], axis.bins.gridded)
+            term += np.log(self.share(space, index, column, distinct) / normal_mass(low, high))[which]
+            term += placed.log_per_tick - placed.log_within
+            return np.where(term < np.inf, term, -np.inf)
+
+    def share(self, space: Space, index: int, column: int, leaves: Array) -> Floats:
+        """The probability that a cell of each leaf comes from its Gaussian."""
+        return np.asarray(
+            self.rows[index, leaves] / (space.forest.leaf_rows[leaves] + self.counts.smoothing[column])
+        )
+
+    def standardised(self, space: Space, index: int, column: int, leaves: Array) -> tuple[Floats, ...]:
         """Each leaf's μ and σ, and its bounds in σ from μ."""
         mean, deviation = self.means[index, leaves], self.deviations[index, leaves]
         low, high = Axis(space.bins[column]).bounds(self.counts.histograms(space), column, leaves)

@@ -98,7 +98,10 @@ def _draw_from_rows(histograms: Histograms, leaf: int, column: int, lot: float, 
                 np.int64(histograms.first_code[leaf, column]),
                 histograms.last_code[leaf, column] + 1,
             )
-            low, high = _below(quantiles, code, bandwidth, first), _below(quantiles, code, bandwidth, stop)
+            low, high = (
+                share_below(quantiles, code, bandwidth, first),
+                share_below(quantiles, code, bandwidth, stop),
+            )
             offset = 2 * math.sin(math.asin(2 * (low + uniform(state) * (high - low)) - 1) / 3)
             return locate(
                 quantiles, first, stop, (quantiles[code] + quantiles[code + 1]) / 2 + bandwidth * offset
@@ -132,11 +135,11 @@ def probabilities(
             if bandwidth == 0 or quantiles[source] == quantiles[source + 1]:
                 rows += weight * (source == code)
             else:
-                inside = _below(quantiles, source, bandwidth, code + 1) - _below(
+                inside = share_below(quantiles, source, bandwidth, code + 1) - share_below(
                     quantiles, source, bandwidth, code
                 )
                 if inside > 0:
-                    whole = _below(quantiles, source, bandwidth, stop) - _below(
+                    whole = share_below(quantiles, source, bandwidth, stop) - share_below(
                         quantiles, source, bandwidth, first
                     )
                     rows += weight * inside / whole
@@ -144,7 +147,7 @@ def probabilities(
 
 
 @subroutine
-def _below(quantiles: Floats, source: Index, bandwidth: float, code: Index) -> float:
+def share_below(quantiles: Floats, source: Index, bandwidth: float, code: Index) -> float:
     """The share of the kernel around bin `source` that lies below bin `code`."""
     offset = min(
         max((quantiles[code] - (quantiles[source] + quantiles[source + 1]) / 2) / bandwidth, -1.0), 1.0

@@ -1,0 +1,195 @@
+"""Rows of which some cells are known, and the evidence that those give the forest."""
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arfsynth.arrays import Bools, Ints, Longs
+from arfsynth.columns.categories import CategoryScale
+from arfsynth.columns.column import Column, value_type
+from arfsynth.columns.survey import plain
+from arfsynth.columns.within import RESERVE, Placed, pool, unseen
+from arfsynth.conditioning.evidence import FIRST_REGION, FREE, Evidence
+from arfsynth.conditioning.regions import Region
+from arfsynth.errors import UsageError
+from arfsynth.expressions import columns_of, derive
+from arfsynth.model import Model
+from arfsynth.rules.combinations import NO_VALUE, Combinations, comparable, distinct_rows, is_missing
+from arfsynth.rules.parsed import differs
+from arfsynth.rules.solving import solve
+
+_ANY, _ANY_VALUE = -3, -4  # In place of the number of a member's value.
+
+
+@dataclass(frozen=True)
+class Cases:
+    """Some columns of the model's table. A known cell may be known to be missing."""
+
+    count: int
+    values: dict[str, pa.Array] = field(default_factory=dict)
+    known: dict[str, Bools] = field(default_factory=dict)
+    wanted: dict[str, Bools] = field(default_factory=dict)
+    """The open cells that must get a real value: not missing, nor the placeholder."""
+
+    @classmethod
+    def fixing(cls, table: pa.Table, names: Collection[str]) -> "Cases":
+        values = {name: table[name].combine_chunks() for name in names}
+        return cls(len(table), values, dict.fromkeys(names, np.ones(len(table), bool)))
+
+    def is_known(self, name: str) -> Bools:
+        return self.known.get(name, np.zeros(self.count, bool))
+
+    def take(self, rows: Longs) -> "Cases":
+        return Cases(
+            len(rows),
+            {name: values.take(rows) for name, values in self.values.items()},
+            {name: known[rows] for name, known in self.known.items()},
+            {name: wanted[rows] for name, wanted in self.wanted.items()},
+        )
+
+
+class Reading(NamedTuple):
+    """Evidence, and by modelled column the cases whose known cells could not be part of it."""
+
+    evidence: Evidence
+    unseen: dict[int, Bools]
+
+
+def read_cases(
+    model: Model, cases: Cases, regions: Mapping[int, Region], *, keep_unseen: bool = False
+) -> Reading:
+    """A known cell is fixed, unless it is an identifier or like nothing that the model saw."""
+    cells = np.full((len(model.columns), cases.count), FREE, np.int32)
+    listed: list[Region] = []
+    placed: dict[int, Placed] = {}
+    strange: dict[int, Bools] = {}
+
+    def cell_of(region: Region) -> int:
+        listed.append(region)
+        return FIRST_REGION + len(listed) - 1
+
+    for index, column in enumerate(model.columns):
+        fixed, values = cases.is_known(column.name), cases.values.get(column.name)
+        if index in regions:
+            cells[index] = cell_of(regions[index])
+        if group := model.groups.get(index):
+            fixed = np.all([cases.is_known(name) for name in group.members], axis=0)
+            values = (
+                group.label(pa.table({n: cases.values[n] for n in group.members})) if fixed.any() else None
+            )
+            allowed = regions[index].low if index in regions else np.arange(len(group.table))
+            matches, match = _matches(group, cases, allowed, ~fixed)
+            found = [
+                cell_of(Region.of_points(column.bins, levels)) if len(levels) else FREE for levels in matches
+            ]
+            cells[index, match >= 0] = np.array(found, np.int32)[match[match >= 0]]
+            strange[index] = (match >= 0) & (cells[index] == FREE)
+        elif column.name in cases.wanted:
+            real = real_values(column)
+            cells[index, cases.wanted[column.name]] = cell_of(real & regions.get(index, real))
+        if values is None or column.identifier:
+            cells[index, fixed] = FREE
+            continue
+        type = model.type_of(column)
+        placed[index] = column.place(values, type, RESERVE / model.space.active)
+        is_new = fixed & unseen(column.bins, pool(column.scale, column.encode(values, type))[0])
+        cells[index, fixed] = placed[index].codes[fixed]
+        if not keep_unseen:
+            cells[index, is_new] = FREE
+            strange[index] = strange.get(index, is_new) | is_new
+    return Reading(Evidence(cells, tuple(listed), placed), strange)
+
+
+def real_values(column: Column) -> Region:
+    """All but the missing cell and the placeholder."""
+    bins, scale = column.bins, column.scale
+    if isinstance(scale, CategoryScale) and scale.pooled:
+        return Region.of_points(bins, bins.atoms[bins.atoms != scale.places[-1]])
+    return Region.of_all_values(bins)
+
+
+def _matches(group: Combinations, cases: Cases, allowed: Longs, among: Bools) -> tuple[list[Longs], Longs]:
+    """The sets of combinations that agree with cases, and the set of each case, or -1 if it says nothing."""
+    asked: Ints = np.full((len(group.members), cases.count), _ANY, np.int32)
+    for of_member, name in zip(asked, group.members, strict=True):
+        if name in cases.wanted:
+            of_member[cases.wanted[name]] = _ANY_VALUE
+        if name in cases.known:
+            np.copyto(of_member, group.number(name, cases.values[name]), where=cases.known[name])
+    rows = np.flatnonzero(among & (asked != _ANY).any(axis=0))
+    match, numbers = np.full(cases.count, -1), group.numbers[:, allowed]
+    examples, match[rows] = distinct_rows(asked[:, rows])
+    matches = []
+    for pattern in asked[:, rows[examples]].T.tolist():
+        agree = [
+            of_member != NO_VALUE if number == _ANY_VALUE else of_member == number
+            for of_member, number in zip(numbers, pattern, strict=True)
+            if number != _ANY
+        ]
+        matches.append(allowed[np.all(agree, axis=0)])
+    return matches, match
+
+
+def with_known(model: Model, arrays: dict[str, pa.Array], cases: Cases, names: Collection[str]) -> pa.Table:
+    """These columns: each known cell as it is, and the others from `arrays` or derived."""
+    needed = model.rules.needed_for(names)
+    done = {name: _overlaid(name, values, cases) for name, values in arrays.items() if name in needed}
+    for name in filter(needed.__contains__, model.rules.derivations):
+        done[name] = _overlaid(name, model.rules.derive(name, done), cases)
+    return pa.table({name: done[name] for name in names})
+
+
+def _overlaid(name: str, values: pa.Array, cases: Cases) -> pa.Array:
+    if name not in cases.known:
+        return values
+    return replace_cells(values, cases.known[name], comparable(name, cases.values[name], values.type))
+
+
+def replace_cells(base: pa.Array, where: Bools, values: pa.Array) -> pa.Array:
+    """`base` with some cells from `values`. A dictionary keeps its order, and gets new levels at its end."""
+    old = plain(base)
+    merged = pc.if_else(where, values.cast(old.type), old)
+    if not pa.types.is_dictionary(base.type):
+        return merged.cast(base.type)
+    levels = pa.concat_arrays([plain(base.dictionary), merged]).drop_null().unique()
+    indices = pc.index_in(merged, levels)
+    return pa.DictionaryArray.from_arrays(
+        indices, levels.cast(value_type(base.type)), ordered=base.type.ordered
+    )
+
+
+def solve_inputs(model: Model, cases: Cases) -> Cases:
+    """Work out each open cell that follows from a known derived cell and its other inputs."""
+    schema = model.layout.schema
+    for rule in reversed(model.rules.derivations.values()):
+        names = columns_of(rule.condition)
+        for name in names[1:] if rule.column in cases.known else ():
+            others = [other for other in names if other != name]
+            rows = np.all([cases.is_known(other) for other in others], axis=0) & ~cases.is_known(name)
+            if not rows.any() or model.homes.get(name) in model.groups or not (solved := solve(rule, name)):
+                continue
+            table = pa.table({n: comparable(n, cases.values[n], schema.field(n).type) for n in others})
+            with suppress(UsageError):  # The types do not allow the inverse, so rejection has to do.
+                values = _on_grid(model, name, derive(solved, table))
+                rows &= ~is_missing(values) & ~differs(rule, table.append_column(name, values))
+                before = cases.values.get(name, pa.nulls(cases.count, values.type))
+                cases = replace(
+                    cases,
+                    values=cases.values | {name: replace_cells(before, rows, values)},
+                    known=cases.known | {name: cases.is_known(name) | rows},
+                )
+    return cases
+
+
+def _on_grid(model: Model, name: str, values: pa.Array) -> pa.Array:
+    """Floats rounded as their column's values are: 68.4 / 3 is a little off 22.8."""
+    if not pa.types.is_floating(values.type) or name not in model.homes:
+        return values
+    column = model.columns[model.homes[name]]
+    cells = column.encode(values, values.type)
+    return column.decode(cells.values, cells.missing, values.type)

@@ -1,0 +1,76 @@
+"""The classes of a column, and how many rows each is to get."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arfsynth.arrays import Floats, Longs
+from arfsynth.columns.survey import plain
+from arfsynth.conditioning.cases import real_values
+from arfsynth.conditioning.demands import Demands
+from arfsynth.errors import DataError, UsageError, suggest
+from arfsynth.model import Model
+
+_ROUNDING = 1e-6
+
+
+class Quotas(NamedTuple):
+    """The rows of each class."""
+
+    column: str
+    classes: pa.Array
+    rows: Longs
+
+
+def quotas_of(model: Model, demands: Demands, name: str, shares: Mapping[Any, float], rows: int) -> Quotas:
+    """Classes without a stated share divide the rest equally. Each gets its share to within one row."""
+    if name not in model.layout.schema.names:
+        raise UsageError(f"there is no column {name!r} to balance.{suggest(name, model.layout.schema.names)}")
+    classes = _classes(model, demands, name)
+    portions = _portions(model, name, classes, shares)
+    whole = np.floor(portions * rows + _ROUNDING).astype(np.int64)
+    whole[np.argsort(whole - portions * rows, kind="stable")[: rows - whole.sum()]] += 1
+    return Quotas(name, classes, whole)
+
+
+def _classes(model: Model, demands: Demands, name: str) -> pa.Array:
+    """The values that the model makes and that conditions and rules allow, less the placeholder."""
+    index = model.homes.get(name)
+    if index is None and pa.types.is_boolean(model.layout.schema.field(name).type):
+        return pa.array([False, True])
+    if index is None or name in model.identifiers or len(model.columns[index].bins.span_rows):
+        raise UsageError(f"column {name!r} has no classes to balance. Give its values with --given instead.")
+    column, real = model.columns[index], real_values(model.columns[index])
+    atoms = column.bins.atoms
+    atoms = atoms[(real & demands.regions.get(index, real)).contains(column.bins.code_of(atoms), atoms)]
+    if index in model.groups:
+        classes = plain(model.groups[index].values(name, atoms)).drop_null().unique()
+    else:
+        classes = plain(column.decode(atoms, np.zeros(len(atoms), bool), model.type_of(column)))
+    if not len(classes):
+        raise DataError(f"column {name!r} has no class that the model, the rules and the conditions allow.")
+    return classes
+
+
+def _portions(model: Model, name: str, classes: pa.Array, shares: Mapping[Any, float]) -> Floats:
+    portions = np.full(len(classes), np.nan)
+    for label, share in shares.items():
+        value = plain(model.layout.parse(name, [str(label)])).cast(classes.type)
+        place = pc.index_in(value, classes)[0].as_py()
+        if place is None:
+            hint = suggest(str(label), map(str, classes[:10_000].to_pylist()))
+            raise DataError(
+                f"column {name!r} has no class {label!r}: the model never saw it, protection pooled it, "
+                f"or a condition or rule leaves it out.{hint}"
+            )
+        if not 0 <= share <= 1 or not np.isnan(portions[place]):
+            raise UsageError(f"class {label!r} needs one share, from 0 to 1.")
+        portions[place] = share
+    stated, others = np.nansum(portions), np.isnan(portions)
+    if stated > 1 + _ROUNDING or (stated < 1 - _ROUNDING and not others.any()):
+        raise UsageError(f"the shares of column {name!r} add up to {stated:g}, not to 1.")
+    portions[others] = max(1 - stated, 0) / max(others.sum(), 1)
+    return np.asarray(portions / portions.sum())

@@ -1,0 +1,131 @@
+"""Complete cases: draw rows given their evidence, and reject those that fail a check."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from arfsynth.arrays import Bools, Longs, offsets
+from arfsynth.conditioning import posterior
+from arfsynth.conditioning.cases import Cases, with_known
+from arfsynth.conditioning.demands import Demands
+from arfsynth.conditioning.evidence import Evidence
+from arfsynth.expressions import Derivation, columns_of
+from arfsynth.forde.leaves import Drawn
+from arfsynth.forge import forge
+from arfsynth.model import Model
+from arfsynth.rules.checks import Check
+
+PATIENCE = 20_000
+"""Rejection gives up on a case of which fewer than one row in so many passes."""
+
+_COMMON = 0.1  # From this share of all rows on, rejection is as fast as reweighting, and always exact.
+_ROUND_ROWS = 131_072
+_ROUND_CELLS = 8_000_000
+
+
+class Unmet(Exception):
+    """No row was found for a case. `tried` is 0 if the model has none at all."""
+
+    def __init__(self, case: int, checks: list[Check], tried: int, passed: int) -> None:
+        self.case, self.checks, self.tried, self.passed = case, checks, tried, passed
+
+
+class Completion(NamedTuple):
+    """A row for each that was asked for, sorted by case."""
+
+    drawn: Drawn
+    possible: Bools
+    """By case. The rows of the others mean nothing."""
+
+
+def complete(
+    model: Model,
+    demands: Demands,
+    cases: Cases,
+    evidence: Evidence,
+    counts: Longs,
+    rng: np.random.Generator,
+    *,
+    tries: int | None = None,
+) -> Completion:
+    """Raises `Unmet` unless there is a number of `tries`, after which a case keeps a row that fails."""
+    checks = [(check, ~is_settled(model, cases, check)) for check in demands.checks if _applies(check, cases)]
+    checks = [(check, applies) for check, applies in checks if applies.any()]
+    first, most = offsets(counts), min(_ROUND_ROWS, _ROUND_CELLS // len(model.columns))
+    rows = blank_rows(model, int(first[-1]))
+    passed, tried = np.zeros((2, cases.count), np.int64)
+    possible, by_forge = np.ones(cases.count, bool), not cases.known and not cases.wanted
+    limit = tries or PATIENCE * (5 + np.minimum(counts, 20))
+    while (pending := (passed < counts) & possible & (tried < limit + PATIENCE * passed)).any():
+        batch = np.ceil((counts - passed) * np.where(tried, 1.1 * (tried + 1) / (passed + 0.3), 1))
+        batch = np.minimum(batch * pending, min(most, tries or most)).astype(np.int64)
+        batch[np.cumsum(batch) > most] = 0  # Earlier cases first, so that a hopeless one is soon found.
+        if by_forge:
+            case, drawn = np.zeros(batch[0], np.int64), forge(model.space, model.leaves, int(batch[0]), rng)
+            inside = np.ones(len(case), bool)
+            for index, region in demands.regions.items():
+                inside &= region.contains(drawn.codes[index], drawn.positions[index])
+            by_forge = bool(inside.mean() >= _COMMON)
+        else:
+            busy = np.flatnonzero(batch)
+            case, drawn = posterior.draw(model, evidence.take(busy), batch[busy], rng)
+            case, inside = busy[case], np.ones(len(case), bool)
+            possible[busy] = np.isin(busy, case)
+        verdicts = _verdicts(model, checks, cases, case, drawn)
+        good = inside & verdicts.all(axis=0)
+        if tries:
+            _store(rows, first[case], drawn, np.arange(len(case)), passed[case] == 0)
+        kept, new = np.flatnonzero(good), np.bincount(case[good], minlength=cases.count)
+        rank = (passed - offsets(new)[:-1])[case[kept]] + np.arange(len(kept))
+        _store(rows, first[case[kept]] + rank, drawn, kept, rank < counts[case[kept]])
+        passed += new
+        tried += np.bincount(case[inside], minlength=cases.count)
+        failed = (passed < counts) & (~possible | (tried >= limit + PATIENCE * passed))
+        if failed.any() and not tries:
+            worst = int(failed.argmax())
+            ran = zip(checks, verdicts[:, (case == worst) & inside], strict=True)
+            blamed = [check for (check, _), verdict in ran if not (len(verdict) and verdict.all())]
+            raise Unmet(worst, blamed, int(tried[worst]) * bool(possible[worst]), int(passed[worst]))
+    return Completion(rows, possible)
+
+
+def is_settled(model: Model, cases: Cases, check: Check) -> Bools:
+    """The cases in which no draw can change the outcome of a check."""
+
+    def settled(name: str) -> Bools:
+        if name not in model.rules.derivations:
+            return cases.is_known(name)
+        inputs = columns_of(model.rules.derivations[name].formula)
+        return cases.is_known(name) | np.all([settled(other) for other in inputs], axis=0)
+
+    return np.asarray(np.all([settled(name) for name in check.columns], axis=0))
+
+
+def _applies(check: Check, cases: Cases) -> bool:
+    """A derived column that is computed keeps its own rule."""
+    return not isinstance(check.rule, Derivation) or bool(cases.is_known(check.rule.column).any())
+
+
+def _verdicts(
+    model: Model, checks: list[tuple[Check, Bools]], cases: Cases, case: Longs, drawn: Drawn
+) -> Bools:
+    """By check and row, whether it passes."""
+    if not (checks and len(case)):
+        return np.ones((len(checks), len(case)), bool)
+    names = list(dict.fromkeys(name for check, _ in checks for name in check.columns))
+    # Checks ask of an identifier only whether it is missing, so any row number will do.
+    arrays = model.values(drawn, np.zeros(len(case), np.int64), 0, model.rules.needed_for(names))
+    table = with_known(model, arrays, cases.take(case), names)
+    return np.array([check.passes(table) | ~applies[case] for check, applies in checks])
+
+
+def blank_rows(model: Model, count: int) -> Drawn:
+    positions = {index: np.zeros(count, bins.low.dtype) for index, bins in enumerate(model.space.bins)}
+    return Drawn(np.zeros((len(positions), count), np.uint8), positions)
+
+
+def _store(rows: Drawn, slots: Longs, drawn: Drawn, sources: Longs, where: Bools) -> None:
+    slots, sources = slots[where], sources[where]
+    for index, positions in rows.positions.items():
+        rows.codes[index, slots] = drawn.codes[index].take(sources)
+        positions[slots] = drawn.positions[index].take(sources)

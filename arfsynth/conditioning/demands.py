@@ -1,0 +1,144 @@
+"""What every row must satisfy: the model's rules and the user's conditions, as regions where possible."""
+
+from collections.abc import Sequence
+from functools import reduce
+from operator import and_
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from arfsynth.arrays import Array, Bools
+from arfsynth.columns.categories import PLACEHOLDER, CategoryScale
+from arfsynth.columns.column import Column
+from arfsynth.columns.positions import advance, distance
+from arfsynth.columns.survey import plain
+from arfsynth.conditioning.regions import Region
+from arfsynth.errors import DataError, suggest
+from arfsynth.expressions import Derivation, literals_of, parse_condition
+from arfsynth.model import Model
+from arfsynth.rules.checks import Check, condition_checks, refuse_identifier, rule_checks, values_read
+
+_MOST_TICKS = 200_000  # Up to here a condition such as `abs(x) > 3` is tried on every value.
+
+
+class Demands(NamedTuple):
+    """Rows are tested against the checks. The regions, by column, spare most of them from failing."""
+
+    checks: list[Check]
+    regions: dict[int, Region]
+
+
+def demands_of(model: Model, where: Sequence[str] = ()) -> Demands:
+    """Raises DataError if one column alone shows that no row can satisfy them."""
+    conditions = [parse_condition(text, model.layout.schema) for text in where]
+    for condition in conditions:
+        refuse_identifier(condition.source, values_read(condition) & model.identifiers)
+    checks = rule_checks(model.rules) + [check for each in conditions for check in condition_checks(each)]
+    regions = {
+        index: Region.of_points(model.columns[index].bins, np.arange(len(group.table)))
+        for index, group in model.groups.items()
+    }
+    by_column: dict[int, list[tuple[Check, Region]]] = {}
+    for check in checks:
+        homes = {model.homes.get(name) for name in check.columns}
+        index = homes.pop()
+        if index is not None and not homes and (region := _region(model, index, check)):
+            by_column.setdefault(index, []).append((check, region))
+    for index, found in by_column.items():
+        regions[index] = reduce(and_, [region for _, region in found])
+        if not regions[index].shares.any():
+            alone = [check for check, region in found if not region.shares.any()]
+            culprits = alone[:1] or [check for check, _ in found]
+            hint = f"\n{_what_it_has(model, index, alone[0])}" if alone else ""
+            raise DataError(f"no row can satisfy {titles(culprits)}.{hint}")
+    return Demands(checks, regions)
+
+
+def titles(checks: Sequence[Check]) -> str:
+    return " and ".join(dict.fromkeys(check.title for check in checks))
+
+
+def _region(model: Model, index: int, check: Check) -> Region | None:
+    """Cut the column into stretches on which the check has one outcome, and try a value from each."""
+    column, bins = model.columns[index], model.columns[index].bins
+    if isinstance(check.rule, Derivation):
+        return None
+    if group := model.groups.get(index):
+        return Region.of_points(bins, np.flatnonzero(check.passes(group.table)))
+    stretches = _stretches(model, column, check) if bins.ordered and bins.finite.any() else (bins.atoms,) * 2
+    if stretches is None:
+        return None
+    low, high = stretches
+    tried = np.append(
+        advance(low, np.floor(distance(low, high) / 2) if bins.gridded else distance(low, high) / 2), 0
+    )
+    missing = np.arange(len(tried)) == len(low)
+    if column.identifier:
+        values = pa.array([True, None])
+    else:
+        values = column.decode(tried, missing, model.type_of(column))
+    passes = check.passes(pa.table({column.name: values}))
+    starts, stops = _runs(passes[:-1], np.isfinite(low) & bins.ordered)
+    return Region(bins, bool(passes[-1]), low[starts], high[stops])
+
+
+def _stretches(model: Model, column: Column, check: Check) -> tuple[Array, Array] | None:
+    """Each position near a constant of the check, and each gap between those."""
+    bins, literals = column.bins, literals_of(check.part, column.name)
+    least, most = bins.extent
+    if literals.complete:
+        near = column.encode(literals.values, model.type_of(column)).values.clip(least, most)
+        beside = [np.maximum(near, least + 1) - 1, np.minimum(near, most - 1) + 1] if bins.gridded else []
+        points = np.unique(np.concatenate([least, most, near, *beside]).clip(least, most))
+    elif bins.gridded and (ticks := bins.width(least, most)[0]) <= _MOST_TICKS:
+        points = advance(least, np.arange(ticks))
+    else:
+        return None
+    if bins.gridded:
+        after, before = points[:-1] + 1, points[1:] - 1
+    else:
+        after, before = np.nextafter(points[:-1], np.inf), np.nextafter(points[1:], -np.inf)
+    points = np.append(points, bins.low[~bins.finite[1:]])
+    return np.sort(np.append(points, after[after <= before])), np.sort(
+        np.append(points, before[after <= before])
+    )
+
+
+def _runs(passes: Bools, joins: Bools) -> tuple[Bools, Bools]:
+    """Which stretches start a run of passing ones, and which end one."""
+    joined = (passes & joins)[1:] & (passes & joins)[:-1]
+    return passes & ~np.append(False, joined)[: len(passes)], passes & ~np.append(joined, False)[
+        : len(passes)
+    ]
+
+
+def _what_it_has(model: Model, index: int, check: Check) -> str:
+    """Why a column cannot satisfy a check, in a line."""
+    column, name, k = model.columns[index], check.columns[0], model.settings.k
+    bins, scale = column.bins, column.scale
+    way_out = "Fit with a lower --k, or with protect = false for the column."
+    if not values_read(check.part) or not len(bins.low):
+        return f"Column {name!r} is {'always' if not len(bins.low) else 'never'} missing in the model."
+    if bins.ordered and bins.finite.any():
+        ends = column.decode(np.concatenate(bins.extent), np.zeros(2, bool), model.type_of(column))
+        extent = "{!r} runs from {} to {}".format(name, *plain(ends).to_pylist())
+        if column.capped:
+            return f"In the model {extent}, since protection capped its extremes. {way_out}"
+        return f"In the model {extent}, and takes only values like those that it saw."
+    if not isinstance(scale, CategoryScale):
+        return f"The model saw no such value of {name!r}."
+    levels = (
+        model.groups[index].table[name].cast(pa.string()).drop_null().to_pylist()
+        if index in model.groups
+        else [level.decode(errors="replace") for level in scale.levels]
+    )
+    asked = literals_of(check.part, name).values
+    unknown = [text for text in map(str, asked.to_pylist()) if text not in levels]
+    hint = suggest(unknown[0], levels[:10_000]) if unknown else ""
+    if not scale.pooled:
+        return f"The model saw no such value of {name!r}.{hint}"
+    hidden = (
+        "left out combinations" if index in model.groups else f"pooled as {PLACEHOLDER.decode()} the levels"
+    )
+    return f"Protection {hidden} seen in fewer than {k} rows.{hint} {way_out}"

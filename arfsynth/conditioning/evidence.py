@@ -1,0 +1,130 @@
+"""What is known of some rows, in terms of bins, and the leaves that it leaves possible."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from arfsynth.arrays import Array, Bytes, Floats, Ints, Longs
+from arfsynth.columns.within import Placed
+from arfsynth.conditioning.regions import Region
+from arfsynth.kernels import kernel
+from arfsynth.trees.forest import Forest
+from arfsynth.trees.trees import COLUMN, LEFT, SUBSET, SUBSET_BYTES, contains
+
+FREE = -1
+FIRST_REGION = 256
+_MOST_PAIRS = 1 << 20
+
+
+class Shares(NamedTuple):
+    """Regions as kernels read them, by region and code."""
+
+    of_bin: Floats
+    run_stop: Longs
+    """The next code that has another share."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A number of *cases*, in each of which a cell is free, fixed, or confined to a region."""
+
+    cells: Ints
+    """By column and case: `FREE`, a code, or `FIRST_REGION` plus the index of a region."""
+    regions: tuple[Region, ...]
+    placed: dict[int, Placed]
+    """For each column with fixed cells, where in their bins they lie."""
+
+    def __len__(self) -> int:
+        return int(self.cells.shape[1])
+
+    def take(self, cases: Array | slice) -> "Evidence":
+        placed = {column: Placed(*(part[cases] for part in whole)) for column, whole in self.placed.items()}
+        return replace(self, cells=np.ascontiguousarray(self.cells[:, cases]), placed=placed)
+
+    @cached_property
+    def shares(self) -> Shares:
+        of_bin = np.array([region.shares for region in self.regions]).reshape(-1, 256)
+        ends_run = np.diff(of_bin, append=-1.0) != 0
+        stops = np.minimum.accumulate(np.where(ends_run, np.arange(1, 257), 256)[:, ::-1], axis=1)
+        return Shares(of_bin, np.ascontiguousarray(stops[:, ::-1]))
+
+
+class Pairs(NamedTuple):
+    """Each case with each leaf whose bounds may admit it, sorted by leaf."""
+
+    case: Longs
+    leaf: Ints
+
+
+class Weighted(NamedTuple):
+    """Rows that stand for the distribution of their cases."""
+
+    case: Longs
+    codes: Array
+    positions: dict[int, Array]
+    weights: Floats
+
+
+def is_fixed(cells: Array) -> Array:
+    return (cells > FREE) & (cells < FIRST_REGION)
+
+
+def prune(forest: Forest, evidence: Evidence, most_cases: int) -> Iterator[tuple[slice, Evidence, Pairs]]:
+    """Go through the cases in runs that fit in memory."""
+    trees, start = forest.trees, 0
+    subsets = np.packbits(
+        np.array([r.shares > 0 for r in evidence.regions], bool).reshape(-1, 256), 1, "little"
+    )
+    leaves = np.empty(_MOST_PAIRS + len(forest.leaf_rows), np.int32)
+    while start < len(evidence):
+        counts = np.zeros(min(most_cases, len(evidence) - start), np.int64)
+        done = _find_leaves(
+            trees.first_split, trees.splits, trees.subsets, evidence.cells, subsets, start, counts, leaves
+        )
+        order = np.argsort(leaves[: counts.sum()], kind="stable")
+        run = slice(start, start + done)
+        yield run, evidence.take(run), Pairs(np.repeat(np.arange(len(counts)), counts)[order], leaves[order])
+        start += done
+
+
+@kernel
+def _find_leaves(
+    first_split: Longs,
+    splits: Ints,
+    subsets: Bytes,
+    cells: Ints,
+    regions: Bytes,
+    first_case: int,
+    counts: Longs,
+    leaves: Ints,
+) -> int:
+    """List and count the leaves that each case can reach. Returns how many cases there was room for."""
+    stack, found = np.empty(len(splits) + 2, np.int32), 0
+    for case in range(len(counts)):
+        if found > _MOST_PAIRS:
+            return case
+        for tree in range(len(first_split) - 1):
+            first, depth = first_split[tree], 1
+            stack[0] = 0 if first_split[tree + 1] > first else ~0
+            while depth:
+                depth -= 1
+                if stack[depth] < 0:
+                    leaves[found] = first + tree + ~stack[depth]
+                    found, counts[case] = found + 1, counts[case] + 1
+                    continue
+                split = first + stack[depth]
+                cell, subset = cells[splits[split, COLUMN], first_case + case], splits[split, SUBSET]
+                for side in range(2):
+                    is_open = cell == FREE
+                    if cell >= FIRST_REGION:
+                        for byte in range(SUBSET_BYTES):
+                            codes = subsets[subset, byte] ^ (255 * (1 - side))
+                            is_open |= regions[cell - FIRST_REGION, byte] & codes != 0
+                    elif cell > FREE:
+                        is_open = contains(subsets, subset, cell) == side
+                    stack[depth] = splits[split, LEFT + side]
+                    depth += is_open
+    return len(counts)

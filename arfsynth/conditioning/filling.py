@@ -1,0 +1,173 @@
+"""Fill the open cells of a batch of rows.
+
+The first pass draws them given the known cells alone, and so may draw "missing". The second gives those a
+value, given all the others. Asking for values at once would skew the row: a date of leaving, which most
+customers lack, would turn everyone into a leaver.
+"""
+
+from collections import Counter
+from collections.abc import Collection
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arfsynth.arrays import Bools
+from arfsynth.columns.column import value_type
+from arfsynth.columns.survey import plain
+from arfsynth.conditioning.cases import (
+    Cases,
+    read_cases,
+    real_values,
+    replace_cells,
+    solve_inputs,
+    with_known,
+)
+from arfsynth.conditioning.completion import blank_rows, complete
+from arfsynth.conditioning.demands import Demands
+from arfsynth.conditioning.posterior import guess
+from arfsynth.conditioning.slices import Remarks
+from arfsynth.expressions import Derivation
+from arfsynth.model import Model
+from arfsynth.rules.checks import Check, values_read
+from arfsynth.rules.combinations import is_missing
+
+_TRIES = 256
+
+
+class Filling:
+    """A table with some of the model's columns, whose missing cells in the `chosen` ones are open."""
+
+    def __init__(self, model: Model, demands: Demands, table: pa.Table, chosen: Collection[str]) -> None:
+        self._model, self._demands, self._count = model, demands, len(table)
+        self.values = {name: table[name].combine_chunks() for name in table.column_names}
+        self.open = {name: is_missing(table[name]) for name in chosen}
+        self.remarks: Remarks = Counter()
+        self._checks = [check for check in demands.checks if self._has(check.columns)]
+        self._drawn = [
+            name
+            for name in chosen
+            if name in model.homes
+            and name not in model.identifiers
+            and real_values(model.columns[model.homes[name]]).shares.any()
+        ]
+
+    def fill(self, best: bool, rng: np.random.Generator) -> None:
+        """Fill `values` with draws or best guesses, as far as the rules allow."""
+        self._pass(self._unfilled(self._drawn), best, rng, first=True)
+        self._pass(self._owed(), best, rng)
+        if best and self._checks:  # Where the best guess breaks a rule, a draw may not.
+            self._pass(self._owed(), False, rng)
+        for name, rows in self._unfilled(
+            [n for n in self._model.rules.derivations if n in self.open]
+        ).items():
+            if self._has([name]):
+                self._put(name, rows, self._table([name])[name].combine_chunks())
+        self._remark()
+
+    def _pass(
+        self, asked: dict[str, Bools], best: bool, rng: np.random.Generator, first: bool = False
+    ) -> None:
+        model, rows = self._model, np.flatnonzero(np.any([np.zeros(self._count), *asked.values()], axis=0))
+        if not len(rows):
+            return
+        derived = self._unfilled([name for name in model.rules.derivations if name in self.open])
+        known = {name: ~(asked | derived).get(name, np.zeros(self._count, bool)) for name in self.values}
+        cases = solve_inputs(model, Cases(self._count, self.values, known, {} if first else asked).take(rows))
+        evidence, unseen = read_cases(model, cases, self._demands.regions)
+        if best:
+            drawn, possible = guess(model, evidence, rng)
+        else:
+            once = np.ones(len(rows), np.int64)
+            drawn, possible = complete(model, self._demands, cases, evidence, once, rng, tries=_TRIES)
+        spread = np.zeros(self._count, np.int64)
+        spread[rows] = np.arange(len(rows))
+        for name, values in model.values(drawn, rows, 0, asked).items():
+            index = model.homes[name]
+            is_real = real_values(model.columns[index]).contains(drawn.codes[index], drawn.positions[index])
+            is_real &= possible & ~(unseen[index] if index in model.groups else False)
+            self._put(name, asked[name] & is_real[spread], values.take(spread))
+            self._put(
+                name, asked[name] & cases.known[name][spread], cases.values[name].take(spread)
+            )  # Solved.
+        self._retract(asked)
+        for index, is_new in unseen.items() if first else ():
+            name = model.columns[index].name
+            if name in cases.values:
+                count = int((is_new & ~is_missing(cases.values[name])).sum())
+                self.remarks[f"{name!r} has a value new to the model, which is left out as evidence"] += count
+
+    def _retract(self, filled: dict[str, Bools]) -> None:
+        """Empty again, one at a time, the cells that make their row break a rule."""
+        for check in self._checks:
+            for name in sorted(self._model.rules.needed_for(check.columns) & filled.keys()):
+                broken = filled[name] & ~self._passes(check)
+                self._put(name, broken, pa.nulls(self._count))
+
+    def _owed(self) -> dict[str, Bools]:
+        """The open cells that are still missing, less those that a rule wants so."""
+        owed = self._unfilled(self._drawn)
+        for check in self._checks:
+            for name in set(check.columns) & owed.keys() - values_read(check.part):
+                table = self._table(check.columns)
+                filled = table.set_column(check.columns.index(name), name, pa.repeat(True, self._count))
+                owed[name] = owed[name] & (check.passes(filled) | ~check.passes(table))
+        return owed
+
+    def _remark(self) -> None:
+        owed = self._owed()
+        for name, rows in self._unfilled(self.open).items():
+            if name in self._model.identifiers:
+                cause = "it is an identifier"
+            elif name in owed:
+                rows, cause = owed[name], "no value was found that keeps the rules"
+            else:
+                cause = (
+                    "the model has no values of it" if name in self._model.homes else "so does what it needs"
+                )
+            self.remarks[f"{name!r} stays missing, since {cause}"] += int(rows.sum())
+        broken: dict[str, Bools] = {}
+        for check in self._checks:
+            broken[check.title] = ~self._passes(check) | broken.get(check.title, False)
+        for title, rows in broken.items():
+            self.remarks[f"{title} is broken by cells that were already there"] += int(rows.sum())
+
+    def _unfilled(self, names: Collection[str]) -> dict[str, Bools]:
+        return {name: self.open[name] & is_missing(self.values[name]) for name in names}
+
+    def _has(self, names: Collection[str]) -> bool:
+        """Whether the table has these columns, or what they are derived from."""
+        rules = self._model.rules
+        return rules.needed_for(names) - rules.derivations.keys() <= self.values.keys()
+
+    def _passes(self, check: Check) -> Bools:
+        if isinstance(check.rule, Derivation) and check.rule.column not in self.values:
+            return np.ones(self._count, bool)
+        return check.passes(self._table(check.columns))
+
+    def _table(self, names: Collection[str]) -> pa.Table:
+        """These columns as they stand, in the model's types, with open derived cells computed."""
+        model, arrays, known = self._model, {}, {}
+        for name in model.rules.needed_for(names) & self.values.keys():
+            known[name] = ~self.open.get(name, np.zeros(self._count, bool))
+            if name not in model.rules.derivations:
+                arrays[name], known[name] = self._blank(name), np.ones(self._count, bool)
+        return with_known(model, arrays, Cases(self._count, self.values, known), names)
+
+    def _blank(self, name: str) -> pa.Array:
+        """Missing cells, with the model's order of levels where that matters."""
+        type = self._model.layout.schema.field(name).type
+        if not (pa.types.is_dictionary(type) and type.ordered) or name in self._model.identifiers:
+            return pa.nulls(self._count, value_type(type))
+        return self._model.values(blank_rows(self._model, self._count), np.zeros(0, np.int64), 0, [name])[
+            name
+        ]
+
+    def _put(self, name: str, rows: Bools, values: pa.Array) -> None:
+        if not rows.any():
+            return
+        base, values = self.values[name], plain(values)
+        type = value_type(base.type)
+        if pa.types.is_integer(type) and pa.types.is_floating(values.type):
+            values = pc.round(pc.if_else(pc.is_finite(values), values, None))
+        self.values[name] = replace_cells(base, rows, values.cast(type, safe=pa.types.is_integer(type)))

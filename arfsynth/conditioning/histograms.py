@@ -1,0 +1,64 @@
+"""The part of an independent leaf's histogram that lies in a region."""
+
+import numpy as np
+
+from arfsynth.arrays import Bytes, Codes, Floats, Ints
+from arfsynth.chance import State, uniform
+from arfsynth.conditioning.evidence import Shares
+from arfsynth.forde.independent.histograms import Histograms, share_below
+from arfsynth.kernels import kernel
+from arfsynth.trees.bounds import fill_bounds
+from arfsynth.trees.trees import SUBSET_BYTES, contains
+
+
+@kernel
+def confine(
+    histograms: Histograms,
+    splits: Ints,
+    subsets: Bytes,
+    parents: Ints,
+    first_leaf: int,
+    column: int,
+    leaves: Ints,
+    regions: Ints,
+    shares: Shares,
+    masses: Floats,
+    codes: Codes,
+    state: State,
+) -> None:
+    """For these leaves of one tree: each region's mass and, unless `codes` is empty, a code drawn from it."""
+    columns, size, of_bin = len(histograms.sizes), histograms.sizes[column], shares.of_bin
+    quantiles, bandwidth = histograms.quantiles[column], histograms.bandwidths[column]
+    bounds, rows = np.empty((columns, SUBSET_BYTES), np.uint8), np.zeros(256)
+    for index, leaf in enumerate(leaves):
+        if index == 0 or leaf != leaves[index - 1]:
+            fill_bounds(splits, subsets, parents, leaf - first_leaf, bounds)
+            prior = histograms.smoothing[column] / histograms.admitted_share[leaf, column]
+            for code in range(size):
+                rows[code] = prior * histograms.marginals[column, code] * contains(bounds, column, code)
+            first, stop = (
+                np.int64(histograms.first_code[leaf, column]),
+                histograms.last_code[leaf, column] + 1,
+            )
+            cell = leaf * columns + column
+            for entry in range(histograms.first_entry[cell], histograms.first_entry[cell + 1]):
+                source, weight = np.int64(histograms.entry_codes[entry]), histograms.entry_rows[entry]
+                if bandwidth == 0 or quantiles[source] == quantiles[source + 1]:
+                    rows[source] += weight
+                    continue
+                low = share_below(quantiles, source, bandwidth, first)
+                whole = share_below(quantiles, source, bandwidth, stop) - low
+                for code in range(first, stop):
+                    high = share_below(quantiles, source, bandwidth, code + 1)
+                    rows[code] += weight * (high - low) / whole
+                    low = high
+        total = 0.0
+        for code in range(size):
+            total += rows[code] * of_bin[regions[index], code]
+        masses[index] = total / (histograms.leaf_rows[leaf] + histograms.smoothing[column])
+        if len(codes):
+            lot = uniform(state) * total
+            for code in range(size):
+                inside = rows[code] * of_bin[regions[index], code]
+                if lot >= 0 and inside > 0:
+                    lot, codes[index] = lot - inside, code

@@ -1,0 +1,154 @@
+"""Independent leaves given evidence, exactly: each leaf's coverage times the probability of each cell."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from arfsynth.arrays import Array, Codes, Floats, Ints, Longs
+from arfsynth.chance import state_from
+from arfsynth.columns.within import Placed
+from arfsynth.conditioning.evidence import FIRST_REGION, FREE, Evidence, Pairs, Weighted, is_fixed
+from arfsynth.conditioning.histograms import confine
+from arfsynth.conditioning.regions import POINT, Region
+from arfsynth.conditioning.weights import Effort, choose, log_shares, log_sums, tempering
+from arfsynth.forde.independent.gaussian import Axis, GaussianLeaves, numeric_columns
+from arfsynth.forde.independent.histograms import probabilities
+from arfsynth.forde.independent.kernel import KernelLeaves
+from arfsynth.forde.independent.truncated import draw_normal, normal_mass
+from arfsynth.forde.leaves import Drawn, Space
+
+
+class IndependentPosterior:
+    """The distribution of rows in each of a run of cases."""
+
+    def __init__(
+        self,
+        space: Space,
+        leaves: GaussianLeaves | KernelLeaves,
+        evidence: Evidence,
+        pairs: Pairs,
+        rng: np.random.Generator,
+    ) -> None:
+        self._space, self._leaves, self._evidence, self._pairs, self._rng = (
+            space,
+            leaves,
+            evidence,
+            pairs,
+            rng,
+        )
+        self._histograms = (leaves if isinstance(leaves, KernelLeaves) else leaves.counts).histograms(space)
+        self._numeric = [] if isinstance(leaves, KernelLeaves) else numeric_columns(space.bins)
+        self._log_weights = np.log(space.forest.weights[pairs.leaf])
+        for column in np.flatnonzero(evidence.cells.max(axis=1) > FREE).tolist():
+            self._weigh(column)
+
+    def log_marginal(self, _: Effort) -> Floats:
+        """The log-probability of each case's bins and regions."""
+        return log_sums(self._log_weights, self._pairs.case, len(self._evidence))
+
+    def weighted(self, effort: Effort) -> Weighted:
+        """Rows of each case, from tempered trees."""
+        cases, count = len(self._evidence), 2 * int(effort.enough)
+        tempered = self._log_weights + tempering(self._space.forest, self._pairs, self._log_weights, cases)
+        case, drawn = self._draw(tempered, np.full(cases, count))
+        return Weighted(case, *drawn, np.full(len(case), 1 / count))
+
+    def draw(self, counts: Longs) -> tuple[Longs, Drawn]:
+        """So many rows of each case that is possible, and the case of each row."""
+        return self._draw(self._log_weights, counts)
+
+    def _weigh(self, column: int) -> None:
+        case, leaf = self._pairs
+        cells = self._evidence.cells[column, case]
+        if len(fixed := np.flatnonzero(is_fixed(cells))):
+            term = np.empty(len(fixed))
+            probabilities(self._histograms, column, leaf[fixed], cells[fixed].astype(np.uint8), 0, term)
+            np.log(term, out=term)
+            if isinstance(self._leaves, GaussianLeaves) and column in self._numeric:
+                placed = Placed._make(part[case[fixed]] for part in self._evidence.placed[column])
+                index = self._numeric.index(column)
+                term = np.logaddexp(
+                    term, self._leaves.log_gaussian(self._space, index, column, leaf[fixed], placed)
+                )
+            self._log_weights[fixed] += term
+        confined = np.flatnonzero(cells >= FIRST_REGION)
+        masses = self._confine(column, leaf[confined], cells[confined], draw=False)[0]
+        for region, rows in self._gaussian_regions(column, cells[confined]):
+            for _, _, mass in self._intervals(column, leaf[confined[rows]], region):
+                masses[rows] += mass
+        with np.errstate(divide="ignore"):
+            self._log_weights[confined] += np.log(masses)
+
+    def _draw(self, log_weights: Floats, counts: Longs) -> tuple[Longs, Drawn]:
+        pairs, totals = self._pairs, log_sums(log_weights, self._pairs.case, len(counts))
+        wanted = np.repeat(np.arange(len(counts)), np.where(np.isfinite(totals), counts, 0))
+        shares = np.exp(log_shares(log_weights, totals[pairs.case]))
+        chosen = np.sort(choose(pairs.case, shares, wanted, self._rng.random(len(wanted))))
+        case, leaf = pairs.case[chosen], pairs.leaf[chosen]
+        codes, positions = self._leaves.draw(self._space, leaf, self._rng)
+        for column in np.flatnonzero(self._evidence.cells.max(axis=1) > FREE).tolist():
+            cells = self._evidence.cells[column, case]
+            codes[column] = np.where(is_fixed(cells), cells, codes[column])
+            confined = np.flatnonzero(cells >= FIRST_REGION)
+            masses, codes[column, confined] = self._confine(
+                column, leaf[confined], cells[confined], draw=True
+            )
+            for region, among in self._gaussian_regions(column, cells[confined]):
+                rows = confined[among]
+                codes[column, rows], positions[column][rows] = self._draw_number(
+                    column, leaf[rows], region, masses[among], codes[column, rows]
+                )
+        return case, Drawn(codes, positions)
+
+    def _confine(self, column: int, leaves: Ints, cells: Ints, draw: bool) -> tuple[Floats, Codes]:
+        """The mass of each region in its leaf's histogram, and perhaps a code from there."""
+        forest, state, regions = self._space.forest, state_from(self._rng), cells - np.int32(FIRST_REGION)
+        masses, codes = np.empty(len(leaves)), np.zeros(len(leaves) * draw, np.uint8)
+        first = np.searchsorted(leaves, forest.trees.first_tip)
+        for tree in np.flatnonzero(np.diff(first)):
+            rows = slice(first[tree], first[tree + 1])
+            shape = forest.trees.splits_of(tree), forest.trees.subsets, forest.parents[tree]
+            asked = forest.trees.first_tip[tree], column, leaves[rows], regions[rows], self._evidence.shares
+            confine(self._histograms, *shape, *asked, masses[rows], codes[rows], state)
+        return masses, codes
+
+    def _gaussian_regions(self, column: int, cells: Ints) -> Iterator[tuple[Region, Longs]]:
+        """Each region among these cells with its rows, if the column has Gaussians."""
+        for cell in np.unique(cells) if column in self._numeric else ():
+            yield self._evidence.regions[cell - FIRST_REGION], np.flatnonzero(cells == cell)
+
+    def _intervals(self, column: int, leaves: Ints, region: Region) -> Iterator[tuple[Array, Array, Floats]]:
+        """The ends of each of a region's intervals, and the mass that each leaf's Gaussian has there."""
+        assert isinstance(self._leaves, GaussianLeaves)
+        bins, index = self._space.bins[column], self._numeric.index(column)
+        axis, finite = Axis(bins), region & Region(bins, False, *bins.extent)
+        mean, deviation, low, high = self._leaves.standardised(self._space, index, column, leaves)
+        share = self._leaves.share(self._space, index, column, leaves)
+        spreads, centre, whole = deviation > axis.least_deviation, axis.position(mean), normal_mass(low, high)
+        for first, last in zip(finite.low[:, None], finite.high[:, None], strict=True):
+            margin = 0.5 if bins.gridded else (first == last) * POINT * bins.width(*bins.extent) / 2
+            start = ((axis.of(first) - margin - mean) / deviation).clip(low, high)
+            stop = ((axis.of(last) + margin - mean) / deviation).clip(low, high)
+            inside = np.where(spreads, normal_mass(start, stop) / whole, (first <= centre) & (centre <= last))
+            yield first, last, np.nan_to_num(share * inside)
+
+    def _draw_number(
+        self, column: int, leaves: Ints, region: Region, total: Floats, codes: Codes
+    ) -> tuple[Codes, Array]:
+        """Choose between the histogram, whose mass and draw are given, and the Gaussian in each interval."""
+        assert isinstance(self._leaves, GaussianLeaves)
+        axis, rng, gaussian = Axis(region.bins), self._rng, np.zeros(len(leaves), bool)
+        first, last = np.zeros((2, len(leaves)), region.low.dtype)
+        for low_end, high_end, mass in self._intervals(column, leaves, region):
+            total = total + mass
+            taken = rng.random(len(leaves)) * total < mass
+            first[taken], last[taken], gaussian[taken] = low_end, high_end, True
+        positions = region.draw(np.where(gaussian, 0, codes), rng)
+        first, last, index = first[gaussian], last[gaussian], self._numeric.index(column)
+        mean, deviation, low, high = self._leaves.standardised(self._space, index, column, leaves[gaussian])
+        start = ((axis.of(first) - region.bins.gridded / 2 - mean) / deviation).clip(low, high)
+        stop = ((axis.of(last) + region.bins.gridded / 2 - mean) / deviation).clip(low, high)
+        offset = draw_normal(start, stop, rng) * np.where(deviation > axis.least_deviation, deviation, 0)
+        positions[gaussian] = axis.position(mean + offset).clip(first, last)
+        codes[gaussian] = region.bins.code_of(positions[gaussian])
+        return codes, positions

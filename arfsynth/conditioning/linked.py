@@ -1,0 +1,161 @@
+"""Linked leaves given evidence: sequential importance sampling, resampling, then Metropolis moves."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from arfsynth.arrays import Array, Codes, Floats, Ints, Longs
+from arfsynth.chance import state_from
+from arfsynth.conditioning.evidence import FREE, Evidence, Pairs, Weighted, is_fixed
+from arfsynth.conditioning.regions import ranges
+from arfsynth.conditioning.walks import walk_rows
+from arfsynth.conditioning.weights import Effort, choose, log_shares, log_sums, tempering
+from arfsynth.forde.leaves import Drawn, Space
+from arfsynth.forde.linked.leaves import LinkedLeaves, runs
+
+_EVEN_SHARE = 0.2  # Of new particles, spread over all leaves in case the first ones were unlucky.
+_SWEEPS = 4
+
+
+class Particles(NamedTuple):
+    """Weighted rows, which may be drawn only as far as their last evidence."""
+
+    pair: Longs
+    codes: Codes
+    shares: Floats
+    """Of its case."""
+    log_marginal: Floats
+    effective: Floats
+    """By case."""
+
+
+class LinkedPosterior:
+    """The distribution of rows in each of a run of cases."""
+
+    def __init__(
+        self, space: Space, leaves: LinkedLeaves, evidence: Evidence, pairs: Pairs, rng: np.random.Generator
+    ) -> None:
+        self._space, self._leaves, self._evidence, self._pairs, self._rng = (
+            space,
+            leaves,
+            evidence,
+            pairs,
+            rng,
+        )
+        self._step_of = np.argsort(leaves.order, axis=1)
+
+    def log_marginal(self, effort: Effort) -> Floats:
+        """An estimate of the log-probability of each case's bins and regions."""
+        return self._particles(effort).log_marginal
+
+    def weighted(self, effort: Effort) -> Weighted:
+        """Whole rows, under tempered weights."""
+        particles = self._particles(effort, for_guess=True)
+        return Weighted(self._pairs.case[particles.pair], particles.codes[:-1], {}, particles.shares)
+
+    def draw(self, counts: Longs) -> tuple[Longs, Drawn]:
+        """So many rows of each case that is possible, and the case of each row."""
+        particles = self._particles(Effort.for_draws(counts))
+        counts = np.where(np.isfinite(particles.log_marginal), counts, 0)
+        case = np.repeat(np.arange(len(counts)), counts)
+        # Systematic resampling repeats a particle no more often than its weight demands.
+        lots = (ranges(0 * counts, counts) + self._rng.random(len(counts))[case]) / counts[case]
+        chosen = choose(self._pairs.case[particles.pair], particles.shares, case, lots)
+        leaf, codes = self._pairs.leaf[particles.pair[chosen]], particles.codes.take(chosen, axis=1)
+        codes = self._redraw(case, leaf, codes, 0.0)
+        crowded = np.flatnonzero(((counts > 1) & (particles.effective < 8 * counts))[case])
+        codes[:, crowded] = self._diversify(case[crowded], leaf[crowded], codes.take(crowded, axis=1))
+        return case, Drawn(codes[:-1], {})
+
+    def _particles(self, effort: Effort, for_guess: bool = False) -> Particles:
+        """Add particles in rounds, mostly to the leaves whose weights vary most, until there are enough."""
+        (case, leaf), cases, forest = self._pairs, len(self._evidence), self._space.forest
+        even = 1 / np.bincount(case, minlength=cases)[case]
+        more = np.ceil(np.broadcast_to(effort.enough, cases)[case] * even).astype(np.int64) + 1
+        spent, log_sum, log_squares = np.zeros_like(more), *np.full((2, len(case)), -np.inf)
+        rounds = []
+        while True:
+            pair = np.repeat(np.arange(len(case)), more)
+            codes = np.zeros((len(self._space.bins) + 1, len(pair)), np.uint8)
+            log_weights = self._walk(leaf[pair], self._evidence.cells, case[pair], codes, whole=for_guess)
+            rounds.append((pair, codes, log_weights))
+            spent += more
+            log_sum = np.logaddexp(log_sum, log_sums(log_weights, pair, len(case)))
+            log_squares = np.logaddexp(log_squares, log_sums(2 * log_weights, pair, len(case)))
+
+            log_scale = np.log(forest.weights[leaf] / spent)
+            if for_guess:
+                log_scale += tempering(forest, self._pairs, log_scale + log_sum, cases)
+            log_marginal = log_sums(log_scale + log_sum, case, cases)
+            squares = np.exp(log_shares(2 * log_scale + log_squares, 2 * log_marginal[case]))
+            effective = 1 / np.bincount(case, squares, cases).clip(1e-300)
+
+            total = np.bincount(case, spent, cases)
+            wanted = np.minimum(total * np.clip(1.2 * effort.enough / effective, 1.5, 4), effort.most) - total
+            wanted[(effective >= effort.enough) | (wanted < total / 8)] = 0
+            if not wanted.any():
+                break
+            spread = np.sqrt(squares * spent)
+            share = spread / np.bincount(case, spread, cases).clip(1e-300)[case]
+            more = np.ceil(wanted[case] * ((1 - _EVEN_SHARE) * share + _EVEN_SHARE * even)).astype(np.int64)
+        pair, codes, log_weights = (np.concatenate(parts, axis=-1) for parts in zip(*rounds, strict=True))
+        shares = np.exp(log_shares(log_weights + log_scale[pair], log_marginal[case[pair]]))
+        return Particles(pair, codes, shares, log_marginal, effective)
+
+    def _diversify(self, case: Longs, leaf: Ints, codes: Codes) -> Codes:
+        """Part the copies of a particle, by moves that keep the conditional distribution as it is."""
+        for _ in range(_SWEEPS if len(case) else 0):
+            leaf = self._switch_tree(leaf, codes)
+            rate = len(codes) ** -self._rng.random(len(case), np.float32)
+            codes = self._redraw(case, leaf, codes, rate)
+        return codes
+
+    def _switch_tree(self, leaf: Ints, codes: Codes) -> Ints:
+        """Offer each row another tree. Where that has the evidence early in its chain, rows move freely."""
+        forest, cells = self._space.forest, codes[:-1].astype(np.int32)
+        tree, offered = self._rng.integers(len(forest.trees), size=len(leaf)), np.empty_like(leaf)
+        for index, first_leaf in enumerate(forest.trees.first_tip[:-1]):
+            rows = np.flatnonzero(tree == index)
+            offered[rows] = first_leaf + forest.trees.drop(index, codes.take(rows, axis=1))
+        old, new = (
+            np.log(forest.weights[of_row]) + self._walk_any(of_row, cells, codes, redraw=False)[1]
+            for of_row in (leaf, offered)
+        )
+        return np.where(self._accepts(new, old), offered, leaf)
+
+    def _redraw(self, case: Longs, leaf: Ints, codes: Codes, rate: Array | float) -> Codes:
+        """Draw again all cells after the last evidence, and others at this rate, as a Metropolis move."""
+        known, step = self._evidence.cells[:, case], self._step_of[leaf].T
+        again = step > np.where(known == FREE, -1, step).max(axis=0)
+        if not np.any(rate):  # Nothing that has a weight changes.
+            return self._walk_any(leaf, np.where(again, known, codes[:-1]), codes)[0]
+        again |= (self._rng.random(known.shape, np.float32) < rate) | is_fixed(known)
+        cells = np.where(again, known, codes[:-1])
+        offered, new = self._walk_any(leaf, cells, codes)
+        old = self._walk_any(leaf, cells, codes, redraw=False)[1]
+        return np.where(self._accepts(new, old), offered, codes)
+
+    def _accepts(self, new: Floats, old: Floats) -> Array:
+        return new + self._rng.standard_exponential(len(new)) > old
+
+    def _walk_any(self, leaf: Ints, cells: Ints, codes: Codes, redraw: bool = True) -> tuple[Codes, Floats]:
+        """Walk rows that come in any order, each with its own cells."""
+        order = np.argsort(leaf.astype(np.min_scalar_type(len(self._step_of))), kind="stable")
+        walked, back = codes.take(order, axis=1), np.empty_like(order)
+        log_weights = self._walk(leaf[order], cells, order, walked, whole=redraw, redraw=redraw)
+        back[order] = np.arange(len(order))
+        return walked.take(back, axis=1), log_weights[back]
+
+    def _walk(
+        self, leaves: Ints, cells: Ints, case: Longs, codes: Codes, whole: bool, redraw: bool = True
+    ) -> Floats:
+        """Fill in the codes of rows sorted by leaf, as far as their last evidence or for the whole chain."""
+        log_weights, state = np.zeros(len(leaves)), state_from(self._rng)
+        chains, shares = self._leaves.chains, self._evidence.shares
+        for leaf, start, stop in runs(leaves):
+            of_run = cells.take(case[start:stop], axis=1)
+            steps = (
+                len(cells) if whole else self._step_of[leaf, of_run.max(axis=1) > FREE].max(initial=-1) + 1
+            )
+            walk_rows(chains, leaf, int(steps), start, of_run, shares, redraw, codes, log_weights, state)
+        return log_weights

@@ -1,0 +1,34 @@
+"""The log-density of some columns, perhaps given others."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from arfsynth.arrays import Floats
+from arfsynth.columns.within import RESERVE
+from arfsynth.conditioning.cases import Cases, read_cases
+from arfsynth.conditioning.posterior import log_marginal
+from arfsynth.density import log_density
+from arfsynth.model import Model
+
+
+def log_conditional(model: Model, table: pa.Table, columns: Sequence[str], given: Sequence[str]) -> Floats:
+    """log q(columns, given) − log q(given)."""
+    if not len(table):
+        return np.zeros(0)
+    joint = _log_joint(model, table, {*columns, *given})
+    return joint - _log_joint(model, table, set(given)) if given else joint
+
+
+def _log_joint(model: Model, table: pa.Table, names: Collection[str]) -> Floats:
+    if len(names) == len(model.scored_names):
+        return log_density(model.space, model.leaves, model.observe(table)).log_density
+    evidence, unmatched = read_cases(model, Cases.fixing(table, names), {}, keep_unseen=True)
+    for index, rows in unmatched.items():
+        if rows.any():  # Part of a combination that the model lacks scores as a whole one would.
+            column = model.columns[index]
+            unknown = pa.repeat("", len(table))
+            evidence.placed[index] = column.place(unknown, unknown.type, RESERVE / model.space.active)
+            evidence.cells[index, rows] = evidence.placed[index].codes[rows]
+    return log_marginal(model, evidence)

@@ -1,0 +1,63 @@
+"""Sums and choices within groups of weighted items."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from arfsynth.arrays import Array, Floats, Longs, offsets
+from arfsynth.conditioning.evidence import Pairs
+from arfsynth.forde.leaves import Space
+from arfsynth.trees.forest import Forest
+
+_NOTHING = -1e300  # Stands for log 0 where it is subtracted from itself.
+_TEMPER = 0.25
+_MOST_CELLS = 64_000_000  # Of the particles in memory at once.
+
+
+class Effort(NamedTuple):
+    """The effective sample size to reach for a case, and the most particles to spend on that."""
+
+    enough: Array | int
+    most: Array | int
+
+    @classmethod
+    def for_draws(cls, counts: Array | int) -> "Effort":
+        return cls(32 + 2 * counts, 1024 + 16 * counts)
+
+    def cases_at_once(self, space: Space) -> int:
+        return max(1, int(_MOST_CELLS / np.mean(self.most) / (len(space.bins) + 48)))
+
+
+def log_sums(log_weights: Floats, group: Array, groups: int) -> Floats:
+    """The logarithm of each group's total weight."""
+    peak = np.full(groups, _NOTHING)
+    np.maximum.at(peak, group, log_weights)
+    with np.errstate(divide="ignore"):
+        return np.asarray(peak + np.log(np.bincount(group, np.exp(log_weights - peak[group]), groups)))
+
+
+def log_shares(log_weights: Floats, log_totals: Floats) -> Floats:
+    """Weights as shares of their totals, and no share of nothing."""
+    return log_weights - np.maximum(log_totals, _NOTHING)
+
+
+def tempering(forest: Forest, pairs: Pairs, log_weights: Floats, cases: int) -> Floats:
+    """What to add to each pair's weight so that the trees count more alike.
+
+    Given many cells, one tree is far likelier than the others, mostly by chance. For a single guess, an
+    average over the trees errs less than that tree does.
+    """
+    trees = len(forest.trees)
+    group = pairs.case * trees + forest.tree_of_leaf[pairs.leaf]
+    of_tree = log_sums(log_weights, group, cases * trees)[group]
+    return np.where(np.isfinite(of_tree), (_TEMPER - 1) * of_tree, 0)
+
+
+def choose(group: Longs, shares: Floats, wanted: Longs, lots: Floats) -> Longs:
+    """For each wanted group, the item that a lot in [0, 1) falls on. A group's shares sum to 1."""
+    order = np.flatnonzero(shares > 0)
+    order = order[np.argsort(group[order], kind="stable")]
+    first = offsets(np.bincount(group[order], minlength=1))
+    cumulative = np.append(0, np.cumsum(shares[order]))
+    chosen = np.searchsorted(cumulative, cumulative[first[wanted]] + lots, "right") - 1
+    return np.asarray(order[chosen.clip(first[wanted], first[wanted + 1] - 1)])

@@ -1,0 +1,145 @@
+"""From a model and a table with gaps to a stream of completed rows."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arfsynth.chance import branch
+from arfsynth.columns.column import value_type
+from arfsynth.columns.survey import plain
+from arfsynth.conditioning.demands import Demands, demands_of
+from arfsynth.conditioning.filling import Filling
+from arfsynth.conditioning.slices import Remarks, Slice, slices, with_warnings
+from arfsynth.delivery import Prepare, as_table
+from arfsynth.errors import DataError, DataWarning, UsageError, suggest
+from arfsynth.executors import Executor
+from arfsynth.generating import block_rows
+from arfsynth.model import Model
+from arfsynth.rules.combinations import comparable
+from arfsynth.scoring import require_columns
+from arfsynth.tables import Layout, Source
+from arfsynth.tables.spellings.kinds import kind_of
+
+_TASK_ROWS = 4_096
+_NUMBERS = {"integer", "number"}
+
+
+@dataclass(frozen=True)
+class Imputing:
+    """What to fill, and with what."""
+
+    columns: Sequence[str] = ()
+    """By default, all that the model has."""
+    draws: int | None = None
+    """So many completed copies, one after the other, numbered in a column of their own."""
+    best: bool = False
+    verbatim: bool = False
+    """Keep CSV cells as the text that they were."""
+
+    def schema(self, model: Model, source: Source) -> pa.Schema:
+        """The source's, but with the model's type where a column's own, if it is empty, is of another kind."""
+        schema = source.schema
+        for name in self.chosen(model, source):
+            own, learned = schema.field(name), model.layout.schema.field(name).type
+            kinds = {kind_of(value_type(own.type)), kind_of(value_type(learned))}
+            if pa.types.is_null(own.type) or not (len(kinds) == 1 or kinds == _NUMBERS):
+                schema = schema.set(schema.get_field_index(name), own.with_type(value_type(learned)))
+                schema = schema.remove_metadata()
+        if self.draws is None:
+            return schema
+        name = "draw"
+        while name in schema.names:
+            name = f"_{name}"
+        return schema.insert(0, pa.field(name, pa.int32()))
+
+    def chosen(self, model: Model, source: Source) -> list[str]:
+        names = model.layout.schema.names
+        return list(dict.fromkeys(self.columns)) or [name for name in source.schema.names if name in names]
+
+
+def check_imputing(model: Model, source: Source, imputing: Imputing) -> None:
+    """Refuse, before any work, what cannot be imputed."""
+    names = model.layout.schema.names
+    if imputing.draws is not None and (imputing.draws < 1 or imputing.best):
+        raise UsageError(
+            "--draws takes a number from 1 up, and does not go with --best, which has one answer."
+        )
+    for name in imputing.columns:
+        if name not in names:
+            raise UsageError(f"the model has no column {name!r} to impute.{suggest(name, names)}")
+    require_columns(source, imputing.chosen(model, source) or names)
+    if absent := [name for name in model.scored_names if name not in source.schema.names]:
+        hint = suggest(absent[0], set(source.schema.names) - set(names))
+        more = f" and {len(absent) - 1} more" if absent[1:] else ""
+        message = (
+            f"{source.name} lacks the model's column {absent[0]!r}{more}. Imputing from the others.{hint}"
+        )
+        warnings.warn(message, DataWarning, stacklevel=2)
+
+
+def impute(
+    model: Model,
+    source: Source,
+    imputing: Imputing,
+    seed: int | None,
+    executor: Executor,
+    prepare: Prepare = as_table,
+) -> Iterator[Any]:
+    """Completed batches in order, or what `prepare` makes of them on the workers."""
+    size = min(_TASK_ROWS, block_rows(model))
+    runs = ((copy, run) for copy in range(imputing.draws or 1) for run in slices(source, size))
+    job = _Job(
+        imputing, imputing.chosen(model, source), imputing.schema(model, source), source.layout, source.rows
+    )
+    root = np.random.SeedSequence(0 if seed is None and imputing.best else seed)
+    shared = executor.share(model), executor.share(demands_of(model)), executor.share(job)
+    return with_warnings(executor.map(_impute_run, runs, *shared, root, prepare), source.name)
+
+
+@dataclass(frozen=True)
+class _Job:
+    imputing: Imputing
+    chosen: list[str]
+    schema: pa.Schema
+    layout: Layout
+    rows: int
+
+
+def _impute_run(
+    task: tuple[int, Slice],
+    model: Model,
+    demands: Demands,
+    job: _Job,
+    seed: np.random.SeedSequence,
+    prepare: Prepare,
+) -> tuple[Any, Remarks]:
+    copy, (part, run) = task
+    rows = slice(run.start - part.offset, run.stop - part.offset)
+    table = part.read()[rows]
+    columns = {field.name: _as(field, table) for field in job.schema if field.name in table.column_names}
+    modelled = pa.table({name: columns[name] for name in columns if name in model.layout.columns})
+    filling = Filling(model, demands, modelled, job.chosen)
+    try:
+        filling.fill(job.imputing.best, np.random.default_rng(branch(seed, copy, run.start)))
+    except pa.ArrowInvalid as error:
+        raise DataError(f"an imputed value does not fit its column's type: {error}.") from None
+    columns |= filling.values
+    if job.imputing.verbatim and job.layout.dialect:
+        text = part.read_verbatim()[rows]
+        for name in columns:
+            spelled = job.layout.columns[name].spell(plain(columns[name]), job.layout.dialect.decimal)
+            columns[name] = pc.coalesce(text[name], spelled) if name in job.chosen else text[name]
+    numbers = [] if job.imputing.draws is None else [pa.array(np.full(len(run), copy + 1, np.int32))]
+    completed = pa.table([*numbers, *columns.values()], names=job.schema.names)
+    return prepare(completed, copy * job.rows + run.start), Counter() if copy else filling.remarks
+
+
+def _as(field: pa.Field, table: pa.Table) -> pa.Array | pa.ChunkedArray:
+    column = table[field.name]
+    return column if column.type == field.type else comparable(field.name, column, field.type)

@@ -1,0 +1,122 @@
+"""Columns that go together. The forest sees them as one *joint column*, whose levels are combinations."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arfsynth.arrays import Array, Bools, Ints, Longs, require
+from arfsynth.columns.column import Column, value_type
+from arfsynth.columns.survey import plain
+from arfsynth.errors import DataError
+
+NO_VALUE, NEW_VALUE = -1, -2
+"""In place of the number of a member's value."""
+
+
+@dataclass(frozen=True)
+class Combinations:
+    """The combinations that a group of columns may take. Combination i is level i of the joint column."""
+
+    name: str
+    """That of the joint column."""
+    arrow_table: bytes
+    """In Arrow's IPC format."""
+
+    def __post_init__(self) -> None:
+        try:
+            self.table.validate(full=True)
+        except (pa.ArrowException, OSError):
+            raise ValueError("bad combinations") from None
+        require(len(self.table) > 0, "combinations")
+
+    @classmethod
+    def of(cls, name: str, table: pa.Table) -> Self:
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, table.schema) as stream:
+            stream.write_table(table)
+        return cls(name, sink.getvalue().to_pybytes())
+
+    def check(self, joint: Column, schema: pa.Schema) -> None:
+        """Raise ValueError unless the joint column has a level for each combination, of the table's types."""
+        require(joint.name == self.name and self.name not in schema.names, "combinations")
+        require(
+            0 <= len(joint.bins.atoms) - len(self.table) <= 1 and not joint.bins.missing_rows, "combinations"
+        )
+        require(joint.bins.atoms == np.arange(len(joint.bins.atoms)), "combinations")
+        for field in self.table.schema:
+            require(value_type(field.type) == value_type(schema.field(field.name).type), "combinations")
+
+    @cached_property
+    def table(self) -> pa.Table:
+        return pa.ipc.open_stream(self.arrow_table).read_all()
+
+    @property
+    def members(self) -> list[str]:
+        return list(self.table.column_names)
+
+    @cached_property
+    def numbers(self) -> Ints:
+        """By member and combination, the number of its value."""
+        return np.array([self.number(name, self.table[name]) for name in self.members])
+
+    def number(self, member: str, column: pa.Array | pa.ChunkedArray) -> Ints:
+        """A number for each cell that equal values share."""
+        values = comparable(member, column, self.table[member].type)
+        found = pc.index_in(values, plain(self.table[member])).fill_null(NEW_VALUE)
+        return np.asarray(pc.if_else(values.is_null(), NO_VALUE, found).to_numpy(), np.int32)
+
+    def label(self, table: pa.Table) -> pa.Array:
+        """Each row's level in the joint column. Any other combination gets one that the column lacks."""
+        numbers = np.array([self.number(name, table[name]) for name in self.members])
+        found = pc.index_in(_keys(numbers), _keys(self.numbers))
+        return found.fill_null(-1).cast(pa.string())
+
+    def values(self, member: str, levels: Longs) -> pa.Array:
+        """A member's value at each level of the joint column."""
+        return self.table[member].combine_chunks().take(pa.array(levels, mask=levels >= len(self.table)))
+
+
+def comparable(name: str, column: pa.Array | pa.ChunkedArray, type: pa.DataType) -> pa.Array:
+    """A column as plain values of the model's type, with null for NaN."""
+    values = plain(column)
+    if pa.types.is_floating(values.type):
+        values = pc.if_else(pc.is_nan(values), None, values)
+    wanted = plain(pa.nulls(0, value_type(type))).type
+    if values.null_count == len(values):
+        return pa.nulls(len(values), wanted)
+    try:
+        return values.cast(wanted)
+    except pa.ArrowException:
+        raise DataError(f"column {name!r} holds values that do not fit the model's type, {wanted}.") from None
+
+
+def is_missing(column: pa.Array | pa.ChunkedArray) -> Bools:
+    return np.asarray(plain(column).is_null(nan_is_null=True).to_numpy(zero_copy_only=False))
+
+
+def numbered(column: pa.Array | pa.ChunkedArray) -> Array:
+    """A number for each cell, which equal cells share."""
+    values = plain(column)
+    if values.null_count == len(values):
+        return np.full(len(values), NO_VALUE)
+    return np.asarray(values.dictionary_encode().indices.fill_null(NO_VALUE).to_numpy())
+
+
+def distinct_rows(columns: Sequence[Array] | Array) -> tuple[Longs, Longs]:
+    """Of a table of integers: one row of each kind, and the kind of each row."""
+    kinds = _keys(np.asarray(columns)).dictionary_encode()
+    kind = kinds.indices.to_numpy().astype(np.int64)
+    examples = np.empty(len(kinds.dictionary), np.int64)
+    examples[kind[::-1]] = np.arange(len(kind))[::-1]
+    return examples, kind
+
+
+def _keys(columns: Array) -> pa.Array:
+    rows = np.ascontiguousarray(columns.T)
+    width = rows.itemsize * len(columns)
+    return pa.Array.from_buffers(pa.binary(width), len(rows), [None, pa.py_buffer(rows.tobytes())])
