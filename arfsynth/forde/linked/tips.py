@@ -90,9 +90,10 @@ def _class_shares(parents: Ints, tip: Longs, target: Target, rng: np.random.Gene
         likelihoods.append(held_out[cells] @ np.log(shares.ravel()[cells] + 1e-6))
     # The forest averages its trees' noise away but not their bias, so it wants less than one tree does.
     _shrink(parents, counts, T["alpha"] * _SHRINKAGES[np.argmax(likelihoods)], 0.0, shares)
-    # Rounding tiny shares up or down at random keeps tips sparse, and rare classes as common as they are.
+    # Rounding tiny inherited shares at random keeps tips sparse, and rare classes as common as they are.
     shares, least = shares[splits:], classes / 8192
-    shares = np.where(shares < least, least * (rng.random(shares.shape) * least < shares), shares)
+    is_tiny = (shares < least) & (counts[splits:] == 0)
+    shares = np.where(is_tiny, least * (rng.random(shares.shape) * least < shares), shares)
     return np.asarray(shares / shares.sum(axis=1, keepdims=True))
 
 
