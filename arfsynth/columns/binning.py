@@ -73,8 +73,6 @@ def bin_numbers(positions: Array, rows: Longs, missing_rows: int, gridded: bool,
 
 def cap(positions: Array, rows: Longs, gridded: bool, k: int) -> tuple[Array, Longs]:
     """Move the values beyond the k-th from either end to a round number just inside it."""
-    if 0 < rows.sum() < k:  # Too few to hide among, beside a column's infinities.
-        return tally(np.zeros_like(positions), rows)
     if len(positions) < 2 or k == 1 or np.array_equal(positions, [0, 1]):  # A flag has no extremes.
         return positions, rows
     cumulative = np.cumsum(rows)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.arrays import Longs
+from arfsynth.arrays import Bools
 from arfsynth.columns.binning import bin_levels, bin_numbers, tally
 from arfsynth.columns.categories import CategoryScale
 from arfsynth.columns.column import AnyScale, Column, value_type
@@ -80,11 +80,11 @@ def _learn_values(field: pa.Field, counts: Counts, nulls: int, k: int) -> Column
     if len(counts.values) and not pa.types.is_dictionary(field.type):
         order = pc.sort_indices(counts.values).to_numpy()
         counts = Counts(counts.values.take(order), counts.rows[order])
-    rows = _rows_with_a_value(counts)
-    too_few = kind.ordered and 0 < int(rows.sum()) < k
+    finite = _finite(counts.values)
+    too_few = kind.ordered and 0 < int(counts.rows[finite].sum()) < k
     if too_few:  # Any summary of so few numbers would give them away, even their grid or calendar.
-        nulls += int(rows.sum())
-        counts = Counts(counts.values.filter(pa.array(rows == 0)), counts.rows[rows == 0])
+        nulls += int(counts.rows.sum()) if finite.all() else 0
+        counts = Counts(counts.values.filter(pa.array(~finite)), counts.rows[~finite])
     scale = kind.learn(counts, k)
     cells = pool(scale, scale.encode(counts.values, type))[0]
     present = ~cells.missing & (counts.rows > 0)
@@ -97,6 +97,5 @@ def _learn_values(field: pa.Field, counts: Counts, nulls: int, k: int) -> Column
     return Column(field.name, scale, bins, capped=too_few or bool((bins.clip(positions) != positions).any()))
 
 
-def _rows_with_a_value(counts: Counts) -> Longs:
-    """The rows of each distinct value, and none for NaN."""
-    return np.where(counts.values.is_null(nan_is_null=True).to_numpy(zero_copy_only=False), 0, counts.rows)
+def _finite(values: pa.Array) -> Bools:
+    return np.isfinite(values.to_numpy()) if pa.types.is_floating(values.type) else np.ones(len(values), bool)

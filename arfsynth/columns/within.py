@@ -34,10 +34,16 @@ class Placed(NamedTuple):
 def place(bins: Bins, scale: Scale, cells: Positions, reserve: float) -> Placed:
     """Find each cell's bin, and its density there."""
     cells, pooled = pool(scale, cells)
-    codes, counted = codes_of(bins, cells), scale.counted or not bins.ordered
+    codes, log_unit = codes_of(bins, cells), np.log(scale.unit)
+    log_rows, discrete = _log_rows(bins, cells.values)
+    discrete |= scale.counted or not bins.ordered
+    exact, beside = discrete & ~cells.inexact, discrete & cells.inexact
+    # Beside a counted tick or a point mass there is only the reserve.
+    log_rows = np.where(exact, log_rows, np.where(beside, -np.inf, log_rows - log_unit))
+    log_within = _log_within(bins, log_unit, cells, codes, log_rows, ~exact | scale.counted, reserve)
+
     inside = bins.finite[codes] & (cells.values == bins.clip(cells.values)) & ~unseen(bins, cells)
-    per_tick = np.where(inside & ~(cells.inexact & counted), 0 if counted else -np.log(scale.unit), -np.inf)
-    log_within = _log_within(bins, counted, np.log(scale.unit), cells, codes, reserve)
+    per_tick = np.where(inside & ~beside, np.where(exact & bins.gridded, 0, -log_unit), -np.inf)
     return Placed(cells.values, codes, log_within - pooled, per_tick)
 
 
@@ -68,9 +74,15 @@ def unseen(bins: Bins, cells: Positions) -> Bools:
 
 
 def _log_within(
-    bins: Bins, counted: bool, log_unit: float, cells: Positions, codes: Codes, reserve: float
+    bins: Bins,
+    log_unit: float,
+    cells: Positions,
+    codes: Codes,
+    log_rows: Floats,
+    spared: Bools,
+    reserve: float,
 ) -> Floats:
-    """A log-probability for counted values and point masses, else a log-density in the column's unit."""
+    """Each cell's share of its bin's rows and, where `spared`, of the reserve that is spread over the bin."""
     part, widths = reserve / 4, np.append(0, bins.width(bins.low, bins.high))
     has_room = bins.finite & (widths > 0) & bins.ordered
     parts = has_room.astype(int)
@@ -78,10 +90,9 @@ def _log_within(
     if bins.ordered and bins.finite.any():
         np.add.at(parts, np.flatnonzero(bins.finite)[[0, -1]], 1)
 
-    log_rows, exact = _log_rows(bins, counted, cells)
-    log_seen = log_rows + np.log((1 - part * parts) / np.maximum(bins.rows, 1))[codes] - log_unit * ~exact
+    log_seen = log_rows + np.log((1 - part * parts) / np.maximum(bins.rows, 1))[codes]
     log_spare = np.where(has_room, np.log(part) - log_unit - _log(widths), -np.inf)[codes]
-    result = np.where(exact & (not counted), log_seen, np.logaddexp(log_seen, log_spare))
+    result = np.where(spared, np.logaddexp(log_seen, log_spare), log_seen)
 
     if bins.ordered and bins.finite.any():
         beyond = np.isfinite(cells.values) & (cells.values != bins.clip(cells.values))
@@ -91,22 +102,19 @@ def _log_within(
     return result
 
 
-def _log_rows(bins: Bins, counted: bool, cells: Positions) -> tuple[Floats, Bools]:
-    """The log of the rows at each cell's tick, or per unit of length, and which cells get a probability."""
-    on_atom, at_mass = np.full(len(cells.values), -np.inf), np.zeros(len(cells.values), bool)
+def _log_rows(bins: Bins, positions: Array) -> tuple[Floats, Bools]:
+    """The log of the rows at each position's tick, or per unit of length, and whether it is a point mass."""
+    on_atom, at_mass = np.full(len(positions), -np.inf), np.zeros(len(positions), bool)
     in_span = on_atom
     if len(bins.atoms):
-        atom = np.searchsorted(bins.atoms, cells.values).clip(max=len(bins.atoms) - 1)
-        hit = bins.atoms[atom] == cells.values
+        atom = np.searchsorted(bins.atoms, positions).clip(max=len(bins.atoms) - 1)
+        hit = bins.atoms[atom] == positions
         on_atom, at_mass = np.where(hit, np.log(bins.atom_rows[atom]), -np.inf), hit & bins.atom_is_mass[atom]
     if len(bins.span_rows):
-        span = np.searchsorted(bins.span_low, cells.values, side="right") - 1
+        span = np.searchsorted(bins.span_low, positions, side="right") - 1
         heights = np.log(bins.span_rows) - np.log(bins.width(bins.span_low, bins.span_high))
-        in_span = np.where((span >= 0) & (cells.values <= bins.span_high[span]), heights[span], -np.inf)
-    exact = ~cells.inexact & (counted | at_mass)
-    log_rows = np.logaddexp(on_atom, in_span) if bins.gridded else np.where(exact, on_atom, in_span)
-    # Beside a counted tick or a mass there is only the reserve.
-    return np.where(cells.inexact & (counted | at_mass), -np.inf, log_rows), exact
+        in_span = np.where((span >= 0) & (positions <= bins.span_high[span]), heights[span], -np.inf)
+    return np.logaddexp(on_atom, in_span) if bins.gridded else np.where(at_mass, on_atom, in_span), at_mass
 
 
 def _log(values: Floats) -> Floats:

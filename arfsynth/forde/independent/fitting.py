@@ -144,7 +144,7 @@ def _moments(points: Floats, leaves: Ints, rows: Array) -> tuple[Floats, Floats]
     origin, reach = np.zeros((2, len(rows)))
     origin[leaves] = points
     np.maximum.at(reach, leaves, np.abs(points - origin[leaves]))
-    scaled = (points - origin[leaves]) / reach.clip(1e-300)[leaves]
+    scaled = (points - origin[leaves]) / np.where(reach > 0, reach, 1)[leaves]
     mean = np.bincount(leaves, scaled, len(rows)) / rows.clip(1)
     variance = np.bincount(leaves, (scaled - mean[leaves]) ** 2, len(rows)) / rows.clip(1)
     return origin + reach * mean, reach * np.sqrt(variance)
