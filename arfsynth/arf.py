@@ -139,7 +139,7 @@ def _contend(
     is_real, no_scores = np.arange(codes.shape[1]) < len(real), np.full(codes.shape[1], np.nan, np.float32)
     grown = grow(
         Features(codes, training.sizes, training.ordered, np.arange(training.active)),
-        Outcome(is_real.view(np.uint8), no_scores, no_scores, len(real)),
+        Outcome(is_real.view(np.uint8), no_scores, len(real)),
         Limits(plan.min_leaf, settings.gamma, -math.inf, plan.mtry),
         choosing,
         following,

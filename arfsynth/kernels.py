@@ -2,13 +2,17 @@
 
 import os
 import stat
+import sys
 import tempfile
+import zlib
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.extending import is_jitted
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -17,6 +21,8 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 def kernel(function: F) -> F:
     """Compile a function that Python calls. It releases the GIL."""
+    # numba names the cache after the function, and would not notice a change to a file that it calls into.
+    function.__qualname__ = f"{function.__name__}_{_fingerprint(function.__module__):08x}"
     try:
         return cast(F, numba.njit(cache=True, **_OPTIONS)(function))
     except RuntimeError:  # Neither the install nor the home folder can be written.
@@ -43,6 +49,15 @@ def on_compile(notify: Callable[[], None]) -> None:
             pass
 
     event.register("numba:compile", Listener())
+
+
+@cache
+def _fingerprint(module: str) -> int:
+    """A checksum of a module's source, and of every module from which it takes compiled functions."""
+    members = vars(sys.modules[module])
+    sources = {member.__module__ for member in members.values() if is_jitted(member)} - {module}
+    own = zlib.crc32(Path(members["__file__"]).read_bytes())
+    return zlib.crc32(repr([_fingerprint(source) for source in sorted(sources)]).encode(), own)
 
 
 def _private_folder() -> str | None:

@@ -39,7 +39,7 @@ class Plan:
         k = settings.k if settings.protect else 1
         if settings.leaves == "linked":
             min_rows = max(settings.min_rows or max(20, tree_rows // _MOST_TIPS), k)
-            min_leaf = settings.min_leaf or max(tree_rows // 4, 250 * columns)
+            min_leaf = settings.min_leaf or max(tree_rows // 3, 250 * columns)
             min_leaf = max(min_leaf, min_rows, tree_rows // _MOST_LINKED_LEAVES)
             contest_rows = min(tree_rows, _LINKED_CONTEST_ROWS)
         else:

@@ -43,8 +43,6 @@ class Outcome(NamedTuple):
 
     classes: Bytes
     scores: Singles
-    guides: Singles
-    """A prediction of the score. Splits explain what a line through it leaves over."""
     real_rows: int
     """Rows from this one on are synthetic."""
 
@@ -201,33 +199,26 @@ def _sample_classes(outcome: Outcome, choosers: Ints, size: int, node: Node, sta
 
 @subroutine
 def _sample_scores(outcome: Outcome, size: int, node: Node) -> bool:
-    """Standardise the sample's residuals and their sizes. Returns whether they vary."""
+    """Standardise the sample's scores, and their distances from the mean. Returns whether they vary."""
     statistics = node.statistics
-    count = sum_x = sum_y = sum_xx = sum_xy = sum_yy = 0.0
+    count = total = squares = 0.0
     for member in range(size):
-        x, y = np.float64(outcome.guides[node.rows[member]]), np.float64(outcome.scores[node.rows[member]])
+        score = np.float64(outcome.scores[node.rows[member]])
         statistics[member, SCORED] = statistics[member, MEAN] = statistics[member, SPREAD] = 0
-        if not math.isnan(y):
-            count, sum_x, sum_y = count + 1, sum_x + x, sum_y + y
-            sum_xx, sum_xy, sum_yy = sum_xx + x * x, sum_xy + x * y, sum_yy + y * y
-    if count < 3:
+        if not math.isnan(score):
+            count, total, squares = count + 1, total + score, squares + score * score
+    if count < 3 or squares / count - (total / count) ** 2 < 1e-7:
         return False
-    covariance = sum_xy - sum_x * sum_y / count
-    slope = covariance / (sum_xx - sum_x**2 / count + 1e-3)
-    variance = (sum_yy - sum_y**2 / count - slope * covariance) / count
-    if variance < 1e-7:
-        return False
-    intercept, scale, mean_size = (sum_y - slope * sum_x) / count, variance**-0.5, 0.0
+    mean, scale, distance = total / count, (squares / count - (total / count) ** 2) ** -0.5, 0.0
     for member in range(size):
-        row = node.rows[member]
-        if not math.isnan(outcome.scores[row]):
-            residual = (outcome.scores[row] - intercept - slope * outcome.guides[row]) * scale
-            statistics[member, SCORED], statistics[member, MEAN] = 1, residual
-            mean_size += abs(residual) / count
-    scale = max(1 - mean_size**2, 0.2) ** -0.5
+        standardised = (outcome.scores[node.rows[member]] - mean) * scale
+        if not math.isnan(standardised):
+            statistics[member, SCORED], statistics[member, MEAN] = 1, standardised
+            distance += abs(standardised) / count
+    scale = max(1 - distance**2, 0.2) ** -0.5
     for member in range(size):
         if statistics[member, SCORED]:
-            statistics[member, SPREAD] = (abs(statistics[member, MEAN]) - mean_size) * scale
+            statistics[member, SPREAD] = (abs(statistics[member, MEAN]) - distance) * scale
     return True
 
 

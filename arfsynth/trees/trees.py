@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from arfsynth.arrays import Array, Bytes, Codes, Ints, Longs, offsets, require, require_range
+from arfsynth.arrays import Array, Bytes, Codes, Floats, Ints, Longs, offsets, require, require_range
 from arfsynth.kernels import kernel, subroutine
 
 COLUMN, SUBSET, LEFT, RIGHT = range(4)
@@ -123,6 +123,14 @@ def find_parents(splits: Ints, parents: Ints) -> None:
     for split in range(len(splits)):
         for side in (LEFT, RIGHT):
             parents[node_of(splits[split, side], len(splits))] = split
+
+
+@kernel
+def sum_up(parents: Ints, values: Floats) -> None:
+    """Add each node's values to all its ancestors'."""
+    for node in range(len(parents) - 1, 0, -1):
+        for index in range(values.shape[1]):
+            values[parents[node], index] += values[node, index]
 
 
 @kernel

@@ -1,5 +1,6 @@
 """Fit linked leaves. Each ARF leaf is a task of its own."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from typing import NamedTuple
@@ -11,7 +12,6 @@ from arfsynth.arrays import Bools, Codes, Floats, Ints, Longs, Singles, offsets
 from arfsynth.chance import branch, state_from
 from arfsynth.columns.bins import Bins
 from arfsynth.executors import Executor
-from arfsynth.forde.linked import T
 from arfsynth.forde.linked.guides import Guide, Regressions, predict, score_table
 from arfsynth.forde.linked.leaves import LinkedLeaves
 from arfsynth.forde.linked.scores import edges_and_centres
@@ -22,6 +22,12 @@ from arfsynth.settings.synthesis import Settings
 from arfsynth.training import Training
 from arfsynth.trees.grower import Features, Limits, Outcome, grow
 from arfsynth.trees.trees import Trees
+
+_MOST_CANDIDATES = (
+    24  # Earlier columns that a link tree may split on, so that time grows with width, not its square.
+)
+_CHOOSING = 0.7  # The share of a leaf's rows that choose a link tree's splits.
+_LEAST_GAIN = 1.0  # In nats, beyond what chance gives.
 
 
 class _Leaf(NamedTuple):
@@ -34,7 +40,6 @@ class _Link(NamedTuple):
     guide: Guide
     tree: Trees
     tips: Tips
-    edges: Floats
     marginal: Floats
 
 
@@ -77,7 +82,7 @@ def _fit_chain(leaf: _Leaf, training: Training, plan: Plan) -> LinkedLeaves:
     for step, column in enumerate(order.tolist()):
         related = regressions.most_related(column, order[: min(step, training.active)])
         guide = regressions.guide(column, related)
-        features = Features(codes, sizes, ordered, np.append(related[: T["cand"]], columns))
+        features = Features(codes, sizes, ordered, np.append(related[:_MOST_CANDIDATES], columns))
         admitted = leaf.admitted[column, : sizes[column]]
         links.append(_fit_link(features, column, training.bins[column], admitted, guide, scores, plan, rng))
     return _assemble(order, scores, links)
@@ -98,21 +103,21 @@ def _fit_link(
     predict(guide, scores, features.codes, 0, guides)
     # One row's worth of the whole table's marginal gives a share to every code in the leaf's bounds.
     rows = np.bincount(codes, minlength=bins.size) + admitted * bins.rows / bins.rows.sum()
-    spread = bins.spread & (rows[bins.spread].sum() >= 1)
-    edges, centres = edges_and_centres(rows * spread)
-    classes = _classes(spread)
+    spread = bins.spread & admitted & bins.spread.take(codes).any()
+    classes, centres = _classes(spread), edges_and_centres(rows * spread)[1]
+    outcome = Outcome(
+        classes.take(codes), np.where(spread, centres, np.nan).astype(np.float32).take(codes), len(codes)
+    )
 
     everyone = np.arange(len(codes), dtype=np.int32)
-    choosing = np.roll(everyone, rng.integers(len(codes)))[: max(int(len(codes) * T["half"]), 1)]
-    held_out = np.ones(len(codes), bool)
-    held_out[choosing] = T["half"] == 1
-    row_scores = np.where(spread, centres, np.nan).astype(np.float32).take(codes)
-    outcome = Outcome(classes.take(codes), row_scores, guides * np.float32(T["resid"]), len(codes))
-    limits = Limits(plan.min_rows, 0.0, T["gain"], len(features.candidates))
+    choosing, held_out = np.split(
+        np.roll(everyone, rng.integers(len(codes))), [math.ceil(len(codes) * _CHOOSING)]
+    )
+    limits = Limits(plan.min_rows, 0.0, _LEAST_GAIN, len(features.candidates))
     grown = grow(features, outcome, limits, choosing, everyone, state_from(rng))
-    tips = estimate_tips(grown, Target(codes, guides, held_out, classes, spread, centres, edges), rng)
+    target = Target(codes, guides, np.isin(everyone, held_out), classes, rows * spread)
     cumulative = np.append(0, np.cumsum(rows))
-    return _Link(guide, grown.tree, tips, edges, cumulative / cumulative[-1])
+    return _Link(guide, grown.tree, estimate_tips(grown, target, rng), cumulative / cumulative[-1])
 
 
 def _classes(spread: Bools) -> Codes:
@@ -121,9 +126,9 @@ def _classes(spread: Bools) -> Codes:
 
 
 def _assemble(order: Longs, scores: Singles, links: Sequence[_Link]) -> LinkedLeaves:
-    guides, trees, tips, edges, marginals = zip(*links, strict=True)
+    guides, trees, tips, marginals = zip(*links, strict=True)
     intercepts, term_columns, term_codes, term_weights = zip(*guides, strict=True)
-    entry_counts, entry_codes, entry_ends, curves = zip(*tips, strict=True)
+    entry_counts, entry_codes, entry_ends, curves, edges = zip(*tips, strict=True)
 
     def counts(arrays: Sequence[Floats]) -> Ints:
         return np.array([len(array) for array in arrays], np.int32)
@@ -143,6 +148,6 @@ def _assemble(order: Longs, scores: Singles, links: Sequence[_Link]) -> LinkedLe
         curve_counts=counts(curves),
         curves=np.concatenate(curves),
         edge_counts=counts(edges),
-        edges=np.concatenate(edges).astype(np.float32),
+        edges=np.concatenate(edges),
         marginals=np.concatenate(marginals),
     )

@@ -1,7 +1,10 @@
 """Guides: ridge predictions of each column from the earlier ones. One Gram matrix serves a whole chain.
 
-A guide sums up many weak linear effects, which a tree of small tips could not. The link tree may split
-on it, and its tips follow it.
+A guide sums up many weak additive effects, which a tree of small tips could not. The link tree may split
+on it, and its tips' curves follow it.
+
+A *term* is a column and a code. It is that code's indicator or, for a negative code, the hinge
+`max(normal score, KNEES[~code])`. A number's hinges together make a linear spline.
 """
 
 from collections.abc import Sequence
@@ -11,21 +14,21 @@ import numpy as np
 
 from arfsynth.arrays import Array, Codes, Floats, Ints, Longs, Singles, offsets
 from arfsynth.columns.bins import Bins
-from arfsynth.forde.linked import T
 from arfsynth.forde.linked.scores import edges_and_centres
 from arfsynth.kernels import kernel
 
-SCORE = -1
-"""In place of a code, marks the term that is a column's normal score rather than an indicator."""
+KNEES = np.array([-9, 0, -1, 1], np.float32)
+"""The first lies below every score, so its hinge is the score itself."""
 
-_MOST_INDICATORS = 40
-_ALL_INDICATORS = 2_000
-_MOST_TERMS = 160
+_BINS_PER_KNEE = 8
+_MOST_TERMS_OF_A_COLUMN = 40
+_ALL_TERMS = 2_000  # Bounds the Gram matrix of a wide table.
+_MOST_TERMS_OF_A_GUIDE = 160
 _GRAM_ROWS = 16_384
 
 
 class Guide(NamedTuple):
-    """A weighted sum of terms, sorted by column."""
+    """A weighted sum of terms, sorted by column, with mean 0 and variance 1."""
 
     intercept: float
     columns: Ints
@@ -47,14 +50,15 @@ class Regressions:
 
     def __init__(self, columns: Sequence[Bins], scores: Singles, codes: Codes) -> None:
         codes = codes[:, :_GRAM_ROWS]
-        most = min(_MOST_INDICATORS, max(_ALL_INDICATORS // len(columns), 2))
+        most = min(_MOST_TERMS_OF_A_COLUMN, max(_ALL_TERMS // len(columns), 2))
         terms = [_terms(bins, column, most) for bins, column in zip(columns, codes, strict=True)]
         self._rows, self._first = codes.shape[1], offsets([len(of_column) for of_column in terms])
         self._column = np.repeat(np.arange(len(columns), dtype=np.int32), np.diff(self._first))
         self._code = np.concatenate(terms).astype(np.int32)
         design = np.empty((len(self._code), self._rows), np.float32)
         for values, column, code in zip(design, self._column, self._code, strict=True):
-            values[:] = scores[column].take(codes[column]) if code == SCORE else codes[column] == code
+            own = codes[column]
+            values[:] = own == code if code >= 0 else np.maximum(scores[column], KNEES[~code]).take(own)
         self._mean = design.mean(axis=1)
         design -= self._mean[:, None]
         gram = (design @ design.T).astype(np.float64) / self._rows
@@ -69,14 +73,15 @@ class Regressions:
 
     def guide(self, target: int, related: Longs) -> Guide:
         """Predict a number's score or, of a category, the contrast that is best predicted."""
-        kept = related[np.cumsum(np.diff(self._first)[related]) <= _MOST_TERMS]
-        inputs, outputs = np.flatnonzero(np.isin(self._column, kept)), self._of(target)
+        kept = np.zeros(len(self._first), bool)
+        kept[related] = np.cumsum(np.diff(self._first)[related]) <= _MOST_TERMS_OF_A_GUIDE
+        inputs, outputs = np.flatnonzero(kept[self._column]), self._of(target)
         if not len(inputs) or not len(outputs):
             return Guide(0.0, self._column[:0], self._code[:0], np.zeros(0, np.float32))
-        if self._code[outputs[0]] == SCORE:
+        if self._code[outputs[0]] < 0:
             outputs = outputs[:1]
-        gram, cross = self._correlation[inputs][:, inputs], self._correlation[inputs][:, outputs]
-        weights = self._solve(gram, cross)
+        gram = self._correlation[np.ix_(inputs, inputs)]
+        weights = self._solve(gram, self._correlation[np.ix_(inputs, outputs)])
         weights /= np.sqrt(max(weights @ gram @ weights, 1e-12)) * self._deviation[inputs]
         intercept = -float(weights @ self._mean[inputs])
         return Guide(intercept, self._column[inputs], self._code[inputs], weights.astype(np.float32))
@@ -88,22 +93,21 @@ class Regressions:
         explained, contrasts = np.linalg.eigh(cross.T @ weights)
         best = cross @ contrasts[:, -1] * np.sign(contrasts[:, -1].sum() or 1)
         signal = np.clip(explained[-1] - chance, 0.01, 0.999)
-        return np.linalg.solve(
-            gram + (1e-4 + T["ridge"] / 10 * chance * (1 - signal) / signal) * identity, best
-        )
+        return np.linalg.solve(gram + (1e-4 + chance * (1 - signal) / signal) * identity, best)
 
     def _of(self, column: int) -> Longs:
         return np.arange(self._first[column], self._first[column + 1])
 
 
 def _terms(bins: Bins, codes: Codes, most: int) -> Array:
-    """A number's score, and indicators of the commonest codes that do not lie along its line."""
+    """A number's score, indicators of the commonest codes that are not on its line, and more hinges."""
     rows = np.bincount(codes, minlength=bins.size)
-    varies = np.count_nonzero(rows) - 1
-    scored = bins.ordered and varies > 1
+    others = np.count_nonzero(rows) - 1
+    scored = bins.ordered and others > 1
+    hinges = ~np.arange(min(len(KNEES), 1 + np.count_nonzero(rows * bins.spread) // _BINS_PER_KNEE) * scored)
     candidates = np.flatnonzero((rows > 0) & ~(bins.spread & scored))
-    indicators = candidates[np.argsort(-rows[candidates], kind="stable")][: most if varies > 1 else varies]
-    return np.append(SCORE, indicators) if scored else indicators
+    indicators = candidates[np.argsort(-rows[candidates], kind="stable")]
+    return np.concatenate([hinges[:1], indicators, hinges[1:]])[: most if others > 1 else others]
 
 
 @kernel
@@ -115,17 +119,17 @@ def predict(guide: Guide, scores: Singles, codes: Codes, first_row: int, guides:
         column = guide.columns[term]
         table[:] = 0
         while term < len(guide.columns) and guide.columns[term] == column:
-            if guide.codes[term] == SCORE:
-                for code in range(256):
-                    table[code] += guide.weights[term] * scores[column, code]
-            else:
+            if guide.codes[term] >= 0:
                 table[guide.codes[term]] += guide.weights[term]
+            else:
+                weight, knee = guide.weights[term], KNEES[~guide.codes[term]]
+                for code in range(256):
+                    table[code] += weight * max(scores[column, code], knee)
             term += 1
         of_column = codes[column, first_row:]
         for row in range(len(guides)):
             guides[row] += table[of_column[row]]
     binned = codes[len(codes) - 1, first_row:]
-    for row in range(len(guides)):  # A guide has unit variance. This squashes it into codes 1 to 254.
-        binned[row] = np.uint8(
-            np.float32(128) + np.float32(126) * guides[row] / (np.float32(1.5) + abs(guides[row]))
-        )
+    for row in range(len(guides)):
+        squashed = guides[row] / (np.float32(1.5) + abs(guides[row]))
+        binned[row] = np.uint8(np.float32(128) + np.float32(126) * squashed)

@@ -11,8 +11,9 @@ from arfsynth.arrays import Array, Codes, Floats, Ints, Singles, offsets, requir
 from arfsynth.chance import state_from
 from arfsynth.forde.leaves import Drawn, Leaves, Observed, Space
 from arfsynth.forde.linked.chains import Chains, draw_rows, score_rows
-from arfsynth.forde.linked.guides import SCORE
-from arfsynth.forde.linked.tips import SCALE, WHOLE
+from arfsynth.forde.linked.curves import CURVE_SIZE, FIRST_KNOT, TAIL_SCALE
+from arfsynth.forde.linked.guides import KNEES
+from arfsynth.forde.linked.tips import WHOLE
 from arfsynth.trees.trees import COLUMN, Trees
 
 _RUN = 8_192  # Rows walked together: their codes and one link tree fit in cache.
@@ -63,7 +64,7 @@ class LinkedLeaves(Leaves):
         require_range(self.term_counts, (links,), 0, self.term_codes.size, "guides")
         terms = (self.term_counts.sum(),)
         require_range(self.term_columns, terms, 0, space.active - 1, "guides")
-        require_range(self.term_codes, terms, SCORE, 255, "guides")
+        require_range(self.term_codes, terms, -len(KNEES), 255, "guides")
         require_range(self.term_weights, terms, -_LARGEST, _LARGEST, "guides")
 
         require_range(self.edge_counts, (links,), link_sizes + 1, link_sizes + 1, "edges")
@@ -71,8 +72,9 @@ class LinkedLeaves(Leaves):
         require_range(self.marginals, self.edges.shape, 0, 1, "marginals")
         require_range(self.curve_counts, (links,), 0, tips, "curves")
         require((self.curve_counts == 0) | (self.curve_counts == tips), "curves")
-        require_range(self.curves, (self.curve_counts.sum(), 3), -_LARGEST, _LARGEST, "curves")
-        require(self.curves[:, SCALE] > 0, "curves")
+        require_range(self.curves, (self.curve_counts.sum(), CURVE_SIZE), -_LARGEST, _LARGEST, "curves")
+        require(self.curves[:, TAIL_SCALE] > 0, "curves")
+        require(np.diff(self.curves[:, FIRST_KNOT:]) >= 0, "curves")
 
         curveless = np.repeat(self.curve_counts == 0, tips)
         require_range(self.entry_counts, (tips.sum(),), curveless, 255, "histograms")
