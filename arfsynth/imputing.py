@@ -43,7 +43,7 @@ class Imputing:
     """Keep CSV cells as the text that they were."""
 
     def schema(self, model: Model, source: Source) -> pa.Schema:
-        """The source's, but with the model's type where a column's own, if it is empty, is of another kind."""
+        """The source's, but with the model's type for an empty column whose own is of another kind."""
         schema = source.schema
         for name in self.chosen(model, source):
             own, learned = schema.field(name), model.layout.schema.field(name).type

@@ -96,7 +96,7 @@ def is_settled(model: Model, cases: Cases, check: Check) -> Bools:
         if name not in model.rules.derivations:
             return cases.is_known(name)
         inputs = columns_of(model.rules.derivations[name].formula)
-        return cases.is_known(name) | np.all([settled(other) for other in inputs], axis=0)
+        return np.asarray(cases.is_known(name) | np.all([settled(other) for other in inputs], axis=0))
 
     return np.asarray(np.all([settled(name) for name in check.columns], axis=0))
 

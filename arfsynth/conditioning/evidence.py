@@ -41,7 +41,9 @@ class Evidence:
         return int(self.cells.shape[1])
 
     def take(self, cases: Array | slice) -> "Evidence":
-        placed = {column: Placed(*(part[cases] for part in whole)) for column, whole in self.placed.items()}
+        placed = {
+            column: Placed._make(part[cases] for part in whole) for column, whole in self.placed.items()
+        }
         return replace(self, cells=np.ascontiguousarray(self.cells[:, cases]), placed=placed)
 
     @cached_property

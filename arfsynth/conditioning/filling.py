@@ -85,7 +85,7 @@ class Filling:
         for name, values in model.values(drawn, rows, 0, asked).items():
             index = model.homes[name]
             is_real = real_values(model.columns[index]).contains(drawn.codes[index], drawn.positions[index])
-            is_real &= possible & ~(unseen[index] if index in model.groups else False)
+            is_real &= possible & ~unseen[index] if index in model.groups else possible
             self._put(name, asked[name] & is_real[spread], values.take(spread))
             self._put(
                 name, asked[name] & cases.known[name][spread], cases.values[name].take(spread)

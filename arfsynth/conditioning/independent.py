@@ -105,11 +105,22 @@ class IndependentPosterior:
         forest, state, regions = self._space.forest, state_from(self._rng), cells - np.int32(FIRST_REGION)
         masses, codes = np.empty(len(leaves)), np.zeros(len(leaves) * draw, np.uint8)
         first = np.searchsorted(leaves, forest.trees.first_tip)
-        for tree in np.flatnonzero(np.diff(first)):
+        for tree in np.flatnonzero(np.diff(first)).tolist():
             rows = slice(first[tree], first[tree + 1])
-            shape = forest.trees.splits_of(tree), forest.trees.subsets, forest.parents[tree]
-            asked = forest.trees.first_tip[tree], column, leaves[rows], regions[rows], self._evidence.shares
-            confine(self._histograms, *shape, *asked, masses[rows], codes[rows], state)
+            confine(
+                self._histograms,
+                forest.trees.splits_of(tree),
+                forest.trees.subsets,
+                forest.parents[tree],
+                forest.trees.first_tip[tree],
+                column,
+                leaves[rows],
+                regions[rows],
+                self._evidence.shares,
+                masses[rows],
+                codes[rows],
+                state,
+            )
         return masses, codes
 
     def _gaussian_regions(self, column: int, cells: Ints) -> Iterator[tuple[Region, Longs]]:
@@ -124,13 +135,14 @@ class IndependentPosterior:
         axis, finite = Axis(bins), region & Region(bins, False, *bins.extent)
         mean, deviation, low, high = self._leaves.standardised(self._space, index, column, leaves)
         share = self._leaves.share(self._space, index, column, leaves)
-        spreads, centre, whole = deviation > axis.least_deviation, axis.position(mean), normal_mass(low, high)
+        spreads, centre = deviation > axis.least_deviation, axis.position(mean)
+        whole = normal_mass(low, high).clip(1e-300)  # None at all in a leaf of missing cells.
         for first, last in zip(finite.low[:, None], finite.high[:, None], strict=True):
             margin = 0.5 if bins.gridded else (first == last) * POINT * bins.width(*bins.extent) / 2
             start = ((axis.of(first) - margin - mean) / deviation).clip(low, high)
             stop = ((axis.of(last) + margin - mean) / deviation).clip(low, high)
             inside = np.where(spreads, normal_mass(start, stop) / whole, (first <= centre) & (centre <= last))
-            yield first, last, np.nan_to_num(share * inside)
+            yield first, last, share * inside
 
     def _draw_number(
         self, column: int, leaves: Ints, region: Region, total: Floats, codes: Codes

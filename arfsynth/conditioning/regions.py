@@ -48,7 +48,7 @@ class Region:
         )
         return Region(self.bins, self.missing and other.missing, low, high)
 
-    def contains(self, codes: Codes, positions: Array) -> Bools:
+    def contains(self, codes: Array, positions: Array) -> Bools:
         inside = np.searchsorted(self.low, positions, "right") > np.searchsorted(self.high, positions)
         return np.where(codes == MISSING, self.missing, inside)
 

@@ -8,11 +8,12 @@ import math
 
 import numpy as np
 
-from arfsynth.arrays import Codes, Floats, Ints, Singles
+from arfsynth.arrays import Codes, Floats, Index, Ints, Singles
 from arfsynth.chance import State, uniform
 from arfsynth.conditioning.evidence import FIRST_REGION, FREE, Shares
 from arfsynth.forde.linked.chains import FLOOR, Chains, Link, draw_codes, reach, score_codes
-from arfsynth.forde.linked.tips import WHOLE, curve_mass
+from arfsynth.forde.linked.curves import curve_mass
+from arfsynth.forde.linked.tips import WHOLE
 from arfsynth.kernels import kernel, subroutine
 
 
@@ -122,7 +123,7 @@ def _smooth(
     curves: Singles,
     edges: Singles,
     marginal: Floats,
-    tip: int,
+    tip: Index,
     guide: float,
     rest: float,
     code: int,
