@@ -48,6 +48,8 @@ class ColumnFacts:
     pooled: int = 0
     """How many rare levels share the placeholder."""
     capped: bool = False
+    rule: str | None = None
+    """The rule that derives it or ties it to others. It then has no values of its own to show."""
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,7 @@ def inspect_with(subject: TableLike, settings: Settings, progress: Progress = SI
     seed = branch(np.random.SeedSequence(settings.seed), 0)
     with open_executor(settings.jobs, settings.cluster) as executor, open_table(subject, settings) as source:
         columns = understand(source, settings, seed, executor, progress)[1]
-    return Inspection(source.rows, _describe_columns(source.layout, columns), settings, None)
+    return Inspection(source.rows, _describe_columns(source.layout, columns, settings), settings, None)
 
 
 def inspect_model(model: Model, bytes: int | None = None) -> Inspection:
@@ -120,19 +122,36 @@ def inspect_model(model: Model, bytes: int | None = None) -> Inspection:
         rounds.stop,
         dict(zip(model.rulebook.texts, model.rulebook.broken, strict=True)) if model.rulebook else {},
     )
-    return Inspection(model.rows, _describe_columns(model.layout, model.columns), model.settings, facts)
+    columns = _describe_columns(model.layout, model.columns, model.settings)
+    return Inspection(model.rows, columns, model.settings, facts)
 
 
-def _describe_columns(layout: Layout, columns: Sequence[Column]) -> tuple[ColumnFacts, ...]:
-    by_name = {column.name: column for column in columns}
-    return tuple(_describe(name, layout, by_name.get(name)) for name in layout.schema.names)
+def _describe_columns(
+    layout: Layout, columns: Sequence[Column], settings: Settings
+) -> tuple[ColumnFacts, ...]:
+    by_name, ruled = {column.name: column for column in columns}, _ruled(layout, settings.rules)
+    described = []
+    for field in layout.stored_schema:
+        name, read = field.name, layout.overrides(field.name)
+        facts = ColumnFacts(name, str(read.type), str(field.type), read.format, layout.columns[name].reason)
+        described.append(
+            replace(facts, rule=ruled[name]) if name in ruled else _with_values(facts, by_name[name], layout)
+        )
+    return tuple(described)
 
 
-def _describe(name: str, layout: Layout, column: Column | None) -> ColumnFacts:
-    read, stored = layout.overrides(name), layout.stored_schema.field(name).type
-    facts = ColumnFacts(name, str(read.type), str(stored), read.format, layout.columns[name].reason)
-    if column is None:
-        return facts
+def _ruled(layout: Layout, texts: Sequence[str]) -> dict[str, str]:
+    """The rule that stands in for each column that is not modelled by itself."""
+    if not texts:
+        return {}
+    from arfsynth.rules.parsed import Rules  # It loads the expression language.
+
+    rules = Rules(texts, layout.schema, {})
+    joined = {name: f"together({', '.join(group)})" for group in rules.groups for name in group}
+    return joined | {name: rule.text for name, rule in rules.derivations.items()}
+
+
+def _with_values(facts: ColumnFacts, column: Column, layout: Layout) -> ColumnFacts:
     bins = column.bins
     facts = replace(facts, missing=float(bins.rows[MISSING] / bins.rows.sum()), capped=column.capped)
     if column.identifier:

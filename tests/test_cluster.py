@@ -19,11 +19,11 @@ from arfsynth.errors import ArfsynthError, DataError, DataWarning, UsageError
 from arfsynth.executors import open_executor
 from arfsynth.generating import generate
 from arfsynth.modelfile import load_model, save_model
-from arfsynth.progress import Progress
+from arfsynth.progress import SILENT, Progress
 from arfsynth.scoring import Scoring, score
 from arfsynth.settings.files import ColumnSettings, ReadSettings, WriteSettings
 from arfsynth.settings.synthesis import Settings
-from arfsynth.tables import open_table, read_table
+from arfsynth.tables import open_table
 
 dask = pytest.importorskip("dask")
 pytestmark = pytest.mark.xdist_group("cluster")
@@ -32,18 +32,26 @@ SETTINGS = Settings(seed=1, trees=2, percentiles=False)
 
 
 class Dask:
-    """Starts processes as the docs do, and ends them."""
+    """A scheduler and one worker, started as the docs do."""
 
     def __init__(self, folder, cleanup):
-        self.folder, self._cleanup = folder, cleanup
-        where = folder / "scheduler.json"
+        self.folder, self._cleanup, self.scheduler = folder, cleanup, None
+
+    def start(self):
+        (where := self.folder / "scheduler.json").unlink(missing_ok=True)
         self.scheduler = self._start("scheduler", "--port", "0", "--scheduler-file", where)
         wait_until(lambda: where.exists() and where.read_text().rstrip().endswith("}"))
         self.address = json.loads(where.read_text())["address"]
+        self._add_worker()
 
-    def add_worker(self):
+    def replace_worker(self):
+        """The only worker holds every shared value, so all of them are lost."""
+        self.worker.kill()
+        self._add_worker()
+
+    def _add_worker(self):
         options = ["--no-nanny", "--nthreads", "1", "--local-directory", self.folder]
-        return self._start("worker", self.address, *options)
+        self.worker = self._start("worker", self.address, *options)
 
     def _start(self, *words):
         loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -71,11 +79,16 @@ def names_in(folder):
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
+def processes(tmp_path_factory):
     with ExitStack() as cleanup:
-        started = Dask(tmp_path_factory.mktemp("dask"), cleanup)
-        started.add_worker()
-        yield started
+        yield Dask(tmp_path_factory.mktemp("dask"), cleanup)
+
+
+@pytest.fixture
+def cluster(processes):
+    if processes.scheduler is None or processes.scheduler.poll() is not None:
+        processes.start()
+    return processes
 
 
 @pytest.fixture(scope="module")
@@ -96,12 +109,12 @@ def fit(table, address=None, settings=SETTINGS, reading=None):
         return fitting.fit(source, settings, executor)
 
 
-def write_rows(model, rows, path, address=None):
+def write_rows(model, rows, path, address=None, progress=SILENT):
     with (
         open_executor(cluster=address) as executor,
         open_delivery(str(path), model.layout.schema, model.layout, WriteSettings(), address) as delivery,
     ):
-        for batch in generate(model, rows, 2, executor, delivery.prepare):
+        for batch in progress.track(generate(model, rows, 2, executor, delivery.prepare), "FORGE"):
             delivery.accept(batch)
     return path
 
@@ -112,39 +125,28 @@ def model(data):
 
 
 def test_fit_gives_the_same_model(cluster, data, model, arfsynth, tmp_path):
-    save_model(model, tmp_path / "here.arf")
     relative = os.path.relpath(data, tmp_path)  # The workers run in another folder.
     flags = ["--seed", 1, "--trees", 2, "--no-percentiles", "--cluster", cluster.address]
     done = arfsynth("fit", relative, "-o", "there.arf", *flags)
     assert done.stdout == done.stderr == ""
-    assert rows_of(tmp_path / "there.arf") == rows_of(tmp_path / "here.arf")
+    assert rows_of(load_model(tmp_path / "there.arf")) == rows_of(model)
 
 
-def rows_of(path):
+def rows_of(model):
 
     with open_executor() as executor:
-        return pa.concat_tables(generate(load_model(path), 5000, 3, executor))
+        return pa.concat_tables(generate(model, 5000, 3, executor))
 
 
 def test_fit_from_csv_whose_rows_travel_with_the_tasks(cluster, model, tmp_path):
     path = write_rows(model, 60_000, tmp_path / "data.csv")
     here, there = (fit(path, address) for address in (None, cluster.address))
-    assert (
-        write_rows(here, 500, tmp_path / "a.csv").read_text()
-        == write_rows(there, 500, tmp_path / "b.csv").read_text()
-    )
+    assert rows_of(there) == rows_of(here)
 
 
 def test_generate_gives_the_same_csv(cluster, model, tmp_path):
     here, there = write_rows(model, 70_000, tmp_path / "a.csv"), tmp_path / "b.csv"
     assert write_rows(model, 70_000, there, cluster.address).read_bytes() == here.read_bytes()
-
-
-def test_workers_write_parquet_parts(cluster, model, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    write_rows(model, 140_000, "there.parquet", cluster.address)
-    assert names_in(tmp_path / "there.parquet") == [f"part-00000{n}.parquet" for n in range(3)]
-    assert pq.read_table("there.parquet") == pq.read_table(write_rows(model, 140_000, "here.parquet"))
 
 
 def test_density_is_the_same(cluster, data, model):
@@ -200,31 +202,27 @@ class Saboteur(Progress):
             yield step
 
 
-def test_losing_workers_and_then_the_scheduler(data, model, tmp_path):
-    with ExitStack() as cleanup:
-        cluster = Dask(tmp_path, cleanup)
-        with impatient(), pytest.raises(ArfsynthError, match="no workers"):
-            fit(data, cluster.address)
+def test_a_worker_killed_in_fit(cluster, data, model):
+    first = cluster.worker
+    with open_table(data) as source, open_executor(cluster=cluster.address) as executor:
+        survivor = fitting.fit(source, SETTINGS, executor, Saboteur("ARF round 0", cluster.replace_worker))
+    assert first.wait() == -9 and rows_of(survivor) == rows_of(model)
 
-        workers = [cluster.add_worker()]
 
-        def replace_worker():
-            """The only worker holds every shared value, so all of them are lost."""
-            workers[-1].kill()
-            workers.append(cluster.add_worker())
+def test_workers_write_parquet_parts_though_one_is_killed(cluster, model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first, saboteur = cluster.worker, Saboteur("FORGE", cluster.replace_worker)
+    write_rows(model, 400_000, "there.parquet", cluster.address, saboteur)
+    assert first.wait() == -9
+    assert names_in(tmp_path / "there.parquet") == [f"part-00000{n}.parquet" for n in range(7)]
+    assert pq.read_table("there.parquet") == pq.read_table(write_rows(model, 400_000, "here.parquet"))
 
-        with open_table(data) as source, open_executor(cluster=cluster.address) as executor:
-            survivor = fitting.fit(source, SETTINGS, executor, Saboteur("ARF round 0", replace_worker))
-            schema, layout, out = model.layout.schema, model.layout, tmp_path / "rows.parquet"
-            with open_delivery(str(out), schema, layout, WriteSettings(), cluster.address) as delivery:
-                batches = generate(survivor, 400_000, 2, executor, delivery.prepare)
-                for batch in Saboteur("FORGE", replace_worker).track(batches, "FORGE"):
-                    delivery.accept(batch)
-        assert len(workers) == 3 and len(names_in(out)) == 7
-        assert read_table(out) == read_table(write_rows(model, 400_000, tmp_path / "here.parquet"))
 
-        with impatient(), open_executor(cluster=cluster.address) as executor:
+def test_losing_the_last_worker_and_then_the_scheduler(cluster, model):
+    with impatient(), open_executor(cluster=cluster.address) as executor:
+        for victim, message in [(cluster.worker, "no workers"), (cluster.scheduler, "lost the scheduler")]:
             batches = generate(model, 10**9, 2, executor)
-            with pytest.raises(ArfsynthError, match="lost the scheduler"):
-                for _ in Saboteur("FORGE", cluster.scheduler.kill).track(batches, "FORGE"):
-                    pass
+            victim.kill()
+            victim.wait()
+            with pytest.raises(ArfsynthError, match=message):
+                list(batches)

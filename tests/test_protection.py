@@ -65,6 +65,7 @@ def data(tmp_path_factory):
         "account_no": rng.integers(10**9, 10**10, rows).tolist(),
         "notes": [" ".join(rng.choice(words, 8)) for _ in range(rows)],
         "diagnosis": rng.choice(["Asthma", "Influenza", "Migraine"], rows).tolist(),
+        "ward": ["east", "west"] * (rows // 2),
         "salary": rng.uniform(20_000, 90_000, rows).round(2).tolist(),
         "shares": rng.integers(0, 5000, rows).tolist(),
     }
@@ -197,6 +198,7 @@ def test_the_report_shows_no_canary(data, tmp_path, protect):
             {"diagnosis", "salary"},
         ),
         ({"k": 4}, {"diagnosis"}),
+        ({"rules": ["together(diagnosis, ward)", "salary > 0"]}, set()),
         (
             {"protect": False, "columns": {"email": {"protect": True}, "shares": {"protect": True}}},
             set(CANARIES) - {"email", "shares"},

@@ -50,6 +50,16 @@ def test_a_model_shows_its_table_and_its_forest(data, model):
     assert found.settings.trees == 2 and found.settings.seed is None and found.model.accuracies
 
 
+def test_columns_that_rules_stand_in_for(fit, tmp_path):
+    n = np.arange(60)
+    table = pa.table({"a": n % 7, "twice": n % 7 * 2, "b": n % 2, "c": n % 4})
+    rules = ["twice = 2 * a", "together(b, c)"]
+    fit(table, tmp_path / "model.arf", rules=rules, trees=2, percentiles=False)
+    for found in (inspect(table, rules=rules), inspect(tmp_path / "model.arf")):
+        assert [column.rule for column in found.columns] == [None, *rules, rules[1]]
+        assert tomllib.loads(found.to_toml())["rules"] == rules
+
+
 def spelled_csv(folder):
     def line(n):
         day = dt.datetime(2023, 1, 1) + dt.timedelta(days=3 * n, seconds=977 * n)

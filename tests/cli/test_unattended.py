@@ -8,7 +8,7 @@ import sys
 import textwrap
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 
@@ -28,11 +28,14 @@ def started(folder, *words):
 
 
 def wait_for_rows(folder, process):
-    while not any(path.stat().st_size for path in folder.glob(".*.tmp/part-*")) and not any(
-        path.is_file() and path.lstat().st_size for path in folder.glob(".*.tmp")
-    ):
+    while not (any(folder.glob(".*.tmp/part-*")) or any(map(has_rows, folder.glob(".*.tmp")))):
         assert process.poll() is None, process.stderr.read()
         time.sleep(0.02)
+
+
+def has_rows(path):
+    with suppress(FileNotFoundError):  # It was only the probe of whether the output can be written.
+        return path.is_file() and path.stat().st_size > 0
 
 
 def python(code, **options):
@@ -148,9 +151,8 @@ def test_help_imports_nothing_heavy():
 def run_app(body):
     """Run a stand-in for a command, as the command line runs real ones."""
     imports = "import logging, signal, time, warnings, arfsynth.cli.process, arfsynth.errors as errors"
-    return python(
-        f"{imports}\ndef app():\n{textwrap.indent(textwrap.dedent(body), '  ')}\narfsynth.cli.process.run(app)"
-    )
+    indented = textwrap.indent(textwrap.dedent(body), "    ")
+    return python(f"{imports}\ndef app():\n{indented}\narfsynth.cli.process.run(app)")
 
 
 def test_a_bug_shows_no_traceback_and_no_value():
