@@ -20,6 +20,7 @@ from arfsynth.tables import replace_file
 FORMAT_VERSION = 1
 
 _PROTOCOL = 3  # The last without frames, across whose borders two readers can see different opcodes.
+_MAGIC = pickle.PROTO + bytes([_PROTOCOL])
 _OPCODES = re.compile(
     r"PROTO|STOP|MARK|NONE|NEW(TRUE|FALSE)|BININT[12]?|LONG1|BINFLOAT|BINUNICODE|(SHORT_)?BINBYTES"
     r"|EMPTY_(LIST|DICT)|APPENDS?|SETITEMS?"
@@ -47,7 +48,7 @@ def load_model(path: str | os.PathLike[str]) -> Model:
         data = sys.stdin.buffer.read() if os.fspath(path) == "-" else Path(path).read_bytes()
     except OSError as error:
         raise ModelError(f"{path}: {error.strerror}.") from None
-    if not data.startswith(pickle.PROTO):
+    if not data.startswith(_MAGIC):
         raise ModelError(f"{path} is not an arfsynth model. Make one with `arfsynth fit`.")
     try:
         content = _unpickle(data)
@@ -73,7 +74,7 @@ def load_model(path: str | os.PathLike[str]) -> Model:
 
 def is_model(path: str | os.PathLike[str]) -> bool:
     """Whether a file starts like a model rather than like a table."""
-    start = pickle.PROTO + bytes([_PROTOCOL])
+    start = _MAGIC
     if os.fspath(path) == "-":
         stream = getattr(sys.stdin, "buffer", None)
         return isinstance(stream, io.BufferedReader) and not stream.isatty() and stream.peek()[:2] == start

@@ -77,6 +77,10 @@ class GaussianLeaves(Leaves):
         )
         require_range(self.means, self.rows.shape, -1.7e308, 1.7e308, "means")
         require_range(self.deviations, self.rows.shape, _TINY, 1.7e308, "deviations")
+        leaves = np.arange(self.rows.shape[1])
+        for index, column in enumerate(numeric):
+            require(self.deviations[index] >= Axis(space.bins[column]).least_deviation, "deviations")
+            require(np.isfinite(self.standardised(space, index, column, leaves)), "Gaussians")
 
     def draw(self, space: Space, leaves: Ints, rng: np.random.Generator) -> Drawn:
         codes, positions = self.counts.draw(space, leaves, rng).codes, {}

@@ -1,0 +1,69 @@
+"""A table is understood from all of its rows, however it is cut into parts."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from arfsynth import fitting
+from arfsynth.columns import survey
+from arfsynth.errors import DataError
+from arfsynth.modelfile.plain import to_plain
+from arfsynth.tables import open_table
+from tests.pipeline import EXECUTOR, each_kind, learn, log_density, no_warnings, quick, sample
+
+pytestmark = no_warnings
+ROWS = 6000
+
+
+@pytest.fixture(autouse=True)
+def small_limits(monkeypatch):
+    monkeypatch.setattr(survey, "_SAMPLE_ROWS", 1000)
+    monkeypatch.setattr(survey, "_MOST_NUMBERS", 2000)
+
+
+@pytest.fixture(scope="module")
+def by_year():
+    row, rng = np.arange(ROWS), np.random.default_rng(0)
+    return pa.table(
+        {
+            "year": 2000 + row // 300,
+            "price": pa.array(row + rng.random(ROWS), mask=row == ROWS - 1),
+            "shop": np.where(row >= ROWS - 6, "new", "old"),
+            "spread out": np.where(row % 1000 == 0, "thin", "thick"),
+            "item": pa.array(rng.integers(400, size=ROWS).astype(str)).dictionary_encode(),
+        }
+    )
+
+
+def learn_in_parts(table, size, **settings):
+    with open_table(table) as source:
+        whole = next(source.parts())
+        parts = [
+            replace(whole, offset=start, rows=table[start : start + size]) for start in range(0, ROWS, size)
+        ]
+        return fitting.fit(replace(source, parts=lambda: iter(parts)), quick(**settings), EXECUTOR)
+
+
+@each_kind
+def test_the_cuts_do_not_matter(by_year, leaves):
+    a, b = (learn_in_parts(by_year, size, leaves=leaves, protect=True, tree_rows=500) for size in (ROWS, 700))
+    assert to_plain(a) == to_plain(b)
+
+
+def test_a_sorted_file_does_not_mislead(by_year):
+    model = learn_in_parts(by_year, 700, protect=True)
+    fake = sample(model, 30_000)
+    assert np.bincount(fake["year"].to_numpy() - 2000) == pytest.approx([1500] * 20, rel=0.2)
+    assert np.nanmean(fake["price"].to_numpy()) == pytest.approx(ROWS / 2, rel=0.05)
+    assert set(fake["shop"].to_pylist()) == {"old", "new"}
+    assert set(fake["spread out"].to_pylist()) == {"thin", "thick"}
+    assert 0 < fake["price"].null_count < 60  # One cell, which the sample lacks.
+    assert np.isfinite(log_density(model, by_year)).all()
+
+
+def test_too_many_levels_are_refused(monkeypatch):
+    monkeypatch.setattr(survey, "MOST_LEVELS", 100)
+    with pytest.raises(DataError, match=r"column 'x' has more than .* levels"):
+        learn({"x": np.arange(101).astype(str)})

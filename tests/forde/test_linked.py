@@ -1,0 +1,104 @@
+"""The link kernels against the chain rule, worked out a row at a time."""
+
+import itertools
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from arfsynth.arrays import offsets
+from arfsynth.forde.linked import fitting
+from arfsynth.forde.linked.chains import FLOOR
+from arfsynth.forde.linked.guides import KNEES
+from arfsynth.forde.linked.tips import WHOLE
+from tests.pipeline import learn, no_warnings, sample, with_gaps
+
+pytestmark = no_warnings
+
+
+@pytest.fixture(scope="module")
+def table():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=1500)
+    amount = np.round(np.exp(x + rng.normal(0, 0.5, 1500)), 2) * (rng.random(1500) < 0.7)
+    return pa.table({"x": with_gaps(x, 0.1, rng), "amount": amount, "band": (x // 1).astype(str)})
+
+
+def segment(counts, index):
+    return slice(*offsets(counts)[index : index + 2])
+
+
+def slow_distribution(leaves, link, codes):
+    """The probability of each code of a link's column, given a row's codes."""
+    terms, guide = segment(leaves.term_counts, link), leaves.intercepts[link]
+    for column, code, weight in zip(
+        leaves.term_columns[terms], leaves.term_codes[terms], leaves.term_weights[terms], strict=True
+    ):
+        guide += weight * (
+            max(leaves.scores[column, codes[column]], KNEES[~code]) if code < 0 else codes[column] == code
+        )
+    binned = np.append(codes, 128 + 126 * guide / (1.5 + abs(guide))).astype(np.uint8)
+    tip = leaves.trees.drop(link, binned[:, None].copy())[0]
+
+    edges, entries = (
+        segment(leaves.edge_counts, link),
+        segment(leaves.entry_counts, leaves.trees.first_tip[link] + tip),
+    )
+    shares = np.zeros(leaves.edge_counts[link] - 1)
+    shares[leaves.entry_codes[entries]] = np.diff(leaves.entry_ends[entries], prepend=0) / WHOLE
+    if leaves.curve_counts[link]:
+        slope, scale, *knots = leaves.curves[segment(leaves.curve_counts, link)][tip].astype(float)
+        residuals = leaves.edges[edges] - slope * guide
+        below = np.interp(residuals, knots, np.linspace(0.02, 0.98, 12))
+        below -= 0.02 * -np.expm1(np.minimum(residuals - knots[0], 0) / scale)
+        below += 0.02 * -np.expm1(np.minimum(knots[-1] - residuals, 0) / scale)
+        shares += (1 - shares.sum()) * np.diff(below)
+    return (1 - FLOOR) * shares + FLOOR * np.diff(leaves.marginals[edges])
+
+
+def test_scores_follow_the_chain_rule(table):
+    model = learn(table, trees=1, min_leaf=400)
+    leaves, rows = model.leaves, model.observe(table[:60])
+    reached = model.forest.trees.drop(0, rows.codes)
+    order = np.argsort(reached)
+    terms = leaves.log_terms(model.space, reached[order], rows, order)
+    for place, row in enumerate(order):
+        for step, column in enumerate(leaves.order[reached[row]]):
+            shares = slow_distribution(leaves, 3 * reached[row] + step, rows.codes[:, row])
+            assert shares.sum() == pytest.approx(1)
+            assert np.exp(terms[column, place]) == pytest.approx(shares[rows.codes[column, row]], rel=1e-2)
+
+
+def test_each_leaf_sums_to_one_within_its_bounds(table):
+    model = learn(table, trees=1, min_leaf=400)
+    rows = model.observe(table[:1])
+    codes = np.array(
+        [*itertools.product(*(range(bins.size) for bins in model.space.bins))], np.uint8
+    ).T.copy()
+    reached = model.forest.trees.drop(0, codes)
+    order = np.argsort(reached)
+    terms = model.leaves.log_terms(model.space, reached[order], rows._replace(codes=codes), order)
+    totals = np.bincount(reached[order], np.exp(terms.sum(axis=0)))
+    assert len(totals) > 1 and totals == pytest.approx(1, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("settings", "floor"), [({"min_rows": 70}, 70), ({"min_rows": 1, "protect": True}, 5)]
+)
+def test_every_tip_holds_the_least_real_rows(table, monkeypatch, settings, floor):
+    sizes, grow = [], fitting.grow
+
+    def watched(features, *rest):
+        grown = grow(features, *rest)
+        sizes.extend(np.bincount(grown.tree.drop(0, features.codes)))
+        return grown
+
+    monkeypatch.setattr(fitting, "grow", watched)
+    model = learn(table, **settings)
+    assert len(sizes) > 2 * model.leaves.order.size and min(sizes) >= floor
+
+
+def test_many_weak_linear_effects_survive():
+    parts = np.random.default_rng(0).normal(size=(2000, 12))
+    fake = sample(learn(np.column_stack([parts, parts.sum(axis=1)]))).to_pandas().to_numpy()
+    assert np.corrcoef(fake[:, :-1].sum(axis=1), fake[:, -1])[0, 1] > 0.9

@@ -1,0 +1,69 @@
+"""Fit, generate and score in this process, on Arrow tables."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from arfsynth import fitting, generating, scoring
+from arfsynth.executors import Threads
+from arfsynth.settings.declare import build
+from arfsynth.settings.synthesis import Settings
+from arfsynth.tables import open_table, open_writer
+
+KINDS = ["linked", "gaussian", "kernel"]
+each_kind = pytest.mark.parametrize("leaves", KINDS)
+no_warnings = pytest.mark.filterwarnings("error")
+
+EXECUTOR = Threads(ThreadPoolExecutor(1), ahead=1)
+_QUICK = {"trees": 3, "max_rounds": 1, "percentiles": False, "protect": False, "seed": 0}
+
+
+def quick(**settings):
+    return build(Settings, _QUICK | settings)
+
+
+def learn(table, **settings):
+    """A small, seeded and unprotected model, unless the settings say otherwise."""
+    settings = quick(**settings)
+    with open_table(pa.table(table) if isinstance(table, dict) else table, settings) as source:
+        return fitting.fit(source, settings, EXECUTOR)
+
+
+def sample(model, rows=None, seed=0):
+    return pa.concat_tables(generating.generate(model, rows, seed, EXECUTOR)).cast(model.layout.schema)
+
+
+def write_sample(model, path, rows=None):
+    with open_writer(path, model.layout.schema, model.layout) as writer:
+        for table in generating.generate(model, rows, 0, EXECUTOR):
+            writer.write(table)
+    return path
+
+
+def scores(model, table, **extras):
+    wanted = scoring.Scoring(**extras)
+    with open_table(pa.table(table) if isinstance(table, dict) else table, like=model.layout) as source:
+        scoring.check_scoring(model, source, wanted)
+        return pa.concat_tables(scoring.score(model, source, wanted, EXECUTOR))
+
+
+def log_density(model, table):
+    return scores(model, table)["log_density"].to_numpy()
+
+
+def density(model, table):
+    return np.exp(log_density(model, table))
+
+
+def with_gaps(values, share, rng, type=None):
+    """An array with about this share of its cells missing."""
+    array = values if isinstance(values, pa.Array) else pa.array(values, type)
+    return array.take(pa.array(np.arange(len(array)), mask=rng.random(len(array)) < share))
+
+
+def assert_frequencies(counts, probabilities):
+    """Each count lies within five standard deviations of what its probability gives."""
+    expected = np.sum(counts) * np.asarray(probabilities)
+    assert np.max(np.abs(counts - expected) / np.sqrt(expected + 3)) < 5

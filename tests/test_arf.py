@@ -1,0 +1,104 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from arfsynth import arf
+from tests.pipeline import each_kind, learn, no_warnings
+
+pytestmark = no_warnings
+ROWS = 1000
+_NOISE = np.random.default_rng(0).normal(size=(3, ROWS))
+INDEPENDENT = pa.table(dict(zip("abc", _NOISE, strict=True)))
+DEPENDENT = pa.table(dict(zip("abc", _NOISE[0] + 0.05 * _NOISE * [[0], [1], [1]], strict=True)))
+
+
+def rounds(table, **settings):
+    return learn(table, **{"leaves": "kernel", "trees": 10, "max_rounds": 10} | settings).rounds
+
+
+@pytest.fixture
+def growth(monkeypatch):
+    """The choosing and the following rows of each tree that ARF grows. Synthetic rows follow the real."""
+    calls, grow = [], arf.grow
+
+    def watched(features, outcome, limits, choosing, following, state):
+        calls.append((choosing, following, limits))
+        return grow(features, outcome, limits, choosing, following, state)
+
+    monkeypatch.setattr(arf, "grow", watched)
+    return calls
+
+
+def test_independent_columns_need_no_second_round():
+    found = rounds(INDEPENDENT, delta=0.05)
+    assert found.stop == "converged" and found.accuracies == pytest.approx([0.5], abs=0.1)
+
+
+def test_the_accuracy_falls_until_it_is_within_delta():
+    found = rounds(DEPENDENT, delta=0.15)
+    assert found.stop == "converged" and found.accuracies[0] > 0.9
+    assert found.accuracies[-1] <= 0.65 < min(found.accuracies[:-1])
+
+
+@pytest.mark.parametrize(
+    ("settings", "count", "stop"),
+    [
+        ({}, 3, "no longer falling"),
+        ({"early_stop": False}, 5, "converged"),
+        ({"early_stop": False, "max_rounds": 3}, 4, "cap on rounds"),
+        ({"max_rounds": 0}, 1, "cap on rounds"),
+        ({"delta": 0.25}, 2, "converged"),
+    ],
+)
+def test_why_the_loop_stops(monkeypatch, settings, count, stop):
+    accuracies = (0.9, 0.75, 0.75, 0.6, 0.5, 0.4)
+    scripted = iter(accuracies)
+    monkeypatch.setattr(arf, "_accuracy", lambda *_: next(scripted))
+    assert rounds(DEPENDENT, trees=1, **settings) == arf.Rounds(accuracies[:count], stop)
+
+
+def test_the_forest_that_made_the_last_synthetic_rows_is_kept():
+    first, second = (learn(DEPENDENT, leaves="kernel", max_rounds=cap) for cap in (0, 1))
+    assert len(second.rounds.accuracies) == 2
+    assert np.array_equal(first.forest.trees.splits, second.forest.trees.splits)
+
+
+@each_kind
+@pytest.mark.parametrize("floor", [20, 100])
+def test_coverage_counts_the_real_rows_of_each_leaf(leaves, floor):
+    model = learn(DEPENDENT, leaves=leaves, min_leaf=floor, min_rows=floor, trees=2, mtry=1)
+    forest, codes = model.forest, model.observe(DEPENDENT).codes
+    counted = np.concatenate([np.bincount(forest.trees.drop(tree, codes)) for tree in range(2)])
+    assert np.array_equal(counted, forest.leaf_rows) and counted.min() >= floor and len(counted) > 6
+    assert forest.weights == pytest.approx(counted / ROWS / 2)
+
+
+@pytest.mark.parametrize(
+    ("settings", "size", "repeats"),
+    [
+        ({}, ROWS, True),
+        ({"bootstrap": False}, 632, False),
+        ({"bootstrap": False, "subsample": 0.2}, 200, False),
+    ],
+)
+def test_each_tree_draws_its_own_balanced_sample(growth, settings, size, repeats):
+    rounds(DEPENDENT, max_rounds=0, **settings)
+    for choosing, _, _ in growth:
+        assert np.sum(choosing < ROWS) == np.sum(choosing >= ROWS) == size
+        assert (len(set(choosing)) < len(choosing)) == repeats
+    assert len({frozenset(choosing) for choosing, _, _ in growth}) == 10
+
+
+def test_honest_leaves_hold_no_row_that_chose_a_split(growth):
+    model = learn(
+        DEPENDENT, leaves="kernel", honest=True, bootstrap=False, trees=1, max_rounds=0, gamma=0.2, mtry=1
+    )
+    [(choosing, following, limits)] = growth
+    assert not set(choosing) & set(following) and model.forest.leaf_rows.sum() == len(following)
+    assert (limits.least_share, limits.columns_tried) == (0.2, 1)
+
+
+@each_kind
+def test_a_large_table_fills_each_tree_with_a_subsample(leaves):
+    forest = learn(DEPENDENT, leaves=leaves, tree_rows=200).forest
+    assert np.bincount(forest.tree_of_leaf, forest.leaf_rows).tolist() == [200] * 3

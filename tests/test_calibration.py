@@ -1,0 +1,49 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from arfsynth.calibration import Calibration
+from arfsynth.errors import ModelError
+from tests.pipeline import each_kind, learn, scores
+
+
+def orders(rows, seed):
+    rng = np.random.default_rng(seed)
+    size, region = rng.normal(size=rows), rng.integers(4, size=rows)
+    price = np.round(np.exp(size + rng.normal(0, 0.3, rows) + 3), 2)
+    return pa.table(
+        {"size": size, "price": price, "region": region.astype(str), "days": rng.poisson(3 + region)}
+    )
+
+
+@pytest.mark.parametrize("protect", [False, True])
+@pytest.mark.parametrize(
+    ("rows", "leaves"), [(300, "linked"), (300, "gaussian"), (1500, "kernel"), (12_000, "linked")]
+)
+def test_percentiles_of_fresh_rows_are_uniform(rows, leaves, protect):
+    model = learn(orders(rows, 0), leaves=leaves, protect=protect, percentiles=True)
+    percentile = scores(model, orders(10_000, 1), percentile=True)["percentile"].to_numpy()
+    assert 0.001 < np.mean(percentile <= 1) < (0.035 if rows < 1000 else 0.025)
+    assert np.mean(percentile <= 10) == pytest.approx(0.1, abs=0.05)
+    assert np.mean(percentile <= 50) == pytest.approx(0.5, abs=0.1)
+
+
+@each_kind
+def test_explanations_name_the_odd_column(leaves):
+    model, usual = learn(orders(500, 0), leaves=leaves, percentiles=True), orders(200, 1)
+    assert scores(model, usual, explain=True)["explanation"].null_count > 120
+    for name, value in (("days", 500), ("region", "moon")):
+        odd = usual.set_column(usual.column_names.index(name), name, pa.array([value] * 200))
+        found = scores(model, odd, explain=True, percentile=True).to_pydict()
+        assert np.mean([text.split("; ")[0] == name for text in found["explanation"]]) > 0.9
+        assert np.median(found["percentile"]) < 5
+
+
+def test_ties_count_half():
+    calibration = Calibration(np.array([-3.0, -1, -1, -1]), np.zeros(1))
+    assert calibration.percentiles(np.array([-9, -3, -2, -1, 0])).tolist() == [0, 12.5, 25, 62.5, 100]
+
+
+def test_a_model_without_held_out_scores_says_so():
+    with pytest.raises(ModelError, match="no held-out rows"):
+        scores(learn(orders(50, 0)), orders(5, 1), percentile=True)

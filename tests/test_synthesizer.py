@@ -1,0 +1,76 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV
+
+from arfsynth import Synthesizer, UsageError
+from tests.pipeline import each_kind, no_warnings
+
+pytestmark = no_warnings
+QUICK = {"trees": 3, "max_rounds": 1, "percentiles": False}
+
+
+@pytest.fixture(scope="module")
+def penguins(sample_data):
+    return pd.read_csv(sample_data / "penguins.csv")
+
+
+@pytest.fixture(scope="module")
+def fitted(penguins):
+    return Synthesizer(**QUICK, seed=0).fit(penguins)
+
+
+def test_rows_come_as_they_went_in(fitted, penguins):
+    fake = fitted.sample()
+    assert fake.shape == penguins.shape and fake.dtypes.equals(penguins.dtypes)
+    assert list(fitted.feature_names_in_) == list(penguins.columns)
+    some = penguins[::-7]
+    assert fitted.density(some).index.equals(some.index)
+    assert fitted.score(some) == pytest.approx(fitted.score_samples(penguins)[::-7].mean())
+    assert fitted.score_samples(penguins[:0]).shape == (0,)
+
+
+@each_kind
+def test_a_seed_gives_the_same_model_and_rows_whatever_the_jobs(leaves, penguins, tmp_path):
+    results = []
+    for jobs in (1, 3):
+        synthesizer = Synthesizer(leaves=leaves, trees=3, max_rounds=1, seed=7, jobs=jobs).fit(penguins)
+        synthesizer.save(tmp_path / "model")
+        results.append(((tmp_path / "model").read_bytes(), synthesizer.sample(70_000, seed=1)))
+    assert results[0][0] == results[1][0] and results[0][1].equals(results[1][1])
+
+
+def test_without_a_seed_runs_differ(fitted, penguins):
+    assert not fitted.sample(20).equals(fitted.sample(20))
+    assert Synthesizer(**QUICK).fit(penguins).score(penguins) != Synthesizer(**QUICK).fit(penguins).score(
+        penguins
+    )
+
+
+def test_it_survives_saving_and_pickling(fitted, penguins, tmp_path):
+    fitted.save(tmp_path / "model")
+    for copy in (Synthesizer.load(tmp_path / "model"), pickle.loads(pickle.dumps(fitted))):
+        assert copy.sample(50, seed=1).equals(fitted.sample(50, seed=1))
+        assert np.array_equal(copy.score_samples(penguins), fitted.score_samples(penguins))
+
+
+def test_a_clone_has_the_settings_and_no_model(fitted):
+    copy = clone(fitted).set_params(trees=5)
+    assert copy.get_params() == fitted.get_params() | {"trees": 5}
+    with pytest.raises(NotFittedError):
+        copy.sample()
+
+
+def test_grid_search_tunes_by_likelihood():
+    points = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.95], [0.95, 1]], 600)
+    search = GridSearchCV(Synthesizer(**QUICK, leaves="kernel", seed=0), {"min_leaf": [600, 20]}, cv=2)
+    assert search.fit(points).best_params_ == {"min_leaf": 20}
+
+
+def test_a_bad_setting_is_named_when_fitting(penguins):
+    with pytest.raises(UsageError, match="trees must be at least 1"):
+        Synthesizer(trees=0).fit(penguins)
