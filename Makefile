@@ -27,6 +27,7 @@ wheel: .venv/installed-dev
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable .
+	$(BIN)/python -m compileall -q arfsynth
 	touch $@
 
 .venv/installed-dev: pyproject.toml

@@ -12,6 +12,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.extending import is_jitted
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -19,12 +21,28 @@ F = TypeVar("F", bound=Callable[..., Any])
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
+class _QuickCache(FunctionCache):  # type: ignore[misc]
+    """numba's cache, less the half second that it spends on loading a compiler that a hit does not need."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        target_context.refresh = lambda: None  # numba holds its compiler lock meanwhile.
+        try:
+            return super().load_overload(sig, target_context)
+        finally:
+            del target_context.refresh
+
+
 def kernel(function: F) -> F:
     """Compile a function that Python calls. It releases the GIL."""
     # numba names the cache after the function, and would not notice a change to a file that it calls into.
-    function.__qualname__ = f"{function.__name__}_{_fingerprint(function.__module__):08x}"
+    function.__qualname__ = (
+        f"{function.__name__}_{_fingerprint(function.__module__) ^ _fingerprint(__name__):08x}"
+    )
     try:
-        return cast(F, numba.njit(cache=True, **_OPTIONS)(function))
+        compiled = numba.njit(cache=True, **_OPTIONS)(function)
+        compiled._cache = _QuickCache(function)
+        return cast(F, compiled)
     except RuntimeError:  # Neither the install nor the home folder can be written.
         folder = _private_folder()
         if folder is None or folder == numba.config.CACHE_DIR:
@@ -34,8 +52,12 @@ def kernel(function: F) -> F:
 
 
 def subroutine(function: F) -> F:
-    """Compile a function that only kernels call. Its code is cached as part of theirs."""
-    return cast(F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    """Compile a function that only kernels call, and whose code is cached as part of theirs.
+
+    It counts no references, which would cost more than a short function does. So it may neither
+    allocate an array nor return one.
+    """
+    return cast(F, numba.njit(no_cpython_wrapper=True, _nrt=False, **_OPTIONS)(function))
 
 
 def on_compile(notify: Callable[[], None]) -> None:

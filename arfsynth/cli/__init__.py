@@ -3,6 +3,8 @@
 Commands import the library inside their functions, so that `--help` starts at once.
 """
 
+import gc
+
 from arfsynth.cli.process import run
 
 
@@ -12,6 +14,10 @@ def main() -> None:
 
 
 def _dispatch() -> None:
+    gc.set_threshold(200_000)  # Imports make many objects and no garbage.
     from arfsynth.cli.app import app  # Only now, so that an early Ctrl-C is caught too.
 
-    app(prog_name="arfsynth")
+    try:
+        app(prog_name="arfsynth")
+    finally:
+        gc.freeze()  # Or leaving would spend a fifth of a second on looking for garbage.

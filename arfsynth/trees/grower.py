@@ -163,12 +163,10 @@ def _choose_split(
         if chosen < 0:
             return -1
         # The limits were judged on a sample. Where the whole node breaks them, ask for more.
-        codes = features.codes[chosen]
+        codes, least_choosers = features.codes[chosen], limits.least_share * len(choosers)
         if _smaller_side(followers, codes, subsets, split) < limits.least_real:
             least_real = 1.25 * least_real + 1
-        elif least_rows and _smaller_side(choosers, codes, subsets, split) < limits.least_share * len(
-            choosers
-        ):
+        elif least_rows and _smaller_side(choosers, codes, subsets, split) < least_choosers:
             least_rows = 1.02 * least_rows + 1
         else:
             return int(chosen)

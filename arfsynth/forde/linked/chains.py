@@ -57,7 +57,7 @@ class Link(NamedTuple):
     marginal: Floats
 
 
-@subroutine
+@kernel
 def reach(chains: Chains, link: int, codes: Codes, first_row: int, guides: Singles, tips: Ints) -> Link:
     """Fill in the guide and the tip of each row from `first_row` on. `codes` has a spare last row."""
     terms = slice(chains.first_term[link], chains.first_term[link + 1])

@@ -23,10 +23,10 @@ from arfsynth.training import Training
 from arfsynth.trees.grower import Features, Limits, Outcome, grow
 from arfsynth.trees.trees import Trees
 
-_MOST_CANDIDATES = (
-    24  # Earlier columns that a link tree may split on, so that time grows with width, not its square.
-)
+# Earlier columns that a link tree may split on, so that time grows with the width, not its square.
+_MOST_CANDIDATES = 24
 _CHOOSING = 0.7  # The share of a leaf's rows that choose a link tree's splits.
+_MOST_CHOOSING = 40_000
 _LEAST_GAIN = 1.0  # In nats, beyond what chance gives.
 
 
@@ -105,19 +105,22 @@ def _fit_link(
     rows = np.bincount(codes, minlength=bins.size) + admitted * bins.rows / bins.rows.sum()
     spread = bins.spread & admitted & bins.spread.take(codes).any()
     classes, centres = _classes(spread), edges_and_centres(rows * spread)[1]
-    outcome = Outcome(
-        classes.take(codes), np.where(spread, centres, np.nan).astype(np.float32).take(codes), len(codes)
-    )
-
-    everyone = np.arange(len(codes), dtype=np.int32)
-    choosing, held_out = np.split(
-        np.roll(everyone, rng.integers(len(codes))), [math.ceil(len(codes) * _CHOOSING)]
-    )
+    scores_of_rows = np.where(spread, centres, np.nan).astype(np.float32).take(codes)
+    outcome = Outcome(classes.take(codes), scores_of_rows, len(codes))
     limits = Limits(plan.min_rows, 0.0, _LEAST_GAIN, len(features.candidates))
-    grown = grow(features, outcome, limits, choosing, everyone, state_from(rng))
-    target = Target(codes, guides, np.isin(everyone, held_out), classes, rows * spread)
+    choosing, held_out = _divide(len(codes), rng)
+    grown = grow(features, outcome, limits, choosing, np.arange(len(codes), dtype=np.int32), state_from(rng))
+    target = Target(codes, guides, held_out, classes, rows * spread)
     cumulative = np.append(0, np.cumsum(rows))
     return _Link(guide, grown.tree, estimate_tips(grown, target, rng), cumulative / cumulative[-1])
+
+
+def _divide(rows: int, rng: np.random.Generator) -> tuple[Ints, Bools]:
+    """The rows that choose splits, and a mask of the others. Rows are shuffled, so any run of them will do."""
+    count = min(math.ceil(rows * _CHOOSING), _MOST_CHOOSING)
+    choosing, held_out = (np.arange(count) + rng.integers(rows)) % rows, np.ones(rows, bool)
+    held_out[choosing] = False
+    return choosing.astype(np.int32), held_out
 
 
 def _classes(spread: Bools) -> Codes:

@@ -104,7 +104,8 @@ def _terms(bins: Bins, codes: Codes, most: int) -> Array:
     rows = np.bincount(codes, minlength=bins.size)
     others = np.count_nonzero(rows) - 1
     scored = bins.ordered and others > 1
-    hinges = ~np.arange(min(len(KNEES), 1 + np.count_nonzero(rows * bins.spread) // _BINS_PER_KNEE) * scored)
+    knees = min(len(KNEES), 1 + int(np.count_nonzero(rows * bins.spread)) // _BINS_PER_KNEE)
+    hinges = ~np.arange(knees if scored else 0)
     candidates = np.flatnonzero((rows > 0) & ~(bins.spread & scored))
     indicators = candidates[np.argsort(-rows[candidates], kind="stable")]
     return np.concatenate([hinges[:1], indicators, hinges[1:]])[: most if others > 1 else others]

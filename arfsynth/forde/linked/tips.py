@@ -25,6 +25,7 @@ _SHRINKAGES = np.array([0.01, 0.3, 1, 3, 10, 30, 100, 300, 1000])
 # A forest averages away its trees' noise but not their bias, so it wants less smoothing than one tree.
 _SHRINKAGE_FACTOR = 0.5
 _CURVE_FACTOR = 0.7
+_MOST_JUDGES = 16_384
 _TREE_WEIGHT_ROWS = 5  # How firmly a tip's mix is held to its tree's.
 
 
@@ -109,18 +110,20 @@ def _estimate_spread(
     counts = np.bincount(tip * size + codes, minlength=tips * size).reshape(tips, size)
     totals = counts.sum(axis=1)
     edges, centres = edges_and_centres(target.spread_rows)
-    curves, smooth = fit_curves(parents, tip, guides, centres[codes]), np.empty(len(tip))
-    fill_masses(curves, tip, guides, codes, edges.astype(np.float32), smooth)
-    rough = (counts[tip, codes] - 1) / np.maximum(totals[tip] - 1, 1)
-    held_out = target.held_out[inside]
-    weights = np.where(totals > 0, _curve_weights(smooth[held_out], rough[held_out], tip[held_out], tips), 1)
+    curves = fit_curves(parents, tip, guides, centres[codes])
+
+    judges = np.flatnonzero(target.held_out[inside])[:_MOST_JUDGES]
+    smooth = np.empty(len(judges))
+    fill_masses(curves, tip[judges], guides[judges], codes[judges], edges.astype(np.float32), smooth)
+    rough = (counts[tip[judges], codes[judges]] - 1) / np.maximum(totals[tip[judges]] - 1, 1)
+    weights = np.where(totals > 0, _curve_weights(smooth, rough, tip[judges], tips), 1)
 
     wanted = np.cumsum(
         np.bincount(codes, weights[tip], size) + 0.1 * weights.mean() * (target.spread_rows > 0)
     )
     aligned = align_edges(curves, tip, guides, weights[tip], np.append(0, wanted / wanted[-1]), rng)
-    edges = np.where(np.isinf(edges), edges, aligned).astype(np.float32)
-    return counts * ((1 - weights) / np.maximum(totals, 1))[:, None], curves, edges
+    histograms = counts * ((1 - weights) / np.maximum(totals, 1))[:, None]
+    return histograms, curves, np.where(np.isinf(edges), edges, aligned).astype(np.float32)
 
 
 def _curve_weights(smooth: Floats, rough: Floats, tip: Longs, tips: int) -> Floats:
