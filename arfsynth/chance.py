@@ -47,6 +47,6 @@ def locate(edges: Array, start: Index, stop: Index, value: float) -> int:
     size = stop - start
     while size > 1:  # Free of branches on the data, which a processor could not predict.
         half = size >> 1
-        start += half * (edges[start + half] <= value)
+        start += half * int(edges[start + half] <= value)
         size -= half
     return int(start)

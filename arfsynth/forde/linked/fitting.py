@@ -116,7 +116,7 @@ def _fit_link(
 
 
 def _divide(rows: int, rng: np.random.Generator) -> tuple[Ints, Bools]:
-    """The rows that choose splits, and a mask of the others. Rows are shuffled, so any run of them will do."""
+    """The rows that choose splits, and a mask of the others. Rows are shuffled, so any run will do."""
     count = min(math.ceil(rows * _CHOOSING), _MOST_CHOOSING)
     choosing, held_out = (np.arange(count) + rng.integers(rows)) % rows, np.ones(rows, bool)
     held_out[choosing] = False
