@@ -7,7 +7,10 @@ from typing import Self
 import numpy as np
 
 from arfsynth.arrays import Floats, require
-from arfsynth.density import Scores
+from arfsynth.columns.column import Column
+from arfsynth.columns.within import RESERVE, as_if_new
+from arfsynth.density import Scores, log_density
+from arfsynth.forde.leaves import Leaves, Observed, Space
 
 _MOST_QUANTILES = 1_001
 _SPARE_ROWS = 10_000  # A table this large can spare rows; a smaller one is fitted again without some.
@@ -39,9 +42,9 @@ class Calibration:
         shares = np.linspace(0, 1, min(len(densities), _MOST_QUANTILES))
         return cls(np.quantile(densities, shares), surprise.mean(axis=1))
 
-    def percentiles(self, log_density: Floats) -> Floats:
+    def percentiles(self, scores: Floats) -> Floats:
         """The percentage of held-out rows that score lower, ties counting half."""
-        below, up_to = (np.searchsorted(self.quantiles, log_density, side) for side in ("left", "right"))
+        below, up_to = (np.searchsorted(self.quantiles, scores, side) for side in ("left", "right"))
         return np.asarray(np.round(50 * (below + up_to) / len(self.quantiles), 3))
 
     def explain(self, surprise: Floats, names: Sequence[str]) -> list[str | None]:
@@ -52,6 +55,15 @@ class Calibration:
         counts = (amounts >= np.maximum(amounts[:, :1] / 3, _LEAST_EXCESS)).sum(axis=1)
         rows = zip(worst.tolist(), counts.tolist(), strict=True)
         return ["; ".join(names[column] for column in columns[:count]) or None for columns, count in rows]
+
+
+def score_held_out(space: Space, leaves: Leaves, columns: Sequence[Column], rows: Observed) -> Scores:
+    """Score rows that the trees did not see, although the columns' bins did."""
+    codes, placed = np.empty_like(rows.codes), []
+    for index, (column, cells) in enumerate(zip(columns, rows.columns, strict=False)):
+        placed.append(as_if_new(column.bins, column.scale, cells, RESERVE / space.active))
+        codes[index] = placed[-1].codes
+    return log_density(space, leaves, Observed(codes, placed), by_column=True)
 
 
 def spare_rows(rows: int) -> range:

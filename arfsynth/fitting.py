@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from arfsynth.arf import adversarial_forest
 from arfsynth.arrays import Array, Codes, Floats
-from arfsynth.calibration import Calibration, folds, spare_rows
+from arfsynth.calibration import Calibration, folds, score_held_out, spare_rows
 from arfsynth.chance import branch, lots
 from arfsynth.columns.column import Column
 from arfsynth.columns.learning import learn_columns, with_room
 from arfsynth.columns.survey import Survey, merge_surveys, survey_part
-from arfsynth.density import Scores, log_density
+from arfsynth.density import Scores
 from arfsynth.errors import DataError
 from arfsynth.executors import Executor
 from arfsynth.forde.independent.fitting import fit_gaussian, fit_kernel
@@ -169,6 +169,5 @@ def _only(results: list[Training]) -> Training:
 
 
 def _score(model: Model, sample: pa.Table, rows: range) -> Scores:
-    return log_density(
-        model.space, model.leaves, model.observe(sample[rows.start : rows.stop]), by_column=True
-    )
+    observed = model.observe(sample[rows.start : rows.stop])
+    return score_held_out(model.space, model.leaves, model.columns, observed)

@@ -28,6 +28,13 @@ def test_percentiles_of_fresh_rows_are_uniform(rows, leaves, protect):
     assert np.mean(percentile <= 50) == pytest.approx(0.5, abs=0.1)
 
 
+def test_the_narrow_range_of_a_short_table_does_not_flag_fresh_rows():
+    """One fresh row in six lies outside the range of some column."""
+    points = np.random.default_rng(0).normal(size=(3100, 10))
+    model = learn(points[:100], leaves="kernel", percentiles=True)
+    assert np.mean(scores(model, points[100:], percentile=True)["percentile"].to_numpy() <= 1) < 0.06
+
+
 @each_kind
 def test_explanations_name_the_odd_column(leaves):
     model, usual = learn(orders(500, 0), leaves=leaves, percentiles=True), orders(200, 1)

@@ -90,7 +90,7 @@ class Bins:
         atoms = np.zeros(self.size)
         np.maximum.at(atoms, self.code_of(self.atoms), self.atom_rows)
         spread = self.finite & (atoms < _MASS_SHARE * self.rows[1:].sum())
-        return spread if self.ordered and spread.sum() > 1 else np.zeros_like(spread)
+        return np.asarray(spread & (self.ordered and spread.sum() > 1))
 
     @cached_property
     def extent(self) -> tuple[Array, Array]:

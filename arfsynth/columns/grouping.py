@@ -41,7 +41,7 @@ def group_levels(columns: Sequence[Column], sample: pa.Table) -> list[Column]:
         strengths = _strengths(levels, codes, [other.bins for other in columns], len(scale.levels))
         strengths[index] = 0
         # Among lookups the coarsest comes first, since the finer ones may be nested in it.
-        ranked = np.lexsort(([other.bins.size for other in columns], -strengths.clip(max=_LOOKUP)))
+        ranked = np.lexsort((np.array([other.bins.size for other in columns]), -strengths.clip(max=_LOOKUP)))
         partners = [other for other in ranked[:_MOST_PARTNERS] if strengths[other] > _WEAKEST]
         if partners:
             habits = [(codes[other], columns[other].bins, strengths[other] >= _LOOKUP) for other in partners]
@@ -60,7 +60,7 @@ def _strengths(levels: Longs, codes: Codes, columns: Sequence[Bins], missing: in
     ordered = np.array([bins.ordered for bins in columns])
 
     def unlikeness(others: Codes) -> Floats:
-        return np.where(ordered, ((first - others) ** 2).sum(axis=1), (first != others).sum(axis=1))
+        return np.asarray(np.where(ordered[:, None], (first - others) ** 2, first != others).sum(axis=1))
 
     by_chance = unlikeness(strangers)
     return np.asarray((by_chance - unlikeness(second)) / np.maximum(by_chance, 1))

@@ -13,7 +13,7 @@ import numpy as np
 from arfsynth.arrays import Array, Bools, Codes, Floats
 from arfsynth.columns.bins import MISSING, Bins
 from arfsynth.columns.categories import CategoryScale
-from arfsynth.columns.positions import Positions, distance
+from arfsynth.columns.positions import Positions, advance, distance
 from arfsynth.columns.scale import Scale
 
 RESERVE = 1e-4
@@ -45,6 +45,28 @@ def place(bins: Bins, scale: Scale, cells: Positions, reserve: float) -> Placed:
     inside = bins.finite[codes] & (cells.values == bins.clip(cells.values)) & ~unseen(bins, cells)
     per_tick = np.where(inside & ~beside, np.where(exact & bins.gridded, 0, -log_unit), -np.inf)
     return Placed(cells.values, codes, log_within - pooled, per_tick)
+
+
+def as_if_new(bins: Bins, scale: Scale, placed: Placed, reserve: float) -> Placed:
+    """Cells that the bins were learned from, placed about as they would be if they were new.
+
+    A level's only row would then be unseen, and a lone extreme would lie beyond the range. Protection
+    already treats both that way.
+    """
+    positions, missing = placed.positions.copy(), placed.codes == MISSING
+    if not bins.ordered:
+        lone = np.isin(positions, bins.atoms[bins.atom_rows == 1])
+    elif bins.protected or not len(bins.span_rows):
+        return placed
+    else:
+        lowest, highest = (np.isin(positions, np.setdiff1d(end, bins.atoms)) for end in bins.extent)
+        gaps = bins.width(bins.span_low, bins.span_high) / 2  # The outermost gap is about half its span.
+        gaps = np.ceil(gaps) if bins.gridded else gaps
+        positions[lowest] = -advance(-positions[lowest], gaps[:1])
+        positions[highest] = advance(positions[highest], gaps[-1:])
+        lone = lowest | highest
+    moved = place(bins, scale, Positions(positions, missing, lone & (not bins.ordered)), reserve)
+    return Placed._make(np.where(lone & ~missing, new, old) for new, old in zip(moved, placed, strict=True))
 
 
 def pool(scale: Scale, cells: Positions) -> tuple[Positions, Floats | float]:
@@ -118,7 +140,7 @@ def _log_rows(bins: Bins, positions: Array) -> tuple[Floats, Bools]:
 
 
 def _log(values: Floats) -> Floats:
-    return np.log(values, out=np.full(len(values), -np.inf), where=values > 0)
+    return np.asarray(np.log(values, out=np.full(len(values), -np.inf), where=values > 0))
 
 
 def _log_tail(bins: Bins, positions: Array) -> Floats:
