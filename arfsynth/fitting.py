@@ -59,7 +59,7 @@ def fit(
     if settings.rules:
         from arfsynth.rules.learning import learn_rules  # It loads the expression language.
 
-        rulebook, columns = learn_rules(source, survey.sample, columns, settings, executor)
+        rulebook, columns = learn_rules(source, survey, columns, settings, executor)
     share = pool_rows(settings, len(columns)) / source.rows
     training = executor.collect(
         partial(_gather, columns),

@@ -118,9 +118,7 @@ class Synthesizer(DensityMixin, BaseEstimator, Settings):  # type: ignore[misc]
             check_imputing(model, source, imputing)
             batches = impute(model, source, imputing, seed, executor)
             completed = to_frame(pa.concat_tables(_typed(batches, imputing.schema(model, source))))
-        if isinstance(X, pd.DataFrame) and all(name is None for name in completed.index.names):
-            return completed.set_axis(X.index.append([X.index] * ((draws or 1) - 1)))
-        return completed
+        return _restored(completed, X, draws or 1) if isinstance(X, pd.DataFrame) else completed
 
     def density(
         self,
@@ -164,6 +162,16 @@ class Synthesizer(DensityMixin, BaseEstimator, Settings):  # type: ignore[misc]
         self.accuracies_ = model.rounds.accuracies
         self.stop_reason_ = model.rounds.stop
         return self
+
+
+def _restored(completed: pd.DataFrame, original: pd.DataFrame, copies: int) -> pd.DataFrame:
+    """With the original's index, and with its own columns wherever nothing was filled in."""
+    repeated = pd.concat([original] * copies)
+    completed = completed.set_axis(repeated.index)
+    for label, column in repeated.items():
+        if label in completed and completed[label].isna().sum() == column.isna().sum():
+            completed[label] = column
+    return completed
 
 
 def _listed(items: str | Sequence[str]) -> list[str]:

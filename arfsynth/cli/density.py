@@ -15,8 +15,9 @@ def density(
     data: Data,
     *,
     output: Output = "-",
-    columns: Annotated[
-        list[str] | None, typer.Option(metavar="A,B", help="Score only these columns: a marginal density.")
+    scored: Annotated[
+        list[str] | None,
+        typer.Option("--columns", metavar="A,B", help="Score only these columns: a marginal density."),
     ] = None,
     given: Annotated[
         list[str] | None, typer.Option(metavar="C,D", help="Condition on these columns of each row.")
@@ -47,7 +48,7 @@ def density(
     check_delivery(output, [model_path, data], writing, cluster)
     with show_progress(quiet, output) as progress, open_executor(jobs, cluster) as executor:
         model = load_model(model_path)
-        subset = split_names(columns or (), model), split_names(given or (), model)
+        subset = split_names(scored or (), model), split_names(given or (), model)
         scoring = Scoring(keep or (), percentile, explain, not writing.is_parquet(output), *subset)
         with open_table(data, reading, like=model.layout) as source:
             check_scoring(model, source, scoring)

@@ -22,8 +22,9 @@ def impute(
     best: Annotated[
         bool, typer.Option("--best", help="Fill in the best single guess, not a random draw.")
     ] = False,
-    columns: Annotated[
-        list[str] | None, typer.Option(metavar="A,B", help="Fill only these columns. Default: all.")
+    chosen: Annotated[
+        list[str] | None,
+        typer.Option("--columns", metavar="A,B", help="Fill only these columns. Default: all."),
     ] = None,
     seed: Seed = None,
     reading: ReadSettings,
@@ -45,7 +46,7 @@ def impute(
     with show_progress(quiet, output) as progress, open_executor(jobs, cluster) as executor:
         model = load_model(model_path)
         asked = imputing.Imputing(
-            split_names(columns or (), model), draws, best, not writing.is_parquet(output)
+            split_names(chosen or (), model), draws, best, not writing.is_parquet(output)
         )
         with open_table(data, reading, like=model.layout) as source:
             imputing.check_imputing(model, source, asked)

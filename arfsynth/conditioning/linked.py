@@ -14,7 +14,8 @@ from arfsynth.forde.leaves import Drawn, Space
 from arfsynth.forde.linked.leaves import LinkedLeaves, runs
 
 _EVEN_SHARE = 0.2  # Of new particles, spread over all leaves in case the first ones were unlucky.
-_SWEEPS = 4
+_LEAST_COST = 0.25  # Of a particle, in whole chains: however short, it takes memory.
+_SWEEPS = 2
 
 
 class Particles(NamedTuple):
@@ -63,18 +64,18 @@ class LinkedPosterior:
         chosen = choose(self._pairs.case[particles.pair], particles.shares, case, lots)
         leaf, codes = self._pairs.leaf[particles.pair[chosen]], particles.codes.take(chosen, axis=1)
         codes = self._redraw(case, leaf, codes, 0.0)
-        crowded = np.flatnonzero(((counts > 1) & (particles.effective < 8 * counts))[case])
+        crowded = np.flatnonzero(((counts > 1) & (particles.effective < 4 * counts))[case])
         codes[:, crowded] = self._diversify(case[crowded], leaf[crowded], codes.take(crowded, axis=1))
         return case, Drawn(codes[:-1], {})
 
     def _particles(self, effort: Effort, for_guess: bool = False) -> Particles:
-        """Add particles in rounds, mostly to the leaves whose weights vary most, until there are enough."""
+        """Add particles in rounds, until each case has enough or has used up its effort."""
         (case, leaf), cases, forest = self._pairs, len(self._evidence), self._space.forest
-        even = 1 / np.bincount(case, minlength=cases)[case]
-        more = np.ceil(np.broadcast_to(effort.enough, cases)[case] * even).astype(np.int64) + 1
+        more = np.broadcast_to(effort.enough, cases)[case] // np.bincount(case)[case] + 2
         spent, log_sum, log_squares = np.zeros_like(more), *np.full((2, len(case)), -np.inf)
-        rounds = []
-        while True:
+        steps = len(self._space.bins) if for_guess else self._last_evidence(case, leaf) + 1
+        cost, rounds = np.maximum(steps / len(self._space.bins), _LEAST_COST), []
+        while not rounds or more.any():
             pair = np.repeat(np.arange(len(case)), more)
             codes = np.zeros((len(self._space.bins) + 1, len(pair)), np.uint8)
             log_weights = self._walk(leaf[pair], self._evidence.cells, case[pair], codes, whole=for_guess)
@@ -89,18 +90,16 @@ class LinkedPosterior:
             log_marginal = log_sums(log_scale + log_sum, case, cases)
             squares = np.exp(log_shares(2 * log_scale + log_squares, 2 * log_marginal[case]))
             effective = 1 / np.bincount(case, squares, cases).clip(1e-300)
-
-            total = np.bincount(case, spent, cases)
-            wanted = np.minimum(total * np.clip(1.2 * effort.enough / effective, 1.5, 4), effort.most) - total
-            wanted[(effective >= effort.enough) | (wanted < total / 8)] = 0
-            if not wanted.any():
-                break
-            spread = np.sqrt(squares * spent)
-            share = spread / np.bincount(case, spread, cases).clip(1e-300)[case]
-            more = np.ceil(wanted[case] * ((1 - _EVEN_SHARE) * share + _EVEN_SHARE * even)).astype(np.int64)
+            more = _allocate(case, spent, cost, squares, effective, effort)
         pair, codes, log_weights = (np.concatenate(parts, axis=-1) for parts in zip(*rounds, strict=True))
         shares = np.exp(log_shares(log_weights + log_scale[pair], log_marginal[case[pair]]))
         return Particles(pair, codes, shares, log_marginal, effective)
+
+    def _last_evidence(self, case: Longs, leaf: Ints) -> Longs:
+        """The last step of each leaf's chain at which its case has evidence, or -1."""
+        return np.asarray(
+            np.where(self._evidence.cells[:, case] == FREE, -1, self._step_of[leaf].T).max(axis=0)
+        )
 
     def _diversify(self, case: Longs, leaf: Ints, codes: Codes) -> Codes:
         """Part the copies of a particle, by moves that keep the conditional distribution as it is."""
@@ -125,8 +124,7 @@ class LinkedPosterior:
 
     def _redraw(self, case: Longs, leaf: Ints, codes: Codes, rate: Array | float) -> Codes:
         """Draw again all cells after the last evidence, and others at this rate, as a Metropolis move."""
-        known, step = self._evidence.cells[:, case], self._step_of[leaf].T
-        again = step > np.where(known == FREE, -1, step).max(axis=0)
+        known, again = self._evidence.cells[:, case], self._step_of[leaf].T > self._last_evidence(case, leaf)
         if not np.any(rate):  # Nothing that has a weight changes.
             return self._walk_any(leaf, np.where(again, known, codes[:-1]), codes)[0]
         again |= (self._rng.random(known.shape, np.float32) < rate) | is_fixed(known)
@@ -159,3 +157,16 @@ class LinkedPosterior:
             )
             walk_rows(chains, leaf, int(steps), start, of_run, shares, redraw, codes, log_weights, state)
         return log_weights
+
+
+def _allocate(
+    case: Longs, spent: Longs, cost: Floats, squares: Floats, effective: Floats, effort: Effort
+) -> Longs:
+    """Each pair's next particles. As in Neyman's allocation, most go where weights are large and cheap."""
+    total = np.bincount(case, spent * cost, len(effective))
+    wanted = np.minimum(total * np.clip(1.2 * effort.enough / effective, 1.5, 4), effort.most) - total
+    wanted[(effective >= effort.enough) | (wanted < total / 8)] = 0
+    merit = np.sqrt(squares * spent * cost)
+    share = merit / np.bincount(case, merit).clip(1e-300)[case]
+    share = (1 - _EVEN_SHARE) * share + _EVEN_SHARE / np.bincount(case)[case]
+    return np.ceil(wanted[case] * share / cost).astype(np.int64)

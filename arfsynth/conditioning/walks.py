@@ -66,7 +66,7 @@ def walk_rows(
             log_weights[first_row + rows[place]] += terms[place]
 
 
-@subroutine
+@kernel
 def _confine(
     link: Link,
     guides: Singles,

@@ -11,18 +11,18 @@ from arfsynth.trees.forest import Forest
 
 _NOTHING = -1e300  # Stands for log 0 where it is subtracted from itself.
 _TEMPER = 0.25
-_MOST_CELLS = 64_000_000  # Of the particles in memory at once.
+_MOST_CELLS = 32_000_000  # Of the particles in memory at once, if they are whole rows.
 
 
 class Effort(NamedTuple):
-    """The effective sample size to reach for a case, and the most particles to spend on that."""
+    """The effective sample size to reach for a case, and the most to spend on that, in whole rows drawn."""
 
     enough: Array | int
     most: Array | int
 
     @classmethod
     def for_draws(cls, counts: Array | int) -> "Effort":
-        return cls(32 + 2 * counts, 1024 + 16 * counts)
+        return cls(32 + counts, 1024 + 7 * counts)
 
     def cases_at_once(self, space: Space) -> int:
         return max(1, int(_MOST_CELLS / np.mean(self.most) / (len(space.bins) + 48)))

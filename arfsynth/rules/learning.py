@@ -12,7 +12,7 @@ from arfsynth.arrays import Longs
 from arfsynth.columns.binning import bin_levels
 from arfsynth.columns.categories import PLACEHOLDER, CategoryScale
 from arfsynth.columns.column import Column, value_type
-from arfsynth.columns.survey import MOST_LEVELS, plain
+from arfsynth.columns.survey import MOST_LEVELS, Survey, plain
 from arfsynth.errors import DataError, DataWarning, UsageError
 from arfsynth.executors import Executor
 from arfsynth.expressions import Constraint, Derivation, breaks, columns_of
@@ -36,12 +36,12 @@ class _Tally(NamedTuple):
 
 
 def learn_rules(
-    source: Source, sample: pa.Table, columns: Sequence[Column], settings: Settings, executor: Executor
+    source: Source, survey: Survey, columns: Sequence[Column], settings: Settings, executor: Executor
 ) -> tuple[Rulebook, tuple[Column, ...]]:
     """The rulebook, and the columns to model: none that is derived, and a joint one for each group."""
     unrounded = Rules(settings.rules, source.schema, {})
     _refuse_identifiers(unrounded, {column.name for column in columns if column.identifier})
-    found = {name: _decimals(plain(sample[name])) for name in unrounded.derivations}
+    found = {name: _decimals(plain(survey.sample[name])) for name in unrounded.derivations}
     decimals = {name: places for name, places in found.items() if places is not None}
     rules = Rules(settings.rules, source.schema, decimals)
 
@@ -55,7 +55,7 @@ def learn_rules(
         if rows:
             _warn(f"{rows:,} of {source.rows:,} rows break the rule {rule.text!r}. No synthetic row will.")
 
-    joined = [_join(tally, settings, sample) for tally in tallies]
+    joined = [_join(tally, settings, survey) for tally in tallies]
     replaced = {*rules.derivations, *(name for group in rules.groups for name in group)}
     kept = [joint for _, joint in joined] + [column for column in columns if column.name not in replaced]
     groups = tuple(group for group, _ in joined)
@@ -109,7 +109,7 @@ def _add(a: _Tally, b: _Tally) -> _Tally:
     return _tally(pa.concat_tables([a.table, b.table]), np.append(a.rows, b.rows))
 
 
-def _join(tally: _Tally, settings: Settings, sample: pa.Table) -> tuple[Combinations, Column]:
+def _join(tally: _Tally, settings: Settings, survey: Survey) -> tuple[Combinations, Column]:
     """Keep the combinations that enough rows have. The others share one level, which is never drawn."""
     table, name = tally.table, _name(tally.table)
     own = [(settings.columns or {}).get(member, ColumnSettings()).protect for member in table.column_names]
@@ -119,7 +119,7 @@ def _join(tally: _Tally, settings: Settings, sample: pa.Table) -> tuple[Combinat
     order = pc.sort_indices(table, [(member, "ascending") for member in coarsest_first]).to_numpy()
     kept = order[tally.rows[order] >= k]
     pooled, pooled_rows = len(table) - len(kept), int(tally.rows.sum() - tally.rows[kept].sum())
-    if name in sample.column_names:
+    if name in survey.schema.names:
         raise UsageError(f"a column is called {name!r}, just like a rule. Rename it.")
     if not len(kept):
         raise DataError(f"{name} has no combination in k = {k} rows or more. Lower --k, or use --no-protect.")
@@ -132,18 +132,21 @@ def _join(tally: _Tally, settings: Settings, sample: pa.Table) -> tuple[Combinat
     places, rows = np.arange(len(levels)), np.append(tally.rows[kept], pooled_rows)[: len(levels)]
     joint = Column(name, CategoryScale(tuple(levels), places, pooled), bin_levels(places, rows, 0))
     members = {
-        member: _like(sample[member], plain(table[member]).take(kept)) for member in table.column_names
+        member: _like(survey, member, plain(table[member]).take(kept)) for member in table.column_names
     }
     return Combinations.of(name, pa.table(members)), joint
 
 
-def _like(original: pa.ChunkedArray, values: pa.Array) -> pa.Array:
-    """Values in a dictionary if the original is one: in its order, but with only the levels in use."""
-    if not pa.types.is_dictionary(original.type):
-        return values.cast(original.type)
-    levels = pa.concat_arrays([plain(original.combine_chunks().dictionary), values]).drop_null().unique()
+def _like(survey: Survey, name: str, values: pa.Array) -> pa.Array:
+    """Values in their column's type. A dictionary keeps its order, but only the levels in use."""
+    index = survey.schema.get_field_index(name)
+    type, counts = survey.schema.field(index).type, survey.counts[index]
+    if not pa.types.is_dictionary(type):
+        return values.cast(type)
+    levels = pa.concat_arrays([counts.values, values] if counts else [values]).drop_null().unique()
     levels = levels.filter(pc.is_in(levels, values))
-    return pa.DictionaryArray.from_arrays(pc.index_in(values, levels), levels, ordered=original.type.ordered)
+    indices = pc.index_in(values, levels)
+    return pa.DictionaryArray.from_arrays(indices, levels.cast(type.value_type), ordered=type.ordered)
 
 
 def _name(table: pa.Table) -> str:

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arfsynth.arrays import Bools
+from arfsynth.columns.column import wrap
 from arfsynth.errors import UsageError
 from arfsynth.expressions import Constraint, Derivation, Together, breaks, columns_of, derive, parse_rule
 from arfsynth.expressions.nodes import Call, Constant
@@ -31,7 +32,8 @@ class Rules:
 
     def derive(self, name: str, arrays: Mapping[str, pa.Array]) -> pa.Array:
         """A derived column, from arrays that include its inputs."""
-        return derive(self.derivations[name], pa.table(dict(arrays)))
+        rule = self.derivations[name]
+        return wrap(derive(rule, pa.table(dict(arrays))), rule.formula.schema.field(name).type)
 
     def needed_for(self, names: Iterable[str]) -> set[str]:
         """These columns, and all from which they are derived."""
