@@ -172,6 +172,12 @@ def test_a_tasks_warning_arrives(cluster, tmp_path):
         write_rows(model, 10, tmp_path / "out.csv", cluster.address)
 
 
+def test_a_worker_with_another_version(cluster, monkeypatch):
+    monkeypatch.setattr("arfsynth.cluster.__version__", "0.0")
+    with pytest.raises(ArfsynthError, match=r"lacks arfsynth 0\.0"), open_executor(cluster=cluster.address):
+        pass
+
+
 def test_an_unreachable_scheduler(arfsynth, model, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as server:
         address = f"tcp://127.0.0.1:{server.getsockname()[1]}"

@@ -22,7 +22,7 @@ def test_without_checks_it_is_fit_then_generate(rows, fit, tmp_path, monkeypatch
     table = normal_table(rows)
     with open_executor() as executor:
         expected = pa.concat_tables(generate(fit(table, tmp_path / "m", seed=7, trees=2), None, 7, executor))
-    monkeypatch.setattr(fitting, "log_density", None)  # Nothing may be scored.
+    monkeypatch.setattr(fitting, "Calibration", None)  # No percentiles may be made.
     assert synthesize(table, tmp_path / "rows.parquet", seed=7, trees=2) is None
     assert pq.read_table(tmp_path / "rows.parquet") == expected
 
