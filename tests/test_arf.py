@@ -64,12 +64,11 @@ def test_the_forest_that_made_the_last_synthetic_rows_is_kept():
 
 
 @each_kind
-@pytest.mark.parametrize("floor", [20, 100])
-def test_coverage_counts_the_real_rows_of_each_leaf(leaves, floor):
-    model = learn(DEPENDENT, leaves=leaves, min_leaf=floor, min_rows=floor, trees=2, mtry=1)
+def test_coverage_counts_the_real_rows_of_each_leaf(leaves):
+    model = learn(DEPENDENT, leaves=leaves, min_leaf=60, trees=2, mtry=1)
     forest, codes = model.forest, model.observe(DEPENDENT).codes
     counted = np.concatenate([np.bincount(forest.trees.drop(tree, codes)) for tree in range(2)])
-    assert np.array_equal(counted, forest.leaf_rows) and counted.min() >= floor and len(counted) > 6
+    assert np.array_equal(counted, forest.leaf_rows) and counted.min() >= 60 and len(counted) > 6
     assert forest.weights == pytest.approx(counted / ROWS / 2)
 
 

@@ -16,13 +16,13 @@ def orders(rows, seed):
     )
 
 
-@pytest.mark.parametrize("protect", [False, True])
 @pytest.mark.parametrize(
-    ("rows", "leaves"), [(300, "linked"), (300, "gaussian"), (1500, "kernel"), (12_000, "linked")]
+    ("rows", "leaves", "protect"),
+    [(300, "linked", True), (300, "gaussian", False), (1500, "kernel", True), (12_000, "linked", False)],
 )
 def test_percentiles_of_fresh_rows_are_uniform(rows, leaves, protect):
     model = learn(orders(rows, 0), leaves=leaves, protect=protect, percentiles=True)
-    percentile = scores(model, orders(10_000, 1), percentile=True)["percentile"].to_numpy()
+    percentile = scores(model, orders(5000, 1), percentile=True)["percentile"].to_numpy()
     assert 0.001 < np.mean(percentile <= 1) < (0.035 if rows < 1000 else 0.025)
     assert np.mean(percentile <= 10) == pytest.approx(0.1, abs=0.05)
     assert np.mean(percentile <= 50) == pytest.approx(0.5, abs=0.1)

@@ -68,7 +68,7 @@ def test_lookups_and_patterns_of_missingness_survive():
     grade, departed = rng.integers(16, size=6000), with_gaps(rng.integers(24, size=6000) * 100 + 59, 0.1, rng)
     flown = pa.array(rng.normal(size=6000), mask=departed.is_null().to_numpy(zero_copy_only=False))
     table = {"grade": grade, "title": [f"t{7 * n % 16}" for n in grade], "departed": departed, "flown": flown}
-    fake = sample(learn(table, protect=True, trees=None), 20_000).to_pandas()
+    fake = sample(learn(table, protect=True), 20_000).to_pandas()
     assert np.mean(fake.title == "t" + (7 * fake.grade % 16).astype(str)) > 0.99
     assert fake.flown[fake.departed.isna()].isna().mean() > 0.98
     assert (fake.departed.dropna() % 100 == 59).all()

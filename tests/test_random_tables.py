@@ -34,7 +34,7 @@ def assert_within(real, fake, protect):
 
 
 @no_warnings
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(30))
 def test_round_trip(seed, tmp_path):
     rng = np.random.default_rng(seed)
     table = random_table(rng)

@@ -38,7 +38,7 @@ def test_rows_come_as_they_went_in(fitted, penguins):
 def test_a_seed_gives_the_same_model_and_rows_whatever_the_jobs(leaves, penguins, tmp_path):
     results = []
     for jobs in (1, 3):
-        synthesizer = Synthesizer(leaves=leaves, trees=3, max_rounds=1, seed=7, jobs=jobs).fit(penguins)
+        synthesizer = Synthesizer(**QUICK, leaves=leaves, seed=7, jobs=jobs).fit(penguins)
         synthesizer.save(tmp_path / "model")
         results.append(((tmp_path / "model").read_bytes(), synthesizer.sample(70_000, seed=1)))
     assert results[0][0] == results[1][0] and results[0][1].equals(results[1][1])

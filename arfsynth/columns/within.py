@@ -113,7 +113,7 @@ def _log_within(
         np.add.at(parts, np.flatnonzero(bins.finite)[[0, -1]], 1)
 
     log_seen = log_rows + np.log((1 - part * parts) / np.maximum(bins.rows, 1))[codes]
-    log_spare = np.where(has_room, np.log(part) - log_unit - _log(widths), -np.inf)[codes]
+    log_spare = (np.log(part) - log_unit - np.log(np.where(has_room, widths, np.inf)))[codes]
     result = np.where(spared, np.logaddexp(log_seen, log_spare), log_seen)
 
     if bins.ordered and bins.finite.any():
@@ -121,7 +121,7 @@ def _log_within(
         result[beyond] = np.log(part) - log_unit + _log_tail(bins, cells.values[beyond])
     result[cells.missing] = np.log1p(-part * parts[MISSING])
     result[unseen(bins, cells)] = np.log(part)
-    return result
+    return np.asarray(result)
 
 
 def _log_rows(bins: Bins, positions: Array) -> tuple[Floats, Bools]:
@@ -137,10 +137,6 @@ def _log_rows(bins: Bins, positions: Array) -> tuple[Floats, Bools]:
         heights = np.log(bins.span_rows) - np.log(bins.width(bins.span_low, bins.span_high))
         in_span = np.where((span >= 0) & (positions <= bins.span_high[span]), heights[span], -np.inf)
     return np.logaddexp(on_atom, in_span) if bins.gridded else np.where(at_mass, on_atom, in_span), at_mass
-
-
-def _log(values: Floats) -> Floats:
-    return np.asarray(np.log(values, out=np.full(len(values), -np.inf), where=values > 0))
 
 
 def _log_tail(bins: Bins, positions: Array) -> Floats:

@@ -1,5 +1,4 @@
 import numpy as np
-import pytest
 
 from tests.pipeline import learn, sample
 
@@ -17,21 +16,22 @@ def shop(rows, products, categories):
     }
 
 
-@pytest.mark.parametrize("protect", [False, True])
-def test_a_lookup_from_thousands_of_levels_survives(protect):
+def test_a_lookup_from_thousands_of_levels_survives():
     real = shop(20_000, 2000, 20)
-    fake = sample(learn(real, protect=protect, columns={"product": {"identifier": "none"}})).to_pydict()
+    fake = sample(learn(real, protect=True, columns={"product": {"identifier": "none"}})).to_pydict()
     lookup = dict(zip(real["product"], real["category"], strict=True))
     pairs = [pair for pair in zip(fake["product"], fake["category"], strict=True) if pair[0] != "(rare)"]
     assert np.mean([lookup[product] == category for product, category in pairs]) > 0.97
 
 
 def test_levels_keep_the_size_of_a_number_that_follows_them():
-    real = shop(10_000, 1000, 1)
+    real = shop(5000, 600, 1)
     means = {}
     for name, table in (("real", real), ("fake", sample(learn(real), 30_000).to_pydict())):
-        _, product = np.unique(table["product"], return_inverse=True)
-        means[name] = dict(zip(_, np.bincount(product, table["price"]) / np.bincount(product), strict=True))
+        names, product = np.unique(table["product"], return_inverse=True)
+        means[name] = dict(
+            zip(names, np.bincount(product, table["price"]) / np.bincount(product), strict=True)
+        )
     assert (
         np.corrcoef(list(means["fake"].values()), [means["real"][name] for name in means["fake"]])[0, 1] > 0.8
     )

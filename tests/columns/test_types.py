@@ -120,7 +120,7 @@ def folder(tmp_path_factory):
 
 
 def round_trip(real, **settings):
-    model = learn(real, **settings)
+    model = learn(real, trees=1, **settings)
     fake = write_sample(model, real.with_stem("fake"), 1000)
     assert np.isfinite(log_density(model, real)).all() and np.isfinite(log_density(model, fake)).all()
     return fake
@@ -157,15 +157,17 @@ def test_csv_keeps_its_header_and_each_column_its_spelling(spelled):
         assert len(cells) >= len(set(map(cell, NUMBERS))) / 2, name
 
 
-@each_kind
-@pytest.mark.parametrize("name", ["real.csv", "real.parquet"])
+@pytest.mark.parametrize(
+    ("name", "leaves"), [("real.csv", "linked"), *(("real.parquet", kind) for kind in KINDS)]
+)
 def test_protection_copes_with_every_type(folder, leaves, name):
-    fake = round_trip(folder / name, leaves=leaves, protect=True, trees=1)
+    fake = round_trip(folder / name, leaves=leaves, protect=True)
     assert name == "real.csv" or pq.read_schema(fake) == pq.read_schema(folder / name)
 
 
-def test_a_column_called_log_density_can_be_kept(folder):
-    kept = scores(learn(folder / "real.csv", trees=1), folder / "real.csv", keep=["log_density"])
+def test_a_column_called_log_density_can_be_kept():
+    table = {"log_density": NUMBERS}
+    kept = scores(learn(table), table, keep=["log_density"])
     assert kept.column_names == ["log_density_input", "log_density"]
 
 

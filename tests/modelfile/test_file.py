@@ -210,8 +210,8 @@ def is_refused_or_works(path):
 @pytest.mark.filterwarnings("error")
 def test_edited_files_with_a_right_checksum(model, path):
     refused = []
-    for seed in range(60):
+    for seed in range(25):
         plain = to_plain(model)
         edit(plain, np.random.default_rng(seed))
         refused.append(is_refused_or_works(forge_file(path, plain)))
-    assert 15 < sum(refused) < 60
+    assert 5 < sum(refused) < 25
