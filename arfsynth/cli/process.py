@@ -134,8 +134,9 @@ def _fail(message: str, status: int) -> NoReturn:
 
 
 def _say(message: str) -> None:
+    lines = map(printable, message.split("\n", 1))  # The cause, and perhaps the way out.
     with suppress(OSError):  # That nobody listens is no reason to stop, or to change the status.
-        print(f"arfsynth: {printable(message)}", file=sys.stderr, flush=True)
+        print("arfsynth:", "\n  ".join(lines), file=sys.stderr, flush=True)
 
 
 def _leave(status: int) -> NoReturn:
