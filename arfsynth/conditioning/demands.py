@@ -9,12 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from arfsynth.arrays import Array, Bools
-from arfsynth.columns.categories import PLACEHOLDER, CategoryScale
 from arfsynth.columns.column import Column
 from arfsynth.columns.positions import advance, distance
-from arfsynth.columns.survey import plain
+from arfsynth.conditioning.reasons import why_impossible
 from arfsynth.conditioning.regions import Region
-from arfsynth.errors import DataError, suggest
+from arfsynth.errors import DataError
 from arfsynth.expressions import Derivation, literals_of, parse_condition
 from arfsynth.model import Model
 from arfsynth.rules.checks import Check, condition_checks, refuse_identifier, rule_checks, values_read
@@ -50,7 +49,7 @@ def demands_of(model: Model, where: Sequence[str] = ()) -> Demands:
         if not regions[index].shares.any():
             alone = [check for check, region in found if not region.shares.any()]
             culprits = alone[:1] or [check for check, _ in found]
-            hint = f"\n{_what_it_has(model, index, alone[0])}" if alone else ""
+            hint = f"\n{why_impossible(model, index, alone[0])}" if alone else ""
             raise DataError(f"no row can satisfy {titles(culprits)}.{hint}")
     return Demands(checks, regions)
 
@@ -111,34 +110,3 @@ def _runs(passes: Bools, joins: Bools) -> tuple[Bools, Bools]:
     return passes & ~np.append(False, joined)[: len(passes)], passes & ~np.append(joined, False)[
         : len(passes)
     ]
-
-
-def _what_it_has(model: Model, index: int, check: Check) -> str:
-    """Why a column cannot satisfy a check, in a line."""
-    column, name, k = model.columns[index], check.columns[0], model.settings.k
-    bins, scale = column.bins, column.scale
-    way_out = "Fit with a lower --k, or with protect = false for the column."
-    if not values_read(check.part) or not len(bins.low):
-        return f"Column {name!r} is {'always' if not len(bins.low) else 'never'} missing in the model."
-    if bins.ordered and bins.finite.any():
-        ends = column.decode(np.concatenate(bins.extent), np.zeros(2, bool), model.type_of(column))
-        extent = "{!r} runs from {} to {}".format(name, *plain(ends).to_pylist())
-        if column.capped:
-            return f"In the model {extent}, since protection capped its extremes. {way_out}"
-        return f"In the model {extent}, and takes only values like those that it saw."
-    if not isinstance(scale, CategoryScale):
-        return f"The model saw no such value of {name!r}."
-    levels = (
-        model.groups[index].table[name].cast(pa.string()).drop_null().to_pylist()
-        if index in model.groups
-        else [level.decode(errors="replace") for level in scale.levels]
-    )
-    asked = literals_of(check.part, name).values
-    unknown = [text for text in map(str, asked.to_pylist()) if text not in levels]
-    hint = suggest(unknown[0], levels[:10_000]) if unknown else ""
-    if not scale.pooled:
-        return f"The model saw no such value of {name!r}.{hint}"
-    hidden = (
-        "left out combinations" if index in model.groups else f"pooled as {PLACEHOLDER.decode()} the levels"
-    )
-    return f"Protection {hidden} seen in fewer than {k} rows.{hint} {way_out}"

@@ -124,7 +124,7 @@ class LinkedPosterior:
 
     def _redraw(self, case: Longs, leaf: Ints, codes: Codes, rate: Array | float) -> Codes:
         """Draw again all cells after the last evidence, and others at this rate, as a Metropolis move."""
-        known, again = self._evidence.cells[:, case], self._step_of[leaf].T > self._last_evidence(case, leaf)
+        known, again = self._evidence.cells[:, case], self._last_evidence(case, leaf) < self._step_of[leaf].T
         if not np.any(rate):  # Nothing that has a weight changes.
             return self._walk_any(leaf, np.where(again, known, codes[:-1]), codes)[0]
         again |= (self._rng.random(known.shape, np.float32) < rate) | is_fixed(known)

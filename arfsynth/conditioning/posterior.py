@@ -1,23 +1,27 @@
 """Draws, best guesses and marginal densities given evidence, under any kind of leaf."""
 
+import itertools
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from arfsynth.arrays import Array, Bools, Codes, Floats, Ints, Longs
 from arfsynth.columns.bins import MISSING, Bins
-from arfsynth.conditioning.evidence import FIRST_REGION, Evidence, Weighted, is_fixed, prune
+from arfsynth.conditioning.evidence import FIRST_REGION, FREE, Evidence, Weighted, is_fixed, prune
 from arfsynth.conditioning.independent import IndependentPosterior
 from arfsynth.conditioning.linked import LinkedPosterior
 from arfsynth.conditioning.weights import Effort
+from arfsynth.density import log_density
 from arfsynth.forde.independent.gaussian import Axis, GaussianLeaves, numeric_columns
-from arfsynth.forde.leaves import Drawn
+from arfsynth.forde.leaves import Drawn, Observed
 from arfsynth.forde.linked.leaves import LinkedLeaves
 from arfsynth.model import Model
 from arfsynth.rules.combinations import distinct_rows
 
 _GUESSING = Effort(96, 768)
 _SCORING = Effort(256, 4096)
+_MOST_SUMMED = 256
 _SCORING_CASES = 1024  # Fewer cases than this share the effort of so many.
 
 
@@ -61,9 +65,12 @@ def guess(model: Model, evidence: Evidence, rng: np.random.Generator) -> tuple[D
 def log_marginal(model: Model, evidence: Evidence) -> Floats:
     """The log-density of each case's fixed cells and regions. An estimate is the same in every run."""
     distinct, kind = _distinct(model, evidence)
-    effort = Effort(*(size * min(max(_SCORING_CASES // len(distinct), 1), 128) for size in _SCORING))
-    posteriors = _posteriors(model, distinct, effort, np.random.default_rng(0))
-    total = np.concatenate([posterior.log_marginal(effort) for _, _, posterior in posteriors])[kind]
+    total = _summed(model, distinct)
+    if total is None:
+        effort = Effort(*(size * np.clip(_SCORING_CASES // len(distinct), 1, 32) for size in _SCORING))
+        posteriors = _posteriors(model, distinct, effort, np.random.default_rng(0))
+        total = np.concatenate([posterior.log_marginal(effort) for _, _, posterior in posteriors])
+    total = total[kind]
     for column, placed in evidence.placed.items():
         total += np.where(is_fixed(evidence.cells[column]), placed.log_within, 0)
     return np.asarray(total)
@@ -76,6 +83,21 @@ def take(drawn: Drawn, rows: Array) -> Drawn:
 def join(parts: list[Drawn]) -> Drawn:
     positions = {c: np.concatenate([part.positions[c] for part in parts]) for c in parts[0].positions}
     return Drawn(np.hstack([part.codes for part in parts]), positions)
+
+
+def _summed(model: Model, evidence: Evidence) -> Floats | None:
+    """Under linked leaves, the exact sum over the bins of the free columns, if those are few."""
+    cells = evidence.cells[: model.space.active]
+    free = (cells == FREE).all(axis=1)
+    choices = [np.flatnonzero(model.space.bins[column].rows) for column in np.flatnonzero(free)]
+    few = math.prod(map(len, choices)) <= _MOST_SUMMED
+    if not (isinstance(model.leaves, LinkedLeaves) and few and is_fixed(cells[~free]).all()):
+        return None
+    codes, total = cells.astype(np.uint8), np.full(len(evidence), -np.inf)
+    for choice in itertools.product(*choices):
+        codes[free] = np.reshape(choice, (-1, 1))
+        total = np.logaddexp(total, log_density(model.space, model.leaves, Observed(codes, ())).log_density)
+    return total
 
 
 def _distinct(model: Model, evidence: Evidence) -> tuple[Evidence, Longs]:

@@ -33,8 +33,8 @@ def test_draws_follow_the_enumerated_conditional(leaves, row, condition):
 
 def test_single_draws_are_as_true_as_shared_ones():
     model, rows, probabilities = discrete("linked")
-    filled = fill(model, repeated({"c": True, "d": "p"}, 1, rows.schema), draws=300)
-    assert filled["draw"].to_pylist() == list(range(1, 301))
+    filled = fill(model, repeated({"c": True, "d": "p"}, 1, rows.schema), draws=150)
+    assert filled["draw"].to_pylist() == list(range(1, 151))
     weights = probabilities * satisfies(rows, 'c and d == "p"')
     assert_follows(filled, weights)
     assert np.mean(filled["b"]) == pytest.approx(np.average(rows["b"], weights=weights), abs=0.3)

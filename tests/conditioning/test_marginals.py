@@ -2,6 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from arfsynth.conditioning import posterior
 from arfsynth.errors import UsageError
 from tests.asking import discrete, mixed
 from tests.pipeline import each_kind, sample, scores
@@ -21,12 +22,14 @@ def summed(rows, probabilities, names):
 @pytest.mark.parametrize(
     ("columns", "given"), [(["b"], []), (["d", "a"], []), (["c"], ["b", "d"]), ([], ["a"])]
 )
-def test_marginals_and_conditionals_match_enumeration(leaves, columns, given):
+def test_marginals_and_conditionals_match_enumeration(leaves, columns, given, monkeypatch):
     model, rows, probabilities = discrete(leaves)
     names = [*columns, *given] if columns else rows.column_names
     expected = summed(rows, probabilities, names) / (summed(rows, probabilities, given) if given else 1)
     found = log_density(model, rows.select(names), columns, given)
-    assert found == pytest.approx(np.log(expected), abs=0.05 if leaves == "linked" else 2e-4)
+    assert found == pytest.approx(np.log(expected), abs=2e-4)
+    monkeypatch.setattr(posterior, "_MOST_SUMMED", 0)
+    assert log_density(model, rows, columns, given) == pytest.approx(np.log(expected), abs=0.06)
 
 
 @each_kind

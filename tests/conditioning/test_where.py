@@ -107,6 +107,7 @@ def customers(sample_data):
     ("where", "error", "message"),
     [
         (["age > 200"], DataError, "condition 'age > 200'.\n.*protection capped"),
+        (["salary == 51234"], DataError, "only through values like those"),
         (["quantity > 200"], DataError, "runs from 1 to 9"),
         (["age > 60", "age < 50"], DataError, "'age > 60' and the condition 'age < 50'"),
         (['plan == "founder"'], DataError, "Protection pooled"),
