@@ -19,6 +19,7 @@ PATIENCE = 20_000
 """Rejection gives up on a case of which fewer than one row in so many passes."""
 
 _COMMON = 0.1  # From this share of all rows on, rejection is as fast as reweighting, and always exact.
+_LEAST_FORGED = 1_024  # Enough to tell whether that is so.
 _ROUND_ROWS = 131_072
 _ROUND_CELLS = 8_000_000
 
@@ -49,7 +50,9 @@ def complete(
     tries: int | None = None,
 ) -> Completion:
     """Raises `Unmet` unless there is a number of `tries`, after which a case keeps a row that fails."""
-    checks = [(check, ~is_settled(model, cases, check)) for check in demands.checks if _applies(check, cases)]
+    checks = [
+        (check, ~_is_settled(model, cases, check)) for check in demands.checks if _applies(check, cases)
+    ]
     checks = [(check, applies) for check, applies in checks if applies.any()]
     first, most = offsets(counts), min(_ROUND_ROWS, _ROUND_CELLS // len(model.columns))
     rows = blank_rows(model, int(first[-1]))
@@ -61,11 +64,8 @@ def complete(
         batch = np.minimum(batch * pending, min(most, tries or most)).astype(np.int64)
         batch[np.cumsum(batch) > most] = 0  # Earlier cases first, so that a hopeless one is soon found.
         if by_forge:
-            case, drawn = np.zeros(batch[0], np.int64), forge(model.space, model.leaves, int(batch[0]), rng)
-            inside = np.ones(len(case), bool)
-            for index, region in demands.regions.items():
-                inside &= region.contains(drawn.codes[index], drawn.positions[index])
-            by_forge = bool(inside.mean() >= _COMMON)
+            drawn, inside = _forge(model, demands, max(int(batch[0]), _LEAST_FORGED), rng)
+            case, by_forge = np.zeros(len(inside), np.int64), bool(inside.mean() >= _COMMON)
         else:
             busy = np.flatnonzero(batch)
             case, drawn = posterior.draw(model, evidence.take(busy), batch[busy], rng)
@@ -73,7 +73,7 @@ def complete(
             possible[busy] = np.isin(busy, case)
         verdicts = _verdicts(model, checks, cases, case, drawn)
         good = inside & verdicts.all(axis=0)
-        if tries:
+        if tries:  # In case none ever passes.
             _store(rows, first[case], drawn, np.arange(len(case)), passed[case] == 0)
         kept, new = np.flatnonzero(good), np.bincount(case[good], minlength=cases.count)
         rank = (passed - offsets(new)[:-1])[case[kept]] + np.arange(len(kept))
@@ -89,7 +89,15 @@ def complete(
     return Completion(rows, possible)
 
 
-def is_settled(model: Model, cases: Cases, check: Check) -> Bools:
+def _forge(model: Model, demands: Demands, count: int, rng: np.random.Generator) -> tuple[Drawn, Bools]:
+    """Unconditional rows, and which of them lie in all the regions."""
+    drawn, inside = forge(model.space, model.leaves, count, rng), np.ones(count, bool)
+    for index, region in demands.regions.items():
+        inside &= region.contains(drawn.codes[index], drawn.positions[index])
+    return drawn, inside
+
+
+def _is_settled(model: Model, cases: Cases, check: Check) -> Bools:
     """The cases in which no draw can change the outcome of a check."""
 
     def settled(name: str) -> Bools:

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arfsynth.arrays import Bools
+from arfsynth.columns.categories import CategoryScale
 from arfsynth.columns.column import value_type
 from arfsynth.columns.survey import plain
 from arfsynth.conditioning.cases import (
@@ -54,9 +55,10 @@ class Filling:
 
     def fill(self, best: bool, rng: np.random.Generator) -> None:
         """Fill `values` with draws or best guesses, as far as the rules allow."""
+        self._remark_on_levels()
         self._pass(self._unfilled(self._drawn), best, rng, first=True)
         self._pass(self._owed(), best, rng)
-        if best and self._checks:  # Where the best guess breaks a rule, a draw may not.
+        for _ in range(2 if best and self._checks else 0):  # Where a guess breaks a rule, draws may not.
             self._pass(self._owed(), False, rng)
         for name, rows in self._unfilled(
             [n for n in self._model.rules.derivations if n in self.open]
@@ -90,19 +92,24 @@ class Filling:
             self._put(
                 name, asked[name] & cases.known[name][spread], cases.values[name].take(spread)
             )  # Solved.
-        self._retract(asked)
+        self._retract(asked, best)
         for index, is_new in unseen.items() if first else ():
             name = model.columns[index].name
             if name in cases.values:
                 count = int((is_new & ~is_missing(cases.values[name])).sum())
                 self.remarks[f"{name!r} has a value new to the model, which is left out as evidence"] += count
 
-    def _retract(self, filled: dict[str, Bools]) -> None:
-        """Empty again, one at a time, the cells that make their row break a rule."""
+    def _retract(self, filled: dict[str, Bools], best: bool) -> None:
+        """Empty again, one at a time, the cells that make their row break a rule.
+
+        A derivation may then be solved for the one cell. Guesses seldom allow that, so they all go.
+        """
         for check in self._checks:
+            broken = ~self._passes(check)
             for name in sorted(self._model.rules.needed_for(check.columns) & filled.keys()):
-                broken = filled[name] & ~self._passes(check)
-                self._put(name, broken, pa.nulls(self._count))
+                self._put(name, filled[name] & broken, pa.nulls(self._count))
+                if broken.any() and not (best and isinstance(check.rule, Derivation)):
+                    broken = ~self._passes(check)
 
     def _owed(self) -> dict[str, Bools]:
         """The open cells that are still missing, less those that a rule wants so."""
@@ -113,6 +120,20 @@ class Filling:
                 filled = table.set_column(check.columns.index(name), name, pa.repeat(True, self._count))
                 owed[name] = owed[name] & (check.passes(filled) | ~check.passes(table))
         return owed
+
+    def _remark_on_levels(self) -> None:
+        """Real rows have rare levels. Far more of them than the model saw suggests another spelling."""
+        for column in self._model.columns:
+            name, bins, scale = column.name, column.bins, column.scale
+            if isinstance(scale, CategoryScale) and scale.pooled and name in self.values:
+                unknown = int(column.encode(self.values[name], self._model.type_of(column)).inexact.sum())
+                expected = (
+                    self._count * bins.atom_rows[bins.atoms == scale.places[-1]].sum() / bins.rows.sum()
+                )
+                if unknown > 2 + 3 * expected:
+                    self.remarks[f"{name!r} has many levels that the model lacks, which count as rare"] += (
+                        unknown
+                    )
 
     def _remark(self) -> None:
         owed = self._owed()

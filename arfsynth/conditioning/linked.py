@@ -74,7 +74,8 @@ class LinkedPosterior:
         more = np.broadcast_to(effort.enough, cases)[case] // np.bincount(case)[case] + 2
         spent, log_sum, log_squares = np.zeros_like(more), *np.full((2, len(case)), -np.inf)
         steps = len(self._space.bins) if for_guess else self._last_evidence(case, leaf) + 1
-        cost, rounds = np.maximum(steps / len(self._space.bins), _LEAST_COST), []
+        cost = np.maximum(steps / len(self._space.bins), _LEAST_COST)
+        rounds: list[tuple[Longs, Codes, Floats]] = []
         while not rounds or more.any():
             pair = np.repeat(np.arange(len(case)), more)
             codes = np.zeros((len(self._space.bins) + 1, len(pair)), np.uint8)
@@ -169,4 +170,4 @@ def _allocate(
     merit = np.sqrt(squares * spent * cost)
     share = merit / np.bincount(case, merit).clip(1e-300)[case]
     share = (1 - _EVEN_SHARE) * share + _EVEN_SHARE / np.bincount(case)[case]
-    return np.ceil(wanted[case] * share / cost).astype(np.int64)
+    return np.asarray(np.ceil(wanted[case] * share / cost), np.int64)

@@ -9,6 +9,7 @@ from arfsynth import Synthesizer, imputing
 from arfsynth.errors import DataWarning
 from arfsynth.executors import Threads
 from arfsynth.modelfile import save_model
+from arfsynth.tables import read_table
 from tests.asking import assert_follows, discrete, fill, mixed, satisfies
 from tests.pipeline import each_kind, learn, no_warnings, sample, with_gaps
 
@@ -87,6 +88,15 @@ def test_odd_evidence_and_what_is_never_filled_in():
         "'size' has a value new to the model, which is left out as evidence (50 rows).",
         "'email' stays missing, since it is an identifier (50 rows).",
     ]
+
+
+@no_warnings
+def test_rare_levels_are_expected_but_another_spelling_is_not(sample_data):
+    real = read_table(sample_data / "customers.csv").select(["city", "salary"])
+    model = learn(real, protect=True)
+    assert not fill(model, real)["salary"].null_count
+    with pytest.warns(DataWarning, match="'city' has many levels that the model lacks"):
+        fill(model, {"city": ["LONDON"] * 5, "salary": [None, 1, 2, 3, 4]})
 
 
 def test_a_frame_keeps_its_index_and_types():
