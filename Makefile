@@ -5,8 +5,8 @@ BIN := .venv/bin
 
 demo: .venv/installed
 	mkdir -p demo
-	$(BIN)/arfsynth fit sample_data/penguins.csv -o demo/penguins.pkl
-	$(BIN)/arfsynth generate demo/penguins.pkl -o demo/penguins.csv
+	$(BIN)/arfsynth fit sample_data/penguins.csv -o demo/penguins.arf
+	$(BIN)/arfsynth generate demo/penguins.arf -o demo/penguins.csv
 	@head -n 6 demo/penguins.csv
 
 # The first command compiles the kernels once, so that the test processes need not each do so.

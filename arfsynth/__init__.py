@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from arfsynth.settings.files import ColumnSettings, ReadSettings
     from arfsynth.synthesis import synthesize
     from arfsynth.synthesizer import Synthesizer
+    from arfsynth.tables import read_table
 
 __all__ = [
     "ArfsynthError",
@@ -34,6 +35,7 @@ __all__ = [
     "fit_ridge",
     "inspect",
     "load_ridge",
+    "read_table",
     "save_ridge",
     "synthesize",
     "write_report",
@@ -47,6 +49,7 @@ _HOMES = {
     "settings.files": ("ColumnSettings", "ReadSettings"),
     "synthesis": ("synthesize",),
     "synthesizer": ("Synthesizer",),
+    "tables": ("read_table",),
 }
 
 if not TYPE_CHECKING:

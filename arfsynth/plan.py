@@ -38,7 +38,7 @@ class Plan:
             raise DataError(f"min_rows is {settings.min_rows}, but only {tree_rows} rows can fill a tree.")
         k = settings.k if settings.protect else 1
         if settings.leaves == "linked":
-            min_rows = max(settings.min_rows or max(20, tree_rows // _MOST_TIPS), k)
+            min_rows = max(settings.min_rows or _tip_rows(tree_rows), k)
             min_leaf = settings.min_leaf or max(tree_rows // 3, 250 * columns)
             min_leaf = max(min_leaf, min_rows, tree_rows // _MOST_LINKED_LEAVES)
             contest_rows = min(tree_rows, _LINKED_CONTEST_ROWS)
@@ -46,6 +46,7 @@ class Plan:
             min_leaf = settings.min_leaf or max(5, tree_rows * columns // _MOST_INDEPENDENT_CELLS)
             min_rows = min_leaf = max(min_leaf, settings.min_rows or 1, k)
             contest_rows = tree_rows
+        min_leaf, min_rows = min(min_leaf, tree_rows), min(min_rows, tree_rows)
         mtry = min(settings.mtry or math.ceil(math.sqrt(columns)), columns)
         return cls(columns, _trees(settings), min_leaf, min_rows, mtry, tree_rows, contest_rows)
 
@@ -55,6 +56,11 @@ def pool_rows(settings: Settings, columns: int) -> int:
     bytes_per_cell = 9 if settings.leaves == "gaussian" else 1
     tree_rows = _tree_rows(settings, columns)
     return max(tree_rows, min(tree_rows * _trees(settings), _MOST_POOL_CELLS // bytes_per_cell // columns))
+
+
+def _tip_rows(tree_rows: int) -> int:
+    """20, but fewer where that would leave no room for splits, and more where it would make too many."""
+    return max(min(20, tree_rows // 8), 5, tree_rows // _MOST_TIPS)
 
 
 def _trees(settings: Settings) -> int:

@@ -18,7 +18,7 @@ from arfsynth.forde.linked.tips import WHOLE
 from arfsynth.kernels import kernel, subroutine
 from arfsynth.trees.trees import descend
 
-FLOOR = 1e-4
+FLOOR = 2e-5
 """The share of each tip that follows the leaf's own marginal, so that no code in its bounds is impossible."""
 
 

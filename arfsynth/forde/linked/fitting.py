@@ -24,7 +24,7 @@ from arfsynth.trees.grower import Features, Limits, Outcome, grow
 from arfsynth.trees.trees import Trees
 
 # Earlier columns that a link tree may split on, so that time grows with the width, not its square.
-_MOST_CANDIDATES = 24
+_MOST_CANDIDATES = 14
 _CHOOSING = 0.7  # The share of a leaf's rows that choose a link tree's splits.
 _MOST_CHOOSING = 40_000
 _LEAST_GAIN = 1.0  # In nats, beyond what chance gives.
