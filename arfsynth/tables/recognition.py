@@ -62,7 +62,7 @@ class _Recogniser:
         if wanted is not None and kind_of(wanted) == "text":
             return self._text(self._origin)
         if shapes is not None and not shapes:
-            return self._without_values()
+            return self._without_values(hints)
         match = self._best_match(shapes, self._own(hints)) if shapes else None
         if wanted is not None or self.request.settings.format:
             return self._as_asked(match)
@@ -150,10 +150,17 @@ class _Recogniser:
         )
         return self._column(match.type, reason, match.spelling, markers)
 
-    def _without_values(self) -> Column:
+    def _without_values(self, hints: Hints) -> Column:
         wanted = self.request.type
         if wanted is not None:
-            return self._typed(Match(plain_spelling(wanted), wanted, 0, "", self._origin), Counter())
+            # Cells that are filled in later look like the model's, unless this file has another decimal mark.
+            known, mark = (
+                self.request.known and self.request.known.spelling,
+                hints.decimal or hints.evident_decimal,
+            )
+            suits = known and not (isinstance(known, NumberSpelling) and mark and mark != known.decimal)
+            spelling = known if suits else plain_spelling(wanted, "," if mark == "," else ".")
+            return self._typed(Match(spelling, wanted, 0, "", self._origin), Counter())
         is_empty = self.census.markers.keys() <= set(self.census.missing)
         return self._text("every cell is missing" if is_empty else _FREE_TEXT)
 

@@ -9,6 +9,7 @@ from arfsynth.cli.app import app
 from arfsynth.errors import UsageError
 from arfsynth.modelfile import save_model
 from tests.asking import discrete
+from tests.pipeline import learn
 
 
 @pytest.fixture
@@ -46,6 +47,13 @@ def test_density_and_impute_take_lists_of_columns(run):
     rows = run("impute", "some.csv", "--columns", "b,c", "--draws", "2")
     assert [(row["draw"], row["d"]) for row in rows] == [("1", ""), ("1", "p"), ("2", ""), ("2", "p")]
     assert all(row["b"] and row["c"] for row in rows)
+
+
+def test_an_empty_column_is_filled_in_the_models_spelling(run, tmp_path):
+    (tmp_path / "real.csv").write_text("n,paid,price\n" + "1,yes,1.50\n2,no,2.00\n" * 50)
+    save_model(learn(tmp_path / "real.csv"), "model.arf")
+    (tmp_path / "some.csv").write_text("n,paid,price\n1,,\n")
+    assert run("impute", "some.csv", "--best") == [{"n": "1", "paid": "yes", "price": "1.50"}]
 
 
 @pytest.mark.parametrize(
