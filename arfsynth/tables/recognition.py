@@ -154,10 +154,8 @@ class _Recogniser:
         wanted = self.request.type
         if wanted is not None:
             # Cells that are filled in later look like the model's, unless this file has another decimal mark.
-            known, mark = (
-                self.request.known and self.request.known.spelling,
-                hints.decimal or hints.evident_decimal,
-            )
+            known = self.request.known.spelling if self.request.known else None
+            mark = hints.decimal or hints.evident_decimal
             suits = known and not (isinstance(known, NumberSpelling) and mark and mark != known.decimal)
             spelling = known if suits else plain_spelling(wanted, "," if mark == "," else ".")
             return self._typed(Match(spelling, wanted, 0, "", self._origin), Counter())
