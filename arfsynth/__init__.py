@@ -6,15 +6,15 @@ The names here are the public API. They are imported on first use, so that the c
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "1.0.0"
+from arfsynth.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from arfsynth.errors import ArfsynthError, DataError, DataWarning, ModelError, ThresholdError, UsageError
     from arfsynth.evaluation import Evaluation, evaluate, write_report
-    from arfsynth.inspection import Inspection, inspect
+    from arfsynth.jobs.inspection import Inspection, inspect
+    from arfsynth.jobs.synthesis import synthesize
     from arfsynth.ridge import RidgeFit, fit_ridge, load_ridge, save_ridge
     from arfsynth.settings.files import ColumnSettings, ReadSettings
-    from arfsynth.synthesis import synthesize
     from arfsynth.synthesizer import Synthesizer
     from arfsynth.tables import read_table
 
@@ -44,10 +44,10 @@ __all__ = [
 _HOMES = {
     "errors": ("ArfsynthError", "DataError", "DataWarning", "ModelError", "ThresholdError", "UsageError"),
     "evaluation": ("Evaluation", "evaluate", "write_report"),
-    "inspection": ("Inspection", "inspect"),
+    "jobs.inspection": ("Inspection", "inspect"),
     "ridge": ("RidgeFit", "fit_ridge", "load_ridge", "save_ridge"),
     "settings.files": ("ColumnSettings", "ReadSettings"),
-    "synthesis": ("synthesize",),
+    "jobs.synthesis": ("synthesize",),
     "synthesizer": ("Synthesizer",),
     "tables": ("read_table",),
 }

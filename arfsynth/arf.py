@@ -7,10 +7,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from arfsynth.arrays import Bools, Codes, Floats, Ints, Longs
-from arfsynth.chance import branch, state_from
-from arfsynth.executors import Executor
 from arfsynth.plan import Plan
-from arfsynth.progress import Progress
+from arfsynth.runtime.chance import branch, state_from
+from arfsynth.runtime.executors import Executor
+from arfsynth.runtime.progress import Progress
 from arfsynth.settings.synthesis import Settings
 from arfsynth.training import Training
 from arfsynth.trees.forest import Forest

@@ -14,13 +14,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from arfsynth.arrays import Floats
 from arfsynth.conditioning.generating import generate_given, given_schema
-from arfsynth.executors import open_executor
-from arfsynth.fitting import fit
-from arfsynth.generating import check_request, generate
-from arfsynth.imputing import Imputing, check_imputing, impute
+from arfsynth.jobs.fitting import fit
+from arfsynth.jobs.generating import check_request, generate
+from arfsynth.jobs.imputing import Imputing, check_imputing, impute
+from arfsynth.jobs.scoring import Scoring, check_scoring, score
 from arfsynth.model import Model
 from arfsynth.modelfile import load_model, save_model
-from arfsynth.scoring import Scoring, check_scoring, score
+from arfsynth.runtime.executors import open_executor
 from arfsynth.settings.config import read_config
 from arfsynth.settings.declare import build, values_of
 from arfsynth.settings.files import ReadSettings

@@ -20,9 +20,9 @@ import pyarrow.parquet as pq
 from measure import arfsynth, print_table, run
 
 from arfsynth import read_table
-from arfsynth.executors import open_executor
-from arfsynth.fitting import fit
-from arfsynth.progress import Progress
+from arfsynth.jobs.fitting import fit
+from arfsynth.runtime.executors import open_executor
+from arfsynth.runtime.progress import Progress
 from arfsynth.settings.synthesis import Settings
 from arfsynth.tables import open_table
 

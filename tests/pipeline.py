@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from arfsynth import fitting, generating, scoring
-from arfsynth.executors import Threads
+from arfsynth.jobs import fitting, generating, scoring
+from arfsynth.runtime.executors import Threads
 from arfsynth.settings.declare import build
 from arfsynth.settings.synthesis import Settings
 from arfsynth.tables import open_table, open_writer

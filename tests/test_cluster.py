@@ -13,17 +13,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from arfsynth import fitting
-from arfsynth.delivery import open_delivery
 from arfsynth.errors import ArfsynthError, DataError, DataWarning, UsageError
-from arfsynth.executors import open_executor
-from arfsynth.generating import generate
+from arfsynth.jobs import fitting
+from arfsynth.jobs.generating import generate
+from arfsynth.jobs.scoring import Scoring, score
 from arfsynth.modelfile import load_model, save_model
-from arfsynth.progress import SILENT, Progress
-from arfsynth.scoring import Scoring, score
+from arfsynth.runtime.executors import open_executor
+from arfsynth.runtime.progress import SILENT, Progress
 from arfsynth.settings.files import ColumnSettings, ReadSettings, WriteSettings
 from arfsynth.settings.synthesis import Settings
 from arfsynth.tables import open_table
+from arfsynth.tables.delivery import open_delivery
 
 dask = pytest.importorskip("dask")
 pytestmark = pytest.mark.xdist_group("cluster")
@@ -173,7 +173,7 @@ def test_a_tasks_warning_arrives(cluster, tmp_path):
 
 
 def test_a_worker_with_another_version(cluster, monkeypatch):
-    monkeypatch.setattr("arfsynth.cluster.__version__", "0.0")
+    monkeypatch.setattr("arfsynth.runtime.cluster.__version__", "0.0")
     with pytest.raises(ArfsynthError, match=r"lacks arfsynth 0\.0"), open_executor(cluster=cluster.address):
         pass
 
@@ -189,9 +189,9 @@ def test_an_unreachable_scheduler(arfsynth, model, tmp_path):
 
 
 def test_without_dask(monkeypatch):
-    monkeypatch.delitem(sys.modules, "arfsynth.cluster", raising=False)
+    monkeypatch.delitem(sys.modules, "arfsynth.runtime.cluster", raising=False)
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(UsageError, match=r"arfsynth\[cluster\]"), open_executor(cluster="unused"):
+    with pytest.raises(UsageError, match=r"dask\[distributed\]"), open_executor(cluster="unused"):
         pass
 
 

@@ -12,16 +12,16 @@ import pyarrow.parquet as pq
 import pytest
 
 import arfsynth
-from arfsynth import fitting
-from arfsynth.delivery import open_delivery
 from arfsynth.errors import DataError
-from arfsynth.executors import open_executor
-from arfsynth.generating import generate
+from arfsynth.jobs import fitting
+from arfsynth.jobs.generating import generate
 from arfsynth.modelfile import load_model, save_model
+from arfsynth.runtime.executors import open_executor
 from arfsynth.settings.declare import build
 from arfsynth.settings.files import WriteSettings
 from arfsynth.settings.synthesis import Settings
 from arfsynth.tables import open_table
+from arfsynth.tables.delivery import open_delivery
 
 LEAVES = ["linked", "gaussian", "kernel"]
 

@@ -4,7 +4,6 @@ from typing import Annotated
 
 import typer
 
-from arfsynth import __version__
 from arfsynth.cli.density import density
 from arfsynth.cli.evaluate import evaluate
 from arfsynth.cli.fit import fit
@@ -13,6 +12,7 @@ from arfsynth.cli.impute import impute
 from arfsynth.cli.inspect import inspect
 from arfsynth.cli.ridge import ridge
 from arfsynth.cli.synthesize import synthesize
+from arfsynth.version import __version__
 
 app = typer.Typer(
     name="arfsynth",

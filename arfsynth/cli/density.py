@@ -38,11 +38,11 @@ def density(
     quiet: Quiet = False,
 ) -> None:
     """Write the log-density of each row of a table."""
-    from arfsynth.delivery import check_delivery, open_delivery
-    from arfsynth.executors import open_executor
+    from arfsynth.jobs.scoring import Scoring, check_scoring, score, split_names
     from arfsynth.modelfile import load_model
-    from arfsynth.scoring import Scoring, check_scoring, score, split_names
+    from arfsynth.runtime.executors import open_executor
     from arfsynth.tables import keep_pandas_out, open_table
+    from arfsynth.tables.delivery import check_delivery, open_delivery
 
     keep_pandas_out()
     check_delivery(output, [model_path, data], writing, cluster)

@@ -23,9 +23,9 @@ def fit(
     quiet: Quiet = False,
 ) -> None:
     """Learn a table, and save the model."""
-    from arfsynth import fitting
-    from arfsynth.executors import open_executor
+    from arfsynth.jobs import fitting
     from arfsynth.modelfile import save_model
+    from arfsynth.runtime.executors import open_executor
     from arfsynth.tables import check_output, keep_pandas_out, open_table
 
     keep_pandas_out()
@@ -45,8 +45,8 @@ def fit(
 
 def print_fitted(model: "Model") -> None:
     """Say on standard error how the adversarial loop went, and what was protected."""
-    from arfsynth.description import describe_protection, describe_rounds, describe_rules, describe_size
-    from arfsynth.inspection import inspect_model
+    from arfsynth.jobs.description import describe_protection, describe_rounds, describe_rules, describe_size
+    from arfsynth.jobs.inspection import inspect_model
 
     found = inspect_model(model)
     for line in [

@@ -43,11 +43,12 @@ def generate(
     reading: ReadSettings,
 ) -> None:
     """Write synthetic rows."""
-    from arfsynth import generating
-    from arfsynth.delivery import check_delivery, open_delivery
-    from arfsynth.executors import open_executor
+    from arfsynth.blocks import block_rows
+    from arfsynth.jobs import generating
     from arfsynth.modelfile import load_model
+    from arfsynth.runtime.executors import open_executor
     from arfsynth.tables import keep_pandas_out, open_table
+    from arfsynth.tables.delivery import check_delivery, open_delivery
 
     keep_pandas_out()
     shares = _parse_shares(share or [])
@@ -63,7 +64,7 @@ def generate(
             delivery = stack.enter_context(
                 open_delivery(output, model.layout.schema, model.layout, writing, cluster)
             )
-            blocks = -(-(rows or model.rows) // generating.block_rows(model))
+            blocks = -(-(rows or model.rows) // block_rows(model))
             batches = generating.generate(
                 model,
                 rows,

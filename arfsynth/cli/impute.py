@@ -34,12 +34,12 @@ def impute(
     quiet: Quiet = False,
 ) -> None:
     """Fill the missing cells of a table, given the rest of each row."""
-    from arfsynth import imputing
-    from arfsynth.delivery import check_delivery, open_delivery
-    from arfsynth.executors import open_executor
+    from arfsynth.jobs import imputing
+    from arfsynth.jobs.scoring import split_names
     from arfsynth.modelfile import load_model
-    from arfsynth.scoring import split_names
+    from arfsynth.runtime.executors import open_executor
     from arfsynth.tables import keep_pandas_out, open_table
+    from arfsynth.tables.delivery import check_delivery, open_delivery
 
     keep_pandas_out()
     check_delivery(output, [model_path, data], writing, cluster)

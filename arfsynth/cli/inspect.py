@@ -13,7 +13,7 @@ from arfsynth.settings.config import assignments
 from arfsynth.settings.synthesis import Settings
 
 if TYPE_CHECKING:
-    from arfsynth.inspection import ColumnFacts, Inspection
+    from arfsynth.jobs.inspection import ColumnFacts, Inspection
 
 _LONGEST_LEVEL = 24
 _LEVELS_SHOWN = 3
@@ -33,7 +33,7 @@ def inspect(
     quiet: Quiet = False,
 ) -> None:
     """Show how each column is understood and protected, or what a model holds."""
-    from arfsynth.inspection import inspect_with
+    from arfsynth.jobs.inspection import inspect_with
     from arfsynth.tables import check_output, keep_pandas_out, replace_file
 
     keep_pandas_out()
@@ -53,7 +53,7 @@ def inspect(
 
 
 def _print_inspection(found: "Inspection") -> None:
-    from arfsynth.description import describe_protection, describe_rounds, describe_rules, describe_size
+    from arfsynth.jobs.description import describe_protection, describe_rounds, describe_rules, describe_size
 
     print(describe_size(found), end="\n\n")
     print_table(("Column", "Type", "Missing", "Values", "Why"), map(_row, found.columns), right=["Missing"])

@@ -7,7 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING, TypeVar
 
 from arfsynth.cli.terminal import console
-from arfsynth.progress import SILENT, Progress
+from arfsynth.runtime.progress import SILENT, Progress
 
 if TYPE_CHECKING:
     import rich.progress
@@ -40,7 +40,7 @@ def show_progress(quiet: bool, output: str | None = None) -> Iterator[Progress]:
         return
     import rich.progress
 
-    from arfsynth.kernels import on_compile
+    from arfsynth.runtime.kernels import on_compile
 
     on_compile(_announce_compiling)
     if output == "-":

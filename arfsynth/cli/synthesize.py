@@ -29,7 +29,7 @@ def synthesize(
     quiet: Quiet = False,
 ) -> None:
     """Learn a table and write synthetic rows, if they pass your checks."""
-    from arfsynth.synthesis import Job
+    from arfsynth.jobs.synthesis import Job
     from arfsynth.tables import keep_pandas_out
 
     job = Job(output, rows, report, target, fail_if or (), writing)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from arfsynth.arrays import Array, Bools, Codes, Floats, Longs, offsets, require, require_range
-from arfsynth.chance import State, locate, state_from, uniform
 from arfsynth.columns.positions import advance, distance
-from arfsynth.kernels import kernel
+from arfsynth.runtime.chance import State, locate, state_from, uniform
+from arfsynth.runtime.kernels import kernel
 
 MISSING = 0
 """The code of a missing cell. The bins of values have the codes 1, 2, ... in rising order."""

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arfsynth.arrays import Floats, Longs
-from arfsynth.chance import lots
 from arfsynth.columns.scale import Counts
+from arfsynth.runtime.chance import lots
 from arfsynth.tables import Part
 
 MOST_LEVELS = 250_000

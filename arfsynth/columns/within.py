@@ -6,7 +6,8 @@ beyond the range (in the outermost bins), and one for the single outcome "unseen
 a missing cell or an infinity in a column that had none (in the fullest bin).
 """
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -66,7 +67,8 @@ def as_if_new(bins: Bins, scale: Scale, placed: Placed, reserve: float) -> Place
         positions[highest] = advance(positions[highest], gaps[-1:])
         lone = lowest | highest
     moved = place(bins, scale, Positions(positions, missing, lone & (not bins.ordered)), reserve)
-    return Placed._make(np.where(lone & ~missing, new, old) for new, old in zip(moved, placed, strict=True))
+    pairs: Iterator[tuple[Any, Any]] = zip(moved, placed, strict=True)
+    return Placed._make(np.where(lone & ~missing, new, old) for new, old in pairs)
 
 
 def pool(scale: Scale, cells: Positions) -> tuple[Positions, Floats | float]:

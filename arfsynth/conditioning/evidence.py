@@ -10,7 +10,7 @@ import numpy as np
 from arfsynth.arrays import Array, Bytes, Floats, Ints, Longs
 from arfsynth.columns.within import Placed
 from arfsynth.conditioning.regions import Region
-from arfsynth.kernels import kernel
+from arfsynth.runtime.kernels import kernel
 from arfsynth.trees.forest import Forest
 from arfsynth.trees.trees import COLUMN, LEFT, SUBSET, SUBSET_BYTES, contains
 

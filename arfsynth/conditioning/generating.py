@@ -9,20 +9,20 @@ import numpy as np
 import pyarrow as pa
 
 from arfsynth.arrays import Bools, Longs, offsets
-from arfsynth.chance import branch
+from arfsynth.blocks import block_rows, check_capacity, identifier_key
 from arfsynth.conditioning.cases import Cases, Reading, read_cases, solve_inputs, with_known
 from arfsynth.conditioning.classes import Quotas, quotas_of
 from arfsynth.conditioning.completion import Unmet, complete
 from arfsynth.conditioning.demands import Demands, demands_of, titles
 from arfsynth.conditioning.posterior import take
 from arfsynth.conditioning.slices import Remarks, Slice, slices, with_warnings
-from arfsynth.delivery import Prepare, as_table
 from arfsynth.errors import DataError, DataWarning, UsageError, suggest
-from arfsynth.executors import Executor
-from arfsynth.generating import block_rows, check_capacity, identifier_key
 from arfsynth.model import Model
 from arfsynth.rules.combinations import is_missing
+from arfsynth.runtime.chance import branch
+from arfsynth.runtime.executors import Executor
 from arfsynth.tables import Source
+from arfsynth.tables.delivery import Prepare, as_table
 
 _GIVEN_ROWS = 16_384
 

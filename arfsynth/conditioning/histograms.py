@@ -3,10 +3,10 @@
 import numpy as np
 
 from arfsynth.arrays import Bytes, Codes, Floats, Ints
-from arfsynth.chance import State, uniform
 from arfsynth.conditioning.evidence import Shares
 from arfsynth.forde.independent.histograms import Histograms, share_below
-from arfsynth.kernels import kernel
+from arfsynth.runtime.chance import State, uniform
+from arfsynth.runtime.kernels import kernel
 from arfsynth.trees.bounds import fill_bounds
 from arfsynth.trees.trees import SUBSET_BYTES, contains
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from arfsynth.arrays import Array, Codes, Floats, Ints, Longs
-from arfsynth.chance import state_from
 from arfsynth.columns.within import Placed
 from arfsynth.conditioning.evidence import FIRST_REGION, FREE, Evidence, Pairs, Weighted, is_fixed
 from arfsynth.conditioning.histograms import confine
@@ -16,6 +15,7 @@ from arfsynth.forde.independent.histograms import probabilities
 from arfsynth.forde.independent.kernel import KernelLeaves
 from arfsynth.forde.independent.truncated import draw_normal, normal_mass
 from arfsynth.forde.leaves import Drawn, Space
+from arfsynth.runtime.chance import state_from
 
 
 class IndependentPosterior:

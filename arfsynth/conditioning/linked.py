@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from arfsynth.arrays import Array, Codes, Floats, Ints, Longs
-from arfsynth.chance import state_from
 from arfsynth.conditioning.evidence import FREE, Evidence, Pairs, Weighted, is_fixed
 from arfsynth.conditioning.regions import ranges
 from arfsynth.conditioning.walks import walk_rows
 from arfsynth.conditioning.weights import Effort, choose, log_shares, log_sums, tempering
 from arfsynth.forde.leaves import Drawn, Space
 from arfsynth.forde.linked.leaves import LinkedLeaves, runs
+from arfsynth.runtime.chance import state_from
 
 _EVEN_SHARE = 0.2  # Of new particles, spread over all leaves in case the first ones were unlucky.
 _LEAST_COST = 0.25  # Of a particle, in whole chains: however short, it takes memory.

@@ -9,12 +9,12 @@ import math
 import numpy as np
 
 from arfsynth.arrays import Codes, Floats, Index, Ints, Singles
-from arfsynth.chance import State, uniform
 from arfsynth.conditioning.evidence import FIRST_REGION, FREE, Shares
 from arfsynth.forde.linked.chains import FLOOR, Chains, Link, draw_codes, reach, score_codes
 from arfsynth.forde.linked.curves import curve_mass
 from arfsynth.forde.linked.tips import WHOLE
-from arfsynth.kernels import kernel, subroutine
+from arfsynth.runtime.chance import State, uniform
+from arfsynth.runtime.kernels import kernel, subroutine
 
 
 @kernel

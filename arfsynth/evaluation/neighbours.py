@@ -11,7 +11,7 @@ import numpy as np
 
 from arfsynth.arrays import Ints
 from arfsynth.evaluation.encoding import Points
-from arfsynth.kernels import kernel
+from arfsynth.runtime.kernels import kernel
 
 UNKNOWN = -2  # A probe's cell that is 1 away from anything, and so has no say in which row is nearest.
 _BLOCK = 256  # So many probes stay in the fastest cache.

@@ -16,7 +16,7 @@ from arfsynth.evaluation.metrics import NEEDS, obstacle
 from arfsynth.evaluation.result import Evaluation
 from arfsynth.evaluation.samples import Sampled
 from arfsynth.evaluation.thresholds import Threshold, parse_thresholds
-from arfsynth.executors import usable_cores
+from arfsynth.runtime.executors import usable_cores
 from arfsynth.settings.files import ReadSettings
 from arfsynth.tables import TableLike, open_table
 

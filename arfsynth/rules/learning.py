@@ -14,12 +14,12 @@ from arfsynth.columns.categories import PLACEHOLDER, CategoryScale
 from arfsynth.columns.column import Column, value_type
 from arfsynth.columns.survey import MOST_LEVELS, Survey, plain
 from arfsynth.errors import DataError, DataWarning, UsageError
-from arfsynth.executors import Executor
 from arfsynth.expressions import Constraint, Derivation, breaks, columns_of
 from arfsynth.rules.book import Rulebook
 from arfsynth.rules.checks import refuse_identifier, values_read
 from arfsynth.rules.combinations import Combinations, comparable, distinct_rows, numbered
 from arfsynth.rules.parsed import Rules, differs
+from arfsynth.runtime.executors import Executor
 from arfsynth.settings.files import ColumnSettings
 from arfsynth.settings.synthesis import Settings
 from arfsynth.tables import Part, Source

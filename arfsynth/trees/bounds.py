@@ -1,7 +1,7 @@
 """The bounds of a leaf: the codes of each column that can reach it."""
 
 from arfsynth.arrays import Bytes, Ints
-from arfsynth.kernels import kernel
+from arfsynth.runtime.kernels import kernel
 from arfsynth.trees.trees import COLUMN, RIGHT, SUBSET, SUBSET_BYTES, node_of
 
 

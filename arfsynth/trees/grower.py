@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from arfsynth.arrays import Bools, Bytes, Codes, Ints, Longs, Singles
-from arfsynth.chance import State, uniform
-from arfsynth.kernels import kernel, subroutine
+from arfsynth.runtime.chance import State, uniform
+from arfsynth.runtime.kernels import kernel, subroutine
 from arfsynth.trees.splitting import (
     KEY,
     MEAN,

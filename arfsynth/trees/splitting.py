@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from arfsynth.arrays import Bytes, Codes, Floats, Ints, Longs, Singles
-from arfsynth.kernels import subroutine
+from arfsynth.runtime.kernels import subroutine
 
 # What is summed over the rows of a bin.
 ROWS, REAL, SCORED, MEAN, SPREAD, KEY = range(6)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from arfsynth.arrays import Array, Bytes, Codes, Floats, Ints, Longs, offsets, require, require_range
-from arfsynth.kernels import kernel, subroutine
+from arfsynth.runtime.kernels import kernel, subroutine
 
 COLUMN, SUBSET, LEFT, RIGHT = range(4)
 SUBSET_BYTES = 32

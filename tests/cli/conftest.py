@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from arfsynth import fitting
-from arfsynth.executors import open_executor
+from arfsynth.jobs import fitting
 from arfsynth.modelfile import save_model
+from arfsynth.runtime.executors import open_executor
 from arfsynth.settings.config import combine
 from arfsynth.settings.synthesis import Settings
 from arfsynth.tables import open_table

@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from arfsynth import inspect
-from arfsynth.executors import open_executor
-from arfsynth.generating import generate
+from arfsynth.jobs.generating import generate
+from arfsynth.runtime.executors import open_executor
 from arfsynth.settings.config import read_config
 
 ODD_NAME = 'a "b".c\\ 키\x7f\n😀'

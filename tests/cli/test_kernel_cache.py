@@ -9,7 +9,7 @@ import numba
 import pytest
 
 SOURCE = """
-from arfsynth.kernels import kernel
+from arfsynth.runtime.kernels import kernel
 
 @kernel
 def double(x):

@@ -5,10 +5,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from arfsynth import DataError, ThresholdError, UsageError, evaluation, fitting, synthesize
-from arfsynth.executors import open_executor
-from arfsynth.generating import generate
-from arfsynth.holdout import hold_out
+from arfsynth import DataError, ThresholdError, UsageError, evaluation, synthesize
+from arfsynth.jobs import fitting
+from arfsynth.jobs.generating import generate
+from arfsynth.jobs.holdout import hold_out
+from arfsynth.runtime.executors import open_executor
 from arfsynth.tables import open_table, read_table
 
 

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from arfsynth.executors import read_ahead
+from arfsynth.runtime.executors import read_ahead
 
 ENDLESS = ("-n", 10**12)
 
@@ -133,7 +133,8 @@ def test_jobs_default_to_the_cores_that_may_be_used():
     if not hasattr(os, "sched_setaffinity"):
         pytest.skip("This system cannot pin a process.")
     assert (
-        python(f"{pin}; from arfsynth.executors import usable_cores; print(usable_cores())").stdout == "1\n"
+        python(f"{pin}; from arfsynth.runtime.executors import usable_cores; print(usable_cores())").stdout
+        == "1\n"
     )
 
 

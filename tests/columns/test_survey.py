@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from arfsynth import fitting
 from arfsynth.columns import survey
 from arfsynth.errors import DataError
+from arfsynth.jobs import fitting
 from arfsynth.modelfile.plain import to_plain
 from arfsynth.tables import open_table
 from tests.pipeline import EXECUTOR, each_kind, learn, log_density, no_warnings, quick, sample

@@ -5,10 +5,11 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from arfsynth import Synthesizer, imputing
+from arfsynth import Synthesizer
 from arfsynth.errors import DataWarning
-from arfsynth.executors import Threads
+from arfsynth.jobs import imputing
 from arfsynth.modelfile import save_model
+from arfsynth.runtime.executors import Threads
 from arfsynth.tables import read_table
 from tests.asking import assert_follows, discrete, fill, mixed, satisfies
 from tests.pipeline import each_kind, learn, no_warnings, sample, with_gaps

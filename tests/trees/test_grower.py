@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.stats import entropy
 
-from arfsynth.chance import state_from
+from arfsynth.runtime.chance import state_from
 from arfsynth.trees.grower import Features, Limits, Outcome, grow
 from arfsynth.trees.trees import COLUMN, LEFT, RIGHT, SUBSET
 

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
 from xml.etree.ElementTree import Element, tostring
 
-from arfsynth import __version__
 from arfsynth.evaluation.estimates import Estimate
 from arfsynth.evaluation.fidelity import Divergence
 from arfsynth.evaluation.histograms import Histogram
@@ -12,6 +11,7 @@ from arfsynth.evaluation.metrics import Topic
 from arfsynth.evaluation.report import plots, wording
 from arfsynth.evaluation.report.markup import tag
 from arfsynth.evaluation.result import Evaluation
+from arfsynth.version import __version__
 
 Elements = Iterator[Element]
 

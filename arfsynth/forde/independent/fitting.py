@@ -8,15 +8,15 @@ import numpy as np
 
 from arfsynth.arf import Partition
 from arfsynth.arrays import Array, Floats, Ints
-from arfsynth.chance import branch
-from arfsynth.executors import Executor
 from arfsynth.forde.independent.gaussian import Axis, GaussianLeaves, numeric_columns
 from arfsynth.forde.independent.histograms import ELSEWHERE, probabilities
 from arfsynth.forde.independent.kernel import KernelLeaves
 from arfsynth.forde.independent.truncated import fit_truncated
 from arfsynth.forde.leaves import Space
 from arfsynth.plan import Plan
-from arfsynth.progress import Progress
+from arfsynth.runtime.chance import branch
+from arfsynth.runtime.executors import Executor
+from arfsynth.runtime.progress import Progress
 from arfsynth.settings.synthesis import Settings
 from arfsynth.training import Training
 from arfsynth.trees.forest import Forest

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from arfsynth.arrays import Bytes, Codes, Floats, Index, Ints, Longs, Singles
-from arfsynth.chance import State, locate, uniform
-from arfsynth.kernels import kernel, subroutine
+from arfsynth.runtime.chance import State, locate, uniform
+from arfsynth.runtime.kernels import kernel, subroutine
 from arfsynth.trees.bounds import fill_bounds
 from arfsynth.trees.trees import SUBSET_BYTES, contains
 

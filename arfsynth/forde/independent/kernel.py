@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from arfsynth.arrays import Array, Codes, Floats, Ints, offsets, require, require_range
-from arfsynth.chance import state_from
 from arfsynth.forde.independent.histograms import Histograms, draw_rows, probabilities, summarise_bounds
 from arfsynth.forde.leaves import Drawn, Leaves, Observed, Space
+from arfsynth.runtime.chance import state_from
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from arfsynth.arrays import Floats
-from arfsynth.kernels import kernel, subroutine
+from arfsynth.runtime.kernels import kernel, subroutine
 
 WIDEST = 6.0
 """The cap on σ, in standard deviations of the data. Data flatter than any Gaussian would send it to ∞."""

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arfsynth.arrays import Bytes, Codes, Floats, Ints, Longs, Singles
-from arfsynth.chance import State, locate, uniform
 from arfsynth.forde.linked.curves import curve_mass, curve_quantile
 from arfsynth.forde.linked.guides import Guide, predict
 from arfsynth.forde.linked.tips import WHOLE
-from arfsynth.kernels import kernel, subroutine
+from arfsynth.runtime.chance import State, locate, uniform
+from arfsynth.runtime.kernels import kernel, subroutine
 from arfsynth.trees.trees import descend
 
 FLOOR = 2e-5

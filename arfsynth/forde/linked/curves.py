@@ -11,7 +11,7 @@ import numpy as np
 
 from arfsynth.arrays import Codes, Floats, Index, Ints, Longs, Singles
 from arfsynth.forde.linked.scores import normal_score
-from arfsynth.kernels import kernel, subroutine
+from arfsynth.runtime.kernels import kernel, subroutine
 from arfsynth.trees.trees import sum_up
 
 KNOTS = 12

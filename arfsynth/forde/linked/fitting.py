@@ -9,15 +9,15 @@ import numpy as np
 
 from arfsynth.arf import Partition
 from arfsynth.arrays import Bools, Codes, Floats, Ints, Longs, Singles, offsets
-from arfsynth.chance import branch, state_from
 from arfsynth.columns.bins import Bins
-from arfsynth.executors import Executor
 from arfsynth.forde.linked.guides import Guide, Regressions, predict, score_table
 from arfsynth.forde.linked.leaves import LinkedLeaves
 from arfsynth.forde.linked.scores import edges_and_centres
 from arfsynth.forde.linked.tips import Target, Tips, estimate_tips
 from arfsynth.plan import Plan
-from arfsynth.progress import Progress
+from arfsynth.runtime.chance import branch, state_from
+from arfsynth.runtime.executors import Executor
+from arfsynth.runtime.progress import Progress
 from arfsynth.settings.synthesis import Settings
 from arfsynth.training import Training
 from arfsynth.trees.grower import Features, Limits, Outcome, grow

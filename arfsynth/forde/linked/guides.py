@@ -15,7 +15,7 @@ import numpy as np
 from arfsynth.arrays import Array, Codes, Floats, Ints, Longs, Singles, offsets
 from arfsynth.columns.bins import Bins
 from arfsynth.forde.linked.scores import edges_and_centres
-from arfsynth.kernels import kernel
+from arfsynth.runtime.kernels import kernel
 
 KNEES = np.array([-9, 0, -1, 1], np.float32)
 """The first lies below every score, so its hinge is the score itself."""

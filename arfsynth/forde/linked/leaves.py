@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arfsynth.arrays import Array, Codes, Floats, Ints, Singles, offsets, require, require_range
-from arfsynth.chance import state_from
 from arfsynth.forde.leaves import Drawn, Leaves, Observed, Space
 from arfsynth.forde.linked.chains import Chains, draw_rows, score_rows
 from arfsynth.forde.linked.curves import CURVE_SIZE, FIRST_KNOT, TAIL_SCALE
 from arfsynth.forde.linked.guides import KNEES
 from arfsynth.forde.linked.tips import WHOLE
+from arfsynth.runtime.chance import state_from
 from arfsynth.trees.trees import COLUMN, Trees
 
 _RUN = 8_192  # Rows walked together: their codes and one link tree fit in cache.

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from arfsynth.arrays import Bools, Codes, Floats, Ints, Longs, Singles
 from arfsynth.forde.linked.curves import CURVE_SIZE, align_edges, fill_masses, fit_curves
 from arfsynth.forde.linked.scores import edges_and_centres
-from arfsynth.kernels import kernel
+from arfsynth.runtime.kernels import kernel
 from arfsynth.trees.grower import Grown
 from arfsynth.trees.trees import find_parents, sum_up
 

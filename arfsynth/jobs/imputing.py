@@ -10,20 +10,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.chance import branch
+from arfsynth.blocks import block_rows
 from arfsynth.columns.column import value_type
 from arfsynth.columns.survey import plain
 from arfsynth.conditioning.demands import Demands, demands_of
 from arfsynth.conditioning.filling import Filling
 from arfsynth.conditioning.slices import Remarks, Slice, slices, with_warnings
-from arfsynth.delivery import Prepare, as_table
 from arfsynth.errors import DataError, DataWarning, UsageError, suggest
-from arfsynth.executors import Executor
-from arfsynth.generating import block_rows
+from arfsynth.jobs.scoring import require_columns
 from arfsynth.model import Model
 from arfsynth.rules.combinations import comparable
-from arfsynth.scoring import require_columns
+from arfsynth.runtime.chance import branch
+from arfsynth.runtime.executors import Executor
 from arfsynth.tables import Layout, Source
+from arfsynth.tables.delivery import Prepare, as_table
 from arfsynth.tables.spellings.kinds import kind_of
 
 _TASK_ROWS = 4_096

@@ -6,13 +6,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from arfsynth.delivery import Prepare, as_table
+from arfsynth.blocks import block_rows
 from arfsynth.density import log_density
 from arfsynth.errors import DataError, ModelError, UsageError, suggest
-from arfsynth.executors import Executor, read_ahead
-from arfsynth.generating import block_rows
 from arfsynth.model import Model
+from arfsynth.runtime.executors import Executor, read_ahead
 from arfsynth.tables import Part, Source
+from arfsynth.tables.delivery import Prepare, as_table
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from arfsynth.columns.categories import PLACEHOLDER
-from arfsynth.inspection import Inspection
+from arfsynth.jobs.inspection import Inspection
 
 _STOPS = {
     "converged": "the accuracy reached 0.5 + delta",

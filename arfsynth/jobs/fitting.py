@@ -11,20 +11,20 @@ import pyarrow as pa
 from arfsynth.arf import adversarial_forest
 from arfsynth.arrays import Array, Codes, Floats
 from arfsynth.calibration import Calibration, folds, score_held_out, spare_rows
-from arfsynth.chance import branch, lots
 from arfsynth.columns.column import Column
 from arfsynth.columns.learning import learn_columns, with_room
 from arfsynth.columns.survey import Survey, merge_surveys, survey_part
 from arfsynth.density import Scores
 from arfsynth.errors import DataError
-from arfsynth.executors import Executor
 from arfsynth.forde.independent.fitting import fit_gaussian, fit_kernel
 from arfsynth.forde.linked.fitting import fit_linked
 from arfsynth.identifiers import check_locale
 from arfsynth.model import AnyLeaves, Model
 from arfsynth.plan import Plan, pool_rows
-from arfsynth.progress import SILENT, Progress
 from arfsynth.rules.book import Rulebook
+from arfsynth.runtime.chance import branch, lots
+from arfsynth.runtime.executors import Executor
+from arfsynth.runtime.progress import SILENT, Progress
 from arfsynth.settings.synthesis import Settings
 from arfsynth.tables import Part, Source
 from arfsynth.training import Training

@@ -9,19 +9,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from arfsynth import fitting
-from arfsynth.delivery import check_delivery, open_delivery
+from arfsynth.blocks import block_rows
 from arfsynth.errors import UsageError, suggest
-from arfsynth.executors import Executor, open_executor
-from arfsynth.generating import block_rows, generate
-from arfsynth.holdout import hold_out, holdout_rows
+from arfsynth.jobs import fitting
+from arfsynth.jobs.generating import generate
+from arfsynth.jobs.holdout import hold_out, holdout_rows
 from arfsynth.model import Model
-from arfsynth.progress import SILENT, Progress
+from arfsynth.runtime.executors import Executor, open_executor
+from arfsynth.runtime.progress import SILENT, Progress
 from arfsynth.settings.config import combine
 from arfsynth.settings.declare import build
 from arfsynth.settings.files import ColumnSettings, WriteSettings
 from arfsynth.settings.synthesis import Settings
 from arfsynth.tables import Part, Source, TableLike, check_output, open_table
+from arfsynth.tables.delivery import check_delivery, open_delivery
 
 if TYPE_CHECKING:
     from arfsynth.evaluation import Evaluation

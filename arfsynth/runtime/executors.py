@@ -101,7 +101,7 @@ def _thread_pool(threads: int) -> Iterator[ThreadPoolExecutor]:
 
 def _connect(address: str) -> AbstractContextManager[Executor]:
     try:
-        from arfsynth.cluster import open_cluster
+        from arfsynth.runtime.cluster import open_cluster
     except ImportError:
-        raise UsageError("--cluster needs Dask. Install it with: pip install 'arfsynth[cluster]'") from None
+        raise UsageError("--cluster needs Dask. Install it with: pip install 'dask[distributed]'") from None
     return open_cluster(address)

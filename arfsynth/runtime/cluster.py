@@ -22,8 +22,8 @@ from distributed import Client, Future, KilledWorker
 from distributed.comm import CommClosedError
 from threadpoolctl import threadpool_limits
 
-from arfsynth import __version__
 from arfsynth.errors import ArfsynthError, DataWarning
+from arfsynth.version import __version__
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arfsynth.arrays import Array, Floats, Index
-from arfsynth.kernels import subroutine
+from arfsynth.runtime.kernels import subroutine
 
 State: TypeAlias = NDArray[np.uint64]
 """The one word of a SplitMix64 generator, which is what kernels draw from."""

@@ -1,19 +1,17 @@
 """From a model to a stream of synthetic rows."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from arfsynth.chance import branch
-from arfsynth.delivery import Prepare, as_table
-from arfsynth.errors import DataError, UsageError
-from arfsynth.executors import Executor
+from arfsynth.blocks import block_rows, check_capacity, identifier_key
+from arfsynth.errors import UsageError
 from arfsynth.forge import forge
 from arfsynth.model import Model
-
-_BLOCK_ROWS = 65_536
-_BLOCK_CELLS = 4_000_000
+from arfsynth.runtime.chance import branch
+from arfsynth.runtime.executors import Executor
+from arfsynth.tables.delivery import Prepare, as_table
 
 
 def generate(
@@ -62,25 +60,6 @@ def check_request(
         raise UsageError("--per-row counts the rows for each row of --given, which is absent.")
     if shares and balance is None:
         raise UsageError("shares are those of a column's classes. Name it with --balance.")
-
-
-def block_rows(model: Model) -> int:
-    return min(_BLOCK_ROWS, _BLOCK_CELLS // len(model.columns))
-
-
-def check_capacity(model: Model, rows: int, given: Collection[str] = ()) -> None:
-    """Refuse more rows than a unique identifier's format has values."""
-    for column in model.columns:
-        capacity = column.identifier.capacity(model.settings.locale) if column.identifier else None
-        if capacity is not None and capacity < rows and column.name not in given:
-            raise DataError(
-                f"column {column.name!r} is unique, and its format has only {capacity:,} values. "
-                f"Ask for fewer than {rows:,} rows, or fit again without that column."
-            )
-
-
-def identifier_key(seed: np.random.SeedSequence) -> int:
-    return int(seed.generate_state(1, np.uint64)[0]) >> 2
 
 
 def _generate_block(block: range, model: Model, seed: np.random.SeedSequence, prepare: Prepare) -> Any:

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from arfsynth.arrays import Array
-from arfsynth.chance import branch
 from arfsynth.columns.bins import MISSING
 from arfsynth.columns.categories import CategoryScale
 from arfsynth.columns.column import Column, value_type
 from arfsynth.columns.survey import plain
-from arfsynth.executors import open_executor
-from arfsynth.fitting import understand
+from arfsynth.jobs.fitting import understand
 from arfsynth.model import Model
 from arfsynth.modelfile import is_model, load_model
-from arfsynth.progress import SILENT, Progress
+from arfsynth.runtime.chance import branch
+from arfsynth.runtime.executors import open_executor
+from arfsynth.runtime.progress import SILENT, Progress
 from arfsynth.settings.config import combine, to_toml
 from arfsynth.settings.files import ColumnSettings
 from arfsynth.settings.synthesis import Settings

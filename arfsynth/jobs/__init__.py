@@ -1,0 +1,1 @@
+"""Whole jobs, from open tables to streams of batches. The commands and the Python API both call these."""

@@ -1,0 +1,1 @@
+"""How work gets run: compiled kernels, random streams, threads or a cluster, and progress."""
