@@ -19,7 +19,6 @@ from arfsynth.forde.independent.gaussian import GaussianLeaves
 from arfsynth.forde.independent.kernel import KernelLeaves
 from arfsynth.forde.leaves import Drawn, Observed, Space
 from arfsynth.forde.linked.leaves import LinkedLeaves
-from arfsynth.plan import Plan
 from arfsynth.rules.book import Rulebook
 from arfsynth.rules.combinations import Combinations
 from arfsynth.settings.synthesis import Settings
@@ -38,7 +37,9 @@ class Model:
     """Everything that a model file holds."""
 
     settings: Settings
-    plan: Plan
+    min_leaf: int
+    min_rows: int
+    """What those two settings came to."""
     rows: int
     layout: Layout
     columns: tuple[Column, ...]
@@ -64,6 +65,7 @@ class Model:
 
     def _ruled_names(self) -> list[str]:
         """The columns that rules stand in for. Raises ValueError unless the rulebook suits the model."""
+        require(len(self.settings.rules) == len(self.rulebook.broken_rows if self.rulebook else ()), "rules")
         if not self.rulebook:
             return []
         members = [tuple(group.members) for group in self.rulebook.groups]
@@ -76,8 +78,7 @@ class Model:
     def rules(self) -> "Rules":
         from arfsynth.rules.parsed import Rules  # The expression language is loaded only where needed.
 
-        book = self.rulebook or Rulebook((), (), {}, ())
-        return Rules(book.texts, self.layout.schema, book.decimals)
+        return Rules(self.settings.rules, self.layout.schema, self.rulebook.decimals if self.rulebook else {})
 
     @cached_property
     def groups(self) -> dict[int, Combinations]:

@@ -23,14 +23,14 @@ class CategoryScale(Scale):
 
     levels: tuple[bytes, ...]
     """In the order of the input's dictionary, or else sorted."""
-    places: Longs
+    positions: Longs
     """The position of each level. Past one bin per level, neighbours share a bin."""
     pooled: int
     """How many levels the placeholder stands for."""
 
     def __post_init__(self) -> None:
-        require(self.places.shape == (len(self.levels),), "levels")
-        require(np.sort(self.places) == np.arange(len(self.levels)), "levels")
+        require(self.positions.shape == (len(self.levels),), "levels")
+        require(np.sort(self.positions) == np.arange(len(self.levels)), "levels")
         require(self.pooled == 0 or (0 < self.pooled <= 2**53 and len(self.levels) > 0), "pool")
         require(len(set(self.levels)) == len(self.levels), "levels")
 
@@ -56,7 +56,7 @@ class CategoryScale(Scale):
         index, unknown = unpack(pc.index_in(array.cast(pa.large_binary()), self._dictionary))
         missing = array.is_null().to_numpy(zero_copy_only=False)
         index = np.where(unknown, len(self.levels) - 1, index).astype(np.int64)
-        return Positions(self.places[index] if self.levels else index, missing, unknown & ~missing)
+        return Positions(self.positions[index] if self.levels else index, missing, unknown & ~missing)
 
     def decode(self, positions: Array, missing: Bools, type: pa.DataType) -> pa.Array:
         """A dictionary array, which writers take without spelling every cell out."""
@@ -71,4 +71,4 @@ class CategoryScale(Scale):
 
     @cached_property
     def _level_at(self) -> Array:
-        return np.argsort(self.places).astype(np.int32)
+        return np.argsort(self.positions).astype(np.int32)

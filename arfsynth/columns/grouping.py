@@ -95,4 +95,4 @@ def _rearrange(column: Column, scale: CategoryScale, order: Longs, groups: Longs
     used = np.flatnonzero(rows[order])
     borders = np.flatnonzero(np.diff(groups[order[used]])) + 1
     bins = bin_levels(used, rows[order[used]], column.bins.missing_rows, borders)
-    return replace(column, scale=replace(scale, places=np.argsort(order)[scale.places]), bins=bins)
+    return replace(column, scale=replace(scale, positions=np.argsort(order)[scale.positions]), bins=bins)

@@ -24,7 +24,7 @@ class TimeScale(Scale):
 
     step: int
     calendar: Calendar = "any day"
-    period: str = ""
+    mask: str = ""
     """A 1 for each day of the week from Monday, or each month from January, that the calendar has."""
     wall_clock: bool = False
     """Count in the column's time zone, as midnights and weekends do."""
@@ -32,8 +32,8 @@ class TimeScale(Scale):
     def __post_init__(self) -> None:
         require(1 <= self.step <= 86400 * 10**9, "step")
         length = {"any day": 0, "weekdays": 7}.get(self.calendar, 12)
-        require(len(self.period) == length and set(self.period) <= {"0", "1"}, "calendar")
-        require("1" in self.period or not length, "calendar")
+        require(len(self.mask) == length and set(self.mask) <= {"0", "1"}, "calendar")
+        require("1" in self.mask or not length, "calendar")
 
     @staticmethod
     def suits(type: pa.DataType) -> bool:
@@ -49,8 +49,8 @@ class TimeScale(Scale):
         zoned = getattr(type, "tz", None) is not None
         local = _count(pc.local_timestamp(counts.values))[0] if zoned else instants
         step = math.gcd(int(np.gcd.reduce(local)), per_day)
-        calendar, period = _find_calendar(np.unique(local // per_day))
-        return cls(step, calendar, period, zoned) if period or step > plain.step else plain
+        calendar, mask = _find_calendar(np.unique(local // per_day))
+        return cls(step, calendar, mask, zoned) if mask or step > plain.step else plain
 
     def encode(self, array: pa.Array, type: pa.DataType) -> Positions:
         if (getattr(array.type, "tz", None) is None) != (getattr(type, "tz", None) is None):
@@ -58,7 +58,7 @@ class TimeScale(Scale):
         own = array.cast(type, safe=False)
         count, missing = _count(pc.local_timestamp(own) if self.wall_clock else own)
         ticks = count // self.step
-        if self.period:
+        if self.mask:
             day, tick = np.divmod(ticks, _per_day(type) // self.step)
             ticks = self._day_number(day) * (_per_day(type) // self.step) + tick
         # Casting to a finer unit overflows silently, so send such times to the end of the line.
@@ -76,7 +76,7 @@ class TimeScale(Scale):
         return pc.assume_timezone(local, type.tz, ambiguous="earliest", nonexistent="latest")
 
     def _at(self, ticks: Longs, type: pa.DataType) -> Longs:
-        if not self.period:
+        if not self.mask:
             return ticks * self.step
         number, tick = np.divmod(ticks, _per_day(type) // self.step)
         return np.asarray(self._day(number) * _per_day(type) + tick * self.step)
@@ -88,24 +88,24 @@ class TimeScale(Scale):
         else:
             place = _month(days if self.calendar == "month ends" else days - 1)
             place += self.calendar == "month starts"
-        cycle, phase = np.divmod(place, len(self.period))
+        cycle, phase = np.divmod(place, len(self.mask))
         return np.asarray(cycle * len(self._phases) + np.searchsorted(self._phases, phase))
 
     def _day(self, numbers: Longs) -> Longs:
         cycle, index = np.divmod(numbers, len(self._phases))
-        place = cycle * len(self.period) + self._phases[index]
+        place = cycle * len(self.mask) + self._phases[index]
         if self.calendar == "weekdays":
             return np.asarray(place - 3)
         return _first_day(place) if self.calendar == "month starts" else _first_day(place + 1) - 1
 
     @property
     def _phases(self) -> Longs:
-        return np.array([index for index, mark in enumerate(self.period) if mark == "1"])
+        return np.array([index for index, mark in enumerate(self.mask) if mark == "1"])
 
     @property
     def unit(self) -> float:
         days = {"any day": 1, "weekdays": 7}.get(self.calendar, 366)
-        return self.step * days / max(self.period.count("1"), 1)
+        return self.step * days / max(self.mask.count("1"), 1)
 
 
 def _find_calendar(days: Longs) -> tuple[Calendar, str]:

@@ -109,7 +109,7 @@ def real_values(column: Column) -> Region:
     """All but the missing cell and the placeholder."""
     bins, scale = column.bins, column.scale
     if isinstance(scale, CategoryScale) and scale.pooled:
-        return Region.of_points(bins, bins.atoms[bins.atoms != scale.places[-1]])
+        return Region.of_points(bins, bins.atoms[bins.atoms != scale.positions[-1]])
     return Region.of_all_values(bins)
 
 

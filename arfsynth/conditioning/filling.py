@@ -128,7 +128,7 @@ class Filling:
             if isinstance(scale, CategoryScale) and scale.pooled and name in self.values:
                 unknown = int(column.encode(self.values[name], self._model.type_of(column)).inexact.sum())
                 expected = (
-                    self._count * bins.atom_rows[bins.atoms == scale.places[-1]].sum() / bins.rows.sum()
+                    self._count * bins.atom_rows[bins.atoms == scale.positions[-1]].sum() / bins.rows.sum()
                 )
                 if unknown > 2 + 3 * expected:
                     self.remarks[f"{name!r} has many levels that the model lacks, which count as rare"] += (

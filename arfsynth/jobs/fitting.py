@@ -83,7 +83,8 @@ def fit(
         kept = replace(settings, seed=None, jobs=None, cluster=None)
         return Model(
             kept,
-            plan,
+            plan.min_leaf,
+            plan.min_rows,
             source.rows,
             layout,
             columns,

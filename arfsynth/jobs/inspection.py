@@ -111,16 +111,17 @@ def inspect_with(subject: TableLike, settings: Settings, progress: Progress = SI
 
 def inspect_model(model: Model, bytes: int | None = None) -> Inspection:
     """Describe a model whose file, if it has one, is of this size."""
-    plan, rounds, forest = model.plan, model.rounds, model.forest
+    rounds, forest = model.rounds, model.forest
+    broken_rows = model.rulebook.broken_rows if model.rulebook else ()
     facts = ModelFacts(
         bytes,
         len(forest.trees),
         len(forest.leaf_rows),
-        plan.min_leaf,
-        plan.min_rows,
+        model.min_leaf,
+        model.min_rows,
         rounds.accuracies,
         rounds.stop,
-        dict(zip(model.rulebook.texts, model.rulebook.broken, strict=True)) if model.rulebook else {},
+        dict(zip(model.settings.rules, broken_rows, strict=True)),
     )
     columns = _describe_columns(model.layout, model.columns, model.settings)
     return Inspection(model.rows, columns, model.settings, facts)

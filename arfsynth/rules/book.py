@@ -10,17 +10,15 @@ from arfsynth.rules.combinations import Combinations
 
 @dataclass(frozen=True)
 class Rulebook:
-    """The rules as text, which is parsed again on loading, and what the training rows showed of them."""
+    """What the training rows showed of the rules. Their text is in the settings, and is parsed on loading."""
 
-    texts: tuple[str, ...]
-    broken: tuple[int, ...]
+    broken_rows: tuple[int, ...]
     """For each rule, the training rows that break it."""
     decimals: dict[str, int]
     """The places to which derived float columns are rounded."""
     groups: tuple[Combinations, ...]
 
     def __post_init__(self) -> None:
-        require(len(self.texts) == len(self.broken), "rules")
         require([0 <= places <= 22 for places in self.decimals.values()], "derived columns")
 
     def fold(self, table: pa.Table) -> pa.Table:

@@ -59,7 +59,7 @@ def learn_rules(
     replaced = {*rules.derivations, *(name for group in rules.groups for name in group)}
     kept = [joint for _, joint in joined] + [column for column in columns if column.name not in replaced]
     groups = tuple(group for group, _ in joined)
-    return Rulebook(tuple(settings.rules), tuple(broken.tolist()), decimals, groups), tuple(kept)
+    return Rulebook(tuple(broken.tolist()), decimals, groups), tuple(kept)
 
 
 def _refuse_identifiers(rules: Rules, identifiers: set[str]) -> None:
@@ -129,8 +129,8 @@ def _join(tally: _Tally, settings: Settings, survey: Survey) -> tuple[Combinatio
             f"and {pooled_rows:,} of {tally.rows.sum():,} rows have those."
         )
     levels = [b"%d" % level for level in range(len(kept))] + [PLACEHOLDER] * bool(pooled)
-    places, rows = np.arange(len(levels)), np.append(tally.rows[kept], pooled_rows)[: len(levels)]
-    joint = Column(name, CategoryScale(tuple(levels), places, pooled), bin_levels(places, rows, 0))
+    positions, rows = np.arange(len(levels)), np.append(tally.rows[kept], pooled_rows)[: len(levels)]
+    joint = Column(name, CategoryScale(tuple(levels), positions, pooled), bin_levels(positions, rows, 0))
     members = {
         member: _like(survey, member, plain(table[member]).take(kept)) for member in table.column_names
     }

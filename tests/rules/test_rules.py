@@ -57,7 +57,7 @@ def pairs(table, names=("city", "country")):
 
 
 def assert_keeps_rules(model, table, real):
-    for text in model.rulebook.texts:
+    for text in model.settings.rules:
         rule = parse_rule(text, table.schema)
         if isinstance(rule, Together):
             assert {pair for pair in pairs(table) if None not in pair} <= pairs(real)
