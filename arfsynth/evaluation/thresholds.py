@@ -55,7 +55,7 @@ def parse_thresholds(
 
     `rows` is the size of the smallest table, if it is known yet.
     """
-    thresholds = tuple(map(_parse, conditions))
+    thresholds = tuple(map(_parse, [conditions] if isinstance(conditions, str) else conditions))
     obstacles = {name: obstacle(name, holdout=holdout, target=target, rows=rows) for name in NEEDS}
     for threshold in thresholds:
         threshold.require_measurable(obstacles)
