@@ -13,7 +13,8 @@ from arfsynth.arf import Rounds
 from arfsynth.arrays import Longs, require
 from arfsynth.calibration import Calibration
 from arfsynth.columns.bins import MISSING
-from arfsynth.columns.column import Column, value_type, wrap
+from arfsynth.columns.column import Column
+from arfsynth.columns.storage import wrap
 from arfsynth.columns.within import RESERVE
 from arfsynth.forde.independent.gaussian import GaussianLeaves
 from arfsynth.forde.independent.kernel import KernelLeaves
@@ -22,7 +23,7 @@ from arfsynth.forde.linked.leaves import LinkedLeaves
 from arfsynth.rules.book import Rulebook
 from arfsynth.rules.combinations import Combinations
 from arfsynth.settings.synthesis import Settings
-from arfsynth.tables import Layout
+from arfsynth.tables import Layout, value_type
 from arfsynth.trees.forest import Forest
 from arfsynth.trees.trees import COLUMN
 

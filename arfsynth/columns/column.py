@@ -5,7 +5,6 @@ from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from arfsynth.arrays import Array, Bools, Codes, require
 from arfsynth.columns.bins import Bins
@@ -16,11 +15,12 @@ from arfsynth.columns.floats import FloatScale
 from arfsynth.columns.integers import IntegerScale
 from arfsynth.columns.positions import Positions
 from arfsynth.columns.presence import PresenceScale
-from arfsynth.columns.survey import plain
+from arfsynth.columns.storage import look_up, plain, wrap
 from arfsynth.columns.times import TimeScale
 from arfsynth.columns.within import Placed, codes_of, place, pool
 from arfsynth.errors import DataError
 from arfsynth.identifiers import Identifier
+from arfsynth.tables import value_type
 
 AnyScale: TypeAlias = (
     BooleanScale | IntegerScale | FloatScale | DecimalScale | TimeScale | CategoryScale | PresenceScale
@@ -96,24 +96,7 @@ class Column:
         if self.bins.ordered or isinstance(self.scale, CategoryScale):
             return wrap(values, type)
         levels = self.scale.decode(self.bins.atoms, np.zeros(len(self.bins.atoms), bool), type.value_type)
-        return _look_up(values, levels, type)  # So that every batch has the same dictionary.
-
-
-def value_type(type: pa.DataType) -> pa.DataType:
-    """The type that a dictionary holds."""
-    return type.value_type if pa.types.is_dictionary(type) else type
-
-
-def wrap(values: pa.Array, type: pa.DataType) -> pa.Array:
-    """Values as exactly this type."""
-    if pa.types.is_dictionary(type) and not pa.types.is_dictionary(values.type):
-        return _look_up(values, values.drop_null().unique().sort(), type)
-    return values.cast(type)
-
-
-def _look_up(values: pa.Array, levels: pa.Array, type: pa.DictionaryType) -> pa.DictionaryArray:
-    indices = pc.index_in(values, levels).cast(type.index_type)
-    return pa.DictionaryArray.from_arrays(indices, levels, ordered=type.ordered)
+        return look_up(values, levels, type)  # So that every batch has the same dictionary.
 
 
 def _distinct(column: pa.Array | pa.ChunkedArray, bins: Bins) -> tuple[pa.Array, Array | slice]:

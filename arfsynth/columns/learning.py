@@ -12,17 +12,18 @@ import pyarrow.compute as pc
 from arfsynth.arrays import Bools
 from arfsynth.columns.binning import bin_levels, bin_numbers, tally
 from arfsynth.columns.categories import CategoryScale
-from arfsynth.columns.column import AnyScale, Column, value_type
+from arfsynth.columns.column import AnyScale, Column
 from arfsynth.columns.grouping import group_levels
 from arfsynth.columns.presence import PresenceScale
 from arfsynth.columns.scale import Counts
-from arfsynth.columns.survey import MOST_LEVELS, Survey, count_values, plain
+from arfsynth.columns.storage import plain
+from arfsynth.columns.survey import MOST_LEVELS, Survey, count_values
 from arfsynth.columns.within import pool
 from arfsynth.errors import DataError
 from arfsynth.identifiers import recognise
 from arfsynth.settings.files import ColumnSettings
 from arfsynth.settings.synthesis import Settings
-from arfsynth.tables import Layout
+from arfsynth.tables import Layout, value_type
 
 
 def learn_columns(survey: Survey, rows: int, settings: Settings) -> list[Column]:

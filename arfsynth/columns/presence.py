@@ -9,6 +9,7 @@ import pyarrow as pa
 from arfsynth.arrays import Array, Bools
 from arfsynth.columns.positions import Positions
 from arfsynth.columns.scale import Counts, Scale
+from arfsynth.columns.storage import is_missing
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,7 @@ class PresenceScale(Scale):
         return cls()
 
     def encode(self, array: pa.Array, type: pa.DataType) -> Positions:
-        missing = array.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
-        return Positions(np.zeros(len(array), np.int64), missing, np.zeros(len(array), bool))
+        return Positions(np.zeros(len(array), np.int64), is_missing(array), np.zeros(len(array), bool))
 
     def decode(self, positions: Array, missing: Bools, type: pa.DataType) -> pa.Array:
         """Nulls, for fresh identifiers to replace."""

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from arfsynth.arrays import Floats, Longs
 from arfsynth.columns.scale import Counts
+from arfsynth.columns.storage import in_one_piece, plain
 from arfsynth.runtime.chance import lots
 from arfsynth.tables import Part
 
@@ -17,7 +18,6 @@ _MOST_NUMBERS = 65_536
 _ALL_DISTINCT = 10_000_000
 _SAMPLE_ROWS = 200_000
 _SAMPLE_CELLS = 8_000_000
-_WIDER = {pa.float16(): pa.float32(), pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
 
 
 class Survey(NamedTuple):
@@ -65,7 +65,7 @@ def merge_surveys(parts: Iterable[Survey]) -> Survey:
 
 def count_values(column: pa.Array | pa.ChunkedArray) -> Counts:
     """A dictionary's values keep their order, the unused ones too."""
-    whole = _whole(column)
+    whole = in_one_piece(column)
     if pa.types.is_dictionary(whole.type):
         rows = np.bincount(whole.indices.drop_null().to_numpy(), minlength=len(whole.dictionary))
         known = whole.dictionary.is_valid()
@@ -74,26 +74,6 @@ def count_values(column: pa.Array | pa.ChunkedArray) -> Counts:
         return Counts(plain(whole)[:0], np.zeros(0, np.int64))
     counted = pc.value_counts(plain(whole).drop_null())
     return Counts(counted.field("values"), counted.field("counts").to_numpy())
-
-
-def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """One array, of a type that Arrow's functions take."""
-    whole = _whole(column)
-    if pa.types.is_dictionary(whole.type):
-        whole = whole.dictionary_decode()
-    wider = _WIDER.get(whole.type)
-    if pa.types.is_decimal(whole.type) and whole.type.bit_width < 128:
-        wider = pa.decimal128(whole.type.precision, whole.type.scale)
-    return whole if wider is None else whole.cast(wider)
-
-
-def _whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """One array. The dictionaries of several chunks may together outgrow their indices."""
-    if pa.types.is_dictionary(column.type):
-        column = column.cast(pa.dictionary(pa.int32(), column.type.value_type))
-    if not isinstance(column, pa.ChunkedArray):
-        return column
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def _add(a: Counts, b: Counts) -> Counts:

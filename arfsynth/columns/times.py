@@ -14,7 +14,7 @@ from arfsynth.columns.scale import Counts, Scale
 
 Calendar = Literal["any day", "weekdays", "month starts", "month ends"]
 
-_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _DAYS_FOR_A_PATTERN = 8  # Fewer could avoid a day of the week by chance.
 
 
@@ -128,7 +128,7 @@ def _count(array: pa.Array) -> tuple[Longs, Bools]:
 
 
 def _per_day(type: pa.DataType) -> int:
-    return 1 if type == pa.date32() else 86400 * _PER_SECOND[getattr(type, "unit", "ms")]
+    return 1 if type == pa.date32() else 86400 * TICKS_PER_SECOND[getattr(type, "unit", "ms")]
 
 
 def _month(days: Longs) -> Longs:

@@ -11,17 +11,18 @@ import pyarrow.compute as pc
 
 from arfsynth.arrays import Bools, Ints, Longs
 from arfsynth.columns.categories import CategoryScale
-from arfsynth.columns.column import Column, value_type
-from arfsynth.columns.survey import plain
+from arfsynth.columns.column import Column
+from arfsynth.columns.storage import comparable, is_missing, plain
 from arfsynth.columns.within import RESERVE, Placed, pool, unseen
 from arfsynth.conditioning.evidence import FIRST_REGION, FREE, Evidence
 from arfsynth.conditioning.regions import Region
 from arfsynth.errors import UsageError
 from arfsynth.expressions import columns_of, derive
 from arfsynth.model import Model
-from arfsynth.rules.combinations import NO_VALUE, Combinations, comparable, distinct_rows, is_missing
+from arfsynth.rules.combinations import NO_VALUE, Combinations, distinct_rows
 from arfsynth.rules.parsed import differs
 from arfsynth.rules.solving import solve
+from arfsynth.tables import value_type
 
 _ANY, _ANY_VALUE = -3, -4  # In place of the number of a member's value.
 

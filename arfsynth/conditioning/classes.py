@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arfsynth.arrays import Floats, Longs
-from arfsynth.columns.survey import plain
+from arfsynth.columns.storage import plain
 from arfsynth.conditioning.cases import real_values
 from arfsynth.conditioning.demands import Demands
 from arfsynth.errors import DataError, UsageError, suggest

@@ -50,10 +50,7 @@ def complete(
     tries: int | None = None,
 ) -> Completion:
     """Raises `Unmet` unless there is a number of `tries`, after which a case keeps a row that fails."""
-    checks = [
-        (check, ~_is_settled(model, cases, check)) for check in demands.checks if _applies(check, cases)
-    ]
-    checks = [(check, applies) for check, applies in checks if applies.any()]
+    checks = _open_checks(model, demands, cases)
     first, most = offsets(counts), min(_ROUND_ROWS, _ROUND_CELLS // len(model.columns))
     rows = blank_rows(model, int(first[-1]))
     passed, tried = np.zeros((2, cases.count), np.int64)
@@ -97,16 +94,19 @@ def _forge(model: Model, demands: Demands, count: int, rng: np.random.Generator)
     return drawn, inside
 
 
+def _open_checks(model: Model, demands: Demands, cases: Cases) -> list[tuple[Check, Bools]]:
+    """The checks whose outcome a draw can change, each with the cases in which it can."""
+    found = ((check, ~_is_settled(model, cases, check)) for check in demands.checks if _applies(check, cases))
+    return [(check, is_open) for check, is_open in found if is_open.any()]
+
+
 def _is_settled(model: Model, cases: Cases, check: Check) -> Bools:
     """The cases in which no draw can change the outcome of a check."""
-
-    def settled(name: str) -> Bools:
-        if name not in model.rules.derivations:
-            return cases.is_known(name)
+    settled = {name: cases.is_known(name) for name in model.rules.needed_for(check.columns)}
+    for name in filter(settled.__contains__, model.rules.derivations):
         inputs = columns_of(model.rules.derivations[name].formula)
-        return np.asarray(cases.is_known(name) | np.all([settled(other) for other in inputs], axis=0))
-
-    return np.asarray(np.all([settled(name) for name in check.columns], axis=0))
+        settled[name] = settled[name] | np.all([settled[other] for other in inputs], axis=0)
+    return np.asarray(np.all([settled[name] for name in check.columns], axis=0))
 
 
 def _applies(check: Check, cases: Cases) -> bool:

@@ -69,9 +69,8 @@ def _region(model: Model, index: int, check: Check) -> Region | None:
     if stretches is None:
         return None
     low, high = stretches
-    tried = np.append(
-        advance(low, np.floor(distance(low, high) / 2) if bins.gridded else distance(low, high) / 2), 0
-    )
+    half = distance(low, high) / 2
+    tried = np.append(advance(low, np.floor(half) if bins.gridded else half), 0)
     missing = np.arange(len(tried)) == len(low)
     if column.identifier:
         values = pa.array([True, None])
@@ -99,14 +98,12 @@ def _stretches(model: Model, column: Column, check: Check) -> tuple[Array, Array
     else:
         after, before = np.nextafter(points[:-1], np.inf), np.nextafter(points[1:], -np.inf)
     points = np.append(points, bins.low[~bins.finite[1:]])
-    return np.sort(np.append(points, after[after <= before])), np.sort(
-        np.append(points, before[after <= before])
-    )
+    is_gap = after <= before
+    return np.sort(np.append(points, after[is_gap])), np.sort(np.append(points, before[is_gap]))
 
 
 def _runs(passes: Bools, joins: Bools) -> tuple[Bools, Bools]:
     """Which stretches start a run of passing ones, and which end one."""
     joined = (passes & joins)[1:] & (passes & joins)[:-1]
-    return passes & ~np.append(False, joined)[: len(passes)], passes & ~np.append(joined, False)[
-        : len(passes)
-    ]
+    follows, goes_on = np.append(False, joined)[: len(passes)], np.append(joined, False)[: len(passes)]
+    return passes & ~follows, passes & ~goes_on

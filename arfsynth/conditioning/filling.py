@@ -14,8 +14,7 @@ import pyarrow.compute as pc
 
 from arfsynth.arrays import Bools
 from arfsynth.columns.categories import CategoryScale
-from arfsynth.columns.column import value_type
-from arfsynth.columns.survey import plain
+from arfsynth.columns.storage import is_missing, plain
 from arfsynth.conditioning.cases import (
     Cases,
     read_cases,
@@ -31,7 +30,7 @@ from arfsynth.conditioning.slices import Remarks
 from arfsynth.expressions import Derivation
 from arfsynth.model import Model
 from arfsynth.rules.checks import Check, values_read
-from arfsynth.rules.combinations import is_missing
+from arfsynth.tables import value_type
 
 _TRIES = 256
 
@@ -45,6 +44,7 @@ class Filling:
         self.open = {name: is_missing(table[name]) for name in chosen}
         self.remarks: Remarks = Counter()
         self._checks = [check for check in demands.checks if self._has(check.columns)]
+        self._derived = [name for name in model.rules.derivations if name in self.open]
         self._drawn = [
             name
             for name in chosen
@@ -60,9 +60,7 @@ class Filling:
         self._pass(self._owed(), best, rng)
         for _ in range(2 if best and self._checks else 0):  # Where a guess breaks a rule, draws may not.
             self._pass(self._owed(), False, rng)
-        for name, rows in self._unfilled(
-            [n for n in self._model.rules.derivations if n in self.open]
-        ).items():
+        for name, rows in self._unfilled(self._derived).items():
             if self._has([name]):
                 self._put(name, rows, self._table([name])[name].combine_chunks())
         self._remark()
@@ -73,7 +71,7 @@ class Filling:
         model, rows = self._model, np.flatnonzero(np.any([np.zeros(self._count), *asked.values()], axis=0))
         if not len(rows):
             return
-        derived = self._unfilled([name for name in model.rules.derivations if name in self.open])
+        derived = self._unfilled(self._derived)
         known = {name: ~(asked | derived).get(name, np.zeros(self._count, bool)) for name in self.values}
         cases = solve_inputs(model, Cases(self._count, self.values, known, {} if first else asked).take(rows))
         evidence, unseen = read_cases(model, cases, self._demands.regions)
@@ -89,9 +87,8 @@ class Filling:
             is_real = real_values(model.columns[index]).contains(drawn.codes[index], drawn.positions[index])
             is_real &= possible & ~unseen[index] if index in model.groups else possible
             self._put(name, asked[name] & is_real[spread], values.take(spread))
-            self._put(
-                name, asked[name] & cases.known[name][spread], cases.values[name].take(spread)
-            )  # Solved.
+            solved = asked[name] & cases.known[name][spread]
+            self._put(name, solved, cases.values[name].take(spread))
         self._retract(asked, best)
         for index, is_new in unseen.items() if first else ():
             name = model.columns[index].name
@@ -127,13 +124,10 @@ class Filling:
             name, bins, scale = column.name, column.bins, column.scale
             if isinstance(scale, CategoryScale) and scale.pooled and name in self.values:
                 unknown = int(column.encode(self.values[name], self._model.type_of(column)).inexact.sum())
-                expected = (
-                    self._count * bins.atom_rows[bins.atoms == scale.positions[-1]].sum() / bins.rows.sum()
-                )
-                if unknown > 2 + 3 * expected:
-                    self.remarks[f"{name!r} has many levels that the model lacks, which count as rare"] += (
-                        unknown
-                    )
+                rare_share = bins.atom_rows[bins.atoms == scale.positions[-1]].sum() / bins.rows.sum()
+                if unknown > 2 + 3 * self._count * rare_share:
+                    remark = f"{name!r} has many levels that the model lacks, which count as rare"
+                    self.remarks[remark] += unknown
 
     def _remark(self) -> None:
         owed = self._owed()
@@ -180,9 +174,8 @@ class Filling:
         type = self._model.layout.schema.field(name).type
         if not (pa.types.is_dictionary(type) and type.ordered) or name in self._model.identifiers:
             return pa.nulls(self._count, value_type(type))
-        return self._model.values(blank_rows(self._model, self._count), np.zeros(0, np.int64), 0, [name])[
-            name
-        ]
+        blank = blank_rows(self._model, self._count)
+        return self._model.values(blank, np.zeros(0, np.int64), 0, [name])[name]
 
     def _put(self, name: str, rows: Bools, values: pa.Array) -> None:
         if not rows.any():

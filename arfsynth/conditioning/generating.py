@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from arfsynth.arrays import Bools, Longs, offsets
 from arfsynth.blocks import block_rows, check_capacity, identifier_key
+from arfsynth.columns.storage import is_missing
 from arfsynth.conditioning.cases import Cases, Reading, read_cases, solve_inputs, with_known
 from arfsynth.conditioning.classes import Quotas, quotas_of
 from arfsynth.conditioning.completion import Unmet, complete
@@ -18,7 +19,6 @@ from arfsynth.conditioning.posterior import take
 from arfsynth.conditioning.slices import Remarks, Slice, slices, with_warnings
 from arfsynth.errors import DataError, DataWarning, UsageError, suggest
 from arfsynth.model import Model
-from arfsynth.rules.combinations import is_missing
 from arfsynth.runtime.chance import branch
 from arfsynth.runtime.executors import Executor
 from arfsynth.tables import Source
@@ -152,9 +152,8 @@ def _rows(
     rng: np.random.Generator,
 ) -> pa.Table:
     """A row for each entry of `case`. Identifiers are made last, so rejection cannot disturb them."""
-    drawn = complete(
-        model, demands, cases, reading.evidence, np.bincount(case, minlength=cases.count), rng
-    ).drawn
+    counts = np.bincount(case, minlength=cases.count)
+    drawn = complete(model, demands, cases, reading.evidence, counts, rng).drawn
     if np.any(np.diff(case) < 0):
         drawn = take(drawn, np.argsort(np.argsort(case, kind="stable")))
     schema, numbers = model.layout.schema, np.arange(start, start + len(case))
@@ -181,16 +180,14 @@ def _explained(unmet: Unmet, of_case: str) -> str:
 def _refuse_unseen(model: Model, cases: Cases, reading: Reading, name: str, first_row: int) -> None:
     """A value of a sort that the model never saw is an impossible condition. An empty cell just stays so."""
     for index, unseen in reading.unseen.items():
-        members = model.groups[index].members if index in model.groups else [model.columns[index].name]
-        members = [member for member in members if member in cases.known]
+        column, group = model.columns[index], model.groups.get(index)
+        members = [member for member in (group.members if group else [column.name]) if member in cases.known]
         unseen = unseen & np.any([~is_missing(cases.values[member]) for member in members], axis=0)
         if unseen.any():
             row = int(unseen.argmax())
             cells = ", ".join(f"{member} = {cases.values[member][row].as_py()!r}" for member in members)
-            hidden = index in model.groups and model.columns[index].bins.atoms[-1] == len(
-                model.groups[index].table
-            )
-            cause = f", or protection left it out of {model.columns[index].name}" if hidden else ""
+            hidden = group and len(column.bins.atoms) > len(group.table)
+            cause = f", or protection left it out of {column.name}" if hidden else ""
             raise DataError(f"{name}, row {first_row + row + 1:,}: the model never saw {cells}{cause}.")
 
 
@@ -203,15 +200,12 @@ def _remarks(model: Model, cases: Cases, counted: Bools) -> Remarks:
         cells = column.encode(cases.values[name], model.type_of(column))
         if bins.ordered:
             cause = "range that protection capped" if column.capped else "model's range"
-            odd, remark = (
-                cells.values != bins.clip(cells.values),
-                f"is beyond the {cause}, and counts as its end",
-            )
+            odd = cells.values != bins.clip(cells.values)
+            remark = f"is beyond the {cause}, and counts as its end"
         else:
             odd, remark = cells.inexact, "has a level that the model lacks, which counts as a rare one"
         remarks[f"{name!r} {remark}"] += int((odd & ~cells.missing & counted).sum())
         if not bins.missing_rows:
-            remarks[f"{name!r} is empty and stays so; impute fills cells"] += int(
-                (cells.missing & counted).sum()
-            )
+            empty = int((cells.missing & counted).sum())
+            remarks[f"{name!r} is empty and stays so; impute fills cells"] += empty
     return remarks

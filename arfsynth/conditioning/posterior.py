@@ -135,10 +135,8 @@ def _guess(
     bins: Bins, column: int, evidence: Evidence, rows: Weighted, rng: np.random.Generator
 ) -> tuple[Codes, Array]:
     cells, cases = evidence.cells[column], len(evidence)
-    codes, positions = (
-        np.where(is_fixed(cells), cells, MISSING).astype(np.uint8),
-        np.zeros(cases, bins.low.dtype),
-    )
+    codes = np.where(is_fixed(cells), cells, MISSING).astype(np.uint8)
+    positions = np.zeros(cases, bins.low.dtype)
     used = np.flatnonzero(~is_fixed(cells)[rows.case] & (rows.weights > 0))
     case, weights, drawn_codes = rows.case[used], rows.weights[used], rows.codes[column, used]
     if column in rows.positions:

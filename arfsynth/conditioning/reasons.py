@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from arfsynth.columns.categories import PLACEHOLDER, CategoryScale
 from arfsynth.columns.column import Column
-from arfsynth.columns.survey import plain
+from arfsynth.columns.storage import plain
 from arfsynth.errors import suggest
 from arfsynth.expressions import literals_of
 from arfsynth.model import Model
@@ -41,10 +41,8 @@ def why_impossible(model: Model, index: int, check: Check) -> str:
 def _of_number(column: Column, type: pa.DataType, asked: pa.Array) -> str:
     least, most = column.bins.extent
     low, high = plain(column.decode(np.append(least, most), np.zeros(2, bool), type)).to_pylist()
-    extent, positions = (
-        f"In the model {column.name!r} runs from {low} to {high}",
-        column.encode(asked, type).values,
-    )
+    extent = f"In the model {column.name!r} runs from {low} to {high}"
+    positions = column.encode(asked, type).values
     if len(asked) and np.all((least < positions) & (positions < most)):
         return f"{extent}, but only through values like those that it saw. For any other, use --given."
     return f"{extent}, since protection capped its extremes. {_WAY_OUT}" if column.capped else f"{extent}."

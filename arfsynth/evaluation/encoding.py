@@ -13,21 +13,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arfsynth.arrays import Bools, Floats, Singles
+from arfsynth.columns.times import TICKS_PER_SECOND
 from arfsynth.errors import DataError
 from arfsynth.evaluation.estimates import midranks
+from arfsynth.tables import value_type
 
 Points: TypeAlias = Singles
 
 MISSING = -1  # At least 1 away from every rank and code, as two different codes are.
 MOST_LEVELS = 250  # Histogram boosting takes no more than 255.
-_TICKS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 def is_ordered(kind: pa.DataType) -> bool:
     """Whether a type's values are compared as numbers rather than as categories."""
-    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
     tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_temporal)
-    return any(test(kind) for test in tests)
+    return any(test(value_type(kind)) for test in tests)
 
 
 def to_plain(table: pa.Table, schema: pa.Schema, name: str) -> pa.Table:
@@ -69,7 +69,7 @@ def _to_floats(column: pa.ChunkedArray) -> Floats:
     if pa.types.is_date(column.type):
         column = column.cast(pa.timestamp("ms"))
     if pa.types.is_temporal(column.type):
-        ticks = _TICKS_PER_SECOND[column.type.unit]
+        ticks = TICKS_PER_SECOND[column.type.unit]
         column = column.cast(pa.int32() if column.type.bit_width == 32 else pa.int64())
     elif pa.types.is_decimal(column.type):
         column = column.cast(pa.string())  # A direct cast can miss the nearest float, and so hide a copy.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from arfsynth.errors import listed
 from arfsynth.evaluation.estimates import Estimate, exceeds
 from arfsynth.evaluation.fidelity import Divergence
 from arfsynth.evaluation.reuse import Reuse
@@ -13,6 +14,7 @@ Flags = Iterator[tuple[str, str]]  # A metric's name, and the reason.
 _LEAK = 0.1
 _DETECTABLE = 0.7
 _DIVERGENT = 10
+_MOST_NAMES = 3
 _SCORE_LOST = {"AUC": 0.05, "R²": 0.1}
 _ATTACKS = {
     "singling_out": "can be singled out",
@@ -26,7 +28,7 @@ def privacy_flags(figures: Mapping[str, Estimate], identifiers: Sequence[Reuse])
     if exceeds(copies, usual):
         yield "copies", f"{_against(copies, 'of the synthetic rows equal a training row', usual)} real rows."
     if leaking := [each.column for each in identifiers if each.flagged]:
-        yield "identifiers", f"Real values reappear in {_listed(leaking)}."
+        yield "identifiers", f"Real values reappear in {listed(leaking, _MOST_NAMES)}."
     if "membership" not in figures:
         return
     near, usual = figures["near_copies"], figures["near_copies_real"]
@@ -45,9 +47,9 @@ def fidelity_flags(
 ) -> Flags:
     limit = _DIVERGENT + 200 / rows**0.5  # Small tables differ more from one sample to the next.
     if wrong := [each.name for each in columns if each.excess > limit]:
-        yield "shape", f"The distribution is far from the real one in {_listed(wrong)}."
+        yield "shape", f"The distribution is far from the real one in {listed(wrong, _MOST_NAMES)}."
     if broken := [each.name for each in pairs if each.excess > limit]:
-        yield "pairs", f"The joint distribution is far from the real one in {_listed(broken)}."
+        yield "pairs", f"The joint distribution is far from the real one in {listed(broken, _MOST_NAMES)}."
     if "detect" in figures and _beats_guessing(figures["detect"], _DETECTABLE):
         yield "detect", "Synthetic rows are easy to tell from real ones."
 
@@ -68,7 +70,3 @@ def _beats_guessing(auc: Estimate, limit: float) -> bool:
 
 def _against(found: Estimate, what: str, usual: Estimate) -> str:
     return f"{found.value:.1f} % {what}, against {usual.value:.1f} % of"
-
-
-def _listed(names: Sequence[str], most: int = 3) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from arfsynth.errors import DataError, DataWarning
+from arfsynth.errors import DataError, DataWarning, listed
 from arfsynth.evaluation.encoding import Encoding, to_plain
 from arfsynth.evaluation.samples import Sampled, draw
 from arfsynth.identifiers import Identifier, recognise
@@ -16,6 +16,7 @@ from arfsynth.tables import Source
 
 MOST_ROWS = 50_000
 _LEAST_ROWS = 5000
+_MOST_NAMES = 12
 _MOST_CELLS = 2_500_000
 
 
@@ -70,7 +71,7 @@ def _shared_columns(sources: Mapping[str, Source]) -> tuple[list[str], list[str]
             if name not in holdout.schema.names:
                 raise DataError(f"{holdout.name}: the holdout has no column {name!r}.")
     notes = [
-        f"Not compared, because only the {role} table has them: {', '.join(map(repr, alone))}."
+        f"Not compared, because only the {role} table has them: {listed(map(repr, alone), _MOST_NAMES)}."
         for role, names in {"real": real, "synthetic": synthetic}.items()
         if (alone := [name for name in names if name not in shared])
     ]

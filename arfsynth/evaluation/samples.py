@@ -19,12 +19,7 @@ Keys = NDArray[np.uint64]
 def draw(source: Source, size: int, rng: np.random.Generator) -> pa.Table:
     """A uniform sample in random order, so that its first rows are a uniform sample too."""
     chosen = np.sort(rng.choice(source.rows, min(size, source.rows), replace=False))
-    pieces = []
-    for part in source.parts():
-        table = part.read()
-        first, last = np.searchsorted(chosen, [part.offset, part.offset + len(table)])
-        pieces.append(table.take(chosen[first:last] - part.offset))
-    return pa.concat_tables(pieces).take(rng.permutation(len(chosen)))
+    return source.take(chosen).take(rng.permutation(len(chosen)))
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from functools import reduce
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
+from arfsynth.arrays import Bools
 from arfsynth.errors import suggest
 from arfsynth.expressions import nodes, operations
 from arfsynth.expressions.faults import Misfit, fault
@@ -24,12 +24,12 @@ def evaluate(expression: Expression, table: pa.Table) -> pa.Array:
         return to_arrow(evaluator.value(expression.root), table.num_rows)
 
 
-def holds(condition: Expression, table: pa.Table) -> NDArray[np.bool_]:
+def holds(condition: Expression, table: pa.Table) -> Bools:
     """The rows of which a condition is true; an unknown does not hold."""
     return _is_true(Evaluator(condition.source, table).truth(condition.root))
 
 
-def breaks(rule: Constraint | Derivation, table: pa.Table) -> NDArray[np.bool_]:
+def breaks(rule: Constraint | Derivation, table: pa.Table) -> Bools:
     """The rows of which a rule is false; an unknown breaks nothing."""
     return _is_true(pc.invert(Evaluator(rule.text, table).truth(rule.condition.root)))
 
@@ -42,7 +42,7 @@ def derive(rule: Derivation, table: pa.Table) -> pa.Array:
         return store_like(evaluator.value(rule.formula.root), like, table.num_rows)
 
 
-def _is_true(verdicts: pa.Array) -> NDArray[np.bool_]:
+def _is_true(verdicts: pa.Array) -> Bools:
     return np.asarray(verdicts.fill_null(False).to_numpy(zero_copy_only=False))
 
 

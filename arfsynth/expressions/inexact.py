@@ -7,7 +7,8 @@ from fractions import Fraction
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+
+from arfsynth.arrays import Floats
 
 OPERATORS = {
     "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv,
@@ -21,8 +22,8 @@ _EPSILON = float(np.finfo(np.float64).eps)
 class Inexact:
     """Computed floats, NaN where missing, with a bound on how far rounding may have moved each."""
 
-    values: NDArray[np.float64]
-    error: NDArray[np.float64]
+    values: Floats
+    error: Floats
 
     def to_arrow(self) -> pa.Array:
         return pa.array(self.values, mask=np.isnan(self.values))
@@ -69,6 +70,6 @@ def round_inexact(number: Inexact, places: int) -> Inexact:
     return _rounded(np.where(scaled < 2**52, np.copysign(magnitude, number.values), number.values), 0.0)
 
 
-def _rounded(values: NDArray[np.float64], inherited: NDArray[np.float64] | float) -> Inexact:
+def _rounded(values: Floats, inherited: Floats | float) -> Inexact:
     """The result of one more floating-point operation."""
     return Inexact(values, np.nan_to_num(inherited + np.abs(values) * _EPSILON / 2, posinf=0))

@@ -35,6 +35,7 @@ from arfsynth.expressions.tokens import KEYWORDS, QUOTING_HINT, Token, tokenize
 
 DEEPEST_NESTING = 25
 TALLEST_TREE = 150
+_NODES_PER_TOKEN = 5
 # The fewest and most arguments, and an example.
 FUNCTIONS = {
     "abs": (1, 1, "abs(x)"),
@@ -52,18 +53,19 @@ class Parser:
         self.nesting = 0
 
     def expression(self) -> Node:
-        """A whole expression, of a height that recursion can bear."""
+        """A whole expression, of a height that recursion can bear, and a size that follows its length."""
         root = self._disjunction()
-        level = [root]
-        for _ in range(TALLEST_TREE):
-            # By identity, because the links of a chain share their middle operands.
-            below = {
-                id(child): child for node in level if isinstance(node, Operation) for child in node.operands
-            }
-            level = list(below.values())
-        if level:
-            raise fault(self.source, root.span, f"Over {TALLEST_TREE} operations are applied in a row.")
-        return root
+        waiting = [(root, 1)]
+        # The links of a chain share their middle operands, so each chain inside another doubles the work.
+        for _ in range(_NODES_PER_TOKEN * len(self.tokens)):
+            node, height = waiting.pop()
+            if height > TALLEST_TREE:
+                raise fault(self.source, root.span, f"Over {TALLEST_TREE} operations are applied in a row.")
+            if isinstance(node, Operation):
+                waiting += [(operand, height + 1) for operand in node.operands]
+            if not waiting:
+                return root
+        raise fault(self.source, root.span, "A chain of comparisons cannot be part of another.")
 
     def _disjunction(self) -> Node:
         return self._joined("or", Or, self._conjunction)

@@ -1,8 +1,7 @@
 """An inspection in words."""
 
-from collections.abc import Sequence
-
 from arfsynth.columns.categories import PLACEHOLDER
+from arfsynth.errors import listed
 from arfsynth.jobs.inspection import Inspection
 
 _STOPS = {
@@ -48,12 +47,7 @@ def describe_protection(found: Inspection) -> list[str]:
         "Extremes capped": [c.name for c in columns if c.capped],
         "Not protected": exempt if settings.protect else [],
     }
-    lines = [f"{title}: {_listed(names)}." for title, names in groups.items() if names]
+    lines = [f"{title}: {listed(names, _MOST_NAMES)}." for title, names in groups.items() if names]
     if not settings.protect:
         return [*lines, "Protection is otherwise off." if lines else "Protection is off."]
     return lines or ["Found nothing to protect."]
-
-
-def _listed(names: Sequence[str]) -> str:
-    rest = len(names) - _MOST_NAMES
-    return ", ".join(names[:_MOST_NAMES]) + (f" and {rest:,} more" if rest > 0 else "")

@@ -119,8 +119,7 @@ def understand(
             f"{source.name} has {source.rows} rows, too few to hide any among k = {settings.k}. "
             "Lower --k, or use --no-protect."
         )
-    if settings.locale != Settings.locale:
-        check_locale(settings.locale)
+    check_locale(settings.locale)
     surveys = executor.map(survey_part, source.parts(), source.rows, seed)
     survey = merge_surveys(progress.track(surveys, "Reading"))
     columns = learn_columns(survey, source.rows, settings)

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from arfsynth.arrays import Longs
 from arfsynth.tables import Part, Source
+from arfsynth.tables.source import rows_within
 
 _MOST_ROWS = 50_000
 _MOST_CELLS = 5_000_000
@@ -25,12 +26,7 @@ def hold_out(source: Source, rng: np.random.Generator) -> tuple[Source, pa.Table
     def rest() -> Iterator[Part]:
         return (_Rest(part, held) for part in source.parts())
 
-    def sample(part: Part) -> pa.Table:
-        table = part.read()
-        return table.take(_within(held, part, len(table)))
-
-    holdout = pa.concat_tables(map(sample, source.parts()))
-    return replace(source, rows=source.rows - len(held), parts=rest), holdout
+    return replace(source, rows=source.rows - len(held), parts=rest), source.take(held)
 
 
 @dataclass(frozen=True)
@@ -51,10 +47,5 @@ class _Rest:
         return self._without_held(self.whole.read_verbatim())
 
     def _without_held(self, table: pa.Table) -> pa.Table:
-        return table.take(np.delete(np.arange(len(table)), _within(self.held, self.whole, len(table))))
-
-
-def _within(held: Longs, part: Part, rows: int) -> Longs:
-    """The held rows of a part, counted from its start."""
-    first, last = np.searchsorted(held, [part.offset, part.offset + rows])
-    return held[first:last] - part.offset
+        held = rows_within(self.held, self.whole.offset, len(table))
+        return table.take(np.delete(np.arange(len(table)), held))

@@ -11,18 +11,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arfsynth.blocks import block_rows
-from arfsynth.columns.column import value_type
-from arfsynth.columns.survey import plain
+from arfsynth.columns.storage import comparable, plain
 from arfsynth.conditioning.demands import Demands, demands_of
 from arfsynth.conditioning.filling import Filling
 from arfsynth.conditioning.slices import Remarks, Slice, slices, with_warnings
-from arfsynth.errors import DataError, DataWarning, UsageError, suggest
+from arfsynth.errors import DataError, DataWarning, UsageError, listed, suggest
 from arfsynth.jobs.scoring import require_columns
 from arfsynth.model import Model
-from arfsynth.rules.combinations import comparable
 from arfsynth.runtime.chance import branch
 from arfsynth.runtime.executors import Executor
-from arfsynth.tables import Layout, Source
+from arfsynth.tables import Layout, Source, value_type
 from arfsynth.tables.delivery import Prepare, as_table
 from arfsynth.tables.spellings.kinds import kind_of
 
@@ -47,7 +45,7 @@ class Imputing:
         schema = source.schema
         for name in self.chosen(model, source):
             own, learned = schema.field(name), model.layout.schema.field(name).type
-            kinds = {kind_of(value_type(own.type)), kind_of(value_type(learned))}
+            kinds = {kind_of(own.type), kind_of(learned)}
             if pa.types.is_null(own.type) or not (len(kinds) == 1 or kinds == _NUMBERS):
                 schema = schema.set(schema.get_field_index(name), own.with_type(value_type(learned)))
                 schema = schema.remove_metadata()
@@ -76,10 +74,8 @@ def check_imputing(model: Model, source: Source, imputing: Imputing) -> None:
     require_columns(source, imputing.chosen(model, source) or names)
     if absent := [name for name in model.scored_names if name not in source.schema.names]:
         hint = suggest(absent[0], set(source.schema.names) - set(names))
-        more = f" and {len(absent) - 1} more" if absent[1:] else ""
-        message = (
-            f"{source.name} lacks the model's column {absent[0]!r}{more}. Imputing from the others.{hint}"
-        )
+        lacking = listed(map(repr, absent), most=1)
+        message = f"{source.name} lacks the model's column {lacking}. Imputing from the others.{hint}"
         warnings.warn(message, DataWarning, stacklevel=2)
 
 

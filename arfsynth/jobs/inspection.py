@@ -11,8 +11,8 @@ import numpy as np
 from arfsynth.arrays import Array
 from arfsynth.columns.bins import MISSING
 from arfsynth.columns.categories import CategoryScale
-from arfsynth.columns.column import Column, value_type
-from arfsynth.columns.survey import plain
+from arfsynth.columns.column import Column
+from arfsynth.columns.storage import plain
 from arfsynth.jobs.fitting import understand
 from arfsynth.model import Model
 from arfsynth.modelfile import is_model, load_model
@@ -22,7 +22,7 @@ from arfsynth.runtime.progress import SILENT, Progress
 from arfsynth.settings.config import combine, to_toml
 from arfsynth.settings.files import ColumnSettings
 from arfsynth.settings.synthesis import Settings
-from arfsynth.tables import Layout, TableLike, open_table
+from arfsynth.tables import Layout, TableLike, open_table, value_type
 
 _COMMONEST = 5
 

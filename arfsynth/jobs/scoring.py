@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from arfsynth.blocks import block_rows
 from arfsynth.density import log_density
-from arfsynth.errors import DataError, ModelError, UsageError, suggest
+from arfsynth.errors import DataError, ModelError, UsageError, listed, suggest
 from arfsynth.model import Model
 from arfsynth.runtime.executors import Executor, read_ahead
 from arfsynth.tables import Part, Source
@@ -96,9 +96,9 @@ def require_columns(source: Source, names: Sequence[str]) -> None:
     """Refuse a table that lacks any of these columns."""
     present = set(source.schema.names)
     if absent := [name for name in names if name not in present]:
-        listed = ", ".join(map(repr, absent[:5])) + (f" and {len(absent) - 5} more" if absent[5:] else "")
+        lacking = listed(map(repr, absent))
         hint = suggest(absent[0], present.difference(names))
-        raise DataError(f"{source.name} lacks the model's column{'s' * (len(absent) > 1)} {listed}.{hint}")
+        raise DataError(f"{source.name} lacks the model's column{'s' * (len(absent) > 1)} {lacking}.{hint}")
 
 
 def _score_part(part: Part, model: Model, scoring: Scoring, names: list[str], prepare: Prepare) -> Any:

@@ -98,16 +98,16 @@ class Job:
                 if self.has_checks:
                     outcome = self._fit_and_check(source, rows, seed, settings, executor, progress)
                 else:
-                    outcome = Outcome(
-                        fitting.fit(source, settings, executor, progress, calibrate=False), None
-                    )
+                    model = fitting.fit(source, settings, executor, progress, calibrate=False)
+                    outcome = Outcome(model, None)
             if not (outcome.evaluation and any(check.failed for check in outcome.evaluation.checks)):
                 self._write(outcome.model, rows, seed, settings.cluster, executor, progress)
         return outcome
 
     def _check_request(self, inputs: Sequence[object], settings: Settings) -> None:
-        if self.rows is not None and self.rows < self.has_checks:
-            raise UsageError(f"the number of rows must be at least {self.has_checks:d}, not {self.rows}.")
+        fewest = 1 if self.has_checks else 0
+        if self.rows is not None and self.rows < fewest:
+            raise UsageError(f"the number of rows must be at least {fewest}, not {self.rows}.")
         if self.target is not None and not self.has_checks:
             raise UsageError("--target is for the checks. Add --report or --fail-if.")
         check_delivery(self.output, inputs, self.writing, settings.cluster)
@@ -157,9 +157,8 @@ class Job:
         if self.target is not None and self.target not in names:
             raise UsageError(f"{source.name} has no column {self.target!r}.{suggest(self.target, names)}")
         overrides = dict(settings.columns or {})
-        for column in fitting.understand(source, settings, np.random.SeedSequence(seed), executor, progress)[
-            1
-        ]:
+        _, columns = fitting.understand(source, settings, np.random.SeedSequence(seed), executor, progress)
+        for column in columns:
             if column.identifier and column.name == self.target:
                 raise UsageError(f"the target {self.target!r} is an identifier. Choose another column.")
             if column.identifier and column.identifier.kind == "row_number":

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from arfsynth.ridge.features import Feature, Floats
+from arfsynth.arrays import Floats
+from arfsynth.ridge.features import Feature
 
 _BLOCK_ROWS = 2048  # A narrow block this tall stays in cache.
 

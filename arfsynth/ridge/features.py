@@ -6,11 +6,9 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
+from arfsynth.arrays import Floats
 from arfsynth.settings.files import ColumnType
-
-Floats = NDArray[np.float64]
 
 CATEGORY_TYPES = ("text", "boolean")
 

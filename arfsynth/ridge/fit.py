@@ -12,10 +12,11 @@ import numpy as np
 import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
+from arfsynth.arrays import Floats
 from arfsynth.errors import DataError, DataWarning
 from arfsynth.ridge import observations
 from arfsynth.ridge.design import Design, count_terms
-from arfsynth.ridge.features import Feature, Floats, OneHot
+from arfsynth.ridge.features import Feature, OneHot
 from arfsynth.settings.files import ReadSettings, WriteSettings
 from arfsynth.tables import Part, Source, TableLike, check_output, open_writer, to_frame
 
@@ -99,10 +100,10 @@ class RidgeFit:
             for name in set(self._schema.names) & set(source.schema.names):
                 raise DataError(f"{source.name} already has a column {name!r}. Rename it.")
             schema = pa.schema([*source.schema, *self._schema])
+            to_parquet = (write or WriteSettings()).is_parquet(os.fspath(path))
             with open_writer(path, schema, source.layout, write) as writer:
-                to_csv = isinstance(writer.encode(schema.empty_table()), bytes)
                 for part, predictions in self._predict_parts(source):
-                    given = part.read_verbatim() if to_csv else part.read()
+                    given = part.read() if to_parquet else part.read_verbatim()
                     writer.write(pa.table([*given.columns, *predictions.columns], names=schema.names))
 
     def mean_squared_error(self, table: TableLike, *, read: ReadSettings | None = None) -> float:

@@ -4,9 +4,9 @@ import warnings
 
 import numpy as np
 
+from arfsynth.arrays import Floats
 from arfsynth.errors import DataWarning
 from arfsynth.ridge.design import Factor
-from arfsynth.ridge.features import Floats
 from arfsynth.ridge.penalty import Coordinates
 
 _WORK = 1e9  # Multiplications allowed to one `solve`, or to one whole `path`.

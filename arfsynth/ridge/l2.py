@@ -4,8 +4,8 @@ import numpy as np
 import scipy.linalg
 from scipy.linalg.lapack import dgejsv
 
+from arfsynth.arrays import Floats
 from arfsynth.ridge.design import Design, Factor
-from arfsynth.ridge.features import Floats
 from arfsynth.ridge.penalty import Coordinates
 
 # A direction this much weaker than the strongest, in the well-conditioned basis, is exact collinearity.

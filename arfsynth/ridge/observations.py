@@ -10,11 +10,12 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
+from arfsynth.arrays import Bools, Floats
+from arfsynth.columns.times import TICKS_PER_SECOND
 from arfsynth.errors import DataError, DataWarning, UsageError, suggest
 from arfsynth.ridge.design import Design
-from arfsynth.ridge.features import CATEGORY_TYPES, Feature, Floats, OneHot, Polynomial
+from arfsynth.ridge.features import CATEGORY_TYPES, Feature, OneHot, Polynomial
 from arfsynth.settings.files import ColumnSettings, ColumnType, ReadSettings
 from arfsynth.settings.ridge import RidgeSettings
 from arfsynth.tables import Layout, Source, TableLike, open_table
@@ -24,7 +25,6 @@ MAX_TERMS = 2500  # Time grows with the cube of the terms, and a saved fit with 
 INTERCEPT = "intercept"
 
 _LARGEST = 1e100  # Beyond it, sums of squares could overflow.
-_TICKS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _SECONDS_PER_DAY = 86_400
 # Read like this, a table is not refused over doubts about columns that the fit does not use.
 _NO_LAYOUT = Layout(pa.schema([]).serialize().to_pybytes(), {})
@@ -163,7 +163,7 @@ def _read_complete(source: Source, names: list[str]) -> pa.Table:
         raise DataError(f"{source.name} has no rows.")
     table = pa.concat_tables(part.read().select(names) for part in source.parts())
     refuse_infinite(table, 0, source.name)
-    incomplete: NDArray[np.bool_] = np.zeros(len(table), dtype=bool)
+    incomplete: Bools = np.zeros(len(table), dtype=bool)
     counts: Counter[str] = Counter()
     for name in names:
         missing = pc.is_null(table[name], nan_is_null=True).to_numpy()
@@ -219,7 +219,7 @@ def _numbers(column: pa.ChunkedArray) -> Floats:
         column = column.cast(pa.timestamp("s"), safe=False)
     if not pa.types.is_temporal(column.type):
         return np.asarray(column.cast(pa.float64(), safe=False))
-    per_unit = _TICKS_PER_SECOND[column.type.unit]
+    per_unit = TICKS_PER_SECOND[column.type.unit]
     per_unit *= _SECONDS_PER_DAY if pa.types.is_timestamp(column.type) else 1
     return _numbers(column.cast(pa.int32() if column.type.bit_width == 32 else pa.int64())) / per_unit
 

@@ -12,9 +12,10 @@ from decimal import Decimal
 import numpy as np
 from numpy.typing import NDArray
 
+from arfsynth.arrays import Floats
 from arfsynth.errors import DataError
 from arfsynth.ridge.design import Design, count_terms, spans
-from arfsynth.ridge.features import VANISHED, Floats, Polynomial
+from arfsynth.ridge.features import VANISHED, Polynomial
 
 Decimals = NDArray[np.object_]
 

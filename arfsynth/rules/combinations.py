@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.arrays import Array, Bools, Ints, Longs, require
-from arfsynth.columns.column import Column, value_type
-from arfsynth.columns.survey import plain
-from arfsynth.errors import DataError
+from arfsynth.arrays import Array, Ints, Longs, require
+from arfsynth.columns.column import Column
+from arfsynth.columns.storage import comparable, plain
+from arfsynth.rules import ipc
+from arfsynth.tables import value_type
 
 NO_VALUE, NEW_VALUE = -1, -2
 """In place of the number of a member's value."""
@@ -28,18 +28,7 @@ class Combinations:
     """In Arrow's IPC format."""
 
     def __post_init__(self) -> None:
-        try:
-            self.table.validate(full=True)
-        except (pa.ArrowException, OSError):
-            raise ValueError("bad combinations") from None
         require(len(self.table) > 0, "combinations")
-
-    @classmethod
-    def of(cls, name: str, table: pa.Table) -> Self:
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, table.schema) as stream:
-            stream.write_table(table)
-        return cls(name, sink.getvalue().to_pybytes())
 
     def check(self, joint: Column, schema: pa.Schema) -> None:
         """Raise ValueError unless the joint column has a level for each combination, of the table's types."""
@@ -53,7 +42,7 @@ class Combinations:
 
     @cached_property
     def table(self) -> pa.Table:
-        return pa.ipc.open_stream(self.arrow_table).read_all()
+        return ipc.from_bytes(self.arrow_table)
 
     @property
     def members(self) -> list[str]:
@@ -79,24 +68,6 @@ class Combinations:
     def values(self, member: str, levels: Longs) -> pa.Array:
         """A member's value at each level of the joint column."""
         return self.table[member].combine_chunks().take(pa.array(levels, mask=levels >= len(self.table)))
-
-
-def comparable(name: str, column: pa.Array | pa.ChunkedArray, type: pa.DataType) -> pa.Array:
-    """A column as plain values of the model's type, with null for NaN."""
-    values = plain(column)
-    if pa.types.is_floating(values.type):
-        values = pc.if_else(pc.is_nan(values), None, values)
-    wanted = plain(pa.nulls(0, value_type(type))).type
-    if values.null_count == len(values):
-        return pa.nulls(len(values), wanted)
-    try:
-        return values.cast(wanted)
-    except pa.ArrowException:
-        raise DataError(f"column {name!r} holds values that do not fit the model's type, {wanted}.") from None
-
-
-def is_missing(column: pa.Array | pa.ChunkedArray) -> Bools:
-    return np.asarray(plain(column).is_null(nan_is_null=True).to_numpy(zero_copy_only=False))
 
 
 def numbered(column: pa.Array | pa.ChunkedArray) -> Array:

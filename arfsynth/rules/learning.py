@@ -11,18 +11,20 @@ import pyarrow.compute as pc
 from arfsynth.arrays import Longs
 from arfsynth.columns.binning import bin_levels
 from arfsynth.columns.categories import PLACEHOLDER, CategoryScale
-from arfsynth.columns.column import Column, value_type
-from arfsynth.columns.survey import MOST_LEVELS, Survey, plain
+from arfsynth.columns.column import Column
+from arfsynth.columns.storage import comparable, plain
+from arfsynth.columns.survey import MOST_LEVELS, Survey
 from arfsynth.errors import DataError, DataWarning, UsageError
 from arfsynth.expressions import Constraint, Derivation, breaks, columns_of
+from arfsynth.rules import ipc
 from arfsynth.rules.book import Rulebook
 from arfsynth.rules.checks import refuse_identifier, values_read
-from arfsynth.rules.combinations import Combinations, comparable, distinct_rows, numbered
+from arfsynth.rules.combinations import Combinations, distinct_rows, numbered
 from arfsynth.rules.parsed import Rules, differs
 from arfsynth.runtime.executors import Executor
 from arfsynth.settings.files import ColumnSettings
 from arfsynth.settings.synthesis import Settings
-from arfsynth.tables import Part, Source
+from arfsynth.tables import Part, Source, value_type
 
 _MOST_DECIMALS = 12
 _USUAL_SHARE = 0.99
@@ -134,7 +136,7 @@ def _join(tally: _Tally, settings: Settings, survey: Survey) -> tuple[Combinatio
     members = {
         member: _like(survey, member, plain(table[member]).take(kept)) for member in table.column_names
     }
-    return Combinations.of(name, pa.table(members)), joint
+    return Combinations(name, ipc.to_bytes(pa.table(members))), joint
 
 
 def _like(survey: Survey, name: str, values: pa.Array) -> pa.Array:

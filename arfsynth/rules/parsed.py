@@ -10,11 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arfsynth.arrays import Bools
-from arfsynth.columns.column import wrap
+from arfsynth.columns.storage import comparable, wrap
 from arfsynth.errors import UsageError
 from arfsynth.expressions import Constraint, Derivation, Together, breaks, columns_of, derive, parse_rule
 from arfsynth.expressions.nodes import Call, Constant
-from arfsynth.rules.combinations import comparable
 
 
 class Rules:

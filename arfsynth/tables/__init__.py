@@ -5,6 +5,7 @@ from arfsynth.tables.layout import ColumnLayout, Layout
 from arfsynth.tables.output import check_output, part_name, replace_file, replace_folder
 from arfsynth.tables.reader import TableLike, open_table, read_table
 from arfsynth.tables.source import Part, Source
+from arfsynth.tables.spellings.kinds import value_type
 from arfsynth.tables.writer import Writer, open_writer
 
 __all__ = [
@@ -23,4 +24,5 @@ __all__ = [
     "replace_file",
     "replace_folder",
     "to_frame",
+    "value_type",
 ]

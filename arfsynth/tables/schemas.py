@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.errors import DataError
+from arfsynth.errors import DataError, listed
 from arfsynth.tables.spellings.kinds import value_type
 
 MAX_COLUMNS = 10_000
@@ -20,7 +20,9 @@ def check_names(names: Sequence[str]) -> None:
     if len(names) > MAX_COLUMNS:
         raise DataError(f"it has {len(names):,} columns, and the limit is {MAX_COLUMNS:,}.")
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise DataError(f"more than one column is named {listed(repeated)}. Give each its own name.")
+        raise DataError(
+            f"more than one column is named {listed(map(repr, repeated))}. Give each its own name."
+        )
 
 
 def check_flat(fields: Iterable[pa.Field]) -> None:
@@ -29,7 +31,7 @@ def check_flat(fields: Iterable[pa.Field]) -> None:
         name for name, t in types.items() if pa.types.is_nested(t) or isinstance(t, pa.BaseExtensionType)
     ]:
         raise DataError(
-            f"nested and extension types cannot be read, as in {listed(odd)}. "
+            f"nested and extension types cannot be read, as in {listed(map(repr, odd))}. "
             "Flatten such a column, or set drop = true for it in a config file."
         )
 
@@ -40,10 +42,6 @@ def check_cell_sizes(name: str, text: pa.Array | pa.ChunkedArray) -> None:
             f"column {name!r} has a cell above the limit of {MAX_CELL_BYTES:,} bytes. "
             "Set drop = true for it in a config file."
         )
-
-
-def listed(names: Sequence[str]) -> str:
-    return ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
 
 
 def with_plain_strings(schema: pa.Schema) -> pa.Schema:

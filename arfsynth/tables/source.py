@@ -9,6 +9,7 @@ from typing import Protocol
 
 import pyarrow as pa
 
+from arfsynth.arrays import Longs
 from arfsynth.errors import DataError, UsageError
 from arfsynth.tables.layout import Layout
 
@@ -42,6 +43,20 @@ class Source:
     @property
     def schema(self) -> pa.Schema:
         return self.layout.schema
+
+    def take(self, rows: Longs) -> pa.Table:
+        """The rows at these rising indices."""
+        pieces = []
+        for part in self.parts():
+            table = part.read()
+            pieces.append(table.take(rows_within(rows, part.offset, len(table))))
+        return pa.concat_tables(pieces)
+
+
+def rows_within(rows: Longs, offset: int, count: int) -> Longs:
+    """Those of some rising indices that lie in a part, counted from its start."""
+    first, last = rows.searchsorted([offset, offset + count])
+    return rows[first:last] - offset
 
 
 def is_parquet(path: Path) -> bool:

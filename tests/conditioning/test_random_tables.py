@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from arfsynth.columns.storage import comparable, is_missing
 from arfsynth.modelfile import load_model, save_model
-from arfsynth.rules.combinations import comparable, is_missing
 from tests.asking import ask, ask_given, fill
 from tests.pipeline import learn, sample, scores, with_gaps
 from tests.random_tables import random_settings, random_table

@@ -83,7 +83,8 @@ def test_the_forms_of_rule(table):
         pytest.param("age" + "+1" * 2000 + ">0", "operations are applied in a row", id="tall"),
         pytest.param("active or " * 2000, "10,000 characters", id="long"),
         pytest.param("age > " + "1e999*" * 100 + "1", "too many digits", id="vast"),
-        pytest.param("1<(" * 24 + "age" + ")<2" * 24, "true or false", id="chains of chains"),
+        ("1 < (1 < age < 2) < 2", "true or false"),
+        pytest.param("1<(" * 24 + "age" + ")<2" * 24, "cannot be part of another", id="chains of chains"),
     ],
 )
 def test_errors_point_at_the_cause(table, text, message):

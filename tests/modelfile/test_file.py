@@ -3,10 +3,12 @@
 import copy
 import pickle
 import pickletools
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 from arfsynth.errors import ArfsynthError, ModelError
@@ -138,6 +140,41 @@ def test_a_file_cannot_name_a_cluster(linked, path):
     plain["settings"]["cluster"] = "an address"
     with pytest.raises(ModelError, match="bad settings"):
         load_model(forge_file(path, plain))
+
+
+@pytest.fixture(scope="module")
+def ruled():
+    table = TABLE.append_column("nothing", pa.nulls(120)).append_column(
+        "twice", pc.multiply(TABLE["count"], 2)
+    )
+    table = table.set_column(3, "band", TABLE["band"].dictionary_encode())
+    return learn(
+        table, trees=1, protect=True, rules=["together(band, odd)", "twice = count * 2", "count >= 0"]
+    )
+
+
+@pytest.mark.parametrize(
+    "rule",
+    ["nothing < (" * 24 + "nothing" + ") < nothing" * 24, "count = twice", "together(band, day)", "x > 0"],
+    ids=["2^24 comparisons", "a cycle", "another group", "no such column"],
+)
+def test_a_hostile_rule_is_refused(ruled, path, rule):
+    plain = to_plain(ruled)
+    plain["settings"]["rules"][-1] = rule
+    with pytest.raises(ModelError):
+        load_model(forge_file(path, plain))
+
+
+@pytest.mark.parametrize("compression", [None, "zstd", "lz4"])
+def test_combinations_may_not_be_compressed(ruled, path, compression):
+    plain, table, sink = to_plain(ruled), ruled.groups[0].table, pa.BufferOutputStream()
+    with pa.ipc.new_stream(
+        sink, table.schema, options=pa.ipc.IpcWriteOptions(compression=compression)
+    ) as stream:
+        stream.write_table(table)
+    plain["rulebook"]["groups"][0]["arrow_table"] = bytes(sink.getvalue())
+    with pytest.raises(ModelError, match="bad compression") if compression else nullcontext():
+        assert load_model(forge_file(path, plain)).groups[0].table == table
 
 
 def slots(node):

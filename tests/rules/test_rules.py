@@ -212,4 +212,5 @@ def test_bad_rules(sample_data, rules, error, message):
 @pytest.mark.parametrize("texts", [("__import__('os').system('true') > 0",), ("age = price",), ()])
 def test_a_rulebook_that_does_not_suit_its_model_is_refused(model, texts):
     with pytest.raises(ValueError):
-        replace(model, rulebook=replace(model.rulebook, texts=texts, broken=(0,) * len(texts)))
+        rulebook = replace(model.rulebook, broken_rows=(0,) * len(texts))
+        replace(model, settings=replace(model.settings, rules=texts), rulebook=rulebook)

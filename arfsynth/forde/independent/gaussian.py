@@ -40,9 +40,8 @@ class Axis(NamedTuple):
         bins, finite = self.bins, np.flatnonzero(self.bins.finite)
         first = histograms.first_code[leaves, column].clip(finite[0], finite[-1])
         last = histograms.last_code[leaves, column].clip(first, finite[-1])
-        return self.of(bins.low)[first - 1] - bins.gridded / 2, self.of(bins.high)[
-            last - 1
-        ] + bins.gridded / 2
+        reach = bins.gridded / 2
+        return self.of(bins.low)[first - 1] - reach, self.of(bins.high)[last - 1] + reach
 
     @property
     def least_deviation(self) -> float:
