@@ -39,7 +39,9 @@ CUSTOMER = _words("""customer cust client patient user member employee emp perso
 """People for whom a bare number is a key. Beside other words for people it may be a count or a height."""
 PERSON = CUSTOMER | _words("""contact owner holder cardholder author doctor physician nurse manager agent rep
     driver passenger guest buyer seller sender recipient applicant borrower donor subscriber visitor teacher
-    staff spouse mother father parent child kin guardian beneficiary assignee by""")
+    staff spouse mother father parent child kin guardian beneficiary assignee by surgeon gp clinician
+    therapist consultant technician caseworker approver reviewer salesperson supervisor arzt betreuer
+    lead leader ansprechpartner medecin medico""")
 THING = _words("""product item sku article model brand category type class group kind status store shop branch
     city town village county state province region country nation district zone location place station airport
     origin dest destination zip zipcode postcode postal plz species genus breed variety plant drug diagnosis

@@ -11,6 +11,7 @@ from arfsynth.identifiers.vocabulary import fold, known_names
 EMAIL = re.compile(r"[^\s@]@[^\s@.]+\.[^\s@]*[A-Za-z]{2}")
 UUID = re.compile(r"\{?[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\}?", re.IGNORECASE)
 IBAN = re.compile(r"[A-Z]{2}\d\d(?: ?[A-Z0-9]){11,30}")
+LOGIN = re.compile(r"[a-z][a-z\d._-]+")
 SOCIAL_SECURITY = re.compile(r"\d{3}-\d\d-\d{4}")
 
 _CARD = re.compile(r"[1-6]\d{3}(?:[ -]?\d){8,15}")
@@ -30,6 +31,8 @@ _STREET_WORD = re.compile(
 )
 _NAME_WORD = r"[^\W\d_]+(?:['’-][^\W\d_]+)*\.?"
 _NAME = re.compile(rf"{_NAME_WORD}(?:,? {{1,2}}{_NAME_WORD}){{0,4}}")
+_TITLED_NAME = re.compile(rf"(?i:mrs?|miss|dr|prof|herr|frau|mme)\.? {_NAME.pattern}")
+_QUOTED_PHONE = re.compile(r"(?<![\w.,:/-])(?:[+0]\d(?:[ ()/-]{0,2}\d){8,}|\(?\d{3}\)?[ .-]\d{3}[.-]\d{4})\b")
 _TITLES = frozenset({"mr", "mrs", "ms", "miss", "dr", "prof", "herr", "frau", "mme", "sr", "sra", "sig"})
 _PLACE_WORDS = frozenset(
     {
@@ -80,6 +83,18 @@ def is_phone(value: str) -> bool:
     return not (grouped_in_thousands or is_moment_or_quantity(value))
 
 
+def quotes_number(value: str) -> bool:
+    """Words with a phone, card or account number among them."""
+    if not is_numbered_place(value) or is_moment_or_quantity(value):
+        return False
+    return bool(
+        _QUOTED_PHONE.search(value)
+        or SOCIAL_SECURITY.search(value)
+        or any(map(is_card, _CARD.findall(value)))
+        or any(map(is_iban, IBAN.findall(value)))
+    )
+
+
 def is_moment_or_quantity(value: str) -> bool:
     """A date, a time or an amount that was left as text."""
     return bool(_MOMENT.fullmatch(value) or _QUANTITY.fullmatch(value))
@@ -108,6 +123,10 @@ def is_street_address(value: str) -> bool:
 def is_name_shaped(value: str) -> bool:
     """Up to five words of letters, and not a capital followed by lower case, as in "Homo sapiens"."""
     return bool(_NAME.fullmatch(value)) and value[0].islower() == value.rpartition(" ")[2][0].islower()
+
+
+def is_titled_name(value: str) -> bool:
+    return bool(_TITLED_NAME.fullmatch(value))
 
 
 def _name_words(value: str) -> list[str]:

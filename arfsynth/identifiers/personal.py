@@ -75,10 +75,16 @@ def address(column: Profile) -> Finding | None:
         free_form = column.distinct >= FEW and not of_things and not are_codes(column)
         if numbered >= 0.3 or free_form:
             return Finding("address", "named like a street address")
-    if numbered < 0.3 or column.median(count_words) > 12 or not (column.distinct >= FEW or column.unique):
+    if numbered < 0.3 or column.median(count_words) > 12:
         return None
-    # No list has every word for a street, so a few are enough where all the values have the shape.
-    if column.share(patterns.is_street_address) >= (0.1 if numbered >= 0.9 and not of_things else 0.3):
+    if column.distinct >= FEW or column.unique:
+        # No list has every word for a street, so a few are enough where all the values have the shape.
+        needed = 0.1 if numbered >= 0.9 and not of_things else 0.3
+    elif column.distinct >= 5 and numbered >= 0.9 and not of_things:
+        needed = 0.5
+    else:
+        return None
+    if column.share(patterns.is_street_address) >= needed:
         return Finding("address", "holds street addresses")
     return None
 
@@ -95,24 +101,45 @@ def labelled_name(column: Profile) -> Finding | None:
     return None
 
 
+def titled_name(column: Profile) -> Finding | None:
+    if column.share(patterns.is_titled_name) >= 0.5 and not column.header.is_about(headers.THING):
+        return Finding("name", "holds names with titles")
+    return None
+
+
+def handle(column: Profile) -> Finding | None:
+    """Logins, under a header that names only their owner, as "created_by" does."""
+    if column.share(lambda value: value[0] == "@" and " " not in value) >= 0.5:
+        return Finding("key", "holds handles")
+    of_people = column.header.last_word in headers.PERSON and column.distinct >= 6
+    if of_people and column.share(patterns.LOGIN.fullmatch) >= 0.9:
+        return Finding("key", "holds logins")
+    return None
+
+
 def name(column: Profile) -> Finding | None:
     """Looks values up in Faker's lists of names, but only when header and shape leave real doubt."""
     header = column.header
     if header.is_about(headers.THING, headers.MEASUREMENT) or column.share(patterns.is_name_shaped) < 0.5:
         return None
+    several_words = column.median(lambda value: len(value.split())) > 1
     just_name = header.words <= headers.NAME and not header.is_blank
-    if just_name and column.distinct >= FEW:
+    just_person = several_words and header.last_word in headers.PERSON
+    if (just_name or just_person) and column.distinct >= FEW:
         return Finding(_part_of_name(column) or "name", "named like a person's name")
     hinted = header.says(headers.NAME, headers.PERSON)
-    several_words = column.median(lambda value: len(value.split())) > 1
     if hinted:
-        enough = 2 if several_words or just_name else 5
+        enough = 1 if several_words else 2 if just_name else 3
     elif header.is_blank:
         enough = 8 if several_words else FEW
     else:
         enough = FEW if several_words else MANY // 2
     if column.distinct < enough:
-        return None
+        # A handful of staff fill many rows each, so pooling would not hide them.
+        are_staff = (
+            several_words and column.distinct >= 3 and column.share(patterns.is_known_full_name) >= 0.8
+        )
+        return Finding("name", "holds personal names") if are_staff else None
     full = column.share(patterns.is_known_full_name)
     if full >= (0.2 if hinted else 0.4) or column.share(patterns.starts_with_given_name) >= 0.7:
         return Finding("name", "holds personal names")
@@ -145,6 +172,8 @@ def among_other_values(column: Profile) -> Finding | None:
         return Finding("iban", "some values are IBANs")
     if column.share(lambda value: value[0] in "+(" and patterns.is_phone(value)) >= 0.05:
         return Finding("phone", "some values are phone numbers")
+    if column.share(patterns.quotes_number) >= 0.05 and not column.header.is_about(headers.THING):
+        return Finding("text", "some values quote a phone, card or account number")
     if column.distinct > len(column.values) or any("@" in value for value in column.values):
         cells = column.sample.filter(pc.match_substring(column.sample, "@"))
         cells = cells.filter(pc.match_substring_regex(cells, patterns.EMAIL.pattern))
