@@ -22,10 +22,11 @@ from arfsynth.model import Model
 from arfsynth.modelfile import load_model, save_model
 from arfsynth.runtime.executors import open_executor
 from arfsynth.settings.config import read_config
-from arfsynth.settings.declare import build, values_of
+from arfsynth.settings.declare import build, listed, values_of
 from arfsynth.settings.files import ReadSettings
 from arfsynth.settings.synthesis import Settings
 from arfsynth.tables import Source, TableLike, open_table, to_frame
+from arfsynth.tables.requests import matched_names
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -60,13 +61,26 @@ class Synthesizer(DensityMixin, BaseEstimator, Settings):  # type: ignore[misc]
             return self._hold(fit(source, settings, executor))
 
     def sample(
-        self, n_samples: int | None = None, *, seed: int | None = None, **conditions: Any
+        self,
+        n_samples: int | None = None,
+        *,
+        seed: int | None = None,
+        where: str | Sequence[str] = (),
+        given: TableLike | None = None,
+        per_row: int | None = None,
+        balance: str | None = None,
+        shares: Mapping[Any, float] | None = None,
     ) -> pd.DataFrame:
         """Synthetic rows: by default as many as were fitted, and different ones each time.
 
-        It takes the conditions of `sample_batches`: `where`, `given`, `per_row`, `balance` and `shares`.
+        Every row satisfies each condition in `where`. The table `given` fixes some columns, and gets
+        `per_row` rows for each of its own. The classes of the column `balance` get equal shares, except
+        for those in `shares`.
         """
-        return to_frame(pa.concat_tables(self.sample_batches(n_samples, seed=seed, **conditions)))
+        batches = self.sample_batches(
+            n_samples, seed=seed, where=where, given=given, per_row=per_row, balance=balance, shares=shares
+        )
+        return to_frame(pa.concat_tables(batches))
 
     def sample_batches(
         self,
@@ -79,13 +93,8 @@ class Synthesizer(DensityMixin, BaseEstimator, Settings):  # type: ignore[misc]
         balance: str | None = None,
         shares: Mapping[Any, float] | None = None,
     ) -> Iterator[pa.Table]:
-        """The same rows as Arrow tables, in memory that does not grow with their number.
-
-        Every row satisfies each condition in `where`. The table `given` fixes some columns, and gets
-        `per_row` rows for each of its own. The classes of the column `balance` get equal shares, except
-        for those in `shares`.
-        """
-        model, where = self._model, _listed(where)
+        """The rows of `sample` as Arrow tables, in memory that does not grow with their number."""
+        model, where = self._model, listed(where)
         check_request(given is not None, n_samples, per_row, balance, shares)
         with open_executor(self.jobs, self.cluster) as executor:
             if given is None:
@@ -113,7 +122,7 @@ class Synthesizer(DensityMixin, BaseEstimator, Settings):  # type: ignore[misc]
 
         With `draws`, so many completed copies follow one another, numbered in a column `draw`.
         """
-        model, imputing = self._model, Imputing(_listed(columns), draws, best)
+        model, imputing = self._model, Imputing(listed(columns), draws, best)
         with self._open(X) as source, open_executor(self.jobs, self.cluster) as executor:
             check_imputing(model, source, imputing)
             batches = impute(model, source, imputing, seed, executor)
@@ -126,14 +135,15 @@ class Synthesizer(DensityMixin, BaseEstimator, Settings):  # type: ignore[misc]
         *,
         columns: str | Sequence[str] = (),
         given: str | Sequence[str] = (),
-        keep: Sequence[str] = (),
+        keep: str | Sequence[str] = (),
         percentile: bool = False,
         explain: bool = False,
     ) -> pd.DataFrame:
         """The `log_density` of each row, or of some `columns` `given` others, as the command writes it."""
         model = self._model
-        scoring = Scoring(keep, percentile, explain, columns=_listed(columns), given=_listed(given))
         with self._open(X) as source, open_executor(self.jobs, self.cluster) as executor:
+            kept = matched_names(listed(keep), self, source.layout)
+            scoring = Scoring(kept, percentile, explain, columns=listed(columns), given=listed(given))
             check_scoring(model, source, scoring)
             parts = list(score(model, source, scoring, executor)) or [scoring.schema(source).empty_table()]
         scores = to_frame(pa.concat_tables(parts))
@@ -172,10 +182,6 @@ def _restored(completed: pd.DataFrame, original: pd.DataFrame, copies: int) -> p
         if label in completed and completed[label].isna().sum() == column.isna().sum():
             completed[label] = column
     return completed
-
-
-def _listed(items: str | Sequence[str]) -> list[str]:
-    return [items] if isinstance(items, str) else list(items)
 
 
 def _typed(batches: Iterable[pa.Table], schema: pa.Schema) -> Iterator[pa.Table]:

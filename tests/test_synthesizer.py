@@ -74,3 +74,14 @@ def test_grid_search_tunes_by_likelihood():
 def test_a_bad_setting_is_named_when_fitting(penguins):
     with pytest.raises(UsageError, match="trees must be at least 1"):
         Synthesizer(trees=0).fit(penguins)
+
+
+def test_a_lone_string_is_a_list_of_one(fitted, penguins):
+    assert list(fitted.density(penguins, keep="species")) == ["species", "log_density"]
+    ruled = Synthesizer(**QUICK, rules="year >= 2008").fit(penguins[penguins.year >= 2008])
+    assert ruled._model.settings.rules == ("year >= 2008",)
+
+
+def test_headers_in_another_case_get_the_same_scores(fitted, penguins):
+    shouted = penguins.rename(columns=str.upper)
+    assert fitted.density(shouted, keep="SPECIES").equals(fitted.density(penguins, keep="species"))

@@ -43,16 +43,18 @@ def density(
     from arfsynth.runtime.executors import open_executor
     from arfsynth.tables import keep_pandas_out, open_table
     from arfsynth.tables.delivery import check_delivery, open_delivery
+    from arfsynth.tables.requests import matched_names
 
     keep_pandas_out()
     check_delivery(output, [model_path, data], writing, cluster)
     with show_progress(quiet, output) as progress, open_executor(jobs, cluster) as executor:
         model = load_model(model_path)
         subset = split_names(scored or (), model), split_names(given or (), model)
-        scoring = Scoring(keep or (), percentile, explain, not writing.is_parquet(output), *subset)
         with open_table(data, reading, like=model.layout) as source:
+            kept = matched_names(keep or (), reading, source.layout)
+            scoring = Scoring(kept, percentile, explain, not writing.is_parquet(output), *subset)
             check_scoring(model, source, scoring)
-            with open_delivery(output, scoring.schema(source), source.layout, writing, cluster) as delivery:
+            with open_delivery(output, scoring.schema(source), None, writing, cluster) as delivery:
                 for batch in progress.track(
                     score(model, source, scoring, executor, delivery.prepare), "Scoring"
                 ):

@@ -44,6 +44,11 @@ def values_of(settings: Any, cls: type | None = None) -> dict[str, Any]:
     return {field.name: getattr(settings, field.name) for field in dataclasses.fields(cls or settings)}
 
 
+def listed(items: str | Sequence[str]) -> list[str]:
+    """A lone string stands for a list of one, not for its letters."""
+    return [items] if isinstance(items, str) else list(items)
+
+
 def without_none(hint: Any) -> Any:
     """`X` for the hint `X | None`."""
     if typing.get_origin(hint) in (types.UnionType, typing.Union):
@@ -68,8 +73,8 @@ def _convert(value: Any, hint: Any, key: str) -> Any:
         _expect(value in arguments, key, "one of " + ", ".join(arguments), value)
         return str(value)
     if origin is Sequence:
-        _expect(isinstance(value, list | tuple), key, "a list", value)
-        return tuple(_convert(item, arguments[0], f"each of {key}") for item in value)
+        _expect(isinstance(value, list | tuple | str), key, "a list", value)
+        return tuple(_convert(item, arguments[0], f"each of {key}") for item in listed(value))
     if origin is Mapping:
         _expect(isinstance(value, Mapping), key, "a table", value)
         return {str(name): _convert(item, arguments[1], f"{key}.{name}") for name, item in value.items()}

@@ -17,6 +17,9 @@ from arfsynth.settings.files import WriteSettings
 from arfsynth.tables import Layout, check_output, open_writer, part_name, replace_folder
 from arfsynth.tables.output import is_stream
 
+# CSV under one of these names would fail only later, in whatever opens it.
+_OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".feather", ".zip", ".bz2", ".xz", ".zst")
+
 Prepare: TypeAlias = Callable[[pa.Table, int], Any]
 """Takes a batch, and a number that puts it in order among the others."""
 
@@ -37,11 +40,15 @@ def check_delivery(path: str, inputs: Iterable[object], writing: WriteSettings, 
     """Refuse, before the work starts, an output that `open_delivery` could not write."""
     if path.endswith("/") and not writing.is_parquet(path):
         raise UsageError(f"{path} is a folder, whose parts are Parquet. Name a file for CSV.")
+    if not writing.format and (suffix := Path(path).suffix.lower()) in _OTHER_FORMATS:
+        raise UsageError(
+            f"cannot write {suffix} files. Name a .csv, .csv.gz or .parquet file, or give --format."
+        )
     check_output(path, inputs, folder=_is_folder(path, writing, cluster))
 
 
 def open_delivery(
-    path: str, schema: pa.Schema, layout: Layout, writing: WriteSettings, cluster: str | None
+    path: str, schema: pa.Schema, layout: Layout | None, writing: WriteSettings, cluster: str | None
 ) -> AbstractContextManager[Delivery]:
     """Deliver to a file, to standard output, or to a folder of parts that the workers write."""
     if _is_folder(path, writing, cluster):
@@ -57,7 +64,7 @@ def _is_folder(path: str, writing: WriteSettings, cluster: str | None) -> bool:
 
 @contextmanager
 def _to_file(
-    path: str, schema: pa.Schema, layout: Layout, writing: WriteSettings, cluster: str | None
+    path: str, schema: pa.Schema, layout: Layout | None, writing: WriteSettings, cluster: str | None
 ) -> Iterator[Delivery]:
     with open_writer(path, schema, layout, writing) as writer:
         stays_here = cluster and writing.is_parquet(path)  # A Parquet writer cannot be sent away.
@@ -69,7 +76,7 @@ def _encode(encode: Callable[[pa.Table], Any], table: pa.Table, _: int) -> Any:
 
 
 @contextmanager
-def _to_folder(path: str, schema: pa.Schema, layout: Layout) -> Iterator[Delivery]:
+def _to_folder(path: str, schema: pa.Schema, layout: Layout | None) -> Iterator[Delivery]:
     with replace_folder(path) as folder:
         write, numbers = _PartWriter(path, folder, schema, layout), itertools.count()
 
@@ -88,7 +95,7 @@ class _PartWriter:
     name: str
     folder: Path
     schema: pa.Schema
-    layout: Layout
+    layout: Layout | None
 
     def __call__(self, table: pa.Table, _: int) -> str:
         if not self.folder.is_dir():

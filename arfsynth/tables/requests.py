@@ -1,6 +1,7 @@
 """What the settings, and a table that was read earlier, ask of each column."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -37,6 +38,26 @@ class Request:
         spelling = self.known and self.known.spelling
         earlier = spelling.format if isinstance(spelling, MomentSpelling) else None
         return Census(self.missing, Calendar(self.settings.format, earlier))
+
+
+def matched_names(names: Sequence[str], settings: ReadSettings, like: Layout | None) -> list[str]:
+    """The names, with the earlier table's for those that differ from them only in case or padding.
+
+    A name that either table or the settings could mean in another way stays as it is.
+    """
+    if like is None:
+        return list(names)
+    absent = _by_folded(like.columns.keys() - names)
+    unknown = _by_folded(set(names) - like.columns.keys() - set(settings.columns or ()))
+    matches = {name: absent[folded] for folded, name in unknown.items() if folded in absent}
+    return [matches.get(name, name) for name in names]
+
+
+def _by_folded(names: Collection[str]) -> dict[str, str]:
+    """Without those that fold to the same text."""
+    folded = {name: name.strip().casefold() for name in names}
+    counts = Counter(folded.values())
+    return {key: name for name, key in folded.items() if counts[key] == 1}
 
 
 def requests_for(names: Sequence[str], settings: ReadSettings, like: Layout | None) -> list[Request]:

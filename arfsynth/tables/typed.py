@@ -11,7 +11,7 @@ from arfsynth.settings.files import ReadSettings
 from arfsynth.tables.csv.text import trim
 from arfsynth.tables.layout import ColumnLayout, Layout
 from arfsynth.tables.recognition import Column, decimal_mark, recognise
-from arfsynth.tables.requests import Request, requests_for
+from arfsynth.tables.requests import Request, matched_names, requests_for
 from arfsynth.tables.schemas import check_cell_sizes, check_flat, check_names, pandas_metadata
 from arfsynth.tables.source import Source, reading
 from arfsynth.tables.spellings.kinds import kind_of, plain_spelling, value_type
@@ -24,6 +24,18 @@ class Rows(Protocol):
     def __len__(self) -> int: ...
 
     def select(self, names: list[str], /) -> pa.Table: ...
+
+
+@dataclass(frozen=True)
+class _Renamed:
+    rows: Rows
+    stored_names: dict[str, str]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def select(self, names: list[str], /) -> pa.Table:
+        return self.rows.select([self.stored_names[name] for name in names]).rename_columns(names)
 
 
 @dataclass(frozen=True)
@@ -59,11 +71,17 @@ class TypedPart:
 def open_typed(
     name: str,
     schema: pa.Schema,
-    runs: Callable[[], Iterator[Rows]],
+    stored_runs: Callable[[], Iterator[Rows]],
     settings: ReadSettings,
     like: Layout | None,
 ) -> Source:
     check_names(schema.names)
+    stored_names = dict(zip(matched_names(schema.names, settings, like), schema.names, strict=True))
+    schema = pa.schema(map(pa.Field.with_name, schema, stored_names), schema.metadata)
+
+    def runs() -> Iterator[Rows]:
+        return (_Renamed(rows, stored_names) for rows in stored_runs())
+
     requests = requests_for(schema.names, settings, like)
     check_flat(schema.field(request.name) for request in requests)
     to_parse = [request for request in requests if _needs_parsing(request, schema.field(request.name).type)]

@@ -30,7 +30,7 @@ def config(tmp_path):
         ("delta = nan", "delta must be at least 0"),
         ("protect = 'no'", "protect must be true or false"),
         ("leaves = 'oak'", "leaves must be one of linked, gaussian, kernel"),
-        ("rules = 'a > b'", "rules must be a list"),
+        ("rules = 3", "rules must be a list"),
         ("columns = 3", "columns must be a table"),
         ("trees = ", "settings.toml: Invalid value"),
     ],

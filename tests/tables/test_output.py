@@ -8,7 +8,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from arfsynth.errors import DataError, UsageError
+from arfsynth.settings.files import WriteSettings
 from arfsynth.tables import check_output, open_writer, part_name, read_table, replace_file, replace_folder
+from arfsynth.tables.delivery import check_delivery
 
 TABLE = pa.table({"a": [1, 2]})
 
@@ -92,3 +94,10 @@ def test_a_folder_is_replaced_whole_or_not_at_all(tmp_path):
     (path / "notes.txt").touch()
     with pytest.raises(DataError, match="other files"), replace_folder(path):
         pass
+
+
+def test_csv_is_not_written_under_the_name_of_another_format(tmp_path):
+    path = str(tmp_path / "out.XLSX")
+    with pytest.raises(UsageError, match=r"cannot write \.xlsx files"):
+        check_delivery(path, [], WriteSettings(), None)
+    check_delivery(path, [], WriteSettings(format="csv"), None)

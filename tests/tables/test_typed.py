@@ -170,3 +170,18 @@ sys.exit("pandas" in sys.modules)
 def test_bytes_that_are_not_text_need_parquet(rewrite):
     with pytest.raises(DataError, match=r"'blob'.*Write Parquet"):
         rewrite(pa.table({"blob": [b"\xff"]}))
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet", "memory"])
+def test_names_match_an_earlier_table_in_any_case(kind, read, layout_of, tmp_path):
+    like = layout_of("zip,age\n00501,3\n")
+    later = pa.table({" AGE ": [7], "Zip": ["12345"], "Extra": [1]})
+    pq.write_table(later, tmp_path / "later.parquet")
+    forms = {"csv": " AGE ,Zip,Extra\n7,12345,1\n", "parquet": tmp_path / "later.parquet", "memory": later}
+    assert read(forms[kind], like).to_pylist() == [{"age": 7, "zip": "12345", "Extra": 1}]
+
+
+def test_names_that_could_mean_two_columns_stay(read, layout_of):
+    like = layout_of("age,x,X,ab,AB\n1,2,3,4,5\n")
+    assert read("AGE,Age,x,Ab\n1,2,3,4\n", like).column_names == ["AGE", "Age", "x", "Ab"]
+    assert read("AGE,x\n1,2\n", like, columns={"AGE": {"drop": True}}).column_names == ["x"]

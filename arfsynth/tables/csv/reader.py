@@ -16,7 +16,7 @@ from arfsynth.tables.csv.survey import Survey
 from arfsynth.tables.csv.text import Batch, TextFile, open_bytes
 from arfsynth.tables.layout import Layout
 from arfsynth.tables.recognition import Column, decimal_mark, recognise
-from arfsynth.tables.requests import requests_for
+from arfsynth.tables.requests import matched_names, requests_for
 from arfsynth.tables.source import Source, reading
 from arfsynth.tables.spellings.match import Hints
 
@@ -45,6 +45,7 @@ def open_csv(path: Path, name: str, settings: ReadSettings, like: Layout | None)
         head = read_head(stream.read(MAX_ROW_BYTES), settings, "\t" if ".tsv" in name.lower() else ",")
     if head.remark:
         _warn(name, head.remark)
+    head = replace(head, names=matched_names(head.names, settings, like))
     requests = requests_for(head.names, settings, like)
     file = TextFile(path, head, keep_blank_lines=head.width == 1 and settings.empty_rows == "keep")
     survey = Survey(file, requests, settings.totals_row)
