@@ -8,6 +8,7 @@ from arfsynth.cli.density import density
 from arfsynth.cli.evaluate import evaluate
 from arfsynth.cli.fit import fit
 from arfsynth.cli.generate import generate
+from arfsynth.cli.help import SectionedCommand
 from arfsynth.cli.impute import impute
 from arfsynth.cli.inspect import inspect
 from arfsynth.cli.ridge import ridge
@@ -35,8 +36,8 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Learn a table with Adversarial Random Forests; write synthetic rows or log-densities."""
+    """Make synthetic tables, and score rows, with Adversarial Random Forests."""
 
 
-for command in (fit, generate, density, impute, synthesize, inspect, evaluate, ridge):
-    app.command()(command)
+for command in (synthesize, fit, generate, density, impute, inspect, evaluate, ridge):
+    app.command(cls=SectionedCommand)(command)

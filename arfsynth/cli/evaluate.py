@@ -39,7 +39,9 @@ def evaluate(
     json: Annotated[bool, typer.Option("--json", help="Print JSON instead of the summary.")] = False,
     html: Annotated[str | None, typer.Option(metavar="FILE", help="Also write a report page.")] = None,
     settings: _Settings,
-    seed: Annotated[int, typer.Option(metavar="N", min=0, help="Seeds the samples and attacks.")] = 0,
+    seed: Annotated[
+        int, typer.Option(metavar="N", min=0, help="Seeds the samples and attacks. Default: 0.")
+    ] = 0,
     jobs: Jobs = None,
     quiet: Quiet = False,
 ) -> None:

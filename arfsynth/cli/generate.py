@@ -31,7 +31,10 @@ def generate(
     ] = None,
     given: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="Make a row for each row of a table that fixes some columns."),
+        typer.Option(
+            metavar="FILE",
+            help="Make a row for each row of a table that fixes some columns. The CSV flags apply to it.",
+        ),
     ] = None,
     per_row: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="With --given, so many rows for each. Default: 1.")

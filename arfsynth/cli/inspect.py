@@ -32,7 +32,7 @@ def inspect(
     settings: Settings,
     quiet: Quiet = False,
 ) -> None:
-    """Show how each column is understood and protected, or what a model holds."""
+    """Show how a table is understood, or what a model holds."""
     from arfsynth.jobs.inspection import inspect_with
     from arfsynth.tables import check_output, keep_pandas_out, replace_file
 

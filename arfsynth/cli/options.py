@@ -7,7 +7,7 @@ import typing
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -28,7 +28,7 @@ Rows = Annotated[
     ),
 ]
 Output = Annotated[
-    str, typer.Option("--output", "-o", metavar="OUT", help="Where to write; - is standard output.")
+    str, typer.Option("--output", "-o", metavar="OUT", help="Where to write. Default: standard output.")
 ]
 Seed = Annotated[
     int | None, typer.Option(metavar="N", min=0, help="Makes the run repeatable. Default: every run differs.")
@@ -94,11 +94,12 @@ def _option(field: dataclasses.Field[Any], hint: Any) -> Any:
     if typing.get_origin(hint) is Sequence:
         hint = list[str]
     name = field.name.replace("_", "-")
+    choices = "|".join(typing.get_args(hint)) if typing.get_origin(hint) is Literal else None
     flag = field.metadata["flag"] or (f"--{name}/--no-{name}" if hint is bool else f"--{name}")
     text = field.metadata["help"]
     if field.default not in (None, ()) and hint is not bool:
         text += f" Default: {field.default}."
     elif field.default is True:
         text += " Default: on."
-    option = typer.Option(flag, help=text, metavar=field.metadata["metavar"], show_default=False)
+    option = typer.Option(flag, help=text, metavar=field.metadata["metavar"] or choices)
     return Annotated[hint | None, option]

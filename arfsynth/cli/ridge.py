@@ -27,7 +27,10 @@ def ridge(
     *,
     target: Annotated[str | None, typer.Option(metavar="Y", help="The column to predict.")] = None,
     strength: Annotated[
-        str, typer.Option("--lambda", metavar="VALUE|auto", help="The weight λ of the penalty; 0 is none.")
+        str,
+        typer.Option(
+            "--lambda", metavar="VALUE|auto", help="The weight λ of the penalty; 0 is none. Default: auto."
+        ),
     ] = "auto",
     settings: RidgeSettings,
     validation: Annotated[str | None, typer.Option(metavar="FILE", help="Choose λ on these rows.")] = None,

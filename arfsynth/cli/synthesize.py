@@ -28,7 +28,7 @@ def synthesize(
     settings: Settings,
     quiet: Quiet = False,
 ) -> None:
-    """Learn a table and write synthetic rows, if they pass your checks."""
+    """Learn a table, check the synthetic rows, and write them."""
     from arfsynth.jobs.synthesis import Job
     from arfsynth.tables import keep_pandas_out
 

@@ -16,7 +16,10 @@ class RidgeSettings:
     """The model, and how its λ is found."""
 
     features: Sequence[str] = setting(
-        (), "A column to predict from. Default: every other column.", metavar="X", flag="--feature"
+        (),
+        "A column to predict from. May be repeated. Default: every other column.",
+        metavar="X",
+        flag="--feature",
     )
     degree: int = setting(1, "The highest power of each number.", metavar="D", least=1, most=MAX_DEGREE)
     penalty: Literal["l2", "l1"] = setting("l2", "l2 is ridge regression, l1 the lasso.")

@@ -27,13 +27,17 @@ class Settings(ReadSettings):
     min_leaf: int | None = setting(
         None, "The least real rows in an ARF leaf. Default: from the table.", metavar="N", least=1, most=10**9
     )
-    rules: Sequence[str] = setting((), "A rule that every row must keep.", metavar="RULE", flag="--rule")
+    rules: Sequence[str] = setting(
+        (), "A rule that every row must keep. May be repeated.", metavar="RULE", flag="--rule"
+    )
 
     protect: bool = setting(True, "Keep identifiers, rare levels and extremes out of the model.")
     k: int = setting(5, "A value is rare below this many rows.", metavar="N", least=1, most=10**9)
     locale: str = setting("en_US", "Faker's locale for fresh names and addresses.", metavar="NAME")
 
-    seed: int | None = setting(None, "Makes the run repeatable. Default: runs differ.", metavar="N", least=0)
+    seed: int | None = setting(
+        None, "Makes the run repeatable. Default: every run differs.", metavar="N", least=0
+    )
     jobs: int | None = setting(None, "Threads. Default: the usable cores.", metavar="N", least=1, most=1024)
     cluster: str | None = setting(None, "Run on this Dask scheduler's workers.", metavar="ADDRESS")
 

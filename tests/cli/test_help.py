@@ -1,0 +1,26 @@
+import pytest
+import typer.main
+from typer.testing import CliRunner
+
+from arfsynth.cli.app import app
+
+COMMANDS = typer.main.get_command(app).commands
+
+
+def page_of(name):
+    return CliRunner().invoke(app, [name, "--help"]).output
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_page_has_every_flag_and_no_notes_on_types(name):
+    page = page_of(name)
+    options = [option for option in COMMANDS[name].params if option.param_type_name == "option"]
+    assert all(flag in page for option in options for flag in option.opts)
+    assert not any(noise in page for noise in ("[x>=", "<str>", "{", "[required]"))
+
+
+def test_flags_stand_under_their_headings():
+    page = page_of("fit")
+    assert "fit DATA -o MODEL [OPTIONS]" in page
+    order = ["Options:", "--output", "Protection:", "--locale", "Reading CSV:", "--encoding", "Running:"]
+    assert sorted(order, key=page.index) == order
