@@ -40,7 +40,7 @@ class Model:
     settings: Settings
     min_leaf: int
     min_rows: int
-    """What those two settings came to."""
+    """The values that the two settings of these names came to on this table."""
     rows: int
     layout: Layout
     columns: tuple[Column, ...]
@@ -54,7 +54,8 @@ class Model:
     def __post_init__(self) -> None:
         names = [column.name for column in self.columns[len(self.groups) :]] + self._ruled_names()
         active = self.space.active
-        require(sorted(names) == sorted(set(self.layout.schema.names)) and self.rows > 0, "columns")
+        require(sorted(names) == sorted(set(self.layout.schema.names)), "columns")
+        require(self.rows > 0 and len(self.columns) > 0, "size")
         # Else opening a file could make `Synthesizer` send rows to a cluster of its author's choice.
         require(self.settings.cluster is None and self.settings.jobs is None, "settings")
         require(not any(column.identifier for column in self.columns[:active]), "columns")

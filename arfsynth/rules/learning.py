@@ -43,6 +43,8 @@ def learn_rules(
     """The rulebook, and the columns to model: none that is derived, and a joint one for each group."""
     unrounded = Rules(settings.rules, source.schema, {})
     _refuse_identifiers(unrounded, {column.name for column in columns if column.identifier})
+    if len(unrounded.derivations) == len(columns):
+        raise UsageError("the rules derive every column, so none is left to learn. Write == in one of them.")
     found = {name: _decimals(plain(survey.sample[name])) for name in unrounded.derivations}
     decimals = {name: places for name, places in found.items() if places is not None}
     rules = Rules(settings.rules, source.schema, decimals)

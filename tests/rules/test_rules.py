@@ -209,6 +209,19 @@ def test_bad_rules(sample_data, rules, error, message):
         Synthesizer(rules=rules).fit(sample_data / "customers.csv")
 
 
+def test_a_column_must_be_left_to_learn():
+    with pytest.raises(UsageError, match="derive every column"):
+        learn({"a": [1] * 30, "b": [2] * 30}, rules=["a = 1", "b = a + 1"])
+
+
+def test_a_long_chain_of_derived_columns():
+    """Each needs the two before it, so there are 10^8 paths from the last to the first."""
+    rules = [f"c{n} = max(c{n - 1}, c{n - 2})" for n in range(2, 40)]
+    model = learn({f"c{n}": np.arange(40) % 2 for n in range(40)}, rules=[*rules, "c39 >= c0"], trees=1)
+    rows = sample(model, 20)
+    assert rows["c39"].to_pylist() == np.maximum(rows["c0"], rows["c1"]).tolist()
+
+
 @pytest.mark.parametrize("texts", [("__import__('os').system('true') > 0",), ("age = price",), ()])
 def test_a_rulebook_that_does_not_suit_its_model_is_refused(model, texts):
     with pytest.raises(ValueError):
