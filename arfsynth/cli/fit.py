@@ -7,7 +7,7 @@ import typer
 
 from arfsynth.cli.options import Data, Quiet, with_settings
 from arfsynth.cli.progress import is_watched, show_progress
-from arfsynth.cli.terminal import printable
+from arfsynth.cli.terminal import print_lines
 from arfsynth.errors import UsageError
 from arfsynth.settings.synthesis import Settings
 
@@ -49,10 +49,10 @@ def print_fitted(model: "Model") -> None:
     from arfsynth.jobs.inspection import inspect_model
 
     found = inspect_model(model)
-    for line in [
+    lines = [
         describe_size(found),
         *describe_rounds(found),
         *describe_protection(found),
         *describe_rules(found),
-    ]:
-        print(printable(line), file=sys.stderr)
+    ]
+    print_lines(lines, sys.stderr)

@@ -7,7 +7,7 @@ import typer
 
 from arfsynth.cli.options import Quiet, with_settings
 from arfsynth.cli.progress import show_progress
-from arfsynth.cli.terminal import print_table, printable
+from arfsynth.cli.terminal import print_lines, print_table
 from arfsynth.errors import UsageError
 from arfsynth.settings.config import assignments
 from arfsynth.settings.synthesis import Settings
@@ -62,7 +62,7 @@ def _print_inspection(found: "Inspection") -> None:
         floors = f"In effect: min_leaf = {model.min_leaf}, min_rows = {model.min_rows}."
         settings = ", ".join(assignments(found.settings)) or "the defaults"
         lines += ["", *describe_rounds(found), f"Settings: {settings}.", floors]
-    print("\n".join(map(printable, lines)))
+    print_lines(lines)
 
 
 def _row(column: "ColumnFacts") -> list[str]:

@@ -22,6 +22,13 @@ def console(stream: TextIO | None = None) -> "Console":
     return Console(file=stream or sys.stdout, markup=False, emoji=False, highlight=False)
 
 
+def print_lines(lines: Iterable[str], stream: TextIO | None = None) -> None:
+    """Print each line, broken between words on a terminal."""
+    output = console(stream)
+    for line in lines:
+        output.print(printable(line), soft_wrap=not output.is_terminal)
+
+
 def print_table(
     header: Sequence[str],
     rows: Iterable[Sequence[str]],

@@ -50,4 +50,9 @@ def describe_protection(found: Inspection) -> list[str]:
     lines = [f"{title}: {listed(names, _MOST_NAMES)}." for title, names in groups.items() if names]
     if not settings.protect:
         return [*lines, "Protection is otherwise off." if lines else "Protection is off."]
+    if keys := [c.name for c in columns if c.repeats and c.identifier in ("key", "uuid", "account")]:
+        lines.append(
+            f"Keys that repeat: {listed(keys, _MOST_NAMES)}. What one person has in {settings.k} rows, "
+            "such as a date of birth, is kept. Set --k above the most rows that one has."
+        )
     return lines or ["Found nothing to protect."]

@@ -45,6 +45,8 @@ class ColumnFacts:
     high: str | None = None
     identifier: str | None = None
     identifier_reason: str | None = None
+    repeats: bool = False
+    """Whether it is an identifier that some rows share."""
     pooled: int = 0
     """How many rare levels share the placeholder."""
     capped: bool = False
@@ -155,8 +157,8 @@ def _ruled(layout: Layout, texts: Sequence[str]) -> dict[str, str]:
 def _with_values(facts: ColumnFacts, column: Column, layout: Layout) -> ColumnFacts:
     bins = column.bins
     facts = replace(facts, missing=float(bins.rows[MISSING] / bins.rows.sum()), capped=column.capped)
-    if column.identifier:
-        return replace(facts, identifier=column.identifier.kind, identifier_reason=column.identifier.reason)
+    if found := column.identifier:
+        return replace(facts, identifier=found.kind, identifier_reason=found.reason, repeats=not found.unique)
     if not bins.ordered:
         commonest = bins.atoms[np.argsort(-bins.atom_rows, kind="stable")[:_COMMONEST]]
         pooled = column.scale.pooled if isinstance(column.scale, CategoryScale) else 0

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from arfsynth import inspect
+from arfsynth.jobs.description import describe_protection
 from arfsynth.jobs.generating import generate
 from arfsynth.runtime.executors import open_executor
 from arfsynth.settings.config import read_config
@@ -122,3 +123,9 @@ def test_the_command_reads_a_model_from_a_pipe(arfsynth, model, tmp_path):
     found = json.loads(done.stdout)
     assert found["model"]["trees"] == 2 and found["columns"][0]["identifier"] == "row_number"
     assert read_config(tmp_path / "c.toml").trees == 2 and not done.stderr
+
+
+def test_people_in_several_rows_are_pointed_out():
+    visits = pa.table({"visit_id": range(500, 560), "patient_id": [7001 + n // 6 for n in range(60)]})
+    assert describe_protection(inspect(visits))[-1].startswith("Keys that repeat: patient_id. ")
+    assert "repeat" not in " ".join(describe_protection(inspect(visits.select(["visit_id"]))))

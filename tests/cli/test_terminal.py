@@ -64,3 +64,9 @@ def test_compiling_is_announced_and_can_be_interrupted(data, tmp_path):
         rest = read()
         assert process.wait() == -signal.SIGINT
     assert "Traceback" not in rest and not (tmp_path / "m.arf").exists()
+
+
+def test_long_lines_break_between_words(tmp_path):
+    script = "from arfsynth.cli.terminal import print_lines; print_lines(['seventeen ' * 9])"
+    with on_terminal(tmp_path, "-c", script, COLUMNS="25") as (_, read):
+        assert [line.split() for line in read().splitlines()] == [["seventeen"] * 2] * 4 + [["seventeen"]]
