@@ -14,7 +14,8 @@ from arfsynth.runtime.progress import Progress
 from arfsynth.settings.synthesis import Settings
 from arfsynth.training import Training
 from arfsynth.trees.forest import Forest
-from arfsynth.trees.grower import Features, Grown, Limits, Outcome, grow
+from arfsynth.trees.grower import Features, Grown, Limits, grow
+from arfsynth.trees.outcomes import Outcome
 from arfsynth.trees.trees import Trees
 
 Stop = Literal["converged", "no longer falling", "cap on rounds"]

@@ -40,13 +40,13 @@ def kernel(function: F) -> F:
         f"{function.__name__}_{_fingerprint(function.__module__) ^ _fingerprint(__name__):08x}"
     )
     try:
-        compiled = numba.njit(cache=True, **_OPTIONS)(function)
+        compiled = numba.njit(cache=True, _nrt=True, **_OPTIONS)(function)
         compiled._cache = _QuickCache(function)
         return cast(F, compiled)
     except RuntimeError:  # Neither the install nor the home folder can be written.
         folder = _private_folder()
         if folder is None or folder == numba.config.CACHE_DIR:
-            return cast(F, numba.njit(**_OPTIONS)(function))
+            return cast(F, numba.njit(_nrt=True, **_OPTIONS)(function))
         numba.config.CACHE_DIR = folder
         return kernel(function)
 

@@ -9,16 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from arfsynth.arrays import Bools, Bytes, Codes, Ints, Longs, Singles
+from arfsynth.arrays import Bools, Bytes, Codes, Ints, Longs
 from arfsynth.runtime.chance import State, uniform
 from arfsynth.runtime.kernels import kernel, subroutine
+from arfsynth.trees.outcomes import Outcome, place_unseen_levels, sample_classes, sample_scores
 from arfsynth.trees.splitting import (
-    KEY,
-    MEAN,
     REAL,
-    ROWS,
-    SCORED,
-    SPREAD,
     STATISTICS,
     Node,
     make_node,
@@ -36,15 +32,6 @@ class Features(NamedTuple):
     sizes: Longs
     ordered: Bools
     candidates: Longs
-
-
-class Outcome(NamedTuple):
-    """What a tree predicts for each row: a class and, unless it is NaN, a score."""
-
-    classes: Bytes
-    scores: Singles
-    real_rows: int
-    """Rows from this one on are synthetic."""
 
 
 class Limits(NamedTuple):
@@ -133,8 +120,8 @@ def _choose_split(
     size = min(len(choosers), len(node.rows))
     if len(followers) < 2 * limits.least_real or size < 2:
         return -1
-    classes = _sample_classes(outcome, choosers, size, node, state)
-    scored = _sample_scores(outcome, size, node)
+    classes = sample_classes(outcome, choosers, size, node, state)
+    scored = sample_scores(outcome, size, node)
     if classes == 1 and not scored:
         return -1
     for statistic in range(STATISTICS):
@@ -162,6 +149,8 @@ def _choose_split(
                 break
         if chosen < 0:
             return -1
+        if size < len(choosers) and not features.ordered[chosen]:
+            place_unseen_levels(outcome, choosers, size, features.codes[chosen], subsets, split)
         # The limits were judged on a sample. Where the whole node breaks them, ask for more.
         codes, least_choosers = features.codes[chosen], limits.least_share * len(choosers)
         if _smaller_side(followers, codes, subsets, split) < limits.least_real:
@@ -170,54 +159,6 @@ def _choose_split(
             least_rows = 1.02 * least_rows + 1
         else:
             return int(chosen)
-
-
-@subroutine
-def _sample_classes(outcome: Outcome, choosers: Ints, size: int, node: Node, state: State) -> int:
-    """Take a node's first rows, count their classes, and return how many there are."""
-    node.class_rows[:] = 0
-    classes = 0
-    for member in range(size):
-        row = node.rows[member] = choosers[member]
-        label = node.classes[member] = outcome.classes[row]
-        if node.class_rows[label] == 0:
-            node.present[classes] = label
-            node.keys[label] = 0.25 * uniform(state)
-            classes += 1
-        node.class_rows[label] += 1
-    # Levels are ranked by their share of one random row's class, and by the others to break ties.
-    marked = node.classes[int(uniform(state) * size)]
-    for member in range(size):
-        label = node.classes[member]
-        node.statistics[member, ROWS] = 1
-        node.statistics[member, REAL] = node.rows[member] < outcome.real_rows
-        node.statistics[member, KEY] = (label == marked) + (node.keys[label] if classes > 2 else 0)
-    return classes
-
-
-@subroutine
-def _sample_scores(outcome: Outcome, size: int, node: Node) -> bool:
-    """Standardise the sample's scores, and their distances from the mean. Returns whether they vary."""
-    statistics = node.statistics
-    count = total = squares = 0.0
-    for member in range(size):
-        score = np.float64(outcome.scores[node.rows[member]])
-        statistics[member, SCORED] = statistics[member, MEAN] = statistics[member, SPREAD] = 0
-        if not math.isnan(score):
-            count, total, squares = count + 1, total + score, squares + score * score
-    if count < 3 or squares / count - (total / count) ** 2 < 1e-7:
-        return False
-    mean, scale, distance = total / count, (squares / count - (total / count) ** 2) ** -0.5, 0.0
-    for member in range(size):
-        standardised = (outcome.scores[node.rows[member]] - mean) * scale
-        if not math.isnan(standardised):
-            statistics[member, SCORED], statistics[member, MEAN] = 1, standardised
-            distance += abs(standardised) / count
-    scale = max(1 - distance**2, 0.2) ** -0.5
-    for member in range(size):
-        if statistics[member, SCORED]:
-            statistics[member, SPREAD] = (abs(statistics[member, MEAN]) - distance) * scale
-    return True
 
 
 @subroutine

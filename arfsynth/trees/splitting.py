@@ -15,6 +15,9 @@ from arfsynth.runtime.kernels import subroutine
 # What is summed over the rows of a bin.
 ROWS, REAL, SCORED, MEAN, SPREAD, KEY = range(6)
 STATISTICS = 6
+# A split that settles most of a number's classes, such as when it is missing, goes before any gain in its
+# score. Further down, too few rows of a rare class would be left to fill a tip.
+_DECISIVE_SHARE, _DECISIVE_GAIN = 0.5, 12.0
 _SUBSET_COST = 0.35  # About what the best subset gains by chance, per level.
 
 
@@ -137,9 +140,12 @@ def _sweep(node: Node, count: int, classes: int, least_real: float, least_rows: 
     """Move the occupied bins left one by one. Returns the best gain, and how many had moved."""
     histogram, totals, n_log_n = node.histogram, node.totals, node.n_log_n
     left_rows, class_rows = node.left_rows, node.class_rows
+    all_rows, all_marked = int(totals[ROWS]), int(totals[KEY])
+    entropy = n_log_n[all_rows]
     for place in range(classes):
         left_rows[node.present[place]] = 0
-    all_rows, all_marked = int(totals[ROWS]), int(totals[KEY])
+        entropy -= n_log_n[class_rows[node.present[place]]]
+    decisive = max(_DECISIVE_SHARE * entropy, _DECISIVE_GAIN)
     rows = real = scored = mean = spread = marked = order = 0.0
     best, cut = -math.inf, 0
     for place in range(count - 1):
@@ -167,6 +173,8 @@ def _sweep(node: Node, count: int, classes: int, least_real: float, least_rows: 
             order -= _mixing(n_log_n, int(rows - marked), all_rows - all_marked)
         if classes > 1:
             gain = order + _mixing(n_log_n, int(rows), all_rows)
+            if totals[SCORED] and gain > decisive:
+                gain += all_rows
         if 0 < scored < totals[SCORED]:
             gain += 0.5 * (mean**2 + spread**2) * totals[SCORED] / (scored * (totals[SCORED] - scored))
         if gain > best:

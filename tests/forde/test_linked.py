@@ -102,3 +102,12 @@ def test_many_weak_linear_effects_survive():
     parts = np.random.default_rng(0).normal(size=(2000, 12))
     fake = sample(learn(np.column_stack([parts, parts.sum(axis=1)]))).to_pandas().to_numpy()
     assert np.corrcoef(fake[:, :-1].sum(axis=1), fake[:, -1])[0, 1] > 0.9
+
+
+def test_an_exact_pattern_survives_in_a_column_that_is_otherwise_noisy():
+    rng = np.random.default_rng(0)
+    cancelled, noise = rng.random(6000) < 0.05, rng.normal(size=(3, 6000))
+    lost = cancelled | (rng.random(6000) < 0.2 + 0.05 * np.tanh(noise[0]))
+    table = pa.table({"cancelled": cancelled, "lost": lost, "a": noise[0], "b": noise[1], "c": noise[2]})
+    rows = sample(learn(table), 40_000)
+    assert rows["lost"].filter(rows["cancelled"]).to_numpy().mean() > 0.995

@@ -7,7 +7,8 @@ import pytest
 from scipy.stats import entropy
 
 from arfsynth.runtime.chance import state_from
-from arfsynth.trees.grower import Features, Limits, Outcome, grow
+from arfsynth.trees.grower import Features, Limits, grow
+from arfsynth.trees.outcomes import Outcome
 from arfsynth.trees.trees import COLUMN, LEFT, RIGHT, SUBSET
 
 CODES = 7
@@ -106,3 +107,18 @@ def test_every_child_gets_gamma_of_its_parent(noise, gamma):
         assert min(right.sum(), (~right).sum()) >= gamma * len(right)
         children = zip(tree.splits[split, [LEFT, RIGHT]], (~right, right), strict=True)
         pending += [(child, codes[:, side]) for child, side in children if child >= 0]
+
+
+def test_a_level_that_the_sample_lacks_joins_the_levels_like_it():
+    levels = np.append(np.tile([1, 1, 1, 2], 1000), [3, 3, 3])  # The last rows come after the sample.
+    tree = grown(levels[None], np.zeros(len(levels)), scores=2.0 * (levels > 1), ordered=False, least=20).tree
+    tips = tree.drop(0, np.array([[1, 2, 3]], np.uint8))
+    assert tips[0] != tips[1] == tips[2]
+
+
+def test_a_split_that_settles_a_rare_class_goes_before_a_larger_gain_in_the_score():
+    rng = np.random.default_rng(0)
+    size, cancelled = rng.integers(1, 200, 1000), rng.random(1000) < 0.03
+    scores = np.where(cancelled, np.nan, size / 50)
+    tree = grown(np.stack([size, 1 + cancelled]), cancelled, scores=scores, least=20).tree
+    assert tree.splits[0, COLUMN] == 1

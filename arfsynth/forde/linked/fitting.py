@@ -20,7 +20,8 @@ from arfsynth.runtime.executors import Executor
 from arfsynth.runtime.progress import Progress
 from arfsynth.settings.synthesis import Settings
 from arfsynth.training import Training
-from arfsynth.trees.grower import Features, Limits, Outcome, grow
+from arfsynth.trees.grower import Features, Limits, grow
+from arfsynth.trees.outcomes import Outcome
 from arfsynth.trees.trees import Trees
 
 # Earlier columns that a link tree may split on, so that time grows with the width, not its square.

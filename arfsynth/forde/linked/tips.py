@@ -25,6 +25,7 @@ _SHRINKAGES = np.array([0.01, 0.3, 1, 3, 10, 30, 100, 300, 1000])
 # A forest averages away its trees' noise but not their bias, so it wants less smoothing than one tree.
 _SHRINKAGE_FACTOR = 0.5
 _CURVE_FACTOR = 0.7
+_PLAIN_EVIDENCE = 50.0  # In nats.
 _MOST_JUDGES = 16_384
 _TREE_WEIGHT_ROWS = 5  # How firmly a tip's mix is held to its tree's.
 
@@ -76,11 +77,11 @@ def _class_shares(parents: Ints, tip: Longs, target: Target, rng: np.random.Gene
     sum_up(parents, counts)
     held_out = np.bincount(cell[target.held_out], minlength=counts.size)
     cells, shares = np.flatnonzero(held_out), np.empty_like(counts)
-    likelihoods = []
+    likeness, likelihoods = _likeness(parents, counts), []
     for shrinkage in _SHRINKAGES if splits and classes > 1 else _SHRINKAGES[:1]:
-        _shrink(parents, counts, shrinkage, 1.0, shares)
+        _shrink(parents, counts, shrinkage * likeness, 1.0, shares)
         likelihoods.append(held_out[cells] @ np.log(shares.ravel()[cells] + 1e-6))
-    _shrink(parents, counts, _SHRINKAGE_FACTOR * _SHRINKAGES[np.argmax(likelihoods)], 0.0, shares)
+    _shrink(parents, counts, _SHRINKAGE_FACTOR * _SHRINKAGES[np.argmax(likelihoods)] * likeness, 0.0, shares)
     # Rounding tiny inherited shares at random keeps tips sparse, and rare classes as common as they are.
     shares, least = shares[splits:], classes / 8192
     is_tiny = (shares < least) & (counts[splits:] == 0)
@@ -88,11 +89,23 @@ def _class_shares(parents: Ints, tip: Longs, target: Target, rng: np.random.Gene
     return np.asarray(shares / shares.sum(axis=1, keepdims=True))
 
 
+def _likeness(parents: Ints, counts: Floats) -> Floats:
+    """A factor for each node's α that nears 0 where its rows plainly differ from its parent's.
+
+    So one tree can shrink its noisy splits hard and still keep an exact one.
+    """
+    totals, (node, label) = counts.sum(axis=1), np.nonzero(counts)
+    above = parents.clip(0)[node]
+    rows = counts[node, label]
+    evidence = np.bincount(node, rows * np.log(rows / totals[node] * totals[above] / counts[above, label]))
+    return np.asarray(1 / (1 + (evidence / _PLAIN_EVIDENCE) ** 2))
+
+
 @kernel
-def _shrink(parents: Ints, counts: Floats, shrinkage: float, left_out: float, shares: Floats) -> None:
+def _shrink(parents: Ints, counts: Floats, shrinkage: Floats, left_out: float, shares: Floats) -> None:
     """Each node's class shares or, with `left_out` 1, those that a row of the class sees without itself."""
     for node in range(len(parents)):
-        prior, total = shrinkage if node else 0.0, -left_out
+        prior, total = shrinkage[node] if node else 0.0, -left_out
         for label in range(counts.shape[1]):
             total += counts[node, label]
         scale = 1 / max(total + prior, 1e-9)

@@ -1,0 +1,105 @@
+"""What a tree predicts, and what a sample of a node's rows says of it."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from arfsynth.arrays import Bytes, Codes, Ints, Singles
+from arfsynth.runtime.chance import State, uniform
+from arfsynth.runtime.kernels import kernel, subroutine
+from arfsynth.trees.splitting import (
+    KEY,
+    MEAN,
+    REAL,
+    ROWS,
+    SCORED,
+    SPREAD,
+    Node,
+)
+from arfsynth.trees.trees import contains
+
+
+class Outcome(NamedTuple):
+    """What a tree predicts for each row: a class and, unless it is NaN, a score."""
+
+    classes: Bytes
+    scores: Singles
+    real_rows: int
+    """Rows from this one on are synthetic."""
+
+
+@subroutine
+def sample_classes(outcome: Outcome, choosers: Ints, size: int, node: Node, state: State) -> int:
+    """Take a node's first rows, count their classes, and return how many there are."""
+    node.class_rows[:] = 0
+    classes = 0
+    for member in range(size):
+        row = node.rows[member] = choosers[member]
+        label = node.classes[member] = outcome.classes[row]
+        if node.class_rows[label] == 0:
+            node.present[classes] = label
+            node.keys[label] = 0.25 * uniform(state)
+            classes += 1
+        node.class_rows[label] += 1
+    # Levels are ranked by their share of one random row's class, and by the others to break ties.
+    marked = node.classes[int(uniform(state) * size)]
+    for member in range(size):
+        label = node.classes[member]
+        node.statistics[member, ROWS] = 1
+        node.statistics[member, REAL] = node.rows[member] < outcome.real_rows
+        node.statistics[member, KEY] = (label == marked) + (node.keys[label] if classes > 2 else 0)
+    return classes
+
+
+@subroutine
+def sample_scores(outcome: Outcome, size: int, node: Node) -> bool:
+    """Standardise the sample's scores, and their distances from the mean. Returns whether they vary."""
+    statistics = node.statistics
+    count = total = squares = 0.0
+    for member in range(size):
+        score = np.float64(outcome.scores[node.rows[member]])
+        statistics[member, SCORED] = statistics[member, MEAN] = statistics[member, SPREAD] = 0
+        if not math.isnan(score):
+            count, total, squares = count + 1, total + score, squares + score * score
+    if count < 3 or squares / count - (total / count) ** 2 < 1e-7:
+        return False
+    mean, scale, distance = total / count, (squares / count - (total / count) ** 2) ** -0.5, 0.0
+    for member in range(size):
+        standardised = (outcome.scores[node.rows[member]] - mean) * scale
+        if not math.isnan(standardised):
+            statistics[member, SCORED], statistics[member, MEAN] = 1, standardised
+            distance += abs(standardised) / count
+    scale = max(1 - distance**2, 0.2) ** -0.5
+    for member in range(size):
+        if statistics[member, SCORED]:
+            statistics[member, SPREAD] = (abs(statistics[member, MEAN]) - distance) * scale
+    return True
+
+
+@kernel
+def place_unseen_levels(
+    outcome: Outcome, choosers: Ints, size: int, column: Codes, subsets: Bytes, subset: int
+) -> None:
+    """Send each level that the sample lacked to the side whose rows its own resemble more."""
+    class_rows, sums, seen = np.full((2, 256), 0.1), np.zeros((3, 2)), np.zeros(256, np.bool_)
+    rows, scored, total = sums[0], sums[1], sums[2]
+    for row in choosers[:size]:
+        side, score = contains(subsets, subset, column[row]), outcome.scores[row]
+        seen[column[row]] = True
+        rows[side] += 1
+        class_rows[side, outcome.classes[row]] += 1
+        if not math.isnan(score):
+            scored[side] += 1
+            total[side] += score
+    evidence = np.zeros(256)
+    for row in choosers[size:]:
+        if not seen[column[row]]:
+            label, score = outcome.classes[row], outcome.scores[row]
+            evidence[column[row]] += math.log(class_rows[1, label] / class_rows[0, label] * rows[0] / rows[1])
+            if not math.isnan(score) and scored[0] and scored[1]:
+                left, right = total[0] / scored[0], total[1] / scored[1]
+                evidence[column[row]] += ((score - left) ** 2 - (score - right) ** 2) / 2
+    for code in range(256):
+        if evidence[code] and (evidence[code] > 0) != contains(subsets, subset, code):
+            subsets[subset, code >> 3] ^= 1 << (code & 7)
