@@ -26,7 +26,6 @@ from arfsynth.tables import open_table
 from arfsynth.tables.delivery import open_delivery
 
 dask = pytest.importorskip("dask")
-pytestmark = pytest.mark.xdist_group("cluster")
 
 SETTINGS = Settings(seed=1, trees=2, percentiles=False)
 
@@ -133,7 +132,6 @@ def test_fit_gives_the_same_model(cluster, data, model, arfsynth, tmp_path):
 
 
 def rows_of(model):
-
     with open_executor() as executor:
         return pa.concat_tables(generate(model, 5000, 3, executor))
 

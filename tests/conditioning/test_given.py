@@ -53,7 +53,7 @@ def test_values_that_protection_hid_are_kept_as_given(sample_data):
     [
         ({"a": ["x", "w"]}, [], "row 2: the model never saw a = 'w'"),
         ({"b": [3, 1]}, ["b > 2"], "row 2: no row like it can satisfy the condition 'b > 2'"),
-        ({"A": ["x"], "b": [1]}, [], "no column 'A'. Did you mean 'a'"),
+        ({"A": ["x"], "A ": ["y"], "b": [1]}, [], "no column 'A'. Did you mean 'a'"),
     ],
 )
 def test_an_impossible_row_is_named(given, where, message):

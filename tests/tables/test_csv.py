@@ -49,7 +49,7 @@ def test_a_dialect_is_read_and_written_back(read, rewrite, content, settings):
         CLEAN.replace(",", " , "),
         'n, "name", size\n1, "ash", 1.5\n2, "elm", 2.5\n3, "oak",\n',
         "sep=;\n" + CLEAN.replace(",", ";"),
-        gzip.compress(CLEAN.encode()),
+        gzip.compress(CLEAN.encode(), mtime=0),
     ],
 )
 def test_untidy_files_give_the_clean_table(read, content):
@@ -112,7 +112,7 @@ def test_a_file_without_a_header(read, rewrite):
         ("a,b,a\n1,2,3\n", "named 'a'"),
         ("a,b\né,1\n".encode("latin-1"), "--encoding"),
         (b"a,b\n" + b"1,2\n" * 600_000 + b"\xe9,1\n", "--encoding"),
-        (gzip.compress(CLEAN.encode())[:-12], "cannot be read"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cannot be read"),
         (",".join(f"c{n}" for n in range(10_001)), "limit is 10,000"),
         ("a,b\n1," + "x" * 1_000_001, "'b' has a cell above the limit"),
         ("a,b\n1,2\n1," + "x" * 5_000_000, "line 3 starts a row above the limit"),
