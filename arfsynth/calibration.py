@@ -8,7 +8,7 @@ import numpy as np
 
 from arfsynth.arrays import Floats, require
 from arfsynth.columns.column import Column
-from arfsynth.columns.within import RESERVE, as_if_new
+from arfsynth.columns.within import as_if_new
 from arfsynth.density import Scores, log_density
 from arfsynth.forde.leaves import Leaves, Observed, Space
 
@@ -61,7 +61,7 @@ def score_held_out(space: Space, leaves: Leaves, columns: Sequence[Column], rows
     """Score rows that the trees did not see, although the columns' bins did."""
     codes, placed = np.empty_like(rows.codes), []
     for index, (column, cells) in enumerate(zip(columns, rows.columns, strict=False)):
-        placed.append(as_if_new(column.bins, column.scale, cells, RESERVE / space.active))
+        placed.append(as_if_new(column.bins, column.scale, cells, space.reserve))
         codes[index] = placed[-1].codes
     return log_density(space, leaves, Observed(codes, placed), by_column=True)
 

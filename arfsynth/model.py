@@ -15,7 +15,6 @@ from arfsynth.calibration import Calibration
 from arfsynth.columns.bins import MISSING
 from arfsynth.columns.column import Column
 from arfsynth.columns.storage import wrap
-from arfsynth.columns.within import RESERVE
 from arfsynth.forde.independent.gaussian import GaussianLeaves
 from arfsynth.forde.independent.kernel import KernelLeaves
 from arfsynth.forde.leaves import Drawn, Observed, Space
@@ -120,7 +119,7 @@ class Model:
         table = self.rulebook.fold(table) if self.rulebook else table
         codes, placed = np.empty((self.space.active, len(table)), np.uint8), []
         for index, column in enumerate(self.active_columns):
-            placed.append(column.place(table[column.name], self.type_of(column), RESERVE / self.space.active))
+            placed.append(column.place(table[column.name], self.type_of(column), self.space.reserve))
             codes[index] = placed[-1].codes
         return Observed(codes, placed)
 

@@ -13,7 +13,7 @@ from arfsynth.arrays import Bools, Ints, Longs
 from arfsynth.columns.categories import CategoryScale
 from arfsynth.columns.column import Column
 from arfsynth.columns.storage import comparable, is_missing, plain
-from arfsynth.columns.within import RESERVE, Placed, pool, unseen
+from arfsynth.columns.within import Placed, pool, unseen
 from arfsynth.conditioning.evidence import FIRST_REGION, FREE, Evidence
 from arfsynth.conditioning.regions import Region
 from arfsynth.errors import UsageError
@@ -97,7 +97,7 @@ def read_cases(
             cells[index, fixed] = FREE
             continue
         type = model.type_of(column)
-        placed[index] = column.place(values, type, RESERVE / model.space.active)
+        placed[index] = column.place(values, type, model.space.reserve)
         is_new = fixed & unseen(column.bins, pool(column.scale, column.encode(values, type))[0])
         cells[index, fixed] = placed[index].codes[fixed]
         if not keep_unseen:

@@ -29,13 +29,8 @@ class IndependentPosterior:
         pairs: Pairs,
         rng: np.random.Generator,
     ) -> None:
-        self._space, self._leaves, self._evidence, self._pairs, self._rng = (
-            space,
-            leaves,
-            evidence,
-            pairs,
-            rng,
-        )
+        self._space, self._leaves, self._rng = space, leaves, rng
+        self._evidence, self._pairs = evidence, pairs
         self._histograms = (leaves if isinstance(leaves, KernelLeaves) else leaves.counts).histograms(space)
         self._numeric = [] if isinstance(leaves, KernelLeaves) else numeric_columns(space.bins)
         self._log_weights = np.log(space.forest.weights[pairs.leaf])

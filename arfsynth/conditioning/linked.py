@@ -36,13 +36,8 @@ class LinkedPosterior:
     def __init__(
         self, space: Space, leaves: LinkedLeaves, evidence: Evidence, pairs: Pairs, rng: np.random.Generator
     ) -> None:
-        self._space, self._leaves, self._evidence, self._pairs, self._rng = (
-            space,
-            leaves,
-            evidence,
-            pairs,
-            rng,
-        )
+        self._space, self._leaves, self._rng = space, leaves, rng
+        self._evidence, self._pairs = evidence, pairs
         self._step_of = np.argsort(leaves.order, axis=1)
 
     def log_marginal(self, effort: Effort) -> Floats:

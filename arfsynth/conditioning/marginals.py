@@ -6,7 +6,6 @@ import numpy as np
 import pyarrow as pa
 
 from arfsynth.arrays import Floats
-from arfsynth.columns.within import RESERVE
 from arfsynth.conditioning.cases import Cases, read_cases
 from arfsynth.conditioning.posterior import log_marginal
 from arfsynth.density import log_density
@@ -29,6 +28,6 @@ def _log_joint(model: Model, table: pa.Table, names: Collection[str]) -> Floats:
         if rows.any():  # Part of a combination that the model lacks scores as a whole one would.
             column = model.columns[index]
             unknown = pa.repeat("", len(table))
-            evidence.placed[index] = column.place(unknown, unknown.type, RESERVE / model.space.active)
+            evidence.placed[index] = column.place(unknown, unknown.type, model.space.reserve)
             evidence.cells[index, rows] = evidence.placed[index].codes[rows]
     return log_marginal(model, evidence)

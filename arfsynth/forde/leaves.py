@@ -8,7 +8,7 @@ import numpy as np
 
 from arfsynth.arrays import Array, Codes, Floats, Ints
 from arfsynth.columns.bins import Bins
-from arfsynth.columns.within import Placed
+from arfsynth.columns.within import RESERVE, Placed
 from arfsynth.trees.forest import Forest
 
 
@@ -19,6 +19,11 @@ class Space(NamedTuple):
     bins: tuple[Bins, ...]
     active: int
     """Nothing depends on the columns from this one on."""
+
+    @property
+    def reserve(self) -> float:
+        """The probability that each active column keeps for values that training never showed."""
+        return RESERVE / self.active
 
 
 class Drawn(NamedTuple):
