@@ -1,15 +1,12 @@
 """From a table to a model: survey its columns, bin its rows, then ARF and FORDE."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from arfsynth.arf import adversarial_forest
-from arfsynth.arrays import Array, Codes, Floats
 from arfsynth.calibration import Calibration, folds, score_held_out, spare_rows
 from arfsynth.columns.column import Column
 from arfsynth.columns.learning import learn_columns, with_room
@@ -19,15 +16,15 @@ from arfsynth.errors import DataError
 from arfsynth.forde.independent.fitting import fit_gaussian, fit_kernel
 from arfsynth.forde.linked.fitting import fit_linked
 from arfsynth.identifiers import check_locale
+from arfsynth.jobs.pool import Pool, gather_pool
 from arfsynth.model import AnyLeaves, Model
-from arfsynth.plan import Plan, pool_rows
+from arfsynth.plan import Plan
 from arfsynth.rules.book import Rulebook
-from arfsynth.runtime.chance import branch, lots
+from arfsynth.runtime.chance import branch
 from arfsynth.runtime.executors import Executor
 from arfsynth.runtime.progress import SILENT, Progress
 from arfsynth.settings.synthesis import Settings
-from arfsynth.tables import Part, Source
-from arfsynth.training import Training
+from arfsynth.tables import Layout, Source
 
 _FORDE: dict[str, Callable[..., AnyLeaves]] = {
     "linked": fit_linked,
@@ -36,12 +33,41 @@ _FORDE: dict[str, Callable[..., AnyLeaves]] = {
 }
 
 
-class _Binned(NamedTuple):
-    """The rows of one part that join the pool."""
+@dataclass(frozen=True)
+class _Job:
+    """A table that has been binned, from which forests can be fitted."""
 
-    lots: Floats
-    codes: Codes
-    positions: list[Array]
+    settings: Settings
+    table_rows: int
+    layout: Layout
+    columns: tuple[Column, ...]
+    rulebook: Rulebook | None
+    pool: Pool
+    executor: Executor
+
+    def fit_without(
+        self, held_out: range, seed: np.random.SeedSequence, attempt: int, progress: Progress
+    ) -> Model:
+        """ARF, then FORDE, on the pool's other rows."""
+        settings, executor = self.settings, self.executor
+        plan = Plan.derive(settings, self.pool.rows - len(held_out), len(self.columns))
+        training = self.pool.without(held_out, executor)
+        partition = adversarial_forest(training, settings, plan, branch(seed, 1, attempt), executor, progress)
+        forde = _FORDE[settings.leaves]
+        return Model(
+            # With the seed, whoever has the model could tell which rows each tree saw.
+            settings=replace(settings, seed=None, jobs=None, cluster=None),
+            min_leaf=plan.min_leaf,
+            min_rows=plan.min_rows,
+            rows=self.table_rows,
+            layout=self.layout,
+            columns=self.columns,
+            rounds=partition.rounds,
+            forest=partition.forest,
+            leaves=forde(training, partition, settings, plan, branch(seed, 2, attempt), executor, progress),
+            calibration=None,
+            rulebook=self.rulebook,
+        )
 
 
 def fit(
@@ -60,51 +86,19 @@ def fit(
         from arfsynth.rules.learning import learn_rules  # It loads the expression language.
 
         rulebook, columns = learn_rules(source, survey, columns, settings, executor)
-    share = pool_rows(settings, len(columns)) / source.rows
-    training = executor.collect(
-        partial(_gather, columns),
-        _bin_part,
-        progress.track(source.parts(), "Binning"),
-        executor.share(columns),
-        executor.share(rulebook),
-        share,
-        settings.leaves == "gaussian",
-        branch(seed, 0),
-    )
-    rows = next(executor.map(_count_rows, [None], training))
-
-    def fit_without(held_out: range, attempt: int, progress: Progress) -> Model:
-        plan = Plan.derive(settings, rows - len(held_out), len(columns))
-        rest = executor.collect(_only, _leave_out, [held_out], training)
-        partition = adversarial_forest(rest, settings, plan, branch(seed, 1, attempt), executor, progress)
-        forde = _FORDE[settings.leaves]
-        leaves = forde(rest, partition, settings, plan, branch(seed, 2, attempt), executor, progress)
-        # With the seed, whoever has the model could tell which rows each tree saw.
-        kept = replace(settings, seed=None, jobs=None, cluster=None)
-        return Model(
-            kept,
-            plan.min_leaf,
-            plan.min_rows,
-            source.rows,
-            layout,
-            columns,
-            partition.rounds,
-            partition.forest,
-            leaves,
-            None,
-            rulebook,
-        )
+    pool = gather_pool(source, columns, rulebook, settings, branch(seed, 0), executor, progress)
+    job, rows = _Job(settings, source.rows, layout, columns, rulebook, pool, executor), pool.rows
 
     # The survey's sample and the pool start with the same rows: those with the lowest lots.
     sample, needed = survey.sample, max(settings.min_rows or 1, settings.k)
     spare = spare_rows(rows)[: min(len(sample), max(rows - needed, 0)) if settings.percentiles else 0]
-    model = fit_without(spare, 0, progress)
+    model = job.fit_without(spare, seed, 0, progress)
     if not calibrate:
         return model
     scores = [_score(model, sample, spare)] if spare else []
     runs = [run for run in folds(rows, len(columns)) if settings.percentiles and rows - len(run) >= needed]
     for attempt, run in enumerate(progress.track(runs, "Percentiles", len(runs)), 1):
-        scores.append(_score(fit_without(run, attempt, SILENT), sample, run))
+        scores.append(_score(job.fit_without(run, seed, attempt, SILENT), sample, run))
     return replace(model, calibration=Calibration.summarise(scores)) if scores else model
 
 
@@ -124,48 +118,6 @@ def understand(
     survey = merge_surveys(progress.track(surveys, "Reading"))
     columns = learn_columns(survey, source.rows, settings)
     return survey, tuple(sorted(columns, key=lambda column: column.identifier is not None))
-
-
-def _bin_part(
-    part: Part,
-    columns: Sequence[Column],
-    rulebook: Rulebook | None,
-    share: float,
-    with_positions: bool,
-    seed: np.random.SeedSequence,
-) -> _Binned:
-    table = rulebook.fold(part.read()) if rulebook else part.read()
-    drawn = lots(seed, part.offset, len(table))
-    if share < 1:
-        table, drawn = table.filter(drawn < share), drawn[drawn < share]
-    codes, positions = np.empty((len(columns), len(table)), np.uint8), []
-    for index, column in enumerate(columns):
-        values = table[column.name]
-        codes[index] = column.codes(values)
-        if with_positions:
-            positions.append(column.bins.clip(column.encode(values, values.type).values))
-    return _Binned(drawn, codes, positions)
-
-
-def _gather(columns: Sequence[Column], parts: list[_Binned]) -> Training:
-    order = np.argsort(np.concatenate([part.lots for part in parts]))
-    codes = np.hstack([part.codes for part in parts]).take(order, axis=1)
-    pieces = zip(*(part.positions for part in parts), strict=True)
-    positions = tuple(np.concatenate(of_column)[order] for of_column in pieces)
-    active = sum(column.identifier is None for column in columns)
-    return Training(tuple(column.bins for column in columns), active, codes, positions)
-
-
-def _count_rows(_: None, training: Training) -> int:
-    return training.rows
-
-
-def _leave_out(rows: range, training: Training) -> Training:
-    return training.without(rows) if rows else training
-
-
-def _only(results: list[Training]) -> Training:
-    return results[0]
 
 
 def _score(model: Model, sample: pa.Table, rows: range) -> Scores:

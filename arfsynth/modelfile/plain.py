@@ -12,6 +12,7 @@ from functools import cache
 from typing import Any, Literal, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from arfsynth.arrays import Array
 
@@ -46,14 +47,15 @@ def from_plain(cls: type[T], plain: Any) -> T:
 
 
 def _build(hint: Any, plain: Any, name: str) -> Any:
-    origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
+    origin, arguments = _origin(hint), typing.get_args(hint)
     if origin in (types.UnionType, typing.Union):
         options = [option for option in arguments if _matches(option, plain)]
         return _build(options[0] if options else arguments[0], plain, name)
     if not _matches(hint, plain):
         raise ValueError(f"bad {name}")
     if origin is np.ndarray:
-        return _array(plain, typing.get_args(arguments[1])[0] if arguments else Any, name)
+        scalar = arguments[-1]  # Or, where NDArray is no `type` alias, the dtype of that.
+        return _array(plain, (typing.get_args(scalar) or [scalar])[0], name)
     if origin in (tuple, Sequence):
         return tuple(_build(arguments[0], item, name) for item in plain)
     if origin in (dict, Mapping):
@@ -69,13 +71,19 @@ def _build(hint: Any, plain: Any, name: str) -> Any:
 
 
 def _matches(hint: Any, plain: Any) -> bool:
-    origin = typing.get_origin(hint) or hint
+    origin = _origin(hint)
     if origin is Literal:
         return isinstance(plain, str | int | None) and plain in typing.get_args(hint)
     if dataclasses.is_dataclass(origin):
         return type(plain) is dict and plain.get("class") == hint.__name__
     containers = {np.ndarray: dict, Mapping: dict, tuple: list, Sequence: list}
     return type(plain) is containers.get(origin, origin) or (origin is float and type(plain) is int)
+
+
+def _origin(hint: Any) -> Any:
+    """A hint's class, without its arguments. From numpy 2.5 on, NDArray does not give it away."""
+    origin = typing.get_origin(hint) or hint
+    return np.ndarray if origin is NDArray else origin
 
 
 @cache
