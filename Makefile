@@ -33,4 +33,5 @@ wheel: .venv/installed-dev
 .venv/installed-dev: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m compileall -q arfsynth
 	touch $@ .venv/installed

@@ -31,7 +31,7 @@ def days(numbers):
 
 
 def months(numbers, shift=0):
-    return days(np.asarray(numbers, "datetime64[M]").astype("datetime64[D]") + shift)
+    return days(np.asarray(numbers, "datetime64[M]").astype("datetime64[D]") + np.timedelta64(shift, "D"))
 
 
 COUNTED = {  # How a column's values follow from the numbers 0 to 399, and every value in its range.
