@@ -130,29 +130,36 @@ def _contend(
     tree, rng, size = task[0], np.random.default_rng(task[1]), plan.contest_rows
     others = size + rng.choice(training.rows - size, plan.tree_rows - size, replace=False)
     real = np.append(np.arange(size), others).astype(np.int32)
-    codes = np.hstack([training.codes[: training.active].take(real, axis=1), synthetic])
+    codes = np.hstack([_columns_of(training, real), synthetic])
     contest = np.append(np.arange(size), len(real) + np.arange(size)).astype(np.int32)
 
     in_bag = _draw_bag(size, settings, rng)
-    choosing, following = contest[in_bag], np.arange(len(real), dtype=np.int32)
+    choosing, following = contest.take(in_bag), np.arange(len(real), dtype=np.int32)
     if settings.honest and len(rest := np.setdiff1d(following, choosing)) >= plan.min_leaf:
         following = rest
-    is_real, no_scores = np.arange(codes.shape[1]) < len(real), np.full(codes.shape[1], np.nan, np.float32)
+    is_real, no_scores = np.arange(codes.shape[1]) < len(real), np.empty(0, np.float32)
     grown = grow(
         Features(codes, training.sizes, training.ordered, np.arange(training.active)),
         Outcome(is_real.view(np.uint8), no_scores, len(real)),
-        Limits(plan.min_leaf, settings.gamma, -math.inf, plan.mtry),
+        Limits(plan.min_leaf, settings.gamma, -math.inf, plan.mtry, plan.sampled_rows),
         choosing,
         following,
         state_from(rng),
     )
 
-    tips, times = grown.tree.drop(0, codes)[contest], np.bincount(in_bag, minlength=2 * size)
-    real_share = np.bincount(tips, times * is_real[contest]) / np.maximum(np.bincount(tips, times), 1)
-    grown = grown._replace(members=real[grown.members])
+    tips, times = grown.tree.drop(0, codes).take(contest), np.bincount(in_bag, minlength=2 * size)
+    leaves = len(grown.first_member) - 1
+    real_in_bag, synthetic_in_bag = map(np.bincount, np.split(tips, 2), np.split(times, 2), [leaves] * 2)
+    real_share = real_in_bag / np.maximum(real_in_bag + synthetic_in_bag, 1)
+    grown = grown._replace(members=real.take(grown.members))
     share = len(range(tree, size, plan.trees))
     fresh = _draw_from_leaves(training, grown.members, grown.first_member, share, rng)
-    return _Contender(grown, times == 0, real_share[tips], fresh)
+    return _Contender(grown, times == 0, real_share.take(tips), fresh)
+
+
+def _columns_of(training: Training, real: Ints) -> Codes:
+    active = training.codes[: training.active]
+    return active if np.array_equal(real, np.arange(training.rows)) else active.take(real, axis=1)
 
 
 def _draw_bag(size: int, settings: Settings, rng: np.random.Generator) -> Longs:

@@ -29,6 +29,8 @@ class Plan:
     """The real rows that fill one tree."""
     contest_rows: int
     """The real rows that the discriminator sees, and as many synthetic ones."""
+    sampled_rows: int
+    """The rows from which the discriminator chooses a split: fewer where it has thousands to choose."""
 
     @classmethod
     def derive(cls, settings: Settings, rows: int, columns: int) -> Self:
@@ -41,14 +43,16 @@ class Plan:
             min_rows = max(settings.min_rows or _tip_rows(tree_rows), k)
             min_leaf = settings.min_leaf or max(tree_rows // 3, 250 * columns)
             min_leaf = max(min_leaf, min_rows, tree_rows // _MOST_LINKED_LEAVES)
-            contest_rows = min(tree_rows, _LINKED_CONTEST_ROWS)
+            contest_rows, sampled_rows = min(tree_rows, _LINKED_CONTEST_ROWS), 1024
+            mtry = math.ceil(math.sqrt(columns))
         else:
             min_leaf = settings.min_leaf or max(5, tree_rows * columns // _MOST_INDEPENDENT_CELLS)
             min_rows = min_leaf = max(min_leaf, settings.min_rows or 1, k)
-            contest_rows = tree_rows
+            contest_rows, sampled_rows = tree_rows, 128
+            mtry = max(math.isqrt(columns), 2)
         min_leaf, min_rows = min(min_leaf, tree_rows), min(min_rows, tree_rows)
-        mtry = min(settings.mtry or math.ceil(math.sqrt(columns)), columns)
-        return cls(columns, _trees(settings), min_leaf, min_rows, mtry, tree_rows, contest_rows)
+        mtry = min(settings.mtry or mtry, columns)
+        return cls(columns, _trees(settings), min_leaf, min_rows, mtry, tree_rows, contest_rows, sampled_rows)
 
 
 def pool_rows(settings: Settings, columns: int) -> int:

@@ -15,14 +15,13 @@ from arfsynth.runtime.kernels import kernel, subroutine
 from arfsynth.trees.outcomes import Outcome, place_unseen_levels, sample_classes, sample_scores
 from arfsynth.trees.splitting import (
     REAL,
+    SCORED,
     STATISTICS,
     Node,
     make_node,
     try_column,
 )
 from arfsynth.trees.trees import COLUMN, LEFT, SUBSET, SUBSET_BYTES, Trees, contains
-
-_SAMPLED_ROWS = 1024  # A larger node chooses its split from this many of its rows.
 
 
 class Features(NamedTuple):
@@ -43,6 +42,8 @@ class Limits(NamedTuple):
     """γ, the share of its parent's choosing rows that each child gets."""
     least_gain: float
     columns_tried: int
+    sampled_rows: int = 1024
+    """A larger node chooses its split from this many of its rows."""
 
 
 class Grown(NamedTuple):
@@ -61,7 +62,7 @@ def grow(
     splits, subsets = np.empty((most_tips, 4), np.int32), np.empty((most_tips, SUBSET_BYTES), np.uint8)
     members, first_member = following.copy(), np.zeros(most_tips + 1, np.int64)
     features = features._replace(candidates=features.candidates.copy())
-    node = make_node(min(_SAMPLED_ROWS, len(choosing)))
+    node = make_node(min(limits.sampled_rows, len(choosing)))
     size = _grow(
         features, outcome, limits, choosing.copy(), members, node, state, splits, subsets, first_member
     )
@@ -121,13 +122,16 @@ def _choose_split(
     if len(followers) < 2 * limits.least_real or size < 2:
         return -1
     classes = sample_classes(outcome, choosers, size, node, state)
-    scored = sample_scores(outcome, size, node)
+    scored = len(outcome.scores) > 0 and sample_scores(outcome, size, node)
     if classes == 1 and not scored:
         return -1
-    for statistic in range(STATISTICS):
-        node.totals[statistic] = 0
+    for statistic in range(STATISTICS if scored else SCORED):
+        total = 0.0
         for member in range(size):
-            node.totals[statistic] += node.statistics[member, statistic]
+            total += node.statistics[member, statistic]
+        node.totals[statistic] = total
+    if not scored:
+        node.totals[SCORED] = 0
     least_real = max(limits.least_real * node.totals[REAL] / len(followers), 1.0)
     least_rows = limits.least_share * size
     by_chance = 0.5 * (classes - 1) + scored
@@ -153,20 +157,22 @@ def _choose_split(
             place_unseen_levels(outcome, choosers, size, features.codes[chosen], subsets, split)
         # The limits were judged on a sample. Where the whole node breaks them, ask for more.
         codes, least_choosers = features.codes[chosen], limits.least_share * len(choosers)
-        if _smaller_side(followers, codes, subsets, split) < limits.least_real:
+        if not _both_sides_have(limits.least_real, followers, codes, subsets, split):
             least_real = 1.25 * least_real + 1
-        elif least_rows and _smaller_side(choosers, codes, subsets, split) < least_choosers:
+        elif not _both_sides_have(math.ceil(least_choosers), choosers, codes, subsets, split):
             least_rows = 1.02 * least_rows + 1
         else:
             return int(chosen)
 
 
 @subroutine
-def _smaller_side(rows: Ints, column: Codes, subsets: Bytes, subset: int) -> int:
+def _both_sides_have(least: int, rows: Ints, column: Codes, subsets: Bytes, subset: int) -> bool:
     right = 0
-    for row in rows:
-        right += contains(subsets, subset, column[np.uint32(row)])
-    return min(right, len(rows) - right)
+    for place in range(len(rows)):
+        right += contains(subsets, subset, column[np.uint32(rows[place])])
+        if min(right, place + 1 - right) >= least:
+            return True
+    return False
 
 
 @subroutine

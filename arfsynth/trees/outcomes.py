@@ -25,6 +25,7 @@ class Outcome(NamedTuple):
 
     classes: Bytes
     scores: Singles
+    """Empty if no row has one."""
     real_rows: int
     """Rows from this one on are synthetic."""
 
@@ -77,6 +78,11 @@ def sample_scores(outcome: Outcome, size: int, node: Node) -> bool:
     return True
 
 
+@subroutine
+def _score(outcome: Outcome, row: int) -> float:
+    return float(outcome.scores[row]) if len(outcome.scores) else math.nan
+
+
 @kernel
 def place_unseen_levels(
     outcome: Outcome, choosers: Ints, size: int, column: Codes, subsets: Bytes, subset: int
@@ -85,7 +91,7 @@ def place_unseen_levels(
     class_rows, sums, seen = np.full((2, 256), 0.1), np.zeros((3, 2)), np.zeros(256, np.bool_)
     rows, scored, total = sums[0], sums[1], sums[2]
     for row in choosers[:size]:
-        side, score = contains(subsets, subset, column[row]), outcome.scores[row]
+        side, score = contains(subsets, subset, column[row]), _score(outcome, row)
         seen[column[row]] = True
         rows[side] += 1
         class_rows[side, outcome.classes[row]] += 1
@@ -95,7 +101,7 @@ def place_unseen_levels(
     evidence = np.zeros(256)
     for row in choosers[size:]:
         if not seen[column[row]]:
-            label, score = outcome.classes[row], outcome.scores[row]
+            label, score = outcome.classes[row], _score(outcome, row)
             evidence[column[row]] += math.log(class_rows[1, label] / class_rows[0, label] * rows[0] / rows[1])
             if not math.isnan(score) and scored[0] and scored[1]:
                 left, right = total[0] / scored[0], total[1] / scored[1]

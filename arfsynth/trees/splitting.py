@@ -13,7 +13,7 @@ from arfsynth.arrays import Bytes, Codes, Floats, Ints, Longs, Singles
 from arfsynth.runtime.kernels import subroutine
 
 # What is summed over the rows of a bin.
-ROWS, REAL, SCORED, MEAN, SPREAD, KEY = range(6)
+ROWS, REAL, KEY, SCORED, MEAN, SPREAD = range(6)
 STATISTICS = 6
 # A split that settles most of a number's classes, such as when it is missing, goes before any gain in its
 # score. Further down, too few rows of a rare class would be left to fill a tip.
@@ -107,10 +107,14 @@ def _fill_histogram(node: Node, size: int, classes: int, column: Codes, bins: in
     """Sum the statistics by bin, and list the occupied bins. Returns their number."""
     histogram, statistics, rows = node.histogram, node.statistics, node.rows
     last_in_bin, previous_in_bin, occupied = node.last_in_bin, node.previous_in_bin, node.occupied
+    scored = node.totals[SCORED] > 0
     for member in range(size):
         own = column[np.uint32(rows[member])]
-        for statistic in range(STATISTICS):
+        for statistic in range(SCORED):
             histogram[own, statistic] += statistics[member, statistic]
+        if scored:
+            for statistic in range(SCORED, STATISTICS):
+                histogram[own, statistic] += statistics[member, statistic]
         if classes > 2:
             previous_in_bin[member] = last_in_bin[own]
             last_in_bin[own] = member
