@@ -20,6 +20,7 @@ from arfsynth.relational.children import AnyTrack, Children, describe, place
 from arfsynth.relational.choosing import Rows, choose_track
 from arfsynth.relational.declared import Rule, check_rules, drawn_last, read_rules, read_vetoes
 from arfsynth.relational.history import COUNT, origin
+from arfsynth.relational.labels import without_rare_labels
 from arfsynth.relational.laws import RowLaws, find_row_laws, is_lawful
 from arfsynth.relational.panel import Panel, count_range
 from arfsynth.relational.planning import plan_history, plan_stages
@@ -63,7 +64,10 @@ class PanelFitting:
         check_rules(
             self.rules, split.constants, [column.name for column in split.columns if column.identifier]
         )
-        parents = split.parents(self.source.layout)
+        layout = without_rare_labels(
+            self.source.layout, split.rows(), split.sample.groups.unit, self.settings
+        )
+        parents = split.parents(layout)
         own = {name: self._overrides(split, name) for name in split.constants}
         own[COUNT] = ColumnSettings(identifier="none", rare="placeholder")
         rules = [rule for rule in self.rules if rule.columns.issubset(split.constants)]
@@ -73,7 +77,7 @@ class PanelFitting:
         constants = [name for name in split.constants if name not in parent.encoding.identifiers]
         columns = [column for column in parent.columns if column.name in split.constants]
         children = self.fit_children(split, constants, count_range(parent)[1], seed, columns)
-        layout = widen_dictionaries(self.source.layout, [*columns, *split.columns])
+        layout = widen_dictionaries(layout, [*columns, *split.columns])
         staged = [column for stage in children.stages for column in stage.model.columns]
         layout = protect_layout(layout, [*columns, *split.columns, *staged], self.settings)
         stored = self.settings.for_model()

@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from arfsynth.arrays import Ints
 from arfsynth.arrow import plain
 from arfsynth.columns.column import Column
 from arfsynth.columns.learning import learn_columns
 from arfsynth.columns.storage import comparable, is_missing
-from arfsynth.columns.survey import survey_part
+from arfsynth.columns.survey import Survey, survey_part
 from arfsynth.errors import DataError, UsageError, warn
 from arfsynth.identifiers import recognise
 from arfsynth.relational.groups import Groups, differ
@@ -89,11 +90,16 @@ def split_table(
     settings = _with_roles(settings, plain(table[settings.unit]).take(groups.first[:-1]))
     columns: list[Column] = []
     if others := [name for name in table.column_names if name not in constants]:
-        survey = survey_part(LoadedPart(table.select(others)), 0, Shuffle(seed))
-        order = np.argsort(survey.priorities)
-        survey = survey._replace(sample=survey.sample.take(order), units=groups.unit.astype(np.int32)[order])
+        survey = survey_by_unit(table.select(others), groups.unit.astype(np.int32), seed)
         columns = learn_columns(survey, len(table), settings, source.rows - len(table))
     return Split(len(index.groups), sample, constants, tuple(columns), settings)
+
+
+def survey_by_unit(table: pa.Table, units: Ints, seed: np.random.SeedSequence) -> Survey:
+    """The survey of rows in memory, each of which belongs to one of the `units`."""
+    survey = survey_part(LoadedPart(table), 0, Shuffle(seed))
+    order = np.argsort(survey.priorities)
+    return survey._replace(sample=survey.sample.take(order), units=units[order])
 
 
 def _has_gaps(values: pa.Array, groups: Groups) -> bool:

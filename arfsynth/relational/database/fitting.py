@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from arfsynth.columns.layouts import protect_layout
 from arfsynth.columns.learning import widen_dictionaries
 from arfsynth.databases import Database, Schema
 from arfsynth.errors import UsageError, warn
@@ -23,10 +24,12 @@ from arfsynth.relational.database.tables import NOWHERE, ORPHAN, Cell, Link, Tab
 from arfsynth.relational.fitting import Learn
 from arfsynth.relational.history import Known
 from arfsynth.relational.index import is_quantity
+from arfsynth.relational.labels import without_rare_labels
 from arfsynth.relational.panel import MOST_ROWS
 from arfsynth.runtime.progress import Progress
 from arfsynth.runtime.streams import branch
 from arfsynth.settings.synthesis import Settings
+from arfsynth.tables import Layout
 
 _MOST_LEVELS = 50  # Of a copied column of text that children are told.
 
@@ -46,12 +49,9 @@ def fit_tables(
         warn_of_orphans(tables)
     seed, described = np.random.SeedSequence(settings.seed), dict(database.schema.tables)
     for number, name in enumerate(progress.track(fitting.plans, "FORDE", len(fitting.plans))):
-        model = fitting.models[name] = _TableFitting(fitting, name, settings, branch(seed, number)).fit(
-            (rows or {}).get(name, tables.size(name))
-        )
-        described[name] = replace(
-            described[name], layout=widen_dictionaries(described[name].layout, model.columns)
-        )
+        table = _TableFitting(fitting, name, settings, branch(seed, number))
+        model = fitting.models[name] = table.fit((rows or {}).get(name, tables.size(name)))
+        described[name] = replace(described[name], layout=table.protected_layout(model))
     return DatabaseModel(settings.for_model(), replace(database.schema, tables=described), fitting.models)
 
 
@@ -136,6 +136,14 @@ class _TableFitting:
         is_list = any(self.all.plans[link.child].kind != "made up" for link in tables.links_to(name))
         copies = tuple(copy for copy in model.copies if copy.is_exact)
         return replace(model, columns=tuple(columns), is_list=is_list, copies=copies)
+
+    def protected_layout(self, model: TableModel) -> Layout:
+        """The table's layout, without what it says of rare values. A made-up table keeps no value label."""
+        if self.plan.kind == "copied":
+            return self.table.layout
+        learned = self.own if self.plan.kind == "learned" else {}
+        layout = without_rare_labels(self.table.layout, learned, self.sampled.row_units, self.settings)
+        return protect_layout(widen_dictionaries(layout, model.columns), model.columns, self.settings)
 
     def _copied(self, model: TableModel) -> TableModel:
         """Its references are kept where they lead to another copied table, and else are dealt anew."""

@@ -11,7 +11,6 @@ from arfsynth.arrays import Array, Bools, Ints, Longs
 from arfsynth.arrow import plain
 from arfsynth.columns.column import Column
 from arfsynth.columns.learning import learn_columns
-from arfsynth.columns.survey import survey_part
 from arfsynth.errors import DataError, UsageError
 from arfsynth.model import Model
 from arfsynth.relational.children import Children
@@ -23,13 +22,11 @@ from arfsynth.relational.groups import Groups, differ
 from arfsynth.relational.history import Known
 from arfsynth.relational.index import Index, is_quantity, sortable
 from arfsynth.relational.sampling import Sample, choose_rows
-from arfsynth.relational.splitting import Split, in_memory
+from arfsynth.relational.splitting import Split, in_memory, survey_by_unit
 from arfsynth.relational.stages import take
-from arfsynth.runtime.streams import Shuffle
 from arfsynth.settings.files import ColumnSettings
 from arfsynth.settings.synthesis import Settings
 from arfsynth.tables import Source
-from arfsynth.tables.source import LoadedPart
 
 _CONTEXT_COLUMNS = 8  # About what a row is told of its parents, in the budget's columns.
 
@@ -52,10 +49,15 @@ class Sampled:
     def follows(self) -> Bools:
         return self._sample({}).follows
 
+    @property
+    def row_units(self) -> Ints:
+        """For each row, the unit that it belongs to."""
+        return self.units[self.groups.unit]
+
     def alone(self, rows: Longs | None = None) -> Self:
         """These rows, or all, as if none had a sibling."""
         rows = np.arange(len(self.rows)) if rows is None else rows
-        ones, units = np.ones(len(rows), np.int64), self.units[self.groups.unit[rows]]
+        ones, units = np.ones(len(rows), np.int64), self.row_units[rows]
         return type(self)(self.rows[rows], take(self.known, rows), Groups(ones), 0 * ones, ones, units)
 
     def is_shared(self, values: pa.Array) -> bool:
@@ -69,9 +71,7 @@ class Sampled:
         """The models of these columns of a table that has so many rows. k counts units."""
         if not values:
             return []
-        survey = survey_part(LoadedPart(pa.table(values)), 0, Shuffle(np.random.SeedSequence(settings.seed)))
-        order = np.argsort(survey.priorities)
-        survey = survey._replace(sample=survey.sample.take(order), units=self.units[self.groups.unit][order])
+        survey = survey_by_unit(pa.table(values), self.row_units, np.random.SeedSequence(settings.seed))
         return learn_columns(survey, len(self.rows), settings, rows - len(self.rows))
 
     def fit(
