@@ -42,7 +42,7 @@ class Table:
     def settings(self, shared: S) -> S:
         """The settings of this table alone: the shared ones, with its own columns and rules."""
         rules = (*self.checks, *self.rules)
-        return replace(shared, columns=self.overrides, rules=rules, unit="", order=None, tables=None)
+        return replace(shared, columns=self.overrides, rules=rules, veto=(), unit="", order=None, tables=None)
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,8 @@ from arfsynth.relational.database.fitting import outline_tables
 from arfsynth.relational.database.holdout import main_unit
 from arfsynth.relational.database.model import TableModel
 from arfsynth.relational.database.tables import Cell, Tables
+from arfsynth.relational.database.vetoes import Vetoes
+from arfsynth.relational.history import origin
 from arfsynth.runtime.executors import usable_cores
 from arfsynth.settings.files import ColumnSettings, ReadSettings
 from arfsynth.settings.synthesis import Settings
@@ -49,7 +51,7 @@ def evaluate_database(
     thresholds = parse_thresholds(fail_if, holdout=holdout is not None, target=False)
     given = {"real": real, "synthetic": synthetic, "holdout": holdout}
     tables = {role: Tables.join(replace(each, schema=real.schema)) for role, each in given.items() if each}
-    settings = replace(settings, k=max(settings.k, LEAST_K), protect=True, seed=settings.seed or 0)
+    settings = replace(settings, k=max(settings.k, LEAST_K), protect=True, laws=True, seed=settings.seed or 0)
     models, rng = outline_tables(tables["real"], settings), np.random.default_rng(settings.seed)
     top = main_unit(tables["real"], {name: model.plan for name, model in models.items()}, settings)
     if top and holdout and not tables["holdout"].size(top):
@@ -123,9 +125,17 @@ class _Comparison:
         with ExitStack() as cleanup:
             rows_by_role = (family_rows(each, self.plans, top, summed) for each in self.tables.values())
             sources = [spooled(rows, top, cleanup) for rows in rows_by_role]
-            reading = self._reading(top, sources[0].schema.names)
+            names = sources[0].schema.names
+            vetoed = set(map(".".join, Vetoes(settings.veto, self.schema).columns))
+            veto = [name for name in names if vetoed & {f"{top}.{name}", origin(name)}]
             return evaluate(
-                *sources, settings=reading, unit="", k=settings.k, seed=settings.seed, jobs=settings.jobs
+                *sources,
+                settings=self._reading(top, names),
+                veto=veto,
+                unit="",
+                k=settings.k,
+                seed=settings.seed,
+                jobs=settings.jobs,
             )
 
     def _reading(self, name: str, names: Sequence[str]) -> ReadSettings:

@@ -250,3 +250,36 @@ def test_broken_keys_and_laws_are_flagged(real, fake, tmp_path):
         found = evaluate_database(database, synthetic, None, settings=settings, fail_if=["orphans > 0"])
     assert found.metrics["across"].value == pytest.approx(25, abs=1) and found.checks[0].failed
     assert "wish" in found.flags["orphans"] and "profile.customer" in found.flags["children"]
+
+
+def laws_across(real, **given):
+    with open_database(real, settings := settings_of(**given)) as database:
+        lines = describe_database(database, settings).tables.values()
+    return {line.split()[0] for of_table in lines for line in of_table if " = " in line or " is the " in line}
+
+
+def test_no_laws_and_vetoes_stop_the_laws_across_tables(real):
+    found = laws_across(real)
+    assert found >= {"orders.net", "line.price", "payment.customer", "customer.orders", "orders.street"}
+    assert not laws_across(real, laws=False)
+    assert found - laws_across(real, veto=["orders.net", "payment.customer"]) == {
+        "orders.net",
+        "payment.customer",
+    }
+    assert found - laws_across(real, veto=["customer.street", "quantity"]) == {"orders.street", "orders.net"}
+    with pytest.raises(UsageError, match=r"Did you mean 'orders\.net'"):
+        laws_across(real, veto=["order.net"])
+
+
+@pytest.mark.parametrize(("veto", "has_law"), [([], True), (["people.low"], False), (["visits.high"], False)])
+def test_a_veto_reaches_a_law_on_a_parents_column(veto, has_law):
+    rng, person = np.random.default_rng(0), np.repeat(np.arange(150), 2)
+    people = pd.DataFrame({"id": range(150), "low": rng.integers(900, size=150)})
+    extra = rng.integers(900, size=300)
+    visits = pd.DataFrame(
+        {"person": person, "extra": extra, "high": people["low"].to_numpy()[person] + extra}
+    )
+    keys = {"people": {"key": "id"}, "visits": {"references": {"person": "people"}}}
+    model = learn({"people": people, "visits": visits}, tables=keys, veto=veto)
+    laws = [law for each in model.models if each.lawbook for law in each.lawbook.laws]
+    assert any({"row(0).low", "high"} <= set(law.columns) for law in laws) == has_law

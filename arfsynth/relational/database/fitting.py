@@ -21,6 +21,7 @@ from arfsynth.relational.database.picks import Trait
 from arfsynth.relational.database.plan import key_columns, plan_tables
 from arfsynth.relational.database.samples import sample_table
 from arfsynth.relational.database.tables import NOWHERE, ORPHAN, Cell, Link, Tables, row_name
+from arfsynth.relational.database.vetoes import Vetoes
 from arfsynth.relational.fitting import Learn
 from arfsynth.relational.history import Known
 from arfsynth.relational.index import is_quantity
@@ -44,7 +45,9 @@ def fit_tables(
         tables = Tables.join(database)
         outlines = outline_tables(tables, settings)
         plans = {name: outline.plan for name, outline in outlines.items()}
-        fitting = Fitted(tables, plans, learn, _pinned(database.schema, outlines))
+        fitting = Fitted(
+            tables, plans, Vetoes(settings.veto, tables.schema), learn, _pinned(database.schema, outlines)
+        )
     if not rows:  # Else the holdout has made orphans.
         warn_of_orphans(tables)
     seed, described = np.random.SeedSequence(settings.seed), dict(database.schema.tables)
@@ -57,7 +60,7 @@ def fit_tables(
 
 def outline_tables(tables: Tables, settings: Settings) -> dict[str, TableModel]:
     """Each table's plan, order and laws, for which nothing needs to be fitted."""
-    fitting = Fitted(tables, plan_tables(tables, settings))
+    fitting = Fitted(tables, plan_tables(tables, settings), Vetoes(settings.veto, tables.schema))
     for number, name in enumerate(fitting.plans):
         seed = branch(np.random.SeedSequence(settings.seed), number)
         fitting.models[name] = _TableFitting(fitting, name, settings, seed).fit(tables.size(name))
@@ -107,7 +110,7 @@ class _TableFitting:
 
     def fit(self, rows: int) -> TableModel:
         tables, name, plan = self.tables, self.name, self.plan
-        picks = linking.find_picks(tables, self.all.plans, name, self.sampled)
+        picks = linking.find_picks(tables, self.all.plans, name, self.sampled, self._lawful_references())
         unowned = 1.0 if plan.owner is None else (tables.parents(name, plan.owner) == NOWHERE).mean()
         model = TableModel(plan, rows, round(unowned * rows), picks=tuple(picks))
         self.all.offers[name] = []
@@ -116,8 +119,8 @@ class _TableFitting:
         model = replace(
             model,
             fillers=tuple(learn_filler(c, self.own[c], self.table.columns[c], self.k) for c in self.own),
-            copies=tuple(self._find_copies()),
-            aggregates=tuple(self._find_aggregates()),
+            copies=tuple(self._find_copies() if self.settings.laws else ()),
+            aggregates=tuple(self._find_aggregates() if self.settings.laws else ()),
             distinct=tuple(linking.find_distinct(self.sampled, plan, picks)),
             apart=tuple(linking.find_apart(tables, name, plan)),
         )
@@ -167,6 +170,15 @@ class _TableFitting:
             model, rows=len(rows), unowned=len(rows), is_list=True, stored=sink.getvalue().to_pybytes()
         )
 
+    def _lawful_references(self) -> list[int]:
+        """Those that a law may decide."""
+        return [
+            number
+            for number, reference in enumerate(self.table.references)
+            if self.settings.laws
+            and not self.all.vetoes.cover(self.name, *(Cell((), column) for column in reference.columns))
+        ]
+
     def _find_copies(self) -> list[Copy]:
         numbers = [n for n in range(len(self.table.references)) if n not in self.plan.deferred]
         numbers.sort(key=lambda number: number != self.plan.owner)
@@ -180,6 +192,7 @@ class _TableFitting:
             copy
             for copy in copies
             if not ((copy.name in summed or not copy.is_exact) and self._is_late(copy.cell))
+            and not self.all.vetoes.cover(self.name, Cell((), copy.name), copy.cell)
         ]
 
     def _is_late(self, cell: Cell) -> bool:
@@ -192,5 +205,8 @@ class _TableFitting:
             *self.table.unique, [self.sampled.order or ""]
         )
         links = [link for link in self.tables.links_to(self.name) if link not in self.all.waiting]
+        vetoes = self.all.vetoes
+        fixed |= {column for table, column in vetoes.columns if table == self.name}
         values = {column: cells for column, cells in self.own.items() if column not in fixed}
-        return searching.find_aggregates(self.tables, self.name, self.sampled.rows, values, links)
+        found = searching.find_aggregates(self.tables, self.name, self.sampled.rows, values, links)
+        return [each for each in found if not vetoes.cover(each.link.child, *each.factors)]

@@ -99,7 +99,10 @@ class Learning:
             and rule.columns & set(values)
         ]
         assert self.fitted.learn
-        settings = replace(self.settings, rules=rules, laws=laws and self.settings.laws)
+        veto = [
+            name for name in (*values, *context) if self.fitted.vetoes.cover(self.name, Cell.of_label(name))
+        ]
+        settings = replace(self.settings, rules=rules, veto=veto, laws=laws and self.settings.laws)
         return sampled.fit(values, columns, context, settings, self.fitted.learn)
 
     def _is_told(self, name: str) -> bool:

@@ -25,8 +25,13 @@ _LEVELS = 16  # Of a column, when its dependence on another is measured.
 _COMPARED_ROWS = 20_000
 
 
-def find_picks(tables: Tables, plans: Mapping[str, Plan], name: str, sampled: Sampled) -> list[Pick]:
-    """For each reference but the owner, in the order of dealing: first those that may decide others."""
+def find_picks(
+    tables: Tables, plans: Mapping[str, Plan], name: str, sampled: Sampled, lawful: Collection[int]
+) -> list[Pick]:
+    """For each reference but the owner, in the order of dealing: first those that may decide others.
+
+    Only the `lawful` references are searched for laws that tie them to others.
+    """
     plan, table, order = plans[name], tables.schema.tables[name], list(plans)
     waiting = {Link(child, number) for child, each in plans.items() for number in each.deferred}
 
@@ -39,7 +44,8 @@ def find_picks(tables: Tables, plans: Mapping[str, Plan], name: str, sampled: Sa
         pick = _counted(tables, name, number)
         if number in plan.deferred:
             pick = _closing(tables, name, pick)
-        paths = paths_from(tables.schema, name, placed, waiting)
+        earlier = [each for each in placed if each in lawful and number in lawful]
+        paths = paths_from(tables.schema, name, earlier, waiting)
         agreements = [*_declared(tables, name, number, placed), *pick.agreements]
         if via := None if number in plan.deferred else _find_via(tables, name, number, sampled.known, paths):
             pick = replace(pick, via=via, is_one_to_one=False)

@@ -13,6 +13,7 @@ from arfsynth.relational.database.picks import Pick, Trait
 from arfsynth.relational.database.plan import Plan
 from arfsynth.relational.database.samples import Sampled, as_they_are
 from arfsynth.relational.database.tables import ORPHAN, Cell, Link, Tables, row_name
+from arfsynth.relational.database.vetoes import Vetoes
 from arfsynth.relational.fitting import Learn
 from arfsynth.relational.history import Known
 from arfsynth.settings.synthesis import Settings
@@ -28,10 +29,11 @@ class Fitted:
         self,
         tables: Tables,
         plans: dict[str, Plan],
+        vetoes: Vetoes,
         learn: Learn | None = None,
         pinned: Collection[tuple[str, str]] = (),
     ) -> None:
-        self.tables, self.plans, self.learn = tables, plans, learn
+        self.tables, self.plans, self.vetoes, self.learn = tables, plans, vetoes, learn
         self.waiting = {Link(name, number) for name, plan in plans.items() for number in plan.deferred}
         self.pinned = pinned
         """By table and name, the columns that children must know while they are drawn."""

@@ -1,5 +1,6 @@
 """Related tables, real or synthetic, in which a reference is the number of its parent's row."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
@@ -47,6 +48,15 @@ class Cell:
 
     path: tuple[int, ...]
     name: str
+
+    @classmethod
+    def of_label(cls, label: str) -> "Cell":
+        """The inverse of `label`."""
+        path = []
+        while step := re.match(r"row\((\d+)\)\.", label):
+            path.append(int(step[1]))
+            label = label[step.end() :]
+        return cls(tuple(path), label)
 
     @property
     def label(self) -> str:
