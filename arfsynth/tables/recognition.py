@@ -17,7 +17,8 @@ from arfsynth.tables.spellings.guesses import look_like_times
 from arfsynth.tables.spellings.kinds import Spelling, kind_of, plain_spelling
 from arfsynth.tables.spellings.match import Hints, Match
 from arfsynth.tables.spellings.moments import MomentSpelling, is_day_first, match_moments
-from arfsynth.tables.spellings.numbers import NumberSpelling, evident_decimal, match_numbers
+from arfsynth.tables.spellings.number_matching import evident_decimal, match_numbers
+from arfsynth.tables.spellings.numbers import NumberSpelling
 from arfsynth.tables.spellings.pieces import Piece, find_literals, match_piece, usual_literals
 from arfsynth.tables.spellings.shapes import Shapes, commonest, matching
 

@@ -246,7 +246,6 @@ def test_codes_that_differ_only_in_spelling_stay_apart(read, codes):
     "cells",
     [
         ["2.50", "3", "10.5"] * 20,
-        ["1", "1.0", "2", "2.0"] * 20,
         ["0.0", "-0.0", "0.5"] * 20,
         ["1.5", "2.5"] * 50 + ["1.50"],
         ["1,000", "1000", "2.5"] * 20,
@@ -256,8 +255,17 @@ def test_measurements_from_two_programs_stay_numbers(read, cells):
     assert read(column("|".join(cells)))["x"].to_pylist() == [float(cell.replace(",", "")) for cell in cells]
 
 
-def test_many_numbers_in_two_spellings_are_merged_but_not_silently(read):
-    cells = [f"{n / 10:.{places}f}" for n in range(60) for places in (1, 2)] * 5
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [f"{n / 10:.{places}f}" for n in range(60) for places in (1, 2)] * 5,
+        ["1", "1.0", "2", "2.0"] * 20,
+        [".5", "0.5"] * 20,
+        ["-.25", "-0.25", "1.75"] * 20,
+        ["0", "0.0", "1.5"] * 20,
+    ],
+)
+def test_numbers_in_two_spellings_are_merged_but_not_silently(read, cells):
     with pytest.warns(DataWarning, match="taken as one"):
         assert read(column("|".join(cells)))["x"].to_pylist() == list(map(float, cells))
 

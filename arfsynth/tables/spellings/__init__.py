@@ -1,1 +1,1 @@
-"""How typed values are spelled as text. One file per type recognises, parses and spells it."""
+"""How typed values are spelled as text. Each type has a spelling, and a `match_` function that finds it."""

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from arfsynth.tables.spellings.levels import Levels
 from arfsynth.tables.spellings.moments import FormatCounts
-from arfsynth.tables.spellings.numbers import Extremes
+from arfsynth.tables.spellings.number_matching import Extremes
 from arfsynth.tables.spellings.shapes import MAX_SHAPES, Shapes, count_shapes
 from arfsynth.tables.spellings.strings import narrow
 

@@ -1,8 +1,7 @@
-"""Integers and other numbers, with their marks, signs and units."""
+"""Parse and spell integers and other numbers, with their marks, signs and units."""
 
 import re
-from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -10,27 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arfsynth.errors import DataError
-from arfsynth.tables.spellings.levels import Levels
-from arfsynth.tables.spellings.match import Hints, Match
-from arfsynth.tables.spellings.shapes import Shapes, commonest, matching
 from arfsynth.tables.spellings.strings import join
 
-_THOUSANDS = ("", ",", ".", " ", "\u00a0", "\u202f", "'", "’")
-_CURRENCY = "[$€£¥₹₩]"
-_UNIT = "%|°[CF]?|[kcm]?m|[km]?g|lbs?|ml|kWh|EUR|USD|GBP|CHF"
-_AFFIXES = re.compile(rf"[-+−(]?((?:{_CURRENCY} ?)?)[-−]?[\d.,].*?((?:\s?(?:{_UNIT}|{_CURRENCY}))?)[-)]?")
+THOUSANDS = ("", ",", ".", " ", "\u00a0", "\u202f", "'", "’")
 _INFINITY = "[-+]?(?i:inf|infinity)"
-_CODE = r"0\d.*|\+\d{8,}"  # A postal code, say, or a telephone number.
-_LETTERED = r"\d{2,}E\d+"  # No program writes an exponent so.
-_WHICH_MARK = "its mark may set off decimals or thousands. Give the decimal mark with --decimal."
-_FEW_CODES = "read as text, since a few of its numbers look like codes. Set its type to settle it."
-_TWO_SPELLINGS = "codes that differ only in spelling"
-_SPELLED_CODES = (
-    "read as text, since it spells equal numbers in two ways, as codes do. Set its type to settle it."
-)
-_MERGED = 'equal numbers in two spellings are taken as one. Set its type to "number", or "text" for codes.'
-_MOST_TWINS = 30  # More come from two programs that wrote one measurement.
-_LONG = 19  # Digits from which an integer may not fit in 64 bits.
 
 
 @dataclass(frozen=True)
@@ -45,7 +27,7 @@ class NumberSpelling:
     plus: bool = False  # Whether positive numbers have their sign.
 
     def __post_init__(self) -> None:
-        if self.thousands not in _THOUSANDS or not 0 <= self.decimals <= 400:
+        if self.thousands not in THOUSANDS or not 0 <= self.decimals <= 400:
             raise ValueError("not a way to spell numbers")
 
     @property
@@ -117,163 +99,3 @@ class NumberSpelling:
             return whole
         backwards = pc.replace_substring_regex(pc.utf8_reverse(whole), r"\d{3}", rf"\0{self.thousands}")
         return pc.utf8_ltrim(pc.utf8_reverse(backwards), self.thousands)
-
-
-class Extremes:
-    """The range of a column's long integers, and whether any of its decimals is not zero."""
-
-    def __init__(self) -> None:
-        self.least = self.greatest = 0
-        self.has_fractions = False
-
-    def add(self, values: pa.Array, shapes: Shapes) -> None:
-        if not self.has_fractions and any("." in shape or "," in shape for shape in shapes):
-            self.has_fractions = pc.match_substring_regex(values, r"[.,]\d*[1-9]").true_count > 0
-        if not any(shape.count("9") >= _LONG for shape in shapes):
-            return
-        whole = values.filter(pc.invert(pc.match_substring_regex(values, r"[a-zA-Z]|[.,]\d{1,2}$")))
-        digits = pc.replace_substring_regex(whole, r"[^-\d]", "")
-        long = digits.filter(pc.match_substring_regex(digits, r"^-?\d{19,38}$"))
-        if len(long):
-            least, greatest = pc.min_max(long.cast(pa.decimal128(38))).as_py().values()
-            self.least, self.greatest = min(self.least, int(least)), max(self.greatest, int(greatest))
-
-
-def match_numbers(
-    shapes: Shapes, extremes: Extremes, levels: Levels, hints: Hints
-) -> Match[NumberSpelling | None] | None:
-    """The spelling that explains most cells. Codes that only look like numbers are matched as text."""
-    spellings = _best_spellings(shapes)
-    if not spellings:
-        return None
-    mark = hints.decimal or hints.evident_decimal or "."
-    spelling, found = spellings.get(mark) or next(iter(spellings.values()))
-    spelling = _with_details(spelling, found)
-    type = _arrow_type(spelling, found, extremes, hints.type)
-    if hints.type is None and (why := _why_codes(found, type)):
-        is_odd = 0 < 100 * matching(found, _CODE).total() <= found.total() and len(set(map(len, found))) > 1
-        return Match(None, pa.string(), found.total(), spelling.pattern, why, _FEW_CODES if is_odd else None)
-    if hints.type is None and matching(found, _LETTERED) and not any(spelling.decimal in s for s in found):
-        return Match(None, pa.string(), found.total(), spelling.pattern, "codes with an E", _FEW_CODES)
-    twins = 0 if hints.type is not None else _count_twins(spelling, found, levels)
-    if 0 < twins <= _MOST_TWINS and levels.is_categorical():
-        return Match(None, pa.string(), found.total(), spelling.pattern, _TWO_SPELLINGS, _SPELLED_CODES)
-    doubt = _WHICH_MARK if len(spellings) > 1 and not _is_settled(found, hints) else None
-    type = type or pa.float64()
-    reason, remark = _describe(spelling, type), _MERGED if twins else None
-    return Match(spelling, type, found.total(), spelling.pattern, reason, doubt, remark)
-
-
-def evident_decimal(shapes: Shapes) -> str | None:
-    """The decimal mark, if the column leaves no doubt of it."""
-    spellings = _best_spellings(shapes)
-    if len(spellings) == 1:
-        ((mark, (_, found)),) = spellings.items()
-        if 2 * found.total() > shapes.total() and any(mark in shape for shape in found):
-            return mark
-    return None
-
-
-def _best_spellings(shapes: Shapes) -> dict[str, tuple[NumberSpelling, Shapes]]:
-    """By decimal mark, the spellings that explain most cells: two only if they give different values."""
-    affixes = {found.groups() for shape in shapes if (found := _AFFIXES.fullmatch(shape))} or {("", "")}
-    characters = {"", *"".join(shapes)}
-    marks: list[Literal[".", ","]] = [".", ","] if characters & {".", ","} else ["."]
-    candidates = [
-        NumberSpelling(decimal, thousands, prefix=prefix, suffix=suffix)
-        for prefix, suffix in sorted(affixes)
-        for thousands in _THOUSANDS
-        for decimal in marks
-        if thousands in characters and thousands != decimal
-    ]
-    spellings = [(spelling, matching(shapes, spelling.pattern)) for spelling in candidates]
-    most = max(found.total() for _, found in spellings)
-    best = {
-        spelling.decimal: (spelling, found) for spelling, found in spellings[::-1] if found.total() == most
-    }
-    if len(best) > 1 and not any("." in shape or "," in shape for shape in best["."][1]):
-        del best[","]
-    return {mark: best[mark] for mark in marks if mark in best and most}
-
-
-def _is_settled(found: Shapes, hints: Hints) -> bool:
-    """Whether the hints tell what the mark in 1,234 or 1.234 is."""
-    if hints.decimal:
-        return True
-    if hints.comma_separated:  # Decimal commas are so rare here that the other column may be a list.
-        return hints.evident_decimal != "," or not any("." in shape for shape in found)
-    return hints.evident_decimal is not None
-
-
-def _with_details(spelling: NumberSpelling, found: Shapes) -> NumberSpelling:
-    positional = [shape for shape in found if not re.search("[eEiI]", shape)]
-    decimals = [shape.partition(spelling.decimal)[2].count("9") for shape in positional]
-    styles: dict[Literal["-1", "−1", "1-", "(1)"], str]
-    styles = {"-1": r"\D*-.+", "−1": ".*−.*", "1-": ".+-", "(1)": r"\(.*"}
-    return replace(
-        spelling,
-        decimals=min(decimals, default=0),
-        exponents=any("e" in shape.lower() for shape in found),
-        plus=2 * matching(found, r"\+.*").total() > matching(found, r"(?!0$)[^-−(]*").total(),
-        negative=max(styles, key=lambda style: matching(found, styles[style]).total()),
-    )
-
-
-def _arrow_type(
-    spelling: NumberSpelling, found: Shapes, extremes: Extremes, wanted: pa.DataType | None
-) -> pa.DataType | None:
-    """The wanted type if it holds the values, else the natural one. None for integers beyond 64 bits."""
-    parts = [[sum(map(str.isdigit, side)) for side in shape.partition(spelling.decimal)] for shape in found]
-    digits, decimals = max(part[0] for part in parts), max(part[2] for part in parts)
-    is_positional = not any(re.search("[eEiI]", shape) for shape in found)
-    if wanted is not None and pa.types.is_floating(wanted):
-        return wanted
-    if wanted is not None and pa.types.is_decimal(wanted):
-        fits = is_positional and decimals <= wanted.scale and digits <= wanted.precision - wanted.scale
-        return wanted if fits else pa.float64()
-    # pandas writes integers as 3.0 once one of them is missing.
-    is_whole = wanted is not None and not extremes.has_fractions and digits < _LONG
-    if not is_positional or (any(spelling.decimal in shape for shape in found) and not is_whole):
-        return pa.float64()
-    if digits <= _LONG and extremes.least >= -(2**63) and extremes.greatest < 2**63:
-        return pa.int64()
-    is_signed = any(re.search("[-−(]", shape) for shape in found)
-    return pa.uint64() if digits <= _LONG + 1 and extremes.greatest < 2**64 and not is_signed else None
-
-
-def _why_codes(found: Shapes, type: pa.DataType | None) -> str | None:
-    if codes := matching(found, _CODE):
-        return "codes with a leading " + ("plus" if commonest(codes).startswith("+") else "zero")
-    if type is None or Counter({"9" * (_LONG + 1): found.total()}) == found:
-        return "codes too long to be integers"
-    return None
-
-
-def _count_twins(spelling: NumberSpelling, found: Shapes, levels: Levels) -> int:
-    """How many frequent numbers have two spellings, as +44 and 44 do. 1.10 beside 1.9 counts too."""
-    mark = spelling.decimal
-    forms = {(shape[0] == "+", "e" in shape.lower(), len(shape.partition(mark)[2])) for shape in found}
-    if len(forms) < 2 or max(shape.count("9") for shape in found) > 15:  # Floats merge longer ones.
-        return 0
-    text = levels.frequent()
-    if not pc.match_substring_regex(text, r"[+eE]|[.,](\d*0)?\D*$").true_count:  # None is padded.
-        return 0
-    cells: dict[float, set[str]] = defaultdict(set)
-    for value, cell in zip(spelling.parse(text, pa.float64()).to_pylist(), text.to_pylist(), strict=True):
-        if value:  # Programs write -0.0 beside 0.0,
-            cells[value].add(cell.replace(spelling.thousands, ""))
-    zero = f"{mark}0" * all(map(float.is_integer, cells))  # and pandas 3.0 beside another's 3.
-    twins = sum(len({cell.removesuffix(zero) for cell in own}) > 1 for own in cells.values())
-    split = [cell.partition(mark) for own in cells.values() for cell in own]
-    short = {whole for whole, _, rest in split if re.fullmatch("[1-9]", rest)}
-    return twins or len(short & {whole for whole, _, rest in split if re.fullmatch("[1-9]0", rest)})
-
-
-def _describe(spelling: NumberSpelling, type: pa.DataType) -> str:
-    features = {
-        "a decimal comma": spelling.decimal == "," and not pa.types.is_integer(type),
-        "thousands separators": spelling.thousands,
-        "a unit": spelling.prefix or spelling.suffix,
-    }
-    listed = " and ".join(feature for feature, present in features.items() if present)
-    return ("whole numbers" if pa.types.is_integer(type) else "numbers") + (listed and f" with {listed}")
