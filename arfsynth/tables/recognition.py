@@ -196,8 +196,6 @@ class _Recogniser:
         if is_rare and match.doubt and self.request.was_typed:
             self._warn(f"read as text, since {match.doubt}")
             return self._text("ambiguous")
-        if is_rare and match.remark:
-            self._warn(match.remark)
         if is_rare:
             return self._typed(match, shapes)
         reason = f"{unreadable:,} of its {cells:,} cells are not {match.reason}"
@@ -211,6 +209,8 @@ class _Recogniser:
     def _typed(self, match: Match[Spelling | None], shapes: Shapes) -> TextColumn:
         if match.doubt:
             raise self._error(match.doubt)
+        if match.remark:
+            self._warn(match.remark)
         odd, reason = self._odd_markers(), match.reason
         if count := shapes.total() - match.cells + odd.total():
             example = _example(shapes - matching(shapes, match.pattern) or odd)

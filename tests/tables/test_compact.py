@@ -37,6 +37,27 @@ def test_a_guess_at_the_year_is_pointed_out(read):
         assert read(column(f"{moment:%y-%m-%d}" for moment in MOMENTS))["v"][0].as_py() == date(2021, 1, 1)
 
 
+@pytest.mark.parametrize("settings", [{}, {"day_first": False}, {"columns": {"v": {"type": "date"}}}])
+def test_a_column_too_short_to_show_its_year_is_pointed_out(read, settings):
+    with pytest.warns(DataWarning, match="the year last. Set its format"):
+        read(column(["24-01-15", "24-01-16", "24-02-03"]), **settings)
+
+
+def test_a_model_with_long_years_does_not_settle_short_ones(read, layout_of):
+    like = layout_of(column(f"{moment:%Y-%m-%d}" for moment in MOMENTS))
+    with pytest.warns(DataWarning, match="the year first"):
+        found = read(column(f"{moment:%y-%m-%d}" for moment in MOMENTS), like=like)
+    assert found["v"].to_pylist() == [moment.date() for moment in MOMENTS]
+
+
+@no_warnings
+def test_the_cells_or_a_setting_can_settle_the_year(read):
+    assert read(column(f"{moment:%d-%m-%y}" for moment in MOMENTS))["v"][0].as_py() == date(2021, 1, 1)
+    assert read(column(["24-01-15"]), day_first=True)["v"].to_pylist() == [date(2015, 1, 24)]
+    format = {"v": {"format": "%y-%m-%d"}}
+    assert read(column(["24-01-15"]), columns=format)["v"].to_pylist() == [date(2024, 1, 15)]
+
+
 @no_warnings
 @pytest.mark.parametrize(
     "numbers",

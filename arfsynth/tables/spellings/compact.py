@@ -42,6 +42,11 @@ class Coverage:
     def span(self) -> int:
         return max(self.years) - min(self.years)
 
+    @property
+    def has_days_for_years(self) -> bool:
+        """Whether the years run from about 2001 to 2031, as days do that are mistaken for years."""
+        return min(self.years) <= 2009 and max(self.years) >= 2027
+
     def is_calendar(self, format: str) -> bool:
         """Whether they fill a calendar, as serial numbers and nested codes such as 100203 do not."""
         if "%d" not in format:

@@ -135,13 +135,17 @@ def match_moments(shapes: Shapes, formats: FormatCounts, hints: Hints) -> Match[
     guesses = sorted(tallies, key=lambda format: (-len(format), format))  # The fullest first.
     candidates = filter(None, (formats.format, *USUAL_FORMATS, formats.earlier, *guesses))
     best = [format for format in candidates if format in tallies and tallies[format].cells == most]
-    best, remark = _by_position_of_year(best, tallies, formats)
+    best, is_guess = _by_position_of_year(best, tallies, formats.earlier)
     by_order = {order: format for format in best[::-1] if (order := is_day_first(format)) is not None}
-    format, doubt = best[0], None
+    format, doubt, remark = best[0], None, None
     if len(by_order) > 1 and hints.day_first is None:
         doubt = "its dates may have the day or the month first. Say which with --day-first or --no-day-first."
+        doubt += " If the year is first, set its format." * is_guess
     elif len(by_order) > 1:
         format = by_order[bool(hints.day_first)]
+    if is_guess and (hints.day_first is None or hints.day_first != is_day_first(format)):
+        end = "first" if format.startswith("%y") else "last"
+        remark = f"read as dates with the year {end}. Set its format to settle it."
     tally, pattern = tallies[format], pattern_of(format)
     if hints.type is None and 0 < tally.offsets.cells.total() < most:
         doubt = 'only some of its times have a zone. Give them all one, or set its type to "text".'
@@ -154,24 +158,24 @@ def match_moments(shapes: Shapes, formats: FormatCounts, hints: Hints) -> Match[
 
 
 def _by_position_of_year(
-    best: list[str], tallies: dict[str, _Tally], formats: FormatCounts
-) -> tuple[list[str], str | None]:
-    """Of formats that explain the same cells, those with a short year at the likelier end, and a warning."""
+    best: list[str], tallies: dict[str, _Tally], earlier: str | None
+) -> tuple[list[str], bool]:
+    """Of formats that explain the same cells, those with a short year at the likelier end.
+
+    Also whether that is a guess: 24-01-15 may be in 2024 or in 2015.
+    """
     first = [format for format in best if format.startswith("%y")]
     last = [format for format in best if format not in first]
     if not (first and last and tallies[last[0]].coverage.years):
-        return best, None
-    if formats.earlier:
-        return first if formats.earlier.startswith("%y") else last, None
-    ours, theirs = tallies[first[0]].coverage, tallies[last[0]].coverage
-    # Days that are taken for years run from about 2001 to 2031.
-    is_first = 2 * ours.span < theirs.span and min(theirs.years) <= 2009 and max(theirs.years) >= 2027
+        return best, False
+    if earlier and "%y" in earlier:
+        return first if earlier.startswith("%y") else last, False
+    if_first, if_last = tallies[first[0]].coverage, tallies[last[0]].coverage
     if first[0] in DOUBTFUL_FORMATS:
-        is_first = ours.span <= theirs.span
-    elif not is_first:
-        return last, None
-    end = "first" if is_first else "last"
-    return first if is_first else last, f"read as dates with the year {end}. Set its format to settle it."
+        return first if if_first.span <= if_last.span else last, True
+    if if_last.has_days_for_years and 2 * if_first.span < if_last.span:
+        return first, True
+    return last, if_last.has_days_for_years or not if_first.has_days_for_years
 
 
 def is_day_first(format: str) -> bool | None:
