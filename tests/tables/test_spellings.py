@@ -280,3 +280,8 @@ def test_codes_with_an_e_are_no_exponents(read):
     with pytest.warns(DataWarning, match="look like codes"):
         assert read("room\n12E3\n12E4\n1500\n")["room"].to_pylist() == ["12E3", "12E4", "1500"]
     assert read("size\n1E3\n2E4\n15\n")["size"].to_pylist() == [1000, 20000, 15]
+
+
+def test_scores_are_no_durations(rewrite):
+    text = column("|".join(["78:85", "64:59", "90:71"] * 5))
+    assert rewrite(text).read_text() == text

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arfsynth.arrow import SECONDS_PER_DAY as DAY
-from arfsynth.tables.spellings.match import Match
+from arfsynth.tables.spellings.levels import Levels
+from arfsynth.tables.spellings.match import Hints, Match
 from arfsynth.tables.spellings.shapes import Shapes, matching
 from arfsynth.tables.spellings.strings import Groups, from_ticks, integers, join, padded, to_ticks, unit_for
 
@@ -24,6 +25,7 @@ _PATTERNS: dict[Style, str] = {
     rf"(?:T(?:(?P<hours>\d{{1,9}})H)?(?:(?P<minutes>\d{{1,9}})M)?(?:(?P<seconds>\d{{1,9}}){_FRACTION}S)?)?",
 }
 _PROMISING = r"-?(\d+:\d|\d+ day|PT\d+[.HMS]|P-?\d+DT).*|P\d+D"
+_TYPO_SHARE = 0.01
 
 
 @dataclass(frozen=True)
@@ -65,9 +67,13 @@ class DurationSpelling:
         return pc.if_else(values.is_valid(), text, None)
 
 
-def match_durations(shapes: Shapes) -> Match[DurationSpelling] | None:
+def match_durations(shapes: Shapes, levels: Levels, hints: Hints) -> Match[DurationSpelling] | None:
+    """The style that explains most cells. Unless the type is given, none for scores such as 78:85."""
     promising = matching(shapes, _PROMISING)
     if not any(":" in shape or "T" in shape or "day" in shape for shape in promising):
+        return None
+    over_59 = pc.match_substring_regex(levels.values, r":[6-9]\d").true_count
+    if hints.type is None and over_59 > _TYPO_SHARE * len(levels):
         return None
     style = max(_PATTERNS, key=lambda style: matching(promising, _PATTERNS[style]).total())
     found = matching(promising, _PATTERNS[style])
