@@ -14,7 +14,7 @@ from arfsynth.identifiers.identifier import Kind
 from arfsynth.identifiers.storage import storage_of
 
 LONG_NUMBER = re.compile(r"(?:\d\D{0,2}){6}")
-_WORTH_TESTING = r"\p{Nd}|@|:.*:"
+_WORTH_TESTING = r"\p{Nd}|@|(?i:\bat\b)|:.*:"
 _LONGEST_CELL = 2000
 _DASHES = dict.fromkeys(map(ord, "‐‑‒–—−"), "-")
 # As spreadsheets keep a long number from being rounded, or as a column of floats leaves it.

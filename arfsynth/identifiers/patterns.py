@@ -7,8 +7,14 @@ from arfsynth.identifiers.check_digits import passes_luhn
 from arfsynth.identifiers.profile import UNSPACED_SCRIPTS, count_digits
 from arfsynth.identifiers.vocabulary import fold, known_names, word_set
 
+_DOT = r"(?:\.| (?i:dot) | ?[(\[](?i:dot)[)\]] ?)"
+_USUAL_DOMAINS = "com|org|net|edu|gov|info|io|eu|us|uk|ca|au|de|at|ch|fr|es|it|nl|br"
 # Written so that both Python and Arrow read it.
-EMAIL = re.compile(r"[^\s@]@[^\s@.]+\.[^\s@]*[A-Za-z]{2}")
+EMAIL = re.compile(
+    r"[^\s@]@[^\s@.]+\.[^\s@]*[A-Za-z]{2}"
+    rf"|\S ?[(\[](?i:at)[)\]] ?[\w-]+{_DOT}[\w.-]*[A-Za-z]{{2}}"
+    rf"|\S (?i:at|@) (?:[a-z\d-]+{_DOT}){{1,4}}(?:{_USUAL_DOMAINS})\b"  # Not "failed at main.py".
+)
 UUID = re.compile(r"\{?[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\}?", re.IGNORECASE)
 IBAN = re.compile(r"[A-Z]{2}\d\d(?: ?[A-Z0-9]){11,30}")
 LOGIN = re.compile(r"[a-z][a-z\d._-]+")

@@ -173,9 +173,8 @@ def among_other_values(column: Profile) -> Finding | None:
         return Finding("phone", "some values are phone numbers", guessed=True)
     if column.share(patterns.quotes_number) >= 0.05 and not column.header.is_about(headers.THING):
         return Finding("text", "some values quote a phone, card or account number", guessed=True)
-    if column.distinct > len(column.values) or any("@" in value for value in column.values):
-        cells = column.sample.filter(pc.match_substring(column.sample, "@"))
-        cells = cells.filter(pc.match_substring_regex(cells, patterns.EMAIL.pattern))
+    if column.distinct > len(column.values) or any(map(patterns.EMAIL.search, column.values)):
+        cells = column.sample.filter(pc.match_substring_regex(column.sample, patterns.EMAIL.pattern))
         if len(cells) >= max(len(column.sample) / 100, 2) or len(pc.unique(cells)) < len(cells):
             return Finding("email", "some values hold e-mail addresses", guessed=True)
     return None

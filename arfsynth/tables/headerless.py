@@ -62,7 +62,7 @@ def _is_personal(cell: str, below: Sequence[str]) -> bool:
     """Whether it is an e-mail address or a person's name above others. That outweighs all other cells."""
     others = set(below) - _MISSING
     if patterns.EMAIL.search(cell):
-        return 2 * sum("@" in other for other in others) >= len(others)
+        return 2 * sum(bool(patterns.EMAIL.search(other)) for other in others) >= len(others)
     if len(others) < max(3, len(below) / 2) or not all(map(_is_like_a_name, [cell, *sorted(others)[:3]])):
         return False
     is_name = patterns.is_known_full_name if " " in cell else _is_given_name

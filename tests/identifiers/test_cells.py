@@ -49,6 +49,8 @@ def test_the_detail_goes_and_the_levels_stay(detail, name, rows):
         *("202\u2013555\u20130143", "219\u201109\u20119999", "4111\xa01111\xa01111\xa01111", "612 345 678"),
         *("'4111111111111111", '="2025550143"', "2025550143.0", "#2025550143", "phone_2025550143"),
         "202-555-0143;202-555-0188",
+        *("jo at example.org", "ask jo at mail.example.co.uk", "jo @ example.org", "jo AT example DOT com"),
+        *("jo(at)example.se", "Zoë [at] Example [dot] org"),
     ],
 )
 def test_details_as_people_and_spreadsheets_write_them(detail):
@@ -70,6 +72,7 @@ def test_a_card_number_among_amounts():
         ("code", ["a", "b", "999999999", "Windows 10.0.19045", "Chrome/120.0.0.0", "ISO 9001"]),
         ("BillingPostalCode", ["12227-000", "01007-010", "94043-1351", "T2P 5G3", "0171", "1010", "N1 5LH"]),
         ("prize", ["none", "250 000 000", "1 250 000", "12:30:45:10", "1,000; 2,000", "call 9-17", "5.0"]),
+        ("event", ["left at 10.30am", "failed at main.py", "Sold at Amazon.com", "Linz (AT)", "at home"]),
         ("version", ["beta", "1.2.3.4", "2.0.0.1"]),
         ("station", ["10 Hudson St", "200 Park Ave", "Depot"]),
         ("product", ["4006381333931", "4006381333948", "4006381333955", "4006381333962", "none"]),
@@ -107,3 +110,7 @@ def test_overrides_keep_it(override):
 def test_bare_numbers_beside_many_phone_numbers_are_no_levels(identify):
     phones = [f"202-555-01{n}" for n in range(10, 16)] + [f"20255501{n}" for n in range(20, 28)]
     assert identify("col1", [*phones, "none"] * 9).kind == "phone"
+
+
+def test_a_few_addresses_without_an_at_sign_are_no_levels(identify):
+    assert identify("col1", [f"{name} at example.org" for name in ("jo", "al", "bo")] * 20).kind == "email"
