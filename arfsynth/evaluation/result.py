@@ -142,7 +142,7 @@ class Evaluation:
     checks: list[Check] = field(default_factory=list)
     columns: list[Divergence] = field(default_factory=list)
     pairs: list[Divergence] = field(default_factory=list)
-    giveaways: dict[str, float] = field(default_factory=dict)
+    giveaways: dict[str, float] = field(default_factory=dict)  # The AUC lost by scrambling each column.
     identifiers: list[Reuse] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     histograms: dict[str, Histogram] = field(default_factory=dict)

@@ -20,12 +20,15 @@ class Summary:
     lambda_chosen: bool
     cross_validation: Literal["leave-one-out", "k-fold", "validation"]
     degrees_of_freedom: float
+    """The trace of the hat matrix; for the lasso, the number of weights that are not zero."""
     noise_variance: float | None
+    """σ² as given, or the residual sum of squares over (rows − degrees of freedom), if any are left."""
     training_error: float
     cross_validated_error: float
     test_error: float | None
     coefficients: Mapping[str, float]
     dropped: Sequence[str]
+    """The features of which the lasso kept no term."""
 
     # A file of version 1 has none of these.
     training_r_squared: float | None = None
