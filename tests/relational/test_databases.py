@@ -283,3 +283,21 @@ def test_a_veto_reaches_a_law_on_a_parents_column(veto, has_law):
     model = learn({"people": people, "visits": visits}, tables=keys, veto=veto)
     laws = [law for each in model.models if each.lawbook for law in each.lawbook.laws]
     assert any({"row(0).low", "high"} <= set(law.columns) for law in laws) == has_law
+
+
+def test_a_reference_that_another_decides_is_null_with_it():
+    rng = np.random.default_rng(0)
+    buyer = pd.Series(rng.integers(60, size=300), dtype="Int64").where(np.arange(300) >= 8)
+    tables = {
+        "customers": pd.DataFrame({"id": range(60)}),
+        "orders": pd.DataFrame({"id": range(300), "buyer": buyer}),
+        "payments": pd.DataFrame({"order": range(300), "payer": buyer}),
+    }
+    keys = {
+        "customers": {"key": "id"},
+        "orders": {"key": "id", "references": {"buyer": "customers"}},
+        "payments": {"references": {"order": "orders", "payer": "customers"}},
+    }
+    made = frames(learn(tables, tables=keys))
+    paid = made["payments"].merge(made["orders"], left_on="order", right_on="id")
+    assert paid["payer"].isna().any() and paid["payer"].equals(paid["buyer"])

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from arfsynth.arrays import Longs
+from arfsynth.columns.storage import is_missing
 from arfsynth.relational.database.cycles import OWN_ROW, depths
 from arfsynth.relational.database.picks import Agreement, Pick, Trait
 from arfsynth.relational.database.plan import Plan
@@ -48,7 +49,8 @@ def find_picks(
         paths = paths_from(tables.schema, name, earlier, waiting)
         agreements = [*_declared(tables, name, number, placed), *pick.agreements]
         if via := None if number in plan.deferred else _find_via(tables, name, number, sampled.known, paths):
-            pick = replace(pick, via=via, is_one_to_one=False)
+            is_together = _are_null_together(tables, name, sampled.known, [Cell((), row_name(number)), via])
+            pick = replace(pick, via=via, is_null_with_via=is_together, is_one_to_one=False)
         else:
             agreements += _found(tables, name, number, sampled.known, paths, waiting)
         picks.append(replace(pick, agreements=tuple(agreements)))
@@ -169,6 +171,12 @@ def _find_via(tables: Tables, name: str, number: int, known: Known, paths: Seque
     cells = _row_cells(tables, name, paths, tables.schema.tables[name].references[number].parent)
     fetched = tables.fetch(name, known, cells)
     return next((cell for cell in cells if always_equal(known[row_name(number)], fetched[cell.label])), None)
+
+
+def _are_null_together(tables: Tables, name: str, known: Known, cells: Sequence[Cell]) -> bool:
+    """Whether two cells are null in the same rows, and in some."""
+    first, second = map(is_missing, tables.fetch(name, known, cells).values())
+    return bool(first.any() and (first == second).all())
 
 
 def _found(

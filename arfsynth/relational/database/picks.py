@@ -74,6 +74,8 @@ class Pick:
     """Those that can be wished for by name. Any other wish stands for all the others."""
     via: Cell | None = None
     """Where the row's other parents have already decided it, as a payment's rental has its customer."""
+    is_null_with_via: bool = False
+    """Whether it is null in just the rows in which that cell is."""
     agreements: tuple[Agreement, ...] = ()
     is_tree: bool = False
     """For a reference to the table itself: whether it has no cycle. `null_share` is then that of roots."""
@@ -145,8 +147,9 @@ class Dealer:
 
     def deal(self, known: Known, wishes: pa.Array) -> Longs:
         """A parent for each wish that is not null: of its class if there is one, and else of any."""
-        is_wanted = ~is_missing(wishes)
-        parents = np.where(is_wanted, self._inherited(known, len(wishes)), NOWHERE)
+        inherited = self._inherited(known, len(wishes))
+        is_wanted = inherited >= 0 if self._pick.is_null_with_via else ~is_missing(wishes)
+        parents = np.where(is_wanted, inherited, NOWHERE)
         agreeing = self._agreeing_with(known, len(wishes))
         if len(rows := np.flatnonzero(is_wanted & (parents < 0))):
             piles = scramble(agreeing, 1) ^ self._number(wishes)
