@@ -23,6 +23,12 @@ def is_exact(number: object) -> bool:
     return isinstance(number, pa.Array) and not pa.types.is_floating(number.type)
 
 
+def is_integer(number: object) -> bool:
+    if isinstance(number, Fraction):
+        return number.denominator == 1 and is_exact(number)
+    return isinstance(number, pa.Array) and pa.types.is_integer(number.type)
+
+
 def _decimal_places(constant: Fraction) -> int | None:
     """The decimal places that spell a constant exactly. None if it needs more than 38 digits."""
     if abs(constant) >= 10**38:
@@ -43,7 +49,7 @@ def scale_of(number: Exact) -> int:
 
 def apply_exactly(function: str, left: Exact, right: Exact, options: object = None) -> pa.Array:
     """Call an Arrow function on 64-bit integers where they suffice, and otherwise on decimals."""
-    if _is_integer(left) and _is_integer(right):
+    if is_integer(left) and is_integer(right):
         with suppress(pa.ArrowInvalid, OverflowError):
             return pc.call_function(function, [_as_int64(left), _as_int64(right)], options)
     scales = [scale_of(left), scale_of(right)]
@@ -65,10 +71,6 @@ def round_exactly(values: pa.Array, places: int) -> pa.Array:
     return _as_decimal(rounded, digits, max(places, 0))
 
 
-def _is_integer(number: Exact) -> bool:
-    return bool(number.denominator == 1 if isinstance(number, Fraction) else pa.types.is_integer(number.type))
-
-
 def _as_int64(number: Exact) -> Any:
     return pa.scalar(int(number), pa.int64()) if isinstance(number, Fraction) else number.cast(pa.int64())
 
@@ -86,4 +88,4 @@ def _as_decimal(number: Exact, whole_digits: int, scale: int) -> Any:
     if isinstance(number, Fraction):
         return pa.scalar(to_decimal(number), type)
     # Arrow casts an integer only to a decimal that would hold any integer.
-    return (number.cast(pa.decimal256(20)) if _is_integer(number) else number).cast(type)
+    return (number.cast(pa.decimal256(20)) if is_integer(number) else number).cast(type)

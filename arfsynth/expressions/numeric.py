@@ -12,7 +12,14 @@ import pyarrow.compute as pc
 
 from arfsynth.arrow import plain
 from arfsynth.expressions import inexact
-from arfsynth.expressions.exact import apply_exactly, is_exact, round_exactly, scale_of, to_decimal
+from arfsynth.expressions.exact import (
+    apply_exactly,
+    is_exact,
+    is_integer,
+    round_exactly,
+    scale_of,
+    to_decimal,
+)
 from arfsynth.expressions.faults import OperandError
 from arfsynth.expressions.inexact import OPERATORS, Inexact, to_float, to_inexact
 
@@ -71,6 +78,21 @@ def floor(number: Number) -> Number:
     if is_exact(number):
         return pc.floor(number.cast(pa.decimal256(76, scale_of(number)))) if scale_of(number) else number
     return inexact.floor(to_inexact(number))
+
+
+def mod(left: Number, right: Number) -> Number:
+    """The remainder, with the sign of `right`. Missing where that is 0."""
+    quotient = calculate("/", left, right)
+    if isinstance(quotient, Inexact) and is_integer(left) and is_integer(right):  # Floats would lose digits.
+        right = right if isinstance(right, Fraction) else pc.if_else(right.cast(pa.bool_()), right, None)
+        return _remainder(calculate("+", _remainder(left, right), right), right)
+    return calculate("-", left, calculate("*", floor(quotient), right))
+
+
+def _remainder(left: Number, right: Number) -> Number:
+    """Of integers. It may have the sign of `left`, since Arrow's division rounds towards zero."""
+    whole = round_exactly(floor(apply_exactly("divide", left, right)), 0)
+    return calculate("-", left, calculate("*", whole, right))
 
 
 def compare(sign: str, left: Number, right: Number) -> Any:

@@ -160,8 +160,7 @@ def _of_numbers(function: str, numbers: list[Value]) -> Value:
         if not numeric.is_number(number):
             raise OperandError(f"{function} does not apply to {describe(number)}.")
     if function == "mod":
-        whole = numeric.floor(numeric.calculate("/", *numbers))
-        return numeric.calculate("-", numbers[0], numeric.calculate("*", whole, numbers[1]))
+        return numeric.mod(*numbers)
     return (
         numeric.floor(*numbers) if function == "floor" else numeric.apply(REAL_FUNCTIONS[function], *numbers)
     )

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from arfsynth.errors import UsageError
-from arfsynth.expressions import breaks, derive, evaluate, holds, parse_condition, parse_rule
+from arfsynth.expressions import breaks, derive, evaluate, holds, parse_condition, parse_formula, parse_rule
 
 # Each row's verdict: true, false or unknown.
 VERDICTS = {
@@ -232,3 +232,13 @@ def test_comparisons_with_constants_are_exact(type):
         for sign, truth in signs.items():
             found = holds(parse_condition(f"x {sign} {constant}", table.schema), table).tolist()
             assert found == [truth(value, Fraction(constant)) for value in values]
+
+
+@pytest.mark.parametrize("divisor", ["7", "-97", "y"])
+@pytest.mark.parametrize("type", [pa.int64(), pa.uint64()])
+def test_the_remainder_of_long_integers_is_exact(type, divisor):
+    last = -(2**63) if type == pa.int64() else 2**64 - 1
+    x, y = [10**17 + 3, 10**15 - 1, 14, 5, last], [7, 10, -3, 0, 2**63 - 1]
+    divisors = y if divisor == "y" else [int(divisor)] * len(x)
+    found = evaluate(parse_formula(f"mod(x, {divisor})"), pa.table({"x": pa.array(x, type), "y": y}))
+    assert found.to_pylist() == [a % b if b else None for a, b in zip(x, divisors, strict=True)]
