@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from arfsynth.errors import UsageError
+from arfsynth.errors import UsageError, suggest, warn
 from arfsynth.settings.databases import TableSettings
 from arfsynth.settings.declare import build
 from arfsynth.settings.hints import values_of
@@ -56,6 +56,9 @@ def for_table(settings: Settings, table: str | None = None) -> Settings:
     table = table or settings.table
     if table is None or not settings.tables:
         return settings
+    if table not in settings.tables:  # A misspelt name would lose a `drop` without a word.
+        hint = suggest(table, settings.tables)
+        warn(f"the settings of tables do not apply, since none are for {table!r}.{hint}")
     own = settings.tables.get(table, TableSettings())
     columns = {**(own.columns or {}), **(settings.columns or {})}
     return dataclasses.replace(

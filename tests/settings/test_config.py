@@ -3,8 +3,8 @@ import typer
 from typer.testing import CliRunner
 
 from arfsynth.cli.options import with_settings
-from arfsynth.errors import UsageError
-from arfsynth.settings.config import read_config
+from arfsynth.errors import DataWarning, UsageError
+from arfsynth.settings.config import combine, read_config
 from arfsynth.settings.synthesis import Settings
 
 
@@ -58,3 +58,10 @@ def test_flags_win_over_the_file_even_when_they_give_the_default(config):
         app, ["--config", str(path), "--k", "5", "--no-honest", "--delta", "0"], catch_exceptions=False
     )
     assert given == [Settings(trees=4, min_leaf=7)]
+
+
+def test_a_table_that_the_file_does_not_name_is_pointed_out(config):
+    path = config("[tables.people.columns.age]\ndrop = true")
+    assert combine(Settings, path, {"table": "people"}).columns["age"].drop
+    with pytest.warns(DataWarning, match="none are for 'People'. Did you mean 'people'"):
+        combine(Settings, path, {"table": "People"})
