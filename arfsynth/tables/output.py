@@ -23,6 +23,8 @@ _DESCRIPTOR = re.compile(r"/dev/(stdout|stderr|fd/\d+)|/proc/self/fd/\d+")
 
 def check_output(path: PathLike, inputs: Iterable[object] = (), *, folder: bool = False) -> None:
     """Refuse, before the work starts, an output that cannot be written or that is also an input."""
+    if not os.fspath(path):  # As from a shell's unset variable. It would stand for the working folder.
+        raise UsageError("the name of the output is empty.")
     with _reporting(path):
         if os.fspath(path) == "-" or is_stream(path):
             _check_stream(path, inputs)

@@ -80,6 +80,8 @@ def test_outputs_that_are_refused_before_the_work(save, tmp_path):
     for output in (tmp_path, tmp_path / "absent/out.csv"):
         with pytest.raises(DataError, match="cannot write"):
             check_output(output)
+    with pytest.raises(UsageError, match="is empty"):
+        check_output("")
     check_output(tmp_path / "new.csv", [data])
     assert len(list(tmp_path.iterdir())) == 2
 
