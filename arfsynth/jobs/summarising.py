@@ -99,12 +99,13 @@ def summarise(
     progress: Progress,
 ) -> None:
     """As `write_job`. But a file of no bytes is a batch of no rows, and the summary never goes unfinished."""
-    table = given.table
+    table, model = given.table, None
     if isinstance(table, str) and Path(table).is_file() and not Path(table).stat().st_size:
         check_delivery(path, [model_path, table], writing, run.cluster)
-        given = Input(Source(table, load_model(model_path).layout, 0, lambda: iter(())), given.settings)
+        model = load_model(model_path)  # Only once, since it may come from standard input.
+        given = Input(Source(table, model.layout, 0, lambda: iter(())), given.settings)
     try:
-        write_job(job, model_path, given, path, writing, run, progress)
+        write_job(job, model_path, given, path, writing, run, progress, model)
     except BrokenPipeError:
         raise DataError("the reader of the rows hung up before the batch was checked.") from None
 

@@ -149,7 +149,8 @@ def test_a_failed_check_still_writes_the_odd_rows_and_the_summaries(density):
 @pytest.mark.parametrize("lines", [0, 1])
 def test_a_file_with_no_rows_passes_no_check(density, lines):
     Path("none.csv").write_text("".join(Path("batch.csv").read_text().splitlines(keepends=True)[:lines]))
-    done = density("none.csv", "--summary", "--fail-if", "odd > 5")
+    words = ["density", "-", "none.csv", "--summary", "--fail-if", "odd > 5"]
+    done = CliRunner().invoke(app, words, input=Path("shop.arf").read_bytes())
     assert isinstance(done.exception, ThresholdError)
     assert "! There are no rows." in done.stdout
 
