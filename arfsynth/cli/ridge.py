@@ -59,7 +59,10 @@ def ridge(
 
     if data.lower().endswith(".json"):
         if target or validation or plot or settings != RidgeSettings():
-            raise UsageError(f"{data} is a saved fit, which can be used with --predict and --test only.")
+            raise UsageError(
+                f"{data} is taken for a saved fit, which can be used with --predict and --test only.\n"
+                "To fit a table in JSON, pipe it in and give - as DATA."
+            )
         fit = load_ridge(data)
         if test:
             fit = fit.tested_on(test, read=read)
