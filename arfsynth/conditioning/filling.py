@@ -62,10 +62,9 @@ class Filling:
         self._remark_on_levels()
         self._pass(self._unfilled(self._drawn), best, rng, first=True)
         self._pass(self._owed(), best, rng)
-        for _ in range(
-            2 if best and (self._checks or self._model.lawbook) else 0
-        ):  # Where a guess breaks a rule, draws may not.
-            self._pass(self._owed(), False, rng)
+        if best and (self._checks or self._model.lawbook):  # Where a guess breaks a rule, draws may not.
+            for _ in range(2):
+                self._pass(self._owed(), False, rng)
         for name, rows in self._unfilled(self._derived).items():
             if self._has([name]):
                 self._put(name, rows, self._table([name])[name].combine_chunks())
