@@ -32,6 +32,12 @@ def privacy_flags(figures: Mapping[str, Estimate], identifiers: Sequence[Reuse],
             "copies",
             f"{_against(copies, f'of the synthetic {many} equal a training {one}', usual)} real {many}.",
         )
+    if _leaks(usual, figures["duplicates"], _LEAK):  # Honest ones repeat as often as training rows do.
+        yield (
+            "unit",
+            f"{usual.value:.1f} % of the held-out {many} equal a training {one}, so the baselines hide what "
+            f"leaks. Hold out {many} that the synthesizer never saw.",
+        )
     if leaking := [each.column for each in identifiers if each.flagged]:
         yield "identifiers", f"Real values reappear in {listed(leaking, _MOST_NAMES)}."
     if "membership" not in figures:

@@ -101,7 +101,7 @@ METRICS = {metric.name: metric for metric in (
 
 
 def topic_of(flag: str) -> Topic:
-    """A flag that is no metric's says that people's rows were not kept together, which concerns privacy."""
+    """A flag that is no metric's says that the tables were not split by person, which concerns privacy."""
     return METRICS[flag].topic if flag in METRICS else "Privacy"
 
 

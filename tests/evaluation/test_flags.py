@@ -67,6 +67,10 @@ def test_without_a_holdout_a_copy_is_flagged_and_the_attacks_are_said_to_be_miss
     assert found.metrics["utility_real"].value > 0.9
 
 
+def test_a_holdout_of_training_rows_clears_no_copy(real):
+    assert "held-out rows equal a training row" in evaluate(real, real, real[:100], jobs=1).flags["unit"]
+
+
 def test_rows_that_repeat_by_nature_are_no_copies():
     rng = np.random.default_rng(0)
     tables = [pa.table({name: rng.random(300) < 0.5 for name in "abc"}) for _ in range(3)]
