@@ -65,11 +65,8 @@ def evaluate(
         if target is not None or predictors:
             raise UsageError("--target and --predictors are for one table. Choose it with --table.")
         own |= {"k": k, "seed": seed or 0, "jobs": jobs}
-        own |= {
-            name: value
-            for name, value in {"unit": unit, "order": order, "veto": veto, "tables": tables}.items()
-            if value
-        }
+        named = {"unit": unit, "order": order, "veto": veto or None, "tables": tables or None}
+        own |= {name: value for name, value in named.items() if value is not None}
         return evaluate_related(real, synthetic, holdout, build(Settings, own), fail_if)  # type: ignore[arg-type]
     if unit is None and isinstance(settings, UnitSettings):
         unit, order = settings.unit, order or settings.order
