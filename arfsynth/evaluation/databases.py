@@ -16,6 +16,7 @@ from arfsynth.evaluation.families import (
     UNIT,
     family_rows,
     own_columns,
+    personal_keys,
     rows_beside,
     summed_columns,
 )
@@ -91,9 +92,10 @@ class _Comparison:
         roles = [role for role, size in sizes.items() if size and (role != "holdout" or plan.top == self.top)]
         parent = "" if plan.owner is None else self.schema.tables[name].references[plan.owner].parent
         cells = [Cell((plan.owner or 0,), column) for column in self.compared.get(parent, [])[:_OF_OWNER]]
+        keys = personal_keys(self.tables["real"], name)
         with ExitStack() as cleanup:
             sources = {
-                role: spooled(rows_beside(self.tables[role], self.plans, name, cells), name, cleanup)
+                role: spooled(rows_beside(self.tables[role], self.plans, name, keys, cells), name, cleanup)
                 for role in roles
             }
             reading = self._reading(name, sources["real"].schema.names)

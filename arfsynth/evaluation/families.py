@@ -10,27 +10,54 @@ import pyarrow.compute as pc
 from arfsynth.arrays import Longs
 from arfsynth.arrow import plain_type
 from arfsynth.databases import Schema
+from arfsynth.evaluation.reuse import PERSONAL_KINDS
+from arfsynth.identifiers.samples import identifiers_in
 from arfsynth.relational.database.model import TableModel
 from arfsynth.relational.database.plan import Plan, key_columns, units_of
 from arfsynth.relational.database.tables import Cell, Tables, row_name
 from arfsynth.relational.groups import Groups, numbers_of
 from arfsynth.relational.history import Known, derived
 from arfsynth.relational.index import is_quantity
+from arfsynth.settings.files import ReadSettings
 
 UNIT = derived("unit", "*")
 EVERY_ROW = derived("exists", "*")
 """A constant, so that a table of nothing but identifiers can be compared too."""
 
 _BLOCK_ROWS = 200_000
+_SAMPLE_ROWS = 1000
+_SPARSE = 10  # Keys that span fewer numbers for each row come from a counter, whatever their name.
 _MOST_SUMMED = 40  # Columns of a family's other tables.
 
 
 def own_columns(schema: Schema, name: str) -> list[str]:
     """Those that are neither references nor the surrogate keys that they lead to."""
+    keys = _integer_keys(schema, name)
+    return [column for column in _unreferring(schema, name) if column not in keys]
+
+
+def personal_keys(tables: Tables, name: str) -> list[str]:
+    """The integer keys that are no surrogates, but such things as account or phone numbers."""
+    first = np.arange(min(tables.size(name), _SAMPLE_ROWS))
+    keys = pa.table(tables.take(name, first, _integer_keys(tables.schema, name)))
+    found = identifiers_in(keys, len(first), ReadSettings(columns=tables.schema.tables[name].overrides))
+    return [
+        column
+        for column, identifier in found.items()
+        if identifier.kind in PERSONAL_KINDS
+        and np.ptp(numbers_of(keys[column].combine_chunks().drop_null())) > _SPARSE * tables.size(name)
+    ]
+
+
+def _unreferring(schema: Schema, name: str) -> list[str]:
     table = schema.tables[name]
-    keys = {column for reference in table.references for column in reference.columns}
-    keys |= {c for c in key_columns(schema, name) if pa.types.is_integer(table.layout.schema.field(c).type)}
-    return [column for column in table.columns if column not in keys]
+    referring = {column for reference in table.references for column in reference.columns}
+    return [column for column in table.columns if column not in referring]
+
+
+def _integer_keys(schema: Schema, name: str) -> list[str]:
+    keys, fields = key_columns(schema, name), schema.tables[name].layout.schema
+    return [c for c in _unreferring(schema, name) if c in keys and pa.types.is_integer(fields.field(c).type)]
 
 
 def family_rows(
@@ -68,11 +95,11 @@ def summed_columns(
 
 
 def rows_beside(
-    tables: Tables, plans: Mapping[str, Plan], name: str, of_owner: list[Cell]
+    tables: Tables, plans: Mapping[str, Plan], name: str, keys: list[str], of_owner: list[Cell]
 ) -> Iterator[pa.Table]:
-    """A table's own columns, these cells under the names of their tables, `UNIT` and `EVERY_ROW`."""
+    """A table's own columns, these keys, these cells named after their tables, `UNIT` and `EVERY_ROW`."""
     schema, steps = tables.schema, {row_name(cell.path[0]) for cell in of_owner}
-    own, units = own_columns(schema, name), units_of(tables, plans, name)
+    own, units = own_columns(schema, name) + keys, units_of(tables, plans, name)
     for rows in tables.blocks(name, _BLOCK_ROWS):
         known = tables.take(name, rows, [*own, *steps])
         cells = tables.fetch(name, known, of_owner)

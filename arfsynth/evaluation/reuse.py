@@ -12,7 +12,7 @@ from arfsynth.evaluation.inputs import Inputs
 from arfsynth.evaluation.samples import Sampled
 
 # A value of these kinds points at one person, so it leaks even if held-out rows repeat it too.
-_PERSONAL = {"email", "phone", "card", "iban", "account", "address", "ip"}
+PERSONAL_KINDS = {"email", "phone", "card", "iban", "account", "address", "ip"}
 _NAMES = {"name", "first_name", "last_name"}
 _NEGLIGIBLE, _NEARLY_ALL = 1, 90  # In percent.
 
@@ -69,7 +69,7 @@ def _reuse(
     else:
         crowded = kind != "email" and made_up.value > 0
         by_chance = crowded and 0 < found.value <= 2 * made_up.high
-        personal = (unique or kind in _PERSONAL) and found.low > _NEGLIGIBLE
+        personal = (unique or kind in PERSONAL_KINDS) and found.low > _NEGLIGIBLE
         flagged = not by_chance and (personal or (usual is not None and exceeds(found, usual)))
     return Reuse(name, kind, int(np.count_nonzero(of_synthetic)), found, usual, by_chance, flagged)
 

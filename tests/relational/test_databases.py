@@ -301,3 +301,12 @@ def test_a_reference_that_another_decides_is_null_with_it():
     made = frames(learn(tables, tables=keys))
     paid = made["payments"].merge(made["orders"], left_on="order", right_on="id")
     assert paid["payer"].isna().any() and paid["payer"].equals(paid["buyer"])
+
+
+@pytest.mark.parametrize("step", [1, 7919])
+def test_real_account_numbers_are_flagged_even_as_integer_keys(step):
+    keys, settings = 10**8 + step * np.arange(15), settings_of(tables={"accounts": {"key": "account_no"}})
+    accounts = pd.DataFrame({"account_no": keys, "balance": range(15)})
+    with open_database({"accounts": accounts}, settings) as database:
+        found = evaluate_database(database, database, None, settings=settings)
+    assert ("identifiers" in found.flags) == (step > 1)  # A counter's numbers are nobody's own.
