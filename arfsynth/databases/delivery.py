@@ -15,7 +15,7 @@ from arfsynth.databases.conforming import conformed
 from arfsynth.databases.schema import Database, Schema
 from arfsynth.errors import DataError, UsageError, listed, warn
 from arfsynth.settings.files import WriteSettings
-from arfsynth.sql.addresses import is_server, is_sql_output, name_of, path_fingerprint
+from arfsynth.sql.addresses import is_server, is_sql_output, path_fingerprint, source_error
 from arfsynth.sql.definition import Column, Definition, Dialect, Relation
 from arfsynth.tables import open_writer, to_frame
 from arfsynth.tables.folders import file_name, table_files
@@ -57,17 +57,19 @@ class Destination:
                 warn("in files, a check constraint holds only as far as it can be written as a rule.")
 
     def refuse_source(self) -> None:
+        """Refuse the source, and the file of any of its tables."""
         if is_server(self.address):
             from arfsynth.sql.session import connect  # It loads SQLAlchemy.
 
             with connect(self.address) as session:
-                own = session.fingerprint()
+                own = [session.fingerprint()]
         else:
-            own = path_fingerprint(self.address)
-        if own == self.schema.origin:
-            raise UsageError(
-                f"{name_of(self.address)} is the source, which is never written to. Choose another output."
-            )
+            path = Path(os.path.realpath(self.address))
+            files = {file_name(name, table.suffix) for name, table in self.schema.tables.items()}
+            is_table = path.name in files or path.name in self.schema.tables
+            own = [path_fingerprint(each) for each in [path] + [path.parent] * is_table]
+        if self.schema.origin in own:
+            raise source_error(self.address)
 
     def write(self, batches: Batches) -> None:
         """Write all the tables, or nothing."""
@@ -131,6 +133,9 @@ class Destination:
         self.refuse_source()
         present = table_files(Path(self.address)) if Path(self.address).exists() else {}
         clashes = {name: path for name, path in present.items() if name in self.schema.tables}
+        for path in (each for clash in clashes.values() for each in (clash, *clash.rglob("*"))):
+            if path_fingerprint(path) == self.schema.origin:
+                raise source_error(str(path))
         if clashes and not self.writing.replace:
             raise UsageError(
                 f"{self.address} already has {listed(map(repr, clashes), 3)}. Give --replace to replace them."

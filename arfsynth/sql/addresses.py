@@ -62,5 +62,9 @@ def fingerprint(*identity: object) -> str:
     return hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
 
 
-def path_fingerprint(path: str) -> str:
+def path_fingerprint(path: str | os.PathLike[str]) -> str:
     return fingerprint(socket.gethostname(), os.path.realpath(path))
+
+
+def source_error(address: str) -> UsageError:
+    return UsageError(f"{name_of(address)} is the source, which is never written to. Choose another output.")

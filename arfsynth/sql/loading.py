@@ -11,7 +11,7 @@ from typing import Protocol
 import pyarrow as pa
 
 from arfsynth.errors import DataError, UsageError, listed
-from arfsynth.sql.addresses import is_server, name_of
+from arfsynth.sql.addresses import is_server, name_of, source_error
 from arfsynth.sql.definition import Definition, Dialect, Relation, Statement, table_name
 from arfsynth.sql.postgresql.loading import PostgresLoader
 from arfsynth.sql.session import Session, connect
@@ -68,7 +68,7 @@ class Target:
     def _loader(self, session: Session, definition: Definition) -> Loader:
         name = name_of(self.address)
         if session.fingerprint() == self.origin:
-            raise UsageError(f"{name} is the source, which is never written to. Choose another output.")
+            raise source_error(self.address)
         loader: Loader = (PostgresLoader if is_server(self.address) else SqliteLoader)(
             session, definition, self.trusted
         )

@@ -8,8 +8,9 @@ import pytest
 
 from arfsynth import DataError, DataWarning, UsageError, read_table
 from arfsynth.databases import Reference
+from arfsynth.databases.delivery import Destination
 from arfsynth.databases.opening import is_database
-from arfsynth.settings.files import ReadSettings
+from arfsynth.settings.files import ReadSettings, WriteSettings
 from arfsynth.settings.synthesis import Settings
 
 KEYS = {"tables": {"people": {"key": "id"}, "pets": {"references": {"owner": "people"}}}}
@@ -37,6 +38,18 @@ def test_each_file_keeps_its_format(folder, transfer, tmp_path):
     assert read_table(target, ReadSettings(table="pets"))["kind"].to_pylist() == ["cat", "dog"]
     with pytest.raises(UsageError, match="is the source"):
         transfer(folder, f"{folder}/", settings=KEYS, replace=True)
+
+
+def test_no_output_takes_the_place_of_a_sources_files(transfer, opened, tmp_path):
+    (source := tmp_path / "people").mkdir()  # To its parent folder it looks like that table's parts.
+    pd.DataFrame({"id": [1]}).to_parquet(source / "people.parquet")
+    pd.DataFrame({"owner": [1]}).to_parquet(source / "pets.parquet")
+    with pytest.raises(UsageError, match="people is the source"):
+        transfer(source, tmp_path, settings=KEYS, replace=True)
+    with opened(source, **KEYS) as database:
+        Destination(str(source / "fake.csv"), database.schema, WriteSettings()).refuse_source()
+        with pytest.raises(UsageError, match="is the source"):
+            Destination(str(source / "pets.parquet"), database.schema, WriteSettings()).refuse_source()
 
 
 @pytest.mark.parametrize("output", ["out", "out.sqlite"])
