@@ -310,3 +310,9 @@ def test_real_account_numbers_are_flagged_even_as_integer_keys(step):
     with open_database({"accounts": accounts}, settings) as database:
         found = evaluate_database(database, database, None, settings=settings)
     assert ("identifiers" in found.flags) == (step > 1)  # A counter's numbers are nobody's own.
+
+
+@pytest.mark.parametrize("type", ["f4", "f8"])
+def test_the_greatest_float_gets_a_finite_stand_in(type):
+    table = pd.DataFrame({"id": range(3), "x": np.array([1.5, np.finfo(type).max, np.finfo(type).min], type)})
+    assert np.isfinite(frames(learn({"t": table}, tables={"t": {"key": "id"}}), 20)["t"]["x"]).all()

@@ -23,6 +23,7 @@ _DAYS_PER_SPAN = 1826  # Dates lie in the spans of five years that the real ones
 _USUAL_DAYS = (10_957, 18_262)  # 2000 to 2020.
 _MOST_DECIMALS = 4
 _LONGEST_CODE = 3
+_LARGEST = 1e37  # Some programs write the greatest float for "unknown". The next power of ten must fit any.
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ def learn_filler(name: str, values: pa.Array, declared: Column, k: int) -> Fille
 def _numbers(filler: Filler, values: pa.Array) -> Filler:
     """From a power of ten to below another."""
     numbers = numbers_of(values)
-    numbers = numbers[~np.isnan(numbers)]
+    numbers = numbers[~np.isnan(numbers)].clip(-_LARGEST, _LARGEST)
     if np.isin(numbers, (0, 1)).all():
         return filler
     step, sizes = 10.0 ** -min(decimals_of(values), _MOST_DECIMALS), np.abs(numbers)

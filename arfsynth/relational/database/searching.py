@@ -144,6 +144,7 @@ def rank_correlation(values: pa.Array, others: pa.Array) -> float:
 def decimals_of(values: pa.Array) -> int:
     """The fewest that spell these numbers, but for the noise of floating point."""
     numbers, noise = np.nan_to_num(numbers_of(values)), 1e-7 if values.type == pa.float32() else 1e-14
+    numbers = numbers[np.abs(numbers) < 2**53]  # The others are whole, and rounding them could overflow.
     fitting = (
         places
         for places in range(_MOST_DECIMALS)
