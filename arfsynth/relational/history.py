@@ -4,6 +4,8 @@ Real rows are told all at once, by `History.recall`. Synthetic ones are drawn a 
 a `Memory` tells them the same.
 """
 
+import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -12,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arfsynth.arrays import Floats
+from arfsynth.errors import DataError
 from arfsynth.relational.groups import Groups, differ, numbers_of
 
 Known: TypeAlias = dict[str, pa.Array]
@@ -19,6 +22,20 @@ Known: TypeAlias = dict[str, pa.Array]
 
 COUNT, POSITION, REMAINING = "count(*)", "position(*)", "remaining(*)"
 """The rows of the unit, those before this row, and those after it."""
+
+_OF_A_COLUMN = {
+    *("previous", "missed", "first", "mean", "total", "earlier", "missing", "changed", "jump", "new"),
+    *("move", "step", "back", "room", "due", "average", "mode", "levels", "copied"),
+}
+_OF_NO_COLUMN = re.compile(r"(count|position|remaining)\(\*\)|(row|wish|repeat|depth)\(\d+\)|count\(.+:\d+\)")
+
+
+def check_names(table: str, names: Collection[str]) -> None:
+    """Refuse a column that a `derived` one would take the place of. Each kind of those is listed above."""
+    taken = {derived(kind, name) for kind in _OF_A_COLUMN for name in names}
+    for name in names:
+        if name in taken or _OF_NO_COLUMN.fullmatch(name):
+            raise DataError(f"{table}: column {name!r} has the name of one that is computed here. Rename it.")
 
 
 def derived(kind: str, name: str) -> str:

@@ -16,7 +16,7 @@ from arfsynth.columns.survey import Survey, survey_part
 from arfsynth.errors import DataError, UsageError, warn
 from arfsynth.identifiers import recognise
 from arfsynth.relational.groups import Groups, differ
-from arfsynth.relational.history import COUNT, Known, derived
+from arfsynth.relational.history import COUNT, Known, check_names, derived
 from arfsynth.relational.index import index_units
 from arfsynth.relational.panel import MOST_ROWS, flag
 from arfsynth.relational.sampling import Sample, kth_longest, sample_units
@@ -70,6 +70,7 @@ def split_table(
     assert settings.unit
     if not source.rows:
         raise DataError(f"{source.name} has no rows.")
+    check_names(source.name, source.schema.names)
     index, k = index_units(source, settings.unit, settings.order), settings.k if settings.protect else 1
     if len(index.groups) < k:
         raise DataError(

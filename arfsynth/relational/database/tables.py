@@ -14,7 +14,7 @@ from arfsynth.arrow import plain, plain_type
 from arfsynth.columns.storage import comparable, is_missing
 from arfsynth.databases import Database, Reference, Schema
 from arfsynth.identifiers.keyed import scramble
-from arfsynth.relational.history import Known, derived
+from arfsynth.relational.history import Known, check_names, derived
 from arfsynth.relational.index import hash_keys
 from arfsynth.tables import Source
 
@@ -81,6 +81,7 @@ class Tables:
         """Look up the parent of every reference, and count each parent's children."""
         tables = cls(database.schema, database.sources)
         for name, table in database.schema.tables.items():
+            check_names(name, table.columns)
             for number, reference in enumerate(table.references):
                 parent = database.sources[reference.parent]
                 rows = tables.hidden[name][row_name(number)] = _look_up(
