@@ -39,6 +39,11 @@ class Table:
         require(all(groups[1:]) and (self.order is None or self.order in self.columns), "keys")
         require(re.fullmatch(r"(\.\w+)+", self.suffix), "suffix")
 
+    @property
+    def referring(self) -> set[str]:
+        """The columns of its foreign keys."""
+        return {column for reference in self.references for column in reference.columns}
+
     def settings(self, shared: S) -> S:
         """The settings of this table alone: the shared ones, with its own columns and rules."""
         rules = (*self.checks, *self.rules)

@@ -30,6 +30,11 @@ def exceeds(found: Estimate, usual: Estimate) -> bool:
     return found.low > usual.high and found.value - usual.value > min(usual.value, 5)
 
 
+def divergence_limit(count: int) -> float:
+    """The points beyond chance from which two distributions differ. Small samples differ more anyway."""
+    return float(10 + 200 / count**0.5)
+
+
 def percent(hits: Bools) -> Estimate:
     """The percentage of hits, with Wilson's interval, which stays honest at 0 and 100."""
     n, share = len(hits), int(hits.sum()) / max(len(hits), 1)

@@ -32,8 +32,8 @@ _MOST_SUMMED = 40  # Columns of a family's other tables.
 
 def own_columns(schema: Schema, name: str) -> list[str]:
     """Those that are neither references nor the surrogate keys that they lead to."""
-    keys = _integer_keys(schema, name)
-    return [column for column in _unreferring(schema, name) if column not in keys]
+    keys = schema.tables[name].referring.union(_integer_keys(schema, name))
+    return [column for column in schema.tables[name].columns if column not in keys]
 
 
 def personal_keys(tables: Tables, name: str) -> list[str]:
@@ -49,15 +49,10 @@ def personal_keys(tables: Tables, name: str) -> list[str]:
     ]
 
 
-def _unreferring(schema: Schema, name: str) -> list[str]:
-    table = schema.tables[name]
-    referring = {column for reference in table.references for column in reference.columns}
-    return [column for column in table.columns if column not in referring]
-
-
 def _integer_keys(schema: Schema, name: str) -> list[str]:
-    keys, fields = key_columns(schema, name), schema.tables[name].layout.schema
-    return [c for c in _unreferring(schema, name) if c in keys and pa.types.is_integer(fields.field(c).type)]
+    table = schema.tables[name]
+    keys = key_columns(schema, name) - table.referring
+    return [f.name for f in table.layout.schema if f.name in keys and pa.types.is_integer(f.type)]
 
 
 def family_rows(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from arfsynth.errors import listed
-from arfsynth.evaluation.estimates import Estimate, exceeds
+from arfsynth.evaluation.estimates import Estimate, divergence_limit, exceeds
 from arfsynth.evaluation.fidelity import Divergence
 from arfsynth.evaluation.reuse import Reuse
 
@@ -13,7 +13,6 @@ Flags = Iterator[tuple[str, str]]  # A metric's name, and the reason.
 # would if that share of the rows were copied. For membership that is an AUC of 0.55.
 _LEAK = 0.1
 _DETECTABLE = 0.7
-_DIVERGENT = 10
 _MOST_NAMES = 3
 _SCORE_LOST = {"AUC": 0.05, "R²": 0.1}
 _ATTACKS = {
@@ -56,7 +55,7 @@ def privacy_flags(figures: Mapping[str, Estimate], identifiers: Sequence[Reuse],
 def fidelity_flags(
     figures: Mapping[str, Estimate], columns: Sequence[Divergence], pairs: Sequence[Divergence], rows: int
 ) -> Flags:
-    limit = _DIVERGENT + 200 / rows**0.5  # Small tables differ more from one sample to the next.
+    limit = divergence_limit(rows)
     if wrong := [each.name for each in columns if each.excess > limit]:
         yield "shape", f"The distribution is far from the real one in {listed(wrong, _MOST_NAMES)}."
     if broken := [each.name for each in pairs if each.excess > limit]:

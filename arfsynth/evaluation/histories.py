@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from arfsynth.arrays import Floats
 from arfsynth.errors import listed
-from arfsynth.evaluation.estimates import Estimate, midranks
+from arfsynth.evaluation.estimates import Estimate, divergence_limit, midranks
 from arfsynth.evaluation.fidelity import kolmogorov_smirnov
 from arfsynth.evaluation.histograms import number_histogram
 from arfsynth.evaluation.inputs import Inputs, People
@@ -14,7 +14,6 @@ from arfsynth.evaluation.trajectories import trajectories
 from arfsynth.relational.groups import differ
 from arfsynth.relational.index import Batch
 
-_DIVERGENT = 10  # In points, beyond what so few people leave to chance.
 _SLIPS = 1  # The percentage of rows in which a constant may change.
 
 
@@ -22,7 +21,7 @@ def measure(result: Evaluation, inputs: Inputs, rng: np.random.Generator) -> Non
     if not (people := inputs.people):
         return
     real, synthetic = people.counts["real"], people.counts["synthetic"]
-    limit = _DIVERGENT + 200 / min(len(real), len(synthetic)) ** 0.5
+    limit = divergence_limit(min(len(real), len(synthetic)))
     counts, is_real = np.append(real, synthetic), np.arange(len(real) + len(synthetic)) < len(real)
     distance, chance = (kolmogorov_smirnov(counts, split) for split in (is_real, rng.permutation(is_real)))
     result.metrics |= {"counts": Estimate(distance), "counts_chance": Estimate(chance)}

@@ -7,7 +7,7 @@ import numpy as np
 from arfsynth.arrays import Bools, Longs
 from arfsynth.columns.storage import is_missing
 from arfsynth.errors import listed
-from arfsynth.evaluation.estimates import Estimate
+from arfsynth.evaluation.estimates import Estimate, divergence_limit
 from arfsynth.evaluation.fidelity import kolmogorov_smirnov
 from arfsynth.evaluation.result import Evaluation, KeptLaw, Related, Relationship
 from arfsynth.relational.database.laws import Siblings, via_text
@@ -15,7 +15,6 @@ from arfsynth.relational.database.model import TableModel
 from arfsynth.relational.database.searching import equal
 from arfsynth.relational.database.tables import ORPHAN, Link, Tables, hash_source, row_name
 
-_DIVERGENT = 10  # In points, beyond what so few parents leave to chance.
 _LEAST_PARENTS = 20
 _SLIPS = 2  # The points by which synthetic rows may break a law more often than real ones.
 _MOST_ROWS = 20_000
@@ -98,7 +97,7 @@ def _relationship(
     both, is_real = np.concatenate(counts), np.arange(sum(map(len, counts))) < len(counts[0])
     distance, chance = (kolmogorov_smirnov(both, split) for split in (is_real, rng.permutation(is_real)))
     return Relationship(
-        name, means[0], means[1], distance, chance, distance - chance > _DIVERGENT + 200 / parents**0.5
+        name, means[0], means[1], distance, chance, distance - chance > divergence_limit(parents)
     )
 
 

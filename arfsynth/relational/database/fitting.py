@@ -105,7 +105,7 @@ class _TableFitting:
         self.sampled = sample_table(
             self.tables, fitting.plans, name, longest, self.k, np.random.default_rng(seed)
         )
-        referring = {column for reference in self.table.references for column in reference.columns}
+        referring = self.table.referring
         self.own: Known = {c: self.sampled.known[c] for c in self.table.columns if c not in referring}
 
     def fit(self, rows: int) -> TableModel:

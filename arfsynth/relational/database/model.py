@@ -145,7 +145,7 @@ class DatabaseModel:
         schema = table.layout.schema
         for column in own.columns:
             column.check(schema.field(column.name).type)
-        given = {column for reference in table.references for column in reference.columns}
+        given = table.referring
         if own.plan.kind == "copied":
             own.copied.validate(full=True)
             require(

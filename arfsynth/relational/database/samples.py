@@ -163,7 +163,6 @@ def _moments(source: Source, name: str) -> Array | None:
 def _likely_orders(tables: Tables, name: str, owner: int, sampled: Sampled) -> list[str]:
     """What completes the owner to a key, as a line's number does, and then times that siblings differ in."""
     table, groups = tables.schema.tables[name], sampled.groups
-    referring = {column for reference in table.references for column in reference.columns}
     owning = set(table.references[owner].columns)
     rests = [set(columns) - owning for columns in (table.key, *table.unique) if owning & set(columns)]
     names = [column for rest in rests if len(rest) == 1 for column in rest]
@@ -171,7 +170,7 @@ def _likely_orders(tables: Tables, name: str, owner: int, sampled: Sampled) -> l
     return [
         column
         for column in names
-        if column not in referring
+        if column not in table.referring
         and is_quantity((values := sampled.known[column]).type)
         and not (table.overrides.get(column) or ColumnSettings()).identifier
         and groups.count(differ(values, groups.previous(values)))
