@@ -40,4 +40,4 @@ def _root(
 
 
 for command in (synthesize, fit, generate, density, impute, inspect, evaluate, ridge):
-    app.command(cls=SectionedCommand)(command)
+    app.command(cls=SectionedCommand, short_help=command.__doc__)(command)  # Else Typer cuts it to one line.

@@ -30,3 +30,8 @@ def test_flags_stand_under_their_headings():
 def test_only_a_few_flags_come_first(name):
     first = page_of(name).split("\nOptions:\n")[1].split("\n\n")[0]
     assert 1 <= sum(line.startswith("  -") for line in first.splitlines()) <= 10
+
+
+def test_the_first_page_has_each_summary_whole():
+    page = " ".join(CliRunner().invoke(app, ["--help"], terminal_width=80).output.split())
+    assert all(f"{name} {command.help}" in page for name, command in COMMANDS.items())
