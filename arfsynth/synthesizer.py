@@ -27,7 +27,7 @@ from arfsynth.relational.panel import AnyModel, Panel
 from arfsynth.settings.config import for_table, read_config
 from arfsynth.settings.declare import build
 from arfsynth.settings.files import ReadSettings
-from arfsynth.settings.hints import listed, values_of
+from arfsynth.settings.hints import as_list, values_of
 from arfsynth.settings.running import ExecutorSettings
 from arfsynth.settings.synthesis import Settings
 from arfsynth.tables import TableLike, to_frame
@@ -83,7 +83,7 @@ class Synthesizer(DensityMixin, BaseEstimator, Settings):  # type: ignore[misc]
         were fitted. `scale` is a multiple of that size. Related tables come as a dict.
         """
         if isinstance(model := self._any_model, DatabaseModel):
-            job = Generating(n_samples, seed, listed(where), balance, shares, per_row, units, scale)
+            job = Generating(n_samples, seed, as_list(where), balance, shares, per_row, units, scale)
             check_related(job, given is not None)
             return sample_related(job, model)
         batches = self.sample_batches(
@@ -113,7 +113,7 @@ class Synthesizer(DensityMixin, BaseEstimator, Settings):  # type: ignore[misc]
         scale: float | None = None,
     ) -> Iterator[pa.Table]:
         """The rows of `sample` as Arrow tables, in memory that does not grow with their number."""
-        job = Generating(n_samples, seed, listed(where), balance, shares, per_row, units, scale)
+        job = Generating(n_samples, seed, as_list(where), balance, shares, per_row, units, scale)
         job.check(given is not None)
         yield from self._run(job, given)
 
@@ -130,7 +130,7 @@ class Synthesizer(DensityMixin, BaseEstimator, Settings):  # type: ignore[misc]
 
         With `draws`, so many completed copies follow one another, numbered in a column `draw`.
         """
-        completed = to_frame(pa.concat_tables(self._run(Imputing(listed(columns), draws, best, seed), X)))
+        completed = to_frame(pa.concat_tables(self._run(Imputing(as_list(columns), draws, best, seed), X)))
         return _restored(completed, X, draws or 1) if isinstance(X, pd.DataFrame) else completed
 
     def density(
@@ -150,7 +150,14 @@ class Synthesizer(DensityMixin, BaseEstimator, Settings):  # type: ignore[misc]
         With `below`, only the rows under that percentile. They keep their index, or else their row number.
         """
         job = Scoring(
-            listed(keep), percentile, explain, listed(columns), listed(given), self._reading, keep_all, below
+            as_list(keep),
+            percentile,
+            explain,
+            as_list(columns),
+            as_list(given),
+            self._reading,
+            keep_all,
+            below,
         )
         ranked = replace(job, percentile=True, below=None) if below else job
         scores = to_frame(pa.concat_tables(self._run(ranked, X)))
@@ -170,8 +177,8 @@ class Synthesizer(DensityMixin, BaseEstimator, Settings):  # type: ignore[misc]
         fail_if: str | Sequence[str] = (),
     ) -> BatchSummary:
         """What is wrong with a batch of new rows. The conditions in `fail_if` end up in its `checks`."""
-        scoring = Scoring(columns=listed(columns), given=listed(given), reading=self._reading, below=below)
-        job = Summarising(scoring, listed(fail_if))
+        scoring = Scoring(columns=as_list(columns), given=as_list(given), reading=self._reading, below=below)
+        job = Summarising(scoring, as_list(fail_if))
         for _ in self._run(job, X):
             pass
         return job.summary

@@ -23,7 +23,7 @@ from arfsynth.reporting.thresholds import Threshold, require_measurable
 from arfsynth.runtime.executors import usable_cores
 from arfsynth.settings.declare import build
 from arfsynth.settings.files import ReadSettings
-from arfsynth.settings.hints import listed, split_names, values_of
+from arfsynth.settings.hints import as_list, split_names, values_of
 from arfsynth.settings.synthesis import Settings, UnitSettings
 from arfsynth.sql.addresses import name_of
 from arfsynth.tables import Source, TableLike, open_table
@@ -86,7 +86,7 @@ def evaluate(
         inputs = prepare(sources, settings or ReadSettings(), k, rng, jobs or usable_cores(), unit)
         inputs = with_people(inputs, unit, order, k, rng, stack) if unit else inputs
         inputs = replace(
-            inputs, veto=listed(veto), predictors=split_names(predictors, sources["real"].schema.names)
+            inputs, veto=as_list(veto), predictors=split_names(predictors, sources["real"].schema.names)
         )
         check_regression(target, inputs.predictors, inputs.real.encoding.names, inputs.identifiers)
 

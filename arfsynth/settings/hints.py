@@ -38,7 +38,7 @@ class Builder:
         if not self.fits(hint, value):
             self.refuse(hint, value, key)
         if origin in (tuple, Sequence):
-            return tuple(self.build(arguments[0], item, f"each of {key}") for item in listed(value))
+            return tuple(self.build(arguments[0], item, f"each of {key}") for item in as_list(value))
         if origin in (dict, Mapping):
             items = ((self.convert(str, name, key), item) for name, item in value.items())
             return {name: self.build(arguments[1], item, f"{key}.{name}") for name, item in items}
@@ -85,11 +85,11 @@ def values_of(settings: Any, cls: type | None = None) -> dict[str, Any]:
 
 def split_names(lists: str | Sequence[str], known: Collection[str]) -> list[str]:
     """The different names in lists such as "a,b". One that is itself a known name is not split."""
-    parts = [part for names in listed(lists) for part in ([names] if names in known else names.split(","))]
+    parts = [part for names in as_list(lists) for part in ([names] if names in known else names.split(","))]
     return list(dict.fromkeys(part if part in known else part.strip() for part in parts))
 
 
-def listed(items: str | Sequence[str]) -> list[str]:
+def as_list(items: str | Sequence[str]) -> list[str]:
     """A lone string stands for a list of one, not for its letters."""
     return [items] if isinstance(items, str) else list(items)
 
