@@ -86,8 +86,8 @@ def generate(
         from arfsynth.jobs.databases import check_related, write_related
 
         check_related(job, given is not None)
-        destination = Destination(output, model.schema, writing, trust_model)
-        write_related(job, model, destination, reading.table, progress, [model_path])
+        destination = Destination(output, model.schema, writing, trust_model, [model_path])
+        write_related(job, model, destination, reading.table, progress)
 
 
 def _parse_shares(stated: list[str]) -> dict[str, float]:

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain, islice
@@ -19,6 +19,7 @@ from arfsynth.sql.addresses import is_server, is_sql_output, path_fingerprint, s
 from arfsynth.sql.definition import Column, Definition, Dialect, Relation
 from arfsynth.tables import open_writer, to_frame
 from arfsynth.tables.folders import file_name, table_files
+from arfsynth.tables.output import refuse_input
 from arfsynth.tables.stored import no_rows
 
 if TYPE_CHECKING:
@@ -32,12 +33,13 @@ Batches: TypeAlias = Iterable[tuple[str, pa.Table]]
 
 @dataclass(frozen=True)
 class Destination:
-    """A database or a folder, and whether the schema's SQL may be trusted."""
+    """A database or a folder, whether the schema's SQL may be trusted, and what must not be replaced."""
 
     address: str
     schema: Schema
     writing: WriteSettings
     trusted: bool = True
+    inputs: Sequence[object] = ()
 
     def check(self) -> None:
         """Refuse, before the work starts, what `write` would refuse."""
@@ -136,6 +138,8 @@ class Destination:
         for path in (each for clash in clashes.values() for each in (clash, *clash.rglob("*"))):
             if path_fingerprint(path) == self.schema.origin:
                 raise source_error(str(path))
+        for path in clashes.values():
+            refuse_input(path, self.inputs)
         if clashes and not self.writing.replace:
             raise UsageError(
                 f"{self.address} already has {listed(map(repr, clashes), 3)}. Give --replace to replace them."

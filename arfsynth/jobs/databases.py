@@ -77,10 +77,9 @@ def write_related(
     destination: Destination,
     only: str | None,
     progress: Progress,
-    inputs: Sequence[object],
 ) -> None:
     """Write the tables, or `only` one. All are drawn, so with one seed the files of several fit together."""
-    path, writing = destination.address, destination.writing
+    path, writing, inputs = destination.address, destination.writing, destination.inputs
     if only is None:
         _check_output(path, inputs)
         destination.check()
@@ -117,8 +116,9 @@ def synthesize_related(
     generating, evaluation = Generating(job.rows, seed, units=job.units, scale=job.scale), None
     _check_request(job, generating, inputs)
     with _opened(subject, settings, progress) as (database, executor), ExitStack() as cleanup:
-        destination = None if job.output is None else Destination(job.output, database.schema, job.writing)
-        if destination:
+        destination = None
+        if job.output is not None:
+            destination = Destination(job.output, database.schema, job.writing, inputs=inputs)
             destination.check()
         parts = split_families(database, settings, np.random.SeedSequence(seed)) if job.has_checks else None
         rows = {name: source.rows for name, source in database.sources.items()}

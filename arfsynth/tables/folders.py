@@ -1,6 +1,8 @@
 """A folder that holds one file, or one folder of parts, for each table."""
 
+import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -8,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from arfsynth.errors import DataError, UsageError, suggest
+from arfsynth.tables.formats import is_parquet
 
 _TABLE_FILE = re.compile(
     r"([^.~].*?)(\.(?:(?:csv|tsv|jsonl|ndjson)(?:\.(?:gz|bz2|xz|zst))?|parquet|pq|feather|xlsx|dta|sav))",
@@ -60,3 +63,21 @@ def chosen_file(folder: Path, table: str) -> Path:
     if table not in files and holds_tables(folder):
         raise UsageError(f"it has no table {table!r}.{suggest(table, files)}")
     return files.get(table, folder)
+
+
+def files_in(folder: Path) -> Iterator[Path]:
+    """Every file that a reader of the folder can reach, through symlinks too."""
+    seen = set()
+    for root, folders, names in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(root)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = [name for name in folders if name[0] not in "._" or "=" in name]
+        yield from filter(Path.is_file, (Path(root, name) for name in names))
+
+
+def holds_rows(folder: Path, file: Path) -> bool:
+    """Whether one of `files_in` a folder is a table of it, or a Parquet part."""
+    is_table = file.parent == folder and _TABLE_FILE.fullmatch(file.name) is not None
+    return is_table or file.suffix.lower() in (".parquet", ".pq") or is_parquet(file)

@@ -7,12 +7,13 @@ import shutil
 import stat
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 from arfsynth.errors import DataError, UsageError
+from arfsynth.tables.folders import files_in, holds_rows
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -29,9 +30,8 @@ def check_output(path: PathLike, inputs: Iterable[object] = (), *, folder: bool 
         if os.fspath(path) == "-" or is_stream(path):
             _check_stream(path, inputs)
             return
+        refuse_input(path, inputs)
         target = Path(os.path.realpath(path))
-        if any(_overlaps(target, given) for given in inputs):
-            raise UsageError(f"{path} is also an input. Choose another output.")
         if target.exists():
             _require_writable(target)
             if folder and not target.is_dir():
@@ -46,6 +46,12 @@ def check_output(path: PathLike, inputs: Iterable[object] = (), *, folder: bool 
                 probe.touch(exist_ok=False)
             finally:
                 _discard(probe)
+
+
+def refuse_input(path: PathLike, inputs: Iterable[object]) -> None:
+    """Refuse to replace a file or a folder if that would change one of the inputs."""
+    if any(_overlaps(Path(os.path.realpath(path)), given) for given in inputs):
+        raise UsageError(f"{path} is also an input, or part of one. Choose another output.")
 
 
 @contextmanager
@@ -188,14 +194,24 @@ def is_stream(path: PathLike) -> bool:
 
 def _overlaps(target: Path, given: object) -> bool:
     """Whether writing `target` would change the input `given`."""
+    if isinstance(given, Mapping):
+        return any(_overlaps(target, table) for table in given.values())
     if not isinstance(given, str | os.PathLike):
         return False
     source = Path(os.path.realpath("/dev/stdin" if given == "-" else given))
-    if not source.exists():
+    if source in target.parents and target.suffix.lower() in (".parquet", ".pq"):
+        return True  # It would be read as a part.
+    if not (source.exists() and target.exists()):
         return False
-    if target.exists() and (target.samefile(source) or target in source.parents):
-        return True
-    return source in target.parents and target.suffix.lower() == ".parquet"  # It would be read as a part.
+    if source.is_dir():
+        replaced = (file for file in files_in(source) if _covers(target, file))
+        return _covers(target, source) or any(holds_rows(source, file) for file in replaced)
+    log = Path(f"{source}-wal")  # It holds an SQLite file's latest rows.
+    return _covers(target, source) or (log.exists() and _covers(target, log))
+
+
+def _covers(target: Path, path: Path) -> bool:
+    return target.samefile(path) or (target.is_dir() and target in path.resolve().parents)
 
 
 def _require_writable(path: Path) -> None:
