@@ -39,11 +39,6 @@ class Table:
         require(all(groups[1:]) and (self.order is None or self.order in self.columns), "keys")
         require(re.fullmatch(r"(\.\w+)+", self.suffix), "suffix")
 
-    @property
-    def referring(self) -> set[str]:
-        """The columns of its foreign keys."""
-        return {column for reference in self.references for column in reference.columns}
-
     def settings(self, shared: S) -> S:
         """The settings of this table alone: the shared ones, with its own columns and rules."""
         rules = (*self.checks, *self.rules)
@@ -65,6 +60,10 @@ class Schema:
                 require(len(reference.columns) == len(reference.parent_columns), "references")
                 parent = self.tables[reference.parent]
                 require(all(name in parent.columns for name in reference.parent_columns), "references")
+
+    def referring(self, name: str) -> set[str]:
+        """The columns of a table that its foreign keys fill."""
+        return {column for reference in self.tables[name].references for column in reference.filled(name)}
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ _MOST_SUMMED = 40  # Columns of a family's other tables.
 
 def own_columns(schema: Schema, name: str) -> list[str]:
     """Those that are neither references nor the surrogate keys that they lead to."""
-    keys = schema.tables[name].referring.union(_integer_keys(schema, name))
+    keys = schema.referring(name).union(_integer_keys(schema, name))
     return [column for column in schema.tables[name].columns if column not in keys]
 
 
@@ -51,7 +51,7 @@ def personal_keys(tables: Tables, name: str) -> list[str]:
 
 def _integer_keys(schema: Schema, name: str) -> list[str]:
     table = schema.tables[name]
-    keys = key_columns(schema, name) - table.referring
+    keys = key_columns(schema, name) - schema.referring(name)
     return [f.name for f in table.layout.schema if f.name in keys and pa.types.is_integer(f.type)]
 
 

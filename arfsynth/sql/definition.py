@@ -31,6 +31,11 @@ class Reference:
     parent: str
     parent_columns: tuple[str, ...]  # The parent's key, or one of its unique sets.
 
+    def filled(self, child: str) -> dict[str, str]:
+        """The parent's column that fills each of its own. One that refers to itself is filled by none."""
+        pairs = zip(self.columns, self.parent_columns, strict=True)
+        return {own: theirs for own, theirs in pairs if (child, own) != (self.parent, theirs)}
+
 
 @dataclass(frozen=True)
 class Check:

@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 import arfsynth
-from arfsynth import Synthesizer, ThresholdError, UsageError
+from arfsynth import DataError, Synthesizer, ThresholdError, UsageError
 from arfsynth.cli.app import app
 
 PETS = """
@@ -152,3 +152,38 @@ def test_what_needs_one_table_is_refused(sample_data, tmp_path, monkeypatch, wor
     with pytest.raises(UsageError, match=message):
         run("synthesize", sample_data / "shop.sqlite", *words.split())
     assert not list(Path().iterdir())
+
+
+SIXTY = "WITH RECURSIVE n (i) AS (SELECT 1 UNION SELECT i + 1 FROM n WHERE i < 60) INSERT INTO t SELECT"
+
+
+@pytest.mark.parametrize("copy", [False, True])
+@pytest.mark.parametrize(
+    ("columns", "values"),
+    [
+        ("id integer PRIMARY KEY REFERENCES t, boss int", "i, i % 3"),
+        ("id integer PRIMARY KEY, boss int REFERENCES t", "i, nullif(i / 2, 0)"),
+        (
+            "firm int, id int, boss int, PRIMARY KEY (firm, id), FOREIGN KEY (firm, boss) REFERENCES t",
+            "i % 2, i, iif(i > 2, 2 - i % 2, NULL)",
+        ),
+    ],
+)
+def test_a_key_may_refer_to_itself(sqlite, columns, values, copy):
+    source, made = sqlite(f"CREATE TABLE t ({columns}); {SIXTY} {values} FROM n"), sqlite()
+    arfsynth.synthesize(source.address, made.address, trees=1, seed=1, tables={"t": {"copy": copy}})
+    assert made.value("SELECT count(*) FROM t") == 60 and made.value("SELECT count(boss) FROM t") > 50
+    assert not made.rows("PRAGMA foreign_key_check")
+    assert (set(made.rows("SELECT * FROM t")) == set(source.rows("SELECT * FROM t"))) == copy
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "CREATE TABLE t (a int, b int, PRIMARY KEY (a, b), FOREIGN KEY (b, a) REFERENCES t);",
+        "CREATE TABLE t (a int PRIMARY KEY REFERENCES u, b); CREATE TABLE u (a PRIMARY KEY REFERENCES t);",
+    ],
+)
+def test_keys_that_only_refer_to_each_other_are_refused(sqlite, script):
+    with pytest.raises(DataError, match=r"t\.a.* in a circle"):
+        Synthesizer().fit(sqlite(f"{script} {SIXTY} i, 61 - i FROM n").address)

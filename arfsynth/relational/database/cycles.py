@@ -3,6 +3,8 @@
 import numpy as np
 
 from arfsynth.arrays import Array, Ints, Longs
+from arfsynth.databases import Database
+from arfsynth.errors import DataError, listed
 from arfsynth.relational.database.picks import Deck, Pick
 from arfsynth.relational.database.tables import NOWHERE, Hashes, Link, Tables, hash_rows, row_name
 from arfsynth.relational.groups import Groups
@@ -12,6 +14,26 @@ OWN_ROW = derived("row", "*")
 """The hidden column of a row's own number. A store's manager agrees with that in where they work."""
 
 _BLOCK_ROWS = 1 << 18
+
+
+def refuse_circular_keys(database: Database) -> None:
+    """Refuse required columns that are filled only from each other, so that no table draws their values."""
+    tables, sources = database.schema.tables, dict[tuple[str, str], set[tuple[str, str]]]()
+    for name, table in tables.items():
+        for reference in table.references:
+            for own, theirs in reference.filled(name).items():
+                sources.setdefault((name, own), set()).add((reference.parent, theirs))
+    while drawn := [place for place, theirs in sources.items() if theirs - sources.keys()]:
+        sources = {place: theirs for place, theirs in sources.items() if place not in drawn}
+    if required := [
+        f"{name}.{column}"
+        for name, column in sources
+        if database.sources[name].rows and not tables[name].columns[column].nullable
+    ]:
+        raise DataError(
+            f"the references of {listed(required)} lead round in a circle, so no table can make these keys.\n"
+            "Remove one of the references, or choose one table with --table."
+        )
 
 
 def depths(parents: Ints) -> Ints | None:

@@ -12,6 +12,7 @@ from arfsynth.databases import Database, Schema
 from arfsynth.errors import UsageError, warn
 from arfsynth.relational.database import linking, searching
 from arfsynth.relational.database.columns import made_up_identifiers, named_as_things, with_keys
+from arfsynth.relational.database.cycles import refuse_circular_keys
 from arfsynth.relational.database.fillers import learn_filler
 from arfsynth.relational.database.laws import Aggregate, Copy
 from arfsynth.relational.database.learning import Learning
@@ -41,6 +42,7 @@ def fit_tables(
     """`rows` are the sizes of the whole, if `database` is what is left of it without a holdout."""
     if settings.leaves != "linked":
         raise UsageError("related tables need linked leaves: the others cannot draw a row given its parents.")
+    refuse_circular_keys(database)
     with progress.stage("Reading"):
         tables = Tables.join(database)
         outlines = outline_tables(tables, settings)
@@ -105,7 +107,7 @@ class _TableFitting:
         self.sampled = sample_table(
             self.tables, fitting.plans, name, longest, self.k, np.random.default_rng(seed)
         )
-        referring = self.table.referring
+        referring = self.tables.schema.referring(name)
         self.own: Known = {c: self.sampled.known[c] for c in self.table.columns if c not in referring}
 
     def fit(self, rows: int) -> TableModel:

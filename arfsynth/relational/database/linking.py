@@ -154,9 +154,10 @@ def _closing(tables: Tables, name: str, pick: Pick) -> Pick:
 
 
 def _declared(tables: Tables, name: str, number: int, placed: Sequence[int]) -> list[Agreement]:
-    """Where a reference shares columns with earlier ones."""
+    """Where a reference shares columns with earlier ones, or has columns that refer to themselves."""
     references = tables.schema.tables[name].references
     given = {column for each in placed for column in references[each].columns}
+    given |= set(references[number].columns) - tables.schema.referring(name)
     pairs = zip(references[number].columns, references[number].parent_columns, strict=True)
     return [Agreement(Cell((), column), theirs) for column, theirs in pairs if column in given]
 

@@ -145,7 +145,7 @@ class DatabaseModel:
         schema = table.layout.schema
         for column in own.columns:
             column.check(schema.field(column.name).type)
-        given = table.referring
+        given = self.schema.referring(name)
         if own.plan.kind == "copied":
             own.copied.validate(full=True)
             require(
@@ -179,7 +179,7 @@ def late_columns(models: Mapping[str, TableModel], schema: Schema, name: str) ->
     """Those that wait until all tables have their rows: aggregates and their followers, references that
     close a cycle, and copies of any of these."""
     model, references = models[name], schema.tables[name].references
-    late = {column for number in model.plan.deferred for column in references[number].columns}
+    late = {column for number in model.plan.deferred for column in references[number].filled(name)}
     late -= {c for n, each in enumerate(references) if n not in model.plan.deferred for c in each.columns}
     late |= {each.name for each in model.aggregates} | set(model.followers)
     parents = ((copy, copy.cell.table(schema, name)) for copy in model.copies)

@@ -81,8 +81,9 @@ def key_values(tables: Tables, name: str, model: TableModel, known: Known) -> Kn
     owner = [] if model.plan.owner is None else [model.plan.owner]
     for number in [*owner, *(pick.reference for pick in model.picks)]:
         reference, rows = references[number], to_rows(known[row_name(number)])
-        keys = tables.take(reference.parent, rows, reference.parent_columns) if (rows >= 0).any() else {}
-        for column, theirs in zip(reference.columns, reference.parent_columns, strict=True):
+        is_ready = reference.parent in tables.sources and (rows >= 0).any()  # Copied rows know theirs early.
+        keys = tables.take(reference.parent, rows, reference.parent_columns) if is_ready else {}
+        for column, theirs in reference.filled(name).items():
             own = keys.get(theirs, pa.nulls(len(rows))).cast(known[column].type)
             values[column] = pc.coalesce(values[column], own) if column in values else own
     return values

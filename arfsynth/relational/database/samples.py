@@ -170,7 +170,7 @@ def _likely_orders(tables: Tables, name: str, owner: int, sampled: Sampled) -> l
     return [
         column
         for column in names
-        if column not in table.referring
+        if column not in tables.schema.referring(name)
         and is_quantity((values := sampled.known[column]).type)
         and not (table.overrides.get(column) or ColumnSettings()).identifier
         and groups.count(differ(values, groups.previous(values)))

@@ -168,7 +168,7 @@ def _factors(tables: Tables, link: Link) -> list[Cell]:
     others = [(n,) for n, each in enumerate(references) if each.parent not in (parent, link.child)]
     for path in [(), *others]:
         name = Cell(path, "").table(schema, link.child)
-        keys = key_columns(schema, name) | schema.tables[name].referring
+        keys = key_columns(schema, name) | schema.referring(name)
         fields = tables.sources[name].schema
         cells += [Cell(path, f.name) for f in fields if f.name not in keys and is_quantity(f.type)]
     return cells[:_MOST_FACTORS]
