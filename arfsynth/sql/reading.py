@@ -35,7 +35,7 @@ class Snapshot:
     def export(self, name: str, path: Path, dropped: Collection[str] = ()) -> None:
         """Write a table to a Parquet file in the order of its key, without blobs and unknown types."""
         relation = self.definition.relations[name]
-        selected = _READERS[self.session.dialect].selection(self.session, relation)
+        selected = self._selection(name)
         unread = [
             n for n, c in relation.columns.items() if not (n in selected or n in dropped or c.is_generated)
         ]
@@ -46,6 +46,15 @@ class Snapshot:
         with pq.ParquetWriter(path, schema) as writer:
             for batch in self._batches(relation, [sql for sql, _ in selected.values()], schema):
                 writer.write_table(batch)
+
+    def _selection(self, name: str) -> dict[str, tuple[str, pa.DataType]]:
+        session, relations = self.session, self.definition.relations
+        selected: dict[str, tuple[str, pa.DataType]]
+        selected = _READERS[session.dialect].selection(session, relations[name])
+        for column, (sql, type) in selected.items() if session.dialect == "sqlite" else ():
+            if type == pa.string() and not relations[name].columns[column].is_binary:
+                selected[column] = sqlite.as_in_parent(session, relations, name, column) or sql, type
+        return selected
 
     def _batches(self, relation: Relation, expressions: list[str], schema: pa.Schema) -> Iterator[pa.Table]:
         order = ", ".join(f"{relation.sql}.{quote(name)}" for name in relation.key)

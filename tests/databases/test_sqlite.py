@@ -125,3 +125,22 @@ def test_a_models_sql_only_defines_its_own_tables(sqlite, opened, tmp_path, kind
             Destination(target.address, schema, WriteSettings(), trusted=False).write(rows_of(database))
     assert target.rows("SELECT name FROM sqlite_master") == [("own",)]
     assert len(list(tmp_path.iterdir())) == 2
+
+
+@pytest.mark.parametrize(
+    ("collation", "keys"), [("NOCASE", ["US", "US ", "xx"]), ("RTRIM", ["us", "US", "xx"]), ("BINARY", None)]
+)
+def test_a_foreign_key_is_read_as_its_parent_spells_it(sqlite, opened, collation, keys):
+    written = ["us", "US ", "xx"]
+    source = sqlite(f"""
+        CREATE TABLE lands (code TEXT COLLATE {collation} PRIMARY KEY, part_of TEXT REFERENCES lands);
+        CREATE TABLE flags (code TEXT UNIQUE REFERENCES lands);
+        CREATE TABLE poles (code TEXT REFERENCES flags (code));
+        INSERT INTO lands VALUES ('US', NULL), ('V1', 'us'), ('V2', 'US '), ('V3', 'xx');
+        INSERT INTO flags VALUES ('us'), ('US '), ('xx');
+        INSERT INTO poles SELECT code FROM flags ORDER BY rowid;
+    """)
+    with opened(source) as database:
+        read = {name: rows.to_pydict() for name, rows in rows_of(database)}
+    for found in (read["lands"]["part_of"][1:], read["flags"]["code"], read["poles"]["code"]):
+        assert sorted(found) == sorted(keys or written)

@@ -73,9 +73,12 @@ def warn_of_orphans(tables: Tables) -> None:
     for name, table in tables.schema.tables.items():
         for number, reference in enumerate(table.references):
             if orphans := int((tables.parents(name, number) == ORPHAN).sum()):
+                is_text = any(table.layout.schema.field(c).type == pa.string() for c in reference.columns)
                 warn(
                     f"{name}: in {orphans:,} of its rows, {', '.join(reference.columns)} refers to no row "
                     f"of {reference.parent}. The synthetic table has no such orphans."
+                    + " Letter case counts, except under SQLite's NOCASE."
+                    * is_text
                 )
 
 

@@ -1,6 +1,7 @@
 """An SQLite file's definition, and how to select its columns."""
 
 import re
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -22,6 +23,10 @@ _DECLARED = {
 }
 _UNIQUE = """
 SELECT name, partial, sql FROM pragma_index_list(?) LEFT JOIN sqlite_master USING (name) WHERE "unique"
+"""
+_LENIENT = """
+SELECT count(*) FROM pragma_index_list(?) list, pragma_index_xinfo(list.name) part
+WHERE list."unique" AND part.key AND part.name = ? AND upper(part.coll) IN ('NOCASE', 'RTRIM')
 """
 # Each kind of value can stand for those before it: null, 0 or 1, integer, real, text.
 _RANK = """
@@ -110,6 +115,32 @@ def selection(session: Session, relation: Relation) -> dict[str, tuple[str, pa.D
         else:
             selected[name] = quote(name), pa.int64()
     return selected
+
+
+def as_in_parent(
+    session: Session,
+    relations: Mapping[str, Relation],
+    table: str,
+    column: str,
+    path: Collection[tuple[str, str]] = (),
+) -> str | None:
+    """The SQL for a foreign key as its parent spells it, if that can differ: under NOCASE, us refers to US.
+
+    `path` has the columns that refer to this one, for each of which the query is one level deeper.
+    """
+    own = quote(f"parent {len(path)}") if path else relations[table].sql
+    above, path = quote(f"parent {len(path) + 1}"), [*path, (table, column)]
+    for reference in relations[table].references:
+        parent, key = reference.parent, reference.filled(table).get(column)
+        if key is None or (parent, key) in path:
+            continue
+        spelled = as_in_parent(session, relations, parent, key, path)
+        if spelled or session.value(_LENIENT, [parent, key]):
+            pairs = zip(reference.parent_columns, reference.columns, strict=True)
+            is_parent = " AND ".join(f"{above}.{quote(a)} = {own}.{quote(b)}" for a, b in pairs)
+            found = f"SELECT {spelled or quote(key)} FROM {relations[parent].sql} {above} WHERE {is_parent}"
+            return f"CAST(coalesce(({found}), {own}.{quote(column)}) AS TEXT)"
+    return None
 
 
 def select(session: Session, relation: Relation, expressions: str, order: str) -> Any:
