@@ -27,7 +27,7 @@ from arfsynth.relational.panel import AnyModel, Panel
 from arfsynth.settings.config import for_table, read_config
 from arfsynth.settings.declare import build
 from arfsynth.settings.files import ReadSettings
-from arfsynth.settings.hints import as_list, values_of
+from arfsynth.settings.hints import as_list, check_number, values_of
 from arfsynth.settings.running import ExecutorSettings
 from arfsynth.settings.synthesis import Settings
 from arfsynth.tables import TableLike, to_frame
@@ -115,7 +115,7 @@ class Synthesizer(DensityMixin, BaseEstimator, Settings):  # type: ignore[misc]
         """The rows of `sample` as Arrow tables, in memory that does not grow with their number."""
         job = Generating(n_samples, seed, as_list(where), balance, shares, per_row, units, scale)
         job.check(given is not None)
-        yield from self._run(job, given)
+        return self._run(job, given)
 
     def impute(
         self,
@@ -130,6 +130,8 @@ class Synthesizer(DensityMixin, BaseEstimator, Settings):  # type: ignore[misc]
 
         With `draws`, so many completed copies follow one another, numbered in a column `draw`.
         """
+        check_number("draws", draws)
+        check_number("seed", seed, least=0)
         completed = to_frame(pa.concat_tables(self._run(Imputing(as_list(columns), draws, best, seed), X)))
         return _restored(completed, X, draws or 1) if isinstance(X, pd.DataFrame) else completed
 
@@ -149,6 +151,7 @@ class Synthesizer(DensityMixin, BaseEstimator, Settings):  # type: ignore[misc]
 
         With `below`, only the rows under that percentile. They keep their index, or else their row number.
         """
+        check_number("below", below, float)
         job = Scoring(
             as_list(keep),
             percentile,
@@ -177,6 +180,7 @@ class Synthesizer(DensityMixin, BaseEstimator, Settings):  # type: ignore[misc]
         fail_if: str | Sequence[str] = (),
     ) -> BatchSummary:
         """What is wrong with a batch of new rows. The conditions in `fail_if` end up in its `checks`."""
+        check_number("below", below, float)
         scoring = Scoring(columns=as_list(columns), given=as_list(given), reading=self._reading, below=below)
         job = Summarising(scoring, as_list(fail_if))
         for _ in self._run(job, X):

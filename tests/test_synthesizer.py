@@ -7,7 +7,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 
-from arfsynth import Synthesizer, UsageError
+from arfsynth import Synthesizer, UsageError, evaluate, synthesize
 from tests.pipeline import each_kind, no_warnings
 
 pytestmark = no_warnings
@@ -85,3 +85,29 @@ def test_a_lone_string_is_a_list_of_one(fitted, penguins):
 def test_headers_in_another_case_get_the_same_scores(fitted, penguins):
     shouted = penguins.rename(columns=str.upper)
     assert fitted.density(shouted, keep="SPECIES").equals(fitted.density(penguins, keep="species"))
+
+
+@pytest.mark.parametrize(
+    ("call", "arguments", "message"),
+    [
+        ("sample", {"n_samples": 1e3}, "rows must be a whole number, not 1000.0"),
+        ("sample", {"seed": -1}, "seed must be at least 0"),
+        ("sample", {"scale": "2"}, "scale must be a number"),
+        ("sample", {"balance": "sex", "shares": {"male": "30%"}}, "share of 'male' must be a number"),
+        ("sample_batches", {"units": -1}, "units must be at least 0"),
+        ("sample_batches", {"given": "absent.csv", "per_row": 0}, "given row must be at least 1"),
+        ("impute", {"X": "absent.csv", "draws": 2.0}, "draws must be a whole number"),
+        ("impute", {"X": "absent.csv", "seed": -1}, "seed must be at least 0"),
+        ("density", {"X": "absent.csv", "below": "5"}, "below must be a number"),
+        (synthesize, {"table": "absent.csv", "rows": 2.0}, "rows must be a whole number"),
+        (synthesize, {"table": {"a": "absent.csv"}, "scale": "2"}, "scale must be a number"),
+        (evaluate, {"real": "absent.csv", "synthetic": "absent.csv", "seed": -1}, "seed must be at least 0"),
+    ],
+)
+def test_a_wrong_number_is_named_before_any_table_is_read(fitted, call, arguments, message):
+    with pytest.raises(UsageError, match=message):
+        (call if callable(call) else getattr(fitted, call))(**arguments)
+
+
+def test_numpys_integers_are_whole_numbers(fitted):
+    assert fitted.sample(np.int64(3), seed=np.uint8(1)).equals(fitted.sample(3, seed=1))

@@ -23,7 +23,7 @@ from arfsynth.reporting.thresholds import Threshold, require_measurable
 from arfsynth.runtime.executors import usable_cores
 from arfsynth.settings.declare import build
 from arfsynth.settings.files import ReadSettings
-from arfsynth.settings.hints import as_list, split_names, values_of
+from arfsynth.settings.hints import as_list, check_number, split_names, values_of
 from arfsynth.settings.synthesis import Settings, UnitSettings
 from arfsynth.sql.addresses import name_of
 from arfsynth.tables import Source, TableLike, open_table
@@ -58,6 +58,9 @@ def evaluate(
     With a `unit`, the key of a person who has several rows, privacy is measured and `k` counted by person.
     Related tables without keys of their own get those in `tables`, as from a config file.
     """
+    check_number("k", k)
+    check_number("seed", seed, least=0)
+    check_number("jobs", jobs, least=1)
     own = values_of(settings or ReadSettings())
     if is_database(real, build(UnitSettings, {"table": own["table"], "tables": tables or own.get("tables")})):
         from arfsynth.evaluation.related import evaluate_related

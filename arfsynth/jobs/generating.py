@@ -15,6 +15,7 @@ from arfsynth.model.encoding import identifier_key
 from arfsynth.relational.panel import AnyModel, Panel
 from arfsynth.runtime.executors import Executor
 from arfsynth.runtime.streams import branch
+from arfsynth.settings.hints import check_number
 from arfsynth.tables import Source
 from arfsynth.tables.delivery import Prepare, as_table
 
@@ -35,7 +36,8 @@ class Generating:
     scale: float | None = None
 
     def check(self, has_given: bool) -> None:
-        """Refuse options that do not go together."""
+        """Refuse options that are wrong, or do not go together."""
+        self._check_numbers()
         if has_given and self.rows is not None:
             raise UsageError(
                 "--given decides the number of rows. For several to each given row, use --per-row."
@@ -54,6 +56,15 @@ class Generating:
             raise UsageError("--per-row counts the rows for each row of --given, which is absent.")
         if self.shares and self.balance is None:
             raise UsageError("shares are those of a column's classes. Name it with --balance.")
+
+    def _check_numbers(self) -> None:
+        check_number("the number of rows", self.rows, least=0)
+        check_number("the number of units", self.units, least=0)
+        check_number("the rows per given row", self.per_row, least=1)
+        check_number("seed", self.seed, least=0)
+        check_number("scale", self.scale, float)
+        for label, share in (self.shares or {}).items():
+            check_number(f"the share of {label!r}", share, float)
 
     def scaled(self, rows: int, units: int | None) -> "Generating":
         """The job with a count in place of its scale, given the size of the real table."""
@@ -89,8 +100,6 @@ class Generating:
     def batches(self, model: Model, executor: Executor, prepare: Prepare = as_table) -> Iterator[Any]:
         """Exactly `rows` rows. Each block has a seed of its own, so they do not depend on who makes them."""
         rows, size = model.rows if self.rows is None else self.rows, model.encoding.block_rows
-        if rows < 0:
-            raise UsageError(f"the number of rows must be at least 0, not {rows}.")
         model.encoding.check_capacity(rows)
         if self.where or self.balance is not None or model.rulebook:
             from arfsynth.jobs.conditional import Sampler, generate_where

@@ -11,7 +11,7 @@ from arfsynth.arrays import Bools
 from arfsynth.columns.storage import is_missing
 from arfsynth.conditioning.completion import Unmet
 from arfsynth.conditioning.queries import Queries, evidence_of, solve_inputs
-from arfsynth.errors import DataError, UsageError, suggest, warn
+from arfsynth.errors import DataError, suggest, warn
 from arfsynth.jobs.conditional import Sampler, explained
 from arfsynth.jobs.slices import Remarks, Slice, slices, with_warnings
 from arfsynth.model import Model
@@ -35,8 +35,6 @@ def generate_given(
 ) -> Iterator[Any]:
     """`per_row` rows for each row of the source, in its order. `verbatim` keeps other columns as text."""
     model = sampler.model
-    if per_row < 1:
-        raise UsageError(f"the rows per given row must be at least 1, not {per_row}.")
     _check_columns(model, source)
     total = source.rows * per_row
     model.encoding.check_capacity(total, source.schema.names)

@@ -27,7 +27,7 @@ from arfsynth.runtime.progress import SILENT, Progress
 from arfsynth.settings.config import combine
 from arfsynth.settings.declare import build
 from arfsynth.settings.files import ColumnSettings, WriteSettings
-from arfsynth.settings.hints import split_names, values_of
+from arfsynth.settings.hints import check_number, split_names, values_of
 from arfsynth.settings.synthesis import Settings
 from arfsynth.tables import Part, Source, TableLike, check_output, open_table, to_kind_of
 from arfsynth.tables.delivery import check_delivery
@@ -139,10 +139,8 @@ class Synthesis:
         return outcome
 
     def _check_request(self, inputs: Sequence[object], settings: Settings) -> None:
-        fewest = 1 if self.has_checks else 0
         for what, count in (("rows", self.rows), ("units", self.units)):
-            if count is not None and count < fewest:
-                raise UsageError(f"the number of {what} must be at least {fewest}, not {count}.")
+            check_number(f"the number of {what}", count, least=1 if self.has_checks else 0)
         if self.units is not None and not settings.unit:
             raise UsageError("--units counts the values of --unit, which is absent. Use --rows.")
         if self.units is not None and settings.epsilon is not None:

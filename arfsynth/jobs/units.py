@@ -71,10 +71,6 @@ def _check(job: "Generating", panel: Panel, source: Source | None) -> None:
         raise UsageError(
             f"--per-row would give several units one key. Take {panel.settings.unit!r} out of --given."
         )
-    if job.rows is not None and job.rows < 0:
-        raise UsageError(f"the number of rows must be at least 0, not {job.rows}.")
-    if job.units is not None and job.units < 0:
-        raise UsageError(f"the number of units must be at least 0, not {job.units}.")
 
 
 def _columns_read(conditions: Sequence[str], schema: pa.Schema) -> list[str]:

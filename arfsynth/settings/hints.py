@@ -78,6 +78,13 @@ class Builder:
         return hint(value) if hint in (int, float, str) else str(value) if isinstance(value, str) else value
 
 
+def check_number(key: str, value: object, kind: type = int, least: int | None = None) -> None:
+    """Refuse a function's argument, as a setting would be, unless it is None or a number of this kind."""
+    if value is not None:
+        number = Builder().build(kind, value, key)
+        _expect(least is None or number >= least, key, f"at least {least}", number)
+
+
 def values_of(settings: Any, cls: type | None = None) -> dict[str, Any]:
     """A dataclass's values by name, limited to those that `cls` declares."""
     return {field.name: getattr(settings, field.name) for field in dataclasses.fields(cls or settings)}
