@@ -162,9 +162,9 @@ class _Recogniser:
         # A tie goes to the earlier: 20240131 is a date, and 12:30 a time of day.
         matches: list[Match[Spelling | None] | None] = [match_moments(shapes, self.census.formats, hints)]
         if not self.request.settings.format:
-            levels = self.census.levels
-            numbers = match_numbers(shapes, self.census.extremes, levels, hints)
-            matches += [match_booleans(shapes, hints), numbers, match_durations(shapes, levels, hints)]
+            numbers = match_numbers(shapes, self.census.extremes, self.census.levels, hints)
+            durations = match_durations(shapes, self.census.over_59, hints)
+            matches += [match_booleans(shapes, hints), numbers, durations]
         family = object if hints.type is None else type(plain_spelling(hints.type))
         allowed = [match for match in matches if match and isinstance(match.spelling, family)]
         return max(allowed, key=lambda match: match.cells, default=None)

@@ -285,3 +285,12 @@ def test_codes_with_an_e_are_no_exponents(read):
 def test_scores_are_no_durations(rewrite):
     text = column("|".join(["78:85", "64:59", "90:71"] * 5))
     assert rewrite(text).read_text() == text
+
+
+@pytest.mark.parametrize("settings", [{}, {"columns": {"x": {"type": "duration"}}}])
+@pytest.mark.parametrize("rows", [20, 2000])
+@pytest.mark.parametrize(("form", "stray"), [("{}:30", "1:75"), ("{} days 01:30:00", "0 days 02:14:60")])
+def test_a_stray_duration_is_carried_with_a_warning(read, form, stray, rows, settings):
+    with pytest.warns(DataWarning, match="over 59 in 1 of its cells"):
+        table = read("\n".join(["x", *map(form.format, range(30, 30 + rows)), stray]), **settings)
+    assert table["x"][-1].as_py() == timedelta(hours=2, minutes=15)

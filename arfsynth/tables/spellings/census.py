@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from arfsynth.tables.spellings.durations import count_over_59
 from arfsynth.tables.spellings.levels import Levels
 from arfsynth.tables.spellings.moments import FormatCounts
 from arfsynth.tables.spellings.number_matching import Extremes
@@ -32,6 +33,7 @@ class Census:
         self.extremes = Extremes()
         self.formats = formats
         self.levels = Levels()
+        self.over_59 = 0  # Cells such as 1:75.
         self._markers = pa.array([*self.missing, *PROGRAM_MARKERS, *OTHER_MARKERS])
 
     def add(self, cells: pa.DictionaryArray) -> None:
@@ -53,4 +55,5 @@ class Census:
         self.shapes.update(shapes)
         self.extremes.add(values, shapes)
         self.levels.add(values, counts)
+        self.over_59 += count_over_59(values, counts, shapes)
         self.formats.add(values, counts, shapes)

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from arfsynth.arrays import Longs
 from arfsynth.arrow import SECONDS_PER_DAY as DAY
-from arfsynth.tables.spellings.levels import Levels
 from arfsynth.tables.spellings.match import Hints, Match
 from arfsynth.tables.spellings.shapes import Shapes, matching
 from arfsynth.tables.spellings.strings import Groups, from_ticks, integers, join, padded, to_ticks, unit_for
@@ -25,7 +25,9 @@ _PATTERNS: dict[Style, str] = {
     rf"(?:T(?:(?P<hours>\d{{1,9}})H)?(?:(?P<minutes>\d{{1,9}})M)?(?:(?P<seconds>\d{{1,9}}){_FRACTION}S)?)?",
 }
 _PROMISING = r"-?(\d+:\d|\d+ day|PT\d+[.HMS]|P-?\d+DT).*|P\d+D"
+_OVER_59 = r"^-?(\d+ days?,? ?\+?)?\d+(:\d\d)?:[6-9]\d"
 _TYPO_SHARE = 0.01
+_CELLS_FOR_A_TYPO = 10
 
 
 @dataclass(frozen=True)
@@ -67,13 +69,20 @@ class DurationSpelling:
         return pc.if_else(values.is_valid(), text, None)
 
 
-def match_durations(shapes: Shapes, levels: Levels, hints: Hints) -> Match[DurationSpelling] | None:
+def count_over_59(values: pa.Array, counts: Longs, shapes: Shapes) -> int:
+    """The cells that have more minutes or seconds than a clock, which their shapes do not show."""
+    if not any(":" in shape for shape in shapes):
+        return 0
+    return int(counts @ integers(pc.match_substring_regex(values, _OVER_59)))
+
+
+def match_durations(shapes: Shapes, over_59: int, hints: Hints) -> Match[DurationSpelling] | None:
     """The style that explains most cells. Unless the type is given, none for scores such as 78:85."""
     promising = matching(shapes, _PROMISING)
     if not any(":" in shape or "T" in shape or "day" in shape for shape in promising):
         return None
-    over_59 = pc.match_substring_regex(levels.values, r":[6-9]\d").true_count
-    if hints.type is None and over_59 > _TYPO_SHARE * len(levels):
+    typos = max(_TYPO_SHARE * shapes.total(), shapes.total() >= _CELLS_FOR_A_TYPO)
+    if hints.type is None and over_59 > typos:
         return None
     style = max(_PATTERNS, key=lambda style: matching(promising, _PATTERNS[style]).total())
     found = matching(promising, _PATTERNS[style])
@@ -87,4 +96,12 @@ def match_durations(shapes: Shapes, levels: Levels, hints: Hints) -> Match[Durat
         seconds=style != "clock" or any(cell["seconds"] for cell in cells),
     )
     type = pa.duration(unit_for(spelling.decimals))
-    return Match(spelling, type, found.total(), _PATTERNS[style], "lengths of time")
+    remark = _carrying_warning(over_59) if over_59 else None
+    return Match(spelling, type, found.total(), _PATTERNS[style], "lengths of time", remark=remark)
+
+
+def _carrying_warning(cells: int) -> str:
+    return (
+        f"minutes or seconds are over 59 in {cells:,} of its cells, and are carried: 1:75 would be 2:15. "
+        'Correct those cells, or set its type to "text".'
+    )
