@@ -21,6 +21,7 @@ from arfsynth.evaluation.summaries import with_people
 from arfsynth.relational.keys import find_unit
 from arfsynth.reporting.thresholds import Threshold, require_measurable
 from arfsynth.runtime.executors import usable_cores
+from arfsynth.settings.config import for_table
 from arfsynth.settings.declare import build
 from arfsynth.settings.files import ReadSettings
 from arfsynth.settings.hints import as_list, check_number, split_names, values_of
@@ -71,6 +72,8 @@ def evaluate(
         named = {"unit": unit, "order": order, "veto": veto or None, "tables": tables or None}
         own |= {name: value for name, value in named.items() if value is not None}
         return evaluate_related(real, synthetic, holdout, build(Settings, own), fail_if)  # type: ignore[arg-type]
+    if settings and (described := tables or own.get("tables")):
+        settings = replace(settings, columns=for_table(build(Settings, own | {"tables": described})).columns)
     if unit is None and isinstance(settings, UnitSettings):
         unit, order = settings.unit, order or settings.order
     if order and unit is None:

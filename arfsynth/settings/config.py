@@ -47,6 +47,9 @@ def read_config(path: str | os.PathLike[str]) -> Settings:
 
 def combine(cls: type[T], config: str | os.PathLike[str] | None, flags: dict[str, Any]) -> T:
     """The settings that `cls` declares, from a config file and from flags, which win."""
+    if flags.get("tables") is not None:  # They replace the file's, before one table's are chosen.
+        given = build(Settings, (values_of(read_config(config)) if config else {}) | flags)
+        return build(cls, values_of(for_table(given), cls))
     from_file = values_of(for_table(read_config(config), flags.get("table")), cls) if config else {}
     return build(cls, from_file | flags)
 

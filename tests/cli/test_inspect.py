@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from arfsynth import inspect
+from arfsynth import ReadSettings, UsageError, evaluate, inspect
 from arfsynth.jobs.description import describe_protection
 from arfsynth.jobs.generating import Generating
 from arfsynth.runtime.executors import open_executor
@@ -131,3 +131,13 @@ def test_people_in_several_rows_are_pointed_out():
     visits = pa.table({"visit_id": range(500, 560), "patient_id": [7001 + n // 6 for n in range(60)]})
     assert describe_protection(inspect(visits))[-1].startswith("Keys that repeat: patient_id. ")
     assert "repeat" not in " ".join(describe_protection(inspect(visits.select(["visit_id"]))))
+
+
+def test_one_table_takes_its_own_part_of_the_keywords(tmp_path):
+    (tmp_path / "t.csv").write_text("a,b,c\n" + "".join(f"{n % 2},{n % 3},{n % 5}\n" for n in range(60)))
+    (config := tmp_path / "c.toml").write_text("[tables.t.columns.c]\ndrop = true")
+    keywords = {"table": "t", "tables": {"t": {"columns": {"b": {"drop": True}}}}}
+    assert list(by_name(inspect(tmp_path, **keywords))) == ["a", "c"]
+    assert list(by_name(inspect(tmp_path, config=config, **keywords))) == ["a", "c"]
+    with pytest.raises(UsageError, match="no column 'b'"):
+        evaluate(tmp_path, tmp_path, target="b", settings=ReadSettings(table="t"), tables=keywords["tables"])
