@@ -49,8 +49,7 @@ class Snapshot:
 
     def _selection(self, name: str) -> dict[str, tuple[str, pa.DataType]]:
         session, relations = self.session, self.definition.relations
-        selected: dict[str, tuple[str, pa.DataType]]
-        selected = _READERS[session.dialect].selection(session, relations[name])
+        selected = dict(_READERS[session.dialect].selection(session, relations[name]))
         for column, (sql, type) in selected.items() if session.dialect == "sqlite" else ():
             if type == pa.string() and not relations[name].columns[column].is_binary:
                 selected[column] = sqlite.as_in_parent(session, relations, name, column) or sql, type
