@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -62,57 +62,91 @@ def evaluate(
     check_number("k", k)
     check_number("seed", seed, least=0)
     check_number("jobs", jobs, least=1)
-    own = values_of(settings or ReadSettings())
-    if is_database(real, build(UnitSettings, {"table": own["table"], "tables": tables or own.get("tables")})):
+    named = {"unit": unit, "order": order, "veto": veto or None, "tables": tables or None}
+    own = values_of(settings or ReadSettings()) | {name: v for name, v in named.items() if v is not None}
+    if is_database(real, build(UnitSettings, {"table": own["table"], "tables": own.get("tables")})):
         from arfsynth.evaluation.related import evaluate_related
 
         if target is not None or predictors:
             raise UsageError("--target and --predictors are for one table. Choose it with --table.")
-        own |= {"k": k, "seed": seed or 0, "jobs": jobs}
-        named = {"unit": unit, "order": order, "veto": veto or None, "tables": tables or None}
-        own |= {name: value for name, value in named.items() if value is not None}
-        return evaluate_related(real, synthetic, holdout, build(Settings, own), fail_if)  # type: ignore[arg-type]
-    if settings and (described := tables or own.get("tables")):
-        settings = replace(settings, columns=for_table(build(Settings, own | {"tables": described})).columns)
+        chosen = build(Settings, own | {"k": k, "seed": seed or 0, "jobs": jobs})
+        return evaluate_related(real, synthetic, holdout, chosen, fail_if)  # type: ignore[arg-type]
+    settings = settings or ReadSettings()
+    if own.get("tables"):
+        settings = replace(settings, columns=for_table(build(Settings, own)).columns)
     if unit is None and isinstance(settings, UnitSettings):
         unit, order = settings.unit, order or settings.order
-    if order and unit is None:
-        raise UsageError("--order puts the rows of each unit in order. Name the unit with --unit.")
-    given = {"holdout": holdout is not None, "target": target is not None}
-    thresholds = parse_thresholds(fail_if, **given)
-    if predictors and target is None:
-        raise UsageError("--predictors needs --target, the column that they predict.")
-    k = max(k, LEAST_K)
-    rng = np.random.default_rng(seed or 0)
-    with ExitStack() as stack:
-        sources = {"real": stack.enter_context(open_table(real, settings))}
-        for role, table in {"synthetic": synthetic, "holdout": holdout}.items():
-            if table is not None:
-                sources[role] = stack.enter_context(open_table(table, settings, like=sources["real"].layout))
-        inputs = prepare(sources, settings or ReadSettings(), k, rng, jobs or usable_cores(), unit)
-        inputs = with_people(inputs, unit, order, k, rng, stack) if unit else inputs
-        inputs = replace(
-            inputs, veto=as_list(veto), predictors=split_names(predictors, sources["real"].schema.names)
-        )
-        check_regression(target, inputs.predictors, inputs.real.encoding.names, inputs.identifiers)
+    request = _Request(settings, target, predictors, veto, fail_if, unit, order, max(k, LEAST_K), jobs)
+    return request.evaluate(real, synthetic, holdout, np.random.default_rng(seed or 0))
 
-        result = Evaluation({role: source.rows for role, source in sources.items()}, k, target)
-        result.subject, result.notes = _subject(synthetic, real), [*inputs.notes]
-        result.unmeasured = _obstacles(inputs, given, min(result.rows.values()))
-        if unit is None and (
-            suspect := find_unit(
-                inputs.real.sample, inputs.real.schema, result.rows["real"], inputs.identifiers
-            )
-        ):
-            result.flags["unit"] = suspect.advice
-            if not isinstance(real, Source):  # Else whoever opened it has warned.
-                warn(f"{sources['real'].name}: {suspect.advice}")
-        with threadpool_limits(1):  # On a busy machine, OpenMP's spinning threads make boosting crawl.
-            for measure in _MEASURES:
-                require_measurable(thresholds, result.unmeasured)
-                measure(result, inputs, rng)
-    conclude(result, thresholds)
-    return result
+
+@dataclass(frozen=True)
+class _Request:
+    """How one table is to be evaluated."""
+
+    settings: ReadSettings
+    target: str | None
+    predictors: Sequence[str]
+    veto: Sequence[str]
+    fail_if: Sequence[str]
+    unit: str | None
+    order: str | None
+    k: int
+    jobs: int | None
+
+    def evaluate(
+        self, real: TableLike, synthetic: TableLike, holdout: TableLike | None, rng: np.random.Generator
+    ) -> Evaluation:
+        self._check()
+        given = {"holdout": holdout is not None, "target": self.target is not None}
+        thresholds = parse_thresholds(self.fail_if, **given)
+        with ExitStack() as stack:
+            sources = self._open(real, {"synthetic": synthetic, "holdout": holdout}, stack)
+            inputs = self._prepare(sources, rng, stack)
+            result = Evaluation({role: source.rows for role, source in sources.items()}, self.k, self.target)
+            result.subject, result.notes = _subject(synthetic, real), [*inputs.notes]
+            result.unmeasured = _obstacles(inputs, given, min(result.rows.values()))
+            if self.unit is None and (advice := _advice_on_unit(inputs, result.rows["real"])):
+                result.flags["unit"] = advice
+                if not isinstance(real, Source):  # Else whoever opened it has warned.
+                    warn(f"{sources['real'].name}: {advice}")
+            with threadpool_limits(1):  # On a busy machine, OpenMP's spinning threads make boosting crawl.
+                for measure in _MEASURES:
+                    require_measurable(thresholds, result.unmeasured)
+                    measure(result, inputs, rng)
+        conclude(result, thresholds)
+        return result
+
+    def _check(self) -> None:
+        if self.order and self.unit is None:
+            raise UsageError("--order puts the rows of each unit in order. Name the unit with --unit.")
+        if self.predictors and self.target is None:
+            raise UsageError("--predictors needs --target, the column that they predict.")
+
+    def _open(
+        self, real: TableLike, others: Mapping[str, TableLike | None], stack: ExitStack
+    ) -> dict[str, Source]:
+        """The real table decides the types of the others."""
+        first = stack.enter_context(open_table(real, self.settings))
+        return {"real": first} | {
+            role: stack.enter_context(open_table(table, self.settings, like=first.layout))
+            for role, table in others.items()
+            if table is not None
+        }
+
+    def _prepare(self, sources: dict[str, Source], rng: np.random.Generator, stack: ExitStack) -> Inputs:
+        inputs = prepare(sources, self.settings, self.k, rng, self.jobs or usable_cores(), self.unit)
+        if self.unit:
+            inputs = with_people(inputs, self.unit, self.order, self.k, rng, stack)
+        predictors = split_names(self.predictors, sources["real"].schema.names)
+        check_regression(self.target, predictors, inputs.real.encoding.names, inputs.identifiers)
+        return replace(inputs, veto=as_list(self.veto), predictors=predictors)
+
+
+def _advice_on_unit(inputs: Inputs, rows: int) -> str | None:
+    """What to do, if the real table seems to have several rows for each person."""
+    suspect = find_unit(inputs.real.sample, inputs.real.schema, rows, inputs.identifiers)
+    return suspect.advice if suspect else None
 
 
 def conclude(result: Evaluation, thresholds: Sequence[Threshold]) -> None:
