@@ -52,7 +52,7 @@ def row_keys(columns: Array) -> pa.Array:
 
 def require(holds: object, what: str) -> None:
     """Refuse parameters that a kernel could not safely read."""
-    if not np.all(holds):  # type: ignore[call-overload]
+    if not np.asarray(holds).all():
         raise ValueError(f"bad {what}")
 
 

@@ -102,11 +102,11 @@ def _long_numbers(header: Header, values: pa.Array) -> Bools:
     """
     numbers = np.nan_to_num(np.abs(values.cast(pa.float64(), safe=False).to_numpy()), posinf=0)
     found = np.zeros(len(numbers), bool)
-    is_detail = patterns.is_card if header.is_about(headers.MEASUREMENT) else patterns.is_long_code
-    if len(numbers):
+    if numbers.max(initial=0) >= 1e8:
         usual = np.quantile(numbers, 0.5, method="lower")
         is_long = (numbers >= 1e8) & (numbers < 2**63) & (numbers == numbers.round())
         if is_long.any() and numbers[~is_long].max(initial=usual) < numbers[is_long].min() / 1000:
+            is_detail = patterns.is_card if header.is_about(headers.MEASUREMENT) else patterns.is_long_code
             found[is_long] = [is_detail(f"{number:.0f}") for number in numbers[is_long]]
     return found
 

@@ -15,6 +15,7 @@ from arfsynth.expressions import columns_of, evaluate, holds, parse_formula
 from arfsynth.expressions.numeric import is_number
 from arfsynth.rules import ipc
 
+_MANY_ROWS = 4_096
 SINGLE = 3e-7
 """The share of a value that a few operations in single precision may lose."""
 
@@ -133,8 +134,8 @@ class Lookup(Law):
         entry = self.find(table)
         return Expected(plain(self.entries.columns[-1]).take(pa.array(entry, mask=entry < 0)), entry >= 0)
 
-    def breaks(self, table: pa.Table) -> Bools:
-        values, applies = self.expected(table)
+    def breaks(self, table: pa.Table, expected: Expected | None = None) -> Bools:
+        values, applies = expected or self.expected(table)
         stated, values = _alike(self.column, plain(table[self.column]), values)
         same = pc.equal(stated, values).fill_null(False).to_numpy(zero_copy_only=False)
         return np.asarray(applies & ~same & ~is_missing(stated))
@@ -160,7 +161,13 @@ AnyLaw: TypeAlias = Equation | Lookup | Ordering | Implication | Condition
 
 
 def compute(formula: str, table: pa.Table) -> pa.Array:
-    return evaluate(parse_formula(formula), table)
+    """A formula's value in each row. A function of one integer is worked out once for each distinct value."""
+    parsed = parse_formula(formula)
+    names = columns_of(parsed)
+    if len(names) != 1 or len(table) < _MANY_ROWS or not pa.types.is_integer(table[names[0]].type):
+        return evaluate(parsed, table)
+    distinct = plain(table[names[0]]).dictionary_encode(null_encoding="encode")
+    return evaluate(parsed, pa.table({names[0]: distinct.dictionary})).take(distinct.indices)
 
 
 def is_true(condition: str, table: pa.Table) -> Bools:
@@ -175,7 +182,8 @@ def numbers(column: pa.Array | pa.ChunkedArray) -> Floats:
     """Numbers and booleans as floats, and times as seconds. Missing cells are NaN."""
     values = plain(column)
     if pa.types.is_decimal(values.type):  # Arrow's cast may miss the nearest float, which hides the cents.
-        return np.asarray(numbers(values.cast(pa.string())))
+        distinct = values.dictionary_encode(null_encoding="encode")
+        return np.asarray(numbers(distinct.dictionary.cast(pa.string()))[distinct.indices.to_numpy()])
     values = seconds(values) if pa.types.is_temporal(values.type) else values.cast(pa.float64(), safe=False)
     return np.asarray(values.to_numpy(zero_copy_only=False))
 

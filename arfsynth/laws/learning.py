@@ -80,7 +80,7 @@ def _without_personal(column: Column, values: pa.ChunkedArray) -> pa.Array | pa.
 
 def _is_lawful(column: Column, schema: pa.Schema) -> bool:
     """Whether the model draws the column's own values."""
-    return column.name in schema.names and not column.identifier and len(column.bins.low) > 0
+    return schema.get_field_index(column.name) >= 0 and not column.identifier and len(column.bins.low) > 0
 
 
 def _residual(

@@ -61,9 +61,9 @@ def _candidates(sample: pa.Table, schema: pa.Schema, identifiers: Collection[str
             header.words <= headers.CUSTOMER | headers.NUMBER and header.words
         )
         is_named = field.name in identifiers or bool(is_keyed)
-        if pa.types.is_floating(field.type) and np.nansum(numbers_of(plain(sample[field.name])) % 1):
+        if not (is_named or place < _LEADING):
             continue
-        if is_named or place < _LEADING:
+        if not (pa.types.is_floating(field.type) and np.nansum(numbers_of(plain(sample[field.name])) % 1)):
             candidates.append((field.name, is_named))
     return sorted(candidates, key=lambda candidate: not candidate[1])
 

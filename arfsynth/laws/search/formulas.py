@@ -18,7 +18,7 @@ from arfsynth.laws.search.simplifying import plain_relations
 
 Proposal: TypeAlias = list[tuple[Variable, str]]
 
-_FITTED_ROWS = 2_000
+_FEWEST_FITTED, _MOST_FITTED, _FITTED_CELLS = 1_000, 2_000, 300_000
 _MOST_SOLVED = 6  # Of a long sum, only the terms that vary most are tried as its result.
 _MOST_SHIFTED = 30  # Columns, for which `1 - x` and its kin are tried as factors.
 _MOST_TIMES = 12
@@ -148,7 +148,8 @@ def _agree(a: Floats, b: Floats, tolerance: float = 0.0) -> bool:
 
 def _head(variables: Sequence[Variable]) -> Floats:
     """(variables, first rows)"""
-    return np.array([variable.numbers[:_FITTED_ROWS] for variable in variables], ndmin=2)
+    rows = min(max(_FITTED_CELLS // max(len(variables), 1), _FEWEST_FITTED), _MOST_FITTED)
+    return np.array([variable.numbers[:rows] for variable in variables], ndmin=2)
 
 
 def _shifts(factor: Variable) -> list[str]:

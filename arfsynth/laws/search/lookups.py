@@ -33,7 +33,8 @@ def lookups(
     """Those of one key, and then those of two that neither key gives alone, where `is_open` asks for one."""
     keys = [key for key in keys if _repeats(key.counts, sample.k[key.name])]
     columns = [column for column in columns if _repeats(column.counts, 1)]
-    codes, fixed = np.array([column.codes for column in columns]), set[tuple[Variable, Variable]]()
+    codes = np.array([column.codes for column in columns]).T.copy()  # Whole rows are read.
+    fixed = set[tuple[Variable, Variable]]()
 
     def fixed_by(*group: Variable) -> Iterator[Lookup]:
         for index in np.flatnonzero(_agree_within(group, codes)).tolist() if columns else ():
@@ -150,8 +151,8 @@ def _repeats(counts: Longs, k: int) -> bool:
 
 
 def _agree_within(keys: Sequence[Variable], codes: Ints) -> Bools:
-    """Which of the columns `codes` (columns, rows) are nearly always the same in two rows with one key."""
-    count = min(codes.shape[1], HEAD_ROWS // 2 + int(np.prod([key.distinct for key in keys]) ** 0.5 * 30))
+    """Which of the columns `codes` (rows, columns) are nearly always the same in two rows with one key."""
+    count = min(len(codes), HEAD_ROWS // 2 + int(np.prod([key.distinct for key in keys]) ** 0.5 * 30))
     joint = keys[0].codes[:count].astype(np.int64)
     joint = joint if len(keys) == 1 else joint * len(keys[1].counts) + keys[1].codes[:count]
     last = np.zeros(_SLOTS, np.int32)
@@ -163,9 +164,11 @@ def _agree_within(keys: Sequence[Variable], codes: Ints) -> Bools:
     rows = np.union1d(rows, partner[rows])
     rows = rows[np.argsort(joint[rows], kind="stable")]
     same = joint[rows[1:]] == joint[rows[:-1]]
-    first, second = (codes.take(side[same], axis=1) for side in (rows[1:], rows[:-1]))
-    (differences, trials), by_chance = _differences(first, second), _differences(first, shifted(second))[0]
-    return np.asarray((differences <= 3 * MOST_EXCEPTIONS * trials) & (4 * differences < by_chance))
+    first, second = (codes[side[same]].T for side in (rows[1:], rows[:-1]))
+    differences, trials = _differences(first, second)
+    agree = differences <= 3 * MOST_EXCEPTIONS * trials
+    agree[agree] = 4 * differences[agree] < _differences(first[agree], shifted(second[agree]))[0]
+    return np.asarray(agree)
 
 
 def _differences(first: Ints, second: Ints) -> tuple[Longs, Longs]:

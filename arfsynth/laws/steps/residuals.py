@@ -41,7 +41,8 @@ class Residual(Step):
     def residuals(self, table: pa.Table, slots: Mapping[str, Slot]) -> Positions:
         slot = slots[self.output]
         base, cells = nearest(slot, self.law.formula, table), slot.encode(table[self.output])
-        holds = base.missing | (self.law.excess(table) <= 0)
+        holds = base.missing | cells.missing | (cells.values == base.values)
+        holds |= self._holds(table, ~holds)
         return _differences(np.where(holds, 0, cells.values - base.values), cells.missing & ~base.missing)
 
     def apply(self, rows: Rows, enforced: Bools, rng: np.random.Generator) -> None:
@@ -76,11 +77,17 @@ class Residual(Step):
         return replace(self, tolerated=float(self.law.exceptions > 0 and not self.law.declared))
 
     def factor(self, table: pa.Table, slots: Mapping[str, Slot]) -> Factor:
-        slot, formula = slots[self.output], self.law.formula
-        below, above = (nearest(slot, formula, table, nudge) for nudge in (-_TIE, _TIE))
-        is_tie = (below.values != above.values) & (self.law.excess(table) <= 0)
+        slot, values = slots[self.output], compute(self.law.formula, table)
+        below, above = (_rounded(slot, values, nudge) for nudge in (-_TIE, _TIE))
+        is_tie = self._holds(table, below.values != above.values)
         point = _log_in_range(slot, table) - np.log(2) * is_tie
         return Factor(np.where(below.missing, -np.inf, point), np.where(below.missing, 0, -np.inf))
+
+    def _holds(self, table: pa.Table, among: Bools) -> Bools:
+        """Which of some rows keep the law. They are usually few, and a formula is slow to compute."""
+        holds = among.copy()
+        holds[among] = self.law.excess(table.select(self.columns).filter(among)) <= 0
+        return holds
 
     def _unsolved(self, rows: Rows) -> Bools:
         """The rows that were drawn as keeping the law, but whose fixed output does not."""
@@ -159,7 +166,11 @@ def residual_scale(scale: Scale) -> FloatScale:
 
 def nearest(slot: Slot, formula: str, table: pa.Table, nudge: Floats | float = 0.0) -> Positions:
     """The position nearest to a formula's value in each row, after moving it by `nudge` ticks."""
-    values, scale = compute(formula, table), slot.column.scale
+    return _rounded(slot, compute(formula, table), nudge)
+
+
+def _rounded(slot: Slot, values: pa.Array, nudge: Floats | float) -> Positions:
+    scale = slot.column.scale
     is_whole = pa.types.is_integer(values.type) and scale.unit == 1 and scale.ordered
     if is_whole or not (scale.gridded and is_number(values)) or slot.type == pa.uint64():
         cells = slot.encode(values)

@@ -46,10 +46,14 @@ class Substitution(Step):
         rows.put(self.output, applies & enforced, cells)
 
     def factor(self, table: pa.Table, slots: Mapping[str, Slot]) -> Factor:
-        applies, gaps = self.law.expected(table).applies, self.residuals(table, slots).missing
-        share = np.where(applies, self.log_tolerated, 0)
+        expected = self.law.expected(table)
+        gaps = is_missing(table[self.output]) & ~is_missing(expected.values)
+        is_kept = expected.applies & ~self.law.breaks(table, expected) & ~gaps
+        share = np.where(expected.applies, self.log_tolerated, 0)
+        if not self.tolerated:  # No row that keeps the law is the column's own draw.
+            share[is_kept] = -np.inf
         with np.errstate(divide="ignore"):
-            point = np.where(applies & ~self.law.breaks(table) & ~gaps, np.log1p(-np.exp(share)), -np.inf)
+            point = np.where(is_kept, np.log1p(-np.exp(share)), -np.inf)
         if not self.residual:
             return Factor(point, share)
         return Factor(np.where(gaps, 0, point), np.where(gaps, -np.inf, share))
