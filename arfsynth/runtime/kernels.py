@@ -1,7 +1,7 @@
 """Compile functions with numba, and cache the machine code so that it happens once.
 
-Two means here are private to numba, so pyproject.toml bounds its version and tests/runtime checks them:
-replacing a function's `_cache`, and the `_nrt` option.
+Three means here are private to numba, so pyproject.toml bounds its version and tests/runtime checks them:
+replacing a function's `_cache`, the `_nrt` option, and the steps of a code library.
 """
 
 import os
@@ -19,20 +19,20 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core import caching, event, serialize
+from numba.core import caching, codegen, compiler, event, serialize
 from numba.core.runtime import rtsys
-from numba.extending import is_jitted
+from numba.extending import intrinsic, is_jitted
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "no_rewrites": True}
 
 
 def kernel(function: F) -> F:
     """Compile a function that Python calls, or that allocates. It releases the GIL."""
     # numba names the cache after the function, and notices changes to the function's own file only.
     function.__qualname__ = f"{function.__name__}_{_fingerprint(function.__module__):08x}"
-    compiled = numba.njit(_nrt=True, **_OPTIONS)(function)  # Even when a subroutine calls it.
+    compiled = numba.njit(_nrt=True, pipeline_class=_Compiler, **_OPTIONS)(function)
     with suppress(RuntimeError, OSError, AttributeError):  # No folder will do (Windows has no getuid).
         try:
             compiled._cache = _Cache(function)
@@ -48,7 +48,34 @@ def subroutine(function: F) -> F:
     It counts no references, which would cost more than a short function does. So it may neither
     allocate an array nor return one.
     """
-    return cast(F, numba.njit(no_cpython_wrapper=True, _nrt=False, **_OPTIONS)(function))
+    return _inner(function, counts_references=False)
+
+
+def allocating_subroutine(function: F) -> F:
+    """A subroutine that may allocate arrays, and return them."""
+    return _inner(function, counts_references=True)
+
+
+def _inner(function: F, counts_references: bool) -> F:
+    options = {
+        "no_cpython_wrapper": True,
+        "forceinline": not counts_references,
+        "_nrt": counts_references,
+        "pipeline_class": _Compiler,
+    }
+    return cast(F, numba.njit(**options, **_OPTIONS)(function))
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def select(_: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
+    """In a kernel, one of two integers by a condition that no processor could predict, without a branch."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        selected = builder.select(*arguments)
+        selected.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return selected
+
+    return numba.int64(numba.boolean, numba.int64, numba.int64), generate
 
 
 def on_compile(notify: Callable[[], None]) -> None:
@@ -62,6 +89,34 @@ def on_compile(notify: Callable[[], None]) -> None:
             pass
 
     event.register("numba:compile", Listener())
+
+
+class _Compiler(compiler.Compiler):  # type: ignore[misc]
+    """numba's compiler, less the work that it would repeat at each level of calls."""
+
+    def compile_extra(self, function: Any) -> Any:
+        kind = _InnerLibrary if self.state.flags.no_cpython_wrapper else _Library
+        self.state.library = kind(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(function)
+
+
+class _Library(codegen.JITCodeLibrary):  # type: ignore[misc]
+    def _optimize_functions(self, module: Any) -> None:
+        """Leave that to the passes over the whole module."""
+        module.data_layout = self._codegen._data_layout
+
+
+class _InnerLibrary(_Library):
+    """A subroutine is optimised, and turned into machine code, only as part of the kernels that call it."""
+
+    def _optimize_final_module(self) -> None:
+        self._finalized = True
+        self._get_module_for_linking()  # This keeps a copy for the callers.
+        self._finalized = False
+        for function in self._final_module.functions:
+            if not function.is_declaration:
+                function.linkage = "available_externally"
 
 
 class _Checksummed(caching.CompileResultCacheImpl):  # type: ignore[misc]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arfsynth.arrays import Array, Floats, Index
-from arfsynth.runtime.kernels import subroutine
+from arfsynth.runtime.kernels import select, subroutine
 
 State: TypeAlias = NDArray[np.uint64]
 """The one word of a SplitMix64 generator, which is what kernels draw from."""
@@ -50,8 +50,8 @@ def uniform(state: State) -> float:
 def locate(edges: Array, start: Index, stop: Index, value: float) -> int:
     """The last index in [start, stop) whose edge is at most `value`, or else `start`."""
     size = stop - start
-    while size > 1:  # Free of branches on the data, which a processor could not predict.
+    while size > 1:
         half = size >> 1
-        start += half * int(edges[start + half] <= value)
+        start = select(edges[np.uint64(start + half)] <= value, start + half, start)
         size -= half
     return int(start)

@@ -118,3 +118,13 @@ def test_a_subroutine_counts_no_references():
     allocate = kernels.subroutine(lambda: np.zeros(3)[0])
     with pytest.raises(numba.NumbaError):
         numba.njit(lambda: allocate())()
+
+
+def test_a_subroutine_becomes_machine_code_only_inside_a_kernel():
+    lesser = kernels.allocating_subroutine(lambda a, b: np.full(1, kernels.select(a < b, a, b)))
+    outer = numba.njit(lambda a, b: lesser(a, b)[0])
+    assert (outer(2, 5), outer(7, -1)) == (2, -1)
+    [compiled] = lesser.overloads.values()
+    assert (
+        compiled.library.get_function(compiled.fndesc.llvm_func_name).linkage.name == "available_externally"
+    )
