@@ -48,6 +48,11 @@ class Observed(NamedTuple):
     """For a column that a law gives, the logs of `point` and `share`. Its term is point + share · term."""
     log_weight: Floats | float = 0.0
 
+    @property
+    def settled(self) -> list[int]:
+        """The columns that laws give outright in all these rows, so that their own terms do not count."""
+        return [column for column, (_, share) in self.mixed.items() if np.isneginf(share).all()]
+
 
 class Leaves(ABC):
     """The parameters of all leaves of a forest. Both methods take rows sorted by leaf."""

@@ -21,15 +21,17 @@ def log_density(space: Space, leaves: Leaves, rows: Observed, *, by_column: bool
     forest, count = space.forest, rows.codes.shape[1]
     total, surprise = np.full(count, -np.inf), np.zeros(rows.codes.shape) if by_column else None
     scored, drawn = space._replace(modelled=len(rows.codes)), slice(space.context, None)
+    unsettled = rows.mixed.keys() - rows.settled
+    shares = {column: rows.mixed[column][1] + rows.columns[column].log_in_bin for column in unsettled}
     for tree in range(len(forest.trees)):
         tips = forest.trees.drop(tree, rows.codes)
         order = np.argsort(tips.astype(np.min_scalar_type(forest.trees.sizes[tree])), kind="stable")
         reached = (tips[order] + forest.trees.first_tip[tree]).astype(np.int32)
         terms = leaves.log_terms(scored, reached, rows, order)
-        for column, (point, share) in rows.mixed.items():
-            own = terms[column] + rows.columns[column].log_in_bin[order]
-            terms[column] = np.logaddexp(point[order], share[order] + own)
-        total[order] = np.logaddexp(total[order], np.log(forest.weights[reached]) + terms[drawn].sum(axis=0))
+        for column, (point, _) in rows.mixed.items():
+            own = terms[column] + shares[column][order] if column in shares else None
+            terms[column] = point[order] if own is None else _log_add(point[order], own)
+        total[order] = _log_add(total[order], np.log(forest.weights[reached]) + terms[drawn].sum(axis=0))
         if surprise is not None:
             surprise[drawn, order] -= terms[drawn] / len(forest.trees)
     for column, binned in enumerate(rows.columns[space.context :], space.context):
@@ -39,3 +41,10 @@ def log_density(space: Space, leaves: Leaves, rows: Observed, *, by_column: bool
         if surprise is not None:
             surprise[column] -= binned.log_in_bin
     return Scores(total + rows.log_weight, surprise)
+
+
+def _log_add(a: Floats, b: Floats) -> Floats:
+    """`np.logaddexp`, from functions that numpy vectorises, which is several times as fast."""
+    high = np.maximum(a, b)
+    with np.errstate(invalid="ignore"):  # Both may be -inf.
+        return np.asarray(high + np.log(1 + np.exp(np.fmax(np.minimum(a, b) - high, -50))))

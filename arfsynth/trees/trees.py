@@ -13,7 +13,6 @@ from arfsynth.runtime.kernels import kernel, subroutine
 
 COLUMN, SUBSET, LEFT, RIGHT = range(4)
 SUBSET_BYTES = 32
-_LANES = 256
 
 
 @dataclass(frozen=True)
@@ -84,30 +83,41 @@ def contains(subsets: Bytes, subset: int, code: int) -> int:
 def descend(splits: Ints, subsets: Bytes, codes: Codes, first_row: int, tips: Ints) -> None:
     """Fill `tips` (count,) with those that the rows of `codes` (columns, rows) reach, from `first_row` on.
 
-    Rows go down in groups, a level at a time, so that their memory reads overlap and no branch
-    depends on the data.
+    Each split parts all of its rows at once, so that no branch depends on the data.
     """
-    tips[:] = 0
-    if len(splits) == 0:
-        return
-    moving = np.empty(_LANES, np.uint32)
-    for start in range(0, len(tips), _LANES):
-        count = min(_LANES, len(tips) - start)
-        for lane in range(count):
-            moving[lane] = start + lane
-        while count:
-            still = 0
-            for lane in range(count):
-                row = moving[lane]
-                split = np.uint32(tips[row])
-                code = codes[np.uint32(splits[split, COLUMN]), np.uint64(first_row + row)]
-                child = splits[split, np.uint32(LEFT + contains(subsets, splits[split, SUBSET], code))]
-                tips[row] = child
-                moving[np.uint32(still)] = row
-                still += child >= 0
-            count = still
-    for row in range(len(tips)):
-        tips[row] = ~tips[row]
+    count = len(tips)
+    # A level's rows go from one half of `rows` to the other. A pending node is (child, start, stop).
+    rows, pending = np.empty(2 * count, np.int32), np.empty(3 * min(count, len(splits)) + 3, np.int32)
+    for row in range(count):
+        rows[row] = row
+    pending[0], pending[1], pending[2], size = 0 if len(splits) else ~0, 0, count, 3
+    while size:
+        size -= 3
+        child, start, stop = pending[size], pending[size + 1], pending[size + 2]
+        own = rows[start:stop]
+        if child < 0:
+            for place in range(len(own)):
+                tips[np.uint32(own[place])] = ~child
+            continue
+        shift = count if start < count else -count
+        column, subset = codes[splits[child, COLUMN], first_row:], splits[child, SUBSET]
+        middle = start + _part(own, column, subsets, subset, rows[start + shift : stop + shift])
+        for side, low, high in ((LEFT, np.int64(start), middle), (RIGHT, middle, np.int64(stop))):
+            if low < high:
+                pending[size], pending[size + 1] = splits[child, side], low + shift
+                pending[size + 2], size = high + shift, size + 3
+
+
+@subroutine
+def _part(rows: Ints, column: Codes, subsets: Bytes, subset: int, parted: Ints) -> int:
+    """Copy to `parted` the rows that go left, and the others from its end. Returns how many go left."""
+    left, right = 0, len(rows) - 1
+    for place in range(len(rows)):
+        row = rows[place]
+        goes_right = contains(subsets, subset, column[np.uint32(row)])
+        parted[np.uint64(left)] = parted[np.uint64(right)] = row
+        left, right = left + 1 - goes_right, right - goes_right
+    return left
 
 
 @subroutine

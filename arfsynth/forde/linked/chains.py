@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from arfsynth.arrays import Bytes, Codes, Floats, Ints, Longs, Singles
+from arfsynth.arrays import Bools, Bytes, Codes, Floats, Ints, Longs, Singles
 from arfsynth.forde.linked.guides import Guide, predict
 from arfsynth.forde.linked.links import Link, draw_codes, fill_band_masses, score_codes
 from arfsynth.forde.linked.tilts import TiltArrays, add_tilt, normalise
-from arfsynth.runtime.kernels import kernel
+from arfsynth.runtime.kernels import allocating_subroutine, kernel
 from arfsynth.runtime.streams import State, uniform
 from arfsynth.trees.trees import descend
 
@@ -46,31 +46,18 @@ class Chains(NamedTuple):
 
 
 @kernel
-def reach(chains: Chains, link: int, codes: Codes, first_row: int, count: int) -> Link:
-    """A link's distribution in `count` rows of `codes` (columns + 1, rows), from `first_row` on."""
-    tilts, column = chains.tilts, chains.order.ravel()[link]
-    is_tilted = tilts.first_product[link + 1] > tilts.first_product[link]
-    cuts, bands = tilts.cuts[column * is_tilted], tilts.bands[column * is_tilted]
-    reached = _reach_tips(chains, link, cuts, bands, (bands[255] + 1) * is_tilted, codes, first_row, count)
-    if is_tilted:
-        add_tilt(tilts, link, codes, first_row, reached.factors)
-        normalise(reached.masses, reached.factors)
-    return reached
-
-
-@kernel
-def untilted(chains: Chains, link: int, cuts: Ints, bands: Codes, codes: Codes, first_row: int) -> Link:
-    """A link from `first_row` on, with the masses of these bands, and their factors left to fill."""
-    return _reach_tips(
-        chains, link, cuts, bands, bands[255] + 1, codes, first_row, codes.shape[1] - first_row
-    )
-
-
-@kernel
-def _reach_tips(
-    chains: Chains, link: int, cuts: Ints, bands: Codes, width: int, codes: Codes, first_row: int, count: int
+def reach(
+    chains: Chains, link: int, codes: Codes, first_row: int, count: int, banded: bool | np.bool_
 ) -> Link:
-    """The link before its tilt, with the masses of `width` bands."""
+    """A link's distribution in `count` rows of `codes` (columns + 1, rows), from `first_row` on.
+
+    It has the masses of its bands if it is tilted, or if it is asked to be `banded`.
+    """
+    tilts = chains.tilts
+    is_tilted = tilts.first_product[link + 1] > tilts.first_product[link]
+    column = chains.order.ravel()[link] * (is_tilted or banded)
+    cuts, bands = tilts.cuts[column], tilts.bands[column]
+    width = (bands[255] + 1) * (is_tilted or banded)
     guides, tips = np.empty(count, np.float32), np.empty(count, np.int32)
     terms = slice(chains.first_term[link], chains.first_term[link + 1])
     guide = Guide(
@@ -99,17 +86,41 @@ def _reach_tips(
     )
     if width:
         fill_band_masses(reached, reached.masses)
+    if is_tilted:
+        add_tilt(tilts, link, codes, first_row, reached.factors)
+        normalise(reached.masses, reached.factors)
     return reached
 
 
 @kernel
-def draw_rows(
-    chains: Chains, leaf: int, context: int, first_row: int, stop_row: int, codes: Codes, state: State
+def follow(
+    chains: Chains,
+    leaf: int,
+    wanted: Bools,  # (columns,)
+    first_row: int,
+    stop_row: int,
+    codes: Codes,  # (columns + 1, rows)
+    state: State,
+    probabilities: Floats,  # (modelled columns, rows), or (0, 0)
 ) -> None:
-    """Draw a run of the rows of `codes` (columns + 1, rows) from one leaf, given their first columns."""
-    for step, column in enumerate(chains.order[leaf, context:], context):
-        link = reach(chains, leaf * chains.order.shape[1] + step, codes, first_row, stop_row - first_row)
-        draw_link(link, state, codes[column, first_row:stop_row])
+    """Take a run of rows along one leaf's chain, and draw their codes in the `wanted` columns.
+
+    With `probabilities`, fill in those of their codes instead. One kernel compiles faster than two.
+    """
+    rows = np.empty(stop_row - first_row, np.int32)
+    for row in range(len(rows)):
+        rows[row] = row
+    for step in range(chains.order.shape[1]):
+        column = chains.order[leaf, step]
+        if not wanted[column]:
+            continue
+        # A literal False would have `reach` compiled once more, for it.
+        link = reach(chains, leaf * len(wanted) + step, codes, first_row, len(rows), np.bool_(False))
+        own = codes[column, first_row:stop_row]
+        if len(probabilities):
+            score_codes(link, rows, own, probabilities[column, first_row:stop_row])
+        else:
+            draw_link(link, state, own)
 
 
 @kernel
@@ -120,14 +131,15 @@ def draw_link(link: Link, state: State, codes: Codes) -> None:
     draw_codes(link, rows, variates, codes)
 
 
-@kernel
+@allocating_subroutine
 def _stratify(tips: Ints, tip_count: int, state: State, rows: Ints, variates: Floats) -> None:
     """List the rows by tip, at random within each, and give them evenly spread variates. All are (rows,).
 
     The random start makes each row's variate uniform, so each row is an exact draw. But together the rows of
     a tip, and of its neighbours, stray less from their distribution than independent rows do.
     """
-    first, filled = np.zeros(tip_count + 1, np.int32), np.zeros(tip_count, np.int32)
+    first, filled = np.empty(tip_count + 1, np.int32), np.empty(tip_count, np.int32)
+    first[:] = filled[:] = 0
     for row in range(len(tips)):
         first[tips[row] + 1] += 1
     for tip in range(tip_count):
@@ -140,16 +152,3 @@ def _stratify(tips: Ints, tip_count: int, state: State, rows: Ints, variates: Fl
         rows[other], variates[row] = row, variate
         filled[own] += 1
         variate += _GOLDEN - (variate + _GOLDEN >= 1)
-
-
-@kernel
-def score_rows(
-    chains: Chains, leaf: int, context: int, first_row: int, stop_row: int, codes: Codes, terms: Floats
-) -> None:
-    """Add log-probabilities to `terms` (modelled columns, rows), past the context, for a run of one leaf."""
-    rows = np.empty(stop_row - first_row, np.int32)
-    for row in range(len(rows)):
-        rows[row] = row
-    for step, column in enumerate(chains.order[leaf, context : len(terms)], context):
-        link = reach(chains, leaf * chains.order.shape[1] + step, codes, first_row, len(rows))
-        score_codes(link, rows, codes[column, first_row:stop_row], terms[column, first_row:stop_row])

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from arfsynth.arrays import Array, Codes, Floats, Ints, Singles, offsets, require, require_range
 from arfsynth.forde.leaves import Drawn, Leaves, Observed, Space
-from arfsynth.forde.linked.chains import Chains, draw_rows, score_rows
+from arfsynth.forde.linked.chains import Chains, follow
 from arfsynth.forde.linked.curves import CURVE_SIZE, FIRST_KNOT, TAIL_SCALE
 from arfsynth.forde.linked.guides import KNEES
 from arfsynth.forde.linked.tilts import Tilts
@@ -18,7 +18,7 @@ from arfsynth.forde.linked.tips import WHOLE
 from arfsynth.runtime.streams import state_from
 from arfsynth.trees.trees import COLUMN, Trees
 
-_RUN = 8_192  # Rows walked together: their codes and one link tree fit in cache.
+_RUN = 32_768  # Rows walked together: their codes and one link tree fit in cache.
 _LARGEST = 1e15  # Products of such parameters stay finite in single precision.
 
 
@@ -114,18 +114,21 @@ class LinkedLeaves(Leaves):
 
     def draw_given(self, space: Space, leaves: Ints, context: Codes, rng: np.random.Generator) -> Drawn:
         codes, state = np.zeros((len(space.bins) + 1, len(leaves)), np.uint8), state_from(rng)
-        codes[: space.context] = context
+        codes[: space.context], wanted = context, np.arange(len(space.bins)) >= space.context
         for leaf, start, stop in runs(leaves):
-            draw_rows(self.chains, leaf, space.context, start, stop, codes, state)
+            follow(self.chains, leaf, wanted, start, stop, codes, state, np.empty((0, 0)))
         return Drawn(codes[:-1], {})
 
     def log_terms(self, space: Space, leaves: Ints, rows: Observed, order: Array) -> Floats:
         codes = np.zeros((len(space.bins) + 1, len(leaves)), np.uint8)
         rows.codes.take(order, axis=1, out=codes[: space.modelled])
-        terms = np.zeros((space.modelled, len(leaves)))
+        probabilities, wanted = np.ones((space.modelled, len(leaves))), np.zeros(len(space.bins), bool)
+        wanted[space.context : space.modelled] = True
+        wanted[rows.settled] = False
         for leaf, start, stop in runs(leaves):
-            score_rows(self.chains, leaf, space.context, start, stop, codes, terms)
-        return terms
+            follow(self.chains, leaf, wanted, start, stop, codes, np.zeros(1, np.uint64), probabilities)
+        with np.errstate(divide="ignore"):
+            return np.log(probabilities, out=probabilities)
 
 
 def runs(leaves: Ints) -> Iterator[tuple[int, int, int]]:

@@ -1,6 +1,5 @@
 """One link's distribution of its column in each of a run of rows: its draws and its probabilities."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -96,8 +95,8 @@ def _end_before(entry_ends: NDArray[np.uint16], first: Index, entry: Index) -> f
 
 
 @subroutine
-def score_codes(link: Link, rows: Ints, codes: Codes, log_probabilities: Floats) -> None:
-    """For each of `rows`, add the log-probability of its code to its place in `log_probabilities`."""
+def score_codes(link: Link, rows: Ints, codes: Codes, probabilities: Floats) -> None:
+    """For each of `rows`, set its place in `probabilities` to that of its code."""
     first_entry, entry_codes, entry_ends, curves, edges, marginal, _, bands, tips, guides, _, factors = link
     for place in range(len(rows)):
         row = np.uint32(rows[place])
@@ -112,4 +111,4 @@ def score_codes(link: Link, rows: Ints, codes: Codes, log_probabilities: Floats)
         if factors.shape[1]:
             weight *= factors[row, bands[code]]
         floor = FLOOR * (marginal[code + 1] - marginal[code])
-        log_probabilities[row] += math.log(weight * ((1 - FLOOR) / WHOLE) + floor)
+        probabilities[row] = weight * ((1 - FLOOR) / WHOLE) + floor

@@ -14,7 +14,7 @@ import numpy as np
 
 from arfsynth.arrays import Codes, Floats, Ints, Longs, Singles, offsets
 from arfsynth.forde.family import Fitting
-from arfsynth.forde.linked.chains import Chains, draw_link, untilted
+from arfsynth.forde.linked.chains import Chains, draw_link, reach
 from arfsynth.forde.linked.leaves import LinkedLeaves
 from arfsynth.forde.linked.links import Link
 from arfsynth.forde.linked.maxent import Problem, solve
@@ -27,11 +27,12 @@ from arfsynth.runtime.streams import branch, state_from
 _MOST_ROWS = 8_192
 _MOST_ROWS_IN_CONTEXT = 32_768
 _MOST_DRAWN = 4_096
-_MOST_REPEATS = 4  # Drawn rows for each real one.
+_MOST_REPEATS = 8  # Drawn rows for each real one.
 _MOST_PRODUCTS = 64  # Of a link, besides those with the constant.
 _ROWS_PER_PRODUCT = 6
-_PENALTY = 1 / 12**2  # A weight's prior has a standard deviation of 12.
+_PENALTY = 1 / 30**2  # A weight's prior has a standard deviation of 30.
 _NAT_ROWS = 3_000
+_AMPLE_GAIN = 0.002  # In nats for each row.
 _TINY = np.float32(1e-12)
 
 
@@ -62,13 +63,16 @@ def match_moments(
     executor, least_rows = fitting.executor, max(fitting.plan.min_units, fitting.settings.min_rows or 1)
     members = np.split(np.concatenate(partition.members), offsets(partition.forest.leaf_rows)[1:-1])
     tasks = (_Leaf(leaf, rows, branch(seed, leaf)) for leaf, rows in enumerate(members))
-    shared = executor.share(replace(leaves, tilts=None).chains), executor.share(terms), moments, least_rows
+    blank = replace(
+        Tilts.none(leaves.order.size), cuts=terms.cuts, columns=terms.columns, values=terms.values
+    )
+    shared = executor.share(replace(leaves, tilts=blank).chains), executor.share(terms), moments, least_rows
     chains = executor.map(_tilt_chain, tasks, fitting.training, *shared)
     links = [tilt for chain in fitting.progress.track(chains, "Correcting", len(members)) for tilt in chain]
     inputs, outputs, weights = map(np.concatenate, zip(*links, strict=True))
     counts = np.array([len(tilt.weights) for tilt in links], np.int32)
-    products = counts, inputs.astype(np.int32), outputs.astype(np.int32), weights.astype(np.float32)
-    return replace(leaves, tilts=Tilts(terms.cuts, terms.columns, terms.values, *products))
+    products = inputs.astype(np.int32), outputs.astype(np.int32), weights.astype(np.float32)
+    return replace(leaves, tilts=Tilts(terms.cuts, terms.columns, terms.values, counts, *products))
 
 
 def _tilt_chain(
@@ -93,9 +97,7 @@ def _tilt_chain(
         own = _supported(own, terms, real, units, least_rows) if len(own) else own
         if not len(own) and codes is real:
             continue
-        link = untilted(
-            chains, leaf.number * len(order) + step, terms.cuts[column], terms.bands[column], codes, 0
-        )
+        link = reach(chains, leaf.number * len(order) + step, codes, 0, codes.shape[1], True)
         link.factors[:] = 1
         if len(own):
             inputs, outputs = _with_marginal(own, terms, column)
@@ -114,7 +116,7 @@ def _worthwhile(rows: int, in_context: bool) -> float:
     Given a context, rows build on earlier ones and so on their errors, and a small gain is worth more.
     """
     size = rows / _NAT_ROWS
-    return size**2 if size < 1 else size if in_context else size**4
+    return size**2 if size < 1 else size if in_context else min(size**4, _AMPLE_GAIN * rows)
 
 
 def _assign(moments: Longs, terms: Terms, order: Ints) -> tuple[Longs, Longs]:

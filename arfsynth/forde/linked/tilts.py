@@ -13,7 +13,7 @@ import numpy as np
 
 from arfsynth.arrays import Codes, Ints, Longs, Singles, offsets, require, require_range
 from arfsynth.forde.terms import MOST_BANDS, bands_of_codes
-from arfsynth.runtime.kernels import kernel, subroutine
+from arfsynth.runtime.kernels import allocating_subroutine, subroutine
 
 _LARGEST = 1e9
 MOST_TILT = 30.0
@@ -75,7 +75,7 @@ class Tilts:
         return TiltArrays(*terms, offsets(self.counts), self.inputs, self.outputs, self.weights)
 
 
-@kernel
+@allocating_subroutine
 def add_tilt(tilts: TiltArrays, link: int, codes: Codes, first_row: int, exponents: Singles) -> None:
     """Add a link's tilt to `exponents` (count, bands), for the rows of `codes` from `first_row` on."""
     count, bands = exponents.shape

@@ -14,7 +14,7 @@ from arfsynth.forde.linked.chains import Chains, reach
 from arfsynth.forde.linked.curves import curve_mass
 from arfsynth.forde.linked.links import FLOOR, Link, draw_codes, score_codes
 from arfsynth.forde.linked.tips import WHOLE
-from arfsynth.runtime.kernels import kernel, subroutine
+from arfsynth.runtime.kernels import allocating_subroutine, kernel, subroutine
 from arfsynth.runtime.streams import State, uniform
 
 
@@ -34,10 +34,11 @@ def walk_rows(
     """Take a run of rows, with these `cells`, some steps along one chain. Without `redraw`, only weigh."""
     count = cells.shape[1]
     # The free cells are listed at the front of `rows`, and the fixed ones at the back.
-    rows, variates, weights = np.empty(count, np.int32), np.empty(count), log_weights[first_row:]
+    rows, weights = np.empty(count, np.int32), log_weights[first_row:]
+    variates, probabilities = np.empty(count), np.empty(count)
     for step in range(steps):
         column, free, fixed = chains.order[leaf, step], 0, count
-        link = reach(chains, leaf * chains.order.shape[1] + step, codes, first_row, count)
+        link = reach(chains, leaf * chains.order.shape[1] + step, codes, first_row, count, np.bool_(False))
         drawn = codes[column, first_row:]
         for row in range(count):
             cell = cells[column, row]
@@ -51,10 +52,12 @@ def walk_rows(
             _confine(link, cells[column], shares, redraw, state, drawn, weights)
         if redraw:
             draw_codes(link, rows[:free], variates, drawn)
-        score_codes(link, rows[fixed:], drawn, weights)
+        score_codes(link, rows[fixed:], drawn, probabilities)
+        for row in rows[fixed:]:
+            weights[row] += math.log(probabilities[row])
 
 
-@kernel
+@allocating_subroutine
 def _confine(
     link: Link,
     cells: Ints,  # (rows,)
