@@ -14,6 +14,7 @@ from arfsynth.forde.linked import fitting
 from arfsynth.forde.linked.maxent import Problem, solve
 from arfsynth.forde.linked.support import supported
 from arfsynth.forde.terms import make_terms
+from arfsynth.trees.grower import Limits
 from tests.pipeline import learn, no_warnings, sample
 
 pytestmark = no_warnings
@@ -40,7 +41,7 @@ def test_a_regression_on_a_small_table_gets_the_real_answer(trial):
     for max_rounds in (0, 10):
         rows = sample(learn(trial, trees=4, max_rounds=max_rounds), 40_000)
         gaps.append(np.mean(np.abs(regression(rows)[0] - real) / errors))
-    assert gaps[0] > 0.6 and gaps[1] < 0.15
+    assert gaps[0] > 0.45 and gaps[1] < 0.15
 
 
 def test_a_score_that_counts_flags_keeps_its_small_residual():
@@ -59,15 +60,22 @@ def test_only_linked_leaves_face_their_own_rows(trial):
     assert len(plain.rounds.corrections.accuracies) == 1 and plain.leaves.tilts is None
 
 
-def test_what_the_link_trees_miss_is_found_and_corrected(monkeypatch):
-    monkeypatch.setattr(fitting, "_LEAST_GAIN", np.inf)
+@pytest.mark.parametrize("count", [3000, 7000])
+def test_what_the_link_trees_miss_is_found_and_corrected(monkeypatch, count):
+    monkeypatch.setattr(fitting, "Limits", lambda *given, **_: Limits(*given)._replace(least_gain=np.inf))
     rng = np.random.default_rng(0)
-    size = rng.uniform(0.1, 1, 3000)
-    table = {name: (size * rng.uniform(-1, 1, 3000)).round(2) for name in "abc"} | {"size": size.round(2)}
+    size = rng.uniform(0.1, 1, count)
+    table = {name: (size * rng.uniform(-1, 1, count)).round(2) for name in "abc"} | {"size": size.round(2)}
     model = learn(table, trees=2, max_rounds=5, laws=False)
     accuracies, rows = model.rounds.corrections.accuracies, sample(model, 10_000).to_pandas().abs()
     assert accuracies[0] > 0.6 and accuracies[-1] < 0.56
     assert rows["a"].corr(rows["size"]) == pytest.approx(np.corrcoef(abs(table["a"]), size)[0, 1], abs=0.06)
+
+
+def test_a_large_table_is_not_corrected_for_chance():
+    rng = np.random.default_rng(0)
+    model = learn(dict(zip("abcd", rng.integers(30, size=(4, 7000)), strict=True)), trees=2, laws=False)
+    assert model.leaves.tilts is None
 
 
 @pytest.mark.parametrize(

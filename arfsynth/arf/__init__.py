@@ -15,9 +15,10 @@ codes. A *moment* is the mean product of two terms.
 3. Stop if its accuracy is within two standard errors of 0.5 + δ, has not fallen, or the rounds are used up.
 4. Otherwise make the model match the moments found so far, and go to 1.
 
-The first correction is made in any case. It adds the moments of linear regression, those of values and
-levels: the 768 that are most wrong, and fewer above 2,600 rows. A test on half of a small table cannot see
-what an analyst will.
+Below 6,000 rows, or given a context, the first correction is made in any case. It adds the moments of
+linear regression, those of values and levels: the 768 that are most wrong, and fewer above 2,600 rows. A test
+on half of a small table cannot see what an analyst will. A larger table matches only the moments that are
+wrong beyond what chance gives among so many.
 
 In each chain, a product belongs to the link of its later column. That link gets a *tilt*, and is normalised
 again:

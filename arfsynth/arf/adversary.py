@@ -129,7 +129,7 @@ def _grow_discriminator(
     is_real, no_scores = np.arange(codes.shape[1]) < len(real), np.empty(0, np.float32)
     grown = grow(
         Features(codes, training.sizes, training.ordered, np.arange(training.modelled)),
-        Outcome(is_real.view(np.uint8), no_scores, len(real)),
+        Outcome(is_real.view(np.uint8), no_scores, no_scores, len(real)),
         Limits(plan.min_leaf, settings.gamma, -math.inf, plan.mtry, plan.sampled_rows),
         splitting,
         estimation,

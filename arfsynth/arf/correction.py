@@ -19,6 +19,7 @@ _MOST_REPEATS = 4  # Synthetic rows for each real one of a small table, so that 
 _SMALL_ROWS = 2_000
 _MOST_LINEAR = 768
 _LINEAR_CELLS = 2_000_000  # Moments × rows. A large table's trees leave few of them wrong.
+_LARGE_ROWS = 6_000  # From here on a test is keen enough, and what it is unsure of is not worth a tilt.
 
 
 def correct(
@@ -26,24 +27,26 @@ def correct(
 ) -> tuple[Leaves, Rounds]:
     """Match the moments that the discriminator finds, until it finds nothing on rows that it has not seen.
 
-    The first correction is made in any case, and adds the moments of linear regressions. A modest effect in
-    a small table is too faint for a test on half of the rows, but an analyst wants it kept.
+    A small table is corrected once in any case, with the moments of linear regressions added. A modest effect
+    there is too faint for a test on half of the rows, but an analyst wants it kept.
     """
     training, settings, plan, executor, _ = fitting
-    terms = next(executor.map(_make_terms, [None], training))
+    terms, context = next(executor.map(_make_terms, [None], training))
     accuracies: list[float] = []
     moments = np.zeros((0, 2), np.int64)
     affordable = min(_MOST_LINEAR, _LINEAR_CELLS // plan.tree_rows)
+    is_large = plan.tree_rows >= _LARGE_ROWS and not context
     while True:
         task = branch(seed, 0, len(accuracies))
         verdict = next(executor.map(_face, [task], training, partition.forest, executor.share(leaves), terms))
         accuracies.append(verdict.accuracy)
         stop = reason_to_stop(accuracies, settings, verdict.chance)
-        if stop and (len(accuracies) > 1 or not settings.max_rounds):
+        if stop and (len(accuracies) > 1 or is_large or not settings.max_rounds):
             return leaves, Rounds(tuple(accuracies), stop)
         linear = verdict.linear[: affordable if len(accuracies) == 1 else 0]
-        moments = _distinct(np.vstack([moments, verdict.found, linear]))
-        if len(moments):
+        wrong = [verdict.certain] if is_large else [verdict.found, linear]
+        moments, known = _distinct(np.vstack([moments, *wrong])), len(moments)
+        if len(moments) > known:
             leaves = match(fitting, partition, leaves, terms, moments, branch(seed, 1))
 
 
@@ -51,8 +54,8 @@ def _distinct(moments: Longs) -> Longs:
     return moments[np.sort(np.unique(moments, axis=0, return_index=True)[1])]
 
 
-def _make_terms(_: None, training: Training) -> Terms:
-    return make_terms(training.bins[: training.modelled])
+def _make_terms(_: None, training: Training) -> tuple[Terms, int]:
+    return make_terms(training.bins[: training.modelled]), training.context
 
 
 def _face(
@@ -66,7 +69,7 @@ def _face(
     units = training.units if len(training.units) else np.arange(training.rows)
     distinct, unit = np.unique(units, return_inverse=True)
     if len(distinct) < 2 or len(np.unique(terms.columns[1:])) < 2:  # No halves, or no products.
-        return Verdict(0.5, 0.0, *np.zeros((2, 0, 2), np.int64))
+        return Verdict(0.5, 0.0, *np.zeros((3, 0, 2), np.int64))
     side, halves = rng.permutation(len(distinct))[unit] % 2, []
     for half in range(2):
         rows = np.flatnonzero(side == half)[: min(_MOST_ROWS, _MOST_CELLS // len(training.bins))]

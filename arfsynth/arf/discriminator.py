@@ -31,6 +31,8 @@ class Verdict(NamedTuple):
     chance: float
     """Two standard errors of that."""
     found: Longs
+    certain: Longs
+    """Those of `found` that chance would hardly give among so many."""
     linear: Longs
     """All the moments on which a linear regression rests."""
 
@@ -68,7 +70,8 @@ def discriminate(terms: Terms, halves: list[Half], context: int, rng: np.random.
     linear = terms.linear[examined][pairs].all(axis=1)
     ranked = pairs[linear][np.argsort(-z[linear], kind="stable")]
     chance = sum(codes.shape[1] ** -1 for half in halves for codes in half) ** 0.5 / 4
-    return Verdict(float(np.mean(accuracies)), chance, examined[_worst(pairs, z)], examined[ranked])
+    found, certain = _worst(pairs, z), _worst(pairs, z, np.sqrt(2 * np.log(len(pairs) + 1)))
+    return Verdict(float(np.mean(accuracies)), chance, examined[found], examined[certain], examined[ranked])
 
 
 def _examined(terms: Terms, rng: np.random.Generator) -> Longs:
@@ -87,8 +90,8 @@ def _z_scores(pairs: Longs, real: _Sums, synthetic: _Sums) -> Floats:
     )
 
 
-def _worst(pairs: Longs, z: Floats) -> Longs:
-    clear = np.flatnonzero(z >= _LEAST_Z)
+def _worst(pairs: Longs, z: Floats, least_z: float = 0.0) -> Longs:
+    clear = np.flatnonzero(z >= max(least_z, _LEAST_Z))
     return pairs[clear[np.argsort(-z[clear], kind="stable")[:_MOST_FINDINGS]]]
 
 

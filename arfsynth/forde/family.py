@@ -68,13 +68,15 @@ class Family:
     """Whether fitting needs each cell's position as well as its code."""
     match_moments: MatchMoments | None = None
     """Without it, the finished model faces no adversary."""
+    affordable_trees: Callable[[int, int], int] | None = None
+    """For so many rows in a tree and columns, a bound on the default."""
 
     def plan(self, settings: ModelSettings, rows: int, columns: int, *, whole: bool = False) -> Plan:
         """The plan for fitting a table of this size. `whole` leaves each tree a single leaf."""
         rows = min(rows, _tree_rows(settings, columns))
         if (settings.min_rows or 0) > rows:
             raise DataError(f"min_rows is {settings.min_rows}, but only {rows} rows can fill a tree.")
-        plan = self.defaults(settings, settings.trees or self.default_trees, rows, columns)
+        plan = self.defaults(settings, self._trees(settings, rows, columns), rows, columns)
         mtry = min(settings.mtry or plan.mtry, columns)
         min_leaf, min_rows = rows if whole else min(plan.min_leaf, rows), min(plan.min_rows, rows)
         min_units = settings.k if settings.protect else 1
@@ -82,9 +84,13 @@ class Family:
 
     def training_rows(self, settings: ModelSettings, columns: int) -> int:
         """The most rows worth keeping in memory, for the trees to take their subsamples from."""
-        rows, trees = _tree_rows(settings, columns), settings.trees or self.default_trees
-        bytes_per_cell = 9 if self.needs_positions else 1
+        rows = _tree_rows(settings, columns)
+        trees, bytes_per_cell = self._trees(settings, rows, columns), 9 if self.needs_positions else 1
         return max(rows, min(rows * trees, _MOST_TRAINING_BYTES // bytes_per_cell // columns))
+
+    def _trees(self, settings: ModelSettings, rows: int, columns: int) -> int:
+        affordable = self.affordable_trees(rows, columns) if self.affordable_trees else self.default_trees
+        return settings.trees or min(self.default_trees, affordable)
 
 
 def _tree_rows(settings: ModelSettings, columns: int) -> int:

@@ -40,7 +40,7 @@ class ModelSettings(PrivacySettings, UnitSettings):
     trees: int | None = setting(
         None,
         "Trees in the forest: more raise the likelihood, the time and the size. "
-        "Default: 8 for linked leaves, else 30.",
+        "Default: 8 for linked leaves, or fewer above 3 million cells or 187 columns; else 30.",
         metavar="N",
         least=1,
         most=10_000,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from arfsynth.arrays import Bools, Bytes, Codes, Ints, Longs
-from arfsynth.runtime.kernels import kernel, subroutine
+from arfsynth.runtime.kernels import allocating_subroutine, kernel, subroutine
 from arfsynth.runtime.streams import State, uniform
 from arfsynth.trees.outcomes import Outcome, place_unseen_levels, sample_classes, sample_scores
 from arfsynth.trees.splitting import REAL, SCORED, STATISTICS, Node, make_node, try_column
@@ -82,7 +82,7 @@ def _grow(
     """Grow the tree, sort `estimation` by tip, and return the number of splits."""
     spare = np.empty(max(len(splitting), len(estimation)) + 1, np.int32)
     pending = [(0, len(splitting), 0, len(estimation), -1)]
-    size = tips = 0
+    size = tips = len(pending) - 1  # A literal 0 would have the subroutines compiled once more, for it.
     while pending:
         start, stop, first, last, slot = pending.pop()
         rows, members = splitting[start:stop], estimation[first:last]
@@ -175,17 +175,18 @@ def _both_sides_have(least: int, rows: Ints, column: Codes, subsets: Bytes, subs
     return False
 
 
-@kernel
+@allocating_subroutine
 def _both_have_units(least: int, units: Ints, rows: Ints, column: Codes, subsets: Bytes, subset: int) -> bool:
-    seen, found = np.empty((2, least), np.int32), np.zeros(2, np.int64)
+    seen, found = np.empty(2 * least, np.int32), np.empty(2, np.int32)
+    found[0] = found[1] = 0
     for row in rows:
         side, place = contains(subsets, subset, column[row]), 0
-        while place < found[side] < least and seen[side, place] != units[row]:
+        while place < found[side] < least and seen[2 * place + side] != units[row]:
             place += 1
         if place == found[side]:
-            seen[side, place] = units[row]
+            seen[2 * place + side] = units[row]
             found[side] += 1
-            if min(found[0], found[1]) == least:
+            if found[0] == found[1] == least:
                 return True
     return False
 

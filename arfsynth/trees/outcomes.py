@@ -6,10 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from arfsynth.arrays import Bytes, Codes, Ints, Singles
-from arfsynth.runtime.kernels import kernel, subroutine
+from arfsynth.runtime.kernels import allocating_subroutine, subroutine
 from arfsynth.runtime.streams import State, uniform
 from arfsynth.trees.splitting import KEY, MEAN, REAL, ROWS, SCORED, SPREAD, Node
 from arfsynth.trees.trees import contains
+
+# So much of a node's line through the guides is taken off its scores. The rest keeps tips narrow along the
+# guide, which their histograms need.
+_EXPLAINED = 0.8
 
 
 class Outcome(NamedTuple):
@@ -18,6 +22,8 @@ class Outcome(NamedTuple):
     classes: Bytes  # (rows,)
     scores: Singles  # (rows,)
     """Empty if no row has one."""
+    guides: Singles  # Like `scores`.
+    """A prediction of each score. A node's splits are judged mostly on what it leaves unexplained."""
     real_rows: int
     """Rows from this one on are synthetic."""
 
@@ -47,19 +53,28 @@ def sample_classes(outcome: Outcome, splitting: Ints, size: int, node: Node, sta
 
 @subroutine
 def sample_scores(outcome: Outcome, size: int, node: Node) -> bool:
-    """Standardise the sample's scores, and their distances from the mean. Returns whether they vary."""
+    """Standardise the sample's residuals, and their sizes. Returns whether they vary."""
     statistics = node.statistics
-    count = total = squares = 0.0
+    count = x = y = xx = xy = yy = 0.0
     for member in range(size):
-        score = np.float64(outcome.scores[node.rows[member]])
+        row = np.uint32(node.rows[member])
+        guide, score = np.float64(outcome.guides[row]), np.float64(outcome.scores[row])
         statistics[member, SCORED] = statistics[member, MEAN] = statistics[member, SPREAD] = 0
         if not math.isnan(score):
-            count, total, squares = count + 1, total + score, squares + score * score
-    if count < 3 or squares / count - (total / count) ** 2 < 1e-7:
+            count, x, y = count + 1, x + guide, y + score
+            xx, xy, yy = xx + guide * guide, xy + guide * score, yy + score * score
+    if count < 3:
         return False
-    mean, scale, distance = total / count, (squares / count - (total / count) ** 2) ** -0.5, 0.0
+    x, y = x / count, y / count
+    xx, xy, yy = xx / count - x * x, xy / count - x * y, yy / count - y * y
+    slope = _EXPLAINED * xy / (xx + 1e-9)
+    variance = yy - 2 * slope * xy + slope * slope * xx
+    if variance < 1e-7:
+        return False
+    scale, distance = variance**-0.5, 0.0
     for member in range(size):
-        standardised = (outcome.scores[node.rows[member]] - mean) * scale
+        row = np.uint32(node.rows[member])
+        standardised = (outcome.scores[row] - y - slope * (outcome.guides[row] - x)) * scale
         if not math.isnan(standardised):
             statistics[member, SCORED], statistics[member, MEAN] = 1, standardised
             distance += abs(standardised) / count
@@ -75,26 +90,26 @@ def _score(outcome: Outcome, row: int) -> float:
     return float(outcome.scores[row]) if len(outcome.scores) else math.nan
 
 
-@kernel
+@allocating_subroutine
 def place_unseen_levels(
     outcome: Outcome, splitting: Ints, size: int, column: Codes, subsets: Bytes, subset: int
 ) -> None:
     """Send each level of `column` (rows,) that the sample lacked to the side that its rows resemble more."""
-    class_rows, sums, seen = np.full((2, 256), 0.1), np.zeros((3, 2)), np.zeros(256, np.bool_)
-    rows, scored, total = sums[0], sums[1], sums[2]
+    sums = np.zeros((7, 256))  # Each other kind of array would be compiled for.
+    class_rows, rows, scored, total, seen, evidence = sums[:2], sums[2], sums[3], sums[4], sums[5], sums[6]
     for row in splitting[:size]:
         side, score = contains(subsets, subset, column[row]), _score(outcome, row)
-        seen[column[row]] = True
+        seen[column[row]] = 1
         rows[side] += 1
         class_rows[side, outcome.classes[row]] += 1
         if not math.isnan(score):
             scored[side] += 1
             total[side] += score
-    evidence = np.zeros(256)
     for row in splitting[size:]:
         if not seen[column[row]]:
             label, score = outcome.classes[row], _score(outcome, row)
-            evidence[column[row]] += math.log(class_rows[1, label] / class_rows[0, label] * rows[0] / rows[1])
+            odds = (class_rows[1, label] + 0.1) / (class_rows[0, label] + 0.1)
+            evidence[column[row]] += math.log(odds * rows[0] / rows[1])
             if not math.isnan(score) and scored[0] and scored[1]:
                 left, right = total[0] / scored[0], total[1] / scored[1]
                 evidence[column[row]] += ((score - left) ** 2 - (score - right) ** 2) / 2

@@ -7,10 +7,12 @@ import pyarrow as pa
 import pytest
 
 from arfsynth.arrays import offsets
-from arfsynth.forde.linked import fitting, guides
+from arfsynth.columns.binning import bin_numbers, tally
+from arfsynth.forde.linked import FAMILY, fitting, guides
 from arfsynth.forde.linked.guides import KNEES
 from arfsynth.forde.linked.links import FLOOR
 from arfsynth.forde.linked.tips import WHOLE
+from arfsynth.settings.synthesis import ModelSettings
 from tests.pipeline import learn, no_warnings, sample, with_gaps
 
 pytestmark = no_warnings
@@ -115,6 +117,53 @@ def test_many_weak_linear_effects_survive():
     parts = np.random.default_rng(0).normal(size=(2000, 12))
     fake = sample(learn(np.column_stack([parts, parts.sum(axis=1)]))).to_pandas().to_numpy()
     assert np.corrcoef(fake[:, :-1].sum(axis=1), fake[:, -1])[0, 1] > 0.9
+
+
+def test_correlations_do_not_wear_down_along_a_chain_of_large_tips():
+    rng = np.random.default_rng(0)
+    values = (rng.normal(size=5000) + rng.normal(size=(20, 5000))).round(2)
+    model = learn({f"x{n}": x for n, x in enumerate(values)}, trees=1, min_rows=200, max_rounds=0, laws=False)
+    drawn = np.corrcoef(sample(model, 10_000).to_pandas().T)
+    assert drawn[np.triu_indices(20, 1)].mean() == pytest.approx(0.5, abs=0.04)
+
+
+def regressions_of(values):
+    bins = [bin_numbers(*tally(x, np.ones(len(x))), 0, False, 1) for x in values]
+    codes = np.array(
+        [each.code_of(x) for each, x in zip(bins, values, strict=True)] + [0 * values[0]], np.uint8
+    )
+    scores = guides.score_table(bins)
+    return guides.Regressions(bins, scores, codes[:-1], np.arange(len(values))), scores, codes
+
+
+def test_a_guide_predicts_the_size_of_a_number_whose_sign_is_a_toss_up():
+    rng = np.random.default_rng(0)
+    size = rng.uniform(1, 2, 2000)
+    regressions, scores, codes = regressions_of([rng.random(2000), size, size * rng.choice([-1, 1], 2000)])
+    predicted = np.empty(2000, np.float32)
+    guides.predict(regressions.guide(2, np.arange(2)), scores, codes, 0, predicted)
+    assert abs(np.corrcoef(predicted, size)[0, 1]) > 0.95
+
+
+def test_among_many_columns_few_count_as_related_by_chance():
+    values = np.random.default_rng(0).normal(size=(400, 300))
+    values[-1] += values[7] + values[250]
+    related = regressions_of(values)[0].most_related(399, 399)
+    assert set(related[:2]) == {7, 250} and len(related) < 20
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "asked", "trees"),
+    [
+        (30_000, 100, None, 8),
+        (10**7, 20, None, 4),
+        (10**7, 90, None, 2),
+        (100, 1000, None, 1),
+        (100, 1000, 5, 5),
+    ],
+)
+def test_a_long_or_wide_table_has_fewer_trees_by_default(rows, columns, asked, trees):
+    assert FAMILY.plan(ModelSettings(trees=asked), rows, columns).trees == trees
 
 
 def test_an_exact_pattern_survives_in_a_column_that_is_otherwise_noisy():

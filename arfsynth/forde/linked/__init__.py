@@ -12,10 +12,10 @@ some columns again.
 - Order: random, but a number that flags nearly fix tends to come late. Flags seldom add up to a score that
   was drawn first.
 - Guide: a ridge prediction of the column, from splines of earlier numbers' normal scores and indicators of
-  levels. Small tips cannot add up many weak effects.
-- Splits: on the guide and the 14 most related earlier columns, chosen by 70 % of the rows (at most 40,000),
-  by entropy and by tests of mean and spread. One that settles when a number is missing goes first. The
-  bound keeps time linear in the width; the other rows judge the smoothing.
+  levels. Small tips cannot add up many weak effects. A wide table's guides use only the related columns.
+- Splits: on the guide and the 14 most related earlier columns, chosen by 90 % of the rows (at most 40,000),
+  by entropy and by tests of the residuals' mean and spread. One that settles when a number is missing goes
+  first. The bound keeps time linear in the width; the other rows judge the shrinkage.
 - Classes: levels, missing, and values with 8 % of the rows or more. Their shares are shrunk along the path:
   (counts + α · parent) / (n + α), with α by leave-one-out for each link tree. α falls to nothing for a
   lookup, and rises for a noisy column. A node that plainly differs from its parent is shrunk less.
@@ -32,7 +32,7 @@ common enough for rejection.
 """
 
 from arfsynth.forde.family import Family
-from arfsynth.forde.linked.fitting import fit_linked, plan_linked
+from arfsynth.forde.linked.fitting import affordable_trees, fit_linked, plan_linked
 from arfsynth.forde.linked.leaves import LinkedLeaves
 from arfsynth.forde.linked.posterior import LinkedPosterior
 from arfsynth.forde.linked.tilting import match_moments
@@ -44,4 +44,5 @@ FAMILY = Family(
     default_trees=8,
     defaults=plan_linked,
     match_moments=match_moments,
+    affordable_trees=affordable_trees,
 )

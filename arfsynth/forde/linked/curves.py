@@ -20,7 +20,9 @@ CURVE_SIZE = FIRST_KNOT + KNOTS
 
 _TAIL = 0.02  # The share beyond each outer knot.
 _STEP = (1 - 2 * _TAIL) / (KNOTS - 1)
-_SHARES = _TAIL + _STEP * np.arange(KNOTS)
+# The outer knots are drawn in a little. A flat piece over a thinning flank would inflate the variance, and
+# along a chain that wears correlations down.
+_SHARES = (_TAIL + _STEP * np.arange(KNOTS)).clip(0.03, 0.97)
 _TAIL_DEVIATIONS = 0.25
 _SLOPE_DRIFT = 0.2  # How far a child's slope is expected to lie from its parent's.
 _NORMAL_ROWS = 0.3  # The weight of a normal shape, which parts equal knots and fills an empty tip.

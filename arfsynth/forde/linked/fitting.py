@@ -26,11 +26,14 @@ from arfsynth.trees.trees import SUBSET_BYTES, Trees
 # Earlier columns that a link tree may split on, so that time grows with the width, not its square.
 _MOST_CANDIDATES = 14
 _MANY_ROWS = 8_000  # So many can choose among more of a context, where what matters may correlate little.
-_SPLITTING = 0.7  # The share of a leaf's rows that choose a link tree's splits.
-_MOST_SPLITTING = 40_000
+_SPLITTING = 0.9  # The share of a leaf's rows that choose a link tree's splits.
+_FEWEST_SPLITTING, _SPLITTING_PER_TIP, _MOST_SPLITTING = 2_048, 48, 40_000
 _LEAST_GAIN = 1.0  # In nats, beyond what chance gives.
+_LEAST_SMOOTHING = 0.25
 _MOST_LEAVES = 64  # Each one holds a link tree per column.
-_MOST_TIPS = 2_500
+_MOST_TIPS = 2_500  # Of one column in one tree.
+_MOST_TIPS_OF_A_TREE = 50_000
+_MOST_CELLS, _MOST_LINKS = 24_000_000, 1_500  # In a default forest.
 _DISCRIMINATOR_ROWS = 8_000  # Plenty to place a handful of splits.
 
 
@@ -47,9 +50,14 @@ class _Link(NamedTuple):
     marginal: Floats
 
 
+def affordable_trees(rows: int, columns: int) -> int:
+    """Further trees add little to a long table, and less to a wide one, whose chains cost most."""
+    return min(max(_MOST_CELLS // (rows * columns), 2), max(_MOST_LINKS // columns, 1))
+
+
 def plan_linked(settings: ModelSettings, trees: int, rows: int, columns: int) -> Plan:
     """A few large leaves. A tip has 20 rows, or fewer to leave room for splits, or more to bound the tips."""
-    tip_rows = max(min(20, rows // 8), 5, rows // _MOST_TIPS)
+    tip_rows = max(min(20, rows // 8), 5, rows // min(_MOST_TIPS, _MOST_TIPS_OF_A_TREE // columns))
     min_rows = max(settings.min_rows or tip_rows, settings.k if settings.protect else 1)
     min_leaf = max(settings.min_leaf or max(rows // 3, 250 * columns), min_rows, rows // _MOST_LEAVES)
     mtry = math.ceil(math.sqrt(columns))
@@ -126,18 +134,23 @@ def _fit_link(
     spread = bins.spread & admitted & bins.spread.take(codes).any()
     classes, centres = _classes(spread), edges_and_centres(rows * spread)[1]
     scores_of_rows = np.where(spread, centres, np.nan).astype(np.float32).take(codes)
-    outcome = Outcome(classes.take(codes), scores_of_rows, len(codes))
-    limits = Limits(plan.min_rows, 0.0, _LEAST_GAIN, len(features.candidates), least_units=plan.min_units)
-    splitting, held_out = _divide(len(codes), rng)
+    outcome = Outcome(classes.take(codes), scores_of_rows, guides, len(codes))
+    # A forest averages away its trees' noise but not their bias, so more trees want less smoothing, and
+    # a number's tree then splits even where it gains no more than chance would.
+    smoothing = min(max(2 / plan.trees, _LEAST_SMOOTHING), 1.0)
+    least_gain = 4 * smoothing - 2 if spread.any() else _LEAST_GAIN
+    limits = Limits(plan.min_rows, 0.0, least_gain, len(features.candidates), least_units=plan.min_units)
+    splitting, held_out = _divide(len(codes), plan.min_rows, rng)
     grown = grow(features, outcome, limits, splitting, np.arange(len(codes), dtype=np.int32), state_from(rng))
-    target = Target(codes, guides, held_out, classes, rows * spread, bins.empty_share)
+    target = Target(codes, guides, held_out, classes, rows * spread, bins.empty_share, smoothing)
     cumulative = np.append(0, np.cumsum(rows))
     return _Link(guide, grown.tree, estimate_tips(grown, target, rng), cumulative / cumulative[-1])
 
 
-def _divide(rows: int, rng: np.random.Generator) -> tuple[Ints, Bools]:
+def _divide(rows: int, min_rows: int, rng: np.random.Generator) -> tuple[Ints, Bools]:
     """The rows that choose splits, and a mask of the others. Rows are shuffled, so any run will do."""
-    count = min(math.ceil(rows * _SPLITTING), _MOST_SPLITTING)
+    enough = max(_SPLITTING_PER_TIP * rows // min_rows, _FEWEST_SPLITTING)
+    count = min(math.ceil(rows * _SPLITTING), enough, _MOST_SPLITTING)
     splitting, held_out = (np.arange(count) + rng.integers(rows)) % rows, np.ones(rows, bool)
     held_out[splitting] = False
     return splitting.astype(np.int32), held_out

@@ -7,6 +7,7 @@ A *term* is a column and a code. It is that code's indicator or, for a negative 
 `max(normal score, KNEES[~code])`. A number's hinges together make a linear spline.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -23,8 +24,10 @@ KNEES = np.array([-9, 0, -1, 1], np.float32)
 _BINS_PER_KNEE = 8
 _MOST_TERMS_OF_A_COLUMN = 40
 _ALL_TERMS = 2_000  # A wider table gets fewer terms for each column, and its Gram matrix in blocks.
-_MOST_TERMS_OF_A_GUIDE = 160
-_GRAM_ROWS = 16_384
+_MOST_TERMS_OF_A_GUIDE = 400
+_FEW_COLUMNS = 100  # Among more, one counts as related only on evidence that grows with their number.
+_CURVATURE = 0.8  # How much a hinge of the predicted number counts beside its score.
+_FEWEST_GRAM_ROWS, _GRAM_ROWS, _GRAM_CELLS = 4_096, 16_384, 4_000_000
 
 
 class Guide(NamedTuple):
@@ -52,7 +55,7 @@ class Regressions:
     """
 
     def __init__(self, columns: Sequence[Bins], scores: Singles, codes: Codes, order: Longs) -> None:
-        codes = codes[:, :_GRAM_ROWS]
+        codes = codes[:, : min(max(_GRAM_CELLS // len(columns), _FEWEST_GRAM_ROWS), _GRAM_ROWS)]
         most = min(_MOST_TERMS_OF_A_COLUMN, max(_ALL_TERMS // len(columns), 2))
         terms = [_terms(columns[column], codes[column], most) for column in order]
         self._rows, self._first = codes.shape[1], offsets([len(of_column) for of_column in terms])
@@ -72,15 +75,16 @@ class Regressions:
         """Of the first `earlier` steps, those whose terms correlate most with this one's, beyond chance."""
         terms = self._first[earlier]
         excess = (self._with_earlier(step)[:, :terms] ** 2 - 1 / self._rows).sum(axis=0)
-        weakness = -np.bincount(self._step[:terms], excess, earlier)
-        if earlier <= _MOST_TERMS_OF_A_GUIDE:
-            return np.argsort(weakness, kind="stable")
-        best = np.argpartition(weakness, _MOST_TERMS_OF_A_GUIDE)[:_MOST_TERMS_OF_A_GUIDE]
-        return best[np.argsort(weakness[best], kind="stable")]
+        strength = self._rows * np.bincount(self._step[:terms], excess, earlier)
+        pairs = np.diff(self._first)[:earlier] * (self._first[step + 1] - self._first[step])
+        least = 2 * math.log(earlier / _FEW_COLUMNS) * pairs if earlier > _FEW_COLUMNS else -math.inf
+        related = np.flatnonzero(strength > least)
+        return related[np.argsort(-strength[related], kind="stable")]
 
     def guide(self, step: int, related: Longs, breadth: int = 1) -> Guide:
-        """From these steps, predict a number's score or, of a category, the best predicted contrast.
+        """From these steps, predict the best predicted contrast of a category or spline of a number.
 
+        That is usually close to the number's score, but it is its size where the sign is a toss-up.
         `breadth` multiplies the most terms that it may have.
         """
         counts = self._first[related + 1] - self._first[related]
@@ -89,12 +93,20 @@ class Regressions:
         if not len(inputs) or not len(cross):
             return Guide(0.0, self._column[:0], self._code[:0], np.zeros(0, np.float32))
         if self._code[self._first[step]] < 0:
-            cross = cross[:1]
+            cross = self._of_hinges(step, cross)
         gram = self._among(inputs).astype(np.float64)
         weights = self._solve(gram, cross[:, inputs].T.astype(np.float64))
         weights /= np.sqrt(max(float(weights @ gram @ weights), 1e-12)) * self._deviation[inputs]
         intercept = -float(weights @ self._mean[inputs])
         return Guide(intercept, self._column[inputs], self._code[inputs], weights.astype(np.float32))
+
+    def _of_hinges(self, step: int, cross: Singles) -> Singles:
+        """A number's rows of `cross`, for its score and its other hinges, made uncorrelated."""
+        hinges = np.flatnonzero(self._code[self._first[step] : self._first[step + 1]] < 0)
+        among = cross[np.ix_(hinges, self._first[step] + hinges)] + 1e-3 * np.eye(len(hinges))
+        whitened = np.linalg.inv(np.linalg.cholesky(among)).astype(np.float32) @ cross[hinges]
+        whitened[1:] *= _CURVATURE
+        return whitened
 
     def _with_earlier(self, step: int) -> Singles:
         """The correlations (terms of this step, terms of at least all steps up to it)."""

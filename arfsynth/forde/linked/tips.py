@@ -2,8 +2,8 @@
 
 Levels, missing and heavy point masses are *classes*, and a number's other bins form one more, its
 *spread*. The classes' shares are shrunk along the path from the root. The spread mixes the tip's own
-histogram with a smooth curve. The shrinkage and the mix are judged on the rows that did not choose
-the splits.
+histogram with a smooth curve. Both the shrinkage and the mix are judged by leave-one-out, the
+shrinkage on the rows that did not choose the splits.
 """
 
 from typing import NamedTuple
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arfsynth.arrays import Bools, Codes, Floats, Ints, Longs, Singles
-from arfsynth.forde.linked.curves import CURVE_SIZE, align_edges, fill_masses, fit_curves
+from arfsynth.forde.linked.curves import CURVE_SIZE, SLOPE, align_edges, fill_masses, fit_curves
 from arfsynth.forde.linked.scores import edges_and_centres
 from arfsynth.runtime.kernels import kernel
 from arfsynth.trees.grower import Grown
@@ -22,14 +22,11 @@ WHOLE = 65_535
 """A tip's probabilities are whole parts of this."""
 
 _SHRINKAGES = np.array([0.01, 0.3, 1, 3, 10, 30, 100, 300, 1000])
-# A forest averages away its trees' noise but not their bias, so it wants less smoothing than one tree.
-_SHRINKAGE_FACTOR = 0.5
-_CURVE_FACTOR = 0.7
 _UNBROKEN = 0.7  # Where values fill this share of their range, curves have their whole weight.
 _LEAST_CONTINUITY = 0.05
 _PLAIN_EVIDENCE = 50.0  # In nats.
-_MOST_HELD_OUT = 16_384
-_TREE_WEIGHT_ROWS = 5  # How firmly a tip's mix is held to its tree's.
+_FEWEST_JUDGING, _JUDGING_PER_TIP, _MOST_JUDGING = 1_024, 64, 16_384  # Rows that judge the mix.
+_TREE_WEIGHT_ROWS = 2  # How firmly a tip's mix is held to its tree's.
 
 
 class Target(NamedTuple):
@@ -44,6 +41,8 @@ class Target(NamedTuple):
     """These two are (codes,). The second is 0 outside the spread."""
     empty_share: float
     """Of the column's range, as in `Bins`."""
+    smoothing: float
+    """1 for as much as suits a lone tree, or less."""
 
 
 class Tips(NamedTuple):
@@ -85,7 +84,8 @@ def _class_shares(parents: Ints, tip: Longs, target: Target, rng: np.random.Gene
     for shrinkage in _SHRINKAGES if splits and classes > 1 else _SHRINKAGES[:1]:
         _shrink(parents, counts, shrinkage * likeness, 1.0, shares)
         likelihoods.append(held_out[cells] @ np.log(shares.ravel()[cells] + 1e-6))
-    _shrink(parents, counts, _SHRINKAGE_FACTOR * _SHRINKAGES[np.argmax(likelihoods)] * likeness, 0.0, shares)
+    best = _SHRINKAGES[np.argmax(likelihoods)]
+    _shrink(parents, counts, target.smoothing**0.5 * best * likeness, 0.0, shares)
     # Rounding tiny inherited shares at random keeps tips sparse, and rare classes as common as they are.
     shares, least = shares[splits:], classes / 8192
     is_tiny = (shares < least) & (counts[splits:] == 0)
@@ -129,13 +129,16 @@ def _estimate_spread(
     edges, centres = edges_and_centres(target.spread_rows)
     curves = fit_curves(parents, tip, guides, centres[codes])
 
-    held_out = np.flatnonzero(target.held_out[inside])[:_MOST_HELD_OUT]
-    smooth = np.empty(len(held_out))
-    fill_masses(curves, tip[held_out], guides[held_out], codes[held_out], edges.astype(np.float32), smooth)
-    rough = (counts[tip[held_out], codes[held_out]] - 1) / np.maximum(totals[tip[held_out]] - 1, 1)
+    judging = min(max(_JUDGING_PER_TIP * tips, _FEWEST_JUDGING), _MOST_JUDGING)
+    best = _curve_weights(curves, edges, counts, tip[:judging], guides[:judging], codes[:judging])
+    # A histogram ignores the guide, so it weakens a relation wherever the tip's line explains much.
+    whole, left = (
+        _variances(tip, centres[codes] - line, totals) for line in (0, curves[tip, SLOPE] * guides)
+    )
+    odds = target.smoothing * np.maximum(whole / left, 1) ** 2 * best / (1 - best)
     # A curve knows only ranks, so its tails would carry rows across a gap into the next cluster.
     continuity = np.clip(((1 - target.empty_share) / _UNBROKEN) ** 4, _LEAST_CONTINUITY, 1)
-    weights = np.where(totals > 0, continuity * _curve_weights(smooth, rough, tip[held_out], tips), 1)
+    weights = np.where(totals > 0, continuity * odds / (1 + odds), 1)
 
     wanted = np.cumsum(
         np.bincount(codes, weights[tip], size) + 0.1 * weights.mean() * (target.spread_rows > 0)
@@ -145,14 +148,24 @@ def _estimate_spread(
     return histograms, curves, np.where(np.isinf(edges), edges, aligned).astype(np.float32)
 
 
-def _curve_weights(smooth: Floats, rough: Floats, tip: Longs, tips: int) -> Floats:
+def _variances(tip: Longs, values: Floats, totals: Longs) -> Floats:
+    means, squares = (np.bincount(tip, part, len(totals)) / totals.clip(1) for part in (values, values**2))
+    return np.asarray(squares - means**2 + 1e-6)
+
+
+def _curve_weights(
+    curves: Singles, edges: Floats, counts: Longs, tip: Longs, guides: Singles, codes: Codes
+) -> Floats:
     """The curve's weight against the histogram: by EM for the tree, then one more step for each tip."""
+    tips, smooth = len(counts), np.empty(len(tip))
+    fill_masses(curves, tip, guides, codes, edges.astype(np.float32), smooth)
+    rough = (counts[tip, codes] - 1) / np.maximum(counts.sum(axis=1)[tip] - 1, 1)  # Without the row itself.
     smooth, weight = smooth + 1e-9, 0.5
     for _ in range(12):
         credit = weight * smooth / (weight * smooth + (1 - weight) * rough)
         weight = (credit.sum() + 0.5) / (len(credit) + 1)
     rows = np.bincount(tip, minlength=tips) + _TREE_WEIGHT_ROWS
-    return np.asarray(_CURVE_FACTOR * (np.bincount(tip, credit, tips) + _TREE_WEIGHT_ROWS * weight) / rows)
+    return np.asarray((np.bincount(tip, credit, tips) + _TREE_WEIGHT_ROWS * weight) / rows)
 
 
 def _quantise(histograms: Floats) -> tuple[Ints, Codes, NDArray[np.uint16]]:
