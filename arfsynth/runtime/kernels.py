@@ -29,7 +29,7 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "no
 
 
 def kernel(function: F) -> F:
-    """Compile a function that Python calls, or that allocates. It releases the GIL."""
+    """Compile a function that Python calls. It releases the GIL."""
     # numba names the cache after the function, and notices changes to the function's own file only.
     function.__qualname__ = f"{function.__name__}_{_fingerprint(function.__module__):08x}"
     compiled = numba.njit(_nrt=True, pipeline_class=_Compiler, **_OPTIONS)(function)
@@ -119,8 +119,25 @@ class _InnerLibrary(_Library):
                 function.linkage = "available_externally"
 
 
+class _Provided(caching.CacheImpl._locator_classes[0]):  # type: ignore[misc]
+    """NUMBA_CACHE_DIR as an image holds it: perhaps read-only, and with the sources' times rounded."""
+
+    def __init__(self, function: Any, file: str) -> None:
+        super().__init__(function, file)
+        self._indices = f"*.{function.__qualname__}-*.nbi"
+
+    def ensure_cache_path(self) -> None:
+        if not any(Path(self.get_cache_path()).glob(self._indices)):
+            super().ensure_cache_path()
+
+    def get_source_stamp(self) -> None:
+        """The function's name already has a checksum of the source."""
+
+
 class _Checksummed(caching.CompileResultCacheImpl):  # type: ignore[misc]
     """Stores machine code under zlib's checksum, so that damaged code raises an error and never runs."""
+
+    _locator_classes = (_Provided, *caching.CacheImpl._locator_classes[1:])
 
     def reduce(self, compiled: Any) -> bytes:
         return zlib.compress(serialize.dumps(super().reduce(compiled)), level=0)

@@ -1,4 +1,4 @@
-"""The compile cache, and the two private means of numba that it relies on."""
+"""The compile cache, and the private means of numba that it relies on."""
 
 import importlib
 import os
@@ -56,6 +56,16 @@ def test_a_private_folder_keeps_the_code(load_kernel, fallback):
     assert first(2) == second(2) == 4
     assert not first.stats.cache_hits and second.stats.cache_hits
     assert stat.S_IMODE(fallback.stat().st_mode) == 0o700 and list(fallback.rglob("*.nbc"))
+
+
+def test_an_images_cache_is_read_though_it_cannot_be_written(load_kernel, fallback, tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "image"))
+    load_kernel()(2)
+    create = tempfile.TemporaryFile  # With this numba tries a folder. A permission would not stop root.
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda dir: create(dir=dir.replace("/image/", "/none/")))
+    cached = load_kernel()
+    assert cached(2) == 4 and cached.stats.cache_hits
+    assert load_kernel(other="TWO = 3")(2) == 6 and list(fallback.rglob("*.nbc"))
 
 
 @pytest.mark.parametrize("planted", ["open to all", "a symlink"])
