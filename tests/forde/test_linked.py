@@ -166,6 +166,11 @@ def test_a_long_or_wide_table_has_fewer_trees_by_default(rows, columns, asked, t
     assert FAMILY.plan(ModelSettings(trees=asked), rows, columns).trees == trees
 
 
+@pytest.mark.parametrize(("columns", "min_rows"), [(10, 20), (5_000, 40), (50_000, 400), (60_000, 400)])
+def test_a_wide_table_has_larger_tips(columns, min_rows):
+    assert FAMILY.plan(ModelSettings(), 400, columns).min_rows == min_rows
+
+
 def test_an_exact_pattern_survives_in_a_column_that_is_otherwise_noisy():
     rng = np.random.default_rng(0)
     cancelled, noise = rng.random(6000) < 0.05, rng.normal(size=(3, 6000))

@@ -57,7 +57,8 @@ def affordable_trees(rows: int, columns: int) -> int:
 
 def plan_linked(settings: ModelSettings, trees: int, rows: int, columns: int) -> Plan:
     """A few large leaves. A tip has 20 rows, or fewer to leave room for splits, or more to bound the tips."""
-    tip_rows = max(min(20, rows // 8), 5, rows // min(_MOST_TIPS, _MOST_TIPS_OF_A_TREE // columns))
+    most_tips = min(_MOST_TIPS, max(_MOST_TIPS_OF_A_TREE // columns, 1))
+    tip_rows = max(min(20, rows // 8), 5, rows // most_tips)
     min_rows = max(settings.min_rows or tip_rows, settings.k if settings.protect else 1)
     min_leaf = max(settings.min_leaf or max(rows // 3, 250 * columns), min_rows, rows // _MOST_LEAVES)
     mtry = math.ceil(math.sqrt(columns))
