@@ -49,7 +49,11 @@ def draw(
 
 
 def guess(space: Space, leaves: Leaves, evidence: Evidence, rng: np.random.Generator) -> tuple[Drawn, Bools]:
-    """For each query, each open cell's mean or, failing one, its likeliest value; and if it is possible."""
+    """For each query, each open cell's mean or, failing one, its likeliest value; and if it is possible.
+
+    The trees are weighted more evenly than in the conditional distribution, since that guesses better. See
+    `forde.weights.tempering`.
+    """
     distinct, kind = _distinct(space, leaves, evidence)
     parts, possible = [], []
     for _, part, posterior in _posteriors(space, leaves, distinct, _GUESSING, rng):

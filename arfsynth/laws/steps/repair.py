@@ -1,4 +1,8 @@
-"""Keep an implication by making its column missing, or zero, wherever the premise holds."""
+"""Keep an implication by making its column missing, or zero, wherever the premise holds.
+
+A repair moves mass to the rows that have the premise and keep the law. The density multiplies them all by
+one factor for each law, its `gain`. That is right on average over those rows, but not for each of them.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
