@@ -55,7 +55,7 @@ class Observed(NamedTuple):
 
 
 class Leaves(ABC):
-    """The parameters of all leaves of a forest. Both methods take rows sorted by leaf."""
+    """The parameters of all leaves of a forest. To be drawn or scored, rows come sorted by leaf."""
 
     @abstractmethod
     def check(self, space: Space) -> None:
@@ -71,4 +71,7 @@ class Leaves(ABC):
 
     @abstractmethod
     def log_terms(self, space: Space, leaves: Ints, rows: Observed, order: Array) -> Floats:
-        """(modelled columns, rows in `order`): each term of log q(x | leaf), less its `log_in_bin`."""
+        """(modelled columns, rows in `order`): each term of log q(x | leaf), less its `log_in_bin`.
+
+        The terms of the columns in `rows.settled` are not used, and may be left at 0.
+        """

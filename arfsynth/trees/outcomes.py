@@ -53,7 +53,10 @@ def sample_classes(outcome: Outcome, splitting: Ints, size: int, node: Node, sta
 
 @subroutine
 def sample_scores(outcome: Outcome, size: int, node: Node) -> bool:
-    """Standardise the sample's residuals, and their sizes. Returns whether they vary."""
+    """Standardise the sample's residuals, and their sizes. Returns whether they vary.
+
+    A residual is what is left of a score `y` after most of the sample's line through the guides `x`.
+    """
     statistics = node.statistics
     count = x = y = xx = xy = yy = 0.0
     for member in range(size):
@@ -95,7 +98,7 @@ def place_unseen_levels(
     outcome: Outcome, splitting: Ints, size: int, column: Codes, subsets: Bytes, subset: int
 ) -> None:
     """Send each level of `column` (rows,) that the sample lacked to the side that its rows resemble more."""
-    sums = np.zeros((7, 256))  # Each other kind of array would be compiled for.
+    sums = np.zeros((7, 256))  # One array for all, since numba compiles `zeros` anew for each kind of array.
     class_rows, rows, scored, total, seen, evidence = sums[:2], sums[2], sums[3], sums[4], sums[5], sums[6]
     for row in splitting[:size]:
         side, score = contains(subsets, subset, column[row]), _score(outcome, row)

@@ -1,7 +1,7 @@
 """Find the best split of a node on one column.
 
 The gain is in nats: the drop in the entropy of the rows' classes plus, for rows that have a score,
-a score test of the two sides' means and of their spreads.
+a score test of the two sides' mean residuals and of their spreads.
 """
 
 import math

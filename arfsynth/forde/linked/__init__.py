@@ -12,10 +12,12 @@ some columns again.
 - Order: random, but a number that flags nearly fix tends to come late. Flags seldom add up to a score that
   was drawn first.
 - Guide: a ridge prediction of the column, from splines of earlier numbers' normal scores and indicators of
-  levels. Small tips cannot add up many weak effects. A wide table's guides use only the related columns.
-- Splits: on the guide and the 14 most related earlier columns, chosen by 90 % of the rows (at most 40,000),
-  by entropy and by tests of the residuals' mean and spread. One that settles when a number is missing goes
-  first. The bound keeps time linear in the width; the other rows judge the shrinkage.
+  levels. Small tips cannot add up many weak effects. Where more than 100 columns come earlier, the guide
+  and the splits use only those that are related beyond chance.
+- Splits: on the guide and the 14 most related earlier columns, a bound that keeps time linear in the width.
+  They are chosen by entropy and by tests of the residuals' mean and spread. One that settles when a number
+  is missing goes first. 90 % of the rows choose them, or fewer if tips are large, and at most 40,000. The
+  other rows judge the shrinkage.
 - Classes: levels, missing, and values with 8 % of the rows or more. Their shares are shrunk along the path:
   (counts + α · parent) / (n + α), with α by leave-one-out for each link tree. α falls to nothing for a
   lookup, and rises for a noisy column. A node that plainly differs from its parent is shrunk less.

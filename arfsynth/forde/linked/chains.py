@@ -51,7 +51,8 @@ def reach(
 ) -> Link:
     """A link's distribution in `count` rows of `codes` (columns + 1, rows), from `first_row` on.
 
-    It has the masses of its bands if it is tilted, or if it is asked to be `banded`.
+    It has the masses of its bands if it is tilted, or if it is asked to be `banded`. The caller of a banded
+    link without a tilt has to fill in its factors.
     """
     tilts = chains.tilts
     is_tilted = tilts.first_product[link + 1] > tilts.first_product[link]

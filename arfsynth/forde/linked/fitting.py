@@ -28,12 +28,12 @@ _MOST_CANDIDATES = 14
 _MANY_ROWS = 8_000  # So many can choose among more of a context, where what matters may correlate little.
 _SPLITTING = 0.9  # The share of a leaf's rows that choose a link tree's splits.
 _FEWEST_SPLITTING, _SPLITTING_PER_TIP, _MOST_SPLITTING = 2_048, 48, 40_000
-_LEAST_GAIN = 1.0  # In nats, beyond what chance gives.
+_LEAST_GAIN = 1.0  # In nats, beyond what chance gives, for a column without a spread.
 _LEAST_SMOOTHING = 0.25
 _MOST_LEAVES = 64  # Each one holds a link tree per column.
 _MOST_TIPS = 2_500  # Of one column in one tree.
-_MOST_TIPS_OF_A_TREE = 50_000
-_MOST_CELLS, _MOST_LINKS = 24_000_000, 1_500  # In a default forest.
+_MOST_TIPS_OF_A_TREE = 50_000  # Of all columns together.
+_MOST_CELLS, _MOST_LINKS = 24_000_000, 1_500  # In a default forest: trees × cells, and trees × columns.
 _DISCRIMINATOR_ROWS = 8_000  # Plenty to place a handful of splits.
 
 
@@ -149,7 +149,10 @@ def _fit_link(
 
 
 def _divide(rows: int, min_rows: int, rng: np.random.Generator) -> tuple[Ints, Bools]:
-    """The rows that choose splits, and a mask of the others. Rows are shuffled, so any run will do."""
+    """The rows that choose splits, and a mask of the others. Rows are shuffled, so any run will do.
+
+    Large tips are few, and fewer rows are enough to place them.
+    """
     enough = max(_SPLITTING_PER_TIP * rows // min_rows, _FEWEST_SPLITTING)
     count = min(math.ceil(rows * _SPLITTING), enough, _MOST_SPLITTING)
     splitting, held_out = (np.arange(count) + rng.integers(rows)) % rows, np.ones(rows, bool)

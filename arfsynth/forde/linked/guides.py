@@ -72,7 +72,10 @@ class Regressions:
         self._design, self._start, self._block = design, 0, np.empty((0, 0), np.float32)
 
     def most_related(self, step: int, earlier: int) -> Longs:
-        """Of the first `earlier` steps, those whose terms correlate most with this one's, beyond chance."""
+        """The first `earlier` steps, by how far beyond chance their terms correlate with this one's.
+
+        The most related come first. Among many steps, those that chance could explain are left out.
+        """
         terms = self._first[earlier]
         excess = (self._with_earlier(step)[:, :terms] ** 2 - 1 / self._rows).sum(axis=0)
         strength = self._rows * np.bincount(self._step[:terms], excess, earlier)

@@ -16,7 +16,7 @@ FLOOR = 2e-5
 
 
 class Link(NamedTuple):
-    """A link tree's tips, and where some rows stand in it. Without a tilt there are 0 bands."""
+    """A link tree's tips, and where some rows stand in it. Without a tilt there may be 0 bands."""
 
     first_entry: Longs  # (tips + 1,)
     entry_codes: Codes  # (entries,)

@@ -31,7 +31,7 @@ _MOST_REPEATS = 8  # Drawn rows for each real one.
 _MOST_PRODUCTS = 64  # Of a link, besides those with the constant.
 _ROWS_PER_PRODUCT = 6
 _PENALTY = 1 / 30**2  # A weight's prior has a standard deviation of 30.
-_NAT_ROWS = 3_000
+_NAT_ROWS = 3_000  # In so many rows, a tilt has to gain one nat.
 _AMPLE_GAIN = 0.002  # In nats for each row.
 _TINY = np.float32(1e-12)
 
@@ -63,6 +63,7 @@ def match_moments(
     executor, least_rows = fitting.executor, max(fitting.plan.min_units, fitting.settings.min_rows or 1)
     members = np.split(np.concatenate(partition.members), offsets(partition.forest.leaf_rows)[1:-1])
     tasks = (_Leaf(leaf, rows, branch(seed, leaf)) for leaf, rows in enumerate(members))
+    # No link is tilted yet, but `reach` takes each column's bands from the tilts.
     blank = replace(
         Tilts.none(leaves.order.size), cuts=terms.cuts, columns=terms.columns, values=terms.values
     )
