@@ -83,10 +83,11 @@ def contains(subsets: Bytes, subset: int, code: int) -> int:
 def descend(splits: Ints, subsets: Bytes, codes: Codes, first_row: int, tips: Ints) -> None:
     """Fill `tips` (count,) with those that the rows of `codes` (columns, rows) reach, from `first_row` on.
 
-    Each split parts all of its rows at once, so that no branch depends on the data.
+    Each split partitions all of its rows at once, so that no branch depends on a single row.
     """
     count = len(tips)
-    # A level's rows go from one half of `rows` to the other. A pending node is (child, start, stop).
+    # A split copies its rows to the same places in the other half of `rows`. `pending` is a stack of nodes,
+    # as (child, start, stop). It has room, since none is empty and they are no more than the tips.
     rows, pending = np.empty(2 * count, np.int32), np.empty(3 * min(count, len(splits)) + 3, np.int32)
     for row in range(count):
         rows[row] = row
@@ -101,7 +102,7 @@ def descend(splits: Ints, subsets: Bytes, codes: Codes, first_row: int, tips: In
             continue
         shift = count if start < count else -count
         column, subset = codes[splits[child, COLUMN], first_row:], splits[child, SUBSET]
-        middle = start + _part(own, column, subsets, subset, rows[start + shift : stop + shift])
+        middle = start + _partition_into(rows[start + shift : stop + shift], own, column, subsets, subset)
         for side, low, high in ((LEFT, np.int64(start), middle), (RIGHT, middle, np.int64(stop))):
             if low < high:
                 pending[size], pending[size + 1] = splits[child, side], low + shift
@@ -109,13 +110,16 @@ def descend(splits: Ints, subsets: Bytes, codes: Codes, first_row: int, tips: In
 
 
 @subroutine
-def _part(rows: Ints, column: Codes, subsets: Bytes, subset: int, parted: Ints) -> int:
-    """Copy to `parted` the rows that go left, and the others from its end. Returns how many go left."""
+def _partition_into(copy: Ints, rows: Ints, column: Codes, subsets: Bytes, subset: int) -> int:
+    """Fill `copy` from its start with the rows that go left, and from its end with the others.
+
+    Returns how many go left. Unlike the grower's partition it loses the rows' order, which saves a pass.
+    """
     left, right = 0, len(rows) - 1
     for place in range(len(rows)):
         row = rows[place]
         goes_right = contains(subsets, subset, column[np.uint32(row)])
-        parted[np.uint64(left)] = parted[np.uint64(right)] = row
+        copy[np.uint64(left)] = copy[np.uint64(right)] = row
         left, right = left + 1 - goes_right, right - goes_right
     return left
 

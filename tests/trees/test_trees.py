@@ -32,6 +32,12 @@ def test_rows_reach_the_tips_of_a_slow_walk(forest, codes):
         assert forest.only(tree).trees.drop(0, codes).tolist() == expected
 
 
+@pytest.mark.parametrize("rows", [0, 1, 2, 7])
+def test_fewer_rows_than_tips_reach_theirs(forest, codes, rows):
+    few = codes[:, :rows].copy()
+    assert forest.trees.drop(0, few).tolist() == [walk(forest.trees, 0, row) for row in few.T]
+
+
 def test_a_leafs_bounds_admit_just_the_rows_that_reach_it(forest, codes):
     tips = forest.trees.drop(0, codes)
     for leaf in range(forest.trees.first_tip[1]):
