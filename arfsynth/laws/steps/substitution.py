@@ -10,7 +10,7 @@ from arfsynth.arrays import Bools
 from arfsynth.columns.bins import MISSING
 from arfsynth.columns.positions import Positions
 from arfsynth.columns.storage import is_missing
-from arfsynth.laws.law import Lookup
+from arfsynth.laws.law import Expected, Lookup
 from arfsynth.laws.rows import Rows, Slot
 from arfsynth.laws.steps.step import Factor, Step
 
@@ -28,7 +28,7 @@ class Substitution(Step):
         return self.law.column
 
     def residuals(self, table: pa.Table, slots: Mapping[str, Slot]) -> Positions:
-        gaps = is_missing(table[self.output]) & ~is_missing(self.law.expected(table).values)
+        gaps = self._gaps(table, self.law.expected(table))
         return Positions(np.zeros(len(table)), gaps, np.zeros(len(table), bool))
 
     def apply(self, rows: Rows, enforced: Bools, rng: np.random.Generator) -> None:
@@ -47,7 +47,7 @@ class Substitution(Step):
 
     def factor(self, table: pa.Table, slots: Mapping[str, Slot]) -> Factor:
         expected = self.law.expected(table)
-        gaps = is_missing(table[self.output]) & ~is_missing(expected.values)
+        gaps = self._gaps(table, expected)
         is_kept = expected.applies & ~self.law.breaks(table, expected) & ~gaps
         share = np.where(expected.applies, self.log_tolerated, 0)
         if not self.tolerated:  # No row that keeps the law is the column's own draw.
@@ -57,3 +57,7 @@ class Substitution(Step):
         if not self.residual:
             return Factor(point, share)
         return Factor(np.where(gaps, 0, point), np.where(gaps, -np.inf, share))
+
+    def _gaps(self, table: pa.Table, expected: Expected) -> Bools:
+        """The rows whose cell is missing although the lookup has a value for it."""
+        return is_missing(table[self.output]) & ~is_missing(expected.values)
