@@ -27,11 +27,12 @@ def correct(
 ) -> tuple[Leaves, Rounds]:
     """Match the moments that the discriminator finds, until it finds nothing on rows that it has not seen.
 
-    A small table is corrected once in any case, with the moments of linear regressions added. A modest effect
-    there is too faint for a test on half of the rows, but an analyst wants it kept.
+    A small table, or one with a context, is corrected once in any case, with the moments of linear
+    regressions added. A modest effect there is too faint for a test on half of the rows, but an analyst wants
+    it kept. Any other table matches only the moments of which the discriminator is certain.
     """
     training, settings, plan, executor, _ = fitting
-    terms, context = next(executor.map(_make_terms, [None], training))
+    terms, context = next(executor.map(_terms_and_context, [None], training))
     accuracies: list[float] = []
     moments = np.zeros((0, 2), np.int64)
     affordable = min(_MOST_LINEAR, _LINEAR_CELLS // plan.tree_rows)
@@ -45,8 +46,8 @@ def correct(
             return leaves, Rounds(tuple(accuracies), stop)
         linear = verdict.linear[: affordable if len(accuracies) == 1 else 0]
         wrong = [verdict.certain] if is_large else [verdict.found, linear]
-        moments, known = _distinct(np.vstack([moments, *wrong])), len(moments)
-        if len(moments) > known:
+        matched, moments = len(moments), _distinct(np.vstack([moments, *wrong]))
+        if len(moments) > matched:
             leaves = match(fitting, partition, leaves, terms, moments, branch(seed, 1))
 
 
@@ -54,7 +55,7 @@ def _distinct(moments: Longs) -> Longs:
     return moments[np.sort(np.unique(moments, axis=0, return_index=True)[1])]
 
 
-def _make_terms(_: None, training: Training) -> tuple[Terms, int]:
+def _terms_and_context(_: None, training: Training) -> tuple[Terms, int]:
     return make_terms(training.bins[: training.modelled]), training.context
 
 
