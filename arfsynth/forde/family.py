@@ -69,14 +69,16 @@ class Family:
     match_moments: MatchMoments | None = None
     """Without it, the finished model faces no adversary."""
     affordable_trees: Callable[[int, int], int] | None = None
-    """For so many rows in a tree and columns, a bound on the default."""
+    """For so many rows in a tree and columns to draw, a bound on the default."""
 
-    def plan(self, settings: ModelSettings, rows: int, columns: int, *, whole: bool = False) -> Plan:
-        """The plan for fitting a table of this size. `whole` leaves each tree a single leaf."""
+    def plan(
+        self, settings: ModelSettings, rows: int, columns: int, *, context: int = 0, whole: bool = False
+    ) -> Plan:
+        """The plan for a table of this size, `context` columns included. `whole` gives each tree one leaf."""
         rows = min(rows, _tree_rows(settings, columns))
         if (settings.min_rows or 0) > rows:
             raise DataError(f"min_rows is {settings.min_rows}, but only {rows} rows can fill a tree.")
-        plan = self.defaults(settings, self._trees(settings, rows, columns), rows, columns)
+        plan = self.defaults(settings, self._trees(settings, rows, max(columns - context, 1)), rows, columns)
         mtry = min(settings.mtry or plan.mtry, columns)
         min_leaf, min_rows = rows if whole else min(plan.min_leaf, rows), min(plan.min_rows, rows)
         min_units = settings.k if settings.protect else 1

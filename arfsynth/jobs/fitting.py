@@ -156,7 +156,9 @@ def fit_surveyed(
 
     def fit_without(held_out: range, attempt: int, progress: Progress) -> Model:
         whole = bool(encoding.context) or table.units is not None
-        plan = FAMILIES[settings.leaves].plan(settings, rows - len(held_out), len(columns), whole=whole)
+        plan = FAMILIES[settings.leaves].plan(
+            settings, rows - len(held_out), len(columns), context=encoding.context, whole=whole
+        )
         fitting = Fitting(training.without(held_out, executor), settings, plan, executor, progress)
         fitted = fit_forest(fitting, table.seed, attempt)
         sizes = plan.min_leaf, plan.min_rows, table.source.rows

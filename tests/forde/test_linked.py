@@ -166,9 +166,14 @@ def test_a_long_or_wide_table_has_fewer_trees_by_default(rows, columns, asked, t
     assert FAMILY.plan(ModelSettings(trees=asked), rows, columns).trees == trees
 
 
-@pytest.mark.parametrize(("columns", "min_rows"), [(10, 20), (5_000, 40), (50_000, 400), (60_000, 400)])
+@pytest.mark.parametrize(("columns", "min_rows"), [(10, 20), (1_750, 25), (60_000, 50)])
 def test_a_wide_table_has_larger_tips(columns, min_rows):
     assert FAMILY.plan(ModelSettings(), 400, columns).min_rows == min_rows
+
+
+def test_a_context_costs_no_trees_or_tips():
+    plan = FAMILY.plan(ModelSettings(), 70_000, 90, context=70)
+    assert (plan.trees, plan.min_rows) == (8, 28)
 
 
 def test_an_exact_pattern_survives_in_a_column_that_is_otherwise_noisy():

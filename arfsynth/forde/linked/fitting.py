@@ -31,8 +31,8 @@ _FEWEST_SPLITTING, _SPLITTING_PER_TIP, _MOST_SPLITTING = 2_048, 48, 40_000
 _LEAST_GAIN = 1.0  # In nats, beyond what chance gives, for a column without a spread.
 _LEAST_SMOOTHING = 0.25
 _MOST_LEAVES = 64  # Each one holds a link tree per column.
-_MOST_TIPS = 2_500  # Of one column in one tree.
-_MOST_TIPS_OF_A_TREE = 50_000  # Of all columns together.
+_FEWEST_TIPS, _MOST_TIPS = 8, 2_500  # The bound on those of a link tree.
+_WIDE = 140  # With more columns, that bound falls fast.
 _MOST_CELLS, _MOST_LINKS = 24_000_000, 1_500  # In a default forest: trees × cells, and trees × columns.
 _DISCRIMINATOR_ROWS = 8_000  # Plenty to place a handful of splits.
 
@@ -57,7 +57,7 @@ def affordable_trees(rows: int, columns: int) -> int:
 
 def plan_linked(settings: ModelSettings, trees: int, rows: int, columns: int) -> Plan:
     """A few large leaves. A tip has 20 rows, or fewer to leave room for splits, or more to bound the tips."""
-    most_tips = min(_MOST_TIPS, max(_MOST_TIPS_OF_A_TREE // columns, 1))
+    most_tips = max(int(_MOST_TIPS * min(_WIDE / columns, 1) ** 2), _FEWEST_TIPS)
     tip_rows = max(min(20, rows // 8), 5, rows // most_tips)
     min_rows = max(settings.min_rows or tip_rows, settings.k if settings.protect else 1)
     min_leaf = max(settings.min_leaf or max(rows // 3, 250 * columns), min_rows, rows // _MOST_LEAVES)
