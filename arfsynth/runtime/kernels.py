@@ -1,7 +1,7 @@
 """Compile functions with numba, and cache the machine code so that it happens once.
 
 Three means here are private to numba, so pyproject.toml bounds its version and tests/runtime checks them:
-replacing a function's `_cache`, the `_nrt` option, and the steps of a code library.
+a function's `_cache` and its locators, the `_nrt` option, and the steps of a code library.
 """
 
 import os
@@ -57,13 +57,8 @@ def allocating_subroutine(function: F) -> F:
 
 
 def _inner(function: F, counts_references: bool) -> F:
-    options = {
-        "no_cpython_wrapper": True,
-        "forceinline": not counts_references,
-        "_nrt": counts_references,
-        "pipeline_class": _Compiler,
-    }
-    return cast(F, numba.njit(**options, **_OPTIONS)(function))
+    options = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": counts_references, "pipeline_class": _Compiler}
+    return cast(F, numba.njit(forceinline=not counts_references, **options)(function))
 
 
 @intrinsic  # type: ignore[untyped-decorator]
