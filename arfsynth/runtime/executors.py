@@ -17,7 +17,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 _MOST_THREADS = 1024  # Each one reads a part ahead.
 
-_NO_DASK = "--cluster needs Dask. Install it with: pip install 'dask[distributed]'"
+_NO_DASK = "--cluster needs Dask: pip install 'arfsynth[cluster]'"
 
 
 class Executor(Protocol):

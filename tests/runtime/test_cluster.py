@@ -191,7 +191,7 @@ def test_an_unreachable_scheduler(arfsynth, model, tmp_path):
 def test_without_dask(monkeypatch):
     monkeypatch.delitem(sys.modules, "arfsynth.runtime.cluster", raising=False)
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(UsageError, match=r"dask\[distributed\]"), open_executor(cluster="unused"):
+    with pytest.raises(UsageError, match=r"arfsynth\[cluster\]"), open_executor(cluster="unused"):
         pass
 
 
