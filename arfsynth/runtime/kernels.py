@@ -19,11 +19,14 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba.core import caching, codegen, compiler, event, serialize
 from numba.core.runtime import rtsys
 from numba.extending import intrinsic, is_jitted
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+LANES = 8
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "no_rewrites": True}
 
@@ -71,6 +74,23 @@ def select(_: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
         return selected
 
     return numba.int64(numba.boolean, numba.int64, numba.int64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def add_lanes(_: Any, totals: Any, row: Any, terms: Any, other: Any) -> Any:
+    """In a kernel, `totals[row] += terms[other]` as one vector addition. Both are C-ordered (any, LANES)."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        lanes = ir.VectorType(ir.FloatType(), LANES).as_pointer()
+        arrays = (context.make_array(signature.args[at])(context, builder, arguments[at]) for at in (0, 2))
+        total, term = (
+            builder.gep(builder.bitcast(array.data, lanes), [index])
+            for array, index in zip(arrays, arguments[1::2], strict=True)
+        )
+        builder.store(builder.fadd(builder.load(total, align=4), builder.load(term, align=4)), total, align=4)
+
+    matrix = numba.float32[:, ::1]
+    return numba.void(matrix, numba.int64, matrix, numba.int64), generate
 
 
 def on_compile(notify: Callable[[], None]) -> None:

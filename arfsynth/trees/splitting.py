@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from arfsynth.arrays import Bytes, Codes, Floats, Ints, Longs, Singles
-from arfsynth.runtime.kernels import subroutine
+from arfsynth.runtime.kernels import LANES, add_lanes, subroutine
 
 # What is summed over the rows of a bin.
 ROWS, REAL, KEY, SCORED, MEAN, SPREAD = range(6)
@@ -26,13 +26,13 @@ class Node(NamedTuple):
 
     rows: Ints  # (sample,)
     classes: Bytes  # (sample,)
-    statistics: Singles  # (sample, STATISTICS)
+    statistics: Singles  # (sample, LANES), of which the statistics are the first.
     """With two classes KEY marks one of them; with more it ranks them."""
     class_rows: Longs  # (256,)
     present: Bytes  # (256,)
     """The classes that occur."""
     left_rows: Longs  # (256,)
-    histogram: Singles  # (256, STATISTICS)
+    histogram: Singles  # (256, LANES)
     last_in_bin: Ints  # (256,)
     previous_in_bin: Ints  # (sample,)
     """With `last_in_bin`, a linked list of the rows of each bin."""
@@ -47,11 +47,11 @@ def make_node(most_rows: int) -> Node:
     return Node(
         rows=np.empty(most_rows, np.int32),
         classes=np.empty(most_rows, np.uint8),
-        statistics=np.zeros((most_rows, STATISTICS), np.float32),
+        statistics=np.zeros((most_rows, LANES), np.float32),
         class_rows=np.zeros(256, np.int64),
         present=np.empty(256, np.uint8),
         left_rows=np.zeros(256, np.int64),
-        histogram=np.zeros((256, STATISTICS), np.float32),
+        histogram=np.zeros((256, LANES), np.float32),
         last_in_bin=np.full(256, -1, np.int32),
         previous_in_bin=np.empty(most_rows, np.int32),
         occupied=np.empty(257, np.uint8),
@@ -107,14 +107,9 @@ def _fill_histogram(node: Node, size: int, classes: int, column: Codes, bins: in
     """Sum the statistics by bin, and list the occupied bins. Returns their number."""
     histogram, statistics, rows = node.histogram, node.statistics, node.rows
     last_in_bin, previous_in_bin, occupied = node.last_in_bin, node.previous_in_bin, node.occupied
-    scored = node.totals[SCORED] > 0
     for member in range(size):
         own = column[np.uint32(rows[member])]
-        for statistic in range(SCORED):
-            histogram[own, statistic] += statistics[member, statistic]
-        if scored:
-            for statistic in range(SCORED, STATISTICS):
-                histogram[own, statistic] += statistics[member, statistic]
+        add_lanes(histogram, own, statistics, member)
         if classes > 2:
             previous_in_bin[member] = last_in_bin[own]
             last_in_bin[own] = member
