@@ -48,6 +48,12 @@ class Observed(NamedTuple):
     """For a column that a law gives, the logs of `point` and `share`. Its term is point + share · term."""
     log_weight: Floats | float = 0.0
 
+    def take(self, rows: Array) -> "Observed":
+        mixed = {column: (point[rows], share[rows]) for column, (point, share) in self.mixed.items()}
+        log_weight = np.broadcast_to(self.log_weight, self.codes.shape[1])[rows]
+        columns = [binned.take(rows) for binned in self.columns]
+        return Observed(self.codes.take(rows, axis=1), columns, mixed, log_weight)
+
     @property
     def settled(self) -> list[int]:
         """The columns that laws give outright in all these rows, so that their own terms do not count."""

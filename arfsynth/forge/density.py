@@ -7,6 +7,8 @@ import numpy as np
 from arfsynth.arrays import Floats
 from arfsynth.forde.leaves import Leaves, Observed, Space
 
+_SELDOM = 0.02  # Scoring this share of the rows twice costs less than one column does in all.
+
 
 class Scores(NamedTuple):
     """How likely rows are."""
@@ -17,7 +19,24 @@ class Scores(NamedTuple):
 
 
 def log_density(space: Space, leaves: Leaves, rows: Observed, *, by_column: bool = False) -> Scores:
-    """Score rows under the whole forest."""
+    """Score rows under the whole forest.
+
+    Where a law gives a column in nearly all rows, the others are scored apart. Only they need its own term.
+    """
+    needs = {column: ~np.isneginf(share) for column, (_, share) in rows.mixed.items()}
+    seldom = {column: need for column, need in needs.items() if 0 < need.sum() < _SELDOM * len(need)}
+    if not seldom:
+        return _score(space, leaves, rows, by_column)
+    outright = {column: (rows.mixed[column][0], np.full(rows.codes.shape[1], -np.inf)) for column in seldom}
+    scores = _score(space, leaves, rows._replace(mixed={**rows.mixed, **outright}), by_column)
+    others = np.flatnonzero(np.any(list(seldom.values()), axis=0))
+    for whole, part in zip(scores, _score(space, leaves, rows.take(others), by_column), strict=True):
+        if whole is not None:
+            whole[..., others] = part
+    return scores
+
+
+def _score(space: Space, leaves: Leaves, rows: Observed, by_column: bool) -> Scores:
     forest, count = space.forest, rows.codes.shape[1]
     total, surprise = np.full(count, -np.inf), np.zeros(rows.codes.shape) if by_column else None
     scored, drawn = space._replace(modelled=len(rows.codes)), slice(space.context, None)

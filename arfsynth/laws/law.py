@@ -147,10 +147,10 @@ class Lookup(Law):
             points = numbers(keys[0])
             band = np.searchsorted(numbers(self.entries.column(0)), points, "right") - 1
             return np.where(np.isnan(points), -1, band)
-        of_row, of_entry = np.zeros(len(keys[0]), np.int64), np.zeros(len(self.entries), np.int64)
-        for text, key, known in zip(self.keys, keys, self.entries.columns, strict=False):
-            key, known = _alike(text, key, plain(known))
-            # Number each row, and each entry, by the first entry that agrees with it so far.
+        (key, known), *others = map(_alike, self.keys, keys, map(plain, self.entries.columns))
+        # Number each row, and each entry, by the first entry that agrees with it so far.
+        of_row, of_entry = _index_in(key, known, -1), _index_in(known, known, -1)
+        for key, known in others:
             rows, entries = pa.array(_joined(of_row, key, known)), pa.array(_joined(of_entry, known, known))
             of_row, of_entry = _index_in(rows, entries, -1), _index_in(entries, entries, -1)
         return of_row

@@ -13,6 +13,7 @@ from scipy.stats import ks_2samp
 
 from arfsynth.conditioning.conditions import conditions_of, with_margins
 from arfsynth.errors import ArfsynthError, DataWarning, UsageError
+from arfsynth.forge import density as forge
 from arfsynth.jobs.inspection import inspect_model
 from arfsynth.laws.search import find_laws
 from arfsynth.modelfile import load_model, save_model
@@ -178,6 +179,21 @@ def test_a_row_that_breaks_a_law_scores_low_but_finite(name, value):
     found = scores(shop(), broken.filter(breaks), percentile=True)
     assert breaks.sum() > 100 and np.isfinite(found["log_density"]).all()
     assert np.median(found["percentile"]) < 1
+
+
+@each_kind
+def test_a_few_rows_that_break_a_lookup_score_as_they_do_alone(leaves):
+    model, kept = shop(leaves), REAL[:500]
+    broken = REAL[:4].set_column(1, "shelf", pa.array(["top", "middle", "low", "top"]))
+    apart = [forest_log_density(model, rows) for rows in (broken, kept)]
+    together = forest_log_density(model, pa.concat_tables([broken, kept]))
+    assert np.isfinite(together.log_density).all()
+    assert together.log_density == pytest.approx(np.hstack([scores.log_density for scores in apart]))
+    assert together.surprise == pytest.approx(np.hstack([scores.surprise for scores in apart]))
+
+
+def forest_log_density(model, table):
+    return forge.log_density(model.space, model.leaves, model.encoding.observe(table), by_column=True)
 
 
 def small_tables():

@@ -122,13 +122,13 @@ class LinkedLeaves(Leaves):
     def log_terms(self, space: Space, leaves: Ints, rows: Observed, order: Array) -> Floats:
         codes = np.zeros((len(space.bins) + 1, len(leaves)), np.uint8)
         rows.codes.take(order, axis=1, out=codes[: space.modelled])
-        probabilities, wanted = np.ones((space.modelled, len(leaves))), np.zeros(len(space.bins), bool)
+        probabilities, wanted = np.zeros((space.modelled, len(leaves))), np.zeros(len(space.bins), bool)
         wanted[space.context : space.modelled] = True
         wanted[rows.settled] = False
         for leaf, start, stop in runs(leaves):
             follow(self.chains, leaf, wanted, start, stop, codes, np.zeros(1, np.uint64), probabilities)
         with np.errstate(divide="ignore"):
-            return np.log(probabilities, out=probabilities)
+            return np.log(probabilities, out=probabilities, where=wanted[: space.modelled, None])
 
 
 def runs(leaves: Ints) -> Iterator[tuple[int, int, int]]:
