@@ -96,7 +96,8 @@ class Steps(Track):
         previous = known.get(derived("previous", self.name), pa.nulls(len(values), values.type))
         now, before = grid.ticks(values, values.type), grid.ticks(previous, values.type)
         steps, missing = now.values - before.values, now.missing | before.missing
-        jumps = np.log1p(np.abs(steps.astype(np.float64)))
+        # Processors differ in a logarithm's last bit, and that would move a value at a bin's edge.
+        jumps = np.log1p(np.abs(steps.astype(np.float64))).astype(np.float32).astype(np.float64)
         return {
             derived("step", self.name): pack(steps, missing),
             derived("jump", self.name): pack(jumps, missing),

@@ -60,6 +60,13 @@ def test_a_released_file_gives_the_same_scores(paths, name):
     assert found["percentile"].to_numpy() == pytest.approx(expected["percentile"].to_numpy(), abs=0.5)
 
 
+@pytest.mark.parametrize("towards", [0, np.inf])
+def test_people_score_the_same_on_a_processor_whose_logarithms_differ(paths, monkeypatch, towards):
+    log1p = np.log1p
+    monkeypatch.setattr(np, "log1p", lambda x: np.nextafter(log1p(x), towards))
+    test_a_released_file_gives_the_same_scores(paths, "people")
+
+
 def test_a_released_file_keeps_its_laws(paths):
     made = drawn(paths["laws"], n_samples=200)
     day, shipped = (pd.to_datetime(made[name]) for name in ("day", "shipped"))
