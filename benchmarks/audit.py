@@ -45,6 +45,10 @@ class NoThreshold(Noise):
     def threshold(self, scale, floor):
         return -sys.maxsize
 
+    def frequent(self, *query):
+        # The fitter relies on positive counts, which any true threshold ensures.
+        return {key: max(count, 1.0) for key, count in super().frequent(*query).items()}
+
 
 class Attack(NamedTuple):
     levels: list[str] | None
