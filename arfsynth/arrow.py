@@ -29,7 +29,8 @@ def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """A column as one array of its `plain_type`."""
     whole = in_one_piece(column)
     decoded = whole.dictionary_decode() if pa.types.is_dictionary(whole.type) else whole
-    return decoded.cast(plain_type(whole.type))
+    type = plain_type(whole.type)
+    return decoded if decoded.type == type else decoded.cast(type)  # Even an idle cast takes a while.
 
 
 def in_one_piece(column: pa.Array | pa.ChunkedArray) -> pa.Array:
