@@ -29,7 +29,7 @@ def parse_condition(text: str, schema: pa.Schema) -> Expression:
     return _checked_condition(root, text, schema)
 
 
-@lru_cache(maxsize=2**17)  # Room for the laws of the widest table, which are read in turn for each block.
+@lru_cache(maxsize=2**17)  # A wide table has thousands of laws, and each block reads them all in turn.
 def parse_formula(text: str) -> Expression:
     """An expression of any type, which is checked only when it is evaluated."""
     parser = Parser(text)

@@ -138,3 +138,12 @@ def test_a_subroutine_becomes_machine_code_only_inside_a_kernel():
     assert (
         compiled.library.get_function(compiled.fndesc.llvm_func_name).linkage.name == "available_externally"
     )
+
+
+def test_adding_lanes_changes_one_row_as_numpy_would():
+    add_lanes = kernels.add_lanes
+    totals, terms = np.random.default_rng(0).random((2, 3, kernels.LANES), np.float32)
+    expected = totals.copy()
+    expected[1] += terms[2]
+    numba.njit(lambda a, b: add_lanes(a, 1, b, 2))(totals, terms)
+    assert (totals == expected).all()

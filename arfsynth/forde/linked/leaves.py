@@ -127,7 +127,7 @@ class LinkedLeaves(Leaves):
         wanted[rows.settled] = False
         for leaf, start, stop in runs(leaves):
             follow(self.chains, leaf, wanted, start, stop, codes, np.zeros(1, np.uint64), probabilities)
-        with np.errstate(divide="ignore"):
+        with np.errstate(divide="ignore"):  # The other columns' terms stay 0.
             return np.log(probabilities, out=probabilities, where=wanted[: space.modelled, None])
 
 
