@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+VENV ?= $(PYTHON) -m venv
+PIP ?= $(BIN)/pip
 
 .PHONY: demo test lint reference wheel
 
@@ -10,9 +12,10 @@ demo: .venv/installed
 	@head -n 6 demo/penguins.csv
 
 # The first command compiles the kernels once, so that the test processes need not each do so.
+# Those processes fill the cores, where OpenMP's threads would only spin.
 test: .venv/installed-dev
 	$(BIN)/arfsynth synthesize sample_data/penguins.csv -o /dev/null
-	$(BIN)/pytest --numprocesses auto --quiet
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --dist worksteal --quiet
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -28,13 +31,13 @@ wheel: .venv/installed-dev
 	$(BIN)/python -m build
 
 .venv/installed: pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable .
+	$(VENV) .venv
+	$(PIP) install --quiet --editable .
 	$(BIN)/python -m compileall -q arfsynth
 	touch $@
 
 .venv/installed-dev: pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(VENV) .venv
+	$(PIP) install --quiet --editable '.[dev]'
 	$(BIN)/python -m compileall -q arfsynth
 	touch $@ .venv/installed

@@ -13,6 +13,11 @@ from arfsynth.settings.synthesis import Settings
 from arfsynth.tables import open_table
 
 
+def pytest_collection_modifyitems(items):
+    """Start with the docs' examples. They take longest, and at the end would leave the other cores idle."""
+    items.sort(key=lambda item: item.path.name != "test_docs.py")
+
+
 @pytest.fixture(scope="session")
 def sample_data():
     return Path(__file__).parents[1] / "sample_data"
