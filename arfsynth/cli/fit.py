@@ -24,6 +24,7 @@ def fit(
     quiet: Quiet = False,
 ) -> None:
     """Learn a table or a database, and save the model."""
+    from arfsynth.cli.compiling import compile_ahead
     from arfsynth.jobs.sources import fit_any
     from arfsynth.modelfile import save_model
     from arfsynth.tables import check_output, keep_pandas_out
@@ -32,7 +33,7 @@ def fit(
     if output == "-" and sys.stdout.isatty():
         raise UsageError("a model is binary. Give -o a file, or pipe it.")
     check_output(output, [data])
-    with show_progress(quiet) as progress:
+    with show_progress(quiet) as progress, compile_ahead(settings):
         model = fit_any(data, settings, progress)
     save_model(model, output)
     if is_watched(quiet):

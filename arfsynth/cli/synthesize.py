@@ -32,13 +32,14 @@ def synthesize(
     quiet: Quiet = False,
 ) -> None:
     """Learn a table or a database, check the synthetic rows, and write them."""
+    from arfsynth.cli.compiling import compile_ahead
     from arfsynth.jobs.synthesis import Synthesis
     from arfsynth.tables import keep_pandas_out
 
     job = Synthesis(output, rows, report, target, fail_if or (), writing, predictors or (), units, scale)
     if not job.has_checks:
         keep_pandas_out()
-    with show_progress(quiet, "-" if report == "-" else output) as progress:
+    with show_progress(quiet, "-" if report == "-" else output) as progress, compile_ahead(settings):
         model, evaluation, _ = job.run(data, settings, progress)
     if is_watched(quiet):
         print_fitted(model)

@@ -93,8 +93,8 @@ def add_lanes(_: Any, totals: Any, row: Any, terms: Any, other: Any) -> Any:
     return numba.void(matrix, numba.int64, matrix, numba.int64), generate
 
 
-def on_compile(notify: Callable[[], None]) -> None:
-    """Call `notify` whenever a kernel has to be compiled rather than loaded."""
+def on_compile(notify: Callable[[], None]) -> Callable[[], None]:
+    """Call `notify` whenever a kernel has to be compiled rather than loaded. Returns a way to stop."""
 
     class Listener(event.Listener):  # type: ignore[misc]
         def on_start(self, _: object) -> None:
@@ -103,7 +103,8 @@ def on_compile(notify: Callable[[], None]) -> None:
         def on_end(self, _: object) -> None:
             pass
 
-    event.register("numba:compile", Listener())
+    event.register("numba:compile", listener := Listener())
+    return lambda: event.unregister("numba:compile", listener)
 
 
 class _Compiler(compiler.Compiler):  # type: ignore[misc]
