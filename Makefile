@@ -3,7 +3,7 @@ BIN := .venv/bin
 VENV ?= $(PYTHON) -m venv
 PIP ?= $(BIN)/pip
 
-.PHONY: demo test lint reference wheel
+.PHONY: demo test lint reference
 
 demo: .venv/installed
 	mkdir -p demo
@@ -25,10 +25,6 @@ lint: .venv/installed-dev
 
 reference: .venv/installed
 	$(BIN)/python docs/make_reference.py
-
-wheel: .venv/installed-dev
-	rm -rf dist
-	$(BIN)/python -m build
 
 .venv/installed: pyproject.toml
 	$(VENV) .venv
