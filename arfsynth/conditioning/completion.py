@@ -7,13 +7,12 @@ import numpy as np
 from arfsynth.arrays import Bools, Longs, offsets
 from arfsynth.conditioning.conditions import Conditions
 from arfsynth.conditioning.queries import Queries, with_known
-from arfsynth.expressions import Derivation, columns_of
 from arfsynth.forde.evidence import Evidence
 from arfsynth.forde.leaves import Drawn
 from arfsynth.forge import posterior
 from arfsynth.forge.sampling import forge
+from arfsynth.laws.law import Constraint, Derivation
 from arfsynth.model import Encoding, Model
-from arfsynth.rules.checks import Check
 
 PATIENCE = 20_000
 """Rejection gives up on a query of which fewer than one row in so many passes."""
@@ -30,7 +29,7 @@ _ROUND_CELLS = 8_000_000
 class Unmet(Exception):
     """No row was found for a query. `tried` is 0 if the model has none at all."""
 
-    def __init__(self, query: int, checks: list[Check], tried: int, passed: int) -> None:
+    def __init__(self, query: int, checks: list[Constraint], tried: int, passed: int) -> None:
         self.query, self.checks, self.tried, self.passed = query, checks, tried, passed
 
 
@@ -131,7 +130,9 @@ def _inside(conditions: Conditions, drawn: Drawn) -> Bools:
     return inside
 
 
-def _open_checks(encoding: Encoding, conditions: Conditions, queries: Queries) -> list[tuple[Check, Bools]]:
+def _open_checks(
+    encoding: Encoding, conditions: Conditions, queries: Queries
+) -> list[tuple[Constraint, Bools]]:
     """The checks whose outcome a draw can change, each with the queries in which it can."""
     found = (
         (check, ~_is_settled(encoding, queries, check))
@@ -141,22 +142,22 @@ def _open_checks(encoding: Encoding, conditions: Conditions, queries: Queries) -
     return [(check, is_open) for check, is_open in found if is_open.any()]
 
 
-def _is_settled(encoding: Encoding, queries: Queries, check: Check) -> Bools:
+def _is_settled(encoding: Encoding, queries: Queries, check: Constraint) -> Bools:
     """The queries in which no draw can change the outcome of a check."""
     settled = {name: queries.is_known(name) for name in encoding.rules.needed_for(check.columns)}
     for name in filter(settled.__contains__, encoding.rules.derivations):
-        inputs = columns_of(encoding.rules.derivations[name].formula)
+        inputs = encoding.rules.derivations[name].inputs
         settled[name] = settled[name] | np.all([settled[other] for other in inputs], axis=0)
     return np.asarray(np.all([settled[name] for name in check.columns], axis=0))
 
 
-def _applies(check: Check, queries: Queries) -> bool:
+def _applies(check: Constraint, queries: Queries) -> bool:
     """A derived column that is computed keeps its own rule."""
-    return not isinstance(check.rule, Derivation) or bool(queries.is_known(check.rule.column).any())
+    return not isinstance(check, Derivation) or bool(queries.is_known(check.column).any())
 
 
 def _verdicts(
-    encoding: Encoding, checks: list[tuple[Check, Bools]], queries: Queries, query: Longs, drawn: Drawn
+    encoding: Encoding, checks: list[tuple[Constraint, Bools]], queries: Queries, query: Longs, drawn: Drawn
 ) -> Bools:
     """By check and row, whether it passes."""
     if not (checks and len(query)):

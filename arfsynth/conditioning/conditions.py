@@ -13,10 +13,10 @@ from arfsynth.columns.column import Column
 from arfsynth.columns.positions import advance, distance
 from arfsynth.conditioning.reasons import why_impossible
 from arfsynth.errors import DataError
-from arfsynth.expressions import Derivation, literals_of, parse_condition
 from arfsynth.forde.regions import Region
+from arfsynth.laws.law import Constraint, Derivation
 from arfsynth.model import Encoding
-from arfsynth.rules.checks import Check, condition_checks, refuse_identifier, rule_checks, values_read
+from arfsynth.rules.parsed import parse_filter
 
 _MOST_TICKS = 200_000  # Up to here a condition such as `abs(x) > 3` is tried on every value.
 _MARGIN = 0.5
@@ -25,21 +25,19 @@ _MARGIN = 0.5
 class Conditions(NamedTuple):
     """The checks that each row must pass and, by column, the region that they leave to draw from."""
 
-    checks: list[Check]
+    checks: list[Constraint]
     regions: dict[int, Region]
 
 
 def conditions_of(encoding: Encoding, where: Sequence[str] = ()) -> Conditions:
     """A model's rules and these conditions. Raises DataError if they leave some column no value."""
-    conditions = [parse_condition(text, encoding.layout.schema) for text in where]
-    for condition in conditions:
-        refuse_identifier(condition.source, values_read(condition) & encoding.identifiers)
-    checks = rule_checks(encoding.rules) + [check for each in conditions for check in condition_checks(each)]
+    conditions = [parse_filter(text, encoding.layout.schema, encoding.identifiers) for text in where]
+    checks = encoding.rules.parts + [part for condition in conditions for part in condition.parts()]
     regions = {
         index: Region.of_points(encoding.columns[index].bins, np.arange(len(group.table)))
         for index, group in encoding.groups.items()
     }
-    by_column: dict[int, list[tuple[Check, Region]]] = {}
+    by_column: dict[int, list[tuple[Constraint, Region]]] = {}
     for check in checks:
         indices = {encoding.index_of.get(name) for name in check.columns}
         index = indices.pop()
@@ -65,14 +63,14 @@ def with_margins(encoding: Encoding, regions: dict[int, Region]) -> dict[int, Re
     return {index: each.widened(_MARGIN) if index in outputs else each for index, each in regions.items()}
 
 
-def titles(checks: Sequence[Check]) -> str:
+def titles(checks: Sequence[Constraint]) -> str:
     return " and ".join(dict.fromkeys(check.title for check in checks))
 
 
-def _region(encoding: Encoding, index: int, check: Check) -> Region | None:
+def _region(encoding: Encoding, index: int, check: Constraint) -> Region | None:
     """The values of a column that pass a check, found by trying one from each stretch; None if too many."""
     column, bins = encoding.columns[index], encoding.columns[index].bins
-    if isinstance(check.rule, Derivation):
+    if isinstance(check, Derivation):
         return None
     if group := encoding.groups.get(index):
         return Region.of_points(bins, np.flatnonzero(check.passes(group.table)))
@@ -94,9 +92,9 @@ def _region(encoding: Encoding, index: int, check: Check) -> Region | None:
     return Region(bins, bool(passes[-1]), low[starts], high[stops])
 
 
-def _stretches(encoding: Encoding, column: Column, check: Check) -> tuple[Array, Array] | None:
+def _stretches(encoding: Encoding, column: Column, check: Constraint) -> tuple[Array, Array] | None:
     """Each position near a constant of the check, and each gap between those."""
-    bins, literals = column.bins, literals_of(check.part, column.name)
+    bins, literals = column.bins, check.literals(column.name, encoding.layout.schema)
     least, most = bins.extent
     if literals.complete:
         near = column.encode(literals.values, encoding.type_of(column)).values.clip(least, most)

@@ -28,11 +28,9 @@ from arfsynth.conditioning.queries import (
     solve_inputs,
     with_known,
 )
-from arfsynth.expressions import Derivation
 from arfsynth.forge.posterior import guess
-from arfsynth.laws.law import Implication, is_true
+from arfsynth.laws.law import Constraint, Derivation, Implication, is_true
 from arfsynth.model import Model
-from arfsynth.rules.checks import Check, values_read
 
 _TRIES = 256
 
@@ -116,14 +114,14 @@ class Filling:
             broken = ~self._passes(check)
             for name in sorted(self._encoding.rules.needed_for(check.columns) & filled.keys()):
                 self._put(name, filled[name] & broken, pa.nulls(self._count))
-                if broken.any() and not (best and isinstance(check.rule, Derivation)):
+                if broken.any() and not (best and isinstance(check, Derivation)):
                     broken = ~self._passes(check)
 
     def _owed(self) -> dict[str, Bools]:
         """The open cells that are still missing, less those that a rule wants so."""
         owed = self._unfilled(self._drawn)
         for check in self._checks:
-            for name in set(check.columns) & owed.keys() - values_read(check.part):
+            for name in set(check.columns) & owed.keys() - check.values_read:
                 table = self._table(check.columns)
                 filled = table.set_column(check.columns.index(name), name, pa.repeat(True, self._count))
                 owed[name] = owed[name] & (check.passes(filled) | ~check.passes(table))
@@ -186,8 +184,8 @@ class Filling:
         rules = self._encoding.rules
         return rules.needed_for(names) - rules.derivations.keys() <= self.values.keys()
 
-    def _passes(self, check: Check) -> Bools:
-        if isinstance(check.rule, Derivation) and check.rule.column not in self.values:
+    def _passes(self, check: Constraint) -> Bools:
+        if isinstance(check, Derivation) and check.column not in self.values:
             return np.ones(self._count, bool)
         return check.passes(self._table(check.columns))
 

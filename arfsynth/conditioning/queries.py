@@ -15,14 +15,11 @@ from arfsynth.columns.column import Column
 from arfsynth.columns.likelihood import Binned, pool_unknown, unseen
 from arfsynth.columns.storage import comparable, is_missing
 from arfsynth.errors import UsageError
-from arfsynth.expressions import columns_of, derive
 from arfsynth.forde.evidence import FIRST_REGION, FREE, Evidence
 from arfsynth.forde.regions import Region
 from arfsynth.laws.rows import Known
 from arfsynth.model import Encoding
 from arfsynth.rules.combinations import NO_VALUE, Combinations
-from arfsynth.rules.parsed import differs
-from arfsynth.rules.solving import solve
 
 _ANY, _ANY_VALUE = -3, -4  # In place of the number of a member's value.
 
@@ -195,20 +192,20 @@ def solve_inputs(encoding: Encoding, queries: Queries) -> Queries:
     """The queries, with each open cell filled in that follows from a derived cell and its other inputs."""
     schema = encoding.layout.schema
     for rule in reversed(encoding.rules.derivations.values()):
-        names = columns_of(rule.condition)
+        names = rule.columns
         for name in names[1:] if rule.column in queries.known else ():
             others = [other for other in names if other != name]
             rows = np.all([queries.is_known(other) for other in others], axis=0) & ~queries.is_known(name)
             if (
                 not rows.any()
                 or encoding.index_of.get(name) in encoding.groups
-                or not (solved := solve(rule, name))
+                or not (solved := rule.solved_for(name))
             ):
                 continue
             table = pa.table({n: comparable(n, queries.values[n], schema.field(n).type) for n in others})
             with suppress(UsageError):  # The types do not allow the inverse, so rejection has to do.
-                values = _on_grid(encoding, name, derive(solved, table))
-                rows &= ~is_missing(values) & ~differs(rule, table.append_column(name, values))
+                values = _on_grid(encoding, name, solved.derive(table))
+                rows &= ~is_missing(values) & rule.passes(table.append_column(name, values))
                 before = queries.values.get(name, pa.nulls(queries.count, values.type))
                 queries = replace(
                     queries,

@@ -7,21 +7,20 @@ from arfsynth.arrow import plain
 from arfsynth.columns.categories import PLACEHOLDER, CategoryScale
 from arfsynth.columns.column import Column
 from arfsynth.errors import suggest
-from arfsynth.expressions import literals_of
+from arfsynth.laws.law import Constraint
 from arfsynth.model import Encoding
-from arfsynth.rules.checks import Check, values_read
 
 _WAY_OUT = "Fit with a lower --k, or with protect = false for the column."
 _MOST_SUGGESTED = 10_000
 
 
-def why_impossible(encoding: Encoding, index: int, check: Check) -> str:
+def why_impossible(encoding: Encoding, index: int, check: Constraint) -> str:
     column, name = encoding.columns[index], check.columns[0]
     if not len(column.bins.low):
         return f"Column {name!r} is always missing in the model."
-    if not values_read(check.part):
+    if not check.values_read:
         return f"Column {name!r} is never missing in the model."
-    asked = literals_of(check.part, name).values
+    asked = check.literals(name, encoding.layout.schema).values
     if column.bins.ordered and column.bins.finite.any():
         return _of_number(column, encoding.type_of(column), asked)
     if not isinstance(column.scale, CategoryScale):

@@ -7,7 +7,9 @@ import sqlglot
 from sqlglot import exp
 
 from arfsynth.errors import UsageError
-from arfsynth.expressions import Constraint, Derivation, breaks, parse_rule
+from arfsynth.expressions.evaluation import fails
+from arfsynth.laws.law import Condition
+from arfsynth.rules.parsed import parse_rule
 from arfsynth.sql.clauses import GLOT
 from arfsynth.sql.definition import Dialect, Relation
 from arfsynth.tables import Source
@@ -29,18 +31,18 @@ def rules_for(relation: Relation, source: Source, dialect: Dialect) -> tuple[str
 
     The languages differ in corners, such as integer division. The database has the last word, on loading.
     """
-    rules: dict[str, Constraint | Derivation] = {}
+    rules: dict[str, Condition] = {}
     derived = set(relation.keyed)
     for check in (check for check in relation.checks if not check.distinct):
         for part in _parts(check.condition, dialect):
             try:
                 text = _rule(part, check.columns, derived)
-                rules[text] = cast(Constraint | Derivation, parse_rule(text, source.schema))
+                rules[text] = cast(Condition, parse_rule(text, source.schema))
             except (_UntranslatableError, UsageError):
                 continue
     for rows in source.parts() if rules else ():
         table = rows.read()
-        rules = {text: rule for text, rule in rules.items() if not breaks(rule, table).any()}
+        rules = {text: rule for text, rule in rules.items() if not fails(rule.expression, table).any()}
     return tuple(rules)
 
 

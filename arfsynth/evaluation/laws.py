@@ -14,9 +14,9 @@ from arfsynth.evaluation.estimates import Estimate, exceeds, percent
 from arfsynth.evaluation.inputs import Inputs
 from arfsynth.evaluation.result import BrokenLaw, Evaluation
 from arfsynth.evaluation.samples import Sampled
-from arfsynth.laws.declared import without_vetoed
-from arfsynth.laws.law import Law
+from arfsynth.laws.law import Constraint
 from arfsynth.laws.search import LEAST_ROWS, find_laws
+from arfsynth.rules.parsed import without_vetoed
 
 _NEGLIGIBLE = 1  # In percentage points.
 _MOST_NAMES = 3
@@ -67,12 +67,12 @@ def _typed(table: Sampled, inputs: Inputs) -> pa.Table:
     return pa.table(columns)
 
 
-def _breaches(laws: Sequence[Law], table: pa.Table) -> Bools:
+def _breaches(laws: Sequence[Constraint], table: pa.Table) -> Bools:
     """By law and row."""
     return np.array([law.breaks(table) for law in laws], bool).reshape(len(laws), len(table))
 
 
-def _compared(law: Law, synthetic: Bools, usual: Bools) -> BrokenLaw:
+def _compared(law: Constraint, synthetic: Bools, usual: Bools) -> BrokenLaw:
     found, baseline = percent(synthetic), percent(usual)
     return BrokenLaw(law.text, found, baseline, _is_worse(found, baseline))
 

@@ -32,6 +32,11 @@ def columns_of(expression: Expression) -> tuple[str, ...]:
     return tuple(dict.fromkeys(_names(expression.root)))
 
 
+def values_read(expression: Expression) -> set[str]:
+    """List the columns of which an expression asks more than whether they are missing."""
+    return set(_names(expression.root, skip_missing_tests=True))
+
+
 def conjuncts(expression: Expression) -> tuple[Expression, ...]:
     """The parts that must all hold, the links of chains and the two ends of `between` included."""
     if isinstance(expression.root, nodes.And):
@@ -64,12 +69,14 @@ def literals_of(expression: Expression, column: str) -> Literals:
     return Literals(pa.array(sorted(values), type), complete)
 
 
-def _names(node: Node) -> Iterator[str]:
+def _names(node: Node, skip_missing_tests: bool = False) -> Iterator[str]:
     if isinstance(node, nodes.ColumnName):
         yield node.name
     elif isinstance(node, nodes.Operation):
+        is_skipped = skip_missing_tests and isinstance(node, nodes.IsMissing)
         for operand in node.operands:
-            yield from _names(operand)
+            if not (is_skipped and isinstance(operand, nodes.ColumnName)):
+                yield from _names(operand, skip_missing_tests)
 
 
 def _tests(node: Node) -> Iterator[Node]:

@@ -12,7 +12,7 @@ from arfsynth.arrays import Bools
 from arfsynth.errors import suggest
 from arfsynth.expressions import nodes, operations
 from arfsynth.expressions.faults import OperandError, fault
-from arfsynth.expressions.nodes import Constraint, Derivation, Expression, Node
+from arfsynth.expressions.nodes import Expression, Node
 from arfsynth.expressions.tokens import QUOTING_HINT
 from arfsynth.expressions.values import (
     Value,
@@ -37,17 +37,16 @@ def holds(condition: Expression, table: pa.Table) -> Bools:
     return _is_true(Evaluator(condition.source, table).truth(condition.root))
 
 
-def breaks(rule: Constraint | Derivation, table: pa.Table) -> Bools:
-    """The rows of which a rule is false; an unknown breaks nothing."""
-    return _is_true(pc.invert(Evaluator(rule.text, table).truth(rule.condition.root)))
+def fails(condition: Expression, table: pa.Table) -> Bools:
+    """Mark the rows in which a condition is false; an unknown does not fail."""
+    return _is_true(pc.invert(Evaluator(condition.source, table).truth(condition.root)))
 
 
-def derive(rule: Derivation, table: pa.Table) -> pa.Array:
-    """The derived column: its formula in the column's type (a dictionary's values), rounded to fit."""
-    evaluator = Evaluator(rule.text, table)
-    like = from_column(pa.nulls(0, rule.formula.schema.field(rule.column).type))
-    with evaluator.errors_at(rule.formula.root):
-        return store_like(evaluator.value(rule.formula.root), like, table.num_rows)
+def evaluate_as(formula: Expression, table: pa.Table, type: pa.DataType) -> pa.Array:
+    """Evaluate a formula and round it to fit `type` (for a dictionary, the type of its values)."""
+    evaluator = Evaluator(formula.source, table)
+    with evaluator.errors_at(formula.root):
+        return store_like(evaluator.value(formula.root), from_column(pa.nulls(0, type)), table.num_rows)
 
 
 def _is_true(verdicts: pa.Array) -> Bools:

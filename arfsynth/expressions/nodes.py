@@ -1,4 +1,4 @@
-"""The tree of a parsed expression, and the rules that are made of such trees."""
+"""The tree of a parsed expression."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from fractions import Fraction
 import pyarrow as pa
 
 from arfsynth.expressions.faults import Span
+from arfsynth.expressions.tokens import quote_name
 
 
 @dataclass(frozen=True)
@@ -82,55 +83,14 @@ class Expression:
         """As the user wrote it."""
         return self.source[self.root.span.start : self.root.span.stop]
 
+    @property
+    def spelled(self) -> str:
+        """Text that parses on its own, which that of a link of a chain or an end of `between` does not."""
+        if isinstance(self.root, Comparison):
+            sides = [self.part(side) for side in self.root.operands]
+            left, right = (side.text if isinstance(side.root, Comparison) else side.spelled for side in sides)
+            return f"{left} {self.root.operator} {right}"
+        return quote_name(self.root.name) if isinstance(self.root, ColumnName) else self.text
+
     def part(self, node: Node) -> Expression:
         return replace(self, root=node)
-
-
-@dataclass(frozen=True)
-class Constraint:
-    """A condition that every row must keep."""
-
-    text: str
-    condition: Expression
-    """The whole rule. For `if A then B` it is `not A or B`."""
-
-
-@dataclass(frozen=True)
-class Derivation:
-    """A column that is computed from others."""
-
-    text: str
-    condition: Expression
-    """That the column equals the formula."""
-    column: str
-    formula: Expression
-
-
-@dataclass(frozen=True)
-class Together:
-    """Columns whose values occur only in the combinations seen in the data."""
-
-    text: str
-    columns: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Dependency:
-    """A column that some keys fix, by a table that is learned from the data."""
-
-    text: str
-    column: str
-    keys: tuple[Expression, ...]
-    banded: bool
-    """Whether its one key is cut into intervals, rather than matched."""
-
-    @property
-    def condition(self) -> Expression:
-        """Something that names the same columns."""
-        span = self.keys[0].root.span
-        return self.keys[0].part(
-            Operation(span, (ColumnName(span, self.column), *(k.root for k in self.keys)))
-        )
-
-
-Rule = Constraint | Derivation | Together | Dependency

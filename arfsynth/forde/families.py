@@ -1,27 +1,26 @@
-"""The kinds of leaf. Each name in `LeafKind` is a package here that defines `FAMILY`."""
+"""The kinds of leaf."""
 
-from functools import reduce
-from importlib import import_module
-from operator import or_
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, TypeAlias
 
-from arfsynth.forde.family import Family
+from arfsynth.forde.gaussian import FAMILY as GAUSSIAN
+from arfsynth.forde.gaussian.leaves import GaussianLeaves
+from arfsynth.forde.kernel import FAMILY as KERNEL
+from arfsynth.forde.kernel.leaves import KernelLeaves
 from arfsynth.forde.leaves import Leaves
+from arfsynth.forde.linked import FAMILY as LINKED
+from arfsynth.forde.linked.leaves import LinkedLeaves
 from arfsynth.forde.mixture.leaves import MixtureLeaves
 from arfsynth.forde.mixture.posterior import MixturePosterior
 from arfsynth.forde.posterior import Posterior
-from arfsynth.settings.synthesis import LeafKind
 
-FAMILIES: dict[str, Family] = {
-    name: import_module(f"arfsynth.forde.{name}").FAMILY for name in get_args(LeafKind)
-}
+FAMILIES = {"linked": LINKED, "gaussian": GAUSSIAN, "kernel": KERNEL}
 # Only the private fitter makes a mixture, so `leaves` cannot name one.
 _POSTERIORS = {f.leaves: f.posterior for f in FAMILIES.values()} | {MixtureLeaves: MixturePosterior}
 
 if TYPE_CHECKING:
-    AnyLeaves = Leaves
+    AnyLeaves: TypeAlias = Leaves
 else:  # The model file builds only the classes that a type hint names.
-    AnyLeaves = reduce(or_, _POSTERIORS)
+    AnyLeaves = LinkedLeaves | GaussianLeaves | KernelLeaves | MixtureLeaves
 
 
 def posterior_of(leaves: Leaves) -> type[Posterior]:

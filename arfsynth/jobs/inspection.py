@@ -22,9 +22,9 @@ from arfsynth.model import Model
 from arfsynth.model.guarantee import Guarantee
 from arfsynth.modelfile import is_model, load_any_model
 from arfsynth.relational.database.model import DatabaseModel
-from arfsynth.relational.declared import read_vetoes
 from arfsynth.relational.panel import AnyModel, Panel
 from arfsynth.relational.splitting import in_memory, split_table
+from arfsynth.rules.parsed import parse_vetoes
 from arfsynth.runtime.executors import Executor, open_executor
 from arfsynth.runtime.progress import SILENT, Progress
 from arfsynth.settings.config import combine, to_toml
@@ -123,7 +123,9 @@ def _inspect_units(source: Source, settings: Settings, executor: Executor) -> In
     )
     units = _unit_facts(split.units, split.constants, settings, {})
     names = set(source.schema.names)  # A veto may also be about the row before, which only a fit looks at.
-    vetoes = tuple(veto.text for veto in read_vetoes(settings.veto, source.schema) if veto.columns <= names)
+    vetoes = tuple(
+        veto.text for veto in parse_vetoes(settings.veto, {"": source.schema})[""] if veto.columns <= names
+    )
     return Inspection(
         source.rows, columns, settings, None, units, _found_in(table, replace(settings, veto=vetoes))
     )

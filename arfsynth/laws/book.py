@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from arfsynth.arrays import Bools, Floats, require
 from arfsynth.columns.floats import FloatScale
-from arfsynth.laws.law import Law
+from arfsynth.laws.law import Constraint
 from arfsynth.laws.rows import Rows, Slot
 from arfsynth.laws.steps import AnyStep, Residual
 from arfsynth.laws.steps.step import Factor
@@ -30,7 +30,7 @@ class Lawbook:
         require(0 < self.passing <= 1, "laws")
 
     @cached_property
-    def laws(self) -> list[Law]:
+    def laws(self) -> list[Constraint]:
         return [step.kept for step in self.steps if step.kept]
 
     @cached_property

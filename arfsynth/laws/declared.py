@@ -1,25 +1,14 @@
 """The user's say in the laws: rules that are kept as laws are, and vetoes."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
-import pyarrow as pa
 
 from arfsynth.errors import DataError, UsageError, warn
-from arfsynth.expressions import (
-    Constraint,
-    Dependency,
-    Expression,
-    Rule,
-    Together,
-    columns_of,
-    conjuncts,
-    parse_rule,
-    quote_name,
-)
+from arfsynth.expressions import Expression, columns_of
+from arfsynth.expressions.analysis import conjuncts
 from arfsynth.expressions.nodes import (
     Arithmetic,
     Call,
@@ -31,7 +20,18 @@ from arfsynth.expressions.nodes import (
     Not,
     Or,
 )
-from arfsynth.laws.law import AnyLaw, Condition, Equation, Implication, Ordering, compute, is_true, names_in
+from arfsynth.laws.law import (
+    AnyLaw,
+    Condition,
+    Constraint,
+    Equation,
+    Implication,
+    Lookup,
+    Ordering,
+    compute,
+    is_true,
+    names_in,
+)
 from arfsynth.laws.search.equations import equation
 from arfsynth.laws.search.lookups import band_table, lookup_table
 from arfsynth.laws.search.sample import Sample, Variable
@@ -39,45 +39,22 @@ from arfsynth.laws.search.sample import Sample, Variable
 _NARROW = 0.1  # In deviations of a column. A wider tolerance is a bound, which few draws would break.
 
 
-def declared_laws(rules: Sequence[Rule], sample: Sample) -> Iterator[AnyLaw]:
+def declared_laws(rules: Sequence[Constraint], sample: Sample) -> Iterator[AnyLaw]:
     """Each lookup, and each part of a constraint that ties several of the sample's columns together."""
     for rule in rules:
-        if isinstance(rule, Dependency):
+        if isinstance(rule, Lookup):
             yield replace(_lookup(rule, sample), declared=True)
-        for part in conjuncts(rule.condition) if isinstance(rule, Constraint) else ():
+        for part in conjuncts(rule.expression) if type(rule) is Condition else ():
             if len(names := columns_of(part)) > 1 and set(names) <= sample.columns.keys():
                 yield sample.checked(replace(_law(part, sample), declared=True))
 
 
-def without_vetoed(laws: Sequence[AnyLaw], vetoes: Sequence[str], schema: pa.Schema) -> list[AnyLaw]:
-    """A veto is a column's name, or a law, which stops any of its form on its columns, however solved."""
-    kept = list(laws)
-    for veto in vetoes:
-        if veto in schema.names:
-            kept = [law for law in kept if veto not in law.columns]
-            continue
-        rule = parse_rule(veto, schema)
-        names = set(rule.columns if isinstance(rule, Together) else columns_of(rule.condition))
-        stopped = [law for law in laws if set(law.columns) == names and _form(law.text) == _form(veto)]
-        if not stopped:
-            warn(f"no law like {veto!r} was found, so its veto does nothing.")
-        kept = [law for law in kept if law not in stopped]
-    return kept
-
-
-def _form(text: str) -> str:
-    bare = re.sub(r'`[^`]*`|"[^"]*"', "", text).lower().strip()
-    if bare.startswith("if "):
-        return "if"
-    return "order" if re.search("[<>]", bare) and not bare.startswith("abs(") else "equal"
-
-
-def _lookup(rule: Dependency, sample: Sample) -> AnyLaw:
-    if unmodelled := set(columns_of(rule.condition)) - sample.columns.keys():
+def _lookup(rule: Lookup, sample: Sample) -> AnyLaw:
+    if unmodelled := set(rule.columns) - sample.columns.keys():
         raise UsageError(
             f"In {rule.text!r}: {min(unmodelled)!r} is derived or in together(...), so no lookup can use it."
         )
-    keys = [Variable(key.text, columns_of(key)[0], compute(key.text, sample.table)) for key in rule.keys]
+    keys = [Variable(key, names_in(key)[0], compute(key, sample.table)) for key in rule.keys]
     column = sample.columns[rule.column]
     if rule.banded:
         law = band_table(sample, column, keys[0])
@@ -93,11 +70,11 @@ def _lookup(rule: Dependency, sample: Sample) -> AnyLaw:
 
 
 def _law(part: Expression, sample: Sample) -> AnyLaw:
-    root, text = part.root, _spelled(part)
+    root, text = part.root, part.spelled
     if near := _near_equation(part, sample):
         return replace(near, text=text)
     if isinstance(root, Comparison) and root.operator != "!=":
-        left, right = (_spelled(part.part(side)) for side in root.operands)
+        left, right = (part.part(side).spelled for side in root.operands)
         if root.operator != "==":
             low, high = (left, right) if "<" in root.operator else (right, left)
             if all(columns_of(part.part(side)) for side in root.operands):
@@ -108,7 +85,7 @@ def _law(part: Expression, sample: Sample) -> AnyLaw:
                 if column.kind != "level" and column.is_like(compute(formula, sample.table[:0]).type):
                     return replace(equation(column, formula), text=text)
     if isinstance(root, Or) and isinstance(premise := root.operands[0], Not) and len(root.operands) == 2:
-        premised, concluded = (_spelled(part.part(node)) for node in (premise.operands[0], root.operands[1]))
+        premised, concluded = (part.part(node).spelled for node in (premise.operands[0], root.operands[1]))
         condition = f"not ({premised}) or ({concluded})"
         if (blank := _blank(root.operands[1], sample)) and blank[0] not in columns_of(part.part(premise)):
             return Implication(
@@ -135,22 +112,12 @@ def _near_equation(part: Expression, sample: Sample) -> Equation | None:
             return None
     if column.kind != "number" or own.name in columns_of(formula) or not columns_of(formula):
         return None
-    law = equation(column, _spelled(formula))
+    law = equation(column, formula.spelled)
     if isinstance(bound, Constant) and isinstance(bound.value, Fraction):
         law = replace(law, slack=max(float(bound.value) - law.rounding, 0))
     # Any other tolerance must be one that the rounding accounts for.
-    is_same = not (law.breaks(sample.table) & is_true(_spelled(part), sample.table)).any()
+    is_same = not (law.breaks(sample.table) & is_true(part.spelled, sample.table)).any()
     return law if is_same and law.slack <= _NARROW * np.std(column.numbers[column.codes > 0]) else None
-
-
-def _spelled(part: Expression) -> str:
-    """The text of a part. That of a link of a chain, or of an end of `between`, is put together again."""
-    if isinstance(root := part.root, ColumnName):
-        return quote_name(root.name)
-    if isinstance(root, Comparison):
-        left, right = (_spelled(part.part(side)) for side in root.operands)
-        return f"{left} {root.operator} {right}"
-    return part.text
 
 
 def _blank(node: Node, sample: Sample) -> tuple[str, bool] | None:

@@ -1,8 +1,12 @@
-"""The kinds of law. Each has its text in the rule language, and tells which rows of a table break it."""
+"""`Constraint`, the one type for anything that rows must keep, and its kinds.
 
-from dataclasses import dataclass
+A constraint is a *rule* if a config or a schema declares it, and a *law* if it was found in the data.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -11,9 +15,12 @@ import pyarrow.compute as pc
 from arfsynth.arrays import Bools, Floats, Longs, require
 from arfsynth.arrow import plain, seconds
 from arfsynth.columns.storage import comparable, is_missing
-from arfsynth.expressions import columns_of, evaluate, holds, parse_formula
+from arfsynth.expressions import Expression, columns_of, evaluate, holds, parse_formula
+from arfsynth.expressions.analysis import Literals, conjuncts, literals_of, values_read
+from arfsynth.expressions.evaluation import evaluate_as, fails
 from arfsynth.expressions.numeric import is_number
 from arfsynth.rules import ipc
+from arfsynth.rules.solving import invert
 
 _MANY_ROWS = 4_096
 SINGLE = 3e-7
@@ -28,38 +35,160 @@ class Expected(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Law:
-    """Of the `rows` real rows that it was checked on, `exceptions` break it."""
+class Constraint:
+    """Something true of every row, or nearly every one. A subclass defines `columns` and `breaks`."""
 
     text: str
     rows: int = 0
     exceptions: int = 0
+    """Of the `rows` real rows that it was checked on, so many break it."""
     declared: bool = False
+    """Whether a config or a schema states it. If so, no synthetic row is an exception."""
 
     def __post_init__(self) -> None:
         require(0 <= self.exceptions <= self.rows <= 2**53, "laws")
 
     @property
     def columns(self) -> tuple[str, ...]:
+        """The columns that it names. If it gives one of them a value, that one comes first."""
         raise NotImplementedError
 
     def breaks(self, table: pa.Table) -> Bools:
-        """The rows that break it. A missing cell breaks no comparison."""
+        """Mark the rows that break it. A missing cell breaks no comparison."""
         raise NotImplementedError
+
+    def passes(self, table: pa.Table) -> Bools:
+        return ~self.breaks(table)
+
+    @property
+    def kind_name(self) -> str:
+        return "rule" if self.declared else "law"
+
+    @property
+    def title(self) -> str:
+        return f"the {self.kind_name} {self.text!r}"
+
+    @property
+    def decides(self) -> tuple[str, ...]:
+        """The columns that it sets outright, and that the forest so does not model on their own."""
+        return ()
+
+    @property
+    def values_read(self) -> set[str]:
+        """The columns of which it asks more than whether they are missing."""
+        return set(self.columns)
+
+    def parts(self) -> "list[Constraint]":
+        """Split it into the smallest constraints that a row can break. Each keeps the whole `text`."""
+        return [self]
+
+    def literals(self, column: str, schema: pa.Schema) -> Literals:
+        """List the constants with which it compares a column."""
+        return Literals(pa.nulls(0, schema.field(column).type), complete=False)
+
+    def expected(self, table: pa.Table) -> Expected | None:
+        """Compute the value that it gives its first column, if it is an equation or a lookup."""
+        return None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Condition(Law):
-    """Something that no row makes false."""
+class Condition(Constraint):
+    """An expression that no row makes false."""
 
     condition: str
 
+    @property
+    def expression(self) -> Expression:
+        return parse_formula(self.condition)
+
     @cached_property
     def columns(self) -> tuple[str, ...]:
-        return names_in(self.condition)
+        return columns_of(self.expression)
 
     def breaks(self, table: pa.Table) -> Bools:
-        return is_true(f"not ({self.condition})", table)
+        return fails(self.expression, table)
+
+    @property
+    def values_read(self) -> set[str]:
+        return values_read(self.expression)
+
+    def parts(self) -> list[Constraint]:
+        parts = conjuncts(self.expression)
+        return [replace(self, condition=part.spelled) for part in parts] if len(parts) > 1 else [self]
+
+    def literals(self, column: str, schema: pa.Schema) -> Literals:
+        return literals_of(replace(self.expression, schema=schema), column)
+
+
+class RowFilter(Condition):
+    """A condition on the rows to generate. As in SQL's WHERE, an unknown does not pass."""
+
+    kind_name: ClassVar[str] = "condition"
+
+    def breaks(self, table: pa.Table) -> Bools:
+        return ~holds(self.expression, table)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Derivation(Condition):
+    """`column = formula`. The column is computed after the others are drawn."""
+
+    column: str
+    formula: Expression
+    """With the table's schema, and with any rounding that the real column has."""
+
+    @property
+    def decides(self) -> tuple[str, ...]:
+        return (self.column,)
+
+    @cached_property
+    def inputs(self) -> tuple[str, ...]:
+        return columns_of(self.formula)
+
+    def derive(self, table: pa.Table) -> pa.Array:
+        """Compute the column, rounded to fit its type."""
+        return evaluate_as(self.formula, table, self.formula.schema.field(self.column).type)
+
+    def breaks(self, table: pa.Table) -> Bools:
+        """Mark the rows whose cell is neither the formula's value, nor that rounded to fit the column."""
+        computed = self.derive(table)
+        stated = comparable(self.column, table[self.column], computed.type)
+        if pa.types.is_floating(computed.type):  # Doubles may have been computed in single precision.
+            error = pc.abs(pc.subtract(stated, computed.cast(stated.type)))
+            unequal = pc.greater(error, pc.multiply(pc.abs(stated), SINGLE))
+        else:
+            unequal = pc.not_equal(comparable(self.column, computed, computed.type), stated)
+        return np.asarray(unequal.fill_null(False).to_numpy(zero_copy_only=False) & super().breaks(table))
+
+    def solved_for(self, name: str) -> "Derivation | None":
+        """Rearrange it to derive one of its inputs, if that one can be isolated."""
+        unrounded = self.expression.part(self.expression.root.operands[1])  # type: ignore[attr-defined]
+        if text := invert(self.column, unrounded, name):
+            formula = replace(parse_formula(text), schema=self.formula.schema)
+            return replace(self, text=text, column=name, formula=formula)
+        return None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Together(Constraint):
+    """Columns whose values occur only in the combinations seen in the data."""
+
+    members: tuple[str, ...]
+    label: Callable[[pa.Table], pa.Array] | None = None
+    """Once the combinations are learned, `Combinations.label`."""
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.members
+
+    @property
+    def decides(self) -> tuple[str, ...]:
+        return self.members
+
+    def breaks(self, table: pa.Table) -> Bools:
+        if self.label is None:
+            return np.zeros(len(table), bool)
+        return np.asarray(self.label(table).cast(pa.int64())) < 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +209,7 @@ class Implication(Condition):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Equation(Law):
+class Equation(Constraint):
     """A column equals a formula, as nearly as the column's rounding lets it."""
 
     column: str
@@ -110,13 +239,13 @@ class Equation(Law):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Lookup(Law):
+class Lookup(Constraint):
     """Keys fix a column, by a table. It says nothing of a row whose keys have no entry."""
 
     column: str
     keys: tuple[str, ...]
     arrow_table: bytes
-    """The entries, in Arrow's IPC format: a column for each key, and then the values."""
+    """The entries in Arrow's IPC format: a column for each key, then the values. Empty until learned."""
     banded: bool = False
     """Whether each entry's key is the number at which an interval starts."""
 
@@ -135,6 +264,8 @@ class Lookup(Law):
         return Expected(plain(self.entries.columns[-1]).take(pa.array(entry, mask=entry < 0)), entry >= 0)
 
     def breaks(self, table: pa.Table, expected: Expected | None = None) -> Bools:
+        if not self.arrow_table:
+            return np.zeros(len(table), bool)
         values, applies = expected or self.expected(table)
         stated, values = _alike(self.column, plain(table[self.column]), values)
         same = pc.equal(stated, values).fill_null(False).to_numpy(zero_copy_only=False)

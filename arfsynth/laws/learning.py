@@ -12,9 +12,8 @@ from arfsynth.columns.categories import PLACEHOLDER
 from arfsynth.columns.column import Column
 from arfsynth.columns.survey import Survey, count_values
 from arfsynth.columns.units import count_by_unit
-from arfsynth.expressions import parse_rule
 from arfsynth.laws.book import Lawbook
-from arfsynth.laws.declared import declared_laws, without_vetoed
+from arfsynth.laws.declared import declared_laws
 from arfsynth.laws.law import AnyLaw
 from arfsynth.laws.planning import Planner
 from arfsynth.laws.rows import Slot
@@ -22,6 +21,7 @@ from arfsynth.laws.search import find_laws
 from arfsynth.laws.search.sample import Sample
 from arfsynth.laws.steps import AnyStep
 from arfsynth.laws.steps.residuals import residual_scale
+from arfsynth.rules.parsed import parse_rule, without_vetoed
 from arfsynth.settings.files import ColumnSettings
 from arfsynth.settings.synthesis import ModelSettings
 

@@ -91,12 +91,10 @@ def _judge_repairs(model: Model, unrepaired: Mapping[str, Array], rows: Rows, ke
 
 def _judge_rules(model: Model, sample: pa.Table, count: int, rng: np.random.Generator) -> None:
     """What no step keeps, such as a rule about a derived column, is left to rejection as well."""
-    from arfsynth.rules.checks import rule_checks  # It loads the rest of the expression language.
-
     encoding, (drawn, rows) = model.encoding, _pilot(model, sample, count, rng)
     lawful = model.lawbook.keep(rows, rng) if model.lawbook else np.ones(count, bool)
     table = encoding.decode(drawn, np.zeros(count, np.int64), 0)
-    for check in rule_checks(encoding.rules):
+    for check in encoding.rules.parts:
         # A rule about one column is meant to move it.
         if len(check.columns) > 1 and (moves := dict(_moves(model, drawn, lawful, ~check.passes(table)))):
             warn(f"{check.title} {_distortion(moves)}")

@@ -2,19 +2,15 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
 
-import numpy as np
 import pyarrow as pa
 
 from arfsynth.arrays import Bools
 from arfsynth.arrow import plain
-from arfsynth.laws.law import Equation, Expected, Lookup
-from arfsynth.laws.law import Law as FoundLaw
+from arfsynth.laws.law import Constraint, Equation, Expected, Lookup
 from arfsynth.model import Model
 from arfsynth.monitoring.profiles import Profile
 from arfsynth.relational.panel import AnyModel
-from arfsynth.rules.combinations import Combinations
 
 _MOST_VALUES = 6
 _DIGITS = 10
@@ -57,7 +53,7 @@ def laws_of(model: AnyModel, names: Collection[str]) -> list[Law]:
     return [law for law in laws.values() if set(law.columns) <= set(names)]
 
 
-def _found(laws: Iterable[FoundLaw]) -> Iterator[Law]:
+def _found(laws: Iterable[Constraint]) -> Iterator[Law]:
     for law in laws:
         if not law.declared:
             usual = law.exceptions / max(law.rows, 1)
@@ -66,20 +62,8 @@ def _found(laws: Iterable[FoundLaw]) -> Iterator[Law]:
 
 
 def _rules(model: Model) -> Iterator[Law]:
-    if not model.rulebook:
-        return
-    from arfsynth.expressions import Constraint, Derivation, breaks, columns_of  # Loaded only where needed.
-    from arfsynth.rules.parsed import differs
-
-    for rule, broken in zip(model.encoding.rules.all, model.rulebook.broken_rows, strict=True):
-        if isinstance(rule, Constraint | Derivation):
-            check = partial(differs, rule) if isinstance(rule, Derivation) else partial(breaks, rule)
-            yield Law(f"the rule {rule.text}", columns_of(rule.condition), broken / model.rows, check)
-    for index, group in model.encoding.groups.items():
-        rows = model.columns[index].bins.atom_rows
-        rare = float(rows[len(group.table) :].sum() / rows.sum())
-        yield Law(f"the rule {group.name}", tuple(group.members), rare, partial(_is_unknown, group))
-
-
-def _is_unknown(group: Combinations, table: pa.Table) -> Bools:
-    return np.asarray(group.label(table).cast(pa.int64())) < 0
+    rules = (
+        model.rulebook.constraints(model.encoding.rules, model.rows, model.columns) if model.rulebook else ()
+    )
+    for rule in rules:
+        yield Law(f"the rule {rule.text}", rule.columns, rule.exceptions / max(rule.rows, 1), rule.breaks)

@@ -16,7 +16,6 @@ from arfsynth.private.identifiers import unit_key
 from arfsynth.private.rules import check_rules, learn_decimals, learn_group
 from arfsynth.private.spellings import learn_spellings
 from arfsynth.rules.book import Rulebook
-from arfsynth.rules.learning import refuse_identifiers
 from arfsynth.rules.parsed import Rules
 from arfsynth.settings.files import ColumnSettings
 from arfsynth.settings.synthesis import ModelSettings
@@ -52,7 +51,7 @@ def learn_encoding(curator: Curator, public: Layout, settings: ModelSettings, ro
     if settings.unit:
         learned.append(_learn_unit(curator, settings.unit, types[settings.unit], allowance))
     columns = in_forest_order(learned)
-    refuse_identifiers(rules, {column.name for column in columns if column.identifier})
+    rules.refuse_identifiers({column.name for column in columns if column.identifier})
     decimals = learn_decimals(curator, rules, schema, allowance)
     rulebook = Rulebook((0,) * len(rules.all), decimals, tuple(group for group, _ in joined))
     encoding = Encoding(settings, layout, columns, rulebook if settings.rules else None)

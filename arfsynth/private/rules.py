@@ -8,7 +8,7 @@ from arfsynth.arrow import plain_type
 from arfsynth.columns.column import Column
 from arfsynth.columns.floats import FloatScale
 from arfsynth.errors import DataError, UsageError
-from arfsynth.expressions import Dependency
+from arfsynth.laws.law import Lookup
 from arfsynth.private.allowance import Allowance
 from arfsynth.private.curator import Curator
 from arfsynth.private.declared import Declared
@@ -22,7 +22,7 @@ from arfsynth.rules.parsed import Rules
 def check_rules(rules: Rules, schema: pa.Schema, unit: str | None) -> None:
     if unit in rules.derivations or any(unit in members for members in rules.groups):
         raise UsageError(f"the unit {unit!r} is made afresh, so no rule can derive it or tie it to others.")
-    for rule in (rule for rule in rules.all if isinstance(rule, Dependency)):
+    for rule in (rule for rule in rules.all if isinstance(rule, Lookup)):
         raise UsageError(f"In {rule.text!r}: --epsilon learns no lookups. Write together(...) instead.")
     if len(rules.derivations) == len(schema):
         raise UsageError("the rules derive every column, so none is left to learn. Write == in one of them.")

@@ -33,7 +33,7 @@ from arfsynth.relational.steps import Steps
 from arfsynth.relational.tracks import States, Sticky, Track
 
 if TYPE_CHECKING:
-    from arfsynth.rules.checks import Check
+    from arfsynth.laws.law import Constraint
 
 AnyTrack: TypeAlias = Track | States | Sticky | Steps
 
@@ -128,7 +128,7 @@ class Children:
         return Outcome(take(concatenate(batches), np.argsort(rows)), faults[np.argsort(longest_first)])
 
     @cached_property
-    def _checks(self) -> "list[list[Check]]":
+    def _checks(self) -> "list[list[Constraint]]":
         """By stage. In later rows, a rule of the first stage is checked once its columns are all drawn."""
         checks = [list(stage.checks) for stage in self.stages]
         later = [number for number, stage in enumerate(self.stages) if stage.rows == "later"]

@@ -15,10 +15,11 @@ from arfsynth.columns.layouts import protect_layout
 from arfsynth.columns.learning import widen_dictionaries
 from arfsynth.columns.protection import warn_of_losses
 from arfsynth.errors import UsageError
+from arfsynth.laws.law import Constraint
 from arfsynth.model import Model
 from arfsynth.relational.children import AnyTrack, Children, describe, place
 from arfsynth.relational.choosing import Rows, choose_track
-from arfsynth.relational.declared import Rule, check_rules, drawn_last, read_rules, read_vetoes
+from arfsynth.relational.declared import check_rules, drawn_last, read_rules
 from arfsynth.relational.history import COUNT, origin
 from arfsynth.relational.labels import without_rare_labels
 from arfsynth.relational.laws import RowLaws, find_row_laws, is_lawful
@@ -27,6 +28,7 @@ from arfsynth.relational.planning import plan_history, plan_stages
 from arfsynth.relational.splitting import Split, in_memory, split_table
 from arfsynth.relational.stages import Stage, applies, take
 from arfsynth.relational.tracks import Track
+from arfsynth.rules.parsed import Veto, parse_vetoes
 from arfsynth.runtime.streams import branch
 from arfsynth.settings.files import ColumnSettings
 from arfsynth.settings.synthesis import Settings
@@ -45,12 +47,12 @@ class PanelFitting:
     learn: Learn
 
     @cached_property
-    def rules(self) -> list[Rule]:
+    def rules(self) -> list[Constraint]:
         return read_rules(self.settings.rules, self.source.schema, self.settings.order)
 
     @cached_property
-    def vetoes(self) -> list[Rule]:
-        return read_vetoes(self.settings.veto, self.source.schema)
+    def vetoes(self) -> list[Veto]:
+        return parse_vetoes(self.settings.veto, {"": self.source.schema})[""]
 
     def split(self, seed: np.random.SeedSequence) -> Split:
         if self.settings.leaves != "linked":
@@ -70,7 +72,7 @@ class PanelFitting:
         parents = split.parents(layout)
         own = {name: self._overrides(split, name) for name in split.constants}
         own[COUNT] = ColumnSettings(identifier="none", rare="placeholder")
-        rules = [rule for rule in self.rules if rule.columns.issubset(split.constants)]
+        rules = [rule for rule in self.rules if set(rule.columns).issubset(split.constants)]
         parent = self.learn(parents, self._settings(own, rules, seed), (), None)
         check_rules(self.rules, split.constants, parent.encoding.identifiers)
 
@@ -114,12 +116,12 @@ class PanelFitting:
         known = describe(tracks, history, rows, groups, sample.position)
 
         is_whole = sample.follows | (sample.position == 0)  # Else the row before it was not sampled.
-        stages, rules = [], [rule for rule in self.rules if not rule.columns.issubset(split.constants)]
+        stages, rules = [], [rule for rule in self.rules if not set(rule.columns).issubset(split.constants)]
         for number, plan in enumerate(plan_stages(tracks, order, laws.across)):
             chosen = np.flatnonzero(is_whole & applies(plan.rows, sample.position))
             context, moves = plan.tables(take(known, chosen), rows)
             arrays = context | moves
-            kept = [rule for rule in rules if plan.sees_values and rule.columns.issubset(arrays)]
+            kept = [rule for rule in rules if plan.sees_values and set(rule.columns).issubset(arrays)]
             rules = [rule for rule in rules if rule not in kept or not plan.later]
             # Identifiers and made-up levels are the panel's to fill in, once all stages have drawn.
             own = {
@@ -143,7 +145,7 @@ class PanelFitting:
         tracks = {name: choose_track(column, real, name in last) for name, column in columns.items()}
         if not self.settings.laws:
             return list(tracks.values()), RowLaws([], set(), across=False)
-        vetoed = {name for veto in self.vetoes for name in veto.decided}
+        vetoed = {veto.text for veto in self.vetoes if veto.is_column}
         k = {name: self._k(split, name) for name in [*real.parent, *columns] if name not in vetoed}
         laws = find_row_laws(real, list(tracks.values()), k, np.random.default_rng(seed))
         tracks |= {name: choose_track(columns[name], real, as_it_is=True) for name in laws.outputs}
@@ -169,15 +171,15 @@ class PanelFitting:
     def _settings(
         self,
         columns: dict[str, ColumnSettings],
-        rules: Sequence[Rule],
+        rules: Sequence[Constraint],
         seed: np.random.SeedSequence,
         context: Collection[str] = (),
         idle: Sequence[str] = (),
     ) -> Settings:
         """For one of the single tables, whose laws are to leave out the `idle` columns."""
-        vetoed = {name for veto in self.vetoes for name in veto.decided}
+        vetoed = {veto.text for veto in self.vetoes if veto.is_column}
         vetoes = [*idle, *(name for name in columns if self._origin(name) in vetoed)]
-        own = [veto for veto in self.vetoes if not veto.decided and veto.columns.issubset(columns)]
+        own = [veto for veto in self.vetoes if not veto.is_column and veto.columns.issubset(columns)]
         vetoes += [veto.text for veto in own if not veto.columns.issubset(context)]
         texts, own_seed = tuple(rule.text for rule in rules), int(seed.generate_state(1)[0])
         single = replace(self.settings, unit="", order=None, percentiles=False)

@@ -15,7 +15,7 @@ from arfsynth.columns.column import Column
 from arfsynth.columns.likelihood import RESERVE
 from arfsynth.columns.storage import comparable, is_missing, look_up, wrap
 from arfsynth.forge.density import log_density
-from arfsynth.laws.law import Law
+from arfsynth.laws.law import Constraint
 from arfsynth.model import Encoding, Model
 from arfsynth.model.calibration import Calibration
 from arfsynth.model.fresh import Fresh
@@ -76,7 +76,7 @@ class Panel:
         return [self.parent, *(stage.model for stage in self.children.stages)]
 
     @cached_property
-    def laws(self) -> list[Law]:
+    def laws(self) -> list[Constraint]:
         """Those about the table's columns and their previous values, unless only first rows keep them."""
         later = [stage for stage in self.children.stages if stage.rows != "first"]
         books = filter(None, [self.parent.lawbook, *(stage.model.lawbook for stage in later)])

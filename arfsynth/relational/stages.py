@@ -19,7 +19,7 @@ from arfsynth.relational.history import Known, origin
 from arfsynth.relational.tracks import Track
 
 if TYPE_CHECKING:
-    from arfsynth.rules.checks import Check
+    from arfsynth.laws.law import Constraint
 
 Which: TypeAlias = Literal["first", "later", "all"]
 """Of a unit's rows."""
@@ -56,16 +56,12 @@ class Stage:
     """Those about the values, if the model sees only their moves. They are kept by drawing again."""
 
     @cached_property
-    def checks(self) -> "list[Check]":
+    def checks(self) -> "list[Constraint]":
         """What the declared rules ask of a row."""
-        if not self.model.settings.rules:
-            return []
-        from arfsynth.rules.checks import rule_checks  # It loads the expression language.
-
-        return rule_checks(self.model.encoding.rules)
+        return self.model.encoding.rules.parts
 
     def draw(
-        self, tracks: Sequence[Track], known: Known, checks: "Sequence[Check]", rng: np.random.Generator
+        self, tracks: Sequence[Track], known: Known, checks: "Sequence[Constraint]", rng: np.random.Generator
     ) -> Outcome:
         """Values for each row of `known`. A faulty row is drawn again, given the same context."""
         known = context_of(tracks, self._completed(known), self.rows)
@@ -108,7 +104,7 @@ class Stage:
         tracks: Sequence[Track],
         known: Known,
         codes: Codes,
-        checks: "Sequence[Check]",
+        checks: "Sequence[Constraint]",
         rng: np.random.Generator,
     ) -> Outcome:
         model, count = self.model, codes.shape[1]

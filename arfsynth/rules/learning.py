@@ -16,12 +16,10 @@ from arfsynth.columns.storage import comparable
 from arfsynth.columns.survey import MOST_LEVELS, Survey
 from arfsynth.columns.units import units_in
 from arfsynth.errors import DataError, UsageError, warn
-from arfsynth.expressions import Constraint, Dependency, Derivation, breaks, columns_of
 from arfsynth.rules import ipc
 from arfsynth.rules.book import Rulebook
-from arfsynth.rules.checks import refuse_identifier, values_read
 from arfsynth.rules.combinations import Combinations, numbered
-from arfsynth.rules.parsed import Rules, differs
+from arfsynth.rules.parsed import Rules
 from arfsynth.runtime.executors import Executor
 from arfsynth.settings.files import ColumnSettings
 from arfsynth.settings.synthesis import Settings
@@ -43,7 +41,7 @@ def learn_rules(
 ) -> tuple[Rulebook, tuple[Column, ...]]:
     """The rulebook, and the columns to model: none that is derived, and a joint one for each group."""
     unrounded = Rules(settings.rules, source.schema, {})
-    refuse_identifiers(unrounded, {column.name for column in columns if column.identifier})
+    unrounded.refuse_identifiers({column.name for column in columns if column.identifier})
     if len(unrounded.derivations) == len(columns):
         raise UsageError("the rules derive every column, so none is left to learn. Write == in one of them.")
     found = {name: usual_decimals(plain(survey.sample[name])) for name in unrounded.derivations}
@@ -71,17 +69,6 @@ def learn_rules(
     return Rulebook(tuple(broken.tolist()), decimals, groups), tuple(kept)
 
 
-def refuse_identifiers(rules: Rules, identifiers: set[str]) -> None:
-    for rule in rules.all:
-        if isinstance(rule, Dependency):
-            read = set(columns_of(rule.condition))
-        elif isinstance(rule, Derivation):  # A derived column may look like a key, and is computed anyway.
-            read = set(columns_of(rule.formula))
-        else:
-            read = values_read(rule.condition) if isinstance(rule, Constraint) else set(rule.columns)
-        refuse_identifier(rule.text, read & identifiers - set(rules.derivations))
-
-
 def usual_decimals(values: pa.Array) -> int | None:
     """The places that nearly all of a float column's values keep to, if they do."""
     if not pa.types.is_floating(values.type):
@@ -96,12 +83,8 @@ def usual_decimals(values: pa.Array) -> int | None:
 
 
 def _check_part(part: Part, rules: Rules) -> tuple[list[int], list[_Tally]]:
-    table, broken = part.read(), []
-    for rule in rules.all:
-        if isinstance(rule, Derivation):
-            broken.append(int(differs(rule, table).sum()))
-        else:
-            broken.append(int(breaks(rule, table).sum()) if isinstance(rule, Constraint) else 0)
+    table = part.read()
+    broken = [int(rule.breaks(table).sum()) for rule in rules.all]
     groups = [
         pa.table({name: comparable(name, table[name], value_type(table[name].type)) for name in members})
         for members in rules.groups

@@ -1,21 +1,11 @@
 """Solve an equation for one of its inputs: `total = price * quantity` gives `price = total / quantity`."""
 
-from dataclasses import replace
-
-from arfsynth.expressions import Derivation, Expression, columns_of, parse_formula, quote_name
-from arfsynth.expressions.nodes import Arithmetic, Call, ColumnName, Comparison, Node
+from arfsynth.expressions.analysis import columns_of
+from arfsynth.expressions.nodes import Arithmetic, Call, ColumnName, Expression, Node
+from arfsynth.expressions.tokens import quote_name
 
 _INVERSE = {"+": "({} - {})", "-": "({} + {})", "*": "({} / {})", "/": "({} * {})", "^": "({} ^ (1 / {}))"}
 _UNDOING = {"log": "exp({})", "log10": "(10 ^ {})", "exp": "log({})", "sqrt": "({} ^ 2)"}
-
-
-def solve(rule: Derivation, unknown: str) -> Derivation | None:
-    """The rule that derives one of this rule's inputs, if `invert` finds one."""
-    equation = rule.condition.root
-    assert isinstance(equation, Comparison)
-    text = invert(rule.column, rule.formula.part(equation.operands[1]), unknown)
-    formula = text and replace(parse_formula(text), schema=rule.formula.schema)
-    return replace(rule, text=formula.source, column=unknown, formula=formula) if formula else None
 
 
 def invert(column: str, formula: Expression, unknown: str) -> str | None:

@@ -9,6 +9,7 @@ import pickle
 import threading
 import time
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
@@ -22,7 +23,6 @@ from distributed.comm import CommClosedError
 from threadpoolctl import threadpool_limits
 
 from arfsynth.errors import ArfsynthError, DataWarning
-from arfsynth.runtime.executors import in_order
 from arfsynth.version import __version__
 
 T = TypeVar("T")
@@ -68,11 +68,16 @@ class Cluster:
     ) -> Iterator[tuple[Future, int]]:
         """Run the tasks, and yield each finished future in order, with the bytes that were sent for it."""
         arguments = [value if isinstance(value, Future) else self.share(value) for value in shared]
-        calls = (pickle.dumps((task, item)) for item in items)
-        tasks = ((self._submit(call, arguments), len(call)) for call in calls)
-        for future, size in in_order(tasks, lambda task: task[0].done(), lambda: 2 * self._threads):
-            self._wait(future)
-            yield future, size
+        running: deque[tuple[Future, int]] = deque()
+        for item in items:
+            call = pickle.dumps((task, item))
+            running.append((self._submit(call, arguments), len(call)))
+            while running and (len(running) > 2 * self._threads or running[0][0].done()):
+                self._wait(running[0][0])
+                yield running.popleft()
+        while running:
+            self._wait(running[0][0])
+            yield running.popleft()
 
     def _submit(self, call: bytes, arguments: list[Future]) -> Future:
         """Submit a call, which is pickled so that Dask neither looks inside it nor logs it."""

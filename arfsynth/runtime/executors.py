@@ -45,8 +45,13 @@ class Threads:
         return value
 
     def map(self, task: Callable[..., R], items: Iterable[Any], *shared: Any) -> Iterator[R]:
-        futures = (self._threads.submit(task, item, *shared) for item in items)
-        return (future.result() for future in in_order(futures, Future.done, lambda: self._ahead))
+        running: deque[Future[R]] = deque()
+        for item in items:
+            running.append(self._threads.submit(task, item, *shared))
+            while running and (len(running) > self._ahead or running[0].done()):
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
 
     def collect(
         self, combine: Callable[[list[R]], T], task: Callable[..., R], items: Iterable[Any], *shared: Any
@@ -70,17 +75,6 @@ def open_executor(jobs: int | None = None, cluster: str | None = None) -> Iterat
             jobs = min(jobs or usable_cores(), _MOST_THREADS)
             with _open_threads(jobs) as threads:
                 yield Threads(threads, ahead=jobs + 1)
-
-
-def in_order(tasks: Iterable[T], is_done: Callable[[T], bool], ahead: Callable[[], int]) -> Iterator[T]:
-    """Yield tasks, which start as they are iterated over, while at most `ahead()` later ones are running."""
-    running: deque[T] = deque()
-    for task in tasks:
-        running.append(task)
-        while running and (len(running) > ahead() or is_done(running[0])):
-            yield running.popleft()
-    while running:
-        yield running.popleft()
 
 
 def read_ahead(items: Iterable[T]) -> Iterator[T]:

@@ -91,6 +91,10 @@ class ReadSettings:
         None, "Overrides by column name.", flag=False, panel="reading"
     )
 
+    def column(self, name: str) -> ColumnSettings:
+        """Get a column's overrides, which are all defaults if it has none."""
+        return (self.columns or {}).get(name) or ColumnSettings()
+
 
 @dataclass(kw_only=True)
 class WriteSettings:

@@ -147,6 +147,15 @@ class ModelSettings(PrivacySettings, UnitSettings):
         True, "Score held-out rows, for density's percentiles and explanations.", panel="model"
     )
 
+    def protects(self, name: str) -> bool:
+        """Tell whether a column is protected, by its own setting or else by the table's."""
+        own = self.column(name).protect
+        return self.protect if own is None else own
+
+    def k_for(self, *names: str) -> int:
+        """Return k if any of these columns is protected or, without names, if the table is; otherwise 1."""
+        return self.k if (any(map(self.protects, names)) if names else self.protect) else 1
+
 
 @dataclass(kw_only=True)
 class Settings(RunSettings, ModelSettings):

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from arfsynth import DataError, DataWarning, UsageError, read_table
-from arfsynth.expressions import breaks, parse_rule
+from arfsynth.rules.parsed import parse_rule
 from arfsynth.settings.files import ReadSettings, WriteSettings
 from arfsynth.sql.reading import open_snapshot
 from arfsynth.tables import open_writer
@@ -134,7 +134,7 @@ def test_checks_become_rules_that_agree_with_the_database(either, opened):
     with opened(source) as database:
         for n, check in enumerate(checks):
             broken = sum(
-                breaks(parse_rule(rule, grid.schema), grid) for rule in database.schema.tables[f"t{n}"].checks
+                parse_rule(rule, grid.schema).breaks(grid) for rule in database.schema.tables[f"t{n}"].checks
             )
             assert (broken > 0).tolist() == [
                 bool(b) for (b,) in source.rows(f"SELECT NOT ({check}) FROM grid")

@@ -4,7 +4,8 @@ from decimal import Decimal
 import numpy as np
 import pytest
 
-from arfsynth.expressions import columns_of, conjuncts, literals_of, parse_condition
+from arfsynth.expressions import columns_of, parse_condition
+from arfsynth.expressions.analysis import conjuncts, literals_of
 
 
 def test_columns_come_once_in_order(table):

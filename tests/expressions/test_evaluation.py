@@ -9,7 +9,8 @@ import pyarrow as pa
 import pytest
 
 from arfsynth.errors import UsageError
-from arfsynth.expressions import breaks, derive, evaluate, holds, parse_condition, parse_formula, parse_rule
+from arfsynth.expressions import evaluate, holds, parse_condition, parse_formula
+from arfsynth.rules.parsed import parse_rule
 
 # Each row's verdict: true, false or unknown.
 VERDICTS = {
@@ -136,8 +137,8 @@ def test_slices_and_chunks_give_the_same_verdicts(table):
 
 def test_an_unknown_neither_holds_nor_breaks(table):
     rule = parse_rule("age >= 18", table.schema)
-    assert holds(rule.condition, table).tolist() == [False, True, True, False]
-    assert breaks(rule, table).tolist() == [True, False, False, False]
+    assert holds(rule.expression, table).tolist() == [False, True, True, False]
+    assert rule.breaks(table).tolist() == [True, False, False, False]
 
 
 @pytest.mark.parametrize(
@@ -150,7 +151,7 @@ def test_an_unknown_neither_holds_nor_breaks(table):
     ],
 )
 def test_broken_rows(table, text, broken):
-    assert breaks(parse_rule(text, table.schema), table).tolist() == broken
+    assert parse_rule(text, table.schema).breaks(table).tolist() == broken
 
 
 @pytest.mark.parametrize(
@@ -172,14 +173,14 @@ def test_broken_rows(table, text, broken):
     ],
 )
 def test_derived_columns_keep_their_type(table, text, first):
-    value = derive(parse_rule(text, table.schema), table)[0].as_py()
+    value = parse_rule(text, table.schema).derive(table)[0].as_py()
     assert isinstance(value, type(first))
     assert value == (pytest.approx(first) if isinstance(first, float) else first)
 
 
 def test_a_derived_value_that_does_not_fit_is_refused(table):
     with pytest.raises(UsageError, match="beyond the range of int8"):
-        derive(parse_rule("age = total", table.schema), table)
+        parse_rule("age = total", table.schema).derive(table)
 
 
 def test_a_level_that_an_ordered_category_lacks_has_no_rank(table):

@@ -5,28 +5,21 @@ import random
 import pytest
 
 from arfsynth.errors import UsageError
-from arfsynth.expressions import (
-    Constraint,
-    Derivation,
-    Together,
-    columns_of,
-    derive,
-    evaluate,
-    literals_of,
-    parse_condition,
-    parse_rule,
-)
+from arfsynth.expressions import columns_of, evaluate, parse_condition
+from arfsynth.expressions.analysis import literals_of
+from arfsynth.laws.law import Condition, Derivation
+from arfsynth.rules.parsed import parse_rule
 
 
 def test_the_forms_of_rule(table):
     implication = parse_rule("if active then age > 1", table.schema)
-    assert implication.condition == parse_condition("not active or age > 1", table.schema)
+    assert implication.expression == parse_condition("not active or age > 1", table.schema)
     derivation = parse_rule("total = (price) * age", table.schema)
     assert isinstance(derivation, Derivation)
     assert (derivation.column, derivation.formula.text) == ("total", "(price) * age")
-    assert isinstance(parse_rule("total == price * age", table.schema), Constraint)
+    assert type(parse_rule("total == price * age", table.schema)) is Condition
     text = "Together(country, `hours-per-week`)"
-    assert parse_rule(text, table.schema) == Together(text, ("country", "hours-per-week"))
+    assert parse_rule(text, table.schema).members == ("country", "hours-per-week")
     assert pickle.loads(pickle.dumps(derivation)) == derivation
 
 
@@ -133,5 +126,5 @@ def test_any_mix_of_types_works_or_is_refused_clearly(table):
             text = f"`{rng.choice(table.column_names)}` = " + rng.choice(terms).format(
                 *rng.choices(atoms, k=2)
             )
-            assert len(derive(parse_rule(text, table.schema), table)) == table.num_rows, text
+            assert len(parse_rule(text, table.schema).derive(table)) == table.num_rows, text
     assert accepted > 300

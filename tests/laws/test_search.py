@@ -5,10 +5,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
-from arfsynth.expressions import parse_rule
 from arfsynth.laws.search import find_laws
 from arfsynth.laws.search.lookups import lookup_table
 from arfsynth.laws.search.sample import Sample
+from arfsynth.rules.parsed import parse_rule
 from tests.pipeline import no_warnings, with_gaps
 
 pytestmark = no_warnings

@@ -7,10 +7,10 @@ import pytest
 
 from arfsynth import Synthesizer
 from arfsynth.errors import DataError, DataWarning, UsageError
-from arfsynth.expressions import Together, breaks, derive, parse_rule
+from arfsynth.laws.law import Together
 from arfsynth.modelfile import load_model, save_model
 from arfsynth.modelfile.plain import to_plain
-from arfsynth.rules.solving import solve
+from arfsynth.rules.parsed import parse_rule
 from arfsynth.settings.config import read_config
 from arfsynth.tables import read_table
 from tests.asking import ask, ask_given, fill, satisfies
@@ -62,7 +62,7 @@ def assert_keeps_rules(model, table, real):
         if isinstance(rule, Together):
             assert {pair for pair in pairs(table) if None not in pair} <= pairs(real)
         else:
-            assert not breaks(rule, table).any(), text
+            assert not rule.breaks(table).any(), text
 
 
 @pytest.mark.parametrize(
@@ -186,11 +186,11 @@ def test_derived_columns_keep_their_types_and_may_build_on_each_other():
 def test_solving_for_an_input(formula, solvable):
     table = pa.table({"x": [2.0, -0.5], "a": [4.0, 8.0], "y": [0.0, 0.0]})
     rule = parse_rule(f"y = {formula}", table.schema)
-    solved = solve(rule, "x")
+    solved = rule.solved_for("x")
     assert (solved is not None) == solvable
     if solved:
-        known = pa.table({"a": table["a"], "y": derive(rule, table)})
-        assert derive(solved, known).to_pylist() == pytest.approx([2.0, -0.5])
+        known = pa.table({"a": table["a"], "y": rule.derive(table)})
+        assert solved.derive(known).to_pylist() == pytest.approx([2.0, -0.5])
 
 
 @pytest.mark.parametrize(

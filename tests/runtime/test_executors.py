@@ -2,7 +2,7 @@
 
 import pytest
 
-from arfsynth.runtime.executors import in_order, open_executor, read_ahead
+from arfsynth.runtime.executors import open_executor, read_ahead
 
 
 def test_results_come_in_order():
@@ -19,11 +19,11 @@ def test_a_tasks_error_arrives_after_the_results_before_it():
             next(results)
 
 
-@pytest.mark.parametrize(("done", "next_to_start"), [(False, 4), (True, 1)])
-def test_tasks_start_no_further_ahead_than_asked(done, next_to_start):
-    tasks = iter(range(100))
-    assert next(in_order(tasks, lambda _: done, lambda: 3)) == 0
-    assert next(tasks) == next_to_start
+def test_tasks_start_only_a_little_ahead_of_the_consumer():
+    items = iter(range(100))
+    with open_executor(2) as executor:
+        assert next(executor.map(abs, items)) == 0
+    assert next(items) <= 4
 
 
 def test_reading_ahead_keeps_every_item():

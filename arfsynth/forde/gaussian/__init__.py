@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from arfsynth.forde import kernel
 from arfsynth.forde.gaussian.fitting import fit_gaussian
 from arfsynth.forde.gaussian.leaves import GaussianLeaves
 from arfsynth.forde.gaussian.posterior import GaussianPosterior
+from arfsynth.forde.kernel import FAMILY as KERNEL_FAMILY
 
 FAMILY = replace(
-    kernel.FAMILY, leaves=GaussianLeaves, fit=fit_gaussian, posterior=GaussianPosterior, needs_positions=True
+    KERNEL_FAMILY, leaves=GaussianLeaves, fit=fit_gaussian, posterior=GaussianPosterior, needs_positions=True
 )

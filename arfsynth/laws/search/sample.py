@@ -17,10 +17,10 @@ from arfsynth.columns.storage import comparable
 from arfsynth.columns.units import units_in
 from arfsynth.expressions import quote_name
 from arfsynth.expressions.numeric import is_number
-from arfsynth.laws.law import SINGLE, Law, compute, numbers
+from arfsynth.laws.law import SINGLE, Constraint, compute, numbers
 from arfsynth.rules.learning import usual_decimals
 
-L = TypeVar("L", bound=Law)
+L = TypeVar("L", bound=Constraint)
 Kind = Literal["number", "boolean", "moment", "time", "duration", "level"]
 
 MOST_EXCEPTIONS = 0.05

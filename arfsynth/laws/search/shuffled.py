@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.laws.law import SINGLE, Equation, Function, Law, numbers
+from arfsynth.laws.law import SINGLE, Constraint, Equation, Function, numbers
 from arfsynth.laws.search.conditions import Reach
 from arfsynth.laws.search.sample import HEAD_ROWS, Sample
 
@@ -25,7 +25,7 @@ class Shuffled:
         self._arrays = {name: column.values.take(rng.permutation(rows)) for name, column in columns}
         self.derived: dict[str, Function] = {}
 
-    def keeps(self, law: Law) -> bool:
+    def keeps(self, law: Constraint) -> bool:
         broken = law.breaks(self._table(law))
         is_tied = any(name in self.derived for name in law.columns)
         return bool(is_tied and broken.mean() <= 2 * law.exceptions / law.rows + _NOISE)
@@ -89,7 +89,7 @@ class Shuffled:
                 table = table.set_column(place, name, pa.array(moved, from_pandas=True))
         return table
 
-    def _table(self, law: Law) -> pa.Table:
+    def _table(self, law: Constraint) -> pa.Table:
         return pa.table({name: self._arrays[name] for name in law.columns})
 
     def _values(self, law: Function) -> pa.Array:

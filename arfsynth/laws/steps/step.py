@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from arfsynth.arrays import Bools, Floats, require
 from arfsynth.columns.positions import Positions
-from arfsynth.laws.law import AnyLaw, Law
+from arfsynth.laws.law import AnyLaw, Constraint
 from arfsynth.laws.rows import Rows, Slot
 
 LEAST_TOLERATED = 1e-5
@@ -34,7 +34,7 @@ class Step:
         require(0 <= self.tolerated <= 1, "laws")
 
     @property
-    def kept(self) -> Law | None:
+    def kept(self) -> Constraint | None:
         """The law that rows are checked against at the end."""
         return getattr(self, "law", None)
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -13,23 +12,22 @@ from arfsynth.arrays import Bools
 from arfsynth.columns.storage import is_missing
 from arfsynth.databases import Table
 from arfsynth.identifiers.templates import Between
+from arfsynth.laws.law import Constraint
 from arfsynth.relational.database.model import TableModel
 from arfsynth.relational.database.tables import any_missing, hash_rows, row_name, to_rows
 from arfsynth.relational.history import Known
-
-if TYPE_CHECKING:
-    from arfsynth.rules.checks import Check
+from arfsynth.rules.parsed import Rules
 
 
 @dataclass(frozen=True)
-class Constraint:
+class TableConstraint:
     """`columns` may be hidden ones. One that is not `declared` was found in the data, and costs no row."""
 
     text: str
     columns: tuple[str, ...]
     broken: Callable[[Known], Bools]
     declared: bool = True
-    check: "Check | None" = None
+    check: Constraint | None = None
 
 
 class Unique:
@@ -55,48 +53,44 @@ class Unique:
         self._seen = np.insert(self._seen, np.searchsorted(self._seen, hashes), hashes)
 
 
-def constraints_of(table: Table, model: TableModel) -> list[Constraint]:
+def constraints_of(table: Table, model: TableModel) -> list[TableConstraint]:
     constraints = []
     for name, column in table.columns.items():
         if not column.nullable or name in table.key:
-            constraints.append(Constraint(f"{name} is not null", (name,), partial(_is_null, name)))
+            constraints.append(TableConstraint(f"{name} is not null", (name,), partial(_is_null, name)))
         if column.length is not None:
             text = f"{name} has at most {column.length} characters"
-            constraints.append(Constraint(text, (name,), partial(_is_longer, name, column.length)))
+            constraints.append(TableConstraint(text, (name,), partial(_is_longer, name, column.length)))
         if column.choices:
             constraints.append(
-                Constraint(f"{name} is of its type", (name,), partial(_is_other, name, column.choices))
+                TableConstraint(f"{name} is of its type", (name,), partial(_is_other, name, column.choices))
             )
     for number, reference in enumerate(table.references):
         text, row = f"{', '.join(reference.columns)} refers to {reference.parent}", row_name(number)
         constraints.append(
-            Constraint(text, (*reference.columns, row), partial(_is_orphan, reference.columns, row))
+            TableConstraint(text, (*reference.columns, row), partial(_is_orphan, reference.columns, row))
         )
     constraints += [
-        Constraint(check.text, check.columns, partial(_fails, check), check=check) for check in _checks(table)
+        TableConstraint(check.text, check.columns, partial(_fails, check), check=check)
+        for check in _checks(table)
     ]
     for a, b in (map(row_name, pair) for pair in model.apart):
-        constraints.append(Constraint("parents differ", (a, b), partial(_is_same, a, b), declared=False))
+        constraints.append(TableConstraint("parents differ", (a, b), partial(_is_same, a, b), declared=False))
     for rows in (tuple(map(row_name, group)) for group in model.distinct):
-        constraints.append(Constraint("parents do not repeat", rows, Unique(rows), declared=False))
+        constraints.append(TableConstraint("parents do not repeat", rows, Unique(rows), declared=False))
     ruled = {name for constraint in constraints if constraint.check for name in constraint.columns}
     counters = {c.name for c in model.columns if c.identifier and isinstance(c.identifier.format, Between)}
     for columns in (table.key, *table.unique):
         if columns and not (counters - ruled - set(model.shared)).intersection(columns):
-            constraints.append(Constraint(f"{', '.join(columns)} is unique", columns, Unique(columns)))
+            constraints.append(TableConstraint(f"{', '.join(columns)} is unique", columns, Unique(columns)))
     return constraints
 
 
-def _checks(table: Table) -> "list[Check]":
-    if not (table.checks or table.rules):
-        return []
-    from arfsynth.rules.checks import rule_checks  # They load the expression language.
-    from arfsynth.rules.parsed import Rules
-
-    return rule_checks(Rules((*table.checks, *table.rules), table.layout.schema, {}))
+def _checks(table: Table) -> list[Constraint]:
+    return Rules((*table.checks, *table.rules), table.layout.schema, {}).parts
 
 
-def _fails(check: "Check", known: Known) -> Bools:
+def _fails(check: Constraint, known: Known) -> Bools:
     return ~check.passes(pa.table(known))
 
 

@@ -94,9 +94,9 @@ class Learning:
         rules = [
             rule.text
             for rule in self.rules
-            if rule.columns <= {*values, *context}
-            and rule.decided <= set(values)
-            and rule.columns & set(values)
+            if set(rule.columns) <= {*values, *context}
+            and set(rule.decides) <= set(values)
+            and set(rule.columns) & set(values)
         ]
         assert self.fitted.learn
         veto = [

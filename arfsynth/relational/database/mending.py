@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 
 from arfsynth.arrays import Array, Bools, Longs
 from arfsynth.databases import Table
-from arfsynth.relational.database.constraints import Constraint, Unique, is_text
+from arfsynth.laws.law import Derivation
+from arfsynth.relational.database.constraints import TableConstraint, Unique, is_text
 from arfsynth.relational.database.laws import to_numbers
 from arfsynth.relational.database.model import TableModel
 from arfsynth.relational.database.parents import Parents
@@ -39,7 +40,7 @@ class Mender:
         self._fillers = {filler.name: filler for filler in model.fillers if filler.name in free}
         self._identifiers = {column.name for column in model.columns if column.identifier}
 
-    def mend(self, known: Known, constraints: Sequence[Constraint]) -> tuple[Known, dict[str, Bools]]:
+    def mend(self, known: Known, constraints: Sequence[TableConstraint]) -> tuple[Known, dict[str, Bools]]:
         """The rows, and by its text those that still break each declared constraint."""
         for attempt in range(_ROUNDS):
             is_changed = False
@@ -53,7 +54,9 @@ class Mender:
         faults = ((each.text, each.broken(known)) for each in constraints if each.declared)
         return known, {text: broken for text, broken in faults if broken.any()}
 
-    def _change(self, constraint: Constraint, known: Known, rows: Longs, sound: Longs, attempt: int) -> Known:
+    def _change(
+        self, constraint: TableConstraint, known: Known, rows: Longs, sound: Longs, attempt: int
+    ) -> Known:
         names = [name for name in constraint.columns if name in self._fillers]
         if (derived := _derived(constraint, take(known, rows))) and set(derived) <= set(names):
             return derived
@@ -67,7 +70,9 @@ class Mender:
             return take({name: known[name] for name in names}, self._rng.choice(sound, len(rows)))
         return {name: self._candidates(name, constraint, take(known, rows), attempt) for name in names}
 
-    def _other_parents(self, parents: Parents, constraint: Constraint, known: Known, attempt: int) -> Known:
+    def _other_parents(
+        self, parents: Parents, constraint: TableConstraint, known: Known, attempt: int
+    ) -> Known:
         """The rows with others by a reference that the constraint reads, if it reads any that is dealt."""
         read, references = set(constraint.columns), self._table.references
         copied = {copy.cell.path[0] for copy in parents.copies if copy.name in read}
@@ -86,7 +91,7 @@ class Mender:
             parents.deal_again(known, self._rng.choice(dealt), attempt >= _FAITHFUL_ROUNDS) if dealt else {}
         )
 
-    def _candidates(self, name: str, constraint: Constraint, known: Known, attempt: int) -> pa.Array:
+    def _candidates(self, name: str, constraint: TableConstraint, known: Known, attempt: int) -> pa.Array:
         """Made-up values. For a check also its constants, its other columns, and what lies near either."""
         values, column, rng = known[name], self._table.columns[name], self._rng
         reach = (
@@ -98,7 +103,7 @@ class Mender:
         if constraint.check:
             near = [known[other] for other in constraint.columns if other != name] if attempt else []
             near = [other for other in near if other.type == values.type and attempt >= _FAITHFUL_ROUNDS]
-            if len(constants := _constants(constraint, name, values.type)):
+            if len(constants := _constants(constraint, name, values.type, self._table.layout.schema)):
                 near.append(constants.take(rng.integers(len(constants), size=len(values))))
             options += near + [_nudged(each, rng) for each in near if is_number(values.type)]
             options += [values] * (len(constraint.columns) > 1)
@@ -119,24 +124,18 @@ def put(known: Known, rows: Array, changes: Known) -> Known:
     }
 
 
-def _derived(constraint: Constraint, known: Known) -> Known:
+def _derived(constraint: TableConstraint, known: Known) -> Known:
     """What a rule that derives a column gives it."""
-    if not constraint.check:
-        return {}
-    from arfsynth.expressions import Derivation, derive  # Only a table with checks needs the language.
-
-    rule = constraint.check.rule
+    rule = constraint.check
     if not isinstance(rule, Derivation):
         return {}
-    return {rule.column: derive(rule, pa.table(known)).cast(known[rule.column].type)}
+    return {rule.column: rule.derive(pa.table(known)).cast(known[rule.column].type)}
 
 
-def _constants(constraint: Constraint, name: str, type: pa.DataType) -> pa.Array:
-    from arfsynth.expressions import literals_of
-
+def _constants(constraint: TableConstraint, name: str, type: pa.DataType, schema: pa.Schema) -> pa.Array:
     assert constraint.check
     with suppress(pa.ArrowException):
-        return literals_of(constraint.check.part, name).values.cast(type)
+        return constraint.check.literals(name, schema).values.cast(type)
     return pa.nulls(0, type)
 
 

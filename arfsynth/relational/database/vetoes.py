@@ -3,23 +3,20 @@
 from collections.abc import Sequence
 
 from arfsynth.databases import Schema
-from arfsynth.errors import UsageError, suggest
+from arfsynth.errors import UsageError
 from arfsynth.relational.database.tables import Cell
+from arfsynth.rules.parsed import parse_vetoes
 
 
 class Vetoes:
     """A veto is `TABLE.COLUMN`, or a column's name, which stands for that column of every table."""
 
     def __init__(self, texts: Sequence[str], schema: Schema) -> None:
-        places = [(name, column) for name, table in schema.tables.items() for column in table.columns]
-        known = {text for name, column in places for text in (f"{name}.{column}", column)}
-        if unknown := [text for text in texts if text not in known]:
-            raise UsageError(
-                f"for related tables, a veto names a column, as in TABLE.COLUMN, and {unknown[0]!r} is none."
-                + suggest(unknown[0], sorted(known))
-            )
+        vetoes = parse_vetoes(texts, {name: table.layout.schema for name, table in schema.tables.items()})
+        for law in (veto for own in vetoes.values() for veto in own if not veto.is_column):
+            raise UsageError(f"for related tables, a veto names a column, and {law.text!r} is none.")
         self._schema = schema
-        self.columns = {(name, column) for name, column in places if {f"{name}.{column}", column} & {*texts}}
+        self.columns = {(name, veto.text) for name, own in vetoes.items() for veto in own}
 
     def cover(self, table: str, *cells: Cell) -> bool:
         """Whether any of these cells, as a row of the table reaches them, is of a vetoed column."""
