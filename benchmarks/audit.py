@@ -19,15 +19,15 @@ import pyarrow as pa
 from measure import print_table
 from scipy.stats import beta
 
-from arfsynth.columns.categories import CategoryScale
-from arfsynth.forge.density import log_density
-from arfsynth.jobs.private import fit_private
-from arfsynth.model import Model
-from arfsynth.private import adversary
+from arfsynth.api.fitting import fit_private
+from arfsynth.columns.scales import CategoryScale
+from arfsynth.core.hints import build
+from arfsynth.core.settings import ModelSettings
+from arfsynth.density import Density
+from arfsynth.forest.forge import log_density
+from arfsynth.io import open_table
+from arfsynth.private import fitting as adversary
 from arfsynth.private.noise import Noise
-from arfsynth.settings.declare import build
-from arfsynth.settings.synthesis import ModelSettings
-from arfsynth.tables import open_table
 
 EPSILON, DELTA = 1.0, 1e-6
 
@@ -52,14 +52,14 @@ class NoThreshold(Noise):
 
 class Attack(NamedTuple):
     levels: list[str] | None
-    score: Callable[[Model, pa.Table], float]
+    score: Callable[[Density, pa.Table], float]
 
 
-def likelihood(model: Model, canary: pa.Table) -> float:
+def likelihood(model: Density, canary: pa.Table) -> float:
     return float(log_density(model.space, model.leaves, model.encoding.observe(canary)).log_density[0])
 
 
-def knows_level(model: Model, canary: pa.Table) -> float:
+def knows_level(model: Density, canary: pa.Table) -> float:
     scales = [column.scale for column in model.columns if isinstance(column.scale, CategoryScale)]
     return float(any(b"canary" in scale.levels for scale in scales))
 

@@ -17,7 +17,7 @@ import pyarrow as pa
 from scipy.stats import ks_2samp
 
 from arfsynth import Synthesizer
-from arfsynth.expressions import holds, parse_condition
+from arfsynth.constraints.expressions import holds, parse_condition
 
 RARITY = 1e-4
 REFERENCE_ROWS = 1_000_000

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from arfsynth.tables import keep_pandas_out, open_table, open_writer
+from arfsynth.io import keep_pandas_out, open_table, open_writer
 
 BATCH_ROWS = 1 << 16
 

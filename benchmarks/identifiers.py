@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow.compute as pc
 
-from arfsynth.identifiers import recognise
-from arfsynth.tables import read_table
+from arfsynth.columns.identifiers import recognise
+from arfsynth.io import read_table
 
 FRESH_ROWS = 1_000_000
 

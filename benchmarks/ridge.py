@@ -16,7 +16,7 @@ import pyarrow as pa
 from sklearn.linear_model import RidgeCV
 from sklearn.preprocessing import scale
 
-from arfsynth.ridge import fit_ridge
+from arfsynth.regression.ridge import fit_ridge
 
 T = TypeVar("T")
 

@@ -20,11 +20,10 @@ import pyarrow.parquet as pq
 from measure import arfsynth, print_table, run
 
 from arfsynth import read_table
-from arfsynth.jobs.fitting import fit
-from arfsynth.runtime.executors import open_executor
-from arfsynth.runtime.progress import Progress
-from arfsynth.settings.synthesis import Settings
-from arfsynth.tables import open_table
+from arfsynth.api.fitting import fit
+from arfsynth.core.executors import Progress, open_executor
+from arfsynth.core.settings import Settings
+from arfsynth.io import open_table
 
 T = TypeVar("T")
 

@@ -9,10 +9,8 @@ from typing import NamedTuple
 import typer.main
 
 from arfsynth.cli.app import app
-from arfsynth.settings.databases import TableSettings
-from arfsynth.settings.declare import PANELS
-from arfsynth.settings.files import ColumnSettings
-from arfsynth.settings.synthesis import Settings
+from arfsynth.core.hints import PANELS
+from arfsynth.core.settings import ColumnSettings, Settings, TableSettings
 
 INTRODUCTION = """\
 <!-- Written by `make reference`. Edit the declarations in arfsynth/cli and arfsynth/settings instead. -->

@@ -6,9 +6,9 @@ from functools import cache
 import numpy as np
 import pyarrow as pa
 
-from arfsynth.expressions import holds, parse_condition
-from arfsynth.jobs import generating, imputing
-from arfsynth.jobs.generating import Generating
+from arfsynth.api import generating, imputing
+from arfsynth.api.generating import Generating
+from arfsynth.constraints.expressions import holds, parse_condition
 from tests.pipeline import EXECUTOR, assert_frequencies, density, learn, run, with_gaps
 
 LEVELS = {"a": ["x", "y", "z"], "b": list(range(6)), "c": [False, True], "d": ["p", "q", "r", None]}

@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from arfsynth.jobs import fitting
-from arfsynth.modelfile import save_model
-from arfsynth.runtime.executors import open_executor
-from arfsynth.settings.config import combine
-from arfsynth.settings.synthesis import Settings
-from arfsynth.tables import open_table
+from arfsynth.api import fitting
+from arfsynth.core.config import combine
+from arfsynth.core.executors import open_executor
+from arfsynth.core.settings import Settings
+from arfsynth.io import open_table
+from arfsynth.model.file import save_model
 
 
 def pytest_collection_modifyitems(items):

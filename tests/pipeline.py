@@ -6,14 +6,14 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from arfsynth.forde.families import FAMILIES
-from arfsynth.jobs import fitting, scoring
-from arfsynth.jobs.generating import Generating
-from arfsynth.runtime.executors import Threads
-from arfsynth.settings.declare import build
-from arfsynth.settings.synthesis import Settings
-from arfsynth.tables import open_table, open_writer
-from arfsynth.tables.delivery import as_table
+from arfsynth.api import fitting, scoring
+from arfsynth.api.generating import Generating
+from arfsynth.core.executors import Threads
+from arfsynth.core.hints import build
+from arfsynth.core.settings import Settings
+from arfsynth.forest.forde import FAMILIES
+from arfsynth.io import open_table, open_writer
+from arfsynth.io.writer import as_table
 
 KINDS = list(FAMILIES)
 each_kind = pytest.mark.parametrize("leaves", KINDS)

@@ -15,9 +15,8 @@ import typer.main
 
 import arfsynth
 from arfsynth.cli.app import app
-from arfsynth.settings.config import read_config
-from arfsynth.settings.files import ColumnSettings
-from arfsynth.settings.synthesis import Settings
+from arfsynth.core.config import read_config
+from arfsynth.core.settings import ColumnSettings, Settings
 
 ROOT = Path(__file__).parents[1]
 PAGES = {

@@ -6,8 +6,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
-from arfsynth.arrow import plain
-from arfsynth.modelfile import load_model, save_model
+from arfsynth.core.arrays import plain
+from arfsynth.model.file import load_model, save_model
 from tests.pipeline import learn, log_density, sample, write_sample
 from tests.random_tables import random_settings, random_table
 

@@ -13,7 +13,7 @@ import typer.main
 
 import arfsynth
 from arfsynth.cli.app import app
-from arfsynth.settings.synthesis import Settings
+from arfsynth.core.settings import Settings
 
 
 def surface():

@@ -1,19 +1,63 @@
-"""The table of commands."""
+"""Help pages that put the flags that most people need first, and the others in their panels.
 
-from typing import Annotated
+The table of commands.
+"""
+
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from arfsynth.cli.density import density
 from arfsynth.cli.evaluate import evaluate
-from arfsynth.cli.fit import fit
-from arfsynth.cli.generate import generate
-from arfsynth.cli.help import SectionedCommand
-from arfsynth.cli.impute import impute
+from arfsynth.cli.generate import generate, impute
 from arfsynth.cli.inspect import inspect
 from arfsynth.cli.ridge import ridge
-from arfsynth.cli.synthesize import synthesize
-from arfsynth.version import __version__
+from arfsynth.cli.synthesize import fit, synthesize
+from arfsynth.core import __version__
+from arfsynth.core.errors import without_passwords
+from arfsynth.core.hints import PANELS
+
+
+class SectionedCommand(TyperCommand):
+    """Leaves out Typer's notes on types and ranges, so each help text states its own default."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except Exception as error:
+            if hasattr(error, "message"):  # Typer quotes the arguments that it does not expect.
+                error.message = without_passwords(error.message)
+            raise
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        required = [parameter for parameter in self.params if parameter.required]
+        return [*map(_usage, required), "[OPTIONS]"]
+
+    def panels(self, ctx: Any) -> dict[str, list[tuple[str, Any]]]:
+        """Each heading's parameters, as they are typed and as they are declared."""
+        panels: dict[str, list[tuple[str, Any]]]
+        panels = {title: [] for title in ("Arguments", "Options", *PANELS.values())}
+        parameter: Any
+        for parameter in self.get_params(ctx):
+            if parameter.param_type_name == "argument":
+                panels["Arguments"].append((parameter.metavar, parameter))
+            else:
+                panel = "running" if parameter.name == "help" else parameter.rich_help_panel
+                flags, _ = parameter.get_help_record(ctx)
+                panels[PANELS[panel] if panel else "Options"].append((flags, parameter))
+        return {title: rows for title, rows in panels.items() if rows}
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        for title, rows in self.panels(ctx).items():
+            with formatter.section(title):
+                formatter.write_dl([(flags, parameter.help) for flags, parameter in rows], col_max=22)
+
+
+def _usage(parameter: Any) -> str:
+    flag = f"{min(parameter.opts, key=len)} " if parameter.param_type_name == "option" else ""
+    return f"{flag}{parameter.metavar}"
+
 
 app = typer.Typer(
     name="arfsynth",

@@ -7,10 +7,9 @@ from typing import Annotated
 import typer
 
 from arfsynth.cli.options import Quiet, with_settings
-from arfsynth.errors import UsageError
-from arfsynth.settings.declare import setting
-from arfsynth.settings.running import ThreadSettings
-from arfsynth.settings.synthesis import UnitSettings
+from arfsynth.core.errors import UsageError
+from arfsynth.core.hints import setting
+from arfsynth.core.settings import ThreadSettings, UnitSettings
 
 Target = Annotated[
     str | None,
@@ -74,13 +73,13 @@ def evaluate(
     quiet: Quiet = False,
 ) -> None:
     """Measure a synthetic table's fidelity, utility and privacy."""
-    from arfsynth import evaluation
+    from arfsynth.api.databases import add_database_provenance
+    from arfsynth.api.provenance import add_provenance
     from arfsynth.cli.summary import print_summary
-    from arfsynth.jobs.databases import add_database_provenance
-    from arfsynth.jobs.provenance import add_provenance
-    from arfsynth.modelfile import load_any_model
-    from arfsynth.relational.database.model import DatabaseModel
-    from arfsynth.tables import check_output
+    from arfsynth.evaluation import run as evaluation
+    from arfsynth.io import check_output
+    from arfsynth.model.file import load_any_model
+    from arfsynth.model.model import DatabaseModel
 
     if [real, synthetic, holdout, model].count("-") > 1:
         raise UsageError("only one table can come from standard input.")

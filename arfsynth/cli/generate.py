@@ -1,14 +1,16 @@
-"""`arfsynth generate`."""
+"""`arfsynth generate`.
+
+`arfsynth impute`.
+"""
 
 from typing import Annotated
 
 import typer
 
-from arfsynth.cli.options import ModelPath, Output, Quiet, Rows, Scale, Units, with_settings
-from arfsynth.cli.progress import show_progress
-from arfsynth.errors import UsageError
-from arfsynth.settings.files import ReadSettings, WriteSettings
-from arfsynth.settings.running import RunSettings
+from arfsynth.cli.options import Data, ModelPath, Output, Quiet, Rows, Scale, Units, with_settings
+from arfsynth.cli.terminal import show_progress
+from arfsynth.core.errors import UsageError
+from arfsynth.core.settings import ReadSettings, RunSettings, WriteSettings
 
 
 @with_settings
@@ -68,11 +70,11 @@ def generate(
     reading: ReadSettings,
 ) -> None:
     """Write synthetic rows."""
-    from arfsynth.jobs.generating import Generating
-    from arfsynth.jobs.running import Input, write_job
-    from arfsynth.modelfile import load_any_model
-    from arfsynth.relational.database.model import DatabaseModel
-    from arfsynth.tables import keep_pandas_out
+    from arfsynth.api.generating import Generating
+    from arfsynth.api.running import Input, write_job
+    from arfsynth.io import keep_pandas_out
+    from arfsynth.model.file import load_any_model
+    from arfsynth.model.model import DatabaseModel
 
     job = Generating(rows, run.seed, where or (), balance, _parse_shares(share or []), per_row, units, scale)
     job.check(given is not None)
@@ -82,8 +84,8 @@ def generate(
         if not isinstance(model, DatabaseModel):
             write_job(job, model_path, Input(given, reading), output, writing, run, progress, model)
             return
-        from arfsynth.databases.delivery import Destination
-        from arfsynth.jobs.databases import check_related, write_related
+        from arfsynth.api.databases import check_related, write_related
+        from arfsynth.io.destination import Destination
 
         check_related(job, given is not None)
         destination = Destination(output, model.schema, writing, trust_model, [model_path])
@@ -104,3 +106,34 @@ def _parse_shares(stated: list[str]) -> dict[str, float]:
             )
         shares[label] = share
     return shares
+
+
+@with_settings
+def impute(
+    model_path: ModelPath,
+    data: Data,
+    *,
+    output: Output = "-",
+    draws: Annotated[
+        int | None,
+        typer.Option(metavar="M", min=1, help="Write M completed copies, numbered in a column 'draw'."),
+    ] = None,
+    best: Annotated[
+        bool, typer.Option("--best", help="Fill in the best single guess, not a random draw.")
+    ] = False,
+    chosen: Annotated[
+        list[str] | None,
+        typer.Option("--columns", metavar="A,B", help="Fill only these columns. Default: all."),
+    ] = None,
+    reading: ReadSettings,
+    writing: WriteSettings,
+    run: RunSettings,
+    quiet: Quiet = False,
+) -> None:
+    """Fill the missing cells of a table, given the rest of each row."""
+    from arfsynth.api.imputing import Imputing
+    from arfsynth.api.running import Input, write_job
+
+    job = Imputing(chosen or (), draws, best, run.seed)
+    with show_progress(quiet, output) as progress:
+        write_job(job, model_path, Input(data, reading), output, writing, run, progress)

@@ -6,14 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from arfsynth.cli.options import Quiet, with_settings
-from arfsynth.cli.progress import show_progress
-from arfsynth.cli.terminal import print_lines, print_table, printable
-from arfsynth.errors import UsageError
-from arfsynth.settings.config import assignments
-from arfsynth.settings.synthesis import Settings
+from arfsynth.cli.terminal import print_lines, print_table, printable, show_progress
+from arfsynth.core.config import assignments
+from arfsynth.core.errors import UsageError
+from arfsynth.core.settings import Settings
 
 if TYPE_CHECKING:
-    from arfsynth.jobs.inspection import Inspection
+    from arfsynth.api.inspection import Inspection
 
 
 @with_settings
@@ -31,9 +30,9 @@ def inspect(
     quiet: Quiet = False,
 ) -> None:
     """Show how a table or a database is understood, or what a model holds."""
-    from arfsynth.jobs.database_inspection import TABLE_HEADER, DatabaseInspection
-    from arfsynth.jobs.inspection import inspect_with
-    from arfsynth.tables import check_output, keep_pandas_out, replace_file
+    from arfsynth.api.database_inspection import TABLE_HEADER, DatabaseInspection
+    from arfsynth.api.inspection import inspect_with
+    from arfsynth.io import check_output, keep_pandas_out, replace_file
 
     keep_pandas_out()
     if write_config == "-" and as_json:
@@ -66,7 +65,7 @@ def inspect(
 
 
 def _print_inspection(found: "Inspection") -> None:
-    from arfsynth.jobs.description import (
+    from arfsynth.api.description import (
         COLUMN_HEADER,
         describe_column,
         describe_protection,

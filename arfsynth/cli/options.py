@@ -11,10 +11,10 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from arfsynth.errors import UsageError
-from arfsynth.settings.config import combine
-from arfsynth.settings.declare import without_none
-from arfsynth.settings.files import ReadSettings
+from arfsynth.core.config import combine
+from arfsynth.core.errors import UsageError
+from arfsynth.core.hints import without_none
+from arfsynth.core.settings import ReadSettings
 
 Data = Annotated[
     str,

@@ -15,7 +15,7 @@ from types import FrameType
 from typing import NoReturn
 
 from arfsynth.cli.terminal import printable
-from arfsynth.errors import ArfsynthError, DataWarning
+from arfsynth.core.errors import ArfsynthError, DataWarning
 
 _RETRY_SECONDS = 0.05
 

@@ -9,13 +9,12 @@ import typer
 
 from arfsynth.cli.options import with_settings
 from arfsynth.cli.terminal import print_table, printable
-from arfsynth.errors import UsageError
-from arfsynth.settings.files import ReadSettings, WriteSettings
-from arfsynth.settings.hints import values_of
-from arfsynth.settings.ridge import RidgeSettings
+from arfsynth.core.errors import UsageError
+from arfsynth.core.hints import values_of
+from arfsynth.core.settings import ReadSettings, RidgeSettings, WriteSettings
 
 if TYPE_CHECKING:
-    from arfsynth.ridge.summary import Summary
+    from arfsynth.regression.fit import RidgeSummary
 
 
 @with_settings
@@ -48,7 +47,7 @@ def ridge(
     write: WriteSettings,
 ) -> None:
     """Fit a ridge or lasso regression, or predict from a saved one."""
-    from arfsynth.ridge import fit_ridge, load_ridge, save_ridge
+    from arfsynth.regression.ridge import fit_ridge, load_ridge, save_ridge
 
     settings = dataclasses.replace(settings, lambda_=_parse_lambda(strength))
     if predictions and not predict:
@@ -94,7 +93,7 @@ def _parse_lambda(text: str) -> float | None:
 def _check_files(
     inputs: list[str | None], fit: str | None, predictions: str | None, plot: str | None
 ) -> None:
-    from arfsynth.tables import check_output
+    from arfsynth.io import check_output
 
     if inputs.count("-") > 1:
         raise UsageError("only one table can come from standard input.")
@@ -107,8 +106,8 @@ def _check_files(
         check_output(path, inputs)
 
 
-def _print_summary(summary: "Summary") -> None:
-    from arfsynth.ridge import wording
+def _print_summary(summary: "RidgeSummary") -> None:
+    from arfsynth.regression import fit as wording
 
     header, rows = wording.coefficient_table(summary)
     print_table(header, rows, right=header[1:])

@@ -3,11 +3,11 @@
 from typing import TextIO
 
 from arfsynth.cli.terminal import console, print_table, printable
-from arfsynth.evaluation import Evaluation
+from arfsynth.evaluation import result as tables
+from arfsynth.evaluation import result as wording
 from arfsynth.evaluation.fidelity import Divergence
-from arfsynth.evaluation.metrics import Topic
-from arfsynth.evaluation.report import tables, wording
-from arfsynth.reporting.thresholds import figure_text
+from arfsynth.evaluation.metrics import Topic, figure_text
+from arfsynth.evaluation.run import Evaluation
 
 _STYLES = {"clear": "bold green", "flagged": "bold red", "unknown": "bold yellow"}
 _MOST_NAMED = 3

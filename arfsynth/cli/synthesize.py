@@ -1,16 +1,101 @@
-"""`arfsynth synthesize`."""
+"""Share a first fit's compiling between two processes, since numba compiles on one core.
 
+`arfsynth fit`.
+
+`arfsynth synthesize`.
+"""
+
+import subprocess
 import sys
-from typing import Annotated
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from arfsynth.cli.evaluate import FailIf, Predictors, Target
-from arfsynth.cli.fit import print_fitted
 from arfsynth.cli.options import Data, Output, Quiet, Rows, Scale, Units, with_settings
-from arfsynth.cli.progress import is_watched, show_progress
-from arfsynth.settings.files import WriteSettings
-from arfsynth.settings.synthesis import Settings
+from arfsynth.cli.terminal import is_watched, print_lines, show_progress
+from arfsynth.core.errors import UsageError
+from arfsynth.core.executors import usable_cores
+from arfsynth.core.kernels import on_compile
+from arfsynth.core.settings import Settings, WriteSettings
+
+_COMMAND = (sys.executable, "-P", "-m", "arfsynth.forest.forde.linked.leaves")  # -P: no module from the cwd.
+
+
+@contextmanager
+def compile_ahead(settings: Settings) -> Iterator[None]:
+    """Once a fit has to compile the kernels that grow trees, a helper compiles those that it needs next."""
+    with ExitStack() as stack:
+
+        @cache
+        def start_helper() -> None:
+            with suppress(OSError):  # The fit compiles whatever it does not find in the cache.
+                null = subprocess.DEVNULL
+                helper = stack.enter_context(subprocess.Popen(_COMMAND, stdin=null, stdout=null, stderr=null))
+                stack.callback(helper.kill)
+
+        if settings.leaves == "linked" and min(settings.jobs or usable_cores(), usable_cores()) > 1:
+            stack.callback(on_compile(start_helper))
+        yield
+
+
+if TYPE_CHECKING:
+    from arfsynth.model.model import DatabaseModel
+    from arfsynth.model.panel import AnyModel
+
+
+@with_settings
+def fit(
+    data: Data,
+    output: Annotated[str, typer.Option("--output", "-o", metavar="MODEL", help="The model file to write.")],
+    settings: Settings,
+    quiet: Quiet = False,
+) -> None:
+    """Learn a table or a database, and save the model."""
+    from arfsynth.api.sources import fit_any
+    from arfsynth.io import check_output, keep_pandas_out
+    from arfsynth.model.file import save_model
+
+    keep_pandas_out()
+    if output == "-" and sys.stdout.isatty():
+        raise UsageError("a model is binary. Give -o a file, or pipe it.")
+    check_output(output, [data])
+    with show_progress(quiet) as progress, compile_ahead(settings):
+        model = fit_any(data, settings, progress)
+    save_model(model, output)
+    if is_watched(quiet):
+        print_fitted(model)
+
+
+def print_fitted(model: "AnyModel | DatabaseModel") -> None:
+    """Say on standard error how the adversarial loop went, and what was protected."""
+    from arfsynth.api.description import (
+        describe_protection,
+        describe_rounds,
+        describe_rules,
+        describe_size,
+        describe_units,
+    )
+    from arfsynth.api.inspection import inspect_model
+    from arfsynth.model.model import DatabaseModel
+
+    if isinstance(model, DatabaseModel):
+        from arfsynth.api.database_inspection import inspect_database_model
+
+        tables = inspect_database_model(model)
+        print_lines([f"Learned {tables.size}.", tables.people], sys.stderr)
+        return
+    found = inspect_model(model)
+    lines = [
+        *describe_units(found),
+        *describe_rounds(found),
+        *describe_protection(found),
+        *describe_rules(found),
+    ]
+    print_lines([describe_size(found), *lines], sys.stderr)
 
 
 @with_settings
@@ -32,9 +117,8 @@ def synthesize(
     quiet: Quiet = False,
 ) -> None:
     """Learn a table or a database, check the synthetic rows, and write them."""
-    from arfsynth.cli.compiling import compile_ahead
-    from arfsynth.jobs.synthesis import Synthesis
-    from arfsynth.tables import keep_pandas_out
+    from arfsynth.api.synthesis import Synthesis
+    from arfsynth.io import keep_pandas_out
 
     job = Synthesis(output, rows, report, target, fail_if or (), writing, predictors or (), units, scale)
     if not job.has_checks:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from arfsynth.arrays import Array, Bools, Codes, Floats, Longs, offsets, require, require_range
-from arfsynth.columns.positions import advance, distance
-from arfsynth.runtime.kernels import kernel
-from arfsynth.runtime.streams import State, locate, state_from, uniform
+from arfsynth.columns.scales import advance, distance
+from arfsynth.core.arrays import Array, Bools, Codes, Floats, Longs, offsets, require, require_range
+from arfsynth.core.kernels import kernel
+from arfsynth.core.streams import State, locate, state_from, uniform
 
 MISSING = 0
 """The code of a missing cell. The bins of values have the codes 1, 2, ... in rising order."""

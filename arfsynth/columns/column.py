@@ -6,22 +6,21 @@ from typing import TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from arfsynth.arrays import Array, Bools, Codes, require
-from arfsynth.arrow import plain, value_type
 from arfsynth.columns.bins import Bins
-from arfsynth.columns.booleans import BooleanScale
-from arfsynth.columns.categories import CategoryScale
-from arfsynth.columns.decimals import DecimalScale
-from arfsynth.columns.floats import FloatScale
-from arfsynth.columns.integers import IntegerScale
+from arfsynth.columns.identifiers.identifier import Identifier, storage_of
 from arfsynth.columns.likelihood import Binned, bin_values, codes_of, pool_unknown
-from arfsynth.columns.positions import Positions
-from arfsynth.columns.presence import PresenceScale
-from arfsynth.columns.storage import look_up, wrap
+from arfsynth.columns.numbers import DecimalScale, FloatScale, IntegerScale
+from arfsynth.columns.scales import (
+    BooleanScale,
+    CategoryScale,
+    Positions,
+    PresenceScale,
+    cast_exactly,
+    encode_levels,
+)
 from arfsynth.columns.times import TimeScale
-from arfsynth.errors import DataError
-from arfsynth.identifiers import Identifier
-from arfsynth.identifiers.storage import storage_of
+from arfsynth.core.arrays import Array, Bools, Codes, plain, require, value_type
+from arfsynth.core.errors import DataError
 
 _WORTH_ENCODING = 1_000  # Cells.
 
@@ -64,7 +63,7 @@ class Column:
         if not self.identifier:
             ends = np.concatenate([bins.low, bins.high])
             with np.errstate(divide="raise", over="raise", invalid="raise"):
-                wrap(self.decode(ends, np.zeros(len(ends), bool), type), type).validate(full=True)
+                cast_exactly(self.decode(ends, np.zeros(len(ends), bool), type), type).validate(full=True)
 
     @property
     def most_values(self) -> float:
@@ -111,9 +110,9 @@ class Column:
         if not pa.types.is_dictionary(type):
             return values
         if self.bins.ordered or isinstance(self.scale, CategoryScale):
-            return wrap(values, type)
+            return cast_exactly(values, type)
         levels = self.scale.decode(self.bins.atoms, np.zeros(len(self.bins.atoms), bool), type.value_type)
-        return look_up(values, levels, type)  # So that every batch has the same dictionary.
+        return encode_levels(values, levels, type)  # So that every batch has the same dictionary.
 
 
 def _distinct(column: pa.Array | pa.ChunkedArray, bins: Bins) -> tuple[pa.Array, Array | slice]:

@@ -1,4 +1,11 @@
-"""Decide from a survey how each column is modelled, and what of it is kept out of the model."""
+"""Put levels that behave alike into the same bin, where a column has too many for a bin each.
+
+The trees see only bins, so a lookup such as product → category survives only if no bin mixes categories.
+
+Decide from a survey how each column is modelled, and what of it is kept out of the model.
+
+Numbers that look like dates. Modelled as numbers, they would give days that do not exist.
+"""
 
 import math
 from collections.abc import Sequence
@@ -9,29 +16,107 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.arrays import Bools
-from arfsynth.arrow import plain, value_type
-from arfsynth.columns.binning import bin_levels, bin_numbers, tally
-from arfsynth.columns.categories import CategoryScale
+from arfsynth.columns.binning import FINITE_BINS, bin_levels, bin_numbers, tally
+from arfsynth.columns.bins import Bins
 from arfsynth.columns.column import AnyScale, Column
-from arfsynth.columns.grouping import group_levels
+from arfsynth.columns.identifiers.cells import personal_cells
+from arfsynth.columns.identifiers.recognition import recognise, unknown_type
 from arfsynth.columns.likelihood import pool_unknown
-from arfsynth.columns.presence import PresenceScale
 from arfsynth.columns.protection import (
     made_up_whole,
     with_linked_names,
     with_shared_substitutes,
     with_substitute,
 )
-from arfsynth.columns.scale import Counts
+from arfsynth.columns.scales import CategoryScale, Counts, PresenceScale
 from arfsynth.columns.survey import MOST_LEVELS, Survey, count_values, counts_by_unit
-from arfsynth.errors import DataError
-from arfsynth.identifiers import recognise
-from arfsynth.identifiers.cells import personal_cells
-from arfsynth.identifiers.recognition import unknown_type
-from arfsynth.settings.files import ColumnSettings
-from arfsynth.settings.synthesis import Settings
-from arfsynth.tables import Layout
+from arfsynth.core.arrays import Bools, Codes, Floats, Longs, plain, value_type
+from arfsynth.core.errors import DataError, warn
+from arfsynth.core.settings import ColumnSettings, ModelSettings, Settings
+from arfsynth.io import Layout
+from arfsynth.io.spellings.strftime import compact_formats
+
+_MOST_PAIRS = 4_000
+_MOST_PREDICTORS = 4
+_WEAKEST = 0.05
+_LOOKUP = 0.9  # From this strength on, a predictor is worth nearly all the bins.
+_MOST_WEAK_GROUPS = 64
+_RANKS = 8
+
+
+def group_levels(columns: Sequence[Column], sample: pa.Table) -> list[Column]:
+    """The columns, with the levels of high-cardinality ones rearranged by what a sample of rows shows."""
+    columns = list(columns)
+    large = [
+        (len(column.bins.atoms), index, column.scale)
+        for index, column in enumerate(columns)
+        if isinstance(column.scale, CategoryScale) and len(column.bins.atoms) > FINITE_BINS
+    ]
+    if not large:
+        return columns
+    codes = np.array([column.codes(sample[column.name]) for column in columns])
+    for _, index, scale in sorted(large):  # Brands before their products.
+        column, values = columns[index], sample[columns[index].name]
+        cells = column.encode(values, values.type)
+        levels = np.where(cells.missing, len(scale.levels), cells.values)
+        strengths = _associations(levels, codes, [other.bins for other in columns], len(scale.levels))
+        strengths[index] = 0
+        # Among lookups the coarsest comes first, since the finer ones may be nested in it.
+        ranked = np.lexsort((np.array([other.bins.size for other in columns]), -strengths.clip(max=_LOOKUP)))
+        predictors = [other for other in ranked[:_MOST_PREDICTORS] if strengths[other] > _WEAKEST]
+        if predictors:
+            sort_by = [(codes[j], columns[j].bins, strengths[j] >= _LOOKUP) for j in predictors]
+            columns[index] = _rearrange(column, scale, *_order(levels, len(scale.levels), sort_by))
+            codes[index] = columns[index].codes(values)
+    return columns
+
+
+def _associations(levels: Longs, codes: Codes, columns: Sequence[Bins], missing: int) -> Floats:
+    """For each column, how much more alike two rows of one level are than any two: 1 for a lookup."""
+    rows = np.argsort(levels, kind="stable")[: np.count_nonzero(levels != missing)]
+    pairs = np.flatnonzero(np.diff(levels[rows]) == 0)
+    pairs = pairs[:: len(pairs) // _MOST_PAIRS + 1]
+    first, second = codes[:, rows[pairs]].astype(np.int32), codes[:, rows[pairs + 1]]
+    shuffled = second[:, np.argsort(rows[pairs])]  # The sample is in random order.
+    ordered = np.array([bins.ordered for bins in columns])
+
+    def dissimilarity(others: Codes) -> Floats:
+        return np.asarray(np.where(ordered[:, None], (first - others) ** 2, first != others).sum(axis=1))
+
+    by_chance = dissimilarity(shuffled)
+    return np.asarray((by_chance - dissimilarity(second)) / np.maximum(by_chance, 1))
+
+
+def _order(levels: Longs, count: int, predictors: list[tuple[Codes, Bins, bool]]) -> tuple[Longs, Longs]:
+    """The levels sorted by their predictors' typical codes, and a group for each, which no bin may cross."""
+    keys, groups = [], np.zeros(count, np.int64)
+    typical = [_typical(levels, count, codes, bins.ordered) for codes, bins, _ in predictors]
+    for of_level, (_, bins, is_lookup) in zip(typical, predictors, strict=True):
+        keys.append(of_level * _RANKS // bins.size if bins.ordered and not is_lookup else of_level)
+        distinct, finer = np.unique(np.transpose(keys), axis=0, return_inverse=True)
+        if len(distinct) <= (FINITE_BINS if is_lookup else _MOST_WEAK_GROUPS):
+            groups = finer.ravel()
+    return np.lexsort([*keys, *typical][::-1]), groups
+
+
+def _typical(levels: Longs, count: int, codes: Codes, ordered: bool) -> Longs:
+    """Each level's mean code in a column of numbers, or else its commonest."""
+    if ordered:
+        sums, rows = np.bincount(levels, codes, count), np.bincount(levels, minlength=count)
+        return np.asarray(np.round(sums / rows.clip(1))[:count], np.int64)
+    cells, rows = np.unique(levels * 256 + codes, return_counts=True)
+    most = np.zeros(count + 1, np.int64)
+    np.maximum.at(most, cells // 256, rows * 256 + cells % 256)
+    return most[:count] % 256
+
+
+def _rearrange(column: Column, scale: CategoryScale, order: Longs, groups: Longs) -> Column:
+    rows = np.zeros(len(order), np.int64)
+    rows[column.bins.atoms] = column.bins.atom_rows
+    used = np.flatnonzero(rows[order])
+    borders = np.flatnonzero(np.diff(groups[order[used]])) + 1
+    bins = bin_levels(used, rows[order[used]], column.bins.missing_rows, borders)
+    return replace(column, scale=replace(scale, positions=np.argsort(order)[scale.positions]), bins=bins)
 
 
 def learn_columns(survey: Survey, rows: int, settings: Settings, held_out: int = 0) -> list[Column]:
@@ -134,3 +219,34 @@ def _learn_bins(field: pa.Field, scale: AnyScale, counts: Counts, nulls: int, k:
 
 def _finite(values: pa.Array) -> Bools:
     return np.isfinite(values.to_numpy()) if pa.types.is_floating(values.type) else np.ones(len(values), bool)
+
+
+_ROWS_READ = 500
+_FEWEST_VALUES = 8
+
+
+def warn_of_numbered_dates(columns: Sequence[Column], sample: pa.Table, settings: ModelSettings) -> None:
+    names = set(sample.column_names)
+    for column in columns:
+        own = (settings.columns or {}).get(column.name, ColumnSettings())
+        if own.type or column.identifier or column.name not in names or not len(column.bins.span_rows):
+            continue
+        if format := _date_format(plain(sample[column.name][:_ROWS_READ])):
+            type = "timestamp" if "%H" in format else "date"
+            warn(
+                f"column {column.name!r}: its numbers look like dates, but will not all be valid ones.\n"
+                f'In a config file, under [columns.NAME]: type = "{type}" and format = "{format}" read them '
+                'as dates; type = "integer" accepts this.'
+            )
+
+
+def _date_format(values: pa.Array) -> str | None:
+    if not (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
+        return None
+    numbers = np.unique(values.drop_null().to_numpy().astype(float))
+    numbers = numbers[np.isfinite(numbers)]
+    if len(numbers) < _FEWEST_VALUES or (numbers % 1).any() or not 1e5 <= np.median(numbers) < 1e14:
+        return None
+    if np.ptp(numbers) < 100:  # Any number between them is a date too.
+        return None
+    return next(iter(compact_formats(pa.array([f"{number:.0f}" for number in numbers]))), None)

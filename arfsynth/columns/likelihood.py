@@ -11,11 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arfsynth.arrays import Array, Bools, Codes, Floats
 from arfsynth.columns.bins import MISSING, Bins
-from arfsynth.columns.categories import CategoryScale
-from arfsynth.columns.positions import Positions, advance, distance
-from arfsynth.columns.scale import Scale
+from arfsynth.columns.scales import CategoryScale, Positions, Scale, advance, distance
+from arfsynth.core.arrays import Array, Bools, Codes, Floats
 
 RESERVE = 1e-4
 """The most that a row's columns hold in reserve together."""
@@ -46,12 +44,12 @@ def bin_values(bins: Bins, scale: Scale, cells: Positions, reserve: float) -> Bi
     log_rows = np.where(exact, log_rows, np.where(beside, -np.inf, log_rows - log_unit))
     log_in_bin = _log_in_bin(bins, log_unit, cells, codes, log_rows, ~exact | scale.counted, reserve)
 
-    inside = bins.finite[codes] & (cells.values == bins.clip(cells.values)) & ~unseen(bins, cells)
+    inside = bins.finite[codes] & (cells.values == bins.clip(cells.values)) & ~is_unseen(bins, cells)
     per_tick = np.where(inside & ~beside, np.where(exact & bins.gridded, 0, -log_unit), -np.inf)
     return Binned(cells.values, codes, log_in_bin - pooled, per_tick)
 
 
-def as_if_new(bins: Bins, scale: Scale, binned: Binned, reserve: float) -> Binned:
+def score_held_out(bins: Bins, scale: Scale, binned: Binned, reserve: float) -> Binned:
     """Training cells, scored about as if the bins had been learned without them.
 
     A level's only row would then be unseen, and a lone extreme would lie beyond the range. Protection
@@ -87,10 +85,10 @@ def pool_unknown(scale: Scale, cells: Positions) -> tuple[Positions, Floats | fl
 def codes_of(bins: Bins, cells: Positions) -> Codes:
     """The bin of each cell. Values beyond the range fall in the outermost ones."""
     codes = np.where(cells.missing, MISSING, bins.code_of(bins.clip(cells.values)))
-    return np.where(unseen(bins, cells), bins.rows.argmax(), codes).astype(np.uint8)
+    return np.where(is_unseen(bins, cells), bins.rows.argmax(), codes).astype(np.uint8)
 
 
-def unseen(bins: Bins, cells: Positions) -> Bools:
+def is_unseen(bins: Bins, cells: Positions) -> Bools:
     """Which cells are of a sort that the column never had."""
     if not bins.ordered:
         new = cells.inexact | ~np.isin(cells.values, bins.atoms)
@@ -126,7 +124,7 @@ def _log_in_bin(
         beyond = np.isfinite(cells.values) & (cells.values != bins.clip(cells.values))
         result[beyond] = np.log(part) - log_unit + _log_tail(bins, cells.values[beyond])
     result[cells.missing] = np.log1p(-part * parts[MISSING])
-    result[unseen(bins, cells)] = np.log(part)
+    result[is_unseen(bins, cells)] = np.log(part)
     return np.asarray(result)
 
 

@@ -1,5 +1,9 @@
-"""What protection does to a column beyond pooling and capping, and what it tells the user of that."""
+"""What protection does to a column beyond pooling and capping, and what it tells the user of that.
 
+The layout that a model keeps: its table's, without what protection hides in the columns.
+"""
+
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,16 +11,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.arrow import plain
-from arfsynth.columns.categories import PLACEHOLDER, CategoryScale
 from arfsynth.columns.column import Column
-from arfsynth.errors import listed, warn
-from arfsynth.identifiers import Identifier
-from arfsynth.identifiers.names import link_people
-from arfsynth.identifiers.storage import storage_of
-from arfsynth.identifiers.substitutes import find_substitute
-from arfsynth.settings.files import ColumnSettings
-from arfsynth.settings.synthesis import ModelSettings
+from arfsynth.columns.identifiers.identifier import Identifier, storage_of
+from arfsynth.columns.identifiers.names import link_people
+from arfsynth.columns.identifiers.recognition import find_substitute
+from arfsynth.columns.scales import PLACEHOLDER, CategoryScale
+from arfsynth.core.arrays import plain
+from arfsynth.core.errors import listed, warn
+from arfsynth.core.settings import ColumnSettings, ModelSettings, Settings
+from arfsynth.io import Layout
+from arfsynth.io.layout import Codebook
+from arfsynth.io.spellings.kinds import plain_spelling
 
 _ROWS_READ = 2000
 _MOST_ORIGINALS = 20
@@ -115,3 +120,35 @@ def rare_share(column: Column) -> float:
     if not (isinstance(scale, CategoryScale) and scale.pooled):
         return 0.0
     return float(np.sum(bins.atom_rows[bins.atoms == scale.positions[-1]]) / bins.atom_rows.sum())
+
+
+def protect_layout(layout: Layout, columns: Sequence[Column], settings: Settings) -> Layout:
+    """Drop the labels of rare codes, and the UTC offset of a column with fewer than k values.
+
+    `columns` may have several models of one column, or none.
+    """
+    schema, layouts = layout.stored_schema, dict(layout.columns)
+    models: dict[str, list[Column]] = defaultdict(list)
+    for column in columns:
+        models[column.name].append(column)
+    for index, (name, known) in enumerate(layout.columns.items()):
+        own, field = (settings.columns or {}).get(name, ColumnSettings()), schema.field(index)
+        if not (settings.protect if own.protect is None else own.protect):
+            continue
+        if known.codebook:
+            layouts[name] = replace(known, codebook=_without_rare(known.codebook, models[name], settings.k))
+        is_hidden = models[name] and not any(len(model.bins.low) for model in models[name])
+        if is_hidden and known.spelling and getattr(field.type, "tz", None):
+            in_utc = pa.timestamp(field.type.unit, "UTC")
+            schema = schema.set(index, field.with_type(in_utc))
+            layouts[name] = replace(layouts[name], spelling=plain_spelling(in_utc))
+    return replace(layout, arrow_schema=schema.serialize().to_pybytes(), columns=layouts)
+
+
+def _without_rare(codebook: Codebook, models: list[Column], k: int) -> Codebook:
+    """A label stays if k rows have it and, in a column of categories, if the model has it as a level."""
+    scales = [model.scale for model in models if isinstance(model.scale, CategoryScale)]
+    if scales or any(model.identifier for model in models):
+        levels = {level.decode(errors="replace") for scale in scales for level in scale.levels}
+        codebook = codebook.keeping(lambda code: code.is_missing or bool(levels & {code.label, code.value}))
+    return codebook.keeping(lambda code: code.rows >= k)

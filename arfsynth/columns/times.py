@@ -7,12 +7,10 @@ from typing import Literal, Self
 import numpy as np
 import pyarrow as pa
 
-from arfsynth import arrow
-from arfsynth.arrays import Array, Bools, Longs, require
-from arfsynth.arrow import first_day_of, month_of, ticks_per_day
-from arfsynth.columns.positions import Positions, pack, unpack
-from arfsynth.columns.scale import Counts, Scale
-from arfsynth.zones import find_zone, from_local, to_local, zone_named
+from arfsynth.columns.scales import Counts, Positions, Scale, pack, unpack
+from arfsynth.core import arrays as arrow
+from arfsynth.core.arrays import Array, Bools, Longs, first_day_of, month_of, require, ticks_per_day
+from arfsynth.io.zones import find_zone, from_local, to_local, zone_named
 
 Calendar = Literal["any day", "weekdays", "month starts", "month ends"]
 

@@ -6,11 +6,11 @@ outsiders too is knowledge of the population. Only the excess on members is a le
 
 import numpy as np
 
-from arfsynth.arrays import Bools, Longs
+from arfsynth.core.arrays import Bools, Longs
 from arfsynth.evaluation.encoding import MISSING, Points
 from arfsynth.evaluation.estimates import Estimate, auc, percent
 from arfsynth.evaluation.neighbours import UNKNOWN, gaps, nearest_rows
-from arfsynth.evaluation.samples import Keys, Sampled, count_matches, hash_rows
+from arfsynth.evaluation.samples import Keys, SampledTable, count_matches, hash_rows
 
 _DESCRIPTIONS = 12
 _LONGEST_DESCRIPTION = 16
@@ -18,7 +18,12 @@ _CLOSE_GUESS = 0.05  # In ranks: a number is guessed if within five percentiles.
 
 
 def attack(
-    real: Sampled, synthetic: Sampled, holdout: Sampled, probes: int, rng: np.random.Generator, jobs: int
+    real: SampledTable,
+    synthetic: SampledTable,
+    holdout: SampledTable,
+    probes: int,
+    rng: np.random.Generator,
+    jobs: int,
 ) -> dict[str, Estimate]:
     """Attack up to `probes` members and as many outsiders."""
 
@@ -41,7 +46,11 @@ def attack(
 
 
 def singled_out(
-    people: Points, real: Sampled, synthetic: Sampled, holdout: Sampled, rng: np.random.Generator
+    people: Points,
+    real: SampledTable,
+    synthetic: SampledTable,
+    holdout: SampledTable,
+    rng: np.random.Generator,
 ) -> Bools:
     """Whether some description fits one synthetic row, this person, and no other real row.
 
@@ -59,7 +68,7 @@ def singled_out(
 
     wanted = [describe(people, columns) for columns in descriptions]
 
-    def matches(table: Sampled) -> Longs:
+    def matches(table: SampledTable) -> Longs:
         counts = np.zeros((len(descriptions), len(people)), np.int64)
         for points in table.every_point():
             for i, columns in enumerate(descriptions):
@@ -69,7 +78,7 @@ def singled_out(
     return np.asarray(((matches(real) + matches(holdout) == 1) & (matches(synthetic) == 1)).any(axis=0))
 
 
-def linked(people: Points, synthetic: Sampled, rng: np.random.Generator, jobs: int) -> Bools:
+def linked(people: Points, synthetic: SampledTable, rng: np.random.Generator, jobs: int) -> Bools:
     """Whether one synthetic row is the nearest to both halves of a person's record, cut at random."""
     left = rng.permuted(np.broadcast_to(np.arange(people.shape[1]) % 2 == 0, people.shape), axis=1)
     probes = np.vstack([people, np.where(left, people, UNKNOWN), np.where(left, UNKNOWN, people)])
@@ -79,7 +88,7 @@ def linked(people: Points, synthetic: Sampled, rng: np.random.Generator, jobs: i
     return np.asarray((to_whole - np.where(left, to_left, to_right)).sum(axis=1) < 1e-6)
 
 
-def inferred(people: Points, synthetic: Sampled, rng: np.random.Generator, jobs: int) -> Bools:
+def inferred(people: Points, synthetic: SampledTable, rng: np.random.Generator, jobs: int) -> Bools:
     """Whether one of a person's values, hidden at random, is that of the row nearest to the others."""
     secret = np.arange(len(people)), np.argmax(rng.random(people.shape) + (people != MISSING), axis=1)
     probes = people.copy()

@@ -6,23 +6,25 @@ Held-out rows get the same treatment, and show how much resemblance honest new r
 
 import numpy as np
 
-from arfsynth.arrays import Singles
+from arfsynth.core.arrays import Singles
 from arfsynth.evaluation.encoding import Points
 from arfsynth.evaluation.estimates import Estimate, median, percent
 from arfsynth.evaluation.neighbours import gaps, nearest_rows
-from arfsynth.evaluation.samples import Sampled
+from arfsynth.evaluation.samples import SampledTable
 
 _NEAR = 0.05
 
 
-def exact_copies(real: Sampled, synthetic: Sampled, holdout: Sampled | None) -> dict[str, Estimate]:
+def exact_copies(
+    real: SampledTable, synthetic: SampledTable, holdout: SampledTable | None
+) -> dict[str, Estimate]:
     asked = [table.sample.select(real.encoding.names) for table in (synthetic, real, holdout) if table]
     of_synthetic, of_real, *of_holdout = real.occurrences(asked)
     figures = {"copies": percent(of_synthetic > 0), "duplicates": percent(of_real > 1)}
     return figures | ({"copies_real": percent(of_holdout[0] > 0)} if holdout else {})
 
 
-def closest_distances(real: Sampled, probes: list[Points], jobs: int) -> list[Singles]:
+def closest_distances(real: SampledTable, probes: list[Points], jobs: int) -> list[Singles]:
     """For each set of probes, their distances to the closest training row."""
     stacked = np.vstack(probes)
     distances = gaps(stacked, nearest_rows(stacked, real.every_point(), jobs)).sum(axis=1)

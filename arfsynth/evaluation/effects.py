@@ -3,17 +3,15 @@
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from arfsynth.arrays import Bools, Longs
-from arfsynth.errors import listed
+from arfsynth.core.arrays import Bools, Longs
+from arfsynth.core.errors import listed
 from arfsynth.evaluation.estimates import Estimate
-from arfsynth.evaluation.formula import Formula, Rows, default_predictors, people_apart, people_behind
+from arfsynth.evaluation.formula import CompleteRows, Formula, default_predictors, people_apart, people_behind
 from arfsynth.evaluation.inputs import Inputs
 from arfsynth.evaluation.metrics import LEAST_ROWS
 from arfsynth.evaluation.result import Evaluation, Regression, Term
-from arfsynth.regression.design import count_terms
-from arfsynth.regression.features import OneHot
+from arfsynth.regression.design import OneHot, count_terms, independent_terms, reference_terms, term_names
 from arfsynth.regression.inference import Coefficients, regress
-from arfsynth.regression.terms import independent_terms, reference_terms, term_names
 
 _METRICS = ("effects_kept", "overlap", "overlap_chance")
 _MOST_TERMS = 300
@@ -95,7 +93,7 @@ def _compare(result: Evaluation, inputs: Inputs, formula: Formula, rng: np.rando
     result.flags |= _flags(result.metrics.get("effects_kept"), result.regression)
 
 
-def _fit(formula: Formula, rows: Rows, terms: Longs, k: int) -> tuple[Coefficients, Bools]:
+def _fit(formula: Formula, rows: CompleteRows, terms: Longs, k: int) -> tuple[Coefficients, Bools]:
     """The coefficients, and which of them are known and rest on at least `k` people."""
     if len(rows.y) <= len(terms) or not np.ptp(rows.y):
         unknown = np.full(len(terms), np.nan)
@@ -105,7 +103,7 @@ def _fit(formula: Formula, rows: Rows, terms: Longs, k: int) -> tuple[Coefficien
     return fit, (np.minimum(behind, fit.support.round()) >= k) & (fit.margins > 0)
 
 
-def _size(rows: Rows) -> int:
+def _size(rows: CompleteRows) -> int:
     return len(rows.y if rows.people is None else np.unique(rows.people))
 
 

@@ -12,11 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.arrays import Bools, Floats, Longs, Singles
-from arfsynth.arrow import seconds, value_type
-from arfsynth.errors import DataError
+from arfsynth.columns.identifiers.cells import personal_cells
+from arfsynth.core.arrays import Bools, Floats, Longs, Singles, seconds, value_type
+from arfsynth.core.errors import DataError
 from arfsynth.evaluation.estimates import count_people, midranks
-from arfsynth.identifiers.cells import personal_cells
 
 Points: TypeAlias = Singles
 
@@ -98,7 +97,7 @@ class Category:
 
 
 @dataclass(frozen=True)
-class Encoding:
+class RankEncoding:
     """Turns plain tables into points."""
 
     columns: Sequence[Number | Category]
@@ -112,7 +111,7 @@ class Encoding:
         holdout: pa.Table | None,
         k: int,
         people: Longs | None = None,
-    ) -> "Encoding":
+    ) -> "RankEncoding":
         """A level is common if `k` of the real rows have it, or `k` of their `people`."""
         # Ranks come from training and held-out rows alike, or the scale itself would tell them apart.
         population = real if holdout is None else pa.concat_tables([real, holdout])

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from arfsynth.arrays import Array, Bools, Floats, Longs
+from arfsynth.core.arrays import Array, Bools, Floats, Longs
 
 Z = 1.959964
 

@@ -7,18 +7,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.arrays import Longs
-from arfsynth.arrow import plain_type
-from arfsynth.databases import Schema
+from arfsynth.columns.identifiers.recognition import identifiers_in
+from arfsynth.core.arrays import Longs, plain_type
+from arfsynth.core.settings import ReadSettings
 from arfsynth.evaluation.reuse import PERSONAL_KINDS
-from arfsynth.identifiers.samples import identifiers_in
-from arfsynth.relational.database.model import TableModel
-from arfsynth.relational.database.plan import Plan, key_columns, units_of
-from arfsynth.relational.database.tables import Cell, Tables, row_name
-from arfsynth.relational.groups import Groups, numbers_of
-from arfsynth.relational.history import Known, derived
-from arfsynth.relational.index import is_quantity
-from arfsynth.settings.files import ReadSettings
+from arfsynth.io.schema import Schema
+from arfsynth.model.groups import Groups, is_quantity, numbers_of
+from arfsynth.model.history import Arrays, derived
+from arfsynth.model.model import TableModel
+from arfsynth.model.plan import TablePlan, key_columns, units_of
+from arfsynth.model.tables import ColumnPath, LinkedTables, row_name
 
 UNIT = derived("unit", "*")
 EVERY_ROW = derived("exists", "*")
@@ -36,7 +34,7 @@ def own_columns(schema: Schema, name: str) -> list[str]:
     return [column for column in schema.tables[name].columns if column not in keys]
 
 
-def personal_keys(tables: Tables, name: str) -> list[str]:
+def personal_keys(tables: LinkedTables, name: str) -> list[str]:
     """The integer keys that are no surrogates, but such things as account or phone numbers."""
     first = np.arange(min(tables.size(name), _SAMPLE_ROWS))
     keys = pa.table(tables.take(name, first, _integer_keys(tables.schema, name)))
@@ -56,7 +54,7 @@ def _integer_keys(schema: Schema, name: str) -> list[str]:
 
 
 def family_rows(
-    tables: Tables, plans: Mapping[str, Plan], top: str, summed: Mapping[str, list[str]]
+    tables: LinkedTables, plans: Mapping[str, TablePlan], top: str, summed: Mapping[str, list[str]]
 ) -> Iterator[pa.Table]:
     """Each row of `top`, with how many rows it has in each table of `summed`, and a summary of those columns.
 
@@ -90,7 +88,11 @@ def summed_columns(
 
 
 def rows_beside(
-    tables: Tables, plans: Mapping[str, Plan], name: str, keys: list[str], of_owner: list[Cell]
+    tables: LinkedTables,
+    plans: Mapping[str, TablePlan],
+    name: str,
+    keys: list[str],
+    of_owner: list[ColumnPath],
 ) -> Iterator[pa.Table]:
     """A table's own columns, these keys, these cells named after their tables, `UNIT` and `EVERY_ROW`."""
     schema, steps = tables.schema, {row_name(cell.path[0]) for cell in of_owner}
@@ -104,7 +106,7 @@ def rows_beside(
         yield pa.table(columns)
 
 
-def _summary(values: pa.Array, units: Longs, size: int) -> Known:
+def _summary(values: pa.Array, units: Longs, size: int) -> Arrays:
     present = np.flatnonzero(values.is_valid().to_numpy(zero_copy_only=False))
     if pa.types.is_null(plain_type(values.type)):
         return {}

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from arfsynth.arrays import Bools, Floats, Longs
+from arfsynth.core.arrays import Bools, Floats, Longs
 from arfsynth.evaluation.encoding import Points
 from arfsynth.evaluation.estimates import Estimate
-from arfsynth.evaluation.samples import Sampled
+from arfsynth.evaluation.samples import SampledTable
 
 MOST_PAIRS = 5000
 _DECILES = np.linspace(0.1, 0.9, 9)
@@ -33,7 +33,7 @@ class Divergence:
 
 
 def divergences(
-    real: Sampled, synthetic: Sampled, rng: np.random.Generator
+    real: SampledTable, synthetic: SampledTable, rng: np.random.Generator
 ) -> tuple[list[Divergence], list[Divergence]]:
     """The divergences of the columns, in the table's order, and of the pairs, worst first."""
     names, categorical, size = real.encoding.names, real.encoding.categorical, len(real.points)
@@ -56,7 +56,7 @@ def divergences(
     return [of_column(j) for j in range(len(names))], of_pairs
 
 
-def _dealt(sides: Bools, real: Sampled, synthetic: Sampled, rng: np.random.Generator) -> Bools:
+def _dealt(sides: Bools, real: SampledTable, synthetic: SampledTable, rng: np.random.Generator) -> Bools:
     """The rows dealt to the two tables at random, and a person's all to one."""
     if real.people is None or synthetic.people is None:
         return rng.permutation(sides)

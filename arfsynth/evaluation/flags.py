@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from arfsynth.errors import listed
+from arfsynth.core.errors import listed
 from arfsynth.evaluation.estimates import Estimate, divergence_limit, exceeds
 from arfsynth.evaluation.fidelity import Divergence
 from arfsynth.evaluation.reuse import Reuse

@@ -8,14 +8,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.arrays import Bools, Floats, Longs
-from arfsynth.arrow import SECONDS_PER_DAY
+from arfsynth.columns.identifiers.cells import personal_cells
+from arfsynth.core.arrays import SECONDS_PER_DAY, Bools, Floats, Longs
 from arfsynth.evaluation.estimates import count_people
-from arfsynth.evaluation.samples import Sampled
-from arfsynth.identifiers.cells import personal_cells
-from arfsynth.regression.design import Design
-from arfsynth.regression.encoding import LARGEST, codes_of, levels_of, type_of
-from arfsynth.regression.features import CATEGORY_TYPES, Feature, OneHot, Polynomial
+from arfsynth.evaluation.samples import SampledTable
+from arfsynth.regression.design import (
+    CATEGORY_TYPES,
+    LARGEST,
+    Design,
+    Feature,
+    OneHot,
+    Polynomial,
+    codes_of,
+    levels_of,
+    type_of,
+)
 
 OTHER = "(other)"
 
@@ -25,7 +32,7 @@ _ROWS_PER_TERM = 5
 _LEAST_COMPLETE = 0.8  # The share of the rows that the default predictors may not go below.
 
 
-class Rows(NamedTuple):
+class CompleteRows(NamedTuple):
     """A table's complete rows, ready for the regression. People are numbered from 0."""
 
     design: Design
@@ -42,7 +49,7 @@ class Formula:
     features: Sequence[Feature]
 
     @classmethod
-    def learn(cls, real: Sampled, target: str, predictors: Sequence[str], k: int) -> "Formula | None":
+    def learn(cls, real: SampledTable, target: str, predictors: Sequence[str], k: int) -> "Formula | None":
         """None if no row is complete. Levels of fewer than `k` people in the complete rows are pooled."""
         complete = np.all([_is_present(real, name) for name in (target, *predictors)], axis=0)
         if not complete.any():
@@ -51,17 +58,17 @@ class Formula:
         features = [_feature(real, name, complete, people, k) for name in predictors]
         return cls(target, _event(target, _column(real, target).filter(complete), people), features)
 
-    def rows_of(self, table: Sampled) -> Rows:
+    def rows_of(self, table: SampledTable) -> CompleteRows:
         target = _column(table, self.target)
         columns = [_encode(_column(table, feature.name), feature) for feature in self.features]
         y = target if self.event is None else pc.equal(target, self.event).cast(pa.float64())
         complete = ~np.isnan([y.to_numpy(), *columns]).any(axis=0)
         people = None if table.people is None else np.unique(table.people[complete], return_inverse=True)[1]
         design = Design(self.features, [column[complete] for column in columns])
-        return Rows(design, y.to_numpy()[complete], people)
+        return CompleteRows(design, y.to_numpy()[complete], people)
 
 
-def default_predictors(real: Sampled, target: str, k: int) -> list[str]:
+def default_predictors(real: SampledTable, target: str, k: int) -> list[str]:
     """The other columns, less those that would cost too many rows or terms."""
     others = [name for name in real.encoding.names if name != target]
     present, complete = {name: _is_present(real, name) for name in others}, _is_present(real, target)
@@ -76,7 +83,7 @@ def default_predictors(real: Sampled, target: str, k: int) -> list[str]:
     return [name for name in others if name in chosen]
 
 
-def people_behind(rows: Rows) -> Iterator[int]:
+def people_behind(rows: CompleteRows) -> Iterator[int]:
     """For each term after the intercept, how many people differ from its commonest value."""
     for feature, column in zip(rows.design.features, rows.design.columns, strict=True):
         if isinstance(feature, OneHot):
@@ -93,7 +100,7 @@ def people_apart(values: Floats, people: Longs | None) -> int:
     return int(min(commonest, others) if len(counts) == 2 else others)
 
 
-def _column(table: Sampled, name: str) -> pa.ChunkedArray:
+def _column(table: SampledTable, name: str) -> pa.ChunkedArray:
     """A category as text, and anything else as floats, with dates in days."""
     column, kind = table.sample[name], type_of(table.schema.field(name).type)
     if kind in CATEGORY_TYPES or not pa.types.is_floating(column.type):
@@ -102,11 +109,11 @@ def _column(table: Sampled, name: str) -> pa.ChunkedArray:
     return pc.divide(column, SECONDS_PER_DAY) if kind in ("date", "timestamp") else column
 
 
-def _is_present(table: Sampled, name: str) -> Bools:
+def _is_present(table: SampledTable, name: str) -> Bools:
     return np.asarray(_column(table, name).is_valid())
 
 
-def _feature(table: Sampled, name: str, rows: Bools, people: Longs | None, k: int) -> Feature:
+def _feature(table: SampledTable, name: str, rows: Bools, people: Longs | None, k: int) -> Feature:
     column = _column(table, name).filter(rows)
     if pa.types.is_floating(column.type):
         return Polynomial.learn(name, "number", column.to_numpy(), degree=1)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from arfsynth.arrays import Array, Longs, Singles
+from arfsynth.core.arrays import Array, Longs, Singles
 from arfsynth.evaluation.encoding import MISSING, Category
 from arfsynth.evaluation.estimates import count_people
-from arfsynth.evaluation.samples import Sampled
+from arfsynth.evaluation.samples import SampledTable
 
 _MOST_BINS = 20
 _MOST_LEVELS = 7
@@ -32,7 +32,7 @@ class Histogram:
     missing: tuple[float, float] = (0, 0)
 
 
-def column_histogram(column: int, real: Sampled, synthetic: Sampled, k: int) -> Histogram:
+def column_histogram(column: int, real: SampledTable, synthetic: SampledTable, k: int) -> Histogram:
     encoded, people = real.encoding.columns[column], (real.people, synthetic.people)
     if not isinstance(encoded, Category):
         values = [table.sample[encoded.name].to_numpy() for table in (real, synthetic)]

@@ -3,16 +3,15 @@
 import numpy as np
 import pyarrow as pa
 
-from arfsynth.arrays import Floats
-from arfsynth.errors import listed
+from arfsynth.core.arrays import Floats
+from arfsynth.core.errors import listed
 from arfsynth.evaluation.estimates import Estimate, divergence_limit, midranks
 from arfsynth.evaluation.fidelity import kolmogorov_smirnov
 from arfsynth.evaluation.histograms import number_histogram
 from arfsynth.evaluation.inputs import Inputs, People
 from arfsynth.evaluation.result import Evaluation, Histories, Persistence
 from arfsynth.evaluation.trajectories import trajectories
-from arfsynth.relational.groups import differ
-from arfsynth.relational.index import Batch
+from arfsynth.model.groups import UnitBatch, differ
 
 _SLIPS = 1  # The percentage of rows in which a constant may change.
 
@@ -60,7 +59,7 @@ def _persistence(name: str, people: People, k: int) -> Persistence | None:
     return Persistence(name, measure, real, synthetic or 0.0)  # type: ignore[arg-type]
 
 
-def _follows(starts: Batch, name: str, by_rank: bool, k: int) -> float | None:
+def _follows(starts: UnitBatch, name: str, by_rank: bool, k: int) -> float | None:
     """In percent: Spearman's correlation with the previous value, or the rows that repeat it."""
     values = starts.table[name].combine_chunks()
     previous = starts.groups.previous(values)

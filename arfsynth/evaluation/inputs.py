@@ -8,16 +8,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.arrays import Longs
-from arfsynth.errors import DataError, DataWarning, listed
-from arfsynth.evaluation.encoding import Category, Encoding, to_plain
-from arfsynth.evaluation.samples import Sampled, by_person, draw
-from arfsynth.identifiers import Identifier, recognise
-from arfsynth.identifiers.cells import personal_cells
-from arfsynth.identifiers.samples import identifiers_in
-from arfsynth.relational.index import Batch, check_keys
-from arfsynth.settings.files import ColumnSettings, ReadSettings
-from arfsynth.tables import Source
+from arfsynth.columns.identifiers import Identifier, recognise
+from arfsynth.columns.identifiers.cells import personal_cells
+from arfsynth.columns.identifiers.recognition import identifiers_in
+from arfsynth.core.arrays import Longs
+from arfsynth.core.errors import DataError, DataWarning, listed
+from arfsynth.core.settings import ColumnSettings, ReadSettings
+from arfsynth.evaluation.encoding import Category, RankEncoding, to_plain
+from arfsynth.evaluation.samples import SampledTable, by_person, draw
+from arfsynth.io import Source
+from arfsynth.model.groups import UnitBatch, check_keys
 
 MOST_ROWS = 50_000
 _LEAST_ROWS = 5000
@@ -29,9 +29,9 @@ _MOST_CELLS = 2_500_000
 class Inputs:
     """The tables on one scale. The encoding leaves out the `identifiers`."""
 
-    real: Sampled
-    synthetic: Sampled
-    holdout: Sampled | None
+    real: SampledTable
+    synthetic: SampledTable
+    holdout: SampledTable | None
     identifiers: dict[str, Identifier]
     personal_levels: dict[str, pa.Array]
     """For each category that has some in the real rows, those of all the tables that identify someone."""
@@ -44,7 +44,7 @@ class Inputs:
     people: "People | None" = None
 
     @property
-    def by_role(self) -> dict[str, Sampled]:
+    def by_role(self) -> dict[str, SampledTable]:
         tables = {"real": self.real, "synthetic": self.synthetic, "holdout": self.holdout}
         return {role: table for role, table in tables.items() if table}
 
@@ -59,7 +59,7 @@ class People:
     """A row for each person."""
     counts: dict[str, Longs]
     """Each person's rows."""
-    starts: dict[str, Batch]
+    starts: dict[str, UnitBatch]
     """The first rows of a sample of people, in plain form."""
     constants: list[str]
     """The columns that never change within a real person."""
@@ -102,18 +102,18 @@ def prepare(
         )
     schema = pa.schema(f.with_type(pa.string()) if f.name in identifiers else f for f in drawn["real"].schema)
     plain = {role: to_plain(table, schema, sources[role].name) for role, table in drawn.items()}
-    encoding = Encoding.learn(
+    encoding = RankEncoding.learn(
         compared, plain["real"], plain["synthetic"], plain.get("holdout"), k, people.get("real")
     )
     sampled = {
-        role: Sampled(sources[role], schema, table, encoding, drawn[role], people.get(role))
+        role: SampledTable(sources[role], schema, table, encoding, drawn[role], people.get(role))
         for role, table in plain.items()
     }
     tables = sampled["real"], sampled["synthetic"], sampled.get("holdout")
     return Inputs(*tables, identifiers, _personal_levels(plain["real"], encoding, settings), notes, jobs)
 
 
-def _personal_levels(real: pa.Table, encoding: Encoding, settings: ReadSettings) -> dict[str, pa.Array]:
+def _personal_levels(real: pa.Table, encoding: RankEncoding, settings: ReadSettings) -> dict[str, pa.Array]:
     found = {}
     for column in encoding.columns:
         own = (settings.columns or {}).get(column.name, ColumnSettings())

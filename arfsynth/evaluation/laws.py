@@ -7,16 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.arrays import Bools
-from arfsynth.arrow import plain, plain_type
-from arfsynth.errors import listed
+from arfsynth.constraints.kinds import Constraint
+from arfsynth.constraints.rules import without_vetoed
+from arfsynth.constraints.search import LEAST_ROWS, find_laws
+from arfsynth.core.arrays import Bools, plain, plain_type
+from arfsynth.core.errors import listed
 from arfsynth.evaluation.estimates import Estimate, exceeds, percent
 from arfsynth.evaluation.inputs import Inputs
 from arfsynth.evaluation.result import BrokenLaw, Evaluation
-from arfsynth.evaluation.samples import Sampled
-from arfsynth.laws.law import Constraint
-from arfsynth.laws.search import LEAST_ROWS, find_laws
-from arfsynth.rules.parsed import without_vetoed
+from arfsynth.evaluation.samples import SampledTable
 
 _NEGLIGIBLE = 1  # In percentage points.
 _MOST_NAMES = 3
@@ -52,7 +51,7 @@ def measure(result: Evaluation, inputs: Inputs, rng: np.random.Generator) -> Non
         )
 
 
-def _typed(table: Sampled, inputs: Inputs) -> pa.Table:
+def _typed(table: SampledTable, inputs: Inputs) -> pa.Table:
     """The compared columns in the real table's types, where they fit, and without personal levels."""
     columns = {}
     for name in inputs.real.encoding.names:

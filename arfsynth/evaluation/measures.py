@@ -5,7 +5,7 @@ import numpy as np
 from arfsynth.evaluation import attacks, copies, fidelity, flags, histograms, models, people, reuse
 from arfsynth.evaluation.inputs import Inputs
 from arfsynth.evaluation.result import Evaluation
-from arfsynth.evaluation.samples import Sampled
+from arfsynth.evaluation.samples import SampledTable
 
 _SEARCH_BUDGET = 5_000_000_000  # Cells that one set of probes is compared with: about a second's work.
 _FEW_ROWS = 300
@@ -42,7 +42,7 @@ def measure_privacy(result: Evaluation, inputs: Inputs, rng: np.random.Generator
     )
 
 
-def _probes_against(table: Sampled) -> int:
+def _probes_against(table: SampledTable) -> int:
     """How many rows to search the whole table for. Searching a sample of it would hide its copies."""
     cells = table.source.rows * len(table.encoding.names)
     return int(np.clip(_SEARCH_BUDGET // cells, _LEAST_PROBES, _MOST_PROBES))

@@ -7,10 +7,10 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from threadpoolctl import threadpool_limits
 
-from arfsynth.arrays import Bools, Floats, Longs
+from arfsynth.core.arrays import Bools, Floats, Longs
 from arfsynth.evaluation.encoding import MISSING, Points
 from arfsynth.evaluation.estimates import Estimate, auc, r_squared
-from arfsynth.evaluation.samples import Sampled
+from arfsynth.evaluation.samples import SampledTable
 
 MOST_FEATURES = 200
 _MOST_DETECTOR_ROWS = 20_000
@@ -20,7 +20,7 @@ _MOST_CLASSES = 10
 
 
 def detect(
-    real: Sampled, synthetic: Sampled, rng: np.random.Generator, jobs: int
+    real: SampledTable, synthetic: SampledTable, rng: np.random.Generator, jobs: int
 ) -> tuple[Estimate, dict[str, float]]:
     """The detector's cross-validated AUC and, if that beats chance, the columns' importances."""
     size = min(len(real.points), len(synthetic.points), _MOST_DETECTOR_ROWS)
@@ -67,7 +67,11 @@ def _permutation_importance(model: Any, rows: Points, rng: np.random.Generator) 
 
 
 def utility(
-    target: str, real: Sampled, synthetic: Sampled, holdout: Sampled | None, rng: np.random.Generator
+    target: str,
+    real: SampledTable,
+    synthetic: SampledTable,
+    holdout: SampledTable | None,
+    rng: np.random.Generator,
 ) -> tuple[str, dict[str, Estimate]]:
     """The name of the score, and the scores of models trained on synthetic and on real rows.
 
@@ -81,7 +85,7 @@ def utility(
     cut = 2 * len(real.points) // 3
     spans = [slice(None)] * 3 if holdout else [slice(cut), slice(None), slice(cut, None)]
 
-    def examples(table: Sampled, outcome: Floats, span: slice) -> tuple[Points, Floats]:
+    def examples(table: SampledTable, outcome: Floats, span: slice) -> tuple[Points, Floats]:
         known = np.isfinite(outcome[span])
         return table.pooled[span][known][:, features], outcome[span][known]
 
@@ -96,7 +100,7 @@ def utility(
     }
 
 
-def _outcomes(tables: list[Sampled], column: int) -> tuple[bool, list[Floats]]:
+def _outcomes(tables: list[SampledTable], column: int) -> tuple[bool, list[Floats]]:
     """Whether the target is a class, and its values in each table, NaN where missing."""
     real = tables[0]
     if real.encoding.categorical[column]:

@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from arfsynth.arrays import Ints
+from arfsynth.core.arrays import Ints
+from arfsynth.core.kernels import kernel
 from arfsynth.evaluation.encoding import Points
-from arfsynth.runtime.kernels import kernel
 
 UNKNOWN = -2  # A probe's cell that is 1 away from anything, and so does not affect which row is nearest.
 _BLOCK = 256  # So many probes stay in the fastest cache.

@@ -3,17 +3,16 @@
 import numpy as np
 import pyarrow as pa
 
-from arfsynth.arrays import Floats
-from arfsynth.errors import listed
+from arfsynth.core.arrays import Floats
+from arfsynth.core.errors import listed
 from arfsynth.evaluation.copies import exact_copies
 from arfsynth.evaluation.encoding import Points
 from arfsynth.evaluation.estimates import Estimate, auc, exceeds, percent
 from arfsynth.evaluation.inputs import Inputs, People
 from arfsynth.evaluation.neighbours import gaps, nearest_rows
 from arfsynth.evaluation.result import Evaluation
-from arfsynth.evaluation.samples import Sampled
-from arfsynth.relational.groups import Groups
-from arfsynth.relational.index import Batch
+from arfsynth.evaluation.samples import SampledTable
+from arfsynth.model.groups import Groups, UnitBatch
 
 _PROBED_ROWS = 5  # Of each person.
 
@@ -60,18 +59,18 @@ def membership(inputs: Inputs, people: People, probes: int) -> Estimate:
     return max(attacks, key=lambda found: found.value)
 
 
-def _first_rows(starts: Batch, most: int) -> Batch:
+def _first_rows(starts: UnitBatch, most: int) -> UnitBatch:
     sizes = starts.groups.sizes.clip(max=_PROBED_ROWS)
     groups = Groups(sizes[np.cumsum(sizes) <= most])
-    return Batch(starts.table.take(starts.groups.first[groups.unit] + groups.position), groups)
+    return UnitBatch(starts.table.take(starts.groups.first[groups.unit] + groups.position), groups)
 
 
-def _distances(points: Points, table: Sampled, jobs: int) -> Floats:
+def _distances(points: Points, table: SampledTable, jobs: int) -> Floats:
     return np.asarray(gaps(points, nearest_rows(points, table.every_point(), jobs)).sum(axis=1), np.float64)
 
 
 def _rare_hits(
-    name: str, real: Sampled, synthetic: Sampled, holdout: Sampled, k: int
+    name: str, real: SampledTable, synthetic: SampledTable, holdout: SampledTable, k: int
 ) -> tuple[Estimate, Estimate]:
     """Of the members, and of the outsiders, those whose value is rare and is in the synthetic table."""
     asked = [table.sample.select([name]) for table in (real, holdout)]

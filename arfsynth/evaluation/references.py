@@ -4,16 +4,15 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from arfsynth.arrays import Bools, Longs
-from arfsynth.columns.storage import is_missing
-from arfsynth.errors import listed
+from arfsynth.columns.scales import is_missing
+from arfsynth.core.arrays import Bools, Longs
+from arfsynth.core.errors import listed
 from arfsynth.evaluation.estimates import Estimate, divergence_limit
 from arfsynth.evaluation.fidelity import kolmogorov_smirnov
 from arfsynth.evaluation.result import Evaluation, KeptLaw, Related, Relationship
-from arfsynth.relational.database.laws import Siblings, via_text
-from arfsynth.relational.database.model import TableModel
-from arfsynth.relational.database.searching import equal
-from arfsynth.relational.database.tables import ORPHAN, Link, Tables, hash_source, row_name
+from arfsynth.model.laws import ChildRows, equal, via_text
+from arfsynth.model.model import TableModel
+from arfsynth.model.tables import ORPHAN, Link, LinkedTables, hash_source, row_name
 
 _LEAST_PARENTS = 20
 _SLIPS = 2  # The points by which synthetic rows may break a law more often than real ones.
@@ -23,8 +22,8 @@ _MOST_ROWS = 20_000
 def measure(
     result: Evaluation,
     related: Related,
-    real: Tables,
-    synthetic: Tables,
+    real: LinkedTables,
+    synthetic: LinkedTables,
     models: Mapping[str, TableModel],
     rng: np.random.Generator,
 ) -> None:
@@ -62,7 +61,7 @@ def measure(
         result.flags["across"] = f"Synthetic rows break {listed(wrong, 3)}."
 
 
-def _measure_keys(result: Evaluation, tables: Tables) -> None:
+def _measure_keys(result: Evaluation, tables: LinkedTables) -> None:
     faults = {}
     for name, table in tables.schema.tables.items():
         is_faulty = np.zeros(tables.size(name), bool)
@@ -81,7 +80,7 @@ def _measure_keys(result: Evaluation, tables: Tables) -> None:
 
 
 def _relationship(
-    link: Link, is_owner: bool, real: Tables, synthetic: Tables, rng: np.random.Generator
+    link: Link, is_owner: bool, real: LinkedTables, synthetic: LinkedTables, rng: np.random.Generator
 ) -> Relationship:
     reference = real.schema.tables[link.child].references[link.reference]
     name = f"{link.child}.{', '.join(reference.columns)} → {reference.parent}"
@@ -102,7 +101,7 @@ def _relationship(
 
 
 def _broken(
-    tables: Tables, name: str, model: TableModel, rng: np.random.Generator
+    tables: LinkedTables, name: str, model: TableModel, rng: np.random.Generator
 ) -> Iterator[tuple[str, Bools]]:
     """For each law, which rows of a sample break it."""
     schema, size = tables.schema, tables.size(name)
@@ -119,7 +118,7 @@ def _broken(
         is_linked = ~is_missing(known[row_name(cell.path[0])]) if cell.path else np.ones(len(rows), bool)
         yield text, ~equal(known[column], values)[is_linked]
     for each in (each for each in model.aggregates if each.name in known):
-        computed = each.of(Siblings(tables, each.link, rows, each.factors))
+        computed = each.of(ChildRows(tables, each.link, rows, each.factors))
         yield each.text(schema, name), each.is_broken(known[each.name], computed)
 
 

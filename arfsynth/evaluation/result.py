@@ -1,14 +1,24 @@
-"""What an evaluation found."""
+"""What an evaluation found.
 
+The words and numbers that the terminal summary and the page share.
+
+An evaluation in a notebook: the verdict and the figures, without the plots.
+
+The page's section on related tables.
+"""
+
+import math
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from arfsynth.errors import ThresholdError, listed
+from arfsynth.core.errors import ThresholdError, listed
+from arfsynth.core.notebook import Elements, Status, bullets, flag, long_table, table, tag, view
 from arfsynth.evaluation.estimates import Estimate
 from arfsynth.evaluation.fidelity import Divergence
 from arfsynth.evaluation.histograms import Histogram
+from arfsynth.evaluation.metrics import METRICS, Metric, ThresholdCheck, Topic, topic_of
 from arfsynth.evaluation.reuse import Reuse
-from arfsynth.reporting.thresholds import Check
 
 _HEADLINE = ("copies", "membership", "detect", "utility", "effects_kept")
 
@@ -139,7 +149,7 @@ class Evaluation:
     metrics: dict[str, Estimate] = field(default_factory=dict)
     unmeasured: dict[str, str] = field(default_factory=dict)  # What each absent metric needs.
     flags: dict[str, str] = field(default_factory=dict)  # The reason for each flagged metric.
-    checks: list[Check] = field(default_factory=list)
+    checks: list[ThresholdCheck] = field(default_factory=list)
     columns: list[Divergence] = field(default_factory=list)
     pairs: list[Divergence] = field(default_factory=list)
     giveaways: dict[str, float] = field(default_factory=dict)  # The AUC lost by scrambling each column.
@@ -164,7 +174,6 @@ class Evaluation:
         return f"<Evaluation of {self.rows['synthetic']:,} rows: {', '.join([*figures, *checks])}; {flags}>"
 
     def _repr_html_(self) -> str:
-        from arfsynth.evaluation.report.notebook import to_view  # It imports this module.
 
         return to_view(self)
 
@@ -179,3 +188,219 @@ class Evaluation:
         found = asdict(self)
         del found["histograms"], found["distances"], found["count_histogram"], found["trajectories"]
         return found
+
+
+TOPICS: tuple[Topic, ...] = ("Privacy", "Fidelity", "Utility")
+_CLEAR = {
+    "Privacy": "No sign that the synthetic rows give individuals away.",
+    "Fidelity": "The synthetic rows resemble the real ones.",
+    "Utility": "Models of the target come out about as they do on the real rows.",
+}
+_FLAGGED = {
+    "Privacy": "The synthetic table gives away something of real people.",
+    "Fidelity": "The synthetic rows differ clearly from the real ones.",
+    "Utility": "A model of the target comes out clearly different on the synthetic rows.",
+}
+IDENTIFIER_HEADER = ("Identifier", "Kind", "Real values reused", "In held-out rows")
+METRIC_HEADER = ("Metric", "Synthetic (95 %)", "Baseline (95 %)", "")
+TERM_HEADER = ("Term", "Synthetic (95 %)", "Real (95 %)", "")
+_DECIDING = {"Privacy": "membership", "Fidelity": "detect", "Utility": "utility"}
+
+
+@dataclass(frozen=True)
+class MetricLine:
+    """A measured metric beside its baseline."""
+
+    metric: Metric
+    found: Estimate
+    baseline: Estimate | None
+    flagged: bool
+
+
+def lines(evaluation: Evaluation, topic: Topic) -> list[MetricLine]:
+    def baseline(metric: Metric) -> Estimate | None:
+        if isinstance(metric.baseline, str):
+            return evaluation.metrics.get(metric.baseline)
+        return Estimate(metric.baseline)
+
+    return [
+        MetricLine(metric, evaluation.metrics[name], baseline(metric), name in evaluation.flags)
+        for name, metric in METRICS.items()
+        if metric.topic == topic and name in evaluation.metrics
+    ]
+
+
+def verdict(evaluation: Evaluation, topic: Topic) -> tuple[Status, str]:
+    if reasons(evaluation, topic):
+        return "flagged", _FLAGGED[topic]
+    if lacking := evaluation.unmeasured.get(_DECIDING[topic]):
+        return "unknown", f"Not established: that needs {lacking}."
+    return "clear", _CLEAR[topic]
+
+
+def conclusion(evaluation: Evaluation) -> tuple[Status, str, list[str]]:
+    """The verdict on the whole table, for whoever approves its release: a headline, and the reasons."""
+    privacy, fidelity, utility = (verdict(evaluation, topic)[0] for topic in TOPICS)
+    failed = [f"A requested check failed: {check.finding}." for check in evaluation.checks if check.failed]
+    found = [*failed, *(reason for topic in TOPICS for reason in reasons(evaluation, topic))]
+    found += evaluation.cautions
+    if failed or privacy == "flagged":
+        return "flagged", "Do not release this table as it is.", found
+    if privacy == "unknown":
+        lacking = f"The privacy attacks did not run. They need {evaluation.unmeasured['membership']}."
+        return "unknown", "This report cannot say whether the table is safe to release.", [lacking, *found]
+    if evaluation.cautions:
+        return "unknown", "No leak was found, but that is not enough to call this table safe.", found
+    if "flagged" in (fidelity, utility):
+        return "unknown", "No leak was found, but the table could mislead whoever analyses it.", found
+    grounds = [
+        "The attacks did not learn clearly more about the people in the training rows than about people who "
+        "were left out. That is evidence, not proof."
+    ]
+    return "clear", "No leak was found, and the table resembles the real one.", grounds
+
+
+def reasons(evaluation: Evaluation, topic: Topic) -> list[str]:
+    return [reason for name, reason in evaluation.flags.items() if topic_of(name) == topic]
+
+
+def omissions(evaluation: Evaluation) -> list[str]:
+    """Sentences on what was not measured, one for each thing that was lacking."""
+    by_need: dict[str, list[str]] = {}
+    beside_the_point = {"target"} if evaluation.related else {"tables"}
+    beside_the_point |= set() if evaluation.histories else {"unit"}
+    for name, lacking in evaluation.unmeasured.items():
+        if name in METRICS and not beside_the_point.intersection(METRICS[name].needs):
+            by_need.setdefault(lacking, []).append(METRICS[name].title.lower())
+    return [f"Not measured: {', '.join(titles)}. That needs {need}." for need, titles in by_need.items()]
+
+
+def sizes(evaluation: Evaluation) -> str:
+    words = {"real": "training", "synthetic": "synthetic", "holdout": "held-out"}
+    counts = [f"{rows:,} {words[role]} rows" for role, rows in evaluation.rows.items()]
+    if (related := evaluation.related) and related.unit:
+        families = ", ".join(f"{rows:,} {words[role]}" for role, rows in evaluation.rows.items())
+        return f"{len(related.tables):,} tables; families of {related.unit}: {families}"
+    if evaluation.histories:
+        people = evaluation.histories.people.values()
+        counts = [f"{rows} of {count:,} people" for rows, count in zip(counts, people, strict=True)]
+    return ", ".join([*counts, f"{len(evaluation.columns):,} columns"])
+
+
+def value(estimate: Estimate | None, unit: str) -> str:
+    return f"{_number(estimate.value, unit)} {unit}".strip() if estimate else "–"
+
+
+def interval(estimate: Estimate | None, unit: str) -> str:
+    return " to ".join(_number(end, unit) for end in estimate.interval or ()) if estimate else ""
+
+
+def identifier_cells(reuse: Reuse) -> list[str]:
+    """The cells under `IDENTIFIER_HEADER`."""
+    doubt = ", may be chance" if reuse.by_chance else ""
+    found = f"{reuse.count:,} ({value(reuse.synthetic, '%')}){doubt}"
+    return [reuse.column, reuse.kind.replace("_", " "), found, value(reuse.holdout, "%")]
+
+
+def metric_cells(line: MetricLine) -> list[str]:
+    """The cells under `METRIC_HEADER`."""
+
+    def cell(estimate: Estimate | None) -> str:
+        figure, ends = value(estimate, line.metric.unit), interval(estimate, line.metric.unit)
+        return f"{figure:>7} ({ends})" if ends else f"{figure:>7}"
+
+    return [line.metric.name, cell(line.found), cell(line.baseline), "FLAG" * line.flagged]
+
+
+def term_cells(term: Term) -> list[str]:
+    """The cells under `TERM_HEADER`."""
+    cells = (coefficient(estimate) for estimate in (term.synthetic, term.real))
+    return [term.name, *(f"{figure} ({ends})" for figure, ends in cells), "FLAG" * term.changed]
+
+
+def coefficient(estimate: Estimate | None) -> tuple[str, str]:
+    """A coefficient and its interval, with the digits that the interval's width warrants."""
+    if estimate is None:
+        return "–", "too few rows"
+    decimals = 1 - math.floor(math.log10((estimate.high - estimate.low) / 2 or 1))
+    form = f"z,.{max(decimals, 0)}f" if -6 < decimals < 7 else ".3g"
+    return f"{estimate.value:{form}}", f"{estimate.low:{form}} to {estimate.high:{form}}"
+
+
+def regression_sentences(evaluation: Evaluation) -> Iterator[str]:
+    """What the regression is, and what its table leaves out."""
+    if not (regression := evaluation.regression):
+        return
+    rows = f"on {regression.rows['real']:,} real and {regression.rows['synthetic']:,} synthetic complete rows"
+    if regression.event is None:
+        yield f"Linear regression of {evaluation.target}, {rows}."
+    else:
+        yield f"Logistic regression of {evaluation.target} = {regression.event}, in log-odds, {rows}."
+    if regression.references:
+        yield f"Reference levels: {', '.join(map('='.join, regression.references.items()))}."
+    if regression.omitted:
+        yield f"Terms left out as collinear, or as resting on too few rows: {regression.omitted}."
+
+
+def _number(number: float, unit: str) -> str:
+    if not unit:
+        return f"{number:.3f}"
+    return f"{number:.1g}" if 0.0001 < number < 0.095 else f"{number:.1f}"  # A few copies are not "0.0 %".
+
+
+def to_view(evaluation: Evaluation) -> str:
+    _, headline, reasons = conclusion(evaluation)
+    lines = [line for topic in TOPICS for line in lines(evaluation, topic)]
+    parts = [bullets(reasons), table(METRIC_HEADER, map(metric_cells, lines))]
+    if regression := evaluation.regression:
+        parts.append(tag("p", " ".join(regression_sentences(evaluation))))
+        parts.append(long_table(TERM_HEADER, [*map(term_cells, regression.terms)]))
+    return view(headline, *parts, tag("p", sizes(evaluation)))
+
+
+TABLE_HEADER = ("Table", "Made", "Real rows", "Synthetic rows", "Columns", "Furthest", "Copied rows", "")
+
+
+def section(evaluation: Evaluation) -> Elements:
+    if not (related := evaluation.related):
+        return
+    yield tag("h2", "Tables")
+    yield tag(
+        "p",
+        "Each table is compared by itself and beside the row that owns it. The distance of its columns is "
+        "their mean, and the furthest is the column or pair that lies most beyond chance.",
+    )
+    yield table(TABLE_HEADER, ([*table_cells(each), flag(bool(each.flags))] for each in related.tables))
+    if related.references:
+        yield tag("h3", "Rows per parent")
+        header = ("Reference", "Real mean", "Synthetic mean", "Distance", "By chance", "")
+        yield table(header, ([*_reference_cells(each), flag(each.flagged)] for each in related.references))
+    if related.laws:
+        yield tag("h3", "Laws across tables")
+        yield table(("Law", "Real rows that break it", "Synthetic rows"), map(_law_cells, related.laws))
+
+
+def table_cells(found: TableFindings) -> list[str]:
+    """The cells under `TABLE_HEADER`, but for the flag."""
+    furthest = f"{found.furthest.name} {_percent(found.furthest.distance)}" if found.furthest else "–"
+    sizes = (f"{rows:,}" for rows in (found.real_rows, found.synthetic_rows))
+    return [found.name, found.kind, *sizes, _percent(found.shape), furthest, _percent(found.copies)]
+
+
+def _reference_cells(found: Relationship) -> list[str]:
+    chance = None if found.distance is None else found.chance
+    return [
+        found.name,
+        f"{found.real:,.2f}",
+        f"{found.synthetic:,.2f}",
+        _percent(found.distance),
+        _percent(chance),
+    ]
+
+
+def _law_cells(law: KeptLaw) -> list[str]:
+    return [law.text, _percent(law.real), _percent(law.synthetic)]
+
+
+def _percent(figure: float | None) -> str:
+    return "–" if figure is None else f"{figure:.1f} %"

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from arfsynth.evaluation.estimates import Estimate, exceeds, percent
 from arfsynth.evaluation.inputs import Inputs
-from arfsynth.evaluation.samples import Sampled
+from arfsynth.evaluation.samples import SampledTable
 
 # A value of these kinds points at one person, so it leaks even if held-out rows repeat it too.
 PERSONAL_KINDS = {"email", "phone", "card", "iban", "account", "address", "ip"}
@@ -44,15 +44,15 @@ def _reuse(
     name: str,
     kind: str,
     unique: bool,
-    real: Sampled,
-    synthetic: Sampled,
-    holdout: Sampled | None,
+    real: SampledTable,
+    synthetic: SampledTable,
+    holdout: SampledTable | None,
     k: int,
     among: pa.Array | None = None,
 ) -> Reuse:
     """The reuse of a column's values or, in a category, of those `among` its levels that are personal."""
 
-    def cells(table: Sampled) -> pa.ChunkedArray:
+    def cells(table: SampledTable) -> pa.ChunkedArray:
         present = table.sample[name].drop_null()
         return present if among is None else present.filter(pc.is_in(present, among))
 

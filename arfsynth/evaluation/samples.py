@@ -10,12 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
-from arfsynth.arrays import Longs
-from arfsynth.evaluation.encoding import Encoding, Points, to_plain
-from arfsynth.relational.groups import Groups
-from arfsynth.relational.index import hash_keys
-from arfsynth.relational.sampling import kth_longest
-from arfsynth.tables import Source
+from arfsynth.core.arrays import Longs
+from arfsynth.evaluation.encoding import Points, RankEncoding, to_plain
+from arfsynth.io import Source
+from arfsynth.model.groups import Groups, hash_keys
+from arfsynth.model.samples import kth_longest
 
 Keys = NDArray[np.uint64]
 
@@ -36,13 +35,13 @@ def by_person(sample: pa.Table, unit: str, k: int) -> tuple[pa.Table, Longs]:
 
 
 @dataclass(frozen=True)
-class Sampled:
+class SampledTable:
     """A table's sample, in plain form, and the source of all its rows."""
 
     source: Source
     schema: pa.Schema
     sample: pa.Table
-    encoding: Encoding
+    encoding: RankEncoding
     typed: pa.Table
     """The same sample as it was read."""
     people: Longs | None = None

@@ -8,15 +8,14 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from arfsynth.core.settings import ColumnSettings, ReadSettings
 from arfsynth.evaluation.encoding import to_plain
 from arfsynth.evaluation.inputs import Inputs, People, prepare
-from arfsynth.evaluation.samples import Sampled
-from arfsynth.relational.groups import Groups, differ
-from arfsynth.relational.history import COUNT, derived
-from arfsynth.relational.index import Batch, Index, index_units, read_rows, whole_units
-from arfsynth.settings.files import ColumnSettings, ReadSettings
-from arfsynth.tables import ColumnLayout, Layout, Source
-from arfsynth.tables.source import LoadedPart
+from arfsynth.evaluation.samples import SampledTable
+from arfsynth.io import ColumnLayout, Layout, Source
+from arfsynth.io.source import LoadedPart
+from arfsynth.model.groups import Groups, UnitBatch, UnitIndex, differ, index_units, read_rows, whole_units
+from arfsynth.model.history import COUNT, derived
 
 _MOST_ROWS = 50_000
 _FIRST_ROWS = 50  # Of each person, so that none dominates.
@@ -55,7 +54,7 @@ def summary_names(name: str, is_number: bool) -> Mapping[str, str]:
     return {how: derived(how, name) for how in ("min", "max", "mean")[: 2 + is_number]}
 
 
-def _starts(table: Sampled, index: Index, ordered: bool, rng: np.random.Generator) -> Batch:
+def _starts(table: SampledTable, index: UnitIndex, ordered: bool, rng: np.random.Generator) -> UnitBatch:
     """The first rows of a sample of people, in plain form."""
     units = rng.permutation(len(index.groups))
     sizes = index.groups.sizes[units].clip(max=_FIRST_ROWS)
@@ -63,10 +62,10 @@ def _starts(table: Sampled, index: Index, ordered: bool, rng: np.random.Generato
     rows = index.rows[index.groups.first[units][groups.unit] + groups.position]
     if not ordered:
         rows = rows[np.lexsort((rng.random(len(rows)), groups.unit))]
-    return Batch(to_plain(read_rows(table.source, rows), table.schema, table.source.name), groups)
+    return UnitBatch(to_plain(read_rows(table.source, rows), table.schema, table.source.name), groups)
 
 
-def _summarise(batch: Batch, table: Sampled, constants: list[str], changing: list[str]) -> pa.Table:
+def _summarise(batch: UnitBatch, table: SampledTable, constants: list[str], changing: list[str]) -> pa.Table:
     rows, groups = to_plain(batch.table, table.schema, table.source.name), batch.groups
     columns = {name: groups.first_known(rows[name].combine_chunks()) for name in constants}
     columns[COUNT] = pa.array(groups.sizes)

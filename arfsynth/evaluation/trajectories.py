@@ -5,13 +5,13 @@ import math
 import numpy as np
 import pyarrow as pa
 
-from arfsynth.arrays import Floats
+from arfsynth.core.arrays import Floats
 from arfsynth.evaluation.histograms import round_step
 from arfsynth.evaluation.inputs import Inputs, People
 from arfsynth.evaluation.metrics import topic_of
 from arfsynth.evaluation.result import Evaluation, Trajectories
 from arfsynth.evaluation.summaries import summary_names
-from arfsynth.relational.index import Batch
+from arfsynth.model.groups import UnitBatch
 
 _MOST_COLUMNS = 12
 _MOST_LINES = 12
@@ -34,7 +34,7 @@ def trajectories(inputs: Inputs, people: People, result: Evaluation) -> list[Tra
     return found
 
 
-def _bands(real: Batch, name: str, k: int) -> Floats:
+def _bands(real: UnitBatch, name: str, k: int) -> Floats:
     """(positions, 5): the 10th, 25th, 50th, 75th and 90th percentile, each with k people beyond it."""
     values, bands = real.table[name].to_numpy(), []
     for position in range(int(real.groups.sizes.max())):

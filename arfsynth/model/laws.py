@@ -1,133 +1,316 @@
-"""Fit a model's laws to its own draws, and warn where keeping one distorts a column."""
+"""Laws across tables: a column that copies a parent's, and one that sums up its children's.
 
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+Find, in real rows, the laws that hold across tables. None is taken unless chance would have broken it.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import combinations
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from arfsynth.arrays import Array, Bools
-from arfsynth.columns.bins import Bins
-from arfsynth.errors import listed, warn
-from arfsynth.forde.leaves import Drawn
-from arfsynth.forge.sampling import forge, forge_given
-from arfsynth.laws.book import Lawbook
-from arfsynth.laws.rows import Known, Rows
-from arfsynth.laws.steps import AnyStep, Rejection, Repair
-from arfsynth.model.model import Model
+from arfsynth.columns.scales import is_missing
+from arfsynth.core.arrays import Array, Bools, Floats, Longs, plain_type, require
+from arfsynth.io.schema import Schema
+from arfsynth.model.groups import differ, is_quantity, numbers_of
+from arfsynth.model.history import Arrays, derived
+from arfsynth.model.plan import key_columns
+from arfsynth.model.tables import ColumnPath, Link, LinkedTables, row_name
 
-_PILOT_ROWS = 16_384
-_MOST_CELLS = 2_000_000
-_PASSING_ERROR = 4e-4  # The standard error to which the share of passing draws is estimated.
-_NOTICEABLE = 0.03
-_INTOLERABLE = 0.1
-"""How far rejection moves a column's distribution function, or its levels' shares."""
-_MOST_REPAIRED = 0.05  # How far repairs may raise a column's share of gaps or zeros unremarked.
-_LEAST_LEVEL_ROWS = 40
-_VANISHING = 0.8  # Of a level's share.
+Function = Literal["count", "sum", "mean", "min", "max"]
 
 
-def calibrate_laws(model: Model, sample: pa.Table, seed: np.random.SeedSequence) -> Model:
-    """The model with each step's exempt share, and the share of draws that pass. `sample` has real rows."""
-    rng, book = np.random.default_rng(seed), model.lawbook
-    most = max(_MOST_CELLS // len(model.columns), 2_000)
-    if book:
-        drawn, rows = _pilot(model, sample, min(_PILOT_ROWS, most), rng)
-        repaired = (step.changes for step in book.steps if isinstance(step, Repair))
-        unrepaired = {name: rows.drawn(name)[0].copy() for name in repaired}
-        book, rejections = book.calibrated(rows, rng)
-        steps, kept = list(book.steps), ~rows.rejected
-        for place, (step, rejected) in enumerate(zip(book.steps, rejections, strict=True)):
-            steps[place] = _judged(model, step, drawn, kept, rejected)
-            kept = kept & ~rejected if steps[place] is step else kept
-        _judge_repairs(model, unrepaired, rows, kept)
-        book, passing = Lawbook(tuple(steps)), kept.mean()
-        if (needed := int(passing * (1 - passing) / _PASSING_ERROR**2)) > len(kept):
-            passing = book.keep(_pilot(model, sample, min(needed, most), rng)[1], rng).mean()
-        model = replace(model, lawbook=replace(book, passing=max(float(passing), 1e-3)))
-    if model.rulebook and not model.context:
-        _judge_rules(model, sample, min(_PILOT_ROWS, most), rng)
-    return model
+@dataclass(frozen=True)
+class Copy:
+    """A column that has the value of a parent's or a grandparent's."""
+
+    name: str
+    cell: ColumnPath
+    is_exact: bool
+    """Else the column is drawn like any other, and with it whether it is a copy."""
+    fills_gaps: bool = False
+    """Whether a row that lacks that parent still has a value."""
+
+    @property
+    def flag_name(self) -> str:
+        return derived("copied", self.name)
+
+    def text(self, schema: Schema, table: str) -> str:
+        source = f"{self.cell.table(schema, table)}.{self.cell.name}"
+        return f"{table}.{self.name} = {source}" + ("" if self.is_exact else ", in most rows")
 
 
-def _pilot(model: Model, sample: pa.Table, count: int, rng: np.random.Generator) -> tuple[Drawn, Rows]:
-    """Draws to which no law has been applied. Any context is that of real rows."""
-    encoding, known = model.encoding, {}
-    if model.context:
-        real = sample.select([column.name for column in encoding.given]).take(np.arange(count) % len(sample))
-        known = {name: Known(real[name].combine_chunks(), np.ones(count, bool)) for name in real.column_names}
-        context = encoding.context_codes({name: cells.values for name, cells in known.items()})
-        drawn = forge_given(model.space, model.leaves, context, rng)
-    else:
-        drawn = forge(model.space, model.leaves, count, rng)
-    return drawn, Rows(encoding.slots, drawn, known)
+@dataclass(frozen=True)
+class Aggregate:
+    """A function of the rows that refer to a row. If the table has no column `name`, it is only context."""
+
+    name: str
+    link: Link
+    function: Function
+    factors: tuple[ColumnPath, ...] = ()
+    """Of the children: the function is of their product."""
+    decimals: int = 0
+    is_null_if_empty: bool = False
+
+    def __post_init__(self) -> None:
+        most = {"count": 0, "sum": 2}.get(self.function, 1)
+        require(min(most, 1) <= len(self.factors) <= most and 0 <= self.decimals <= 15, "aggregate")
+
+    def has_followers(self) -> bool:
+        """Whether other columns may be computed from it, as a tax is from a sum."""
+        return self.function in ("sum", "mean")
+
+    def formula(self, schema: Schema) -> str:
+        child = self.link.child
+        factors = " * ".join(f"{cell.table(schema, child)}.{cell.name}" for cell in self.factors)
+        return f"{self.function}({factors or child})"
+
+    def text(self, schema: Schema, table: str) -> str:
+        return f"{table}.{self.name} = {self.formula(schema)}"
+
+    def of(self, children: "ChildRows") -> pa.Array:
+        """A value for each parent: a float, or for `min` and `max` one of the children's own."""
+        factors = [children.cells[cell.label] for cell in self.factors]
+        numbers: Floats = reduce(np.multiply, map(numbers_of, factors), np.ones(len(children.parent)))
+        rows = np.flatnonzero(~np.isnan(numbers))
+        parent, numbers = children.parent[rows], numbers[rows]
+        counts = np.bincount(parent, minlength=children.parents)
+        if self.function in ("min", "max"):
+            order = np.lexsort((numbers if self.function == "min" else -numbers, parent))
+            best = np.append(rows[order], 0)[np.cumsum(counts) - counts]
+            return factors[0].take(pa.array(best, mask=counts == 0))
+        sums = np.bincount(parent, numbers, children.parents).astype(float)
+        values = sums / np.maximum(counts, 1) if self.function == "mean" else sums
+        return pa.array(values, mask=(counts == 0) & self.is_null_if_empty)
+
+    def is_broken(self, column: pa.Array, values: pa.Array) -> Bools:
+        """Where the column differs from these values by more than its rounding."""
+        stated, noise = numbers_of(column), 1e-6 if column.type == pa.float32() else 1e-12
+        slack = 0.5 * 10.0**-self.decimals * (self.function != "count") + noise * np.abs(stated)
+        return np.asarray(np.abs(stated - numbers_of(values)) > slack)
+
+    def column(self, children: "ChildRows", type: pa.DataType) -> pa.Array:
+        """The same, rounded as the real column is, and no larger than its type allows."""
+        values = self.of(children)
+        return values if values.type == type != pa.float64() else to_numbers(values, type, self.decimals)
 
 
-def _judged(model: Model, step: AnyStep, drawn: Drawn, among: Bools, rejected: Bools) -> AnyStep:
-    """The step or, if a law that nobody asked for would cost the table its shape, one that lets it go."""
-    if not (law := step.kept) or not (moves := dict(_moves(model, drawn, among, rejected))):
-        return step
-    if isinstance(step, Rejection) and not law.declared and max(moves.values()) > _INTOLERABLE:
-        warn(f"the law {law.text!r} is not kept, since that would distort {listed(moves)}.")
-        return replace(step, tolerated=1.0)
-    way_out = "" if law.declared else " To let it go, veto it."
-    warn(f"the {'rule' if law.declared else 'law'} {law.text!r} {_distortion(moves)}{way_out}")
-    return step
+class ChildRows:
+    """Some cells of all the children of some parents."""
+
+    def __init__(self, tables: LinkedTables, link: Link, parents: Array, cells: Sequence[ColumnPath]) -> None:
+        references = tables.parents(link.child, link.reference)
+        place = np.full(max(references.max(initial=0), parents.max(initial=0)) + 3, -1, np.int32)
+        place[parents] = np.arange(len(parents))  # A negative reference reaches the two spare places.
+        rows = np.flatnonzero(place[references] >= 0)
+        self.parents = len(parents)
+        self.parent: Longs = place[references[rows]].astype(np.int64)
+        needed = {row_name(cell.path[0]) if cell.path else cell.name for cell in cells}
+        self.cells: Arrays = tables.fetch(link.child, tables.take(link.child, rows, needed), cells)
 
 
-def _judge_repairs(model: Model, unrepaired: Mapping[str, Array], rows: Rows, kept: Bools) -> None:
-    """A repair only ever adds gaps or zeros, which shows where the trees could not learn its premise."""
-    gains = {}
-    for name in (name for name in unrepaired if name in model.layout.columns):
-        size, codes = rows.slots[name].column.bins.size, (unrepaired[name], rows.drawn(name)[0][kept])
-        before, after = (np.bincount(each, minlength=size) / max(len(each), 1) for each in codes)
-        gains[name] = (after - before).max()
-    if swollen := [name for name, gain in gains.items() if gain > _MOST_REPAIRED]:
-        warn(
-            f"keeping what is missing or zero together adds such cells to {listed(swollen)}, in up to "
-            f"{max(gains.values()):.0%} of the rows. To avoid that, veto the columns or drop their rules."
-        )
+def via_text(schema: Schema, table: str, number: int, via: ColumnPath) -> str:
+    """The law that a row's other parents decide its reference of this number."""
+    reference = schema.tables[table].references[number]
+    return (
+        f"{table}.{', '.join(reference.columns)} is the {reference.parent} of its {via.table(schema, table)}"
+    )
 
 
-def _judge_rules(model: Model, sample: pa.Table, count: int, rng: np.random.Generator) -> None:
-    """What no step keeps, such as a rule about a derived column, is left to rejection as well."""
-    encoding, (drawn, rows) = model.encoding, _pilot(model, sample, count, rng)
-    lawful = model.lawbook.keep(rows, rng) if model.lawbook else np.ones(count, bool)
-    table = encoding.decode(drawn, np.zeros(count, np.int64), 0)
-    for check in encoding.rules.parts:
-        # A rule about one column is meant to move it.
-        if len(check.columns) > 1 and (moves := dict(_moves(model, drawn, lawful, ~check.passes(table)))):
-            warn(f"{check.title} {_distortion(moves)}")
+def to_numbers(values: pa.Array, type: pa.DataType, decimals: int) -> pa.Array:
+    """Numbers as this type, rounded and clipped to fit it."""
+    numbers = np.round(numbers_of(values), decimals)
+    if pa.types.is_decimal(type):
+        most = 10.0 ** (type.precision - type.scale) * (1 - 1e-15) - 10.0**-type.scale
+        numbers = numbers.clip(-most, most)
+    elif pa.types.is_integer(type):
+        limits = np.iinfo(str(type))
+        numbers = np.round(numbers).clip(limits.min, min(limits.max, 2**62))
+    return pc.cast(pa.array(numbers, mask=np.isnan(numbers)), type, safe=False)
 
 
-def _distortion(moves: dict[str, float]) -> str:
-    name = max(moves, key=moves.__getitem__)
-    return f"is kept by drawing again, which moves the distribution of {name!r} by {moves[name]:.0%}."
+EVIDENCE = 10
+"""The rows that chance would have made break a law."""
+
+_SLIPS = 0.02  # Of those, the share that may break it after all.
+_MOST_EXCEPTIONS = 0.5  # The same, for a column that is a copy in most rows.
+_MOST_CHILDREN = 50_000
+_MOST_FACTORS = 16
+_CLOSE = 0.9  # The rank correlation from which a column is drawn given a sum that it does not equal.
+_RELATED = 0.5
+_MOST_DECIMALS = 12
 
 
-def _moves(model: Model, drawn: Drawn, among: Bools, rejected: Bools) -> Iterator[tuple[str, float]]:
-    """The columns whose distribution changes noticeably without the rejected rows, and by how much."""
-    if (among & rejected).sum() < _LEAST_LEVEL_ROWS:
-        return
-    for index, column in list(enumerate(model.encoding.modelled))[model.context :]:
-        codes = drawn.codes[index]
-        before = np.bincount(codes[among], minlength=column.bins.size)
-        after = np.bincount(codes[among & ~rejected], minlength=column.bins.size)
-        if column.name in model.layout.columns and (move := _move(column.bins, before, after)) > _NOTICEABLE:
-            yield column.name, move
+def equal(values: pa.Array, others: pa.Array) -> Bools:
+    """Where both cells have the same value, or neither has any."""
+    if values.type != others.type:
+        values, others = (pa.array(numbers_of(each), from_pandas=True) for each in (values, others))
+    return np.asarray(~differ(values, others) & (is_missing(values) == is_missing(others)))
 
 
-def _move(bins: Bins, before: Array, after: Array) -> float:
-    """The largest change in a share.
+def breaking_share(values: pa.Array, others: pa.Array) -> float:
+    """The rows in which the two differ, as a share of those that would by chance; 1 without evidence."""
+    shuffled = others.take(np.random.default_rng(0).permutation(len(others)))
+    by_chance = np.count_nonzero(~equal(values, shuffled))
+    has_values = np.count_nonzero(equal(values, others) & ~is_missing(values)) >= EVIDENCE / 2
+    return float((~equal(values, others)).sum() / by_chance) if by_chance >= EVIDENCE and has_values else 1.0
 
-    A level, a point mass or all the other values together count for what they lose, if they all but vanish.
-    """
-    drawn, kept = before.sum(), max(after.sum(), 1)
-    change = after / kept - before / drawn
-    noise = np.sqrt((1 / kept - 1 / drawn) * (1 if bins.ordered else bins.size / 4))
-    move = np.abs(np.cumsum(change)).max() if bins.ordered else np.abs(change).sum() / 2
-    before, after = (np.append(rows[~bins.spread], rows[bins.spread].sum()) for rows in (before, after))
-    expected = before * kept / drawn
-    is_common = (expected >= _LEAST_LEVEL_ROWS / 2) & (before >= 0.01 * drawn)
-    losses = 1 - after[is_common] / expected[is_common]
-    return float(max(move - noise, losses[losses > _VANISHING].max(initial=0))) if after.any() else 1.0
+
+def always_equal(values: pa.Array, others: pa.Array) -> bool:
+    """Among the rows that have both."""
+    both = ~is_missing(values) & ~is_missing(others)
+    return breaking_share(values.filter(both), others.filter(both)) <= _SLIPS
+
+
+def paths_from(
+    schema: Schema, table: str, references: Sequence[int], waiting: Collection[Link]
+) -> list[ColumnPath]:
+    """The parents by these references and then their parents, as cells without a name."""
+    near = [ColumnPath((number,), "") for number in references]
+    return near + [
+        ColumnPath((*cell.path, number), "")
+        for cell in near
+        for number in range(len(schema.tables[cell.table(schema, table)].references))
+        if Link(cell.table(schema, table), number) not in waiting
+    ]
+
+
+def find_copies(
+    tables: LinkedTables, table: str, rows: Arrays, names: Sequence[str], paths: Sequence[ColumnPath]
+) -> list[Copy]:
+    """For each of these columns, the nearest cell along the paths that it copies best."""
+    best: dict[str, tuple[float, Copy]] = {}
+    for path in paths:
+        source = tables.sources[path.table(tables.schema, table)].schema
+        cells = [replace(path, name=field.name) for field in source]
+        steps = ColumnPath(path.path[:-1], row_name(path.path[-1]))
+        fetched = tables.fetch(table, rows, [*cells, steps])
+        is_linked = ~is_missing(fetched[steps.label])
+        for name in names:
+            values = rows[name].filter(is_linked)
+            for cell in (cell for cell in cells if _are_alike(values.type, fetched[cell.label].type)):
+                share = breaking_share(values, fetched[cell.label].filter(is_linked))
+                fills_gaps = bool((~is_linked & ~is_missing(rows[name])).any())
+                is_exact = share <= _SLIPS and (not fills_gaps or is_linked.mean() > 1 - _SLIPS)
+                if share < best.get(name, (_MOST_EXCEPTIONS,))[0]:
+                    best[name] = share, Copy(name, cell, bool(is_exact), fills_gaps and bool(is_exact))
+    return [copy for _, copy in best.values()]
+
+
+def find_aggregates(
+    tables: LinkedTables, table: str, sample: Longs, rows: Arrays, links: Sequence[Link]
+) -> list[Aggregate]:
+    """Those that the columns of `rows` equal, and then the sums that other columns follow closely."""
+    names = [name for name, values in rows.items() if is_quantity(values.type)]
+    exact: dict[str, Aggregate] = {}
+    close: dict[str, tuple[float, Aggregate]] = {}
+    for link in sorted(links, key=lambda link: -tables.size(link.child)) if names else ():
+        counts = tables.hidden[table][link.count_name][sample]
+        size = max(int(np.searchsorted(np.cumsum(counts), _MOST_CHILDREN)), 2 * EVIDENCE)
+        if np.count_nonzero(counts[:size] > 1) < EVIDENCE:
+            continue
+        factors = _factors(tables, link)
+        children, is_empty = ChildRows(tables, link, sample[:size], factors), counts[:size] == 0
+        varied = {cell for cell in factors if _varies(link, cell, children)}
+        for candidate in _candidates(link, factors, varied, children):
+            values = candidate.of(children)
+            for name in (name for name in names if name not in exact):
+                column = rows[name][:size]
+                if not _are_alike(column.type, values.type):
+                    continue
+                is_null = bool(is_empty.any() and is_missing(column)[is_empty].mean() > 0.5)
+                found = replace(candidate, name=name, decimals=decimals_of(column), is_null_if_empty=is_null)
+                if _holds(found, column, values, counts[:size] > 1):
+                    exact[name] = found
+                elif candidate.function == "sum" and varied.issuperset(candidate.factors):
+                    closeness = rank_correlation(column.filter(~is_empty), values.filter(~is_empty))
+                    if closeness > close.get(name, (_CLOSE,))[0]:
+                        label = derived("total", candidate.formula(tables.schema))
+                        close[name] = closeness, replace(candidate, name=label, decimals=6)
+    taken = {(each.link, each.factors) for each in exact.values()}
+    sums = (each for name, (_, each) in close.items() if name not in exact)
+    return [
+        *exact.values(),
+        *{each.name: each for each in sums if (each.link, each.factors) not in taken}.values(),
+    ]
+
+
+def follows(values: pa.Array, aggregates: Sequence[pa.Array]) -> bool:
+    """Whether a column is so closely related to a sum or a mean that it should be drawn after that."""
+    return is_number(values.type) and any(
+        abs(rank_correlation(values, each)) > _RELATED for each in aggregates
+    )
+
+
+def rank_correlation(values: pa.Array, others: pa.Array) -> float:
+    """Spearman's, or 0 for too few rows."""
+    numbers = np.array([numbers_of(values), numbers_of(others)])
+    numbers = numbers[:, ~np.isnan(numbers).any(axis=0)]
+    if numbers.shape[1] < 3 * EVIDENCE or not np.ptp(numbers, axis=1).all():
+        return 0.0
+    ranks = [np.searchsorted(np.sort(x), x) + np.searchsorted(np.sort(x), x, "right") for x in numbers]
+    return float(np.corrcoef(ranks)[0, 1])
+
+
+def decimals_of(values: pa.Array) -> int:
+    """The fewest that spell these numbers, but for the noise of floating point."""
+    numbers, noise = np.nan_to_num(numbers_of(values)), 1e-7 if values.type == pa.float32() else 1e-14
+    numbers = numbers[np.abs(numbers) < 2**53]  # The others are whole, and rounding them could overflow.
+    fitting = (
+        places
+        for places in range(_MOST_DECIMALS)
+        if np.allclose(np.round(numbers, places), numbers, rtol=noise, atol=1e-13)
+    )
+    return next(fitting, _MOST_DECIMALS)
+
+
+def is_number(type: pa.DataType) -> bool:
+    return is_quantity(type) and not pa.types.is_temporal(plain_type(type))
+
+
+def _are_alike(a: pa.DataType, b: pa.DataType) -> bool:
+    return bool(a == b) or (is_number(a) and is_number(b))
+
+
+def _factors(tables: LinkedTables, link: Link) -> list[ColumnPath]:
+    """The quantities of the children, and of their other parents."""
+    schema, references = tables.schema, tables.schema.tables[link.child].references
+    parent, cells = references[link.reference].parent, []
+    others = [(n,) for n, each in enumerate(references) if each.parent not in (parent, link.child)]
+    for path in [(), *others]:
+        name = ColumnPath(path, "").table(schema, link.child)
+        keys = key_columns(schema, name) | schema.referring(name)
+        fields = tables.sources[name].schema
+        cells += [ColumnPath(path, f.name) for f in fields if f.name not in keys and is_quantity(f.type)]
+    return cells[:_MOST_FACTORS]
+
+
+def _candidates(
+    link: Link, factors: Sequence[ColumnPath], varied: Collection[ColumnPath], children: ChildRows
+) -> Iterator[Aggregate]:
+    """Products come first: a quantity that is 1 in every real row still belongs in a total."""
+    yield Aggregate("", link, "count")
+    numbers = [cell for cell in factors if is_number(children.cells[cell.label].type)]
+    for pair in [*combinations(numbers, 2), *zip(numbers)]:
+        yield Aggregate("", link, "sum", pair)
+    for cell in filter(varied.__contains__, factors):
+        functions: list[Function] = ["min", "max", "mean"]
+        yield from (Aggregate("", link, each, (cell,)) for each in functions[: 2 + (cell in numbers)])
+
+
+def _varies(link: Link, cell: ColumnPath, children: ChildRows) -> bool:
+    """Among siblings. If it does not, it may be the children who copy their parent."""
+    low, high = (Aggregate("", link, function, (cell,)).of(children) for function in ("min", "max"))
+    return bool(differ(low, high).sum() >= EVIDENCE)
+
+
+def _holds(aggregate: Aggregate, column: pa.Array, values: pa.Array, has_several: Bools) -> bool:
+    """Among the parents of several children, to the column's rounding."""
+    column, values = column.filter(has_several), values.filter(has_several)
+    others = values.take(np.roll(np.arange(len(values)), 1))
+    broken, by_chance = (aggregate.is_broken(column, each).sum() for each in (values, others))
+    return bool(by_chance >= EVIDENCE and broken <= _SLIPS * by_chance)

@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.tables.spellings.formats import NAMES
-from arfsynth.tables.spellings.kinds import Spelling
+from arfsynth.io.spellings.kinds import Spelling
+from arfsynth.io.spellings.strftime import NAMES
 
 Style = Literal["number", "moment", "word", "code"]
 

@@ -1,5 +1,14 @@
-"""Learn each column's scale and bins: from what is declared, and from noisy answers for the rest."""
+"""Recognise an identifier, and learn its format, from its name and from patterns that many rows share.
 
+The ordinary recogniser does the work, on examples that are made up from those patterns.
+
+Find the levels of text columns that declare none, and count a column's levels.
+
+Learn each column's scale and bins: from what is declared, and from noisy answers for the rest.
+"""
+
+import re
+import string
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -7,24 +16,162 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from arfsynth.arrays import Floats
 from arfsynth.columns.binning import bin_levels
-from arfsynth.columns.booleans import BooleanScale
-from arfsynth.columns.categories import CategoryScale
 from arfsynth.columns.column import Column
-from arfsynth.columns.floats import FloatScale
-from arfsynth.columns.presence import PresenceScale
-from arfsynth.identifiers import Identifier
-from arfsynth.private import identifiers
-from arfsynth.private.allowance import Allowance
-from arfsynth.private.binning import at_least_one, bin_histogram, if_present
+from arfsynth.columns.identifiers import Identifier, headers, recognise
+from arfsynth.columns.identifiers.identifier import from_text, largest_whole_number, storage_of
+from arfsynth.columns.numbers import FloatScale
+from arfsynth.columns.scales import PLACEHOLDER, BooleanScale, CategoryScale, PresenceScale
+from arfsynth.core.arrays import Floats
+from arfsynth.core.settings import ColumnSettings, ColumnType
+from arfsynth.io.spellings.kinds import kind_of
+from arfsynth.private.cells import CODE, IBAN, IP, SENTENCE, WORDS
 from arfsynth.private.curator import Curator
-from arfsynth.private.declared import Declared
-from arfsynth.private.grids import Grid, learn_grid, limits, positions_of, usual_grid
-from arfsynth.private.histograms import Histogram, Line, learn_histogram
-from arfsynth.private.levels import count_levels, find_levels
-from arfsynth.settings.files import ColumnSettings, ColumnType
-from arfsynth.tables.spellings.kinds import kind_of
+from arfsynth.private.grids import Declared, Grid, learn_grid, limits, positions_of, usual_grid
+from arfsynth.private.histograms import (
+    Allowance,
+    NoisyHistogram,
+    Support,
+    at_least_one,
+    bin_histogram,
+    if_present,
+    learn_histogram,
+)
+
+_EXAMPLES = 400
+_MOST_IN_LEVELS = 0.2  # A column in which frequent values hold more of the rows is a category.
+_KINDS = {IP: "ip", IBAN: "iban", SENTENCE: "text"}
+_KEYS = ("key", "row_number", "uuid", "email", "account", "card", "iban")
+_PATTERN_REASON = "from its name and from patterns that many rows share"
+
+
+def may_be_one(name: str, type: pa.DataType, frequent: Mapping[Any, float], allowance: Allowance) -> bool:
+    """Whether a column with these frequent values is worth a closer look. A number needs a telling name."""
+    if sum(frequent.values()) > _MOST_IN_LEVELS * allowance.rows or not storage_of(type):
+        return False
+    header = headers.Header.read(name)
+    is_telling = header.says(headers.KEY, headers.PHONE, headers.CARD, headers.ACCOUNT)
+    return storage_of(type) != "number" or is_telling or header.last_word in headers.NUMBER
+
+
+def learn_identifier(
+    curator: Curator, name: str, type: pa.DataType, kind: str | None, allowance: Allowance
+) -> Identifier | None:
+    """The identifier of this kind or, if none is given, the one that the column seems to be."""
+    is_bytes = storage_of(type) == "bytes"
+    patterns = {} if is_bytes else curator.frequent_patterns(name, "code", allowance.for_majority)
+    if kind is None and storage_of(type) == "number" and any("." in pattern for pattern in patterns):
+        return None
+    patterns = _usable(patterns, type) or {_stock_pattern(type, CODE if kind else WORDS): 1}
+    override, rows = (
+        kind or _KINDS.get(max(patterns, key=patterns.__getitem__)),
+        max(allowance.rows, _EXAMPLES),
+    )
+    # As if one value came twice, or any number that is named like a key would pass for a row number.
+    found = recognise(name, _examples(patterns, type), rows=rows, distinct=rows - 1, override=override)
+    if found is None:
+        return None
+    found = replace(found, unique=True, reason=found.reason if kind else _PATTERN_REASON)
+    return replace(found, unique=found.kind in _KEYS and (found.capacity("en_US") or 0) >= rows)
+
+
+def unit_key(name: str, type: pa.DataType) -> Identifier:
+    """A key in a stock format, for which nothing is asked of the real ones."""
+    kind = "key" if storage_of(type) == "bytes" else "row_number"
+    examples = _examples({_stock_pattern(type, "#"): 1}, type)
+    found = recognise(name, examples, rows=2, distinct=2, override=kind)
+    assert found
+    return replace(found, reason="the unit")
+
+
+def _usable(patterns: Mapping[str, float], type: pa.DataType) -> dict[str, float]:
+    """For a column of numbers, only digits, and no more of them than its type holds."""
+    if storage_of(type) != "number":
+        return dict(patterns)
+    return {pattern[: _digits(type)]: rows for pattern, rows in patterns.items() if not pattern.strip("#")}
+
+
+def _stock_pattern(type: pa.DataType, for_text: str) -> str:
+    if storage_of(type) == "bytes":
+        return "##" * (type.byte_width if pa.types.is_fixed_size_binary(type) else 16)
+    return "#" * min(_digits(type), 6) if storage_of(type) == "number" else for_text
+
+
+def _digits(type: pa.DataType) -> int:
+    return max(len(str(largest_whole_number(type))) - 1, 1)
+
+
+def _examples(patterns: Mapping[str, float], type: pa.DataType) -> pa.Array:
+    """Made-up values of this type, in the patterns' proportions."""
+    if not storage_of(type):
+        return pa.nulls(1, type)
+    rng, shares = np.random.default_rng(0), np.array(list(patterns.values()))
+    chosen = rng.choice(list(patterns), _EXAMPLES, p=shares / shares.sum()).tolist()
+    return from_text(pa.array([_filled(pattern, rng) for pattern in chosen]), type)
+
+
+def _filled(pattern: str, rng: np.random.Generator) -> str:
+    """A number does not start with 0, and words start with a capital."""
+
+    def symbol(mask: re.Match[str]) -> str:
+        is_leading = mask.start() < 2 and "#" not in pattern[: mask.start()]
+        alphabet = string.ascii_lowercase if mask[0] == "?" else string.digits[is_leading:]
+        return alphabet[rng.integers(len(alphabet))]
+
+    text = re.sub("[#?]", symbol, pattern)
+    return text.upper() if pattern == CODE else text.title() if "? ?" in pattern else text
+
+
+_SECOND_LOOK = 0.15  # Of the budget that is left.
+_WORTH_A_LOOK = 0.03  # Of the rows.
+
+
+def find_levels(
+    curator: Curator, columns: Mapping[str, tuple[pa.DataType, Declared]], allowance: Allowance
+) -> dict[str, list[bytes] | Identifier]:
+    """For each column its levels, or the identifier that it holds.
+
+    A level must stand more than five scales of noise high to be found. So a cheap first look shows which
+    columns have many rows in smaller ones, and those share a second.
+    """
+    found: dict[str, list[bytes] | Identifier] = {}
+    unfinished = {}
+    for name, (type, declared) in columns.items():
+        frequent = curator.frequent_levels(name, 1.5 * allowance.scale)
+        unknown = allowance.rows - sum(frequent.values())
+        levels = {level: rows for level, rows in frequent.items() if level is not None}
+        found[name] = sorted(levels)
+        suspect = declared.identifier is None and may_be_one(name, type, levels, allowance)
+        if suspect and (identifier := learn_identifier(curator, name, type, None, allowance)):
+            found[name] = identifier
+        elif unknown > _WORTH_A_LOOK * allowance.rows:
+            unfinished[name] = levels
+    scale = curator.scale(curator.left * _SECOND_LOOK / max(len(unfinished), 1))
+    for name, levels in unfinished.items():
+        more = curator.frequent_levels(name, max(scale, min(allowance.rows / 2000, allowance.scale)))
+        found[name] = sorted({*levels, *(level for level in more if level is not None)})
+    return found
+
+
+def count_levels(
+    curator: Curator, name: str, type: pa.DataType, known: Sequence[bytes], allowance: Allowance
+) -> Column:
+    """A column of the known levels, with a placeholder for all others if there surely are some."""
+    width = type.byte_width if pa.types.is_fixed_size_binary(type) else len(PLACEHOLDER)
+    placeholder = PLACEHOLDER.ljust(width)[:width]
+    levels = (*(level for level in known if level != placeholder), placeholder)
+    scale = CategoryScale(levels, np.arange(len(levels)), 1)
+    curator.place(name, scale, type, 0, len(levels) - 1)
+    missing, *rows, others = curator.histogram(
+        name, np.zeros(0), np.arange(1.0, len(levels)), allowance.scale
+    )
+    missing, others = (if_present(count, allowance.scale) for count in (missing, others))
+    if others or not (rows or missing):
+        rows.append(others)
+    else:
+        scale = CategoryScale(levels[:-1], np.arange(len(rows)), 0)
+    return Column(name, scale, bin_levels(np.arange(len(rows)), at_least_one(np.array(rows)), missing))
+
 
 _FEW_VALUES = 32  # In a range of no more, each is counted by itself.
 _MOST_ATOMS = 100
@@ -88,7 +235,7 @@ def _known(
 ) -> Identifier | list[bytes] | None:
     """The identifier, or the levels of text, that the settings declare."""
     if declared.identifier not in (None, "none"):
-        return identifiers.learn_identifier(curator, name, type, declared.identifier, allowance)
+        return learn_identifier(curator, name, type, declared.identifier, allowance)
     if declared.levels is not None and CategoryScale.suits(type):
         return list(declared.levels.cast(pa.large_binary()).to_pylist())
     return None
@@ -117,8 +264,8 @@ def _learn_numbers(
         histogram = _count_atoms(curator, name, line.low + np.arange(line.high - line.low + 1), allowance)
     else:
         frequent = curator.frequent_positions(name, 1.2 * allowance.scale)
-        suspect = declared.identifier is None and identifiers.may_be_one(name, type, frequent, allowance)
-        if suspect and (found := identifiers.learn_identifier(curator, name, type, None, allowance)):
+        suspect = declared.identifier is None and may_be_one(name, type, frequent, allowance)
+        if suspect and (found := learn_identifier(curator, name, type, None, allowance)):
             return learn_presence(curator, name, type, found, allowance)
         atoms = np.sort(sorted(frequent, key=lambda atom: -frequent[atom])[:_MOST_ATOMS])
         histogram = learn_histogram(curator, name, line, atoms, allowance)
@@ -135,19 +282,19 @@ def _grid(curator: Curator, name: str, type: pa.DataType, declared: Declared, al
     return learn_grid(curator, name, type, allowance)
 
 
-def _line(grid: Grid, type: pa.DataType, declared: Declared) -> Line:
+def _line(grid: Grid, type: pa.DataType, declared: Declared) -> Support:
     least, most = limits(grid, type)
     if declared.range is None:
-        return Line(least, most, grid.gridded, False)
+        return Support(least, most, grid.gridded, False)
     low, high = np.clip(declared.range_on(grid, type), least, most).tolist()
-    return Line(low, high, grid.gridded, True)
+    return Support(low, high, grid.gridded, True)
 
 
-def _count_atoms(curator: Curator, name: str, atoms: Floats, allowance: Allowance) -> Histogram:
+def _count_atoms(curator: Curator, name: str, atoms: Floats, allowance: Allowance) -> NoisyHistogram:
     """Any other value counts as the nearest atom."""
     rows = curator.histogram(name, _NO_ATOMS, (atoms[:-1] + atoms[1:]) / 2, allowance.scale)
     rows = np.append(rows[0], rows[1:].clip(1))
-    return Histogram(atoms, atoms[:1], rows, np.full(len(rows), allowance.scale**2))
+    return NoisyHistogram(atoms, atoms[:1], rows, np.full(len(rows), allowance.scale**2))
 
 
 def _is_narrow(kind: ColumnType, ends: Sequence[Any] | None) -> bool:

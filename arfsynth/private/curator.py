@@ -12,18 +12,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.arrays import Array, Floats, Longs
-from arfsynth.arrow import plain
 from arfsynth.columns.bins import Bins
 from arfsynth.columns.likelihood import codes_of
-from arfsynth.columns.positions import Positions
-from arfsynth.columns.scale import Scale
+from arfsynth.columns.scales import Positions, Scale
+from arfsynth.constraints.rulebook import Combinations
+from arfsynth.core.arrays import Array, Floats, Longs, plain
+from arfsynth.io.source import Source, read_cells
 from arfsynth.private.cells import Reading, Style, pattern_of
-from arfsynth.private.marginals import Candidates, Variable, Views
+from arfsynth.private.marginals import BinnedColumn, Candidates, Views
 from arfsynth.private.noise import Noise
-from arfsynth.rules.combinations import Combinations
-from arfsynth.tables.source import Source
-from arfsynth.tables.unparsed import read_cells
 
 _MOST_KEYS = 20_000
 _PURPOSES = {"code": "identifiers", "number": "spellings", "moment": "spellings", "word": "spellings"}
@@ -117,7 +114,7 @@ class Curator:
         counts = np.bincount(np.where(np.isnan(positions), 0, cell), minlength=len(atoms) + len(cuts) + 2)
         return self._noise.counts(counts, scale, "histograms")
 
-    def tabulate(self, variables: Sequence[Variable], views: Views, candidates: Candidates) -> None:
+    def tabulate(self, variables: Sequence[BinnedColumn], views: Views, candidates: Candidates) -> None:
         """Count the rows in each cell of each candidate, for the two queries below."""
         viewed = []
         for column, cells in zip(views.columns, views.cell_of_bin, strict=True):

@@ -1,16 +1,47 @@
-"""Learn where a column of numbers lies, by histograms that zoom in.
+"""How much noise each query about a single column gets.
+
+Learn where a column of numbers lies, by histograms that zoom in.
 
 The first has a cell for each power of two, so it needs no bounds. Each later one splits the cells
 that were found to hold many rows. Frequent values are counted apart, as *atoms*.
+
+Turn a noisy histogram into a column's bins.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from arfsynth.arrays import Bools, Floats, Longs
-from arfsynth.private.allowance import Allowance
+from arfsynth.columns.bins import Bins
+from arfsynth.core.arrays import Array, Bools, Floats, Longs
 from arfsynth.private.curator import Curator
+from arfsynth.private.marginals import equal_runs
+
+_SHARE = 0.3
+_MOST_SHARE = 0.5
+_WANTED_SIGNAL = 60  # Rows per scale of noise. With fewer, levels and ranges are lost, and take more.
+
+
+class Allowance(NamedTuple):
+    rows: int
+    """The noisy count."""
+    scale: float
+    """That of the noise on a histogram."""
+    reserve: float
+    """The ρ that no column may eat into with more histograms than were planned."""
+
+    @property
+    def for_majority(self) -> float:
+        """The scale for a query that looks only for what a good part of the rows share."""
+        return max(self.scale, self.rows / 40)
+
+
+def allow(curator: Curator, rows: int, histograms: Sequence[float]) -> Allowance:
+    """The allowance when the queries about each column cost about so many histograms."""
+    least, most = (curator.scale(curator.left * share / sum(histograms)) for share in (_MOST_SHARE, _SHARE))
+    return Allowance(rows, min(max(rows / _WANTED_SIGNAL, least), most), curator.left * (1 - _MOST_SHARE))
+
 
 _CELL_SIGNAL = 5  # A cell is split until it holds about so many scales of noise.
 _MOST_CELLS = 100
@@ -20,7 +51,7 @@ _TAIL = 4  # At its neighbour's density, an outermost cell could hold at most so
 _POWERS = 2.0 ** np.arange(-100, 200)
 
 
-class Line(NamedTuple):
+class Support(NamedTuple):
     """The positions that a column may take, both ends included."""
 
     low: float
@@ -29,7 +60,7 @@ class Line(NamedTuple):
     declared: bool
 
 
-class Histogram(NamedTuple):
+class NoisyHistogram(NamedTuple):
     """Estimated rows. A cell starts at its edge, and does not count the atoms within it."""
 
     atoms: Floats
@@ -48,8 +79,8 @@ class Histogram(NamedTuple):
 
 
 def learn_histogram(
-    curator: Curator, name: str, line: Line, atoms: Floats, allowance: Allowance
-) -> Histogram:
+    curator: Curator, name: str, line: Support, atoms: Floats, allowance: Allowance
+) -> NoisyHistogram:
     """A histogram in which cells that may well be empty have no rows."""
     powers = _POWERS[line.gridded <= _POWERS]
     edges = np.concatenate([line.gridded - powers, [line.low, 0, line.high + line.gridded], powers])
@@ -74,7 +105,7 @@ def learn_histogram(
     return _tapered(_without_specks(histogram, line), line.gridded)
 
 
-def _without_specks(histogram: Histogram, line: Line) -> Histogram:
+def _without_specks(histogram: NoisyHistogram, line: Support) -> NoisyHistogram:
     """Empty the cells that noise could have filled, singly or in a run. In a declared range it takes less."""
     rows, cells = histogram.rows.copy(), histogram.cells
     variances, least = histogram.variances[cells], 1 if line.declared else 2
@@ -88,7 +119,7 @@ def _without_specks(histogram: Histogram, line: Line) -> Histogram:
     return histogram._replace(rows=rows)
 
 
-def _tapered(histogram: Histogram, gridded: bool) -> Histogram:
+def _tapered(histogram: NoisyHistogram, gridded: bool) -> NoisyHistogram:
     """Cut the outermost cells short, to about where a tail that falls off from their neighbours would end."""
     rows, edges = histogram.rows[histogram.cells], histogram.edges.copy()
     filled, room = np.flatnonzero(rows > 0), histogram.room(gridded)
@@ -103,12 +134,12 @@ def _tapered(histogram: Histogram, gridded: bool) -> Histogram:
     return histogram._replace(edges=edges)
 
 
-def _measure(curator: Curator, name: str, atoms: Floats, edges: Floats, scale: float) -> Histogram:
+def _measure(curator: Curator, name: str, atoms: Floats, edges: Floats, scale: float) -> NoisyHistogram:
     rows = curator.histogram(name, atoms, edges[1:-1], scale)
-    return Histogram(atoms, edges, rows, np.full(len(rows), scale**2))
+    return NoisyHistogram(atoms, edges, rows, np.full(len(rows), scale**2))
 
 
-def _occupied(histogram: Histogram, line: Line) -> Histogram:
+def _occupied(histogram: NoisyHistogram, line: Support) -> NoisyHistogram:
     """Only the cells that hold rows, with one more at each end, and with each gap as one cell."""
     cells, edges, has_room = histogram.cells, histogram.edges, histogram.room(line.gridded) > 0
     rows = histogram.rows[cells] * has_room
@@ -126,7 +157,9 @@ def _occupied(histogram: Histogram, line: Line) -> Histogram:
         return np.append(values[: cells.start], np.add.reduceat(of_cells[:stop], starts))
 
     variances = merged(histogram.variances, histogram.variances[cells])
-    return Histogram(histogram.atoms, edges[np.append(starts, stop)], merged(histogram.rows, rows), variances)
+    return NoisyHistogram(
+        histogram.atoms, edges[np.append(starts, stop)], merged(histogram.rows, rows), variances
+    )
 
 
 def _best_run(gains: Floats, least: float) -> Bools:
@@ -142,7 +175,7 @@ def _split(edges: Floats, parts: Longs, gridded: bool) -> Floats:
     return np.asarray(np.round(finer) if gridded else finer)
 
 
-def _combined(coarse: Histogram, fine: Histogram, parts: Longs, gridded: bool) -> Histogram:
+def _combined(coarse: NoisyHistogram, fine: NoisyHistogram, parts: Longs, gridded: bool) -> NoisyHistogram:
     """The finer histogram, corrected by least squares for what the coarser says of its sums."""
     parent = np.repeat(np.arange(len(coarse.rows)), np.append(np.ones(coarse.cells.start, np.int64), parts))
     has_room = np.append(np.ones(fine.cells.start, bool), fine.room(gridded) > 0)
@@ -150,3 +183,70 @@ def _combined(coarse: Histogram, fine: Histogram, parts: Longs, gridded: bool) -
     gains = variances / (coarse.variances + np.bincount(parent, variances))[parent]
     rows += gains * (coarse.rows - np.bincount(parent, rows))[parent]
     return fine._replace(rows=rows, variances=fine.variances * (1 - gains))
+
+
+_MOST_BINS = 32
+_SURE = 4  # Standard deviations. Noise alone gets there once in 30,000 times.
+
+
+def if_present(rows: float, deviation: float) -> int:
+    """The rows of a kind that the column may lack altogether, or 0 unless it surely has some."""
+    return round(rows) if rows > _SURE * deviation else 0
+
+
+def at_least_one(rows: Floats) -> Longs:
+    return np.rint(rows).clip(1).astype(np.int64)
+
+
+def bin_histogram(histogram: NoisyHistogram, line: Support, dtype: type) -> Bins:
+    """Bins of about equal rows, whose pieces are the histogram's atoms and what lies between them."""
+    low, stop, rows, is_atom = _pieces(histogram, line)
+    missing_rows = if_present(histogram.rows[0], np.sqrt(histogram.variances[0]))
+    if not len(rows) and not missing_rows:  # Nothing was found, so any value will do.
+        low = np.clip([0.0], line.low, line.high)
+        stop, rows, is_atom = low + line.gridded, np.ones(1), np.ones(1, bool)
+    runs = equal_runs(rows, int(np.clip(np.count_nonzero(histogram.rows[1:] > 0), 1, _MOST_BINS)))
+    starts = np.unique(low[np.diff(runs, prepend=-1) > 0])
+
+    def ends(starts: Floats, stops: Floats) -> Array:
+        """Beyond 2^53 a float cannot count one tick, so an atom may stop where it starts."""
+        return np.asarray(np.maximum(stops.astype(dtype) - line.gridded, starts.astype(dtype)))
+
+    return Bins(
+        ordered=True,
+        gridded=line.gridded,
+        missing_rows=missing_rows,
+        low=starts.astype(dtype),
+        high=ends(starts, np.append(starts[1:], stop[-1:])),
+        atoms=low[is_atom].astype(dtype),
+        atom_rows=at_least_one(rows[is_atom]),
+        atom_is_mass=np.ones(np.count_nonzero(is_atom), bool),
+        span_low=low[~is_atom].astype(dtype),
+        span_high=ends(low[~is_atom], stop[~is_atom]),
+        span_rows=at_least_one(rows[~is_atom]),
+        protected=True,
+    )
+
+
+def _pieces(histogram: NoisyHistogram, line: Support) -> tuple[Floats, Floats, Floats, Array]:
+    """In order, the start, stop and rows of each atom and span, and which are atoms.
+
+    All of a declared range stays possible.
+    """
+    atoms, edges, cells = histogram.atoms, histogram.edges, histogram.cells
+    rows, tick = histogram.rows[cells], line.gridded
+    ends = [line.low, line.high + tick] * line.declared
+    cuts = np.unique(np.concatenate([edges[:-1][rows > 0], edges[1:][rows > 0], atoms, atoms + tick, ends]))
+    low, stop = cuts[:-1], cuts[1:]
+    density = np.concatenate([[0], rows / np.maximum(histogram.room(tick), 1e-300), [0]])
+    span_rows = density[np.searchsorted(edges, low, "right")] * (stop - low)
+    is_span = ((span_rows > 0) | line.declared) & ~(np.isin(low, atoms) & tick)
+    is_atom = np.arange(len(atoms) + np.count_nonzero(is_span)) < len(atoms)
+    low, stop = np.append(atoms, low[is_span]), np.append(atoms + tick, stop[is_span])
+    order = np.argsort(low, kind="stable")
+    return (
+        low[order],
+        stop[order],
+        np.append(histogram.rows[1 : cells.start], span_rows[is_span]).clip(0)[order],
+        is_atom[order],
+    )

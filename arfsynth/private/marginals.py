@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from arfsynth.arrays import Array, Bools, Floats, Longs, offsets
+from arfsynth.core.arrays import Array, Bools, Floats, Longs, offsets
 
 _FULL = 255
 _RESOLUTIONS = {1: (12, _FULL), 2: (3, 6, 12, 24), 3: (2, 4, 8)}  # Cells of each column, by their number.
@@ -17,7 +17,7 @@ Marginal: TypeAlias = tuple[int, ...]
 """The indices of its views. Its cells are in row-major order."""
 
 
-class Variable(NamedTuple):
+class BinnedColumn(NamedTuple):
     """A column as the mixture sees it: those of its bins that have rows."""
 
     name: str
@@ -33,7 +33,7 @@ class Variable(NamedTuple):
 class Views:
     """For each column, a few ways to merge its bins into cells of about equal rows."""
 
-    def __init__(self, variables: Sequence[Variable]) -> None:
+    def __init__(self, variables: Sequence[BinnedColumn]) -> None:
         self.columns: list[int] = []
         self.cell_of_bin: list[Longs] = []
         self.at: dict[tuple[int, int], int] = {}
@@ -55,7 +55,7 @@ class Views:
         """The view that has a cell for each bin."""
         return self.at[column, _FULL]
 
-    def _add(self, column: int, variable: Variable) -> None:
+    def _add(self, column: int, variable: BinnedColumn) -> None:
         first, known = len(self.columns), dict[bytes, int]()
         for resolution in sorted(set(itertools.chain(*_RESOLUTIONS.values()))):
             cells = _merged(variable, resolution)
@@ -119,7 +119,7 @@ def equal_runs(rows: Floats, runs: int) -> Longs:
     return np.cumsum(opens)
 
 
-def _merged(variable: Variable, resolution: int) -> Longs:
+def _merged(variable: BinnedColumn, resolution: int) -> Longs:
     """Neighbours on a line merge, and so do the rarest levels. A line's missing cells stay apart."""
     cells, line = np.arange(len(variable.rows)), variable.line
     if len(cells) <= resolution:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from opendp import domains, measurements, measures, metrics, mod
 
-from arfsynth.arrays import Floats, Longs
+from arfsynth.core.arrays import Floats, Longs
 
 _LEAST_SCALE = 1.0  # A finer answer would be of no use, so a huge budget is not spent.
 

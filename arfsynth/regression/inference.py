@@ -7,10 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, stdtrit
 
-from arfsynth.arrays import Bools, Floats, Longs
-from arfsynth.regression.design import Design, Factor, triangle_of
-from arfsynth.regression.features import Feature
-from arfsynth.regression.terms import to_terms
+from arfsynth.core.arrays import Bools, Floats, Longs
+from arfsynth.regression.design import Design, Feature, QRFactor, to_terms, triangle_of
 
 COLLINEAR = 1e-11
 """A direction this much weaker than the strongest, in the well-conditioned basis, is exact collinearity."""
@@ -56,7 +54,7 @@ def critical_value(freedom: float) -> float:
     return float(stdtrit(freedom, 0.975))
 
 
-def least_squares_errors(features: Sequence[Feature], factor: Factor, noise_variance: float) -> Floats:
+def least_squares_errors(features: Sequence[Feature], factor: QRFactor, noise_variance: float) -> Floats:
     """Each term's standard error, from the factor alone. It is NaN for a term that is collinear."""
     terms, directions = to_terms(features), _directions(factor.basis)
     errors = np.sqrt(noise_variance) * _lengths(terms @ directions.whitening)

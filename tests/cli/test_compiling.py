@@ -7,10 +7,10 @@ import sys
 import numba
 import pytest
 
-from arfsynth.cli import compiling
-from arfsynth.forde.linked import precompile
-from arfsynth.forde.linked.chains import follow
-from arfsynth.settings.synthesis import Settings
+from arfsynth.cli import synthesize as compiling
+from arfsynth.core.settings import Settings
+from arfsynth.forest.forde.linked import leaves as precompile
+from arfsynth.forest.forde.linked.chains import follow
 
 
 @pytest.fixture

@@ -9,10 +9,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from arfsynth import ReadSettings, UsageError, evaluate, inspect
-from arfsynth.jobs.description import describe_protection
-from arfsynth.jobs.generating import Generating
-from arfsynth.runtime.executors import open_executor
-from arfsynth.settings.config import read_config
+from arfsynth.api.description import describe_protection
+from arfsynth.api.generating import Generating
+from arfsynth.core.config import read_config
+from arfsynth.core.executors import open_executor
 
 ODD_NAME = 'a "b".c\\ 키\x7f\n😀'
 

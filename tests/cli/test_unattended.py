@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from arfsynth.runtime.executors import read_ahead
+from arfsynth.core.executors import read_ahead
 
 ENDLESS = ("-n", 10**12)
 

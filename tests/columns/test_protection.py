@@ -7,8 +7,8 @@ import pyarrow as pa
 import pytest
 
 from arfsynth.columns.binning import bin_numbers
-from arfsynth.errors import DataError
-from arfsynth.modelfile import save_model
+from arfsynth.core.errors import DataError
+from arfsynth.model.file import save_model
 from tests.pipeline import each_kind, learn, no_warnings, sample
 
 pytestmark = no_warnings

@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from arfsynth.api import fitting
 from arfsynth.columns import survey
-from arfsynth.errors import DataError, DataWarning
-from arfsynth.jobs import fitting
-from arfsynth.modelfile.plain import to_plain
-from arfsynth.tables import open_table
+from arfsynth.core.errors import DataError, DataWarning
+from arfsynth.io import open_table
+from arfsynth.model.file import to_plain
 from tests.pipeline import EXECUTOR, each_kind, learn, log_density, no_warnings, quick, sample
 
 pytestmark = no_warnings

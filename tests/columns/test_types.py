@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from arfsynth import Synthesizer, read_table
-from arfsynth.errors import DataWarning
+from arfsynth.core.errors import DataWarning
 from tests.pipeline import KINDS, each_kind, learn, log_density, sample, scores, write_sample
 
 # Every column is made of NUMBERS, which repeat, and some of them are as long as account numbers.

@@ -7,11 +7,12 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 
-from arfsynth.errors import UsageError
-from arfsynth.evaluation import Evaluation, effects, evaluate
+from arfsynth.core.errors import UsageError
+from arfsynth.core.settings import ReadSettings
+from arfsynth.evaluation import effects
 from arfsynth.evaluation.inputs import prepare
-from arfsynth.settings.files import ReadSettings
-from arfsynth.tables import open_table
+from arfsynth.evaluation.run import Evaluation, evaluate
+from arfsynth.io import open_table
 
 TERMS = ["intercept", "site=b", "site=c", "treated=true", "age"]
 

@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from arfsynth.evaluation import evaluate, inputs
+from arfsynth.evaluation import inputs
+from arfsynth.evaluation.run import evaluate
 
 ATTACKS = {"near_copies", "membership", "singling_out", "linkability", "inference"}
 

@@ -2,11 +2,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from arfsynth.evaluation import Evaluation, evaluate, laws
+from arfsynth.core.settings import ReadSettings
+from arfsynth.evaluation import laws
 from arfsynth.evaluation.inputs import prepare
-from arfsynth.evaluation.report.page import to_html
-from arfsynth.settings.files import ReadSettings
-from arfsynth.tables import open_table
+from arfsynth.evaluation.report import to_html
+from arfsynth.evaluation.run import Evaluation, evaluate
+from arfsynth.io import open_table
 
 
 def sales(rows, seed):

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from arfsynth.errors import DataError, DataWarning
-from arfsynth.evaluation import evaluate, write_report
+from arfsynth.core.errors import DataError, DataWarning
+from arfsynth.evaluation.run import evaluate, write_report
 
 
 def every_type(seed, rows=60):

@@ -6,11 +6,12 @@ import pytest
 from scipy import stats
 
 from arfsynth import DataWarning, UsageError, synthesize
-from arfsynth.evaluation import evaluate, models
-from arfsynth.evaluation.report.page import to_html
-from arfsynth.jobs.holdout import hold_out
-from arfsynth.tables import open_table
-from tests.relational.panels import each_unit, running, skeleton
+from arfsynth.evaluation import models
+from arfsynth.evaluation.report import to_html
+from arfsynth.evaluation.run import evaluate
+from arfsynth.io import open_table
+from arfsynth.model.holdout import hold_out
+from tests.model.panels import each_unit, running, skeleton
 
 KEYS = {"unit": "id", "order": "t"}
 

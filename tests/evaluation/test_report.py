@@ -9,9 +9,9 @@ import pyarrow.csv
 import pytest
 
 from arfsynth.cli.summary import print_summary
-from arfsynth.evaluation import evaluate, write_report
 from arfsynth.evaluation.histograms import number_histogram
 from arfsynth.evaluation.metrics import NEEDS
+from arfsynth.evaluation.run import evaluate, write_report
 
 HOSTILE = '<script>alert("x")</script>\x1b[2J[red]'
 

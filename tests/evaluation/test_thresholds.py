@@ -1,9 +1,9 @@
 import pyarrow as pa
 import pytest
 
-from arfsynth.errors import UsageError
-from arfsynth.evaluation import evaluate, parse_thresholds
+from arfsynth.core.errors import UsageError
 from arfsynth.evaluation.metrics import NEEDS
+from arfsynth.evaluation.run import evaluate, parse_thresholds
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,9 @@ from typer.testing import CliRunner
 
 import arfsynth
 from arfsynth.cli.app import app
-from arfsynth.evaluation import Evaluation
-from arfsynth.evaluation.report.wording import conclusion
-from arfsynth.reporting.thresholds import Check
+from arfsynth.evaluation.metrics import ThresholdCheck
+from arfsynth.evaluation.result import conclusion
+from arfsynth.evaluation.run import Evaluation
 
 HOSTILE = "<script>$x$</script>"
 
@@ -21,7 +21,7 @@ HOSTILE = "<script>$x$</script>"
     [
         ({}, "clear", "No leak was found, and"),
         ({"flags": {"copies": "Why."}}, "flagged", "Do not release"),
-        ({"checks": [Check("shape > 1", 2, 1, True)]}, "flagged", "Do not release"),
+        ({"checks": [ThresholdCheck("shape > 1", 2, 1, True)]}, "flagged", "Do not release"),
         ({"flags": {"copies": "Why."}, "unmeasured": {"membership": "more"}}, "flagged", "Do not release"),
         ({"unmeasured": {"membership": "a holdout"}}, "unknown", "cannot say"),
         ({"cautions": ["Why."]}, "unknown", "not enough"),

@@ -1,6 +1,6 @@
 import pytest
 
-from arfsynth.private import adversary
+from arfsynth.private import fitting as adversary
 
 
 @pytest.fixture(autouse=True)

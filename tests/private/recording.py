@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from arfsynth.jobs.fitting import open_to_fit
-from arfsynth.jobs.private import fit_private
+from arfsynth.api.fitting import fit_private, open_to_fit
+from arfsynth.core.hints import build
+from arfsynth.core.settings import Settings
 from arfsynth.private.noise import Noise
-from arfsynth.settings.declare import build
-from arfsynth.settings.synthesis import Settings
 
 
 class Query(NamedTuple):

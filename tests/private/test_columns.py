@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 import pytest
 from scipy.stats import ks_2samp
 
-from arfsynth.errors import DataWarning, UsageError
-from arfsynth.modelfile import load_model, save_model
+from arfsynth.core.errors import DataWarning, UsageError
+from arfsynth.model.file import load_model, save_model
 from tests.pipeline import log_density, sample, with_gaps, write_sample
 from tests.private.recording import learn
 

@@ -8,8 +8,8 @@ import pytest
 
 import arfsynth
 from arfsynth import Synthesizer
-from arfsynth.errors import DataWarning, UsageError
-from arfsynth.jobs.description import describe_protection, describe_rules
+from arfsynth.api.description import describe_protection, describe_rules
+from arfsynth.core.errors import DataWarning, UsageError
 from tests.pipeline import sample
 from tests.private.recording import learn
 

@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from arfsynth.errors import ModelError
-from arfsynth.jobs.generating import Generating
-from arfsynth.modelfile import load_model, save_model
+from arfsynth.api.generating import Generating
+from arfsynth.core.errors import ModelError
+from arfsynth.model.file import load_model, save_model
 from arfsynth.private import mixture
-from arfsynth.private.loss import Loss, Measurement
-from arfsynth.private.marginals import Candidates, Variable, Views, equal_runs
+from arfsynth.private.marginals import BinnedColumn, Candidates, Views, equal_runs
+from arfsynth.private.mixture import Loss, Measurement
 from tests.pipeline import EXECUTOR, assert_frequencies, density, sample, scores
 from tests.private.recording import learn
 
@@ -28,7 +28,9 @@ def test_equal_runs_are_the_best_cut():
 
 def test_the_gradient_is_that_of_the_loss_and_the_penalty():
     rng = np.random.default_rng(0)
-    variables = [Variable("", np.arange(n), rng.uniform(1, 9, n), 1, np.arange(n) > n - 5) for n in (2, 7, 5)]
+    variables = [
+        BinnedColumn("", np.arange(n), rng.uniform(1, 9, n), 1, np.arange(n) > n - 5) for n in (2, 7, 5)
+    ]
     views = Views(variables)
     candidates, fitted = Candidates(views, 100, rng), mixture.Mixture(variables, views, rng)
     targets = [rng.dirichlet(np.ones(size)) for size in candidates.sizes]

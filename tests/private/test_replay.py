@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from arfsynth.modelfile import save_model
+from arfsynth.model.file import save_model
 from tests.private.recording import record
 
 pytestmark = pytest.mark.filterwarnings("ignore::arfsynth.errors.DataWarning")

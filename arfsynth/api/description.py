@@ -1,0 +1,172 @@
+"""A model's guarantee in words, for the terminal and the report.
+
+An inspection in words.
+"""
+
+from arfsynth.api.inspection import ColumnFacts, Inspection, LawFacts
+from arfsynth.columns.scales import PLACEHOLDER
+from arfsynth.core.errors import listed
+from arfsynth.density.density import Guarantee
+
+OUTSIDE = "Warnings, errors and any report that compares with real rows are outside the guarantee."
+_MOST_NOISY_NAMES = 200
+
+
+def describe_guarantee(guarantee: Guarantee) -> list[str]:
+    """What is promised, where the budget went, and what the promise leaves out."""
+    neighbour = "one row"
+    if guarantee.unit:
+        neighbour = f"one {guarantee.unit}, of whose rows at most {guarantee.unit_rows} count"
+    shares = [f"{purpose} {_percent(rho / guarantee.rho)}" for purpose, rho in guarantee.spent.items()]
+    noise = f"Mostly noise or pooled at this ε: {listed(guarantee.noisy_columns, _MOST_NOISY_NAMES)}."
+    return [
+        f"Differentially private at ε = {guarantee.epsilon:g}, δ = {guarantee.delta:g}, "
+        f"for adding or removing {neighbour}.",
+        f"The budget, ρ = {guarantee.rho:.3g} in zero-concentrated terms, went on: {', '.join(shares)}.",
+        "Taken to be public: the columns' names and types, and the settings. The number of rows is noisy.",
+        *[noise] * bool(guarantee.noisy_columns),
+        OUTSIDE,
+    ]
+
+
+def _percent(share: float) -> str:
+    return f"{share:.1%}" if share >= 0.001 else "<0.1%"
+
+
+COLUMN_HEADER = ("Column", "Type", "Missing", "Values", "Why")
+
+_STOPS = {
+    "converged": "the accuracy reached 0.5 + delta",
+    "no longer falling": "the accuracy no longer fell",
+    "cap on rounds": "it reached the cap on rounds",
+}
+_MOST_NAMES = 12
+_MOST_TYPES = 50
+_LONGEST_LEVEL = 24
+_LEVELS_SHOWN = 3
+
+
+def describe_size(found: Inspection) -> str:
+    """One line on the table and, for a model, its forest."""
+    table = f"{found.rows:,} rows × {len(found.columns):,} columns"
+    if not (model := found.model):
+        return f"{table}."
+    size = f", in {model.bytes / 1000:,.0f} kB" if model.bytes else ""
+    if model.guarantee:
+        return f"Learned about {table}: a differentially private mixture{size}."
+    return f"Learned {table}: {model.trees} trees with {model.leaves:,} {found.settings.leaves} leaves{size}."
+
+
+def describe_units(found: Inspection) -> list[str]:
+    """With a unit: how many there are, what never changes within one, and how the rest is drawn."""
+    if not (units := found.units):
+        return []
+    order = f", in the order of {found.settings.order}" if found.settings.order else ", in no order"
+    lines = [f"{units.count:,} units by {found.settings.unit}, each with its rows{order}."]
+    lines += [f"Constant within a unit: {listed(units.constants, _MOST_NAMES)}."] * bool(units.constants)
+    for way in dict.fromkeys(units.tracks.values()):
+        names = [name for name, of_column in units.tracks.items() if of_column == way]
+        lines.append(f"Drawn {way}: {listed(names, _MOST_NAMES)}.")
+    return lines
+
+
+def describe_rounds(found: Inspection) -> list[str]:
+    """How the adversarial loops went."""
+    if not (model := found.model) or model.guarantee:
+        return []
+    rounds = [f"Round {n}: out-of-bag accuracy {accuracy:.3f}" for n, accuracy in enumerate(model.accuracies)]
+    lines = [*rounds, f"ARF stopped because {_STOPS[model.stop]}."]
+    if corrections := model.corrections:
+        for n, accuracy in enumerate(corrections.accuracies):
+            lines.append(f"Against the model's own rows, round {n}: held-out accuracy {accuracy:.3f}")
+        reason = _STOPS[corrections.stop] + (", within chance" if corrections.stop == "converged" else "")
+        lines.append(f"Correcting stopped because {reason}.")
+    return lines
+
+
+def describe_rules(found: Inspection) -> list[str]:
+    """A line for each of a model's rules, and for each law."""
+    rules = found.model.rules if found.model else {}
+    if found.guarantee:
+        return [f"Rule {text}: not checked against the training rows." for text in rules]
+    declared = [f"Rule {text}: broken by {rows:,} of the training rows." for text, rows in rules.items()]
+    return declared + [_law(law) for law in found.laws]
+
+
+def _law(law: LawFacts) -> str:
+    """What follows the law is a comment, so that the law can be copied up to it."""
+    remarks = [f"{law.exceptions:,} of {law.rows:,} rows break it"] * bool(law.exceptions) + ["not kept"] * (
+        not law.kept
+    )
+    return f"Law: {law.text}" + f"  # {'; '.join(remarks)}" * bool(remarks)
+
+
+def describe_protection(found: Inspection) -> list[str]:
+    """What is kept out of the model, a line for each kind."""
+    if found.guarantee:
+        types = listed([f"{column.name} ({column.type})" for column in found.columns], _MOST_TYPES)
+        return [*describe_guarantee(found.guarantee), f"Types: {types}. A config file can declare them."]
+    if found.settings.epsilon is not None:
+        return [
+            "This shows the real rows, outside any guarantee. A private fit takes only the names and types."
+        ]
+    columns, settings, counted = found.columns, found.settings, "units" if found.units else "rows"
+    exempt = [name for name, own in (settings.columns or {}).items() if own.protect is False and not own.drop]
+    groups = {
+        "Replaced by fresh values": [f"{c.name} ({c.identifier})" for c in columns if c.identifier],
+        f"Levels in fewer than {settings.k} {counted} pooled as {PLACEHOLDER.decode()}": [
+            f"{c.name} ({c.pooled:,})" for c in columns if c.pooled > c.personal and not c.substitute
+        ],
+        "Rare levels made up": [f"{c.name} ({c.substitute})" for c in columns if c.substitute],
+        "Frequent personal details left out": [f"{c.name} ({c.personal:,})" for c in columns if c.personal],
+        "Extremes capped": [c.name for c in columns if c.capped],
+        "Not protected": exempt if settings.protect else [],
+    }
+    lines = [f"{title}: {listed(names, _MOST_NAMES)}." for title, names in groups.items() if names]
+    if not settings.protect:
+        return [*lines, "Protection is otherwise off." if lines else "Protection is off."]
+    keys = [c.name for c in columns if c.repeats and c.identifier in ("key", "uuid", "account")]
+    if keys and settings.unit is None:
+        lines.append(
+            f"Keys that repeat: {listed(keys, _MOST_NAMES)}. What one person has in {settings.k} rows, "
+            "such as a date of birth, is kept. Name the person's key with --unit."
+        )
+    return lines or ["Found nothing to protect."]
+
+
+def describe_column(column: ColumnFacts) -> list[str]:
+    """The cells under `COLUMN_HEADER`."""
+    why = column.identifier_reason or column.reason
+    return [column.name, column.type, _share(column.missing), _values(column), why]
+
+
+def _share(missing: float | None) -> str:
+    if not missing:
+        return ""
+    return "<0.1%" if missing < 0.001 else ">99.9%" if 0.999 < missing < 1 else f"{missing:.1%}"
+
+
+def _values(column: ColumnFacts) -> str:
+    if column.rule:
+        return "by a rule"
+    if column.identifier:
+        return f"fresh ({column.identifier})"
+    if column.levels:
+        shown = [
+            level if len(level) <= _LONGEST_LEVEL else f"{level[:_LONGEST_LEVEL]}..."
+            for level in column.commonest[:_LEVELS_SHOWN]
+        ]
+        more = f", ... ({column.levels:,} levels)" * (column.levels > len(shown))
+        return ", ".join(shown) + more + f"; {column.pooled:,} pooled" * bool(column.pooled)
+    if column.low is not None:
+        return f"{column.low} to {column.high}" + " (capped)" * column.capped
+    return "none (too few)" if column.capped else "none"
+
+
+def describe_in_html(found: Inspection) -> str:
+    """What a notebook shows."""
+    from arfsynth.core.notebook import bullets, long_table, view
+
+    columns = long_table(COLUMN_HEADER, [*map(describe_column, found.columns)])
+    lines = [*describe_units(found), *describe_protection(found), *describe_rules(found)]
+    return view(describe_size(found), columns, bullets(lines))

@@ -1,0 +1,261 @@
+"""Detectors of keys. Each takes a column's profile, and returns a finding or None.
+
+Detectors of personal details. Each takes a column's profile, and returns a finding or None.
+"""
+
+import pyarrow.compute as pc
+
+from arfsynth.columns.identifiers import headers, patterns
+from arfsynth.columns.identifiers.identifier import (
+    FEW,
+    MANY,
+    Detection,
+    Kind,
+    ValueProfile,
+    count_digits,
+    count_words,
+)
+from arfsynth.columns.identifiers.vocabulary import fold, known_names
+
+
+def login(column: ValueProfile) -> Detection | None:
+    labelled = column.header.last_word in headers.LOGIN or "username" in column.header.words
+    if labelled and column.distinct >= 5 and column.share(patterns.is_time_or_quantity) < 0.5:
+        return Detection("key", "named like a login")
+    return None
+
+
+def labelled_key(column: ValueProfile) -> Detection | None:
+    header = column.header
+    keyed, numbered = header.says(headers.KEY), header.last_word in headers.NUMBER
+    if column.is_flag or (header.is_impersonal and not (keyed and column.unique)):
+        return None
+    if header.says(headers.PERSON, headers.ACCOUNT):  # However few they are, they are people.
+        coded = (numbered or header.words <= headers.CUSTOMER) and are_codes(column)
+        if keyed or (coded and (column.distinct >= FEW or column.median(len) >= 4)):
+            return Detection("key", "named like a person's key")
+    mostly_distinct = column.distinct >= max(0.9 * column.rows, 5)
+    if keyed and (mostly_distinct or column.distinct > MANY):
+        return Detection("key", "named like a key")
+    if header.abbreviates_key and column.unique and column.rows >= FEW and are_codes(column):
+        return Detection("key", "named like a key")
+    many_and_long = column.distinct > MANY and column.median(len) >= 5
+    if numbered and are_codes(column) and (mostly_distinct or many_and_long):
+        return Detection("key", "named like a serial number")
+    return None
+
+
+def counter(column: ValueProfile) -> Detection | None:
+    """Whole numbers that fill their range without a repeat, as no measurement does."""
+    labelled = column.header.says(headers.ROW, headers.KEY)
+    if not column.unique or not (labelled or column.rows >= FEW):
+        return None
+    if column.header.is_about(headers.MEASUREMENT):
+        return None
+    low, high = (int(end.as_py()) for end in pc.min_max(column.sample).values())
+    if low >= 0 and high <= column.rows:
+        return Detection("row_number", "numbers the rows")
+    years = low >= 1500 and high <= 2200
+    if low >= 0 and high - low < 2 * column.rows and column.rows >= MANY and not years:
+        return Detection("key", "a serial number", guessed=not (labelled or column.header.abbreviates_key))
+    return None
+
+
+def long_number(column: ValueProfile) -> Detection | None:
+    """Numbers of one length, nine digits or more. Measurements that large differ in length."""
+    if column.distinct < FEW or column.header.is_impersonal:
+        return None
+    if column.median(len) < 9 or not column.is_one_length:
+        return None
+    if column.share(patterns.is_timestamp) > 0.9 or column.share(lambda digits: digits.endswith("00")) > 0.5:
+        return None
+    return Detection("account", "long numbers of one length", guessed=True)
+
+
+def code(column: ValueProfile) -> Detection | None:
+    if column.header.is_impersonal or column.distinct < FEW:
+        return None
+    nearly_unique = column.distinct >= 0.9 * column.rows
+    long = column.distinct >= MANY / 2 and column.median(len) >= 6 and column.median(count_digits) >= 4
+    if (nearly_unique or long) and are_codes(column):
+        if column.share(patterns.URL.match) >= 0.7:
+            return Detection("url", "many different URLs")
+        return Detection("key", "many different codes", guessed=True)
+    return None
+
+
+def are_codes(column: ValueProfile) -> bool:
+    return column.share(patterns.is_code) >= 0.7
+
+
+def email(column: ValueProfile) -> Detection | None:
+    labelled = column.header.words & {"email", "mail"} and column.share(lambda value: "@" in value[1:]) >= 0.3
+    addresses = column.share(lambda value: patterns.EMAIL.search(value) and count_words(value) <= 4)
+    if labelled or addresses >= 0.3:
+        return Detection("email", "holds e-mail addresses")
+    return None
+
+
+def card(column: ValueProfile) -> Detection | None:
+    # One number in ten passes Luhn's test by chance.
+    needed = 0.5 if len(column.values) >= FEW else 1
+    if len(column.values) > 2 and column.median(len) >= 12 and column.share(patterns.is_card) >= needed:
+        return Detection("card", "holds card numbers")
+    return None
+
+
+def standard_format(column: ValueProfile) -> Detection | None:
+    if column.share(patterns.UUID.fullmatch) >= 0.3:
+        return Detection("uuid", "holds UUIDs")
+    if column.share(patterns.IBAN.fullmatch if "iban" in column.header.words else patterns.is_iban) >= 0.3:
+        return Detection("iban", "holds IBANs")
+    if column.share(patterns.SOCIAL_SECURITY.fullmatch) >= 0.3:
+        return Detection("account", "holds social security numbers")
+    if column.share(patterns.is_ip) >= 0.3 and not column.header.says(headers.VERSION):
+        return Detection("ip", "holds IP addresses")
+    return None
+
+
+def labelled_number(column: ValueProfile) -> Detection | None:
+    header = column.header
+    labels = headers.PHONE | headers.CARD | headers.ACCOUNT
+    if not header.says(labels) or column.share(patterns.is_time_or_quantity) > 0.5:
+        return None
+    digits = column.median(count_digits)
+    numbered = header.last_word in headers.NUMBER | headers.KEY
+    if header.is_about(headers.MEASUREMENT):  # "day_phone" is one, but "mobile_revenue" is not.
+        if not (numbered or (header.last_word in labels and digits >= 9)):
+            return None
+    elif not (numbered or header.last_word in labels or column.storage == "text" or column.is_one_length):
+        return None
+    if header.says(headers.PHONE) and digits >= 7:
+        return Detection("phone", "named like a phone number")
+    if header.says(headers.CARD) and digits >= 12:
+        return Detection("card", "named like a card number")
+    if header.says(headers.CARD, headers.ACCOUNT) and digits >= (4 if numbered else 6):
+        return Detection("account", "named like an account number")
+    return None
+
+
+def phone(column: ValueProfile) -> Detection | None:
+    if column.header.says(headers.KEY) or column.header.is_impersonal:
+        return None
+    punctuated = column.share(patterns.is_phone)
+    if punctuated >= 0.2 and punctuated + column.share(str.isdigit) >= 0.5:
+        return Detection(
+            "phone", "holds phone numbers", guessed=column.share(patterns.FULL_PHONE.match) < 0.5
+        )
+    return None
+
+
+def address(column: ValueProfile) -> Detection | None:
+    numbered = column.share(patterns.has_words_and_number)
+    of_things = column.header.is_about(headers.THING)
+    if column.header.says(headers.ADDRESS):
+        free_form = column.distinct >= FEW and not of_things and not are_codes(column)
+        if numbered >= 0.3 or free_form:
+            return Detection("address", "named like a street address")
+    if numbered < 0.3 or column.median(count_words) > 12:
+        return None
+    if column.distinct >= FEW or column.unique:
+        # No list has every word for a street, so a few are enough where all the values have the shape.
+        needed = 0.1 if numbered >= 0.9 and not of_things else 0.3
+    elif column.distinct >= 5 and numbered >= 0.9 and not of_things:
+        needed = 0.5
+    else:
+        return None
+    if column.share(patterns.is_street_address) >= needed:
+        return Detection("address", "holds street addresses")
+    return None
+
+
+def labelled_name(column: ValueProfile) -> Detection | None:
+    header = column.header
+    if column.is_flag or header.says(headers.LOGIN) or header.is_impersonal:
+        return None
+    given, family = header.says(headers.FIRST_NAME), header.says(headers.LAST_NAME)
+    if given != family:
+        return Detection("first_name" if given else "last_name", "named like a person's name")
+    if given or header.says(headers.FULL_NAME) or (header.says(headers.NAME) and header.says(headers.PERSON)):
+        return Detection("name", "named like a person's name")
+    return None
+
+
+def titled_name(column: ValueProfile) -> Detection | None:
+    if column.share(patterns.is_titled_name) >= 0.5 and not column.header.is_about(headers.THING):
+        return Detection("name", "holds names with titles")
+    return None
+
+
+def handle(column: ValueProfile) -> Detection | None:
+    """Logins, under a header that names only their owner, as "created_by" does."""
+    if column.share(lambda value: value[0] == "@" and " " not in value) >= 0.5:
+        return Detection("key", "holds handles")
+    of_people = column.header.last_word in headers.PERSON and column.distinct >= 6
+    if of_people and column.share(patterns.LOGIN.fullmatch) >= 0.9:
+        return Detection("key", "holds logins", guessed=True)
+    return None
+
+
+def name(column: ValueProfile) -> Detection | None:
+    """Personal names. Faker's lists, which are slow to load, decide where header and shape do not."""
+    header = column.header
+    if header.is_impersonal or column.share(patterns.is_name_shaped) < 0.5:
+        return None
+    several_words = column.median(lambda value: len(value.split())) > 1
+    just_name = header.words <= headers.NAME and not header.is_blank
+    just_person = several_words and header.last_word in headers.PERSON
+    if (just_name or just_person) and column.distinct >= FEW:
+        return Detection(_part_of_name(column) or "name", "named like a person's name")
+    hinted = header.says(headers.NAME, headers.PERSON)
+    if hinted:
+        enough = 1 if several_words else 2 if just_name else 3
+    elif header.is_blank:
+        enough = 8 if several_words else FEW
+    else:
+        enough = FEW if several_words else MANY // 2
+    if column.distinct < enough:
+        # A handful of staff fill many rows each, so pooling would not hide them.
+        if several_words and column.distinct >= 3 and column.share(patterns.is_known_full_name) >= 0.8:
+            return Detection("name", "holds personal names", guessed=not hinted)
+        return None
+    full = column.share(patterns.is_known_full_name)
+    if full >= (0.2 if hinted else 0.4) or column.share(patterns.starts_with_given_name) >= 0.7:
+        return Detection("name", "holds personal names", guessed=not hinted)
+    kind = _part_of_name(column)
+    return Detection(kind, "holds personal names", guessed=not hinted) if kind else None
+
+
+def _part_of_name(column: ValueProfile) -> Kind | None:
+    given = column.share(lambda value: fold(value) in known_names("first_name"))
+    family = column.share(lambda value: fold(value) in known_names("last_name"))
+    if max(given, family) < 0.6:
+        return None
+    return "first_name" if given >= family else "last_name"
+
+
+def free_text(column: ValueProfile) -> Detection | None:
+    varied = column.distinct >= MANY or (column.distinct >= 5 and column.distinct >= column.rows / 4)
+    words = column.median(count_words)
+    if column.header.is_about(headers.THING):  # A product's name may be long, but is seldom a sentence.
+        return Detection("text", "free text", guessed=True) if varied and words >= 12 else None
+    if column.header.says(headers.TEXT) and (varied or column.distinct >= FEW) and words >= 2:
+        return Detection("text", "free text")
+    if varied and words >= 5 and column.share(patterns.is_name_shaped) < 0.9:
+        return Detection("text", "free text", guessed=not column.header.says(headers.TEXT))
+    return None
+
+
+def among_other_values(column: ValueProfile) -> Detection | None:
+    """Personal details among other values: enough of them, or one too frequent to be pooled as rare."""
+    if column.share(patterns.is_iban) >= 0.05:
+        return Detection("iban", "some values are IBANs", guessed=True)
+    if column.share(lambda value: value[0] in "+(" and patterns.is_phone(value)) >= 0.05:
+        return Detection("phone", "some values are phone numbers", guessed=True)
+    if column.share(patterns.quotes_number) >= 0.05 and not column.header.is_about(headers.THING):
+        return Detection("text", "some values quote a phone, card or account number", guessed=True)
+    if column.distinct > len(column.values) or any(map(patterns.EMAIL.search, column.values)):
+        cells = column.sample.filter(pc.match_substring_regex(column.sample, patterns.EMAIL.pattern))
+        if len(cells) >= max(len(column.sample) / 100, 2) or len(pc.unique(cells)) < len(cells):
+            return Detection("email", "some values hold e-mail addresses", guessed=True)
+    return None

@@ -1,0 +1,261 @@
+"""Identifiers are read and made as text, whatever Arrow type stores them.
+
+What a model keeps of an identifier column, and the fresh values that it makes.
+
+The few facts about a column from which its kind and its format are judged.
+"""
+
+import re
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, get_args
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from arfsynth.columns.identifiers.headers import Header
+from arfsynth.columns.identifiers.templates import (
+    Between,
+    Case,
+    Name,
+    Names,
+    Numbers,
+    Template,
+    allocate,
+    scramble,
+    subkeys,
+)
+from arfsynth.core.arrays import plain, plain_type, require
+from arfsynth.core.errors import ModelError
+
+Storage = Literal["text", "number", "bytes"]
+
+
+def storage_of(type: pa.DataType) -> Storage | None:
+    """None for dates, booleans and other types that hold no identifiers."""
+    if type == pa.float16():
+        return None
+    type = plain_type(type)
+    if type in (pa.string(), pa.large_string()):
+        return "text"
+    if type in (pa.binary(), pa.large_binary()) or pa.types.is_fixed_size_binary(type):
+        return "bytes"
+    if pa.types.is_integer(type) or pa.types.is_decimal(type) or pa.types.is_floating(type):
+        return "number"
+    return None
+
+
+def largest_whole_number(type: pa.DataType) -> int:
+    """The last of the whole numbers that both the type and a signed 64-bit integer hold exactly."""
+    type = plain_type(type)
+    if pa.types.is_decimal(type):
+        return int(min(10 ** (type.precision - type.scale), 2**63) - 1)
+    if pa.types.is_integer(type):
+        return int(2 ** min(type.bit_width - pa.types.is_signed_integer(type), 63) - 1)
+    return {pa.float32(): 2**24, pa.float64(): 2**53}.get(type, 2**63 - 1)
+
+
+def from_text(text: pa.Array, type: pa.DataType) -> pa.Array:
+    """Store fresh values. Bytes come as hexadecimal text."""
+    if pa.types.is_dictionary(type):
+        return from_text(text, type.value_type).dictionary_encode().cast(type)
+    if isinstance(type, pa.BaseExtensionType):
+        return pa.ExtensionArray.from_storage(type, from_text(text, type.storage_type))
+    if storage_of(type) == "bytes":
+        width = type.byte_width if pa.types.is_fixed_size_binary(type) else 0
+        return pa.array([bytes.fromhex(value).ljust(width, b"\0") for value in text.to_pylist()], type)
+    return text.cast(type)
+
+
+Kind = Literal[
+    "key",
+    "row_number",
+    "uuid",
+    "email",
+    "phone",
+    "card",
+    "iban",
+    "account",
+    "ip",
+    "name",
+    "first_name",
+    "last_name",
+    "address",
+    "text",
+    "json",
+    "blob",
+    "city",
+    "postcode",
+    "company",
+    "job",
+    "title",
+    "url",
+]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+MOST_TEMPLATES = 64
+
+
+@dataclass(frozen=True)
+class Identifier:
+    """A column's kind and format, and none of its values."""
+
+    kind: Kind
+    reason: str
+    unique: bool
+    format: tuple[Template, ...] | Between
+    """Templates that share no value, or the range through which row numbers count."""
+    guessed: bool = False
+    """Whether neither the header nor the look of the values would lead a user to expect this."""
+    sources: tuple[str, ...] = ()
+    """The columns from which `Name` slots take the given and the family name."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.format, Between):
+            weights = [template.weight for template in self.format]
+            require(len(weights) <= MOST_TEMPLATES and any(weights), "number of templates")
+        require(len(self.sources) == 2 * bool(self.name_slots), "sources of names")
+
+    @property
+    def name_slots(self) -> set[Name]:
+        templates = () if isinstance(self.format, Between) else self.format
+        return {slot for template in templates for slot in template.slots if isinstance(slot, Name)}
+
+    def capacity(self, locale: str) -> int | None:
+        """How many rows can have a value of their own, or None if values may repeat."""
+        if not self.unique:
+            return None
+        if isinstance(self.format, Between):
+            return self.format.high - self.format.low + 1
+        return sum(template.size(locale) for template in self.format)
+
+    def fresh(
+        self, rows: NDArray[np.int64], type: pa.DataType, *, key: int, locale: str, names: Names | None = None
+    ) -> pa.Array:
+        """A value for each output row number, which depends only on that, the key and the row's `names`."""
+        if isinstance(self.format, Between):
+            text = pa.array(rows + self.format.low).cast(pa.large_string())
+        else:
+            text = self._fill(self.format, rows.astype(np.uint64), int(key), locale, names or {})
+        try:
+            return from_text(text, type)
+        except (ValueError, pa.ArrowNotImplementedError):
+            raise ModelError(f"The format of a {self.kind} column does not fit its type, {type}.") from None
+
+    def _fill(
+        self, templates: tuple[Template, ...], rows: Numbers, key: int, locale: str, names: Names
+    ) -> pa.Array:
+        choice_key, rank_key, *fill_keys = subkeys(key, len(templates) + 2)
+        weights = [template.weight for template in templates]
+        sizes = [template.size(locale) for template in templates]
+        if self.unique:
+            chosen, ranks = allocate(rows, weights, sizes, choice_key)
+        else:
+            by_weight = np.repeat(np.arange(len(templates)), weights)
+            chosen = by_weight[scramble(rows, choice_key) % np.uint64(len(by_weight))]
+            ranks = scramble(rows, rank_key) % np.array(sizes, np.uint64)[chosen]
+
+        parts = [pa.nulls(0, pa.large_string())]
+        for index in np.flatnonzero(np.bincount(chosen)):
+            members = np.flatnonzero(chosen == index)
+            theirs = {slot: cells.take(members) for slot, cells in names.items()}
+            parts.append(templates[index].fill(ranks[members], fill_keys[index], locale, theirs))
+        row_of_value = np.argsort(chosen.astype(np.uint8), kind="stable")
+        return pc.scatter(pa.concat_arrays(parts), pa.array(row_of_value))
+
+
+CELLS_READ = 2000
+_VALUES_TESTED = 200
+_LONGEST_VALUE = 2000
+_FLAG_WORDS = ("0", "1", "y", "n", "yes", "no", "t", "f", "true", "false", "unknown")
+
+FEW = 20
+"""Fewer distinct values than this are taken for categories, unless they show themselves to be more."""
+MANY = 100
+"""More distinct values than this are no longer a small set of codes."""
+
+
+class Detection(NamedTuple):
+    kind: Kind
+    reason: str
+    guessed: bool = False
+
+
+@dataclass(frozen=True)
+class ValueProfile:
+    header: Header
+    storage: Storage
+    sample: pa.Array
+    """Without missing cells."""
+    values: list[str]
+    """Distinct values from the start of the sample, as text."""
+    rows: int
+    distinct: int
+
+    @property
+    def largest(self) -> int:
+        return largest_whole_number(self.sample.type)
+
+    @property
+    def unique(self) -> bool:
+        return self.distinct >= self.rows > 1
+
+    @property
+    def is_flag(self) -> bool:
+        """Such as "has_surname" or "customer_id_checked"."""
+        return self.distinct <= 3 and all(value.lower() in _FLAG_WORDS for value in self.values)
+
+    @property
+    def case(self) -> Case:
+        if self.share(str.isupper) > 0.5:
+            return "upper"
+        return "lower" if self.share(str.islower) > 0.5 else "natural"
+
+    @property
+    def is_one_length(self) -> bool:
+        length = self.median(len)
+        return self.share(lambda value: len(value) == length) >= 0.97
+
+    def share(self, test: Callable[[str], object]) -> float:
+        """The share of distinct values that pass, so that a frequent "n/a" hides nothing."""
+        tested = self.values[:_VALUES_TESTED]
+        return sum(map(bool, map(test, tested))) / max(len(tested), 1)
+
+    def median(self, measure: Callable[[str], int]) -> int:
+        return statistics.median_low(list(map(measure, self.values[:_VALUES_TESTED])) or [0])
+
+
+def profile_column(
+    name: str, sample: pa.Array, storage: Storage, rows: int, distinct: int | None
+) -> ValueProfile | None:
+    """The profile of a sample, or None for numbers with fractions, which are measurements."""
+    sample = plain(sample).drop_null()
+    first = pc.unique(sample[:CELLS_READ])
+    if storage == "number":
+        if not pa.types.is_integer(first.type):
+            sample, first = sample.filter(pc.is_finite(sample)), first.filter(pc.is_finite(first))
+            if pc.any(pc.not_equal(pc.trunc(first), first)).as_py():
+                return None
+        values = [str(abs(int(number))) for number in first[: 2 * _VALUES_TESTED].to_pylist()]
+    elif storage == "bytes":
+        values = [value[:_LONGEST_VALUE].hex() for value in first.to_pylist()]
+    else:
+        values = [text for value in first.to_pylist() if (text := value[:_LONGEST_VALUE].strip())]
+    if distinct is None:  # Too many to count: unique, unless the sample shows otherwise.
+        seen = len(pc.unique(sample))
+        distinct = rows * seen // max(len(sample), 1)
+    return ValueProfile(Header.read(name), storage, sample, values, rows, distinct)
+
+
+def count_digits(text: str) -> int:
+    return sum(map(str.isdigit, text))
+
+
+UNSPACED_SCRIPTS = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]")
+
+
+def count_words(text: str) -> int:
+    """Thai, Japanese and Chinese put no spaces between words: about three characters make one."""
+    return max(len(text.split()), len(UNSPACED_SCRIPTS.findall(text)) // 3)

@@ -1,0 +1,197 @@
+"""What single values of each kind look like."""
+
+import ipaddress
+import re
+
+from arfsynth.columns.identifiers.identifier import UNSPACED_SCRIPTS, count_digits
+from arfsynth.columns.identifiers.templates import passes_luhn
+from arfsynth.columns.identifiers.vocabulary import fold, known_names, word_set
+
+_DOT = r"(?:\.| (?i:dot) | ?[(\[](?i:dot)[)\]] ?)"
+_USUAL_DOMAINS = "com|org|net|edu|gov|info|io|eu|us|uk|ca|au|de|at|ch|fr|es|it|nl|br"
+# Written so that both Python and Arrow read it.
+EMAIL = re.compile(
+    r"[^\s@]@[^\s@.]+\.[^\s@]*[A-Za-z]{2}"
+    rf"|\S ?[(\[](?i:at)[)\]] ?[\w-]+{_DOT}[\w.-]*[A-Za-z]{{2}}"
+    rf"|\S (?i:at|@) (?:[a-z\d-]+{_DOT}){{1,4}}(?:{_USUAL_DOMAINS})\b"  # Not "failed at main.py".
+)
+UUID = re.compile(r"\{?[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\}?", re.IGNORECASE)
+IBAN = re.compile(r"[A-Z]{2}\d\d(?: ?[A-Z0-9]){11,30}")
+LOGIN = re.compile(r"[a-z][a-z\d._-]+")
+SOCIAL_SECURITY = re.compile(r"\d{3}-\d\d-\d{4}|\d{3} \d\d \d{4}")
+MAC_ADDRESS = re.compile(r"[0-9a-f]{2}(?:[:-][0-9a-f]{2}){5}", re.IGNORECASE)
+URL = re.compile(r"(?:https?://|www\.)\S+$", re.IGNORECASE)
+DOMAIN = re.compile(r"[\w-]+(?:\.[\w-]+)+(?:/\S*)?$")
+FULL_PHONE = re.compile(r"[+(]|0\d(?:[ ()./-]{0,2}\d){7}|(?:1[ .-])?\d{3}[ .-]\d{3}[ .-]\d{4}")
+"""The start of a phone number that nothing else resembles."""
+STREET_ADDRESS = re.compile(
+    r"(?:(?:flat|apt|unit)\.? \w+,? )?\d+\w?,? (?:(?!wheel)[^\W\d]+\.? ){1,4}"
+    r"(?:street|st|road|rd|avenue|ave|lane|ln|drive|dr|boulevard|blvd|way|court|ct|place|terrace|close)\b"
+    r"|\d+\w?,? (?:rue|avenue|boulevard|chemin) \w|(?:calle|avenida|via|viale|rua|ul\.) [^\W\d][\w ]+,? \d"
+    r"|[\w -]{3,}(?:stra(?:ss|ß)e|str\.|weg|platz|gasse|allee|straat|laan|gatan|vej) \d|p\.? ?o\.? box \d",
+    re.IGNORECASE,
+)
+"""A street with its house number. `is_street_address` takes more, and so needs many values to be sure."""
+
+_CARD = re.compile(r"[1-6]\d{3}(?:[ -]?\d){8,15}")
+_PHONE = re.compile(r"\(?\+?\(?\d[\d ()./-]{5,22}\d(?: ?(?:x|ext\.?) ?\d{1,6})?")
+_TIME = re.compile(
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?(?:[T ].*)?|\d\d?[-/.](?:\d\d?|[A-Za-z]{3})[-/.](?:\d\d){1,2}(?: .*)?"
+    r"|\d{4}[-/ ]?[QWM]\d\d?|\d{4}[-/](?:\d\d|(?:19|20)\d\d)|\d+:\d\d(?::\d\d)?(?:\.\d+)?(?: ?[APap][Mm])?"
+)
+_QUANTITY = re.compile(
+    r"[-+<>~]?[$€£¥]? ?(?:\d+[.,]\d+(?:[eE][-+]?\d+)?|\d{1,3}(?:(?:,\d{3})+(?:\.\d+)?|(?:\.\d{3})+(?:,\d+)?))"
+    r"|[-+]?[$€£¥] ?[\d.,]+|[-+]?\d[\d.,]* ?(?:[%$€£°]|[a-z]{1,3}|[KMGT]B)|\d{1,6} ?- ?\d{1,3}0{2,5}"
+    r"|[1-9][\d,]*00[01] ?- ?[\d,]+(?:000|999)"
+)
+_STREET_WORD = re.compile(
+    r"\b(?:street|st|road|rd|avenue|ave|av|lane|ln|drive|dr|boulevard|blvd|way|court|ct|place|square|terrace"
+    r"|close|crescent|highway|parkway|apt|suite|flat|box|rue|chemin|allee|calle|avenida|paseo|plaza|via|viale"
+    r"|piazza|rua|ul|ulica|ул)\b|(?:strasse|str|weg|platz|gasse|allee|straat|laan|gatan|vagen|vej|veien|katu)\b"
+)
+_NAME_WORD = r"[^\W\d_]+(?:['’-][^\W\d_]+)*\.?"
+_NAME = re.compile(rf"{_NAME_WORD}(?:,? {{1,2}}{_NAME_WORD}){{0,4}}")
+_TITLED_NAME = re.compile(rf"(?i:mrs?|miss|dr|prof|herr|frau|mme)\.? {_NAME.pattern}")
+_QUOTED_PHONE = re.compile(
+    r"(?<![\w.,/-])(?<!\d:)(?:[+0]\d(?:[ ()/-]{0,2}\d){8,}|\(?\d{3}\)?[ .-]\d{3}[.-]\d{4})\b"
+)
+_QUOTED_IP = re.compile(
+    r"(?<![\w.])(?<![A-Za-z]/)(?:\d{1,3}\.){3}\d{1,3}(?!\w|\.\w)"
+    r"|(?<!\w)[0-9a-fA-F]{4}(?::[0-9a-fA-F]{0,4}){2,7}(?!\w)"
+)
+_PADDED_IP = re.compile(r"(?=.*\b0\d)(?:(?:[01]\d\d|2[0-4]\d|25[0-5])\.){3}(?:[01]\d\d|2[0-4]\d|25[0-5])")
+_LABELLED_NUMBER = re.compile(
+    r"(?<![a-z])(?:phone|tel|mobile|cell|fax|call|ssn|card|acct|account|passport)[\W_]{0,3}(?:\d[ .-]?){7}",
+    re.IGNORECASE,
+)
+_LONG_CODE = re.compile(r"\+?\d{9,30}|[A-Za-z]{1,4}[ -]?(?:\d ?){6,30}[A-Za-z]?|\d{7,30}-?[A-Za-z]", re.ASCII)
+_LIMITS_OF_TYPES = {2**bits - less for bits in (31, 32, 63) for less in (0, 1)}
+_COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d")
+_TITLES = word_set("mr mrs ms miss dr prof herr frau mme sr sra sig")
+_PLACE_WORDS = word_set("san santa saint st new north south east west lake port fort los el")
+
+
+def is_card(value: str) -> bool:
+    return bool(_CARD.fullmatch(value)) and passes_luhn(value)
+
+
+def is_iban(value: str) -> bool:
+    if not IBAN.fullmatch(value.upper()):
+        return False
+    compact = value.replace(" ", "")
+    return int("".join(str(int(symbol, 36)) for symbol in compact[4:] + compact[:4])) % 97 == 1
+
+
+def is_ip(value: str) -> bool:
+    if value.count(".") != 3 and value.count(":") < 2:
+        return False
+    if _PADDED_IP.fullmatch(value):
+        return True
+    try:
+        ipaddress.ip_interface(value)
+    except ValueError:
+        return False
+    return True
+
+
+def quotes_ip(value: str) -> bool:
+    return any(map(is_ip, _QUOTED_IP.findall(value)))
+
+
+def is_long_code(value: str) -> bool:
+    """Such as a bare phone or passport number: many digits that make no date, sentinel or round sum."""
+    digits = re.sub(r"\D", "", value)
+    if not _LONG_CODE.fullmatch(value) or (len(digits) in (8, 12, 14) and _COMPACT_DATE.match(digits)):
+        return False
+    if is_card(value):
+        return True
+    return len(set(digits)) > 2 and not digits.endswith("00000") and int(digits) not in _LIMITS_OF_TYPES
+
+
+def is_grouped_code(value: str) -> bool:
+    """A long code in threes, as phone numbers are written in Spain and Poland."""
+    return bool(re.fullmatch(r"\d{3}(?: \d{3}){2,3}", value)) and is_long_code(value.replace(" ", ""))
+
+
+def is_phone(value: str) -> bool:
+    """A phone number with punctuation. Bare digits could be anything."""
+    if value.isdigit() or not _PHONE.fullmatch(value) or count_digits(value) < 7:
+        return False
+    grouped_in_thousands = re.fullmatch(r"[1-9]\d{0,2}(?: \d{3})+", value)
+    return not (grouped_in_thousands or is_time_or_quantity(value))
+
+
+def quotes_number(value: str) -> bool:
+    """Words with a phone, card or account number among them."""
+    if not any(map(str.isalpha, value)) or is_time_or_quantity(value):
+        return False
+    return bool(
+        _QUOTED_PHONE.search(value)
+        or _LABELLED_NUMBER.search(value)
+        or SOCIAL_SECURITY.search(value)
+        or any(map(is_card, _CARD.findall(value)))
+        or any(map(is_iban, IBAN.findall(value)))
+    )
+
+
+def is_time_or_quantity(value: str) -> bool:
+    """A date, a time or an amount that was left as text."""
+    return bool(_TIME.fullmatch(value) or _QUANTITY.fullmatch(value))
+
+
+def is_timestamp(digits: str) -> bool:
+    """Seconds (or their thousandths, and so on) since 1970, or a date and time without separators."""
+    since_1970 = len(digits) in (10, 13, 16, 19) and digits < "21"
+    return since_1970 or bool(_COMPACT_DATE.match(digits))
+
+
+def is_code(value: str) -> bool:
+    """One run of characters with a digit in it."""
+    return " " not in value and count_digits(value) > 0 and not is_time_or_quantity(value)
+
+
+def has_words_and_number(value: str) -> bool:
+    return " " in value and count_digits(value) > 0 and any(map(str.isalpha, value))
+
+
+def is_street_address(value: str) -> bool:
+    return has_words_and_number(value) and bool(_STREET_WORD.search(fold(value)))
+
+
+def is_name_shaped(value: str) -> bool:
+    """Up to five words of letters, and not a capital followed by lower case, as in "Homo sapiens"."""
+    return bool(_NAME.fullmatch(value)) and value[0].islower() == value.rpartition(" ")[2][0].islower()
+
+
+def is_titled_name(value: str) -> bool:
+    return bool(_TITLED_NAME.fullmatch(value))
+
+
+def _name_words(value: str) -> list[str]:
+    """The folded words of a name without its titles, with "Family, Given" turned round."""
+    family, _, given = fold(value).partition(",")
+    return [word for word in f"{given} {family}".replace(".", " ").split() if word not in _TITLES]
+
+
+def is_known_full_name(value: str) -> bool:
+    """A given name or an initial with a family name, in either order."""
+    words = _name_words(value)
+    if UNSPACED_SCRIPTS.match(value) and len(words) == 1:
+        return _is_unspaced_name(value)
+    if len(words) < 2 or words[0] in _PLACE_WORDS:
+        return False
+    given, family = known_names("first_name"), known_names("last_name")
+    if (words[0] in given or len(words[0]) == 1) and not family.isdisjoint(words[1:]):
+        return True
+    return words[0] in family and words[-1] in given
+
+
+def _is_unspaced_name(value: str) -> bool:
+    """A Chinese or Japanese family name, and then a given name."""
+    given, family = known_names("first_name"), known_names("last_name")
+    return any(fold(value[:cut]) in family and fold(value[cut:]) in given for cut in (1, 2, 3))
+
+
+def starts_with_given_name(value: str) -> bool:
+    words = _name_words(value)
+    return len(words) > 1 and words[0] not in _PLACE_WORDS and words[0] in known_names("first_name")

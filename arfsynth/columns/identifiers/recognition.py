@@ -1,0 +1,208 @@
+"""Decide whether a column identifies people or records, from its values and its header.
+
+Choose what the output has for the pooled levels of a category: the placeholder, or made-up values.
+
+The identifiers of a table of which only a sample is at hand.
+"""
+
+from collections import Counter
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arfsynth.columns.identifiers import detectors as keys
+from arfsynth.columns.identifiers import detectors as personal
+from arfsynth.columns.identifiers import formats as things
+from arfsynth.columns.identifiers.cells import LONG_NUMBER, kind_of_cell, personal_cells
+from arfsynth.columns.identifiers.documents import are_documents, learn_documents
+from arfsynth.columns.identifiers.formats import KINDS_BY_STORAGE, kind_of_thing, learn_format
+from arfsynth.columns.identifiers.identifier import (
+    CELLS_READ,
+    FEW,
+    KINDS,
+    Detection,
+    Identifier,
+    Kind,
+    ValueProfile,
+    profile_column,
+    storage_of,
+)
+from arfsynth.columns.identifiers.templates import Template
+from arfsynth.core.errors import UsageError, suggest
+from arfsynth.core.settings import ColumnSettings, ReadSettings
+
+_NEVER_UNIQUE = ("json", "blob", *things.LEARNERS)
+_LONGEST_KEY = 128  # In hexadecimal digits.
+# The first finding decides, so the surer detectors come first.
+_DETECTORS = {
+    "number": (personal.card, personal.labelled_number, keys.counter, keys.labelled_key, keys.long_number),
+    "text": (
+        personal.email,
+        personal.card,
+        personal.standard_format,
+        personal.labelled_number,
+        personal.phone,
+        personal.address,
+        personal.labelled_name,
+        personal.free_text,
+        keys.login,
+        keys.labelled_key,
+        personal.titled_name,
+        personal.name,
+        personal.handle,
+        keys.code,
+    ),
+}
+
+
+def recognise(
+    name: str, sample: pa.Array, *, rows: int, distinct: int | None, override: str | None = None, k: int = 5
+) -> Identifier | None:
+    """The column's kind and format, or None if it is one to model.
+
+    `sample` is a uniform sample of the column in random order. `rows` counts the cells present in the whole
+    column, and `distinct` their different values (None for too many). `override` is a kind, or "none".
+    """
+    if override == "none":
+        return None
+    storage = storage_of(sample.type)
+    column = profile_column(name, sample, storage, rows, distinct) if storage else None
+    if override is not None:
+        kind = _forced_kind(name, override, column, sample.type)
+        finding: Detection | None = Detection(kind, "set in the configuration")
+    else:
+        finding = _find(name, column) if column and column.values else None
+    if column is None or finding is None:
+        return None
+    found = identifier_of(column, finding.kind, finding.reason, k)
+    is_unique = finding.kind == "row_number" or (column.unique and finding.kind not in _NEVER_UNIQUE)
+    return replace(found, unique=is_unique, guessed=finding.guessed)
+
+
+def identifier_of(column: ValueProfile, kind: Kind, reason: str, k: int) -> Identifier:
+    """An identifier of this kind, in the format of the column, whose values may repeat."""
+    if kind != "json":
+        return Identifier(kind, reason, False, learn_format(kind, column))
+
+    def of_member(key: str, cells: pa.Array) -> Identifier | None:
+        found = recognise(key, cells, rows=len(cells), distinct=len(cells.unique()), k=k)
+        return None if found and found.kind == "json" else found
+
+    return Identifier(kind, reason, False, tuple(learn_documents(column, k, of_member)))
+
+
+def unknown_type(type: pa.DataType) -> Identifier:
+    """What stands in for a column of a type that cannot be learned."""
+    return Identifier("blob", f"holds {type}", False, (Template(("",)),))
+
+
+def known_kind(name: str, kind: str, other_choice: str) -> Kind:
+    """The kind that a config file names for a column, which may also name one other thing."""
+    if kind not in KINDS:
+        known = (*KINDS, other_choice)
+        hint = suggest(kind, known) or f" Choose from {', '.join(known)}."
+        raise UsageError(f"Column {name!r}: there is no kind of identifier called {kind!r}.{hint}")
+    return kind
+
+
+def _forced_kind(name: str, override: str, column: ValueProfile | None, type: pa.DataType) -> Kind:
+    kind = known_kind(name, override, "none")
+    if column is None or kind not in KINDS_BY_STORAGE[column.storage]:
+        raise UsageError(
+            f"Column {name!r} holds {type} values, which cannot be replaced by the identifier {kind!r}. "
+            "Read the column as text, or leave it out."
+        )
+    return kind
+
+
+def _find(name: str, column: ValueProfile) -> Detection | None:
+    if column.storage == "bytes":
+        if column.median(len) > _LONGEST_KEY:
+            return Detection("blob", "holds long byte strings")
+        return (
+            Detection("key", "many different byte strings", guessed=True) if column.distinct >= FEW else None
+        )
+    found = _detect(column)
+    if column.storage != "text":
+        return found
+    if not (found := found or personal.among_other_values(column)) or _is_category(name, column):
+        return None
+    return Detection("json", "varied JSON documents", guessed=True) if are_documents(column) else found
+
+
+def _detect(column: ValueProfile) -> Detection | None:
+    return next(filter(None, (detect(column) for detect in _DETECTORS[column.storage])), None)
+
+
+def _is_category(name: str, column: ValueProfile) -> bool:
+    """Whether it is a category of ordinary levels, once the cells that identify someone are set aside."""
+    values, counts = pc.value_counts(column.sample[:CELLS_READ]).flatten()
+    rows = counts.to_numpy()
+    is_personal = personal_cells(name, values, rows)
+    is_level = ~is_personal & (rows > 1)
+    if not is_level.any() or (rows[is_level].sum() < rows.sum() / 2 and is_level.sum() < is_personal.sum()):
+        return False
+    removed = {value.strip() for value in values.filter(pa.array(is_personal)).to_pylist()}
+    rest = replace(
+        column,
+        values=[value for value in column.values if value not in removed],
+        rows=round(column.rows * rows[~is_personal].sum() / rows.sum()),
+        distinct=round(column.distinct * (~is_personal).mean()),
+    )
+    # Beside many phone numbers, other long numbers are likely to be more of them.
+    has_doubtful = is_personal.mean() > 0.1 and rest.share(LONG_NUMBER.search) > 0
+    return bool(rest.values) and not has_doubtful and not _detect(rest)
+
+
+PLACEHOLDER_KIND = "placeholder"
+
+_SWAMPED = 0.25  # From this share of the cells on, the placeholder spoils a column.
+_CELLS_READ = 2000
+
+
+def find_substitute(
+    name: str, sample: pa.Array, pooled: pa.Array, share: float, k: int, override: str | None = None
+) -> Identifier | None:
+    """The format of made-up values for a column of text, or None to keep the placeholder.
+
+    `pooled` are the levels that the model leaves out, and `share` is their share of the cells. `override`
+    is a kind of identifier, or "placeholder".
+    """
+    if override == PLACEHOLDER_KIND:
+        return None
+    whole, cells = _profile(name, sample), sample.filter(pc.is_in(sample, pooled))[:_CELLS_READ]
+    rare = _profile(name, cells) if len(cells) >= k else whole
+    if override is not None:
+        return identifier_of(
+            rare, known_kind(name, override, PLACEHOLDER_KIND), "set in the configuration", k
+        )
+    if are_documents(whole):
+        return identifier_of(whole, "json", "the placeholder is no JSON", k)
+    kinds = [kind_of_cell(cell, whole.header) for cell in cells.to_pylist()]
+    kind, count = Counter[Kind | None](kinds).most_common(1)[0] if kinds else (None, 0)
+    if kind not in (None, "text") and count >= max(k, len(kinds) / 2):
+        alike = _profile(name, cells.filter(pa.array([each == kind for each in kinds])))
+        return identifier_of(alike, kind, "personal details among the levels", k)
+    if share >= _SWAMPED and (kind := kind_of_thing(whole)):
+        return identifier_of(rare, kind, "many values are rare", k)
+    return None
+
+
+def _profile(name: str, cells: pa.Array) -> ValueProfile:
+    """The profile of text that need not stay unique."""
+    column = profile_column(name, cells, "text", len(cells), 1)
+    assert column
+    return column
+
+
+def identifiers_in(sample: pa.Table, rows: int, settings: ReadSettings) -> dict[str, Identifier]:
+    """By column name. `sample` is a uniform sample, in random order, of a table that has this many rows."""
+    identifiers = {}
+    for name in sample.column_names:
+        override = (settings.columns or {}).get(name, ColumnSettings()).identifier
+        column = sample[name].combine_chunks()
+        present = rows * (len(column) - column.null_count) // len(column)
+        if found := recognise(name, column, rows=present, distinct=None, override=override):
+            identifiers[name] = found
+    return identifiers

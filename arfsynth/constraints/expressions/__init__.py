@@ -1,0 +1,19 @@
+"""The one small language of conditions and rules: text -> tokens -> nodes -> Arrow arrays.
+
+Nothing here runs code. A model file keeps a rule's text, which is parsed and checked again when loaded.
+"""
+
+from arfsynth.constraints.expressions.evaluation import columns_of, evaluate, holds
+from arfsynth.constraints.expressions.parser import parse_condition, parse_formula
+from arfsynth.constraints.expressions.syntax import Expression, quote_name, quote_text
+
+__all__ = [
+    "Expression",
+    "columns_of",
+    "evaluate",
+    "holds",
+    "parse_condition",
+    "parse_formula",
+    "quote_name",
+    "quote_text",
+]

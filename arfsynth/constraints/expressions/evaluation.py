@@ -1,0 +1,263 @@
+"""Evaluate an expression for every row of a table, in the three-valued logic of SQL.
+
+What a sampler needs to know of an expression: its columns, its parts and its constants.
+
+Solve an equation for one of its inputs: `total = price * quantity` gives `price = total / quantity`.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arfsynth.constraints.expressions import operations
+from arfsynth.constraints.expressions import syntax as nodes
+from arfsynth.constraints.expressions.numeric import is_number, nearest
+from arfsynth.constraints.expressions.syntax import (
+    QUOTING_HINT,
+    Arithmetic,
+    Call,
+    ColumnName,
+    Expression,
+    Node,
+    OperandError,
+    fault,
+    quote_name,
+)
+from arfsynth.constraints.expressions.temporal import Temporal, in_zone_of
+from arfsynth.constraints.expressions.values import (
+    Value,
+    coerce,
+    describe,
+    from_column,
+    is_null_type,
+    store_like,
+    to_arrow,
+    unranked,
+)
+from arfsynth.core.arrays import Bools
+from arfsynth.core.errors import suggest
+
+
+def evaluate(expression: Expression, table: pa.Table) -> pa.Array:
+    """A value for each row, null where it is unknown. The table needs only the columns named."""
+    evaluator = Evaluator(expression.source, table)
+    with evaluator.errors_at(expression.root):
+        return to_arrow(evaluator.value(expression.root), table.num_rows)
+
+
+def holds(condition: Expression, table: pa.Table) -> Bools:
+    """The rows of which a condition is true; an unknown does not hold."""
+    return _is_true(Evaluator(condition.source, table).truth(condition.root))
+
+
+def fails(condition: Expression, table: pa.Table) -> Bools:
+    """Mark the rows in which a condition is false; an unknown does not fail."""
+    return _is_true(pc.invert(Evaluator(condition.source, table).truth(condition.root)))
+
+
+def evaluate_as(formula: Expression, table: pa.Table, type: pa.DataType) -> pa.Array:
+    """Evaluate a formula and round it to fit `type` (for a dictionary, the type of its values)."""
+    evaluator = Evaluator(formula.source, table)
+    with evaluator.errors_at(formula.root):
+        return store_like(evaluator.value(formula.root), from_column(pa.nulls(0, type)), table.num_rows)
+
+
+def _is_true(verdicts: pa.Array) -> Bools:
+    return np.asarray(verdicts.fill_null(False).to_numpy(zero_copy_only=False))
+
+
+class Evaluator:
+    def __init__(self, source: str, table: pa.Table) -> None:
+        self.source = source
+        self.table = table
+
+    @contextmanager
+    def errors_at(self, node: Node) -> Iterator[None]:
+        """Turn an OperandError into a UsageError that points at the node, and silence numpy's warnings."""
+        try:
+            with np.errstate(all="ignore"):
+                yield
+        except OperandError as error:
+            raise fault(self.source, node.span, str(error)) from None
+
+    def truth(self, node: Node) -> pa.Array:
+        value = unranked(self.value(node))
+        if not is_null_type(value) and describe(value) != "true or false":
+            problem = f"This is {describe(value)}, where true or false is needed. Compare it with something."
+            raise fault(self.source, node.span, problem)
+        return to_arrow(value, self.table.num_rows).cast(pa.bool_())
+
+    def value(self, node: Node) -> Value:
+        with self.errors_at(node):
+            match node:
+                case nodes.Constant(value=constant):
+                    return constant
+                case nodes.ColumnName():
+                    return self._column(node)
+                case nodes.Not(operands=[operand]):
+                    return pc.invert(self.truth(operand))
+                case nodes.And(operands=operands):
+                    return reduce(pc.and_kleene, map(self.truth, operands))
+                case nodes.Or(operands=operands):
+                    return reduce(pc.or_kleene, map(self.truth, operands))
+            assert isinstance(node, nodes.Operation)
+            return self._apply(node, [self.value(operand) for operand in node.operands])
+
+    def _apply(self, node: nodes.Operation, values: list[Value]) -> Value:
+        match node:
+            case nodes.Arithmetic(operator=sign):
+                return operations.calculate(sign, *values)
+            case nodes.Compare(operator=sign):
+                return operations.compare(sign, *values)
+            case nodes.Call(function=function):
+                return operations.call(function, values)
+            case nodes.In():
+                return operations.is_in(values[0], values[1:], self.table.num_rows)
+        assert isinstance(node, nodes.IsMissing)
+        return to_arrow(values[0], self.table.num_rows).is_null()
+
+    def _column(self, node: nodes.ColumnName) -> Value:
+        if self.table.schema.get_field_index(node.name) >= 0:
+            column = self.table[node.name]
+            return from_column(column.combine_chunks() if column.num_chunks else pa.nulls(0, column.type))
+        names = self.table.column_names
+        if node.name in names:
+            raise OperandError(f"More than one column is called {node.name!r}.")
+        if node.name.lower() in ("missing", "null", "none", "na", "nan"):
+            raise OperandError(f"There is no column {node.name!r}. To test for a gap, write 'x is missing'.")
+        # "hours-per-week" without its backticks arrives here as "hours".
+        cut_short = [name for name in names if self.source.startswith(name, node.span.start)]
+        whole = max(cut_short, key=len, default="")
+        hint = f" Did you mean `{whole}`?" if len(whole) > len(node.name) else suggest(node.name, names)
+        raise OperandError(f"There is no column {node.name!r}.{hint} {QUOTING_HINT}")
+
+
+class Literals(NamedTuple):
+    values: pa.Array
+    """Sorted, distinct, and of the type that `evaluate` gives the column.
+
+    A constant that the type cannot hold, such as 2.5 for integers, is replaced by its two neighbours.
+    """
+    complete: bool
+    """Whether the expression only tests this bare column against constants, or for being missing.
+
+    If so, it has one truth value for all the values between two neighbouring literals.
+    """
+
+
+def columns_of(expression: Expression) -> tuple[str, ...]:
+    """The columns that an expression names, in order of first mention."""
+    return tuple(dict.fromkeys(_names(expression.root)))
+
+
+def values_read(expression: Expression) -> set[str]:
+    """List the columns of which an expression asks more than whether they are missing."""
+    return set(_names(expression.root, skip_missing_tests=True))
+
+
+def conjuncts(expression: Expression) -> tuple[Expression, ...]:
+    """The parts that must all hold, the links of chains and the two ends of `between` included."""
+    if isinstance(expression.root, nodes.And):
+        return tuple(part for node in expression.root.operands for part in conjuncts(expression.part(node)))
+    return (expression,)
+
+
+def literals_of(expression: Expression, column: str) -> Literals:
+    """The constants with which a column is compared: where the expression's truth may change."""
+    evaluator = Evaluator(expression.source, pa.Table.from_batches([], expression.schema))
+    bare = nodes.ColumnName(expression.root.span, column)
+    like = unranked(evaluator.value(bare))
+    found, complete = [], True
+    for test in _tests(expression.root):
+        for operands in _pairs(test):
+            others = [operand for operand in operands if operand != bare]
+            if len(others) == len(operands) - 1 and not any(name for node in others for name in _names(node)):
+                found += [evaluator.value(node) for node in others]
+            else:
+                complete = False
+    type = to_arrow(like, 0).type
+    if is_null_type(like):
+        return Literals(pa.nulls(0), complete)
+    with np.errstate(over="ignore"):
+        values = {value for constant in found for value in _around(coerce(constant, like), like, type)}
+    if isinstance(like, Temporal):
+        return Literals(pa.array(sorted(values), like.ticks.type).view(type), complete)
+    if pa.types.is_floating(type):  # Arrow makes half floats only by casting.
+        return Literals(pa.array(sorted(values), pa.float64()).cast(type), complete)
+    return Literals(pa.array(sorted(values), type), complete)
+
+
+def _names(node: Node, skip_missing_tests: bool = False) -> Iterator[str]:
+    if isinstance(node, nodes.ColumnName):
+        yield node.name
+    elif isinstance(node, nodes.Operation):
+        is_skipped = skip_missing_tests and isinstance(node, nodes.IsMissing)
+        for operand in node.operands:
+            if not (is_skipped and isinstance(operand, nodes.ColumnName)):
+                yield from _names(operand, skip_missing_tests)
+
+
+def _tests(node: Node) -> Iterator[Node]:
+    """The comparisons and other tests that `and`, `or` and `not` combine."""
+    if isinstance(node, nodes.And | nodes.Or | nodes.Not):
+        for operand in node.operands:
+            yield from _tests(operand)
+    else:
+        yield node
+
+
+def _pairs(test: Node) -> list[tuple[Node, ...]]:
+    """The operands that a test compares."""
+    if isinstance(test, nodes.In):
+        return [(test.operands[0], option) for option in test.operands[1:]]
+    if isinstance(test, nodes.Compare | nodes.IsMissing):
+        return [test.operands]
+    return [(test, nodes.Constant(test.span, True))]
+
+
+def _around(constant: Value, like: Value, type: pa.DataType) -> list[Any]:
+    if isinstance(like, Temporal):
+        return nearest(in_zone_of(constant, like).in_ticks_of(like.tick), like.ticks.type)
+    if is_number(like):
+        return nearest(constant, type)
+    if isinstance(constant, pa.Array):  # A constant truth, such as `not true`.
+        return [False, True]
+    is_wrong_size = pa.types.is_fixed_size_binary(type) and len(constant.encode()) != type.byte_width
+    return [] if is_wrong_size else [constant]
+
+
+_INVERSE = {"+": "({} - {})", "-": "({} + {})", "*": "({} / {})", "/": "({} * {})", "^": "({} ^ (1 / {}))"}
+_UNDOING = {"log": "exp({})", "log10": "(10 ^ {})", "exp": "log({})", "sqrt": "({} ^ 2)"}
+
+
+def invert(column: str, formula: Expression, unknown: str) -> str | None:
+    """The formula for an input of `column = formula`. None unless it occurs once and can be isolated."""
+
+    def has_unknown(node: Node) -> bool:
+        return unknown in columns_of(formula.part(node))
+
+    solution, rest = quote_name(column), formula.root
+    while not isinstance(rest, ColumnName):
+        if isinstance(rest, Call) and rest.function in _UNDOING:
+            solution, rest = _UNDOING[rest.function].format(solution), rest.operands[0]
+            continue
+        if not isinstance(rest, Arithmetic) or sum(map(has_unknown, rest.operands)) != 1:
+            return None
+        sign, on_left = rest.operator, has_unknown(rest.operands[0])
+        rest, other = rest.operands if on_left else rest.operands[::-1]
+        known = _spelled(formula.part(other))
+        if on_left or sign in "+*":
+            solution = _INVERSE[sign].format(solution, known)
+        else:
+            solution = f"(log({solution}) / log({known}))" if sign == "^" else f"({known} {sign} {solution})"
+    return solution
+
+
+def _spelled(expression: Expression) -> str:
+    """The sign before a negated operand is a factor of its own, whose text is no number."""
+    return f"({expression.text}1)" if expression.text in ("+", "-") else f"({expression.text})"

@@ -1,0 +1,279 @@
+"""A recursive-descent parser. Each method is one line of the grammar, from loosest to tightest.
+
+disjunction = conjunction {"or" conjunction}
+conjunction = negation {"and" negation}
+negation    = "not" negation | test
+test        = sum [comparator sum {comparator sum} | "is" ["not"] "missing"
+                   | ["not"] "in" list | ["not"] "between" sum "and" sum]
+sum         = product {("+" | "-") product}
+product     = signed {("*" | "/") signed}
+signed      = ("+" | "-") signed | power
+power       = atom ["^" signed]
+atom        = number | text | "true" | "false" | column | function list | "(" disjunction ")"
+
+Parse a whole condition or formula.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from fractions import Fraction
+from functools import lru_cache
+
+import pyarrow as pa
+
+from arfsynth.constraints.expressions import syntax as nodes
+from arfsynth.constraints.expressions.calendar import PARTS
+from arfsynth.constraints.expressions.evaluation import columns_of, holds
+from arfsynth.constraints.expressions.inexact import REAL_FUNCTIONS
+from arfsynth.constraints.expressions.syntax import (
+    KEYWORDS,
+    QUOTING_HINT,
+    Expression,
+    Node,
+    Span,
+    Token,
+    fault,
+    tokenize,
+)
+from arfsynth.core.errors import UsageError, suggest
+
+DEEPEST_NESTING = 25
+TALLEST_TREE = 150
+_NODES_PER_TOKEN = 5
+# The fewest and most arguments, and an example.
+FUNCTIONS = {
+    "abs": (1, 1, "abs(x)"),
+    "round": (1, 2, "round(x) or round(x, 2)"),
+    "min": (2, None, "min(x, y, ...)"),
+    "max": (2, None, "max(x, y, ...)"),
+    "mod": (2, 2, "mod(x, 100)"),
+    "date": (1, 3, "date(timestamp) or date(year, month, day)"),
+    **{name: (1, 1, f"{name}(x)") for name in ("floor", *REAL_FUNCTIONS, *PARTS)},
+}
+
+
+class Parser:
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.tokens = list(tokenize(source))
+        self.position = 0
+        self.nesting = 0
+
+    def expression(self) -> Node:
+        """Parse an expression. Refuse a tree that is too tall to recurse on, or far larger than its text."""
+        root = self._disjunction()
+        waiting = [(root, 1)]
+        # The links of a chain share their middle operands, so each chain inside another doubles the work.
+        for _ in range(_NODES_PER_TOKEN * len(self.tokens)):
+            node, height = waiting.pop()
+            if height > TALLEST_TREE:
+                raise fault(self.source, root.span, f"Over {TALLEST_TREE} operations are applied in a row.")
+            if isinstance(node, nodes.Operation):
+                waiting += [(operand, height + 1) for operand in node.operands]
+            if not waiting:
+                return root
+        raise fault(self.source, root.span, "A chain of comparisons cannot be part of another.")
+
+    def _disjunction(self) -> Node:
+        return self._joined("or", nodes.Or, self._conjunction)
+
+    def _conjunction(self) -> Node:
+        return self._joined("and", nodes.And, self._negation)
+
+    def _joined(self, keyword: str, join: type[nodes.Operation], operand: Callable[[], Node]) -> Node:
+        operands = [operand()]
+        while self.accept(keyword):
+            operands.append(operand())
+        return _join(join, operands)
+
+    def _negation(self) -> Node:
+        if keyword := self.accept("not"):
+            operand = self._nested(self._negation)
+            return nodes.Not(self._since(keyword.span), (operand,))
+        return self._test()
+
+    def _test(self) -> Node:
+        left = self._sum()
+        test: Node
+        if self.accept("is"):
+            negated = self.accept("not")
+            if self.next.kind != "word" or self.next.value.lower() != "missing":
+                raise self.unexpected("'missing' or 'not missing'")
+            self.position += 1
+            test = nodes.IsMissing(self._since(left.span), (left,))
+        else:
+            negated = self.accept("not")
+            if self.accept("in"):
+                options = self.parenthesized_list()
+                test = nodes.In(self._since(left.span), (left, *options))
+            elif self.accept("between"):
+                test = self._between(left)
+            elif negated:
+                raise self.unexpected("'in' or 'between'")
+            else:
+                test = self._chain(left)
+        return nodes.Not(test.span, (test,)) if negated else test
+
+    def _between(self, middle: Node) -> Node:
+        low = self._sum()
+        self.expect("and")
+        high = self._sum()
+        span = self._since(middle.span)
+        ends = nodes.Compare(span, (middle, low), ">="), nodes.Compare(span, (middle, high), "<=")
+        return nodes.And(span, ends)
+
+    def _chain(self, left: Node) -> Node:
+        links = []
+        while sign := self.accept("==", "=", "!=", "<", "<=", ">", ">="):
+            right = self._sum()
+            operator = "==" if sign.value == "=" else sign.value
+            links.append(nodes.Compare(self._since(left.span), (left, right), operator))
+            left = right
+        directions = {link.operator[0] for link in links}
+        if len(links) > 1 and directions not in ({"<"}, {">"}):
+            problem = "A chain of comparisons must run one way, as in 1 <= x < 5. Join others with 'and'."
+            raise fault(self.source, self._since(links[0].span), problem)
+        return _join(nodes.And, list(links)) if links else left
+
+    def _sum(self) -> Node:
+        return self._arithmetic(("+", "-"), self._product)
+
+    def _product(self) -> Node:
+        return self._arithmetic(("*", "/"), self._signed)
+
+    def _arithmetic(self, signs: tuple[str, str], operand: Callable[[], Node]) -> Node:
+        left = operand()
+        while sign := self.accept(*signs):
+            right = operand()
+            left = nodes.Arithmetic(self._since(left.span), (left, right), sign.value)
+        return left
+
+    def _signed(self) -> Node:
+        if sign := self.accept("+", "-"):
+            factor = nodes.Constant(sign.span, Fraction(f"{sign.value}1"))
+            operand = self._nested(self._signed)
+            return nodes.Arithmetic(self._since(sign.span), (factor, operand), "*")
+        base = self._atom()
+        if self.accept("^"):
+            exponent = self._nested(self._signed)
+            return nodes.Arithmetic(self._since(base.span), (base, exponent), "^")
+        return base
+
+    def _atom(self) -> Node:
+        token = self.next
+        if self.accept("("):
+            inner = self._nested(self._disjunction)
+            self.expect(")")
+            return replace(inner, span=self._since(token.span))
+        if self.accept("true", "false"):
+            return nodes.Constant(token.span, token.value == "true")
+        if token.kind in ("sign", "end"):
+            raise self.unexpected("a column or a value")
+        self.position += 1
+        if token.kind in ("number", "text"):
+            return nodes.Constant(
+                token.span, Fraction(token.value) if token.kind == "number" else token.value
+            )
+        if token.kind == "word" and self.next[:2] == ("sign", "("):
+            return self._call(token)
+        return nodes.ColumnName(token.span, token.value)
+
+    def _call(self, name: Token) -> Node:
+        function = name.value.lower()
+        if function not in FUNCTIONS:
+            problem = (
+                f"The functions are {', '.join(FUNCTIONS)}.{suggest(function, [*FUNCTIONS, 'together'])}"
+            )
+            if function in ("lookup", "bands"):
+                problem = f"column = {function}(...) is a whole rule, and cannot be part of an expression."
+            if function == "together":
+                problem = "together(...) is a whole rule, and cannot be part of an expression."
+            raise fault(self.source, name.span, problem)
+        arguments = self.parenthesized_list()
+        fewest, most, example = FUNCTIONS[function]
+        if not fewest <= len(arguments) <= (most or len(arguments)):
+            raise fault(
+                self.source, self._since(name.span), f"The number of arguments is wrong. Write {example}."
+            )
+        return nodes.Call(self._since(name.span), arguments, function)
+
+    def parenthesized_list(self) -> tuple[Node, ...]:
+        self.expect("(")
+        items = [self._nested(self._sum)]
+        while self.accept(",") and self.next[:2] != ("sign", ")"):
+            items.append(self._nested(self._sum))
+        self.expect(")")
+        return tuple(items)
+
+    def _nested(self, parse: Callable[[], Node]) -> Node:
+        self.nesting += 1
+        if self.nesting > DEEPEST_NESTING:
+            raise fault(self.source, self.next.span, f"This is nested more than {DEEPEST_NESTING} deep.")
+        node = parse()
+        self.nesting -= 1
+        return node
+
+    @property
+    def next(self) -> Token:
+        return self.tokens[self.position]
+
+    def accept(self, *signs: str) -> Token | None:
+        """Take the next token if it is one of these signs or keywords."""
+        token = self.next
+        if token.kind != "sign" or token.value not in signs:
+            return None
+        self.position += 1
+        return token
+
+    def expect(self, sign: str) -> None:
+        if not self.accept(sign):
+            raise self.unexpected(repr(sign))
+
+    def expect_end(self) -> None:
+        if self.next.kind != "end":
+            raise self.unexpected("an operator, or the end")
+
+    def unexpected(self, wanted: str) -> UsageError:
+        could_be_a_name = self.next.kind in ("word", "number") or self.next.value in KEYWORDS
+        return fault(
+            self.source, self.next.span, f"Expected {wanted}." + f" {QUOTING_HINT}" * could_be_a_name
+        )
+
+    def _since(self, first: Span) -> Span:
+        return first.to(self.tokens[self.position - 1].span)
+
+
+def _join(join: type[nodes.Operation], operands: list[Node]) -> Node:
+    first, last = operands[0], operands[-1]
+    return first if len(operands) == 1 else join(first.span.to(last.span), tuple(operands))
+
+
+def parse_condition(text: str, schema: pa.Schema) -> Expression:
+    """Parse a condition on rows. Raises UsageError if the text is anything else."""
+    parser = Parser(text)
+    root = parser.expression()
+    parser.expect_end()
+    return check_condition(Expression(root, text, schema))
+
+
+@lru_cache(maxsize=2**17)  # A wide table has thousands of laws, and each block reads them all in turn.
+def parse_formula(text: str) -> Expression:
+    """Parse an expression of any type, or `if A then B`. Its types are checked when it is evaluated."""
+    parser = Parser(text)
+    keyword = parser.accept("if")
+    root = parser.expression()
+    if keyword:
+        parser.expect("then")
+        conclusion = parser.expression()
+        root = nodes.Or(keyword.span.to(conclusion.span), (nodes.Not(root.span, (root,)), conclusion))
+    parser.expect_end()
+    return Expression(root, text, pa.schema([]))
+
+
+def check_condition(condition: Expression) -> Expression:
+    """Check types by evaluating on no rows, so that the check and the evaluator cannot disagree."""
+    holds(condition, pa.Table.from_batches([], condition.schema))
+    if not columns_of(condition):
+        problem = "No column is named. A column's name goes bare or in `backticks`."
+        raise fault(condition.source, condition.root.span, problem)
+    return condition

@@ -1,0 +1,124 @@
+"""What a model keeps of its laws, and what it does with them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from arfsynth.columns.numbers import FloatScale
+from arfsynth.constraints.kinds import Constraint
+from arfsynth.constraints.steps import AnyStep, DensityFactor, DrawnRows, Residual, Slot
+from arfsynth.core.arrays import Bools, Floats, require
+
+_SWEEPS = 5  # Of solving and applying, each of which brings tied inputs closer to their solution.
+
+
+@dataclass(frozen=True)
+class Lawbook:
+    """The steps, each after those that set its inputs."""
+
+    steps: tuple[AnyStep, ...]
+    passing: float = 1.0
+    """The share of the forest's draws that are not rejected, by which the density is divided."""
+
+    def __post_init__(self) -> None:
+        require(0 < self.passing <= 1, "laws")
+
+    @cached_property
+    def laws(self) -> list[Constraint]:
+        return [step.kept for step in self.steps if step.kept]
+
+    @cached_property
+    def outputs(self) -> set[str]:
+        return {step.output for step in self.steps if step.output}
+
+    @cached_property
+    def columns(self) -> set[str]:
+        return {name for step in self.steps for name in step.columns}
+
+    @cached_property
+    def residuals(self) -> dict[str, AnyStep]:
+        """By the name of each column that the forest has only for a law, its step."""
+        return {step.residual_name: step for step in self.steps if step.residual_name}
+
+    @cached_property
+    def _has_tied_inputs(self) -> bool:
+        """Whether solving an equation for one input may move another, as a net price moves its tax."""
+        sources: dict[str, set[str]] = {}
+        for step in self.steps:
+            if isinstance(step, Residual):
+                inputs = [sources.get(name, {name}) for name in step.columns[1:]]
+                sources[step.output] = set[str]().union(*inputs)
+                if len(sources[step.output]) < sum(map(len, inputs)):
+                    return True
+        return False
+
+    def check(self, slots: Mapping[str, Slot], schema: pa.Schema) -> None:
+        """Raise ValueError or LookupError unless every step works on these columns."""
+        require(not self.residuals.keys() & set(schema.names), "residuals")
+        require(all(isinstance(slots[name].column.scale, FloatScale) for name in self.residuals), "residuals")
+        require(not any(slots[name].column.identifier for name in self.columns), "laws")
+        require(all(len(slots[step.changes].column.bins.low) for step in self.steps if step.changes), "laws")
+        nothing = pa.Table.from_batches([], schema)
+        self.factors(self.with_residuals(nothing, slots), slots)
+
+    def with_residuals(self, table: pa.Table, slots: Mapping[str, Slot]) -> pa.Table:
+        """The table, and the residuals of the laws whose columns it has."""
+        for name, step in self.residuals.items():
+            if set(step.columns) <= set(table.column_names):
+                table = table.append_column(name, step.residual_values(table, slots))
+        return table
+
+    def factors(self, table: pa.Table, slots: Mapping[str, Slot]) -> tuple[dict[str, DensityFactor], Floats]:
+        """Of the laws whose columns a table has: the factor of each output, and the log of all the others."""
+        of_outputs, others, names = {}, np.zeros(len(table)), set(table.column_names)
+        for step in (step for step in self.steps if names.issuperset(step.columns)):
+            if step.output:
+                of_outputs[step.output] = step.factor(table, slots)
+            else:
+                others += step.log_weight(table, slots)
+        return of_outputs, others
+
+    def keep(self, rows: DrawnRows, rng: np.random.Generator, *, exceptions: bool = True) -> Bools:
+        """Apply every step. Returns the rows that keep every law from which they are not exempt."""
+        enforced = [_enforced(step, rows.count, rng) | (not exceptions) for step in self.steps]
+        for step, where in zip(self.steps, enforced, strict=True):
+            step.apply(rows, where, rng)
+        return np.asarray(~np.any(self.verdicts(rows, enforced, rng), axis=0) & ~rows.rejected)
+
+    def verdicts(self, rows: DrawnRows, enforced: list[Bools], rng: np.random.Generator) -> list[Bools]:
+        """After the steps: suit the inputs to fixed outputs, and find the rows that each step rejects."""
+        if self.outputs & rows.fixed.keys():
+            fixed = dict(rows.fixed)
+            for _ in range(_SWEEPS if self._has_tied_inputs else 1):
+                rows.fixed = dict(fixed)
+                for step in reversed(self.steps):
+                    step.solve(rows)
+                rows.rejected[:] = False
+                for step, where in zip(self.steps, enforced, strict=True):
+                    step.apply(rows, where, rng)
+        return [
+            where & ~rows.are_known(law.columns) & law.breaks(rows.table(law.columns))
+            if (law := step.kept)
+            else rows.rejected
+            for step, where in zip(self.steps, enforced, strict=True)
+        ]
+
+    def calibrated(self, rows: DrawnRows, rng: np.random.Generator) -> tuple[Self, list[Bools]]:
+        """The book with each step fitted to these draws, and the rows that each step then rejects."""
+        steps, enforced = [], []
+        for step in self.steps:
+            steps.append(step.calibrated(rows))
+            enforced.append(_enforced(steps[-1], rows.count, rng))
+            steps[-1].apply(rows, enforced[-1], rng)
+        book = replace(self, steps=tuple(steps))
+        return book, book.verdicts(rows, enforced, rng)
+
+
+def _enforced(step: AnyStep, count: int, rng: np.random.Generator) -> Bools:
+    if 0 < step.tolerated < 1:
+        return rng.random(count) >= step.tolerated
+    return np.full(count, not step.tolerated)

@@ -1,0 +1,231 @@
+"""Find orderings, what is missing or zero together, and dates in three columns."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from arfsynth.constraints.expressions.syntax import quote_text
+from arfsynth.constraints.kinds import Condition, Implication, Ordering
+from arfsynth.constraints.search.sample import HEAD_ROWS, MOST_EXCEPTIONS, SearchColumn, SearchSample, shifted
+from arfsynth.core.arrays import Bools, Longs, Singles
+from arfsynth.core.errors import UsageError
+
+_SCREENED_ROWS = 256
+_LEAST_CHANCE = 0.02  # An ordering that unrelated columns would keep as well is one of their ranges.
+_CLEAR_CHANCE = 0.2  # Below this, one with exceptions is a mere correlation.
+_MOST_LEVELS = 12  # Of a column whose levels are tried as premises.
+_MOST_CODES = 128  # Of a number whose ranges are.
+_MOST_SKIPPED = 40  # Columns with gaps, for which those ranges are tried.
+_INVALID_DATES = 6.75 / 372  # Of twelve months with 31 days each.
+
+
+class Reach:
+    """A graph of the laws accepted so far, to leave out those that follow from them."""
+
+    def __init__(self) -> None:
+        self._next: dict[Hashable, set[Hashable]] = defaultdict(set)
+
+    def add(self, start: Hashable, end: Hashable) -> None:
+        self._next[start].add(end)
+
+    def leads(self, start: Hashable, end: Hashable) -> bool:
+        seen, waiting = {start}, [start]
+        while waiting and end not in seen:
+            found = self._next[waiting.pop()] - seen
+            seen |= found
+            waiting += found
+        return end in seen
+
+
+def orderings(sample: SearchSample, columns: Sequence[SearchColumn]) -> Iterator[Ordering]:
+    """Pairs of which one is at most the other, the closest first, without those that a chain gives."""
+    columns = [each for each in columns if each.kind not in ("level", "boolean") and each.distinct > 2]
+    head = np.array([column.numbers[:_SCREENED_ROWS] for column in columns])
+    reach, pairs = Reach(), list[tuple[float, Ordering]]()
+    known, others = ~np.isnan(head), shifted(head)
+    for low, values, present in zip(columns, head, known, strict=True):
+        broken, by_chance = (values > head).sum(1), (values > others).sum(1)
+        trials = (present & known).sum(1)
+        for index in np.flatnonzero((10 * broken <= by_chance) & ((by_chance > 0) | (trials < 50))).tolist():
+            if columns[index].kind == low.kind and columns[index] is not low:
+                pairs += _ordering(sample, low, columns[index])
+    for _, law in sorted(pairs, key=lambda pair: pair[0]):
+        if not reach.leads(law.low, law.high):
+            reach.add(law.low, law.high)
+            yield law
+
+
+def _ordering(
+    sample: SearchSample, low: SearchColumn, high: SearchColumn
+) -> Iterator[tuple[float, Ordering]]:
+    """The law if it is evident, after the mean distance between the two."""
+    both = ~np.isnan(low.numbers + high.numbers)
+    a, b = low.numbers[both], high.numbers[both]
+    exceptions, chance = int((a > b).sum()), (a > shifted(b)).sum() / max(len(a), 1)
+    is_likely = chance >= (_CLEAR_CHANCE if exceptions else _LEAST_CHANCE)
+    if is_likely and sample.is_evident(len(a), exceptions, chance):
+        # Many rows come within one step, yet none has a tie.
+        is_strict = not (a == b).any() and (np.abs(b - a - high.step) < high.step / 2).sum() >= 15
+        text = f"{low.text} {'<' if is_strict else '<='} {high.text}"
+        law = Ordering(
+            text=text, condition=text, low=low.text, high=high.text, rows=sample.rows, exceptions=exceptions
+        )
+        with suppress(UsageError):  # Only one of them has a time zone.
+            law.breaks(sample.table[:0])
+            yield float(np.median(b - a) + np.mean(np.maximum(b - a, 0))), law
+
+
+class _Event(NamedTuple):
+    """Something about one cell."""
+
+    column: SearchColumn
+    text: str
+    holds: Bools
+    fails: Bools
+    is_blank: bool
+    """Whether it is that the cell is missing, or zero."""
+
+
+def implications(
+    sample: SearchSample, columns: Sequence[SearchColumn], echoes: Collection[str]
+) -> Iterator[Condition]:
+    """Where one thing makes a column missing or zero; and the converse, where that holds too.
+
+    The values of `echoes` say nothing that another column does not, so only their gaps are looked at.
+    """
+    events = [event for column in columns for event in _blanks(column, column.name not in echoes)]
+    conclusions = [event for event in events if event.is_blank]
+    if not conclusions:
+        return
+    keys = [column for column in columns if column.name not in echoes]
+    events += [event for column in keys for event in _levels(column)]
+    pairs = list(_plausible(events, conclusions))
+    gaps = [each for each in conclusions if each.text.endswith("missing")][:_MOST_SKIPPED]
+    pairs += [(premise, gap) for gap in gaps for key in keys for premise in _skips(sample, key, gap)]
+    found, reach = [], Reach()
+    for premise, conclusion in pairs:
+        if premise.column is not conclusion.column and _implies(sample, premise, conclusion):
+            found.append((premise, conclusion))
+            if not premise.is_blank and _implies(sample, conclusion, premise):
+                found.append((conclusion, premise))
+    for premise, conclusion in sorted(found, key=lambda pair: int(pair[1].holds.sum() - pair[0].holds.sum())):
+        if not reach.leads(premise.text, conclusion.text):
+            reach.add(premise.text, conclusion.text)
+            reach.add(_negated(conclusion.text), _negated(premise.text))
+            yield sample.checked(_implication(premise, conclusion))
+
+
+def _plausible(premises: Sequence[_Event], conclusions: Sequence[_Event]) -> Iterator[tuple[_Event, _Event]]:
+    """The pairs that few of the first rows contradict."""
+
+    def matrix(masks: Iterable[Bools]) -> Singles:
+        return np.array([mask[: 4 * HEAD_ROWS] for mask in masks], np.float32)
+
+    given = matrix(each.holds for each in premises).T
+    kept = matrix(each.holds for each in conclusions) @ given
+    broken = matrix(each.fails for each in conclusions) @ given
+    for conclusion, premise in np.argwhere((broken <= 2 * MOST_EXCEPTIONS * kept) & (kept > 0)).tolist():
+        yield premises[premise], conclusions[conclusion]
+
+
+def _skips(sample: SearchSample, key: SearchColumn, gap: _Event) -> Iterator[_Event]:
+    """The ranges of a whole number, such as an age or an answer's code, in which a column is never filled."""
+    if key.kind != "number" or key.step != 1 or not 2 < key.distinct <= _MOST_CODES:
+        return
+    filled, present = key.numbers[gap.fails & (key.codes > 0)], key.codes > 0
+    if len(filled) < _SCREENED_ROWS // 8:
+        return
+    low, high = filled.min(), filled.max()
+    ranges = [("<", low, key.numbers < low), (">", high, key.numbers > high)]
+    if key.distinct <= _MOST_LEVELS:
+        between = np.setdiff1d(key.numbers[(key.numbers > low) & (key.numbers < high)], filled)
+        ranges += [("==", code, key.numbers == code) for code in between]
+    k = max(sample.k[key.name], sample.k[gap.column.name])
+    for operator, edge, holds in ranges:
+        # An edge is a value of the column, so it must be a common one. That of 0 has a premise already.
+        if key.numbers[holds].any() and _units(sample, np.flatnonzero(key.numbers == edge)) >= k:
+            yield _Event(key, f"{key.text} {operator} {edge:.15g}", holds, present & ~holds, False)
+
+
+def _units(sample: SearchSample, rows: Longs) -> int:
+    return int(sample.support(np.zeros(len(rows), np.int64), rows)[0])
+
+
+def _implies(sample: SearchSample, premise: _Event, conclusion: _Event) -> bool:
+    known = conclusion.holds | conclusion.fails
+    rows = np.flatnonzero(premise.holds & known)
+    k = max(sample.k[premise.column.name], sample.k[conclusion.column.name])
+    chance = conclusion.fails.sum() / known.sum()
+    evident = sample.is_evident(len(rows), int(conclusion.fails[rows].sum()), chance, 3)
+    return evident and _units(sample, rows) >= k
+
+
+def _implication(premise: _Event, conclusion: _Event) -> Condition:
+    text = f"if {premise.text} then {conclusion.text}"
+    condition = f"not ({premise.text}) or ({conclusion.text})"
+    if not conclusion.is_blank:
+        return Condition(text=text, condition=condition)
+    column, missing = conclusion.column.name, conclusion.text.endswith("missing")
+    return Implication(text=text, condition=condition, premise=premise.text, column=column, missing=missing)
+
+
+def _blanks(column: SearchColumn, with_zero: bool) -> Iterator[_Event]:
+    """That a cell is missing, that it is zero, and their opposites. A flag's 0 is a level."""
+    missing = column.codes == 0
+    states = [(f"{column.text} is missing", missing, ~missing)]
+    if with_zero and column.kind == "number" and column.distinct > 2:
+        states.append((f"{column.text} == 0", column.numbers == 0, (column.numbers != 0) & ~missing))
+    for text, holds, fails in states:
+        if holds.any() and fails.any():
+            yield _Event(column, text, holds, fails, True)
+            yield _Event(column, _negated(text), fails, holds, False)
+
+
+def _levels(column: SearchColumn) -> Iterator[_Event]:
+    is_text = column.values.type == pa.string()
+    most = _MOST_LEVELS if is_text else 2 if column.kind in ("number", "boolean") else 0
+    if column.distinct > most:
+        return
+    for code, value in enumerate(column.values.drop_null().unique().to_pylist(), 1):
+        text = f"{column.text} == {quote_text(value) if is_text else str(value).lower()}"
+        yield _Event(column, text, column.codes == code, (column.codes != code) & (column.codes > 0), False)
+
+
+def _negated(text: str) -> str:
+    for ending, opposite in ((" is missing", " is not missing"), (" == 0", " != 0")):
+        if text.endswith(ending):
+            return text.removesuffix(ending) + opposite
+        if text.endswith(opposite):
+            return text.removesuffix(opposite) + ending
+    return f"not ({text})"
+
+
+def valid_dates(sample: SearchSample) -> Iterator[Condition]:
+    """A month and a day that always make a date, with the year if there is one. Their names may vouch too."""
+    numeric = [each for each in sample.columns.values() if each.kind == "number" and each.distinct]
+    spans = {each: (np.nanmin(each.numbers), np.nanmax(each.numbers)) for each in numeric if each.step == 1}
+
+    def within(low: int, high: int, least_top: int) -> list[SearchColumn]:
+        return [each for each, (bottom, top) in spans.items() if low <= bottom and least_top <= top <= high]
+
+    years = sorted(within(1000, 2999, 0), key=lambda year: not re.search("year|yr", year.name.lower()))[:3]
+    for month, day in product(within(1, 12, 2)[:12], within(1, 31, 29)[:6]):
+        named = re.search("mon", month.name.lower()) and re.search("day", day.name.lower())
+        for year in [*(year.text for year in years), "2000"]:
+            holed = _with_gaps(sample, year, month.text, day.text)
+            gaps = "".join(f" or {part} is missing" for part in holed)
+            text = f"date({year}, {month.text}, {day.text}) is not missing{gaps}"
+            law = sample.checked(Condition(text=text, condition=text))
+            if sample.is_evident(law.rows, law.exceptions, _INVALID_DATES) or (named and not law.exceptions):
+                yield law
+                break
+
+
+def _with_gaps(sample: SearchSample, *texts: str) -> list[str]:
+    return [each.text for each in sample.columns.values() if each.text in texts and each.values.null_count]

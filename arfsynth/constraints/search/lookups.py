@@ -1,0 +1,208 @@
+"""Find the columns that others fix: by their values, or by the band that a number lies in."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import combinations, compress, pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arfsynth.columns.bins import MOST_BINS
+from arfsynth.columns.scales import PLACEHOLDER, between
+from arfsynth.constraints import ipc
+from arfsynth.constraints.kinds import Lookup
+from arfsynth.constraints.search.sample import HEAD_ROWS, MOST_EXCEPTIONS, SearchColumn, SearchSample, shifted
+from arfsynth.core.arrays import Array, Bools, Floats, Ints, Longs, distinct_rows
+
+_PAIRS = 256  # Of rows with the same key, on which all other columns are tried.
+_MOST_PAIRED = 24  # Keys that are tried two at a time.
+_MOST_BANDS = 64
+_REPEATS = 3  # A key that most rows do not share with so many says nothing.
+_PURITY = 0.75
+_SLOTS = 65_521
+
+
+def lookups(
+    sample: SearchSample,
+    keys: Sequence[SearchColumn],
+    columns: Sequence[SearchColumn],
+    is_open: Callable[[SearchColumn, Sequence[SearchColumn]], bool],
+) -> Iterator[Lookup]:
+    """Those of one key, and then those of two that neither key gives alone, where `is_open` asks for one."""
+    keys = [key for key in keys if _repeats(key.counts, sample.k[key.name])]
+    columns = [column for column in columns if _repeats(column.counts, 1)]
+    codes = np.array([column.codes for column in columns]).T.copy()  # Whole rows are read.
+    fixed = set[tuple[SearchColumn, SearchColumn]]()
+
+    def fixed_by(*group: SearchColumn) -> Iterator[Lookup]:
+        for index in np.flatnonzero(_agree_within(group, codes)).tolist() if columns else ():
+            column = columns[index]
+            is_new = not any(key.name == column.name or (key, column) in fixed for key in group)
+            if is_new and is_open(column, group) and (law := _evident_lookup(sample, column, group)):
+                fixed.update([(group[0], column)] if len(group) == 1 else [])
+                yield law
+
+    for key in keys:
+        yield from fixed_by(key)
+    paired = sorted(keys, key=lambda key: (key is not sample.columns[key.name], key.distinct))[:_MOST_PAIRED]
+    for a, b in combinations(paired, 2):
+        # The trees must be able to pair the two as the table does, or few synthetic rows would have an entry.
+        pairs, finest = a.distinct * b.distinct, max(a.distinct, b.distinct)
+        is_small = pairs > 4 and (finest <= MOST_BINS or pairs <= sample.rows // 10)
+        if is_small and not {(a, b), (b, a)} & fixed:
+            yield from fixed_by(a, b)
+
+
+def bands(
+    sample: SearchSample, keys: Sequence[SearchColumn], columns: Sequence[SearchColumn]
+) -> Iterator[Lookup]:
+    """Columns that change only a few times as a number rises."""
+    columns = [column for column in columns if column.distinct <= _MOST_BANDS]
+    if not columns:
+        return
+    codes = np.array([column.codes[: HEAD_ROWS // 4] for column in columns])
+    levels = np.array([column.distinct for column in columns])
+    by_chance = _differences(codes, shifted(codes))[0]
+    for key in keys:
+        if key.kind in ("level", "boolean") or key.distinct < 6:
+            continue
+        points = key.numbers[: codes.shape[1]]
+        order = np.argsort(points)[: np.count_nonzero(~np.isnan(points))]
+        changes, trials = _differences(codes[:, order[1:]], codes[:, order[:-1]])
+        few = (changes < levels + 2 * MOST_EXCEPTIONS * trials) & (changes < levels + by_chance / 5)
+        for column in compress(columns, few & (2 * levels <= key.distinct) & (by_chance > 3 * levels)):
+            if column.name != key.name and (law := band_table(sample, column, key)):
+                present = column.codes[(column.codes > 0) & ~np.isnan(key.numbers)]
+                chance = 1 - np.bincount(present).max() / len(present)
+                if sample.is_evident(len(present) - 3 * len(law.entries), law.exceptions, chance):
+                    yield law
+
+
+def lookup_table(
+    sample: SearchSample, column: SearchColumn, keys: Sequence[SearchColumn]
+) -> tuple[Lookup, Bools] | None:
+    """The law, with an entry for each key on which k units agree; and the rows of those entries."""
+    examples, group = distinct_rows([key.codes for key in keys])
+    values, is_pure = _modes(group, column.codes)
+    agrees = np.flatnonzero(column.codes == values[group])
+    k = max(sample.k[name] for name in (column.name, *(key.name for key in keys)))
+    has_entry = np.flatnonzero((sample.support(group[agrees], agrees) >= k) & is_pure)
+    if not len(has_entry):
+        return None
+    examples[group[agrees]] = agrees
+    arrays = [variable.values.take(examples[has_entry]) for variable in (*keys, column)]
+    covered = np.isin(group, has_entry, kind="table")
+    exceptions = int(np.count_nonzero(covered & (column.codes > 0) & (column.codes != values[group])))
+    return replace(_law(column, keys, arrays, "lookup"), rows=sample.rows, exceptions=exceptions), covered
+
+
+def band_table(sample: SearchSample, column: SearchColumn, key: SearchColumn) -> Lookup | None:
+    """The law with an interval for each level that k units have, cut where the fewest rows are misplaced."""
+    rows = np.flatnonzero((column.codes > 0) & np.isfinite(key.numbers))
+    k = max(sample.k[column.name], sample.k[key.name])
+    levels = np.flatnonzero(sample.support(column.codes[rows], rows) >= k) if len(rows) else rows
+    members = [rows[column.codes[rows] == level] for level in levels]
+    members = [each for each in members if column.values[each[0]].as_py() != PLACEHOLDER.decode()]
+    if len(members) < 2:
+        return None
+    members.sort(key=lambda each: np.median(key.numbers[each]))
+    cuts = [_cut(key.numbers[a], key.numbers[b], key.step) for a, b in pairwise(members)]
+    starts, values = (
+        np.maximum.accumulate([-np.inf, *cuts]),
+        column.values.take([each[0] for each in members]),
+    )
+    return sample.checked(_law(column, [key], [pa.array(starts), values], "bands"))
+
+
+def _law(column: SearchColumn, keys: Sequence[SearchColumn], arrays: list[pa.Array], form: str) -> Lookup:
+    entries = pa.table(arrays, names=[str(place) for place in range(len(arrays))])
+    if form != "bands":
+        entries = entries.sort_by([(name, "ascending") for name in entries.column_names])
+    texts = tuple(key.text for key in keys)
+    text = f"{column.text} = {form}({', '.join(texts)})"
+    stored = ipc.to_bytes(entries.combine_chunks())
+    return Lookup(text=text, column=column.name, keys=texts, arrow_table=stored, banded=form == "bands")
+
+
+def _evident_lookup(
+    sample: SearchSample, column: SearchColumn, keys: Sequence[SearchColumn]
+) -> Lookup | None:
+    if not (found := lookup_table(sample, column, keys)):
+        return None
+    law, covered = found
+    present = (column.codes > 0) & np.all([_is_specific(key) for key in keys], axis=0)
+    if 2 * (covered & present).sum() < present.sum() or len(law.entries.columns[-1].drop_null().unique()) < 2:
+        return None
+    # Rows that disagree count against the law even where they have left their key without an entry.
+    group = distinct_rows([key.codes for key in keys])[1][present]
+    misses = _misses(group, column.codes[present])
+    fewer = [np.zeros(present.sum(), np.int64), *(key.codes[present] for key in keys if len(keys) > 1)]
+    chance = min(_misses(simpler, column.codes[present]) for simpler in fewer) / present.sum()
+    are_flags = max(key.distinct for key in keys) <= 2
+    trials = present.sum() - np.count_nonzero(np.bincount(group))
+    evident = sample.is_evident(trials, misses, chance, len(keys) + 1)
+    return law if evident and not (are_flags and misses) else None
+
+
+def _is_specific(key: SearchColumn) -> Bools:
+    """The rows whose key is neither missing nor pooled."""
+    pooled = key.values.index(PLACEHOLDER.decode()).as_py() if key.values.type == pa.string() else -1
+    return np.asarray((key.codes > 0) & (key.codes != (key.codes[pooled] if pooled >= 0 else 0)))
+
+
+def _repeats(counts: Longs, k: int) -> bool:
+    return len(counts) > 2 and 2 * counts[1:][counts[1:] >= max(k, _REPEATS)].sum() >= counts[1:].sum()
+
+
+def _agree_within(keys: Sequence[SearchColumn], codes: Ints) -> Bools:
+    """Which of the columns `codes` (rows, columns) are nearly always the same in two rows with one key."""
+    count = min(len(codes), HEAD_ROWS // 2 + int(np.prod([key.distinct for key in keys]) ** 0.5 * 30))
+    joint = keys[0].codes[:count].astype(np.int64)
+    joint = joint if len(keys) == 1 else joint * len(keys[1].counts) + keys[1].codes[:count]
+    last = np.zeros(_SLOTS, np.int32)
+    last[joint % _SLOTS] = np.arange(count)
+    partner = last[joint % _SLOTS]
+    is_paired = (joint[partner] == joint) & (partner != np.arange(count))
+    rows = np.flatnonzero(is_paired & np.all([key.codes[:count] > 0 for key in keys], axis=0))[:_PAIRS]
+    # One odd partner would spoil all the pairs of its key, so each row meets its neighbour instead.
+    rows = np.union1d(rows, partner[rows])
+    rows = rows[np.argsort(joint[rows], kind="stable")]
+    same = joint[rows[1:]] == joint[rows[:-1]]
+    first, second = (codes[side[same]].T for side in (rows[1:], rows[:-1]))
+    differences, trials = _differences(first, second)
+    agree = differences <= 3 * MOST_EXCEPTIONS * trials
+    agree[agree] = 4 * differences[agree] < _differences(first[agree], shifted(second[agree]))[0]
+    return np.asarray(agree)
+
+
+def _differences(first: Ints, second: Ints) -> tuple[Longs, Longs]:
+    """For each column, the pairs of cells that differ, and the pairs that have two values."""
+    both = (first > 0) & (second > 0)
+    return np.count_nonzero((first != second) & both, axis=1), np.count_nonzero(both, axis=1)
+
+
+def _modes(group: Array, codes: Ints) -> tuple[Longs, Bools]:
+    """Each group's commonest code, or 0 if it has only missing cells; and whether few cells have another."""
+    size = int(codes.max()) + 1
+    counted = pc.value_counts(group.astype(np.int64) * size + codes)
+    cells, rows = (part.to_numpy() for part in counted.flatten())
+    rows = rows * (cells % size > 0)
+    best = np.zeros(int(group.max()) + 1, np.int64)
+    np.maximum.at(best, cells // size, rows * size + cells % size)
+    return best % size, best // size >= _PURITY * np.bincount(cells // size, rows, len(best))
+
+
+def _misses(group: Array, codes: Ints) -> int:
+    return int(np.count_nonzero(codes != _modes(group, codes)[0][group]))
+
+
+def _cut(lower: Floats, upper: Floats, step: float) -> float:
+    """A round number between two bands, so that it gives no row's value away."""
+    points = np.unique(np.append(lower, upper))
+    errors = np.searchsorted(np.sort(upper), points) - np.searchsorted(np.sort(lower), points)
+    best = max(int(errors.argmin()), 1) if len(points) > 1 else 0
+    below, above = points[[best - 1]], points[[best]]
+    if step and above - below < 1.5 * step:
+        return float(above[0] - step / 2)
+    return float(between(below, above, False)[0])

@@ -1,0 +1,487 @@
+"""Settings for reading and writing table files.
+
+Settings for related tables.
+
+Settings of one run, which no model stores.
+
+Settings for differential privacy, and which others may go with them.
+
+Settings for learning a table.
+
+Settings for a ridge or lasso regression.
+"""
+
+import dataclasses
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import ClassVar, Literal
+
+from arfsynth.core.errors import UsageError, listed, warn
+from arfsynth.core.hints import setting, values_of
+
+ColumnType = Literal["integer", "number", "text", "boolean", "date", "timestamp", "time", "duration"]
+Format = Literal["csv", "parquet", "jsonl", "json", "feather", "xlsx", "dta", "sav"]
+
+COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst")
+_FORMATS: dict[Format, tuple[str, ...]] = {
+    "parquet": (".parquet", ".pq", "/"),
+    "jsonl": (".jsonl", ".ndjson"),
+    "json": (".json",),
+    "feather": (".feather", ".arrow", ".ipc"),
+    "xlsx": (".xlsx",),
+    "dta": (".dta",),
+    "sav": (".sav", ".zsav"),
+}
+
+
+@dataclass(kw_only=True)
+class ColumnSettings:
+    """Overrides for one column: a `[columns.NAME]` table in a config file."""
+
+    type: ColumnType | None = setting(None, "Read the column as this type.")
+    format: str | None = setting(None, "How its dates or times are spelled, as in strftime.")
+    missing: Sequence[str] | None = setting(None, "The cells that mean missing, beside the empty one.")
+    drop: bool = setting(False, "Leave the column out.")
+    protect: bool | None = setting(None, "Protect this column, or not, whatever holds for the table.")
+    identifier: str | None = setting(None, "The kind of identifier that it holds, or 'none'.")
+    range: Sequence[int | float | str] | None = setting(None, "With epsilon: its public [low, high].")
+    levels: Sequence[bool | int | float | str] | None = setting(None, "With epsilon: its public levels.")
+    rare: str | None = setting(None, "The kind of made-up value for its rare levels, or 'placeholder'.")
+
+
+@dataclass(kw_only=True)
+class ReadSettings:
+    """How to read a table where the file does not say."""
+
+    encoding: str | None = setting(
+        None, "Text encoding of the input. Default: UTF-8.", metavar="NAME", panel="reading"
+    )
+    separator: str | None = setting(
+        None,
+        "Cell separator of CSV input: one ASCII character, or 'tab'. Default: sniffed.",
+        metavar="CHAR",
+        panel="reading",
+    )
+    decimal: Literal[".", ","] | None = setting(
+        None,
+        "Decimal mark, '.' or ',', where numbers such as 1,234 leave it open.",
+        metavar="MARK",
+        panel="reading",
+    )
+    day_first: bool | None = setting(
+        None, "Whether 01/02/2024 is in February, where a column leaves it open.", panel="reading"
+    )
+    sheet: str | None = setting(
+        None,
+        "Name or number of a workbook's sheet. Default: the first with data.",
+        metavar="NAME",
+        panel="reading",
+    )
+    table: str | None = setting(
+        None, "Read only this table of a database or a folder.", metavar="NAME", panel="reading"
+    )
+    header: bool | None = setting(
+        None, "Whether the first row names the columns. Default: found.", panel="reading"
+    )
+    header_line: int | None = setting(
+        None,
+        "Line of the header, or 0 if there is none. Default: found.",
+        metavar="N",
+        least=0,
+        panel="reading",
+    )
+    units_row: bool | None = setting(
+        None, "Whether a row of units follows the header. Default: found.", panel="reading"
+    )
+    totals_row: bool | None = setting(
+        None, "Whether the last row is totals, to leave out. Default: found.", panel="reading"
+    )
+    empty_rows: Literal["keep", "skip"] | None = setting(
+        None, "What to do with rows whose cells are all empty. Default: by the other rows.", panel="reading"
+    )
+    columns: Mapping[str, ColumnSettings] | None = setting(
+        None, "Overrides by column name.", flag=False, panel="reading"
+    )
+
+    def column(self, name: str) -> ColumnSettings:
+        """Get a column's overrides, which are all defaults if it has none."""
+        return (self.columns or {}).get(name) or ColumnSettings()
+
+
+@dataclass(kw_only=True)
+class WriteSettings:
+    """How to write a table."""
+
+    format: Format | None = setting(
+        None, "Format of the output. Default: by its extension, else CSV.", panel="writing"
+    )
+    spreadsheet_safe: bool = setting(
+        False, "Keep a spreadsheet from running CSV text cells as formulas.", panel="writing"
+    )
+    replace: bool = setting(
+        False, "Replace tables that the output database or folder already has.", panel="writing"
+    )
+    output_table: str | None = setting(
+        None,
+        "The name of a single table in an output database. Default: the file's.",
+        metavar="NAME",
+        panel="writing",
+    )
+
+    def format_of(self, path: str) -> Format:
+        """The format of output to this path. A folder's parts are Parquet."""
+        name = split_compression(path)[0]
+        return self.format or next((f for f, suffixes in _FORMATS.items() if name.endswith(suffixes)), "csv")
+
+    def is_csv(self, path: str) -> bool:
+        return self.format_of(path) == "csv"
+
+    def is_parquet(self, path: str) -> bool:
+        return self.format_of(path) == "parquet"
+
+
+def split_compression(path: str) -> tuple[str, str]:
+    """A name in lower case without its suffix of compression, and that suffix or nothing."""
+    name, suffix = os.path.splitext(path.lower())  # noqa: PTH122
+    return (name, suffix) if suffix in COMPRESSIONS else (path.lower(), "")
+
+
+@dataclass(kw_only=True)
+class TableSettings:
+    """One of several tables: a `[tables.NAME]` table in a config file."""
+
+    key: Sequence[str] = setting((), "The column, or columns, of its primary key.")
+    unique: Sequence[Sequence[str]] = setting((), "Other columns, or lists of columns, that never repeat.")
+    references: Mapping[str, str] | None = setting(None, "For each foreign key, its parent.")
+    order: str | None = setting(None, "What puts a parent's children in order.")
+    copy: bool = setting(False, "Copy its real rows, as for a catalogue.")
+    rules: Sequence[str] = setting((), "Rules that each of its rows must keep.")
+    columns: Mapping[str, ColumnSettings] | None = setting(None, "Overrides by column name.")
+
+
+@dataclass(kw_only=True)
+class ThreadSettings:
+    jobs: int | None = setting(
+        None, "Threads. Default: the usable cores.", metavar="N", least=1, panel="running"
+    )
+
+
+@dataclass(kw_only=True)
+class ExecutorSettings(ThreadSettings):
+    cluster: str | None = setting(
+        None, "Run on this Dask scheduler's workers.", metavar="ADDRESS", panel="running"
+    )
+
+
+@dataclass(kw_only=True)
+class RunSettings(ExecutorSettings):
+    seed: int | None = setting(
+        None, "Makes the run repeatable. Default: every run differs.", metavar="N", least=0
+    )
+
+
+DELTA = 1e-6
+UNIT_ROWS = 4
+# The rest steer ARF and FORDE, which a private fit does not run. `k` is for the report.
+_COVERED = ("rules", "laws", "locale", "k", "percentiles", "unit", "order")
+
+
+@dataclass(kw_only=True)
+class PrivacySettings:
+    """With `epsilon`, the model is differentially private."""
+
+    epsilon: float | None = setting(
+        None, "Guarantee differential privacy at this ε; 1 is usual.", metavar="X", least=1e-4, most=1e6
+    )
+    dp_delta: float | None = setting(
+        None,
+        "With --epsilon, its δ. Default: 1e-6, and lower above 100,000 rows.",
+        metavar="X",
+        least=1e-100,
+        most=0.1,
+        panel="budget",
+    )
+    unit_rows: int | None = setting(
+        None,
+        f"With --epsilon and --unit, the most rows of one person that count. Default: {UNIT_ROWS}.",
+        metavar="N",
+        least=1,
+        most=10_000,
+        panel="budget",
+    )
+
+
+def check_privacy(settings: "Settings") -> None:
+    """Raise UsageError for settings that the guarantee does not cover, or that need it."""
+    columns = settings.columns or {}
+    if settings.epsilon is None:
+        for name in ("dp_delta", "unit_rows"):
+            if getattr(settings, name) is not None:
+                raise UsageError(f"--{name.replace('_', '-')} belongs to a guarantee. Add --epsilon.")
+        if declared := [name for name, own in columns.items() if own.range or own.levels]:
+            warn(f"a range or levels, as of {listed(declared)}, count only with --epsilon.")
+        return
+    if not settings.protect or any(own.protect is False for own in columns.values()):
+        raise UsageError(
+            "--epsilon protects every column. Declare what is public by a range or levels instead."
+        )
+    if uncovered := _uncovered(settings):
+        raise UsageError(
+            f"--epsilon fits no forest, so {listed(uncovered)} would have no effect. Leave it out."
+        )
+    if settings.unit_rows is not None and not settings.unit:
+        raise UsageError("--unit-rows caps the rows of each unit. Name the unit with --unit.")
+    if settings.order and not settings.unit:
+        raise UsageError("--order puts the rows of each unit in order. Name the unit with --unit.")
+    for name, own in columns.items():
+        _check_declared(name, own)
+    if not find_spec("opendp"):
+        raise UsageError("--epsilon needs OpenDP: pip install 'arfsynth[private]'")
+
+
+def _uncovered(settings: "Settings") -> list[str]:
+    covered = {*_COVERED, *PrivacySettings.__annotations__}
+    covered.update(field.name for group in (ReadSettings, RunSettings) for field in dataclasses.fields(group))
+    fields = (field for field in dataclasses.fields(settings) if field.name not in covered)
+    return [field.name for field in fields if getattr(settings, field.name) != field.default]
+
+
+def _check_declared(name: str, own: ColumnSettings) -> None:
+    if own.rare not in (None, "placeholder"):
+        raise UsageError(
+            f"with --epsilon, rare levels are always pooled. Leave `rare` out for column {name!r}."
+        )
+    if own.range is not None and len(own.range) != 2:
+        raise UsageError(f"the range of column {name!r} must be [low, high].")
+    if own.range and all(isinstance(end, int | float) for end in own.range):
+        low, high = map(float, own.range)
+        if not -math.inf < low <= high < math.inf:
+            raise UsageError(f"the range of column {name!r} must be finite, with its lower end first.")
+    if own.levels is not None and not own.levels:
+        raise UsageError(f"the levels of column {name!r} are empty. Name some, or leave the key out.")
+    if sum([own.range is not None, own.levels is not None, own.identifier not in (None, "none")]) > 1:
+        raise UsageError(f"column {name!r} takes only one of range, levels and identifier.")
+
+
+LeafKind = Literal["linked", "gaussian", "kernel"]
+
+
+@dataclass(kw_only=True)
+class UnitSettings(ReadSettings):
+    """Whose rows a table holds. A `unit` of "" says that they are independent."""
+
+    unit: str | None = setting(
+        None,
+        "The key of the person, where one has several rows.",
+        metavar="COLUMN",
+        off="Each row is a different person, even if a key repeats.",
+    )
+    order: str | None = setting(None, "With --unit, what puts a person's rows in order.", metavar="COLUMN")
+    tables: Mapping[str, TableSettings] | None = setting(
+        None, "Related tables by name.", flag=False, panel="related"
+    )
+
+
+@dataclass(kw_only=True)
+class ModelSettings(PrivacySettings, UnitSettings):
+    """What a model stores. None means "derive it from the table"."""
+
+    stored_as: ClassVar[str] = "Settings"
+
+    leaves: LeafKind = setting("linked", "What FORDE fits in a leaf.", panel="model")
+    trees: int | None = setting(
+        None,
+        "Trees in the forest: more raise the likelihood, the time and the size. "
+        "Default: 8 for linked leaves, or fewer above 3 million cells or 187 columns; else 30.",
+        metavar="N",
+        least=1,
+        most=10_000,
+        panel="model",
+    )
+    min_rows: int | None = setting(
+        None,
+        "The least real rows behind any distribution: more is more private, fewer more faithful. "
+        "Default: 20 for linked leaves, else 5; more on large tables.",
+        metavar="N",
+        least=1,
+        most=10**9,
+        panel="protection",
+    )
+    min_leaf: int | None = setting(
+        None,
+        "The least real rows in an ARF leaf. Default: from the table.",
+        metavar="N",
+        least=1,
+        most=10**9,
+        panel="model",
+    )
+    rules: Sequence[str] = setting(
+        (), "A rule that every row must keep. May be repeated.", metavar="RULE", flag="--rule", panel="laws"
+    )
+
+    laws: bool = setting(True, "Find the laws that the real rows keep, and keep them too.", panel="laws")
+    veto: Sequence[str] = setting(
+        (),
+        "A law not to keep, or a column that none may be about. May be repeated.",
+        metavar="LAW",
+        panel="laws",
+    )
+    protect: bool = setting(
+        True, "Keep identifiers, rare levels and extremes out of the model.", panel="protection"
+    )
+    k: int = setting(
+        5, "A value is rare below this many rows.", metavar="N", least=1, most=10**9, panel="protection"
+    )
+    locale: str = setting(
+        "en_US", "Faker's locale for fresh names and addresses.", metavar="NAME", panel="protection"
+    )
+
+    delta: float = setting(
+        0.0, "ARF stops at an accuracy of 0.5 + delta.", metavar="X", least=0, most=0.5, panel="adversary"
+    )
+    max_rounds: int = setting(
+        10,
+        "The most rounds after the first forest, and the most corrections of linked leaves.",
+        metavar="N",
+        least=0,
+        panel="adversary",
+    )
+    early_stop: bool = setting(True, "Stop when the accuracy no longer falls.", panel="adversary")
+    bootstrap: bool = setting(True, "Draw each tree's sample with replacement.", panel="adversary")
+    subsample: float | None = setting(
+        None,
+        "The size of that sample, as a share of the rows. Default: 1, or 0.632 without replacement.",
+        metavar="X",
+        least=0.0001,
+        most=1,
+        panel="adversary",
+    )
+    honest: bool = setting(
+        False,
+        "Choose a tree's splits with half of its sample, and keep those rows out of its leaves.",
+        panel="adversary",
+    )
+    gamma: float = setting(
+        0.0, "The least share of a node in each child.", metavar="X", least=0, most=0.5, panel="adversary"
+    )
+    mtry: int | None = setting(
+        None,
+        "Columns tried per split. Default: the square root of their number.",
+        metavar="N",
+        least=1,
+        panel="adversary",
+    )
+    tree_rows: int | None = setting(
+        None,
+        "The most rows that fill one tree, sampled uniformly. Default: 250,000, fewer if wide.",
+        metavar="N",
+        least=100,
+        panel="model",
+    )
+
+    smoothing: float = setting(
+        0.2,
+        "Gaussian and kernel leaves: the Dirichlet prior's weight in rows.",
+        metavar="X",
+        least=1e-6,
+        most=1e6,
+        panel="model",
+    )
+    bandwidth: float | None = setting(
+        None,
+        "Kernel leaves: the kernel's half-width, as a share of the rows. Default: by leave-one-out.",
+        metavar="X",
+        least=0,
+        most=1,
+        panel="model",
+    )
+    percentiles: bool = setting(
+        True, "Score held-out rows, for density's percentiles and explanations.", panel="model"
+    )
+
+    def protects(self, name: str) -> bool:
+        """Tell whether a column is protected, by its own setting or else by the table's."""
+        own = self.column(name).protect
+        return self.protect if own is None else own
+
+    def k_for(self, *names: str) -> int:
+        """Return k if any of these columns is protected or, without names, if the table is; otherwise 1."""
+        return self.k if (any(map(self.protects, names)) if names else self.protect) else 1
+
+
+@dataclass(kw_only=True)
+class Settings(RunSettings, ModelSettings):
+    """Everything that a config file can hold."""
+
+    def for_model(self) -> ModelSettings:
+        """With the seed, whoever has a model could tell which rows each tree saw."""
+        return ModelSettings(**values_of(self, ModelSettings))
+
+
+MAX_DEGREE = 30
+
+
+@dataclass(kw_only=True)
+class RidgeSettings:
+    """The model, and how its λ is found."""
+
+    features: Sequence[str] = setting(
+        (),
+        "A column to predict from. May be repeated. Default: every other column but identifiers.",
+        metavar="X",
+        flag="--feature",
+    )
+    degree: int = setting(1, "The highest power of each number.", metavar="D", least=1, most=MAX_DEGREE)
+    penalty: Literal["l2", "l1"] = setting("l2", "l2 is ridge regression, l1 the lasso.", panel="model")
+    textbook: bool = setting(
+        False, "Penalise the raw powers and the intercept; standardise nothing.", panel="model"
+    )
+    # The command declares `--lambda` itself, because it also takes the word "auto".
+    lambda_: float | None = setting(None, "The weight of the penalty.", flag=False)
+    noise_variance: float | None = setting(
+        None, "σ². Default: estimated from the residuals.", metavar="VAR", panel="lambda"
+    )
+    prior_variance: float | None = setting(None, "τ², which sets λ = σ²/τ².", metavar="VAR", panel="lambda")
+    folds: int | None = setting(
+        None,
+        "Cross-validate in K folds. Default: leave-one-out, or 5 for l1.",
+        metavar="K",
+        least=2,
+        most=100,
+        panel="lambda",
+    )
+    seed: int = setting(0, "Deals the rows into folds.", metavar="N", least=0, panel="lambda")
+    lambda_min: float | None = setting(
+        None, "The least λ tried. Default: from the data.", metavar="VALUE", panel="lambda"
+    )
+    lambda_max: float | None = setting(
+        None, "The greatest λ tried. Default: from the data.", metavar="VALUE", panel="lambda"
+    )
+    grid_size: int = setting(
+        100, "How many values of λ are tried.", metavar="N", least=3, most=1000, panel="lambda"
+    )
+
+    def __post_init__(self) -> None:
+        for name in ("noise_variance", "prior_variance", "lambda_min", "lambda_max"):
+            value = getattr(self, name)
+            if value is not None and not 0 < value < math.inf:
+                raise UsageError(f"{name} must be a positive number, not {value}.")
+        if self.prior_variance is not None:
+            if self.noise_variance is None or self.lambda_ is not None:
+                raise UsageError("give either --lambda, or both --noise-variance and --prior-variance.")
+            if self.penalty == "l1":
+                raise UsageError("--prior-variance is that of a Gaussian prior. Give the lasso --lambda.")
+        if self.given_lambda is not None and not 0 <= self.given_lambda < math.inf:
+            raise UsageError(f"lambda must be 0 or a positive number, not {self.given_lambda}.")
+        if (self.lambda_min or 0) >= (self.lambda_max or math.inf):
+            raise UsageError("lambda_min must be less than lambda_max.")
+
+    @property
+    def given_lambda(self) -> float | None:
+        """λ as the user fixed it, directly or by the two variances; None if it is to be chosen."""
+        if self.noise_variance and self.prior_variance:
+            return self.noise_variance / self.prior_variance
+        return self.lambda_

@@ -1,0 +1,221 @@
+"""Conditions, known cells and rules, in the table's terms.
+
+`conditions` and `queries` turn them into evidence for FORGE, and `completion` rejects the rows that
+fail what evidence cannot express.
+
+Complete queries: draw rows given their evidence, and reject those that fail a check.
+
+The log-density of some columns, perhaps given others.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from arfsynth.constraints.kinds import Constraint, Derivation
+from arfsynth.core.arrays import Bools, Floats, Longs, offsets
+from arfsynth.density.conditions import RowConditions
+from arfsynth.density.density import Density
+from arfsynth.density.encoding import Encoding
+from arfsynth.density.queries import Queries, evidence_of, with_known
+from arfsynth.forest import forge as posterior
+from arfsynth.forest.forde.evidence import Evidence
+from arfsynth.forest.forde.leaves import Drawn
+from arfsynth.forest.forge import forge, log_density, log_marginal
+
+PATIENCE = 20_000
+"""Rejection gives up on a query of which fewer than one row in so many passes."""
+
+_LEAST_FORGED = 1_024
+_LEAST_INSIDE = (
+    102  # If so many of those meet the conditions, rejection is as fast as reweighting, and exact.
+)
+_MOST_UNLAWFUL = 2_000
+_ROUND_ROWS = 131_072
+_ROUND_CELLS = 8_000_000
+
+
+class Unmet(Exception):
+    """No row was found for a query. `tried` is 0 if the model has none at all."""
+
+    def __init__(self, query: int, checks: list[Constraint], tried: int, passed: int) -> None:
+        self.query, self.checks, self.tried, self.passed = query, checks, tried, passed
+
+
+class Completion(NamedTuple):
+    """The rows that were asked for, sorted by query."""
+
+    drawn: Drawn
+    possible: Bools
+    """By query. The rows of the others mean nothing."""
+
+
+def complete(
+    model: Density,
+    conditions: RowConditions,
+    queries: Queries,
+    evidence: Evidence,
+    counts: Longs,
+    rng: np.random.Generator,
+    *,
+    tries: int | None = None,
+) -> Completion:
+    """Draw `counts` rows for each query that pass the checks, or raise `Unmet`.
+
+    With `tries`, a query that has no such row after so many draws gets one that fails instead.
+    """
+    checks = _open_checks(model.encoding, conditions, queries)
+    first, most = offsets(counts), min(_ROUND_ROWS, _ROUND_CELLS // len(model.columns))
+    rows = blank_rows(model, int(first[-1]))
+    passed, tried = np.zeros((2, queries.count), np.int64)
+    tallies = np.zeros((2, queries.count), np.int64)  # Of the rows that fail a law, and that keep them all.
+    least_forged = min(_least_forged(model.encoding, conditions), most)
+    possible, by_forge = np.ones(queries.count, bool), not queries.known and not queries.wanted
+    limit = tries or PATIENCE * (5 + np.minimum(counts, 20))
+    while (pending := (passed < counts) & possible & (tried < limit + PATIENCE * passed)).any():
+        batch = np.ceil((counts - passed) * np.where(tried, 1.1 * (tried + 1) / (passed + 0.3), 1))
+        batch = np.minimum(batch * pending, min(most, tries or most)).astype(np.int64)
+        batch[np.cumsum(batch) > most] = 0  # Earlier queries first, so that a hopeless one is soon found.
+        if by_forge:
+            drawn = forge(model.space, model.leaves, max(int(batch[0]), least_forged), rng)
+            query = np.zeros(drawn.codes.shape[1], np.int64)
+        else:
+            busy = np.flatnonzero(batch)
+            query, drawn = posterior.draw(model.space, model.leaves, evidence.take(busy), batch[busy], rng)
+            query = busy[query]
+            possible[busy] = np.isin(busy, query)
+        lawful = keep_laws(model.encoding, queries, query, drawn, rng)
+        inside = _inside(conditions, drawn) if by_forge else np.ones(len(query), bool)
+        by_forge = by_forge and inside.mean() * least_forged >= _LEAST_INSIDE
+        verdicts = _verdicts(model.encoding, checks, queries, query, drawn)
+        good = inside & verdicts.all(axis=0)
+        if queries.known:  # Known cells may leave no way to keep a law that nobody asked for.
+            hopeless = tallies[0] > _MOST_UNLAWFUL * (1 + tallies[1])
+            np.add.at(tallies, (lawful[good].astype(int), query[good]), 1)
+            lawful |= hopeless[query]
+        good &= lawful
+        if tries:  # If none ever passes.
+            _store(rows, first[query], drawn, np.arange(len(query)), passed[query] == 0)
+        kept, new = np.flatnonzero(good), np.bincount(query[good], minlength=queries.count)
+        rank = (passed - offsets(new)[:-1])[query[kept]] + np.arange(len(kept))
+        _store(rows, first[query[kept]] + rank, drawn, kept, rank < counts[query[kept]])
+        passed += new
+        tried += np.bincount(query[inside], minlength=queries.count)
+        failed = (passed < counts) & (~possible | (tried >= limit + PATIENCE * passed))
+        if failed.any() and not tries:
+            worst = int(failed.argmax())
+            ran = zip(checks, verdicts[:, (query == worst) & inside], strict=True)
+            blamed = [check for (check, _), verdict in ran if not (len(verdict) and verdict.all())]
+            raise Unmet(worst, blamed, int(tried[worst]) * bool(possible[worst]), int(passed[worst]))
+    return Completion(rows, possible)
+
+
+def keep_laws(
+    encoding: Encoding,
+    queries: Queries,
+    query: Longs,
+    drawn: Drawn,
+    rng: np.random.Generator,
+    *,
+    exceptions: bool = True,
+) -> Bools:
+    """Make the laws hold in a row for each entry of `query`, around its known cells."""
+    known = queries.cells(query, encoding.lawbook.columns) if encoding.lawbook else {}
+    return encoding.keep_laws(drawn, rng, known, exceptions=exceptions)
+
+
+def _least_forged(encoding: Encoding, conditions: RowConditions) -> int:
+    """Evidence on a law's output is only approximate, so there rejection is worth far more rows."""
+    return _LEAST_FORGED * (
+        64 if any(encoding.predictors <= i < len(encoding.modelled) for i in conditions.regions) else 1
+    )
+
+
+def _inside(conditions: RowConditions, drawn: Drawn) -> Bools:
+    """Which rows lie in all the regions."""
+    inside = np.ones(drawn.codes.shape[1], bool)
+    for index, region in conditions.regions.items():
+        inside &= region.contains(drawn.codes[index], drawn.positions[index])
+    return inside
+
+
+def _open_checks(
+    encoding: Encoding, conditions: RowConditions, queries: Queries
+) -> list[tuple[Constraint, Bools]]:
+    """The checks whose outcome a draw can change, each with the queries in which it can."""
+    found = (
+        (check, ~_is_settled(encoding, queries, check))
+        for check in conditions.checks
+        if _applies(check, queries)
+    )
+    return [(check, is_open) for check, is_open in found if is_open.any()]
+
+
+def _is_settled(encoding: Encoding, queries: Queries, check: Constraint) -> Bools:
+    """The queries in which no draw can change the outcome of a check."""
+    settled = {name: queries.is_known(name) for name in encoding.rules.needed_for(check.columns)}
+    for name in filter(settled.__contains__, encoding.rules.derivations):
+        inputs = encoding.rules.derivations[name].inputs
+        settled[name] = settled[name] | np.all([settled[other] for other in inputs], axis=0)
+    return np.asarray(np.all([settled[name] for name in check.columns], axis=0))
+
+
+def _applies(check: Constraint, queries: Queries) -> bool:
+    """A derived column that is computed keeps its own rule."""
+    return not isinstance(check, Derivation) or bool(queries.is_known(check.column).any())
+
+
+def _verdicts(
+    encoding: Encoding, checks: list[tuple[Constraint, Bools]], queries: Queries, query: Longs, drawn: Drawn
+) -> Bools:
+    """By check and row, whether it passes."""
+    if not (checks and len(query)):
+        return np.ones((len(checks), len(query)), bool)
+    names = list(dict.fromkeys(name for check, _ in checks for name in check.columns))
+    # Checks ask of an identifier only whether it is missing, so any row number will do.
+    arrays = encoding.values(drawn, np.zeros(len(query), np.int64), 0, encoding.rules.needed_for(names))
+    table = with_known(encoding, arrays, queries.take(query), names)
+    return np.array([check.passes(table) | ~applies[query] for check, applies in checks])
+
+
+def blank_rows(model: Density, count: int) -> Drawn:
+    positions = {index: np.zeros(count, bins.low.dtype) for index, bins in enumerate(model.space.bins)}
+    return Drawn(np.zeros((len(positions), count), np.uint8), positions)
+
+
+def _store(rows: Drawn, slots: Longs, drawn: Drawn, sources: Longs, where: Bools) -> None:
+    slots, sources = slots[where], sources[where]
+    for index, positions in rows.positions.items():
+        rows.codes[index, slots] = drawn.codes[index].take(sources)
+        positions[slots] = drawn.positions[index].take(sources)
+
+
+def log_conditional(model: Density, table: pa.Table, columns: Sequence[str], given: Sequence[str]) -> Floats:
+    """log q(columns, given) − log q(given)."""
+    if not len(table):
+        return np.zeros(0)
+    joint = _log_joint(model, table, {*columns, *given})
+    return joint - _log_joint(model, table, set(given)) if given else joint
+
+
+def _log_joint(model: Density, table: pa.Table, names: Collection[str]) -> Floats:
+    if len(names) == len(model.encoding.scored_names):
+        return log_density(model.space, model.leaves, model.encoding.observe(table)).log_density
+    evidence, unmatched = evidence_of(model.encoding, Queries.fixing(table, names), {}, keep_unseen=True)
+    for index, rows in unmatched.items():
+        if rows.any():  # Part of a combination that the model lacks scores as a whole one would.
+            evidence.binned[index] = model.encoding.bin(model.columns[index], pa.repeat("", len(table)))
+            evidence.cells[index, rows] = evidence.binned[index].codes[rows]
+    return log_marginal(model.space, model.leaves, evidence) + _of_laws(model, table.select(list(names)))
+
+
+def _of_laws(model: Density, table: pa.Table) -> Floats:
+    """What the laws whose columns are all scored add to the log-density."""
+    if not model.lawbook:
+        return np.zeros(len(table))
+    of_outputs, total = model.lawbook.factors(table, model.encoding.slots)
+    for point, share in of_outputs.values():
+        total += np.where(np.isfinite(point), point, share)
+    return total

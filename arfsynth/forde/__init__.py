@@ -1,1 +1,0 @@
-"""FORDE: the distribution inside each of ARF's leaves."""

@@ -1,0 +1,195 @@
+"""The adversary of the finished model: a linear discriminant on products of two terms.
+
+It finds the moments in which synthetic rows differ most from real ones, which the leaves can then match.
+
+The second adversarial loop: the finished model's own rows face a discriminator, which corrects it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from arfsynth.core.arrays import Codes, Floats, Longs, Singles
+from arfsynth.core.streams import branch
+from arfsynth.forest.arf.adversary import Rounds, reason_to_stop
+from arfsynth.forest.forde.family import Fitting, MatchMoments
+from arfsynth.forest.forde.leaves import Leaves, Partition, Space, Training
+from arfsynth.forest.forde.terms import MomentTerms, make_terms
+from arfsynth.forest.forge import forge, forge_given
+from arfsynth.forest.trees import Forest
+
+_MOST_TERMS = 640  # Of a wider table, each round examines some columns only.
+_MOST_FINDINGS = 128
+_LEAST_Z = 2.5
+_SHRINKAGE = 0.1  # Of the products' covariance, towards its diagonal.
+
+
+class Half(NamedTuple):
+    """Half of the real rows, and synthetic rows to set against them. Both are (columns, rows)."""
+
+    real: Codes
+    synthetic: Codes
+
+
+class Verdict(NamedTuple):
+    """What the discriminator made of a model. Moments are (moments, 2) pairs of terms, the worst first."""
+
+    accuracy: float
+    """On rows that it did not train on."""
+    chance: float
+    """Two standard errors of that."""
+    found: Longs
+    certain: Longs
+    """Those of `found` that chance would hardly give among so many."""
+    linear: Longs
+    """All the moments on which a linear regression rests."""
+
+
+class _Sums(NamedTuple):
+    """Over some rows, of each product and of its square. Both are (terms, terms)."""
+
+    rows: int
+    products: Singles
+    squares: Singles
+
+    @classmethod
+    def of(cls, design: Singles) -> "_Sums":
+        squared = design**2
+        return cls(design.shape[1], design @ design.T, squared @ squared.T)
+
+    def plus(self, other: "_Sums") -> "_Sums":
+        return _Sums(self.rows + other.rows, self.products + other.products, self.squares + other.squares)
+
+
+def discriminate(terms: MomentTerms, halves: list[Half], context: int, rng: np.random.Generator) -> Verdict:
+    """Train on each of two halves and test on the other. The first `context` columns are real in all rows."""
+    examined = _examined(terms, rng)
+    columns = terms.columns[examined]
+    pairs = np.argwhere((columns[:, None] < columns) & (columns >= context))
+    designs = [[terms.design(examined, codes) for codes in half] for half in halves]
+    sums = [[_Sums.of(design) for design in half] for half in designs]
+    accuracies = []
+    for train, test in ((0, 1), (1, 0)):
+        found = _worst(pairs, _z_scores(pairs, *sums[train]))
+        accuracies.append(
+            _accuracy(*([_products(d, found) for d in designs[half]] for half in (train, test)))
+        )
+    z = _z_scores(pairs, sums[0][0].plus(sums[1][0]), sums[0][1].plus(sums[1][1]))
+    linear = terms.linear[examined][pairs].all(axis=1)
+    ranked = pairs[linear][np.argsort(-z[linear], kind="stable")]
+    chance = sum(codes.shape[1] ** -1 for half in halves for codes in half) ** 0.5 / 4
+    found, certain = _worst(pairs, z), _worst(pairs, z, np.sqrt(2 * np.log(len(pairs) + 1)))
+    return Verdict(float(np.mean(accuracies)), chance, examined[found], examined[certain], examined[ranked])
+
+
+def _examined(terms: MomentTerms, rng: np.random.Generator) -> Longs:
+    """As many terms as are affordable: the linear ones first, and a column's together."""
+    lots = rng.random(len(terms.cuts))[terms.columns] + ~terms.linear
+    return np.sort(1 + np.argsort(lots[1:], kind="stable")[:_MOST_TERMS])
+
+
+def _z_scores(pairs: Longs, real: _Sums, synthetic: _Sums) -> Floats:
+    """By how many standard errors each product's mean differs between the two."""
+    at, both = tuple(pairs.T), real.plus(synthetic)
+    variance = both.squares[at] / both.rows - (both.products[at] / both.rows) ** 2
+    difference = real.products[at] / real.rows - synthetic.products[at] / synthetic.rows
+    return np.asarray(
+        np.abs(difference) / np.sqrt(variance.clip(1e-9) * (1 / real.rows + 1 / synthetic.rows))
+    )
+
+
+def _worst(pairs: Longs, z: Floats, least_z: float = 0.0) -> Longs:
+    clear = np.flatnonzero(z >= max(least_z, _LEAST_Z))
+    return pairs[clear[np.argsort(-z[clear], kind="stable")[:_MOST_FINDINGS]]]
+
+
+def _products(design: Singles, pairs: Longs) -> Singles:
+    return design[pairs[:, 0]] * design[pairs[:, 1]]
+
+
+def _accuracy(train: list[Singles], test: list[Singles]) -> float:
+    """Fisher's discriminant, from the real and the synthetic rows' products: its mean accuracy on the two."""
+    if not len(train[0]):
+        return 0.5
+    real, synthetic = (rows.mean(axis=1) for rows in train)
+    centred = np.hstack(train) - synthetic[:, None]
+    covariance = (centred @ centred.T).astype(np.float64)
+    covariance += np.diag(_SHRINKAGE * covariance.diagonal() + 1e-9)
+    weights = np.linalg.solve(covariance, real - synthetic).astype(np.float32)
+    # Products are skewed, so the medians part the two sides better than the means do.
+    threshold = np.mean([np.median(weights @ rows) for rows in train])
+    return float((weights @ test[0] > threshold).mean() + (weights @ test[1] <= threshold).mean()) / 2
+
+
+_MOST_ROWS = 10_000  # Of the real rows in each half.
+_MOST_CELLS = 1_000_000
+_MOST_REPEATS = 4  # Synthetic rows for each real one of a small table, so that they add little noise.
+_SMALL_ROWS = 2_000
+_MOST_LINEAR = 768
+_LINEAR_CELLS = 2_000_000  # Moments × rows. A large table's trees leave few of them wrong.
+_LARGE_ROWS = 6_000  # From here on a test is keen enough, and what it is unsure of is not worth a tilt.
+
+
+def correct(
+    fitting: Fitting, partition: Partition, leaves: Leaves, match: MatchMoments, seed: np.random.SeedSequence
+) -> tuple[Leaves, Rounds]:
+    """Match the moments that the discriminator finds, until it finds nothing on rows that it has not seen.
+
+    A small table, or one with a context, is corrected once in any case, with the moments of linear
+    regressions added. A modest effect there is too faint for a test on half of the rows, but an analyst wants
+    it kept. Any other table matches only the moments of which the discriminator is certain.
+    """
+    training, settings, plan, executor, _ = fitting
+    terms, context = next(executor.map(_terms_and_context, [None], training))
+    accuracies: list[float] = []
+    moments = np.zeros((0, 2), np.int64)
+    affordable = min(_MOST_LINEAR, _LINEAR_CELLS // plan.tree_rows)
+    is_large = plan.tree_rows >= _LARGE_ROWS and not context
+    while True:
+        task = branch(seed, 0, len(accuracies))
+        verdict = next(executor.map(_face, [task], training, partition.forest, executor.share(leaves), terms))
+        accuracies.append(verdict.accuracy)
+        stop = reason_to_stop(accuracies, settings, verdict.chance)
+        if stop and (len(accuracies) > 1 or is_large or not settings.max_rounds):
+            return leaves, Rounds(tuple(accuracies), stop)
+        linear = verdict.linear[: affordable if len(accuracies) == 1 else 0]
+        wrong = [verdict.certain] if is_large else [verdict.found, linear]
+        matched, moments = len(moments), _distinct(np.vstack([moments, *wrong]))
+        if len(moments) > matched:
+            leaves = match(fitting, partition, leaves, terms, moments, branch(seed, 1))
+
+
+def _distinct(moments: Longs) -> Longs:
+    return moments[np.sort(np.unique(moments, axis=0, return_index=True)[1])]
+
+
+def _terms_and_context(_: None, training: Training) -> tuple[MomentTerms, int]:
+    return make_terms(training.bins[: training.modelled]), training.context
+
+
+def _face(
+    seed: np.random.SeedSequence, training: Training, forest: Forest, leaves: Leaves, terms: MomentTerms
+) -> Verdict:
+    """Set the model's rows against the real ones. A unit's rows all fall in one half."""
+    rng, space = (
+        np.random.default_rng(seed),
+        Space(forest, training.bins, training.modelled, training.context),
+    )
+    units = training.units if len(training.units) else np.arange(training.rows)
+    distinct, unit = np.unique(units, return_inverse=True)
+    if len(distinct) < 2 or len(np.unique(terms.columns[1:])) < 2:  # No halves, or no products.
+        return Verdict(0.5, 0.0, *np.zeros((3, 0, 2), np.int64))
+    side, halves = rng.permutation(len(distinct))[unit] % 2, []
+    for half in range(2):
+        rows = np.flatnonzero(side == half)[: min(_MOST_ROWS, _MOST_CELLS // len(training.bins))]
+        real = training.codes.take(rows, axis=1)
+        halves.append(Half(real, _draw_like(real, space, leaves, rng)))
+    return discriminate(terms, halves, training.context, rng)
+
+
+def _draw_like(real: Codes, space: Space, leaves: Leaves, rng: np.random.Generator) -> Codes:
+    """At least as many of the model's rows, with the same context."""
+    repeats = min(max(_SMALL_ROWS // real.shape[1], 1), _MOST_REPEATS)
+    if space.context:
+        return forge_given(space, leaves, np.tile(real[: space.context], repeats), rng).codes
+    return forge(space, leaves, repeats * real.shape[1], rng).codes

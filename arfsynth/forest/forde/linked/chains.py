@@ -1,0 +1,378 @@
+"""One link's distribution of its column in each of a run of rows: its draws and its probabilities.
+
+Tilts: the adversary's corrections to the links.
+
+A tilt multiplies the probability of each band of a link's column by exp(Σ weight · input · output), where
+the input is a term of an earlier column and the output is a term of the link's own. The link is then
+normalised again, row by row, so the chain rule stays exact.
+
+Walk rows along their leaves' chains of link trees, to draw them or to score them.
+
+Link `leaf * columns + step` predicts the column at that step of the leaf's order. Rows come sorted by
+leaf and go a column at a time, so that one link tree stays in cache.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arfsynth.core.arrays import (
+    Bools,
+    Bytes,
+    Codes,
+    Floats,
+    Index,
+    Ints,
+    Longs,
+    Singles,
+    offsets,
+    require,
+    require_range,
+)
+from arfsynth.core.kernels import allocating_subroutine, kernel, subroutine
+from arfsynth.core.streams import State, locate, uniform
+from arfsynth.forest.forde.linked.curves import curve_mass, curve_quantile, curve_share
+from arfsynth.forest.forde.linked.predictors import LinearPredictor, predict
+from arfsynth.forest.forde.linked.tips import WHOLE
+from arfsynth.forest.forde.terms import MOST_BANDS, bands_of_codes
+from arfsynth.forest.trees import descend
+
+FLOOR = 2e-5
+"""The share of each tip that follows the leaf's own marginal, so that no code in its bounds is impossible."""
+
+
+class LinkArrays(NamedTuple):
+    """A link tree's tips, and where some rows stand in it. Without a tilt there may be 0 bands."""
+
+    first_entry: Longs  # (tips + 1,)
+    entry_codes: Codes  # (entries,)
+    entry_ends: NDArray[np.uint16]  # (entries,)
+    curves: Singles  # (tips with a curve, CURVE_SIZE)
+    edges: Singles  # (codes + 1,)
+    marginal: Floats  # (codes + 1,)
+    cuts: Ints  # (MOST_BANDS + 1,)
+    bands: Codes  # (256,)
+    tips: Ints  # (rows,)
+    guides: Singles  # (rows,)
+    masses: Singles  # (rows, bands): the probability of each band in the row's tip.
+    factors: Singles  # (rows, bands): what the tilt multiplies that by.
+
+
+@subroutine
+def fill_band_masses(link: LinkArrays, masses: Singles) -> None:
+    """Add to `masses` (rows, bands) the probability of each band in each row's tip."""
+    first_entry, entry_codes, entry_ends, curves, edges, _, cuts, bands, tips, guides, _, _ = link
+    for row in range(len(masses)):
+        tip, end, below = np.uint32(tips[row]), 0.0, 0.0
+        for entry in range(np.uint64(first_entry[tip]), np.uint64(first_entry[tip + 1])):
+            masses[row, bands[entry_codes[entry]]] += (entry_ends[entry] - end) * (1 / WHOLE)
+            end = float(entry_ends[entry])
+        for band in range(masses.shape[1] if len(curves) and end < WHOLE else 0):
+            if edges[cuts[band + 1]] > edges[cuts[band]]:
+                above = curve_share(curves, tip, guides[row], edges[cuts[band + 1]])
+                masses[row, band] += (1 - end * (1 / WHOLE)) * max(above - below, 0.0)
+                below = above
+
+
+@subroutine
+def draw_codes(link: LinkArrays, rows: Ints, variates: Floats, codes: Codes) -> None:
+    """For each of `rows`, set its place in `codes` to the code on which its uniform variate falls."""
+    first_entry, entry_codes, entry_ends, curves, edges, marginal, cuts, _, tips, guides, masses, _ = link
+    for place in range(len(rows)):
+        row, variate = np.uint32(rows[place]), variates[place]
+        if variate < FLOOR:
+            codes[row] = locate(marginal, 0, len(marginal) - 1, variate / FLOOR)
+            continue
+        tip, share = np.uint32(tips[row]), (variate - FLOOR) * (1 / (1 - FLOOR))
+        first, last = first_entry[tip], first_entry[tip + 1]
+        rest = 1 - _end_before(entry_ends, first, last) * (1 / WHOLE)
+        start, stop, low, high, below = first, last, 0, len(edges) - 1, 0.0
+        if masses.shape[1]:  # Choose a band, and go on inside it.
+            band, share = _choose_band(masses, link.factors, row, share)
+            low, high = cuts[band], cuts[band + 1]
+            start = locate(entry_codes, first - 1, last, low - 0.5) + 1
+            stop = locate(entry_codes, start - 1, last, high - 0.5) + 1
+            below = curve_share(curves, tip, guides[row], edges[low]) if len(curves) else 0.0
+        parts = _end_before(entry_ends, first, start) + share * WHOLE
+        beyond = (parts - _end_before(entry_ends, first, stop)) * (1 / WHOLE)
+        if beyond < 0 or rest <= 0 or len(curves) == 0:
+            entry = min(locate(entry_ends, start - 1, stop, parts) + 1, stop - 1)
+            codes[row] = entry_codes[max(entry, first)]
+        else:
+            score = curve_quantile(curves, tip, guides[row], min(below + beyond / rest, 1 - 1e-12) + 1e-13)
+            codes[row] = locate(edges, low, high, score)
+
+
+@subroutine
+def _choose_band(masses: Singles, factors: Singles, row: Index, share: float) -> tuple[int, float]:
+    """The band on which a share of the tilted distribution falls, and how far into its untilted mass."""
+    chosen, inside = 0, 0.0
+    for band in range(masses.shape[1]):
+        if masses[row, band] > 0 and share >= 0:
+            chosen, inside = band, share
+        share -= np.float64(masses[row, band]) * factors[row, band]
+    return chosen, min(inside / factors[row, chosen], masses[row, chosen] * (1 - 1e-6))
+
+
+@subroutine
+def _end_before(entry_ends: NDArray[np.uint16], first: Index, entry: Index) -> float:
+    """The parts of a tip, whose entries start at `first`, that come before one of them."""
+    return float(entry_ends[entry - 1]) if entry > first else 0.0
+
+
+@subroutine
+def score_codes(link: LinkArrays, rows: Ints, codes: Codes, probabilities: Floats) -> None:
+    """For each of `rows`, set its place in `probabilities` to that of its code."""
+    first_entry, entry_codes, entry_ends, curves, edges, marginal, _, bands, tips, guides, _, factors = link
+    for place in range(len(rows)):
+        row = np.uint32(rows[place])
+        code, tip = codes[row], np.uint32(tips[row])
+        start, stop = first_entry[tip], first_entry[tip + 1]
+        entry, weight = locate(entry_codes, start - 1, stop, code), 0.0
+        if entry >= start and entry_codes[entry] == code:
+            weight = float(entry_ends[entry]) - _end_before(entry_ends, start, entry)
+        if len(curves):
+            rest = WHOLE - _end_before(entry_ends, start, stop)
+            weight += rest * curve_mass(curves, tip, guides[row], edges[code], edges[code + 1])
+        if factors.shape[1]:
+            weight *= factors[row, bands[code]]
+        floor = FLOOR * (marginal[code + 1] - marginal[code])
+        probabilities[row] = weight * ((1 - FLOOR) / WHOLE) + floor
+
+
+_LARGEST = 1e9
+MOST_TILT = 30.0
+"""No band's factor is below exp(-MOST_TILT) times another's."""
+
+
+class TiltArrays(NamedTuple):
+    """`Tilts` as kernels read it."""
+
+    cuts: Ints  # (columns, MOST_BANDS + 1)
+    bands: Codes  # (columns, 256)
+    columns: Ints  # (terms,)
+    values: Singles  # (terms, MOST_BANDS)
+    first_product: Longs  # (links + 1,)
+    inputs: Ints  # (products,)
+    outputs: Ints  # (products,)
+    weights: Singles  # (products,)
+
+
+@dataclass(frozen=True)
+class Tilts:
+    """The tilts of all links."""
+
+    cuts: Ints
+    columns: Ints
+    values: Singles
+    """As in `Terms`."""
+    counts: Ints
+    inputs: Ints
+    outputs: Ints
+    weights: Singles
+    """The weighted products, link after link. A link's are sorted by input."""
+
+    @classmethod
+    def none(cls, links: int) -> Self:
+        """Tilts that change nothing."""
+        cuts, no_terms = np.zeros((1, MOST_BANDS + 1), np.int32), np.zeros(0, np.int32)
+        values, counts = np.zeros((0, MOST_BANDS), np.float32), np.zeros(links, np.int32)
+        return cls(cuts, no_terms, values, counts, no_terms, no_terms, np.zeros(0, np.float32))
+
+    def check(self, order: Ints, sizes: Longs) -> None:
+        """Raise ValueError unless these suit chains in this `order`, of columns with so many codes."""
+        columns, terms = len(sizes), self.columns.size
+        require(self.cuts.shape == (columns, MOST_BANDS + 1) and columns > 0, "bands")
+        steps = np.diff(self.cuts)
+        require((self.cuts[:, 0] == 0) & (self.cuts[:, -1] == sizes), "bands")
+        require((steps > 0) | (self.cuts[:, :-1] == self.cuts[:, -1:]) & (steps == 0), "bands")
+        require_range(self.columns, (terms,), 0, columns - 1, "terms")
+        require_range(self.values, (terms, MOST_BANDS), -_LARGEST, _LARGEST, "terms")
+        require_range(self.counts, (order.size,), 0, self.weights.size, "tilts")
+        products = (self.counts.sum(),)
+        require_range(self.weights, products, -_LARGEST, _LARGEST, "tilts")
+        require_range(self.inputs, products, 0, terms - 1, "tilts")
+        require_range(self.outputs, products, 0, terms - 1, "tilts")
+        require(self.columns[self.outputs] == np.repeat(order, self.counts), "tilts")
+
+    def arrays(self) -> TiltArrays:
+        terms = self.cuts, bands_of_codes(self.cuts), self.columns, self.values
+        return TiltArrays(*terms, offsets(self.counts), self.inputs, self.outputs, self.weights)
+
+
+@allocating_subroutine
+def add_tilt(tilts: TiltArrays, link: int, codes: Codes, first_row: int, exponents: Singles) -> None:
+    """Add a link's tilt to `exponents` (count, bands), for the rows of `codes` from `first_row` on."""
+    count, bands = exponents.shape
+    table = np.empty((MOST_BANDS, bands), np.float32)  # By the input's band and the output's.
+    product, stop = tilts.first_product[link], tilts.first_product[link + 1]
+    while product < stop:
+        column = tilts.columns[tilts.inputs[product]]
+        table[:] = 0
+        while product < stop and tilts.columns[tilts.inputs[product]] == column:
+            input, output = tilts.values[tilts.inputs[product]], tilts.values[tilts.outputs[product]]
+            for given in range(tilts.bands[column, 255] + 1):
+                for band in range(bands):
+                    table[given, band] += tilts.weights[product] * input[given] * output[band]
+            product += 1
+        of_column, band_of = codes[column, first_row:], tilts.bands[column]
+        for row in range(count):
+            given = band_of[of_column[row]]
+            for band in range(bands):
+                exponents[row, band] += table[given, band]
+
+
+@subroutine
+def normalise(masses: Singles, exponents: Singles) -> None:
+    """Replace `exponents` by factors under which each row of `masses` sums to 1. Both are (rows, bands)."""
+    for row in range(len(masses)):
+        peak, total = exponents[row, 0], 0.0
+        for band in range(masses.shape[1]):
+            peak = max(peak, exponents[row, band])
+        for band in range(masses.shape[1]):
+            exponents[row, band] = math.exp(max(exponents[row, band] - peak, np.float32(-MOST_TILT)))
+            total += masses[row, band] * exponents[row, band]
+        scale = np.float32(1 / max(total, 1e-20))
+        for band in range(masses.shape[1]):
+            exponents[row, band] *= scale
+
+
+_GOLDEN = (5**0.5 - 1) / 2  # Any run of its multiples, modulo 1, is spread evenly.
+
+
+class Chains(NamedTuple):
+    """`LinkedLeaves` as kernels read it. Each `first_` array says where a link's or a tip's items start."""
+
+    order: Ints  # (leaves, columns)
+    scores: Singles  # (columns, 256)
+    intercepts: Floats  # (links,)
+    first_term: Longs  # (links + 1,)
+    term_columns: Ints  # (terms,)
+    term_codes: Ints  # (terms,)
+    term_weights: Singles  # (terms,)
+    first_split: Longs  # (links + 1,)
+    splits: Ints  # (splits, 4)
+    subsets: Bytes  # (subsets, 32)
+    first_tip: Longs  # (links + 1,)
+    first_entry: Longs  # (tips + 1,)
+    entry_codes: Codes  # (entries,)
+    entry_ends: NDArray[np.uint16]  # (entries,)
+    first_curve: Longs  # (links + 1,)
+    curves: Singles  # (tips with a curve, CURVE_SIZE)
+    first_edge: Longs  # (links + 1,)
+    edges: Singles  # (codes + 1,) for each link
+    marginals: Floats  # Like `edges`.
+    tilts: TiltArrays
+
+
+@kernel
+def reach(
+    chains: Chains, link: int, codes: Codes, first_row: int, count: int, banded: bool | np.bool_
+) -> LinkArrays:
+    """A link's distribution in `count` rows of `codes` (columns + 1, rows), from `first_row` on.
+
+    It has the masses of its bands if it is tilted, or if it is asked to be `banded`. The caller of a banded
+    link without a tilt has to fill in its factors.
+    """
+    tilts = chains.tilts
+    is_tilted = tilts.first_product[link + 1] > tilts.first_product[link]
+    column = chains.order.ravel()[link] * (is_tilted or banded)
+    cuts, bands = tilts.cuts[column], tilts.bands[column]
+    width = (bands[255] + 1) * (is_tilted or banded)
+    guides, tips = np.empty(count, np.float32), np.empty(count, np.int32)
+    terms = slice(chains.first_term[link], chains.first_term[link + 1])
+    guide = LinearPredictor(
+        chains.intercepts[link],
+        chains.term_columns[terms],
+        chains.term_codes[terms],
+        chains.term_weights[terms],
+    )
+    predict(guide, chains.scores, codes, first_row, guides)
+    splits = chains.splits[chains.first_split[link] : chains.first_split[link + 1]]
+    descend(splits, chains.subsets, codes, first_row, tips)
+    edges = slice(chains.first_edge[link], chains.first_edge[link + 1])
+    reached = LinkArrays(
+        chains.first_entry[chains.first_tip[link] : chains.first_tip[link + 1] + 1],
+        chains.entry_codes,
+        chains.entry_ends,
+        chains.curves[chains.first_curve[link] : chains.first_curve[link + 1]],
+        chains.edges[edges],
+        chains.marginals[edges],
+        cuts,
+        bands,
+        tips,
+        guides,
+        np.zeros((count, width), np.float32),
+        np.zeros((count, width), np.float32),
+    )
+    if width:
+        fill_band_masses(reached, reached.masses)
+    if is_tilted:
+        add_tilt(tilts, link, codes, first_row, reached.factors)
+        normalise(reached.masses, reached.factors)
+    return reached
+
+
+@kernel
+def follow(
+    chains: Chains,
+    leaf: int,
+    wanted: Bools,  # (columns,)
+    first_row: int,
+    stop_row: int,
+    codes: Codes,  # (columns + 1, rows)
+    state: State,
+    probabilities: Floats,  # (modelled columns, rows), or (0, 0)
+) -> None:
+    """Take a run of rows along one leaf's chain, and draw their codes in the `wanted` columns.
+
+    With `probabilities`, fill in those of their codes instead. One kernel compiles faster than two.
+    """
+    rows = np.empty(stop_row - first_row, np.int32)
+    for row in range(len(rows)):
+        rows[row] = row
+    for step in range(chains.order.shape[1]):
+        column = chains.order[leaf, step]
+        if not wanted[column]:
+            continue
+        # A literal False would have `reach` compiled once more, for it.
+        link = reach(chains, leaf * len(wanted) + step, codes, first_row, len(rows), np.bool_(False))
+        own = codes[column, first_row:stop_row]
+        if len(probabilities):
+            score_codes(link, rows, own, probabilities[column, first_row:stop_row])
+        else:
+            draw_link(link, state, own)
+
+
+@kernel
+def draw_link(link: LinkArrays, state: State, codes: Codes) -> None:
+    """Fill `codes` (rows,) with a stratified draw from a link."""
+    rows, variates = np.empty(len(codes), np.int32), np.empty(len(codes))
+    _stratify(link.tips, len(link.first_entry), state, rows, variates)
+    draw_codes(link, rows, variates, codes)
+
+
+@allocating_subroutine
+def _stratify(tips: Ints, tip_count: int, state: State, rows: Ints, variates: Floats) -> None:
+    """List the rows by tip, at random within each, and give them evenly spread variates. All are (rows,).
+
+    The random start makes each row's variate uniform, so each row is an exact draw. But together the rows of
+    a tip, and of its neighbours, stray less from their distribution than independent rows do.
+    """
+    first, filled = np.empty(tip_count + 1, np.int32), np.empty(tip_count, np.int32)
+    first[:] = filled[:] = 0
+    for row in range(len(tips)):
+        first[tips[row] + 1] += 1
+    for tip in range(tip_count):
+        first[tip + 1] += first[tip]
+    variate = uniform(state)
+    for row in range(len(tips)):
+        own = np.uint32(tips[row])
+        last, other = first[own] + filled[own], first[own] + int(uniform(state) * (filled[own] + 1))
+        rows[last] = rows[other]
+        rows[other], variates[row] = row, variate
+        filled[own] += 1
+        variate += _GOLDEN - (variate + _GOLDEN >= 1)

@@ -1,0 +1,168 @@
+"""Normal scores: a number's rank, mapped to something like a standard normal.
+
+Curves: the smooth part of a tip's distribution of a number.
+
+On the axis of normal scores, a curve is a line through the row's guide plus a residual. The residual's
+distribution function is linear between a dozen of the tip's own quantiles, with exponential tails, so it
+can be skewed, two-humped or sharply bounded.
+"""
+
+import math
+
+import numpy as np
+
+from arfsynth.core.arrays import Codes, Floats, Index, Ints, Longs, Singles
+from arfsynth.core.kernels import kernel, subroutine
+from arfsynth.forest.trees import sum_up
+
+
+def normal_score(share: Floats) -> Floats:
+    """Tukey's approximation of the normal quantile. Any rising map would keep the density exact."""
+    share = share.clip(0, 1)
+    return np.asarray(4.91 * (share**0.14 - (1 - share) ** 0.14))
+
+
+def edges_and_centres(rows: Floats) -> tuple[Floats, Floats]:
+    """The scores at which bins with these rows meet, from -inf to inf, and each bin's middle."""
+    cumulative = np.append(0, np.cumsum(rows))
+    shares = cumulative / max(cumulative[-1], 1e-300)
+    edges = np.where(shares <= 0, -np.inf, np.where(shares >= 1, np.inf, normal_score(shares)))
+    return edges, normal_score((shares[:-1] + shares[1:]) / 2)
+
+
+KNOTS = 12
+SLOPE, TAIL_SCALE, FIRST_KNOT = range(3)
+CURVE_SIZE = FIRST_KNOT + KNOTS
+
+_TAIL = 0.02  # The share beyond each outer knot.
+_STEP = (1 - 2 * _TAIL) / (KNOTS - 1)
+# The outer knots are drawn in a little. A flat piece over a thinning flank would inflate the variance, and
+# along a chain that wears correlations down.
+_SHARES = (_TAIL + _STEP * np.arange(KNOTS)).clip(0.03, 0.97)
+_TAIL_DEVIATIONS = 0.25
+_SLOPE_DRIFT = 0.2  # How far a child's slope is expected to lie from its parent's.
+_NORMAL_ROWS = 0.3  # The weight of a normal shape, which parts equal knots and fills an empty tip.
+_REACH = 8  # Scores beyond this count as this.
+_SIMULATED = 16_384
+
+
+def fit_curves(parents: Ints, tip: Longs, guides: Singles, scores: Floats) -> Singles:
+    """The curves (tips, CURVE_SIZE), from the tip, the guide and the score of each row."""
+    lines = np.empty((len(parents), 3))
+    _fit_lines(parents, tip, guides, scores, lines)
+    intercept, slope, variance = np.hsplit(lines[len(parents) // 2 :], 3)
+    # Moving each tip's residuals to a stretch of their own lets one sort serve all tips.
+    stretch = 4.0 * _REACH * np.arange(len(slope))
+    residuals = np.sort(
+        (scores - slope[tip, 0] * guides).clip(-2 * _REACH + 1, 2 * _REACH - 1) + stretch[tip]
+    )
+    rows = np.bincount(tip, minlength=len(slope))[:, None]
+    ranks = np.cumsum(rows)[:, None] - rows + (_SHARES * rows - 0.5).clip(0, np.maximum(rows - 1, 0))
+    quantiles = np.interp(ranks, np.arange(len(residuals)), residuals) - stretch[:, None]
+    normal = intercept + np.sqrt(variance) * normal_score(_SHARES)
+    knots = np.maximum.accumulate((rows * quantiles + _NORMAL_ROWS * normal) / (rows + _NORMAL_ROWS), axis=1)
+    return np.hstack([slope, _TAIL_DEVIATIONS * np.sqrt(variance), knots]).astype(np.float32)
+
+
+def align_edges(
+    curves: Singles, tip: Longs, guides: Singles, weights: Floats, shares: Floats, rng: np.random.Generator
+) -> Floats:
+    """The scores below which the curves of these rows together have these shares.
+
+    Curves blur the marginal a little. Bins that meet at these scores get their true shares back.
+    """
+    repeats = min(max(_SIMULATED // len(tip), 1), 4)
+    draws = (np.arange(repeats)[:, None] + rng.uniform(1e-9, 1, len(tip))) / repeats
+    _replace_by_quantiles(curves, tip, guides, draws)
+    grid = np.linspace(-_REACH, _REACH, 512 * _REACH + 1)
+    cells = ((draws.ravel() + _REACH) * 256).clip(0, len(grid) - 2).astype(np.int64)
+    below = np.cumsum(np.bincount(cells, np.tile(weights, repeats), len(grid) - 1) + 1e-9)
+    return np.asarray(np.interp(shares, np.append(0, below / below[-1]), grid))
+
+
+@kernel
+def _fit_lines(parents: Ints, tip: Longs, guides: Singles, scores: Floats, lines: Floats) -> None:
+    """Fill `lines` (nodes, 3) with the intercept, slope and residual variance of score on guide.
+
+    Each node is shrunk towards its parent. `tip`, `guides` and `scores` are (rows,).
+    """
+    splits, moments = len(parents) // 2, np.zeros((len(parents), 6))
+    for row in range(len(tip)):
+        x, y = np.float64(guides[row]), scores[row]
+        for index, term in enumerate((1.0, x, y, x * x, x * y, y * y)):
+            moments[splits + tip[row], index] += term
+    sum_up(parents, moments)
+    for node in range(len(parents)):
+        n, x, y, xx, xy, yy = moments[node]
+        intercept, slope, variance = 0.0, 0.0, 1.0
+        if node:
+            intercept, slope, variance = lines[parents[node]]
+        if n > 0:
+            x, y = x / n, y / n
+            xx, xy, yy = xx - n * x * x, xy - n * x * y, yy - n * y * y
+            stiffness = variance / _SLOPE_DRIFT**2
+            slope = (xy + stiffness * slope) / (xx + stiffness)
+            intercept = y - slope * x
+            variance = (max(yy - 2 * slope * xy + slope * slope * xx, 0.0) + variance) / (n + 1) + 1e-8
+        lines[node, 0], lines[node, 1], lines[node, 2] = intercept, slope, variance
+
+
+@kernel
+def fill_masses(
+    curves: Singles, tip: Longs, guides: Singles, codes: Codes, edges: Singles, masses: Floats
+) -> None:
+    """Fill `masses` (rows,) with the probability that each row's curve gives to its code."""
+    for row in range(len(tip)):
+        masses[row] = curve_mass(curves, tip[row], guides[row], edges[codes[row]], edges[codes[row] + 1])
+
+
+@kernel
+def _replace_by_quantiles(curves: Singles, tip: Longs, guides: Singles, shares: Floats) -> None:
+    """Replace `shares` (repeats, rows) by the quantiles of each row's curve."""
+    for repeat in range(len(shares)):
+        for row in range(len(tip)):
+            shares[repeat, row] = curve_quantile(curves, tip[row], guides[row], shares[repeat, row])
+
+
+@subroutine
+def curve_mass(curves: Singles, curve: Index, guide: float, low: float, high: float) -> float:
+    """The probability that a curve gives to the scores from `low` to `high`."""
+    if low == high:
+        return 0.0
+    line = curves[curve, SLOPE] * np.float64(guide)
+    return max(_share_below(curves, curve, high - line) - _share_below(curves, curve, low - line), 0.0)
+
+
+@subroutine
+def curve_share(curves: Singles, curve: Index, guide: float, score: float) -> float:
+    """The probability that a curve gives to the scores below this one."""
+    return _share_below(curves, curve, score - curves[curve, SLOPE] * np.float64(guide))
+
+
+@subroutine
+def _share_below(curves: Singles, curve: Index, residual: float) -> float:
+    passed = 0
+    for knot in range(FIRST_KNOT, CURVE_SIZE):
+        passed += curves[curve, knot] <= residual
+    if passed == 0:
+        return _TAIL * math.exp((residual - curves[curve, FIRST_KNOT]) / curves[curve, TAIL_SCALE])
+    below = np.float64(curves[curve, FIRST_KNOT + passed - 1])
+    if passed == KNOTS:
+        return 1 - _TAIL * math.exp((below - residual) / curves[curve, TAIL_SCALE])
+    return float(
+        _TAIL + _STEP * (passed - 1 + (residual - below) / (curves[curve, FIRST_KNOT + passed] - below))
+    )
+
+
+@subroutine
+def curve_quantile(curves: Singles, curve: Index, guide: float, share: float) -> float:
+    """The score below which a curve has this share."""
+    line, scale = curves[curve, SLOPE] * np.float64(guide), curves[curve, TAIL_SCALE]
+    if share <= _TAIL:
+        return float(line + curves[curve, FIRST_KNOT] + scale * math.log(share / _TAIL))
+    if share >= 1 - _TAIL:
+        return float(line + curves[curve, CURVE_SIZE - 1] - scale * math.log((1 - share) / _TAIL))
+    steps = (share - _TAIL) / _STEP
+    passed = min(int(steps), KNOTS - 2)
+    below = np.float64(curves[curve, FIRST_KNOT + passed])
+    return float(line + below + (steps - passed) * (curves[curve, FIRST_KNOT + passed + 1] - below))

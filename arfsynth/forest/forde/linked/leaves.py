@@ -1,0 +1,174 @@
+"""The parameters of linked leaves.
+
+Run as a program, this puts the kernels that draw and score rows into the compile cache.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arfsynth.core.arrays import Array, Codes, Floats, Ints, Singles, offsets, require, require_range
+from arfsynth.core.streams import state_from
+from arfsynth.forest.forde.leaves import Drawn, Leaves, Observed, Space
+from arfsynth.forest.forde.linked.chains import Chains, Tilts, follow
+from arfsynth.forest.forde.linked.curves import CURVE_SIZE, FIRST_KNOT, TAIL_SCALE
+from arfsynth.forest.forde.linked.predictors import KNEES
+from arfsynth.forest.forde.linked.tips import WHOLE
+from arfsynth.forest.trees import COLUMN, Trees
+
+_RUN = 32_768  # Rows walked together: their codes and one link tree fit in cache.
+_LARGEST = 1e15  # Products of such parameters stay finite in single precision.
+
+
+@dataclass(frozen=True)
+class LinkedLeaves(Leaves):
+    """q(x | leaf) = Π over columns of q(x_j | the tip of link tree j that the earlier columns reach)."""
+
+    order: Ints
+    """For each leaf, its columns in the order of its chain."""
+    scores: Singles
+    """The normal score of each code of each column, for the guides."""
+    intercepts: Floats
+    term_counts: Ints
+    term_columns: Ints
+    term_codes: Ints
+    term_weights: Singles
+    """The guides, link after link."""
+    trees: Trees
+    """The link trees. Their last column is the binned guide."""
+    entry_counts: Ints
+    entry_codes: Codes
+    entry_ends: NDArray[np.uint16]
+    """The histograms, tip after tip."""
+    curve_counts: Ints
+    curves: Singles
+    """A link has a curve for each of its tips, or none."""
+    edge_counts: Ints
+    edges: Singles
+    marginals: Floats
+    """For each link, where its codes meet: as a normal score, and as a share of the leaf."""
+    tilts: Tilts | None = None
+
+    def check(self, space: Space) -> None:
+        sizes = np.array([bins.size for bins in space.bins])
+        columns, links, tips = len(sizes), self.order.size, self.trees.sizes + 1
+        require(self.order.shape == (len(space.forest.leaf_rows), columns) and len(tips) == links, "chains")
+        require(np.sort(self.order) == np.arange(columns), "chains")
+        require(self.order[:, : space.modelled] < space.modelled, "chains")
+        require(self.order[:, : space.context] < space.context, "chains")
+        require(
+            (self.trees.splits[:, COLUMN] < space.modelled) | (self.trees.splits[:, COLUMN] == columns),
+            "links",
+        )
+        if self.tilts:
+            self.tilts.check(self.order, sizes[: space.modelled])
+        link_sizes = sizes[self.order.ravel()]
+
+        require_range(self.scores, (columns, 256), -10, 10, "scores")
+        require_range(self.intercepts, (links,), -_LARGEST, _LARGEST, "guides")
+        require_range(self.term_counts, (links,), 0, self.term_codes.size, "guides")
+        terms = (self.term_counts.sum(),)
+        require_range(self.term_columns, terms, 0, space.modelled - 1, "guides")
+        require_range(self.term_codes, terms, -len(KNEES), 255, "guides")
+        require_range(self.term_weights, terms, -_LARGEST, _LARGEST, "guides")
+
+        require_range(self.edge_counts, (links,), link_sizes + 1, link_sizes + 1, "edges")
+        require_range(self.edges, (self.edge_counts.sum(),), -np.inf, np.inf, "edges")
+        require_range(self.marginals, self.edges.shape, 0, 1, "marginals")
+        require_range(self.curve_counts, (links,), 0, tips, "curves")
+        require((self.curve_counts == 0) | (self.curve_counts == tips), "curves")
+        require_range(self.curves, (self.curve_counts.sum(), CURVE_SIZE), -_LARGEST, _LARGEST, "curves")
+        require(self.curves[:, TAIL_SCALE] > 0, "curves")
+        require(np.diff(self.curves[:, FIRST_KNOT:]) >= 0, "curves")
+
+        curveless = np.repeat(self.curve_counts == 0, tips)
+        require_range(self.entry_counts, (tips.sum(),), curveless, 255, "histograms")
+        require(self.entry_codes.shape == self.entry_ends.shape == (self.entry_counts.sum(),), "histograms")
+        first_entry, first_edge = self.chains.first_entry, self.chains.first_edge
+        per_link = np.diff(first_entry[self.trees.first_tip])
+        require(self.entry_codes < np.repeat(link_sizes.astype(np.uint8), per_link), "histograms")
+        require(self.entry_ends[first_entry[1:][curveless] - 1] == WHOLE, "histograms")
+        shares = (self.entry_ends, first_entry), (self.edges, first_edge), (self.marginals, first_edge)
+        for rising, first in shares:
+            restarts = np.zeros(len(rising) + 1, bool)
+            restarts[first] = True
+            require((rising[1:] >= rising[:-1]) | restarts[1:-1], "cumulative shares")
+
+    @cached_property
+    def chains(self) -> Chains:
+        """Each array comes from the field of its name, here or in the link trees, or else from its counts."""
+        counted = ("term", "entry", "curve", "edge")
+        firsts = {f"first_{item}": offsets(getattr(self, f"{item}_counts")) for item in counted}
+        own = {name: getattr(self, name) for name in Chains._fields if hasattr(self, name)}
+        trees = {
+            name: getattr(self.trees, name) for name in ("first_split", "splits", "subsets", "first_tip")
+        }
+        tilts = self.tilts or Tilts.none(self.order.size)
+        arrays: dict[str, Any] = own | trees | firsts | {"tilts": tilts.arrays()}
+        return Chains(**arrays)
+
+    def draw(self, space: Space, leaves: Ints, rng: np.random.Generator) -> Drawn:
+        return self.draw_given(space, leaves, np.empty((0, len(leaves)), np.uint8), rng)
+
+    def draw_given(self, space: Space, leaves: Ints, context: Codes, rng: np.random.Generator) -> Drawn:
+        codes, state = np.zeros((len(space.bins) + 1, len(leaves)), np.uint8), state_from(rng)
+        codes[: space.context], wanted = context, np.arange(len(space.bins)) >= space.context
+        for leaf, start, stop in runs(leaves):
+            follow(self.chains, leaf, wanted, start, stop, codes, state, np.empty((0, 0)))
+        return Drawn(codes[:-1], {})
+
+    def log_terms(self, space: Space, leaves: Ints, rows: Observed, order: Array) -> Floats:
+        codes = np.zeros((len(space.bins) + 1, len(leaves)), np.uint8)
+        rows.codes.take(order, axis=1, out=codes[: space.modelled])
+        probabilities, wanted = np.zeros((space.modelled, len(leaves))), np.zeros(len(space.bins), bool)
+        wanted[space.context : space.modelled] = True
+        wanted[rows.settled] = False
+        for leaf, start, stop in runs(leaves):
+            follow(self.chains, leaf, wanted, start, stop, codes, np.zeros(1, np.uint64), probabilities)
+        with np.errstate(divide="ignore"):  # The other columns' terms stay 0.
+            return np.log(probabilities, out=probabilities, where=wanted[: space.modelled, None])
+
+
+def runs(leaves: Ints) -> Iterator[tuple[int, int, int]]:
+    """(leaf, first row, stop row) for runs of rows that are sorted by leaf."""
+    first_row = offsets(np.bincount(leaves)).tolist()
+    for leaf in range(len(first_row) - 1):
+        for start in range(first_row[leaf], first_row[leaf + 1], _RUN):
+            yield leaf, start, min(start + _RUN, first_row[leaf + 1])
+
+
+def precompile() -> None:
+    """Follow a chain of no links, whose arrays have the types and dimensions of a real one's."""
+    ints, longs, codes = np.empty(0, np.int32), np.empty(0, np.int64), np.empty((0, 0), np.uint8)
+    singles, floats = np.empty(0, np.float32), np.empty(0)
+    chains = Chains(
+        order=ints[None],
+        scores=singles[None],
+        intercepts=floats,
+        first_term=longs,
+        term_columns=ints,
+        term_codes=ints,
+        term_weights=singles,
+        first_split=longs,
+        splits=ints[None],
+        subsets=codes,
+        first_tip=longs,
+        first_entry=longs,
+        entry_codes=codes.ravel(),
+        entry_ends=np.empty(0, np.uint16),
+        first_curve=longs,
+        curves=singles[None],
+        first_edge=longs,
+        edges=singles,
+        marginals=floats,
+        tilts=Tilts.none(0).arrays(),
+    )
+    follow(chains, 0, np.empty(0, bool), 0, 0, codes, np.zeros(1, np.uint64), floats[None])
+
+
+if __name__ == "__main__":
+    precompile()

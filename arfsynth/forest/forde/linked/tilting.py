@@ -1,0 +1,290 @@
+"""The least tilt of a link under which its products have given sums: a maximum-entropy problem.
+
+Its dual is a logistic regression of the band on the products, with the tip as an offset.
+
+Keep a tilt from singling anybody out, as the floor on a tip's rows keeps a link tree from it.
+
+Fit the tilts under which linked leaves have the real rows' moments. Each leaf is a task of its own.
+
+In a chain, a product of two terms belongs to the link of the later column. A link is tilted until its own
+terms have the same regressions on the earlier terms as in the real rows.
+
+A large leaf's links are fitted in its real rows. A small leaf's tips follow those rows too closely for that,
+so it draws rows of its own as it goes, and each link is fitted in those.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from arfsynth.core.arrays import Bools, Codes, Floats, Ints, Longs, Singles, offsets
+from arfsynth.core.streams import branch, state_from
+from arfsynth.forest.forde.family import Fitting
+from arfsynth.forest.forde.leaves import Partition, Training
+from arfsynth.forest.forde.linked.chains import MOST_TILT, Chains, LinkArrays, Tilts, draw_link, reach
+from arfsynth.forest.forde.linked.leaves import LinkedLeaves
+from arfsynth.forest.forde.terms import CONSTANT, MomentTerms
+
+_MOST_STEPS = 20
+_TOLERANCE = 0.005  # In nats, or as below if that is more.
+_SHARE_OF_LEAST_GAIN = 0.03
+
+
+class TiltProblem(NamedTuple):
+    """A link in some rows, and the products by which to tilt it."""
+
+    masses: Singles  # (bands, rows): the probabilities before the tilt.
+    inputs: Singles  # (products, rows)
+    values: Singles  # (outputs, bands)
+    output: Longs  # (products,): each one's row of `values`.
+
+
+class Solution(NamedTuple):
+    weights: Floats  # (products,)
+    factors: Singles  # (bands, rows): what they multiply the masses by.
+    gain: float  # In nats.
+
+
+def solve(problem: TiltProblem, sums: Floats, penalty: float, least_gain: float) -> Solution | None:
+    """The weights that maximise weights · `sums` - Σ log normaliser - ½ `penalty` |weights|², by BFGS.
+
+    None if that would gain less than `least_gain`.
+    """
+    masses, inputs, values = problem.masses, problem.inputs, problem.values[problem.output]
+
+    def evaluate(weights: Floats) -> Solution:
+        factors = (values.T * weights.astype(np.float32)) @ inputs
+        peaks = factors.max(axis=0)
+        factors -= peaks
+        np.exp(np.maximum(factors, -MOST_TILT, out=factors), out=factors)
+        totals = np.einsum("br,br->r", masses, factors)
+        factors /= totals
+        gain = weights @ (sums - penalty * weights / 2) - (np.log(totals) + peaks).sum(dtype=np.float64)
+        return Solution(weights, factors, gain)
+
+    def slope(at: Solution) -> Floats:
+        expected: Floats = np.einsum("pb,pb->p", inputs @ (masses * at.factors).T, values)
+        return sums - expected - penalty * at.weights
+
+    best = Solution(np.zeros(len(inputs)), np.ones_like(masses), 0.0)
+    gradient, hessian = slope(best), _covariance(problem) + penalty * np.eye(len(inputs))
+    for _ in range(_MOST_STEPS):
+        step = np.linalg.solve(hessian, gradient)
+        promised = gradient @ step / 2
+        if (
+            promised < max(_TOLERANCE, _SHARE_OF_LEAST_GAIN * least_gain)
+            or best.gain + promised < least_gain / 2
+        ):
+            break
+        offers = (evaluate(best.weights + size * step) for size in (1, 0.3, 0.1, 0.01, 0.001))
+        if not (better := next((offer for offer in offers if offer.gain > best.gain), None)):
+            break
+        step, change = better.weights - best.weights, gradient - slope(better)
+        if (curvature := step @ change) > 0:
+            expected = hessian @ step
+            hessian += np.outer(change, change / curvature) - np.outer(expected, expected / (step @ expected))
+        best, gradient = better, gradient - change
+    return best if best.gain >= least_gain else None
+
+
+def _covariance(problem: TiltProblem) -> Floats:
+    """Roughly, the sum over the rows of the products' covariance before the tilt.
+
+    The variances are exact. The correlations are as if the outputs' were the same in every row.
+    """
+    masses, inputs, values, output = problem
+    means = values @ masses
+    variances = (values**2 @ masses - means**2).clip(1e-9)
+    scaled = inputs * np.sqrt(variances)[output]
+    together = (values * masses.sum(axis=1)) @ values.T - means @ means.T
+    spectrum, axes = np.linalg.eigh(together.astype(np.float64))
+    together = axes * spectrum.clip(1e-3) @ axes.T
+    deviations = np.sqrt(together.diagonal())
+    covariance = (scaled @ scaled.T) * (together / np.outer(deviations, deviations))[np.ix_(output, output)]
+    return np.asarray(covariance + np.diag(1e-4 * covariance.diagonal()))
+
+
+_MOST_LEVERAGE = 0.5
+
+
+def supported(inputs: Singles, units: Ints, least: int) -> Bools:
+    """Which of `inputs` (terms, rows) a regression may use. `units` says whose each row is, or is empty.
+
+    A term must have `least` units above its mean and as many below. And since several terms can together
+    isolate one unit, terms are dropped until no unit has more than half the say in its own prediction.
+    """
+    if least <= 1:
+        return np.ones(len(inputs), bool)
+    centred = inputs - inputs.mean(axis=1, keepdims=True)
+    gram, sums, rows = (centred @ centred.T).astype(np.float64), centred, np.ones(1)
+    sides = [centred > 1e-6, centred < -1e-6]
+    if len(units):
+        order = np.argsort(units, kind="stable")
+        _, first, counts = np.unique(units[order], return_index=True, return_counts=True)
+        sums, rows = np.add.reduceat(centred[:, order], first, axis=1), counts.astype(np.float64)
+        sides = [np.logical_or.reduceat(side[:, order], first, axis=1) for side in sides]
+    kept = np.minimum(*(np.count_nonzero(side, axis=1) for side in sides)) >= least
+    while kept.any():
+        slopes = _inverse(gram[np.ix_(kept, kept)]).astype(np.float32) @ sums[kept]
+        leverages = np.einsum("tu,tu->u", slopes, sums[kept]) / rows + rows / inputs.shape[1]
+        if leverages.max() <= _MOST_LEVERAGE:
+            break
+        worst = leverages.argmax()
+        kept[np.flatnonzero(kept)[np.argmax(slopes[:, worst] * sums[kept, worst])]] = False
+    return np.asarray(kept)
+
+
+def _inverse(gram: Floats) -> Floats:
+    return np.asarray(np.linalg.inv(gram + np.diag(1e-5 * gram.diagonal() + 1e-3)))
+
+
+_MOST_ROWS = 8_192
+_MOST_ROWS_IN_CONTEXT = 32_768
+_MOST_DRAWN = 4_096
+_MOST_REPEATS = 8  # Drawn rows for each real one.
+_MOST_PRODUCTS = 64  # Of a link, besides those with the constant.
+_ROWS_PER_PRODUCT = 6
+_PENALTY = 1 / 30**2  # A weight's prior has a standard deviation of 30.
+_NAT_ROWS = 3_000  # In so many rows, a tilt has to gain one nat.
+_AMPLE_GAIN = 0.002  # In nats for each row.
+_TINY = np.float32(1e-12)
+
+
+class _TiltTask(NamedTuple):
+    number: int
+    members: Ints
+    seed: np.random.SeedSequence
+
+
+class _Tilt(NamedTuple):
+    inputs: Longs
+    outputs: Longs
+    weights: Floats
+
+
+_NO_TILT = _Tilt(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))
+
+
+def match_moments(
+    fitting: Fitting,
+    partition: Partition,
+    leaves: LinkedLeaves,
+    terms: MomentTerms,
+    moments: Longs,
+    seed: np.random.SeedSequence,
+) -> LinkedLeaves:
+    """The leaves, tilted afresh to match `moments` (moments, 2), pairs of terms with the worst first."""
+    executor, least_rows = fitting.executor, max(fitting.plan.min_units, fitting.settings.min_rows or 1)
+    members = np.split(np.concatenate(partition.members), offsets(partition.forest.leaf_rows)[1:-1])
+    tasks = (_TiltTask(leaf, rows, branch(seed, leaf)) for leaf, rows in enumerate(members))
+    # No link is tilted yet, but `reach` takes each column's bands from the tilts.
+    blank = replace(
+        Tilts.none(leaves.order.size), cuts=terms.cuts, columns=terms.columns, values=terms.values
+    )
+    shared = executor.share(replace(leaves, tilts=blank).chains), executor.share(terms), moments, least_rows
+    chains = executor.map(_tilt_chain, tasks, fitting.training, *shared)
+    links = [tilt for chain in fitting.progress.track(chains, "Correcting", len(members)) for tilt in chain]
+    inputs, outputs, weights = map(np.concatenate, zip(*links, strict=True))
+    counts = np.array([len(tilt.weights) for tilt in links], np.int32)
+    products = inputs.astype(np.int32), outputs.astype(np.int32), weights.astype(np.float32)
+    return replace(leaves, tilts=Tilts(terms.cuts, terms.columns, terms.values, counts, *products))
+
+
+def _tilt_chain(
+    leaf: _TiltTask, training: Training, chains: Chains, terms: MomentTerms, moments: Longs, least_rows: int
+) -> list[_Tilt]:
+    """Go along a chain, and tilt each link in turn."""
+    rng, order = np.random.default_rng(leaf.seed), chains.order[leaf.number]
+    members = rng.permutation(leaf.members)[: _MOST_ROWS_IN_CONTEXT if training.context else _MOST_ROWS]
+    real = np.zeros((len(order) + 1, len(members)), np.uint8)
+    training.codes.take(members, axis=1, out=real[:-1])
+    repeats = min(max(_MOST_DRAWN // len(members), 1), _MOST_REPEATS)
+    codes = np.tile(real, repeats) if repeats > 1 else real
+    products, steps = _assign(moments, terms, order)
+    units = training.units_of(members)
+    most = min(_MOST_PRODUCTS, len(members) // _ROWS_PER_PRODUCT)
+    worthwhile = _worthwhile(len(members), bool(training.context))
+    left_out = 1 - len(members) / len(leaf.members)  # A sample's own quirks are not worth matching.
+
+    tilts, state = [_NO_TILT] * len(order), state_from(rng)
+    for step in range(training.context, steps.max(initial=-1) + 1):
+        column, own = order[step], products[steps == step][:most]
+        own = _supported(own, terms, real, units, least_rows) if len(own) else own
+        if not len(own) and codes is real:
+            continue
+        link = reach(chains, leaf.number * len(order) + step, codes, 0, codes.shape[1], True)
+        link.factors[:] = 1
+        if len(own):
+            inputs, outputs = _with_marginal(own, terms, column)
+            problem, sums = _pose(link, terms, inputs, outputs, real, codes)
+            least_gain = max(repeats * worthwhile, left_out * len(inputs))
+            if found := solve(problem, sums, repeats * _PENALTY, least_gain):
+                tilts[step], link.factors[:] = _Tilt(inputs, outputs, found.weights), found.factors.T
+        if codes is not real:
+            draw_link(link, state, codes[column])
+    return tilts
+
+
+def _worthwhile(rows: int, in_context: bool) -> float:
+    """The nats that a tilt must gain in so many rows, since it slows every draw.
+
+    Given a context, rows build on earlier ones and so on their errors, and a small gain is worth more.
+    """
+    size = rows / _NAT_ROWS
+    return size**2 if size < 1 else size if in_context else min(size**4, _AMPLE_GAIN * rows)
+
+
+def _assign(moments: Longs, terms: MomentTerms, order: Ints) -> tuple[Longs, Longs]:
+    """The moments as (input, output), and the step of the chain to which each belongs."""
+    steps = np.argsort(order)[terms.columns[moments]]
+    return np.where(steps[:, :1] < steps[:, 1:], moments, moments[:, ::-1]), steps.max(axis=1)
+
+
+def _supported(products: Longs, terms: MomentTerms, real: Codes, units: Ints, least_rows: int) -> Longs:
+    inputs, input = np.unique(products[:, 0], return_inverse=True)
+    return products[supported(terms.design(inputs, real), units, least_rows)[input]]
+
+
+def _with_marginal(products: Longs, terms: MomentTerms, column: int) -> tuple[Longs, Longs]:
+    """The inputs and outputs, sorted, with the products that keep the column's own distribution in place."""
+    own = np.union1d(products[:, 1], np.flatnonzero(terms.own & (terms.columns == column)))
+    inputs, outputs = np.append(np.full(len(own), CONSTANT), products[:, 0]), np.append(own, products[:, 1])
+    order = np.argsort(inputs, kind="stable")
+    return inputs[order], outputs[order]
+
+
+def _pose(
+    link: LinkArrays, terms: MomentTerms, inputs: Longs, outputs: Longs, real: Codes, codes: Codes
+) -> tuple[TiltProblem, Floats]:
+    """A link that stands in the rows of `codes`, and the sums that its products should have in them."""
+    distinct, output = np.unique(outputs, return_inverse=True)
+    masses, values = (
+        np.ascontiguousarray(link.masses.T) + _TINY,
+        terms.values[distinct, : link.masses.shape[1]],
+    )
+    problem = TiltProblem(masses, terms.design(inputs, codes), values, output)
+    wanted = terms.design(distinct, real)
+    if codes is not real:
+        wanted = _predict(problem, terms.design(inputs, real), wanted, np.flatnonzero(terms.own[distinct]))
+    sums = np.einsum("pr,pr->p", problem.inputs, wanted[output]).astype(np.float64)
+    return problem, sums
+
+
+def _predict(problem: TiltProblem, inputs: Singles, outputs: Singles, own: Longs) -> Singles:
+    """(outputs, drawn rows): each output as least squares on the real `inputs` and `outputs` predicts it.
+
+    `own` are the places of a number's value and its square. The square is predicted as the prediction's
+    square plus what is left, so that the residual variance is matched too.
+    """
+    both, rows = np.hstack([inputs, problem.inputs]), inputs.shape[1]
+    predicted = np.zeros((len(outputs), both.shape[1]), np.float32)
+    for number, (output, prediction) in enumerate(zip(outputs, predicted, strict=True)):
+        if number in own[1:]:
+            prediction += predicted[own[0]] ** 2
+        given = both[problem.output == number]
+        gram = given[:, :rows] @ given[:, :rows].T + _PENALTY * np.eye(len(given))
+        prediction += (
+            np.linalg.solve(gram, given[:, :rows] @ (output - prediction[:rows])).astype(np.float32) @ given
+        )
+    return predicted[:, rows:]

@@ -1,0 +1,123 @@
+"""Terms: the simple functions of one column whose products the adversary compares and the leaves match.
+
+A column's codes are cut into *bands*, and a term has one value in each band. A *moment* is the mean of
+the product of two terms.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from arfsynth.columns.bins import Bins
+from arfsynth.core.arrays import Bools, Codes, Floats, Ints, Longs, Singles
+from arfsynth.forest.forde.leaves import Axis
+
+MOST_BANDS = 32
+CONSTANT = 0
+"""The term that is 1 in every row."""
+
+_FEWEST_BANDS = 10
+_FINE_ROWS = 1_000  # Fine bands cost time in every draw, and matter only in a small table's regressions.
+_INTERVALS = 6
+
+
+class MomentTerms(NamedTuple):
+    """The terms of all columns, sorted by column. All but the constant have mean 0."""
+
+    cuts: Ints  # (columns, MOST_BANDS + 1): the first code of each band, and then the number of codes.
+    bands: Codes  # (columns, 256): the band of each code.
+    columns: Ints  # (terms,)
+    values: Singles  # (terms, MOST_BANDS)
+    linear: Bools  # (terms,): whether a regression has it, as a number's value or a level's indicator.
+    own: Bools  # (terms,): whether it is a number's value or its square.
+
+    def design(self, terms: Longs, codes: Codes) -> Singles:
+        """(terms, rows): the values of some terms in the rows of `codes` (columns, rows)."""
+        columns = self.columns[terms]
+        tables = np.take_along_axis(self.values[terms], self.bands[columns], axis=1)
+        design = np.empty((len(terms), codes.shape[1]), np.float32)
+        for values, table, column in zip(design, tables, columns, strict=True):
+            table.take(codes[column], out=values, mode="clip")
+        return design
+
+
+def bands_of_codes(cuts: Ints) -> Codes:
+    """(columns, 256): the band of each code."""
+    opens = np.zeros((len(cuts), 257), np.uint8)
+    np.put_along_axis(opens, np.where(cuts < cuts[:, -1:], cuts, 0), 1, axis=1)
+    return np.cumsum(opens[:, :256], axis=1, dtype=np.uint8) - np.uint8(1)
+
+
+def make_terms(columns: Sequence[Bins]) -> MomentTerms:
+    """The terms of these columns. They follow from the bins alone."""
+    cuts = np.empty((len(columns), MOST_BANDS + 1), np.int32)
+    terms = [(0, np.ones(MOST_BANDS), False, False)]
+    for column, bins in enumerate(columns):
+        means = _means(bins)
+        starts = _cut(bins, means)
+        cuts[column] = np.append(starts, np.full(MOST_BANDS + 1 - len(starts), bins.size))
+        for values, linear, own in _terms_of(bins, means, starts):
+            terms.append((column, np.append(values, np.zeros(MOST_BANDS - len(starts))), linear, own))
+    owners, tables, linears, owns = map(np.array, zip(*terms, strict=True))
+    return MomentTerms(
+        cuts, bands_of_codes(cuts), owners.astype(np.int32), tables.astype(np.float32), linears, owns
+    )
+
+
+def _means(bins: Bins) -> Floats:
+    """The mean value in each finite bin of a number, scaled into [-1, 1]."""
+    if not (bins.ordered and bins.finite.any()):
+        return np.zeros(bins.size)
+    code, low, high, rows = (part[bins.finite[bins.pieces.code]] for part in bins.pieces)
+    middles = Axis(bins).of(low) / 2 + Axis(bins).of(high) / 2
+    middles /= np.abs(middles).max() or 1
+    return np.asarray(np.bincount(code, middles * rows, bins.size) / np.maximum(bins.rows, 1))
+
+
+def _cut(bins: Bins, means: Floats) -> Longs:
+    """The first code of each band. Common levels, point masses and missing get bands of their own."""
+    if bins.size <= (_FEWEST_BANDS if bins.ordered else MOST_BANDS):
+        return np.arange(bins.size)
+    lone = np.flatnonzero(~bins.spread)
+    lone = lone[np.argsort(-bins.rows[lone], kind="stable")[: MOST_BANDS // 2 - 2]]
+    starts = np.unique(np.concatenate([[0, 1], lone, lone + 1]).clip(max=bins.size - 1))
+    if not bins.spread.any():
+        return starts
+    # Half the cuts follow the rows, and half the density's cube root, which loses the least of the values.
+    codes = np.flatnonzero(bins.spread)
+    rows = bins.rows[codes]
+    roots = np.cbrt(rows * np.gradient(means[codes]) ** 2) + 1e-30
+    shares = (rows / rows.sum() + roots / roots.sum()) / 2
+    count = min(max(MOST_BANDS * (_FINE_ROWS / rows.sum()) ** 0.5, _FEWEST_BANDS), MOST_BANDS - len(starts))
+    band = ((np.cumsum(shares) - shares / 2) * int(count)).astype(int)
+    return np.union1d(starts, codes[1:][np.diff(band) > 0])
+
+
+def _terms_of(bins: Bins, means: Floats, starts: Longs) -> Iterator[tuple[Floats, bool, bool]]:
+    """Each term's value by band, and whether it is linear and is the column's own.
+
+    Values have a standard deviation of ½, as an even indicator has, so that one penalty suits all.
+    """
+    rows = np.add.reduceat(bins.rows, starts)
+    shares, bands = rows / rows.sum(), np.arange(len(starts))
+    on_line = bins.finite[starts] & bins.ordered
+    if on_line.sum() > 1:
+        values = _standardise(
+            np.add.reduceat(means * bins.rows, starts) / np.maximum(rows, 1), rows * on_line
+        )
+        yield values, True, True
+        if on_line.sum() > 2:
+            yield values**2 - shares @ values**2, False, True
+            interval = ((np.cumsum(shares) - shares / 2) * _INTERVALS).astype(int)
+            for number in np.unique(interval[on_line]):
+                inside = on_line & (interval == number)
+                yield inside - shares @ inside, False, False
+    levels = bands[~on_line & (rows > 0) & (np.diff(starts, append=bins.size) == 1)]
+    for band in levels[np.argsort(-rows[levels], kind="stable")][0 if on_line.any() else 1 :]:
+        yield (bands == band) - shares[band], True, False
+
+
+def _standardise(values: Floats, rows: Floats) -> Floats:
+    centred = (values - np.average(values, weights=rows)) * (rows > 0)
+    return np.asarray(centred / max(2 * np.average(centred**2, weights=rows) ** 0.5, 1e-15))

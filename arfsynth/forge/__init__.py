@@ -1,1 +1,0 @@
-"""FORGE: the fitted forest as a distribution. It draws rows, scores them, and conditions on evidence."""

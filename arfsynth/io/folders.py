@@ -1,0 +1,157 @@
+"""A folder that holds one file, or one folder of parts, for each table.
+
+The Parquet files in a folder, and the columns that their subfolders stand for.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import unquote
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from arfsynth.core.errors import DataError, UsageError, suggest
+from arfsynth.io.formats import is_parquet
+
+_TABLE_FILE = re.compile(
+    r"([^.~].*?)(\.(?:(?:csv|tsv|jsonl|ndjson)(?:\.(?:gz|bz2|xz|zst))?|parquet|pq|feather|xlsx|dta|sav))",
+    re.IGNORECASE,
+)
+
+
+def table_files(folder: Path) -> dict[str, Path]:
+    """Each table's file or folder, by the table's name."""
+    found: dict[str, Path] = {}
+    for path in sorted(folder.iterdir()):
+        if (name := _table_name(path)) and found.setdefault(name, path) != path:
+            raise DataError(f"{folder} has two files for one table: {found[name].name} and {path.name}.")
+    return found
+
+
+def _table_name(path: Path) -> str | None:
+    if match := _TABLE_FILE.fullmatch(path.name):
+        return unquote(match[1])
+    is_table = path.is_dir() and path.name[0] not in "._" and any(path.rglob("*.parquet"))
+    return path.name if is_table else None
+
+
+def suffix_of(path: Path) -> str:
+    match = _TABLE_FILE.fullmatch(path.name)
+    return match[2] if match else ".parquet"
+
+
+def file_name(table: str, suffix: str) -> str:
+    """A name inside the folder, whatever the table is called."""
+    return re.sub(r"^[.~]|[/\\%\0-\x1f]", lambda found: f"%{ord(found[0]):02X}", table) + suffix
+
+
+def holds_tables(folder: Path) -> bool:
+    """Whether a folder holds several tables, rather than the Parquet parts of one."""
+    names = [path for path in folder.iterdir() if _table_name(path)]
+    parts = [next(path.rglob("*.parquet"), None) if path.is_dir() else path for path in names]
+    parquet = [path for path in parts if path and suffix_of(path).lower() in (".parquet", ".pq")]
+    if not parquet or any(re.match(r"part[-_.]?\d|.*=", path.name) for path in names):
+        return bool(names) and not parquet
+    try:
+        return len({frozenset(pq.read_schema(path).names) for path in parquet}) > 1
+    except (OSError, pa.ArrowException):
+        return False  # Reading it as one table will name the damaged part.
+
+
+def chosen_file(folder: Path, table: str) -> Path:
+    """The file of one of a folder's tables. A folder of parts is itself the only table."""
+    files = table_files(folder)
+    if table not in files and holds_tables(folder):
+        raise UsageError(f"it has no table {table!r}.{suggest(table, files)}")
+    return files.get(table, folder)
+
+
+def files_in(folder: Path) -> Iterator[Path]:
+    """Every file that a reader of the folder can reach, through symlinks too."""
+    seen = set()
+    for root, folders, names in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(root)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = [name for name in folders if name[0] not in "._" or "=" in name]
+        yield from filter(Path.is_file, (Path(root, name) for name in names))
+
+
+def holds_rows(folder: Path, file: Path) -> bool:
+    """Whether one of `files_in` a folder is a table of it, or a Parquet part."""
+    is_table = file.parent == folder and _TABLE_FILE.fullmatch(file.name) is not None
+    return is_table or file.suffix.lower() in (".parquet", ".pq") or is_parquet(file)
+
+
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_PARTITION_TYPES = {
+    r"0|-?[1-9][0-9]{0,17}": pa.int64(),
+    r"\d{4}-\d\d-\d\d": pa.date32(),
+    r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(\.\d{1,6}0*)?": pa.timestamp("us"),
+}
+# Such tables keep the files of deleted and overwritten rows. Only their logs tell which those are.
+_LOGGED_TABLES = {
+    "_delta_log": ("a Delta Lake", "deltalake.DeltaTable(FOLDER).to_pyarrow_table()"),
+    "metadata/*.metadata.json": ("an Iceberg", "pyiceberg's table.scan().to_arrow()"),
+    ".hoodie": ("a Hudi", "Spark's read.format('hudi')"),
+}
+
+
+def parts_in(folder: Path) -> list[Path]:
+    """The folder's Parquet files, with part-2 before part-10."""
+    above = folder.resolve()
+    while ("=" in above.name or above.name == "data") and above != above.parent:
+        _refuse_logged(above := above.parent)
+    files = _files_in(folder, ())
+    parts = [path for path in files if path.suffix.lower() in (".parquet", ".pq") or is_parquet(path)]
+    if not parts:
+        raise DataError("the folder holds no Parquet files.")
+    return sorted(parts, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path)))
+
+
+def partitions_of(paths: list[Path], stored: list[str]) -> dict[str, pa.Array]:
+    """The columns that folders such as `year=2024` stand for, with a value for each file."""
+    pairs = [
+        {unquote(key): unquote(value) for key, value in re.findall("([^/=]+)=([^/]*)/", path.as_posix())}
+        for path in paths
+    ]
+    keys = dict.fromkeys(key for found in pairs for key in found if key not in stored)
+    return {key: _typed([found.get(key, _NULL_PARTITION) for found in pairs]) for key in keys}
+
+
+def _files_in(folder: Path, parents: tuple[Path, ...]) -> Iterator[Path]:
+    """Follows symlinks, except round in a circle. Writers mark their side files with `_` or `.`."""
+    if (real := folder.resolve()) in parents:
+        return
+    _refuse_logged(folder)
+    for path in folder.iterdir():
+        if path.name[0] in "._" and "=" not in path.name:
+            continue
+        if path.is_dir():
+            yield from _files_in(path, (*parents, real))
+        elif path.is_file():
+            yield path
+        elif path.is_symlink() and not path.exists():
+            raise DataError(f"{path.name} is a link that leads nowhere, so rows may be missing.")
+
+
+def _refuse_logged(folder: Path) -> None:
+    for log, (kind, export) in _LOGGED_TABLES.items():
+        if any(folder.glob(log)):
+            raise DataError(
+                f"it is part of {kind} table, whose folder also holds deleted rows.\n"
+                f"Export the current rows to Parquet first, for instance from {export}."
+            )
+
+
+def _typed(values: list[str]) -> pa.Array:
+    text = pa.array([None if value == _NULL_PARTITION else value for value in values], pa.string())
+    for pattern, type in _PARTITION_TYPES.items():
+        if all(re.fullmatch(pattern, value) for value in values if value != _NULL_PARTITION):
+            with suppress(pa.ArrowInvalid):
+                return text.cast(type)
+    return text

@@ -1,0 +1,92 @@
+"""File formats other than CSV, one module each, loaded when a file needs them.
+
+A module has `open_file(path, name, settings, like, cleanup)`, which returns a `Source`, and
+`open_writer(file, name, schema, layout, format)`, a context manager that gives a `Writer`.
+
+CSV, and its relatives with other separators.
+"""
+
+import importlib
+import re
+from pathlib import Path
+from types import ModuleType
+
+from arfsynth.core.errors import DataError
+from arfsynth.core.settings import split_compression
+from arfsynth.io.compression import open_bytes
+
+# Each format's module, and the extra that installs its library.
+_MODULES = {
+    "parquet": ("parquet", None),
+    "feather": ("feather", None),
+    "json": ("records", None),
+    "jsonl": ("records", None),
+    "xlsx": ("excel", "excel"),
+    "dta": ("readstat", "stata"),
+    "sav": ("readstat", "spss"),
+    "sas": ("readstat", "sas"),
+}
+_SIGNATURES = {
+    "parquet": rb"PAR1[^\t\n\r -~]",  # The fifth byte rules out a CSV column named PAR1.
+    "feather": rb"ARROW1\0\0|FEA1\0|\xff\xff\xff\xff",
+    "json": rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*("([^"\\\n]|\\.)*"\s*:|\}\s*[\n,\]])',
+    "xlsx": rb"PK\x03\x04|\xd0\xcf\x11\xe0",
+    "dta": rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01[\0-\x08]",
+    "sav": rb"\$FL[23]@\(#\)",
+    "sas": rb"\0{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}LIB",
+}
+_EXPORT = "Export the table as CSV or Parquet."
+_NOT_TABLES = {
+    rb"\x80\x03}\(X\x06\0\0\0formatX\x08\0\0\0arfsynth": "an arfsynth model, where a table is needed. "
+    "Check the order of the arguments.",
+    rb"\x80[\x02-\x05]": f"a Python pickle. {_EXPORT}",
+    rb"SQLite format 3\0": "an SQLite database, which can be read only from an uncompressed file.",
+    rb"RD[XAB][23]\n|X\n\0\0\0[\x02\x03]": f"an R data file. {_EXPORT}",
+    rb"ORC[^\t\r -~\n]|ORC\n[\0-\x08]": f"an ORC file. {_EXPORT}",
+    rb"Obj\x01": f"an Avro file. {_EXPORT}",
+    rb"\x89HDF": f"an HDF5 file. {_EXPORT}",
+    rb"\x93NUMPY": f"a numpy array. {_EXPORT}",
+    rb"\0\x01\0\0Standard ": f"an Access database. {_EXPORT}",
+    rb"%PDF-": "a PDF document, not a table.",
+    rb"\x89PNG|\xff\xd8\xff": "a picture, not a table.",
+    rb"7z\xbc\xaf|Rar!\x1a|(?s:.{257})ustar(\0|  \0)": "an archive. Unpack it, and name the table's file.",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(\?xml|!doctype|html|table)": f"HTML or XML. {_EXPORT}",
+}
+_BINARY_SUFFIXES = {
+    ".parquet": "parquet",
+    ".feather": "feather",
+    ".dta": "dta",
+    ".sav": "sav",
+    ".sas7bdat": "sas",
+}
+
+
+def recognise_format(path: Path, name: str) -> str | None:
+    """A file's format, by its first bytes or else its name. None for CSV."""
+    if path.is_dir():
+        return "parquet"
+    with open_bytes(path) as stream:
+        start = stream.read(1 << 12)
+    for signature, what in _NOT_TABLES.items():
+        if re.match(signature, start):
+            raise DataError(f"it is {what}")
+    by_content = (format for format, signature in _SIGNATURES.items() if re.match(signature, start))
+    suffix = Path(split_compression(name)[0]).suffix
+    return next(
+        by_content, "json" if suffix in (".json", ".jsonl", ".ndjson") else _BINARY_SUFFIXES.get(suffix)
+    )
+
+
+def is_parquet(path: Path) -> bool:
+    with path.open("rb") as file:
+        return re.match(_SIGNATURES["parquet"], file.read(5)) is not None
+
+
+def load_format(format: str) -> ModuleType:
+    module, extra = _MODULES[format]
+    try:
+        return importlib.import_module(f"{__name__}.{module}")
+    except ModuleNotFoundError:
+        if extra is None:
+            raise
+        raise DataError(f"this format needs the extra {extra!r}: pip install 'arfsynth[{extra}]'.") from None

@@ -1,0 +1,405 @@
+"""The rows of a CSV file as text, in batches.
+
+The first pass over a CSV file: which rows are data, and a census of each column.
+
+Open a CSV file as a typed table.
+
+Turn typed tables into the bytes of a CSV file.
+"""
+
+import codecs
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, pairwise
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from arfsynth.core.arrays import Bools, Longs, in_one_piece, plain
+from arfsynth.core.errors import DataError, warn
+from arfsynth.core.settings import ReadSettings
+from arfsynth.io.compression import open_bytes
+from arfsynth.io.formats.csv_head import (
+    MAX_ROW_BYTES,
+    NOT_UTF8,
+    STAND_IN,
+    CsvHead,
+    has_returns_in_cells,
+    read_head,
+    split_rows,
+    without_returns,
+)
+from arfsynth.io.header import keeps_empty_rows, looks_like_totals, warn_of_totals
+from arfsynth.io.inference import (
+    ColumnRequest,
+    TextColumn,
+    decimal_mark,
+    infer_types,
+    matched_names,
+    requests_for,
+)
+from arfsynth.io.layout import ColumnLayout, Dialect, Layout, check_cell_sizes
+from arfsynth.io.source import Source, reading, rows_per_part, spool
+from arfsynth.io.spellings.kinds import kind_of
+from arfsynth.io.spellings.shapes import Hints, join
+from arfsynth.io.stored import join_pieces, no_rows
+
+_BATCH_BYTES = 1 << 25
+
+
+@dataclass(frozen=True)
+class CsvBatch:
+    """Rows of cells. Each column is dictionary-encoded, so that work is done once per distinct cell."""
+
+    cells: pa.RecordBatch
+    spaced: bool
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    @cached_property
+    def trimmed(self) -> dict[str, pa.DictionaryArray]:
+        return {name: trim(self.cells[name], self.spaced) for name in self.cells.schema.names}
+
+    def filled(self) -> Longs:
+        """How many cells of each row hold something."""
+        counts = np.zeros(len(self), np.int64)
+        for cells in self.trimmed.values():
+            is_filled = pc.binary_length(cells.dictionary).to_numpy() > 0
+            counts += 1 if is_filled.all() else is_filled[cells.indices.to_numpy()]
+        return counts
+
+    def where(self, kept: Bools) -> "CsvBatch":
+        return self if kept.all() else CsvBatch(self.cells.filter(kept), self.spaced)
+
+
+@dataclass(frozen=True)
+class TextFile:
+    """A file of UTF-8 text, perhaps gzipped, whose head has been read."""
+
+    path: Path
+    head: CsvHead
+    keep_blank_lines: bool
+    has_stand_ins: bool  # For carriage returns inside cells.
+
+    def batches(self) -> Iterator[CsvBatch]:
+        most_rows = rows_per_part(self.head.width)
+        blocks: list[pa.RecordBatch] = []
+        rows = size = 0
+        for block in self._blocks():
+            blocks.append(block)
+            rows, size = rows + len(block), size + block.get_total_buffer_size()
+            if rows >= most_rows or size >= _BATCH_BYTES:
+                yield self._batch(blocks)
+                blocks, rows, size = [], 0, 0
+        if rows:
+            yield self._batch(blocks)
+
+    def check_rows(self) -> None:
+        """Raise an error for the first malformed row. Slow, but it counts lines, which Arrow does not."""
+        head = self.head
+        with self._body() as body:
+            text = io.TextIOWrapper(body, "utf-8", newline="")
+            rows = split_rows(text, head.dialect.separator, strict=True)
+            line = head.data_line
+            try:
+                for cells in rows:
+                    self._check_row(cells, line)
+                    line = head.data_line + rows.line_num
+            except csv.Error as error:
+                if "limit" in str(error):
+                    raise DataError(_too_long(line)) from None
+                raise DataError(
+                    f"line {line} has a quote that is not closed at the end of its cell."
+                ) from None
+            except UnicodeDecodeError:
+                raise DataError(NOT_UTF8) from None
+
+    def _check_row(self, cells: list[str], line: int) -> None:
+        expected = len(self.head.names)
+        if len(cells) != self.head.width or "".join(cells[expected:]).strip():
+            if "".join(cells).strip():
+                raise DataError(
+                    f"line {line} has {len(cells)} {'cell' if len(cells) == 1 else 'cells'}, not "
+                    f"{expected if len(cells) == self.head.width else self.head.width}. "
+                    "Mend the line, or check --separator and --header-line."
+                )
+        elif sum(map(len, cells)) > MAX_ROW_BYTES:
+            raise DataError(_too_long(line))
+
+    def _body(self) -> pa.NativeFile:
+        stream = open_bytes(self.path)
+        stream.read(self.head.data_offset)
+        return stream
+
+    def _blocks(self) -> Iterator[pa.RecordBatch]:
+        names = [str(index) for index in range(self.head.width)]
+        separator = self.head.dialect.separator
+        read = pyarrow.csv.ReadOptions(column_names=names, block_size=MAX_ROW_BYTES, use_threads=False)
+        parse = pyarrow.csv.ParseOptions(
+            delimiter=separator,
+            newlines_in_values=True,
+            ignore_empty_lines=not self.keep_blank_lines,
+            invalid_row_handler=lambda row: "error" if row.text.replace(separator, "").strip() else "skip",
+        )
+        convert = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
+        try:
+            yield from pyarrow.csv.open_csv(self._body(), read, parse, convert)
+        except pa.ArrowInvalid as error:
+            if "Empty CSV file" not in str(error):
+                self.check_rows()
+                # Arrow's own message would quote the row.
+                raise DataError(
+                    "a row is too long, or has a space before a quoted cell with a separator."
+                ) from None
+
+    def _batch(self, blocks: list[pa.RecordBatch]) -> CsvBatch:
+        columns = [
+            column.combine_chunks().dictionary_encode() for column in pa.Table.from_batches(blocks).columns
+        ]
+        names = self.head.names
+        columns = list(map(_with_returns, columns)) if self.has_stand_ins else columns
+        for padding in columns[len(names) :]:
+            if pc.not_equal(pc.utf8_trim_whitespace(padding.dictionary), "").true_count:
+                self.check_rows()
+        return CsvBatch(pa.record_batch(columns[: len(names)], names), self.head.spaced)
+
+
+def _with_returns(cells: pa.DictionaryArray) -> pa.DictionaryArray:
+    return pa.DictionaryArray.from_arrays(
+        cells.indices, pc.replace_substring(cells.dictionary, STAND_IN, "\r")
+    )
+
+
+def trim(cells: pa.DictionaryArray, spaced: bool = False) -> pa.DictionaryArray:
+    text = cells.dictionary
+    if spaced:  # Arrow takes a quote after a space for part of the cell.
+        quoted = pc.extract_regex(text, r'^ +"(?P<inside>.*)" *$').flatten()[0]
+        text = pc.coalesce(pc.replace_substring(quoted, '""', '"'), text)
+    return pa.DictionaryArray.from_arrays(cells.indices, pc.utf8_trim_whitespace(text), safe=False)
+
+
+def _too_long(line: int) -> str:
+    return f"line {line} starts a row above the limit of {MAX_ROW_BYTES:,} bytes. Is a quote left open?"
+
+
+_KEPT_BYTES = 1 << 26  # A file that takes less memory than this is parsed only once.
+
+
+class CsvScan:
+    def __init__(self, file: TextFile, requests: Sequence[ColumnRequest], totals_row: bool | None) -> None:
+        self.censuses = {request.name: request.census() for request in requests}
+        self.filled_rows = 0  # Without the totals row.
+        self.empty_rows = 0  # Of nothing but separators.
+        self.has_totals = False
+        self._file = file
+        self._kept: list[CsvBatch] | None = None
+        self._has_line_breaks = False
+        for batch, following in pairwise(chain(self._filled_batches(), [None])):
+            assert batch is not None
+            if following is None and (self._ends_in_totals(batch) if totals_row is None else totals_row):
+                self.has_totals = True
+                batch = CsvBatch(batch.cells[:-1], batch.spaced)
+            self._count(batch)
+        if self._has_line_breaks:  # An open quote would have swallowed rows without a word from Arrow.
+            file.check_rows()
+
+    def batches(self) -> Iterator[CsvBatch]:
+        """All rows, empty ones and totals included."""
+        return self._file.batches() if self._kept is None else iter(self._kept)
+
+    def _filled_batches(self) -> Iterator[CsvBatch]:
+        kept: list[CsvBatch] = []
+        size = 0
+        for batch in self._file.batches():
+            size += batch.cells.get_total_buffer_size()
+            kept = [*kept, batch] if size <= _KEPT_BYTES else []
+            filled = batch.where(batch.filled() > 0)
+            self.empty_rows += len(batch) - len(filled)
+            if len(filled):
+                yield filled
+        self._kept = kept if size <= _KEPT_BYTES else None
+
+    def _count(self, batch: CsvBatch) -> None:
+        self.filled_rows += len(batch)
+        for name, census in self.censuses.items():
+            check_cell_sizes(name, batch.cells[name].dictionary)
+            census.add(batch.trimmed[name])
+        texts = (bytes(column.dictionary.buffers()[2]) for column in batch.cells.columns)
+        self._has_line_breaks |= any(b"\n" in text or b"\r" in text for text in texts)
+
+    def _ends_in_totals(self, batch: CsvBatch) -> bool:
+        """Whether the last row is a word for "total" and figures, and no other row has that word there."""
+        last = [(name, text) for name, cells in batch.trimmed.items() if (text := cells[-1].as_py())]
+        name, label = last[0]
+        if not looks_like_totals([text for _, text in last]):
+            return False
+        columns = (batch.trimmed[name].dictionary_decode() for batch in self.batches())
+        return bool(sum(pc.equal(column, label).true_count for column in columns) == 1)
+
+
+@dataclass(frozen=True)
+class CsvPart:
+    offset: int
+    source: str
+    batch: CsvBatch
+    columns: Sequence[TextColumn]
+
+    def read(self) -> pa.Table:
+        with reading(self.source):
+            arrays = [column.parse(self.batch.trimmed[column.source]) for column in self.columns]
+        return pa.table(arrays, schema=pa.schema(column.field for column in self.columns))
+
+    def read_cells(self) -> pa.Table:
+        return replace(self, columns=[column.unparsed() for column in self.columns]).read()
+
+    def read_verbatim(self) -> pa.Table:
+        return pa.table({c.field.name: self.batch.cells[c.source].dictionary_decode() for c in self.columns})
+
+
+def open_csv(
+    path: Path, name: str, settings: ReadSettings, like: Layout | None, cleanup: ExitStack
+) -> Source:
+    """`path` holds UTF-8, whatever encoding the table came in."""
+    if has_stand_ins := has_returns_in_cells(path):
+        path = spool(without_returns(path), cleanup)
+    with open_bytes(path) as stream:
+        head = read_head(stream.read(MAX_ROW_BYTES), name, settings, like)
+    head = replace(head, names=matched_names(head.names, settings, like))
+    requests = requests_for(head.names, settings, like)
+    file = TextFile(path, head, head.width == 1 and settings.empty_rows == "keep", has_stand_ins)
+    survey = CsvScan(file, requests, settings.totals_row)
+    if survey.has_totals and settings.totals_row is None:
+        warn_of_totals(name)
+    # Empty rows are data if every column has other gaps too, or if the rows are to be scored or imputed.
+    has_gaps = len(requests) == 1 or all(census.markers[""] for census in survey.censuses.values())
+    keep_empty = keeps_empty_rows(name, survey.empty_rows, settings, has_gaps or like is not None)
+
+    evident = decimal_mark(survey.censuses.values())
+    hints = Hints(None, settings.decimal, settings.day_first, evident, head.dialect.separator == ",")
+    columns = infer_types(name, requests, survey.censuses, hints, head.names)
+    dialect = replace(
+        head.dialect,
+        decimal="," if (settings.decimal or evident) == "," else ".",
+        header=head.dialect.header if len(requests) == len(head.names) else head.dialect.header and None,
+    )
+    schema = pa.schema(column.field for column in columns).serialize().to_pybytes()
+    layout = Layout(schema, {column.field.name: column.layout for column in columns}, dialect)
+
+    def parts() -> Iterator[CsvPart]:
+        offset = 0
+        with reading(name):
+            for batch in _data_batches(survey, keep_empty):
+                yield CsvPart(offset, name, batch, columns)
+                offset += len(batch)
+
+    return Source(name, layout, survey.filled_rows + keep_empty * survey.empty_rows, parts)
+
+
+def _data_batches(survey: CsvScan, keep_empty: bool) -> Iterator[CsvBatch]:
+    seen = 0
+    for batch in survey.batches():
+        if survey.has_totals or (survey.empty_rows and not keep_empty):
+            is_filled = batch.filled() > 0
+            is_data = is_filled & (seen + np.cumsum(is_filled) <= survey.filled_rows)
+            seen += int(is_filled.sum())
+            batch = batch.where(is_data | (~is_filled & keep_empty))
+        if len(batch):
+            yield batch
+
+
+_FORMULA = r"^\s*[-=+@]|^[\t\r]"
+_SIGNED_NUMBER = r"^\s*[-+][$€£¥₹₩]?[\d.,' ]*\d([eE][-+]?\d+)? ?[%€]?\s*$"
+
+
+@dataclass(frozen=True)
+class CsvEncoder:
+    """Encodes a header, and batches of rows. It holds no state, so threads can share it."""
+
+    schema: pa.Schema
+    layout: Layout | None
+    dialect: Dialect
+    spreadsheet_safe: bool
+
+    def header(self) -> bytes:
+        dialect, names = self.dialect, list(self._layouts)
+        line = dialect.header
+        is_intact = self.layout is not None and names == self.layout.cell_names
+        cells = self._escape_formulas(pa.array(names))
+        if line is None or not is_intact or (line and cells.to_pylist() != names):
+            line = dialect.separator.join(self._quoted(cells).to_pylist()) + self._padding
+        text = "\ufeff" * dialect.byte_order_mark + (line and line + dialect.line_end)
+        mark = "".encode(dialect.encoding)  # Some encodings open with one.
+        return mark + self._encoded(text.encode())
+
+    def rows(self, table: pa.Table) -> bytes:
+        if not len(table):
+            return b""
+        table = join_pieces(table, self.layout)[0]
+        *names, last = self._layouts
+        columns = [self._cells(name, table[name], self.dialect.separator) for name in names]
+        columns.append(self._cells(last, table[last], self._padding + self.dialect.line_end))
+        lines = pc.binary_join_element_wise(*columns, pa.scalar("", pa.large_string()))
+        _, offsets, data = lines.buffers()
+        return self._encoded(data[: np.frombuffer(offsets, np.int64)[len(lines)]].to_pybytes())
+
+    @cached_property
+    def _layouts(self) -> dict[str, ColumnLayout]:
+        """Those of the columns that are written, in order."""
+        table, layouts = join_pieces(no_rows(self.schema), self.layout)
+        return {name: layouts[name] for name in table.column_names}
+
+    @property
+    def _padding(self) -> str:
+        return self.dialect.separator * self.dialect.trailing_separators
+
+    def _cells(self, name: str, column: pa.ChunkedArray, ending: str) -> pa.Array:
+        """Each cell with what follows it. Every distinct value is spelled once."""
+        whole = in_one_piece(column) if pa.types.is_dictionary(column.type) else plain(column)
+        encoded = whole.dictionary_encode()
+        text = pa.concat_arrays([self._spelled(name, plain(encoded.dictionary)), pa.nulls(1, pa.string())])
+        cells = join(self._quoted(text.fill_null(self._layouts[name].marker)), ending)
+        return cells.cast(pa.large_string()).take(encoded.indices.fill_null(len(cells) - 1))
+
+    def _spelled(self, name: str, values: pa.Array) -> pa.Array:
+        try:
+            text = self._layouts[name].spell(values, self.dialect.decimal)
+        except pa.ArrowInvalid:
+            raise DataError(
+                f"column {name!r} holds values that cannot be written as text. Write Parquet."
+            ) from None
+        return text if kind_of(values.type) in ("integer", "number") else self._escape_formulas(text)
+
+    def _escape_formulas(self, text: pa.Array) -> pa.Array:
+        if not self.spreadsheet_safe:
+            return text
+        risky = pc.and_not(
+            pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _SIGNED_NUMBER)
+        )
+        return pc.if_else(risky, join("'", text), text)
+
+    def _quoted(self, text: pa.Array) -> pa.Array:
+        lone_blank = r"|^\s*$" if len(self._layouts) == 1 else ""  # It would pass for a blank line.
+        needed = pc.match_substring_regex(text, f'["\r\n]|{re.escape(self.dialect.separator)}{lone_blank}')
+        if not needed.true_count:
+            return text
+        return pc.if_else(needed, join('"', pc.replace_substring(text, '"', '""'), '"'), text)
+
+    def _encoded(self, utf8: bytes) -> bytes:
+        encoding = self.dialect.encoding
+        if codecs.lookup(encoding).name == "utf-8":
+            return utf8
+        try:
+            data = utf8.decode().encode(encoding)
+        except UnicodeEncodeError:
+            warn(f"wrote ? for characters that {encoding} lacks. Parquet output keeps them.")
+            data = utf8.decode().encode(encoding, "replace")
+        return data.removeprefix("".encode(encoding))

@@ -1,0 +1,249 @@
+"""Read a Parquet file, or a folder of parts.
+
+Write a Parquet file in batches.
+"""
+
+import base64
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from arfsynth.core.arrays import in_one_piece, plain_type
+from arfsynth.core.errors import DataError
+from arfsynth.core.settings import ReadSettings
+from arfsynth.io.folders import partitions_of, parts_in
+from arfsynth.io.layout import TEXT_TYPES, Layout, check_names
+from arfsynth.io.output import Encoded, Sink
+from arfsynth.io.source import Source, rows_per_part
+from arfsynth.io.stored import as_stored, leaves_of, stored_schema
+from arfsynth.io.typed import open_typed
+
+_HELD_BATCHES = 8  # How far out of order threads may ask without a row group being decoded again.
+_NANOSECOND_RANGE = 2**63 // 10**6  # In milliseconds: from 1677 to 2262.
+
+
+class _RowGroups:
+    """Consecutive row groups of a file, in batches.
+
+    A row group can only be decoded from its start, so the batches of one share a cursor. It stays
+    behind when they are pickled: another process starts its own, and skips to the batch that it wants.
+    """
+
+    def __init__(self, path: Path, unit: str, groups: list[int], batch_rows: int, batches: int) -> None:
+        self._place = path, unit, groups, batch_rows, batches
+        self._lock = threading.Lock()
+        self._cursor: Iterator[tuple[int, pa.Table]] = iter(())
+        self._held: dict[int, pa.Table] = {}
+        self._names: list[str] = []
+        self._next = 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _RowGroups, self._place
+
+    def batch(self, index: int, names: list[str]) -> pa.Table:
+        with self._lock:
+            if names != self._names or (index < self._next and index not in self._held):
+                self._cursor, self._held, self._names = enumerate(self._decode(names)), {}, names
+            while index not in self._held:
+                at, self._held[at] = next(self._cursor)
+                self._held.pop(at - _HELD_BATCHES, None)
+                self._next = at + 1
+            if self._next == self._place[-1]:
+                self._cursor = iter(())  # Closes the file.
+            return self._held.pop(index)
+
+    def _decode(self, names: list[str]) -> Iterator[pa.Table]:
+        path, unit, groups, batch_rows, batches = self._place
+        with _open(path, unit) as file:
+            if batches == 1:
+                yield file.read_row_groups(groups, names, use_threads=False)
+                return
+            pending = None  # Arrow may end a batch early, where a dictionary changes.
+            for batch in file.iter_batches(batch_rows, groups, names, use_threads=False):
+                table = pa.Table.from_batches([batch])
+                pending = table if pending is None else pa.concat_tables([pending, table])
+                if len(pending) >= batch_rows:
+                    yield pending[:batch_rows]
+                    pending = pending[batch_rows:] if len(pending) > batch_rows else None
+            if pending is not None:
+                yield pending
+
+
+@dataclass(frozen=True)
+class _ParquetBatch:
+    groups: _RowGroups
+    index: int
+    rows: int
+    partition: dict[str, pa.Scalar]
+
+    def __len__(self) -> int:
+        return self.rows
+
+    def select(self, names: list[str]) -> pa.Table:
+        table = self.groups.batch(self.index, [name for name in names if name not in self.partition])
+        constants = {name: pa.repeat(value, self.rows) for name, value in self.partition.items()}
+        return pa.table({name: constants[name] if name in constants else table[name] for name in names})
+
+
+def open_file(path: Path, name: str, settings: ReadSettings, like: Layout | None, _: ExitStack) -> Source:
+    paths = parts_in(path) if path.is_dir() else [path]
+    unit = "us" if any(map(_outgrows_nanoseconds, paths)) else "ns"
+    schemas, group_rows = zip(*(_describe(part, unit) for part in paths), strict=True)
+    schema = _common_schema(paths, schemas)
+    partitions = partitions_of([part.relative_to(path) for part in paths], schema.names)
+    for key, values in partitions.items():
+        schema = schema.append(pa.field(key, values.type))
+
+    def runs() -> Iterator[_ParquetBatch]:
+        for index, part in enumerate(paths):
+            partition = {key: values[index] for key, values in partitions.items()}
+            yield from _batches(
+                part.absolute(), unit, group_rows[index], rows_per_part(len(schema)), partition
+            )
+
+    return open_typed(name, schema, runs, settings, like)
+
+
+def open_writer(
+    file: BinaryIO, name: str, schema: pa.Schema, layout: Layout | None, format: str
+) -> "ParquetWriter":
+    return ParquetWriter(file, schema, layout)
+
+
+def _open(path: Path, unit: str) -> pq.ParquetFile:
+    """`unit` is for INT96 timestamps, which Spark writes."""
+    try:
+        file = pa.OSFile(bytes(path))
+        return pq.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False, coerce_int96_timestamp_unit=unit)
+    except pa.ArrowInvalid:
+        raise DataError(f"{path.name} is not a whole Parquet file.") from None
+
+
+def _describe(path: Path, unit: str) -> tuple[pa.Schema, list[int]]:
+    with _open(path, unit) as file:
+        rows = [file.metadata.row_group(index).num_rows for index in range(file.num_row_groups)]
+        return file.schema_arrow, rows
+
+
+def _outgrows_nanoseconds(path: Path) -> bool:
+    """Whether a file has INT96 timestamps, such as 9999-12-31, that would wrap round in nanoseconds."""
+    with _open(path, "ms") as file:
+        names = [c.path for c in file.schema if c.physical_type == "INT96" and not c.max_repetition_level]
+        for batch in file.iter_batches(columns=names, use_threads=False) if names else ():
+            table = pa.table(batch)
+            for leaf in leaves_of(table.schema, None):
+                if (pc.max(pc.abs(leaf.read(table).cast(pa.int64()))).as_py() or 0) >= _NANOSECOND_RANGE:
+                    return True
+    return False
+
+
+def _batches(
+    path: Path, unit: str, group_rows: list[int], usual: int, partition: dict[str, pa.Scalar]
+) -> Iterator[_ParquetBatch]:
+    """A file's batches of about `usual` rows. Small row groups are joined, and large ones cut evenly."""
+    groups: list[int] = []
+    rows = 0
+    for group, more in enumerate(group_rows):
+        groups, rows = [*groups, group], rows + more
+        if rows and (2 * rows >= usual or group == len(group_rows) - 1):
+            size = -(-rows // max(1, round(rows / usual)))
+            starts = range(0, rows, size)
+            shared = _RowGroups(path, unit, groups, size, len(starts))
+            yield from (
+                _ParquetBatch(shared, n, min(size, rows - at), partition) for n, at in enumerate(starts)
+            )
+            groups, rows = [], 0
+
+
+def _common_schema(paths: list[Path], schemas: tuple[pa.Schema, ...]) -> pa.Schema:
+    common = schemas[0]
+    check_names(common.names)
+    for path, schema in zip(paths, schemas, strict=True):
+        if odd := set(schema.names) ^ set(common.names):
+            raise DataError(f"only one of {paths[0].name} and {path.name} has the column {min(odd)!r}.")
+        try:
+            common = pa.unify_schemas([common, schema], promote_options="permissive")
+        except pa.ArrowException as error:
+            raise DataError(f"{path.name} does not agree with the parts before it: {error}.") from None
+    return common
+
+
+_DICTIONARY = TEXT_TYPES["category"]
+_ENCODED = {b"encoded": b""}  # Marks a table that needs no second encoding.
+
+
+class ParquetWriter:
+    """Writes text dictionary-encoded, which is faster, but records the schema that it was given."""
+
+    def __init__(self, file: BinaryIO, schema: pa.Schema, layout: Layout | None) -> None:
+        self._sink, self._layout = Sink(file), layout
+        schema = stored_schema(schema, layout)
+        self._text = {field.name for field in schema if str(field.type) in TEXT_TYPES}
+        self._schema = pa.schema(
+            field.with_type(_DICTIONARY if field.name in self._text else _without_views(field.type))
+            for field in schema
+        )
+        self._writer = pq.ParquetWriter(
+            self._sink,
+            self._schema,
+            store_schema=False,
+            write_batch_size=1 << 14,
+            write_statistics=[name for name in schema.names if name not in self._text],  # Slow for text.
+        )
+        saved = {b"ARROW:schema": base64.b64encode(schema.serialize())}
+        self._writer.add_key_value_metadata((schema.metadata or {}) | saved)
+
+    def __enter__(self) -> "ParquetWriter":
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        self._sink.abandoned = failure is not None
+        try:
+            self._writer.close()
+        finally:
+            self._writer.is_open = False  # Or its finaliser would try again, and print.
+
+    def encode(self, table: pa.Table) -> pa.Table:
+        if table.schema.metadata == _ENCODED:
+            return table
+        table = as_stored(table, self._layout)
+        columns = [
+            _compact_dictionary(table[field.name])
+            if field.name in self._text
+            else table[field.name].cast(field.type)
+            for field in self._schema
+        ]
+        return pa.table(columns, schema=self._schema.with_metadata(_ENCODED))
+
+    def write(self, batch: Encoded) -> None:
+        if len(batch):
+            self._writer.write_table(self.encode(batch))
+
+
+def _without_views(type: pa.DataType) -> pa.DataType:
+    """Parquet stores the same bytes either way, and Arrow cannot write every view."""
+    if pa.types.is_struct(type):
+        return pa.struct([field.with_type(_without_views(field.type)) for field in type])
+    if pa.types.is_dictionary(type):
+        return pa.dictionary(type.index_type, _without_views(type.value_type), type.ordered)
+    return plain_type(type) if type in (pa.string_view(), pa.binary_view()) else type
+
+
+def _compact_dictionary(column: pa.ChunkedArray) -> pa.DictionaryArray:
+    """Text as a dictionary without null or unused entries. Parquet would store unused ones too."""
+    given = in_one_piece(column)
+    if not pa.types.is_dictionary(given.type) or column.num_chunks != 1 or given.dictionary.null_count:
+        return column.cast(pa.string()).combine_chunks().dictionary_encode()
+    if np.bincount(given.indices.drop_null().to_numpy(), minlength=len(given.dictionary)).all():
+        return given.cast(_DICTIONARY)
+    used = given.indices.dictionary_encode()
+    text = given.dictionary.take(used.dictionary).cast(pa.string())
+    return pa.DictionaryArray.from_arrays(used.indices, text, safe=False)

@@ -1,0 +1,207 @@
+"""Read JSON Lines, with an object on each line, and JSON arrays of objects.
+
+Write JSON Lines, or a JSON array of objects.
+"""
+
+import json
+import pickle
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, BinaryIO, TypeAlias
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arfsynth.core.arrays import plain
+from arfsynth.core.errors import DataError
+from arfsynth.core.settings import ReadSettings
+from arfsynth.io.formats.csv_head import NOT_UTF8
+from arfsynth.io.layout import MAX_COLUMNS, Layout
+from arfsynth.io.output import TextWriter, collecting
+from arfsynth.io.source import Source, spool
+from arfsynth.io.spellings.kinds import kind_of
+from arfsynth.io.spellings.shapes import join
+from arfsynth.io.stored import as_stored, nest
+from arfsynth.io.typed import open_typed, spell_plainly, to_column
+
+Keys: TypeAlias = tuple[str, ...]
+
+_BATCH_ROWS = 10_000
+_DEEPEST = 32
+_FEW_ROWS, _MOST_RARE_KEYS = 5, 50
+_LIST = pa.list_(pa.null())
+_EXPECTED = "A table is one object on each line, or one array of objects."
+
+
+def open_file(
+    path: Path, name: str, settings: ReadSettings, like: Layout | None, cleanup: ExitStack
+) -> Source:
+    """Parses the file once, into batches on disk, since only the last record settles the columns."""
+    columns = _Columns({name for name, own in (settings.columns or {}).items() if own.drop})
+    records = _unless_transposed(_records(path))
+    batches = iter(lambda: list(islice(records, _BATCH_ROWS)), [])
+    try:
+        kept = spool((pickle.dumps((len(batch), columns.add(batch))) for batch in batches), cleanup)
+    except UnicodeError:
+        raise DataError(NOT_UTF8) from None
+    except RecursionError:
+        raise DataError(f"its records are nested more than {_DEEPEST} deep.") from None
+    if not columns.rows:
+        raise DataError("it is empty.")
+
+    def runs() -> Iterator[pa.Table]:
+        with kept.open("rb") as file:
+            while file.peek(1):
+                yield columns.table(*pickle.load(file))
+
+    details = {".".join(keys): {"stored_type": ""} for keys in columns.mixed}
+    return open_typed(name, columns.table(0, {}).schema, runs, settings, like, details)
+
+
+class _Columns:
+    """The keys that lead to each value, and its type, over all the records so far."""
+
+    def __init__(self, dropped: set[str]) -> None:
+        self.rows = 0
+        self.mixed: set[Keys] = set()  # Those with values of several types, which are read as text.
+        self._types: dict[Keys, pa.DataType] = {}
+        self._uses: Counter[Keys] = Counter()
+        self._dropped = dropped
+
+    def add(self, records: list[dict[str, Any]]) -> dict[Keys, pa.Array]:
+        self.rows += len(records)
+        arrays = dict(self._flatten(records, ()))
+        for keys, array in arrays.items():
+            types = {self._types.get(keys, pa.null()), array.type} - {pa.null()}
+            if len(types) > 1 and types != {pa.int64(), pa.float64()}:
+                self.mixed.add(keys)
+                types = {_LIST if _LIST in types else pa.string()}
+            self._types[keys] = pa.float64() if len(types) > 1 else next(iter(types), pa.null())
+        return arrays
+
+    def table(self, rows: int, arrays: dict[Keys, pa.Array]) -> pa.Table:
+        """One batch, with every column and its final type."""
+        parents = {keys[:depth] for keys in self._types for depth in range(1, len(keys))}
+        columns = {
+            keys: arrays[keys].cast(type, safe=False)
+            if keys in arrays and type != _LIST
+            else pa.nulls(rows, type)
+            for keys, type in self._types.items()
+            if not (keys in parents and type == pa.null())  # It was null wherever it was no record.
+        }
+        names = [json.dumps(keys) for keys in columns]
+        return nest(pa.table(list(columns.values()), names=names), dict(zip(names, columns, strict=True)))
+
+    def _flatten(self, records: list[dict[str, Any]], parents: Keys) -> Iterator[tuple[Keys, pa.Array]]:
+        if len(parents) > _DEEPEST:
+            raise RecursionError
+        for key in self._keys(records, parents):
+            keys, cells = (*parents, key), [record.get(key) for record in records]
+            kinds = set(map(type, cells)) - {type(None)}
+            if ".".join(keys) in self._dropped:
+                yield keys, pa.nulls(len(cells))
+            elif kinds == {dict}:
+                yield from self._flatten([cell or {} for cell in cells], keys)
+            elif list in kinds:
+                yield keys, pa.nulls(len(cells), _LIST)
+            elif dict in kinds:
+                raise DataError(f"{'.'.join(keys)!r} is an object in only some records. Make it one in all.")
+            else:
+                array, is_mixed = to_column(cells)
+                self.mixed.update([keys] * is_mixed)
+                yield keys, array
+
+    def _keys(self, records: list[dict[str, Any]], parents: Keys) -> list[str]:
+        """Keys become the names of columns and are published, so they must not be data."""
+        uses = Counter(chain.from_iterable(records))
+        self._uses.update({(*parents, key): count for key, count in uses.items()})
+        rare = sum(self._uses[(*parents, key)] < min(_FEW_ROWS, self.rows / 2) for key in uses)
+        if rare > _MOST_RARE_KEYS or len(self._uses) > 2 * MAX_COLUMNS:
+            if not parents:
+                raise DataError("its records have too many different keys to be the rows of a table.")
+            raise DataError(
+                f"the keys in {'.'.join(parents)!r} look like data, not like the names of columns. "
+                "Set drop = true for it in a config file."
+            )
+        return list(uses)
+
+
+def _unless_transposed(records: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """By default pandas writes a table as one object of objects, with the rows' labels among the keys."""
+    first = list(islice(records, 2))
+    if len(first) == 1 and len(first[0]) > 1 and all(type(cell) is dict for cell in first[0].values()):
+        raise DataError(f"it is one object of objects. {_EXPECTED} In pandas, give orient='records'.")
+    yield from chain(first, records)
+
+
+def _records(path: Path) -> Iterator[dict[str, Any]]:
+    with path.open(encoding="utf-8-sig") as file:
+        is_array = file.read(1 << 12).lstrip().startswith("[")
+        file.seek(0)
+        for number, line in enumerate([file.read()] if is_array else file, 1):
+            if not line.strip():
+                continue
+            try:
+                parsed = json.loads(line)
+            except ValueError as error:  # Its message quotes nothing, but its line is not the file's.
+                number += getattr(error, "lineno", 1) - 1 if is_array else 0
+                raise DataError(f"line {number} is not valid JSON. {_EXPECTED}") from None
+            for record in parsed if is_array else [parsed]:
+                if not isinstance(record, dict):
+                    raise DataError(
+                        f"{'the array holds' if is_array else f'line {number} is'} no object. {_EXPECTED}"
+                    )
+                yield record
+
+
+_WRITTEN_ROWS = 10_000
+
+
+def open_writer(
+    file: BinaryIO, name: str, schema: pa.Schema, layout: Layout | None, format: str
+) -> AbstractContextManager[Any]:
+    if format == "jsonl":
+        return TextWriter(file, name, b"", partial(_lines, schema.names, layout))
+
+    def save(table: pa.Table) -> None:
+        lines = (_lines(schema.names, layout, pa.table(batch)) for batch in table.to_batches(_WRITTEN_ROWS))
+        file.writelines([b"[\n", b",\n".join(b"".join(lines).splitlines()), b"\n]\n"])
+
+    return collecting(schema, save)
+
+
+def _lines(names: list[str], layout: Layout | None, table: pa.Table) -> bytes:
+    if not len(table):
+        return b""
+    table = as_stored(table.select(names), layout)
+    lines = _objects(table.column_names, table.columns)
+    return "".join(f"{line}\n" for line in lines.to_pylist()).encode()
+
+
+def _objects(keys: list[str], columns: list[pa.Array]) -> pa.Array:
+    marks = [
+        ("," if index else "{") + json.dumps(key, ensure_ascii=False) + ":" for index, key in enumerate(keys)
+    ]
+    return join(*chain.from_iterable(zip(marks, map(_values, keys, columns), strict=True)), "}")
+
+
+def _values(name: str, column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """JSON text. Numbers keep all their digits, and times are strings in ISO 8601."""
+    if pa.types.is_struct(column.type):
+        records = plain(column)
+        return pc.if_else(records.is_valid(), _objects(column.type.names, records.flatten()), "null")
+    if isinstance(column.type, pa.BaseExtensionType):
+        column = pa.array([None if cell is None else str(cell) for cell in column.to_pylist()], pa.string())
+    encoded = plain(column).dictionary_encode()
+    text, kind = spell_plainly(name, encoded.dictionary), kind_of(encoded.dictionary.type)
+    if kind in ("integer", "number", "boolean"):
+        text = pc.replace_substring(pc.ascii_lower(text), "inf", "1e999")
+    else:
+        text = pc.replace_substring(text, " ", "T") if kind == "timestamp" else text
+        quoted = [cell if cell is None else json.dumps(cell, ensure_ascii=False) for cell in text.to_pylist()]
+        text = pa.array(quoted, pa.string())
+    return text.take(encoded.indices).fill_null("null")

@@ -1,0 +1,375 @@
+"""What the settings, and a table that was read earlier, ask of each column.
+
+Decide the type and spelling of columns of text, from their censuses and the user's settings.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import pyarrow as pa
+
+from arfsynth.core.arrays import value_type
+from arfsynth.core.errors import DataError, UsageError, suggest, warn
+from arfsynth.core.settings import ColumnSettings, ReadSettings
+from arfsynth.io.layout import ColumnLayout, Layout
+from arfsynth.io.spellings.kinds import (
+    NATURAL_TYPES,
+    PROGRAM_MARKERS,
+    Spelling,
+    TextSummary,
+    kind_of,
+    match_booleans,
+    plain_spelling,
+)
+from arfsynth.io.spellings.numbers import (
+    NumberSpelling,
+    Piece,
+    evident_decimal,
+    find_literals,
+    match_numbers,
+    match_piece,
+    usual_literals,
+)
+from arfsynth.io.spellings.shapes import Hints, Match, Shapes, commonest, matching
+from arfsynth.io.spellings.strftime import look_like_times, pattern_of
+from arfsynth.io.spellings.times import (
+    FormatCounts,
+    MomentSpelling,
+    is_day_first,
+    match_durations,
+    match_moments,
+)
+
+
+@dataclass(frozen=True)
+class ColumnRequest:
+    """A column's settings, and its layout and type in the earlier table, if that had it."""
+
+    name: str
+    settings: ColumnSettings
+    known: ColumnLayout | None = None
+    known_type: pa.DataType | None = None
+    is_extra: bool = False  # The earlier table lacks it, so it is probably not needed.
+    was_typed: bool = False  # Its file stores it as text, so that in doubt it can stay text.
+    pieces: Mapping[int, "ColumnRequest"] = field(default_factory=dict)  # By index, those that are asked for.
+
+    @property
+    def missing(self) -> tuple[str, ...]:
+        inherited = self.known.missing if self.known else ()
+        return inherited if self.settings.missing is None else tuple(self.settings.missing)
+
+    @property
+    def type(self) -> pa.DataType | None:
+        if self.known_type is None and self.settings.type:
+            return NATURAL_TYPES[self.settings.type]
+        return self.known_type
+
+    def census(self) -> TextSummary:
+        spelling = self.known and self.known.spelling
+        earlier = spelling.format if isinstance(spelling, MomentSpelling) else None
+        return TextSummary(self.missing, FormatCounts(self.settings.format, earlier))
+
+
+def matched_names(names: Sequence[str], settings: ReadSettings, like: Layout | None) -> list[str]:
+    """The names, with the earlier table's for those that differ from them only in case or padding.
+
+    A name that either table or the settings could mean in another way stays as it is.
+    """
+    if like is None:
+        return list(names)
+    known = {*like.columns, *like.cell_names}
+    absent = _by_folded(known - set(names))
+    unknown = _by_folded(set(names) - known - set(settings.columns or ()))
+    matches = {name: absent[folded] for folded, name in unknown.items() if folded in absent}
+    return [matches.get(name, name) for name in names]
+
+
+def _by_folded(names: Collection[str]) -> dict[str, str]:
+    """Each name by its trimmed, lower-case form, unless several share that form."""
+    folded = {name: name.strip().casefold() for name in names}
+    counts = Counter(folded.values())
+    return {key: name for name, key in folded.items() if counts[key] == 1}
+
+
+def requests_for(names: Sequence[str], settings: ReadSettings, like: Layout | None) -> list[ColumnRequest]:
+    """A request for each column that is not dropped."""
+    overrides = settings.columns or {}
+    known, present = like.columns if like else {}, set(names)
+
+    def request(name: str) -> ColumnRequest:
+        own = overrides.get(name, ColumnSettings())
+        if like and name in known:
+            return ColumnRequest(name, own, known[name], value_type(like.schema.field(name).type))
+        return ColumnRequest(name, own, is_extra=like is not None)
+
+    pieces: dict[str, dict[int, ColumnRequest]] = defaultdict(dict)
+    for name in (overrides.keys() | {name for name in known if known[name].piece}) - present:
+        column, _, number = name.rpartition(".")
+        if column in present and number in ("1", "2", "3"):
+            pieces[column][int(number) - 1] = request(name)
+        elif like is None:
+            raise UsageError(f"the settings name a column {name!r} that it lacks.{suggest(name, names)}")
+    for name, override in overrides.items():
+        _check_format(name, override)
+    requests = [replace(request(name), pieces=pieces[name]) for name in names]
+    requests = [request for request in requests if not request.settings.drop]
+    if not requests:
+        raise UsageError("the settings drop every column.")
+    return requests
+
+
+def _check_format(name: str, override: ColumnSettings) -> None:
+    if override.format is None:
+        return
+    if override.type not in (None, "date", "timestamp", "time"):
+        raise UsageError(f"column {name!r} has a format, which only dates, timestamps and times take.")
+    try:
+        pattern_of(override.format)
+    except ValueError as error:
+        raise UsageError(f"column {name!r} has the format {override.format!r}, but {error}.") from None
+
+
+_FREE_TEXT = "not numbers, dates, times or booleans"
+_UNKNOWN_TIMES = (
+    "read as text, though it looks like dates or times, in an unknown spelling. Its values will be pooled "
+    'or replaced. Set its format, such as "%d|%m|%Y", in a config file, or its type to "text".'
+)
+_UNREADABLE_SHARE = 0.01  # Up to this share of cells may be unreadable in a typed column,
+_CELLS_FOR_A_TYPO = 10  # or one cell of at least so many.
+_SUSPECT_SHARE = 0.2  # Up to this share, the user is told why the column is text.
+
+
+@dataclass(frozen=True)
+class TextColumn:
+    """The type and spelling that were recognised in a column of text."""
+
+    field: pa.Field
+    layout: ColumnLayout
+
+    @property
+    def source(self) -> str:
+        """The name of the column that holds its cells."""
+        return self.layout.piece.column if self.layout.piece else self.field.name
+
+    def unparsed(self) -> "TextColumn":
+        """The same column, read as text."""
+        return TextColumn(self.field.with_type(pa.string()), replace(self.layout, spelling=None))
+
+    def parse(self, cells: pa.DictionaryArray) -> pa.Array:
+        try:
+            return self.layout.parse(cells, self.field.type)
+        except DataError as error:
+            raise DataError(f"column {self.field.name!r}: {error}") from None
+
+
+def decimal_mark(censuses: Iterable[TextSummary]) -> str | None:
+    """The decimal mark on which all the columns that show one agree."""
+    marks = {evident_decimal(census.shapes) for census in censuses if census.shapes} - {None}
+    return marks.pop() if len(marks) == 1 else None
+
+
+def infer_types(
+    source: str,
+    requests: Sequence[ColumnRequest],
+    censuses: Mapping[str, TextSummary],
+    hints: Hints,
+    names: Collection[str],
+) -> list[TextColumn]:
+    """A column for each request, or several where its cells hold several measurements. `names` are taken."""
+    columns = []
+    for request in requests:
+        recogniser = _Recogniser(source, request, censuses[request.name])
+        columns += recogniser.pieces(hints, names) or [recogniser.column(hints)]
+    return columns
+
+
+def is_surely_text(census: TextSummary) -> bool:
+    """Whether most of the cells that were counted so far are of no type at all."""
+    if census.shapes is None:
+        return True
+    with_digits = matching(census.shapes, r".*\d.*").total()
+    booleans = match_booleans(census.shapes, Hints(pa.bool_()))
+    return 2 * (with_digits + (booleans.cells if booleans else 0)) < census.shapes.total()
+
+
+@dataclass(frozen=True)
+class _Recogniser:
+    source: str
+    request: ColumnRequest
+    census: TextSummary
+
+    def column(self, hints: Hints) -> TextColumn:
+        wanted, shapes = self.request.type, self.census.shapes
+        if wanted is not None and kind_of(wanted) == "text":
+            return self._text(self._origin)
+        if shapes is not None and not shapes:
+            return self._without_values(hints)
+        match = self._best_match(shapes, self._column_hints(hints)) if shapes else None
+        if wanted is not None or self.request.settings.format:
+            return self._as_asked(match)
+        column = self._as_found(match, shapes) if match and shapes else self._text(_FREE_TEXT)
+        is_unknown = shapes and (match is None or match.cells < (1 - _SUSPECT_SHARE) * shapes.total())
+        if is_unknown and not self.request.is_extra and look_like_times(self.census.levels):
+            self._warn(_UNKNOWN_TIMES)
+        return column
+
+    def pieces(self, hints: Hints, taken: Collection[str]) -> list[TextColumn]:
+        """A column for each number in cells such as 125/95; none if the cells are something else."""
+        request, shapes = self.request, self.census.shapes or Counter()
+        literals = self._asked_literals(shapes) if request.pieces else self._found_literals(shapes, hints)
+        pieces = [Piece(request.name, index, literals) for index in range(len(literals) - 1)]
+        if any(piece.name in taken for piece in pieces):
+            return []
+        asked = {
+            piece: request.pieces.get(piece.index, ColumnRequest(piece.name, ColumnSettings()))
+            for piece in pieces
+        }
+        return [self._piece(piece, own, shapes) for piece, own in asked.items() if not own.settings.drop]
+
+    def _asked_literals(self, shapes: Shapes) -> tuple[str, ...]:
+        known = [own.known.piece for own in self.request.pieces.values() if own.known and own.known.piece]
+        literals = known[0].literals if known else usual_literals(shapes)
+        if not literals or 2 * match_piece(shapes, Piece("", 0, literals)).cells < shapes.total():
+            raise self._error("most of its cells are not several numbers, as its pieces need.")
+        return literals
+
+    def _found_literals(self, shapes: Shapes, hints: Hints) -> tuple[str, ...]:
+        request = self.request
+        is_settled = (
+            request.known or request.is_extra or replace(request.settings, missing=None) != ColumnSettings()
+        )
+        if is_settled or not (literals := find_literals(shapes, self.census.levels)):
+            return ()
+        cells, other = match_piece(shapes, Piece("", 0, literals)).cells, self._best_match(shapes, hints)
+        is_other = other is not None and 2 * other.cells > cells
+        return literals if _is_nearly_all(cells, shapes) and not is_other else ()
+
+    def _piece(self, piece: Piece, asked: ColumnRequest, shapes: Shapes) -> TextColumn:
+        match = match_piece(shapes, piece)
+        layout = self._typed(match, shapes).layout
+        if asked.known and not shapes:
+            layout = replace(layout, spelling=asked.known.spelling)
+        type = pa.float64() if asked.type is not None and kind_of(asked.type) == "number" else match.type
+        missing = layout.missing or asked.missing
+        return TextColumn(pa.field(piece.name, type), replace(layout, piece=piece, missing=missing))
+
+    @property
+    def _origin(self) -> str:
+        return "as in the settings" if self.request.known is None else "as in the model"
+
+    def _column_hints(self, hints: Hints) -> Hints:
+        """The table's hints, with gaps filled from the column's spelling in the earlier table."""
+        known = self.request.known and self.request.known.spelling
+        if isinstance(known, NumberSpelling) and not (hints.decimal or hints.evident_decimal):
+            hints = replace(hints, decimal=known.decimal)
+        if isinstance(known, MomentSpelling) and hints.day_first is None:
+            hints = replace(hints, day_first=is_day_first(known.format))
+        return replace(hints, type=self.request.type)
+
+    def _best_match(self, shapes: Shapes, hints: Hints) -> Match[Spelling | None] | None:
+        # A tie goes to the earlier: 20240131 is a date, and 12:30 a time of day.
+        matches: list[Match[Spelling | None] | None] = [match_moments(shapes, self.census.formats, hints)]
+        if not self.request.settings.format:
+            numbers = match_numbers(shapes, self.census.extremes, self.census.levels, hints)
+            durations = match_durations(shapes, self.census.over_59, hints)
+            matches += [match_booleans(shapes, hints), numbers, durations]
+        family = object if hints.type is None else type(plain_spelling(hints.type))
+        allowed = [match for match in matches if match and isinstance(match.spelling, family)]
+        return max(allowed, key=lambda match: match.cells, default=None)
+
+    def _as_asked(self, match: Match[Spelling | None] | None) -> TextColumn:
+        wanted, shapes = self.request.type, self.census.shapes
+        if match is None or shapes is None or 2 * match.cells < shapes.total():
+            format = self.request.settings.format
+            what = f"in the format {format}" if wanted is None else f"of type {kind_of(wanted)}"
+            raise self._error(f"most of its cells are not {what}, {self._origin}. Check its type and format.")
+        type = match.type
+        if isinstance(match.spelling, NumberSpelling):
+            if self.request.settings.type == "integer" and not pa.types.is_integer(type):
+                type = pa.int64()
+        elif wanted is not None and (self.request.known or kind_of(wanted) != kind_of(type)):
+            type = wanted
+        return self._typed(replace(match, type=type, reason=self._origin), shapes)
+
+    def _as_found(self, match: Match[Spelling | None], shapes: Shapes) -> TextColumn:
+        unreadable, cells = shapes.total() - match.cells, shapes.total()
+        is_rare = _is_nearly_all(match.cells, shapes)
+        if match.spelling is None:
+            if match.doubt and is_rare:
+                self._warn(match.doubt)
+            return self._text(match.reason if is_rare else _FREE_TEXT)
+        if self.request.is_extra and (match.doubt or unreadable):
+            return self._text("not in the model, and not plainly of one type")
+        if pa.types.is_boolean(match.type) and self._odd_markers():
+            return self._text("more than the two words of a boolean")
+        if is_rare and match.doubt and self.request.was_typed:
+            self._warn(f"read as text, since {match.doubt}")
+            return self._text("ambiguous")
+        if is_rare:
+            return self._typed(match, shapes)
+        reason = f"{unreadable:,} of its {cells:,} cells are not {match.reason}"
+        unmatched = shapes - matching(shapes, match.pattern)
+        if unreadable <= _SUSPECT_SHARE * cells or (len(unmatched) == 1 and unreadable <= match.cells):
+            self._warn(
+                f"read as text, since {reason}{_example(unmatched)}. Set its type or missing to settle it."
+            )
+        return self._text(reason)
+
+    def _typed(self, match: Match[Spelling | None], shapes: Shapes) -> TextColumn:
+        if match.doubt:
+            raise self._error(match.doubt)
+        if match.remark:
+            self._warn(match.remark)
+        odd, reason = self._odd_markers(), match.reason
+        if count := shapes.total() - match.cells + odd.total():
+            example = _example(shapes - matching(shapes, match.pattern) or odd)
+            counted = f"{count:,} unreadable {'cell' if count == 1 else 'cells'}"
+            self._warn(f"{counted}{example} taken as missing. Set its type or missing to settle it.")
+            reason += f"; {counted} taken as missing"
+        # A spreadsheet's error is no way to write a missing cell.
+        markers = Counter(
+            {m: n for m, n in self.census.markers.items() if m[:1] != "#" or m in self.request.missing}
+        )
+        return self._column(match.type, reason, match.spelling, markers)
+
+    def _without_values(self, hints: Hints) -> TextColumn:
+        wanted = self.request.type
+        if wanted is not None:
+            # Cells that are filled in later look like the model's, unless this file has another decimal mark.
+            known = self.request.known.spelling if self.request.known else None
+            mark = hints.decimal or hints.evident_decimal
+            suits = known and not (isinstance(known, NumberSpelling) and mark and mark != known.decimal)
+            spelling = known if suits else plain_spelling(wanted, "," if mark == "," else ".")
+            return self._typed(Match(spelling, wanted, 0, "", self._origin), Counter())
+        is_empty = self.census.markers.keys() <= set(self.census.missing)
+        return self._text("every cell is missing" if is_empty else _FREE_TEXT)
+
+    def _text(self, reason: str) -> TextColumn:
+        markers = Counter({m: n for m, n in self.census.markers.items() if m in self.census.missing})
+        return self._column(pa.string(), reason, None, markers)
+
+    def _column(
+        self, type: pa.DataType, reason: str, spelling: Spelling | None, markers: Counter[str]
+    ) -> TextColumn:
+        layout = ColumnLayout(reason, spelling, self.request.missing, commonest(markers) if markers else "")
+        return TextColumn(pa.field(self.request.name, type), layout)
+
+    def _odd_markers(self) -> Counter[str]:
+        usual = (*self.census.missing, *PROGRAM_MARKERS)
+        return Counter({m: n for m, n in self.census.markers.items() if m not in usual})
+
+    def _warn(self, message: str) -> None:
+        warn(f"{self.source}: column {self.request.name!r}: {message}")
+
+    def _error(self, message: str) -> DataError:
+        return DataError(f"column {self.request.name!r}: {message}")
+
+
+def _is_nearly_all(cells: int, shapes: Shapes) -> bool:
+    total = shapes.total()
+    return total - cells <= max(_UNREADABLE_SHARE * total, total >= _CELLS_FOR_A_TYPO)
+
+
+def _example(shapes: Shapes) -> str:
+    return f" (like {commonest(shapes)[:20]!r})" if shapes else ""

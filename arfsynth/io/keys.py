@@ -1,0 +1,307 @@
+"""Keys as a config file declares them.
+
+Guess the keys of tables that declare none, from their columns' names and values.
+
+Give the columns that foreign keys link one type, so that their values can be compared.
+"""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations, islice
+from typing import TypeAlias
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arfsynth.core.arrays import plain, value_type
+from arfsynth.core.errors import DataError, UsageError, suggest
+from arfsynth.core.hints import split_names
+from arfsynth.core.settings import TableSettings
+from arfsynth.io.layout import Layout
+from arfsynth.io.schema import Reference, TableDefinition
+from arfsynth.io.source import Part, Source
+from arfsynth.io.spellings.kinds import kind_of
+
+
+def require_tables(names: Iterable[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise UsageError(f"the settings name a table {name!r} that is not there.{suggest(name, known)}")
+
+
+def with_declared(
+    relations: Mapping[str, TableDefinition], declared: Mapping[str, TableSettings]
+) -> dict[str, TableDefinition]:
+    """The relations, with the config's keys beside those that they have."""
+    result = dict(relations)
+    for name, own in declared.items():
+        relation = result[name]
+        key = _columns(name, relation, own.key)
+        unique = [*relation.unique, *(_columns(name, relation, group) for group in own.unique), key]
+        key = relation.key or key
+        _columns(name, relation, [own.order] if own.order else [])
+        columns = {n: replace(c, nullable=c.nullable and n not in key) for n, c in relation.columns.items()}
+        others = tuple(dict.fromkeys(group for group in unique if group and group != key))
+        result[name] = replace(relation, columns=columns, key=key, unique=others)
+    for name, own in declared.items():
+        for columns_text, target in (own.references or {}).items():
+            reference = _reference(name, columns_text, target, result)
+            parent = result[reference.parent]
+            if set(reference.parent_columns) not in map(set, (parent.key, *parent.unique)):
+                result[reference.parent] = replace(parent, unique=(*parent.unique, reference.parent_columns))
+            references = tuple(dict.fromkeys([*result[name].references, reference]))
+            result[name] = replace(result[name], references=references)
+    return result
+
+
+def _reference(
+    child: str, columns_text: str, target: str, relations: Mapping[str, TableDefinition]
+) -> Reference:
+    """The target is "parent", for its key, or "parent(a, b)"."""
+    columns = _columns(child, relations[child], [columns_text])
+    named = None if target in relations else re.fullmatch(r"(.*?)\s*\((.*)\)", target)
+    parent = named[1] if named else target
+    require_tables([parent], relations)
+    parent_columns = _columns(parent, relations[parent], [named[2]]) if named else relations[parent].key
+    if not parent_columns:
+        raise UsageError(f"{child!r} refers to {parent!r}, which has no key. Give it one in the config file.")
+    if len(parent_columns) != len(columns):
+        raise UsageError(
+            f"{child!r} refers by {', '.join(columns)} to {', '.join(parent_columns)} of {parent!r}. "
+            'Name as many columns on each side, as in "a, b" = "parent".'
+        )
+    return Reference(columns, parent, parent_columns)
+
+
+def _columns(table: str, relation: TableDefinition, lists: Iterable[str]) -> tuple[str, ...]:
+    names = split_names(list(lists), relation.columns)
+    for name in names:
+        if name not in relation.columns:
+            raise UsageError(f"table {table!r} has no column {name!r}.{suggest(name, relation.columns)}")
+    return tuple(names)
+
+
+_SAMPLE_PARTS = 2
+_FOUND = 0.9  # The share of a reference's values that its parent must have. The rest are orphans.
+_TELLING = 8  # So many different values of a key point at it, whatever their column is called.
+_KEY_WORDS = ("id", "key", "code", "no", "nr", "num", "number", "uuid", "guid", "sku", "ref")
+_OWN_TABLE_WORDS = {"parent", "manager", "supervisor", "reports", "boss"}
+_NO_ORDER = re.compile("birth|born|update|modif|(?<!year)id$", re.IGNORECASE)
+_ORDER_WORDS = {"year", "season", "line", "position", "sequence", "seq", "step", "visit", "wave", "day"}
+
+
+def propose(sources: Mapping[str, Source]) -> dict[str, TableSettings]:
+    """Each table's key, references and order."""
+    samples = {name: _rows(source, source.schema.names, _SAMPLE_PARTS) for name, source in sources.items()}
+    keys = {name: _own_key(name, source, samples[name]) for name, source in sources.items()}
+    values = {name: _as_text(_rows(sources[name], key)[0]) for name, key in keys.items() if key}
+    references = {name: dict(_references(name, sample, keys, values)) for name, sample in samples.items()}
+    for name, source in sources.items():
+        keys[name] = keys[name] or _composite_key(source, samples[name], list(references[name]))
+    for name in sources:
+        for parent, key in keys.items():
+            if parent != name and len(key) > 1 and _refers(samples[name], key, keys[name], sources[parent]):
+                references[name] = {c: p for c, p in references[name].items() if c not in key}
+                references[name][", ".join(key)] = parent
+    return {
+        name: TableSettings(
+            key=keys[name],
+            references=references[name] or None,
+            order=_order(samples[name], references[name])
+            if set(references[name].values()) - {name}
+            else None,
+        )
+        for name in sources
+    }
+
+
+def _own_key(table: str, source: Source, sample: pa.Table) -> tuple[str, ...]:
+    """A column that never repeats, and is named like a key or is text that comes first."""
+    names = [name for name in sample.column_names if _may_be_key(sample[name])]
+    own = [name for name in names if _subject(name) in ([], _subject(table))]
+    first = [name for name in names if name == sample.column_names[0]]
+    plausible = [
+        name for name in first if _words(name)[-1] in _KEY_WORDS or kind_of(sample[name].type) == "text"
+    ]
+    return next(((name,) for name in [*own, *plausible] if _is_key(source, sample, [name])), ())
+
+
+def _references(
+    table: str, sample: pa.Table, keys: Mapping[str, tuple[str, ...]], values: Mapping[str, pa.Array]
+) -> Iterator[tuple[str, str]]:
+    """Small integers are found in any key, so they need a name that points at it."""
+    for name in (name for name in sample.column_names if _may_be_key(sample[name])):
+        distinct, words = _as_text(sample[name]).drop_null().unique(), _words(name)
+        is_key, is_text, ranks = keys[table] == (name,), kind_of(sample[name].type) == "text", {}
+        for parent, parent_values in values.items():
+            subject, (key,) = _subject(parent), keys[parent]
+            is_owner = _subject(key) in ([], subject)
+            is_named = _subject(name)[-len(subject) :] == subject or (
+                name == key and bool(_subject(key)) and (is_owner or not is_key)
+            )
+            if parent == table:
+                is_named = is_named or bool(_OWN_TABLE_WORDS.intersection(words))
+            may_be = not is_key and len(distinct) >= _TELLING and (is_text or words[-1] in ("id", "by", "to"))
+            if (is_named or may_be) and not (is_key and parent == table):
+                found = pc.sum(pc.is_in(distinct, parent_values)).as_py() or 0
+                if found >= (_FOUND if is_named or is_text else 1) * len(distinct):
+                    ranks[parent] = is_named, is_owner, found / max(1, len(parent_values))
+        if ranks:
+            yield name, max(ranks, key=lambda parent: ranks[parent])
+
+
+def _composite_key(source: Source, sample: pa.Table, references: Sequence[str]) -> tuple[str, ...]:
+    """Two references, as in a link table, or a reference and what numbers its rows."""
+    counters = [
+        n
+        for n in sample.column_names
+        if n not in references and {*_ORDER_WORDS, *_KEY_WORDS} & set(_words(n))
+    ]
+    pairs = [*((one, other) for one in references for other in counters), *combinations(references, 2)]
+    return next((pair for pair in pairs if source.rows and _is_key(source, sample, pair)), ())
+
+
+def _refers(sample: pa.Table, key: Sequence[str], own_key: Sequence[str], parent: Source) -> bool:
+    if not set(key) <= set(sample.column_names) or set(key) == set(own_key):
+        return False
+    own, theirs = (
+        pc.binary_join_element_wise(*(_as_text(rows[name]) for name in key), "\0").drop_null()
+        for rows in (sample, _rows(parent, key))
+    )
+    return bool((pc.sum(pc.is_in(own, theirs)).as_py() or 0) >= _FOUND * len(own))
+
+
+def _order(sample: pa.Table, references: Mapping[str, str]) -> str | None:
+    fields = [
+        field for field in sample.schema if field.name not in references and not sample[field.name].null_count
+    ]
+    fields = [field for field in fields if not _NO_ORDER.search(field.name)]
+    times = (f.name for f in fields if kind_of(f.type) in ("date", "timestamp"))
+    counters = (f.name for f in fields if kind_of(f.type) == "integer" and _ORDER_WORDS & set(_words(f.name)))
+    return next(times, None) or next(counters, None)
+
+
+def _is_key(source: Source, sample: pa.Table, names: Sequence[str]) -> bool:
+    def holds(rows: pa.Table) -> bool:
+        rows = pa.table(list(map(plain, rows.columns)), rows.column_names)
+        is_whole = not any(column.null_count for column in rows.columns)
+        return is_whole and len(rows.group_by(rows.column_names).aggregate([])) == len(rows)
+
+    return holds(sample.select(names)) and (len(sample) == source.rows or holds(_rows(source, names)))
+
+
+def _may_be_key(values: pa.ChunkedArray) -> bool:
+    if pa.types.is_floating(values.type):  # As pandas holds integers with gaps.
+        return bool(pc.all(pc.equal(pc.floor(values), values)).as_py())
+    return kind_of(values.type) == "integer" or pa.types.is_string(plain(values[:0]).type)
+
+
+def _rows(source: Source, names: Sequence[str], parts: int | None = None) -> pa.Table:
+    tables = [part.read().select(names) for part in islice(source.parts(), parts)]
+    return pa.concat_tables(tables or [source.schema.empty_table().select(names)])
+
+
+def _as_text(values: pa.ChunkedArray) -> pa.Array:
+    whole = values.cast(pa.int64(), safe=False) if pa.types.is_floating(values.type) else values
+    return plain(whole).cast(pa.string())
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[^\W_A-Z]+", name)] or [name]
+
+
+def _subject(name: str) -> list[str]:
+    """What a name is about: its words in the singular, without those that only say "key"."""
+    words = [re.sub(r"(?<=\w{3})id$", "", word) for word in _words(name) if word not in _KEY_WORDS]
+    return [re.sub(r"(ies|[ey]|e?s|ses)$", "", word).rstrip("s") for word in words]
+
+
+Place: TypeAlias = tuple[str, str]
+"""A table and one of its columns."""
+
+
+def linked_columns(relations: Mapping[str, TableDefinition]) -> list[list[Place]]:
+    """The sets of columns that hold the same keys, each led by the one that the others refer to."""
+    groups: list[list[Place]] = []
+    for name, relation in relations.items():
+        for reference in relation.references:
+            for own, theirs in zip(reference.columns, reference.parent_columns, strict=True):
+                pair = [(reference.parent, theirs), (name, own)]
+                touching = [next((group for group in groups if place in group), [place]) for place in pair]
+                groups = [group for group in groups if group not in touching]
+                groups.append(list(dict.fromkeys(place for group in touching for place in group)))
+    return groups
+
+
+def must_be_text(group: list[Place], sources: Mapping[str, Source]) -> bool:
+    """Whether linked columns were read as different kinds of thing, as when only one holds "A17"."""
+    kinds = {(t, c): kind_of(sources[t].schema.field(c).type).replace("integer", "number") for t, c in group}
+    if len(set(kinds.values())) == 1:
+        return False
+    return (
+        len({kind for (t, c), kind in kinds.items() if (t, c) == group[0] or _has_values(sources[t], c)}) > 1
+    )
+
+
+def _has_values(source: Source, column: str) -> bool:
+    return any(len(values := part.read()[column]) > values.null_count for part in source.parts())
+
+
+def linked(groups: list[list[Place]], sources: Mapping[str, Source]) -> dict[str, Source]:
+    """The sources, with each linked column in the type and the spelling of its group's first."""
+    result = dict(sources)
+    for group in groups:
+        first, key = sources[group[0][0]].layout, group[0][1]
+        type, spelling = value_type(first.schema.field(key).type), first.columns[key].spelling
+        for table, column in group:
+            layout = result[table].layout
+            field, own = layout.schema.field(column), layout.columns[column]
+            if (field.type, own.spelling) != (type, spelling):
+                schema = layout.stored_schema.set(
+                    layout.schema.get_field_index(column), field.with_type(type)
+                )
+                columns = layout.columns | {column: replace(own, spelling=spelling)}
+                result[table] = cast(
+                    result[table],
+                    replace(layout, arrow_schema=schema.serialize().to_pybytes(), columns=columns),
+                )
+    return result
+
+
+def cast(source: Source, layout: Layout) -> Source:
+    """A source with just the columns of a layout, in its types."""
+
+    def parts() -> Iterator[Part]:
+        return (_CastPart(part.offset, part, source.name, layout.schema) for part in source.parts())
+
+    return replace(source, layout=layout, parts=parts)
+
+
+@dataclass(frozen=True)
+class _CastPart:
+    offset: int
+    part: Part
+    source: str
+    schema: pa.Schema
+
+    def read(self) -> pa.Table:
+        table = self.part.read()
+        return pa.table(
+            [self._convert(table[field.name], field) for field in self.schema], schema=self.schema
+        )
+
+    read_verbatim = read
+
+    def _convert(self, values: pa.ChunkedArray, field: pa.Field) -> pa.Array | pa.ChunkedArray:
+        try:
+            return (
+                pa.nulls(len(values), field.type)
+                if values.null_count == len(values)
+                else values.cast(field.type)
+            )
+        except pa.ArrowException:
+            raise DataError(
+                f"{self.source}: column {field.name!r} must have the type {field.type}, "
+                "like the column that it is compared with, but one of its values does not."
+            ) from None

@@ -1,0 +1,287 @@
+"""Checks and tidying of Arrow schemas, and the limits on any table.
+
+How a CSV file is punctuated.
+
+What Stata and SPSS record of a variable beside its values.
+
+What a model remembers of a table's file, so that its output can look the same. It quotes no cell.
+"""
+
+import json
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arfsynth.core.arrays import value_type
+from arfsynth.core.errors import DataError, listed
+from arfsynth.core.settings import ColumnSettings
+from arfsynth.io.spellings.kinds import BooleanSpelling, kind_of, plain_spelling
+from arfsynth.io.spellings.numbers import NumberSpelling, Piece
+from arfsynth.io.spellings.shapes import narrow
+from arfsynth.io.spellings.times import DurationSpelling, MomentSpelling
+from arfsynth.io.zones import zone_named
+
+MAX_COLUMNS = 10_000
+MAX_CELL_BYTES = 1_000_000
+
+_PANDAS_KEYS = ("name", "field_name", "pandas_type", "numpy_type")
+_PANDAS_DETAILS = ("encoding", "timezone", "precision", "scale", "num_categories", "ordered", "labels")
+
+
+def check_names(names: Sequence[str]) -> None:
+    if not names:
+        raise DataError("it has no columns.")
+    if len(names) > MAX_COLUMNS:
+        raise DataError(f"it has {len(names):,} columns, and the limit is {MAX_COLUMNS:,}.")
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise DataError(
+            f"more than one column is named {listed(map(repr, repeated))}. Give each its own name."
+        )
+
+
+def check_types(fields: Iterable[pa.Field]) -> None:
+    types = {field.name: value_type(field.type) for field in fields}
+    if odd := [
+        name for name, t in types.items() if pa.types.is_nested(t) or isinstance(t, pa.BaseExtensionType)
+    ]:
+        raise DataError(
+            f"lists, maps and extension types cannot be read, as in {listed(map(repr, odd))}. "
+            "Turn such a column into plain ones, or set drop = true for it in a config file."
+        )
+    for name, type in types.items():
+        try:
+            zone_named(getattr(type, "tz", None) or "+00")
+        except ValueError as error:
+            raise DataError(f"column {name!r} has an {error}. Store it with a zone such as UTC.") from None
+
+
+def check_cell_sizes(name: str, text: pa.Array | pa.ChunkedArray) -> None:
+    if text.nbytes > MAX_CELL_BYTES and (pc.max(pc.binary_length(text)).as_py() or 0) > MAX_CELL_BYTES:
+        raise DataError(
+            f"column {name!r} has a cell above the limit of {MAX_CELL_BYTES:,} bytes. "
+            "Set drop = true for it in a config file."
+        )
+
+
+def with_plain_strings(schema: pa.Schema) -> pa.Schema:
+    """The schema with one type for text, where Arrow has three, and without views of bytes."""
+    return pa.schema([field.with_type(_plain(field.type)) for field in schema], schema.metadata)
+
+
+def pandas_metadata(original: pa.Schema, names: Collection[str], unchanged: Collection[str]) -> str | None:
+    """What pandas needs to restore the index, the labels and the dtypes of the `unchanged` among `names`."""
+    untyped = {"pandas_type": "object", "numpy_type": "object", "metadata": None}
+    try:
+        saved = original.pandas_metadata
+        columns = [_description(column) for column in saved["columns"] if column["field_name"] in names]
+        kept = {
+            "index_columns": [
+                name for name in saved["index_columns"] if isinstance(name, str) and name in names
+            ],
+            "column_indexes": list(map(_description, saved.get("column_indexes", []))),
+            "columns": [c if c["field_name"] in unchanged else c | untyped for c in columns],
+            "pandas_version": saved.get("pandas_version"),
+        }
+    except (AttributeError, KeyError, TypeError, ValueError):  # None, or some other program's idea of it.
+        return None
+    return json.dumps(kept)
+
+
+def _description(column: dict[str, Any]) -> dict[str, Any]:
+    """Without what pandas does not need, which may be private."""
+    details = column.get("metadata") and {k: v for k, v in column["metadata"].items() if k in _PANDAS_DETAILS}
+    return {key: value for key, value in column.items() if key in _PANDAS_KEYS} | {"metadata": details}
+
+
+def _plain(type: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(type):
+        return pa.dictionary(type.index_type, _plain(type.value_type), type.ordered)
+    if type == pa.binary_view():
+        return pa.binary()
+    return pa.string() if type in (pa.large_string(), pa.string_view()) else type
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str = ","
+    decimal: Literal[".", ","] = "."  # For columns that have no spelling of their own.
+    line_end: Literal["\n", "\r\n", "\r"] = "\n"
+    encoding: str = "utf-8"
+    byte_order_mark: bool = False
+    header: str | None = None  # As it was written; empty if there was none; None once columns are dropped.
+    trailing_separators: int = 0
+
+    def __post_init__(self) -> None:
+        if not is_separator(self.separator) or not 0 <= self.trailing_separators <= 1 << 16:
+            raise ValueError("not a way to separate cells")
+        if not is_encoding(self.encoding):
+            raise ValueError("not a text encoding")
+
+
+def is_separator(text: str) -> bool:
+    return len(text) == 1 and text.isascii() and text not in '"\r\n\0'
+
+
+def is_encoding(name: str) -> bool:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        return False
+    return True
+
+
+@dataclass(frozen=True)
+class Code:
+    """A value that has a label, or that means missing."""
+
+    value: float | str
+    label: str
+    rows: int
+    is_missing: bool
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.rows < 2**53 or not (isinstance(self.value, str) or math.isfinite(self.value)):
+            raise ValueError("not a code")
+
+
+@dataclass(frozen=True)
+class Codebook:
+    title: str = ""  # The variable's own label.
+    format: str = ""  # How it is displayed, such as %tm or F8.0.
+    codes: tuple[Code, ...] = ()
+    missing_ranges: tuple[tuple[float | str, ...], ...] = ()  # SPSS's declarations, each as (low, high).
+    empty_rows: int | None = None  # Missing without a code. None if missing cells are to get no codes.
+
+    def __post_init__(self) -> None:
+        if any(len(ends) != 2 for ends in self.missing_ranges) or not 0 <= (self.empty_rows or 0) < 2**53:
+            raise ValueError("not a codebook")
+
+    def keeping(self, is_kept: Callable[[Code], bool]) -> "Codebook":
+        return replace(self, codes=tuple(filter(is_kept, self.codes)))
+
+
+TEXT_TYPES = {
+    **{str(type): type for type in (pa.string(), pa.large_string(), pa.string_view())},
+    "category": pa.dictionary(pa.int32(), pa.string()),
+}
+_PERIOD = re.compile(r"period\[[\w-]{1,16}\]")
+
+
+@dataclass(frozen=True)
+class ColumnLayout:
+    """How one column is spelled, and why it has its type."""
+
+    reason: str
+    spelling: NumberSpelling | BooleanSpelling | MomentSpelling | DurationSpelling | None = None
+    missing: tuple[str, ...] = ()  # The cells that the user declared to mean missing.
+    marker: str = ""  # How a missing cell is written.
+    stored_type: str = ""  # If not as its type: one of `TEXT_TYPES`, "uuid", "json", or such as "period[M]".
+    path: tuple[str, ...] = ()  # In a nested record, the keys that lead to it.
+    piece: Piece | None = None
+    codebook: Codebook | None = None
+
+    def __post_init__(self) -> None:
+        if self.stored_type not in ("", "uuid", "json", *TEXT_TYPES) and not _PERIOD.fullmatch(
+            self.stored_type
+        ):
+            raise ValueError("not a way to store a column")
+
+    def parse(self, cells: pa.DictionaryArray, type: pa.DataType) -> pa.Array:
+        """The values of trimmed cells; null for those that are missing or not of the type."""
+        text = cells.dictionary
+        text = pc.if_else(pc.is_in(text, pa.array(["", *self.missing])), None, text)
+        text = self.piece.extract(narrow(text)) if self.piece else text
+        return (self.spelling.parse(narrow(text), type) if self.spelling else text).take(cells.indices)
+
+    def spell(self, values: pa.Array, decimal: Literal[".", ","] = ".") -> pa.Array:
+        """Values as text, in the column's own spelling if that is one of their type; null where missing."""
+        plain = plain_spelling(values.type, decimal)
+        if plain is None or not len(values):
+            return values.cast(pa.string())
+        if pa.types.is_floating(values.type):
+            values = pc.if_else(pc.is_nan(values), None, pc.add(values, pa.scalar(0, values.type)))  # No -0.
+        spelling = self.spelling if self.spelling and type(self.spelling) is type(plain) else plain
+        return spelling.spell(values)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A table's schema, the spelling of its columns and, if it was CSV, its dialect."""
+
+    arrow_schema: bytes  # In Arrow's IPC format.
+    columns: dict[str, ColumnLayout]
+    dialect: Dialect | None = None
+    sheet: str | None = None
+    sheet_has_header: bool = True
+    pandas_metadata: str | None = None  # For the columns as they were stored, where the schema's differ.
+
+    def __post_init__(self) -> None:
+        try:
+            schema = self.schema
+        except (pa.ArrowException, OSError):
+            raise ValueError("the schema is damaged") from None
+        if schema.names != list(self.columns):
+            raise ValueError("the schema and the layout name different columns")
+        for field in schema:
+            spelling = self.columns[field.name].spelling
+            if spelling and type(spelling) is not type(plain_spelling(field.type)):
+                raise ValueError("a column's spelling is not one of its type")
+
+    @cached_property
+    def stored_schema(self) -> pa.Schema:
+        """The schema as the file had it."""
+        return pa.ipc.read_schema(pa.py_buffer(self.arrow_schema))
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        """The schema of the tables that are read, in which all text is `pa.string()`."""
+        return with_plain_strings(self.stored_schema)
+
+    @property
+    def has_header(self) -> bool:
+        return self.dialect.header != "" if self.dialect else self.sheet_has_header
+
+    @cached_property
+    def cell_names(self) -> list[str]:
+        """The names in the file's header, where the pieces of a cell share one column."""
+        return list(dict.fromkeys(c.piece.column if c.piece else name for name, c in self.columns.items()))
+
+    def expand(self, names: Sequence[str]) -> list[str]:
+        """The names, with its columns in place of each nested record and each cell of several numbers."""
+        groups: dict[str, list[str]] = {}
+        for name, column in self.columns.items():
+            records = [".".join(column.path[:depth]) for depth in range(1, len(column.path))]
+            for group in [*records, *([column.piece.column] if column.piece else ())]:
+                groups.setdefault(group, []).append(name)
+        return [
+            own for name in names for own in ([name] if name in self.columns else groups.get(name, [name]))
+        ]
+
+    def for_copies(self, names: Collection[str]) -> "Layout":
+        """For another table with copies of these columns: it stores them alike, but is otherwise plain."""
+        schema = pa.schema(field for field in self.schema if field.name in names)
+        columns = {name: self.columns[name] for name in schema.names}
+        plain = {name: replace(own, marker="") for name, own in columns.items()}
+        return Layout(schema.serialize().to_pybytes(), plain)
+
+    def overrides(self, name: str) -> ColumnSettings:
+        """The settings that would read a column just as it was read."""
+        column = self.columns[name]
+        format = column.spelling.format if isinstance(column.spelling, MomentSpelling) else None
+        kind = kind_of(self.schema.field(name).type)
+        return ColumnSettings(type=kind, format=format, missing=column.missing or None)
+
+    def parse(self, name: str, literals: Sequence[str]) -> pa.Array:
+        """Text as values of a column, in its own spelling or else the plain one; null where it is neither."""
+        type = value_type(self.schema.field(name).type)
+        text = pa.array(literals, pa.string())
+        spellings = filter(None, (self.columns[name].spelling, plain_spelling(type)))
+        readings = [spelling.parse(text, type) for spelling in spellings]
+        return pc.coalesce(*readings) if readings else text

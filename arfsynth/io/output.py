@@ -1,0 +1,318 @@
+"""Outputs that appear whole or not at all.
+
+What the writers of all formats share.
+"""
+
+import errno
+import os
+import re
+import shutil
+import stat
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO, Protocol, TypeAlias
+
+import pyarrow as pa
+
+from arfsynth.core.errors import DataError, UsageError
+from arfsynth.core.settings import split_compression
+from arfsynth.io.compression import compress
+from arfsynth.io.folders import files_in, holds_rows
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+_PART = re.compile(r"part-\d+\.parquet")
+_CANNOT_RENAME = (errno.EBUSY, errno.EXDEV, errno.EACCES, errno.EPERM, errno.EROFS)
+_DESCRIPTOR = re.compile(r"/dev/(stdout|stderr|fd/\d+)|/proc/self/fd/\d+")
+
+
+def check_output(path: PathLike, inputs: Iterable[object] = (), *, folder: bool = False) -> None:
+    """Refuse, before the work starts, an output that cannot be written or that is also an input."""
+    if not os.fspath(path):  # As from a shell's unset variable. It would stand for the working folder.
+        raise UsageError("the name of the output is empty.")
+    with _reporting(path):
+        if os.fspath(path) == "-" or is_stream(path):
+            _check_stream(path, inputs)
+            return
+        refuse_input(path, inputs)
+        target = Path(os.path.realpath(path))
+        if target.exists():
+            _require_writable(target)
+            if folder and not target.is_dir():
+                raise OSError(errno.ENOTDIR, "It is a file, and this output is a folder of parts")
+            if folder:
+                _require_only_parts(target)
+            elif target.is_dir():
+                raise OSError(errno.EISDIR, "It is a folder")
+        if folder or not target.exists():  # An existing file can be overwritten even if its folder is closed.
+            probe = _temporary_beside(target)
+            try:
+                probe.touch(exist_ok=False)
+            finally:
+                _discard(probe)
+
+
+def refuse_input(path: PathLike, inputs: Iterable[object]) -> None:
+    """Refuse to replace a file or a folder if that would change one of the inputs."""
+    if any(_overlaps(Path(os.path.realpath(path)), given) for given in inputs):
+        raise UsageError(f"{path} is also an input, or part of one. Choose another output.")
+
+
+@contextmanager
+def replace_file(path: PathLike, *, private: bool = False) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` if all goes well. Pipes and devices are written directly."""
+    with _reporting(path):
+        if os.fspath(path) == "-":
+            sys.stdout.flush()
+            yield sys.stdout.buffer
+            sys.stdout.buffer.flush()
+        elif is_stream(path):
+            with Path(path).open("ab") as file:  # Appending respects a shell's `>> log`.
+                try:
+                    yield file
+                except BaseException:
+                    file.raw.close()  # Flushing could wait for ever on a reader that has stalled.
+                    raise
+        else:
+            yield from _replace_regular_file(Path(os.path.realpath(path)), private)
+
+
+@contextmanager
+def replace_folder(path: PathLike) -> Iterator[Path]:
+    """A folder to fill with files named by `part_name`, which takes the place of `path` if all goes well."""
+    check_output(path, folder=True)
+    target = Path(os.path.realpath(path))
+    fresh, old = _temporary_beside(target), _temporary_beside(target)
+    with _reporting(path):
+        try:
+            fresh.mkdir()
+            if target.exists():
+                _copy_owner(target, fresh)
+                shutil.copymode(target, fresh)
+            yield fresh
+            for leftover in fresh.glob(".*.tmp"):  # Of a worker that was killed.
+                leftover.unlink()
+            if target.exists():
+                _require_only_parts(target)
+                target.rename(old)
+            fresh.rename(target)
+        finally:
+            if old.exists() and not target.exists():
+                old.rename(target)
+            shutil.rmtree(old, ignore_errors=True)
+            with suppress(OSError):  # Under another name, it gets no more parts from tasks that still run.
+                shutil.rmtree(fresh.rename(old), ignore_errors=True)
+
+
+def part_name(index: int) -> str:
+    """The name of a folder's part, such that names sort in the order of the rows."""
+    return f"part-{index:06d}.parquet"
+
+
+def _check_stream(path: PathLike, inputs: Iterable[object]) -> None:
+    """A shell may have pointed the stream at an input, with `>>`."""
+    if os.fspath(path) != "-":
+        _require_writable(Path(path))
+    behind = Path("/dev/stdout" if os.fspath(path) == "-" else path)
+    if behind.is_file() and any(_overlaps(behind.resolve(), given) for given in inputs):
+        raise UsageError(f"{_name_of(path)} leads to an input. Redirect it to another file.")
+
+
+def _replace_regular_file(target: Path, private: bool) -> Iterator[BinaryIO]:
+    existed, temporary = target.exists(), _temporary_beside(target)
+    if existed and not os.access(target.parent, os.W_OK):
+        temporary = _temporary_beside(Path(tempfile.gettempdir(), "arfsynth"))
+    mode = 0o600 if private or existed else 0o666
+    try:
+        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if existed and temporary.parent == target.parent:
+            _copy_owner(target, temporary)
+            with suppress(OSError):
+                temporary.chmod(mode if private else target.stat().st_mode)
+        _move(temporary, target, private)
+    finally:
+        _discard(temporary)
+
+
+def _move(temporary: Path, target: Path, private: bool) -> None:
+    """Rename, or else copy: a file that is mounted by itself, as in a container, cannot be replaced."""
+    try:
+        temporary.replace(target)
+    except OSError as error:
+        if error.errno not in _CANNOT_RENAME or not target.is_file():
+            raise
+        if private:
+            target.chmod(0o600)
+        with temporary.open("rb") as source, target.open("r+b") as file:
+            if size := temporary.stat().st_size:
+                _reserve(file, size)
+            shutil.copyfileobj(source, file)
+            file.truncate()
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def _reserve(file: BinaryIO, size: int) -> None:
+    """Claim the room first, so that a full disk leaves the earlier content whole."""
+    earlier = os.fstat(file.fileno()).st_size
+    try:
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(file.fileno(), 0, size)
+    except OSError as error:
+        file.truncate(earlier)
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+
+
+def _copy_owner(original: Path, copy: Path) -> None:
+    """Only root may give a file away, and not every file system has owners."""
+    with suppress(OSError):
+        shutil.chown(copy, group=original.stat().st_gid)
+    with suppress(OSError):
+        shutil.chown(copy, user=original.stat().st_uid)
+
+
+def _name_of(path: PathLike) -> PathLike:
+    return "standard output" if os.fspath(path) == "-" else path
+
+
+@contextmanager
+def _reporting(path: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # The reader has had enough, as `head` does: not an error to report.
+    except OSError as error:
+        raise DataError(f"cannot write {_name_of(path)}: {error.strerror or error}.") from None
+
+
+def is_stream(path: PathLike) -> bool:
+    """Whether a path names a descriptor, a pipe or a device."""
+    if _DESCRIPTOR.fullmatch(os.fspath(path)):
+        return True
+    return Path(path).exists() and stat.S_IFMT(Path(path).stat().st_mode) not in (stat.S_IFREG, stat.S_IFDIR)
+
+
+def _overlaps(target: Path, given: object) -> bool:
+    """Whether writing `target` would change the input `given`."""
+    if isinstance(given, Mapping):
+        return any(_overlaps(target, table) for table in given.values())
+    if not isinstance(given, str | os.PathLike):
+        return False
+    source = Path(os.path.realpath("/dev/stdin" if given == "-" else given))
+    if source in target.parents and target.suffix.lower() in (".parquet", ".pq"):
+        return True  # It would be read as a part.
+    if not (source.exists() and target.exists()):
+        return False
+    if source.is_dir():
+        replaced = (file for file in files_in(source) if _covers(target, file))
+        return _covers(target, source) or any(holds_rows(source, file) for file in replaced)
+    log = Path(f"{source}-wal")  # It holds an SQLite file's latest rows.
+    return _covers(target, source) or (log.exists() and _covers(target, log))
+
+
+def _covers(target: Path, path: Path) -> bool:
+    return target.samefile(path) or (target.is_dir() and target in path.resolve().parents)
+
+
+def _require_writable(path: Path) -> None:
+    if not os.access(path, os.W_OK):
+        raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+
+
+def _require_only_parts(folder: Path) -> None:
+    if not all(_PART.fullmatch(entry.name) for entry in folder.iterdir()):
+        raise OSError(errno.ENOTEMPTY, "The folder holds other files than parts, which would be lost")
+
+
+def _temporary_beside(target: Path) -> Path:
+    return target.parent / f".{target.name[:40]}.{os.urandom(6).hex()}.tmp"
+
+
+def _discard(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()
+
+
+Encoded: TypeAlias = pa.Table | bytes
+
+
+class Writer(Protocol):
+    """Text columns may be given dictionary-encoded. CSV writes any column that is given as text as it is."""
+
+    def encode(self, table: pa.Table) -> Encoded:
+        """The part of writing that threads may do side by side. Calling it is optional."""
+
+    def write(self, batch: Encoded) -> None:
+        """Append a table, or what `encode` made of one."""
+
+
+class TextWriter:
+    """Writes a header and then batches of lines, compressed as the file's name says."""
+
+    def __init__(self, file: BinaryIO, name: str, header: bytes, lines: Callable[[pa.Table], bytes]) -> None:
+        self._file, suffix = file, split_compression(name)[1]
+        self._header = compress(header, suffix)  # Held back, so that an early error prints nothing.
+        self.encode = partial(_compressed, lines, suffix)  # No method, so that it can be sent to workers.
+
+    def __enter__(self) -> "TextWriter":
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        if failure is None:
+            self.write(b"")  # Even a table without rows has a header.
+
+    def write(self, batch: Encoded) -> None:
+        self._file.writelines([self._header, batch if isinstance(batch, bytes) else self.encode(batch)])
+        self._file.flush()
+        self._header = b""
+
+
+def _compressed(lines: Callable[[pa.Table], bytes], suffix: str, table: pa.Table) -> bytes:
+    return compress(lines(table), suffix)
+
+
+class TableWriter:
+    """Hands each batch to a function, as it is."""
+
+    def __init__(self, write: Callable[[pa.Table], None]) -> None:
+        self.write = write
+
+    def encode(self, table: pa.Table) -> pa.Table:
+        return table
+
+
+@contextmanager
+def collecting(
+    schema: pa.Schema, save: Callable[[pa.Table], None], most_rows: int | None = None
+) -> Iterator[TableWriter]:
+    """For a library that needs all rows at once: keep the batches, and `save` them at the end."""
+    tables = [pa.Table.from_batches([], schema)]
+
+    def keep(table: pa.Table) -> None:
+        tables.append(table.cast(schema))
+        if most_rows and sum(map(len, tables)) > most_rows:
+            raise DataError(f"this format holds at most {most_rows:,} rows. Write CSV or Parquet.")
+
+    yield TableWriter(keep)
+    save(pa.concat_tables(tables))
+
+
+class Sink:
+    """A file for Arrow that need not be seekable, and that gets no footer after a failure."""
+
+    closed = abandoned = False
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+
+    def write(self, data: bytes) -> None:
+        if not self.abandoned:
+            self._file.write(data)

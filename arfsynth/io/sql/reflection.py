@@ -1,0 +1,245 @@
+"""Find clauses and names in SQL, by its tokens, so that comments and quoted text do not mislead.
+
+The part of a table's definition that SQLAlchemy reflects alike from any database.
+
+A definition for tables that come from files, or from another kind of database.
+"""
+
+import warnings
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+import sqlalchemy as sa
+import sqlglot
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlglot.tokens import Token, TokenType
+
+from arfsynth.core.arrays import value_type
+from arfsynth.core.errors import warn
+from arfsynth.io.schema import (
+    CheckDefinition,
+    ColumnDefinition,
+    Definition,
+    Dialect,
+    Reference,
+    Statement,
+    TableDefinition,
+    table_name,
+)
+from arfsynth.io.sql.session import Session
+
+GLOT = {"sqlite": "sqlite", "postgresql": "postgres"}
+"""What sqlglot calls each dialect."""
+
+_QUOTED = (TokenType.STRING, TokenType.IDENTIFIER)
+
+
+def checks_in(sql: str, columns: Collection[str], dialect: Dialect) -> list[CheckDefinition]:
+    """The check constraints in the definition of a table or a constraint."""
+    tokens = sqlglot.tokenize(sql, GLOT[dialect])
+    bodies = [next(_items(tokens[at + 1 :])) for at, token in enumerate(tokens) if _is(token, "CHECK")]
+    return [CheckDefinition(_text(sql, body), _names(body, columns)) for body in bodies]
+
+
+def unique_index(
+    sql: str, columns: Collection[str], dialect: Dialect
+) -> tuple[CheckDefinition, tuple[str, ...]]:
+    """What a CREATE UNIQUE INDEX statement demands, and the columns that it is built from."""
+    tokens = sqlglot.tokenize(sql, GLOT[dialect])
+    start = next(at for at, token in enumerate(tokens) if token.token_type == TokenType.L_PAREN)
+    items = [_without_order(item) for item in _items(tokens[start:])]
+    where: Sequence[Token] = next(
+        (tokens[at + 1 :] for at, token in enumerate(tokens) if _is(token, "WHERE")), []
+    )
+    distinct = tuple(_text(sql, item) for item in items)
+    check = CheckDefinition(_text(sql, where) if where else "1 = 1", _names(where, columns), distinct)
+    return check, _names([token for item in items for token in item], columns)
+
+
+def with_column(condition: str, column: str) -> str:
+    """A domain's condition, on a column in place of its VALUE."""
+    for token in reversed(sqlglot.tokenize(condition, "postgres")):
+        if _is(token, "VALUE"):
+            condition = condition[: token.start] + column + condition[token.end + 1 :]
+    return condition
+
+
+def _items(tokens: Sequence[Token]) -> Iterator[list[Token]]:
+    """The items of the list in parentheses with which the tokens start."""
+    depth, item = 1, list[Token]()
+    for token in tokens[1:]:
+        depth += token.token_type in (TokenType.L_PAREN, TokenType.L_BRACKET)
+        depth -= token.token_type in (TokenType.R_PAREN, TokenType.R_BRACKET)
+        if depth == 0 or (depth == 1 and token.token_type == TokenType.COMMA):
+            yield item
+            if depth == 0:
+                return
+            item = []
+        else:
+            item.append(token)
+
+
+def _without_order(item: list[Token]) -> list[Token]:
+    """An index's expression, without its operator class and direction."""
+    for at, token in enumerate(item[1:], 1):
+        if (
+            _is(token, "ASC")
+            or _is(token, "DESC")
+            or _is(token, "NULLS")
+            or (token is item[-1] and token.text.endswith("_ops"))
+        ):
+            return item[:at]
+    return item
+
+
+def _is(token: Token, word: str) -> bool:
+    return token.text.upper() == word and token.token_type not in _QUOTED
+
+
+def _text(sql: str, tokens: Sequence[Token]) -> str:
+    return sql[tokens[0].start : tokens[-1].end + 1]
+
+
+def _names(tokens: Sequence[Token], columns: Collection[str]) -> tuple[str, ...]:
+    """The columns that are named, in any case. Functions and types are not columns."""
+    known = {name.lower(): name for name in columns} | {name: name for name in columns}
+    kinds = [None, *(token.token_type for token in tokens), None]
+    words = (
+        token.text
+        for before, token, after in zip(kinds, tokens, kinds[2:], strict=False)
+        if token.token_type != TokenType.STRING and before != TokenType.DCOLON and after != TokenType.L_PAREN
+    )
+    return tuple(dict.fromkeys(filter(None, (known.get(word) or known.get(word.lower()) for word in words))))
+
+
+@contextmanager
+def inspecting(session: Session) -> Iterator[sa.Inspector]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", sa.exc.SAWarning)  # Of types that it does not know.
+        yield sa.inspect(session.connection)
+
+
+def with_keys(relation: TableDefinition, inspector: sa.Inspector) -> TableDefinition:
+    """A relation with its primary and foreign keys."""
+    key = inspector.get_pk_constraint(relation.name, relation.namespace)["constrained_columns"]
+    references = [
+        Reference(
+            tuple(found["constrained_columns"]),
+            table_name(found["referred_schema"], found["referred_table"]),
+            tuple(found["referred_columns"]),
+        )
+        for found in inspector.get_foreign_keys(relation.name, relation.namespace)
+    ]
+    columns = {
+        name: replace(c, nullable=c.nullable and name not in key) for name, c in relation.columns.items()
+    }
+    return replace(relation, columns=columns, key=tuple(key), references=tuple(references))
+
+
+def with_unique(
+    relation: TableDefinition, sets: Iterable[Sequence[str]], indexes: Iterable[str], dialect: Dialect
+) -> TableDefinition:
+    """A relation with these unique sets of columns, and these partial or computed unique indexes."""
+    unique, checks = list(map(tuple, sets)), []
+    for sql in indexes:
+        check, columns = unique_index(sql, relation.columns, dialect)
+        checks.append(check)
+        if columns and not check.columns:  # Where lower(a) never repeats, neither does a.
+            unique.append(columns)
+    distinct = {frozenset(group): group for group in unique if set(group) != set(relation.key)}
+    return replace(relation, unique=tuple(distinct.values()), checks=(*relation.checks, *checks))
+
+
+def resolved(relations: Mapping[str, TableDefinition]) -> dict[str, TableDefinition]:
+    """The relations, with references that spell names as their parents do. SQLite checks none of them."""
+    return {
+        name: replace(
+            relation,
+            references=tuple(
+                dict.fromkeys(filter(None, (_resolve(name, each, relations) for each in relation.references)))
+            ),
+        )
+        for name, relation in relations.items()
+    }
+
+
+def _resolve(child: str, reference: Reference, relations: Mapping[str, TableDefinition]) -> Reference | None:
+    (name,) = _as_spelled([reference.parent], relations)
+    columns = _as_spelled(reference.columns, relations[child].columns)
+    if parent := relations.get(name):
+        targets = _as_spelled(reference.parent_columns, parent.columns) or parent.key
+        if len(targets) == len(columns) and set(targets) in map(set, (parent.key, *parent.unique)):
+            return Reference(columns, name, targets)
+    warn(f"the reference of {child!r} by {', '.join(columns)} is ignored: it leads to no key of {name!r}.")
+    return None
+
+
+def _as_spelled(names: Iterable[str], known: Collection[str]) -> tuple[str, ...]:
+    folded = {name.lower(): name for name in known}
+    return tuple(name if name in known else folded.get(name.lower(), name) for name in names)
+
+
+def define(
+    dialect: Dialect, relations: Mapping[str, TableDefinition], schemas: Mapping[str, pa.Schema]
+) -> Definition:
+    """The tables, with their types and keys."""
+    is_server, metadata = dialect == "postgresql", sa.MetaData()
+    namespace = "public" if is_server else None
+    relations = {
+        name: replace(each, namespace=namespace, name=name, checks=()) for name, each in relations.items()
+    }
+    tables = {name: _table(relation, schemas[name], metadata) for name, relation in relations.items()}
+    links = [
+        sa.ForeignKeyConstraint(
+            [tables[name].c[column] for column in reference.columns],
+            [tables[reference.parent].c[column] for column in reference.parent_columns],
+            table=tables[name],
+        )
+        for name, relation in relations.items()
+        for reference in relation.references
+    ]
+    compiler: Any = (postgresql if is_server else sqlite).dialect(paramstyle="named")
+
+    def statement(kind: str, name: str, element: sa.schema.ExecutableDDLElement) -> Statement:
+        return Statement(kind, namespace, name, str(element.compile(dialect=compiler)).strip())
+
+    inline: list[sa.ForeignKeyConstraint] | None = [] if is_server else None
+    statements = [
+        statement("TABLE", name, sa.schema.CreateTable(table, include_foreign_key_constraints=inline))
+        for name, table in tables.items()
+    ]
+    statements += [statement("CONSTRAINT", "", sa.schema.AddConstraint(link)) for link in links if is_server]
+    return Definition(dialect, dict(relations), tuple(statements))
+
+
+def _table(relation: TableDefinition, schema: pa.Schema, metadata: sa.MetaData) -> sa.Table:
+    columns = [
+        sa.Column(name, _type(schema.field(name).type, column), nullable=column.nullable, quote=True)
+        for name, column in relation.columns.items()
+    ]
+    keys = sa.PrimaryKeyConstraint(*relation.key), *(sa.UniqueConstraint(*group) for group in relation.unique)
+    return sa.Table(relation.name, metadata, *columns, *keys, schema=relation.namespace, quote=True)
+
+
+def _type(type: pa.DataType, column: ColumnDefinition) -> Any:
+    type, test = value_type(type), pa.types
+    if column.is_binary or test.is_binary(type) or test.is_large_binary(type):
+        return sa.LargeBinary()
+    if test.is_integer(type):
+        return sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+    if test.is_decimal(type):
+        return sa.Numeric(type.precision, type.scale)
+    if test.is_timestamp(type):
+        return sa.TIMESTAMP(timezone=type.tz is not None)
+    plain = {
+        test.is_floating: sa.Double(),
+        test.is_boolean: sa.Boolean(),
+        test.is_date: sa.Date(),
+        test.is_time: sa.Time(),
+        test.is_duration: sa.Interval().with_variant(sa.Double(), "sqlite"),
+    }
+    text = sa.JSON() if column.is_json else sa.String(column.length) if column.length else sa.Text()
+    return next((found for fits, found in plain.items() if fits(type)), text)

@@ -1,0 +1,92 @@
+"""A connection to a database, inside one transaction."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from arfsynth.core.errors import DataError, UsageError
+from arfsynth.io.schema import Dialect
+from arfsynth.io.sql import fingerprint, is_server, name_of, path_fingerprint
+
+_WAIT_SECONDS = 30
+
+
+class Session:
+    """SQL goes straight to the driver, where `%` and `:` in a name mean nothing."""
+
+    def __init__(self, address: str, connection: sa.Connection) -> None:
+        self.address, self.connection = address, connection
+        self.driver: Any = connection.connection.driver_connection
+        self.dialect: Dialect = "postgresql" if is_server(address) else "sqlite"
+
+    def run(self, sql: str, values: Sequence[object] = ()) -> Any:
+        """Execute exactly one statement, and return its cursor."""
+        if self.dialect == "sqlite":
+            return self.driver.execute(sql, values)
+        # Binary results need the extended protocol, which refuses a second statement.
+        return self.driver.execute(sql, values or None, binary=True, prepare=False)
+
+    def value(self, sql: str, values: Sequence[object] = ()) -> Any:
+        return self.run(sql, values).fetchone()[0]
+
+    def fingerprint(self) -> str:
+        """The same under any of the database's addresses, and for a standby of its server."""
+        if self.dialect == "sqlite":
+            return path_fingerprint(self.address)
+        own = "SELECT oid, datname::text FROM pg_database WHERE datname = current_database()"
+        is_told = self.value("SELECT has_function_privilege('pg_control_system()', 'execute')")
+        server = is_told and self.value("SELECT system_identifier FROM pg_control_system()")
+        return fingerprint(server, self.run(own).fetchone())
+
+
+@contextmanager
+def connect(address: str, *, writable: bool = False, name: str | None = None) -> Iterator[Session]:
+    """A session that sees one snapshot or, if `writable`, whose changes are committed if all goes well."""
+    name = name or name_of(address)
+    engine = _server_engine(address, writable) if is_server(address) else _file_engine(address, writable)
+    failure = sa.exc.DBAPIError, engine.dialect.loaded_dbapi.Error
+    try:
+        with engine.connect() as connection:
+            session = Session(address, connection)
+            if session.dialect == "sqlite":
+                session.run("BEGIN IMMEDIATE" if writable else "BEGIN")
+            yield session
+            if writable:
+                session.driver.commit()
+    except failure as error:
+        raise DataError(f"cannot {'write' if writable else 'read'} {name}: {cause_of(error)}.") from None
+
+
+def cause_of(error: BaseException) -> str:
+    """A driver's message, without the details, which quote rows."""
+    message = str(getattr(error, "orig", error))
+    return message.partition("\n")[0].partition(" with text '")[0].rstrip(". ")
+
+
+def _file_engine(path: str, writable: bool) -> sa.Engine:
+    uri = f"{Path(path).absolute().as_uri()}?mode={'rwc' if writable else 'ro'}"
+
+    def open_file() -> sqlite3.Connection:
+        return sqlite3.connect(uri, _WAIT_SECONDS, uri=True, isolation_level=None)
+
+    return sa.create_engine("sqlite://", creator=open_file, poolclass=sa.NullPool)
+
+
+def _server_engine(address: str, writable: bool) -> sa.Engine:
+    reading = {"isolation_level": "REPEATABLE READ", "postgresql_readonly": True}
+    try:
+        url = sa.make_url(address).set(drivername="postgresql+psycopg")
+        url = url.update_query_dict(
+            {"connect_timeout": str(_WAIT_SECONDS), "client_encoding": "utf8"} | dict(url.query)
+        )
+        return sa.create_engine(url, poolclass=sa.NullPool, execution_options={} if writable else reading)
+    except (ValueError, sa.exc.ArgumentError):
+        raise UsageError("a database's URL reads postgresql://USER:PASSWORD@HOST:PORT/NAME.") from None
+    except ImportError:
+        raise DataError(
+            "PostgreSQL needs the extra 'postgresql': pip install 'arfsynth[postgresql]'."
+        ) from None

@@ -1,0 +1,301 @@
+"""Tables that come with types. Their text is understood as a CSV file's is, and the overrides apply.
+
+Columns from formats in which each cell has a type of its own.
+"""
+
+import datetime as dt
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from typing import Any, Protocol
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arfsynth.core.arrays import plain, value_type
+from arfsynth.core.errors import DataError
+from arfsynth.core.settings import ReadSettings
+from arfsynth.io.formats.csv import trim
+from arfsynth.io.inference import (
+    ColumnRequest,
+    TextColumn,
+    decimal_mark,
+    infer_types,
+    is_surely_text,
+    matched_names,
+    requests_for,
+)
+from arfsynth.io.layout import (
+    TEXT_TYPES,
+    ColumnLayout,
+    Layout,
+    check_cell_sizes,
+    check_names,
+    check_types,
+    pandas_metadata,
+)
+from arfsynth.io.source import Source, reading, rows_per_part
+from arfsynth.io.spellings.kinds import kind_of, plain_spelling
+from arfsynth.io.spellings.shapes import Hints
+from arfsynth.io.stored import Leaf, leaves_of, verbatim_schema
+
+_CATEGORY_LEVELS = 50  # A categorical with more may be dates that were merely compressed.
+
+
+class StoredRows(Protocol):
+    """A run of rows as they are stored."""
+
+    def __len__(self) -> int: ...
+
+    def select(self, names: list[str], /) -> pa.Table: ...
+
+
+@dataclass(frozen=True)
+class TypedPart:
+    offset: int
+    source: str
+    rows: StoredRows
+    leaves: dict[str, Leaf]
+    layout: Layout
+    parsed: dict[str, TextColumn]
+
+    def read(self) -> pa.Table:
+        schema = self.layout.schema
+        with reading(self.source):
+            stored = _select(self.rows, self.leaves)
+            return pa.table([self._convert(stored, field) for field in schema], schema=schema)
+
+    def read_cells(self) -> pa.Table:
+        texts = {name: column.unparsed() for name, column in self.parsed.items()}
+        with reading(self.source):
+            stored, part = _select(self.rows, self.leaves), replace(self, parsed=texts)
+            return pa.table({field.name: part._convert(stored, field) for field in self.layout.schema})
+
+    def read_verbatim(self) -> pa.Table:
+        schema = verbatim_schema(self.layout.schema, self.layout)
+        with reading(self.source):
+            stored = _select(self.rows, self.leaves)
+            return pa.table([self._copy(stored, field) for field in schema], schema=schema)
+
+    def _copy(self, stored: dict[str, pa.ChunkedArray], field: pa.Field) -> pa.Array | pa.ChunkedArray:
+        column = self.parsed.get(field.name)
+        if column and self.layout.columns[field.name].stored_type not in TEXT_TYPES:
+            return self._convert(stored, field)
+        return (plain(stored[column.source]) if column else stored[field.name]).cast(field.type)
+
+    def _convert(self, stored: dict[str, pa.ChunkedArray], field: pa.Field) -> pa.Array | pa.ChunkedArray:
+        if column := self.parsed.get(field.name):
+            return column.parse(_as_cells(stored[column.source]))
+        values = stored[field.name].cast(field.type)
+        if field.type == pa.string():
+            check_cell_sizes(field.name, values)
+        if missing := self.layout.columns[field.name].missing:
+            is_missing = pc.is_in(_as_cells(values).dictionary_decode(), pa.array(missing))
+            return values.take(pc.if_else(is_missing, None, pa.array(range(len(values)), pa.int64())))
+        return values
+
+
+def open_arrow(
+    name: str,
+    table: pa.Table,
+    settings: ReadSettings,
+    like: Layout | None,
+    details: Mapping[str, Mapping[str, object]] | None = None,
+) -> Source:
+    """Open a table that is in memory. `details` are fields of each column's layout that the format knows."""
+    size = rows_per_part(max(1, table.num_columns))
+    runs = [table.slice(start, size) for start in range(0, len(table), size)]
+    return open_typed(name, table.schema, lambda: iter(runs), settings, like, details)
+
+
+def open_typed(
+    name: str,
+    schema: pa.Schema,
+    runs: Callable[[], Iterator[StoredRows]],
+    settings: ReadSettings,
+    like: Layout | None,
+    details: Mapping[str, Mapping[str, object]] | None = None,
+) -> Source:
+    found, settings = _without_dropped_records(leaves_of(schema, like), settings)
+    check_names(names := [leaf.field.name for leaf in found])
+    leaves = dict(zip(matched_names(names, settings, like), found, strict=True))
+    requests = [replace(request, was_typed=True) for request in requests_for(list(leaves), settings, like)]
+    leaves = {request.name: leaves[request.name] for request in requests}
+    check_types(leaf.field for leaf in leaves.values())
+    parsed = _recognise(name, requests, leaves, runs(), settings)
+    fields, columns = [], {}
+    for request in requests:
+        leaf = leaves[request.name]
+        for field, layout in _describe(request, leaf, parsed.get(request.name)):
+            fields.append(field)
+            columns[field.name] = replace(layout, **(details or {}).get(leaf.field.name, {}))  # type: ignore[arg-type]
+    whole = _layout(schema, fields, columns)
+    by_name = {column.field.name: column for pieces in parsed.values() for column in pieces}
+
+    def parts() -> Iterator[TypedPart]:
+        offset = 0
+        for rows in runs():
+            yield TypedPart(offset, name, rows, leaves, whole, by_name)
+            offset += len(rows)
+
+    return Source(name, whole, sum(map(len, runs())), parts)
+
+
+def _without_dropped_records(leaves: list[Leaf], settings: ReadSettings) -> tuple[list[Leaf], ReadSettings]:
+    """To drop a nested record is to drop all that it holds."""
+    overrides = dict(settings.columns or {})
+    parents = [{".".join(leaf.path[:depth]) for depth in range(1, len(leaf.path))} for leaf in leaves]
+    dropped = {name for name in set().union(*parents) if name in overrides and overrides[name].drop}
+    if not dropped:
+        return leaves, settings
+    kept = [leaf for leaf, own in zip(leaves, parents, strict=True) if not own & dropped]
+    inside = tuple(f"{name}." for name in dropped)
+    rest = {name: own for name, own in overrides.items() if not f"{name}.".startswith(inside)}
+    return kept, replace(settings, columns=rest)
+
+
+def _describe(
+    request: ColumnRequest, leaf: Leaf, parsed: list[TextColumn] | None
+) -> list[tuple[pa.Field, ColumnLayout]]:
+    path, type = leaf.path * (len(leaf.path) > 1), leaf.field.type
+    if parsed is None:
+        reason = f"stored as {leaf.stored_type or type}"
+        field = pa.field(request.name, type, leaf.field.nullable or bool(request.missing))
+        return [
+            (field, ColumnLayout(reason, missing=request.missing, stored_type=leaf.stored_type, path=path))
+        ]
+    stored_type = "" if not _is_text(type) else "category" if pa.types.is_dictionary(type) else str(type)
+    return [(column.field, replace(column.layout, stored_type=stored_type, path=path)) for column in parsed]
+
+
+def _layout(original: pa.Schema, fields: list[pa.Field], columns: dict[str, ColumnLayout]) -> Layout:
+    types = {field.name: field.type for field in original}
+    unchanged = {field.name for field in fields if types.get(field.name) == field.type}
+    metadata = pandas_metadata(original, columns, unchanged)
+    restored = {
+        c.path[0] if c.path else c.piece.column if c.piece else name
+        for name, c in columns.items()
+        if c.stored_type or c.path
+    }
+    as_stored = pandas_metadata(original, {*columns, *restored}, unchanged | restored) if restored else None
+    schema = pa.schema(fields, {"pandas": metadata} if metadata else None)
+    return Layout(schema.serialize().to_pybytes(), columns, pandas_metadata=as_stored)
+
+
+def _recognise(
+    name: str,
+    requests: Sequence[ColumnRequest],
+    leaves: dict[str, Leaf],
+    runs: Iterator[StoredRows],
+    settings: ReadSettings,
+) -> dict[str, list[TextColumn]]:
+    """By the name of each stored column that is to be parsed, the column or the pieces that it holds."""
+    asked = {request.name for request in requests if _is_asked(request, leaves[request.name].field.type)}
+    censuses = {r.name: r.census() for r in requests if r.name in asked or _is_open(r, leaves[r.name])}
+    while censuses and (rows := next(runs, None)) is not None:
+        for column, values in _select(rows, {column: leaves[column] for column in censuses}).items():
+            censuses[column].add(_as_cells(values))
+        censuses = {c: census for c, census in censuses.items() if c in asked or not is_surely_text(census)}
+    for column in censuses.keys() - asked:
+        census = censuses[column]
+        has_dates = any(tally.cells for tally in census.formats.tallies.values())
+        if pa.types.is_dictionary(leaves[column].field.type) and not (
+            has_dates and len(census.levels) > _CATEGORY_LEVELS
+        ):
+            del censuses[column]
+    evident = decimal_mark(censuses.values())
+    hints = Hints(None, settings.decimal, settings.day_first, evident, evident != ",")
+    parsed: dict[str, list[TextColumn]] = {}
+    for found in infer_types(
+        name, [r for r in requests if r.name in censuses], censuses, hints, leaves.keys()
+    ):
+        if found.source in asked or found.layout.spelling:
+            parsed.setdefault(found.source, []).append(found)
+    return parsed
+
+
+def _is_asked(request: ColumnRequest, stored: pa.DataType) -> bool:
+    """Whether the settings, or the earlier table, give a column another type than it is stored in."""
+    kind = kind_of(stored)
+    if request.settings.type:
+        return request.settings.type != kind
+    is_other = request.type is not None and kind_of(request.type) != "text"
+    return kind == "text" and bool(request.settings.format or request.pieces or is_other)
+
+
+def _is_open(request: ColumnRequest, leaf: Leaf) -> bool:
+    """Whether a column is text that nothing but its cells can give a type."""
+    is_ordered = getattr(leaf.field.type, "ordered", False)
+    is_settled = request.type is not None or request.is_extra or leaf.stored_type or is_ordered
+    return _is_text(leaf.field.type) and not is_settled
+
+
+def _is_text(type: pa.DataType) -> bool:
+    return str(value_type(type)) in TEXT_TYPES
+
+
+def _select(rows: StoredRows, leaves: Mapping[str, Leaf]) -> dict[str, pa.ChunkedArray]:
+    table = rows.select(list(dict.fromkeys(leaf.path[0] for leaf in leaves.values()))) if leaves else None
+    return {name: leaf.read(table) for name, leaf in leaves.items()}
+
+
+def _as_cells(values: pa.ChunkedArray) -> pa.DictionaryArray:
+    """Values of any type as the cells that a CSV file would hold."""
+    array = plain(values)
+    spelling = plain_spelling(array.type) if pa.types.is_temporal(array.type) else None
+    return trim((spelling.spell(array) if spelling else array.cast(pa.string())).dictionary_encode())
+
+
+_TYPES: dict[frozenset[type], pa.DataType] = {
+    frozenset(): pa.null(),
+    frozenset({str}): pa.string(),
+    frozenset({bool}): pa.bool_(),
+    frozenset({int}): pa.int64(),
+    frozenset({float}): pa.float64(),
+    frozenset({int, float}): pa.float64(),
+    frozenset({dt.date}): pa.date32(),
+    frozenset({dt.datetime}): pa.timestamp("us"),
+    frozenset({dt.date, dt.datetime}): pa.timestamp("us"),
+    frozenset({dt.time}): pa.time64("us"),
+    frozenset({dt.timedelta}): pa.duration("us"),
+}
+
+
+def to_column(cells: Sequence[Any]) -> tuple[pa.Array, bool]:
+    """Cells as an array of their one type, or else as text; and whether they were of several types."""
+    kinds = frozenset(map(type, cells)) - {type(None)}
+    if kinds == {dt.date, dt.datetime}:
+        cells = [dt.datetime.combine(cell, dt.time()) if type(cell) is dt.date else cell for cell in cells]
+    if kinds in _TYPES:
+        with suppress(OverflowError, pa.ArrowInvalid):  # An integer beyond 64 bits.
+            return _in_seconds(pa.array(cells, _TYPES[kinds])), False
+    return pa.array([None if cell is None else to_text(cell) for cell in cells], pa.string()), True
+
+
+def to_text(cell: object) -> str:
+    if isinstance(cell, float):
+        return f"{Decimal(repr(cell)):f}" if 1e-20 < abs(cell) < 1e20 else repr(cell)
+    return str(cell).lower() if isinstance(cell, bool) else str(cell)
+
+
+def _in_seconds(values: pa.Array) -> pa.Array:
+    """Times in whole seconds, if that loses nothing, so that CSV output has no zeros after them."""
+    coarse = {
+        pa.timestamp("us"): pa.timestamp("s"),
+        pa.time64("us"): pa.time32("s"),
+        pa.duration("us"): pa.duration("s"),
+    }
+    with suppress(pa.ArrowInvalid):
+        return values.cast(coarse.get(values.type, values.type))
+    return values
+
+
+def spell_plainly(name: str, values: pa.Array) -> pa.Array:
+    """A column's values as text, for a format that lacks their type."""
+    try:
+        return ColumnLayout("new").spell(values)
+    except pa.ArrowInvalid:
+        raise DataError(
+            f"column {name!r} holds values that cannot be written as text. Write Parquet."
+        ) from None

@@ -1,0 +1,116 @@
+"""Time zones, for arrays, by Python's `zoneinfo`.
+
+Arrow's own functions need the system's zone files, and know no summer time after 2037.
+"""
+
+import re
+import zoneinfo
+from bisect import bisect_left
+from collections.abc import Mapping
+from datetime import datetime, timedelta, timezone, tzinfo
+from functools import cache
+
+import numpy as np
+import pyarrow as pa
+
+from arfsynth.core.arrays import SECONDS_PER_DAY as DAY
+from arfsynth.core.arrays import TICKS_PER_SECOND, Longs, ticks
+
+_SPAN = 365 * DAY  # Changes of offset are looked up this much time at once.
+_FIRST = -170 * _SPAN  # No clock changed before 1800.
+_CYCLE = 146_097 * DAY  # The calendar repeats after 400 years, and so do the rules for future years.
+_REGULAR = 130 * _SPAN  # From 2100 on.
+_FIXED = re.compile(r"([-+])([01]\d|2[0-3]):?([0-5]\d)?")
+# Many zones share their rules. Of those, these are the names that people know.
+_WELL_KNOWN = (
+    *("Europe/Berlin", "Europe/London", "Europe/Athens", "Australia/Sydney", "Pacific/Auckland"),
+    *("America/New_York", "America/Chicago", "America/Denver", "America/Los_Angeles"),
+)
+
+
+def zone_named(name: str) -> tzinfo:
+    """The zone with an IANA name or an offset such as +05:30. Raises ValueError if there is none."""
+    if fixed := _FIXED.fullmatch(name):
+        return timezone(int(fixed[1] + "1") * timedelta(hours=int(fixed[2]), minutes=int(fixed[3] or 0)))
+    try:
+        return zoneinfo.ZoneInfo(name)
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError(f"unknown time zone {name!r}") from None
+
+
+def to_local(times: pa.Array) -> pa.Array:
+    """Timestamps with a zone as that zone's clocks show them, without one."""
+    counts, per_second = _counts(times)
+    local = counts + utc_offsets(counts // per_second, times.type.tz) * per_second
+    return _timestamps(local, times, None)
+
+
+def from_local(times: pa.Array, zone: str) -> pa.Array:
+    """The inverse of `to_local`."""
+    counts, per_second = _counts(times)
+    return _timestamps(counts - local_offsets(counts // per_second, zone) * per_second, times, zone)
+
+
+def utc_offsets(instants: Longs, zone: str | None) -> Longs:
+    """A zone's offset from UTC at each instant. Both are in seconds."""
+    if zone in (None, "UTC") or not len(instants):
+        return np.zeros_like(instants)
+    instants = np.maximum(instants, _FIRST)
+    instants = np.where(instants < _REGULAR, instants, _REGULAR + (instants - _REGULAR) % _CYCLE)
+    spans = np.flatnonzero(np.bincount((instants - _FIRST) // _SPAN)).tolist()
+    starts, offsets = np.array([step for span in spans for step in _steps(zone, _FIRST + span * _SPAN)]).T
+    return np.asarray(offsets[starts.searchsorted(instants, "right") - 1])
+
+
+def local_offsets(local: Longs, zone: str) -> Longs:
+    """The same at each reading of its clocks. One that a change repeats or skips gets the earlier offset."""
+    before, after = utc_offsets(local - DAY, zone), utc_offsets(local + DAY, zone)
+    is_after = (utc_offsets(local - before, zone) != before) & (utc_offsets(local - after, zone) == after)
+    return np.where(is_after, after, before)
+
+
+def find_zone(days: Mapping[int, Longs]) -> str | None:
+    """A zone that has each offset, in seconds, on each of its days, counted in UTC from 1970."""
+
+    def fits(name: str) -> bool:
+        zone = zone_named(name)
+        return all(
+            offset in (_offset(zone, day * DAY), _offset(zone, day * DAY + DAY - 1))
+            for offset, own in days.items()
+            for day in own[(own * DAY > _FIRST) & (own * DAY < _REGULAR)].tolist()
+        )
+
+    if name := next(filter(fits, _WELL_KNOWN), None):
+        return name
+    return next(filter(fits, sorted(name for name in zoneinfo.available_timezones() if "/" in name)), None)
+
+
+def offset_name(seconds: int) -> str:
+    """The name of the zone that always has this offset."""
+    hours, minutes = divmod(abs(seconds) // 60, 60)
+    return f"{'-' if seconds < 0 else '+'}{hours:02}:{minutes:02}" if seconds else "UTC"
+
+
+@cache
+def _steps(name: str, start: int) -> list[tuple[int, int]]:
+    """The offset at `start`, and each change in the span that follows, as (instant, offset)."""
+    zone = zone_named(name)
+    steps = [(start, _offset(zone, start))]
+    for day in range(start, start + _SPAN, DAY):
+        if (offset := _offset(zone, day + DAY)) != steps[-1][1]:
+            second = bisect_left(range(day, day + DAY), True, key=lambda at: _offset(zone, at) == offset)
+            steps.append((day + second, offset))
+    return steps
+
+
+def _offset(zone: tzinfo, instant: int) -> int:
+    return int((datetime.fromtimestamp(instant, zone).utcoffset() or timedelta()).total_seconds())
+
+
+def _counts(times: pa.Array) -> tuple[Longs, int]:
+    return ticks(times).fill_null(0).to_numpy(), TICKS_PER_SECOND[times.type.unit]
+
+
+def _timestamps(counts: Longs, like: pa.Array, zone: str | None) -> pa.Array:
+    missing = like.is_null().to_numpy(zero_copy_only=False) if like.null_count else None
+    return pa.array(counts, pa.timestamp(like.type.unit, zone), mask=missing)

@@ -1,0 +1,311 @@
+"""Rough code lengths, in nats per row, by which the ways of drawing a column are compared.
+
+Choose each column's track: by what never happens from row to row, and else by what is briefest.
+
+The laws of a child table, as far as they bear on how its columns are drawn.
+
+Each stage finds and keeps its own laws. But a stage that draws steps never sees the values, so a column
+that a law gives must be left to the last stage, which sees them all.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arfsynth.columns.bins import MISSING
+from arfsynth.columns.column import Column
+from arfsynth.columns.scales import is_missing
+from arfsynth.columns.times import TimeScale
+from arfsynth.constraints.kinds import AnyLaw, Equation, Lookup, Ordering
+from arfsynth.constraints.search import find_laws
+from arfsynth.core.arrays import Array, Bools, Longs, ticks_per_day
+from arfsynth.core.errors import DataError
+from arfsynth.forest.forde.linked.curves import edges_and_centres
+from arfsynth.model.grids import AnyGrid, AtomGrid, Grid, MonthGrid
+from arfsynth.model.groups import Groups, differ, is_quantity, numbers_of
+from arfsynth.model.history import REMAINING, Arrays, derived, origin
+from arfsynth.model.transitions import States, Steps, Sticky, Transition
+
+_FREQUENT = 10
+_LEAST_UNEXPLAINED = 0.02  # Of a number's variance: a link tree sees its previous value only in bins.
+
+
+def entropy(ticks: Longs) -> float:
+    """A frequent value has its own share, and a rare one the mean of those around it."""
+    ticks, size = np.sort(ticks), len(ticks)
+    if not size:
+        return 0.0
+
+    def rows_within(low: Array, high: Array) -> Longs:
+        return np.searchsorted(ticks, high, "right") - np.searchsorted(ticks, low)
+
+    reach = int(np.sqrt(size) / 2) + 1
+    low, high = (ticks[(np.arange(size) + shift).clip(0, size - 1)] for shift in (-reach, reach))
+    own = rows_within(ticks, ticks)
+    rows = np.where(own >= _FREQUENT, own, rows_within(low, high) / ((high - low).astype(float) + 1))
+    return float(-np.log(rows / size).mean())
+
+
+def information(column: Column, now: pa.Array, before: pa.Array) -> float:
+    """What a number's previous value tells of it, if their normal scores were bivariate normal."""
+    scores = np.append(0, edges_and_centres(column.bins.rows[1:])[1])
+    x, y = scores[column.codes(now)], scores[column.codes(before)]
+    if len(x) < _FREQUENT or not (np.ptp(x) and np.ptp(y)):
+        return 0.0
+    return float(-0.5 * np.log(max(1 - np.corrcoef(x, y)[0, 1] ** 2, _LEAST_UNEXPLAINED)))
+
+
+_FEW_VALUES, _ROWS_PER_VALUE = (8, 16), 200
+_MOST_STATES = 32
+_EVIDENCE = 10  # What never happens is a law only if chance would have made it happen this often.
+_FILLING = 0.02
+_ON_RULER = 0.98
+_STICKY = 0.1  # The share of rows that stay as they were, beyond chance.
+
+
+@dataclass(frozen=True)
+class RealRows:
+    """Real rows, sorted by unit, with their parent's columns and `REMAINING`."""
+
+    columns: Arrays
+    groups: Groups
+    follows: Bools
+    """Whether the row above is the one before it in its unit."""
+    parent: tuple[str, ...]
+    order: str | None
+    k: int
+
+
+class _Changes:
+    """A column's values that have an earlier one in their unit, beside that."""
+
+    def __init__(self, column: Column, real: RealRows) -> None:
+        self.column, self.real, self.values = column, real, real.columns[column.name]
+        previous = real.groups.previous(self.values)
+        self.rows = real.follows & ~is_missing(self.values) & ~is_missing(previous)
+        self.now, self.before = self.values.filter(self.rows), previous.filter(self.rows)
+        self.changed = differ(self.now, self.before)
+
+    @cached_property
+    def direction(self) -> int:
+        rises = int(np.count_nonzero(pc.greater(self.now, self.before)))
+        falls = int(self.changed.sum()) - rises
+        if self.column.name == self.real.order or (rises >= _EVIDENCE and not falls):
+            return 1
+        return -1 if falls >= _EVIDENCE and not rises else 0
+
+    @property
+    def is_sticky(self) -> bool:
+        """Whether values stay, beside the commonest, which a tree repeats as well as any flag would."""
+        values, counts = pc.value_counts(self.before).flatten()
+        rarer = np.asarray(pc.not_equal(self.before, values[int(np.argmax(counts))]))
+        shares = np.sort(counts)[:-1] / len(self.now)
+        return bool((rarer & ~self.changed).mean() > shares @ shares + _STICKY * rarer.mean())
+
+    @property
+    def has_few_values(self) -> bool:
+        """Whether a link tree has room to give each previous value tips of its own."""
+        values = min(self.column.most_values, len(self.now.unique()))
+        return bool(values <= np.clip(len(self.now) // _ROWS_PER_VALUE, *_FEW_VALUES))
+
+    def moves(self, steps: Steps) -> Longs:
+        known = {
+            name: self.real.columns[name].filter(self.rows)
+            for name in (REMAINING, steps.floor, steps.ceiling)
+            if name
+        }
+        known |= {steps.name: self.now, derived("previous", steps.name): self.before}
+        return np.asarray(steps.moves(known)[derived("move", steps.name)].to_numpy())
+
+
+def choose_transition(column: Column, real: RealRows, as_it_is: bool) -> Transition:
+    """`as_it_is` is for a column that a law or a rule computes, and that must be drawn after its inputs."""
+    changes, name = _Changes(column, real), column.name
+    can_step = bool(real.order) and _has_ticks(changes)
+    if name == real.order and not can_step:
+        raise DataError(f"the order {name!r} has infinite values, or too wide a range for its precision.")
+    if name == real.order or (can_step and changes.direction and not as_it_is):
+        return _best_steps(changes)[1]
+    plain = _states(changes) if real.order else Transition(name)
+    if as_it_is or changes.has_few_values:
+        return plain
+    sticky = Sticky(name, bool(changes.values.null_count))
+    if not can_step:
+        return sticky if changes.is_sticky else plain
+
+    def cost(rows: Bools) -> float:
+        now, before = changes.now.filter(rows), changes.before.filter(rows)
+        return entropy(Grid(column).ticks(now, now.type).values) - information(column, now, before)
+
+    changed, (of_steps, steps) = changes.changed, _best_steps(changes)
+    if changes.is_sticky:
+        return (
+            sticky if entropy(changed.astype(np.int64)) + changed.mean() * cost(changed) < of_steps else steps
+        )
+    return plain if cost(np.ones_like(changed)) < of_steps else steps
+
+
+def _has_ticks(changes: _Changes) -> bool:
+    column = changes.column
+    if not (column.scale.ordered and column.bins.finite.any()):
+        return False
+    is_narrow = not column.bins.gridded or column.bins.width(*column.bins.extent)[0] < 2**62
+    return bool(is_narrow) and not np.isnan(numbers_of(changes.values.drop_null())).any()
+
+
+def _states(changes: _Changes) -> Transition:
+    """Find the changes that never happen, and the values that no row follows."""
+    column, size = changes.column, changes.column.bins.size
+    if size > _MOST_STATES or len(column.bins.span_rows):
+        return Transition(column.name)
+    seen = np.zeros((size, size))
+    np.add.at(seen, (column.codes(changes.before), column.codes(changes.now)), 1)
+    never = (seen == 0) & (np.outer(seen.sum(axis=1), seen.sum(axis=0)) >= _EVIDENCE * max(seen.sum(), 1))
+    leads_to = np.linalg.matrix_power((seen > 0) | np.eye(size, dtype=bool), size)
+    one_way = leads_to & ~leads_to.T
+    never |= one_way.T & (seen[one_way].sum() >= _EVIDENCE)
+    never[MISSING] = never[:, MISSING] = False
+    codes, goes_on = column.codes(changes.values), changes.real.columns[REMAINING].to_numpy() > 0
+    final = np.bincount(codes, goes_on, size) == 0
+    final &= np.bincount(codes, minlength=size) * goes_on.mean() >= _EVIDENCE
+    return (
+        States(column.name, column, never, final) if never.any() or final.any() else Transition(column.name)
+    )
+
+
+def _best_steps(changes: _Changes) -> tuple[float, Steps]:
+    """The steps whose moves have the least entropy, and that."""
+    name, real, direction, options = changes.column.name, changes.real, changes.direction, []
+    for ruler, restarts in product(_rulers(changes), [False] if direction else [False, True]):
+        steps = Steps(name, ruler, ruler.least_stride, direction, restarts=restarts)
+        moves = changes.moves(steps)
+        if not restarts and np.count_nonzero(moves) >= _EVIDENCE:
+            steps = replace(steps, stride=steps.stride * int(np.gcd.reduce(moves)))
+        options.append((entropy(changes.moves(steps)), steps))
+    cost, steps = min(options, key=lambda option: option[0])
+    if direction and changes.changed.all():
+        moves = np.zeros(len(changes.rows), np.int64)
+        moves[changes.rows] = direction * changes.moves(steps)
+        least = int(moves[changes.rows].min(initial=2**62))
+        is_common = real.groups.count(changes.rows & (moves == least)) >= real.k
+        steps = replace(steps, least=max(least, 1) if is_common else 1)
+    steps = replace(steps, floor=_bound(changes, 1), ceiling=_bound(changes, -1))
+    if direction and real.order and name != real.order:
+        elapsed = np.diff(numbers_of(real.columns[real.order]), prepend=0)[changes.rows].sum()
+        rate = changes.moves(steps).sum(dtype=float) * steps.stride / (elapsed or np.inf)
+        steps = replace(steps, clock=real.order, rate=float(np.nan_to_num(rate)))
+    if direction:
+        moves, filling = changes.moves(steps), replace(steps, fills=True)
+        beyond_least = (changes.moves(filling) == -direction) & (direction * moves > steps.least)
+        steps = filling if beyond_least.sum() >= max(_EVIDENCE, _FILLING * len(moves)) else steps
+    return cost, steps
+
+
+def _rulers(changes: _Changes) -> Iterator[AnyGrid]:
+    """Those that reach nearly all the real values."""
+    column, type = changes.column, changes.values.type
+    yield Grid(column)
+    if np.isin(column.encode(changes.values.drop_null(), type).values, column.bins.atoms).mean() >= _ON_RULER:
+        yield AtomGrid(column)
+    is_dated = pa.types.is_date(type) or pa.types.is_timestamp(type)
+    if not (is_dated and changes.direction and isinstance(column.scale, TimeScale) and not column.scale.mask):
+        return
+    if (per_day := ticks_per_day(type) // column.scale.step) <= 86_400 and changes.changed.sum() >= _EVIDENCE:
+        months = MonthGrid(column, per_day)
+        steps = changes.moves(Steps(column.name, months))[changes.changed]
+        off = np.abs((steps + months.slack) % months.least_stride - months.slack)
+        if (off == 0).mean() > 0.5 and ((off <= months.slack) & (np.abs(steps) > off)).mean() >= _ON_RULER:
+            yield months
+
+
+def _bound(changes: _Changes, side: int) -> str | None:
+    """The parent's column that no value lies below (1) or above (-1), though it would another unit's."""
+    real, groups, numbers, crossings = changes.real, changes.real.groups, numbers_of(changes.values), {}
+    others = groups.first[(groups.unit + 1) % len(groups)]  # Units are in random order.
+    for name in real.parent:
+        if _are_comparable(real.columns[name].type, changes.values.type):
+            bound = numbers_of(real.columns[name])
+            if not (side * (numbers - bound) < 0).any():
+                crossings[name] = groups.count(side * (numbers - bound[others]) < 0)
+    tightest = max(crossings, key=crossings.__getitem__, default=None)
+    return tightest if tightest and crossings[tightest] >= _EVIDENCE else None
+
+
+def _are_comparable(a: pa.DataType, b: pa.DataType) -> bool:
+    kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
+    return bool(a == b) or all(any(is_kind(type) for is_kind in kinds) for type in (a, b))
+
+
+_MOST_ROWS = 20_000
+_LAWFUL = ("previous", "step", "move", "new", "missing")
+
+
+class RowLaws(NamedTuple):
+    """What the laws ask of the stages."""
+
+    within: list[AnyLaw]
+    """Those that hold within a row."""
+    outputs: set[str]
+    """The columns to draw as they are."""
+    across: bool
+    """Whether a law gives one of those from the row before, which a first row lacks."""
+
+
+def find_row_laws(
+    real: RealRows, tracks: Sequence[Transition], k: Mapping[str, int], rng: np.random.Generator
+) -> RowLaws:
+    """Search later rows. `k` names the columns, and `tracks` are those that they would have without laws."""
+    changing = {track.name for track in tracks if track.name in k} - {real.order}
+    if not changing:
+        return RowLaws([], set(), across=False)
+    table = {name: real.columns[name] for name in k}
+    earlier = {derived("previous", name): name for name in sorted(changing) if is_quantity(table[name].type)}
+    table |= {previous: real.groups.previous(table[name]) for previous, name in earlier.items()}
+    rows = rng.permutation(np.flatnonzero(real.follows))[:_MOST_ROWS]
+    sample, units = pa.table(table).take(rows), real.groups.unit[rows].astype(np.int32)
+    floors = {name: k[earlier.get(name, name)] for name in table}
+    laws = find_laws(sample, floors, units=units, context=table.keys() - changing)
+
+    within, across = [law for law in laws if not earlier.keys() & law.columns], set()
+    for law in (law for law in laws if isinstance(law, Equation) and earlier.keys() & law.columns):
+        carried = {earlier[name] for name in law.columns if name in earlier}.intersection(law.columns)
+        if changing.intersection(law.columns) - carried:  # Else it only says what a step is.
+            across |= (carried or {law.column}) & changing
+    outputs = across | {law.column for law in within if isinstance(law, Equation | Lookup)} & changing
+    # A time that lies to one side of the order, as a return does of its rental, is drawn as the gap to it.
+    tied = {
+        name
+        for law in within
+        if isinstance(law, Ordering) and real.order in law.columns
+        for name in law.columns
+    }
+    outputs |= {name for name in tied & changing if pa.types.is_temporal(table[name].type)}
+    return RowLaws(within, outputs | _bounds(within, tracks, outputs), bool(across))
+
+
+def _bounds(laws: Sequence[AnyLaw], tracks: Sequence[Transition], outputs: Collection[str]) -> set[str]:
+    """Few wandering columns, such as a day's high and low, without which none is ordered against another."""
+    wandering = {t.name for t in tracks if isinstance(t, Steps) and not (t.direction or t.restarts)} - {
+        *outputs
+    }
+    pairs = [law.columns for law in laws if isinstance(law, Ordering)]
+    chosen: set[str] = set()
+    while pairs := [names for names in pairs if len(wandering.difference(chosen).intersection(names)) > 1]:
+        chosen.add(
+            Counter(name for names in pairs for name in names if name in wandering - chosen).most_common(1)[
+                0
+            ][0]
+        )
+    return chosen
+
+
+def is_lawful(name: str, own: Collection[str]) -> bool:
+    """Whether a stage's laws may read a column. Summaries and hints would only give true but idle ones."""
+    return name in own or any(name == derived(kind, origin(name)) and origin(name) in own for kind in _LAWFUL)

@@ -1,0 +1,268 @@
+"""Keep out of a model the value labels, as Stata and SPSS have them, that belong to only a few units.
+
+Values that are made up from a column's type and format, and from nothing finer than its magnitude.
+
+Decide which of a table's columns are made afresh: its identifiers, and whatever must be unique.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arfsynth.columns.binning import bin_levels
+from arfsynth.columns.column import Column
+from arfsynth.columns.identifiers import Identifier, headers, recognise
+from arfsynth.columns.identifiers.documents import are_documents
+from arfsynth.columns.identifiers.formats import kind_of_thing
+from arfsynth.columns.identifiers.identifier import MANY, profile_column, storage_of
+from arfsynth.columns.identifiers.recognition import identifier_of
+from arfsynth.columns.identifiers.templates import Between, Template, Word
+from arfsynth.columns.protection import rare_share, with_linked_names
+from arfsynth.columns.scales import PresenceScale
+from arfsynth.core.arrays import Array, require, ticks, ticks_per_day
+from arfsynth.core.settings import ColumnSettings, Settings
+from arfsynth.io import Layout
+from arfsynth.io.layout import Codebook
+from arfsynth.io.schema import ColumnDefinition, Table
+from arfsynth.model.groups import numbers_of
+from arfsynth.model.history import Arrays
+from arfsynth.model.laws import decimals_of, is_number, to_numbers
+
+
+def without_rare_labels(layout: Layout, rows: Arrays, units: Array, settings: Settings) -> Layout:
+    """The layout with the labels that k of these rows' `units` have. A column not in `rows` keeps none."""
+    columns = dict(layout.columns)
+    for name, column in layout.columns.items():
+        own = (settings.columns or {}).get(name, ColumnSettings())
+        if column.codebook and (settings.protect if own.protect is None else own.protect):
+            common = _common_values(rows[name], units, settings.k) if name in rows else set()
+            columns[name] = replace(column, codebook=_keeping(column.codebook, common))
+    return replace(layout, columns=columns)
+
+
+def _common_values(values: pa.Array, units: Array, k: int) -> set[object]:
+    """Those that k units have. None stands for the missing cell."""
+    cells = pa.table({"value": values, "unit": units})
+    counts = cells.group_by("value").aggregate([("unit", "count_distinct")])
+    return set(counts["value"].filter(np.asarray(counts["unit_count_distinct"]) >= k).to_pylist())
+
+
+def _keeping(codebook: Codebook, common: set[object]) -> Codebook:
+    """A cell holds its code's value or its label, and nothing if the code means missing."""
+    return codebook.keeping(
+        lambda code: bool(common & ({None} if code.is_missing else {code.value, code.label}))
+    )
+
+
+_DAYS_PER_SPAN = 1826  # Dates lie in the spans of five years that the real ones touch.
+_USUAL_DAYS = (10_957, 18_262)  # 2000 to 2020.
+_MOST_DECIMALS = 4
+_LONGEST_CODE = 3
+_LARGEST = 1e37  # Some programs write the greatest float for "unknown". The next power of ten must fit any.
+
+
+@dataclass(frozen=True)
+class Filler:
+    """Text is one of `choices` or follows `format`. Anything else is a multiple of `step` in a range."""
+
+    name: str
+    null_share: float
+    choices: tuple[str, ...] = ()
+    format: Identifier | None = None
+    low: float = 0.0
+    high: float = 1.0
+    step: float = 1.0
+
+    def __post_init__(self) -> None:
+        require(0 <= self.null_share <= 1 and self.step > 0 and 0 <= self.high - self.low < np.inf, "filler")
+        require(not self.format or not (self.format.unique or self.format.sources), "filler")
+
+    def draw(
+        self, count: int, type: pa.DataType, locale: str, rng: np.random.Generator, reach: float = 1.0
+    ) -> pa.Array:
+        """Values, and no nulls. A greater `reach` stretches the range."""
+        if self.choices:
+            return pa.array(self.choices).take(rng.integers(len(self.choices), size=count)).cast(type)
+        if self.format:
+            return self.format.fresh(np.arange(count), type, key=int(rng.integers(2**62)), locale=locale)
+        if pa.types.is_null(type):
+            return pa.nulls(count)
+        steps = ((self.high - self.low) / self.step + 1) * (reach if is_number(type) else 1)
+        numbers = self.low + np.floor(rng.random(count) * steps) * self.step
+        if is_number(type):
+            return to_numbers(pa.array(numbers), type, _MOST_DECIMALS)
+        if pa.types.is_boolean(type):
+            return pa.array(numbers > 0)
+        whole = np.round(numbers / self.step).astype(np.int64) * int(self.step)
+        return pa.array(whole).cast(f"int{type.bit_width}").cast(type)
+
+
+def learn_filler(name: str, values: pa.Array, declared: ColumnDefinition, k: int) -> Filler:
+    """Of the nulls it keeps only whether there are none, some or nothing else."""
+    present = values.drop_null()
+    filler = Filler(name, 0.0 if not values.null_count else 0.3 if len(present) else 1.0, declared.choices)
+    if declared.choices or pa.types.is_boolean(values.type) or pa.types.is_null(values.type):
+        return filler
+    if is_number(values.type):
+        return _numbers(filler, present)
+    return (
+        _times(filler, present) if pa.types.is_temporal(values.type) else _text(filler, present, declared, k)
+    )
+
+
+def _numbers(filler: Filler, values: pa.Array) -> Filler:
+    """From a power of ten to below another."""
+    numbers = numbers_of(values)
+    numbers = numbers[~np.isnan(numbers)].clip(-_LARGEST, _LARGEST)
+    if np.isin(numbers, (0, 1)).all():
+        return filler
+    step, sizes = 10.0 ** -min(decimals_of(values), _MOST_DECIMALS), np.abs(numbers)
+    if step == 1 and numbers.min() >= 1900 and numbers.max() <= 2100:  # Years.
+        return replace(filler, low=float(numbers.min() // 10 * 10), high=float(numbers.max() // 10 * 10 + 9))
+    high = max(10 ** np.floor(np.log10(sizes.max()) + 1) - step, step)
+    low = (
+        max(10 ** np.floor(np.log10(sizes.min())), step) if numbers.min() > 0 else -high * (numbers.min() < 0)
+    )
+    return replace(filler, low=float(low), high=float(high), step=step)
+
+
+def _times(filler: Filler, values: pa.Array) -> Filler:
+    """In whole days if the real ones are, and else in seconds."""
+    day, moments = ticks_per_day(values.type), ticks(values).to_numpy().astype(np.int64)
+    step = max(day // 86_400, 1) if (moments % day).any() or pa.types.is_time(values.type) else day
+    if pa.types.is_time(values.type):
+        return replace(filler, high=float(day - step), step=float(step))
+    if pa.types.is_duration(values.type):
+        high = 10 ** np.ceil(np.log10(np.abs(moments).max(initial=step) / step + 1))
+        return replace(filler, high=float(high * step), step=float(step))
+    first, last = _USUAL_DAYS
+    if len(moments):
+        spans = moments // day // _DAYS_PER_SPAN
+        first, last = spans.min() * _DAYS_PER_SPAN, (spans.max() + 1) * _DAYS_PER_SPAN - 1
+    if values.type in (pa.date32(), pa.date64()) or values.type.unit != "ns":
+        first, last = np.clip([first, last], -719_162, 2_932_895)  # The years 1 to 9999.
+    return replace(filler, low=float(first) * day, high=float(last) * day, step=float(step))
+
+
+def _text(filler: Filler, values: pa.Array, declared: ColumnDefinition, k: int) -> Filler:
+    distinct = len(values.unique())
+    profile = profile_column(filler.name, values, storage_of(values.type) or "text", len(values), distinct)
+    assert profile
+    if profile.storage == "text" and (declared.is_json or are_documents(profile)):
+        return replace(
+            filler,
+            format=identifier_of(profile, "json", "", k) if profile.values else None,
+            choices=() if profile.values else ("{}",),
+        )
+    if profile.storage == "text" and profile.values and profile.is_flag:
+        return replace(filler, choices=tuple(sorted(profile.values)))
+    if found := recognise(filler.name, values, rows=len(values), distinct=distinct, k=k):
+        return replace(filler, format=replace(found, unique=False))
+    is_worded = profile.median(len) > _LONGEST_CODE and profile.storage == "text"
+    is_worded = is_worded and pc.mean(pc.match_substring_regex(values, r"\d")).as_py() < 0.5
+    kind = (kind_of_thing(profile) if profile.storage == "text" else None) or (
+        "title" if is_worded else "key"
+    )
+    return replace(filler, format=identifier_of(profile, kind, "", k))
+
+
+_SWAMPED = 0.25
+
+
+def with_keys(
+    columns: Sequence[Column], values: Arrays, table: Table, order: str | None, fillers: Sequence[Filler]
+) -> list[Column]:
+    """The columns, with fresh values in each that alone tells the rows of a unique set apart."""
+    by_name, filler_of = {column.name: column for column in columns}, {each.name: each for each in fillers}
+    for name in _must_differ(table, values, order):
+        found = by_name[name].identifier if name in by_name else None
+        if found := _made_unique(name, values[name], found or filler_of[name].format, name in table.key):
+            by_name[name] = _identifier_column(name, values[name], found)
+    return list(by_name.values())
+
+
+def made_up_identifiers(values: Arrays, table: Table, k: int) -> list[Column]:
+    """The identifiers of a table that is too small to learn from. A few rows do not show one to be unique."""
+    columns = []
+    for name, cells in values.items():
+        override, present = table.overrides.get(name, ColumnSettings()).identifier, cells.drop_null()
+        found = recognise(
+            name, cells, rows=len(present), distinct=len(present.unique()), override=override, k=k
+        )
+        if found and not table.columns[name].choices:
+            columns.append(_identifier_column(name, cells, replace(found, unique=found.kind == "row_number")))
+    return with_linked_names(columns, pa.table(values))
+
+
+def named_as_things(columns: Sequence[Column], values: Arrays, is_personal: bool) -> list[Column]:
+    """In a table of things, a column that is called just "name" gets titles rather than people's names."""
+    done = list(columns)
+    for index, column in enumerate(columns):
+        name, found, cells = column.name, column.identifier, values[column.name]
+        if (
+            not is_personal
+            and found
+            and found.kind == "name"
+            and headers.Header.read(name).words <= headers.NAME
+        ):
+            title = recognise(name, cells, rows=len(cells), distinct=len(cells), override="title")
+            done[index] = replace(column, identifier=title)
+    return done
+
+
+def with_substitutes(columns: Sequence[Column], table: Table, fillers: Sequence[Filler]) -> list[Column]:
+    """An application shows its text, so where much is pooled it is made up, whatever kind it is of."""
+    formats = {filler.name: filler.format for filler in fillers}
+    return [
+        replace(column, substitute=formats[column.name])
+        if rare_share(column) >= _SWAMPED
+        and not (column.substitute or table.overrides.get(column.name, ColumnSettings()).rare)
+        and storage_of(table.layout.schema.field(column.name).type) == "text"
+        else column
+        for column in columns
+    ]
+
+
+def _identifier_column(name: str, values: pa.Array, found: Identifier) -> Column:
+    bins = bin_levels(np.zeros(1, np.int64), np.ones(1, np.int64), min(values.null_count, 1))
+    return Column(name, PresenceScale(), bins, found)
+
+
+def _must_differ(table: Table, values: Arrays, order: str | None) -> list[str]:
+    """Each unique column, and of a larger set the last column that only numbers the rows."""
+    names: list[str] = []
+    for columns in (table.key, *table.unique):
+        own: Collection[str] = [name for name in columns if name in values and name != order]
+        varied = [name for name in own if len(columns) == 1 or _numbers_rows(name, values[name])]
+        names += [name for name in varied[-1:] if not table.columns[name].choices]
+    return list(dict.fromkeys(names))
+
+
+def _numbers_rows(name: str, values: pa.Array) -> bool:
+    """It hardly repeats, or is a whole number that is named like a key, as each tenant's own counter is."""
+    is_named = headers.Header.read(name).says(headers.KEY, headers.NUMBER) and pa.types.is_integer(
+        values.type
+    )
+    return bool(len(values.unique()) > (min(MANY, 0.25 * len(values)) if is_named else 0.9 * len(values)))
+
+
+def _made_unique(name: str, values: pa.Array, found: Identifier | None, is_key: bool) -> Identifier | None:
+    """None for times and fractions, which are drawn as any others and then mended."""
+    if storage_of(values.type) is None or (is_number(values.type) and decimals_of(values)):
+        return None
+    if is_number(values.type) and (found is None or (is_key and found.kind == "key")):
+        kind = "row_number" if is_key else "key"
+        found = recognise(name, values, rows=len(values), distinct=len(values), override=kind)
+    if found is None or found.kind in ("json", "blob"):
+        return None
+    if found.unique or isinstance(found.format, Between):
+        return replace(found, unique=True)
+    # Lists of words overlap and run out. So one is used, and then the same with a number.
+    first = max(found.format, key=lambda template: template.weight)
+    if any(isinstance(slot, Word) for slot in first.slots) and found.kind not in ("email", "name", "address"):
+        numbered = Template((*first.slots, "-", Between(2, 10**6)), 0)
+        return replace(found, unique=True, format=(first, numbered))
+    return replace(found, unique=True)

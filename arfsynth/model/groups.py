@@ -1,0 +1,256 @@
+"""Rows that are sorted by unit, and what can be computed along each unit's run of them.
+
+Which rows of a table belong to which unit, and in what order. It takes a few numbers per row.
+"""
+
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from arfsynth.columns.scales import is_missing
+from arfsynth.core.arrays import (
+    Array,
+    Bools,
+    Bytes,
+    Floats,
+    Longs,
+    in_one_piece,
+    offsets,
+    plain,
+    plain_type,
+    ticks,
+)
+from arfsynth.core.errors import DataError, UsageError, suggest
+from arfsynth.core.kernels import kernel
+from arfsynth.io import Source
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Runs of rows, one for each unit."""
+
+    sizes: Longs
+
+    @classmethod
+    def of_sorted(cls, keys: Array) -> Self:
+        starts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1])[: len(keys)])
+        return cls(np.diff(starts, append=len(keys)))
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    @cached_property
+    def first(self) -> Longs:
+        """Each unit's first row, and then the number of rows."""
+        return offsets(self.sizes)
+
+    @cached_property
+    def unit(self) -> Longs:
+        """The unit of each row."""
+        return np.repeat(np.arange(len(self)), self.sizes)
+
+    @cached_property
+    def position(self) -> Longs:
+        """How many of its unit's rows come before each row."""
+        return np.asarray(np.arange(self.first[-1]) - self.first[self.unit])
+
+    def cuts(self, rows: int) -> list[int]:
+        """The units at which batches of about this many rows start, and then the number of units."""
+        starts = np.flatnonzero(np.diff(self.first[:-1] // max(rows, 1), prepend=-1))
+        return [*starts.tolist(), len(self)]
+
+    def count(self, rows: Bools) -> int:
+        """How many units have any of these rows."""
+        return len(np.unique(self.unit[rows]))
+
+    def previous(self, values: pa.Array) -> pa.Array:
+        """For each row, its unit's last earlier value that is not missing."""
+        latest = np.maximum.accumulate(np.where(is_missing(values), -1, np.arange(len(values))))
+        earlier = np.append(-1, latest)[:-1]
+        return values.take(pa.array(earlier, mask=earlier < self.first[self.unit]))
+
+    def first_known(self, values: pa.Array) -> pa.Array:
+        """For each unit, its first value that is not missing."""
+        known = np.append(np.flatnonzero(~is_missing(values)), len(values))
+        rows = known[np.searchsorted(known, self.first[:-1])]
+        return values.take(pa.array(rows, mask=rows >= self.first[1:]))
+
+    def sum_before(self, numbers: Floats) -> Floats:
+        """For each row, the sum over its unit's earlier rows. No unit's rounding reaches another's."""
+        sums, shift = np.where(self.position > 0, np.roll(numbers, 1), 0.0), 1
+        while shift < self.sizes.max(initial=0):
+            sums = sums + np.where(self.position >= shift, np.roll(sums, shift), 0.0)
+            shift *= 2
+        return sums
+
+
+def numbers_of(values: pa.Array) -> Floats:
+    """Quantities or booleans as floats, with NaN for what is missing or infinite."""
+    values = ticks(values) if pa.types.is_temporal(values.type) else values
+    numbers = values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    return np.where(np.isfinite(numbers), numbers, np.nan)
+
+
+def differ(values: pa.Array, others: pa.Array) -> Bools:
+    """Where both cells have a value, and not the same."""
+    if pa.types.is_null(values.type):
+        return np.zeros(len(values), bool)
+    unequal = pc.not_equal(values, others).fill_null(False).to_numpy(zero_copy_only=False)
+    return np.asarray(unequal & ~is_missing(values) & ~is_missing(others))
+
+
+_BATCH_CELLS = 1_000_000
+_NEWEST_FIRST = 0.9  # From this share of backward steps on, a file lists each unit's rows in reverse.
+
+
+@dataclass(frozen=True)
+class UnitIndex:
+    """Units come in an order that depends only on their keys, and that is as good as random."""
+
+    rows: Longs
+    """Row numbers, unit after unit."""
+    groups: Groups
+
+    def take(self, units: Longs) -> "UnitIndex":
+        groups = Groups(self.groups.sizes[units])
+        return UnitIndex(self.rows[self.groups.first[units][groups.unit] + groups.position], groups)
+
+
+class UnitBatch(NamedTuple):
+    """Whole units, with their rows in order."""
+
+    table: pa.Table
+    groups: Groups
+
+
+def check_keys(source: Source, unit: str, order: str | None) -> None:
+    """Refuse a unit or an order that the table lacks, or that cannot be one."""
+    names = source.schema.names
+    for flag, name in (("--unit", unit), ("--order", order)):
+        if name and name not in names:
+            raise UsageError(f"{source.name} has no column {name!r} for {flag}.{suggest(name, names)}")
+    if order == unit:
+        raise UsageError(f"{unit!r} cannot be both the unit and the order.")
+    if order and not is_quantity(source.schema.field(order).type):
+        raise UsageError(
+            f"--order takes a column of numbers, dates or times, which {order!r} is not. "
+            "Set its type in a config file, or leave --order out."
+        )
+
+
+def is_quantity(type: pa.DataType) -> bool:
+    kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_temporal)
+    return any(is_kind(plain_type(type)) for is_kind in kinds)
+
+
+def index_units(source: Source, unit: str, order: str | None) -> UnitIndex:
+    """Go through a table once. Rows that tie keep the order of the file."""
+    check_keys(source, unit, order)
+    hashes, moments = np.empty(source.rows, np.uint64), []
+    for part in source.parts():
+        table = part.read()
+        for name in filter(None, (unit, order)):
+            if (missing := is_missing(table[name])).any():
+                raise DataError(
+                    f"{source.name}, row {part.offset + missing.argmax() + 1:,}: {name!r} is empty, but "
+                    f"every row needs its {'unit' if name == unit else 'order'}. Fill it, or remove the row."
+                )
+        hashes[part.offset : part.offset + len(table)] = hash_keys(table[unit])
+        moments += [sortable(plain(table[order]))] if order else []
+    keys = [np.concatenate(moments), hashes] if moments else [hashes]
+    moments.clear()
+    rows = np.lexsort(keys)
+    groups = Groups.of_sorted(hashes[rows])
+    if order and _is_newest_first(rows, groups, keys[0]):
+        rows = len(rows) - 1 - np.lexsort([key[::-1] for key in keys])
+    return UnitIndex(rows, groups)
+
+
+def hash_keys(keys: pa.Array | pa.ChunkedArray) -> NDArray[np.uint64]:
+    """64 bits for each key, so that long ones take no more room than short ones."""
+    values = plain(keys)
+    is_spelled = is_quantity(values.type) or pa.types.is_boolean(values.type)
+    values = (values.cast(pa.string()) if is_spelled else values).cast(pa.large_binary())
+    _, ends, data = values.buffers()
+    hashes = np.empty(len(values), np.uint64)
+    _hash_strings(
+        np.frombuffer(ends, np.int64)[values.offset :], np.frombuffer(data or b"", np.uint8), hashes
+    )
+    return hashes
+
+
+def whole_units(source: Source, index: UnitIndex) -> Iterator[UnitBatch]:
+    """The indexed rows in batches of bounded size. A large table goes through a private temporary file."""
+    cuts = index.groups.cuts(_BATCH_CELLS // len(source.schema))
+    first, sizes = index.groups.first, index.groups.sizes
+    batches = [(index.rows[first[start] : first[stop]], sizes[start:stop]) for start, stop in pairwise(cuts)]
+    if len(batches) <= 1:
+        yield from (UnitBatch(read_rows(source, rows), Groups(counts)) for rows, counts in batches)
+        return
+    batch_of = np.full(source.rows, len(batches), np.int32)
+    for number, (rows, _) in enumerate(batches):
+        batch_of[rows] = number
+    pieces: list[list[tuple[int, int]]] = [[] for _ in batches]
+    with tempfile.TemporaryFile(prefix="arfsynth-") as file:
+        for part in source.parts():
+            table = _plain_table(part.read())
+            numbers = batch_of[part.offset : part.offset + len(table)]
+            table = table.take(np.argsort(numbers, kind="stable")).combine_chunks()
+            ends = offsets(np.bincount(numbers, minlength=len(batches)))
+            for of_batch, (start, stop) in zip(pieces, pairwise(ends), strict=False):
+                for piece in table[start:stop].to_batches():
+                    of_batch.append((file.tell(), file.write(piece.serialize())))
+        for (rows, counts), of_batch in zip(batches, pieces, strict=True):
+            read = []
+            for start, size in of_batch:
+                file.seek(start)
+                read.append(pa.ipc.read_record_batch(file.read(size), table.schema))
+            yield UnitBatch(pa.Table.from_batches(read).take(_ranks(rows)), Groups(counts))
+
+
+def read_rows(source: Source, rows: Longs) -> pa.Table:
+    """These rows, in this order."""
+    table = source.take(np.sort(rows))
+    return pa.table(list(map(in_one_piece, table.columns)), names=table.column_names).take(_ranks(rows))
+
+
+def _plain_table(table: pa.Table) -> pa.Table:
+    return pa.table([plain(column) for column in table.columns], names=table.column_names)
+
+
+def _ranks(rows: Longs) -> Longs:
+    return np.argsort(np.argsort(rows))
+
+
+def sortable(values: pa.Array) -> Array:
+    """Quantities as numbers in the same order."""
+    if pa.types.is_decimal(values.type):
+        values = values.cast(pa.float64())
+    return np.array(ticks(values) if pa.types.is_temporal(values.type) else values)
+
+
+def _is_newest_first(rows: Longs, groups: Groups, moments: Array) -> bool:
+    moments = moments[rows]
+    steps = np.append(False, moments[1:] != moments[:-1])
+    steps[groups.first[:-1]] = False
+    backward = steps[1:] & (rows[1:] < rows[:-1])
+    return bool(backward.sum() > _NEWEST_FIRST * steps.sum())
+
+
+@kernel
+def _hash_strings(ends: Longs, data: Bytes, hashes: NDArray[np.uint64]) -> None:
+    """Hash each string `data[ends[row] : ends[row + 1]]`, a byte at a time."""
+    for row in range(len(hashes)):
+        bits = np.uint64(0xCBF29CE484222325)
+        for byte in data[ends[row] : ends[row + 1]]:
+            bits = (bits ^ np.uint64(byte)) * np.uint64(0xBF58476D1CE4E5B9)
+            bits ^= bits >> np.uint64(29)
+        hashes[row] = bits * np.uint64(0x94D049BB133111EB)

@@ -1,0 +1,147 @@
+"""What a row is told of its unit's earlier rows.
+
+Real rows are told all at once, by `History.recall`. Synthetic ones are drawn a position at a time, and
+a `Memory` tells them the same.
+"""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arfsynth.core.arrays import Floats
+from arfsynth.core.errors import DataError
+from arfsynth.model.groups import Groups, differ, numbers_of
+
+Arrays: TypeAlias = dict[str, pa.Array]
+"""Plain columns by name: all that is known so far of some rows."""
+
+COUNT, POSITION, REMAINING = "count(*)", "position(*)", "remaining(*)"
+"""The rows of the unit, those before this row, and those after it."""
+
+_OF_A_COLUMN = {
+    *("previous", "missed", "first", "mean", "total", "earlier", "missing", "changed", "jump", "new"),
+    *("move", "step", "back", "room", "due", "average", "mode", "levels", "copied"),
+}
+_OF_NO_COLUMN = re.compile(r"(count|position|remaining)\(\*\)|(row|wish|repeat|depth)\(\d+\)|count\(.+:\d+\)")
+
+
+def check_names(table: str, names: Collection[str]) -> None:
+    """Refuse a column that a `derived` one would take the place of. Each kind of those is listed above."""
+    taken = {derived(kind, name) for kind in _OF_A_COLUMN for name in names}
+    for name in names:
+        if name in taken or _OF_NO_COLUMN.fullmatch(name):
+            raise DataError(f"{table}: column {name!r} has the name of one that is computed here. Rename it.")
+
+
+def derived(kind: str, name: str) -> str:
+    """The name of a column that is computed from another, such as `previous(age)`."""
+    return f"{kind}({name})"
+
+
+def origin(name: str) -> str:
+    """The column from which a derived one is computed."""
+    return name.partition("(")[2][:-1]
+
+
+@dataclass(frozen=True)
+class History:
+    """The columns of which each summary is kept. All of them are null in a unit's first row."""
+
+    previous: tuple[str, ...]
+    """The last value that was not missing."""
+    missed: tuple[str, ...]
+    """Whether the row before had none."""
+    first: tuple[str, ...]
+    mean: tuple[str, ...]
+    order: str | None = None
+    total: tuple[str, ...] = ()
+    """Where rows tie in the `order`: the sum so far at the last row's moment, and at the moment before."""
+
+    @property
+    def names(self) -> set[str]:
+        """All the columns that it reads."""
+        return {
+            *self.previous,
+            *self.missed,
+            *self.first,
+            *self.mean,
+            *self.total,
+            *filter(None, [self.order]),
+        }
+
+    def recall(self, rows: Arrays, groups: Groups) -> Arrays:
+        """The summaries for each of these rows, which are sorted by unit."""
+        known = {derived("previous", name): groups.previous(rows[name]) for name in self.previous}
+        known |= {derived("missed", name): groups.previous(rows[name].is_null()) for name in self.missed}
+        first_rows = pa.array(groups.first[groups.unit], mask=groups.position == 0)
+        known |= {derived("first", name): rows[name].take(first_rows) for name in self.first}
+        for name in self.mean:
+            known[derived("mean", name)] = _mean(*map(groups.sum_before, _terms(rows[name])))
+        return known | (self._totals(rows, groups, self.order) if self.order else {})
+
+    def _totals(self, rows: Arrays, groups: Groups, order: str) -> Arrays:
+        is_new = (groups.position == 0) | differ(rows[order], groups.previous(rows[order]))
+        moments, known = Groups.of_sorted(np.cumsum(is_new)), {}
+        starts = moments.first[moments.unit]
+        last_before = pa.array(starts - 1, mask=groups.position[starts] == 0)
+        above = pa.array(np.arange(len(starts)) - 1, mask=groups.position == 0)
+        for name, numbers in self.summands(rows).items():
+            totals = pa.array(moments.sum_before(numbers) + numbers)
+            known[derived("total", name)] = totals.take(above)
+            known[derived("earlier", name)] = totals.take(last_before).take(above)
+        return known
+
+    def summands(self, rows: Arrays) -> dict[str, Floats]:
+        """What each row adds to the totals. That of the order counts the rows."""
+        counted = {self.order: np.ones(len(rows[self.order]))} if self.order else {}
+        return counted | {name: np.nan_to_num(numbers_of(rows[name])) for name in self.total}
+
+
+class Memory:
+    """The summaries of the units that are being drawn. Those with more rows to come are first."""
+
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self._sums: dict[str, Floats] = {}
+        self.known: Arrays = {}
+
+    def remember(self, rows: Arrays, units: int) -> None:
+        """Add a row for each of the first so many units, and forget the others."""
+        history, before, known = self._history, self.known, {}
+        rows = {name: values[:units] for name, values in rows.items()}
+        for name in history.previous:
+            key = derived("previous", name)
+            known[key] = pc.coalesce(rows[name], before[key][:units]) if before else rows[name]
+        known |= {derived("missed", name): rows[name].is_null() for name in history.missed}
+        for name in history.first:
+            key = derived("first", name)
+            known[key] = before[key][:units] if before else rows[name]
+        for name in history.mean:
+            self._sums[name] = _terms(rows[name]) + (self._sums[name][:, :units] if before else 0)
+            known[derived("mean", name)] = _mean(*self._sums[name])
+        self.known = known | (self._totals(rows, history.order, units) if history.order else {})
+
+    def _totals(self, rows: Arrays, order: str, units: int) -> Arrays:
+        before, known = {name: values[:units] for name, values in self.known.items()}, {}
+        is_new = differ(rows[order], before[derived("previous", order)]) if before else np.ones(units, bool)
+        for name, numbers in self._history.summands(rows).items():
+            total, earlier = derived("total", name), derived("earlier", name)
+            so_far, last = (before.get(key, pa.nulls(units, pa.float64())) for key in (total, earlier))
+            known[total] = pc.add(pc.if_else(is_new, 0.0, so_far), numbers)
+            known[earlier] = pc.if_else(is_new, so_far, last)
+        return known
+
+
+def _terms(values: pa.Array) -> Floats:
+    """(2, rows): what each cell adds to a sum, and to a count."""
+    numbers = numbers_of(values)
+    return np.array([np.nan_to_num(numbers), ~np.isnan(numbers)])
+
+
+def _mean(sums: Floats, counts: Floats) -> pa.Array:
+    return pa.array(sums / np.maximum(counts, 1), mask=counts == 0)

@@ -1,0 +1,230 @@
+"""Learn how a table's rows choose the parents that do not own them."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+import pyarrow as pa
+
+from arfsynth.columns.scales import is_missing
+from arfsynth.core.arrays import Longs
+from arfsynth.model.groups import is_quantity, numbers_of
+from arfsynth.model.history import Arrays
+from arfsynth.model.laws import EVIDENCE, always_equal, paths_from
+from arfsynth.model.plan import TablePlan
+from arfsynth.model.references import OWN_ROW, Agreement, ParentFeature, ReferenceModel, depths
+from arfsynth.model.siblings import SiblingSample
+from arfsynth.model.tables import NOWHERE, ColumnPath, Link, LinkedTables, row_name, to_column, to_rows
+
+_MOST_TRAITS = 3
+_MOST_CLASSES = 128
+_ROWS_PER_CLASS = 40
+_LEVELS = 16  # Of a column, when its dependence on another is measured.
+_COMPARED_ROWS = 20_000
+
+
+def find_picks(
+    tables: LinkedTables,
+    plans: Mapping[str, TablePlan],
+    name: str,
+    sampled: SiblingSample,
+    lawful: Collection[int],
+) -> list[ReferenceModel]:
+    """For each reference but the owner, in the order of dealing: first those that may decide others.
+
+    Only the `lawful` references are searched for laws that tie them to others.
+    """
+    plan, table, order = plans[name], tables.schema.tables[name], list(plans)
+    waiting = {Link(child, number) for child, each in plans.items() for number in each.deferred}
+
+    def turn(number: int) -> tuple[int, ...]:
+        is_optional = (tables.parents(name, number) < 0).mean() > 0.5 if tables.size(name) else False
+        return number in plan.deferred, bool(is_optional), -order.index(table.references[number].parent)
+
+    placed, picks = [] if plan.owner is None else [plan.owner], []
+    for number in sorted(set(range(len(table.references))) - set(placed), key=turn):
+        pick = _counted(tables, name, number)
+        if number in plan.deferred:
+            pick = _closing(tables, name, pick)
+        earlier = [each for each in placed if each in lawful and number in lawful]
+        paths = paths_from(tables.schema, name, earlier, waiting)
+        agreements = [*_declared(tables, name, number, placed), *pick.agreements]
+        if via := None if number in plan.deferred else _find_via(tables, name, number, sampled.known, paths):
+            is_together = _are_null_together(
+                tables, name, sampled.known, [ColumnPath((), row_name(number)), via]
+            )
+            pick = replace(pick, via=via, is_null_with_via=is_together, is_one_to_one=False)
+        else:
+            agreements += _found(tables, name, number, sampled.known, paths, waiting)
+        picks.append(replace(pick, agreements=tuple(agreements)))
+        placed += [number] * (number not in plan.deferred)
+    return picks
+
+
+def find_distinct(
+    sampled: SiblingSample, plan: TablePlan, picks: Sequence[ReferenceModel]
+) -> list[tuple[int, ...]]:
+    """The pairs of references that make a link table, whether or not a key says so."""
+    numbers = [pick.reference for pick in picks if not pick.via and pick.reference not in plan.deferred]
+    rng, found = np.random.default_rng(0), list[tuple[int, ...]]()
+    for pair in combinations([*([] if plan.owner is None else [plan.owner]), *numbers], 2):
+        rows = np.array([to_rows(sampled.known[row_name(number)]) for number in pair])
+        first, second = rows[:, (rows >= 0).all(axis=0)]
+        repeats = [
+            len(first) - len(np.unique(first << 32 | each)) for each in (second, rng.permutation(second))
+        ]
+        found += [pair] * (repeats[0] == 0 and repeats[1] >= EVIDENCE / 2)
+    return found
+
+
+def find_apart(tables: LinkedTables, name: str, plan: TablePlan) -> list[tuple[int, ...]]:
+    """The pairs of references to one table that never meet, as a sender and a recipient do not."""
+    references = tables.schema.tables[name].references
+    return [
+        (a, b)
+        for a, b in combinations(set(range(len(references))) - set(plan.deferred), 2)
+        if references[a].parent == references[b].parent
+        and not ((tables.parents(name, a) == tables.parents(name, b)) & (tables.parents(name, a) >= 0)).any()
+    ]
+
+
+def choose_traits(
+    offered: Sequence[ParentFeature], of_parent: Arrays, context: Arrays, sampled: SiblingSample
+) -> list[ParentFeature]:
+    """Those of a parent that depend most on what is known before it is picked, or on the sibling's parent."""
+    codes = [_coarse(values[:_COMPARED_ROWS]) for values in context.values()]
+    later, scored = np.flatnonzero(sampled.groups.position[:_COMPARED_ROWS] > 0), []
+    for trait in offered:
+        values = trait.of(of_parent[trait.cell.name])
+        own = _coarse(values[:_COMPARED_ROWS])
+        gains = [_dependence(own, other) for other in codes] + [_dependence(own[later], own[later - 1])]
+        scored.append((max(gains), len(values.unique()), trait))
+    chosen, classes = list[ParentFeature](), 1
+    for gain, levels, trait in sorted(scored, key=lambda each: -each[0])[:_MOST_TRAITS]:
+        fits = classes * levels <= min(_MOST_CLASSES, len(sampled.rows) / _ROWS_PER_CLASS)
+        if gain > 0 and (fits or not chosen):
+            chosen, classes = [*chosen, trait], classes * levels
+    return chosen
+
+
+def repeats_of(
+    tables: LinkedTables, name: str, owner: int | None, pick: ReferenceModel, sampled: SiblingSample
+) -> pa.Array | None:
+    """Whether each row has the parent of its sibling before it, if that is more common than by chance."""
+    if owner is None or pick.via:
+        return None
+    owning = {*tables.schema.tables[name].references[owner].columns, row_name(owner)}
+    if not all(each.cell.path[:1] == (owner,) or each.cell.label in owning for each in pick.agreements):
+        return None
+    rows, later = to_rows(sampled.known[row_name(pick.reference)]), sampled.groups.position > 0
+    is_same = (rows == np.roll(rows, 1)) & (rows >= 0) & later
+    by_chance = np.sum((np.bincount(rows[rows >= 0]) / len(rows)) ** 2) * later.sum()
+    return pa.array(is_same) if is_same.sum() > by_chance + 4 * np.sqrt(by_chance) + EVIDENCE else None
+
+
+def _counted(tables: LinkedTables, name: str, number: int) -> ReferenceModel:
+    table, rows = tables.schema.tables[name], tables.parents(name, number)
+    reference = table.references[number]
+    most = tables.hidden[reference.parent][Link(name, number).count_name].max(initial=0)
+    is_declared = any(
+        columns and set(columns) <= set(reference.columns) for columns in (table.key, *table.unique)
+    )
+    return ReferenceModel(
+        number, float((rows == NOWHERE).sum() / max(len(rows), 1)), is_declared or bool(most == 1)
+    )
+
+
+def _closing(tables: LinkedTables, name: str, pick: ReferenceModel) -> ReferenceModel:
+    """A tree, or a cycle that may always lead back to the row from which it starts."""
+    parent, rows = (
+        tables.schema.tables[name].references[pick.reference].parent,
+        tables.parents(name, pick.reference),
+    )
+    own = np.flatnonzero(rows >= 0)
+    if parent == name:
+        if (depth := depths(rows)) is None:
+            return pick
+        tables.hidden[name][pick.depth_name] = depth
+        has_own_roots = bool((rows[own] == own).any() and pick.null_share == 0)
+        return replace(
+            pick,
+            null_share=float((depth == 0).sum() / max(len(rows), 1)),
+            is_tree=True,
+            has_own_roots=has_own_roots,
+        )
+    back = [
+        Agreement(ColumnPath((), OWN_ROW), row_name(link.reference))
+        for link in tables.links_to(name)
+        if link.child == parent
+        and len(own)
+        and (tables.parents(parent, link.reference)[rows[own]] == own).all()
+    ]
+    return replace(pick, agreements=tuple(back))
+
+
+def _declared(tables: LinkedTables, name: str, number: int, placed: Sequence[int]) -> list[Agreement]:
+    """Where a reference shares columns with earlier ones, or has columns that refer to themselves."""
+    references = tables.schema.tables[name].references
+    given = {column for each in placed for column in references[each].columns}
+    given |= set(references[number].columns) - tables.schema.referring(name)
+    pairs = zip(references[number].columns, references[number].parent_columns, strict=True)
+    return [Agreement(ColumnPath((), column), theirs) for column, theirs in pairs if column in given]
+
+
+def _row_cells(tables: LinkedTables, name: str, paths: Sequence[ColumnPath], parent: str) -> list[ColumnPath]:
+    """The hidden cells that hold a row of `parent`."""
+    reaching = (path.path for path in paths if path.table(tables.schema, name) == parent)
+    return [ColumnPath(path[:-1], row_name(path[-1])) for path in reaching]
+
+
+def _find_via(
+    tables: LinkedTables, name: str, number: int, known: Arrays, paths: Sequence[ColumnPath]
+) -> ColumnPath | None:
+    cells = _row_cells(tables, name, paths, tables.schema.tables[name].references[number].parent)
+    fetched = tables.fetch(name, known, cells)
+    return next((cell for cell in cells if always_equal(known[row_name(number)], fetched[cell.label])), None)
+
+
+def _are_null_together(tables: LinkedTables, name: str, known: Arrays, cells: Sequence[ColumnPath]) -> bool:
+    """Whether two cells are null in the same rows, and in some."""
+    first, second = map(is_missing, tables.fetch(name, known, cells).values())
+    return bool(first.any() and (first == second).all())
+
+
+def _found(
+    tables: LinkedTables,
+    name: str,
+    number: int,
+    known: Arrays,
+    paths: Sequence[ColumnPath],
+    waiting: Collection[Link],
+) -> list[Agreement]:
+    """Where two of a row's parents always have the same parent, as a customer and their clerk a branch."""
+    parent, found = tables.schema.tables[name].references[number].parent, []
+    for step, reference in enumerate(tables.schema.tables[parent].references):
+        cells = [] if Link(parent, step) in waiting else _row_cells(tables, name, paths, reference.parent)
+        theirs = ColumnPath((number,), row_name(step))
+        fetched = tables.fetch(name, known, [theirs, *cells])
+        agreeing = [cell for cell in cells if always_equal(fetched[theirs.label], fetched[cell.label])]
+        found += [Agreement(cell, theirs.name) for cell in agreeing[:1]]
+    return found
+
+
+def _coarse(values: pa.Array) -> Longs:
+    """A few codes: for the commonest levels, or for bands of a quantity."""
+    if is_quantity(values.type):
+        numbers = np.nan_to_num(numbers_of(values), nan=-np.inf)
+        values = to_column(np.searchsorted(np.sort(numbers), numbers) * _LEVELS // 2 // max(len(numbers), 1))
+    levels = values.cast(pa.large_string()) if pa.types.is_null(values.type) else values
+    codes = levels.dictionary_encode(null_encoding="encode").indices.to_numpy()
+    return np.asarray(np.argsort(np.argsort(-np.bincount(codes)))[codes].clip(max=_LEVELS - 1))
+
+
+def _dependence(a: Longs, b: Longs) -> float:
+    """The G statistic of two columns of codes, less a bound on what chance gives."""
+    seen = np.bincount(a * _LEVELS + b, minlength=_LEVELS**2).reshape(_LEVELS, _LEVELS)
+    expected = np.outer(seen.sum(axis=1), seen.sum(axis=0)) / max(len(a), 1)
+    freedom = max(seen.any(axis=1).sum() - 1, 0) * max(seen.any(axis=0).sum() - 1, 0)
+    statistic = 2 * np.sum(seen[seen > 0] * np.log(seen[seen > 0] / expected[seen > 0]))
+    return float(statistic - freedom - 5 * np.sqrt(2 * freedom) - EVIDENCE)

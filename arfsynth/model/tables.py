@@ -1,0 +1,198 @@
+"""Related tables, real or synthetic, in which a reference is the number of its parent's row."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, pairwise
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from arfsynth.columns.identifiers.templates import scramble
+from arfsynth.columns.scales import as_model_type, is_missing
+from arfsynth.core.arrays import Array, Bools, Ints, Longs, plain, plain_type
+from arfsynth.io import Source
+from arfsynth.io.schema import Dataset, Reference, Schema
+from arfsynth.model.groups import hash_keys
+from arfsynth.model.history import Arrays, check_names, derived
+
+NOWHERE, ORPHAN = -1, -2
+"""In place of a parent's row: the reference is null, or no row has its key."""
+
+Hashes = NDArray[np.uint64]
+
+
+def row_name(reference: int) -> str:
+    """The hidden column that holds the parent's row, for a table's reference of this number."""
+    return derived("row", str(reference))
+
+
+@dataclass(frozen=True)
+class Link:
+    """A table's reference, as its parent sees it."""
+
+    child: str
+    reference: int
+
+    @property
+    def count_name(self) -> str:
+        """The parent's hidden column that counts the rows which refer to it."""
+        return derived("count", f"{self.child}:{self.reference}")
+
+
+@dataclass(frozen=True)
+class ColumnPath:
+    """A column of the row that is reached by following references, or with none of the row itself."""
+
+    path: tuple[int, ...]
+    name: str
+
+    @classmethod
+    def of_label(cls, label: str) -> "ColumnPath":
+        """The inverse of `label`."""
+        path = []
+        while step := re.match(r"row\((\d+)\)\.", label):
+            path.append(int(step[1]))
+            label = label[step.end() :]
+        return cls(tuple(path), label)
+
+    @property
+    def label(self) -> str:
+        return "".join(f"{row_name(reference)}." for reference in self.path) + self.name
+
+    def table(self, schema: Schema, start: str) -> str:
+        """The table that the path leads to."""
+        for reference in self.path:
+            start = schema.tables[start].references[reference].parent
+        return start
+
+
+class LinkedTables:
+    """The rows stay in their sources. Only the hidden columns, which are whole numbers, are in memory."""
+
+    def __init__(self, schema: Schema, sources: Mapping[str, Source]) -> None:
+        self.schema, self.sources = schema, dict(sources)
+        self.hidden: dict[str, dict[str, Ints]] = {name: {} for name in schema.tables}
+
+    @classmethod
+    def join(cls, database: Dataset) -> "LinkedTables":
+        """Look up the parent of every reference, and count each parent's children."""
+        tables = cls(database.schema, database.sources)
+        for name, table in database.schema.tables.items():
+            check_names(name, table.columns)
+            for number, reference in enumerate(table.references):
+                parent = database.sources[reference.parent]
+                rows = tables.hidden[name][row_name(number)] = _look_up(
+                    tables.sources[name], reference, parent
+                )
+                counts = np.bincount(rows[rows >= 0], minlength=parent.rows).astype(np.int32)
+                tables.hidden[reference.parent][Link(name, number).count_name] = counts
+        return tables
+
+    def size(self, table: str) -> int:
+        return self.sources[table].rows
+
+    def parents(self, table: str, reference: int) -> Ints:
+        """The parent's row for each of a table's."""
+        return self.hidden[table][row_name(reference)]
+
+    def links_to(self, parent: str) -> list[Link]:
+        return [
+            Link(name, number)
+            for name, table in self.schema.tables.items()
+            for number, reference in enumerate(table.references)
+            if reference.parent == parent
+        ]
+
+    def take(self, table: str, rows: Array, names: Collection[str] | None = None) -> Arrays:
+        """These rows, in this order, with nulls for a negative one. By default with all columns."""
+        source, hidden, absent = self.sources[table], self.hidden[table], rows < 0
+        names = [*source.schema.names, *hidden] if names is None else names
+        known = {}
+        if stored := [name for name in names if name not in hidden]:
+            distinct, which = np.unique(rows[~absent], return_inverse=True)
+            places = np.zeros(len(rows), np.int64)
+            places[~absent] = which
+            read, indices = _read(source, distinct, stored), pa.array(places, mask=absent)
+            known = {name: values.take(indices) for name, values in read.items()}
+        for name in filter(hidden.__contains__, names):
+            numbers = np.full(len(rows), NOWHERE)
+            numbers[~absent] = hidden[name][rows[~absent]]
+            known[name] = to_column(numbers)
+        return known
+
+    def fetch(self, table: str, known: Arrays, cells: Iterable[ColumnPath]) -> Arrays:
+        """These cells, by label, for rows of a table of which the first step of each path is known."""
+        by_path: dict[tuple[int, ...], list[ColumnPath]] = {}
+        for cell in cells:
+            by_path.setdefault(cell.path, []).append(cell)
+        fetched = {cell.name: known[cell.name] for cell in by_path.pop((), [])}
+        for path, of_path in by_path.items():
+            reached, rows = (
+                ColumnPath(path[:1], "").table(self.schema, table),
+                to_rows(known[row_name(path[0])]),
+            )
+            for reference in path[1:]:
+                rows = to_rows(self.take(reached, rows, [row_name(reference)])[row_name(reference)])
+                reached = self.schema.tables[reached].references[reference].parent
+            values = self.take(reached, rows, [cell.name for cell in of_path])
+            fetched |= {cell.label: values[cell.name] for cell in of_path}
+        return fetched
+
+    def blocks(self, table: str, size: int) -> Iterator[Longs]:
+        """All of a table's rows, so many at a time."""
+        rows = self.size(table)
+        return (np.arange(start, min(start + size, rows)) for start in range(0, rows, size))
+
+
+def to_rows(column: pa.Array) -> Longs:
+    return np.array(column.fill_null(NOWHERE).to_numpy(), np.int64)
+
+
+def to_column(rows: Array) -> pa.Array:
+    return pa.array(rows.astype(np.int64), mask=rows < 0)
+
+
+def hash_rows(columns: Sequence[pa.Array], rows: int) -> Hashes:
+    """64 bits for each row of these columns."""
+    hashes = np.zeros(rows, np.uint64)
+    for column in columns:
+        hashes = scramble(hashes, 1) ^ hash_keys(column)
+    return hashes
+
+
+def any_missing(columns: Sequence[pa.Array]) -> Bools:
+    return np.asarray(np.logical_or.reduce([is_missing(column) for column in columns]))
+
+
+def hash_source(source: Source, names: Sequence[str]) -> Iterator[tuple[Hashes, Bools]]:
+    """For each part, the hashes of these columns, and which rows have a null among them."""
+    for part in source.parts():
+        columns = [plain(column) for column in part.read().select(names).columns]
+        yield hash_rows(columns, len(columns[0])), any_missing(columns)
+
+
+def _look_up(child: Source, reference: Reference, parent: Source) -> Ints:
+    parts = (hashes for hashes, _ in hash_source(parent, reference.parent_columns))
+    keys = np.concatenate([np.zeros(0, np.uint64), *parts])
+    order = np.append(np.argsort(keys, kind="stable"), ORPHAN).astype(np.int32)
+    keys, rows = np.append(keys[order[:-1]], np.uint64(0)), [np.zeros(0, np.int32)]
+    for hashes, missing in hash_source(child, reference.columns):
+        places = np.searchsorted(keys[:-1], hashes)
+        rows.append(np.where(missing, NOWHERE, np.where(keys[places] == hashes, order[places], ORPHAN)))
+    return np.concatenate(rows).astype(np.int32)
+
+
+def _read(source: Source, rows: Array, names: Sequence[str]) -> Arrays:
+    """Sorted rows as plain columns. A part that has none of them is not read."""
+    types = {name: plain_type(source.schema.field(name).type) for name in names}
+    pieces = {name: [pa.nulls(0, type)] for name, type in types.items()}
+    for part, following in pairwise(chain(source.parts() if len(rows) else (), [None])):
+        assert part
+        first, last = rows.searchsorted([part.offset, following.offset if following else source.rows])
+        if first < last:
+            table = part.read().select(list(types)).take(rows[first:last] - part.offset)
+            for name, type in types.items():
+                pieces[name].append(as_model_type(name, table[name], type))
+    return {name: pa.concat_arrays(arrays) for name, arrays in pieces.items()}

@@ -1,0 +1,274 @@
+"""How a column follows its unit's earlier rows: what is drawn in its place, and what may come of that.
+
+Numbers and times that move slowly, or one way only, are drawn as steps from the previous value.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arfsynth.columns.bins import MISSING
+from arfsynth.columns.column import Column
+from arfsynth.columns.likelihood import RESERVE
+from arfsynth.columns.scales import PLACEHOLDER, Positions, is_missing, pack, unpack
+from arfsynth.core.arrays import Bools, Floats, Longs, require
+from arfsynth.model.grids import AnyGrid
+from arfsynth.model.groups import differ, numbers_of
+from arfsynth.model.history import REMAINING, Arrays, derived
+
+
+class Followed(NamedTuple):
+    """Drawn values. One that is not `allowed` should be drawn again, and is the nearest that is at hand."""
+
+    values: pa.Array
+    allowed: Bools
+
+
+@dataclass(frozen=True)
+class Transition:
+    """A column that is drawn as it is, given the earlier rows. The other kinds replace it by its move."""
+
+    name: str
+
+    @property
+    def description(self) -> str:
+        return "given the earlier rows"
+
+    def hints(self, known: Arrays) -> Arrays:
+        """More context for the model that draws the move."""
+        return {}
+
+    def moves(self, known: Arrays) -> Arrays:
+        """What is modelled, for rows whose value is known."""
+        return {self.name: known[self.name]}
+
+    def log_factor(self, known: Arrays) -> Floats | float:
+        """What turns the log-density of the moves into that of the value."""
+        return 0.0
+
+    def results(self, known: Arrays) -> Arrays:
+        """More context for what comes later, once the value is known: whether it changed."""
+        values = known[self.name]
+        previous = known.get(derived("previous", self.name), pa.nulls(len(values), values.type))
+        return {
+            derived("jump", self.name): pack(
+                differ(values, previous), is_missing(values) | is_missing(previous)
+            )
+        }
+
+    def start(self, values: pa.Array, known: Arrays) -> Followed:
+        """The values of first rows, which are drawn as they are."""
+        return Followed(values, np.ones(len(values), bool))
+
+    def follow(self, moves: Arrays, known: Arrays) -> Followed:
+        """The inverse of `moves`."""
+        return self.start(moves[self.name], known)
+
+    def _previous(self, known: Arrays) -> pa.Array:
+        return known[derived("previous", self.name)]
+
+
+@dataclass(frozen=True)
+class States(Transition):
+    """A column of few values, between some of which no real unit ever changes."""
+
+    column: Column
+    never: Bools
+    """By the code of the previous value, and that of the next."""
+    final: Bools
+    """By code, whether only a unit's last row has it."""
+
+    def __post_init__(self) -> None:
+        require(self.never.shape == self.final.shape * 2 == (self.column.bins.size,) * 2, "changes of state")
+        require(not (self.never[MISSING].any() or self.never[:, MISSING].any()), "changes of state")
+
+    @property
+    def description(self) -> str:
+        return "given the earlier rows (some changes never happen)"
+
+    def follow(self, moves: Arrays, known: Arrays) -> Followed:
+        values, previous = moves[self.name], self._previous(known)
+        codes = self.column.codes(values)
+        never = self.never[self.column.codes(previous), codes] & ~is_missing(previous) & ~is_missing(values)
+        allowed = ~never & ~(self.final[codes] & (known[REMAINING].to_numpy() > 0))
+        return Followed(pc.if_else(allowed | is_missing(previous), values, previous), allowed)
+
+
+@dataclass(frozen=True)
+class Sticky(Transition):
+    """A column of many values that often stays as it was. Its move is the new value, or null."""
+
+    has_gaps: bool
+
+    @property
+    def description(self) -> str:
+        return "as before, or anew"
+
+    def moves(self, known: Arrays) -> Arrays:
+        values = known[self.name]
+        same = pc.equal(values, self._previous(known)).fill_null(False)
+        gaps = {derived("missing", self.name): values.is_null()} if self.has_gaps else {}
+        return {derived("new", self.name): pc.if_else(same, None, values)} | gaps
+
+    def follow(self, moves: Arrays, known: Arrays) -> Followed:
+        new, previous = moves[derived("new", self.name)], self._previous(known)
+        values = pc.coalesce(new, previous)
+        if self.has_gaps:
+            values = pc.if_else(moves[derived("missing", self.name)], None, values)
+        allowed = differ(new, previous) | is_missing(new) | is_missing(previous)
+        if pa.types.is_string(new.type):  # One rare level may follow another.
+            allowed |= pc.equal(new, PLACEHOLDER.decode()).fill_null(False).to_numpy(zero_copy_only=False)
+        return Followed(values, allowed)
+
+
+_WAYS = {1: ("never falls", "always rises"), -1: ("never rises", "always falls")}
+
+
+@dataclass(frozen=True)
+class Steps(Transition):
+    """The move is a whole number of strides. A unit that has had no value yet starts from an end."""
+
+    ruler: AnyGrid
+    stride: int = 1
+    """In ticks, as 7 is for weekly dates."""
+    direction: int = 0
+    """1 if it never falls, -1 if it never rises."""
+    least: int = 0
+    """The fewest strides that it moves in that direction."""
+    restarts: bool = False
+    """Whether a fall is a new start, as in years at a job. The move is then `~` the height of the start."""
+    fills: bool = False
+    """Whether it often goes as far as it may, as to a survey's last wave. The move is then a step back."""
+    floor: str | None = None
+    ceiling: str | None = None
+    """The parent's columns that it stays within."""
+    clock: str | None = None
+    rate: float = 0.0
+    """The order, and the ticks that it moves on average as that grows by one."""
+
+    def __post_init__(self) -> None:
+        require(self.stride > 0 and self.least >= 0 and self.stride * max(self.least, 1) < 2**62, "steps")
+        require(abs(self.direction) <= 1 and np.isfinite(self.rate), "steps")
+
+    @property
+    def description(self) -> str:
+        notes = [_WAYS[self.direction][self.least > 0]] if self.direction else ["may restart"] * self.restarts
+        notes += [f"at least {self.floor}"] if self.floor else []
+        notes += [f"at most {self.ceiling}"] if self.ceiling else []
+        return f"in steps ({', '.join(notes)})" if notes else "in steps"
+
+    def hints(self, known: Arrays) -> Arrays:
+        """Steps that the trees could not work out from bins.
+
+        They are the one back to the unit's mean, the one that would use the room that is left evenly, and
+        the one that would keep up the rate.
+        """
+        if not self.direction:
+            back = numbers_of(known[derived("mean", self.name)]) - numbers_of(self._previous(known))
+            return {derived("back", self.name): pack(back, np.isnan(back))}
+        previous = self._ticks(known, "previous")
+        low, high = self._bounds(known, self._previous(known).type)
+        room = high - previous.values if self.direction > 0 else previous.values - low
+        hints = {derived("room", self.name): pack(room / (known[REMAINING].to_numpy() + 1), previous.missing)}
+        if self.clock:
+            elapsed = numbers_of(known[self.clock]) - numbers_of(known[derived("first", self.clock)])
+            first = self._ticks(known, "first")
+            due = self.rate * elapsed - (previous.values - first.values)
+            hints[derived("due", self.name)] = pack(due, first.missing)
+        return hints
+
+    def moves(self, known: Arrays) -> Arrays:
+        ticks, previous = self._ticks(known), self._ticks(known, "previous")
+        moves = self._strides(ticks.values - self._base(previous))
+        if self.fills:
+            moves = np.where(
+                moves == self._range(known, previous)[self.direction > 0], -self.direction, moves
+            )
+        if self.restarts:
+            moves = np.where(moves < 0, ~np.maximum(ticks.values - self.ruler.extent[0], 0), moves)
+        return {derived("move", self.name): pack(moves, ticks.missing)}
+
+    def log_factor(self, known: Arrays) -> Floats:
+        """A value that no move leads to gets a column's reserve."""
+        ticks, previous = self._ticks(known), self._ticks(known, "previous")
+        steps = ticks.values - self._base(previous)
+        off_stride = np.abs(steps - self._strides(steps) * self.stride) > self.ruler.slack
+        unreached = ticks.inexact | (off_stride & ~previous.missing)
+        log_factor = unreached * np.log(RESERVE) - (steps != 0) * self.ruler.log_width
+        return np.where(ticks.missing, 0.0, log_factor)
+
+    def results(self, known: Arrays) -> Arrays:
+        """The step on the column's own grid, whatever the ruler counts, and the logarithm of its size."""
+        values, grid = known[self.name], self.ruler.grid
+        previous = known.get(derived("previous", self.name), pa.nulls(len(values), values.type))
+        now, before = grid.ticks(values, values.type), grid.ticks(previous, values.type)
+        steps, missing = now.values - before.values, now.missing | before.missing
+        # Processors differ in a logarithm's last bit, and that would move a value at a bin's edge.
+        jumps = np.log1p(np.abs(steps.astype(np.float64))).astype(np.float32).astype(np.float64)
+        return {
+            derived("step", self.name): pack(steps, missing),
+            derived("jump", self.name): pack(jumps, missing),
+        }
+
+    def start(self, values: pa.Array, known: Arrays) -> Followed:
+        ticks = self.ruler.ticks(values, values.type)
+        nearest = ticks.values.clip(*self._reach(known, values.type))
+        allowed = (nearest == ticks.values) | ticks.missing
+        return Followed(self.ruler.values(nearest, ticks.missing, values.type), allowed)
+
+    def follow(self, moves: Arrays, known: Arrays) -> Followed:
+        (move, missing), before = unpack(moves[derived("move", self.name)]), self._previous(known)
+        previous = self._ticks(known, "previous")
+        base, restarted = self._base(previous), (move < 0) & self.restarts
+        drawn = np.where(restarted, self.ruler.extent[0] + ~move - base, move)
+        fewest, most = self._range(known, previous)
+        if self.fills:  # A move that gets that far by itself is one too many.
+            furthest = most if self.direction > 0 else fewest
+            drawn = np.where(drawn == -self.direction, furthest, drawn + self.direction * (drawn == furthest))
+        strides = drawn.clip(fewest, most)
+        if self.direction:  # A row keeps its place in the order even if that takes it past the cap.
+            strides = self.direction * np.maximum(self.direction * strides, self.least * ~previous.missing)
+        allowed = (strides == drawn) & (fewest <= drawn) & (drawn <= most) & ~(restarted & (drawn >= 0))
+        values = self.ruler.values(base + strides * self.stride, missing, before.type)
+        stays = (strides == 0) & ~missing & ~previous.missing
+        return Followed(pc.if_else(stays, before, values), allowed | missing)
+
+    def _ticks(self, known: Arrays, kind: str | None = None) -> Positions:
+        values = known[derived(kind, self.name) if kind else self.name]
+        return self.ruler.ticks(values, values.type)
+
+    def _base(self, previous: Positions) -> Longs:
+        return np.where(previous.missing, self.ruler.extent[self.direction < 0], previous.values)
+
+    def _strides(self, steps: Longs) -> Longs:
+        return (steps + self.stride // 2) // self.stride
+
+    def _range(self, known: Arrays, previous: Positions) -> tuple[Longs, Longs]:
+        """The fewest and the most strides that stay within reach."""
+        (low, high), base = self._reach(known, self._previous(known).type), self._base(previous)
+        return -((base - low) // self.stride), (high - base) // self.stride
+
+    def _reach(self, known: Arrays, type: pa.DataType) -> tuple[Longs, Longs]:
+        """The bounds, less the room that the rows to come will need."""
+        low, high = self._bounds(known, type)
+        step = self.stride * self.least
+        needed = np.minimum(known[REMAINING].to_numpy(), 2**62 // max(step, 1)) * step
+        if self.direction < 0:
+            return np.minimum(low + needed, high), high
+        return low, np.maximum(high - needed, low)
+
+    def _bounds(self, known: Arrays, type: pa.DataType) -> tuple[Longs, Longs]:
+        """The first and the last tick of each row."""
+        return self._bound(known, self.floor, 1, type), self._bound(known, self.ceiling, -1, type)
+
+    def _bound(self, known: Arrays, name: str | None, inward: int, type: pa.DataType) -> Longs:
+        end = self.ruler.extent[inward < 0]
+        if name is None:
+            return np.full(len(known[REMAINING]), end)
+        ticks, missing, _ = self.ruler.ticks(known[name], type)
+        ticks = ticks.clip(*self.ruler.extent)
+        outside = inward * (numbers_of(known[name]) - numbers_of(self.ruler.values(ticks, missing, type))) > 0
+        return np.where(missing, end, ticks + inward * outside)

@@ -1,1 +1,0 @@
-"""How work gets run: compiled kernels, random streams, threads or a cluster, and progress."""

@@ -1,1 +1,0 @@
-"""Reading and loading PostgreSQL databases."""

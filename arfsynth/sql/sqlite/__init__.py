@@ -1,1 +1,0 @@
-"""Reading and loading SQLite files."""

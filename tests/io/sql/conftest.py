@@ -1,0 +1,95 @@
+import os
+import sqlite3
+import uuid
+from contextlib import closing
+from urllib.parse import urlsplit
+
+import pytest
+
+from arfsynth.core.config import combine
+from arfsynth.core.settings import Settings, WriteSettings
+from arfsynth.io.destination import Destination, batches_of
+from arfsynth.io.reader import open_dataset
+
+
+class Sql:
+    """A database for a test, which runs scripts and queries."""
+
+    def __init__(self, address, connect):
+        self.address, self.connect = address, connect
+
+    def run(self, script):
+        with closing(self.connect()) as connection:
+            getattr(connection, "executescript", connection.execute)(script)
+        return self
+
+    def rows(self, query):
+        with closing(self.connect()) as connection:
+            return connection.execute(query).fetchall()
+
+    def value(self, query):
+        return self.rows(query)[0][0]
+
+
+@pytest.fixture
+def sqlite(tmp_path):
+    """Makes files, or with no script only their names."""
+
+    def make(script="", path=None):
+        path = str(path or tmp_path / f"{uuid.uuid4().hex} ?#%.sqlite")
+        database = Sql(path, lambda: sqlite3.connect(path, isolation_level=None))
+        return database.run(script) if script else database
+
+    return make
+
+
+@pytest.fixture
+def postgresql_server():
+    if not (url := os.environ.get("ARFSYNTH_TEST_POSTGRESQL")):
+        pytest.skip("needs a server: set ARFSYNTH_TEST_POSTGRESQL to its URL, as .ci/run does")
+    return url
+
+
+@pytest.fixture
+def postgresql(postgresql_server):
+    """Makes databases on the server."""
+    psycopg, server, names = pytest.importorskip("psycopg"), postgresql_server, []
+
+    def at(url):
+        return Sql(url, lambda: psycopg.connect(url, autocommit=True))
+
+    def make(script=""):
+        names.append(f"arfsynth_{uuid.uuid4().hex}")
+        at(server).run(f"CREATE DATABASE {names[-1]}")
+        return at(urlsplit(server)._replace(path=names[-1]).geturl()).run(script)
+
+    yield make
+    for name in names:
+        at(server).run(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def either(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def opened():
+    return lambda source, **settings: open_dataset(
+        getattr(source, "address", source), combine(Settings, None, settings)
+    )
+
+
+@pytest.fixture
+def transfer(opened):
+    """Load a source's own rows, or what `change` makes of them, as if a model had drawn them."""
+
+    def transfer(source, target, change=lambda name, rows: rows, trusted=True, settings=None, **writing):
+        with opened(source, **settings or {}) as database:
+            address = str(getattr(target, "address", target))
+            destination = Destination(address, database.schema, WriteSettings(**writing), trusted)
+            destination.check()
+            destination.write((name, change(name, rows)) for name, rows in batches_of(database))
+        return target
+
+    return transfer

@@ -1,0 +1,82 @@
+"""Cells that a job only copies come back as they were written."""
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from arfsynth import Synthesizer
+from arfsynth.api.imputing import Imputing
+from arfsynth.api.running import Input, write_job
+from arfsynth.api.scoring import Scoring
+from arfsynth.core.executors import SILENT
+from arfsynth.core.settings import ExecutorSettings, ReadSettings, WriteSettings
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*unreadable")
+
+WRITTEN = {
+    "price": ["+1.5", " 2.250", "about 3", "NA", None, "4"],
+    "day": ["2024-1-5", "2024-01-06", "NULL", "soon", "2024-01-07", None],
+    "bp": ["120 / 80", "130/85", None, "refused", "125/90", "110/70"],
+}
+
+
+@pytest.fixture(scope="module")
+def synthesizer():
+    rows = [(f"{n % 7}.25", f"2024-01-{n % 28 + 1:02}", f"{100 + n}/{60 + n % 31}") for n in range(80)]
+    quick = Synthesizer(trees=1, max_rounds=0, percentiles=False, laws=False, seed=0, jobs=1)
+    return quick.fit(pd.DataFrame(rows, columns=list(WRITTEN)))
+
+
+@pytest.fixture(params=["frame", "parquet", "csv"])
+def run(request, synthesizer, tmp_path):
+    """The columns that a job gives for `WRITTEN`, in the same format."""
+    given, out = (tmp_path / f"{name}.{request.param}" for name in ("in", "out"))
+
+    def run(job):
+        if request.param == "frame":
+            frame = pd.DataFrame(WRITTEN, dtype=object)
+            if isinstance(job, Imputing):
+                return as_lists(synthesizer.impute(frame, columns=job.columns))
+            return as_lists(synthesizer.density(frame, keep=job.keep, keep_all=job.keep_all))
+        if request.param == "csv":
+            pd.DataFrame(WRITTEN).to_csv(given, index=False)
+        else:
+            pq.write_table(pa.table(WRITTEN), given)
+        source = Input(str(given), ReadSettings())
+        model, settings = synthesizer._any_model, ExecutorSettings(jobs=1)
+        write_job(job, "model", source, str(out), WriteSettings(), settings, SILENT, model)
+        if request.param == "csv":
+            return as_lists(pd.read_csv(out, dtype=str, keep_default_na=False, na_values=[""]))
+        return pq.read_table(out).to_pydict()
+
+    return run
+
+
+def as_lists(frame):
+    return {name: [None if pd.isna(cell) else cell for cell in cells] for name, cells in frame.items()}
+
+
+@pytest.mark.parametrize(("name", "gaps"), [("price", [2, 3, 4]), ("bp", [2, 3])])
+def test_impute_changes_only_what_it_fills(run, name, gaps):
+    filled = run(Imputing([name]))
+    assert all(filled[name][row][0].isdigit() for row in gaps)
+    for row in gaps:
+        filled[name][row] = WRITTEN[name][row]
+    assert filled == WRITTEN
+
+
+def test_density_keeps_cells_as_they_were(run):
+    scored = run(Scoring(keep_all=True))
+    assert scored == WRITTEN | {"log_density": scored["log_density"]}
+
+
+def test_density_keeps_one_piece_of_a_cell(run):
+    assert run(Scoring(keep=["bp.2"]))["bp.2"] == ["80", "85", None, "refused", "90", "70"]
+
+
+def test_a_frame_whose_gaps_are_all_markers_is_filled(synthesizer):
+    frame = pd.DataFrame({"price": ["1.250", "NA"], "day": ["", "2024-01-06"], "bp": "120/80"})
+    filled = synthesizer.impute(frame)
+    assert filled["price"][0] == "1.250" and float(filled["price"][1]) >= 0
+    assert filled["day"].str.startswith("2024-01-").all()
