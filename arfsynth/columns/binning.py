@@ -1,10 +1,8 @@
-"""Wide empty gaps in a column of numbers: beside a sentinel such as -1 or 99999, and between clusters.
+"""Choose a column's bins from its value counts, without revealing any rare value.
 
-The functions take distinct positions in rising order. A *cut* is the index of the value after a gap.
-
-Choose a column's bins from its value counts, so that they give no rare value away.
-
-A *cut* is the index of the first distinct value on its right.
+The functions take `positions`, the distinct values in rising order, and `rows`, their counts. A *cut* is the
+index of the first value on its right. A *gap* is a wide empty stretch, as beside a sentinel such as -1 or
+99999, or between clusters.
 """
 
 import numpy as np
@@ -16,12 +14,13 @@ from arfsynth.core.arrays import Array, Bools, Floats, Longs, offsets
 _NEIGHBOURS = 5
 _MANY_NEIGHBOURS = 25
 _FAR_CONTRAST = 0.8  # About 20 times the mean distance between neighbours.
-_MOST_STRAYS = 0.1  # As a share of the rows.
+_MOST_ISOLATED = 0.1  # As a share of the rows.
 
 
 def find_gaps(positions: Array, is_atom: Bools) -> Longs:
-    """The cuts at gaps that are much wider than the values beside them are spread."""
-    cuts, gap = np.arange(1, len(positions)), distance(positions[:-1], positions[1:])
+    """Find the cuts at gaps that are much wider than the spread of the values beside them."""
+    cuts = np.arange(1, len(positions))
+    gap = distance(positions[:-1], positions[1:])
     left, right = _spreads(positions, _NEIGHBOURS)
     far_left, far_right = _spreads(positions, _MANY_NEIGHBOURS)
     contrast = max(4, 2 * len(positions) ** (1 / 6))  # So that a smooth column seldom has any by chance.
@@ -33,19 +32,21 @@ def find_gaps(positions: Array, is_atom: Bools) -> Longs:
     return cuts[wide]
 
 
-def find_strays(rows: Longs, is_atom: Bools, gaps: Longs, k: int) -> Bools:
-    """The rare values that gaps cut off in groups of fewer than `k` rows, which may not have a span."""
+def _find_isolated(rows: Longs, is_atom: Bools, gaps: Longs, k: int) -> Bools:
+    """Mark the rare values that gaps isolate in groups of fewer than `k` rows. They get no span."""
     cluster = np.searchsorted(gaps, np.arange(len(rows)), side="right")
     is_small = (np.bincount(cluster, rows * ~is_atom) < k) & (np.bincount(cluster, is_atom) < _NEIGHBOURS)
-    strays: Bools = is_small[cluster] & ~is_atom
-    return strays & (len(gaps) > 0 and rows[strays].sum() <= _MOST_STRAYS * rows.sum())
+    isolated: Bools = is_small[cluster] & ~is_atom
+    return isolated & (len(gaps) > 0 and rows[isolated].sum() <= _MOST_ISOLATED * rows.sum())
 
 
 def trim_spans(
     positions: Array, is_atom: Bools, cuts: Longs, gaps: Longs, low: Array, high: Array, gridded: bool
 ) -> tuple[Array, Array]:
-    """The ends of the spans between these cuts, moved out of the gaps to a little beyond their values."""
-    low, high, span = low.copy(), high.copy(), np.flatnonzero(np.isin(cuts, gaps))
+    """Move the ends of the spans between `cuts` out of the gaps, to a little beyond their values."""
+    low = low.copy()
+    high = high.copy()
+    span = np.flatnonzero(np.isin(cuts, gaps))
     borders = np.concatenate([[0], cuts, [len(positions)]])
     last, first = cuts[span] - 1, cuts[span]
 
@@ -62,7 +63,7 @@ def trim_spans(
 
 
 def trim_caps(positions: Array, low: Array, high: Array, gridded: bool) -> tuple[Array, Array]:
-    """The caps of a range, each of shape (1,), moved out of any gap that they lie in."""
+    """Move the caps of a range, each of shape (1,), out of any gap that they lie in."""
     inner = positions[(positions >= low) & (positions <= high)]
     if len(inner) < _NEIGHBOURS:
         return low, high
@@ -75,7 +76,7 @@ def trim_caps(positions: Array, low: Array, high: Array, gridded: bool) -> tuple
 
 
 def _spreads(positions: Array, count: int) -> tuple[Floats, Floats]:
-    """For each gap, the range of the `count` values on its left and on its right; NaN if there are fewer."""
+    """Measure the range of the `count` values left and right of each gap; NaN where there are fewer."""
     left, right = np.full((2, max(len(positions) - 1, 0)), np.nan)
     ranges = distance(positions[: 1 - count], positions[count - 1 :])
     left[count - 1 :], right[: max(len(ranges) - 1, 0)] = ranges[:-1], ranges[1:]
@@ -83,9 +84,10 @@ def _spreads(positions: Array, count: int) -> tuple[Floats, Floats]:
 
 
 def _just_above(values: Array, margins: Floats, limits: Array, gridded: bool) -> Array:
-    """Round positions about these margins above the values, and at most their limits."""
+    """Choose round positions about `margins` above the values, and at most at their limits."""
     margins = np.minimum(margins, distance(values, limits) / 2)
-    ends, moved = values.copy(), margins > 0
+    ends = values.copy()
+    moved = margins > 0
     furthest = np.minimum(advance(values[moved], 2 * margins[moved]), limits[moved])
     ends[moved] = between(values[moved], furthest, gridded)
     return ends
@@ -98,9 +100,9 @@ _MOST_GAP_BINS = 200
 
 
 def bin_levels(positions: Array, rows: Longs, missing_rows: int, borders: Longs | None = None) -> Bins:
-    """A bin for each level or, past the limit, for each frequent level and each run of the others.
+    """Give each level a bin or, past the limit on bins, each frequent level and each run of others.
 
-    No run crosses any of the `borders`, which are cuts.
+    No run crosses any of the cuts in `borders`.
     """
     required = np.append(0, rows[:0] if borders is None else borders)
     starts = np.union1d(required, _equal_cuts(rows, 1, FINITE_BINS + 1 - len(required)))[: len(rows)]
@@ -110,7 +112,7 @@ def bin_levels(positions: Array, rows: Longs, missing_rows: int, borders: Longs 
 
 
 def bin_numbers(positions: Array, rows: Longs, missing_rows: int, gridded: bool, k: int) -> Bins:
-    """Quantile bins of at least `k` rows, with a bin of its own for each frequent value."""
+    """Build quantile bins of at least `k` rows, with a bin of its own for each frequent value."""
     finite = np.isfinite(positions)
     infinities, infinite_rows = positions[~finite], rows[~finite]
     positions, rows = cap(positions[finite], rows[finite], gridded, k)
@@ -118,25 +120,24 @@ def bin_numbers(positions: Array, rows: Longs, missing_rows: int, gridded: bool,
     is_atom = _find_atoms(rows, repeating, k)
     # Thin bins would make the density of a continuous column noisy, but lookups need every code.
     least = k if repeating and len(rows) <= FINITE_BINS else max(k, int(np.sqrt(rows.sum()) / 2))
-    strays = find_strays(rows, is_atom, gaps := find_gaps(positions, is_atom), k)
-    stray_positions, stray_rows = positions[strays], rows[strays]
-    positions, rows, is_atom = positions[~strays], rows[~strays], is_atom[~strays]
-    gaps = find_gaps(positions, is_atom) if strays.any() else gaps
+    isolated = _find_isolated(rows, is_atom, gaps := find_gaps(positions, is_atom), k)
+    isolated_positions, isolated_rows = positions[isolated], rows[isolated]
+    positions, rows, is_atom = positions[~isolated], rows[~isolated], is_atom[~isolated]
+    gaps = find_gaps(positions, is_atom) if isolated.any() else gaps
     bin_cuts, cuts = _choose_cuts(positions, rows, gaps, least, k)
 
     edges = np.where(is_atom[1:], positions[1:], between(positions[:-1], positions[1:], gridded))
-    np.add.at(rows, np.searchsorted(edges, stray_positions, side="right"), stray_rows)
+    np.add.at(rows, np.searchsorted(edges, isolated_positions, side="right"), isolated_rows)
     starts = np.append(0, cuts)[: len(rows)]
-    low, high = (
-        np.append(positions[:1], edges[cuts - 1]),
-        np.append(edges[cuts - 1] - gridded, positions[-1:]),
-    )
+    low = np.append(positions[:1], edges[cuts - 1])
+    high = np.append(edges[cuts - 1] - gridded, positions[-1:])
     rare_rows = np.diff(offsets(rows * ~is_atom)[np.append(starts, len(rows))])
     span_low, span_high = trim_spans(positions, is_atom, cuts, gaps, low, high, gridded)
     # A span of no length has no density, so its one value is an atom.
     flat = (rare_rows > 0) & (span_low == span_high)
     is_atom[starts[flat]] = True
-    is_span, opens_bin = (rare_rows > 0) & ~flat, np.isin(starts, np.append(0, bin_cuts))
+    is_span = (rare_rows > 0) & ~flat
+    opens_bin = np.isin(starts, np.append(0, bin_cuts))
 
     def with_infinities(finite: Array, infinite: Array) -> Array:
         return np.concatenate([infinite[infinities < 0], finite, infinite[infinities > 0]])
@@ -175,7 +176,7 @@ def cap(positions: Array, rows: Longs, gridded: bool, k: int) -> tuple[Array, Lo
 
 
 def tally(positions: Array, rows: Longs) -> tuple[Array, Longs]:
-    """The distinct positions in rising order, and their rows."""
+    """Sum the rows of equal positions. Returns the distinct positions in rising order, and their rows."""
     distinct, index = np.unique(positions, return_inverse=True)
     return distinct, np.bincount(index, rows, len(distinct)).astype(np.int64)
 
@@ -193,22 +194,23 @@ def _equal_cuts(rows: Longs, least: int, most_bins: int = FINITE_BINS) -> Longs:
 
 
 def _tail_cuts(rows: Longs, least: int) -> Longs:
-    """Cuts ever closer towards each end, since a uniform draw over a wide tail would shift the mean."""
-    cumulative, total = np.cumsum(rows), int(rows.sum())
+    """Cut ever more finely towards each end, since a uniform draw over a wide tail would shift the mean."""
+    cumulative = np.cumsum(rows)
+    total = int(rows.sum())
     ranks = least * 2 ** np.arange(int(np.log2(max(total / least / 16, 1))))
     cuts = np.searchsorted(cumulative, np.append(ranks, total - ranks)) + 1
     return np.unique(cuts[cuts < len(rows)])
 
 
 def _find_atoms(rows: Longs, repeating: bool, k: int) -> Bools:
-    """The frequent values. Two rows are enough in a column that mostly repeats, and at its ends."""
+    """Mark the frequent values. Two rows are enough in a column that mostly repeats, and at its ends."""
     repeats = rows >= max(k, 2)
     at_end = np.logical_and.accumulate(repeats) | np.logical_and.accumulate(repeats[::-1])[::-1]
     return np.asarray((repeats & (at_end | repeating | (rows >= _FREQUENT))) | (len(rows) == 1))
 
 
 def _choose_cuts(positions: Array, rows: Longs, gaps: Longs, least: int, k: int) -> tuple[Longs, Longs]:
-    """The cuts between bins, and the cuts between spans, which include those."""
+    """Return the cuts between bins, and the cuts between spans, which include those."""
     gaps = _merge(rows, gaps, gaps[:0], k)
     widest = gaps[np.argsort(-distance(positions[gaps - 1], positions[gaps]), kind="stable")[:_MOST_GAP_BINS]]
     equal = _equal_cuts(rows, least, FINITE_BINS - len(widest))
@@ -218,10 +220,11 @@ def _choose_cuts(positions: Array, rows: Longs, gaps: Longs, least: int, k: int)
 
 
 def _merge(rows: Longs, optional: Longs, required: Longs, k: int) -> Longs:
-    """The required cuts, and those optional ones that leave `k` rows on each side."""
+    """Keep the required cuts, and the optional ones that leave `k` rows on each side."""
     before = offsets(rows).tolist()
     limits = np.append(required, len(rows))
-    cuts, kept = np.union1d(optional, required), [0]
+    cuts = np.union1d(optional, required)
+    kept = [0]
     for cut, limit in zip(cuts.tolist(), limits[np.searchsorted(limits, cuts)].tolist(), strict=True):
         if cut == limit or min(before[cut] - before[kept[-1]], before[limit] - before[cut]) >= k:
             kept.append(cut)
@@ -229,7 +232,7 @@ def _merge(rows: Longs, optional: Longs, required: Longs, k: int) -> Longs:
 
 
 def _masses(positions: Array, rows: Longs) -> Bools:
-    """Which values have far more rows than the ticks next to them."""
+    """Mark the values that have far more rows than the ticks next to them."""
     adjacent = distance(positions[:-1], positions[1:]) == 1
     neighbours = np.maximum(np.append(0, rows[:-1] * adjacent), np.append(rows[1:] * adjacent, 0))
     return np.asarray((rows >= _MASS_CONTRAST * (1 + neighbours[: len(rows)])) | (len(rows) == 1))

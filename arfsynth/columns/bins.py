@@ -18,7 +18,7 @@ _MASS_SHARE = 0.08
 _TAIL_SHARE = 0.02
 
 
-class Pieces(NamedTuple):
+class BinParts(NamedTuple):
     """Atoms and spans together, sorted by code, with the missing cells as the first piece."""
 
     code: Longs
@@ -87,7 +87,7 @@ class Bins:
 
     @cached_property
     def spread(self) -> Bools:
-        """Which codes lie along a line that may be smoothed over, unlike levels and heavy point masses."""
+        """A mask of the codes that may be smoothed over: all but levels and heavy point masses."""
         atoms = np.zeros(self.size)
         np.maximum.at(atoms, self.code_of(self.atoms), self.atom_rows)
         spread = self.finite & (atoms < _MASS_SHARE * self.rows[1:].sum())
@@ -95,7 +95,7 @@ class Bins:
 
     @cached_property
     def empty_share(self) -> float:
-        """How much of the bulk of its rare values' range lies in gaps: near 1 for far-apart clusters."""
+        """The share of the central range of rare values that lies in gaps: near 1 for distant clusters."""
         before = offsets(self.span_rows) / max(self.span_rows.sum(), 1)
         is_bulk = (before[1:] > _TAIL_SHARE) & (before[:-1] < 1 - _TAIL_SHARE)
         low, high = self.span_low[is_bulk], self.span_high[is_bulk]
@@ -111,17 +111,17 @@ class Bins:
         return self.low[self.finite[1:]][:1], self.high[self.finite[1:]][-1:]
 
     @cached_property
-    def pieces(self) -> Pieces:
+    def pieces(self) -> BinParts:
         nowhere = np.zeros(1, self.low.dtype)
         low = np.concatenate([nowhere, self.atoms, self.span_low])
         high = np.concatenate([nowhere, self.atoms, self.span_high])
         rows = np.concatenate([[self.missing_rows], self.atom_rows, self.span_rows])
         code = np.append(MISSING, self.code_of(low[1:]))
         order = np.argsort(code, kind="stable")
-        return Pieces(code[order], low[order], high[order], rows[order])
+        return BinParts(code[order], low[order], high[order], rows[order])
 
     def clip(self, positions: Array) -> Array:
-        """Positions moved into the range. An infinity that the column has stays."""
+        """Clip positions to the range. An infinity that the column has is kept."""
         if not self.finite.any():
             return positions
         clipped = positions.clip(*self.extent)
@@ -129,15 +129,15 @@ class Bins:
         return np.where(np.isin(positions, infinities), positions, clipped) if len(infinities) else clipped
 
     def code_of(self, positions: Array) -> Longs:
-        """The codes of positions within the range."""
+        """Look up the bin codes of positions that lie within the range."""
         return np.searchsorted(self.low, positions, side="right")
 
     def width(self, low: Array, high: Array) -> Floats:
-        """The measure of closed intervals: their ticks on a grid, else their length."""
+        """Measure closed intervals: in ticks on a grid, else by their length."""
         return distance(low, high) + self.gridded
 
     def draw(self, codes: Codes, rng: np.random.Generator) -> Array:
-        """A position inside the bin of each code."""
+        """Draw a position inside the bin of each code."""
         pieces = self.pieces
         if len(pieces.code) == self.size:
             piece: Array = codes
@@ -150,7 +150,7 @@ class Bins:
         return self.draw_between(pieces.low.take(piece), pieces.high.take(piece), rng)
 
     def draw_between(self, low: Array, high: Array, rng: np.random.Generator) -> Array:
-        """A uniform position in each closed interval."""
+        """Draw a uniform position in each closed interval."""
         steps = rng.random(len(low)) * self.width(low, high)
         return np.asarray(np.minimum(advance(low, np.floor(steps) if self.gridded else steps), high))
 

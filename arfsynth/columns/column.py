@@ -50,7 +50,8 @@ class Column:
 
     def check(self, type: pa.DataType) -> None:
         """Raise ValueError unless scale, bins and the type in the table's schema belong together."""
-        scale, bins = self.scale, self.bins
+        scale = self.scale
+        bins = self.bins
         require(scale.suits(value_type(type)), f"type of column {self.name!r}")
         require(not bins.ordered or (scale.ordered and scale.gridded == bins.gridded), "bins")
         require(isinstance(scale, FloatScale) == (bins.low.dtype.kind == "f"), "bins")
@@ -67,14 +68,15 @@ class Column:
 
     @property
     def most_values(self) -> float:
-        """How many different values it can generate."""
+        """The number of different values that it can generate."""
         if isinstance(self.scale, CategoryScale):
             return np.inf if self.substitute else len(self.scale.levels)
         return np.inf if self.bins.ordered or self.identifier else len(self.bins.atoms)
 
     def encode(self, column: pa.Array | pa.ChunkedArray, type: pa.DataType) -> Positions:
-        """The positions of values that have the column's `type`, or one like it."""
-        array, type = plain(column), value_type(type)
+        """Convert values of the column's `type`, or of one like it, to positions."""
+        array = plain(column)
+        type = value_type(type)
         if array.null_count == len(array):
             nowhere = np.zeros(len(array), self.bins.low.dtype)
             return Positions(nowhere, np.ones(len(array), bool), np.zeros(len(array), bool))
@@ -89,23 +91,23 @@ class Column:
             ) from None
 
     def hides(self, column: pa.Array | pa.ChunkedArray) -> Bools:
-        """Which cells of the column that was learned are pooled levels, or numbers beyond the range."""
+        """Mark the training cells that protection hid: pooled levels, and numbers beyond the caps."""
         cells = self.encode(column, column.type)
         is_hidden = cells.inexact if not self.scale.ordered else cells.values != self.bins.clip(cells.values)
         return np.asarray(is_hidden & ~cells.missing)
 
     def codes(self, column: pa.Array | pa.ChunkedArray) -> Codes:
-        """The bin of each cell of the column that was learned."""
+        """Look up the bin of each training cell."""
         distinct, which = _distinct(column, self.bins)
         return codes_of(self.bins, pool_unknown(self.scale, self.encode(distinct, column.type))[0])[which]
 
     def bin(self, column: pa.Array | pa.ChunkedArray, type: pa.DataType, reserve: float) -> Binned:
-        """The bin of each cell of any table, and its density there."""
+        """Find the bin of each cell of any table, and its density there."""
         distinct, which = _distinct(column, self.bins)
         return bin_values(self.bins, self.scale, self.encode(distinct, type), reserve).take(which)
 
     def decode(self, positions: Array, missing: Bools, type: pa.DataType) -> pa.Array:
-        """The values at these positions. Text comes as a dictionary array, whatever its `type`."""
+        """Convert positions to values. Text comes as a dictionary array, whatever its `type`."""
         values = self.scale.decode(positions, missing, value_type(type))
         if not pa.types.is_dictionary(type):
             return values
@@ -116,7 +118,7 @@ class Column:
 
 
 def _distinct(column: pa.Array | pa.ChunkedArray, bins: Bins) -> tuple[pa.Array, Array | slice]:
-    """The distinct values and each cell's index among them, so that work is done once per value."""
+    """Return the distinct values and each cell's index among them, so that work is done once per value."""
     array = plain(column)
     if not bins.gridded or len(array) < _WORTH_ENCODING or array.null_count == len(array):
         return array, slice(None)

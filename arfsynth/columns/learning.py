@@ -1,10 +1,7 @@
-"""Put levels that behave alike into the same bin, where a column has too many for a bin each.
+"""Learn a table's columns from its survey: their scales, their bins, and what protection leaves out.
 
-The trees see only bins, so a lookup such as product → category survives only if no bin mixes categories.
-
-Decide from a survey how each column is modelled, and what of it is kept out of the model.
-
-Numbers that look like dates. Modelled as numbers, they would give days that do not exist.
+A category with more levels than bins has similar levels grouped. The trees see only bins, so a lookup such as
+product → category survives only if no bin mixes categories.
 """
 
 import math
@@ -32,7 +29,7 @@ from arfsynth.columns.scales import CategoryScale, Counts, PresenceScale
 from arfsynth.columns.survey import MOST_LEVELS, Survey, count_values, counts_by_unit
 from arfsynth.core.arrays import Bools, Codes, Floats, Longs, plain, value_type
 from arfsynth.core.errors import DataError, warn
-from arfsynth.core.settings import ColumnSettings, ModelSettings, Settings
+from arfsynth.core.settings import ModelSettings, Settings
 from arfsynth.io import Layout
 from arfsynth.io.spellings.strftime import compact_formats
 
@@ -45,7 +42,7 @@ _RANKS = 8
 
 
 def group_levels(columns: Sequence[Column], sample: pa.Table) -> list[Column]:
-    """The columns, with the levels of high-cardinality ones rearranged by what a sample of rows shows."""
+    """Reorder the levels of high-cardinality columns, so that levels that behave alike share a bin."""
     columns = list(columns)
     large = [
         (len(column.bins.atoms), index, column.scale)
@@ -56,7 +53,8 @@ def group_levels(columns: Sequence[Column], sample: pa.Table) -> list[Column]:
         return columns
     codes = np.array([column.codes(sample[column.name]) for column in columns])
     for _, index, scale in sorted(large):  # Brands before their products.
-        column, values = columns[index], sample[columns[index].name]
+        column = columns[index]
+        values = sample[columns[index].name]
         cells = column.encode(values, values.type)
         levels = np.where(cells.missing, len(scale.levels), cells.values)
         strengths = _associations(levels, codes, [other.bins for other in columns], len(scale.levels))
@@ -72,11 +70,15 @@ def group_levels(columns: Sequence[Column], sample: pa.Table) -> list[Column]:
 
 
 def _associations(levels: Longs, codes: Codes, columns: Sequence[Bins], missing: int) -> Floats:
-    """For each column, how much more alike two rows of one level are than any two: 1 for a lookup."""
+    """Measure, per column, how much more alike two rows of one level are than any two: 1 for a lookup.
+
+    `levels` has the shape (rows,), with the value `missing` for nulls, and `codes` (columns, rows).
+    """
     rows = np.argsort(levels, kind="stable")[: np.count_nonzero(levels != missing)]
     pairs = np.flatnonzero(np.diff(levels[rows]) == 0)
     pairs = pairs[:: len(pairs) // _MOST_PAIRS + 1]
-    first, second = codes[:, rows[pairs]].astype(np.int32), codes[:, rows[pairs + 1]]
+    first = codes[:, rows[pairs]].astype(np.int32)
+    second = codes[:, rows[pairs + 1]]
     shuffled = second[:, np.argsort(rows[pairs])]  # The sample is in random order.
     ordered = np.array([bins.ordered for bins in columns])
 
@@ -88,8 +90,9 @@ def _associations(levels: Longs, codes: Codes, columns: Sequence[Bins], missing:
 
 
 def _order(levels: Longs, count: int, predictors: list[tuple[Codes, Bins, bool]]) -> tuple[Longs, Longs]:
-    """The levels sorted by their predictors' typical codes, and a group for each, which no bin may cross."""
-    keys, groups = [], np.zeros(count, np.int64)
+    """Sort the levels by their predictors' typical codes, and give each a group that no bin may cross."""
+    keys = []
+    groups = np.zeros(count, np.int64)
     typical = [_typical(levels, count, codes, bins.ordered) for codes, bins, _ in predictors]
     for of_level, (_, bins, is_lookup) in zip(typical, predictors, strict=True):
         keys.append(of_level * _RANKS // bins.size if bins.ordered and not is_lookup else of_level)
@@ -100,7 +103,7 @@ def _order(levels: Longs, count: int, predictors: list[tuple[Codes, Bins, bool]]
 
 
 def _typical(levels: Longs, count: int, codes: Codes, ordered: bool) -> Longs:
-    """Each level's mean code in a column of numbers, or else its commonest."""
+    """Compute each level's mean code in an ordered column, or else its commonest."""
     if ordered:
         sums, rows = np.bincount(levels, codes, count), np.bincount(levels, minlength=count)
         return np.asarray(np.round(sums / rows.clip(1))[:count], np.int64)
@@ -120,34 +123,38 @@ def _rearrange(column: Column, scale: CategoryScale, order: Longs, groups: Longs
 
 
 def learn_columns(survey: Survey, rows: int, settings: Settings, held_out: int = 0) -> list[Column]:
-    """The models of the columns of a table that has this many rows, beside any that are `held_out`."""
+    """Learn each column of a table of `rows` rows, from which another `held_out` were set aside."""
     columns = [_learn_column(index, survey, rows, settings, held_out) for index in range(len(survey.schema))]
     columns = with_shared_substitutes(with_linked_names(columns, survey.sample), survey.sample)
     return group_levels(columns, survey.sample)
 
 
 def widen_dictionaries(layout: Layout, columns: Sequence[Column]) -> Layout:
-    """The layout, with wider indices for each dictionary that generated values could outgrow."""
+    """Widen the index type of each dictionary that generated values could outgrow."""
     schema = layout.stored_schema
     for column in columns:
         index = schema.get_field_index(column.name)
-        field, type = schema.field(index), schema.field(index).type
+        field = schema.field(index)
+        type = schema.field(index).type
         is_narrow = pa.types.is_dictionary(type) and type.index_type.bit_width < 32
         if is_narrow and column.most_values > np.iinfo(str(type.index_type)).max + 1:
             wider = pa.dictionary(pa.int32(), type.value_type, type.ordered)
             schema = schema.set(index, field.with_type(wider))
-    return replace(layout, arrow_schema=schema.serialize().to_pybytes())
+    return layout.with_schema(schema)
 
 
 def _learn_column(index: int, survey: Survey, rows: int, settings: Settings, held_out: int) -> Column:
-    field, counts, nulls = survey.schema.field(index), survey.counts[index], int(survey.nulls[index])
-    own = (settings.columns or {}).get(field.name, ColumnSettings())
-    protect = settings.protect if own.protect is None else own.protect
+    field = survey.schema.field(index)
+    counts = survey.counts[index]
+    nulls = int(survey.nulls[index])
+    own = settings.column(field.name)
+    protect = settings.protects(field.name)
     sample = survey.sample.column(index)
     if rows > nulls and (protect or own.identifier):
         distinct = int(np.count_nonzero(counts.rows)) if counts else None
         more = held_out if distinct in (rows, None) else 0  # Else row numbers would seem to have gaps.
-        present, distinct = rows - nulls + more, distinct and distinct + more
+        present = rows - nulls + more
+        distinct = distinct and distinct + more
         found = recognise(
             field.name, plain(sample), rows=present, distinct=distinct, override=own.identifier, k=settings.k
         )
@@ -168,7 +175,7 @@ def _learn_column(index: int, survey: Survey, rows: int, settings: Settings, hel
         counts = count_values(sample)
         # Rounded up, so that a missing cell counts even if the sample has none.
         nulls = math.ceil(nulls * max(int(counts.rows.sum()), 1) / (rows - nulls))
-    k = settings.k if protect else 1
+    k = settings.k_for(field.name)
     column = _learn_values(field, counts, nulls, k, hides_personal=protect and own.identifier != "none")
     return with_substitute(column, field, sample, k, own.rare)
 
@@ -226,9 +233,10 @@ _FEWEST_VALUES = 8
 
 
 def warn_of_numbered_dates(columns: Sequence[Column], sample: pa.Table, settings: ModelSettings) -> None:
+    """Warn of numbers that look like dates: modelled as numbers, they give impossible days."""
     names = set(sample.column_names)
     for column in columns:
-        own = (settings.columns or {}).get(column.name, ColumnSettings())
+        own = settings.column(column.name)
         if own.type or column.identifier or column.name not in names or not len(column.bins.span_rows):
             continue
         if format := _date_format(plain(sample[column.name][:_ROWS_READ])):

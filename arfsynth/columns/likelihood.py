@@ -36,10 +36,12 @@ class Binned(NamedTuple):
 def bin_values(bins: Bins, scale: Scale, cells: Positions, reserve: float) -> Binned:
     """Find each cell's bin, and its density there."""
     cells, pooled = pool_unknown(scale, cells)
-    codes, log_unit = codes_of(bins, cells), np.log(scale.unit)
+    codes = codes_of(bins, cells)
+    log_unit = np.log(scale.unit)
     log_rows, discrete = _log_rows(bins, cells.values)
     discrete |= scale.counted or not bins.ordered
-    exact, beside = discrete & ~cells.inexact, discrete & cells.inexact
+    exact = discrete & ~cells.inexact
+    beside = discrete & cells.inexact
     # Beside a counted tick or a point mass there is only the reserve.
     log_rows = np.where(exact, log_rows, np.where(beside, -np.inf, log_rows - log_unit))
     log_in_bin = _log_in_bin(bins, log_unit, cells, codes, log_rows, ~exact | scale.counted, reserve)
@@ -50,12 +52,13 @@ def bin_values(bins: Bins, scale: Scale, cells: Positions, reserve: float) -> Bi
 
 
 def score_held_out(bins: Bins, scale: Scale, binned: Binned, reserve: float) -> Binned:
-    """Training cells, scored about as if the bins had been learned without them.
+    """Score training cells approximately as if the bins had been learned without them.
 
-    A level's only row would then be unseen, and a lone extreme would lie beyond the range. Protection
-    already treats both that way.
+    A level's only row would then be unseen, and a lone extreme would lie beyond the range. Protection already
+    treats both that way.
     """
-    positions, missing = binned.positions.copy(), binned.codes == MISSING
+    positions = binned.positions.copy()
+    missing = binned.codes == MISSING
     if not bins.ordered:
         lone = np.isin(positions, bins.atoms[bins.atom_rows == 1])
     elif bins.protected or not len(bins.span_rows):
@@ -73,7 +76,7 @@ def score_held_out(bins: Bins, scale: Scale, binned: Binned, reserve: float) -> 
 
 
 def pool_unknown(scale: Scale, cells: Positions) -> tuple[Positions, Floats | float]:
-    """The cells with unknown levels as the placeholder, if there is one, and the log-share that each loses.
+    """Map unknown levels to the placeholder, if there is one, and return each cell's log-penalty.
 
     The model cannot tell a new level from a pooled one, so either gets one pooled level's share.
     """
@@ -83,13 +86,13 @@ def pool_unknown(scale: Scale, cells: Positions) -> tuple[Positions, Floats | fl
 
 
 def codes_of(bins: Bins, cells: Positions) -> Codes:
-    """The bin of each cell. Values beyond the range fall in the outermost ones."""
+    """Look up the bin of each cell. Values beyond the range fall in the outermost bins."""
     codes = np.where(cells.missing, MISSING, bins.code_of(bins.clip(cells.values)))
     return np.where(is_unseen(bins, cells), bins.rows.argmax(), codes).astype(np.uint8)
 
 
 def is_unseen(bins: Bins, cells: Positions) -> Bools:
-    """Which cells are of a sort that the column never had."""
+    """Mark new levels, and missing or infinite cells in a column that had none."""
     if not bins.ordered:
         new = cells.inexact | ~np.isin(cells.values, bins.atoms)
     else:
@@ -108,8 +111,9 @@ def _log_in_bin(
     spared: Bools,
     reserve: float,
 ) -> Floats:
-    """Each cell's share of its bin's rows and, where `spared`, of the reserve that is spread over the bin."""
-    part, widths = reserve / 4, np.append(0, bins.width(bins.low, bins.high))
+    """Combine each cell's share of its bin's rows with, where `spared`, its share of the reserve."""
+    part = reserve / 4
+    widths = np.append(0, bins.width(bins.low, bins.high))
     has_room = bins.finite & (widths > 0) & bins.ordered
     parts = has_room.astype(int)
     parts[bins.rows.argmax()] += 1
@@ -129,13 +133,15 @@ def _log_in_bin(
 
 
 def _log_rows(bins: Bins, positions: Array) -> tuple[Floats, Bools]:
-    """The log of the rows at each position's tick, or per unit of length, and whether it is a point mass."""
-    on_atom, at_mass = np.full(len(positions), -np.inf), np.zeros(len(positions), bool)
+    """Return the log-count at each position, per tick or unit of length, and whether it is a point mass."""
+    on_atom = np.full(len(positions), -np.inf)
+    at_mass = np.zeros(len(positions), bool)
     in_span = on_atom
     if len(bins.atoms):
         atom = np.searchsorted(bins.atoms, positions).clip(max=len(bins.atoms) - 1)
         hit = bins.atoms[atom] == positions
-        on_atom, at_mass = np.where(hit, np.log(bins.atom_rows[atom]), -np.inf), hit & bins.atom_is_mass[atom]
+        on_atom = np.where(hit, np.log(bins.atom_rows[atom]), -np.inf)
+        at_mass = hit & bins.atom_is_mass[atom]
     if len(bins.span_rows):
         span = np.searchsorted(bins.span_low, positions, side="right") - 1
         heights = np.log(bins.span_rows) - np.log(bins.width(bins.span_low, bins.span_high))
@@ -144,7 +150,7 @@ def _log_rows(bins: Bins, positions: Array) -> tuple[Floats, Bools]:
 
 
 def _log_tail(bins: Bins, positions: Array) -> Floats:
-    """A tail that falls with the square of the distance, and sums or integrates to 1."""
+    """Evaluate a log-density that falls with the square of the distance beyond the range."""
     low, high = bins.extent
     reach = min(bins.width(low, high)[0] / 10, 1e307) or 1.0
     with np.errstate(over="ignore"):

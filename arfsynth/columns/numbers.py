@@ -1,9 +1,4 @@
-"""Integers, exact over all 64 bits.
-
-Floating-point numbers, on the decimal grid that most of them keep to, if there is one.
-
-Arrow decimals, exact to 18 significant digits.
-"""
+"""The scales of integers (exact over 64 bits), floats, and decimals (exact to 18 significant digits)."""
 
 import math
 from dataclasses import dataclass
@@ -62,13 +57,14 @@ class IntegerScale(Scale):
 
 
 def round_step(distinct: Longs, k: int) -> int:
-    """The largest divisor of a power of ten that divides all of these values."""
+    """Find the largest divisor of a power of ten that divides all of these values."""
     if np.count_nonzero(distinct) < max(k, _VALUES_FOR_A_STEP):
         return 1
     return math.gcd(int(np.gcd.reduce(distinct)), 10**18)
 
 
 def _shift(whole: Array) -> Longs:
+    """Flip the top bit, which maps uint64 onto int64 in order, and back."""
     return (whole.astype(np.uint64) ^ np.uint64(2**63)).view(np.int64)
 
 
@@ -95,8 +91,10 @@ class FloatScale(Scale):
 
     @classmethod
     def learn(cls, counts: Counts, k: int) -> Self:
+        """Find the coarsest decimal grid that nearly all values, and all frequent ones, lie on."""
         numbers = counts.values.to_numpy()
-        has_nan, finite = bool(np.isnan(numbers).any()), np.isfinite(numbers)
+        has_nan = bool(np.isnan(numbers).any())
+        finite = np.isfinite(numbers)
         numbers, rows = numbers[finite], counts.rows[finite]
         largest = float(np.abs(numbers).max(initial=0))
         frequent = rows >= max(5, rows.sum() / 1000)
@@ -169,7 +167,8 @@ class DecimalScale(Scale):
         decimals = min(counts.values.type.scale, _DIGITS - math.floor(math.log10(largest)) - 1)
         digits = _unscaled(counts.values, decimals)
         while decimals > 0 and not (digits % 10).any():
-            decimals, digits = decimals - 1, digits // 10
+            decimals = decimals - 1
+            digits = digits // 10
         return cls(decimals, round_step(digits, k))
 
     def encode(self, array: pa.Array, type: pa.DataType) -> Positions:
@@ -196,7 +195,7 @@ class DecimalScale(Scale):
 
 
 def _unscaled(array: pa.Array, decimals: int) -> Longs:
-    """Each value times 10^decimals: the lowest of the four words of a 256-bit decimal."""
+    """Multiply by 10^decimals exactly, by reading the lowest word of a 256-bit decimal."""
     wide = array if pa.types.is_decimal(array.type) else array.cast(pa.decimal256(76, 0))
     wide = wide.cast(pa.decimal256(76, decimals), safe=False)
     return np.frombuffer(wide.buffers()[1], np.int64)[4 * wide.offset :: 4][: len(wide)]

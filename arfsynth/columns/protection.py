@@ -1,7 +1,4 @@
-"""What protection does to a column beyond pooling and capping, and what it tells the user of that.
-
-The layout that a model keeps: its table's, without what protection hides in the columns.
-"""
+"""Protection beyond pooling and capping: made-up values, hidden labels, and warnings of what is lost."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -18,7 +15,7 @@ from arfsynth.columns.identifiers.recognition import find_substitute
 from arfsynth.columns.scales import PLACEHOLDER, CategoryScale
 from arfsynth.core.arrays import plain
 from arfsynth.core.errors import listed, warn
-from arfsynth.core.settings import ColumnSettings, ModelSettings, Settings
+from arfsynth.core.settings import ModelSettings, Settings
 from arfsynth.io import Layout
 from arfsynth.io.layout import Codebook
 from arfsynth.io.spellings.kinds import plain_spelling
@@ -30,8 +27,9 @@ _MOST_ORIGINALS = 20
 def with_substitute(
     column: Column, field: pa.Field, sample: pa.Array, k: int, override: str | None
 ) -> Column:
-    """The column, with made-up values for its pooled levels if those are better than the placeholder."""
-    scale, is_ordinal = column.scale, pa.types.is_dictionary(field.type) and field.type.ordered
+    """Give a column made-up values for its pooled levels, where those are better than the placeholder."""
+    scale = column.scale
+    is_ordinal = pa.types.is_dictionary(field.type) and field.type.ordered
     if not (isinstance(scale, CategoryScale) and scale.pooled and storage_of(field.type) == "text"):
         return column
     if is_ordinal and override is None:  # A made-up level would have no place in the order.
@@ -45,7 +43,7 @@ def with_substitute(
 
 
 def made_up_whole(name: str, sample: pa.Array, k: int, override: str | None) -> Identifier | None:
-    """For text with too many levels to count: an identifier, if values of its kind can be made up."""
+    """Treat text with too many levels to count as an identifier, if values of its kind can be made up."""
     if storage_of(sample.type) != "text":
         return None
     found = find_substitute(name, sample.drop_null(), sample.drop_null(), 1.0, k, override)
@@ -53,8 +51,9 @@ def made_up_whole(name: str, sample: pa.Array, k: int, override: str | None) -> 
 
 
 def with_shared_substitutes(columns: Sequence[Column], sample: pa.Table) -> list[Column]:
-    """The columns, of which one that mostly repeats another gets the same made-up values."""
-    done, originals = [], list[Column]()
+    """Give a column that mostly repeats an earlier one the same made-up values."""
+    done = []
+    originals = list[Column]()
     for column in columns:
         if column.substitute:
             original = next((each for each in originals if _repeats(column, each, sample[:_ROWS_READ])), None)
@@ -72,7 +71,7 @@ def _repeats(column: Column, other: Column, rows: pa.Table) -> bool:
 
 
 def with_linked_names(columns: Sequence[Column], sample: pa.Table) -> list[Column]:
-    """The columns, in which the names, addresses and user names of one person will agree."""
+    """Link the name, e-mail and login columns of one person, so that their fresh values agree."""
     linked = link_people({column.name: column.identifier for column in columns if column.identifier}, sample)
     return [replace(c, identifier=linked[c.name]) if c.name in linked else c for c in columns]
 
@@ -81,7 +80,7 @@ def warn_of_losses(columns: Sequence[Column], settings: ModelSettings) -> None:
     """Warn of columns that lose most of their content, unless that is to be expected or the user chose it."""
     lost: dict[tuple[str, str], list[str]] = {}
     for column in columns:
-        own = (settings.columns or {}).get(column.name, ColumnSettings())
+        own = settings.column(column.name)
         if own.protect is None and own.rare is None and (loss := _loss(column, settings.k)):
             lost.setdefault(loss, []).append(repr(column.name))
     for (what, override), names in lost.items():
@@ -92,8 +91,9 @@ def warn_of_losses(columns: Sequence[Column], settings: ModelSettings) -> None:
 
 
 def _loss(column: Column, k: int) -> tuple[str, str] | None:
-    """What becomes of a column's values, and the override."""
-    bins, keep = column.bins, "protect = false keeps the real values"
+    """Describe what a column loses, and the setting that prevents it. None if it loses little."""
+    bins = column.bins
+    keep = "protect = false keeps the real values"
     if (found := column.identifier) and found.kind == "blob":
         return f"{found.reason}, which cannot be learned, and comes out empty", "drop = true leaves it out"
     if found:
@@ -107,16 +107,15 @@ def _loss(column: Column, k: int) -> tuple[str, str] | None:
     if column.capped and not bins.finite.any():
         return f"fewer than k = {k} cells have a value, so all come out missing", keep
     if column.capped and len(bins.atoms) == 1 and not len(bins.span_rows) and bins.atom_rows[0] < 3 * k:
-        return (
-            f"too few cells have a value to hide the k = {k} highest and lowest, so all come out equal",
-            keep,
-        )
+        what = f"too few cells have a value to hide the k = {k} highest and lowest"
+        return f"{what}, so all come out equal", keep
     return None
 
 
 def rare_share(column: Column) -> float:
-    """The placeholder's share of the cells that are not missing."""
-    scale, bins = column.scale, column.bins
+    """Compute the placeholder's share of the cells that are not missing."""
+    scale = column.scale
+    bins = column.bins
     if not (isinstance(scale, CategoryScale) and scale.pooled):
         return 0.0
     return float(np.sum(bins.atom_rows[bins.atoms == scale.positions[-1]]) / bins.atom_rows.sum())
@@ -127,13 +126,14 @@ def protect_layout(layout: Layout, columns: Sequence[Column], settings: Settings
 
     `columns` may have several models of one column, or none.
     """
-    schema, layouts = layout.stored_schema, dict(layout.columns)
+    schema = layout.stored_schema
+    layouts = dict(layout.columns)
     models: dict[str, list[Column]] = defaultdict(list)
     for column in columns:
         models[column.name].append(column)
     for index, (name, known) in enumerate(layout.columns.items()):
-        own, field = (settings.columns or {}).get(name, ColumnSettings()), schema.field(index)
-        if not (settings.protect if own.protect is None else own.protect):
+        field = schema.field(index)
+        if not settings.protects(name):
             continue
         if known.codebook:
             layouts[name] = replace(known, codebook=_without_rare(known.codebook, models[name], settings.k))
@@ -142,11 +142,11 @@ def protect_layout(layout: Layout, columns: Sequence[Column], settings: Settings
             in_utc = pa.timestamp(field.type.unit, "UTC")
             schema = schema.set(index, field.with_type(in_utc))
             layouts[name] = replace(layouts[name], spelling=plain_spelling(in_utc))
-    return replace(layout, arrow_schema=schema.serialize().to_pybytes(), columns=layouts)
+    return layout.with_schema(schema, layouts)
 
 
 def _without_rare(codebook: Codebook, models: list[Column], k: int) -> Codebook:
-    """A label stays if k rows have it and, in a column of categories, if the model has it as a level."""
+    """Keep the labels that k rows have and, in a column of categories, that the model has as levels."""
     scales = [model.scale for model in models if isinstance(model.scale, CategoryScale)]
     if scales or any(model.identifier for model in models):
         levels = {level.decode(errors="replace") for scale in scales for level in scale.levels}

@@ -1,17 +1,8 @@
-"""Positions: what a column's values are once their type is set aside.
+"""Scales map a column's Arrow values to positions on a line, and back.
 
-Integers, times and levels count ticks in int64, which stays exact above 2^53. Other numbers use
-float64, in whole ticks if the column has a grid.
-
-Convert a column to and from the Arrow type that a model has for it.
-
-What every column type provides.
-
-Booleans.
-
-All that the forest learns of an identifier: whether a cell has a value.
-
-Text and other unordered levels.
+Integers, times and levels count ticks in int64, which stays exact above 2^53. Other numbers use float64, in
+whole ticks if the column has a grid. The scales of booleans, categories and identifiers are here; those of
+numbers and times have modules of their own.
 """
 
 from abc import ABC, abstractmethod
@@ -23,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.core.arrays import Array, Bools, Floats, Longs, plain, plain_type, require
+from arfsynth.core.arrays import Array, Bools, Floats, Longs, plain, plain_type, require, seconds
 from arfsynth.core.errors import DataError
 
 
@@ -37,7 +28,7 @@ class Positions(NamedTuple):
 
 
 def distance(low: Array, high: Array) -> Floats:
-    """`high - low` for `low <= high`, without overflow."""
+    """Compute `high - low` for `low <= high`, without overflow."""
     if low.dtype.kind == "f":
         with np.errstate(invalid="ignore", over="ignore"):
             return np.where(low == high, 0.0, high - low)
@@ -45,14 +36,14 @@ def distance(low: Array, high: Array) -> Floats:
 
 
 def advance(positions: Array, steps: Floats) -> Array:
-    """Positions moved up by whole, or for floats any, non-negative steps."""
+    """Move positions up by non-negative steps, which are whole unless the positions are floats."""
     if positions.dtype.kind == "f":
         return np.asarray(positions + steps)
     return np.asarray(positions + np.minimum(steps, 2.0**64 - 2048).astype(np.uint64).view(np.int64))
 
 
 def between(low: Array, high: Array, gridded: bool) -> Array:
-    """A round position near the middle of (low, high], and strictly inside wherever there is room."""
+    """Choose a round position near the middle of (low, high], strictly inside wherever there is room."""
     half = distance(low, high) / 2
     unit = 10.0 ** np.floor(np.log10(np.maximum(half, 1.0 if gridded else 1e-307)))
     middle = advance(low, np.floor(half) if gridded else half)
@@ -65,19 +56,29 @@ def between(low: Array, high: Array, gridded: bool) -> Array:
 
 
 def unpack(array: pa.Array) -> tuple[Array, Bools]:
-    """The numbers of a numeric array, with zero for null, and where the nulls are."""
+    """Split a numeric array into its values, with zero for null, and its null mask."""
     if not array.null_count:
         return array.to_numpy(), np.zeros(len(array), bool)
     return array.fill_null(0).to_numpy(), array.is_null().to_numpy(zero_copy_only=False)
 
 
 def pack(values: Array, missing: Bools) -> pa.Array:
-    """The inverse of `unpack`."""
+    """Build an Arrow array from values and a null mask."""
     return pa.array(values, mask=missing if missing.any() else None)
 
 
+def to_floats(column: pa.Array | pa.ChunkedArray) -> Floats:
+    """Convert numbers, booleans or times (in seconds) to floats, with NaN for null."""
+    values = plain(column)
+    if pa.types.is_decimal(values.type):  # A direct cast can miss the nearest float.
+        distinct = values.dictionary_encode(null_encoding="encode")
+        return np.asarray(to_floats(distinct.dictionary.cast(pa.string()))[distinct.indices.to_numpy()])
+    floats = seconds(values) if pa.types.is_temporal(values.type) else values.cast(pa.float64(), safe=False)
+    return np.asarray(floats.to_numpy(zero_copy_only=False) + 0.0)  # Not -0.0, which hashes apart from 0.0.
+
+
 def as_model_type(name: str, column: pa.Array | pa.ChunkedArray, type: pa.DataType) -> pa.Array:
-    """A column as plain values of the model's type, with null for NaN."""
+    """Cast a column to the plain form of the model's type, with null for NaN. `name` is for errors."""
     values = plain(column)
     if pa.types.is_floating(values.type):
         values = pc.if_else(pc.is_nan(values), None, values)
@@ -95,14 +96,14 @@ def is_missing(column: pa.Array | pa.ChunkedArray) -> Bools:
 
 
 def cast_exactly(values: pa.Array, type: pa.DataType) -> pa.Array:
-    """Values as exactly this type."""
+    """Cast values to exactly this type, dictionary-encoding them if it is a dictionary."""
     if pa.types.is_dictionary(type) and not pa.types.is_dictionary(values.type):
         return encode_levels(values, values.drop_null().unique().sort(), type)
     return values.cast(type)
 
 
 def encode_levels(values: pa.Array, levels: pa.Array, type: pa.DictionaryType) -> pa.DictionaryArray:
-    """Values as indices into these levels."""
+    """Dictionary-encode values against the given levels."""
     indices = pc.index_in(values, levels).cast(type.index_type)
     return pa.DictionaryArray.from_arrays(indices, levels, ordered=type.ordered)
 
@@ -143,7 +144,7 @@ class Scale(ABC):
 
     @abstractmethod
     def decode(self, positions: Array, missing: Bools, type: pa.DataType) -> pa.Array:
-        """The values at these positions."""
+        """Turn positions and a missing mask, both of shape (rows,), into values of `type`."""
 
     @property
     def gridded(self) -> bool:
@@ -186,7 +187,7 @@ class BooleanScale(Scale):
 
 @dataclass(frozen=True)
 class PresenceScale(Scale):
-    """Every value lies at 0."""
+    """The scale of an identifier. Every value lies at 0, so only missingness is modelled."""
 
     ordered: ClassVar[bool] = False
 
@@ -198,7 +199,7 @@ class PresenceScale(Scale):
         return Positions(np.zeros(len(array), np.int64), is_missing(array), np.zeros(len(array), bool))
 
     def decode(self, positions: Array, missing: Bools, type: pa.DataType) -> pa.Array:
-        """Nulls, for fresh identifiers to replace."""
+        """Return nulls, which fresh identifiers replace later."""
         return pa.nulls(len(positions), type)
 
 
@@ -251,7 +252,7 @@ class CategoryScale(Scale):
         return Positions(self.positions[index] if self.levels else index, missing, unknown & ~missing)
 
     def decode(self, positions: Array, missing: Bools, type: pa.DataType) -> pa.Array:
-        """A dictionary array, which writers take without spelling every cell out."""
+        """Return a dictionary array, so that writers format each level only once."""
         if not self.levels:
             return pa.nulls(len(positions), type)
         indices = pack(self._level_at[positions], missing)

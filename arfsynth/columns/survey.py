@@ -1,9 +1,7 @@
-"""Value counts in which k rows mean k people, for a table where a *unit* has several rows.
+"""One pass over a table of any size, for each column's value counts and a uniform sample of its rows.
 
-Binning asks of a value, or of an interval of values, whether it has k rows. Here rows are left uncounted
-until the answer holds for units too, so that every protection which reads the counts follows.
-
-One pass over a table of any size: each column's value counts, and a uniform sample of its rows.
+Where a privacy unit has several rows, the counts are thinned until any k counted rows belong to k units.
+Every protection that reads the counts then holds for units too.
 """
 
 from collections.abc import Iterable
@@ -21,9 +19,10 @@ from arfsynth.io import Part
 
 
 def count_by_unit(column: pa.Array | pa.ChunkedArray, units: Ints, k: int) -> Counts:
-    """Sorted values. One that k units have keeps all its rows, and a rarer one at most one of each unit.
+    """Count sorted values. One that k units have keeps all its rows, and a rarer one a row per unit.
 
-    Among numbers and times, any k counted rows that are next to each other belong to k units.
+    Among numbers and times, any k counted rows that are next to each other belong to k units. `units` (rows,)
+    numbers each row's unit from 0.
     """
     cells = plain(column)
     if cells.null_count == len(cells):
@@ -44,7 +43,7 @@ def count_by_unit(column: pa.Array | pa.ChunkedArray, units: Ints, k: int) -> Co
 
 
 def units_in(groups: Longs, units: Ints) -> Longs:
-    """How many units have a row in each group. Groups are numbered from 0."""
+    """Count the units that have a row in each group. Both are numbered from 0, with shape (rows,)."""
     count = int(units.max(initial=0)) + 1
     return np.bincount(np.unique(groups.astype(np.int64) * count + units) // count)
 
@@ -68,7 +67,7 @@ _SAMPLE_CELLS = 8_000_000
 
 
 class Survey(NamedTuple):
-    """What was seen of a table, or of a part of it."""
+    """The value counts, null counts and sampled rows of a table, or of a part of it."""
 
     schema: pa.Schema
     counts: list[Counts | None]
@@ -102,10 +101,13 @@ def survey_part(part: Part, rows: int, shuffle: Shuffle) -> Survey:
 
 
 def merge_surveys(parts: Iterable[Survey]) -> Survey:
-    """The survey of a whole table, with its sample in shuffled order."""
+    """Merge the surveys of a table's parts. The sample ends up in shuffled order."""
     parts = iter(parts)
     first = next(parts)
-    counts, nulls, samples, priorities = first.counts, first.nulls, [first.sample], [first.priorities]
+    counts = first.counts
+    nulls = first.nulls
+    samples = [first.sample]
+    priorities = [first.priorities]
     for part in parts:
         pairs = zip(counts, part.counts, strict=True)
         counts = [_bounded(_add(a, b), len(counts)) if a and b else None for a, b in pairs]
@@ -118,15 +120,16 @@ def merge_surveys(parts: Iterable[Survey]) -> Survey:
 
 
 def counts_by_unit(survey: Survey, index: int, k: int) -> Counts:
-    """A column's counts in the sample, thinned so that k of them are k units. Levels keep their order."""
+    """Count a column of the sample so that k rows are k units. A dictionary's levels keep their order."""
     assert survey.units is not None
-    counts, thinned = survey.counts[index], count_by_unit(survey.sample.column(index), survey.units, k)
+    counts = survey.counts[index]
+    thinned = count_by_unit(survey.sample.column(index), survey.units, k)
     has_order = counts and pa.types.is_dictionary(survey.schema.field(index).type)
     return _add(Counts(counts.values, 0 * counts.rows), thinned) if counts and has_order else thinned
 
 
 def count_values(column: pa.Array | pa.ChunkedArray) -> Counts:
-    """A dictionary's values keep their order, the unused ones too."""
+    """Count a column's values. A dictionary's values keep their order, the unused ones too."""
     whole = in_one_piece(column)
     if pa.types.is_dictionary(whole.type):
         rows = np.bincount(whole.indices.drop_null().to_numpy(), minlength=len(whole.dictionary))

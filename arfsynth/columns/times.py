@@ -46,7 +46,9 @@ class TimeScale(Scale):
 
     @classmethod
     def learn(cls, counts: Counts, k: int) -> Self:
-        type, per_day = counts.values.type, ticks_per_day(counts.values.type)
+        """Find the resolution, the calendar and the time zone in which they hold."""
+        type = counts.values.type
+        per_day = ticks_per_day(counts.values.type)
         instants = _count(counts.values)[0]
         plain = cls(math.gcd(int(np.gcd.reduce(instants)), per_day))
         if not (pa.types.is_date(type) or pa.types.is_timestamp(type)):
@@ -90,7 +92,7 @@ class TimeScale(Scale):
         return np.asarray(self._day(number) * ticks_per_day(type) + tick * self.step + self.phase)
 
     def _day_number(self, days: Longs) -> Longs:
-        """How many of the calendar's days come before each of these."""
+        """Count the calendar's days before each of these days."""
         if self.calendar == "weekdays":
             place = days + 3  # The epoch was a Thursday.
         else:
@@ -100,6 +102,7 @@ class TimeScale(Scale):
         return np.asarray(cycle * len(self._phases) + np.searchsorted(self._phases, phase))
 
     def _day(self, numbers: Longs) -> Longs:
+        """Invert `_day_number`."""
         cycle, index = np.divmod(numbers, len(self._phases))
         place = cycle * len(self.mask) + self._phases[index]
         if self.calendar == "weekdays":
@@ -117,6 +120,7 @@ class TimeScale(Scale):
 
 
 def _find_calendar(days: Longs) -> tuple[Calendar, str]:
+    """Choose the calendar and its mask that the distinct days keep to more often than by chance."""
     shifts: dict[Calendar, int] = {"month starts": 0, "month ends": 1}
     for calendar, shift in shifts.items():
         if len(days) > 1 and (first_day_of(month_of(days + shift)) == days + shift).all():
@@ -131,8 +135,9 @@ def _find_calendar(days: Longs) -> tuple[Calendar, str]:
 
 
 def _zone_of_midnights(instants: Longs, type: pa.DataType) -> str:
-    """The zone whose summer and winter midnights these are, if their type does not name it."""
-    per_second, day = arrow.TICKS_PER_SECOND[type.unit], arrow.SECONDS_PER_DAY
+    """Find a zone in which all these UTC instants are midnight, across summer and winter time."""
+    per_second = arrow.TICKS_PER_SECOND[type.unit]
+    day = arrow.SECONDS_PER_DAY
     if (
         len(instants) < _DAYS_FOR_A_PATTERN
         or type.tz not in (None, "UTC")

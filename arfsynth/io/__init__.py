@@ -1,27 +1,17 @@
-"""Table files in and out. Everything past this package sees typed Arrow tables."""
+"""Read and write files, databases and frames. The packages above this one see only typed Arrow tables."""
 
-from arfsynth.io.frames import keep_pandas_out, to_frame, to_kind_of
-from arfsynth.io.layout import ColumnLayout, Layout
-from arfsynth.io.output import Writer, check_output, replace_file
-from arfsynth.io.reader import TableLike, open_table, read_table
-from arfsynth.io.source import Part, Source
-from arfsynth.io.stored import as_stored
-from arfsynth.io.writer import open_writer
-
-__all__ = [
-    "ColumnLayout",
-    "Layout",
-    "Part",
-    "Source",
-    "TableLike",
-    "Writer",
-    "as_stored",
-    "check_output",
-    "keep_pandas_out",
-    "open_table",
-    "open_writer",
-    "read_table",
-    "replace_file",
-    "to_frame",
-    "to_kind_of",
-]
+from arfsynth.io.frames import keep_pandas_out as keep_pandas_out
+from arfsynth.io.frames import to_frame as to_frame
+from arfsynth.io.frames import to_kind_of as to_kind_of
+from arfsynth.io.layout import ColumnLayout as ColumnLayout
+from arfsynth.io.layout import Layout as Layout
+from arfsynth.io.output import Writer as Writer
+from arfsynth.io.output import check_output as check_output
+from arfsynth.io.output import replace_file as replace_file
+from arfsynth.io.reader import TableLike as TableLike
+from arfsynth.io.reader import open_table as open_table
+from arfsynth.io.reader import read_table as read_table
+from arfsynth.io.source import Part as Part
+from arfsynth.io.source import Source as Source
+from arfsynth.io.stored import as_stored as as_stored
+from arfsynth.io.writer import open_writer as open_writer

@@ -8,6 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import pyarrow as pa
 
@@ -16,12 +17,15 @@ from arfsynth.core.errors import DataError
 _GZIP = b"\x1f\x8b"
 _BZIP2 = re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)")
 _CODECS = {b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4"}
-_BLOCK_BYTES = 1 << 20
 
 
 def open_bytes(path: Path) -> pa.NativeFile:
-    """A file's bytes, gunzipped if need be, whatever its name."""
+    """Open a file's bytes, gunzipped if need be, whatever its name."""
     return pa.input_stream(pa.OSFile(bytes(path)), compression="gzip" if is_gzip(path) else None)
+
+
+def blocks_of(stream: BinaryIO, size: int = 1 << 20) -> Iterator[bytes]:
+    return iter(lambda: stream.read(size), b"")
 
 
 def is_gzip(path: Path) -> bool:
@@ -38,16 +42,16 @@ def is_packed(path: Path) -> bool:
 
 
 def unpacked(path: Path) -> Iterator[bytes]:
-    """The content of a compressed file, or of an archive's only file, in blocks."""
+    """Yield the content of a compressed file, or of an archive's only file, in blocks."""
     try:
         with _open_packed(path) as stream:
-            yield from iter(lambda: stream.read(_BLOCK_BYTES), b"")
+            yield from blocks_of(stream)
     except (EOFError, RuntimeError, lzma.LZMAError, zipfile.BadZipFile, zlib.error):
         raise DataError("it is compressed, and is cut short, damaged or encrypted.") from None
 
 
 def compress(data: bytes, suffix: str) -> bytes:
-    """Each of these formats may be a series of members, so batches can be compressed one by one."""
+    """Compress one batch. Each of these formats may be a series of members, so batches can be appended."""
     match suffix:
         case ".gz":
             return gzip.compress(data, compresslevel=4, mtime=0)

@@ -1,7 +1,4 @@
-"""A folder that holds one file, or one folder of parts, for each table.
-
-The Parquet files in a folder, and the columns that their subfolders stand for.
-"""
+"""Folders that hold a file for each table, or the Parquet parts of one table."""
 
 import os
 import re
@@ -23,7 +20,7 @@ _TABLE_FILE = re.compile(
 
 
 def table_files(folder: Path) -> dict[str, Path]:
-    """Each table's file or folder, by the table's name."""
+    """Find each table's file or folder, by the table's name."""
     found: dict[str, Path] = {}
     for path in sorted(folder.iterdir()):
         if (name := _table_name(path)) and found.setdefault(name, path) != path:
@@ -44,7 +41,7 @@ def suffix_of(path: Path) -> str:
 
 
 def file_name(table: str, suffix: str) -> str:
-    """A name inside the folder, whatever the table is called."""
+    """Escape a table's name, so that its file lies inside the folder whatever it is called."""
     return re.sub(r"^[.~]|[/\\%\0-\x1f]", lambda found: f"%{ord(found[0]):02X}", table) + suffix
 
 
@@ -62,7 +59,7 @@ def holds_tables(folder: Path) -> bool:
 
 
 def chosen_file(folder: Path, table: str) -> Path:
-    """The file of one of a folder's tables. A folder of parts is itself the only table."""
+    """Find the file of one of a folder's tables. A folder of parts is itself the only table."""
     files = table_files(folder)
     if table not in files and holds_tables(folder):
         raise UsageError(f"it has no table {table!r}.{suggest(table, files)}")
@@ -70,7 +67,7 @@ def chosen_file(folder: Path, table: str) -> Path:
 
 
 def files_in(folder: Path) -> Iterator[Path]:
-    """Every file that a reader of the folder can reach, through symlinks too."""
+    """Yield every file that a reader of the folder can reach, through symlinks too."""
     seen = set()
     for root, folders, names in os.walk(folder, followlinks=True):
         if (real := os.path.realpath(root)) in seen:
@@ -83,8 +80,11 @@ def files_in(folder: Path) -> Iterator[Path]:
 
 def holds_rows(folder: Path, file: Path) -> bool:
     """Whether one of `files_in` a folder is a table of it, or a Parquet part."""
-    is_table = file.parent == folder and _TABLE_FILE.fullmatch(file.name) is not None
-    return is_table or file.suffix.lower() in (".parquet", ".pq") or is_parquet(file)
+    return (file.parent == folder and _TABLE_FILE.fullmatch(file.name) is not None) or _is_part(file)
+
+
+def _is_part(path: Path) -> bool:
+    return path.suffix.lower() in (".parquet", ".pq") or is_parquet(path)
 
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
@@ -102,19 +102,17 @@ _LOGGED_TABLES = {
 
 
 def parts_in(folder: Path) -> list[Path]:
-    """The folder's Parquet files, with part-2 before part-10."""
+    """List the folder's Parquet files, with part-2 before part-10."""
     above = folder.resolve()
     while ("=" in above.name or above.name == "data") and above != above.parent:
         _refuse_logged(above := above.parent)
-    files = _files_in(folder, ())
-    parts = [path for path in files if path.suffix.lower() in (".parquet", ".pq") or is_parquet(path)]
-    if not parts:
+    if not (parts := list(filter(_is_part, _part_files(folder, ())))):
         raise DataError("the folder holds no Parquet files.")
     return sorted(parts, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path)))
 
 
 def partitions_of(paths: list[Path], stored: list[str]) -> dict[str, pa.Array]:
-    """The columns that folders such as `year=2024` stand for, with a value for each file."""
+    """Build the columns that folders such as `year=2024` stand for, with a value for each file."""
     pairs = [
         {unquote(key): unquote(value) for key, value in re.findall("([^/=]+)=([^/]*)/", path.as_posix())}
         for path in paths
@@ -123,8 +121,8 @@ def partitions_of(paths: list[Path], stored: list[str]) -> dict[str, pa.Array]:
     return {key: _typed([found.get(key, _NULL_PARTITION) for found in pairs]) for key in keys}
 
 
-def _files_in(folder: Path, parents: tuple[Path, ...]) -> Iterator[Path]:
-    """Follows symlinks, except round in a circle. Writers mark their side files with `_` or `.`."""
+def _part_files(folder: Path, parents: tuple[Path, ...]) -> Iterator[Path]:
+    """Yield files, following symlinks except in a circle. Writers mark their side files with `_` or `.`."""
     if (real := folder.resolve()) in parents:
         return
     _refuse_logged(folder)
@@ -132,7 +130,7 @@ def _files_in(folder: Path, parents: tuple[Path, ...]) -> Iterator[Path]:
         if path.name[0] in "._" and "=" not in path.name:
             continue
         if path.is_dir():
-            yield from _files_in(path, (*parents, real))
+            yield from _part_files(path, (*parents, real))
         elif path.is_file():
             yield path
         elif path.is_symlink() and not path.exists():

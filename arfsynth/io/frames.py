@@ -1,12 +1,8 @@
-"""The labels of a DataFrame's columns that Arrow cannot restore from their text.
-
-Tables in memory: pandas DataFrames, numpy arrays, and whatever offers an Arrow stream.
-"""
+"""Tables in memory: pandas DataFrames, numpy arrays, and whatever offers an Arrow stream."""
 
 import json
 import sys
 import uuid
-from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -15,58 +11,14 @@ import pyarrow as pa
 
 from arfsynth.core.arrays import in_one_piece
 from arfsynth.core.errors import DataError, warn
-from arfsynth.core.settings import ReadSettings
 from arfsynth.io.layout import Layout, check_names, with_plain_strings
-from arfsynth.io.source import Source
+from arfsynth.io.source import ReadContext, Source
 from arfsynth.io.typed import open_arrow
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _AS_TEXT = ("period", "interval", "boolean", "timedelta64", "date")
-
-
-def storable_labels(labels: "pd.Index") -> tuple["pd.Index", list[str]]:
-    """Labels that Arrow can restore, and the kinds that `restore_labels` then turns them into, in order."""
-    if labels.nlevels > 1:
-        return labels, []
-    if labels.inferred_type == "categorical":
-        plain, kinds = storable_labels(labels.astype(labels.categories.dtype))
-        return plain, [*kinds, "categorical"]
-    if labels.inferred_type in _AS_TEXT:
-        kind = str(labels.dtype) if labels.inferred_type == "period" else labels.inferred_type
-        return labels.astype(object).map(str), [kind]
-    return labels.map(str) if labels.inferred_type.startswith("mixed") else labels, []
-
-
-def restore_labels(frame: "pd.DataFrame", levels: Sequence[Mapping[str, Any]]) -> "pd.DataFrame":
-    """`levels` are the pandas metadata's column indexes. If columns were added, the labels stay text."""
-    kinds = (levels[0].get("metadata") or {}).get("labels", ()) if levels else ()
-    with suppress(KeyError, ValueError):
-        for kind in kinds:
-            frame.columns = _from_text(frame.columns, kind).rename(frame.columns.name)
-    return frame
-
-
-def _from_text(labels: "pd.Index", kind: str) -> "pd.Index":
-    import pandas as pd
-
-    match kind:
-        case "categorical":
-            return pd.CategoricalIndex(labels, categories=labels.rename(None))
-        case "boolean":
-            return pd.Index([{"True": True, "False": False}[label] for label in labels])
-        case "timedelta64":
-            return pd.to_timedelta(labels)
-        case "date":
-            return pd.Index(pd.to_datetime(labels, format="ISO8601").date)
-        case "interval":
-            closed = {"(]": "right", "[)": "left", "[]": "both", "()": "neither"}[
-                labels[0][0] + labels[0][-1]
-            ]
-            ends = zip(*(label[1:-1].split(", ") for label in labels), strict=True)
-            return pd.IntervalIndex.from_arrays(*(pd.to_numeric(list(end)) for end in ends), closed=closed)
-    return pd.PeriodIndex(labels, dtype=kind)
 
 
 if TYPE_CHECKING:
@@ -81,12 +33,12 @@ class ArrowStream(Protocol):
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
 
 
-def open_memory(table: object, name: str, settings: ReadSettings, like: Layout | None) -> Source:
-    return open_arrow(name, _to_arrow(table, like), settings, like)
+def open_memory(table: object, context: ReadContext) -> Source:
+    return open_arrow(_to_arrow(table, context.like), context)
 
 
 def to_frame(table: pa.Table) -> "pd.DataFrame":
-    """A DataFrame, with the index, labels and dtypes of the one that the table came from, if any."""
+    """Convert to a DataFrame, with the index, labels and dtypes of any that the table came from."""
     import pandas as pd
 
     saved = table.schema.pandas_metadata or {}
@@ -96,7 +48,8 @@ def to_frame(table: pa.Table) -> "pd.DataFrame":
     frame = (table.replace_schema_metadata({"pandas": json.dumps(saved)}) if backed else table).to_pandas()
     names = [name for name in table.column_names if name not in saved.get("index_columns", ())]
     for position, name in enumerate(names):
-        column, type = table[name], table[name].type
+        column = table[name]
+        type = table[name].type
         if name in backed:
             frame.isetitem(position, pd.arrays.ArrowExtensionArray(column))
         elif pa.types.is_integer(type) and column.null_count:  # Floats would lose digits above 2^53.
@@ -108,11 +61,14 @@ def to_frame(table: pa.Table) -> "pd.DataFrame":
             levels = frame.iloc[:, position].array
             zoned = pd.to_datetime(levels.categories, utc=True).tz_convert(type.value_type.tz)
             frame.isetitem(position, levels.rename_categories(zoned))
-    return restore_labels(frame, saved.get("column_indexes", ()))
+    with suppress(KeyError, IndexError, TypeError, ValueError):  # If columns were added, labels stay text.
+        for kind in saved["column_indexes"][0]["metadata"]["labels"]:
+            frame.columns = _labels_from_text(frame.columns, kind).rename(frame.columns.name)
+    return frame
 
 
 def to_kind_of(original: object, table: pa.Table) -> Any:
-    """The table as an Arrow table or a Polars frame if `original` is one, and else as a pandas frame."""
+    """Convert to an Arrow table or a Polars frame if `original` is one, and else to a pandas frame."""
     polars = sys.modules.get("polars")
     if polars and isinstance(original, polars.DataFrame):
         ordered = [field.name for field in table.schema if getattr(field.type, "ordered", False)]
@@ -151,10 +107,8 @@ def _to_arrow(table: object, like: Layout | None) -> pa.Table:
     import pandas as pd
 
     if isinstance(table, np.ndarray) and table.ndim == 2:
-        by_position = like is not None and len(like.columns) == table.shape[1]
-        table = pd.DataFrame(
-            table, columns=list(like.columns) if like and by_position else None
-        ).infer_objects()
+        names = list(like.columns) if like and len(like.columns) == table.shape[1] else None
+        table = pd.DataFrame(table, columns=names).infer_objects()
     if not isinstance(table, pd.DataFrame):
         kind = type(table).__name__
         raise DataError(f"a path, a DataFrame, an Arrow stream or a 2-D array is needed, not this {kind}.")
@@ -169,7 +123,7 @@ def _from_frame(frame: "pd.DataFrame", like: Layout | None) -> pa.Table:
     frame = frame.copy(deep=False)
     if not keep_index:
         frame.index = range(len(frame))
-    frame.columns, labels = storable_labels(frame.columns)
+    frame.columns, labels = _storable_labels(frame.columns)
     uuids = [position for position, (_, column) in enumerate(frame.items()) if _holds_uuids(column)]
     for position, (label, column) in enumerate(frame.items()):
         if position in uuids:
@@ -193,7 +147,7 @@ def _holds_uuids(column: "pd.Series") -> bool:
 
 
 def _storable(label: object, column: "pd.Series") -> Any:
-    """The column in a form that Arrow has a flat type for."""
+    """Convert a column to a form that Arrow has a flat type for."""
     import pandas as pd
 
     if isinstance(column.dtype, pd.SparseDtype):
@@ -207,8 +161,40 @@ def _storable(label: object, column: "pd.Series") -> Any:
         if column.dtype == object:
             pa.array(column, from_pandas=True)
     except (pa.ArrowException, OverflowError):
-        warn(
-            f"column {label!r} is read as text, since its values have no one type. Set its type to settle it."
-        )
+        cause = "its values have no one type"
+        warn(f"column {label!r} is read as text, since {cause}. Set its type to settle it.")
         return column.map(str, na_action="ignore")
     return column
+
+
+def _storable_labels(labels: "pd.Index") -> tuple["pd.Index", list[str]]:
+    """Convert column labels to ones that Arrow can restore, and list the kinds that undo that."""
+    if labels.nlevels > 1:
+        return labels, []
+    if labels.inferred_type == "categorical":
+        plain, kinds = _storable_labels(labels.astype(labels.categories.dtype))
+        return plain, [*kinds, "categorical"]
+    if labels.inferred_type in _AS_TEXT:
+        kind = str(labels.dtype) if labels.inferred_type == "period" else labels.inferred_type
+        return labels.astype(object).map(str), [kind]
+    return labels.map(str) if labels.inferred_type.startswith("mixed") else labels, []
+
+
+def _labels_from_text(labels: "pd.Index", kind: str) -> "pd.Index":
+    import pandas as pd
+
+    match kind:
+        case "categorical":
+            return pd.CategoricalIndex(labels, categories=labels.rename(None))
+        case "boolean":
+            return pd.Index([{"True": True, "False": False}[label] for label in labels])
+        case "timedelta64":
+            return pd.to_timedelta(labels)
+        case "date":
+            return pd.Index(pd.to_datetime(labels, format="ISO8601").date)
+        case "interval":
+            sides = {"(]": "right", "[)": "left", "[]": "both", "()": "neither"}
+            closed = sides[labels[0][0] + labels[0][-1]]
+            ends = zip(*(label[1:-1].split(", ") for label in labels), strict=True)
+            return pd.IntervalIndex.from_arrays(*(pd.to_numeric(list(end)) for end in ends), closed=closed)
+    return pd.PeriodIndex(labels, dtype=kind)

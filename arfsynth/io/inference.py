@@ -1,7 +1,4 @@
-"""What the settings, and a table that was read earlier, ask of each column.
-
-Decide the type and spelling of columns of text, from their censuses and the user's settings.
-"""
+"""Infer the type and spelling of columns of text, from their summaries, the settings and an earlier table."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -13,6 +10,7 @@ from arfsynth.core.arrays import value_type
 from arfsynth.core.errors import DataError, UsageError, suggest, warn
 from arfsynth.core.settings import ColumnSettings, ReadSettings
 from arfsynth.io.layout import ColumnLayout, Layout
+from arfsynth.io.source import ReadContext
 from arfsynth.io.spellings.kinds import (
     NATURAL_TYPES,
     PROGRAM_MARKERS,
@@ -31,7 +29,7 @@ from arfsynth.io.spellings.numbers import (
     match_piece,
     usual_literals,
 )
-from arfsynth.io.spellings.shapes import Hints, Match, Shapes, commonest, matching
+from arfsynth.io.spellings.shapes import Hints, Match, Shapes, commonest, is_nearly_all, matching
 from arfsynth.io.spellings.strftime import look_like_times, pattern_of
 from arfsynth.io.spellings.times import (
     FormatCounts,
@@ -72,7 +70,7 @@ class ColumnRequest:
 
 
 def matched_names(names: Sequence[str], settings: ReadSettings, like: Layout | None) -> list[str]:
-    """The names, with the earlier table's for those that differ from them only in case or padding.
+    """Rename columns to the earlier table's names, where those differ only in case or padding.
 
     A name that either table or the settings could mean in another way stays as it is.
     """
@@ -86,19 +84,21 @@ def matched_names(names: Sequence[str], settings: ReadSettings, like: Layout | N
 
 
 def _by_folded(names: Collection[str]) -> dict[str, str]:
-    """Each name by its trimmed, lower-case form, unless several share that form."""
+    """Key the names by their trimmed, lower-case form, without those that share one."""
     folded = {name: name.strip().casefold() for name in names}
     counts = Counter(folded.values())
     return {key: name for name, key in folded.items() if counts[key] == 1}
 
 
-def requests_for(names: Sequence[str], settings: ReadSettings, like: Layout | None) -> list[ColumnRequest]:
-    """A request for each column that is not dropped."""
-    overrides = settings.columns or {}
-    known, present = like.columns if like else {}, set(names)
+def requests_for(names: Sequence[str], context: ReadContext) -> list[ColumnRequest]:
+    """Build a request for each column that is not dropped."""
+    like = context.like
+    overrides = context.settings.columns or {}
+    known = like.columns if like else {}
+    present = set(names)
 
     def request(name: str) -> ColumnRequest:
-        own = overrides.get(name, ColumnSettings())
+        own = context.settings.column(name)
         if like and name in known:
             return ColumnRequest(name, own, known[name], value_type(like.schema.field(name).type))
         return ColumnRequest(name, own, is_extra=like is not None)
@@ -131,12 +131,11 @@ def _check_format(name: str, override: ColumnSettings) -> None:
 
 
 _FREE_TEXT = "not numbers, dates, times or booleans"
+_SETTLE = "Set its type or missing to settle it."
 _UNKNOWN_TIMES = (
     "read as text, though it looks like dates or times, in an unknown spelling. Its values will be pooled "
     'or replaced. Set its format, such as "%d|%m|%Y", in a config file, or its type to "text".'
 )
-_UNREADABLE_SHARE = 0.01  # Up to this share of cells may be unreadable in a typed column,
-_CELLS_FOR_A_TYPO = 10  # or one cell of at least so many.
 _SUSPECT_SHARE = 0.2  # Up to this share, the user is told why the column is text.
 
 
@@ -153,7 +152,7 @@ class TextColumn:
         return self.layout.piece.column if self.layout.piece else self.field.name
 
     def unparsed(self) -> "TextColumn":
-        """The same column, read as text."""
+        """Return the same column, to be read as text."""
         return TextColumn(self.field.with_type(pa.string()), replace(self.layout, spelling=None))
 
     def parse(self, cells: pa.DictionaryArray) -> pa.Array:
@@ -163,44 +162,45 @@ class TextColumn:
             raise DataError(f"column {self.field.name!r}: {error}") from None
 
 
-def decimal_mark(censuses: Iterable[TextSummary]) -> str | None:
-    """The decimal mark on which all the columns that show one agree."""
-    marks = {evident_decimal(census.shapes) for census in censuses if census.shapes} - {None}
+def decimal_mark(summaries: Iterable[TextSummary]) -> str | None:
+    """Find the decimal mark on which all the columns that show one agree."""
+    marks = {evident_decimal(summary.shapes) for summary in summaries if summary.shapes} - {None}
     return marks.pop() if len(marks) == 1 else None
 
 
 def infer_types(
     source: str,
     requests: Sequence[ColumnRequest],
-    censuses: Mapping[str, TextSummary],
+    summaries: Mapping[str, TextSummary],
     hints: Hints,
     names: Collection[str],
 ) -> list[TextColumn]:
-    """A column for each request, or several where its cells hold several measurements. `names` are taken."""
+    """Infer a column for each request, or several where a cell holds several numbers. `names` are taken."""
     columns = []
     for request in requests:
-        recogniser = _Recogniser(source, request, censuses[request.name])
-        columns += recogniser.pieces(hints, names) or [recogniser.column(hints)]
+        inference = _TypeInference(source, request, summaries[request.name])
+        columns += inference.pieces(hints, names) or [inference.column(hints)]
     return columns
 
 
-def is_surely_text(census: TextSummary) -> bool:
+def is_surely_text(summary: TextSummary) -> bool:
     """Whether most of the cells that were counted so far are of no type at all."""
-    if census.shapes is None:
+    if summary.shapes is None:
         return True
-    with_digits = matching(census.shapes, r".*\d.*").total()
-    booleans = match_booleans(census.shapes, Hints(pa.bool_()))
-    return 2 * (with_digits + (booleans.cells if booleans else 0)) < census.shapes.total()
+    with_digits = matching(summary.shapes, r".*\d.*").total()
+    booleans = match_booleans(summary.shapes, Hints(pa.bool_()))
+    return 2 * (with_digits + (booleans.cells if booleans else 0)) < summary.shapes.total()
 
 
 @dataclass(frozen=True)
-class _Recogniser:
+class _TypeInference:
     source: str
     request: ColumnRequest
-    census: TextSummary
+    summary: TextSummary
 
     def column(self, hints: Hints) -> TextColumn:
-        wanted, shapes = self.request.type, self.census.shapes
+        wanted = self.request.type
+        shapes = self.summary.shapes
         if wanted is not None and kind_of(wanted) == "text":
             return self._text(self._origin)
         if shapes is not None and not shapes:
@@ -210,22 +210,21 @@ class _Recogniser:
             return self._as_asked(match)
         column = self._as_found(match, shapes) if match and shapes else self._text(_FREE_TEXT)
         is_unknown = shapes and (match is None or match.cells < (1 - _SUSPECT_SHARE) * shapes.total())
-        if is_unknown and not self.request.is_extra and look_like_times(self.census.levels):
+        if is_unknown and not self.request.is_extra and look_like_times(self.summary.levels):
             self._warn(_UNKNOWN_TIMES)
         return column
 
     def pieces(self, hints: Hints, taken: Collection[str]) -> list[TextColumn]:
-        """A column for each number in cells such as 125/95; none if the cells are something else."""
-        request, shapes = self.request, self.census.shapes or Counter()
+        """Infer a column for each number in cells such as 125/95; none if the cells are something else."""
+        request = self.request
+        shapes = self.summary.shapes or Counter()
         literals = self._asked_literals(shapes) if request.pieces else self._found_literals(shapes, hints)
         pieces = [Piece(request.name, index, literals) for index in range(len(literals) - 1)]
         if any(piece.name in taken for piece in pieces):
             return []
-        asked = {
-            piece: request.pieces.get(piece.index, ColumnRequest(piece.name, ColumnSettings()))
-            for piece in pieces
-        }
-        return [self._piece(piece, own, shapes) for piece, own in asked.items() if not own.settings.drop]
+        asked = [request.pieces.get(p.index, ColumnRequest(p.name, ColumnSettings())) for p in pieces]
+        pairs = zip(pieces, asked, strict=True)
+        return [self._piece(piece, own, shapes) for piece, own in pairs if not own.settings.drop]
 
     def _asked_literals(self, shapes: Shapes) -> tuple[str, ...]:
         known = [own.known.piece for own in self.request.pieces.values() if own.known and own.known.piece]
@@ -236,14 +235,18 @@ class _Recogniser:
 
     def _found_literals(self, shapes: Shapes, hints: Hints) -> tuple[str, ...]:
         request = self.request
-        is_settled = (
-            request.known or request.is_extra or replace(request.settings, missing=None) != ColumnSettings()
-        )
-        if is_settled or not (literals := find_literals(shapes, self.census.levels)):
+        is_configured = replace(request.settings, missing=None) != ColumnSettings()
+        if (
+            request.known
+            or request.is_extra
+            or is_configured
+            or not (literals := find_literals(shapes, self.summary.levels))
+        ):
             return ()
-        cells, other = match_piece(shapes, Piece("", 0, literals)).cells, self._best_match(shapes, hints)
+        cells = match_piece(shapes, Piece("", 0, literals)).cells
+        other = self._best_match(shapes, hints)
         is_other = other is not None and 2 * other.cells > cells
-        return literals if _is_nearly_all(cells, shapes) and not is_other else ()
+        return literals if is_nearly_all(cells, shapes) and not is_other else ()
 
     def _piece(self, piece: Piece, asked: ColumnRequest, shapes: Shapes) -> TextColumn:
         match = match_piece(shapes, piece)
@@ -259,7 +262,7 @@ class _Recogniser:
         return "as in the settings" if self.request.known is None else "as in the model"
 
     def _column_hints(self, hints: Hints) -> Hints:
-        """The table's hints, with gaps filled from the column's spelling in the earlier table."""
+        """Fill gaps in the table's hints from the column's spelling in the earlier table."""
         known = self.request.known and self.request.known.spelling
         if isinstance(known, NumberSpelling) and not (hints.decimal or hints.evident_decimal):
             hints = replace(hints, decimal=known.decimal)
@@ -269,17 +272,18 @@ class _Recogniser:
 
     def _best_match(self, shapes: Shapes, hints: Hints) -> Match[Spelling | None] | None:
         # A tie goes to the earlier: 20240131 is a date, and 12:30 a time of day.
-        matches: list[Match[Spelling | None] | None] = [match_moments(shapes, self.census.formats, hints)]
+        matches: list[Match[Spelling | None] | None] = [match_moments(shapes, self.summary.formats, hints)]
         if not self.request.settings.format:
-            numbers = match_numbers(shapes, self.census.extremes, self.census.levels, hints)
-            durations = match_durations(shapes, self.census.over_59, hints)
+            numbers = match_numbers(shapes, self.summary.extremes, self.summary.levels, hints)
+            durations = match_durations(shapes, self.summary.over_59, hints)
             matches += [match_booleans(shapes, hints), numbers, durations]
         family = object if hints.type is None else type(plain_spelling(hints.type))
         allowed = [match for match in matches if match and isinstance(match.spelling, family)]
         return max(allowed, key=lambda match: match.cells, default=None)
 
     def _as_asked(self, match: Match[Spelling | None] | None) -> TextColumn:
-        wanted, shapes = self.request.type, self.census.shapes
+        wanted = self.request.type
+        shapes = self.summary.shapes
         if match is None or shapes is None or 2 * match.cells < shapes.total():
             format = self.request.settings.format
             what = f"in the format {format}" if wanted is None else f"of type {kind_of(wanted)}"
@@ -293,8 +297,9 @@ class _Recogniser:
         return self._typed(replace(match, type=type, reason=self._origin), shapes)
 
     def _as_found(self, match: Match[Spelling | None], shapes: Shapes) -> TextColumn:
-        unreadable, cells = shapes.total() - match.cells, shapes.total()
-        is_rare = _is_nearly_all(match.cells, shapes)
+        unreadable = shapes.total() - match.cells
+        cells = shapes.total()
+        is_rare = is_nearly_all(match.cells, shapes)
         if match.spelling is None:
             if match.doubt and is_rare:
                 self._warn(match.doubt)
@@ -311,9 +316,7 @@ class _Recogniser:
         reason = f"{unreadable:,} of its {cells:,} cells are not {match.reason}"
         unmatched = shapes - matching(shapes, match.pattern)
         if unreadable <= _SUSPECT_SHARE * cells or (len(unmatched) == 1 and unreadable <= match.cells):
-            self._warn(
-                f"read as text, since {reason}{_example(unmatched)}. Set its type or missing to settle it."
-            )
+            self._warn(f"read as text, since {reason}{_example(unmatched)}. {_SETTLE}")
         return self._text(reason)
 
     def _typed(self, match: Match[Spelling | None], shapes: Shapes) -> TextColumn:
@@ -321,17 +324,16 @@ class _Recogniser:
             raise self._error(match.doubt)
         if match.remark:
             self._warn(match.remark)
-        odd, reason = self._odd_markers(), match.reason
+        odd = self._odd_markers()
+        reason = match.reason
         if count := shapes.total() - match.cells + odd.total():
             example = _example(shapes - matching(shapes, match.pattern) or odd)
             counted = f"{count:,} unreadable {'cell' if count == 1 else 'cells'}"
-            self._warn(f"{counted}{example} taken as missing. Set its type or missing to settle it.")
+            self._warn(f"{counted}{example} taken as missing. {_SETTLE}")
             reason += f"; {counted} taken as missing"
         # A spreadsheet's error is no way to write a missing cell.
-        markers = Counter(
-            {m: n for m, n in self.census.markers.items() if m[:1] != "#" or m in self.request.missing}
-        )
-        return self._column(match.type, reason, match.spelling, markers)
+        markers = [marker for marker in self.summary.markers if marker[:1] != "#"]
+        return self._column(match.type, reason, match.spelling, [*markers, *self.request.missing])
 
     def _without_values(self, hints: Hints) -> TextColumn:
         wanted = self.request.type
@@ -342,33 +344,29 @@ class _Recogniser:
             suits = known and not (isinstance(known, NumberSpelling) and mark and mark != known.decimal)
             spelling = known if suits else plain_spelling(wanted, "," if mark == "," else ".")
             return self._typed(Match(spelling, wanted, 0, "", self._origin), Counter())
-        is_empty = self.census.markers.keys() <= set(self.census.missing)
+        is_empty = self.summary.markers.keys() <= set(self.summary.missing)
         return self._text("every cell is missing" if is_empty else _FREE_TEXT)
 
     def _text(self, reason: str) -> TextColumn:
-        markers = Counter({m: n for m, n in self.census.markers.items() if m in self.census.missing})
-        return self._column(pa.string(), reason, None, markers)
+        return self._column(pa.string(), reason, None, self.summary.missing)
 
     def _column(
-        self, type: pa.DataType, reason: str, spelling: Spelling | None, markers: Counter[str]
+        self, type: pa.DataType, reason: str, spelling: Spelling | None, markers: Sequence[str]
     ) -> TextColumn:
-        layout = ColumnLayout(reason, spelling, self.request.missing, commonest(markers) if markers else "")
+        """Build the result. Missing cells will be written as the commonest of `markers`."""
+        seen = Counter({marker: n for marker, n in self.summary.markers.items() if marker in markers})
+        layout = ColumnLayout(reason, spelling, self.request.missing, commonest(seen) if seen else "")
         return TextColumn(pa.field(self.request.name, type), layout)
 
     def _odd_markers(self) -> Counter[str]:
-        usual = (*self.census.missing, *PROGRAM_MARKERS)
-        return Counter({m: n for m, n in self.census.markers.items() if m not in usual})
+        usual = (*self.summary.missing, *PROGRAM_MARKERS)
+        return Counter({m: n for m, n in self.summary.markers.items() if m not in usual})
 
     def _warn(self, message: str) -> None:
         warn(f"{self.source}: column {self.request.name!r}: {message}")
 
     def _error(self, message: str) -> DataError:
         return DataError(f"column {self.request.name!r}: {message}")
-
-
-def _is_nearly_all(cells: int, shapes: Shapes) -> bool:
-    total = shapes.total()
-    return total - cells <= max(_UNREADABLE_SHARE * total, total >= _CELLS_FOR_A_TYPO)
 
 
 def _example(shapes: Shapes) -> str:

@@ -1,8 +1,6 @@
-"""Keys as a config file declares them.
+"""The keys of related tables: declared in a config file, or guessed from the columns' names and values.
 
-Guess the keys of tables that declare none, from their columns' names and values.
-
-Give the columns that foreign keys link one type, so that their values can be compared.
+Columns that a foreign key links are given one type, so that their values can be compared.
 """
 
 import re
@@ -33,7 +31,7 @@ def require_tables(names: Iterable[str], known: Collection[str]) -> None:
 def with_declared(
     relations: Mapping[str, TableDefinition], declared: Mapping[str, TableSettings]
 ) -> dict[str, TableDefinition]:
-    """The relations, with the config's keys beside those that they have."""
+    """Add the config's keys to those that the tables have."""
     result = dict(relations)
     for name, own in declared.items():
         relation = result[name]
@@ -41,9 +39,8 @@ def with_declared(
         unique = [*relation.unique, *(_columns(name, relation, group) for group in own.unique), key]
         key = relation.key or key
         _columns(name, relation, [own.order] if own.order else [])
-        columns = {n: replace(c, nullable=c.nullable and n not in key) for n, c in relation.columns.items()}
         others = tuple(dict.fromkeys(group for group in unique if group and group != key))
-        result[name] = replace(relation, columns=columns, key=key, unique=others)
+        result[name] = replace(relation.with_key(key), unique=others)
     for name, own in declared.items():
         for columns_text, target in (own.references or {}).items():
             reference = _reference(name, columns_text, target, result)
@@ -58,7 +55,7 @@ def with_declared(
 def _reference(
     child: str, columns_text: str, target: str, relations: Mapping[str, TableDefinition]
 ) -> Reference:
-    """The target is "parent", for its key, or "parent(a, b)"."""
+    """Parse a reference. The target is "parent", for its key, or "parent(a, b)"."""
     columns = _columns(child, relations[child], [columns_text])
     named = None if target in relations else re.fullmatch(r"(.*?)\s*\((.*)\)", target)
     parent = named[1] if named else target
@@ -91,8 +88,8 @@ _NO_ORDER = re.compile("birth|born|update|modif|(?<!year)id$", re.IGNORECASE)
 _ORDER_WORDS = {"year", "season", "line", "position", "sequence", "seq", "step", "visit", "wave", "day"}
 
 
-def propose(sources: Mapping[str, Source]) -> dict[str, TableSettings]:
-    """Each table's key, references and order."""
+def guess_keys(sources: Mapping[str, Source]) -> dict[str, TableSettings]:
+    """Guess each table's key, references and order."""
     samples = {name: _rows(source, source.schema.names, _SAMPLE_PARTS) for name, source in sources.items()}
     keys = {name: _own_key(name, source, samples[name]) for name, source in sources.items()}
     values = {name: _as_text(_rows(sources[name], key)[0]) for name, key in keys.items() if key}
@@ -104,42 +101,39 @@ def propose(sources: Mapping[str, Source]) -> dict[str, TableSettings]:
             if parent != name and len(key) > 1 and _refers(samples[name], key, keys[name], sources[parent]):
                 references[name] = {c: p for c, p in references[name].items() if c not in key}
                 references[name][", ".join(key)] = parent
-    return {
-        name: TableSettings(
-            key=keys[name],
-            references=references[name] or None,
-            order=_order(samples[name], references[name])
-            if set(references[name].values()) - {name}
-            else None,
-        )
-        for name in sources
-    }
+    guessed = {}
+    for name, own in references.items():
+        order = _order(samples[name], own) if set(own.values()) - {name} else None
+        guessed[name] = TableSettings(key=keys[name], references=own or None, order=order)
+    return guessed
 
 
 def _own_key(table: str, source: Source, sample: pa.Table) -> tuple[str, ...]:
-    """A column that never repeats, and is named like a key or is text that comes first."""
+    """Find a column that never repeats, and is named like a key or is text that comes first."""
     names = [name for name in sample.column_names if _may_be_key(sample[name])]
     own = [name for name in names if _subject(name) in ([], _subject(table))]
-    first = [name for name in names if name == sample.column_names[0]]
-    plausible = [
-        name for name in first if _words(name)[-1] in _KEY_WORDS or kind_of(sample[name].type) == "text"
-    ]
-    return next(((name,) for name in [*own, *plausible] if _is_key(source, sample, [name])), ())
+    first = sample.column_names[0]
+    if first in names and (_words(first)[-1] in _KEY_WORDS or kind_of(sample[first].type) == "text"):
+        own.append(first)
+    return next(((name,) for name in own if _is_key(source, sample, [name])), ())
 
 
 def _references(
     table: str, sample: pa.Table, keys: Mapping[str, tuple[str, ...]], values: Mapping[str, pa.Array]
 ) -> Iterator[tuple[str, str]]:
-    """Small integers are found in any key, so they need a name that points at it."""
+    """Yield (column, parent) pairs. Small integers occur in any key, so they need a telling name."""
     for name in (name for name in sample.column_names if _may_be_key(sample[name])):
-        distinct, words = _as_text(sample[name]).drop_null().unique(), _words(name)
-        is_key, is_text, ranks = keys[table] == (name,), kind_of(sample[name].type) == "text", {}
+        distinct = _as_text(sample[name]).drop_null().unique()
+        words = _words(name)
+        is_key = keys[table] == (name,)
+        is_text = kind_of(sample[name].type) == "text"
+        ranks = {}
         for parent, parent_values in values.items():
-            subject, (key,) = _subject(parent), keys[parent]
+            subject = _subject(parent)
+            (key,) = keys[parent]
             is_owner = _subject(key) in ([], subject)
-            is_named = _subject(name)[-len(subject) :] == subject or (
-                name == key and bool(_subject(key)) and (is_owner or not is_key)
-            )
+            is_same = name == key and bool(_subject(key)) and (is_owner or not is_key)
+            is_named = is_same or _subject(name)[-len(subject) :] == subject
             if parent == table:
                 is_named = is_named or bool(_OWN_TABLE_WORDS.intersection(words))
             may_be = not is_key and len(distinct) >= _TELLING and (is_text or words[-1] in ("id", "by", "to"))
@@ -152,12 +146,9 @@ def _references(
 
 
 def _composite_key(source: Source, sample: pa.Table, references: Sequence[str]) -> tuple[str, ...]:
-    """Two references, as in a link table, or a reference and what numbers its rows."""
-    counters = [
-        n
-        for n in sample.column_names
-        if n not in references and {*_ORDER_WORDS, *_KEY_WORDS} & set(_words(n))
-    ]
+    """Find a key of two references, as in a link table, or of a reference and a column that numbers rows."""
+    words = _ORDER_WORDS.union(_KEY_WORDS)
+    counters = [name for name in sample.column_names if name not in references and words & set(_words(name))]
     pairs = [*((one, other) for one in references for other in counters), *combinations(references, 2)]
     return next((pair for pair in pairs if source.rows and _is_key(source, sample, pair)), ())
 
@@ -173,9 +164,7 @@ def _refers(sample: pa.Table, key: Sequence[str], own_key: Sequence[str], parent
 
 
 def _order(sample: pa.Table, references: Mapping[str, str]) -> str | None:
-    fields = [
-        field for field in sample.schema if field.name not in references and not sample[field.name].null_count
-    ]
+    fields = [f for f in sample.schema if f.name not in references and not sample[f.name].null_count]
     fields = [field for field in fields if not _NO_ORDER.search(field.name)]
     times = (f.name for f in fields if kind_of(f.type) in ("date", "timestamp"))
     counters = (f.name for f in fields if kind_of(f.type) == "integer" and _ORDER_WORDS & set(_words(f.name)))
@@ -212,7 +201,7 @@ def _words(name: str) -> list[str]:
 
 
 def _subject(name: str) -> list[str]:
-    """What a name is about: its words in the singular, without those that only say "key"."""
+    """Reduce a name to its words in the singular, without those that only say "key"."""
     words = [re.sub(r"(?<=\w{3})id$", "", word) for word in _words(name) if word not in _KEY_WORDS]
     return [re.sub(r"(ies|[ey]|e?s|ses)$", "", word).rstrip("s") for word in words]
 
@@ -222,7 +211,7 @@ Place: TypeAlias = tuple[str, str]
 
 
 def linked_columns(relations: Mapping[str, TableDefinition]) -> list[list[Place]]:
-    """The sets of columns that hold the same keys, each led by the one that the others refer to."""
+    """Group the columns that hold the same keys. Each group starts with the one that the others refer to."""
     groups: list[list[Place]] = []
     for name, relation in relations.items():
         for reference in relation.references:
@@ -239,38 +228,33 @@ def must_be_text(group: list[Place], sources: Mapping[str, Source]) -> bool:
     kinds = {(t, c): kind_of(sources[t].schema.field(c).type).replace("integer", "number") for t, c in group}
     if len(set(kinds.values())) == 1:
         return False
-    return (
-        len({kind for (t, c), kind in kinds.items() if (t, c) == group[0] or _has_values(sources[t], c)}) > 1
-    )
+    others = [place for place, kind in kinds.items() if kind != kinds[group[0]]]
+    cells = (part.read()[column] for table, column in others for part in sources[table].parts())
+    return any(len(values) > values.null_count for values in cells)
 
 
-def _has_values(source: Source, column: str) -> bool:
-    return any(len(values := part.read()[column]) > values.null_count for part in source.parts())
-
-
-def linked(groups: list[list[Place]], sources: Mapping[str, Source]) -> dict[str, Source]:
-    """The sources, with each linked column in the type and the spelling of its group's first."""
+def with_linked_types(groups: list[list[Place]], sources: Mapping[str, Source]) -> dict[str, Source]:
+    """Give each linked column the type and the spelling of its group's first."""
     result = dict(sources)
     for group in groups:
-        first, key = sources[group[0][0]].layout, group[0][1]
-        type, spelling = value_type(first.schema.field(key).type), first.columns[key].spelling
+        first = sources[group[0][0]].layout
+        key = group[0][1]
+        type = value_type(first.schema.field(key).type)
+        spelling = first.columns[key].spelling
         for table, column in group:
             layout = result[table].layout
-            field, own = layout.schema.field(column), layout.columns[column]
+            field = layout.schema.field(column)
+            own = layout.columns[column]
             if (field.type, own.spelling) != (type, spelling):
-                schema = layout.stored_schema.set(
-                    layout.schema.get_field_index(column), field.with_type(type)
-                )
+                index = layout.schema.get_field_index(column)
+                schema = layout.stored_schema.set(index, field.with_type(type))
                 columns = layout.columns | {column: replace(own, spelling=spelling)}
-                result[table] = cast(
-                    result[table],
-                    replace(layout, arrow_schema=schema.serialize().to_pybytes(), columns=columns),
-                )
+                result[table] = cast_source(result[table], layout.with_schema(schema, columns))
     return result
 
 
-def cast(source: Source, layout: Layout) -> Source:
-    """A source with just the columns of a layout, in its types."""
+def cast_source(source: Source, layout: Layout) -> Source:
+    """Restrict a source to the columns of a layout, in its types."""
 
     def parts() -> Iterator[Part]:
         return (_CastPart(part.offset, part, source.name, layout.schema) for part in source.parts())
@@ -287,19 +271,15 @@ class _CastPart:
 
     def read(self) -> pa.Table:
         table = self.part.read()
-        return pa.table(
-            [self._convert(table[field.name], field) for field in self.schema], schema=self.schema
-        )
+        return pa.table([self._convert(table[f.name], f) for f in self.schema], schema=self.schema)
 
     read_verbatim = read
 
     def _convert(self, values: pa.ChunkedArray, field: pa.Field) -> pa.Array | pa.ChunkedArray:
+        if values.null_count == len(values):
+            return pa.nulls(len(values), field.type)
         try:
-            return (
-                pa.nulls(len(values), field.type)
-                if values.null_count == len(values)
-                else values.cast(field.type)
-            )
+            return values.cast(field.type)
         except pa.ArrowException:
             raise DataError(
                 f"{self.source}: column {field.name!r} must have the type {field.type}, "

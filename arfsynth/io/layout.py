@@ -1,20 +1,15 @@
-"""Checks and tidying of Arrow schemas, and the limits on any table.
+"""The layout of a table: its schema, and how its file spelled it, so that output can look the same.
 
-How a CSV file is punctuated.
-
-What Stata and SPSS record of a variable beside its values.
-
-What a model remembers of a table's file, so that its output can look the same. It quotes no cell.
+A model stores the layout, so it quotes no cell.
 """
 
-import json
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,17 +17,13 @@ import pyarrow.compute as pc
 from arfsynth.core.arrays import value_type
 from arfsynth.core.errors import DataError, listed
 from arfsynth.core.settings import ColumnSettings
-from arfsynth.io.spellings.kinds import BooleanSpelling, kind_of, plain_spelling
-from arfsynth.io.spellings.numbers import NumberSpelling, Piece
-from arfsynth.io.spellings.shapes import narrow
-from arfsynth.io.spellings.times import DurationSpelling, MomentSpelling
-from arfsynth.io.zones import zone_named
+from arfsynth.io.spellings.kinds import Spelling, kind_of, plain_spelling
+from arfsynth.io.spellings.numbers import Piece
+from arfsynth.io.spellings.shapes import Mark, narrow
+from arfsynth.io.spellings.times import MomentSpelling
 
 MAX_COLUMNS = 10_000
 MAX_CELL_BYTES = 1_000_000
-
-_PANDAS_KEYS = ("name", "field_name", "pandas_type", "numpy_type")
-_PANDAS_DETAILS = ("encoding", "timezone", "precision", "scale", "num_categories", "ordered", "labels")
 
 
 def check_names(names: Sequence[str]) -> None:
@@ -41,25 +32,8 @@ def check_names(names: Sequence[str]) -> None:
     if len(names) > MAX_COLUMNS:
         raise DataError(f"it has {len(names):,} columns, and the limit is {MAX_COLUMNS:,}.")
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise DataError(
-            f"more than one column is named {listed(map(repr, repeated))}. Give each its own name."
-        )
-
-
-def check_types(fields: Iterable[pa.Field]) -> None:
-    types = {field.name: value_type(field.type) for field in fields}
-    if odd := [
-        name for name, t in types.items() if pa.types.is_nested(t) or isinstance(t, pa.BaseExtensionType)
-    ]:
-        raise DataError(
-            f"lists, maps and extension types cannot be read, as in {listed(map(repr, odd))}. "
-            "Turn such a column into plain ones, or set drop = true for it in a config file."
-        )
-    for name, type in types.items():
-        try:
-            zone_named(getattr(type, "tz", None) or "+00")
-        except ValueError as error:
-            raise DataError(f"column {name!r} has an {error}. Store it with a zone such as UTC.") from None
+        names = list(map(repr, repeated))
+        raise DataError(f"more than one column is named {listed(names)}. Give each its own name.")
 
 
 def check_cell_sizes(name: str, text: pa.Array | pa.ChunkedArray) -> None:
@@ -71,33 +45,8 @@ def check_cell_sizes(name: str, text: pa.Array | pa.ChunkedArray) -> None:
 
 
 def with_plain_strings(schema: pa.Schema) -> pa.Schema:
-    """The schema with one type for text, where Arrow has three, and without views of bytes."""
+    """Give a schema one type for text, where Arrow has three, and no views of bytes."""
     return pa.schema([field.with_type(_plain(field.type)) for field in schema], schema.metadata)
-
-
-def pandas_metadata(original: pa.Schema, names: Collection[str], unchanged: Collection[str]) -> str | None:
-    """What pandas needs to restore the index, the labels and the dtypes of the `unchanged` among `names`."""
-    untyped = {"pandas_type": "object", "numpy_type": "object", "metadata": None}
-    try:
-        saved = original.pandas_metadata
-        columns = [_description(column) for column in saved["columns"] if column["field_name"] in names]
-        kept = {
-            "index_columns": [
-                name for name in saved["index_columns"] if isinstance(name, str) and name in names
-            ],
-            "column_indexes": list(map(_description, saved.get("column_indexes", []))),
-            "columns": [c if c["field_name"] in unchanged else c | untyped for c in columns],
-            "pandas_version": saved.get("pandas_version"),
-        }
-    except (AttributeError, KeyError, TypeError, ValueError):  # None, or some other program's idea of it.
-        return None
-    return json.dumps(kept)
-
-
-def _description(column: dict[str, Any]) -> dict[str, Any]:
-    """Without what pandas does not need, which may be private."""
-    details = column.get("metadata") and {k: v for k, v in column["metadata"].items() if k in _PANDAS_DETAILS}
-    return {key: value for key, value in column.items() if key in _PANDAS_KEYS} | {"metadata": details}
 
 
 def _plain(type: pa.DataType) -> pa.DataType:
@@ -110,8 +59,10 @@ def _plain(type: pa.DataType) -> pa.DataType:
 
 @dataclass(frozen=True)
 class Dialect:
+    """How a CSV file is punctuated."""
+
     separator: str = ","
-    decimal: Literal[".", ","] = "."  # For columns that have no spelling of their own.
+    decimal: Mark = "."  # For columns that have no spelling of their own.
     line_end: Literal["\n", "\r\n", "\r"] = "\n"
     encoding: str = "utf-8"
     byte_order_mark: bool = False
@@ -153,6 +104,8 @@ class Code:
 
 @dataclass(frozen=True)
 class Codebook:
+    """What Stata and SPSS record of a variable beside its values."""
+
     title: str = ""  # The variable's own label.
     format: str = ""  # How it is displayed, such as %tm or F8.0.
     codes: tuple[Code, ...] = ()
@@ -179,7 +132,7 @@ class ColumnLayout:
     """How one column is spelled, and why it has its type."""
 
     reason: str
-    spelling: NumberSpelling | BooleanSpelling | MomentSpelling | DurationSpelling | None = None
+    spelling: Spelling | None = None
     missing: tuple[str, ...] = ()  # The cells that the user declared to mean missing.
     marker: str = ""  # How a missing cell is written.
     stored_type: str = ""  # If not as its type: one of `TEXT_TYPES`, "uuid", "json", or such as "period[M]".
@@ -188,20 +141,19 @@ class ColumnLayout:
     codebook: Codebook | None = None
 
     def __post_init__(self) -> None:
-        if self.stored_type not in ("", "uuid", "json", *TEXT_TYPES) and not _PERIOD.fullmatch(
-            self.stored_type
-        ):
+        is_known = self.stored_type in ("", "uuid", "json", *TEXT_TYPES)
+        if not (is_known or _PERIOD.fullmatch(self.stored_type)):
             raise ValueError("not a way to store a column")
 
     def parse(self, cells: pa.DictionaryArray, type: pa.DataType) -> pa.Array:
-        """The values of trimmed cells; null for those that are missing or not of the type."""
+        """Parse trimmed cells, with null for those that are missing or not of the type."""
         text = cells.dictionary
         text = pc.if_else(pc.is_in(text, pa.array(["", *self.missing])), None, text)
         text = self.piece.extract(narrow(text)) if self.piece else text
         return (self.spelling.parse(narrow(text), type) if self.spelling else text).take(cells.indices)
 
-    def spell(self, values: pa.Array, decimal: Literal[".", ","] = ".") -> pa.Array:
-        """Values as text, in the column's own spelling if that is one of their type; null where missing."""
+    def spell(self, values: pa.Array, decimal: Mark = ".") -> pa.Array:
+        """Format values as text, in the column's own spelling if that suits their type. Nulls stay."""
         plain = plain_spelling(values.type, decimal)
         if plain is None or not len(values):
             return values.cast(pa.string())
@@ -209,6 +161,18 @@ class ColumnLayout:
             values = pc.if_else(pc.is_nan(values), None, pc.add(values, pa.scalar(0, values.type)))  # No -0.
         spelling = self.spelling if self.spelling and type(self.spelling) is type(plain) else plain
         return spelling.spell(values)
+
+
+NEW = ColumnLayout("new")  # Of a column that the input did not have.
+
+
+def spell_column(name: str, values: pa.Array, layout: ColumnLayout = NEW, decimal: Mark = ".") -> pa.Array:
+    """Format a column as text, for an output that lacks its type."""
+    try:
+        return layout.spell(values, decimal)
+    except pa.ArrowInvalid:
+        cause = f"column {name!r} holds values that cannot be written as text"
+        raise DataError(f"{cause}. Write Parquet.") from None
 
 
 @dataclass(frozen=True)
@@ -234,6 +198,15 @@ class Layout:
             if spelling and type(spelling) is not type(plain_spelling(field.type)):
                 raise ValueError("a column's spelling is not one of its type")
 
+    @classmethod
+    def plain(cls, schema: pa.Schema, reason: str = "") -> "Layout":
+        """Build the layout of a table that came from no file."""
+        return cls(schema.serialize().to_pybytes(), dict.fromkeys(schema.names, ColumnLayout(reason)))
+
+    def with_schema(self, schema: pa.Schema, columns: dict[str, ColumnLayout] | None = None) -> "Layout":
+        """Replace the stored schema and, if they are given, the columns' layouts."""
+        return replace(self, arrow_schema=schema.serialize().to_pybytes(), columns=columns or self.columns)
+
     @cached_property
     def stored_schema(self) -> pa.Schema:
         """The schema as the file had it."""
@@ -254,32 +227,31 @@ class Layout:
         return list(dict.fromkeys(c.piece.column if c.piece else name for name, c in self.columns.items()))
 
     def expand(self, names: Sequence[str]) -> list[str]:
-        """The names, with its columns in place of each nested record and each cell of several numbers."""
+        """Replace the name of a nested record, or of a cell of several numbers, with its columns' names."""
         groups: dict[str, list[str]] = {}
         for name, column in self.columns.items():
             records = [".".join(column.path[:depth]) for depth in range(1, len(column.path))]
             for group in [*records, *([column.piece.column] if column.piece else ())]:
                 groups.setdefault(group, []).append(name)
-        return [
-            own for name in names for own in ([name] if name in self.columns else groups.get(name, [name]))
-        ]
+        groups |= {name: [name] for name in self.columns}
+        return [own for name in names for own in groups.get(name, [name])]
 
     def for_copies(self, names: Collection[str]) -> "Layout":
-        """For another table with copies of these columns: it stores them alike, but is otherwise plain."""
+        """Build the layout of another table that has copies of these columns, and is otherwise plain."""
         schema = pa.schema(field for field in self.schema if field.name in names)
         columns = {name: self.columns[name] for name in schema.names}
         plain = {name: replace(own, marker="") for name, own in columns.items()}
         return Layout(schema.serialize().to_pybytes(), plain)
 
     def overrides(self, name: str) -> ColumnSettings:
-        """The settings that would read a column just as it was read."""
+        """Return the settings that would read a column just as it was read."""
         column = self.columns[name]
         format = column.spelling.format if isinstance(column.spelling, MomentSpelling) else None
         kind = kind_of(self.schema.field(name).type)
         return ColumnSettings(type=kind, format=format, missing=column.missing or None)
 
     def parse(self, name: str, literals: Sequence[str]) -> pa.Array:
-        """Text as values of a column, in its own spelling or else the plain one; null where it is neither."""
+        """Parse text as a column's values, in its own spelling or the plain one; null if in neither."""
         type = value_type(self.schema.field(name).type)
         text = pa.array(literals, pa.string())
         spellings = filter(None, (self.columns[name].spelling, plain_spelling(type)))

@@ -1,7 +1,4 @@
-"""Outputs that appear whole or not at all.
-
-What the writers of all formats share.
-"""
+"""Outputs that appear whole or not at all, and what the writers of all formats share."""
 
 import errno
 import os
@@ -12,16 +9,18 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, Protocol, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
 import pyarrow as pa
 
 from arfsynth.core.errors import DataError, UsageError
-from arfsynth.core.settings import split_compression
+from arfsynth.core.settings import WriteSettings, split_compression
 from arfsynth.io.compression import compress
 from arfsynth.io.folders import files_in, holds_rows
+from arfsynth.io.layout import Layout
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -34,7 +33,7 @@ def check_output(path: PathLike, inputs: Iterable[object] = (), *, folder: bool 
     """Refuse, before the work starts, an output that cannot be written or that is also an input."""
     if not os.fspath(path):  # As from a shell's unset variable. It would stand for the working folder.
         raise UsageError("the name of the output is empty.")
-    with _reporting(path):
+    with writing(path):
         if os.fspath(path) == "-" or is_stream(path):
             _check_stream(path, inputs)
             return
@@ -53,7 +52,8 @@ def check_output(path: PathLike, inputs: Iterable[object] = (), *, folder: bool 
             try:
                 probe.touch(exist_ok=False)
             finally:
-                _discard(probe)
+                with suppress(OSError):
+                    probe.unlink()
 
 
 def refuse_input(path: PathLike, inputs: Iterable[object]) -> None:
@@ -64,8 +64,8 @@ def refuse_input(path: PathLike, inputs: Iterable[object]) -> None:
 
 @contextmanager
 def replace_file(path: PathLike, *, private: bool = False) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` if all goes well. Pipes and devices are written directly."""
-    with _reporting(path):
+    """Open a file that replaces `path` if all goes well. Pipes and devices are written directly."""
+    with writing(path):
         if os.fspath(path) == "-":
             sys.stdout.flush()
             yield sys.stdout.buffer
@@ -83,11 +83,11 @@ def replace_file(path: PathLike, *, private: bool = False) -> Iterator[BinaryIO]
 
 @contextmanager
 def replace_folder(path: PathLike) -> Iterator[Path]:
-    """A folder to fill with files named by `part_name`, which takes the place of `path` if all goes well."""
+    """Make a folder to fill with files named by `part_name`, which replaces `path` if all goes well."""
     check_output(path, folder=True)
     target = Path(os.path.realpath(path))
     fresh, old = _temporary_beside(target), _temporary_beside(target)
-    with _reporting(path):
+    with writing(path):
         try:
             fresh.mkdir()
             if target.exists():
@@ -109,12 +109,17 @@ def replace_folder(path: PathLike) -> Iterator[Path]:
 
 
 def part_name(index: int) -> str:
-    """The name of a folder's part, such that names sort in the order of the rows."""
+    """Name a folder's part, so that names sort in the order of the rows."""
     return f"part-{index:06d}.parquet"
 
 
+def draft_folder(parent: Path) -> tempfile.TemporaryDirectory[str]:
+    """Make a hidden folder, from which finished files can be renamed into `parent`."""
+    return tempfile.TemporaryDirectory(".tmp", ".arfsynth-", parent)
+
+
 def _check_stream(path: PathLike, inputs: Iterable[object]) -> None:
-    """A shell may have pointed the stream at an input, with `>>`."""
+    """Refuse a stream that cannot be written, or that a shell has pointed at an input with `>>`."""
     if os.fspath(path) != "-":
         _require_writable(Path(path))
     behind = Path("/dev/stdout" if os.fspath(path) == "-" else path)
@@ -123,7 +128,8 @@ def _check_stream(path: PathLike, inputs: Iterable[object]) -> None:
 
 
 def _replace_regular_file(target: Path, private: bool) -> Iterator[BinaryIO]:
-    existed, temporary = target.exists(), _temporary_beside(target)
+    existed = target.exists()
+    temporary = _temporary_beside(target)
     if existed and not os.access(target.parent, os.W_OK):
         temporary = _temporary_beside(Path(tempfile.gettempdir(), "arfsynth"))
     mode = 0o600 if private or existed else 0o666
@@ -138,7 +144,8 @@ def _replace_regular_file(target: Path, private: bool) -> Iterator[BinaryIO]:
                 temporary.chmod(mode if private else target.stat().st_mode)
         _move(temporary, target, private)
     finally:
-        _discard(temporary)
+        with suppress(OSError):
+            temporary.unlink()
 
 
 def _move(temporary: Path, target: Path, private: bool) -> None:
@@ -172,7 +179,7 @@ def _reserve(file: BinaryIO, size: int) -> None:
 
 
 def _copy_owner(original: Path, copy: Path) -> None:
-    """Only root may give a file away, and not every file system has owners."""
+    """Copy the owner and group where that is allowed: only root may give a file away."""
     with suppress(OSError):
         shutil.chown(copy, group=original.stat().st_gid)
     with suppress(OSError):
@@ -184,7 +191,8 @@ def _name_of(path: PathLike) -> PathLike:
 
 
 @contextmanager
-def _reporting(path: PathLike) -> Iterator[None]:
+def writing(path: PathLike) -> Iterator[None]:
+    """Report a failure of the system as an error that names the output."""
     try:
         yield
     except BrokenPipeError:
@@ -236,64 +244,56 @@ def _temporary_beside(target: Path) -> Path:
     return target.parent / f".{target.name[:40]}.{os.urandom(6).hex()}.tmp"
 
 
-def _discard(path: Path) -> None:
-    with suppress(OSError):
-        path.unlink()
-
-
 Encoded: TypeAlias = pa.Table | bytes
 
 
-class Writer(Protocol):
-    """Text columns may be given dictionary-encoded. CSV writes any column that is given as text as it is."""
+@dataclass(frozen=True)
+class WriteContext:
+    """An open output, and what a format needs to write a table to it."""
 
-    def encode(self, table: pa.Table) -> Encoded:
-        """The part of writing that threads may do side by side. Calling it is optional."""
+    file: BinaryIO
+    name: str
+    schema: pa.Schema
+    layout: Layout | None
+    settings: WriteSettings
 
-    def write(self, batch: Encoded) -> None:
-        """Append a table, or what `encode` made of one."""
+    @property
+    def format(self) -> str:
+        return self.settings.format_of(self.name)
 
 
-class TextWriter:
-    """Writes a header and then batches of lines, compressed as the file's name says."""
+@dataclass(frozen=True)
+class Writer:
+    """Appends batches to an output. Text may be dictionary-encoded, and CSV writes text as it is given."""
 
-    def __init__(self, file: BinaryIO, name: str, header: bytes, lines: Callable[[pa.Table], bytes]) -> None:
-        self._file, suffix = file, split_compression(name)[1]
-        self._header = compress(header, suffix)  # Held back, so that an early error prints nothing.
-        self.encode = partial(_compressed, lines, suffix)  # No method, so that it can be sent to workers.
+    write: Callable[[Any], None]  # Takes a table, or what `encode` made of one.
+    encode: Callable[[pa.Table], Encoded] = lambda table: table  # Optional, and safe on any thread.
+    can_encode_remotely: bool = False  # Whether `encode` can be sent to another process.
 
-    def __enter__(self) -> "TextWriter":
-        return self
 
-    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        if failure is None:
-            self.write(b"")  # Even a table without rows has a header.
+@contextmanager
+def text_writer(context: WriteContext, header: bytes, lines: Callable[[pa.Table], bytes]) -> Iterator[Writer]:
+    """Write a header and then batches of lines, compressed as the file's name says."""
+    suffix = split_compression(context.name)[1]
+    pending = [compress(header, suffix)]  # Held back, so that an early error prints nothing.
+    encode = partial(_compressed, lines, suffix)
 
-    def write(self, batch: Encoded) -> None:
-        self._file.writelines([self._header, batch if isinstance(batch, bytes) else self.encode(batch)])
-        self._file.flush()
-        self._header = b""
+    def write(batch: Encoded) -> None:
+        context.file.writelines([*pending, batch if isinstance(batch, bytes) else encode(batch)])
+        context.file.flush()
+        pending.clear()
+
+    yield Writer(write, encode, can_encode_remotely=True)
+    write(b"")  # Even a table without rows has a header.
 
 
 def _compressed(lines: Callable[[pa.Table], bytes], suffix: str, table: pa.Table) -> bytes:
     return compress(lines(table), suffix)
 
 
-class TableWriter:
-    """Hands each batch to a function, as it is."""
-
-    def __init__(self, write: Callable[[pa.Table], None]) -> None:
-        self.write = write
-
-    def encode(self, table: pa.Table) -> pa.Table:
-        return table
-
-
 @contextmanager
-def collecting(
-    schema: pa.Schema, save: Callable[[pa.Table], None], most_rows: int | None = None
-) -> Iterator[TableWriter]:
-    """For a library that needs all rows at once: keep the batches, and `save` them at the end."""
+def collecting(schema: pa.Schema, save: Callable[[pa.Table], None], most_rows: int = 0) -> Iterator[Writer]:
+    """Keep the batches and `save` them at the end, for a library that needs all rows at once."""
     tables = [pa.Table.from_batches([], schema)]
 
     def keep(table: pa.Table) -> None:
@@ -301,18 +301,24 @@ def collecting(
         if most_rows and sum(map(len, tables)) > most_rows:
             raise DataError(f"this format holds at most {most_rows:,} rows. Write CSV or Parquet.")
 
-    yield TableWriter(keep)
+    yield Writer(keep)
     save(pa.concat_tables(tables))
 
 
 class Sink:
-    """A file for Arrow that need not be seekable, and that gets no footer after a failure."""
+    """A file for Arrow that need not be seekable. As a context, it lets no footer follow a failure."""
 
-    closed = abandoned = False
+    closed = _has_failed = False
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
 
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        self._has_failed = failure is not None
+
     def write(self, data: bytes) -> None:
-        if not self.abandoned:
+        if not self._has_failed:
             self._file.write(data)

@@ -1,14 +1,12 @@
-"""What a database declares. A model stores it, so none of it can be trusted.
+"""What is known of a dataset before any row is read: its tables, their keys, and a database's definition.
 
-What is known of related tables before any row is read. A model stores it.
-
-Related tables: their schema, and how they are read from and written to databases and folders.
+A model stores all of this, so none of it can be trusted.
 """
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal, TypeAlias, TypeVar
+from typing import Literal, Self, TypeAlias, TypeVar
 
 from arfsynth.core.arrays import require
 from arfsynth.core.settings import ColumnSettings, ModelSettings
@@ -31,6 +29,11 @@ class ColumnDefinition:
     is_generated: bool = False
     blank: str = ""  # What stands for a value that is left out, if null is not allowed.
 
+    @property
+    def is_only_text(self) -> bool:
+        """Whether its text must not be read as numbers or dates."""
+        return bool(self.choices or self.is_json or self.is_binary or self.declared in ("uuid", "inet"))
+
 
 @dataclass(frozen=True)
 class Reference:
@@ -41,7 +44,7 @@ class Reference:
     parent_columns: tuple[str, ...]  # The parent's key, or one of its unique sets.
 
     def filled(self, child: str) -> dict[str, str]:
-        """The parent's column that fills each of its own. One that refers to itself is filled by none."""
+        """Map each of its columns to the parent's that fills it, unless that is the same column."""
         pairs = zip(self.columns, self.parent_columns, strict=True)
         return {own: theirs for own, theirs in pairs if (child, own) != (self.parent, theirs)}
 
@@ -82,6 +85,11 @@ class TableDefinition:
         """The columns of its primary, unique and foreign keys."""
         return set(self.key).union(*self.unique, *(reference.columns for reference in self.references))
 
+    def with_key(self, key: tuple[str, ...]) -> Self:
+        """Set the primary key, whose columns cannot be null."""
+        required = {name: replace(self.columns[name], nullable=False) for name in key}
+        return replace(self, columns=self.columns | required, key=key)
+
 
 @dataclass(frozen=True)
 class Statement:
@@ -104,19 +112,11 @@ class Definition:
     application_id: int = 0
 
     def __post_init__(self) -> None:
-        check_references(self.relations)
-
-
-def check_references(relations: Mapping[str, TableDefinition]) -> None:
-    for relation in relations.values():
-        require(relation.keyed <= relation.columns.keys(), "keys")
-        for reference in relation.references:
-            require(len(reference.columns) == len(reference.parent_columns), "references")
-            require(set(reference.parent_columns) <= relations[reference.parent].columns.keys(), "references")
+        _check_keys(self.relations)
 
 
 def quote(*names: str) -> str:
-    """Names as SQL, separated by commas."""
+    """Quote names for SQL, separated by commas."""
     return ", ".join('"' + name.replace('"', '""') + '"' for name in names)
 
 
@@ -125,11 +125,12 @@ def qualified(namespace: str | None, name: str) -> str:
 
 
 def table_name(namespace: str | None, name: str) -> str:
-    """What a config file and the messages call a table."""
+    """Name a table as config files and messages do."""
     return name if namespace in (None, "public") else f"{namespace}.{name}"
 
 
 S = TypeVar("S", bound=ModelSettings)
+ONE_TABLE = "rows"  # The name of a lone table.
 
 
 @dataclass(frozen=True)
@@ -150,13 +151,12 @@ class Table:
 
     def __post_init__(self) -> None:
         require(list(self.columns) == list(self.layout.columns), "columns")
-        groups = [self.key, *self.unique, *(reference.columns for reference in self.references)]
-        require(all(name in self.columns for group in groups for name in group), "keys")
-        require(all(groups[1:]) and (self.order is None or self.order in self.columns), "keys")
+        require(all(self.unique) and all(reference.columns for reference in self.references), "keys")
+        require(self.order is None or self.order in self.columns, "keys")
         require(re.fullmatch(r"(\.\w+)+", self.suffix), "suffix")
 
     def settings(self, shared: S) -> S:
-        """The settings of this table alone: the shared ones, with its own columns and rules."""
+        """Combine the shared settings with this table's own columns and rules."""
         rules = (*self.checks, *self.rules)
         return replace(shared, columns=self.overrides, rules=rules, veto=(), unit="", order=None, tables=None)
 
@@ -168,27 +168,47 @@ class Schema:
     tables: dict[str, Table]
     definition: Definition | None = None
     origin: str = ""  # The fingerprint of the source, which must never be written to.
+    is_one_table: bool = False  # The input was a lone table, and so is the output.
 
     def __post_init__(self) -> None:
         require(self.definition is None or self.definition.relations.keys() >= self.tables.keys(), "tables")
-        for table in self.tables.values():
-            for reference in table.references:
-                require(len(reference.columns) == len(reference.parent_columns), "references")
-                parent = self.tables[reference.parent]
-                require(all(name in parent.columns for name in reference.parent_columns), "references")
+        _check_keys(self.tables)
+
+    @classmethod
+    def of_table(cls, layout: Layout, overrides: Mapping[str, ColumnSettings] | None = None) -> Self:
+        """Build the schema of a lone table, which has no keys."""
+        columns = dict.fromkeys(layout.columns, ColumnDefinition())
+        return cls({ONE_TABLE: Table(layout, columns, overrides=dict(overrides or {}))}, is_one_table=True)
 
     def referring(self, name: str) -> set[str]:
-        """The columns of a table that its foreign keys fill."""
+        """List the columns of a table that its foreign keys fill."""
         return {column for reference in self.tables[name].references for column in reference.filled(name)}
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """An open database, folder or dict of tables. Its name holds no password."""
+    """Open tables, their references and their privacy unit. A plain table is a dataset of one."""
 
-    name: str
+    name: str  # It holds no password.
     schema: Schema
     sources: Mapping[str, Source]
+    unit: str | None = None  # A key column of a lone table, or a table. "" if rows are independent.
+    order: str | None = None
+
+    @property
+    def source(self) -> Source:
+        """The lone table."""
+        (source,) = self.sources.values()
+        return source
 
 
 __all__ = ["ColumnDefinition", "Dataset", "Reference", "Schema", "Table"]
+
+
+def _check_keys(tables: Mapping[str, Table | TableDefinition]) -> None:
+    for table in tables.values():
+        groups = [table.key, *table.unique, *(reference.columns for reference in table.references)]
+        require(all(name in table.columns for group in groups for name in group), "keys")
+        for reference in table.references:
+            require(len(reference.columns) == len(reference.parent_columns), "references")
+            require(set(reference.parent_columns) <= tables[reference.parent].columns.keys(), "references")

@@ -1,19 +1,18 @@
-"""An open table, read in parts.
+"""An open table that is read in parts, and the temporary files that hold one."""
 
-Rows before their text is parsed, for a reader that cannot trust the spellings that were recognised.
-"""
-
+import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 import pyarrow as pa
 
 from arfsynth.core.arrays import Longs
-from arfsynth.core.errors import DataError, UsageError
+from arfsynth.core.errors import DataError, UsageError, warn
+from arfsynth.core.settings import ReadSettings
 from arfsynth.io.layout import Layout
 
 _PART_ROWS = 1 << 17
@@ -61,7 +60,7 @@ class Source:
         return self.layout.schema
 
     def take(self, rows: Longs) -> pa.Table:
-        """The rows at these sorted indices."""
+        """Read the rows at these sorted indices."""
         pieces = []
         for part in self.parts():
             table = part.read()
@@ -70,18 +69,85 @@ class Source:
 
 
 def rows_within(rows: Longs, offset: int, count: int) -> Longs:
-    """The sorted indices that lie in a part of `count` rows at `offset`, counted from its start."""
+    """Select the sorted indices that lie in a part of `count` rows at `offset`, counted from its start."""
     first, last = rows.searchsorted([offset, offset + count])
     return rows[first:last] - offset
 
 
-def spool(blocks: Iterable[bytes], cleanup: ExitStack) -> Path:
-    """Copy to a file that only this user can read, and that goes when the table is closed."""
-    file = cleanup.enter_context(tempfile.NamedTemporaryFile(prefix="arfsynth-"))  # noqa: SIM115
-    for block in blocks:
-        file.write(block)
-    file.flush()
-    return Path(file.name)
+@dataclass(frozen=True)
+class ReadContext:
+    """What every reader needs beside the file itself."""
+
+    name: str  # Of the table, for messages.
+    settings: ReadSettings
+    like: Layout | None  # An earlier table, whose types the columns get.
+    cleanup: ExitStack  # Closed with the table.
+
+    def warn(self, message: str) -> None:
+        warn(f"{self.name}: {message}")
+
+    def temporary_copy(self, blocks: Iterable[bytes]) -> Path:
+        path = temporary_folder(self.cleanup) / "copy"
+        with path.open("wb") as file:
+            file.writelines(blocks)
+        return path
+
+
+def temporary_folder(cleanup: ExitStack) -> Path:
+    """Make a folder that only this user can read, and that `cleanup` removes."""
+    return Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="arfsynth-")))
+
+
+@dataclass(frozen=True)
+class _SpooledPart:
+    path: Path
+    offset: int
+
+    def read(self) -> pa.Table:
+        with pa.memory_map(str(self.path)) as file:  # Only the cells that are used take memory.
+            return pa.ipc.open_stream(file).read_all()
+
+    read_verbatim = read
+
+
+class Spool:
+    """Keeps batches of rows as files in a folder, or with None in memory, to be read as often as needed."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder
+        self._parts: list[Part] = []
+        self._rows = 0
+
+    def append(self, table: pa.Table) -> None:
+        if self._folder is None:
+            self._parts.append(LoadedPart(table, self._rows))
+        else:
+            path = self._folder / f"{os.urandom(12).hex()}.arrows"
+            with pa.OSFile(str(path), "w") as file, pa.ipc.new_stream(file, table.schema) as writer:
+                writer.write_table(table)
+            self._parts.append(_SpooledPart(path, self._rows))
+        self._rows += len(table)
+
+    def source(self, name: str, layout: Layout | None = None) -> Source:
+        """Open the batches as a table. Without a layout, there must be at least one."""
+        layout = layout or Layout.plain(self._parts[0].read().schema)
+        return Source(name, layout, self._rows, self._parts.__iter__)
+
+    def clear(self) -> None:
+        while self._parts:
+            if isinstance(part := self._parts.pop(), _SpooledPart):
+                part.path.unlink()
+        self._rows = 0
+
+
+def spool_tables(
+    tables: Iterable[pa.Table], name: str, cleanup: ExitStack, layout: Layout | None = None
+) -> Source:
+    """Write batches to temporary files, and open those as a table."""
+    spool = Spool(temporary_folder(cleanup))
+    for table in tables:
+        spool.append(table)
+    return spool.source(name, layout)
 
 
 def rows_per_part(columns: int) -> int:
@@ -102,11 +168,6 @@ def reading(name: str) -> Iterator[None]:
         raise DataError(f"{name}: cannot be read: {cause.rstrip('. ')}.") from None
 
 
-@runtime_checkable
-class _ParsedPart(Protocol):
-    def read_cells(self) -> pa.Table: ...
-
-
 def read_cells(part: Part) -> pa.Table:
-    """A part's rows, in which each column that has a spelling is still trimmed text."""
-    return part.read_cells() if isinstance(part, _ParsedPart) else part.read()
+    """Read a part with each column that has a spelling still as trimmed text, for a reader that parses it."""
+    return getattr(part, "read_cells", part.read)()

@@ -1,6 +1,6 @@
-"""Between columns as a file or a frame stores them, and the flat, typed columns that are modelled.
+"""Convert between columns as a file or a frame stores them, and the flat, typed columns that are modelled.
 
-Copy a table's cells to an output as they were written, however they were parsed.
+The `verbatim` functions copy input cells to an output as they were written, however they were parsed.
 """
 
 import json
@@ -16,11 +16,9 @@ import pyarrow.compute as pc
 
 from arfsynth.core.arrays import plain, value_type
 from arfsynth.core.errors import DataError
-from arfsynth.io.layout import TEXT_TYPES, ColumnLayout, Layout
+from arfsynth.io.layout import NEW, TEXT_TYPES, ColumnLayout, Layout
 from arfsynth.io.spellings.kinds import kind_of
 from arfsynth.io.spellings.shapes import join
-
-_NEW = ColumnLayout("new")
 
 
 @dataclass(frozen=True)
@@ -42,28 +40,26 @@ class Leaf:
             return pa.chunked_array([text], pa.string())
         if self.stored_type == "json":
             return values.cast(pa.string())
-        return (
-            _period_starts(plain(values), self.stored_type, self.field.type) if self.stored_type else values
-        )
+        if self.stored_type:
+            return _period_starts(plain(values), self.stored_type, self.field.type)
+        return values
 
 
 def leaves_of(schema: pa.Schema, like: Layout | None) -> list[Leaf]:
-    """The flat columns of a schema. Those inside a record are named by their path, with dots."""
+    """List the flat columns of a schema. Those inside a record are named by their path, with dots."""
 
     def within(field: pa.Field, parents: tuple[str, ...]) -> Iterator[Leaf]:
-        path, type = (*parents, field.name), field.type
+        path = (*parents, field.name)
+        type = field.type
         if pa.types.is_struct(type) and type.num_fields:
             yield from (leaf for child in type for leaf in within(child, path))
             return
-        name, stored_type = ".".join(path), _extension(field)
+        name = ".".join(path)
+        stored_type = _extension(field)
+        known = like.schema.field(name).type if stored_type and like and name in like.columns else pa.null()
         if stored_type in ("uuid", "json"):
             type = pa.string()
-        elif (
-            stored_type
-            and like
-            and name in like.columns
-            and kind_of(like.schema.field(name).type) == "integer"
-        ):
+        elif kind_of(known) == "integer":
             stored_type = ""  # That model learned the periods' numbers.
         elif stored_type:
             type = pa.date32() if re.search("[YQMWDB]", stored_type) else pa.timestamp("ns")
@@ -73,14 +69,15 @@ def leaves_of(schema: pa.Schema, like: Layout | None) -> list[Leaf]:
 
 
 def as_stored(table: pa.Table, layout: Layout | None, *, flat: bool = False) -> pa.Table:
-    """A table's columns as the layout's source had them: text as text, pieces joined and records nested.
+    """Convert a table to the form that its source had: text as text, pieces joined and records nested.
 
     With `flat`, records stay dotted columns, UUIDs text and periods dates.
     """
     if layout is None or not any(c.stored_type or c.path or c.piece for c in layout.columns.values()):
         return table
     table, layouts = join_pieces(table, layout)
-    fields, columns = [], []
+    fields = []
+    columns = []
     for field, values in zip(table.schema, table.columns, strict=True):
         stored = _stored_values(values, layouts[field.name], flat)
         fields.append(field if stored is values else pa.field(field.name, stored.type))
@@ -93,16 +90,13 @@ def as_stored(table: pa.Table, layout: Layout | None, *, flat: bool = False) -> 
 
 
 def stored_schema(schema: pa.Schema, layout: Layout | None) -> pa.Schema:
-    """The schema to write: with the input's own types for text in the columns that it had, `as_stored`."""
+    """Return the schema of `as_stored`, with the input's own types for text in the columns that it had."""
     if layout:
-        own = {
-            field.name: (field, stored)
-            for field, stored in zip(layout.schema, layout.stored_schema, strict=True)
-        }
-        fields = [own[f.name][1] if f.name in own and own[f.name][0] == f else f for f in schema]
-        schema = pa.schema(
-            fields, layout.schema.metadata if schema.equals(layout.schema) else schema.metadata
-        )
+        given = {field.name: field for field in schema}
+        pairs = zip(layout.schema, layout.stored_schema, strict=True)
+        stored = {own.name: kept for own, kept in pairs if given.get(own.name) == own}
+        metadata = layout.schema.metadata if schema.equals(layout.schema) else schema.metadata
+        schema = pa.schema([stored.get(field.name, field) for field in schema], metadata)
     return as_stored(no_rows(schema), layout).schema
 
 
@@ -111,15 +105,16 @@ def no_rows(schema: pa.Schema) -> pa.Table:
 
 
 def join_pieces(table: pa.Table, layout: Layout | None) -> tuple[pa.Table, dict[str, ColumnLayout]]:
-    """The table with one column of text for each complete set of pieces, and the layout of each column.
+    """Join each complete set of pieces into one column of text. Also returns each column's layout.
 
     A piece that is given as text holds its whole cell, as it was written.
     """
     known = layout.columns if layout else {}
-    layouts = {name: known.get(name, _NEW) for name in table.column_names}
+    layouts = {name: known.get(name, NEW) for name in table.column_names}
     for first in [column for column in layouts.values() if column.piece and column.piece.index == 0]:
         assert first.piece
-        name, literals = first.piece.column, first.piece.literals
+        name = first.piece.column
+        literals = first.piece.literals
         members = [f"{name}.{number}" for number in range(1, len(literals))]
         if name in layouts or not layouts.keys() >= set(members):
             continue
@@ -171,19 +166,16 @@ def _stored_values(values: pa.ChunkedArray, layout: ColumnLayout, flat: bool) ->
         return plain(values).cast(pa.string()).cast(pa.json_())
     if layout.stored_type == "uuid":
         return _uuids(plain(values)) if kind_of(values.type) == "text" else values
-    return (
-        _periods(plain(values), layout.stored_type)
-        if pa.types.is_temporal(value_type(values.type))
-        else values
-    )
+    is_time = pa.types.is_temporal(value_type(values.type))
+    return _periods(plain(values), layout.stored_type) if is_time else values
 
 
 def _extension(field: pa.Field) -> str:
-    """uuid, json, a period's dtype, or nothing. Until pandas uses periods, Arrow has them as metadata."""
-    metadata, type = field.metadata or {}, field.type
-    name = getattr(
-        type, "extension_name", metadata.get(b"ARROW:extension:name", b"").decode(errors="replace")
-    )
+    """Return "uuid", "json", a period's dtype, or "". Without pandas, Arrow has periods as metadata."""
+    metadata = field.metadata or {}
+    type = field.type
+    recorded = metadata.get(b"ARROW:extension:name", b"").decode(errors="replace")
+    name = getattr(type, "extension_name", recorded)
     if name == "pandas.period":
         frequency = getattr(type, "freq", None) or json.loads(metadata[b"ARROW:extension:metadata"])["freq"]
         return f"period[{frequency}]"
@@ -191,12 +183,10 @@ def _extension(field: pa.Field) -> str:
 
 
 def _uuids(text: pa.Array) -> pa.Array:
-    """The placeholder for rare levels becomes the nil UUID."""
-    digits = [cell and cell.replace("-", "") for cell in text.to_pylist()]
-    cells = [
-        cell and (bytes.fromhex(cell) if re.fullmatch("(?i)[0-9a-f]{32}", cell) else bytes(16))
-        for cell in digits
-    ]
+    """Parse UUIDs. The placeholder for rare levels becomes the nil UUID."""
+    digits = pc.replace_substring(text, "-", "")
+    valid = pc.if_else(pc.match_substring_regex(digits, "(?i)^[0-9a-f]{32}$"), digits, "0" * 32)
+    cells = [cell and bytes.fromhex(cell) for cell in valid.to_pylist()]
     return pa.ExtensionArray.from_storage(pa.uuid(), pa.array(cells, pa.binary(16)))
 
 
@@ -220,24 +210,22 @@ def can_copy(layout: Layout, to_csv: bool) -> bool:
 
 
 def verbatim_schema(schema: pa.Schema, layout: Layout) -> pa.Schema:
-    """The schema with text for each column that was stored as text."""
+    """Give the type text to each column that was stored as text."""
     texts = {name for name, column in layout.columns.items() if column.stored_type in TEXT_TYPES}
     fields = [pa.field(field.name, pa.string()) if field.name in texts else field for field in schema]
     return pa.schema(fields, schema.metadata)
 
 
 def verbatim_layout(layout: Layout) -> Layout:
-    """The layout without markers for missing text, since each copied cell has its own."""
-    columns = {
-        name: replace(own, marker="") if own.stored_type else own for name, own in layout.columns.items()
-    }
-    return replace(layout, columns=columns)
+    """Drop the markers for missing text, since each copied cell has its own."""
+    stored = {name: replace(own, marker="") for name, own in layout.columns.items() if own.stored_type}
+    return replace(layout, columns=layout.columns | stored)
 
 
 def with_filled(
     written: pa.Table, before: pa.Table, after: Mapping[str, pa.Array], layout: Layout
 ) -> pa.Table:
-    """Rows as they were `written`, but for the cells that are missing `before` and have a value `after`."""
+    """Return rows as they were `written`, with the cells filled that are missing `before` but not `after`."""
     columns = dict(zip(written.column_names, written.columns, strict=True))
     decimal = layout.dialect.decimal if layout.dialect else "."
     pieces = {name: after.get(name, before[name]) for name, own in layout.columns.items() if own.piece}

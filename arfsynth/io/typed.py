@@ -1,22 +1,19 @@
-"""Tables that come with types. Their text is understood as a CSV file's is, and the overrides apply.
-
-Columns from formats in which each cell has a type of its own.
-"""
+"""Open tables that come with types. Their text is parsed as a CSV file's is, and the overrides apply."""
 
 import datetime as dt
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import json
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from arfsynth.core.arrays import plain, value_type
-from arfsynth.core.errors import DataError
+from arfsynth.core.errors import DataError, listed
 from arfsynth.core.settings import ReadSettings
-from arfsynth.io.formats.csv import trim
 from arfsynth.io.inference import (
     ColumnRequest,
     TextColumn,
@@ -26,21 +23,19 @@ from arfsynth.io.inference import (
     matched_names,
     requests_for,
 )
-from arfsynth.io.layout import (
-    TEXT_TYPES,
-    ColumnLayout,
-    Layout,
-    check_cell_sizes,
-    check_names,
-    check_types,
-    pandas_metadata,
-)
-from arfsynth.io.source import Source, reading, rows_per_part
+from arfsynth.io.layout import TEXT_TYPES, ColumnLayout, Layout, check_cell_sizes, check_names
+from arfsynth.io.source import ReadContext, Source, reading, rows_per_part
 from arfsynth.io.spellings.kinds import kind_of, plain_spelling
 from arfsynth.io.spellings.shapes import Hints
 from arfsynth.io.stored import Leaf, leaves_of, verbatim_schema
+from arfsynth.io.zones import zone_named
 
 _CATEGORY_LEVELS = 50  # A categorical with more may be dates that were merely compressed.
+_PANDAS_KEYS = ("name", "field_name", "pandas_type", "numpy_type")
+_PANDAS_DETAILS = ("encoding", "timezone", "precision", "scale", "num_categories", "ordered", "labels")
+
+Details: TypeAlias = Mapping[str, Mapping[str, Any]]
+"""By column, the fields of its layout that the format knows."""
 
 
 class StoredRows(Protocol):
@@ -69,7 +64,8 @@ class TypedPart:
     def read_cells(self) -> pa.Table:
         texts = {name: column.unparsed() for name, column in self.parsed.items()}
         with reading(self.source):
-            stored, part = _select(self.rows, self.leaves), replace(self, parsed=texts)
+            stored = _select(self.rows, self.leaves)
+            part = replace(self, parsed=texts)
             return pa.table({field.name: part._convert(stored, field) for field in self.layout.schema})
 
     def read_verbatim(self) -> pa.Table:
@@ -96,54 +92,62 @@ class TypedPart:
         return values
 
 
-def open_arrow(
-    name: str,
-    table: pa.Table,
-    settings: ReadSettings,
-    like: Layout | None,
-    details: Mapping[str, Mapping[str, object]] | None = None,
-) -> Source:
-    """Open a table that is in memory. `details` are fields of each column's layout that the format knows."""
+def open_arrow(table: pa.Table, context: ReadContext, details: Details | None = None) -> Source:
+    """Open a table that is in memory."""
     size = rows_per_part(max(1, table.num_columns))
     runs = [table.slice(start, size) for start in range(0, len(table), size)]
-    return open_typed(name, table.schema, lambda: iter(runs), settings, like, details)
+    return open_typed(table.schema, runs.__iter__, context, details)
 
 
 def open_typed(
-    name: str,
     schema: pa.Schema,
     runs: Callable[[], Iterator[StoredRows]],
-    settings: ReadSettings,
-    like: Layout | None,
-    details: Mapping[str, Mapping[str, object]] | None = None,
+    context: ReadContext,
+    details: Details | None = None,
 ) -> Source:
-    found, settings = _without_dropped_records(leaves_of(schema, like), settings)
+    """Open a table whose rows `runs()` yields in order, as often as it is called."""
+    found, settings = _without_dropped_records(leaves_of(schema, context.like), context.settings)
+    context = replace(context, settings=settings)
     check_names(names := [leaf.field.name for leaf in found])
-    leaves = dict(zip(matched_names(names, settings, like), found, strict=True))
-    requests = [replace(request, was_typed=True) for request in requests_for(list(leaves), settings, like)]
+    leaves = dict(zip(matched_names(names, settings, context.like), found, strict=True))
+    requests = [replace(request, was_typed=True) for request in requests_for(list(leaves), context)]
     leaves = {request.name: leaves[request.name] for request in requests}
-    check_types(leaf.field for leaf in leaves.values())
-    parsed = _recognise(name, requests, leaves, runs(), settings)
-    fields, columns = [], {}
+    _check_types({leaf.field.name: value_type(leaf.field.type) for leaf in leaves.values()})
+    parsed = _recognise(requests, leaves, runs(), context)
+    fields = []
+    columns = {}
     for request in requests:
         leaf = leaves[request.name]
         for field, layout in _describe(request, leaf, parsed.get(request.name)):
             fields.append(field)
-            columns[field.name] = replace(layout, **(details or {}).get(leaf.field.name, {}))  # type: ignore[arg-type]
+            columns[field.name] = replace(layout, **(details or {}).get(leaf.field.name, {}))
     whole = _layout(schema, fields, columns)
     by_name = {column.field.name: column for pieces in parsed.values() for column in pieces}
 
     def parts() -> Iterator[TypedPart]:
         offset = 0
         for rows in runs():
-            yield TypedPart(offset, name, rows, leaves, whole, by_name)
+            yield TypedPart(offset, context.name, rows, leaves, whole, by_name)
             offset += len(rows)
 
-    return Source(name, whole, sum(map(len, runs())), parts)
+    return Source(context.name, whole, sum(map(len, runs())), parts)
+
+
+def _check_types(types: Mapping[str, pa.DataType]) -> None:
+    if odd := [n for n, t in types.items() if pa.types.is_nested(t) or isinstance(t, pa.BaseExtensionType)]:
+        raise DataError(
+            f"lists, maps and extension types cannot be read, as in {listed(map(repr, odd))}. "
+            "Turn such a column into plain ones, or set drop = true for it in a config file."
+        )
+    for name, type in types.items():
+        try:
+            zone_named(getattr(type, "tz", None) or "+00")
+        except ValueError as error:
+            raise DataError(f"column {name!r} has an {error}. Store it with a zone such as UTC.") from None
 
 
 def _without_dropped_records(leaves: list[Leaf], settings: ReadSettings) -> tuple[list[Leaf], ReadSettings]:
-    """To drop a nested record is to drop all that it holds."""
+    """Leave out all that a dropped nested record holds, and the settings for it."""
     overrides = dict(settings.columns or {})
     parents = [{".".join(leaf.path[:depth]) for depth in range(1, len(leaf.path))} for leaf in leaves]
     dropped = {name for name in set().union(*parents) if name in overrides and overrides[name].drop}
@@ -158,13 +162,13 @@ def _without_dropped_records(leaves: list[Leaf], settings: ReadSettings) -> tupl
 def _describe(
     request: ColumnRequest, leaf: Leaf, parsed: list[TextColumn] | None
 ) -> list[tuple[pa.Field, ColumnLayout]]:
-    path, type = leaf.path * (len(leaf.path) > 1), leaf.field.type
+    path = leaf.path * (len(leaf.path) > 1)
+    type = leaf.field.type
     if parsed is None:
         reason = f"stored as {leaf.stored_type or type}"
         field = pa.field(request.name, type, leaf.field.nullable or bool(request.missing))
-        return [
-            (field, ColumnLayout(reason, missing=request.missing, stored_type=leaf.stored_type, path=path))
-        ]
+        layout = ColumnLayout(reason, missing=request.missing, stored_type=leaf.stored_type, path=path)
+        return [(field, layout)]
     stored_type = "" if not _is_text(type) else "category" if pa.types.is_dictionary(type) else str(type)
     return [(column.field, replace(column.layout, stored_type=stored_type, path=path)) for column in parsed]
 
@@ -172,44 +176,66 @@ def _describe(
 def _layout(original: pa.Schema, fields: list[pa.Field], columns: dict[str, ColumnLayout]) -> Layout:
     types = {field.name: field.type for field in original}
     unchanged = {field.name for field in fields if types.get(field.name) == field.type}
-    metadata = pandas_metadata(original, columns, unchanged)
+    metadata = _pandas_metadata(original, columns, unchanged)
     restored = {
         c.path[0] if c.path else c.piece.column if c.piece else name
         for name, c in columns.items()
         if c.stored_type or c.path
     }
-    as_stored = pandas_metadata(original, {*columns, *restored}, unchanged | restored) if restored else None
+    as_stored = _pandas_metadata(original, {*columns, *restored}, unchanged | restored) if restored else None
     schema = pa.schema(fields, {"pandas": metadata} if metadata else None)
     return Layout(schema.serialize().to_pybytes(), columns, pandas_metadata=as_stored)
 
 
+def _pandas_metadata(original: pa.Schema, names: Collection[str], unchanged: Collection[str]) -> str | None:
+    """Keep what pandas needs to restore the index, the labels, and the dtypes of `unchanged` columns."""
+    untyped = {"pandas_type": "object", "numpy_type": "object", "metadata": None}
+    try:
+        saved = original.pandas_metadata
+        columns = [_pandas_column(column) for column in saved["columns"] if column["field_name"] in names]
+        kept = {
+            "index_columns": [n for n in saved["index_columns"] if isinstance(n, str) and n in names],
+            "column_indexes": list(map(_pandas_column, saved.get("column_indexes", []))),
+            "columns": [c if c["field_name"] in unchanged else c | untyped for c in columns],
+            "pandas_version": saved.get("pandas_version"),
+        }
+    except (AttributeError, KeyError, TypeError, ValueError):  # None, or some other program's idea of it.
+        return None
+    return json.dumps(kept)
+
+
+def _pandas_column(column: dict[str, Any]) -> dict[str, Any]:
+    """Drop what pandas does not need from a column's description, since it may be private."""
+    details = column.get("metadata") and {k: v for k, v in column["metadata"].items() if k in _PANDAS_DETAILS}
+    return {key: value for key, value in column.items() if key in _PANDAS_KEYS} | {"metadata": details}
+
+
 def _recognise(
-    name: str,
     requests: Sequence[ColumnRequest],
     leaves: dict[str, Leaf],
     runs: Iterator[StoredRows],
-    settings: ReadSettings,
+    context: ReadContext,
 ) -> dict[str, list[TextColumn]]:
-    """By the name of each stored column that is to be parsed, the column or the pieces that it holds."""
+    """Infer the columns or pieces in each stored column that is to be parsed, by that column's name."""
     asked = {request.name for request in requests if _is_asked(request, leaves[request.name].field.type)}
-    censuses = {r.name: r.census() for r in requests if r.name in asked or _is_open(r, leaves[r.name])}
-    while censuses and (rows := next(runs, None)) is not None:
-        for column, values in _select(rows, {column: leaves[column] for column in censuses}).items():
-            censuses[column].add(_as_cells(values))
-        censuses = {c: census for c, census in censuses.items() if c in asked or not is_surely_text(census)}
-    for column in censuses.keys() - asked:
-        census = censuses[column]
-        has_dates = any(tally.cells for tally in census.formats.tallies.values())
-        if pa.types.is_dictionary(leaves[column].field.type) and not (
-            has_dates and len(census.levels) > _CATEGORY_LEVELS
-        ):
-            del censuses[column]
-    evident = decimal_mark(censuses.values())
-    hints = Hints(None, settings.decimal, settings.day_first, evident, evident != ",")
+    summaries = {r.name: r.census() for r in requests if r.name in asked or _is_open(r, leaves[r.name])}
+    while summaries and (rows := next(runs, None)) is not None:
+        for column, values in _select(rows, {column: leaves[column] for column in summaries}).items():
+            summaries[column].add(_as_cells(values))
+        summaries = {
+            c: summary for c, summary in summaries.items() if c in asked or not is_surely_text(summary)
+        }
+    for column in summaries.keys() - asked:
+        summary = summaries[column]
+        has_dates = any(tally.cells for tally in summary.formats.tallies.values())
+        are_many_dates = has_dates and len(summary.levels) > _CATEGORY_LEVELS
+        if pa.types.is_dictionary(leaves[column].field.type) and not are_many_dates:
+            del summaries[column]
+    evident = decimal_mark(summaries.values())
+    hints = Hints(None, context.settings.decimal, context.settings.day_first, evident, evident != ",")
     parsed: dict[str, list[TextColumn]] = {}
-    for found in infer_types(
-        name, [r for r in requests if r.name in censuses], censuses, hints, leaves.keys()
-    ):
+    requests = [request for request in requests if request.name in summaries]
+    for found in infer_types(context.name, requests, summaries, hints, leaves.keys()):
         if found.source in asked or found.layout.spelling:
             parsed.setdefault(found.source, []).append(found)
     return parsed
@@ -241,7 +267,7 @@ def _select(rows: StoredRows, leaves: Mapping[str, Leaf]) -> dict[str, pa.Chunke
 
 
 def _as_cells(values: pa.ChunkedArray) -> pa.DictionaryArray:
-    """Values of any type as the cells that a CSV file would hold."""
+    """Format values of any type as the trimmed cells that a CSV file would hold."""
     array = plain(values)
     spelling = plain_spelling(array.type) if pa.types.is_temporal(array.type) else None
     return trim((spelling.spell(array) if spelling else array.cast(pa.string())).dictionary_encode())
@@ -260,16 +286,21 @@ _TYPES: dict[frozenset[type], pa.DataType] = {
     frozenset({dt.time}): pa.time64("us"),
     frozenset({dt.timedelta}): pa.duration("us"),
 }
+_IN_SECONDS = {make("us"): make("s") for make in (pa.timestamp, pa.duration)}
+_IN_SECONDS[pa.time64("us")] = pa.time32("s")
 
 
 def to_column(cells: Sequence[Any]) -> tuple[pa.Array, bool]:
-    """Cells as an array of their one type, or else as text; and whether they were of several types."""
+    """Convert Python cells to an array of their one type, or else to text, and tell if types were mixed."""
     kinds = frozenset(map(type, cells)) - {type(None)}
     if kinds == {dt.date, dt.datetime}:
         cells = [dt.datetime.combine(cell, dt.time()) if type(cell) is dt.date else cell for cell in cells]
     if kinds in _TYPES:
         with suppress(OverflowError, pa.ArrowInvalid):  # An integer beyond 64 bits.
-            return _in_seconds(pa.array(cells, _TYPES[kinds])), False
+            values = pa.array(cells, _TYPES[kinds])
+            with suppress(pa.ArrowInvalid):  # Whole seconds, if that loses nothing.
+                values = values.cast(_IN_SECONDS.get(values.type, values.type))
+            return values, False
     return pa.array([None if cell is None else to_text(cell) for cell in cells], pa.string()), True
 
 
@@ -279,23 +310,10 @@ def to_text(cell: object) -> str:
     return str(cell).lower() if isinstance(cell, bool) else str(cell)
 
 
-def _in_seconds(values: pa.Array) -> pa.Array:
-    """Times in whole seconds, if that loses nothing, so that CSV output has no zeros after them."""
-    coarse = {
-        pa.timestamp("us"): pa.timestamp("s"),
-        pa.time64("us"): pa.time32("s"),
-        pa.duration("us"): pa.duration("s"),
-    }
-    with suppress(pa.ArrowInvalid):
-        return values.cast(coarse.get(values.type, values.type))
-    return values
-
-
-def spell_plainly(name: str, values: pa.Array) -> pa.Array:
-    """A column's values as text, for a format that lacks their type."""
-    try:
-        return ColumnLayout("new").spell(values)
-    except pa.ArrowInvalid:
-        raise DataError(
-            f"column {name!r} holds values that cannot be written as text. Write Parquet."
-        ) from None
+def trim(cells: pa.DictionaryArray, spaced: bool = False) -> pa.DictionaryArray:
+    """Trim the whitespace around cells. `spaced` says that a space may come before a quoted cell."""
+    text = cells.dictionary
+    if spaced:  # Arrow takes a quote after a space for part of the cell.
+        quoted = pc.extract_regex(text, r'^ +"(?P<inside>.*)" *$').flatten()[0]
+        text = pc.coalesce(pc.replace_substring(quoted, '""', '"'), text)
+    return pa.DictionaryArray.from_arrays(cells.indices, pc.utf8_trim_whitespace(text), safe=False)

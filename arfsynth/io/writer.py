@@ -1,14 +1,10 @@
-"""Write a table in batches, in any format.
-
-Where the batches of an output go. Workers `prepare` them side by side, and one thread `accept`s them.
-"""
+"""Write one table in batches, in any format: to a file, a stream, a folder of parts or a database."""
 
 import itertools
 import os
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -18,11 +14,10 @@ import pyarrow as pa
 from arfsynth.core.errors import DataError, UsageError
 from arfsynth.core.settings import WriteSettings, split_compression
 from arfsynth.io.formats import load_format
-from arfsynth.io.formats.csv import CsvEncoder
-from arfsynth.io.layout import Dialect, Layout
+from arfsynth.io.layout import Layout
 from arfsynth.io.output import (
     PathLike,
-    TextWriter,
+    WriteContext,
     Writer,
     check_output,
     is_stream,
@@ -45,7 +40,8 @@ _UNWRITABLE = """
 def check_format(path: str, settings: WriteSettings) -> None:
     """Refuse an output whose name promises what cannot be written, or whose library is not installed."""
     name, compression = split_compression(path)
-    format, suffix = settings.format_of(path), Path(name).suffix
+    format = settings.format_of(path)
+    suffix = Path(name).suffix
     if not settings.format and suffix in _UNWRITABLE:
         raise UsageError(
             f"cannot write {suffix} files. Name a .csv, .parquet, .jsonl, .feather, .xlsx, .dta or .sav "
@@ -54,8 +50,7 @@ def check_format(path: str, settings: WriteSettings) -> None:
     if compression and format not in TEXT_FORMATS:
         raise UsageError(f"only CSV and JSON Lines can be written as {compression} files.")
     try:
-        if format != "csv":
-            load_format(format)
+        load_format(format)
     except DataError as error:
         raise DataError(f"cannot write {path}: {error}") from None
 
@@ -65,29 +60,19 @@ def open_writer(
     path: PathLike, schema: pa.Schema, layout: Layout | None = None, settings: WriteSettings | None = None
 ) -> Iterator[Writer]:
     """Write to a file that appears only when complete, or to standard output (`-`), in the given layout."""
-    settings, name = settings or WriteSettings(), os.fspath(path)
+    settings = settings or WriteSettings()
+    name = os.fspath(path)
     if is_sql_output(name) and not settings.format:
-        from arfsynth.io.sql.transfer import open_database_writer  # It loads SQLAlchemy.
+        from arfsynth.io.sql import transfer  # It loads SQLAlchemy.
 
-        with open_database_writer(name, schema, layout, settings) as loader:
-            yield loader
+        with transfer.open_table_writer(name, schema, layout, settings) as writer:
+            yield writer
         return
     check_format(name, settings)
     with replace_file(path) as file:
-        if (format := settings.format_of(name)) == "csv":
-            encoder = CsvEncoder(schema, layout, _dialect_for(name, layout), settings.spreadsheet_safe)
-            opened = TextWriter(file, name, encoder.header(), encoder.rows)
-        else:
-            opened = load_format(format).open_writer(file, name, schema, layout, format)
-        with opened as writer:
+        context = WriteContext(file, name, schema, layout, settings)
+        with load_format(context.format).open_writer(context) as writer:
             yield writer
-
-
-def _dialect_for(name: str, layout: Layout | None) -> Dialect:
-    dialect = layout.dialect if layout and layout.dialect else Dialect()
-    if split_compression(name)[0].endswith(".tsv") and dialect.separator != "\t":
-        return replace(dialect, separator="\t", header=dialect.header and None)
-    return dialect
 
 
 Prepare: TypeAlias = Callable[[pa.Table, int], Any]
@@ -102,16 +87,16 @@ class Delivery(NamedTuple):
 
 
 def as_table(table: pa.Table, _: int) -> pa.Table:
-    """The `Prepare` of a caller that wants the tables themselves."""
+    """Prepare nothing, for a caller that wants the tables themselves."""
     return table
 
 
 def check_delivery(path: str, inputs: Iterable[object], writing: WriteSettings, cluster: str | None) -> None:
     """Refuse, before the work starts, an output that `open_delivery` could not write."""
     if is_sql_output(path) and not writing.format:
-        from arfsynth.io.sql.transfer import check_target  # It loads SQLAlchemy.
+        from arfsynth.io.sql import transfer  # It loads SQLAlchemy.
 
-        check_target(path, inputs, writing)
+        transfer.check_table_target(path, inputs, writing)
         return
     if path.endswith("/") and not writing.is_parquet(path):
         raise UsageError(f"{path} is a folder, whose parts are Parquet. Name a file for another format.")
@@ -119,38 +104,19 @@ def check_delivery(path: str, inputs: Iterable[object], writing: WriteSettings, 
     check_output(path, inputs, folder=_is_folder(path, writing, cluster))
 
 
+@contextmanager
 def open_delivery(
     path: str, schema: pa.Schema, layout: Layout | None, writing: WriteSettings, cluster: str | None
-) -> AbstractContextManager[Delivery]:
-    """Deliver to a file, to standard output, or to a folder of parts that the workers write."""
-    if _is_folder(path, writing, cluster):
-        return _to_folder(path, schema, layout)
-    return _to_file(path, schema, layout, writing, cluster)
-
-
-def _is_folder(path: str, writing: WriteSettings, cluster: str | None) -> bool:
-    if not writing.is_parquet(path) or path == "-":
-        return False
-    return path.endswith("/") or os.path.isdir(path) or (bool(cluster) and not is_stream(path))  # noqa: PTH112
-
-
-@contextmanager
-def _to_file(
-    path: str, schema: pa.Schema, layout: Layout | None, writing: WriteSettings, cluster: str | None
 ) -> Iterator[Delivery]:
-    with open_writer(path, schema, layout, writing) as writer:
-        stays_here = cluster and not isinstance(writer, TextWriter)  # The others hold the output open.
-        yield Delivery(as_table if stays_here else partial(_encode, writer.encode), writer.write)
-
-
-def _encode(encode: Callable[[pa.Table], Any], table: pa.Table, _: int) -> Any:
-    return encode(table)
-
-
-@contextmanager
-def _to_folder(path: str, schema: pa.Schema, layout: Layout | None) -> Iterator[Delivery]:
+    """Deliver to a file, to standard output, or to a folder of parts that the workers write."""
+    if not _is_folder(path, writing, cluster):
+        with open_writer(path, schema, layout, writing) as writer:
+            stays_here = cluster and not writer.can_encode_remotely
+            yield Delivery(as_table if stays_here else partial(_encode, writer.encode), writer.write)
+        return
     with replace_folder(path) as folder:
-        write, numbers = _PartWriter(path, folder, schema, layout), itertools.count()
+        write = partial(_write_part, path, folder, schema, layout)
+        numbers = itertools.count()
 
         def accept(draft: str) -> None:
             (folder / draft).rename(folder / part_name(next(numbers)))
@@ -160,22 +126,26 @@ def _to_folder(path: str, schema: pa.Schema, layout: Layout | None) -> Iterator[
             accept(write(schema.empty_table(), 0))
 
 
-@dataclass(frozen=True)
-class _PartWriter:
-    """Writes each batch to a file with a unique name, so that a task can safely run twice."""
+def _is_folder(path: str, writing: WriteSettings, cluster: str | None) -> bool:
+    if not writing.is_parquet(path) or path == "-":
+        return False
+    return path.endswith("/") or os.path.isdir(path) or (bool(cluster) and not is_stream(path))  # noqa: PTH112
 
-    name: str
-    folder: Path
-    schema: pa.Schema
-    layout: Layout | None
 
-    def __call__(self, table: pa.Table, _: int) -> str:
-        if not self.folder.is_dir():
-            raise DataError(f"cannot write {self.name}: a worker does not see {self.folder.parent}.")
-        draft = self.folder / f".{uuid.uuid4().hex}.tmp"
-        try:
-            with open_writer(draft, self.schema, self.layout, WriteSettings(format="parquet")) as writer:
-                writer.write(table)
-        except DataError as error:
-            raise DataError(str(error).replace(str(draft), self.name)) from None
-        return draft.name
+def _encode(encode: Callable[[pa.Table], Any], table: pa.Table, _: int) -> Any:
+    return encode(table)
+
+
+def _write_part(
+    name: str, folder: Path, schema: pa.Schema, layout: Layout | None, table: pa.Table, _: int
+) -> str:
+    """Write a batch to a file with a unique name, so that a task can safely run twice."""
+    if not folder.is_dir():
+        raise DataError(f"cannot write {name}: a worker does not see {folder.parent}.")
+    draft = folder / f".{uuid.uuid4().hex}.tmp"
+    try:
+        with open_writer(draft, schema, layout, WriteSettings(format="parquet")) as writer:
+            writer.write(table)
+    except DataError as error:
+        raise DataError(str(error).replace(str(draft), name)) from None
+    return draft.name

@@ -6,7 +6,7 @@ Arrow's own functions need the system's zone files, and know no summer time afte
 import re
 import zoneinfo
 from bisect import bisect_left
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta, timezone, tzinfo
 from functools import cache
 
@@ -29,7 +29,7 @@ _WELL_KNOWN = (
 
 
 def zone_named(name: str) -> tzinfo:
-    """The zone with an IANA name or an offset such as +05:30. Raises ValueError if there is none."""
+    """Look up a zone by its IANA name or an offset such as +05:30. Raises ValueError if there is none."""
     if fixed := _FIXED.fullmatch(name):
         return timezone(int(fixed[1] + "1") * timedelta(hours=int(fixed[2]), minutes=int(fixed[3] or 0)))
     try:
@@ -39,20 +39,17 @@ def zone_named(name: str) -> tzinfo:
 
 
 def to_local(times: pa.Array) -> pa.Array:
-    """Timestamps with a zone as that zone's clocks show them, without one."""
-    counts, per_second = _counts(times)
-    local = counts + utc_offsets(counts // per_second, times.type.tz) * per_second
-    return _timestamps(local, times, None)
+    """Convert timestamps with a zone to that zone's local times, without one."""
+    return _shifted(times, lambda seconds: utc_offsets(seconds, times.type.tz), None)
 
 
 def from_local(times: pa.Array, zone: str) -> pa.Array:
-    """The inverse of `to_local`."""
-    counts, per_second = _counts(times)
-    return _timestamps(counts - local_offsets(counts // per_second, zone) * per_second, times, zone)
+    """Convert local times to timestamps in a zone."""
+    return _shifted(times, lambda seconds: -local_offsets(seconds, zone), zone)
 
 
 def utc_offsets(instants: Longs, zone: str | None) -> Longs:
-    """A zone's offset from UTC at each instant. Both are in seconds."""
+    """Look up a zone's offset from UTC at each instant. Both are in seconds."""
     if zone in (None, "UTC") or not len(instants):
         return np.zeros_like(instants)
     instants = np.maximum(instants, _FIRST)
@@ -63,14 +60,14 @@ def utc_offsets(instants: Longs, zone: str | None) -> Longs:
 
 
 def local_offsets(local: Longs, zone: str) -> Longs:
-    """The same at each reading of its clocks. One that a change repeats or skips gets the earlier offset."""
+    """Look up the offset at each local time. One that a change repeats or skips gets the earlier offset."""
     before, after = utc_offsets(local - DAY, zone), utc_offsets(local + DAY, zone)
     is_after = (utc_offsets(local - before, zone) != before) & (utc_offsets(local - after, zone) == after)
     return np.where(is_after, after, before)
 
 
 def find_zone(days: Mapping[int, Longs]) -> str | None:
-    """A zone that has each offset, in seconds, on each of its days, counted in UTC from 1970."""
+    """Find a zone that has each offset, in seconds, on each of its days, counted in UTC from 1970."""
 
     def fits(name: str) -> bool:
         zone = zone_named(name)
@@ -85,15 +82,9 @@ def find_zone(days: Mapping[int, Longs]) -> str | None:
     return next(filter(fits, sorted(name for name in zoneinfo.available_timezones() if "/" in name)), None)
 
 
-def offset_name(seconds: int) -> str:
-    """The name of the zone that always has this offset."""
-    hours, minutes = divmod(abs(seconds) // 60, 60)
-    return f"{'-' if seconds < 0 else '+'}{hours:02}:{minutes:02}" if seconds else "UTC"
-
-
 @cache
 def _steps(name: str, start: int) -> list[tuple[int, int]]:
-    """The offset at `start`, and each change in the span that follows, as (instant, offset)."""
+    """List the offset at `start`, and each change in the span that follows, as (instant, offset)."""
     zone = zone_named(name)
     steps = [(start, _offset(zone, start))]
     for day in range(start, start + _SPAN, DAY):
@@ -107,10 +98,9 @@ def _offset(zone: tzinfo, instant: int) -> int:
     return int((datetime.fromtimestamp(instant, zone).utcoffset() or timedelta()).total_seconds())
 
 
-def _counts(times: pa.Array) -> tuple[Longs, int]:
-    return ticks(times).fill_null(0).to_numpy(), TICKS_PER_SECOND[times.type.unit]
-
-
-def _timestamps(counts: Longs, like: pa.Array, zone: str | None) -> pa.Array:
-    missing = like.is_null().to_numpy(zero_copy_only=False) if like.null_count else None
-    return pa.array(counts, pa.timestamp(like.type.unit, zone), mask=missing)
+def _shifted(times: pa.Array, shift: Callable[[Longs], Longs], zone: str | None) -> pa.Array:
+    counts = ticks(times).fill_null(0).to_numpy()
+    per_second = TICKS_PER_SECOND[times.type.unit]
+    shifted = counts + shift(counts // per_second) * per_second
+    missing = times.is_null().to_numpy(zero_copy_only=False) if times.null_count else None
+    return pa.array(shifted, pa.timestamp(times.type.unit, zone), mask=missing)

@@ -18,7 +18,7 @@ from arfsynth.io import open_table, open_writer, read_table
 from arfsynth.io.formats import csv as survey
 from arfsynth.io.formats import csv as text
 
-pytestmark = pytest.mark.filterwarnings("error::arfsynth.errors.DataWarning")
+pytestmark = pytest.mark.filterwarnings("error::arfsynth.DataWarning")
 
 CLEAN = "name,size,n\nash,1.5,1\nelm,2.5,2\noak,,3\n"
 

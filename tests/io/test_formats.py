@@ -17,9 +17,8 @@ import xlsxwriter
 import arfsynth
 from arfsynth.core.errors import DataError, DataWarning, UsageError
 from arfsynth.io import open_writer
-from arfsynth.io.formats import records
 
-pytestmark = pytest.mark.filterwarnings("error::arfsynth.errors.DataWarning")
+pytestmark = pytest.mark.filterwarnings("error::arfsynth.DataWarning")
 
 SUFFIXES = ["jsonl", "json", "jsonl.gz", "feather", "xlsx", "dta", "sav", "zsav"]
 TABLE = pa.table(
@@ -68,14 +67,14 @@ def test_a_table_without_rows_can_be_written(tmp_path, suffix):
 def test_a_missing_library_names_its_extra(read, rewrite, monkeypatch, library, module, name, extra):
     path = rewrite(TABLE, name)
     monkeypatch.setitem(sys.modules, library, None)
-    monkeypatch.delitem(sys.modules, f"arfsynth.tables.formats.{module}")
+    monkeypatch.delitem(sys.modules, f"arfsynth.io.formats.{module}")
     for job in (lambda: read(path), lambda: rewrite(TABLE, name)):
         with pytest.raises(DataError, match=rf"pip install 'arfsynth\[{extra}\]'"):
             job()
 
 
 def test_json_lines_keep_their_records_and_spellings(read, rewrite, monkeypatch):
-    monkeypatch.setattr(records, "_BATCH_ROWS", 1)
+    monkeypatch.setattr("arfsynth.io.formats.json._BATCH_ROWS", 1)
     text = (
         '{"id":9007199254740993,"home":null,"at":"2024-01-31T10:00:00Z","ok":true,"x":1.5}\n'
         '{"id":2,"home":{"town":"Tromsø","zip":"0150"},"at":null,"ok":false,"x":2.0}\n'

@@ -2,7 +2,7 @@ import pytest
 
 from arfsynth.core.errors import DataError, DataWarning, UsageError
 
-pytestmark = pytest.mark.filterwarnings("error::arfsynth.errors.DataWarning")
+pytestmark = pytest.mark.filterwarnings("error::arfsynth.DataWarning")
 
 PLANS = ["basic", "plus", "team"]
 FIRST, LAST = (

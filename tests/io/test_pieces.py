@@ -8,7 +8,7 @@ from arfsynth.core.errors import DataError
 from arfsynth.io import open_table
 from arfsynth.io.source import read_cells
 
-pytestmark = pytest.mark.filterwarnings("error::arfsynth.errors.DataWarning")
+pytestmark = pytest.mark.filterwarnings("error::arfsynth.DataWarning")
 
 HIGH, LOW = np.random.default_rng(0).integers([[100], [60]], [[170], [100]], (2, 300)).tolist()
 

@@ -9,7 +9,7 @@ import pytest
 from arfsynth.io import open_writer
 from arfsynth.io.layout import Dialect
 
-pytestmark = pytest.mark.filterwarnings("error::arfsynth.errors.DataWarning")
+pytestmark = pytest.mark.filterwarnings("error::arfsynth.DataWarning")
 
 ROWS = 40
 WORDS = ["a,b", "x;y", 'say "no"', "two\nlines", "tab\there", "it's", "NA", "한글", "a|b", "plain"]

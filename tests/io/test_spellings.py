@@ -10,7 +10,7 @@ from arfsynth.core.errors import DataError, DataWarning, UsageError
 from arfsynth.core.hints import values_of
 from arfsynth.io.spellings.times import MomentSpelling
 
-pytestmark = pytest.mark.filterwarnings("error::arfsynth.errors.DataWarning")
+pytestmark = pytest.mark.filterwarnings("error::arfsynth.DataWarning")
 
 
 def column(cells):

@@ -14,7 +14,7 @@ from arfsynth import Synthesizer, synthesize
 from arfsynth.core.errors import DataError, DataWarning
 from arfsynth.io import as_stored, open_table, read_table, to_frame, to_kind_of
 
-pytestmark = pytest.mark.filterwarnings("error::arfsynth.errors.DataWarning")
+pytestmark = pytest.mark.filterwarnings("error::arfsynth.DataWarning")
 
 DAYS = pd.date_range("2024-01-13", periods=60)
 NESTED = [

@@ -10,7 +10,7 @@ from arfsynth import Synthesizer
 from arfsynth.core.errors import DataError, DataWarning
 from arfsynth.io.zones import from_local, to_local
 
-pytestmark = pytest.mark.filterwarnings("error::arfsynth.errors.DataWarning")
+pytestmark = pytest.mark.filterwarnings("error::arfsynth.DataWarning")
 
 SECONDS = np.random.default_rng(0).integers(0, 900 * 86_400, 150).tolist()
 MOMENTS = [datetime(2021, 1, 1) + timedelta(seconds=seconds) for seconds in SECONDS]

@@ -155,7 +155,7 @@ def test_a_damaged_layout_is_refused(layout_of):
 def test_files_need_no_pandas(save, tmp_path):
     script = """
 import sys
-from arfsynth.tables import *
+from arfsynth.io import *
 keep_pandas_out()
 for source, target in [("table.csv", "t.parquet"), ("t.parquet", "t.csv")]:
     table = read_table(source)

@@ -2,6 +2,6 @@
 
 from arfsynth.columns.identifiers.identifier import KINDS, Identifier
 from arfsynth.columns.identifiers.recognition import recognise
-from arfsynth.columns.identifiers.vocabulary import check_locale
+from arfsynth.columns.identifiers.templates import check_locale
 
 __all__ = ["KINDS", "Identifier", "check_locale", "recognise"]

@@ -7,10 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.columns.identifiers import headers, patterns
+from arfsynth.columns.identifiers import headers
 from arfsynth.columns.identifiers.headers import Header
 from arfsynth.columns.identifiers.identifier import Kind, storage_of
 from arfsynth.core.arrays import Bools, Longs
+from arfsynth.io import patterns
 
 LONG_NUMBER = re.compile(r"(?:\d\D{0,2}){6}")
 _WORTH_TESTING = r"\p{Nd}|@|(?i:\bat\b)|:.*:"
@@ -22,12 +23,14 @@ _LIST_MARK = re.compile(r"[;|\n]|, ")
 
 
 def personal_cells(name: str, values: pa.Array, rows: Longs, least: int = 1) -> Bools:
-    """Which of a column's distinct values, of those in `least` rows or more, identify someone.
+    """Mark the distinct `values` that identify someone, among those that have `least` rows or more.
 
     `rows` counts each value. What the values of a column have in common does not count here: that is for
     `recognise` to judge.
     """
-    header, storage, found = Header.read(name), storage_of(values.type), np.zeros(len(values), bool)
+    header = Header.read(name)
+    storage = storage_of(values.type)
+    found = np.zeros(len(values), bool)
     if storage == "number":
         return _long_numbers(header, values) & (rows >= least)
     if storage is None or (text := _as_text(values)) is None:
@@ -50,7 +53,7 @@ def personal_cells(name: str, values: pa.Array, rows: Longs, least: int = 1) -> 
 
 
 def kind_of_cell(value: str, header: Header, *, any_number: bool = True) -> Kind | None:
-    """What a cell is or quotes. Without `any_number`, a number must have the form of a known kind."""
+    """Name the personal detail that a cell is or quotes. With `any_number`, any long number counts."""
     value = _normalised(value[:_LONGEST_CELL])
     if patterns.EMAIL.search(value):
         return "email" if " " not in value else "text"
@@ -73,7 +76,7 @@ def kind_of_cell(value: str, header: Header, *, any_number: bool = True) -> Kind
 
 
 def _normalised(value: str) -> str:
-    """The cell with plain digits, spaces and hyphens, and a long number without what wraps it."""
+    """Normalise digits, spaces and hyphens, and unwrap a long number from a spreadsheet's quoting."""
     value = unicodedata.normalize("NFKC", value).translate(_DASHES).strip()
     return wrapped[1] if (wrapped := _WRAPPED_NUMBER.fullmatch(value)) else value
 
@@ -95,9 +98,9 @@ def _standard_kind(value: str, header: Header) -> Kind | None:
 
 
 def _long_numbers(header: Header, values: pa.Array) -> Bools:
-    """Whole numbers of nine digits or more among far shorter ones, other than sentinels and round sums.
+    """Mark whole numbers of nine digits or more among far shorter ones, but for sentinels and round sums.
 
-    Among measurements, only card numbers.
+    Among measurements, only card numbers are marked.
     """
     numbers = np.nan_to_num(np.abs(values.cast(pa.float64(), safe=False).to_numpy()), posinf=0)
     found = np.zeros(len(numbers), bool)

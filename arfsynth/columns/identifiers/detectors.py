@@ -1,21 +1,11 @@
-"""Detectors of keys. Each takes a column's profile, and returns a finding or None.
-
-Detectors of personal details. Each takes a column's profile, and returns a finding or None.
-"""
+"""Detectors of keys and personal details. Each takes a column's profile, and returns a finding or None."""
 
 import pyarrow.compute as pc
 
-from arfsynth.columns.identifiers import headers, patterns
-from arfsynth.columns.identifiers.identifier import (
-    FEW,
-    MANY,
-    Detection,
-    Kind,
-    ValueProfile,
-    count_digits,
-    count_words,
-)
-from arfsynth.columns.identifiers.vocabulary import fold, known_names
+from arfsynth.columns.identifiers import headers
+from arfsynth.columns.identifiers.identifier import FEW, MANY, Detection, Kind, ValueProfile, count_words
+from arfsynth.io import patterns
+from arfsynth.io.patterns import count_digits, fold, known_names
 
 
 def login(column: ValueProfile) -> Detection | None:
@@ -27,7 +17,8 @@ def login(column: ValueProfile) -> Detection | None:
 
 def labelled_key(column: ValueProfile) -> Detection | None:
     header = column.header
-    keyed, numbered = header.says(headers.KEY), header.last_word in headers.NUMBER
+    keyed = header.says(headers.KEY)
+    numbered = header.last_word in headers.NUMBER
     if column.is_flag or (header.is_impersonal and not (keyed and column.unique)):
         return None
     if header.says(headers.PERSON, headers.ACCOUNT):  # However few they are, they are people.
@@ -46,7 +37,7 @@ def labelled_key(column: ValueProfile) -> Detection | None:
 
 
 def counter(column: ValueProfile) -> Detection | None:
-    """Whole numbers that fill their range without a repeat, as no measurement does."""
+    """Detect whole numbers that fill their range without a repeat, as no measurement does."""
     labelled = column.header.says(headers.ROW, headers.KEY)
     if not column.unique or not (labelled or column.rows >= FEW):
         return None
@@ -62,7 +53,7 @@ def counter(column: ValueProfile) -> Detection | None:
 
 
 def long_number(column: ValueProfile) -> Detection | None:
-    """Numbers of one length, nine digits or more. Measurements that large differ in length."""
+    """Detect numbers of one length, nine digits or more. Measurements that large differ in length."""
     if column.distinct < FEW or column.header.is_impersonal:
         return None
     if column.median(len) < 9 or not column.is_one_length:
@@ -188,7 +179,7 @@ def titled_name(column: ValueProfile) -> Detection | None:
 
 
 def handle(column: ValueProfile) -> Detection | None:
-    """Logins, under a header that names only their owner, as "created_by" does."""
+    """Detect logins under a header that names only their owner, as "created_by" does."""
     if column.share(lambda value: value[0] == "@" and " " not in value) >= 0.5:
         return Detection("key", "holds handles")
     of_people = column.header.last_word in headers.PERSON and column.distinct >= 6
@@ -198,7 +189,7 @@ def handle(column: ValueProfile) -> Detection | None:
 
 
 def name(column: ValueProfile) -> Detection | None:
-    """Personal names. Faker's lists, which are slow to load, decide where header and shape do not."""
+    """Detect personal names. Faker's lists, which are slow to load, decide where header and shape do not."""
     header = column.header
     if header.is_impersonal or column.share(patterns.is_name_shaped) < 0.5:
         return None
@@ -227,7 +218,7 @@ def name(column: ValueProfile) -> Detection | None:
 
 
 def _part_of_name(column: ValueProfile) -> Kind | None:
-    given = column.share(lambda value: fold(value) in known_names("first_name"))
+    given = column.share(patterns.is_given_name)
     family = column.share(lambda value: fold(value) in known_names("last_name"))
     if max(given, family) < 0.6:
         return None
@@ -247,7 +238,7 @@ def free_text(column: ValueProfile) -> Detection | None:
 
 
 def among_other_values(column: ValueProfile) -> Detection | None:
-    """Personal details among other values: enough of them, or one too frequent to be pooled as rare."""
+    """Detect personal details among other values: many, or one too frequent to be pooled as rare."""
     if column.share(patterns.is_iban) >= 0.05:
         return Detection("iban", "some values are IBANs", guessed=True)
     if column.share(lambda value: value[0] in "+(" and patterns.is_phone(value)) >= 0.05:

@@ -39,7 +39,7 @@ _DATE = re.compile(r'"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d[^"]*?(Z?))?"')
 
 
 def parse(text: str) -> dict[str, Any] | list[Any] | None:
-    """A JSON object or array, or None if the text is neither."""
+    """Parse a JSON object or array. None if the text is neither."""
     try:
         return json.loads(text) if text.lstrip().startswith(("{", "[")) else None
     except (ValueError, RecursionError):
@@ -54,10 +54,10 @@ def are_documents(column: ValueProfile) -> bool:
 
 
 def learn_documents(column: ValueProfile, k: int, recognise: Recognise) -> list[Template]:
-    """A template for each set of common keys that `k` documents have. The others get all common keys."""
+    """Learn a template for each set of common keys that `k` documents have. The rest get all common keys."""
     parsed = map(parse, column.sample[:_DOCUMENTS_READ].to_pylist())
     documents = [document for document in parsed if document is not None] or [{}]
-    schema = _Schema(documents, max(k, math.ceil(_COMMON * len(documents))), recognise)
+    schema = _DocumentSchema(documents, max(k, math.ceil(_COMMON * len(documents))), recognise)
     seen = Counter(schema.paths.intersection(path for path, _ in _walk(each)) for each in documents)
     shapes = Counter({shape: count for shape, count in seen.most_common(_MOST_SHAPES) if count >= k})
     shapes[schema.paths] += len(documents) - shapes.total()
@@ -67,7 +67,7 @@ def learn_documents(column: ValueProfile, k: int, recognise: Recognise) -> list[
     ]
 
 
-class _Schema:
+class _DocumentSchema:
     """The common paths of some documents, and the values found at each."""
 
     def __init__(self, documents: list[Any], least: int, recognise: Recognise) -> None:
@@ -75,7 +75,9 @@ class _Schema:
         for number, document in enumerate(documents):
             for path, value in _walk(document):
                 self._found[path].append((number, value))
-        self._least, self._recognise, self._scalars = least, recognise, dict[Path, list[Slot]]()
+        self._least = least
+        self._recognise = recognise
+        self._scalars = dict[Path, list[Slot]]()
         self._order = [
             path for path, found in self._found.items() if not path or self._is_common(path, found)
         ]
@@ -83,7 +85,7 @@ class _Schema:
         self.paths = frozenset(self._order[:MOST_SLOTS])
 
     def slots(self, shape: frozenset[Path]) -> tuple[Slot, ...]:
-        """A document with these paths, less the last of them if it would be too long for a template."""
+        """Build the slots of a document with these paths, less the last ones if it would be too long."""
         paths = [path for path in self._order if path in shape]
         while True:
             slots = _joined(self._value((), paths))
@@ -113,7 +115,8 @@ class _Schema:
 
     def _scalar(self, path: Path, values: list[Any]) -> list[Slot]:
         name = next((step for step in reversed(path) if step), "")
-        is_text, is_whole = isinstance(values[0], str), type(values[0]) is int
+        is_text = isinstance(values[0], str)
+        is_whole = type(values[0]) is int
         if is_text or (is_whole and max(map(abs, values)) < 2**63):
             cells = [value.encode(errors="replace").decode() for value in values] if is_text else values
             if found := self._recognise(name, pa.array(cells)):
@@ -138,7 +141,7 @@ def _walk(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 
 
 def _made_up(identifier: Identifier, is_text: bool) -> list[Slot]:
-    """The commonest form of an identifier, as a JSON value."""
+    """Turn the commonest template of an identifier into the slots of a JSON value."""
     if isinstance(identifier.format, Between):
         return [Between(1, 9999)]
     slots = max(identifier.format, key=lambda template: template.weight).slots[: MOST_SLOTS // 8]
@@ -148,7 +151,7 @@ def _made_up(identifier: Identifier, is_text: bool) -> list[Slot]:
 
 
 def _numbers(values: list[float], least: int) -> list[Slot]:
-    """Numbers of the usual sign, between round ends that lie near the `least`-th from either end."""
+    """Make numbers of the usual sign, between round ends that lie near the `least`-th from either end."""
     sizes = sorted(abs(value) for value in values if abs(value) < 1e18) or [0]
     trim = min(least, (len(sizes) - 1) // 2)
     low, high = (int(float(f"{size:.1g}")) for size in (sizes[trim], sizes[-1 - trim]))
@@ -159,7 +162,7 @@ def _numbers(values: list[float], least: int) -> list[Slot]:
 
 
 def _dates(values: list[str]) -> list[Slot]:
-    """Days, or moments, in the median year; nothing if the values are no ISO dates."""
+    """Make dates or timestamps in the median year. Empty if the values are not ISO dates."""
     if not (match := _DATE.fullmatch(f'"{(middle := sorted(values)[len(values) // 2])}"')):
         return []
     months, days, hours = (Choice(tuple(f"{n:02}" for n in range(1, stop))) for stop in (13, 29, 24))
@@ -172,7 +175,7 @@ def _with_commas(members: list[list[Slot]]) -> list[Slot]:
 
 
 def _joined(slots: list[Slot]) -> list[Slot]:
-    """The slots, with neighbouring texts as one."""
+    """Join neighbouring literal slots."""
     joined: list[Slot] = []
     for slot in slots:
         if joined and isinstance(slot, str) and isinstance(joined[-1], str):

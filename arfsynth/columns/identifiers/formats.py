@@ -1,8 +1,6 @@
-"""Learn the shapes of codes and numbers: their separators, shared prefixes and kinds of character.
+"""Learn the templates from which each kind of identifier is made afresh.
 
-Cities, postcodes, companies, titles and URLs: they identify nobody, but their rare values are made up.
-
-The format in which each kind of identifier is made afresh.
+Cities, postcodes, companies, titles and URLs identify nobody, but their rare values are made up alike.
 """
 
 import re
@@ -14,17 +12,20 @@ from dataclasses import replace
 
 import pyarrow.compute as pc
 
-from arfsynth.columns.identifiers import headers, patterns
-from arfsynth.columns.identifiers.identifier import (
-    KINDS,
-    Kind,
-    Storage,
-    ValueProfile,
-    count_digits,
-    count_words,
+from arfsynth.columns.identifiers import headers
+from arfsynth.columns.identifiers.identifier import KINDS, Kind, Storage, ValueProfile, count_words
+from arfsynth.columns.identifiers.templates import (
+    MOST_SLOTS,
+    Between,
+    Case,
+    OneOf,
+    Slot,
+    Template,
+    Topic,
+    Word,
 )
-from arfsynth.columns.identifiers.templates import MOST_SLOTS, Between, Case, OneOf, Slot, Template, Word
-from arfsynth.columns.identifiers.vocabulary import Topic
+from arfsynth.io import patterns
+from arfsynth.io.patterns import count_digits
 
 DIGITS = string.digits
 HEX = "0123456789abcdef"
@@ -40,7 +41,7 @@ _RUN = re.compile(r"\d+|[^\W\d_]+")
 
 
 def learn_masks(values: list[str], prefix: str = r"[A-Za-z]*") -> list[Template]:
-    """A template, with one slot per character, for each common shape. No two of them share a value.
+    """Learn a template, with a slot per character, for each common shape. No two of them share a value.
 
     `prefix` matches the start of a value that is worth keeping when many values share it.
     """
@@ -67,7 +68,7 @@ def learn_masks(values: list[str], prefix: str = r"[A-Za-z]*") -> list[Template]
 
 
 def _group(values: Iterable[str], key: Callable[[str], str]) -> list[list[str]]:
-    """The values grouped by their key, the largest group first."""
+    """Group values by a key, the largest group first."""
     groups = defaultdict(list)
     for value in values:
         groups[key(value)].append(value)
@@ -77,7 +78,7 @@ def _group(values: Iterable[str], key: Callable[[str], str]) -> list[list[str]]:
 def _split_by_prefix(
     values: list[str], starts: dict[str, str], shared: set[str]
 ) -> list[tuple[int, list[str]]]:
-    """The values grouped by prefix, each with its length. If prefixes vary widely, one group with 0."""
+    """Group values by prefix, as (its length, values). If prefixes vary widely, one group has length 0."""
     groups = [group for group in _group(values, starts.__getitem__)[:_MOST_PREFIXES] if len(group) > 1]
     common = [(len(starts[group[0]]), group) for group in groups if starts[group[0]] in shared]
     return common if sum(len(group) for _, group in common) >= 0.9 * len(values) else [(0, values)]
@@ -125,7 +126,7 @@ def _without_leading_zero(slots: list[Slot], seen: list[str], kept: int) -> list
 
 
 def _alphabet(seen: str) -> str:
-    """The whole classes of the characters seen, so that the alphabet says nothing of any one value."""
+    """Widen the characters seen to their whole classes, so that the alphabet reveals no single value."""
     digits = DIGITS if any(map(str.isdigit, seen)) else ""
     lower = string.ascii_lowercase if any(map(str.islower, seen)) else ""
     upper = any(not (character.isdigit() or character.islower()) for character in seen)
@@ -140,8 +141,9 @@ _MOST_TITLE_WORDS = 20
 
 
 def kind_of_thing(column: ValueProfile) -> Kind | None:
-    """What a column of text holds, by its header and the look of its values."""
-    header, are_words = column.header, column.share(lambda value: count_digits(value) < len(value) / 4) >= 0.7
+    """Guess the impersonal kind of a column of text, from its header and the look of its values."""
+    header = column.header
+    are_words = column.share(lambda value: count_digits(value) < len(value) / 4) >= 0.7
     if column.share(patterns.URL.match) >= 0.7:
         return "url"
     if header.says(headers.WEBSITE) and column.share(patterns.DOMAIN.match) >= 0.7:
@@ -160,7 +162,7 @@ def kind_of_thing(column: ValueProfile) -> Kind | None:
 
 
 def _lengths(column: ValueProfile) -> tuple[int, int]:
-    """The least and the greatest length. The ends are trimmed, so that one odd value does not show."""
+    """Find the least and the greatest length, trimmed so that one odd value does not show."""
     lengths = sorted(map(len, column.values)) or [4, 20]
     trim = -(-(len(lengths) - 2) // 40)
     return lengths[trim], lengths[-1 - trim]
@@ -171,7 +173,7 @@ def _one_word(topic: Topic) -> Callable[[ValueProfile], list[Template]]:
 
 
 def _postcode(column: ValueProfile) -> list[Template]:
-    """A template for each common pattern of letters and digits, since their places are no free choice."""
+    """Learn a template for each common pattern of letters and digits."""
     shapes = Counter(re.sub(r"[^\W\d_]", "A", re.sub(r"\d", "9", value[:20])) for value in column.values)
     letters = OneOf(string.ascii_lowercase if column.case == "lower" else string.ascii_uppercase)
     total = max(shapes.total(), 1)
@@ -184,8 +186,9 @@ def _postcode(column: ValueProfile) -> list[Template]:
 
 
 def _title(column: ValueProfile) -> list[Template]:
-    """Ordinary words, about as many and as long as in the real titles."""
-    (shortest, longest), counts = _lengths(column), sorted(map(count_words, column.values)) or [2]
+    """Make titles of ordinary words, about as many and as long as in the real ones."""
+    (shortest, longest) = _lengths(column)
+    counts = sorted(map(count_words, column.values)) or [2]
     word = Word("word", "capitalized" if column.case == "natural" else column.case)
     templates = []
     for count in sorted({min(counts[len(counts) * tenth // 10], _MOST_TITLE_WORDS) for tenth in (2, 5, 8)}):
@@ -195,7 +198,7 @@ def _title(column: ValueProfile) -> list[Template]:
 
 
 def _url(column: ValueProfile) -> list[Template]:
-    """Under example.com, which is nobody's, and with a path if the real ones have one."""
+    """Make URLs under example.com, which is nobody's, with a path if the real ones have one."""
     start = next(
         start
         for start in ("https://www.", "http://www.", "https://", "http://", "www.", "")
@@ -230,6 +233,7 @@ _MOST_WORDS = 100
 
 
 def learn_format(kind: Kind, column: ValueProfile) -> tuple[Template, ...] | Between:
+    """Learn the templates of a kind of identifier, or the range of row numbers."""
     if kind == "row_number":
         from_zero = column.storage == "number" and pc.min(column.sample).as_py() == 0
         return Between(0 if from_zero else 1, column.largest)
@@ -245,7 +249,7 @@ def learn_format(kind: Kind, column: ValueProfile) -> tuple[Template, ...] | Bet
 
 
 def _whole_numbers(column: ValueProfile) -> list[Template]:
-    """Numbers with as many digits as the real ones. Where their length varies, it may also grow."""
+    """Make numbers with as many digits as the real ones. Where their length varies, it may also grow."""
     most = len(str(column.largest))
     lengths = sorted(min(len(value), most) for value in column.values) or [most]
     # The ends are trimmed, so that one odd key does not show.
@@ -284,7 +288,7 @@ def _card(column: ValueProfile) -> list[Template]:
 
 
 def _iban(column: ValueProfile) -> list[Template]:
-    """A template for each common country, since each has its own layout."""
+    """Learn a template for each common country, since each has its own layout."""
     ibans = [value.upper() for value in column.values if value.isascii()]
     ibans = [value[:2] + "00" + value[4:] for value in ibans if patterns.IBAN.fullmatch(value)]
     templates = []
@@ -299,7 +303,7 @@ def _iban(column: ValueProfile) -> list[Template]:
 
 
 def _uuid(column: ValueProfile) -> list[Template]:
-    """Version 4, whatever the real ones were: other versions hold a time or a network address."""
+    """Make UUIDs of version 4: other versions hold a time or a network address."""
     recase = str.upper if column.case == "upper" else str.lower
     layout = "xxxxxxxx-xxxx-4xxx-vxxx-xxxxxxxxxxxx"
     if column.share(lambda value: value.startswith("{")) > 0.5:
@@ -311,7 +315,7 @@ def _uuid(column: ValueProfile) -> list[Template]:
 
 
 def _ip(column: ValueProfile) -> list[Template]:
-    """Addresses that nobody has: 240.0.0.0/4 is reserved, and 2001:db8::/32 is for documentation."""
+    """Make addresses that nobody has: 240.0.0.0/4 is reserved, and 2001:db8::/32 is for documentation."""
     octet = Between(0, 255)
     version_4 = (Between(240, 254), ".", octet, ".", octet, ".", Between(1, 254))
     version_6 = ("2001:db8", *(":", OneOf(HEX[1:]), OneOf(HEX), OneOf(HEX), OneOf(HEX)) * 6)
@@ -320,7 +324,7 @@ def _ip(column: ValueProfile) -> list[Template]:
 
 
 def _email(column: ValueProfile) -> list[Template]:
-    """A name and a number, which makes it unlikely that even the part before the @ is someone's."""
+    """Make addresses of a name and a number, so that even the part before the @ is likely nobody's."""
     case: Case = "upper" if column.case == "upper" else "lower"
     recase = str.upper if case == "upper" else str.lower
     given, family = Word("first_name", case, ascii=True), Word("last_name", case, ascii=True)
@@ -341,7 +345,7 @@ def _email(column: ValueProfile) -> list[Template]:
 
 
 def _name(column: ValueProfile) -> list[Template]:
-    """Full names, which become double-barrelled when a unique column has used up the plain ones."""
+    """Make full names, which become double-barrelled when a unique column has used up the plain ones."""
     case = column.case
     given: tuple[Slot, ...] = (Word("first_name", case),)
     if column.share(lambda value: re.match(r"\w\. \w\w", value)) > 0.5:
@@ -376,7 +380,7 @@ def _address(column: ValueProfile) -> list[Template]:
 
 
 def _text(column: ValueProfile) -> list[Template]:
-    """Filler words, as many as the short, middling and long real values have."""
+    """Make filler text with as many words as the short, middling and long real values have."""
     counts = sorted(map(count_words, column.values)) or [8]
     lengths = {min(max(counts[len(counts) * tenth // 10], 3), _MOST_WORDS) for tenth in (2, 4, 5, 6, 8)}
     case = column.case

@@ -5,8 +5,12 @@ import re
 from dataclasses import dataclass
 from typing import Self
 
-from arfsynth.columns.identifiers.vocabulary import fold
-from arfsynth.columns.identifiers.vocabulary import word_set as _words
+from arfsynth.io.patterns import fold
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(fold(text).split())
+
 
 KEY = _words("""id uid uuid guid key pk ref reference identifier identifiant identificador kennung token hash
     serial mrn ip pid ptid patid subj subjid usubjid hhid respid seqn номер 编号 番号""")
@@ -60,9 +64,8 @@ JOB = _words("job occupation profession position beruf")
 TITLE = _words("title headline album track song film movie book productname itemname titel titre titulo")
 WEBSITE = _words("url website site web homepage link domain")
 _CONTACT_WORDS = NAME | FIRST_NAME | LAST_NAME | FULL_NAME | LOGIN | CUSTOMER
-_CONTACT_WORDS |= _words(
-    "first last given family full e mail email address work home personal primary contact"
-)
+_CONTACT_WORDS |= _words("first last given family full e mail email address work home personal")
+_CONTACT_WORDS |= _words("primary contact")
 _NOT_KEYS = re.compile(r"[aio]id$|^(?:fluid|acid|bid|grid|kid|lipid|mid|valid|amino|mono|piano|geno)$")
 _PLACEHOLDERS = _words("col column field var unnamed")
 
@@ -75,6 +78,8 @@ _NOUNS = PERSON | THING | MEASUREMENT | TEXT
 
 @dataclass(frozen=True)
 class Header:
+    """The words of a column's name."""
+
     words: frozenset[str]
     """Its words, and each pair of neighbours written as one."""
     last_word: str
@@ -86,6 +91,7 @@ class Header:
 
     @classmethod
     def read(cls, name: str) -> Self:
+        """Split a name such as "customerID" or "Kundennummer" into words."""
         spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", name.replace("#", " no "))
         words = [part for word in re.findall(r"[^\W\d_]+", fold(spaced)) for part in _split(word)]
         pairs = map("".join, itertools.pairwise(words))
@@ -98,6 +104,7 @@ class Header:
         return any(self.words & vocabulary for vocabulary in vocabularies)
 
     def is_about(self, *vocabularies: frozenset[str]) -> bool:
+        """Whether its last known noun is in any of the vocabularies."""
         return any(self.noun in vocabulary for vocabulary in vocabularies)
 
     def has_owner_of(self, other: Self) -> bool:
@@ -107,11 +114,11 @@ class Header:
 
     @property
     def abbreviates_key(self) -> bool:
-        """Such as "cid", "empno" or "custkey", or a bare "invoice"."""
-        ends_so = re.search(r".(?:id|no|nr|nbr|num|key)$", self.last_word) and not _NOT_KEYS.search(
-            self.last_word
+        """Whether it is short for a key, as "cid", "empno", "custkey" or a bare "invoice" is."""
+        ends_so = re.search(r".(?:id|no|nr|nbr|num|key)$", self.last_word)
+        return bool(ends_so and not _NOT_KEYS.search(self.last_word)) or (
+            bool(self.words) and self.words <= RECORD
         )
-        return bool(ends_so) or (bool(self.words) and self.words <= RECORD)
 
     @property
     def is_impersonal(self) -> bool:

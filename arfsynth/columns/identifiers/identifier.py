@@ -1,11 +1,8 @@
-"""Identifiers are read and made as text, whatever Arrow type stores them.
+"""What a model keeps of an identifier column, and the profile of real values from which that is learned.
 
-What a model keeps of an identifier column, and the fresh values that it makes.
-
-The few facts about a column from which its kind and its format are judged.
+Identifiers are read and made as text, whatever Arrow type stores them.
 """
 
-import re
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -30,12 +27,13 @@ from arfsynth.columns.identifiers.templates import (
 )
 from arfsynth.core.arrays import plain, plain_type, require
 from arfsynth.core.errors import ModelError
+from arfsynth.io.patterns import UNSPACED_SCRIPTS
 
 Storage = Literal["text", "number", "bytes"]
 
 
 def storage_of(type: pa.DataType) -> Storage | None:
-    """None for dates, booleans and other types that hold no identifiers."""
+    """Classify a type as text, number or bytes. None for those that hold no identifiers, such as dates."""
     if type == pa.float16():
         return None
     type = plain_type(type)
@@ -49,7 +47,7 @@ def storage_of(type: pa.DataType) -> Storage | None:
 
 
 def largest_whole_number(type: pa.DataType) -> int:
-    """The last of the whole numbers that both the type and a signed 64-bit integer hold exactly."""
+    """Return the largest whole number that both the type and an int64 hold exactly."""
     type = plain_type(type)
     if pa.types.is_decimal(type):
         return int(min(10 ** (type.precision - type.scale), 2**63) - 1)
@@ -59,7 +57,7 @@ def largest_whole_number(type: pa.DataType) -> int:
 
 
 def from_text(text: pa.Array, type: pa.DataType) -> pa.Array:
-    """Store fresh values. Bytes come as hexadecimal text."""
+    """Convert fresh values from text to the column's type. Bytes come as hexadecimal text."""
     if pa.types.is_dictionary(type):
         return from_text(text, type.value_type).dictionary_encode().cast(type)
     if isinstance(type, pa.BaseExtensionType):
@@ -70,30 +68,9 @@ def from_text(text: pa.Array, type: pa.DataType) -> pa.Array:
     return text.cast(type)
 
 
-Kind = Literal[
-    "key",
-    "row_number",
-    "uuid",
-    "email",
-    "phone",
-    "card",
-    "iban",
-    "account",
-    "ip",
-    "name",
-    "first_name",
-    "last_name",
-    "address",
-    "text",
-    "json",
-    "blob",
-    "city",
-    "postcode",
-    "company",
-    "job",
-    "title",
-    "url",
-]
+PersonalKind = Literal["email", "phone", "card", "iban", "account", "ip", "name", "first_name", "last_name"]
+ThingKind = Literal["city", "postcode", "company", "job", "title", "url"]  # These identify nobody.
+Kind = Literal["key", "row_number", "uuid", PersonalKind, "address", "text", "json", "blob", ThingKind]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 MOST_TEMPLATES = 64
 
@@ -124,7 +101,7 @@ class Identifier:
         return {slot for template in templates for slot in template.slots if isinstance(slot, Name)}
 
     def capacity(self, locale: str) -> int | None:
-        """How many rows can have a value of their own, or None if values may repeat."""
+        """Count the rows that can have a value of their own. None if values may repeat."""
         if not self.unique:
             return None
         if isinstance(self.format, Between):
@@ -134,7 +111,7 @@ class Identifier:
     def fresh(
         self, rows: NDArray[np.int64], type: pa.DataType, *, key: int, locale: str, names: Names | None = None
     ) -> pa.Array:
-        """A value for each output row number, which depends only on that, the key and the row's `names`."""
+        """Make a value for each output row number. It depends only on that, `key` and the row's `names`."""
         if isinstance(self.format, Between):
             text = pa.array(rows + self.format.low).cast(pa.large_string())
         else:
@@ -178,6 +155,8 @@ MANY = 100
 
 
 class Detection(NamedTuple):
+    """A detector's result: the kind of identifier, why, and whether it would surprise a user."""
+
     kind: Kind
     reason: str
     guessed: bool = False
@@ -185,6 +164,8 @@ class Detection(NamedTuple):
 
 @dataclass(frozen=True)
 class ValueProfile:
+    """A column's header, sampled values and counts, from which its kind and format are judged."""
+
     header: Header
     storage: Storage
     sample: pa.Array
@@ -204,7 +185,7 @@ class ValueProfile:
 
     @property
     def is_flag(self) -> bool:
-        """Such as "has_surname" or "customer_id_checked"."""
+        """Whether it is a yes-or-no column, such as "has_surname"."""
         return self.distinct <= 3 and all(value.lower() in _FLAG_WORDS for value in self.values)
 
     @property
@@ -219,7 +200,7 @@ class ValueProfile:
         return self.share(lambda value: len(value) == length) >= 0.97
 
     def share(self, test: Callable[[str], object]) -> float:
-        """The share of distinct values that pass, so that a frequent "n/a" hides nothing."""
+        """Compute the share of distinct values that pass, so that a frequent "n/a" hides nothing."""
         tested = self.values[:_VALUES_TESTED]
         return sum(map(bool, map(test, tested))) / max(len(tested), 1)
 
@@ -230,7 +211,7 @@ class ValueProfile:
 def profile_column(
     name: str, sample: pa.Array, storage: Storage, rows: int, distinct: int | None
 ) -> ValueProfile | None:
-    """The profile of a sample, or None for numbers with fractions, which are measurements."""
+    """Profile a sample of a column. None for numbers with fractions, which are measurements."""
     sample = plain(sample).drop_null()
     first = pc.unique(sample[:CELLS_READ])
     if storage == "number":
@@ -249,13 +230,6 @@ def profile_column(
     return ValueProfile(Header.read(name), storage, sample, values, rows, distinct)
 
 
-def count_digits(text: str) -> int:
-    return sum(map(str.isdigit, text))
-
-
-UNSPACED_SCRIPTS = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]")
-
-
 def count_words(text: str) -> int:
-    """Thai, Japanese and Chinese put no spaces between words: about three characters make one."""
+    """Count words. In Thai, Japanese and Chinese, which have no spaces, about three characters make one."""
     return max(len(text.split()), len(UNSPACED_SCRIPTS.findall(text)) // 3)

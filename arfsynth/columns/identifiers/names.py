@@ -12,9 +12,19 @@ import pyarrow.compute as pc
 from arfsynth.columns.identifiers import headers
 from arfsynth.columns.identifiers.headers import Header
 from arfsynth.columns.identifiers.identifier import Identifier, storage_of
-from arfsynth.columns.identifiers.templates import RECASE, Between, Case, Name, NamePart, Slot, Template, Word
-from arfsynth.columns.identifiers.vocabulary import fold, words
+from arfsynth.columns.identifiers.templates import (
+    RECASE,
+    Between,
+    Case,
+    Name,
+    NamePart,
+    Slot,
+    Template,
+    Word,
+    words,
+)
 from arfsynth.core.arrays import plain
+from arfsynth.io.patterns import fold
 
 NAME_PARTS: tuple[NamePart, ...] = ("first_name", "last_name")
 NAME_KINDS = ("name", *NAME_PARTS)
@@ -34,7 +44,7 @@ class _NameColumn(NamedTuple):
 
 
 def link_people(identifiers: Mapping[str, Identifier], sample: pa.Table) -> dict[str, Identifier]:
-    """Those of a table's identifiers that should be made from a name in the same row, changed to be so."""
+    """Return the identifiers that should be made from a name in the same row, changed to be so."""
     columns = [
         _NameColumn(name, place, found, Header.read(name), [cell or "" for cell in cells.to_pylist()])
         for place, (name, found) in enumerate(identifiers.items())
@@ -71,7 +81,7 @@ def _sources(
     linked: Mapping[str, Identifier],
     by_header: bool = True,
 ) -> tuple[str, ...]:
-    """The columns that have the given and the family name. One that holds no names means "invent it"."""
+    """Choose the columns that have the given and the family name. One without names means "invent it"."""
     found = [
         _best_source(column, [c for c in columns if c.identifier.kind in ("name", part)], by_header)
         for part in NAME_PARTS
@@ -83,7 +93,7 @@ def _sources(
 
 
 def _best_source(column: _NameColumn, candidates: list[_NameColumn], by_header: bool) -> _NameColumn | None:
-    """The candidate whose words the column quotes most or, `by_header`, the nearest of the same person."""
+    """Choose the candidate that the column quotes most or, `by_header`, the nearest of the same person."""
     scored = [
         (evidence if evidence >= _EVIDENCE else 0, -abs(column.place - other.place), index)
         for index, other in enumerate(candidates)
@@ -106,8 +116,9 @@ def _is_login(column: _NameColumn) -> bool:
 
 
 def _from_names(column: _NameColumn, sources: tuple[str, ...]) -> Identifier:
-    """Addresses or user names in the styles of the real ones. Their number makes them unique."""
-    cells, is_email = list(filter(None, column.cells)), column.identifier.kind == "email"
+    """Build e-mail addresses or logins in the styles of the real ones. A number makes them unique."""
+    cells = list(filter(None, column.cells))
+    is_email = column.identifier.kind == "email"
     is_upper = sum(map(str.isupper, cells)) > len(cells) / 2
     given, family = (Name(part, "upper" if is_upper else "lower", ascii=True) for part in NAME_PARTS)
     start = "@" * (sum(cell.startswith("@") for cell in cells) > len(cells) / 2)
@@ -118,7 +129,8 @@ def _from_names(column: _NameColumn, sources: tuple[str, ...]) -> Identifier:
         ((given, mark, family), sum(mark in box for box in boxes)) for mark in "._-"
     ]
     styles.append(((replace(given, initial=True), family), sum(map(str.isalnum, boxes)) or 1))
-    total, low = sum(count for _, count in styles), 100 if is_email else 10
+    total = sum(count for _, count in styles)
+    low = 100 if is_email else 10
     templates = [
         Template((start, *slots, Between(low, 9999), domain), weight)
         for slots, count in styles
@@ -146,13 +158,13 @@ def _case(identifier: Identifier) -> Case:
 
 
 def part_of(full_names: pa.Array, part: NamePart) -> pa.Array:
-    """The given or the family names among fresh full names, whose words have no spaces of their own."""
+    """Extract the given or the family names from fresh full names, whose words have no spaces."""
     given_first = pc.replace_substring_regex(full_names, r"^(.*), (.*)$", r"\2 \1")
     return pc.replace_substring_regex(given_first, r"\.? .*" if part == "first_name" else r"^\S* ", "")
 
 
 def spell_names(names: pa.Array, slot: Name, locale: str) -> pa.Array:
-    """Names as a slot wants them. One that has no ASCII form gets the same English name every time."""
+    """Spell names as a slot asks. One that has no ASCII form gets the same English name every time."""
 
     def of_one(name: str) -> str:
         if slot.ascii and not (name := re.sub("[^a-z]", "", fold(original := name))):

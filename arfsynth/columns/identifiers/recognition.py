@@ -1,9 +1,4 @@
-"""Decide whether a column identifies people or records, from its values and its header.
-
-Choose what the output has for the pooled levels of a category: the placeholder, or made-up values.
-
-The identifiers of a table of which only a sample is at hand.
-"""
+"""Decide whether a column identifies people or records, and whether its rare levels get made-up values."""
 
 from collections import Counter
 from dataclasses import replace
@@ -30,7 +25,7 @@ from arfsynth.columns.identifiers.identifier import (
 )
 from arfsynth.columns.identifiers.templates import Template
 from arfsynth.core.errors import UsageError, suggest
-from arfsynth.core.settings import ColumnSettings, ReadSettings
+from arfsynth.core.settings import ReadSettings
 
 _NEVER_UNIQUE = ("json", "blob", *things.LEARNERS)
 _LONGEST_KEY = 128  # In hexadecimal digits.
@@ -59,7 +54,7 @@ _DETECTORS = {
 def recognise(
     name: str, sample: pa.Array, *, rows: int, distinct: int | None, override: str | None = None, k: int = 5
 ) -> Identifier | None:
-    """The column's kind and format, or None if it is one to model.
+    """Return the column's kind and format, or None if it is one to model.
 
     `sample` is a uniform sample of the column in random order. `rows` counts the cells present in the whole
     column, and `distinct` their different values (None for too many). `override` is a kind, or "none".
@@ -81,7 +76,7 @@ def recognise(
 
 
 def identifier_of(column: ValueProfile, kind: Kind, reason: str, k: int) -> Identifier:
-    """An identifier of this kind, in the format of the column, whose values may repeat."""
+    """Build an identifier of this kind, in the column's format, whose values may repeat."""
     if kind != "json":
         return Identifier(kind, reason, False, learn_format(kind, column))
 
@@ -93,12 +88,12 @@ def identifier_of(column: ValueProfile, kind: Kind, reason: str, k: int) -> Iden
 
 
 def unknown_type(type: pa.DataType) -> Identifier:
-    """What stands in for a column of a type that cannot be learned."""
+    """Build the empty stand-in for a column whose type cannot be learned."""
     return Identifier("blob", f"holds {type}", False, (Template(("",)),))
 
 
 def known_kind(name: str, kind: str, other_choice: str) -> Kind:
-    """The kind that a config file names for a column, which may also name one other thing."""
+    """Validate the kind that a config file names. `other_choice` is also offered in the error."""
     if kind not in KINDS:
         known = (*KINDS, other_choice)
         hint = suggest(kind, known) or f" Choose from {', '.join(known)}."
@@ -164,14 +159,15 @@ _CELLS_READ = 2000
 def find_substitute(
     name: str, sample: pa.Array, pooled: pa.Array, share: float, k: int, override: str | None = None
 ) -> Identifier | None:
-    """The format of made-up values for a column of text, or None to keep the placeholder.
+    """Choose made-up values for the pooled levels of a column of text, or None to keep the placeholder.
 
-    `pooled` are the levels that the model leaves out, and `share` is their share of the cells. `override`
-    is a kind of identifier, or "placeholder".
+    `pooled` are the levels that the model leaves out, and `share` is their share of the cells. `override` is
+    a kind of identifier, or "placeholder".
     """
     if override == PLACEHOLDER_KIND:
         return None
-    whole, cells = _profile(name, sample), sample.filter(pc.is_in(sample, pooled))[:_CELLS_READ]
+    whole = _profile(name, sample)
+    cells = sample.filter(pc.is_in(sample, pooled))[:_CELLS_READ]
     rare = _profile(name, cells) if len(cells) >= k else whole
     if override is not None:
         return identifier_of(
@@ -190,17 +186,17 @@ def find_substitute(
 
 
 def _profile(name: str, cells: pa.Array) -> ValueProfile:
-    """The profile of text that need not stay unique."""
+    """Profile text whose values need not stay unique."""
     column = profile_column(name, cells, "text", len(cells), 1)
     assert column
     return column
 
 
 def identifiers_in(sample: pa.Table, rows: int, settings: ReadSettings) -> dict[str, Identifier]:
-    """By column name. `sample` is a uniform sample, in random order, of a table that has this many rows."""
+    """Recognise each column of a uniform, shuffled sample of a table that has `rows` rows."""
     identifiers = {}
     for name in sample.column_names:
-        override = (settings.columns or {}).get(name, ColumnSettings()).identifier
+        override = settings.column(name).identifier
         column = sample[name].combine_chunks()
         present = rows * (len(column) - column.null_count) // len(column)
         if found := recognise(name, column, rows=present, distinct=None, override=override):

@@ -1,10 +1,7 @@
-"""The check digits of card numbers (Luhn) and IBANs (ISO 7064, mod 97-10).
+"""Templates for fresh identifiers: a row of slots, each filled from a fixed set.
 
-The functions take values of one shape, as a matrix of ASCII codes with a row for each value.
-
-Random numbers that depend only on a key and a row number, so that batches and workers agree.
-
-A format as a row of slots, each filled from a fixed set, and the numbering of its values.
+A template's values are numbered, and a keyed permutation of the numbers makes them unique without storing
+any. Each value depends only on a key and a row number, so that batches and workers agree.
 """
 
 import itertools
@@ -12,7 +9,7 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Literal
 
 import numpy as np
@@ -20,8 +17,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from arfsynth.columns.identifiers.vocabulary import FEWEST_WORDS, Topic, words
 from arfsynth.core.arrays import require
+from arfsynth.core.errors import UsageError, suggest
+from arfsynth.io.patterns import fold, name_lists
 
 Characters = NDArray[np.uint8]
 
@@ -29,13 +27,8 @@ _ZERO = ord("0")
 _DOUBLED = (0, 2, 4, 6, 8, 1, 3, 5, 7, 9)
 
 
-def passes_luhn(text: str) -> bool:
-    digits = [int(digit) for digit in reversed(re.sub(r"\D", "", text))]
-    return (sum(digits[::2]) + sum(_DOUBLED[digit] for digit in digits[1::2])) % 10 == 0
-
-
 def set_luhn_digit(values: Characters) -> None:
-    """Overwrite the last digit of each value."""
+    """Overwrite the last digit of each row of ASCII codes (values, width) with Luhn's check digit."""
     places = [place for place, code in enumerate(values[0]) if chr(code).isdigit()]
     if places:
         digits = values[:, places[-2::-1]] - _ZERO
@@ -45,7 +38,7 @@ def set_luhn_digit(values: Characters) -> None:
 
 
 def set_iban_digits(values: Characters) -> None:
-    """Overwrite the two digits after each value's country code."""
+    """Overwrite the two digits after the country code in each row of ASCII codes (ISO 7064, mod 97)."""
     places = [place for place, code in enumerate(values[0]) if chr(code).isalnum()]
     if len(places) < 4:
         return
@@ -55,7 +48,8 @@ def set_iban_digits(values: Characters) -> None:
         number = worth[values[:, place]]
         remainder = (remainder * np.where(number < 10, np.int16(10), np.int16(100)) + number) % 97
     check = 98 - remainder * 100 % 97
-    values[:, places[2]], values[:, places[3]] = check // 10 + _ZERO, check % 10 + _ZERO
+    values[:, places[2]] = check // 10 + _ZERO
+    values[:, places[3]] = check % 10 + _ZERO
 
 
 Numbers = NDArray[np.uint64]
@@ -64,7 +58,7 @@ _FEISTEL_ROUNDS = 6
 
 
 def scramble(numbers: Numbers, key: int) -> Numbers:
-    """A keyed 64-bit hash, with SplitMix64's mixing steps."""
+    """Hash numbers to 64 bits under a key, with SplitMix64's mixing steps."""
     mixed = numbers * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key % 2**64)
     mixed ^= mixed >> np.uint64(30)
     mixed *= np.uint64(0xBF58476D1CE4E5B9)
@@ -75,12 +69,12 @@ def scramble(numbers: Numbers, key: int) -> Numbers:
 
 
 def subkeys(key: int, count: int) -> list[int]:
-    """Unrelated keys for the parts of one job."""
+    """Derive `count` unrelated keys from one."""
     return [int(subkey) for subkey in scramble(np.arange(count, dtype=np.uint64), key)]
 
 
 def permute(numbers: Numbers, size: int, key: int) -> Numbers:
-    """Where a keyed permutation of `range(size)` sends each number."""
+    """Apply a keyed permutation of `range(size)` to the numbers."""
     bits = max((size - 1).bit_length(), 2)
     permuted = _feistel(numbers, bits, key)
     # Cycle walking: a number that lands past the end moves on along its cycle until it is back.
@@ -114,7 +108,8 @@ def allocate(
     if rows.size and int(rows.max()) >= sum(sizes):
         raise ValueError(f"Row {rows.max()} is past the {sum(sizes)} values of this format.")
     chosen, ranks = np.zeros(len(rows), np.intp), np.zeros(len(rows), np.uint64)
-    left, start = list(sizes), 0
+    left = list(sizes)
+    start = 0
     while rows.size and start <= int(rows.max()):
         quotas = [min(weight, free) for weight, free in zip(weights, left, strict=True)]
         if not any(quotas):
@@ -145,6 +140,12 @@ MOST_SLOTS = 256
 MOST_TEXT = 4096
 LARGEST_NUMBER = 2**63 - 1
 _MOST_MERGED = 4096
+DEFAULT_LOCALE = "en_US"
+_DRAWS = 6000
+_FEWEST_WORDS = 20
+_SEPARATORS = dict.fromkeys(("street_name", "city"), r'[\d,\n"\\]') | dict.fromkeys(("company", "job"), "\n")
+
+Topic = Literal["first_name", "last_name", "street_name", "city", "word", "company", "job"]
 
 NamePart = Literal["first_name", "last_name"]
 Case = Literal["natural", "lower", "upper", "capitalized"]
@@ -231,11 +232,11 @@ class Template:
             require(fixed_width and "".join(texts).isascii() and all(texts), "template for check digits")
 
     def size(self, locale: str) -> int:
-        """How many different values `fill` can make."""
+        """Count the different values that `fill` can make."""
         return math.prod(_radices(_all_choices(self.slots, locale)).values())
 
     def fill(self, ranks: Numbers, key: int, locale: str, names: Names) -> pa.Array:
-        """The values at these ranks, each below `size`, in a shuffle of all values that `key` decides."""
+        """Make the values at these ranks, each below `size`, in an order that `key` decides."""
         slots = _all_choices(self.slots, locale)
         radices = _radices(slots)
         rest = permute(ranks, math.prod(radices.values()), key)
@@ -259,10 +260,11 @@ class Template:
 
 @lru_cache(maxsize=256)
 def _all_choices(slots: tuple[Slot, ...], locale: str) -> list[_Choices]:
-    """What each slot may hold. Small neighbours are multiplied out, to leave fewer pieces to join."""
+    """List what each slot may hold. Small neighbours are multiplied out, to leave fewer pieces to join."""
     merged: list[_Choices] = []
     for slot in slots:
-        this, last = _choices(slot, locale), merged[-1] if merged else None
+        this = _choices(slot, locale)
+        last = merged[-1] if merged else None
         if isinstance(this, tuple) and isinstance(last, tuple) and len(last) * len(this) <= _MOST_MERGED:
             merged[-1] = tuple(map("".join, itertools.product(last, this)))
         else:
@@ -288,10 +290,10 @@ def _choices(slot: Slot, locale: str) -> _Choices:
 def _words(slot: Word, locale: str) -> tuple[str, ...]:
     every = tuple(dict.fromkeys(map(RECASE[slot.case], words(slot.topic, locale, ascii=slot.ascii))))
     fitting = tuple(word for word in every if slot.shortest <= len(word) <= slot.longest)
-    if len(fitting) >= FEWEST_WORDS:
+    if len(fitting) >= _FEWEST_WORDS:
         return fitting
     nearest = sorted(every, key=lambda word: (max(len(word) - slot.longest, 0), slot.shortest - len(word)))
-    return tuple(nearest[:FEWEST_WORDS])
+    return tuple(nearest[:_FEWEST_WORDS])
 
 
 def _count(choices: _Choices) -> int:
@@ -301,8 +303,9 @@ def _count(choices: _Choices) -> int:
 
 
 def _radices(slots: list[_Choices]) -> dict[int, int]:
-    """The sizes of as many slots as 63 bits can number. These make values differ; the rest are hashed."""
-    radices, product = {}, 1
+    """Choose as many slots as 63 bits can number, with their sizes. These make values differ."""
+    radices = {}
+    product = 1
     for index, count in enumerate(map(_count, slots)):
         if product * count <= LARGEST_NUMBER + 1:
             radices[index] = count
@@ -314,3 +317,43 @@ def _pick(choices: tuple[str, ...] | range, indices: Numbers) -> pa.Array:
     if isinstance(choices, range):
         return pa.array(indices + np.uint64(choices.start)).cast(pa.large_string())
     return pa.array(choices, pa.large_string()).take(indices)
+
+
+def check_locale(locale: str) -> None:
+    """Refuse a locale that Faker does not have."""
+    if locale == DEFAULT_LOCALE:  # Spares most runs the import.
+        return
+    from faker.config import AVAILABLE_LOCALES
+
+    if locale not in AVAILABLE_LOCALES:
+        hint = suggest(locale, AVAILABLE_LOCALES) or " Locales look like 'en_US' or 'de_DE'."
+        raise UsageError(f"Unknown locale {locale!r}.{hint}")
+
+
+@cache
+def words(topic: Topic, locale: str, *, ascii: bool = False) -> tuple[str, ...]:
+    """List a locale's words on a topic, sorted. If it has too few, those of the default locale.
+
+    None holds a character that templates put between words, so different choices give different text.
+    """
+    separators = _SEPARATORS.get(topic, r'[\d\s,."\\-]')
+    found = {word for word in _draw(topic, locale) if word and not re.search(separators, word)}
+    if ascii:
+        found = {word for word in map(fold, found) if word.isascii() and word.isalpha()}
+    if len(found) < _FEWEST_WORDS and locale != DEFAULT_LOCALE:
+        return words(topic, DEFAULT_LOCALE, ascii=ascii)
+    return tuple(sorted(found))
+
+
+def _draw(topic: Topic, locale: str) -> set[str]:
+    from faker import Factory
+
+    check_locale(locale)
+    faker = Factory.create(locale, use_weighting=False)
+    faker.seed_instance(0)
+    # Some locales build their lists from sets, whose order differs from process to process.
+    for provider in faker.providers:
+        lists = name_lists(provider, ("first_names", "last_names", "cities"))
+        vars(provider).update({name: sorted(names) for name, names in lists.items()})
+    draw = getattr(faker, topic)
+    return {draw().strip() for _ in range(_DRAWS)}

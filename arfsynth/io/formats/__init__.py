@@ -1,9 +1,7 @@
-"""File formats other than CSV, one module each, loaded when a file needs them.
+"""File formats, one module each, loaded when a file needs them.
 
-A module has `open_file(path, name, settings, like, cleanup)`, which returns a `Source`, and
-`open_writer(file, name, schema, layout, format)`, a context manager that gives a `Writer`.
-
-CSV, and its relatives with other separators.
+A module has `open_file(path, context)`, which returns a `Source`, and `open_writer(context)`, a context
+manager that gives a `Writer`.
 """
 
 import importlib
@@ -16,16 +14,8 @@ from arfsynth.core.settings import split_compression
 from arfsynth.io.compression import open_bytes
 
 # Each format's module, and the extra that installs its library.
-_MODULES = {
-    "parquet": ("parquet", None),
-    "feather": ("feather", None),
-    "json": ("records", None),
-    "jsonl": ("records", None),
-    "xlsx": ("excel", "excel"),
-    "dta": ("readstat", "stata"),
-    "sav": ("readstat", "spss"),
-    "sas": ("readstat", "sas"),
-}
+_MODULES = {"jsonl": "json", "xlsx": "excel", "dta": "readstat", "sav": "readstat", "sas": "readstat"}
+_EXTRAS = {"xlsx": "excel", "dta": "stata", "sav": "spss", "sas": "sas"}
 _SIGNATURES = {
     "parquet": rb"PAR1[^\t\n\r -~]",  # The fifth byte rules out a CSV column named PAR1.
     "feather": rb"ARROW1\0\0|FEA1\0|\xff\xff\xff\xff",
@@ -52,17 +42,12 @@ _NOT_TABLES = {
     rb"7z\xbc\xaf|Rar!\x1a|(?s:.{257})ustar(\0|  \0)": "an archive. Unpack it, and name the table's file.",
     rb"(?i)(\xef\xbb\xbf)?\s*<(\?xml|!doctype|html|table)": f"HTML or XML. {_EXPORT}",
 }
-_BINARY_SUFFIXES = {
-    ".parquet": "parquet",
-    ".feather": "feather",
-    ".dta": "dta",
-    ".sav": "sav",
-    ".sas7bdat": "sas",
-}
+_SUFFIXES = {".json": "json", ".jsonl": "json", ".ndjson": "json", ".sas7bdat": "sas"}
+_SUFFIXES |= {f".{format}": format for format in ("parquet", "feather", "dta", "sav")}
 
 
-def recognise_format(path: Path, name: str) -> str | None:
-    """A file's format, by its first bytes or else its name. None for CSV."""
+def recognise_format(path: Path, name: str) -> str:
+    """Recognise a file's format by its first bytes, or else by its name. The default is CSV."""
     if path.is_dir():
         return "parquet"
     with open_bytes(path) as stream:
@@ -71,10 +56,7 @@ def recognise_format(path: Path, name: str) -> str | None:
         if re.match(signature, start):
             raise DataError(f"it is {what}")
     by_content = (format for format, signature in _SIGNATURES.items() if re.match(signature, start))
-    suffix = Path(split_compression(name)[0]).suffix
-    return next(
-        by_content, "json" if suffix in (".json", ".jsonl", ".ndjson") else _BINARY_SUFFIXES.get(suffix)
-    )
+    return next(by_content, _SUFFIXES.get(Path(split_compression(name)[0]).suffix, "csv"))
 
 
 def is_parquet(path: Path) -> bool:
@@ -83,10 +65,13 @@ def is_parquet(path: Path) -> bool:
 
 
 def load_format(format: str) -> ModuleType:
-    module, extra = _MODULES[format]
     try:
-        return importlib.import_module(f"{__name__}.{module}")
+        return importlib.import_module(f"{__name__}.{_MODULES.get(format, format)}")
     except ModuleNotFoundError:
-        if extra is None:
+        if not (extra := _EXTRAS.get(format)):
             raise
-        raise DataError(f"this format needs the extra {extra!r}: pip install 'arfsynth[{extra}]'.") from None
+        raise missing_extra("this format", extra) from None
+
+
+def missing_extra(what: str, extra: str) -> DataError:
+    return DataError(f"{what} needs the extra {extra!r}: pip install 'arfsynth[{extra}]'.")

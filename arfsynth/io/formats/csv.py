@@ -1,10 +1,6 @@
-"""The rows of a CSV file as text, in batches.
+"""Read and write CSV, and its relatives with other separators.
 
-The first pass over a CSV file: which rows are data, and a census of each column.
-
-Open a CSV file as a typed table.
-
-Turn typed tables into the bytes of a CSV file.
+A first pass finds the rows that are data, and summarises each column to infer its type. Later passes parse.
 """
 
 import codecs
@@ -12,7 +8,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, pairwise
@@ -25,7 +21,7 @@ import pyarrow.csv
 
 from arfsynth.core.arrays import Bools, Longs, in_one_piece, plain
 from arfsynth.core.errors import DataError, warn
-from arfsynth.core.settings import ReadSettings
+from arfsynth.core.settings import split_compression
 from arfsynth.io.compression import open_bytes
 from arfsynth.io.formats.csv_head import (
     MAX_ROW_BYTES,
@@ -37,7 +33,7 @@ from arfsynth.io.formats.csv_head import (
     split_rows,
     without_returns,
 )
-from arfsynth.io.header import keeps_empty_rows, looks_like_totals, warn_of_totals
+from arfsynth.io.header import is_totals_row, keeps_empty_rows
 from arfsynth.io.inference import (
     ColumnRequest,
     TextColumn,
@@ -46,13 +42,17 @@ from arfsynth.io.inference import (
     matched_names,
     requests_for,
 )
-from arfsynth.io.layout import ColumnLayout, Dialect, Layout, check_cell_sizes
-from arfsynth.io.source import Source, reading, rows_per_part, spool
+from arfsynth.io.layout import ColumnLayout, Dialect, Layout, check_cell_sizes, spell_column
+from arfsynth.io.output import WriteContext, Writer, text_writer
+from arfsynth.io.source import ReadContext, Source, reading, rows_per_part
 from arfsynth.io.spellings.kinds import kind_of
-from arfsynth.io.spellings.shapes import Hints, join
+from arfsynth.io.spellings.shapes import Hints, Mark, join
 from arfsynth.io.stored import join_pieces, no_rows
+from arfsynth.io.typed import trim
 
 _BATCH_BYTES = 1 << 25
+_TOO_LONG = f"line {{}} starts a row above the limit of {MAX_ROW_BYTES:,} bytes. Is a quote left open?"
+_OPEN_QUOTE = "line {} has a quote that is not closed at the end of its cell."
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class CsvBatch:
         return {name: trim(self.cells[name], self.spaced) for name in self.cells.schema.names}
 
     def filled(self) -> Longs:
-        """How many cells of each row hold something."""
+        """Count the cells of each row that hold something."""
         counts = np.zeros(len(self), np.int64)
         for cells in self.trimmed.values():
             is_filled = pc.binary_length(cells.dictionary).to_numpy() > 0
@@ -96,10 +96,13 @@ class TextFile:
         rows = size = 0
         for block in self._blocks():
             blocks.append(block)
-            rows, size = rows + len(block), size + block.get_total_buffer_size()
+            rows = rows + len(block)
+            size = size + block.get_total_buffer_size()
             if rows >= most_rows or size >= _BATCH_BYTES:
                 yield self._batch(blocks)
-                blocks, rows, size = [], 0, 0
+                blocks = []
+                rows = 0
+                size = 0
         if rows:
             yield self._batch(blocks)
 
@@ -115,11 +118,7 @@ class TextFile:
                     self._check_row(cells, line)
                     line = head.data_line + rows.line_num
             except csv.Error as error:
-                if "limit" in str(error):
-                    raise DataError(_too_long(line)) from None
-                raise DataError(
-                    f"line {line} has a quote that is not closed at the end of its cell."
-                ) from None
+                raise DataError((_TOO_LONG if "limit" in str(error) else _OPEN_QUOTE).format(line)) from None
             except UnicodeDecodeError:
                 raise DataError(NOT_UTF8) from None
 
@@ -133,7 +132,7 @@ class TextFile:
                     "Mend the line, or check --separator and --header-line."
                 )
         elif sum(map(len, cells)) > MAX_ROW_BYTES:
-            raise DataError(_too_long(line))
+            raise DataError(_TOO_LONG.format(line))
 
     def _body(self) -> pa.NativeFile:
         stream = open_bytes(self.path)
@@ -156,47 +155,29 @@ class TextFile:
         except pa.ArrowInvalid as error:
             if "Empty CSV file" not in str(error):
                 self.check_rows()
-                # Arrow's own message would quote the row.
-                raise DataError(
-                    "a row is too long, or has a space before a quoted cell with a separator."
-                ) from None
+                cause = "a row is too long, or has a space before a quoted cell with a separator."
+                raise DataError(cause) from None  # Arrow's own message would quote the row.
 
     def _batch(self, blocks: list[pa.RecordBatch]) -> CsvBatch:
-        columns = [
-            column.combine_chunks().dictionary_encode() for column in pa.Table.from_batches(blocks).columns
-        ]
+        texts = [column.combine_chunks() for column in pa.Table.from_batches(blocks).columns]
+        if self.has_stand_ins:
+            texts = [pc.replace_substring(text, STAND_IN, "\r") for text in texts]
+        columns = [text.dictionary_encode() for text in texts]
         names = self.head.names
-        columns = list(map(_with_returns, columns)) if self.has_stand_ins else columns
         for padding in columns[len(names) :]:
             if pc.not_equal(pc.utf8_trim_whitespace(padding.dictionary), "").true_count:
                 self.check_rows()
         return CsvBatch(pa.record_batch(columns[: len(names)], names), self.head.spaced)
 
 
-def _with_returns(cells: pa.DictionaryArray) -> pa.DictionaryArray:
-    return pa.DictionaryArray.from_arrays(
-        cells.indices, pc.replace_substring(cells.dictionary, STAND_IN, "\r")
-    )
-
-
-def trim(cells: pa.DictionaryArray, spaced: bool = False) -> pa.DictionaryArray:
-    text = cells.dictionary
-    if spaced:  # Arrow takes a quote after a space for part of the cell.
-        quoted = pc.extract_regex(text, r'^ +"(?P<inside>.*)" *$').flatten()[0]
-        text = pc.coalesce(pc.replace_substring(quoted, '""', '"'), text)
-    return pa.DictionaryArray.from_arrays(cells.indices, pc.utf8_trim_whitespace(text), safe=False)
-
-
-def _too_long(line: int) -> str:
-    return f"line {line} starts a row above the limit of {MAX_ROW_BYTES:,} bytes. Is a quote left open?"
-
-
 _KEPT_BYTES = 1 << 26  # A file that takes less memory than this is parsed only once.
 
 
 class CsvScan:
-    def __init__(self, file: TextFile, requests: Sequence[ColumnRequest], totals_row: bool | None) -> None:
-        self.censuses = {request.name: request.census() for request in requests}
+    """The first pass over a file: which rows are data, and a summary of each column."""
+
+    def __init__(self, file: TextFile, requests: Sequence[ColumnRequest], context: ReadContext) -> None:
+        self.summaries = {request.name: request.census() for request in requests}
         self.filled_rows = 0  # Without the totals row.
         self.empty_rows = 0  # Of nothing but separators.
         self.has_totals = False
@@ -205,7 +186,7 @@ class CsvScan:
         self._has_line_breaks = False
         for batch, following in pairwise(chain(self._filled_batches(), [None])):
             assert batch is not None
-            if following is None and (self._ends_in_totals(batch) if totals_row is None else totals_row):
+            if following is None and self._ends_in_totals(batch, context):
                 self.has_totals = True
                 batch = CsvBatch(batch.cells[:-1], batch.spaced)
             self._count(batch)
@@ -213,7 +194,7 @@ class CsvScan:
             file.check_rows()
 
     def batches(self) -> Iterator[CsvBatch]:
-        """All rows, empty ones and totals included."""
+        """Yield all rows, empty ones and totals included."""
         return self._file.batches() if self._kept is None else iter(self._kept)
 
     def _filled_batches(self) -> Iterator[CsvBatch]:
@@ -230,20 +211,20 @@ class CsvScan:
 
     def _count(self, batch: CsvBatch) -> None:
         self.filled_rows += len(batch)
-        for name, census in self.censuses.items():
+        for name, summary in self.summaries.items():
             check_cell_sizes(name, batch.cells[name].dictionary)
-            census.add(batch.trimmed[name])
+            summary.add(batch.trimmed[name])
         texts = (bytes(column.dictionary.buffers()[2]) for column in batch.cells.columns)
         self._has_line_breaks |= any(b"\n" in text or b"\r" in text for text in texts)
 
-    def _ends_in_totals(self, batch: CsvBatch) -> bool:
-        """Whether the last row is a word for "total" and figures, and no other row has that word there."""
-        last = [(name, text) for name, cells in batch.trimmed.items() if (text := cells[-1].as_py())]
-        name, label = last[0]
-        if not looks_like_totals([text for _, text in last]):
-            return False
-        columns = (batch.trimmed[name].dictionary_decode() for batch in self.batches())
-        return bool(sum(pc.equal(column, label).true_count for column in columns) == 1)
+    def _ends_in_totals(self, last: CsvBatch, context: ReadContext) -> bool:
+        cells = [column[-1].as_py() for column in last.trimmed.values()]
+
+        def count(index: int) -> int:
+            columns = (batch.trimmed[self._file.head.names[index]] for batch in self.batches())
+            return sum(pc.equal(column.dictionary_decode(), cells[index]).true_count for column in columns)
+
+        return is_totals_row(cells, count, context)
 
 
 @dataclass(frozen=True)
@@ -265,55 +246,57 @@ class CsvPart:
         return pa.table({c.field.name: self.batch.cells[c.source].dictionary_decode() for c in self.columns})
 
 
-def open_csv(
-    path: Path, name: str, settings: ReadSettings, like: Layout | None, cleanup: ExitStack
-) -> Source:
-    """`path` holds UTF-8, whatever encoding the table came in."""
+def open_file(path: Path, context: ReadContext) -> Source:
+    """Open a file of UTF-8, whatever encoding the table came in."""
+    settings = context.settings
     if has_stand_ins := has_returns_in_cells(path):
-        path = spool(without_returns(path), cleanup)
+        path = context.temporary_copy(without_returns(path))
     with open_bytes(path) as stream:
-        head = read_head(stream.read(MAX_ROW_BYTES), name, settings, like)
-    head = replace(head, names=matched_names(head.names, settings, like))
-    requests = requests_for(head.names, settings, like)
+        head = read_head(stream.read(MAX_ROW_BYTES), context)
+    head = replace(head, names=matched_names(head.names, settings, context.like))
+    requests = requests_for(head.names, context)
     file = TextFile(path, head, head.width == 1 and settings.empty_rows == "keep", has_stand_ins)
-    survey = CsvScan(file, requests, settings.totals_row)
-    if survey.has_totals and settings.totals_row is None:
-        warn_of_totals(name)
-    # Empty rows are data if every column has other gaps too, or if the rows are to be scored or imputed.
-    has_gaps = len(requests) == 1 or all(census.markers[""] for census in survey.censuses.values())
-    keep_empty = keeps_empty_rows(name, survey.empty_rows, settings, has_gaps or like is not None)
+    scan = CsvScan(file, requests, context)
+    has_gaps = len(requests) == 1 or all(summary.markers[""] for summary in scan.summaries.values())
+    keep_empty = keeps_empty_rows(scan.empty_rows, has_gaps, context)
 
-    evident = decimal_mark(survey.censuses.values())
+    evident = decimal_mark(scan.summaries.values())
     hints = Hints(None, settings.decimal, settings.day_first, evident, head.dialect.separator == ",")
-    columns = infer_types(name, requests, survey.censuses, hints, head.names)
-    dialect = replace(
-        head.dialect,
-        decimal="," if (settings.decimal or evident) == "," else ".",
-        header=head.dialect.header if len(requests) == len(head.names) else head.dialect.header and None,
-    )
+    columns = infer_types(context.name, requests, scan.summaries, hints, head.names)
+    header = head.dialect.header if len(requests) == len(head.names) else head.dialect.header and None
+    decimal: Mark = "," if (settings.decimal or evident) == "," else "."
+    dialect = replace(head.dialect, decimal=decimal, header=header)
     schema = pa.schema(column.field for column in columns).serialize().to_pybytes()
     layout = Layout(schema, {column.field.name: column.layout for column in columns}, dialect)
 
     def parts() -> Iterator[CsvPart]:
         offset = 0
-        with reading(name):
-            for batch in _data_batches(survey, keep_empty):
-                yield CsvPart(offset, name, batch, columns)
+        with reading(context.name):
+            for batch in _data_batches(scan, keep_empty):
+                yield CsvPart(offset, context.name, batch, columns)
                 offset += len(batch)
 
-    return Source(name, layout, survey.filled_rows + keep_empty * survey.empty_rows, parts)
+    return Source(context.name, layout, scan.filled_rows + keep_empty * scan.empty_rows, parts)
 
 
-def _data_batches(survey: CsvScan, keep_empty: bool) -> Iterator[CsvBatch]:
+def _data_batches(scan: CsvScan, keep_empty: bool) -> Iterator[CsvBatch]:
     seen = 0
-    for batch in survey.batches():
-        if survey.has_totals or (survey.empty_rows and not keep_empty):
+    for batch in scan.batches():
+        if scan.has_totals or (scan.empty_rows and not keep_empty):
             is_filled = batch.filled() > 0
-            is_data = is_filled & (seen + np.cumsum(is_filled) <= survey.filled_rows)
+            is_data = is_filled & (seen + np.cumsum(is_filled) <= scan.filled_rows)
             seen += int(is_filled.sum())
             batch = batch.where(is_data | (~is_filled & keep_empty))
         if len(batch):
             yield batch
+
+
+def open_writer(context: WriteContext) -> AbstractContextManager[Writer]:
+    dialect = (context.layout and context.layout.dialect) or Dialect()
+    if split_compression(context.name)[0].endswith(".tsv") and dialect.separator != "\t":
+        dialect = replace(dialect, separator="\t", header=dialect.header and None)
+    encoder = CsvEncoder(context.schema, context.layout, dialect, context.settings.spreadsheet_safe)
+    return text_writer(context, encoder.header(), encoder.rows)
 
 
 _FORMULA = r"^\s*[-=+@]|^[\t\r]"
@@ -330,7 +313,8 @@ class CsvEncoder:
     spreadsheet_safe: bool
 
     def header(self) -> bytes:
-        dialect, names = self.dialect, list(self._layouts)
+        dialect = self.dialect
+        names = list(self._layouts)
         line = dialect.header
         is_intact = self.layout is not None and names == self.layout.cell_names
         cells = self._escape_formulas(pa.array(names))
@@ -353,7 +337,7 @@ class CsvEncoder:
 
     @cached_property
     def _layouts(self) -> dict[str, ColumnLayout]:
-        """Those of the columns that are written, in order."""
+        """The layouts of the columns that are written, in order."""
         table, layouts = join_pieces(no_rows(self.schema), self.layout)
         return {name: layouts[name] for name in table.column_names}
 
@@ -362,29 +346,23 @@ class CsvEncoder:
         return self.dialect.separator * self.dialect.trailing_separators
 
     def _cells(self, name: str, column: pa.ChunkedArray, ending: str) -> pa.Array:
-        """Each cell with what follows it. Every distinct value is spelled once."""
+        """Format each cell with the `ending` that follows it. Every distinct value is spelled once."""
         whole = in_one_piece(column) if pa.types.is_dictionary(column.type) else plain(column)
         encoded = whole.dictionary_encode()
-        text = pa.concat_arrays([self._spelled(name, plain(encoded.dictionary)), pa.nulls(1, pa.string())])
+        text = spell_column(name, plain(encoded.dictionary), self._layouts[name], self.dialect.decimal)
+        if kind_of(column.type) not in ("integer", "number"):
+            text = self._escape_formulas(text)
+        text = pa.concat_arrays([text, pa.nulls(1, pa.string())])
         cells = join(self._quoted(text.fill_null(self._layouts[name].marker)), ending)
         return cells.cast(pa.large_string()).take(encoded.indices.fill_null(len(cells) - 1))
-
-    def _spelled(self, name: str, values: pa.Array) -> pa.Array:
-        try:
-            text = self._layouts[name].spell(values, self.dialect.decimal)
-        except pa.ArrowInvalid:
-            raise DataError(
-                f"column {name!r} holds values that cannot be written as text. Write Parquet."
-            ) from None
-        return text if kind_of(values.type) in ("integer", "number") else self._escape_formulas(text)
 
     def _escape_formulas(self, text: pa.Array) -> pa.Array:
         if not self.spreadsheet_safe:
             return text
-        risky = pc.and_not(
-            pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _SIGNED_NUMBER)
+        is_number = pc.match_substring_regex(text, _SIGNED_NUMBER)
+        return pc.if_else(
+            pc.and_not(pc.match_substring_regex(text, _FORMULA), is_number), join("'", text), text
         )
-        return pc.if_else(risky, join("'", text), text)
 
     def _quoted(self, text: pa.Array) -> pa.Array:
         lone_blank = r"|^\s*$" if len(self._layouts) == 1 else ""  # It would pass for a blank line.

@@ -1,6 +1,6 @@
-"""Carriage returns inside unquoted cells, which CSV parsers take for the ends of lines.
+"""Find the dialect and the header in the first lines of a CSV file.
 
-Find the dialect in the first lines of a CSV file.
+Also escapes carriage returns inside unquoted cells, which CSV parsers take for the ends of lines.
 """
 
 import codecs
@@ -12,17 +12,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from arfsynth.core.errors import DataError, UsageError
-from arfsynth.core.settings import ReadSettings
-from arfsynth.io.compression import open_bytes
+from arfsynth.io.compression import blocks_of, open_bytes
 from arfsynth.io.header import TextRow, find_header, top_rows, usual_width
-from arfsynth.io.layout import Dialect, Layout, is_separator
+from arfsynth.io.layout import Dialect, is_separator
+from arfsynth.io.source import ReadContext
 
 STAND_IN = "\ufdd0"  # Unicode sets this character aside for a program's own use.
 
-_BLOCK_BYTES = 1 << 22
 _BARE = re.compile(rb"\r(?<=[^\r\n]\r)\r*+(?=[^\n])")
 _QUOTED = re.compile(rb'"[^"]*"')
 _SEPARATOR = re.compile(rb"[\t;|,]")
@@ -37,13 +36,9 @@ def has_returns_in_cells(path: Path) -> bool:
 
 
 def without_returns(path: Path) -> Iterator[bytes]:
-    """The file's bytes with `STAND_IN` for each such carriage return."""
+    """Yield the file's bytes with `STAND_IN` for each carriage return inside a cell."""
     for block in _blocks(path):
         yield _BARE.sub(lambda run: STAND_IN.encode() * len(run[0]), block)
-
-
-def restore_returns(text: str) -> str:
-    return text.replace(STAND_IN, "\r")
 
 
 def _end_lines(top: bytes) -> bool:
@@ -57,10 +52,10 @@ def _end_lines(top: bytes) -> bool:
 
 
 def _blocks(path: Path) -> Iterator[bytes]:
-    """They end with whole lines where they can, so that no line end is cut in two."""
+    """Yield blocks that end with whole lines where they can, so that no line end is cut in two."""
     with open_bytes(path) as stream:
         rest = b""
-        while block := stream.read(_BLOCK_BYTES):
+        for block in blocks_of(stream, 1 << 22):
             end = block.rfind(b"\n") + 1 or len(block)
             yield rest + block[:end]
             rest = block[end:]
@@ -72,7 +67,8 @@ NOT_UTF8 = "it is not UTF-8 text. Name its encoding with --encoding (cp1252 or u
 
 _SEPARATORS = "\t;|,"  # By preference: commas turn up inside cells more often than the others.
 _TOP_LINES = 60
-_SNIFFED_LINES, _SNIFFED_CHARACTERS = 20, 2000  # The sniffer's time grows faster than its sample.
+_SNIFFED_LINES = 20
+_SNIFFED_CHARACTERS = 2000  # The sniffer's time grows faster than its sample.
 _QUOTED_CELL = re.compile(r'(?<![^\t;|,\r\n ])"(?:[^"]|"")*+"(?![^\t;|,\r\n ])')
 
 
@@ -91,24 +87,30 @@ class CsvHead:
         return len(self.names) + self.dialect.trailing_separators
 
 
-def read_head(top: bytes, name: str, settings: ReadSettings, like: Layout | None) -> CsvHead:
-    """`top` is the file's first `MAX_ROW_BYTES`, in UTF-8."""
+def read_head(top: bytes, context: ReadContext) -> CsvHead:
+    """Read the head from `top`, the file's first `MAX_ROW_BYTES` in UTF-8."""
+    settings = context.settings
     has_mark = top.startswith(codecs.BOM_UTF8)
     lines = _lines(top)
     declared = re.fullmatch(r'"?sep=(.)"?\s*', lines[0]) if lines else None  # Excel's convention.
     first = settings.header_line - 1 if settings.header_line else int(bool(declared))
-    separator = _given_separator(settings.separator or (declared[1] if declared else None))
-    sniffed = separator or _sniff(lines[first:]) or ("\t" if ".tsv" in name.lower() else ",")
+    given = settings.separator or (declared[1] if declared else None)
+    separator = "\t" if given in ("tab", r"\t") else given
+    if separator is not None and not is_separator(separator):
+        raise UsageError(f"the separator must be one ASCII character or 'tab', not {given!r}.")
+    sniffed = separator or _sniff(lines[first:]) or ("\t" if ".tsv" in context.name.lower() else ",")
     rows = top_rows(_rows(lines, first, sniffed))
     if not rows:
         raise DataError("it is empty." if first == 0 else f"it has nothing from line {first + 1} on.")
-    found = find_header(name, rows, settings, like)
-    header, names = found.row, [restore_returns(name) for name in found.names]
+    found = find_header(rows, context)
+    header = found.row
+    names = [name.replace(STAND_IN, "\r") for name in found.names]
     written = "".join(lines[header.start : header.stop]).rstrip("\r\n")
     if len(names) == 1 and not separator and '"' not in written and re.search("[;\t|]", written):
         raise DataError("its separator is not clear. Name it with --separator.")
-    line_end = _line_end(lines[(header.stop or rows[0].stop) - 1])
-    stored = written if written == restore_returns(written) else None
+    last = lines[(header.stop or rows[0].stop) - 1]
+    line_end: Any = "\r\n" if last.endswith("\r\n") else "\r" if last.endswith("\r") else "\n"
+    stored = None if STAND_IN in written else written
     dialect = Dialect(sniffed, ".", line_end, settings.encoding or "utf-8", has_mark, stored, found.padding)
     offset = 3 * has_mark + len("".join(lines[: found.stop]).encode())
     spaced = any(f'{sniffed} "' in line for line in lines[:_TOP_LINES])
@@ -135,15 +137,8 @@ def _lines(top: bytes) -> list[str]:
     return lines
 
 
-def _given_separator(given: str | None) -> str | None:
-    separator = "\t" if given in ("tab", r"\t") else given
-    if separator is not None and not is_separator(separator):
-        raise UsageError(f"the separator must be one ASCII character or 'tab', not {given!r}.")
-    return separator
-
-
 def _sniff(lines: list[str]) -> str | None:
-    """The separator. The sniffer is retried further down, since a title may confuse it."""
+    """Guess the separator. The sniffer is retried further down, since a title may confuse it."""
     # The sniffer would take minutes over thousands of quotes, so it sees none.
     text = _QUOTED_CELL.sub("x", "".join(lines[: 10 * _TOP_LINES])).replace('"', "").replace("'", "")
     filled = (line for line in re.split("[\r\n]+", text) if line.strip())
@@ -168,11 +163,8 @@ def _sniff(lines: list[str]) -> str | None:
 
 
 def _rows(lines: list[str], first: int, separator: str) -> Iterator[TextRow]:
-    reader, start = split_rows(lines[first:], separator), first
+    reader = split_rows(lines[first:], separator)
+    start = first
     for cells in reader:
         yield TextRow(start, first + reader.line_num, [cell.strip() for cell in cells])
         start = first + reader.line_num
-
-
-def _line_end(line: str) -> Literal["\n", "\r\n", "\r"]:
-    return "\r\n" if line.endswith("\r\n") else "\r" if line.endswith("\r") else "\n"

@@ -1,14 +1,11 @@
-"""Read .xlsx, .xls, .xlsb and .ods with calamine.
-
-Write .xlsx with XlsxWriter. Text stays text, and is never a formula.
-"""
+"""Read .xlsx, .xls, .xlsb and .ods with calamine, and write .xlsx with XlsxWriter."""
 
 import datetime as dt
 import re
 import tempfile
 import zipfile
 from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,57 +17,51 @@ import python_calamine as calamine
 import xlsxwriter
 
 from arfsynth.core.arrays import SECONDS_PER_DAY, plain, seconds
-from arfsynth.core.errors import DataError, UsageError, listed, suggest, warn
-from arfsynth.core.settings import ReadSettings
-from arfsynth.io.header import (
-    TextRow,
-    find_header,
-    keeps_empty_rows,
-    looks_like_totals,
-    top_rows,
-    warn_of_totals,
-)
-from arfsynth.io.layout import Layout
-from arfsynth.io.output import collecting
-from arfsynth.io.source import Source
+from arfsynth.core.errors import DataError, UsageError, listed, suggest
+from arfsynth.io.header import TextRow, find_header, is_totals_row, keeps_empty_rows, top_rows
+from arfsynth.io.layout import Layout, spell_column
+from arfsynth.io.output import WriteContext, Writer, collecting
+from arfsynth.io.source import ReadContext, Source
 from arfsynth.io.spellings.kinds import kind_of
 from arfsynth.io.stored import as_stored
-from arfsynth.io.typed import open_arrow, spell_plainly, to_column, to_text
+from arfsynth.io.typed import open_arrow, to_column, to_text
 
 _MOST_CELLS = 100_000_000
 
 
-def open_file(path: Path, name: str, settings: ReadSettings, like: Layout | None, _: ExitStack) -> Source:
+def open_file(path: Path, context: ReadContext) -> Source:
     try:
         with path.open("rb") as file:
-            sheet = _choose_sheet(calamine.load_workbook(file), name, settings.sheet, like)
+            sheet = _choose_sheet(calamine.load_workbook(file), context)
             grid = _grid(sheet)
     except calamine.PasswordError:
         raise DataError("it is protected by a password. Save a copy without one.") from None
     except calamine.CalamineError:
         raise DataError("it is not a whole workbook.") from None
-    first = (settings.header_line or 1) - 1
+    first = (context.settings.header_line or 1) - 1
     rows = (TextRow(at, at + 1, _texts(cells)) for at, cells in enumerate(grid) if at >= first)
     if not (top := top_rows(rows)):
         raise DataError(f"sheet {sheet.name!r} has nothing from row {first + 1} on.")
-    header = find_header(name, top, settings, like)
-    body = _data_rows(name, grid[header.stop or top[0].start :], settings, like)
+    header = find_header(top, context)
+    body = _data_rows(grid[header.stop or top[0].start :], context)
     if any(cell is not None for cells in body for cell in cells[len(header.names) :]):
-        warn(f"{name}: left out cells to the right of the table, which have no heading.")
+        context.warn("left out cells to the right of the table, which have no heading.")
     columns = {column: to_column([cells[at] for cells in body]) for at, column in enumerate(header.names)}
     blank = [column for column, (values, _) in columns.items() if pa.types.is_null(values.type)]
     if body and blank and _has_unsaved_formulas(path):
-        warn(f"{name}: {listed(map(repr, blank))} may be formulas without results. Save it in Excel.")
+        context.warn(f"{listed(map(repr, blank))} may be formulas without results. Save it in Excel.")
     table = pa.table({column: values for column, (values, _) in columns.items()})
     details = {column: {"stored_type": ""} for column, (_, is_mixed) in columns.items() if is_mixed}
-    source = open_arrow(name, table, settings, like, details)
+    source = open_arrow(table, context, details)
     layout = replace(source.layout, sheet=sheet.name, sheet_has_header=header.row.stop > 0)
     return replace(source, layout=layout)
 
 
-def _choose_sheet(book: Any, name: str, asked: str | None, like: Layout | None) -> Any:
-    """The sheet that was asked for, else the earlier table's, else the first visible one with a table."""
+def _choose_sheet(book: Any, context: ReadContext) -> Any:
+    """Open the sheet that was asked for, else the earlier table's, else the first visible table."""
     names = book.sheet_names
+    asked = context.settings.sheet
+    like = context.like
     if asked is not None and not (like and len(names) == 1):
         known = {str(n): own for n, own in enumerate(names, 1)} | {own.casefold(): own for own in names}
         if asked.casefold() not in known:
@@ -79,24 +70,20 @@ def _choose_sheet(book: Any, name: str, asked: str | None, like: Layout | None) 
         return book.get_sheet_by_name(known[asked.casefold()])
     if like and like.sheet in names:
         return book.get_sheet_by_name(like.sheet)
-    shown = [
-        sheet.name
-        for sheet in book.sheets_metadata
-        if sheet.typ == calamine.SheetTypeEnum.WorkSheet
-        and sheet.visible == calamine.SheetVisibleEnum.Visible
-    ]
+    usual = calamine.SheetTypeEnum.WorkSheet, calamine.SheetVisibleEnum.Visible
+    shown = [sheet.name for sheet in book.sheets_metadata if (sheet.typ, sheet.visible) == usual]
     sizes = {sheet.name: sheet.height * sheet.width for sheet in map(book.get_sheet_by_name, shown)}
     filled = [own for own in shown if sizes[own]]
     if not filled:
         raise DataError("it is empty.")
     first = next(own for own in filled if 10 * sizes[own] >= max(sizes.values()))  # Not a cover page.
     if len(filled) > 1:
-        warn(f"{name}: read sheet {first!r} of {listed(map(repr, filled))}. Choose one with --sheet.")
+        context.warn(f"read sheet {first!r} of {listed(map(repr, filled))}. Choose one with --sheet.")
     return book.get_sheet_by_name(first)
 
 
 def _grid(sheet: Any) -> list[list[Any]]:
-    """The rows from the sheet's first, and the columns from its first with data. None is an empty cell."""
+    """Read a sheet from its first row, and from its first column with data. None is an empty cell."""
     if sheet.height * sheet.width > _MOST_CELLS:
         raise DataError(f"sheet {sheet.name!r} spans more than the limit of {_MOST_CELLS:,} cells.")
     top, left = sheet.start or (0, 0)
@@ -127,41 +114,29 @@ def _texts(cells: list[Any]) -> list[str]:
     return ["" if cell is None else to_text(cell) for cell in cells]
 
 
-def _data_rows(
-    name: str, rows: list[list[Any]], settings: ReadSettings, like: Layout | None
-) -> list[list[Any]]:
-    """Without the notes below the table, its totals and, as a rule, its empty rows."""
+def _data_rows(rows: list[list[Any]], context: ReadContext) -> list[list[Any]]:
+    """Leave out the notes below the table, its totals and, as a rule, its empty rows."""
     counts = [len(cells) - cells.count(None) for cells in rows]
     end = max((at + 1 for at, count in enumerate(counts) if count > 1), default=len(rows))
-    if (
-        counts[end : end + 1] == [0]
-        and any(counts[end:])
-        and max(counts) > 2
-        and settings.empty_rows != "keep"
-    ):
-        warn(f"{name}: left out the notes below the table. If they are rows, give --empty-rows keep.")
-        rows, counts = rows[:end], counts[:end]
-    if (
-        rows
-        and counts[-1]
-        and (_ends_in_totals(rows) if settings.totals_row is None else settings.totals_row)
-    ):
-        if settings.totals_row is None:
-            warn_of_totals(name)
+    has_notes = counts[end : end + 1] == [0] and any(counts[end:]) and max(counts) > 2
+    if has_notes and context.settings.empty_rows != "keep":
+        context.warn("left out the notes below the table. If they are rows, give --empty-rows keep.")
+        del rows[end:], counts[end:]
+
+    def count_like_last(at: int) -> int:
+        return sum(cells[at] == rows[-1][at] for cells in rows)
+
+    if rows and counts[-1] and is_totals_row(_texts(rows[-1]), count_like_last, context):
         end = max((at + 1 for at, count in enumerate(counts[:-1]) if count), default=0)
-        rows, counts = rows[:end], counts[:end]
+        del rows[end:], counts[end:]
     filled = [cells for cells, count in zip(rows, counts, strict=True) if count]
     has_gaps = all(None in column or len(filled[0]) == 1 for column in zip(*filled, strict=True))
-    return rows if keeps_empty_rows(name, counts.count(0), settings, has_gaps or like is not None) else filled
+    return rows if keeps_empty_rows(counts.count(0), has_gaps, context) else filled
 
 
-def _ends_in_totals(rows: list[list[Any]]) -> bool:
-    at = next(at for at, cell in enumerate(rows[-1]) if cell is not None)
-    is_alone = sum(cells[at] == rows[-1][at] for cells in rows) == 1
-    return is_alone and looks_like_totals(list(filter(None, _texts(rows[-1]))))
-
-
-_MOST_ROWS, _MOST_CHARACTERS, _MOST_DIGITS = 1_048_575, 32_767, 15
+_MOST_ROWS = 1_048_575
+_MOST_CHARACTERS = 32_767
+_MOST_DIGITS = 15
 _EPOCH = 25_569  # Excel's number for 1 January 1970. Its dates before March 1900, number 61, are wrong.
 _TIME_FORMATS = {
     "date": "yyyy-mm-dd",
@@ -171,10 +146,8 @@ _TIME_FORMATS = {
 }
 
 
-def open_writer(
-    file: BinaryIO, name: str, schema: pa.Schema, layout: Layout | None, format: str
-) -> AbstractContextManager[Any]:
-    return collecting(schema, partial(_save, file, layout), _MOST_ROWS)
+def open_writer(context: WriteContext) -> AbstractContextManager[Writer]:
+    return collecting(context.schema, partial(_save, context.file, context.layout), _MOST_ROWS)
 
 
 def _save(file: BinaryIO, layout: Layout | None, table: pa.Table) -> None:
@@ -187,35 +160,29 @@ def _save(file: BinaryIO, layout: Layout | None, table: pa.Table) -> None:
         sheet = book.add_worksheet(title or None)
         formats = {kind: book.add_format({"num_format": text}) for kind, text in _TIME_FORMATS.items()}
         first = int(layout is None or layout.has_header)
+        kinds = list(map(kind_of, table.schema.types))
         for at, column in enumerate(table.column_names):
-            sheet.set_column(
-                at, at, min(max(len(column) + 2, 20 if kind_of(table[at].type) == "timestamp" else 12), 50)
-            )
+            sheet.set_column(at, at, min(max(len(column) + 2, 20 if kinds[at] == "timestamp" else 12), 50))
         _write_rows(sheet, 0, [table.column_names] * first, [None] * table.num_columns)
         for batch in table.to_batches(1 << 14):
             columns = map(_cells, table.column_names, batch.columns)
-            _write_rows(
-                sheet,
-                first,
-                zip(*columns, strict=True),
-                [formats.get(kind_of(t)) for t in table.schema.types],
-            )
+            _write_rows(sheet, first, zip(*columns, strict=True), list(map(formats.get, kinds)))
             first += len(batch)
         book.close()
         file.write(path.read_bytes())
 
 
 def _cells(name: str, column: pa.Array) -> list[Any]:
-    """Numbers and booleans, with times as days. What Excel would round or cannot show becomes text."""
-    values, kind = plain(column), kind_of(column.type)
-    text = spell_plainly(name, values)
+    """Convert to numbers and booleans, with times as days. What Excel would round or cannot show is text."""
+    values = plain(column)
+    kind = kind_of(column.type)
+    text = spell_column(name, values)
     if kind == "boolean":
         return list(values.to_pylist())
     if kind == "text" or getattr(values.type, "tz", None):
         if (pc.max(pc.utf8_length(text)).as_py() or 0) > _MOST_CHARACTERS:
-            raise DataError(
-                f"column {name!r} has a cell above Excel's limit of {_MOST_CHARACTERS:,} characters."
-            )
+            limit = f"Excel's limit of {_MOST_CHARACTERS:,} characters"
+            raise DataError(f"column {name!r} has a cell above {limit}.")
         return list(text.to_pylist())
     if kind in _TIME_FORMATS:
         is_dated = kind in ("date", "timestamp")
@@ -223,15 +190,14 @@ def _cells(name: str, column: pa.Array) -> list[Any]:
         fits = pc.greater_equal(numbers, 61 * is_dated)
     else:
         numbers = text.cast(pa.float64())
-        fits = pc.less(
-            pc.abs(numbers), float("inf") if pa.types.is_floating(values.type) else 10.0**_MOST_DIGITS
-        )
+        largest = float("inf") if pa.types.is_floating(values.type) else 10.0**_MOST_DIGITS
+        fits = pc.less(pc.abs(numbers), largest)
     cells = zip(fits.to_pylist(), numbers.to_pylist(), text.to_pylist(), strict=True)
     return [number if fit else spelled for fit, number, spelled in cells]
 
 
 def _write_rows(sheet: Any, first: int, rows: Iterable[Sequence[Any]], formats: list[Any]) -> None:
-    """By type, since XlsxWriter's `write` would take text for a formula or a link."""
+    """Write cells by their type, since XlsxWriter's `write` would take text for a formula or a link."""
     for row, cells in enumerate(rows, first):
         for at, cell in enumerate(cells):
             if type(cell) is float:

@@ -1,23 +1,20 @@
 """Arrow's own files, also called Feather, and its streams."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.feather
 
 from arfsynth.core.errors import DataError
-from arfsynth.core.settings import ReadSettings
-from arfsynth.io.layout import Layout
-from arfsynth.io.output import Sink, TableWriter, collecting
-from arfsynth.io.source import Source, rows_per_part
+from arfsynth.io.output import Sink, WriteContext, Writer, collecting
+from arfsynth.io.source import ReadContext, Source, rows_per_part
 from arfsynth.io.stored import as_stored, stored_schema
 from arfsynth.io.typed import open_typed
 
 
-def open_file(path: Path, name: str, settings: ReadSettings, like: Layout | None, _: ExitStack) -> Source:
+def open_file(path: Path, context: ReadContext) -> Source:
     try:
         schema = _open(path)[0]
     except pa.ArrowInvalid:
@@ -25,7 +22,7 @@ def open_file(path: Path, name: str, settings: ReadSettings, like: Layout | None
     size = rows_per_part(max(1, len(schema)))
 
     def runs() -> Iterator[pa.Table]:
-        """Of about `size` rows, whatever the size of the file's batches."""
+        """Yield runs of about `size` rows, whatever the size of the file's batches."""
         waiting: list[pa.RecordBatch] = []
         rows = 0
         for batch in _open(path)[1]:
@@ -34,33 +31,27 @@ def open_file(path: Path, name: str, settings: ReadSettings, like: Layout | None
                 waiting.append(batch.slice(start, size))
                 if (rows := rows + len(waiting[-1])) >= size:
                     yield pa.Table.from_batches(waiting)
-                    waiting, rows = [], 0
+                    waiting = []
+                    rows = 0
         if rows:
             yield pa.Table.from_batches(waiting)
 
-    return open_typed(name, schema, runs, settings, like)
+    return open_typed(schema, runs, context)
 
 
 @contextmanager
-def open_writer(
-    file: BinaryIO, name: str, schema: pa.Schema, layout: Layout | None, format: str
-) -> Iterator[TableWriter]:
-    stored, sink = stored_schema(schema, layout), Sink(file)
+def open_writer(context: WriteContext) -> Iterator[Writer]:
+    stored = stored_schema(context.schema, context.layout)
+    sink = Sink(context.file)
     options = pa.ipc.IpcWriteOptions(compression="lz4", unify_dictionaries=True, use_threads=False)
 
     def write(table: pa.Table) -> None:
-        writer.write_table(as_stored(table.cast(schema), layout).cast(stored))
+        file.write_table(as_stored(table.cast(context.schema), context.layout).cast(stored))
 
-    with pa.ipc.new_file(sink, stored, options=options) as writer:
-        try:
-            if "dictionary<" in str(stored.types):  # A file has one dictionary for all its batches.
-                with collecting(schema, write) as collector:
-                    yield collector
-            else:
-                yield TableWriter(write)
-        except BaseException:
-            sink.abandoned = True
-            raise
+    needs_all_rows = "dictionary<" in str(stored.types)  # A file has one dictionary for all its batches.
+    opened = collecting(context.schema, write) if needs_all_rows else nullcontext(Writer(write))
+    with pa.ipc.new_file(sink, stored, options=options) as file, sink, opened as writer:
+        yield writer
 
 
 def _open(path: Path) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:

@@ -1,15 +1,12 @@
-"""Read a Parquet file, or a folder of parts.
-
-Write a Parquet file in batches.
-"""
+"""Read a Parquet file or a folder of parts, and write a file in batches."""
 
 import base64
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,11 +15,10 @@ import pyarrow.parquet as pq
 
 from arfsynth.core.arrays import in_one_piece, plain_type
 from arfsynth.core.errors import DataError
-from arfsynth.core.settings import ReadSettings
 from arfsynth.io.folders import partitions_of, parts_in
-from arfsynth.io.layout import TEXT_TYPES, Layout, check_names
-from arfsynth.io.output import Encoded, Sink
-from arfsynth.io.source import Source, rows_per_part
+from arfsynth.io.layout import TEXT_TYPES, check_names
+from arfsynth.io.output import Sink, WriteContext, Writer
+from arfsynth.io.source import ReadContext, Source, rows_per_part
 from arfsynth.io.stored import as_stored, leaves_of, stored_schema
 from arfsynth.io.typed import open_typed
 
@@ -51,7 +47,9 @@ class _RowGroups:
     def batch(self, index: int, names: list[str]) -> pa.Table:
         with self._lock:
             if names != self._names or (index < self._next and index not in self._held):
-                self._cursor, self._held, self._names = enumerate(self._decode(names)), {}, names
+                self._cursor = enumerate(self._decode(names))
+                self._held = {}
+                self._names = names
             while index not in self._held:
                 at, self._held[at] = next(self._cursor)
                 self._held.pop(at - _HELD_BATCHES, None)
@@ -93,7 +91,7 @@ class _ParquetBatch:
         return pa.table({name: constants[name] if name in constants else table[name] for name in names})
 
 
-def open_file(path: Path, name: str, settings: ReadSettings, like: Layout | None, _: ExitStack) -> Source:
+def open_file(path: Path, context: ReadContext) -> Source:
     paths = parts_in(path) if path.is_dir() else [path]
     unit = "us" if any(map(_outgrows_nanoseconds, paths)) else "ns"
     schemas, group_rows = zip(*(_describe(part, unit) for part in paths), strict=True)
@@ -105,21 +103,14 @@ def open_file(path: Path, name: str, settings: ReadSettings, like: Layout | None
     def runs() -> Iterator[_ParquetBatch]:
         for index, part in enumerate(paths):
             partition = {key: values[index] for key, values in partitions.items()}
-            yield from _batches(
-                part.absolute(), unit, group_rows[index], rows_per_part(len(schema)), partition
-            )
+            usual = rows_per_part(len(schema))
+            yield from _batches(part.absolute(), unit, group_rows[index], usual, partition)
 
-    return open_typed(name, schema, runs, settings, like)
-
-
-def open_writer(
-    file: BinaryIO, name: str, schema: pa.Schema, layout: Layout | None, format: str
-) -> "ParquetWriter":
-    return ParquetWriter(file, schema, layout)
+    return open_typed(schema, runs, context)
 
 
 def _open(path: Path, unit: str) -> pq.ParquetFile:
-    """`unit` is for INT96 timestamps, which Spark writes."""
+    """Open a file. `unit` is for INT96 timestamps, which Spark writes."""
     try:
         file = pa.OSFile(bytes(path))
         return pq.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False, coerce_int96_timestamp_unit=unit)
@@ -148,11 +139,12 @@ def _outgrows_nanoseconds(path: Path) -> bool:
 def _batches(
     path: Path, unit: str, group_rows: list[int], usual: int, partition: dict[str, pa.Scalar]
 ) -> Iterator[_ParquetBatch]:
-    """A file's batches of about `usual` rows. Small row groups are joined, and large ones cut evenly."""
+    """Cut a file into batches of about `usual` rows, joining small row groups and splitting large ones."""
     groups: list[int] = []
     rows = 0
     for group, more in enumerate(group_rows):
-        groups, rows = [*groups, group], rows + more
+        groups = [*groups, group]
+        rows = rows + more
         if rows and (2 * rows >= usual or group == len(group_rows) - 1):
             size = -(-rows // max(1, round(rows / usual)))
             starts = range(0, rows, size)
@@ -160,7 +152,8 @@ def _batches(
             yield from (
                 _ParquetBatch(shared, n, min(size, rows - at), partition) for n, at in enumerate(starts)
             )
-            groups, rows = [], 0
+            groups = []
+            rows = 0
 
 
 def _common_schema(paths: list[Path], schemas: tuple[pa.Schema, ...]) -> pa.Schema:
@@ -180,56 +173,35 @@ _DICTIONARY = TEXT_TYPES["category"]
 _ENCODED = {b"encoded": b""}  # Marks a table that needs no second encoding.
 
 
-class ParquetWriter:
-    """Writes text dictionary-encoded, which is faster, but records the schema that it was given."""
+@contextmanager
+def open_writer(context: WriteContext) -> Iterator[Writer]:
+    """Write text dictionary-encoded, which is faster, but record the schema that was given."""
+    schema = stored_schema(context.schema, context.layout)
+    texts = {field.name for field in schema if str(field.type) in TEXT_TYPES}
+    fields = [f.with_type(_DICTIONARY if f.name in texts else _without_views(f.type)) for f in schema]
+    counted = [name for name in schema.names if name not in texts]  # Statistics are slow for text.
+    sink = Sink(context.file)
+    options = {"store_schema": False, "write_batch_size": 1 << 14, "write_statistics": counted}
+    writer = pq.ParquetWriter(sink, pa.schema(fields), **options)
+    saved = {b"ARROW:schema": base64.b64encode(schema.serialize())}
+    writer.add_key_value_metadata((schema.metadata or {}) | saved)
 
-    def __init__(self, file: BinaryIO, schema: pa.Schema, layout: Layout | None) -> None:
-        self._sink, self._layout = Sink(file), layout
-        schema = stored_schema(schema, layout)
-        self._text = {field.name for field in schema if str(field.type) in TEXT_TYPES}
-        self._schema = pa.schema(
-            field.with_type(_DICTIONARY if field.name in self._text else _without_views(field.type))
-            for field in schema
-        )
-        self._writer = pq.ParquetWriter(
-            self._sink,
-            self._schema,
-            store_schema=False,
-            write_batch_size=1 << 14,
-            write_statistics=[name for name in schema.names if name not in self._text],  # Slow for text.
-        )
-        saved = {b"ARROW:schema": base64.b64encode(schema.serialize())}
-        self._writer.add_key_value_metadata((schema.metadata or {}) | saved)
-
-    def __enter__(self) -> "ParquetWriter":
-        return self
-
-    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        self._sink.abandoned = failure is not None
-        try:
-            self._writer.close()
-        finally:
-            self._writer.is_open = False  # Or its finaliser would try again, and print.
-
-    def encode(self, table: pa.Table) -> pa.Table:
+    def encode(table: pa.Table) -> pa.Table:
         if table.schema.metadata == _ENCODED:
             return table
-        table = as_stored(table, self._layout)
-        columns = [
-            _compact_dictionary(table[field.name])
-            if field.name in self._text
-            else table[field.name].cast(field.type)
-            for field in self._schema
-        ]
-        return pa.table(columns, schema=self._schema.with_metadata(_ENCODED))
+        table = as_stored(table, context.layout)
+        columns = [(_compact_dictionary(table[f.name]) if f.name in texts else table[f.name]) for f in fields]
+        return pa.table(columns, schema=pa.schema(fields, _ENCODED))
 
-    def write(self, batch: Encoded) -> None:
-        if len(batch):
-            self._writer.write_table(self.encode(batch))
+    with ExitStack() as stack:
+        stack.callback(setattr, writer, "is_open", False)  # Or its finaliser would retry a failed close.
+        stack.callback(writer.close)
+        with sink:
+            yield Writer(lambda batch: writer.write_table(encode(batch)) if len(batch) else None, encode)
 
 
 def _without_views(type: pa.DataType) -> pa.DataType:
-    """Parquet stores the same bytes either way, and Arrow cannot write every view."""
+    """Replace view types, of which Arrow cannot write all. Parquet stores the same bytes either way."""
     if pa.types.is_struct(type):
         return pa.struct([field.with_type(_without_views(field.type)) for field in type])
     if pa.types.is_dictionary(type):
@@ -238,7 +210,7 @@ def _without_views(type: pa.DataType) -> pa.DataType:
 
 
 def _compact_dictionary(column: pa.ChunkedArray) -> pa.DictionaryArray:
-    """Text as a dictionary without null or unused entries. Parquet would store unused ones too."""
+    """Dictionary-encode text without null or unused entries, which Parquet would store too."""
     given = in_one_piece(column)
     if not pa.types.is_dictionary(given.type) or column.num_chunks != 1 or given.dictionary.null_count:
         return column.cast(pa.string()).combine_chunks().dictionary_encode()

@@ -1,6 +1,6 @@
-"""Read Stata, SPSS and SAS files with pyreadstat. A fully labelled variable is read as its labels.
+"""Read Stata, SPSS and SAS files, and write the first two, with pyreadstat.
 
-Write Stata and SPSS files with pyreadstat, with the labels and missing codes that the table came with.
+A fully labelled variable is read as its labels. Output has the labels and missing codes of the input.
 """
 
 import itertools
@@ -8,10 +8,10 @@ import math
 import re
 import tempfile
 from collections import Counter
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,56 +20,51 @@ import pyreadstat
 
 from arfsynth.core.arrays import plain
 from arfsynth.core.errors import DataError, listed, warn
-from arfsynth.core.settings import ReadSettings
 from arfsynth.io.formats import recognise_format
-from arfsynth.io.layout import Code, Codebook, Layout
-from arfsynth.io.output import collecting
-from arfsynth.io.source import Source
+from arfsynth.io.layout import Code, Codebook, spell_column
+from arfsynth.io.output import WriteContext, Writer, collecting
+from arfsynth.io.source import ReadContext, Source
 from arfsynth.io.spellings.kinds import kind_of
 from arfsynth.io.stored import as_stored
-from arfsynth.io.typed import open_arrow, spell_plainly, to_column, to_text
+from arfsynth.io.typed import open_arrow, to_column, to_text
 
 
-def open_file(path: Path, name: str, settings: ReadSettings, like: Layout | None, _: ExitStack) -> Source:
-    variables, metadata = _read(path, name, settings.encoding)
-    columns, details = {}, {}
+def open_file(path: Path, context: ReadContext) -> Source:
+    variables, metadata = _read(path, context.name, context.settings.encoding)
+    columns = {}
+    details = {}
     for column in metadata.column_names:
         cells = list(map(_value, variables.pop(column)))
-        codebook = _codebook(column, cells, metadata, counts_missing=like is None)
+        codebook = _codebook(column, cells, metadata, counts_missing=context.like is None)
         is_missing = {code.value for code in codebook.codes if code.is_missing}
         cells = [None if cell in is_missing else cell for cell in cells] if is_missing else cells
         labels = {code.value: code.label for code in codebook.codes if not code.is_missing}
-        if labels and _reads_as_labels(column, set(cells) - {None}, labels, settings, like):
+        if labels and _reads_as_labels(column, set(cells) - {None}, labels, context):
             columns[column] = _labelled(cells, labels)
         else:
             columns[column] = _typed(cells, metadata.readstat_variable_types[column])
         details[column] = {"codebook": codebook}
-    return open_arrow(name, pa.table(columns), settings, like, details)
+    return open_arrow(pa.table(columns), context, details)
 
 
-def _read(path: Path, name: str, encoding: str | None) -> tuple[dict[str, list[Any]], Any]:
+def _read(path: Path, name: str, encoding: str | None) -> Any:
+    """Read the cells of each variable, and the metadata."""
     format = recognise_format(path, name)
-    options: dict[str, Any] = {"output_format": "dict", "encoding": encoding}
+    read: Any = partial(getattr(pyreadstat, f"read_{format.replace('sas', 'sas7bdat')}"), user_missing=True)
+    with path.open("rb") as file:
+        read = pyreadstat.read_xport if file.read(6) == b"HEADER" else read
     try:
-        with path.open("rb") as file:
-            is_transport = file.peek(6).startswith(b"HEADER")
-        if is_transport:
-            return pyreadstat.read_xport(path, **options)  # type: ignore[no-any-return]
-        read = {"dta": pyreadstat.read_dta, "sav": pyreadstat.read_sav}.get(
-            str(format), pyreadstat.read_sas7bdat
-        )
-        return read(path, user_missing=True, **options)  # type: ignore[no-any-return]
+        return read(path, output_format="dict", encoding=encoding)
     except (UnicodeError, pyreadstat.ReadstatError, pyreadstat.PyreadstatError, OverflowError) as error:
         if isinstance(error, UnicodeError) or "encoding" in str(error):
-            raise DataError(
-                "its text is not in the encoding that it claims. Name that with --encoding."
-            ) from None
-        program = {"dta": "Stata", "sav": "SPSS"}.get(str(format), "SAS")
+            cause = "its text is not in the encoding that it claims"
+            raise DataError(f"{cause}. Name that with --encoding.") from None
+        program = {"dta": "Stata", "sav": "SPSS"}.get(format, "SAS")
         raise DataError(f"it cannot be read as a {program} file: {str(error).rstrip('.')}.") from None
 
 
 def _value(cell: Any) -> Any:
-    """These programs keep whole numbers as doubles, and have no missing text but the empty one."""
+    """Normalise a cell: these programs keep whole numbers as doubles, and missing text as empty."""
     if isinstance(cell, float):
         return None if math.isnan(cell) else int(cell) if cell.is_integer() and abs(cell) <= 2**53 else cell
     return None if cell == "" else cell
@@ -84,9 +79,7 @@ def _codebook(column: str, cells: list[Any], metadata: Any, counts_missing: bool
     def is_missing(value: Any) -> bool:
         if isinstance(value, str) and not is_text:  # Stata's and SAS's .a to .z.
             return True
-        return any(
-            isinstance(low, str) == isinstance(value, str) and low <= value <= high for low, high in ranges
-        )
+        return any(isinstance(low, str) == is_text and low <= value <= high for low, high in ranges)
 
     values = [value for value in {**labels, **rows} if isinstance(value, str | int | float)]
     uses = Counter(labels.values())
@@ -104,24 +97,19 @@ def _unique_label(value: Any, labels: dict[Any, str], uses: Counter[str]) -> str
     return f"{label} ({value})" if uses[label] > 1 or (value in labels and not label) else label
 
 
-def _reads_as_labels(
-    column: str, values: set[Any], labels: dict[Any, str], settings: ReadSettings, like: Layout | None
-) -> bool:
-    """If it is to be text or, where nothing says, if all its values have a label."""
-    if like and column in like.columns:
-        known = like.schema.field(column).type
-        return kind_of(known) == "text" and (pa.types.is_dictionary(known) or not _are_text(values))
-    if (own := (settings.columns or {}).get(column)) and own.type:
-        return own.type == "text" and not _are_text(values)
-    return bool(values) and values <= labels.keys() and not _are_text(values)
-
-
-def _are_text(values: set[Any]) -> bool:
-    return any(isinstance(value, str) for value in values)
+def _reads_as_labels(column: str, values: set[Any], labels: dict[Any, str], context: ReadContext) -> bool:
+    """Whether a variable is to be text or, where nothing says, whether all its values have a label."""
+    are_numbers = not any(isinstance(value, str) for value in values)
+    if context.like and column in context.like.columns:
+        known = context.like.schema.field(column).type
+        return kind_of(known) == "text" and (pa.types.is_dictionary(known) or are_numbers)
+    if asked := context.settings.column(column).type:
+        return asked == "text" and are_numbers
+    return bool(values) and values <= labels.keys() and are_numbers
 
 
 def _labelled(cells: list[Any], labels: dict[Any, str]) -> pa.DictionaryArray:
-    """In the order of the codes. A code without a label stands for itself."""
+    """Build a categorical in the order of the codes. A code without a label stands for itself."""
     levels = labels | {value: to_text(value) for value in sorted(set(cells) - labels.keys() - {None})}
     index = {value: position for position, value in enumerate(levels)}
     indices = pa.array(map(index.get, cells), pa.int32())
@@ -144,15 +132,14 @@ _CREATED = re.compile(rb"\d\d [A-Z][a-z]{2} (\d{4} \d\d:\d\d|\d{4}:\d\d:\d\d)")
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
-def open_writer(
-    file: BinaryIO, name: str, schema: pa.Schema, layout: Layout | None, format: str
-) -> AbstractContextManager[Any]:
-    return collecting(schema, partial(_save, file, name, layout, format))
+def open_writer(context: WriteContext) -> AbstractContextManager[Writer]:
+    return collecting(context.schema, partial(_save, context))
 
 
-def _save(file: BinaryIO, name: str, layout: Layout | None, format: str, table: pa.Table) -> None:
+def _save(context: WriteContext, table: pa.Table) -> None:
     import pandas as pd
 
+    name, layout, format = context.name, context.layout, context.format
     table = as_stored(table, layout, flat=True)
     columns: dict[str, Any] = {}
     keys = ("column_labels", "variable_value_labels", "variable_format", "missing")
@@ -166,18 +153,16 @@ def _save(file: BinaryIO, name: str, layout: Layout | None, format: str, table: 
         for key, detail in zip(keys, details, strict=True):
             options[key] |= {column: detail} if detail else {}
     options["missing_user_values" if format == "dta" else "missing_ranges"] = options.pop("missing")
-    is_zsav = name.lower().endswith(".zsav")
-    write = (
-        partial(pyreadstat.write_dta, version=14)
-        if format == "dta"
-        else partial(pyreadstat.write_sav, compress=is_zsav)
-    )
+    kind = {"version": 14} if format == "dta" else {"compress": name.lower().endswith(".zsav")}
+    write = partial(getattr(pyreadstat, f"write_{format}"), **kind)
     with tempfile.TemporaryDirectory(prefix="arfsynth-") as folder:
         try:
             write(pd.DataFrame(columns), path := Path(folder, "table"), **options)
         except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
             raise DataError(f"cannot write {name}: {str(error).rstrip('.')}.") from None
-        file.write(_undated(path.read_bytes()))
+        data = path.read_bytes()
+    fixed = b"01 Jan 1980 00:00" if format == "dta" else b"01 Jan 8000:00:00"  # For reproducible files.
+    context.file.writelines([_CREATED.sub(fixed, data[:160], count=1), data[160:]])
 
 
 def _legal_names(names: list[str], format: str, output: str) -> dict[str, str]:
@@ -185,17 +170,12 @@ def _legal_names(names: list[str], format: str, output: str) -> dict[str, str]:
     taken: set[str] = set()
     for name in names:
         stem = re.sub(r"\W" if format == "dta" else r"[^\w.@#$]", "_", name)
-        stem = (
-            f"v{stem}".rstrip(".")
-            if re.fullmatch(_RESERVED[format], stem) or not re.match(r"[^\W\d]", stem)
-            else stem
-        )
+        if re.fullmatch(_RESERVED[format], stem) or not re.match(r"[^\W\d]", stem):
+            stem = f"v{stem}".rstrip(".")
         for number in itertools.count(1):
             suffix = f"_{number}" * (number > 1)
-            legal[name] = (
-                stem.encode()[: (32 if format == "dta" else 64) - len(suffix)].decode(errors="ignore")
-                + suffix
-            )
+            room = (32 if format == "dta" else 64) - len(suffix)
+            legal[name] = stem.encode()[:room].decode(errors="ignore") + suffix
             if (key := legal[name] if format == "dta" else legal[name].lower()) not in taken:
                 taken.add(key)
                 break
@@ -207,41 +187,34 @@ def _legal_names(names: list[str], format: str, output: str) -> dict[str, str]:
 def _cells(
     name: str, column: pa.ChunkedArray, codebook: Codebook, format: str
 ) -> tuple[list[Any], list[Code]]:
-    """A column's values, with codes for the labels of a categorical; and all its codes."""
-    values, kind = plain(column), kind_of(column.type)
+    """Convert a column to cells, with codes for the labels of a categorical. Also returns all its codes."""
+    values = plain(column)
+    kind = kind_of(column.type)
     codes = [code for code in codebook.codes if not code.is_missing]
-    if kind == "text" and (
-        pa.types.is_dictionary(column.type) or any(not isinstance(c.value, str) for c in codes)
-    ):
-        text = spell_plainly(name, values)
-        levels = (
-            pa.chunked_array([c.dictionary for c in column.chunks])
-            if pa.types.is_dictionary(column.type)
-            else text
-        )
+    is_categorical = pa.types.is_dictionary(column.type)
+    if kind == "text" and (is_categorical or any(not isinstance(code.value, str) for code in codes)):
+        text = spell_column(name, values)
+        levels = pa.chunked_array([chunk.dictionary for chunk in column.chunks]) if is_categorical else text
         codes += _new_codes(levels.filter(pc.is_in(levels, text)).unique().drop_null().to_pylist(), codebook)
         cells = list(map({code.label: code.value for code in codes}.get, text.to_pylist()))
     elif kind in ("text", "duration") or getattr(values.type, "tz", None):
-        cells = spell_plainly(name, values).to_pylist()
+        cells = spell_column(name, values).to_pylist()
     elif kind in ("date", "timestamp", "time"):
         coarse = {"timestamp": pa.timestamp("us"), "time": pa.time64("us")}.get(kind, values.type)
         return values.cast(coarse, safe=False).to_pylist(), []
     elif kind == "integer" and any(abs(end or 0) > 2**53 for end in pc.min_max(values).as_py().values()):
         cells = values.cast(pa.string()).to_pylist()  # Doubles would round them.
     else:
-        cells = (
-            values.cast(pa.int8()) if kind == "boolean" else values.cast(pa.string()).cast(pa.float64())
-        ).to_pylist()
+        numbers = values.cast(pa.int8()) if kind == "boolean" else values.cast(pa.string()).cast(pa.float64())
+        cells = numbers.to_pylist()
     is_text = any(isinstance(cell, str) for cell in cells)
-    codes = [
-        code for code in codes if isinstance(code.value, str) == is_text and not (is_text and format == "dta")
-    ]
+    codes = [c for c in codes if isinstance(c.value, str) == is_text and not (is_text and format == "dta")]
     missing = _missing_codes(codebook, is_text, format)
     return _with_missing_codes(cells, missing, codebook.empty_rows), codes + missing
 
 
 def _new_codes(levels: list[str], codebook: Codebook) -> list[Code]:
-    """For levels that have none, such as the placeholder for rare ones: the next numbers that are free."""
+    """Give the next free numbers to levels that have no code, such as the placeholder for rare ones."""
     known = {code.label for code in codebook.codes if not code.is_missing}
     used = {code.value for code in codebook.codes}
     valid = [code.value for code in codebook.codes if not (code.is_missing or isinstance(code.value, str))]
@@ -254,16 +227,11 @@ def _new_codes(levels: list[str], codebook: Codebook) -> list[Code]:
 
 
 def _missing_codes(codebook: Codebook, is_text: bool, format: str) -> list[Code]:
-    """Those that the format has: letters in Stata, and declared values in SPSS."""
+    """Select the missing codes that the format has: letters in Stata, and declared values in SPSS."""
+    missing = [code for code in codebook.codes if code.is_missing]
     if format == "dta":
-        return [
-            c for c in codebook.codes if c.is_missing and not is_text and re.fullmatch("[a-z]", str(c.value))
-        ]
-    return [
-        c
-        for c in codebook.codes
-        if c.is_missing and codebook.missing_ranges and isinstance(c.value, str) == is_text
-    ]
+        return [code for code in missing if not is_text and re.fullmatch("[a-z]", str(code.value))]
+    return [code for code in missing if codebook.missing_ranges and isinstance(code.value, str) == is_text]
 
 
 def _with_missing_codes(cells: list[Any], missing: list[Code], empty_rows: int | None) -> list[Any]:
@@ -282,26 +250,19 @@ def _with_missing_codes(cells: list[Any], missing: list[Code], empty_rows: int |
 def _declarations(
     cells: list[Any], codes: list[Code], codebook: Codebook, format: str
 ) -> tuple[Any, str, Any]:
-    """A variable's value labels, display format and missing values, as pyreadstat takes them."""
-    labels = {_whole(code.value): code.label for code in codes if code.label}
+    """Return a variable's value labels, display format and missing values, as pyreadstat takes them."""
+    labels = {_value(code.value): code.label for code in codes if code.label}
     numbers = [cell for cell in cells if isinstance(cell, int | float)]
-    is_own = bool(numbers) and re.fullmatch(
-        r"%-?[\dt].*(?<!s)" if format == "dta" else r"[A-Z]{1,6}\d+\.\d+", codebook.format
-    )
+    own_formats = r"%-?[\dt].*(?<!s)" if format == "dta" else r"[A-Z]{1,6}\d+\.\d+"
+    is_own = bool(numbers) and re.fullmatch(own_formats, codebook.format)
     if format == "dta":
         labels = {value: label for value, label in labels.items() if not isinstance(value, float)}
         return labels, codebook.format if is_own else "", [code.value for code in codes if code.is_missing]
     is_text = any(isinstance(cell, str) for cell in cells)
     ranges = [(low, high) for low, high in codebook.missing_ranges if isinstance(low, str) == is_text]
     missing = [low if low == high else {"lo": low, "hi": high} for low, high in ranges if numbers or is_text]
-    whole = "F8.0" * (
-        bool(numbers) and all(float(number).is_integer() and abs(number) < 1e7 for number in numbers)
-    )
-    return labels, codebook.format if is_own else whole, missing
-
-
-def _whole(value: float | str) -> int | float | str:
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    are_whole = bool(numbers) and all(float(number).is_integer() and abs(number) < 1e7 for number in numbers)
+    return labels, codebook.format if is_own else "F8.0" * are_whole, missing
 
 
 def _dtype(cells: list[Any]) -> str:
@@ -310,9 +271,3 @@ def _dtype(cells: list[Any]) -> str:
         return "object"
     is_small = all(cell is None or (abs(cell) < 2_000_000_000 and cell == int(cell)) for cell in cells)
     return "Int32" if is_small else "float64"
-
-
-def _undated(data: bytes) -> bytes:
-    """With a fixed time in its header, so that equal tables give equal files."""
-    fixed = b"01 Jan 1980 00:00" if data.startswith(b"<") else b"01 Jan 8000:00:00"
-    return _CREATED.sub(fixed, data[:160], count=1) + data[160:]

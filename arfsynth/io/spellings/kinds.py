@@ -1,14 +1,9 @@
-"""Booleans.
-
-The types of column, as users name them and as Arrow does, and the plain spelling of each.
-
-What a column of text holds, summed over its batches in bounded memory.
-"""
+"""The types of column, the plain spelling of each, and the summary of a column of text that infers them."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +17,7 @@ from arfsynth.io.spellings.shapes import (
     MAX_SHAPES,
     Hints,
     Levels,
+    Mark,
     Match,
     Shapes,
     commonest,
@@ -63,7 +59,7 @@ def match_booleans(shapes: Shapes, hints: Hints) -> Match[BooleanSpelling] | Non
 
 
 def _as_written(word: str, found: Shapes) -> str:
-    """The word in its own usual case or, if the column lacks it, in that of its opposite."""
+    """Spell a word in its own usual case or, if the column lacks it, in that of its opposite."""
     if own := Counter({shape: count for shape, count in found.items() if shape.lower() == word}):
         return commonest(own)
     other = commonest(found)
@@ -85,6 +81,7 @@ NATURAL_TYPES: dict[ColumnType, pa.DataType] = {
 
 
 def kind_of(type: pa.DataType) -> ColumnType:
+    """Name an Arrow type as a config file does."""
     tests: dict[ColumnType, bool] = {
         "integer": pa.types.is_integer(type := value_type(type)),
         "number": pa.types.is_floating(type) or pa.types.is_decimal(type),
@@ -97,8 +94,8 @@ def kind_of(type: pa.DataType) -> ColumnType:
     return next((kind for kind, holds in tests.items() if holds), "text")
 
 
-def plain_spelling(type: pa.DataType, decimal: Literal[".", ","] = ".") -> Spelling | None:
-    """A spelling that this package and pandas both read back as the same type. Text needs none."""
+def plain_spelling(type: pa.DataType, decimal: Mark = ".") -> Spelling | None:
+    """Choose a spelling that this package and pandas both read back as the same type. Text needs none."""
     type = value_type(type)
     digits = DIGITS[getattr(type, "unit", "s")]
     clock = "%H:%M:%S" + (".%f" if digits else "")
@@ -131,7 +128,7 @@ OTHER_MARKERS = (
 
 
 class TextSummary:
-    """Counts of a column's missing markers, shapes and date formats. Batch boundaries never change them."""
+    """Counts a column's missing markers, shapes and date formats over its batches, in bounded memory."""
 
     def __init__(self, missing: Sequence[str], formats: FormatCounts) -> None:
         self.missing = ("", *missing)
@@ -154,7 +151,8 @@ class TextSummary:
         is_value = ~is_marker & (counts > 0)
         if self.shapes is None or not is_value.any():
             return
-        values, counts = narrow(cells.dictionary.filter(is_value)), counts[is_value]
+        values = narrow(cells.dictionary.filter(is_value))
+        counts = counts[is_value]
         shapes = count_shapes(values, counts)
         if shapes is None or len(self.shapes.keys() | shapes) > MAX_SHAPES:
             self.shapes = None

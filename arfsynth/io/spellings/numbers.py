@@ -1,10 +1,7 @@
-"""Parse and spell integers and other numbers, with their marks, signs and units.
+"""Parse and spell numbers with their marks, signs and units, and tell them from codes.
 
-Tell codes from numbers. Read as numbers, 007 would lose its zeros, and 1.10 would become 1.1.
-
-Find the spelling and the type of a column of numbers.
-
-Several measurements in one cell, such as 125/95 or 10 x 20 cm. Each is read as a column of its own.
+Read as numbers, the code 007 would lose its zeros, and 1.10 would become 1.1. A cell with several
+measurements, such as 125/95 or 10 x 20 cm, is read as a column for each of those *pieces*.
 """
 
 import re
@@ -17,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arfsynth.core.errors import DataError
-from arfsynth.io.spellings.shapes import Hints, Levels, Match, Shapes, commonest, join, matching
+from arfsynth.io.spellings.shapes import Hints, Levels, Mark, Match, Shapes, commonest, join, matching
 
 THOUSANDS = ("", ",", ".", " ", "\u00a0", "\u202f", "'", "’")
 _INFINITY = "[-+]?(?i:inf|infinity)"
@@ -25,7 +22,7 @@ _INFINITY = "[-+]?(?i:inf|infinity)"
 
 @dataclass(frozen=True)
 class NumberSpelling:
-    decimal: Literal[".", ","] = "."
+    decimal: Mark = "."
     thousands: str = ""
     decimals: int = 0  # The fewest that are written, as in 12.50. Spelling never rounds.
     exponents: bool = False  # Whether very large and very small numbers may have one.
@@ -40,7 +37,8 @@ class NumberSpelling:
 
     @property
     def pattern(self) -> str:
-        prefix, rest = re.escape(self.prefix), f"(?:{self._digits}){re.escape(self.suffix)}"
+        prefix = re.escape(self.prefix)
+        rest = f"(?:{self._digits}){re.escape(self.suffix)}"
         return rf"(?:[-+−]?{prefix}|{prefix}[-−]){rest}|\({prefix}{rest}\)|{prefix}{rest}-|{_INFINITY}"
 
     @property
@@ -63,7 +61,7 @@ class NumberSpelling:
             raise DataError('not all its numbers are 64-bit integers. Set its type to "number".') from None
 
     def _bare(self, text: pa.Array) -> pa.Array:
-        """The numbers as Arrow reads them, and null for anything else."""
+        """Reduce numbers to what Arrow reads, and anything else to null."""
         text = pc.if_else(pc.match_substring_regex(text, f"^(?:{self.pattern})$"), text, None)
         digits = pc.extract_regex(text, f"(?P<digits>{self._digits}|(?i:inf))").flatten()[0]
         if self.thousands:
@@ -91,7 +89,7 @@ class NumberSpelling:
         return pc.coalesce(pc.if_else(pc.equal(sign, "-"), join(before, number, after), positive), text)
 
     def _arrow_text(self, values: pa.Array) -> pa.Array:
-        """The shortest text that reads back as the same value."""
+        """Format values as the shortest text that reads back as the same value."""
         text = values.cast(pa.string())
         if pa.types.is_integer(values.type) or (self.exponents and pa.types.is_floating(values.type)):
             return text
@@ -112,18 +110,17 @@ class NumberSpelling:
 _CODE = r"0\d.*|\+\d{8,}"  # A postal code, say, or a telephone number.
 _LETTERED = r"\d{2,}E\d+"  # No program writes an exponent so.
 _TWENTY_DIGITS = "9" * 20
-_FEW_CODES = "read as text, since a few of its numbers look like codes. Set its type to settle it."
-_SPELLED_CODES = (
-    "read as text, since it spells equal numbers in two ways, as codes do. Set its type to settle it."
-)
+_AS_TEXT = "read as text, since {}. Set its type to settle it."
+_FEW_CODES = _AS_TEXT.format("a few of its numbers look like codes")
+_SPELLED_CODES = _AS_TEXT.format("it spells equal numbers in two ways, as codes do")
 _MERGED = 'equal numbers in two spellings are taken as one. Set its type to "number", or "text" for codes.'
 _MOST_TWINS = 30  # More come from two programs that wrote one measurement.
 
 
-def match_codes(
+def _match_codes(
     spelling: NumberSpelling, found: Shapes, levels: Levels, *, fits_a_type: bool
 ) -> Match[None] | None:
-    """A match as text, if the cells that `spelling` explains, whose shapes are `found`, are codes."""
+    """Match the cells as text, if those that `spelling` explains, whose shapes are `found`, are codes."""
 
     def as_text(reason: str, warning: str | None = None) -> Match[None]:
         return Match(None, pa.string(), found.total(), spelling.pattern, reason, warning)
@@ -143,15 +140,8 @@ def match_codes(
     return None
 
 
-def merge_warning(spelling: NumberSpelling, found: Shapes, levels: Levels) -> str | None:
-    """A warning, if reading the cells as numbers merges frequent ones, such as 1 and 1.0."""
-    cells = _spellings_by_value(spelling, found, levels)
-    is_merged = any(len(own) > 1 for own in cells.values()) or _count_twins(cells, spelling.decimal)
-    return _MERGED if is_merged else None
-
-
 def _spellings_by_value(spelling: NumberSpelling, found: Shapes, levels: Levels) -> dict[float, set[str]]:
-    """The frequent cells, without thousands separators or the sign of zero. Empty if none can be equal."""
+    """Group the frequent cells by value, without thousands separators. Empty if none can be equal."""
     forms = {
         (shape[0] == "+", "e" in shape.lower(), bool(re.search(r"\d", whole)), mark, len(fraction))
         for shape in found
@@ -170,14 +160,13 @@ def _spellings_by_value(spelling: NumberSpelling, found: Shapes, levels: Levels)
 
 
 def _count_twins(cells: dict[float, set[str]], mark: str) -> int:
-    """How many numbers have two spellings in the way that codes do: +44 and 44, or 1.10 beside 1.9.
+    """Count the numbers that have two spellings in the way that codes do: +44 and 44, or 1.10 beside 1.9.
 
     Programs differ on 0 and 0.0, on 0.5 and .5, and on whole numbers as 3 or 3.0, so those do not count.
     """
     zero = f"{mark}0" * all(map(float.is_integer, cells))
-    spellings = [
-        {re.sub(r"^(-?)(?=[.,])", r"\g<1>0", cell) for cell in own} for value, own in cells.items() if value
-    ]
+    nonzero = (own for value, own in cells.items() if value)
+    spellings = [{re.sub(r"^(-?)(?=[.,])", r"\g<1>0", cell) for cell in own} for own in nonzero]
     twins = sum(len({cell.removesuffix(zero) for cell in own}) > 1 for own in spellings)
     split = [cell.partition(mark) for own in spellings for cell in own]
     short = {whole for whole, _, rest in split if re.fullmatch("[1-9]", rest)}
@@ -208,13 +197,14 @@ class Extremes:
         long = digits.filter(pc.match_substring_regex(digits, r"^-?\d{19,38}$"))
         if len(long):
             least, greatest = pc.min_max(long.cast(pa.decimal128(38))).as_py().values()
-            self.least, self.greatest = min(self.least, int(least)), max(self.greatest, int(greatest))
+            self.least = min(self.least, int(least))
+            self.greatest = max(self.greatest, int(greatest))
 
 
 def match_numbers(
     shapes: Shapes, extremes: Extremes, levels: Levels, hints: Hints
 ) -> Match[NumberSpelling | None] | None:
-    """The spelling that explains most cells. Codes that only look like numbers are matched as text."""
+    """Find the spelling that explains most cells. Codes that only look like numbers are matched as text."""
     spellings = _best_spellings(shapes)
     if not spellings:
         return None
@@ -224,16 +214,18 @@ def match_numbers(
     type = _arrow_type(spelling, found, extremes, hints.type)
     remark = None
     if hints.type is None:
-        if codes := match_codes(spelling, found, levels, fits_a_type=type is not None):
+        if codes := _match_codes(spelling, found, levels, fits_a_type=type is not None):
             return codes
-        remark = merge_warning(spelling, found, levels)
+        cells = _spellings_by_value(spelling, found, levels)
+        if any(len(own) > 1 for own in cells.values()) or _count_twins(cells, spelling.decimal):
+            remark = _MERGED
     doubt = _WHICH_MARK if len(spellings) > 1 and not _is_settled(found, hints) else None
     type = type or pa.float64()
     return Match(spelling, type, found.total(), spelling.pattern, _describe(spelling, type), doubt, remark)
 
 
 def evident_decimal(shapes: Shapes) -> str | None:
-    """The decimal mark, if the column leaves no doubt of it."""
+    """Return the decimal mark, if the column leaves no doubt of it."""
     spellings = _best_spellings(shapes)
     if len(spellings) == 1:
         ((mark, (_, found)),) = spellings.items()
@@ -243,10 +235,10 @@ def evident_decimal(shapes: Shapes) -> str | None:
 
 
 def _best_spellings(shapes: Shapes) -> dict[str, tuple[NumberSpelling, Shapes]]:
-    """By decimal mark, the spellings that explain most cells: two only if they give different values."""
+    """Find the spellings that explain most cells, by decimal mark: two only if their values differ."""
     affixes = {found.groups() for shape in shapes if (found := _AFFIXES.fullmatch(shape))} or {("", "")}
     characters = {"", *"".join(shapes)}
-    marks: list[Literal[".", ","]] = [".", ","] if characters & {".", ","} else ["."]
+    marks: list[Mark] = [".", ","] if characters & {".", ","} else ["."]
     candidates = [
         NumberSpelling(decimal, thousands, prefix=prefix, suffix=suffix)
         for prefix, suffix in sorted(affixes)
@@ -256,9 +248,7 @@ def _best_spellings(shapes: Shapes) -> dict[str, tuple[NumberSpelling, Shapes]]:
     ]
     spellings = [(spelling, matching(shapes, spelling.pattern)) for spelling in candidates]
     most = max(found.total() for _, found in spellings)
-    best = {
-        spelling.decimal: (spelling, found) for spelling, found in spellings[::-1] if found.total() == most
-    }
+    best = {each.decimal: (each, found) for each, found in spellings[::-1] if found.total() == most}
     if len(best) > 1 and not any("." in shape or "," in shape for shape in best["."][1]):
         del best[","]
     return {mark: best[mark] for mark in marks if mark in best and most}
@@ -290,7 +280,7 @@ def _with_details(spelling: NumberSpelling, found: Shapes) -> NumberSpelling:
 def _arrow_type(
     spelling: NumberSpelling, found: Shapes, extremes: Extremes, wanted: pa.DataType | None
 ) -> pa.DataType | None:
-    """The wanted type if it holds the values, else the natural one. None for integers beyond 64 bits."""
+    """Choose the wanted type if it holds the values, else the natural one. None beyond 64-bit integers."""
     parts = [[sum(map(str.isdigit, side)) for side in shape.partition(spelling.decimal)] for shape in found]
     digits, decimals = max(part[0] for part in parts), max(part[2] for part in parts)
     is_positional = not any(re.search("[eEiI]", shape) for shape in found)
@@ -346,12 +336,12 @@ class Piece:
         return f"{self.column}.{self.index + 1}"
 
     def extract(self, text: pa.Array) -> pa.Array:
-        """This number's text in each cell; null in a cell of another form."""
-        return pc.extract_regex(text, f"^{_pattern(self.literals)}$").flatten()[self.index]
+        """Extract this number's text from each cell; null from a cell of another form."""
+        return pc.extract_regex(text, f"^{_piece_pattern(self.literals)}$").flatten()[self.index]
 
 
 def usual_literals(shapes: Shapes) -> tuple[str, ...] | None:
-    """The text round the numbers in the commonest form of cell, if that has two or three."""
+    """Find the text round the numbers in the commonest form of cell, if that has two or three."""
     templates: Counter[str] = Counter()
     for shape, count in shapes.items():
         templates[_IN_SHAPE.sub("#", shape.replace("#", "?"))] += count
@@ -360,12 +350,11 @@ def usual_literals(shapes: Shapes) -> tuple[str, ...] | None:
 
 
 def find_literals(shapes: Shapes, levels: Levels) -> tuple[str, ...] | None:
-    """The same, unless the cells look like categories, codes or keys."""
-    if len(levels) <= min(_FEW_LEVELS, max(shapes.total() // 2, 8)) or not (
-        literals := usual_literals(shapes)
-    ):
+    """Return `usual_literals`, unless the cells look like categories, codes or keys."""
+    are_few = len(levels) <= min(_FEW_LEVELS, max(shapes.total() // 2, 8))
+    if are_few or not (literals := usual_literals(shapes)):
         return None
-    cells = filter(None, map(re.compile(_pattern(literals)).fullmatch, levels.values.to_pylist()))
+    cells = filter(None, map(re.compile(_piece_pattern(literals)).fullmatch, levels.values.to_pylist()))
     numbers = [number.lstrip("-") for cell in cells for number in cell.groups()]
     if not numbers or sum(bool(re.match(r"0\d", number)) for number in numbers) > len(numbers) / 100:
         return None
@@ -379,7 +368,7 @@ def find_literals(shapes: Shapes, levels: Levels) -> tuple[str, ...] | None:
 
 
 def match_piece(shapes: Shapes, piece: Piece) -> Match[NumberSpelling]:
-    pattern = _pattern(piece.literals)
+    pattern = _piece_pattern(piece.literals)
     found = matching(shapes, pattern)
     cells = filter(None, map(re.compile(pattern).fullmatch, found))
     decimals = [len(cell[piece.index + 1].partition(".")[2]) for cell in cells]
@@ -388,7 +377,7 @@ def match_piece(shapes: Shapes, piece: Piece) -> Match[NumberSpelling]:
     return Match(NumberSpelling(decimals=min(decimals, default=0)), type, found.total(), pattern, reason)
 
 
-def _pattern(literals: tuple[str, ...]) -> str:
-    """With a group for each number. Spaces may vary, unless nothing else parts two numbers."""
+def _piece_pattern(literals: tuple[str, ...]) -> str:
+    """Build a pattern with a group for each number. Spaces may vary, unless only they part numbers."""
     texts = [text if text == " " else " *".join(["", *map(re.escape, text.split()), ""]) for text in literals]
     return texts[0] + "".join(f"(?P<n{index}>{_NUMBER}){text}" for index, text in enumerate(texts[1:]))

@@ -1,19 +1,14 @@
-"""Vectorised steps between text and integers that several types share.
+"""The shapes of cells, and the vectorised steps between text and integers that the spellings share.
 
-The shape of a cell is its text with the digits masked: `1,234.50` has the shape `9,999.99`.
-
-A typed column has few shapes however many rows it has, so their counts sum up a whole file in
-bounded memory, and plain Python can afford to look at each.
-
-The first distinct cells of a column, with their counts: what tells codes from measurements.
-
-The input and the result of each type's `match_` function.
+The shape of a cell is its text with the digits masked: `1,234.50` has the shape `9,999.99`. A typed column
+has few shapes however many rows it has, so their counts sum up a whole file in bounded memory, and plain
+Python can afford to look at each.
 """
 
 import re
 from collections import Counter
 from dataclasses import dataclass
-from typing import Generic, TypeAlias, TypeVar
+from typing import Generic, Literal, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -51,13 +46,13 @@ class RegexGroups:
 
 
 def integers(values: pa.Array) -> Longs:
-    """Digits, booleans or the ticks of times as integers, with zero for null."""
+    """Convert digits, booleans or the ticks of times to integers, with zero for null."""
     values = ticks(values) if pa.types.is_temporal(values.type) else values
     return np.asarray(values.cast(pa.int64()).fill_null(0).to_numpy())
 
 
 def narrow(text: pa.Array) -> pa.Array:
-    """Text with ASCII for the full-width digits and marks that East Asian keyboards type."""
+    """Replace the full-width digits and marks that East Asian keyboards type with ASCII."""
     if b"\xef\xbc" in bytes(text.buffers()[2] or b""):
         for character in "0123456789.,:/+-%":
             text = pc.replace_substring(text, chr(ord(character) + 0xFEE0), character)
@@ -73,24 +68,25 @@ def join(*pieces: pa.Array | str) -> pa.Array:
 
 
 def unit_for(digits: int) -> str:
-    """The coarsest unit that holds so many digits of a second."""
+    """Choose the coarsest unit that holds so many digits of a second."""
     return next(unit for unit, held in DIGITS.items() if held >= digits)
 
 
 def to_ticks(seconds: Longs, nanoseconds: Longs, unit: str) -> Longs:
-    """Counts of `unit`, stopping at the ends of its range rather than wrapping round."""
+    """Convert to counts of `unit`, stopping at the ends of its range rather than wrapping round."""
     per_second = TICKS_PER_SECOND[unit]
     limit = np.iinfo(np.int64).max // per_second - 1
     return np.clip(seconds, -limit, limit) * per_second + nanoseconds // (10**9 // per_second)
 
 
 def from_ticks(counts: Longs, unit: str) -> tuple[Longs, Longs]:
-    """Counts of `unit` as seconds and nanoseconds."""
+    """Split counts of `unit` into seconds and nanoseconds."""
     seconds, rest = np.divmod(counts, TICKS_PER_SECOND[unit])
     return seconds, rest * (10**9 // TICKS_PER_SECOND[unit])
 
 
 Shapes: TypeAlias = Counter[str]
+Mark: TypeAlias = Literal[".", ","]
 
 MAX_SHAPES = 4096  # Numbers of every size and precision stay below this.
 _LONGEST = 400  # So does the largest float, written out in full.
@@ -107,13 +103,19 @@ def count_shapes(values: pa.StringArray, counts: Longs) -> Shapes | None:
 
 
 def matching(shapes: Shapes, pattern: str) -> Shapes:
-    """The shapes that a regular expression matches in full."""
+    """Select the shapes that a regular expression matches in full."""
     fits = re.compile(pattern, re.ASCII).fullmatch
     return Counter({shape: count for shape, count in shapes.items() if fits(shape)})
 
 
+def is_nearly_all(cells: int, shapes: Shapes) -> bool:
+    """Whether the other cells could be typos: up to 1 % of all, or one among ten or more."""
+    total = shapes.total()
+    return total - cells <= max(0.01 * total, total >= 10)
+
+
 def commonest(counts: Counter[str]) -> str:
-    """The most frequent key. Ties are settled by the key, so that the order of rows never matters."""
+    """Return the most frequent key. Ties go to the least key, so that the order of rows never matters."""
     return min(counts, key=lambda key: (-counts[key], key))
 
 
@@ -123,7 +125,8 @@ def _mask_digits(values: pa.StringArray) -> pa.StringArray:
     bounds = np.frombuffer(offsets, np.int32, len(values) + 1, 4 * values.offset)
     text = np.frombuffer(data, np.uint8)
     masked = np.frombuffer(bytearray(data).translate(_MASK), np.uint8)
-    starts, lone = bounds[:-1], np.diff(bounds) == 1
+    starts = bounds[:-1]
+    lone = np.diff(bounds) == 1
     firsts = starts + ((text[starts] == ord("-")) & ~lone)
     kept = firsts[lone | (text[firsts] == ord("0"))]
     masked[kept] = text[kept]
@@ -131,11 +134,11 @@ def _mask_digits(values: pa.StringArray) -> pa.StringArray:
 
 
 _MOST = 1000
-_FEW_CELLS = 5
+FEW_CELLS = 5
 
 
 class Levels:
-    """Holds every distinct cell, unless there are more than a thousand."""
+    """A column's first thousand distinct cells with their counts, which tell codes from measurements."""
 
     def __init__(self) -> None:
         self.values = pa.nulls(0, pa.string())
@@ -150,11 +153,12 @@ class Levels:
             return
         encoded = pa.concat_arrays([self.values, values[: _MOST + 1]]).dictionary_encode()
         totals = np.bincount(encoded.indices.to_numpy(), np.append(self.counts, counts[: _MOST + 1]))
-        self.values, self.counts = encoded.dictionary[:_MOST], totals[:_MOST].astype(np.int64)
+        self.values = encoded.dictionary[:_MOST]
+        self.counts = totals[:_MOST].astype(np.int64)
         self.is_complete = max(len(totals), len(values)) <= _MOST
 
     def frequent(self) -> pa.Array:
-        """The values that are more than a slip: in 5 cells, or in 2 % of a short column."""
+        """Select the values that are more than a slip: in 5 cells, or in 2 % of a short column."""
         return self.values.filter(pa.array(self.counts >= self._least))
 
     def is_categorical(self) -> bool:
@@ -163,12 +167,12 @@ class Levels:
 
     def has_many_rare(self) -> bool:
         """Whether the column would lose much of its content as a category."""
-        rare = self.counts[self.counts < _FEW_CELLS]
-        return not self.is_complete or (len(rare) >= _FEW_CELLS and rare.sum() > 0.05 * self.counts.sum())
+        rare = self.counts[self.counts < FEW_CELLS]
+        return not self.is_complete or (len(rare) >= FEW_CELLS and rare.sum() > 0.05 * self.counts.sum())
 
     @property
     def _least(self) -> float:
-        return min(_FEW_CELLS, int(self.counts.sum()) / 50)
+        return min(FEW_CELLS, int(self.counts.sum()) / 50)
 
 
 S = TypeVar("S", covariant=True)

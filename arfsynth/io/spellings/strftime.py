@@ -1,10 +1,6 @@
-"""Vectorised strptime and strftime.
+"""Vectorised strptime and strftime, and guesses at the format of a cell.
 
-Arrow's own depend on the platform and locale, take 30 February for a date, and know no `%f`.
-
-The formats that a cell's shape may be a date or a timestamp in. Its values then tell which is right.
-
-Dates that nothing in their shape gives away: 210420 may be a number, and 21-04-20 start with its day.
+Arrow's own functions depend on the platform and locale, take 30 February for a date, and know no `%f`.
 """
 
 import datetime as dt
@@ -77,7 +73,7 @@ class Moments:
 
 @lru_cache(maxsize=256)
 def pattern_of(format: str) -> str:
-    """A format's regular expression. A time at its end matches with any precision, zone or AM/PM."""
+    """Build a format's regular expression. A time at its end matches with any precision, zone or AM/PM."""
     if clock := _USUAL_CLOCK.search(format):
         date = format[: clock.start()]
         return f"{pattern_of(date)}(?:(?:T|,? +){_ANY_CLOCK}(?: ?{_ZONE})?)?" if date else _ANY_CLOCK
@@ -96,7 +92,7 @@ def pattern_of(format: str) -> str:
 
 
 def read_moments(groups: RegexGroups) -> tuple[Moments, Bools]:
-    """The moments that the groups of a format's pattern spell, and which of them are valid."""
+    """Read the moments that the groups of a format's pattern spell. Also returns which are valid."""
     year, month, day = groups.number("year", 1), groups.number("month", 1), groups.number("day", 1)
     if "short_year" in groups:
         year = (groups.number("short_year") - 69) % 100 + 1969
@@ -116,23 +112,17 @@ def read_moments(groups: RegexGroups) -> tuple[Moments, Bools]:
         exists = (days >= _new_year(year)) & (days < _new_year(year + 1))
     hour, minute, second = groups.number("hour"), groups.number("minute"), groups.number("second")
     half = integers(pc.index_in(pc.ascii_upper(groups.text("half")), pa.array(["", "AM", "PM"])))
-    valid = (
-        groups.matched & (year > 0) & exists & (hour < np.where(half, 13, 24)) & (minute < 60) & (second < 60)
-    )
+    exists &= (year > 0) & (hour < np.where(half, 13, 24)) & (minute < 60) & (second < 60)
     hour = np.where(half, hour % 12 + 12 * (half - 1), hour)
-    offset = _read_offset(groups)
-    seconds = days * DAY + hour * 3600 + minute * 60 + second
-    return Moments(seconds, groups.nanoseconds(), offset), valid & (abs(offset) < DAY)
-
-
-def _read_offset(groups: RegexGroups) -> Longs:
     offset = groups.number("zone_hour") * 3600 + groups.number("zone_minute") * 60
     named = pa.array(ZONE_NAMES.values()).take(pc.index_in(groups.text("zone_name"), pa.array(ZONE_NAMES)))
-    return offset * (1 - 2 * integers(pc.equal(groups.text("sign"), "-"))) + integers(named) * 3600
+    offset = offset * (1 - 2 * integers(pc.equal(groups.text("sign"), "-"))) + integers(named) * 3600
+    seconds = days * DAY + hour * 3600 + minute * 60 + second
+    return Moments(seconds, groups.nanoseconds(), offset), groups.matched & exists & (abs(offset) < DAY)
 
 
 def write_moments(moments: Moments, format: str, decimals: int, zone_names: Sequence[str]) -> pa.Array:
-    """`%f` gets so many decimals. `%Z` gets the one of `zone_names` that has the offset, else a number."""
+    """Format moments. `%f` gets `decimals` digits, and `%Z` the one of `zone_names` that has the offset."""
     tokens = _TOKEN.findall(format)
     return join(*(_write(moments, t, decimals, zone_names) if t[0] == "%" else t for t in tokens))
 
@@ -186,12 +176,12 @@ def _new_year(year: Longs) -> Longs:
 
 
 def _first_monday(year: Longs) -> Longs:
-    """The first day of the year's first week, which is the one with 4 January."""
+    """Find the first day of each year's first week, which is the one with 4 January."""
     return (_new_year(year) + 6) // 7 * 7 - 3
 
 
 def _write_offset(offset: Longs, colons: int) -> pa.Array:
-    """As GNU date does: `%z` is +0100, `%:z` is +01:00 and `%:::z` is +01."""
+    """Format offsets as GNU date does: `%z` is +0100, `%:z` is +01:00 and `%:::z` is +01."""
     hours, minutes = np.divmod(abs(offset) // 60, 60)
     rest = join(":" if colons else "", padded(minutes, 2))
     if colons == 3:
@@ -249,20 +239,17 @@ _WORD = re.compile(r"(?<![%A-Za-z])[A-Za-z]{3,9}(?![A-Za-z])")
 
 
 def usual_formats(shapes: Iterable[str]) -> list[str]:
-    """Those whose marks and month names the shapes have, since compiling all their patterns is slow."""
+    """Select the usual formats whose marks and month names the shapes have: compiling all is slow."""
     text = "\n".join(shapes)
-    marks, has_words = {*text, " "}, bool(re.search("[A-Za-z]{3}", text))
-    return [
-        format
-        for format in USUAL_FORMATS * bool(text)
-        if marks >= set(re.sub("%.", "", format.removesuffix(CLOCK)))
-        and (has_words or "%b" not in format.lower())
-    ]
+    marks = {*text, " "}
+    has_words = bool(re.search("[A-Za-z]{3}", text))
+    formats = [f for f in USUAL_FORMATS if text and marks >= set(re.sub("%.", "", f.removesuffix(CLOCK)))]
+    return [format for format in formats if has_words or "%b" not in format.lower()]
 
 
 @lru_cache(maxsize=1024)
 def guess_formats(shape: str) -> list[str]:
-    """Formats for a shape that is in none of the usual ones."""
+    """Guess formats for a shape that is in none of the usual ones."""
     digits = shape.count("9") + shape.count("0")
     if len(shape) > _LONGEST or "%" in shape or digits < 3 or _PLAIN_NUMBER.fullmatch(shape):
         return []
@@ -271,19 +258,21 @@ def guess_formats(shape: str) -> list[str]:
         format = re.sub(pattern, directive, format, count=1)
     format = format.replace("%H", "%I") if "%p" in format else format
     named = filter(_LITERALS.fullmatch, _with_names(format))
-    return [_filled(format, order) for format in named for order in _orders(format)]
+    return [re.sub("9+", "%{}", format).format(*order) for format in named for order in _orders(format)]
 
 
 def _with_names(format: str) -> list[str]:
-    """The format with directives for the names of months and weekdays. May is both %b and %B."""
-    words, template = _WORD.findall(format), _WORD.sub("{}", format.replace("{", "?").replace("}", "?"))
+    """Put directives in the place of the names of months and weekdays. May is both %b and %B."""
+    words = _WORD.findall(format)
+    template = _WORD.sub("{}", format.replace("{", "?").replace("}", "?"))
     options = [[f"%{key}" for key in NAMES if word.title() in NAMES[key]] or [word] for word in words]
     return [template.format(*chosen) for chosen in product(*options)] if len(words) <= 4 else []
 
 
 def _orders(format: str) -> list[str]:
-    """The parts of a date that the format's remaining numbers may be, in order."""
-    numbers, has_clock = len(re.findall("9+", format)), "%M" in format
+    """List the orders of date parts that the format's remaining numbers may have."""
+    numbers = len(re.findall("9+", format))
+    has_clock = "%M" in format
     if "%d" in format or "%V" in format:
         return [""] * (numbers == 0)
     if "%b" in format or "%B" in format:
@@ -293,11 +282,6 @@ def _orders(format: str) -> list[str]:
     if numbers == 1:
         return ["m"] * bool(re.search("[月월]", format))
     return (["md"] if format.find("%Y") < format.find("9") else ["dm", "md"]) * (numbers == 2)
-
-
-def _filled(format: str, order: str) -> str:
-    keys = iter(order)
-    return re.sub("9+", lambda _: f"%{next(keys)}", format)
 
 
 def look_like_times(levels: Levels) -> bool:
@@ -362,7 +346,7 @@ class Coverage:
 
 
 def compact_formats(values: pa.Array) -> list[str]:
-    """The formats of digits alone that most of some distinct cells, tried at even steps, are dates in."""
+    """Find the formats of digits alone, such as 210420, in which most of a sample of cells are dates."""
     cells = values[:: max(1, len(values) // _CELLS_TRIED)].to_pylist()
     length = sorted(map(len, cells))[len(cells) // 2]
     return [format for format in _BY_LENGTH.get(length, ()) if _are_dates(cells, length, format)]
@@ -371,13 +355,10 @@ def compact_formats(values: pa.Array) -> list[str]:
 def _are_dates(cells: Sequence[str], length: int, format: str) -> bool:
     failures = 0
     for cell in cells:
-        failures += not (len(cell) == length and cell.isdigit() and _is_date(cell, format))
+        year = 0
+        with suppress(ValueError):
+            year = dt.datetime.strptime(cell, format).year if len(cell) == length and cell.isdigit() else 0
+        failures += not 1900 <= year < 2100
         if 5 * failures > len(cells):
             return False
     return True
-
-
-def _is_date(cell: str, format: str) -> bool:
-    with suppress(ValueError):
-        return 1900 <= dt.datetime.strptime(cell, format).year < 2100
-    return False

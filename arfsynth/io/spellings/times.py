@@ -1,9 +1,4 @@
-"""The time zone of a column of timestamps, from the UTC offsets that its cells give.
-
-Dates, timestamps and times of day.
-
-Durations.
-"""
+"""Parse and spell dates, timestamps, times of day and durations, and infer their formats and zones."""
 
 import re
 from collections import Counter, defaultdict
@@ -17,12 +12,14 @@ import pyarrow.compute as pc
 from arfsynth.core.arrays import SECONDS_PER_DAY, Longs
 from arfsynth.core.arrays import SECONDS_PER_DAY as DAY
 from arfsynth.io.spellings.shapes import (
+    FEW_CELLS,
     Hints,
     Match,
     RegexGroups,
     Shapes,
     from_ticks,
     integers,
+    is_nearly_all,
     join,
     matching,
     padded,
@@ -44,13 +41,11 @@ from arfsynth.io.spellings.strftime import (
     usual_formats,
     write_moments,
 )
-from arfsynth.io.zones import find_zone, local_offsets, offset_name, utc_offsets
-
-_FEW_CELLS = 5  # A rarer offset tells where someone was, not where the table's clock is.
+from arfsynth.io.zones import find_zone, local_offsets, utc_offsets
 
 
 class Offsets:
-    """How many cells have each offset, in seconds, and on which days."""
+    """Counts the cells that have each UTC offset, in seconds, and records on which days."""
 
     def __init__(self) -> None:
         self.cells: Counter[int] = Counter()
@@ -66,23 +61,25 @@ class Offsets:
             self._days[offset] = np.union1d(self._days.get(offset, days[:0]), days)
 
     def zone(self, cells: int) -> str | None:
-        """For a column of so many cells: its one offset, or a zone with its summer time, or else UTC."""
+        """Choose the zone of a column of `cells` cells: its one offset, one with summer time, or UTC."""
         if not self.cells:
             return None
         common = self._common(cells)
         if 2 * sum(self.cells[offset] for offset in common) <= cells:
             return "UTC"
         if len(common) == 1:
-            return offset_name(common[0])
+            hours, minutes = divmod(abs(common[0]) // 60, 60)
+            return f"{'-' if common[0] < 0 else '+'}{hours:02}:{minutes:02}" if common[0] else "UTC"
         is_one_place = max(common) - min(common) <= 7200
         return (is_one_place and find_zone({offset: self._days[offset] for offset in common})) or "UTC"
 
     def names(self, cells: int) -> tuple[str, ...]:
-        """The abbreviations, such as CET, of the offsets that are not rare."""
+        """List the abbreviations, such as CET, of the offsets that are not rare."""
         return tuple(sorted(name for name in self._names if ZONE_NAMES[name] * 3600 in self._common(cells)))
 
     def _common(self, cells: int) -> list[int]:
-        return [offset for offset, count in self.cells.items() if count >= min(_FEW_CELLS, cells)]
+        # A rarer offset tells where someone was, not where the table's clock is.
+        return [offset for offset, count in self.cells.items() if count >= min(FEW_CELLS, cells)]
 
 
 _MOST_SHAPES = 16  # Formats are guessed from so many in each batch.
@@ -155,12 +152,12 @@ class FormatCounts:
             is_guess = format.startswith("%Y%m%d") or format not in USUAL_FORMATS
             if is_guess and format not in (self.format, self.earlier):
                 valid &= integers(pc.match_substring_regex(groups.text("year"), _PLAUSIBLE_YEAR)) > 0
-            tally, zoned = self.tallies[format], valid & (groups.lengths("zone") > 0)
+            tally = self.tallies[format]
+            zoned = valid & (groups.lengths("zone") > 0)
             tally.cells += int(counts[valid].sum())
             tally.decimals = int(groups.lengths("fraction")[valid].max(initial=tally.decimals))
-            tally.offsets.add(
-                moments.seconds[zoned], moments.offset[zoned], counts[zoned], groups.text("zone")
-            )
+            zones = groups.text("zone")
+            tally.offsets.add(moments.seconds[zoned], moments.offset[zoned], counts[zoned], zones)
             tally.beyond_nanoseconds |= bool((abs(moments.seconds[valid]) > 9.2e9).any())
             if format in DOUBTFUL_FORMATS or "%y" in format:
                 tally.coverage.add(moments.seconds[valid] // DAY)
@@ -173,7 +170,7 @@ class FormatCounts:
 
 
 def _candidates(shapes: Shapes) -> list[str]:
-    """The usual formats that match a shape, and guesses for the commonest of the other shapes."""
+    """List the usual formats that match a shape, and guesses for the commonest of the other shapes."""
     promising = Counter({shape: count for shape, count in shapes.items() if PROMISING.match(shape)})
     usual = {format: matching(promising, pattern_of(format)) for format in usual_formats(promising)}
     others = shapes - sum(usual.values(), Counter())
@@ -189,7 +186,7 @@ def _is_format(format: str) -> bool:
 
 
 def match_moments(shapes: Shapes, formats: FormatCounts, hints: Hints) -> Match[MomentSpelling] | None:
-    """The format that explains most cells."""
+    """Find the format that explains most cells."""
     tallies = formats.tallies
     if hints.type is not None and not formats.format:
         tallies = {f: tally for f, tally in tallies.items() if _has_date(f) != pa.types.is_time(hints.type)}
@@ -203,7 +200,9 @@ def match_moments(shapes: Shapes, formats: FormatCounts, hints: Hints) -> Match[
     best = [format for format in candidates if format in tallies and tallies[format].cells == most]
     best, is_guess = _by_position_of_year(best, tallies, formats.earlier)
     by_order = {order: format for format in best[::-1] if (order := is_day_first(format)) is not None}
-    format, doubt, remark = best[0], None, None
+    format = best[0]
+    doubt = None
+    remark = None
     if len(by_order) > 1 and hints.day_first is None:
         doubt = "its dates may have the day or the month first. Say which with --day-first or --no-day-first."
         doubt += " If the year is first, set its format." * is_guess
@@ -212,7 +211,8 @@ def match_moments(shapes: Shapes, formats: FormatCounts, hints: Hints) -> Match[
     if is_guess and (hints.day_first is None or hints.day_first != is_day_first(format)):
         end = "first" if format.startswith("%y") else "last"
         remark = f"read as dates with the year {end}. Set its format to settle it."
-    tally, pattern = tallies[format], pattern_of(format)
+    tally = tallies[format]
+    pattern = pattern_of(format)
     if hints.type is None and 0 < tally.offsets.cells.total() < most:
         doubt = 'only some of its times have a zone. Give them all one, or set its type to "text".'
     if not formats.format and (format in USUAL_FORMATS or format != formats.earlier):
@@ -226,9 +226,9 @@ def match_moments(shapes: Shapes, formats: FormatCounts, hints: Hints) -> Match[
 def _by_position_of_year(
     best: list[str], tallies: dict[str, _FormatTally], earlier: str | None
 ) -> tuple[list[str], bool]:
-    """Of formats that explain the same cells, those with a short year at the likelier end.
+    """Among formats that explain the same cells, keep those with a short year at the likelier end.
 
-    Also whether that is a guess: 24-01-15 may be in 2024 or in 2015.
+    Also returns whether that is a guess: 24-01-15 may be in 2024 or in 2015.
     """
     first = [format for format in best if format.startswith("%y")]
     last = [format for format in best if format not in first]
@@ -236,7 +236,8 @@ def _by_position_of_year(
         return best, False
     if earlier and "%y" in earlier:
         return first if earlier.startswith("%y") else last, False
-    if_first, if_last = tallies[first[0]].coverage, tallies[last[0]].coverage
+    if_first = tallies[first[0]].coverage
+    if_last = tallies[last[0]].coverage
     if first[0] in DOUBTFUL_FORMATS:
         return first if if_first.span <= if_last.span else last, True
     if if_last.has_days_for_years and 2 * if_first.span < if_last.span:
@@ -251,15 +252,14 @@ def is_day_first(format: str) -> bool | None:
 
 
 def _as_written(format: str, shapes: Shapes) -> str:
-    """The format with the padding, case and clock that the shapes show."""
+    """Adjust a format to the padding, case and clock that the shapes show."""
     cells = [found for shape in sorted(shapes) if (found := re.fullmatch(pattern_of(format), shape))]
     written = format
     if format in USUAL_FORMATS or format in _YEAR_FIRST.values():
         parts = ("fraction", "second", "minute")
         fullest = max(cells, key=lambda cell: [len(cell[part] or "") for part in parts])
-        written = format.removesuffix(CLOCK).rstrip() + (
-            _clock_as_written(fullest) if fullest["hour"] else ""
-        )
+        written = format.removesuffix(CLOCK).rstrip()
+        written += _clock_as_written(fullest) if fullest["hour"] else ""
     if any(re.search(r"  \d$", cell.string[: cell.end("day")]) for cell in cells if "%d" in format):
         written = written.replace("%d", "%e")
     for part, keys in (("day", "d"), ("month", "m"), ("hour", "HI")):
@@ -312,8 +312,6 @@ _PATTERNS: dict[Style, str] = {
 }
 _PROMISING = r"-?(\d+:\d|\d+ day|PT\d+[.HMS]|P-?\d+DT).*|P\d+D"
 _OVER_59 = r"^-?(\d+ days?,? ?\+?)?\d+(:\d\d)?:[6-9]\d"
-_TYPO_SHARE = 0.01
-_CELLS_FOR_A_TYPO = 10
 
 
 @dataclass(frozen=True)
@@ -338,16 +336,17 @@ class DurationSpelling:
         ticks = integers(values)
         # pandas counts back whole days and then forward: -1 days +23:00:00.
         seconds, nanoseconds = from_ticks(ticks if self.style == "days" else abs(ticks), values.type.unit)
-        days, hours, minutes = seconds // DAY, seconds // 3600, seconds // 60 % 60
+        days = seconds // DAY
+        hours = seconds // 3600
+        minutes = seconds // 60 % 60
         last = padded(seconds % 60, 1 if self.style == "iso" else 2)
         if self.decimals:
             last = join(last, ".", padded(nanoseconds // 10 ** (9 - self.decimals), self.decimals))
         sign = pc.if_else(ticks < 0, "+" if self.style == "days" else "-", "")
         rest = (":", padded(minutes, 2), *((":", last) if self.seconds else ()))
         if self.style == "iso":
-            text = join(
-                sign, "P", padded(days), "DT", padded(hours % 24), "H", padded(minutes), "M", last, "S"
-            )
+            clock = padded(hours % 24), "H", padded(minutes), "M", last, "S"
+            text = join(sign, "P", padded(days), "DT", *clock)
         elif self.style == "days":
             text = join(padded(days), " days ", sign, padded(hours % 24, self.hour_digits), *rest)
         else:
@@ -356,19 +355,18 @@ class DurationSpelling:
 
 
 def count_over_59(values: pa.Array, counts: Longs, shapes: Shapes) -> int:
-    """The cells that have more minutes or seconds than a clock, which their shapes do not show."""
+    """Count the cells that have more minutes or seconds than a clock, which their shapes do not show."""
     if not any(":" in shape for shape in shapes):
         return 0
     return int(counts @ integers(pc.match_substring_regex(values, _OVER_59)))
 
 
 def match_durations(shapes: Shapes, over_59: int, hints: Hints) -> Match[DurationSpelling] | None:
-    """The style that explains most cells. Unless the type is given, none for scores such as 78:85."""
+    """Find the style that explains most cells. Unless the type is given, none for scores such as 78:85."""
     promising = matching(shapes, _PROMISING)
     if not any(":" in shape or "T" in shape or "day" in shape for shape in promising):
         return None
-    typos = max(_TYPO_SHARE * shapes.total(), shapes.total() >= _CELLS_FOR_A_TYPO)
-    if hints.type is None and over_59 > typos:
+    if hints.type is None and not is_nearly_all(shapes.total() - over_59, shapes):
         return None
     style = max(_PATTERNS, key=lambda style: matching(promising, _PATTERNS[style]).total())
     found = matching(promising, _PATTERNS[style])

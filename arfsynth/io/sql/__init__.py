@@ -1,21 +1,14 @@
-"""SQLite and PostgreSQL: what a database declares, and its rows as Arrow batches, out and in.
-
-Only `addresses` and `definition` are light. The other modules import SQLAlchemy.
-
-Reading and loading SQLite files.
-
-Reading and loading PostgreSQL databases.
-
-Where a database is: the URL of a server, or the path of an SQLite file.
-"""
+"""SQLite and PostgreSQL. This module has only their addresses, since the others import SQLAlchemy."""
 
 import hashlib
 import os
 import re
 import socket
+from collections.abc import Iterable
 from pathlib import Path
 
-from arfsynth.core.errors import UsageError
+from arfsynth.core.errors import UsageError, listed
+from arfsynth.io.schema import Dialect
 
 _URL = re.compile(r"([a-z][a-z\d]+)(?:\+\w+)?://(.*)", re.IGNORECASE | re.DOTALL)
 _SERVERS = ("postgresql", "postgres")
@@ -25,6 +18,10 @@ _SQLITE_SUFFIXES = (".sqlite", ".sqlite3", ".db")
 def is_server(address: object) -> bool:
     url = _URL.fullmatch(address) if isinstance(address, str) else None
     return url is not None and url[1].lower() in _SERVERS
+
+
+def dialect_of(address: str) -> Dialect:
+    return "postgresql" if is_server(address) else "sqlite"
 
 
 def is_sql(address: object) -> bool:
@@ -50,15 +47,12 @@ def _is_url(address: str | os.PathLike[str]) -> bool:
 
 
 def name_of(address: str) -> str:
-    """An address for messages and reports. A URL loses its user, password and options."""
+    """Shorten an address for messages and reports. A URL loses its user, password and options."""
     url = _URL.fullmatch(address)
     if url is None:
         return address
-    if (
-        url[2].count("@") > 1
-        or "@" in url[2].partition("?")[2]
-        or re.match(r"[^@\[/]*:\d*[^\d/?][^@]*$", url[2])
-    ):
+    has_stray_at = url[2].count("@") > 1 or "@" in url[2].partition("?")[2]
+    if has_stray_at or re.match(r"[^@\[/]*:\d*[^\d/?][^@]*$", url[2]):
         raise UsageError(
             "a database's URL is malformed. It reads postgresql://USER:PASSWORD@HOST:PORT/NAME, "
             "with %40 for @ and %3F for ? in a password."
@@ -67,7 +61,7 @@ def name_of(address: str) -> str:
 
 
 def fingerprint(*identity: object) -> str:
-    """Tells one source from another, without naming it."""
+    """Hash what identifies a source, so that it can be told from others without being named."""
     return hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
 
 
@@ -77,3 +71,7 @@ def path_fingerprint(path: str | os.PathLike[str]) -> str:
 
 def source_error(address: str) -> UsageError:
     return UsageError(f"{name_of(address)} is the source, which is never written to. Choose another output.")
+
+
+def clash_error(target: str, names: Iterable[str]) -> UsageError:
+    return UsageError(f"{target} already has {listed(map(repr, names), 3)}. Give --replace to replace them.")

@@ -28,9 +28,8 @@ def mend(
         for check in filter(counts.get, counts):
             these = f"{counts[check]:,} of the {rows:,} rows made for {name!r}"
             if attempt < _PASSES:
-                if _replace_cells(session, relation, check, row_id) and counts[check] > max(
-                    _FEW_ROWS, rows / 10
-                ):
+                is_replaced = _replace_cells(session, relation, check, row_id)
+                if is_replaced and counts[check] > max(_FEW_ROWS, rows / 10):
                     warn(f"{these} broke {check.text}, and took other rows' cells.")
             elif is_parent or 2 * counts[check] > rows:
                 raise DataError(
@@ -44,22 +43,21 @@ def mend(
 
 
 def _broken(relation: TableDefinition, check: CheckDefinition, row_id: Sequence[str]) -> str:
-    """A query for the rows that break a check. Of those that repeat in a unique index, one does not."""
+    """Build a query for the rows that break a check. Of those that repeat in a unique index, one does not."""
     ids = ", ".join(f"{sql} AS id{at}" for at, sql in enumerate(row_id))
     if not check.distinct:
         return f"SELECT {ids} FROM {relation.sql} WHERE NOT ({check.condition})"
     covered = " AND ".join([f"({check.condition})", *(f"({each}) IS NOT NULL" for each in check.distinct)])
     place = f"row_number() OVER (PARTITION BY {', '.join(check.distinct)} ORDER BY {', '.join(row_id)})"
     ranked = f"SELECT {ids}, {place} AS place FROM {relation.sql} WHERE {covered}"
-    return (
-        f"SELECT {', '.join(f'id{at}' for at in range(len(row_id)))} FROM ({ranked}) ranked WHERE place > 1"
-    )
+    names = ", ".join(f"id{at}" for at in range(len(row_id)))
+    return f"SELECT {names} FROM ({ranked}) ranked WHERE place > 1"
 
 
 def _replace_cells(
     session: Session, relation: TableDefinition, check: CheckDefinition, row_id: Sequence[str]
 ) -> bool:
-    """Whether any rows had cells to lend."""
+    """Copy cells from rows that keep a check into rows that break it. Returns whether any row kept it."""
     free = [n for n in check.columns if n not in relation.keyed and not relation.columns[n].is_generated]
     if not free:
         return False
@@ -83,14 +81,11 @@ def _replace_cells(
 def _clear_cells(
     session: Session, relation: TableDefinition, check: CheckDefinition, names: Sequence[str]
 ) -> None:
-    """Null breaks few checks."""
+    """Set columns to null, which breaks few checks."""
     filled = " OR ".join(f"{quote(name)} IS NOT NULL" for name in names)
     nulls = ", ".join(f"{quote(name)} = NULL" for name in names)
-    if (
-        names
-        and not check.distinct
-        and session.run(f"UPDATE {relation.sql} SET {nulls} WHERE {filled}").rowcount
-    ):
+    update = f"UPDATE {relation.sql} SET {nulls} WHERE {filled}"
+    if names and not check.distinct and session.run(update).rowcount:
         warn(f"no row made for {relation.name!r} keeps {check.text}, so {', '.join(names)} is left null.")
 
 

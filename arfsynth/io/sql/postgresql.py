@@ -1,16 +1,12 @@
-"""A PostgreSQL database's definition, and how to select its columns.
+"""Read and load PostgreSQL databases. A load creates tables, then rows, then constraints and the rest.
 
-Decide whether a model's SQL can run on a server without being trusted.
-
-It may only define tables, types and views, and may name no function that has effects. Those are the
-volatile ones. All that is left is then undone by a rollback, and the loader rolls back if any relation
-that was there before has been locked for more than reading.
-
-Load a PostgreSQL database: tables, then rows, then constraints, indexes, views and triggers.
+SQL from an untrusted model may only define tables, types and views, and may name no volatile function. All
+that is left is undone by a rollback, and the loader rolls back if any relation that was there before has been
+locked for more than reading.
 """
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from importlib.resources import files
 from typing import Any
@@ -18,7 +14,6 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-import sqlalchemy as sa
 
 from arfsynth.core.arrays import plain
 from arfsynth.core.errors import ModelError, warn
@@ -33,7 +28,7 @@ from arfsynth.io.schema import (
     table_name,
 )
 from arfsynth.io.sql.mending import mend
-from arfsynth.io.sql.reflection import checks_in, inspecting, resolved, with_column, with_keys, with_unique
+from arfsynth.io.sql.reflection import Selection, checks_in, resolved, with_column, with_keys, with_unique
 from arfsynth.io.sql.session import Session
 
 _TYPES = {
@@ -51,18 +46,8 @@ _MOMENTS = {
     "timestamp without time zone": pa.timestamp("us"),
     "timestamp with time zone": pa.timestamp("us", "UTC"),
 }
-_TEXT = (
-    "text",
-    "character varying",
-    "character",
-    "name",
-    "citext",
-    "uuid",
-    "json",
-    "jsonb",
-    "inet",
-    "macaddr",
-)
+_TEXT = {"text", "character varying", "character", "name", "citext"}
+_TEXT |= {"uuid", "json", "jsonb", "inet", "macaddr"}  # These are modelled as text too.
 # By the first pattern that the type matches.
 _BLANKS = {
     r".*\[\]|.*multirange|jsonb?": "{}",
@@ -115,7 +100,7 @@ _IS_PARTITIONED = "SELECT relkind = 'p' FROM pg_class WHERE oid = %s::regclass"
 
 
 def statements(session: Session) -> list[Statement]:
-    """What creates each object. It empties the search path, so that every name is written in full."""
+    """List the SQL that creates each object. This empties the search path, to get names in full."""
     session.run("SET LOCAL search_path = ''")
     session.run("SET LOCAL DateStyle = ISO")
     session.run("SET LOCAL jit = off")
@@ -129,11 +114,7 @@ def reflect(session: Session) -> Definition:
     session.run("SET LOCAL row_security = off")  # An error, rather than only some of the rows.
     if session.value("SELECT EXISTS (SELECT FROM pg_policy)"):
         warn("row security policies are not carried over, since they name roles.")
-    with inspecting(session) as inspector:
-        tables = [each for each in found if each.kind == "TABLE"]
-        relations = {
-            table_name(each.namespace, each.name): _relation(session, inspector, each) for each in tables
-        }
+    relations = {table_name(t.namespace, t.name): _relation(session, t) for t in found if t.kind == "TABLE"}
     roots = {table_name(*names[:2]): table_name(*names[2:]) for names in session.run(_PARTITIONS)}
     return Definition("postgresql", resolved(_without_partitions(relations, roots)), tuple(found))
 
@@ -141,36 +122,34 @@ def reflect(session: Session) -> Definition:
 def _without_partitions(
     relations: dict[str, TableDefinition], roots: dict[str, str]
 ) -> dict[str, TableDefinition]:
-    """A partitioned table is one table, with the keys of its partitions beside its own."""
+    """Merge each partitioned table into one, with the keys of its partitions beside its own."""
     whole = {name: relation for name, relation in relations.items() if relation.columns and name not in roots}
     for name, relation in sorted(relations.items(), key=lambda item: item[0] in roots):
         if root := whole.get(top := roots.get(name, name)):
-            references = [
-                replace(each, parent=roots.get(each.parent, each.parent)) for each in relation.references
-            ]
+            references = [replace(r, parent=roots.get(r.parent, r.parent)) for r in relation.references]
             earlier = root.references if name in roots else ()
             whole[top] = replace(root, key=root.key or relation.key, references=(*earlier, *references))
     return whole
 
 
-def _relation(session: Session, inspector: sa.Inspector, table: Statement) -> TableDefinition:
-    own, columns, checks = [qualified(table.namespace, table.name)], {}, []
+def _relation(session: Session, table: Statement) -> TableDefinition:
+    own = [qualified(table.namespace, table.name)]
+    columns = {}
+    checks = []
     for name, declared, required, generated, choices, conditions in session.run(_COLUMNS, own):
         columns[name] = _column(declared, required, generated, choices)
         checks += [CheckDefinition(with_column(condition, quote(name)), (name,)) for condition in conditions]
-    checks += [
-        check for (sql,) in session.run(_CHECKS, own) for check in checks_in(sql, columns, "postgresql")
-    ]
-    relation = with_keys(
-        TableDefinition(table.namespace, table.name, columns, checks=tuple(checks)), inspector
-    )
+    for (sql,) in session.run(_CHECKS, own):
+        checks += checks_in(sql, columns, "postgresql")
+    relation = with_keys(TableDefinition(table.namespace, table.name, columns, checks=tuple(checks)), session)
     unique = session.run(_UNIQUE, own).fetchall()
     sets = [names for is_plain, _, names in unique if is_plain]
     return with_unique(relation, sets, [sql for is_plain, sql, _ in unique if not is_plain], "postgresql")
 
 
 def _column(declared: str, required: bool, generated: bool, choices: list[str]) -> ColumnDefinition:
-    length, type = re.fullmatch(r"character[ a-z]*\((\d+)\)", declared), _bare(declared)
+    length = re.fullmatch(r"character[ a-z]*\((\d+)\)", declared)
+    type = _bare(declared)
     blank = next(blank for pattern, blank in _BLANKS.items() if re.fullmatch(pattern, type, re.DOTALL))
     return ColumnDefinition(
         nullable=not required,
@@ -185,18 +164,20 @@ def _column(declared: str, required: bool, generated: bool, choices: list[str]) 
 
 
 def _bare(declared: str) -> str:
-    """A type's name, without its namespace and its modifiers."""
+    """Strip the namespace and the modifiers from a type's name."""
     return re.sub(r"^.*\.|\(.*?\)|(?<=^interval)[ a-z]+", "", declared)
 
 
-def selection(session: Session, relation: TableDefinition) -> dict[str, tuple[str, pa.DataType]]:
-    """The SQL and the type of each column that can be read."""
-    found = {name: _selected(session, relation, name) for name in relation.columns}
+def selection(session: Session, relations: Mapping[str, TableDefinition], table: str) -> Selection:
+    """Choose the SQL and the type of each column that can be read."""
+    found = {name: _selected(session, relations[table], name) for name in relations[table].columns}
     return {name: selected for name, selected in found.items() if selected}
 
 
 def _selected(session: Session, relation: TableDefinition, name: str) -> tuple[str, pa.DataType] | None:
-    column, sql, type = relation.columns[name], quote(name), _bare(relation.columns[name].declared)
+    column = relation.columns[name]
+    sql = quote(name)
+    type = _bare(relation.columns[name].declared)
     if type in _TYPES:
         return f"{sql}::{type}", _TYPES[type]
     if type in _MOMENTS:  # Python's years run from 1 to 9999, and there is no infinity.
@@ -208,30 +189,25 @@ def _selected(session: Session, relation: TableDefinition, name: str) -> tuple[s
         return (f"encode({sql}, 'hex')", pa.string()) if name in relation.keyed else None
     if type == "inet":
         return f"abbrev({sql})", pa.string()
-    return (
-        (f"{sql}::text", pa.string()) if type in _TEXT or column.choices or name in relation.keyed else None
-    )
+    is_text = type in _TEXT or column.choices or name in relation.keyed
+    return (f"{sql}::text", pa.string()) if is_text else None
 
 
 def _numeric(session: Session, relation: TableDefinition, sql: str, declared: str) -> tuple[str, pa.DataType]:
     if (size := re.fullmatch(r"numeric\((\d+),(\d+)\)", declared)) and int(size[2]) <= int(size[1]) <= 38:
         return sql, pa.decimal128(int(size[1]), int(size[2]))
-    measures = (
-        f"SELECT coalesce(max(scale({sql})), 0), coalesce(max(abs({sql})), 0)::float8 FROM {relation.sql}"
-    )
-    scale, largest = session.run(measures).fetchone()
+    measures = f"coalesce(max(scale({sql})), 0), coalesce(max(abs({sql})), 0)::float8"
+    scale, largest = session.run(f"SELECT {measures} FROM {relation.sql}").fetchone()
     if scale < _MOST_DIGITS and largest < 10.0 ** (_MOST_DIGITS - scale - 1):
         return sql, pa.decimal128(_MOST_DIGITS, scale)
     return f"{sql}::float8", pa.float64()
 
 
 def select(session: Session, relation: TableDefinition, expressions: str, order: str) -> Any:
-    """A cursor on the server. Partitions are read with their table, and tables that inherit by themselves."""
+    """Open a cursor on the server. Partitions are read with their table, but tables that inherit are not."""
     only = "" if session.value(_IS_PARTITIONED, [relation.sql]) else "ONLY"
-    cursor = session.driver.cursor("arfsynth", binary=True)
-    return cursor.execute(
-        f"SELECT {expressions} FROM {only} {relation.sql}" + f" ORDER BY {order}" * bool(order)
-    )
+    query = f"SELECT {expressions} FROM {only} {relation.sql}" + f" ORDER BY {order}" * bool(order)
+    return session.driver.cursor("arfsynth", binary=True).execute(query)
 
 
 _NAME = r'(?:\w[\w$]*|"(?:[^"]|"")*")'
@@ -258,8 +234,8 @@ ORDER BY 1
 """
 
 
-def doubt(session: Session, definition: Definition) -> str | None:
-    """What in a definition needs trust, if anything does."""
+def _needs_trust(session: Session, definition: Definition) -> str | None:
+    """Describe what in a definition needs trust, if anything does."""
     for each in definition.statements:
         if each.kind not in _DECLARATIONS or not re.fullmatch(_DECLARATIONS[each.kind], each.sql, re.DOTALL):
             return f"has code, in the {each.kind.lower()} {each.name!r}"
@@ -299,25 +275,21 @@ SELECT relation FROM pg_locks WHERE pid = pg_backend_pid() AND relation >= 16384
 
 class PostgresLoader:
     def __init__(self, session: Session, definition: Definition, trusted: bool) -> None:
-        self._session, self._definition, self._trusted = session, definition, trusted
+        self._session = session
+        self._definition = definition
+        self._trusted = trusted
         path = session.value("SELECT current_setting('search_path')")
         self._present = statements(session)
-        session.run(
-            "SELECT set_config('search_path', %s, true)", [path]
-        )  # The bodies of functions may need it.
+        session.run("SELECT set_config('search_path', %s, true)", [path])  # Functions' bodies may need it.
         self._waiting: list[str] = []
         self._others: set[int] = set()
 
     def clashes(self) -> list[Statement]:
-        names = {
-            (each.namespace, each.name) for each in self._definition.statements if each.kind in _REPLACED
-        }
-        return [
-            each for each in self._present if each.kind in _REPLACED and (each.namespace, each.name) in names
-        ]
+        names = {(s.namespace, s.name) for s in self._definition.statements if s.kind in _REPLACED}
+        return [s for s in self._present if s.kind in _REPLACED and (s.namespace, s.name) in names]
 
     def doubt(self) -> str | None:
-        return doubt(self._session, self._definition)
+        return _needs_trust(self._session, self._definition)
 
     def start(self) -> None:
         run = self._session.run
@@ -371,21 +343,19 @@ class PostgresLoader:
             pending = list(errors)
 
     def _continue_sequences(self) -> None:
-        session, ends = self._session, dict[int, list[int]]()
+        session = self._session
+        ends = dict[int, list[int]]()
         for relation in self._definition.relations.values():
             for sequence, column, rises, low, high in session.run(_SEQUENCES, [relation.sql]):
-                end = session.value(
-                    f"SELECT {'max' if rises else 'min'}({quote(column)})::bigint FROM {relation.sql}"
-                )
+                extreme = max if rises else min
+                end = session.value(f"SELECT {extreme.__name__}({quote(column)})::bigint FROM {relation.sql}")
                 if end is not None and low <= end <= high and sequence not in self._others:
                     ends.setdefault(sequence, []).append(end)  # Tables may share one.
-                    session.run(
-                        "SELECT setval(%s::oid, %s)", [sequence, (max if rises else min)(ends[sequence])]
-                    )
+                    session.run("SELECT setval(%s::oid, %s)", [sequence, extreme(ends[sequence])])
 
 
 def _drops(clashes: Sequence[Statement]) -> list[str]:
-    """One statement for each kind, since tables may refer to each other. None cascades to other objects."""
+    """Build one DROP for each kind, since tables may refer to each other. None cascades to other objects."""
     drops = []
     for kind in _REPLACED:
         chosen = [each for each in clashes if each.kind == kind]
@@ -398,13 +368,12 @@ def _drops(clashes: Sequence[Statement]) -> list[str]:
 
 
 def _cells(column: pa.ChunkedArray) -> pa.Array:
-    """Values in a type whose CSV the server reads."""
+    """Convert values to a type whose CSV the server reads."""
     values = plain(column)
     if pa.types.is_duration(values.type):
         ticks = values.cast(pa.duration("us"), safe=False).cast(pa.int64()).cast(pa.string())
         return pc.binary_join_element_wise(ticks, "microseconds", " ")
     if pa.types.is_binary(values.type):
-        return pa.array(
-            [None if cell is None else "\\x" + cell.hex() for cell in values.to_pylist()], pa.string()
-        )
+        cells = [None if cell is None else "\\x" + cell.hex() for cell in values.to_pylist()]
+        return pa.array(cells, pa.string())
     return pc.replace_substring(values, "\0", "") if pa.types.is_string(values.type) else values

@@ -1,15 +1,12 @@
-"""Find clauses and names in SQL, by its tokens, so that comments and quoted text do not mislead.
+"""Table definitions for either engine: reflected from a database, or built for tables from elsewhere.
 
-The part of a table's definition that SQLAlchemy reflects alike from any database.
-
-A definition for tables that come from files, or from another kind of database.
+Clauses and names are found in SQL by its tokens, so that comments and quoted text do not mislead.
 """
 
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 import sqlalchemy as sa
@@ -33,12 +30,14 @@ from arfsynth.io.sql.session import Session
 
 GLOT = {"sqlite": "sqlite", "postgresql": "postgres"}
 """What sqlglot calls each dialect."""
+Selection: TypeAlias = dict[str, tuple[str, pa.DataType]]
+"""The SQL that reads each column of a table, and its type."""
 
 _QUOTED = (TokenType.STRING, TokenType.IDENTIFIER)
 
 
 def checks_in(sql: str, columns: Collection[str], dialect: Dialect) -> list[CheckDefinition]:
-    """The check constraints in the definition of a table or a constraint."""
+    """Find the check constraints in the definition of a table or a constraint."""
     tokens = sqlglot.tokenize(sql, GLOT[dialect])
     bodies = [next(_items(tokens[at + 1 :])) for at, token in enumerate(tokens) if _is(token, "CHECK")]
     return [CheckDefinition(_text(sql, body), _names(body, columns)) for body in bodies]
@@ -47,20 +46,18 @@ def checks_in(sql: str, columns: Collection[str], dialect: Dialect) -> list[Chec
 def unique_index(
     sql: str, columns: Collection[str], dialect: Dialect
 ) -> tuple[CheckDefinition, tuple[str, ...]]:
-    """What a CREATE UNIQUE INDEX statement demands, and the columns that it is built from."""
+    """Parse a CREATE UNIQUE INDEX statement into what it demands, and the columns that it is built from."""
     tokens = sqlglot.tokenize(sql, GLOT[dialect])
     start = next(at for at, token in enumerate(tokens) if token.token_type == TokenType.L_PAREN)
     items = [_without_order(item) for item in _items(tokens[start:])]
-    where: Sequence[Token] = next(
-        (tokens[at + 1 :] for at, token in enumerate(tokens) if _is(token, "WHERE")), []
-    )
+    where = next((tokens[at + 1 :] for at, token in enumerate(tokens) if _is(token, "WHERE")), tokens[:0])
     distinct = tuple(_text(sql, item) for item in items)
     check = CheckDefinition(_text(sql, where) if where else "1 = 1", _names(where, columns), distinct)
     return check, _names([token for item in items for token in item], columns)
 
 
 def with_column(condition: str, column: str) -> str:
-    """A domain's condition, on a column in place of its VALUE."""
+    """Put a column in the place of VALUE in a domain's condition."""
     for token in reversed(sqlglot.tokenize(condition, "postgres")):
         if _is(token, "VALUE"):
             condition = condition[: token.start] + column + condition[token.end + 1 :]
@@ -68,8 +65,9 @@ def with_column(condition: str, column: str) -> str:
 
 
 def _items(tokens: Sequence[Token]) -> Iterator[list[Token]]:
-    """The items of the list in parentheses with which the tokens start."""
-    depth, item = 1, list[Token]()
+    """Split the list in parentheses with which the tokens start."""
+    depth = 1
+    item = list[Token]()
     for token in tokens[1:]:
         depth += token.token_type in (TokenType.L_PAREN, TokenType.L_BRACKET)
         depth -= token.token_type in (TokenType.R_PAREN, TokenType.R_BRACKET)
@@ -83,14 +81,10 @@ def _items(tokens: Sequence[Token]) -> Iterator[list[Token]]:
 
 
 def _without_order(item: list[Token]) -> list[Token]:
-    """An index's expression, without its operator class and direction."""
+    """Strip the operator class and the direction from an index's expression."""
     for at, token in enumerate(item[1:], 1):
-        if (
-            _is(token, "ASC")
-            or _is(token, "DESC")
-            or _is(token, "NULLS")
-            or (token is item[-1] and token.text.endswith("_ops"))
-        ):
+        is_class = token is item[-1] and token.text.endswith("_ops")
+        if is_class or any(_is(token, word) for word in ("ASC", "DESC", "NULLS")):
             return item[:at]
     return item
 
@@ -104,7 +98,7 @@ def _text(sql: str, tokens: Sequence[Token]) -> str:
 
 
 def _names(tokens: Sequence[Token], columns: Collection[str]) -> tuple[str, ...]:
-    """The columns that are named, in any case. Functions and types are not columns."""
+    """List the columns that the tokens name, in any letter case. Functions and types are not columns."""
     known = {name.lower(): name for name in columns} | {name: name for name in columns}
     kinds = [None, *(token.token_type for token in tokens), None]
     words = (
@@ -115,35 +109,26 @@ def _names(tokens: Sequence[Token], columns: Collection[str]) -> tuple[str, ...]
     return tuple(dict.fromkeys(filter(None, (known.get(word) or known.get(word.lower()) for word in words))))
 
 
-@contextmanager
-def inspecting(session: Session) -> Iterator[sa.Inspector]:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", sa.exc.SAWarning)  # Of types that it does not know.
-        yield sa.inspect(session.connection)
-
-
-def with_keys(relation: TableDefinition, inspector: sa.Inspector) -> TableDefinition:
-    """A relation with its primary and foreign keys."""
-    key = inspector.get_pk_constraint(relation.name, relation.namespace)["constrained_columns"]
-    references = [
-        Reference(
-            tuple(found["constrained_columns"]),
-            table_name(found["referred_schema"], found["referred_table"]),
-            tuple(found["referred_columns"]),
-        )
-        for found in inspector.get_foreign_keys(relation.name, relation.namespace)
-    ]
-    columns = {
-        name: replace(c, nullable=c.nullable and name not in key) for name, c in relation.columns.items()
-    }
-    return replace(relation, columns=columns, key=tuple(key), references=tuple(references))
+def with_keys(relation: TableDefinition, session: Session) -> TableDefinition:
+    """Add a table's primary and foreign keys."""
+    inspector = sa.inspect(session.connection)
+    with warnings.catch_warnings(action="ignore", category=sa.exc.SAWarning):  # Of unknown types.
+        key = inspector.get_pk_constraint(relation.name, relation.namespace)["constrained_columns"]
+        foreign = inspector.get_foreign_keys(relation.name, relation.namespace)
+    references = []
+    for found in foreign:
+        parent = table_name(found["referred_schema"], found["referred_table"])
+        columns = tuple(found["constrained_columns"])
+        references.append(Reference(columns, parent, tuple(found["referred_columns"])))
+    return replace(relation.with_key(tuple(key)), references=tuple(references))
 
 
 def with_unique(
     relation: TableDefinition, sets: Iterable[Sequence[str]], indexes: Iterable[str], dialect: Dialect
 ) -> TableDefinition:
-    """A relation with these unique sets of columns, and these partial or computed unique indexes."""
-    unique, checks = list(map(tuple, sets)), []
+    """Add these unique sets of columns, and these partial or computed unique indexes."""
+    unique = list(map(tuple, sets))
+    checks = []
     for sql in indexes:
         check, columns = unique_index(sql, relation.columns, dialect)
         checks.append(check)
@@ -154,16 +139,12 @@ def with_unique(
 
 
 def resolved(relations: Mapping[str, TableDefinition]) -> dict[str, TableDefinition]:
-    """The relations, with references that spell names as their parents do. SQLite checks none of them."""
-    return {
-        name: replace(
-            relation,
-            references=tuple(
-                dict.fromkeys(filter(None, (_resolve(name, each, relations) for each in relation.references)))
-            ),
-        )
-        for name, relation in relations.items()
-    }
+    """Spell the names in each reference as its parent does, and drop those that lead to no key."""
+    result = {}
+    for name, relation in relations.items():
+        found = (_resolve(name, reference, relations) for reference in relation.references)
+        result[name] = replace(relation, references=tuple(dict.fromkeys(filter(None, found))))
+    return result
 
 
 def _resolve(child: str, reference: Reference, relations: Mapping[str, TableDefinition]) -> Reference | None:
@@ -185,12 +166,11 @@ def _as_spelled(names: Iterable[str], known: Collection[str]) -> tuple[str, ...]
 def define(
     dialect: Dialect, relations: Mapping[str, TableDefinition], schemas: Mapping[str, pa.Schema]
 ) -> Definition:
-    """The tables, with their types and keys."""
-    is_server, metadata = dialect == "postgresql", sa.MetaData()
+    """Define tables, with their types and keys, that come from files or from another kind of database."""
+    is_server = dialect == "postgresql"
+    metadata = sa.MetaData()
     namespace = "public" if is_server else None
-    relations = {
-        name: replace(each, namespace=namespace, name=name, checks=()) for name, each in relations.items()
-    }
+    relations = {n: replace(each, namespace=namespace, name=n, checks=()) for n, each in relations.items()}
     tables = {name: _table(relation, schemas[name], metadata) for name, relation in relations.items()}
     links = [
         sa.ForeignKeyConstraint(
@@ -225,7 +205,8 @@ def _table(relation: TableDefinition, schema: pa.Schema, metadata: sa.MetaData) 
 
 
 def _type(type: pa.DataType, column: ColumnDefinition) -> Any:
-    type, test = value_type(type), pa.types
+    type = value_type(type)
+    test = pa.types
     if column.is_binary or test.is_binary(type) or test.is_large_binary(type):
         return sa.LargeBinary()
     if test.is_integer(type):

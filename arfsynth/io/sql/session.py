@@ -3,25 +3,27 @@
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 
 from arfsynth.core.errors import DataError, UsageError
-from arfsynth.io.schema import Dialect
-from arfsynth.io.sql import fingerprint, is_server, name_of, path_fingerprint
+from arfsynth.io.formats import missing_extra
+from arfsynth.io.sql import dialect_of, fingerprint, is_server, name_of, path_fingerprint
 
 _WAIT_SECONDS = 30
 
 
 class Session:
-    """SQL goes straight to the driver, where `%` and `:` in a name mean nothing."""
+    """A connection. SQL goes straight to the driver, where `%` and `:` in a name mean nothing."""
 
     def __init__(self, address: str, connection: sa.Connection) -> None:
-        self.address, self.connection = address, connection
+        self.address = address
+        self.connection = connection
         self.driver: Any = connection.connection.driver_connection
-        self.dialect: Dialect = "postgresql" if is_server(address) else "sqlite"
+        self.dialect = dialect_of(address)
 
     def run(self, sql: str, values: Sequence[object] = ()) -> Any:
         """Execute exactly one statement, and return its cursor."""
@@ -34,7 +36,7 @@ class Session:
         return self.run(sql, values).fetchone()[0]
 
     def fingerprint(self) -> str:
-        """The same under any of the database's addresses, and for a standby of its server."""
+        """Identify the database: alike under any of its addresses, and on a standby of its server."""
         if self.dialect == "sqlite":
             return path_fingerprint(self.address)
         own = "SELECT oid, datname::text FROM pg_database WHERE datname = current_database()"
@@ -45,7 +47,7 @@ class Session:
 
 @contextmanager
 def connect(address: str, *, writable: bool = False, name: str | None = None) -> Iterator[Session]:
-    """A session that sees one snapshot or, if `writable`, whose changes are committed if all goes well."""
+    """Open a session that sees one snapshot or, if `writable`, commits its changes if all goes well."""
     name = name or name_of(address)
     engine = _server_engine(address, writable) if is_server(address) else _file_engine(address, writable)
     failure = sa.exc.DBAPIError, engine.dialect.loaded_dbapi.Error
@@ -58,35 +60,26 @@ def connect(address: str, *, writable: bool = False, name: str | None = None) ->
             if writable:
                 session.driver.commit()
     except failure as error:
-        raise DataError(f"cannot {'write' if writable else 'read'} {name}: {cause_of(error)}.") from None
-
-
-def cause_of(error: BaseException) -> str:
-    """A driver's message, without the details, which quote rows."""
-    message = str(getattr(error, "orig", error))
-    return message.partition("\n")[0].partition(" with text '")[0].rstrip(". ")
+        # The driver's details quote rows.
+        cause = str(getattr(error, "orig", error)).partition("\n")[0].partition(" with text '")[0]
+        raise DataError(f"cannot {'write' if writable else 'read'} {name}: {cause.rstrip('. ')}.") from None
 
 
 def _file_engine(path: str, writable: bool) -> sa.Engine:
     uri = f"{Path(path).absolute().as_uri()}?mode={'rwc' if writable else 'ro'}"
 
-    def open_file() -> sqlite3.Connection:
-        return sqlite3.connect(uri, _WAIT_SECONDS, uri=True, isolation_level=None)
-
-    return sa.create_engine("sqlite://", creator=open_file, poolclass=sa.NullPool)
+    creator = partial(sqlite3.connect, uri, _WAIT_SECONDS, uri=True, isolation_level=None)
+    return sa.create_engine("sqlite://", creator=creator, poolclass=sa.NullPool)
 
 
 def _server_engine(address: str, writable: bool) -> sa.Engine:
     reading = {"isolation_level": "REPEATABLE READ", "postgresql_readonly": True}
     try:
         url = sa.make_url(address).set(drivername="postgresql+psycopg")
-        url = url.update_query_dict(
-            {"connect_timeout": str(_WAIT_SECONDS), "client_encoding": "utf8"} | dict(url.query)
-        )
+        defaults = {"connect_timeout": str(_WAIT_SECONDS), "client_encoding": "utf8"}
+        url = url.update_query_dict(defaults | dict(url.query))
         return sa.create_engine(url, poolclass=sa.NullPool, execution_options={} if writable else reading)
     except (ValueError, sa.exc.ArgumentError):
         raise UsageError("a database's URL reads postgresql://USER:PASSWORD@HOST:PORT/NAME.") from None
     except ImportError:
-        raise DataError(
-            "PostgreSQL needs the extra 'postgresql': pip install 'arfsynth[postgresql]'."
-        ) from None
+        raise missing_extra("PostgreSQL", "postgresql") from None

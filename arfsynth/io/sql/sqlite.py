@@ -1,7 +1,4 @@
-"""An SQLite file's definition, and how to select its columns.
-
-Load an SQLite file. SQLite's authorizer keeps a model's SQL to the model's own tables.
-"""
+"""Read and load SQLite files. SQLite's authorizer keeps a model's SQL to the model's own tables."""
 
 import re
 import sqlite3
@@ -12,22 +9,16 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import sqlalchemy as sa
 
 from arfsynth.core.arrays import plain, seconds
 from arfsynth.core.errors import DataError, ModelError, listed, warn
 from arfsynth.io.schema import ColumnDefinition, Definition, Reference, Statement, TableDefinition, quote
 from arfsynth.io.sql.mending import mend
-from arfsynth.io.sql.reflection import checks_in, inspecting, resolved, with_keys, with_unique
+from arfsynth.io.sql.reflection import Selection, checks_in, resolved, with_keys, with_unique
 from arfsynth.io.sql.session import Session
 
 # For a column without values, by the first pattern that its declared type matches.
-_DECLARED = {
-    "BOOL": pa.bool_(),
-    "INT": pa.int64(),
-    "REAL|FLOA|DOUB|DEC|NUM": pa.float64(),
-    "": pa.string(),
-}
+_DECLARED = {"BOOL": pa.bool_(), "INT": pa.int64(), "REAL|FLOA|DOUB|DEC|NUM": pa.float64(), "": pa.string()}
 _UNIQUE = """
 SELECT name, partial, sql FROM pragma_index_list(?) LEFT JOIN sqlite_master USING (name) WHERE "unique"
 """
@@ -42,7 +33,7 @@ CASE typeof({0}) WHEN 'null' THEN 0 WHEN 'integer' THEN 1 + ({0} NOT IN (0, 1)) 
 
 
 def statements(session: Session) -> list[Statement]:
-    """What creates each object, except those that SQLite or a virtual table makes for itself."""
+    """List the SQL that creates each object, except those that SQLite or a virtual table makes for itself."""
     shadows = {row[1] for row in session.run("PRAGMA table_list") if row[2] == "shadow"}
     found = session.run("SELECT upper(type), name, sql FROM sqlite_master WHERE sql NOT NULL ORDER BY rowid")
     return [
@@ -54,32 +45,34 @@ def statements(session: Session) -> list[Statement]:
 
 def reflect(session: Session) -> Definition:
     found = statements(session)
-    if virtual := [each.name for each in found if each.kind == "VIRTUAL TABLE" and not indexes_a_table(each)]:
+    if virtual := [
+        each.name for each in found if each.kind == "VIRTUAL TABLE" and not _indexes_a_table(each)
+    ]:
         warn(f"virtual tables are left empty: {listed(map(repr, virtual))}.")
-    with inspecting(session) as inspector:
-        relations = {each.name: _relation(session, inspector, each) for each in found if each.kind == "TABLE"}
+    relations = {each.name: _relation(session, each) for each in found if each.kind == "TABLE"}
     marks = (session.value(f"PRAGMA {name}") for name in ("user_version", "application_id"))
     return Definition("sqlite", resolved(relations), tuple(found), *marks)
 
 
-def indexes_a_table(statement: Statement) -> bool:
+def _indexes_a_table(statement: Statement) -> bool:
     """Whether a virtual table is a full-text index of another table's rows."""
     return re.search(r"""(?is)USING\s+fts[45].*\bcontent\s*=\s*['"`\[]?\w""", statement.sql) is not None
 
 
-def _relation(session: Session, inspector: sa.Inspector, table: Statement) -> TableDefinition:
+def _relation(session: Session, table: Statement) -> TableDefinition:
     # SQLAlchemy keeps only the affinity of a type that it does not know, and skips indexes on expressions.
     described = session.run('SELECT name, type, "notnull", hidden FROM pragma_table_xinfo(?)', [table.name])
     columns = {name: _column(type, required, hidden) for name, type, required, hidden in described}
     checks = tuple(checks_in(table.sql, columns, "sqlite"))
-    sets, indexes = [], []
+    sets = []
+    indexes = []
     for index, partial, sql in session.run(_UNIQUE, [table.name]):
         names = [name for (name,) in session.run("SELECT name FROM pragma_index_info(?)", [index])]
         if partial or None in names:
             indexes.append(sql)
         else:
             sets.append(names)
-    relation = with_keys(TableDefinition(None, table.name, columns, checks=checks), inspector)
+    relation = with_keys(TableDefinition(None, table.name, columns, checks=checks), session)
     return _with_blobs(session, with_unique(relation, sets, indexes, "sqlite"))
 
 
@@ -104,19 +97,22 @@ def _with_blobs(session: Session, relation: TableDefinition) -> TableDefinition:
     return replace(relation, columns=columns)
 
 
-def selection(session: Session, relation: TableDefinition) -> dict[str, tuple[str, pa.DataType]]:
-    """The SQL and the type of each column that can be read. In SQLite, its values decide the type."""
+def selection(session: Session, relations: Mapping[str, TableDefinition], table: str) -> Selection:
+    """Choose the SQL and the type of each column that can be read. In SQLite, its values decide the type."""
+    relation = relations[table]
     widest = ", ".join(f"max({_RANK.format(quote(name))})" for name in relation.columns)
-    found, selected = session.run(f"SELECT {widest} FROM {relation.sql}").fetchone(), {}
+    found = session.run(f"SELECT {widest} FROM {relation.sql}").fetchone()
+    selected = {}
     for (name, column), rank in zip(relation.columns.items(), found, strict=True):
         declared = _declared_type(column.declared)
         if column.is_binary:
             if name in relation.keyed:
                 selected[name] = f"iif({quote(name)} IS NULL, NULL, lower(hex({quote(name)})))", pa.string()
+        elif rank == 4 or (not rank and declared == pa.string()):
+            spelled = _as_in_parent(session, relations, table, name)
+            selected[name] = spelled or f"CAST({quote(name)} AS TEXT)", pa.string()
         elif not rank or (rank == 1 and declared == pa.bool_()):
             selected[name] = quote(name), declared
-        elif rank == 4:
-            selected[name] = f"CAST({quote(name)} AS TEXT)", pa.string()
         elif rank == 3 or (declared == pa.float64() and re.search(r",\s*[1-9]", column.declared)):
             selected[name] = f"CAST({quote(name)} AS REAL)", pa.float64()
         else:
@@ -124,24 +120,27 @@ def selection(session: Session, relation: TableDefinition) -> dict[str, tuple[st
     return selected
 
 
-def as_in_parent(
+def _as_in_parent(
     session: Session,
     relations: Mapping[str, TableDefinition],
     table: str,
     column: str,
     path: Collection[tuple[str, str]] = (),
 ) -> str | None:
-    """The SQL for a foreign key as its parent spells it, if that can differ: under NOCASE, us refers to US.
+    """Build the SQL for a foreign key as its parent spells it: under NOCASE, "us" refers to "US".
 
-    `path` has the columns that refer to this one, for each of which the query is one level deeper.
+    None if the spelling cannot differ. `path` has the columns that refer to this one, for each of which the
+    query is one level deeper.
     """
     own = quote(f"parent {len(path)}") if path else relations[table].sql
-    above, path = quote(f"parent {len(path) + 1}"), [*path, (table, column)]
+    above = quote(f"parent {len(path) + 1}")
+    path = [*path, (table, column)]
     for reference in relations[table].references:
-        parent, key = reference.parent, reference.filled(table).get(column)
+        parent = reference.parent
+        key = reference.filled(table).get(column)
         if key is None or (parent, key) in path:
             continue
-        spelled = as_in_parent(session, relations, parent, key, path)
+        spelled = _as_in_parent(session, relations, parent, key, path)
         if spelled or session.value(_LENIENT, [parent, key]):
             pairs = zip(reference.parent_columns, reference.columns, strict=True)
             is_parent = " AND ".join(f"{above}.{quote(a)} = {own}.{quote(b)}" for a, b in pairs)
@@ -173,7 +172,8 @@ _ADDING_TO_TABLE = (sqlite3.SQLITE_CREATE_INDEX, sqlite3.SQLITE_CREATE_TRIGGER)
 
 class SqliteLoader:
     def __init__(self, session: Session, definition: Definition, trusted: bool) -> None:
-        self._session, self._definition = session, definition
+        self._session = session
+        self._definition = definition
         self._present = statements(session)
         self._names = {each.name.lower() for each in definition.statements}
         self._others = {each.name.lower() for each in self._present if "TABLE" in each.kind} - self._names
@@ -186,11 +186,9 @@ class SqliteLoader:
 
     def doubt(self) -> str | None:
         has_triggers = any(each.kind == "TRIGGER" for each in self._definition.statements)
-        return (
-            "has triggers, which could later change the target's other tables"
-            if has_triggers and self._others
-            else None
-        )
+        if has_triggers and self._others:
+            return "has triggers, which could later change the target's other tables"
+        return None
 
     def start(self) -> None:
         run = self._session.run
@@ -212,18 +210,21 @@ class SqliteLoader:
                 self._session.driver.executemany(sql, zip(*map(_bound, batch.columns), strict=True))
 
     def finish(self) -> None:
-        session, relations = self._session, self._definition.relations
-        row_ids = {name: self._row_id(relation) for name, relation in relations.items()}
+        session = self._session
+        relations = self._definition.relations
+        is_without_rowid = "SELECT count(*) FROM pragma_index_info(?)"
+        keyed = {name for name, each in relations.items() if session.value(is_without_rowid, [each.name])}
         with self._confined():
-            for name in relations:
-                mend(session, relations, name, row_ids[name])
+            for name, relation in relations.items():
+                row_id = list(map(quote, relation.key)) if name in keyed else ["_rowid_"]
+                mend(session, relations, name, row_id)
             self._create("INDEX")
             for name, relation in relations.items():
                 for reference in relation.references:
                     self._check_reference(name, reference)
             self._create("VIEW")
             for each in self._create("VIRTUAL TABLE"):
-                if indexes_a_table(each):
+                if _indexes_a_table(each):
                     session.run(f"INSERT INTO {quote(each.name)} ({quote(each.name)}) VALUES ('rebuild')")
             self._create("TRIGGER")
 
@@ -233,17 +234,9 @@ class SqliteLoader:
             self._session.run(each.sql)
         return chosen
 
-    def _row_id(self, relation: TableDefinition) -> list[str]:
-        is_keyed = self._session.value(
-            "SELECT count(*) FROM pragma_index_info(?)", [relation.name]
-        )  # WITHOUT ROWID.
-        return list(map(quote, relation.key)) if is_keyed else ["_rowid_"]
-
     def _check_reference(self, name: str, reference: Reference) -> None:
-        relations, pairs = (
-            self._definition.relations,
-            zip(reference.columns, reference.parent_columns, strict=True),
-        )
+        relations = self._definition.relations
+        pairs = zip(reference.columns, reference.parent_columns, strict=True)
         is_set = " AND ".join(f"child.{quote(column)} NOT NULL" for column in reference.columns)
         is_parent = " AND ".join(f"parent.{quote(theirs)} = child.{quote(own)}" for own, theirs in pairs)
         if orphans := self._session.value(
@@ -267,7 +260,7 @@ class SqliteLoader:
 
 
 def _bound(column: pa.Array) -> list[Any]:
-    """Values as the types that SQLite stores: times as ISO 8601 text, and durations as seconds."""
+    """Convert values to the types that SQLite stores: times to ISO 8601 text, and durations to seconds."""
     values = plain(column)
     if pa.types.is_duration(values.type):
         values = seconds(values)

@@ -1,14 +1,8 @@
-"""Read a database's definition and rows from one snapshot.
-
-Load rows into a database, whole or not at all.
-
-One table of a database, in or out.
-"""
+"""Move rows out of a database, from one snapshot, and into one, whole or not at all."""
 
 import os
-import tempfile
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
@@ -17,25 +11,22 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from arfsynth.core.errors import DataError, UsageError, listed, suggest, warn
-from arfsynth.core.settings import ColumnSettings, ReadSettings, WriteSettings
+from arfsynth.core.settings import WriteSettings
 from arfsynth.io.formats import parquet
 from arfsynth.io.layout import Layout
-from arfsynth.io.output import TableWriter, check_output
+from arfsynth.io.output import Writer, check_output, draft_folder, writing
 from arfsynth.io.schema import (
     ColumnDefinition,
     Definition,
-    Dialect,
     Statement,
     TableDefinition,
     quote,
     table_name,
 )
-from arfsynth.io.source import Source, reading
-from arfsynth.io.sql import is_server, name_of, postgresql, source_error, sqlite
-from arfsynth.io.sql.postgresql import PostgresLoader
+from arfsynth.io.source import ReadContext, Source, reading, temporary_folder
+from arfsynth.io.sql import clash_error, dialect_of, is_server, name_of, postgresql, source_error, sqlite
 from arfsynth.io.sql.reflection import define
 from arfsynth.io.sql.session import Session, connect
-from arfsynth.io.sql.sqlite import SqliteLoader
 from arfsynth.io.stored import as_stored, no_rows
 
 _BATCH_CELLS = 1 << 18
@@ -48,7 +39,7 @@ class Snapshot:
     definition: Definition
 
     def choose(self, name: str | None) -> str:
-        """The table of this name or, without one, the only table."""
+        """Return the table of this name or, without one, the only table."""
         names = list(self.definition.relations)
         if name is None and len(names) != 1:
             raise UsageError(f"it holds {len(names)} tables ({listed(names)}). Choose one with --table.")
@@ -56,37 +47,24 @@ class Snapshot:
             raise UsageError(f"it has no table {name!r}.{suggest(name, names)}")
         return names[0] if name is None else name
 
-    def export(self, name: str, path: Path, dropped: Collection[str] = ()) -> None:
-        """Write a table to a Parquet file in the order of its key, without blobs and unknown types."""
+    def export(self, name: str, folder: Path, dropped: Collection[str] = ()) -> Path:
+        """Copy a table to a Parquet file in the folder, in key order, without blobs and unknown types."""
+        engine = _READERS[self.session.dialect]
         relation = self.definition.relations[name]
-        selected = self._selection(name)
-        unread = [
-            n for n, c in relation.columns.items() if not (n in selected or n in dropped or c.is_generated)
-        ]
-        if unread:
+        selected = engine.selection(self.session, self.definition.relations, name)
+        known = {*selected, *dropped}
+        if unread := [n for n, c in relation.columns.items() if not (n in known or c.is_generated)]:
             warn(f"in {name!r}, blobs and unknown types are left null or empty: {listed(map(repr, unread))}.")
         selected = selected or {next(iter(relation.columns)): ("NULL", pa.string())}
         schema = pa.schema({column: type for column, (_, type) in selected.items()})
-        with pq.ParquetWriter(path, schema) as writer:
-            for batch in self._batches(relation, [sql for sql, _ in selected.values()], schema):
-                writer.write_table(batch)
-
-    def _selection(self, name: str) -> dict[str, tuple[str, pa.DataType]]:
-        session, relations = self.session, self.definition.relations
-        selected = dict(_READERS[session.dialect].selection(session, relations[name]))
-        for column, (sql, type) in selected.items() if session.dialect == "sqlite" else ():
-            if type == pa.string() and not relations[name].columns[column].is_binary:
-                selected[column] = sqlite.as_in_parent(session, relations, name, column) or sql, type
-        return selected
-
-    def _batches(
-        self, relation: TableDefinition, expressions: list[str], schema: pa.Schema
-    ) -> Iterator[pa.Table]:
-        order = ", ".join(f"{relation.sql}.{quote(name)}" for name in relation.key)
-        cursor = _READERS[self.session.dialect].select(self.session, relation, ", ".join(expressions), order)
-        with closing(cursor):
+        order = ", ".join(f"{relation.sql}.{quote(column)}" for column in relation.key)
+        cursor = engine.select(self.session, relation, ", ".join(sql for sql, _ in selected.values()), order)
+        path = folder / f"{list(self.definition.relations).index(name)}.parquet"
+        with closing(cursor), pq.ParquetWriter(path, schema) as writer:
             while rows := cursor.fetchmany(max(1, _BATCH_CELLS // len(schema))):
-                yield pa.table(list(map(_array, zip(*rows, strict=True), schema.types)), schema=schema)
+                columns = map(_array, zip(*rows, strict=True), schema.types)
+                writer.write_table(pa.table(list(columns), schema=schema))
+        return path
 
 
 def _array(values: tuple[object, ...], type: pa.DataType) -> pa.Array:
@@ -123,48 +101,35 @@ class Loader(Protocol):
 
 @dataclass(frozen=True)
 class SqlTarget:
-    """A database to load."""
+    """A database to load, and the definition to create in it."""
 
     address: str
+    definition: Definition
     replace: bool = False
-    trusted: bool = True
-    """Whether the definition may hold code."""
-    origin: str = ""
-    """The fingerprint of the source."""
+    trusted: bool = True  # Whether the definition may hold code.
+    origin: str = ""  # The fingerprint of the source.
 
-    @property
-    def dialect(self) -> Dialect:
-        return "postgresql" if is_server(self.address) else "sqlite"
-
-    def check(self, definition: Definition) -> None:
+    def check(self) -> None:
         """Refuse, before the work starts, what `open` would refuse."""
         with self._session(keep=False) as session:
-            self._loader(session, definition)
+            self._loader(session)
 
     @contextmanager
-    def open(self, definition: Definition) -> Iterator[Loader]:
-        """A loader to `insert` rows with."""
+    def open(self) -> Iterator[Loader]:
+        """Give a loader to `insert` rows with."""
         with self._session(keep=True) as session:
-            loader = self._loader(session, definition)
+            loader = self._loader(session)
             loader.start()
             yield loader
             loader.finish()
 
-    def _loader(self, session: Session, definition: Definition) -> Loader:
-        name = name_of(self.address)
+    def _loader(self, session: Session) -> Loader:
         if session.fingerprint() == self.origin:
             raise source_error(self.address)
-        loader: Loader = (PostgresLoader if is_server(self.address) else SqliteLoader)(
-            session, definition, self.trusted
-        )
-        if not self.replace and (clashes := loader.clashes()):
-            refuse_clashes(
-                name,
-                (
-                    table_name(each.namespace, each.name)
-                    for each in sorted(clashes, key=lambda each: each.kind != "TABLE")
-                ),
-            )
+        kind = postgresql.PostgresLoader if is_server(self.address) else sqlite.SqliteLoader
+        loader: Loader = kind(session, self.definition, self.trusted)
+        if not self.replace and (clashes := sorted(loader.clashes(), key=lambda each: each.kind != "TABLE")):
+            raise clash_error(name_of(self.address), (table_name(s.namespace, s.name) for s in clashes))
         if not self.trusted and (doubt := loader.doubt()):
             raise UsageError(
                 f"the model's SQL {doubt}, and a model may come from anyone.\n"
@@ -174,98 +139,74 @@ class SqlTarget:
 
     @contextmanager
     def _session(self, keep: bool) -> Iterator[Session]:
-        """A new file appears only when it is complete."""
+        """Connect for writing. A new file appears only when it is complete."""
         path = Path(os.path.realpath(self.address))
         if is_server(self.address) or path.exists():
             with connect(self.address, writable=True) as session:
                 yield session
             return
-        try:
-            with tempfile.TemporaryDirectory(prefix=".arfsynth-", suffix=".tmp", dir=path.parent) as folder:
-                with connect(f"{folder}/draft", writable=True, name=self.address) as session:
-                    yield session
-                if keep:
-                    Path(folder, "draft").replace(path)
-        except OSError as error:
-            raise DataError(f"cannot write {self.address}: {error.strerror}.") from None
+        with writing(self.address), draft_folder(path.parent) as folder:
+            with connect(f"{folder}/draft", writable=True, name=self.address) as session:
+                yield session
+            if keep:
+                Path(folder, "draft").replace(path)
 
 
-def refuse_clashes(target: str, names: Iterable[str]) -> None:
-    raise UsageError(f"{target} already has {listed(map(repr, names), 3)}. Give --replace to replace them.")
+def fingerprint_of(address: str) -> str:
+    with connect(address) as session:
+        return session.fingerprint()
 
 
-def open_database_table(
-    address: str, name: str, settings: ReadSettings, like: Layout | None, cleanup: ExitStack
-) -> Source:
-    """The table that the settings name, by way of a temporary file."""
-    path = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="arfsynth-")), "table.parquet")
+def open_one_table(address: str, context: ReadContext) -> Source:
+    """Open the table that the settings name, by way of a temporary file."""
     with open_snapshot(address) as snapshot:
-        with reading(name):
-            table = snapshot.choose(settings.table)
-        snapshot.export(table, path, settings.columns or ())
-    with reading(name := f"table {table!r} of {name}"):
-        return open_exported(path, name, snapshot.definition.relations[table], settings, like, cleanup)
+        with reading(context.name):
+            table = snapshot.choose(context.settings.table)
+        path = snapshot.export(table, temporary_folder(context.cleanup), context.settings.columns or ())
+    with reading(name := f"table {table!r} of {context.name}"):
+        return open_exported(path, snapshot.definition.relations[table], replace(context, name=name))
 
 
-def open_exported(
-    path: Path,
-    name: str,
-    relation: TableDefinition,
-    settings: ReadSettings,
-    like: Layout | None,
-    cleanup: ExitStack,
-) -> Source:
+def open_exported(path: Path, relation: TableDefinition, context: ReadContext) -> Source:
     """Open what `Snapshot.export` wrote. Its text may be dates or numbers, but a column stays one column."""
     types = {field.name: field.type for field in pq.read_schema(path)}
-    overrides = {
-        c: own for c, own in (settings.columns or {}).items() if c in types or c not in relation.columns
-    }
+    unread = relation.columns.keys() - types.keys()
+    overrides = {name: own for name, own in (context.settings.columns or {}).items() if name not in unread}
 
     def reopened(as_text: Iterable[str]) -> Source:
         for column in as_text:
-            own = overrides.get(column, ColumnSettings())
+            own = context.settings.column(column)
             overrides[column] = own if own.type or own.format else replace(own, type="text")
-        return parquet.open_file(path, name, replace(settings, columns=overrides), like, cleanup)
+        settings = replace(context.settings, columns=overrides)
+        return parquet.open_file(path, replace(context, settings=settings))
 
-    source = reopened(
-        c for c, type in types.items() if type == pa.string() and _is_only_text(relation.columns[c])
-    )
+    texts = {name: relation.columns[name] for name, type in types.items() if type == pa.string()}
+    source = reopened(name for name, column in texts.items() if column.is_only_text)
     split = {column.piece.column for column in source.layout.columns.values() if column.piece}
     return reopened(split) if split else source
 
 
-def _is_only_text(column: ColumnDefinition) -> bool:
-    return bool(column.choices or column.is_json or column.is_binary or column.declared in ("uuid", "inet"))
-
-
-def check_target(address: str, inputs: Iterable[object], writing: WriteSettings) -> None:
-    """Refuse, before the work starts, a database that `open_database_writer` could not write to."""
-    target, inputs = SqlTarget(address, writing.replace), list(inputs)
+def check_table_target(address: str, inputs: Iterable[object], settings: WriteSettings) -> None:
+    """Refuse, before the work starts, a database that `open_table_writer` could not write to."""
     if not is_server(address):
         check_output(address, inputs)
-    for source in filter(is_server, inputs if is_server(address) else ()):
-        with connect(str(source)) as session:
-            target = replace(target, origin=session.fingerprint())
-    target.check(_definition(target, writing, pa.schema({"any": pa.string()})))
+    servers = [str(source) for source in inputs if is_server(source) and is_server(address)]
+    origin = fingerprint_of(servers[-1]) if servers else ""
+    replace(_table_target(address, pa.schema({"any": pa.string()}), settings), origin=origin).check()
 
 
 @contextmanager
-def open_database_writer(
-    address: str, schema: pa.Schema, layout: Layout | None, writing: WriteSettings
-) -> Iterator[TableWriter]:
-    target = SqlTarget(address, writing.replace)
-    definition = _definition(target, writing, as_stored(no_rows(schema), layout, flat=True).schema)
-    (relation,) = definition.relations.values()
-    with target.open(definition) as loader:
-        yield TableWriter(
-            lambda rows: loader.insert(relation, as_stored(rows.cast(schema), layout, flat=True))
-        )
+def open_table_writer(
+    address: str, schema: pa.Schema, layout: Layout | None, settings: WriteSettings
+) -> Iterator[Writer]:
+    """Write a single table, with types but no constraints."""
+    target = _table_target(address, as_stored(no_rows(schema), layout, flat=True).schema, settings)
+    (relation,) = target.definition.relations.values()
+    with target.open() as loader:
+        yield Writer(lambda rows: loader.insert(relation, as_stored(rows.cast(schema), layout, flat=True)))
 
 
-def _definition(target: SqlTarget, writing: WriteSettings, schema: pa.Schema) -> Definition:
-    name = writing.output_table or ("synthetic" if is_server(target.address) else Path(target.address).stem)
-    return define(
-        target.dialect,
-        {name: TableDefinition(None, name, dict.fromkeys(schema.names, ColumnDefinition()))},
-        {name: schema},
-    )
+def _table_target(address: str, schema: pa.Schema, settings: WriteSettings) -> SqlTarget:
+    name = settings.output_table or ("synthetic" if is_server(address) else Path(address).stem)
+    relation = TableDefinition(None, name, dict.fromkeys(schema.names, ColumnDefinition()))
+    return SqlTarget(address, define(dialect_of(address), {name: relation}, {name: schema}), settings.replace)

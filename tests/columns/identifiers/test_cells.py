@@ -8,7 +8,6 @@ import pytest
 
 from arfsynth.api.inspection import inspect
 from arfsynth.columns.identifiers.cells import personal_cells
-from arfsynth.columns.identifiers.templates import passes_luhn
 from tests.pipeline import learn, sample
 
 PLANS = ["basic", "plus", "team"] * 60
@@ -83,6 +82,11 @@ def test_a_card_number_among_amounts():
 )
 def test_ordinary_levels(name, levels):
     assert not personal_cells(name, pa.array(levels), np.full(len(levels), 9)).any()
+
+
+def passes_luhn(number):
+    digits = number.replace(" ", "")[::-1]
+    return sum(map(int, digits[::2] + "".join(str(2 * int(digit)) for digit in digits[1::2]))) % 10 == 0
 
 
 def test_a_card_number_becomes_other_card_numbers():

@@ -173,7 +173,7 @@ def test_the_range_of_a_key_cannot_be_told(identify):
 
 
 def test_processes_agree_on_a_locale_whose_names_come_from_sets():
-    script = "from arfsynth.identifiers.vocabulary import words\n"
+    script = "from arfsynth.columns.identifiers.templates import words\n"
     script += "print(ascii(words('street_name', 'it_IT') + words('city', 'it_IT')))"
     runs = [
         subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": seed})

@@ -10,14 +10,14 @@ import pyarrow.parquet as pq
 import pytest
 
 import arfsynth
-from arfsynth.columns.identifiers.vocabulary import fold
 from arfsynth.core.errors import DataError, DataWarning, UsageError
 from arfsynth.density import encoding
+from arfsynth.io.patterns import fold
 from arfsynth.model.file import load_model, save_model
 from tests.asking import ask
 from tests.pipeline import learn, sample, write_sample
 
-pytestmark = pytest.mark.filterwarnings("ignore::arfsynth.errors.DataWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::arfsynth.DataWarning")
 
 RNG = np.random.default_rng(0)
 SIZES = RNG.normal(size=200).round(1)

@@ -190,8 +190,8 @@ def test_ordinary_columns_import_nothing_heavy(sample_data):
     script = """
 import sys
 from pyarrow import csv
-from arfsynth.identifiers import recognise
-from arfsynth.tables import keep_pandas_out
+from arfsynth.columns.identifiers import recognise
+from arfsynth.io import keep_pandas_out
 keep_pandas_out()
 for path in sys.argv[1:]:
     table = csv.read_csv(path)

@@ -79,9 +79,9 @@ def test_all_tables_come_from_one_snapshot_that_cannot_write(either, tmp_path):
         source.run("PRAGMA journal_mode = WAL")
     with pytest.raises(DataError, match=r"read.?only"), open_snapshot(source.address) as snapshot:
         source.run("INSERT INTO child VALUES (4, 2, 1)")
-        snapshot.export("child", tmp_path / "child.parquet")
+        exported = snapshot.export("child", tmp_path)
         snapshot.session.run(f"DELETE FROM {snapshot.definition.relations['child'].sql}")
-    assert len(read_table(tmp_path / "child.parquet")) == 3
+    assert len(read_table(exported)) == 3
     assert source.value("SELECT count(*) FROM child") == 4
 
 

@@ -1,11 +1,13 @@
-"""What single values of each kind look like."""
+"""What personal details look like in one cell. Faker, which has the names, is imported only if needed."""
 
+import importlib
 import ipaddress
+import pkgutil
 import re
-
-from arfsynth.columns.identifiers.identifier import UNSPACED_SCRIPTS, count_digits
-from arfsynth.columns.identifiers.templates import passes_luhn
-from arfsynth.columns.identifiers.vocabulary import fold, known_names, word_set
+import unicodedata
+from collections.abc import Iterable
+from functools import cache
+from typing import Literal
 
 _DOT = r"(?:\.| (?i:dot) | ?[(\[](?i:dot)[)\]] ?)"
 _USUAL_DOMAINS = "com|org|net|edu|gov|info|io|eu|us|uk|ca|au|de|at|ch|fr|es|it|nl|br"
@@ -67,12 +69,22 @@ _LABELLED_NUMBER = re.compile(
 _LONG_CODE = re.compile(r"\+?\d{9,30}|[A-Za-z]{1,4}[ -]?(?:\d ?){6,30}[A-Za-z]?|\d{7,30}-?[A-Za-z]", re.ASCII)
 _LIMITS_OF_TYPES = {2**bits - less for bits in (31, 32, 63) for less in (0, 1)}
 _COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d")
-_TITLES = word_set("mr mrs ms miss dr prof herr frau mme sr sra sig")
-_PLACE_WORDS = word_set("san santa saint st new north south east west lake port fort los el")
+_TITLES = {"mr", "mrs", "ms", "miss", "dr", "prof", "herr", "frau", "mme", "sr", "sra", "sig"}
+_PLACE_WORDS = {"san", "santa", "saint", "st", "new", "lake", "port", "fort", "los", "el"}
+_PLACE_WORDS |= {"north", "south", "east", "west"}
+UNSPACED_SCRIPTS = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]")
+
+
+def count_digits(text: str) -> int:
+    return sum(map(str.isdigit, text))
 
 
 def is_card(value: str) -> bool:
-    return bool(_CARD.fullmatch(value)) and passes_luhn(value)
+    """Whether it has the form of a card number, and passes Luhn's test."""
+    if not _CARD.fullmatch(value):
+        return False
+    digits = [int(digit) for digit in reversed(re.sub(r"\D", "", value))]
+    return (sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])) % 10 == 0
 
 
 def is_iban(value: str) -> bool:
@@ -99,7 +111,7 @@ def quotes_ip(value: str) -> bool:
 
 
 def is_long_code(value: str) -> bool:
-    """Such as a bare phone or passport number: many digits that make no date, sentinel or round sum."""
+    """Whether it has many digits that make no date, sentinel or round sum, as a passport number does."""
     digits = re.sub(r"\D", "", value)
     if not _LONG_CODE.fullmatch(value) or (len(digits) in (8, 12, 14) and _COMPACT_DATE.match(digits)):
         return False
@@ -109,12 +121,12 @@ def is_long_code(value: str) -> bool:
 
 
 def is_grouped_code(value: str) -> bool:
-    """A long code in threes, as phone numbers are written in Spain and Poland."""
+    """Whether it is a long code in threes, as phone numbers are written in Spain and Poland."""
     return bool(re.fullmatch(r"\d{3}(?: \d{3}){2,3}", value)) and is_long_code(value.replace(" ", ""))
 
 
 def is_phone(value: str) -> bool:
-    """A phone number with punctuation. Bare digits could be anything."""
+    """Whether it is a phone number with punctuation. Bare digits could be anything."""
     if value.isdigit() or not _PHONE.fullmatch(value) or count_digits(value) < 7:
         return False
     grouped_in_thousands = re.fullmatch(r"[1-9]\d{0,2}(?: \d{3})+", value)
@@ -122,7 +134,7 @@ def is_phone(value: str) -> bool:
 
 
 def quotes_number(value: str) -> bool:
-    """Words with a phone, card or account number among them."""
+    """Whether it has a phone, card or account number among words."""
     if not any(map(str.isalpha, value)) or is_time_or_quantity(value):
         return False
     return bool(
@@ -135,18 +147,18 @@ def quotes_number(value: str) -> bool:
 
 
 def is_time_or_quantity(value: str) -> bool:
-    """A date, a time or an amount that was left as text."""
+    """Whether it is a date, a time or an amount that was left as text."""
     return bool(_TIME.fullmatch(value) or _QUANTITY.fullmatch(value))
 
 
 def is_timestamp(digits: str) -> bool:
-    """Seconds (or their thousandths, and so on) since 1970, or a date and time without separators."""
+    """Whether it counts seconds (or their fractions) since 1970, or is a date without separators."""
     since_1970 = len(digits) in (10, 13, 16, 19) and digits < "21"
     return since_1970 or bool(_COMPACT_DATE.match(digits))
 
 
 def is_code(value: str) -> bool:
-    """One run of characters with a digit in it."""
+    """Whether it is one run of characters with a digit in it."""
     return " " not in value and count_digits(value) > 0 and not is_time_or_quantity(value)
 
 
@@ -159,7 +171,7 @@ def is_street_address(value: str) -> bool:
 
 
 def is_name_shaped(value: str) -> bool:
-    """Up to five words of letters, and not a capital followed by lower case, as in "Homo sapiens"."""
+    """Whether it is up to five words of letters, and not cased like "Homo sapiens"."""
     return bool(_NAME.fullmatch(value)) and value[0].islower() == value.rpartition(" ")[2][0].islower()
 
 
@@ -168,30 +180,54 @@ def is_titled_name(value: str) -> bool:
 
 
 def _name_words(value: str) -> list[str]:
-    """The folded words of a name without its titles, with "Family, Given" turned round."""
+    """Split a name into folded words, without titles, and with "Family, Given" turned round."""
     family, _, given = fold(value).partition(",")
     return [word for word in f"{given} {family}".replace(".", " ").split() if word not in _TITLES]
 
 
 def is_known_full_name(value: str) -> bool:
-    """A given name or an initial with a family name, in either order."""
+    """Whether it is a given name or an initial with a family name, in either order."""
     words = _name_words(value)
-    if UNSPACED_SCRIPTS.match(value) and len(words) == 1:
-        return _is_unspaced_name(value)
-    if len(words) < 2 or words[0] in _PLACE_WORDS:
+    is_unspaced = UNSPACED_SCRIPTS.match(value) and len(words) == 1
+    if not is_unspaced and (len(words) < 2 or words[0] in _PLACE_WORDS):
         return False
     given, family = known_names("first_name"), known_names("last_name")
+    if is_unspaced:  # A Chinese or Japanese family name, and then a given name.
+        return any(fold(value[:cut]) in family and fold(value[cut:]) in given for cut in (1, 2, 3))
     if (words[0] in given or len(words[0]) == 1) and not family.isdisjoint(words[1:]):
         return True
     return words[0] in family and words[-1] in given
 
 
-def _is_unspaced_name(value: str) -> bool:
-    """A Chinese or Japanese family name, and then a given name."""
-    given, family = known_names("first_name"), known_names("last_name")
-    return any(fold(value[:cut]) in family and fold(value[cut:]) in given for cut in (1, 2, 3))
-
-
 def starts_with_given_name(value: str) -> bool:
     words = _name_words(value)
     return len(words) > 1 and words[0] not in _PLACE_WORDS and words[0] in known_names("first_name")
+
+
+def is_given_name(value: str) -> bool:
+    return fold(value) in known_names("first_name")
+
+
+def fold(text: str) -> str:
+    """Lower the case of text, and strip its accents."""
+    if text.isascii():
+        return text.lower()
+    letters = unicodedata.normalize("NFKD", text.casefold())
+    return "".join(letter for letter in letters if not unicodedata.combining(letter))
+
+
+@cache
+def known_names(topic: Literal["first_name", "last_name"]) -> frozenset[str]:
+    """Collect the given or family names of every locale, folded."""
+    from faker.providers import person
+
+    names: set[str] = set()
+    for locale in pkgutil.iter_modules(person.__path__):
+        provider = importlib.import_module(f"{person.__name__}.{locale.name}").Provider
+        names.update(*name_lists(provider, (topic, f"male_{topic}", f"unisex_{topic}")).values())
+    return frozenset(fold(name) for name in names if isinstance(name, str))
+
+
+def name_lists(provider: object, prefixes: tuple[str, ...]) -> dict[str, Iterable[str]]:
+    members = {name: getattr(provider, name) for name in dir(provider) if name.startswith(prefixes)}
+    return {name: member for name, member in members.items() if isinstance(member, Iterable)}

@@ -1,51 +1,46 @@
-"""Read JSON Lines, with an object on each line, and JSON arrays of objects.
-
-Write JSON Lines, or a JSON array of objects.
-"""
+"""Read and write JSON Lines, with an object on each line, and JSON arrays of objects."""
 
 import json
 import pickle
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from arfsynth.core.arrays import plain
 from arfsynth.core.errors import DataError
-from arfsynth.core.settings import ReadSettings
 from arfsynth.io.formats.csv_head import NOT_UTF8
-from arfsynth.io.layout import MAX_COLUMNS, Layout
-from arfsynth.io.output import TextWriter, collecting
-from arfsynth.io.source import Source, spool
+from arfsynth.io.layout import MAX_COLUMNS, Layout, spell_column
+from arfsynth.io.output import WriteContext, Writer, collecting, text_writer
+from arfsynth.io.source import ReadContext, Source
 from arfsynth.io.spellings.kinds import kind_of
 from arfsynth.io.spellings.shapes import join
 from arfsynth.io.stored import as_stored, nest
-from arfsynth.io.typed import open_typed, spell_plainly, to_column
+from arfsynth.io.typed import open_typed, to_column
 
 Keys: TypeAlias = tuple[str, ...]
 
 _BATCH_ROWS = 10_000
 _DEEPEST = 32
-_FEW_ROWS, _MOST_RARE_KEYS = 5, 50
+_FEW_ROWS = 5
+_MOST_RARE_KEYS = 50
 _LIST = pa.list_(pa.null())
 _EXPECTED = "A table is one object on each line, or one array of objects."
 
 
-def open_file(
-    path: Path, name: str, settings: ReadSettings, like: Layout | None, cleanup: ExitStack
-) -> Source:
-    """Parses the file once, into batches on disk, since only the last record settles the columns."""
-    columns = _Columns({name for name, own in (settings.columns or {}).items() if own.drop})
+def open_file(path: Path, context: ReadContext) -> Source:
+    """Parse the file once, into batches on disk, since only the last record settles the columns."""
+    columns = _RecordColumns({name for name, own in (context.settings.columns or {}).items() if own.drop})
     records = _unless_transposed(_records(path))
     batches = iter(lambda: list(islice(records, _BATCH_ROWS)), [])
     try:
-        kept = spool((pickle.dumps((len(batch), columns.add(batch))) for batch in batches), cleanup)
+        kept = context.temporary_copy(pickle.dumps((len(batch), columns.add(batch))) for batch in batches)
     except UnicodeError:
         raise DataError(NOT_UTF8) from None
     except RecursionError:
@@ -59,10 +54,10 @@ def open_file(
                 yield columns.table(*pickle.load(file))
 
     details = {".".join(keys): {"stored_type": ""} for keys in columns.mixed}
-    return open_typed(name, columns.table(0, {}).schema, runs, settings, like, details)
+    return open_typed(columns.table(0, {}).schema, runs, context, details)
 
 
-class _Columns:
+class _RecordColumns:
     """The keys that lead to each value, and its type, over all the records so far."""
 
     def __init__(self, dropped: set[str]) -> None:
@@ -84,7 +79,7 @@ class _Columns:
         return arrays
 
     def table(self, rows: int, arrays: dict[Keys, pa.Array]) -> pa.Table:
-        """One batch, with every column and its final type."""
+        """Assemble one batch, with every column in its final type."""
         parents = {keys[:depth] for keys in self._types for depth in range(1, len(keys))}
         columns = {
             keys: arrays[keys].cast(type, safe=False)
@@ -100,7 +95,8 @@ class _Columns:
         if len(parents) > _DEEPEST:
             raise RecursionError
         for key in self._keys(records, parents):
-            keys, cells = (*parents, key), [record.get(key) for record in records]
+            keys = (*parents, key)
+            cells = [record.get(key) for record in records]
             kinds = set(map(type, cells)) - {type(None)}
             if ".".join(keys) in self._dropped:
                 yield keys, pa.nulls(len(cells))
@@ -116,7 +112,7 @@ class _Columns:
                 yield keys, array
 
     def _keys(self, records: list[dict[str, Any]], parents: Keys) -> list[str]:
-        """Keys become the names of columns and are published, so they must not be data."""
+        """List the records' keys, unless they look like data: they become published column names."""
         uses = Counter(chain.from_iterable(records))
         self._uses.update({(*parents, key): count for key, count in uses.items()})
         rare = sum(self._uses[(*parents, key)] < min(_FEW_ROWS, self.rows / 2) for key in uses)
@@ -131,7 +127,7 @@ class _Columns:
 
 
 def _unless_transposed(records: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """By default pandas writes a table as one object of objects, with the rows' labels among the keys."""
+    """Refuse one object of objects, as pandas writes by default: it has row labels among its keys."""
     first = list(islice(records, 2))
     if len(first) == 1 and len(first[0]) > 1 and all(type(cell) is dict for cell in first[0].values()):
         raise DataError(f"it is one object of objects. {_EXPECTED} In pandas, give orient='records'.")
@@ -152,26 +148,21 @@ def _records(path: Path) -> Iterator[dict[str, Any]]:
                 raise DataError(f"line {number} is not valid JSON. {_EXPECTED}") from None
             for record in parsed if is_array else [parsed]:
                 if not isinstance(record, dict):
-                    raise DataError(
-                        f"{'the array holds' if is_array else f'line {number} is'} no object. {_EXPECTED}"
-                    )
+                    subject = "the array holds" if is_array else f"line {number} is"
+                    raise DataError(f"{subject} no object. {_EXPECTED}")
                 yield record
 
 
-_WRITTEN_ROWS = 10_000
-
-
-def open_writer(
-    file: BinaryIO, name: str, schema: pa.Schema, layout: Layout | None, format: str
-) -> AbstractContextManager[Any]:
-    if format == "jsonl":
-        return TextWriter(file, name, b"", partial(_lines, schema.names, layout))
+def open_writer(context: WriteContext) -> AbstractContextManager[Writer]:
+    lines = partial(_lines, context.schema.names, context.layout)
+    if context.format == "jsonl":
+        return text_writer(context, b"", lines)
 
     def save(table: pa.Table) -> None:
-        lines = (_lines(schema.names, layout, pa.table(batch)) for batch in table.to_batches(_WRITTEN_ROWS))
-        file.writelines([b"[\n", b",\n".join(b"".join(lines).splitlines()), b"\n]\n"])
+        text = b"".join(lines(pa.table(batch)) for batch in table.to_batches(_BATCH_ROWS))
+        context.file.writelines([b"[\n", b",\n".join(text.splitlines()), b"\n]\n"])
 
-    return collecting(schema, save)
+    return collecting(context.schema, save)
 
 
 def _lines(names: list[str], layout: Layout | None, table: pa.Table) -> bytes:
@@ -183,21 +174,20 @@ def _lines(names: list[str], layout: Layout | None, table: pa.Table) -> bytes:
 
 
 def _objects(keys: list[str], columns: list[pa.Array]) -> pa.Array:
-    marks = [
-        ("," if index else "{") + json.dumps(key, ensure_ascii=False) + ":" for index, key in enumerate(keys)
-    ]
+    marks = [("," if at else "{") + json.dumps(key, ensure_ascii=False) + ":" for at, key in enumerate(keys)]
     return join(*chain.from_iterable(zip(marks, map(_values, keys, columns), strict=True)), "}")
 
 
 def _values(name: str, column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """JSON text. Numbers keep all their digits, and times are strings in ISO 8601."""
+    """Format values as JSON. Numbers keep all their digits, and times are strings in ISO 8601."""
     if pa.types.is_struct(column.type):
         records = plain(column)
         return pc.if_else(records.is_valid(), _objects(column.type.names, records.flatten()), "null")
     if isinstance(column.type, pa.BaseExtensionType):
         column = pa.array([None if cell is None else str(cell) for cell in column.to_pylist()], pa.string())
     encoded = plain(column).dictionary_encode()
-    text, kind = spell_plainly(name, encoded.dictionary), kind_of(encoded.dictionary.type)
+    text = spell_column(name, encoded.dictionary)
+    kind = kind_of(encoded.dictionary.type)
     if kind in ("integer", "number", "boolean"):
         text = pc.replace_substring(pc.ascii_lower(text), "inf", "1e999")
     else:
