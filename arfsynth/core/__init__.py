@@ -1,10 +1,6 @@
-"""How work gets run: compiled kernels, random streams, threads or a cluster, and progress.
+"""Settings, errors, array helpers, compiled kernels and executors.
 
-Settings, each declared once: its flag, TOML key and Python argument all come from one field.
-
-Nothing here may import a heavy library, because `--help` reads these declarations.
-
-The version of this release.
+`--help` imports this package's settings, so they must not import a heavy library.
 """
 
 __version__ = "1.0.0"

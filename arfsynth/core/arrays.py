@@ -1,7 +1,4 @@
-"""Names for the arrays that flow through the pipeline, small operations on them, and checks.
-
-Arrow has several types for each kind of value. These functions reduce a column to one of them.
-"""
+"""Type aliases, checks and small operations for numpy and Arrow arrays."""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -27,19 +24,19 @@ Index: TypeAlias = int | np.integer[Any]
 
 
 def offsets(sizes: Sequence[int] | Array) -> Longs:
-    """Where each of a run of segments starts, and then where the last one ends."""
+    """Compute where each of a run of segments starts, and then where the last one ends."""
     starts = np.zeros(len(sizes) + 1, np.int64)
     np.cumsum(sizes, out=starts[1:])
     return starts
 
 
 def ranges(starts: Longs, counts: Longs) -> Longs:
-    """`range(start, start + count)` for each pair, one after the other."""
+    """Concatenate `range(start, start + count)` for each pair."""
     return np.repeat(starts - offsets(counts)[:-1], counts) + np.arange(counts.sum())
 
 
 def distinct_rows(columns: Sequence[Array] | Array) -> tuple[Longs, Longs]:
-    """Of integers (columns, rows): the first row of each distinct kind, and the kind of each row."""
+    """Group equal rows of integers (columns, rows). Returns each group's first row, and each row's group."""
     kinds = row_keys(np.asarray(columns)).dictionary_encode()
     kind = kinds.indices.to_numpy().astype(np.int64)
     examples = np.empty(len(kinds.dictionary), np.int64)
@@ -48,7 +45,7 @@ def distinct_rows(columns: Sequence[Array] | Array) -> tuple[Longs, Longs]:
 
 
 def row_keys(columns: Array) -> pa.Array:
-    """One byte string for each row of a matrix (columns, rows)."""
+    """Pack each row of a matrix (columns, rows) into one byte string."""
     rows = np.ascontiguousarray(columns.T)
     width = rows.itemsize * len(columns)
     return pa.Array.from_buffers(pa.binary(width), len(rows), [None, pa.py_buffer(rows.tobytes())])
@@ -73,12 +70,12 @@ _WIDER = {pa.float16(): pa.float32(), pa.string_view(): pa.string(), pa.binary_v
 
 
 def value_type(type: pa.DataType) -> pa.DataType:
-    """The type of a dictionary's values, or the type itself."""
+    """Get the type of a dictionary's values, or else the type itself."""
     return type.value_type if pa.types.is_dictionary(type) else type
 
 
 def plain_type(type: pa.DataType) -> pa.DataType:
-    """A type for the same values that every compute function takes."""
+    """Choose a type for the same values that every compute function takes."""
     type = value_type(getattr(type, "storage_type", type))
     if pa.types.is_decimal(type) and type.bit_width < 128:
         return pa.decimal128(type.precision, type.scale)
@@ -86,7 +83,7 @@ def plain_type(type: pa.DataType) -> pa.DataType:
 
 
 def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """A column as one array of its `plain_type`."""
+    """Convert a column to one array of its `plain_type`."""
     whole = in_one_piece(column)
     decoded = whole.dictionary_decode() if pa.types.is_dictionary(whole.type) else whole
     type = plain_type(whole.type)
@@ -94,7 +91,7 @@ def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def in_one_piece(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """A column as one array. Dictionaries get 32-bit indices, since chunks may each have their own levels."""
+    """Join a column's chunks. Dictionaries get 32-bit indices, since each chunk may have its own levels."""
     if pa.types.is_dictionary(column.type):
         column = column.cast(pa.dictionary(pa.int32(), plain_type(column.type)))
     if not isinstance(column, pa.ChunkedArray):
@@ -103,7 +100,7 @@ def in_one_piece(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def ticks(times: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    """Dates, timestamps, times of day or durations as the integers that store them."""
+    """Cast dates, timestamps, times of day or durations to the integers that store them."""
     return times.cast(f"int{times.type.bit_width}")
 
 
@@ -112,13 +109,13 @@ def ticks_per_day(type: pa.DataType) -> int:
 
 
 def seconds(times: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    """Times as float seconds: since 1970, since midnight, or in length."""
+    """Convert times to float seconds: since 1970, since midnight, or in length."""
     times = times.cast(pa.timestamp("ms")) if pa.types.is_date(times.type) else times
     return pc.divide(ticks(times).cast(pa.float64(), safe=False), TICKS_PER_SECOND[times.type.unit])
 
 
 def month_of(days: Longs) -> Longs:
-    """The month of each day. Both are counted from 1970."""
+    """Find the month of each day. Both are counted from 1970."""
     return days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
 
 

@@ -113,10 +113,11 @@ class Cluster:
                 if time.monotonic() > deadline:
                     raise ArfsynthError(obstacle)
                 time.sleep(_POLL_SECONDS / 10)
-        self._threads, self._counted = sum(each["nthreads"] for each in workers.values()), time.monotonic()
+        self._threads = sum(each["nthreads"] for each in workers.values())
+        self._counted = time.monotonic()
 
     def _obstacle(self, workers: dict[str, Any]) -> str | None:
-        """What keeps our tasks from running, if anything. A worker that is short of memory pauses."""
+        """Describe what keeps our tasks from running, if anything. A worker short of memory pauses."""
         if not workers:
             return (
                 f"the scheduler at {self._address} has had no workers for {self._timeout:g} s. "

@@ -34,7 +34,7 @@ _TABLES_PREAMBLE = """\
 
 
 def read_config(path: str | os.PathLike[str]) -> Settings:
-    """The settings in a config file, with defaults for the rest."""
+    """Read a config file's settings, with defaults for the rest."""
     try:
         return build(Settings, tomllib.loads(Path(path).read_text(encoding="utf-8-sig")))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, UsageError) as error:
@@ -44,7 +44,7 @@ def read_config(path: str | os.PathLike[str]) -> Settings:
 
 
 def combine(cls: type[T], config: str | os.PathLike[str] | None, flags: dict[str, Any]) -> T:
-    """The settings that `cls` declares, from a config file and from flags, which win."""
+    """Build the settings that `cls` declares from a config file and from flags, which win."""
     if flags.get("tables") is not None:  # They replace the file's, before one table's are chosen.
         given = build(Settings, (values_of(read_config(config)) if config else {}) | flags)
         return build(cls, values_of(for_table(given), cls))
@@ -53,7 +53,7 @@ def combine(cls: type[T], config: str | os.PathLike[str] | None, flags: dict[str
 
 
 def for_table(settings: Settings, table: str | None = None) -> Settings:
-    """Where only one table is read, the settings with those of its `[tables.NAME]` at the top."""
+    """Where only one table is read, lift the settings of its `[tables.NAME]` to the top."""
     table = table or settings.table
     if table is None or not settings.tables:
         return settings
@@ -68,7 +68,7 @@ def for_table(settings: Settings, table: str | None = None) -> Settings:
 
 
 def to_toml(settings: Settings, remarks: Mapping[str, Sequence[str]]) -> str:
-    """A config file of the settings that are not defaults, with remarks on columns as comments."""
+    """Write the settings that are not defaults as a config file, with remarks on columns as comments."""
     sections = [assignments(settings)]
     for name, column in (settings.columns or {}).items():
         sections.append(_section(["columns", name], column, remarks.get(name, ())))
@@ -76,7 +76,7 @@ def to_toml(settings: Settings, remarks: Mapping[str, Sequence[str]]) -> str:
 
 
 def tables_to_toml(settings: Settings, remarks: Mapping[str, Sequence[str]]) -> str:
-    """The same for related tables, with remarks on tables."""
+    """Write the config file of related tables, with remarks on tables as comments."""
     sections = [assignments(settings)]
     for name, table in (settings.tables or {}).items():
         sections.append(_section(["tables", name], table, remarks.get(name, ())))
@@ -100,7 +100,7 @@ def _key(name: str) -> str:
 
 
 def assignments(settings: Any) -> list[str]:
-    """`key = value` for each setting that is not at its default, those of columns and tables aside."""
+    """Write `key = value` for each setting that is not at its default, columns and tables aside."""
     return [
         f"{field.name} = {_literal(value)}"
         for field in dataclasses.fields(settings)

@@ -40,7 +40,7 @@ class DataWarning(UserWarning):
 
 
 def without_passwords(text: str) -> str:
-    """A database's URL may be given, and so be quoted, wherever a path is expected."""
+    """Mask the passwords of URLs, which may be given, and so be quoted, wherever a path is expected."""
     text = re.sub(r"(\b[a-z][\w+]{1,30}:/+[^\s:/]*:)(?!PASSWORD@)\S*@", r"\1***@", text)
     return re.sub(r"(?i)([?&]\w{0,9}password=)[^\s&]*", r"\1***", text)
 
@@ -50,13 +50,13 @@ def warn(message: str) -> None:
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence to append that offers the nearest known word, or nothing."""
+    """Offer the nearest known word in a sentence to append, or return ""."""
     by_folded = {name.casefold(): name for name in known}
     nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1)
     return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
 
 
 def listed(names: Iterable[str], most: int = 5) -> str:
-    """The first few names, and how many more there are."""
+    """Join the first few names, and say how many more there are."""
     names = list(names)
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -1,6 +1,6 @@
-"""The interface through which the library reports progress.
+"""Run tasks on threads or a cluster, and report progress.
 
-Where tasks run. A task is a module-level function of an item and of values that all tasks share.
+A task is a module-level function of an item and of values that all tasks share.
 """
 
 import math
@@ -28,7 +28,7 @@ class Progress:
 
     @contextmanager
     def stage(self, what: str) -> Iterator[None]:
-        """A stage that has no steps to count."""
+        """Report a stage that has no steps to count."""
         for _ in self.track([None], what):
             yield
 
@@ -49,7 +49,7 @@ class Executor(Protocol):
         """Send a large value to the workers once."""
 
     def map(self, task: Callable[..., R], items: Iterable[Any], *shared: Any) -> Iterator[R]:
-        """`task(item, *shared)` for each item, in order, and never far ahead of the consumer."""
+        """Yield `task(item, *shared)` for each item, in order, and never far ahead of the consumer."""
 
     def collect(
         self, combine: Callable[[list[R]], T], task: Callable[..., R], items: Iterable[Any], *shared: Any
@@ -83,7 +83,7 @@ class Threads:
 
 @contextmanager
 def open_executor(jobs: int | None = None, cluster: str | None = None) -> Iterator[Executor]:
-    """Threads on this machine, or the workers of the Dask scheduler at the address `cluster`."""
+    """Start threads on this machine, or connect to the Dask scheduler at the address `cluster`."""
     # BLAS's own threads would compete with ours, and their number could change the rounding.
     with threadpool_limits(1, "blas"):
         if cluster:
@@ -110,7 +110,7 @@ def read_ahead(items: Iterable[T]) -> Iterator[T]:
 
 
 def usable_cores() -> int:
-    """The cores that this process may use, under its affinity and its control group's quota."""
+    """Count the cores that this process may use, under its affinity and its control group's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     with suppress(OSError, ValueError):  # There is no such file, or the quota is "max".
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
@@ -120,7 +120,7 @@ def usable_cores() -> int:
 
 @contextmanager
 def _open_threads(count: int) -> Iterator[ThreadPoolExecutor]:
-    """Threads that a failure or a signal does not wait for."""
+    """Start threads that a failure or a signal does not wait for."""
     threads = ThreadPoolExecutor(count)
     try:
         yield threads

@@ -1,7 +1,4 @@
-"""Build typed values from untrusted ones, guided by type hints: for settings, and for model files.
-
-How a setting is declared, and how settings are built from their declarations.
-"""
+"""Declare settings, and build typed values from untrusted ones by their type hints. Model files do so too."""
 
 import dataclasses
 import datetime
@@ -27,10 +24,11 @@ _KINDS: dict[Any, tuple[Any, str]] = {
 
 
 class Builder:
-    """Raises UsageError, with the key, for a value that does not fit its hint."""
+    """Builds values by their hints. Raises UsageError, with the key, for one that does not fit."""
 
     def build(self, hint: Any, value: Any, key: str) -> Any:
-        origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
+        origin = typing.get_origin(hint) or hint
+        arguments = typing.get_args(hint)
         if getattr(value, "shape", None) == ():  # One of numpy's scalars, such as np.True_.
             value = value.item()
         if isinstance(value, datetime.date | datetime.time):  # TOML has literals for these.
@@ -63,8 +61,9 @@ class Builder:
         _expect(False, key, choices if origin is Literal else _KINDS.get(origin, _KINDS[dict])[1], value)
 
     def record(self, cls: Any, values: Mapping[str, Any], prefix: str) -> Any:
-        """A dataclass. A field with a default may be absent, and one with a declared range must lie in it."""
-        fields, checked = _fields(cls), {}
+        """Build a dataclass. A field with a default may be absent, and one with a range must lie in it."""
+        fields = _fields(cls)
+        checked = {}
         for name, value in values.items():
             if name not in fields:
                 raise UsageError(f"unknown setting {prefix + name!r}.{suggest(name, fields)}")
@@ -77,7 +76,7 @@ class Builder:
         return cls(**checked)
 
     def convert(self, hint: Any, value: Any, key: str) -> Any:
-        """A value that has no parts, as exactly its hint's type."""
+        """Convert a scalar to exactly its hint's type."""
         return hint(value) if hint in (int, float, str) else str(value) if isinstance(value, str) else value
 
 
@@ -89,25 +88,26 @@ def check_number(key: str, value: object, kind: type = int, least: int | None = 
 
 
 def values_of(settings: Any, cls: type | None = None) -> dict[str, Any]:
-    """A dataclass's values by name, limited to those that `cls` declares."""
+    """Map a dataclass's field names to its values, for the fields that `cls` declares."""
     return {field.name: getattr(settings, field.name) for field in dataclasses.fields(cls or settings)}
 
 
 def split_names(lists: str | Sequence[str], known: Collection[str]) -> list[str]:
-    """The different names in lists such as "a,b". One that is itself a known name is not split."""
+    """Split lists such as "a,b" into distinct names. One that is itself a known name is not split."""
     parts = [part for names in as_list(lists) for part in ([names] if names in known else names.split(","))]
     return list(dict.fromkeys(part if part in known else part.strip() for part in parts))
 
 
 def as_list(items: str | Sequence[str]) -> list[str]:
-    """A lone string stands for a list of one, not for its letters."""
+    """Make a list, in which a lone string is one item rather than its letters."""
     return [items] if isinstance(items, str) else list(items)
 
 
 @cache
 def _fields(cls: Any) -> dict[str, tuple[Any, Any, Any]]:
-    """Each field's hint, and its least and greatest value."""
-    hints, fields = typing.get_type_hints(cls), dataclasses.fields(cls)
+    """Look up each field's hint, and its least and greatest value."""
+    hints = typing.get_type_hints(cls)
+    fields = dataclasses.fields(cls)
     return {f.name: (hints[f.name], f.metadata.get("least"), f.metadata.get("most")) for f in fields}
 
 
@@ -161,7 +161,7 @@ def build(cls: type[T], values: Mapping[str, Any]) -> T:
 
 
 def without_none(hint: Any) -> Any:
-    """`X` for the hint `X | None`."""
+    """Reduce the hint `X | None` to `X`."""
     if typing.get_origin(hint) in (types.UnionType, typing.Union):
         return next(option for option in typing.get_args(hint) if option is not types.NoneType)
     return hint

@@ -1,14 +1,16 @@
 """Compile functions with numba, and cache the machine code so that it happens once.
 
-Three means here are private to numba, so pyproject.toml bounds its version and tests/runtime checks them:
-a function's `_cache` and its locators, the `_nrt` option, and the steps of a code library.
+numba's cache notices changes to a function's own file only, and trusts the files that it finds. So each
+kernel gets a cache folder of its own, named by a checksum of all its sources, whose files have checksums too.
 """
 
 import os
 import pickle
+import shutil
 import stat
 import sys
 import tempfile
+import threading
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,53 +22,52 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import caching, codegen, compiler, event, serialize
-from numba.core.runtime import rtsys
-from numba.extending import intrinsic, is_jitted
+from numba.core import cgutils, event
+from numba.extending import intrinsic, register_jitable, typeof_impl
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 LANES = 8
 
-_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "no_rewrites": True}
+_KERNELS: list["_Kernel"] = []
+_SUBROUTINES: list[object] = []
 
 
 def kernel(function: F) -> F:
-    """Compile a function that Python calls. It releases the GIL."""
-    # numba names the cache after the function, and notices changes to the function's own file only.
-    function.__qualname__ = f"{function.__name__}_{_fingerprint(function.__module__):08x}"
-    compiled = numba.njit(_nrt=True, pipeline_class=_Compiler, **_OPTIONS)(function)
-    with suppress(RuntimeError, OSError, AttributeError):  # No folder will do (Windows has no getuid).
-        try:
-            compiled._cache = _Cache(function)
-        except RuntimeError:  # None of numba's own folders can.
-            numba.config.CACHE_DIR = _private_folder()
-            compiled._cache = _Cache(function)
-    return cast(F, compiled)
+    """Compile a function that Python and other kernels may call. It releases the GIL."""
+    _KERNELS.append(_Kernel(function))
+    return cast(F, _KERNELS[-1])
 
 
 def subroutine(function: F) -> F:
-    """Compile a function that only kernels call, and whose code is cached as part of theirs.
+    """Compile a function into each kernel that calls it."""
+    _SUBROUTINES.append(function)
+    return cast(F, register_jitable(error_model="numpy", forceinline=True)(function))
 
-    It counts no references, which would cost more than a short function does. So it may neither
-    allocate an array nor return one.
+
+@intrinsic  # type: ignore[untyped-decorator]
+def borrow(_: Any, arrays: Any) -> Any:
+    """In a kernel, view arrays, or nested tuples of them, without counting references.
+
+    Counting costs more than a short subroutine does. Borrow only arguments, which the caller keeps alive.
     """
-    return _inner(function, counts_references=False)
 
+    def view(context: Any, builder: Any, type: Any, value: Any) -> Any:
+        if isinstance(type, numba.types.Array):
+            array = cgutils.create_struct_proxy(type)(context, builder, value=value)
+            array.meminfo = array.meminfo.type(None)
+            return array._getvalue()  # Documented, in spite of its name.
+        for place, item in enumerate(type if isinstance(type, numba.types.BaseTuple) else ()):
+            borrowed = view(context, builder, item, builder.extract_value(value, place))
+            value = builder.insert_value(value, borrowed, place)
+        return value
 
-def allocating_subroutine(function: F) -> F:
-    """A subroutine that may allocate arrays, and return them."""
-    return _inner(function, counts_references=True)
-
-
-def _inner(function: F, counts_references: bool) -> F:
-    options = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": counts_references, "pipeline_class": _Compiler}
-    return cast(F, numba.njit(forceinline=not counts_references, **options)(function))
+    return arrays(arrays), lambda context, builder, _, arguments: view(context, builder, arrays, *arguments)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
 def select(_: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
-    """In a kernel, one of two integers by a condition that no processor could predict, without a branch."""
+    """In a kernel, choose one of two integers without a branch, by a condition that is hard to predict."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         selected = builder.select(*arguments)
@@ -78,18 +79,18 @@ def select(_: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def add_lanes(_: Any, totals: Any, row: Any, terms: Any, other: Any) -> Any:
-    """In a kernel, `totals[row] += terms[other]` as one vector addition. Both are C-ordered (any, LANES)."""
+    """In a kernel, do `totals[row] += terms[other]` as one vector addition. Both are (any, LANES)."""
+    matrix = numba.float32[:, ::1]
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         lanes = ir.VectorType(ir.FloatType(), LANES).as_pointer()
-        arrays = (context.make_array(signature.args[at])(context, builder, arguments[at]) for at in (0, 2))
+        arrays = (cgutils.create_struct_proxy(matrix)(context, builder, value=v) for v in arguments[::2])
         total, term = (
             builder.gep(builder.bitcast(array.data, lanes), [index])
             for array, index in zip(arrays, arguments[1::2], strict=True)
         )
         builder.store(builder.fadd(builder.load(total, align=4), builder.load(term, align=4)), total, align=4)
 
-    matrix = numba.float32[:, ::1]
     return numba.void(matrix, numba.int64, matrix, numba.int64), generate
 
 
@@ -107,86 +108,103 @@ def on_compile(notify: Callable[[], None]) -> Callable[[], None]:
     return lambda: event.unregister("numba:compile", listener)
 
 
-class _Compiler(compiler.Compiler):  # type: ignore[misc]
-    """numba's compiler, less the work that it would repeat at each level of calls."""
+class _Kernel:
+    """A compiled function for which a fault of the cache is only a miss."""
 
-    def compile_extra(self, function: Any) -> Any:
-        kind = _InnerLibrary if self.state.flags.no_cpython_wrapper else _Library
-        self.state.library = kind(self.state.targetctx.codegen(), function.__qualname__)
-        self.state.library.enable_object_caching()
-        return super().compile_extra(function)
+    def __init__(self, function: Any) -> None:
+        self.__module__ = function.__module__
+        self.function = function
+        self.checked = 0  # The signatures whose files have checksums.
+        self.jit(_cache_folder(f"{function.__name__}-{_fingerprint(function.__module__):08x}"))
 
-
-class _Library(codegen.JITCodeLibrary):  # type: ignore[misc]
-    def _optimize_functions(self, module: Any) -> None:
-        """Leave that to the passes over the whole module."""
-        module.data_layout = self._codegen._data_layout
-
-
-class _InnerLibrary(_Library):
-    """A subroutine is optimised, and turned into machine code, only as part of the kernels that call it."""
-
-    def _optimize_final_module(self) -> None:
-        self._finalized = True
-        self._get_module_for_linking()  # This keeps a copy for the callers.
-        self._finalized = False
-        for function in self._final_module.functions:
-            if not function.is_declaration:
-                function.linkage = "available_externally"
-
-
-class _Provided(caching.CacheImpl._locator_classes[0]):  # type: ignore[misc]
-    """NUMBA_CACHE_DIR as an image holds it: perhaps read-only, and with the sources' times rounded."""
-
-    def __init__(self, function: Any, file: str) -> None:
-        super().__init__(function, file)
-        self._indices = f"*.{function.__qualname__}-*.nbi"
-
-    def ensure_cache_path(self) -> None:
-        if not any(Path(self.get_cache_path()).glob(self._indices)):
-            super().ensure_cache_path()
-
-    def get_source_stamp(self) -> None:
-        """The function's name already has a checksum of the source."""
-
-
-class _Checksummed(caching.CompileResultCacheImpl):  # type: ignore[misc]
-    """Stores machine code under zlib's checksum, so that damaged code raises an error and never runs."""
-
-    _locator_classes = (_Provided, *caching.CacheImpl._locator_classes[1:])
-
-    def reduce(self, compiled: Any) -> bytes:
-        return zlib.compress(serialize.dumps(super().reduce(compiled)), level=0)
-
-    def rebuild(self, context: Any, stored: bytes) -> Any:
-        return super().rebuild(context, pickle.loads(zlib.decompress(stored)))
-
-
-class _Cache(caching.FunctionCache):  # type: ignore[misc]
-    """numba's cache, except that a fault is only a miss, and a hit does not load the compiler."""
-
-    _impl_class = _Checksummed
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        rtsys.initialize(context)
-        context.refresh = lambda: None  # numba holds its compiler lock meanwhile.
+    def jit(self, folder: Path | None) -> None:
+        self.folder = folder
+        usual = numba.config.CACHE_DIR
+        numba.config.CACHE_DIR = str(folder or "")
         try:
-            return super().load_overload(signature, context)
-        except Exception:  # Unpickling a damaged file can raise anything.
-            with suppress(OSError):
-                self.flush()
-            return None
+            self.compiled = numba.njit(self.function, nogil=True, error_model="numpy", cache=bool(folder))
         finally:
-            del context.refresh
+            numba.config.CACHE_DIR = usual
 
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        with suppress(Exception):  # The disk is full, or a damaged index could not be replaced.
-            super().save_overload(signature, compiled)
+    def __call__(self, *arguments: Any) -> Any:
+        signatures = len(self.compiled.signatures)
+        _SKIP_BLAS.is_active = True
+        try:
+            result = self.compiled(*arguments)
+        except (OSError, EOFError, pickle.UnpicklingError):  # Only the cache raises these.
+            for each in (each for each in _KERNELS if each.folder):
+                shutil.rmtree(str(each.folder), ignore_errors=True)
+                each.jit(None)
+            result = self.compiled(*arguments)
+        finally:
+            _SKIP_BLAS.is_active = False
+        if len(self.compiled.signatures) > signatures:
+            for each in _KERNELS:  # Those that it calls may have been compiled too.
+                each.write_checksums()
+        return result
+
+    def write_checksums(self) -> None:
+        if self.folder and len(self.compiled.signatures) > self.checked:
+            self.checked = len(self.compiled.signatures)
+            with suppress(OSError):
+                for file in self.folder.glob("*/*.nb[ic]"):
+                    stored = file.with_name(f"{file.name}.crc")
+                    if not stored.exists() or stored.read_bytes() != _checksum(file):
+                        stored.write_bytes(_checksum(file))
+
+
+class _SkipBlas(threading.local):
+    """An import hook. To load a kernel numba tries scipy's BLAS, which takes 0.2 s and no kernel uses."""
+
+    is_active = False
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if self.is_active and name == "scipy.linalg":
+            raise ImportError(name)
+
+
+sys.meta_path.insert(0, _SKIP_BLAS := _SkipBlas())
+typeof_impl.register(_Kernel)(lambda called, _: numba.typeof(called.compiled))
+
+
+def _checksum(file: Path) -> bytes:
+    return zlib.crc32(file.read_bytes()).to_bytes(4)
+
+
+def _cache_folder(name: str) -> Path | None:
+    """Make a kernel's folder in the first place that can be written, and empty it if it is damaged."""
+    provided = os.environ.get("NUMBA_CACHE_DIR")
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    for place in filter(None, [provided, Path(__file__).parent / "__pycache__", home, _private_folder]):
+        with suppress(OSError, AttributeError):  # Windows has no getuid.
+            folder = Path(place() if callable(place) else place, "arfsynth", name)
+            if provided and not folder.exists():  # numba reads no cache that it cannot write, as an image's.
+                with suppress(OSError):
+                    shutil.copytree(Path(provided, "arfsynth", name), folder, copy_function=shutil.copyfile)
+                    for each in (folder, *folder.glob("*/")):
+                        each.chmod(0o755)
+            checked = ((crc.read_bytes(), crc.with_suffix("")) for crc in folder.glob("*/*.crc"))
+            if not all(file.is_file() and _checksum(file) == crc for crc, file in checked):
+                shutil.rmtree(folder)
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+            return folder
+    return None
+
+
+def _private_folder() -> Path:
+    """Make a temporary folder that only this user can write: whoever can write the cache can run code."""
+    folder = Path(tempfile.gettempdir(), f"arfsynth-kernels-{os.getuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    status = folder.lstat()
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid() or status.st_mode & 0o077:
+        raise PermissionError(folder)
+    return folder
 
 
 @cache
 def _fingerprint(module: str) -> int:
-    """A checksum of a module's source, and of all that its compiled code can take from other modules."""
+    """Checksum a module's source, and all that its compiled code can take from other modules."""
     members = vars(sys.modules[module])
     imported = [_describe(member, module) for name, member in members.items() if not name.startswith("__")]
     sources = Path(members["__file__"]).read_bytes() + Path(__file__).read_bytes()
@@ -194,8 +212,8 @@ def _fingerprint(module: str) -> int:
 
 
 def _describe(member: object, module: str) -> object:
-    """What numba would build into machine code of a global of this module, in a form with a stable repr."""
-    if is_jitted(member):
+    """Reduce a global of this module to what numba would build into machine code, with a stable repr."""
+    if isinstance(member, _Kernel) or any(member is each for each in _SUBROUTINES):
         return member.__module__ != module and _fingerprint(member.__module__)
     if isinstance(member, ModuleType):
         is_ours = member.__name__.split(".")[0] == module.split(".")[0] and not hasattr(member, "__path__")
@@ -207,13 +225,3 @@ def _describe(member: object, module: str) -> object:
     if isinstance(member, type):
         return getattr(member, "_fields", None)
     return member if isinstance(member, int | float | str | bytes | np.generic) else None
-
-
-def _private_folder() -> str:
-    """A temporary folder that only this user can write: whoever can write the cache can run code."""
-    folder = Path(tempfile.gettempdir(), f"arfsynth-kernels-{os.getuid()}")
-    folder.mkdir(mode=0o700, exist_ok=True)
-    status = folder.lstat()
-    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid() or status.st_mode & 0o077:
-        raise PermissionError(folder)
-    return str(folder)

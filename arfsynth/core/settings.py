@@ -1,15 +1,4 @@
-"""Settings for reading and writing table files.
-
-Settings for related tables.
-
-Settings of one run, which no model stores.
-
-Settings for differential privacy, and which others may go with them.
-
-Settings for learning a table.
-
-Settings for a ridge or lasso regression.
-"""
+"""The settings. Each is declared once: its flag, TOML key and Python argument all come from one field."""
 
 import dataclasses
 import math
@@ -23,6 +12,7 @@ from arfsynth.core.errors import UsageError, listed, warn
 from arfsynth.core.hints import setting, values_of
 
 ColumnType = Literal["integer", "number", "text", "boolean", "date", "timestamp", "time", "duration"]
+LeafKind = Literal["linked", "gaussian", "kernel"]
 Format = Literal["csv", "parquet", "jsonl", "json", "feather", "xlsx", "dta", "sav"]
 
 COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst")
@@ -132,7 +122,7 @@ class WriteSettings:
     )
 
     def format_of(self, path: str) -> Format:
-        """The format of output to this path. A folder's parts are Parquet."""
+        """Choose the format of output to this path. A folder's parts are Parquet."""
         name = split_compression(path)[0]
         return self.format or next((f for f, suffixes in _FORMATS.items() if name.endswith(suffixes)), "csv")
 
@@ -144,7 +134,7 @@ class WriteSettings:
 
 
 def split_compression(path: str) -> tuple[str, str]:
-    """A name in lower case without its suffix of compression, and that suffix or nothing."""
+    """Split a name, in lower case, into its stem and its suffix of compression, which may be ""."""
     name, suffix = os.path.splitext(path.lower())  # noqa: PTH122
     return (name, suffix) if suffix in COMPRESSIONS else (path.lower(), "")
 
@@ -212,61 +202,6 @@ class PrivacySettings:
         most=10_000,
         panel="budget",
     )
-
-
-def check_privacy(settings: "Settings") -> None:
-    """Raise UsageError for settings that the guarantee does not cover, or that need it."""
-    columns = settings.columns or {}
-    if settings.epsilon is None:
-        for name in ("dp_delta", "unit_rows"):
-            if getattr(settings, name) is not None:
-                raise UsageError(f"--{name.replace('_', '-')} belongs to a guarantee. Add --epsilon.")
-        if declared := [name for name, own in columns.items() if own.range or own.levels]:
-            warn(f"a range or levels, as of {listed(declared)}, count only with --epsilon.")
-        return
-    if not settings.protect or any(own.protect is False for own in columns.values()):
-        raise UsageError(
-            "--epsilon protects every column. Declare what is public by a range or levels instead."
-        )
-    if uncovered := _uncovered(settings):
-        raise UsageError(
-            f"--epsilon fits no forest, so {listed(uncovered)} would have no effect. Leave it out."
-        )
-    if settings.unit_rows is not None and not settings.unit:
-        raise UsageError("--unit-rows caps the rows of each unit. Name the unit with --unit.")
-    if settings.order and not settings.unit:
-        raise UsageError("--order puts the rows of each unit in order. Name the unit with --unit.")
-    for name, own in columns.items():
-        _check_declared(name, own)
-    if not find_spec("opendp"):
-        raise UsageError("--epsilon needs OpenDP: pip install 'arfsynth[private]'")
-
-
-def _uncovered(settings: "Settings") -> list[str]:
-    covered = {*_COVERED, *PrivacySettings.__annotations__}
-    covered.update(field.name for group in (ReadSettings, RunSettings) for field in dataclasses.fields(group))
-    fields = (field for field in dataclasses.fields(settings) if field.name not in covered)
-    return [field.name for field in fields if getattr(settings, field.name) != field.default]
-
-
-def _check_declared(name: str, own: ColumnSettings) -> None:
-    if own.rare not in (None, "placeholder"):
-        raise UsageError(
-            f"with --epsilon, rare levels are always pooled. Leave `rare` out for column {name!r}."
-        )
-    if own.range is not None and len(own.range) != 2:
-        raise UsageError(f"the range of column {name!r} must be [low, high].")
-    if own.range and all(isinstance(end, int | float) for end in own.range):
-        low, high = map(float, own.range)
-        if not -math.inf < low <= high < math.inf:
-            raise UsageError(f"the range of column {name!r} must be finite, with its lower end first.")
-    if own.levels is not None and not own.levels:
-        raise UsageError(f"the levels of column {name!r} are empty. Name some, or leave the key out.")
-    if sum([own.range is not None, own.levels is not None, own.identifier not in (None, "none")]) > 1:
-        raise UsageError(f"column {name!r} takes only one of range, levels and identifier.")
-
-
-LeafKind = Literal["linked", "gaussian", "kernel"]
 
 
 @dataclass(kw_only=True)
@@ -417,11 +352,63 @@ class Settings(RunSettings, ModelSettings):
     """Everything that a config file can hold."""
 
     def for_model(self) -> ModelSettings:
-        """With the seed, whoever has a model could tell which rows each tree saw."""
+        """Drop the settings of the run. With the seed, a model would tell which rows each tree saw."""
         return ModelSettings(**values_of(self, ModelSettings))
 
 
 MAX_DEGREE = 30
+
+
+def check_privacy(settings: Settings) -> None:
+    """Raise UsageError for settings that the guarantee does not cover, or that need it."""
+    columns = settings.columns or {}
+    if settings.epsilon is None:
+        for name in ("dp_delta", "unit_rows"):
+            if getattr(settings, name) is not None:
+                raise UsageError(f"--{name.replace('_', '-')} belongs to a guarantee. Add --epsilon.")
+        if declared := [name for name, own in columns.items() if own.range or own.levels]:
+            warn(f"a range or levels, as of {listed(declared)}, count only with --epsilon.")
+        return
+    if not settings.protect or any(own.protect is False for own in columns.values()):
+        raise UsageError(
+            "--epsilon protects every column. Declare what is public by a range or levels instead."
+        )
+    if uncovered := _uncovered(settings):
+        raise UsageError(
+            f"--epsilon fits no forest, so {listed(uncovered)} would have no effect. Leave it out."
+        )
+    if settings.unit_rows is not None and not settings.unit:
+        raise UsageError("--unit-rows caps the rows of each unit. Name the unit with --unit.")
+    if settings.order and not settings.unit:
+        raise UsageError("--order puts the rows of each unit in order. Name the unit with --unit.")
+    for name, own in columns.items():
+        _check_declared(name, own)
+    if not find_spec("opendp"):
+        raise UsageError("--epsilon needs OpenDP: pip install 'arfsynth[private]'")
+
+
+def _uncovered(settings: Settings) -> list[str]:
+    covered = {*_COVERED, *PrivacySettings.__annotations__}
+    covered.update(field.name for group in (ReadSettings, RunSettings) for field in dataclasses.fields(group))
+    fields = (field for field in dataclasses.fields(settings) if field.name not in covered)
+    return [field.name for field in fields if getattr(settings, field.name) != field.default]
+
+
+def _check_declared(name: str, own: ColumnSettings) -> None:
+    if own.rare not in (None, "placeholder"):
+        raise UsageError(
+            f"with --epsilon, rare levels are always pooled. Leave `rare` out for column {name!r}."
+        )
+    if own.range is not None and len(own.range) != 2:
+        raise UsageError(f"the range of column {name!r} must be [low, high].")
+    if own.range and all(isinstance(end, int | float) for end in own.range):
+        low, high = map(float, own.range)
+        if not -math.inf < low <= high < math.inf:
+            raise UsageError(f"the range of column {name!r} must be finite, with its lower end first.")
+    if own.levels is not None and not own.levels:
+        raise UsageError(f"the levels of column {name!r} are empty. Name some, or leave the key out.")
+    if sum([own.range is not None, own.levels is not None, own.identifier not in (None, "none")]) > 1:
+        raise UsageError(f"column {name!r} takes only one of range, levels and identifier.")
 
 
 @dataclass(kw_only=True)

@@ -15,12 +15,12 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 def branch(seed: np.random.SeedSequence, *path: int) -> np.random.SeedSequence:
-    """The seed of the task at `path` below `seed`. Unlike `spawn`, it keeps no count."""
+    """Derive the seed of the task at `path` below `seed`. Unlike `spawn`, this keeps no count."""
     return np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, *path))
 
 
 def state_from(rng: np.random.Generator) -> State:
-    """A stream for a kernel."""
+    """Seed a random stream for a kernel."""
     return rng.bit_generator.random_raw(1)
 
 
@@ -30,7 +30,7 @@ class Shuffle(NamedTuple):
     seed: np.random.SeedSequence
 
     def priorities(self, start: int, count: int) -> Floats:
-        """A uniform number for each row from `start` on, the same however the table is cut into parts."""
+        """Draw a uniform number for each row from `start` on, the same however the table is partitioned."""
         stream = np.random.PCG64(self.seed)
         stream.advance(start)
         return np.random.Generator(stream).random(count)
@@ -38,7 +38,7 @@ class Shuffle(NamedTuple):
 
 @subroutine
 def uniform(state: State) -> float:
-    """A number strictly between 0 and 1."""
+    """Draw a number strictly between 0 and 1."""
     state[0] += _GOLDEN
     bits = state[0]
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -48,7 +48,7 @@ def uniform(state: State) -> float:
 
 @subroutine
 def locate(edges: Array, start: Index, stop: Index, value: float) -> int:
-    """The last index in [start, stop) whose edge is at most `value`, or else `start`."""
+    """Find the last index in [start, stop) whose edge is at most `value`, or else `start`."""
     size = stop - start
     while size > 1:
         half = size >> 1

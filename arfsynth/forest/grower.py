@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from arfsynth.core.arrays import Bools, Bytes, Codes, Ints, Longs
-from arfsynth.core.kernels import allocating_subroutine, kernel, subroutine
+from arfsynth.core.kernels import borrow, kernel, subroutine
 from arfsynth.core.streams import State, uniform
 from arfsynth.forest.splitting import (
     REAL,
@@ -90,6 +90,8 @@ def _grow(
     first_member: Longs,  # (tips + 1,)
 ) -> int:
     """Grow the tree, sort `estimation` by tip, and return the number of splits."""
+    splitting, estimation = borrow((splitting, estimation))
+    features, outcome, node, state, subsets = borrow((features, outcome, node, state, subsets))
     spare = np.empty(max(len(splitting), len(estimation)) + 1, np.int32)
     pending = [(0, len(splitting), 0, len(estimation), -1)]
     size = tips = len(pending) - 1  # A literal 0 would have the subroutines compiled once more, for it.
@@ -185,7 +187,7 @@ def _both_sides_have(least: int, rows: Ints, column: Codes, subsets: Bytes, subs
     return False
 
 
-@allocating_subroutine
+@subroutine
 def _both_have_units(least: int, units: Ints, rows: Ints, column: Codes, subsets: Bytes, subset: int) -> bool:
     seen, found = np.empty(2 * least, np.int32), np.empty(2, np.int32)
     found[0] = found[1] = 0

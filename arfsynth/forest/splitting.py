@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from arfsynth.core.arrays import Bytes, Codes, Floats, Ints, Longs, Singles
-from arfsynth.core.kernels import LANES, add_lanes, allocating_subroutine, subroutine
+from arfsynth.core.kernels import LANES, add_lanes, subroutine
 from arfsynth.core.streams import State, uniform
 from arfsynth.forest.trees import contains
 
@@ -294,7 +294,7 @@ def _score(outcome: Response, row: int) -> float:
     return float(outcome.scores[row]) if len(outcome.scores) else math.nan
 
 
-@allocating_subroutine
+@subroutine
 def place_unseen_levels(
     outcome: Response, splitting: Ints, size: int, column: Codes, subsets: Bytes, subset: int
 ) -> None:

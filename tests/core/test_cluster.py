@@ -171,7 +171,7 @@ def test_a_tasks_warning_arrives(cluster, tmp_path):
 
 
 def test_a_worker_with_another_version(cluster, monkeypatch):
-    monkeypatch.setattr("arfsynth.runtime.cluster.__version__", "0.0")
+    monkeypatch.setattr("arfsynth.core.cluster.__version__", "0.0")
     with pytest.raises(ArfsynthError, match=r"lacks arfsynth 0\.0"), open_executor(cluster=cluster.address):
         pass
 
@@ -187,7 +187,7 @@ def test_an_unreachable_scheduler(arfsynth, model, tmp_path):
 
 
 def test_without_dask(monkeypatch):
-    monkeypatch.delitem(sys.modules, "arfsynth.runtime.cluster", raising=False)
+    monkeypatch.delitem(sys.modules, "arfsynth.core.cluster", raising=False)
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(UsageError, match=r"arfsynth\[cluster\]"), open_executor(cluster="unused"):
         pass

@@ -1,8 +1,10 @@
-"""The compile cache, and the private means of numba that it relies on."""
+"""The compile cache, and the intrinsics."""
 
 import importlib
 import os
+import shutil
 import stat
+import subprocess
 import sys
 import tempfile
 
@@ -13,7 +15,7 @@ import pytest
 from arfsynth.core import kernels
 
 SOURCE = """
-from arfsynth.runtime.kernels import kernel
+from arfsynth.core.kernels import kernel
 from tiny.other import {}
 
 @kernel
@@ -30,8 +32,8 @@ def load_kernel(tmp_path, monkeypatch):
     for name in ("HOME", "XDG_CACHE_HOME"):
         monkeypatch.setenv(name, str(package / "__pycache__"))
     monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
-    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
-    monkeypatch.setattr(numba.config, "CACHE_LOCATOR_CLASSES", "", raising=False)
+    monkeypatch.setattr(kernels, "__file__", shutil.copy(kernels.__file__, package))
+    monkeypatch.setattr(kernels, "_KERNELS", [])
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.syspath_prepend(tmp_path)
 
@@ -52,19 +54,21 @@ def fallback(tmp_path):
 
 
 def test_a_private_folder_keeps_the_code(load_kernel, fallback):
-    first, second = load_kernel(), load_kernel()
-    assert first(2) == second(2) == 4
-    assert not first.stats.cache_hits and second.stats.cache_hits
+    assert (first := load_kernel())(2) == 4
+    assert (second := load_kernel())(2) == 4
+    assert not first.compiled.stats.cache_hits and second.compiled.stats.cache_hits
     assert stat.S_IMODE(fallback.stat().st_mode) == 0o700 and list(fallback.rglob("*.nbc"))
 
 
 def test_an_images_cache_is_read_though_it_cannot_be_written(load_kernel, fallback, tmp_path, monkeypatch):
-    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "image"))
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "image"))
     load_kernel()(2)
-    create = tempfile.TemporaryFile  # With this numba tries a folder. A permission would not stop root.
-    monkeypatch.setattr(tempfile, "TemporaryFile", lambda dir: create(dir=dir.replace("/image/", "/none/")))
+    create = tempfile.TemporaryFile  # This is how a folder is tried. A permission would not stop root.
+    monkeypatch.setattr(
+        tempfile, "TemporaryFile", lambda dir: create(dir=str(dir).replace("/image/", "/none/"))
+    )
     cached = load_kernel()
-    assert cached(2) == 4 and cached.stats.cache_hits
+    assert cached(2) == 4 and cached.compiled.stats.cache_hits
     assert load_kernel(other="TWO = 3")(2) == 6 and list(fallback.rglob("*.nbc"))
 
 
@@ -85,7 +89,8 @@ def test_a_folder_that_others_could_fill_is_not_used(load_kernel, fallback, tmp_
         ("N = {}", "N", "N * x"),
         ("N = (1, {})", "N", "N[1] * x"),
         ("import numpy; N = numpy.array([1] * 2000 + [{}] + [1] * 2000)", "N", "N[2000] * x"),
-        ("import numba; f = numba.njit(lambda x: {} * x)", "f", "f(x)"),
+        ("from arfsynth.core.kernels import *\n@kernel\ndef f(x): return {} * x", "f", "f(x)"),
+        ("from arfsynth.core.kernels import *\n@subroutine\ndef f(x): return {} * x", "f", "f(x)"),
         ("N = {}", "__name__; from tiny import other", "other.N * x"),
     ],
 )
@@ -103,41 +108,42 @@ def test_a_damaged_cache_is_replaced(load_kernel, fallback, files, damage):
     load_kernel()(2)
     [path] = fallback.rglob(files)
     path.write_bytes(damage(path.read_bytes()))
-    second, third = load_kernel(), load_kernel()
-    assert second(2) == third(2) == 4
-    assert not second.stats.cache_hits and third.stats.cache_hits
+    assert (second := load_kernel())(2) == 4
+    assert (third := load_kernel())(2) == 4
+    assert not second.compiled.stats.cache_hits and third.compiled.stats.cache_hits
 
 
 @pytest.mark.parametrize("files", ["*.nbi", "*.nbc"])
 def test_a_cache_that_can_be_neither_read_nor_written(load_kernel, fallback, files):
     load_kernel()(2)
+    loaded = load_kernel()
     [path] = fallback.rglob(files)
     path.unlink()
     path.mkdir()
-    assert load_kernel()(2) == 4
+    assert loaded(2) == 4
 
 
-def test_a_hit_does_not_load_the_compiler(load_kernel, monkeypatch):
-    load_kernel()(2)
-    cached, refreshes = load_kernel(), []
-    monkeypatch.setattr(type(cached.targetctx), "refresh", refreshes.append)
-    assert cached(2) == 4 and not refreshes
+def test_a_kernel_does_not_import_scipys_blas():
+    code = """
+import sys, numpy
+from arfsynth.forest.trees import sum_up
+sum_up(numpy.zeros(1, "int32"), numpy.zeros((1, 1)))
+assert "scipy.linalg" not in sys.modules
+import scipy.linalg
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=300)
 
 
-def test_a_subroutine_counts_no_references():
-    allocate = kernels.subroutine(lambda: np.zeros(3)[0])
-    with pytest.raises(numba.NumbaError):
-        numba.njit(lambda: allocate())()
+def test_a_borrowed_array_is_the_callers_own():
+    borrow, select = kernels.borrow, kernels.select
 
+    @numba.njit
+    def store_lesser(arguments):
+        array, (a, b) = borrow(arguments)
+        array[0] = select(a < b, a, b)
 
-def test_a_subroutine_becomes_machine_code_only_inside_a_kernel():
-    lesser = kernels.allocating_subroutine(lambda a, b: np.full(1, kernels.select(a < b, a, b)))
-    outer = numba.njit(lambda a, b: lesser(a, b)[0])
-    assert (outer(2, 5), outer(7, -1)) == (2, -1)
-    [compiled] = lesser.overloads.values()
-    assert (
-        compiled.library.get_function(compiled.fndesc.llvm_func_name).linkage.name == "available_externally"
-    )
+    store_lesser((array := np.zeros(1), (7, -1)))
+    assert array[0] == -1
 
 
 def test_adding_lanes_changes_one_row_as_numpy_would():

@@ -37,7 +37,7 @@ from arfsynth.core.arrays import (
     require,
     require_range,
 )
-from arfsynth.core.kernels import kernel, subroutine
+from arfsynth.core.kernels import borrow, kernel, subroutine
 from arfsynth.core.settings import ModelSettings
 from arfsynth.core.streams import State, locate, state_from, uniform
 from arfsynth.forest.forde.evidence import (
@@ -83,6 +83,7 @@ class Histograms(NamedTuple):
 @kernel
 def summarise_bounds(histograms: Histograms, tree: TreeArrays) -> None:
     """Fill in the last three fields of `histograms` for the leaves of one tree."""
+    histograms, tree = borrow((histograms, tree))
     bounds = np.empty((len(histograms.sizes), SUBSET_BYTES), np.uint8)
     for leaf in range(tree.first_leaf, tree.first_leaf + len(tree.splits) + 1):
         fill_bounds(tree, leaf, bounds)
@@ -101,6 +102,7 @@ def draw_rows(
     histograms: Histograms, tree: TreeArrays, leaves: Ints, first_row: int, codes: Codes, state: State
 ) -> None:
     """Draw `codes` (columns, rows), from `first_row` on, from these leaves of one tree."""
+    histograms, tree, state = borrow((histograms, tree, state))
     bounds = np.empty((len(codes), SUBSET_BYTES), np.uint8)
     for row, leaf in enumerate(leaves):
         if row == 0 or leaf != leaves[row - 1]:
@@ -146,6 +148,7 @@ def probabilities(
     histograms: Histograms, column: int, leaves: Ints, codes: Codes, left_out: int, out: Floats
 ) -> None:
     """Fill `out` (rows,) with each code's probability in its leaf, less `left_out` rows that hold it."""
+    histograms = borrow(histograms)
     quantiles, bandwidth = histograms.quantiles[column], histograms.bandwidths[column]
     for row, leaf in enumerate(leaves):
         code, cell = np.int64(codes[row]), leaf * len(histograms.sizes) + column
@@ -195,6 +198,7 @@ def confine(
     state: State,
 ) -> None:
     """For these leaves of one tree: each region's mass and, unless `codes` is empty, a code drawn from it."""
+    histograms, tree = borrow((histograms, tree))
     columns, size, of_bin = len(histograms.sizes), histograms.sizes[column], shares.of_bin
     quantiles, bandwidth = histograms.quantiles[column], histograms.bandwidths[column]
     bounds, rows = np.empty((columns, SUBSET_BYTES), np.uint8), np.zeros(256)

@@ -32,7 +32,7 @@ from arfsynth.core.arrays import (
     require,
     require_range,
 )
-from arfsynth.core.kernels import allocating_subroutine, kernel, subroutine
+from arfsynth.core.kernels import borrow, kernel, subroutine
 from arfsynth.core.streams import State, locate, uniform
 from arfsynth.forest.forde.linked.curves import curve_mass, curve_quantile, curve_share
 from arfsynth.forest.forde.linked.predictors import LinearPredictor, predict
@@ -64,6 +64,7 @@ class LinkArrays(NamedTuple):
 @subroutine
 def fill_band_masses(link: LinkArrays, masses: Singles) -> None:
     """Add to `masses` (rows, bands) the probability of each band in each row's tip."""
+    link = borrow(link)
     first_entry, entry_codes, entry_ends, curves, edges, _, cuts, bands, tips, guides, _, _ = link
     for row in range(len(masses)):
         tip, end, below = np.uint32(tips[row]), 0.0, 0.0
@@ -80,6 +81,7 @@ def fill_band_masses(link: LinkArrays, masses: Singles) -> None:
 @subroutine
 def draw_codes(link: LinkArrays, rows: Ints, variates: Floats, codes: Codes) -> None:
     """For each of `rows`, set its place in `codes` to the code on which its uniform variate falls."""
+    link = borrow(link)
     first_entry, entry_codes, entry_ends, curves, edges, marginal, cuts, _, tips, guides, masses, _ = link
     for place in range(len(rows)):
         row, variate = np.uint32(rows[place]), variates[place]
@@ -126,6 +128,7 @@ def _end_before(entry_ends: NDArray[np.uint16], first: Index, entry: Index) -> f
 @subroutine
 def score_codes(link: LinkArrays, rows: Ints, codes: Codes, probabilities: Floats) -> None:
     """For each of `rows`, set its place in `probabilities` to that of its code."""
+    link = borrow(link)
     first_entry, entry_codes, entry_ends, curves, edges, marginal, _, bands, tips, guides, _, factors = link
     for place in range(len(rows)):
         row = np.uint32(rows[place])
@@ -203,7 +206,7 @@ class Tilts:
         return TiltArrays(*terms, offsets(self.counts), self.inputs, self.outputs, self.weights)
 
 
-@allocating_subroutine
+@subroutine
 def add_tilt(tilts: TiltArrays, link: int, codes: Codes, first_row: int, exponents: Singles) -> None:
     """Add a link's tilt to `exponents` (count, bands), for the rows of `codes` from `first_row` on."""
     count, bands = exponents.shape
@@ -355,7 +358,7 @@ def draw_link(link: LinkArrays, state: State, codes: Codes) -> None:
     draw_codes(link, rows, variates, codes)
 
 
-@allocating_subroutine
+@subroutine
 def _stratify(tips: Ints, tip_count: int, state: State, rows: Ints, variates: Floats) -> None:
     """List the rows by tip, at random within each, and give them evenly spread variates. All are (rows,).
 

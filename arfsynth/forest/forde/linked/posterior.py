@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from arfsynth.core.arrays import Array, Codes, Floats, Ints, Longs, ranges
-from arfsynth.core.kernels import allocating_subroutine, kernel, subroutine
+from arfsynth.core.kernels import borrow, kernel, subroutine
 from arfsynth.core.streams import State, state_from, uniform
 from arfsynth.forest.forde.evidence import (
     FIRST_REGION,
@@ -74,7 +74,7 @@ def walk_rows(
             weights[row] += math.log(probabilities[row])
 
 
-@allocating_subroutine
+@subroutine
 def _confine(
     link: LinkArrays,
     cells: Ints,  # (rows,)
@@ -88,6 +88,7 @@ def _confine(
 
     A tip's *items* are its entries, and then the runs of codes that are alike in the region and the tilt.
     """
+    link, state = borrow((link, state))
     first_entry, entry_codes, entry_ends, curves, edges, _, cuts, bands, tips, _, _, factors = link
     of_bin, run_stop = shares
     running, first_code, stop_code = np.empty(512), np.empty(512, np.int64), np.empty(512, np.int64)
