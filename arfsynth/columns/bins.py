@@ -11,8 +11,7 @@ from arfsynth.core.arrays import Array, Bools, Codes, Floats, Longs, offsets, re
 from arfsynth.core.kernels import kernel
 from arfsynth.core.streams import State, locate, state_from, uniform
 
-MISSING = 0
-"""The code of a missing cell. The bins of values have the codes 1, 2, ... in rising order."""
+MISSING = 0  # The code of a missing cell. The bins of values have the codes 1, 2, ... in rising order.
 MOST_BINS = 254
 _MASS_SHARE = 0.08
 _TAIL_SHARE = 0.02
@@ -39,8 +38,7 @@ class Bins:
     gridded: bool
     missing_rows: int
     low: Array
-    high: Array
-    """The ends of each bin. Off a grid, `high` is the next bin's `low`, and belongs to that."""
+    high: Array  # The ends of each bin. Off a grid, `high` is the next bin's `low`, and belongs to that.
     atoms: Array
     atom_rows: Longs
     atom_is_mass: Bools
@@ -48,8 +46,7 @@ class Bins:
     span_low: Array
     span_high: Array
     span_rows: Longs
-    protected: bool = False
-    """Whether the rest of the model may know no more of a value than its bin."""
+    protected: bool = False  # Whether the rest of the model may know no more of a value than its bin.
 
     def __post_init__(self) -> None:
         for ends in (self.low, self.high, self.atoms, self.span_low, self.span_high):

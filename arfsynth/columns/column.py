@@ -37,14 +37,10 @@ class Column:
     name: str
     scale: AnyScale
     bins: Bins
-    identifier: Identifier | None = None
-    """If set, the forest models only whether a cell is missing."""
-    capped: bool = False
-    """Whether protection moved its extremes."""
-    personal: int = 0
-    """How many frequent values were left out, since each identifies someone."""
-    substitute: Identifier | None = None
-    """If set, what the output has in place of the placeholder."""
+    identifier: Identifier | None = None  # If set, the forest models only whether a cell is missing.
+    capped: bool = False  # Whether protection moved its extremes.
+    personal: int = 0  # How many frequent values were left out, since each identifies someone.
+    substitute: Identifier | None = None  # If set, what the output has in place of the placeholder.
     copy_of: str | None = None
     """The column whose made-up values it shares, since their real ones are mostly equal."""
 

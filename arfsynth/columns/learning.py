@@ -27,7 +27,7 @@ from arfsynth.columns.protection import (
 )
 from arfsynth.columns.scales import CategoryScale, Counts, PresenceScale
 from arfsynth.columns.survey import MOST_LEVELS, Survey, count_values, counts_by_unit
-from arfsynth.core.arrays import Bools, Codes, Floats, Longs, plain, value_type
+from arfsynth.core.arrays import Codes, Floats, Longs, plain, value_type
 from arfsynth.core.errors import DataError, warn
 from arfsynth.core.settings import ModelSettings, Settings
 from arfsynth.io import Layout
@@ -149,17 +149,17 @@ def _learn_column(index: int, survey: Survey, rows: int, settings: Settings, hel
     nulls = int(survey.nulls[index])
     own = settings.column(field.name)
     protect = settings.protects(field.name)
-    sample = survey.sample.column(index)
+    sample = plain(survey.sample.column(index))
     if rows > nulls and (protect or own.identifier):
         distinct = int(np.count_nonzero(counts.rows)) if counts else None
         more = held_out if distinct in (rows, None) else 0  # Else row numbers would seem to have gaps.
         present = rows - nulls + more
         distinct = distinct and distinct + more
         found = recognise(
-            field.name, plain(sample), rows=present, distinct=distinct, override=own.identifier, k=settings.k
+            field.name, sample, rows=present, distinct=distinct, override=own.identifier, k=settings.k
         )
         if counts is None and not (found or own.identifier):
-            found = made_up_whole(field.name, plain(sample), settings.k, own.rare)
+            found = made_up_whole(field.name, sample, settings.k, own.rare)
         if found:
             bins = bin_levels(np.zeros(1, np.int64), np.array([rows - nulls]), nulls)
             return Column(field.name, PresenceScale(), bins, found)
@@ -203,7 +203,8 @@ def _learn_values(
 
 
 def _learn_numbers(field: pa.Field, kind: type[AnyScale], counts: Counts, nulls: int, k: int) -> Column:
-    finite = _finite(counts.values)
+    is_float = pa.types.is_floating(counts.values.type)
+    finite = np.isfinite(counts.values.to_numpy()) if is_float else np.ones(len(counts.rows), bool)
     too_few = kind.ordered and 0 < int(counts.rows[finite].sum()) < k
     if too_few:  # Any summary of so few numbers would give them away, even their grid or calendar.
         nulls += int(counts.rows.sum()) if finite.all() else 0
@@ -222,10 +223,6 @@ def _learn_bins(field: pa.Field, scale: AnyScale, counts: Counts, nulls: int, k:
         return Column(field.name, scale, bin_levels(positions, rows, nulls))
     bins = bin_numbers(positions, rows, nulls, scale.gridded, k)
     return Column(field.name, scale, bins, capped=bool((bins.clip(positions) != positions).any()))
-
-
-def _finite(values: pa.Array) -> Bools:
-    return np.isfinite(values.to_numpy()) if pa.types.is_floating(values.type) else np.ones(len(values), bool)
 
 
 _ROWS_READ = 500

@@ -15,8 +15,7 @@ from arfsynth.columns.bins import MISSING, Bins
 from arfsynth.columns.scales import CategoryScale, Positions, Scale, advance, distance
 from arfsynth.core.arrays import Array, Bools, Codes, Floats
 
-RESERVE = 1e-4
-"""The most that a row's columns hold in reserve together."""
+RESERVE = 1e-4  # The most that a row's columns hold in reserve together.
 
 
 class Binned(NamedTuple):
@@ -24,8 +23,7 @@ class Binned(NamedTuple):
 
     positions: Array
     codes: Codes
-    log_in_bin: Floats
-    """The log-density of each cell given its bin."""
+    log_in_bin: Floats  # The log-density of each cell given its bin.
     log_per_tick: Floats
     """What turns a log-probability per tick into that cell's unit; -inf off the grid or the range."""
 

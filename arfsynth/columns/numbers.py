@@ -78,8 +78,7 @@ class FloatScale(Scale):
 
     decimals: int | None
     step: int
-    whole: bool
-    """Every value is an integer, as when pandas holds integers with missing cells."""
+    whole: bool  # Every value is an integer, as when pandas holds integers with missing cells.
     nan_for_missing: bool
 
     def __post_init__(self) -> None:

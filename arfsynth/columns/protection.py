@@ -37,9 +37,8 @@ def with_substitute(
     cells = plain(sample).drop_null()
     distinct = cells.unique()
     pooled = distinct.filter(pc.invert(pc.is_in(distinct.cast(pa.large_binary()), scale.kept)))
-    return replace(
-        column, substitute=find_substitute(column.name, cells, pooled, rare_share(column), k, override)
-    )
+    substitute = find_substitute(column.name, cells, pooled, rare_share(column), k, override)
+    return replace(column, substitute=substitute)
 
 
 def made_up_whole(name: str, sample: pa.Array, k: int, override: str | None) -> Identifier | None:

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 
 from arfsynth.core.arrays import Array, Bools, Floats, Longs, plain, plain_type, require, seconds
 from arfsynth.core.errors import DataError
+from arfsynth.io.spellings.kinds import kind_of
 
 
 class Positions(NamedTuple):
@@ -23,8 +24,7 @@ class Positions(NamedTuple):
 
     values: Array
     missing: Bools
-    inexact: Bools
-    """Off the column's grid, or a level that the column does not know."""
+    inexact: Bools  # Off the column's grid, or a level that the column does not know.
 
 
 def distance(low: Array, high: Array) -> Floats:
@@ -132,7 +132,7 @@ class Scale(ABC):
 
     def accept(self, array: pa.Array, type: pa.DataType) -> pa.Array:
         """Cast values from another file, whose column may have another type, to one that `encode` takes."""
-        if self.suits(array.type) or (_is_number(array.type) and _is_number(type)):
+        if self.suits(array.type) or {kind_of(array.type), kind_of(type)} <= {"integer", "number", "boolean"}:
             return array
         if not (pa.types.is_string(array.type) or pa.types.is_string(type)):
             raise pa.ArrowTypeError("Arrow would cast between numbers and times, and lose their meaning")
@@ -160,11 +160,6 @@ class Scale(ABC):
     def unit(self) -> float:
         """The length of one tick in the column's own unit."""
         return 1.0
-
-
-def _is_number(type: pa.DataType) -> bool:
-    kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
-    return any(is_kind(type) for is_kind in kinds)
 
 
 @dataclass(frozen=True)
@@ -212,12 +207,9 @@ class CategoryScale(Scale):
 
     ordered: ClassVar[bool] = False
 
-    levels: tuple[bytes, ...]
-    """In the order of the input's dictionary, or else sorted."""
-    positions: Longs
-    """The position of each level. Past one bin per level, neighbours share a bin."""
-    pooled: int
-    """How many levels the placeholder stands for."""
+    levels: tuple[bytes, ...]  # In the order of the input's dictionary, or else sorted.
+    positions: Longs  # The position of each level. Past one bin per level, neighbours share a bin.
+    pooled: int  # How many levels the placeholder stands for.
 
     def __post_init__(self) -> None:
         require(self.positions.shape == (len(self.levels),), "levels")

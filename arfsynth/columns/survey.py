@@ -37,9 +37,8 @@ def count_by_unit(column: pa.Array | pa.ChunkedArray, units: Ints, k: int) -> Co
     counted = ~is_common[rank]
     if pa.types.is_primitive(values.type) or pa.types.is_decimal(values.type):
         _thin(unit, k, np.full(count, -k), counted)
-    return Counts(
-        values, np.where(is_common, np.bincount(ranks), np.bincount(rank[counted], None, len(values)))
-    )
+    rows = np.where(is_common, np.bincount(ranks), np.bincount(rank[counted], None, len(values)))
+    return Counts(values, rows)
 
 
 def units_in(groups: Longs, units: Ints) -> Longs:
@@ -70,14 +69,11 @@ class Survey(NamedTuple):
     """The value counts, null counts and sampled rows of a table, or of a part of it."""
 
     schema: pa.Schema
-    counts: list[Counts | None]
-    """None for a column with too many distinct values to count."""
+    counts: list[Counts | None]  # None for a column with too many distinct values to count.
     nulls: Longs
-    sample: pa.Table
-    """Its columns are `plain`."""
+    sample: pa.Table  # Its columns are `plain`.
     priorities: Floats
-    shuffle: Shuffle
-    """The sample is the first rows in this order."""
+    shuffle: Shuffle  # The sample is the first rows in this order.
     units: Ints | None = None
     """Whose each row of the sample is, if a unit has several rows. Then k counts units."""
 
@@ -90,14 +86,8 @@ def survey_part(part: Part, rows: int, shuffle: Shuffle) -> Survey:
     counts = [_bounded(count_values(column), table.num_columns) for column in table.columns]
     sample = pa.table([plain(column) for column in table.columns], names=table.column_names)
     nulls = np.array([column.null_count for column in sample.columns])
-    return Survey(
-        table.schema,
-        counts,
-        nulls,
-        sample if chosen.all() else sample.filter(chosen),
-        priorities[chosen],
-        shuffle,
-    )
+    sample = sample if chosen.all() else sample.filter(chosen)
+    return Survey(table.schema, counts, nulls, sample, priorities[chosen], shuffle)
 
 
 def merge_surveys(parts: Iterable[Survey]) -> Survey:

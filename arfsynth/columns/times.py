@@ -25,12 +25,9 @@ class TimeScale(Scale):
     calendar: Calendar = "any day"
     mask: str = ""
     """A 1 for each day of the week from Monday, or each month from January, that the calendar has."""
-    wall_clock: bool = False
-    """Count in the column's time zone, as midnights and weekends do."""
-    zone: str = ""
-    """Or in this one, whose midnights the column holds in UTC."""
-    phase: int = 0
-    """The time of day that all its timestamps share, if they do."""
+    wall_clock: bool = False  # Count in the column's time zone, as midnights and weekends do.
+    zone: str = ""  # Or in this one, whose midnights the column holds in UTC.
+    phase: int = 0  # The time of day that all its timestamps share, if they do.
 
     def __post_init__(self) -> None:
         require(1 <= self.step <= 86400 * 10**9, "step")
@@ -138,11 +135,8 @@ def _zone_of_midnights(instants: Longs, type: pa.DataType) -> str:
     """Find a zone in which all these UTC instants are midnight, across summer and winter time."""
     per_second = arrow.TICKS_PER_SECOND[type.unit]
     day = arrow.SECONDS_PER_DAY
-    if (
-        len(instants) < _DAYS_FOR_A_PATTERN
-        or type.tz not in (None, "UTC")
-        or np.any(instants % (900 * per_second))
-    ):
+    is_open = len(instants) >= _DAYS_FOR_A_PATTERN and type.tz in (None, "UTC")
+    if not is_open or np.any(instants % (900 * per_second)):
         return ""
     seconds = instants // per_second
     offsets = (10 * 3600 - seconds) % day - 10 * 3600  # From Hawaii's to Samoa's.

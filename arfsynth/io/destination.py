@@ -30,65 +30,15 @@ from arfsynth.io.sql import clash_error, dialect_of, is_server, is_sql_output, p
 from arfsynth.io.stored import as_stored, no_rows
 from arfsynth.io.writer import open_writer
 
-_MAC_ADDRESS = re.compile(r"(?i)([\da-f]{2}:){5}[\da-f]{2}")
-_CHECKS: dict[str, Callable[[str], Any]] = {"inet": ipaddress.ip_interface, "macaddr": _MAC_ADDRESS.fullmatch}
-
-
-def conformed(schema: Schema, name: str, rows: pa.Table, *, flat: bool = True) -> pa.Table:
-    """Convert rows to the form that their source stored. A database's get all columns, with valid values."""
-    stored = as_stored(rows, schema.tables[name].layout, flat=flat)
-    if schema.definition is None:
-        return stored
-    given = dict(zip(stored.column_names, map(plain, stored.columns), strict=True))
-    nulls = pa.nulls(len(rows), pa.string())
-    columns = schema.definition.relations[name].columns
-    return pa.table({name: _fitted(given.get(name, nulls), column) for name, column in columns.items()})
-
-
-def _fitted(values: pa.Array, column: ColumnDefinition) -> pa.Array:
-    if not pa.types.is_string(values.type):
-        return values
-    if not column.nullable:  # It was left out, or it is a column of numbers or dates in which some were "".
-        values = values.fill_null(column.blank)
-    if column.length is not None:
-        values = pc.utf8_slice_codeunits(values, 0, column.length)
-    if column.choices:
-        return pc.if_else(pc.is_in(values, pa.array([*column.choices, None])), values, column.choices[0])
-    if column.is_binary:
-        return _each(values, lambda text: _parsed(bytes.fromhex, text, text.encode()), pa.binary())
-    if column.is_json:
-        return _each(values, lambda text: "{}" if _parsed(json.loads, text, ...) is ... else text)
-    if column.declared == "uuid":
-        return _each(values, _uuid)
-    if check := _CHECKS.get(column.declared):
-        return _each(values, lambda text: text if _parsed(check, text) else column.blank)
-    return values
-
-
-def _each(values: pa.Array, convert: Callable[[str], object], type: pa.DataType | None = None) -> pa.Array:
-    encoded = values.dictionary_encode()
-    return pa.array(map(convert, encoded.dictionary.to_pylist()), type or pa.string()).take(encoded.indices)
-
-
-def _parsed(parse: Callable[[str], Any], text: str, otherwise: object = None) -> Any:
-    try:
-        return parse(text)
-    except (ValueError, RecursionError):
-        return otherwise
-
-
-def _uuid(text: str) -> str:
-    """Normalise a UUID, or hash other text into one, so that keys stay keys."""
-    return str(_parsed(uuid.UUID, text) or uuid.UUID(bytes=hashlib.sha256(text.encode()).digest()[:16]))
-
-
 if TYPE_CHECKING:
     import pandas as pd
 
     from arfsynth.io.sql.transfer import SqlTarget
 
-Batches: TypeAlias = Iterable[tuple[str, pa.Table]]
-"""Rows with their table's name, in any order."""
+Batches: TypeAlias = Iterable[tuple[str, pa.Table]]  # Rows with their table's name, in any order.
+
+_MAC_ADDRESS = re.compile(r"(?i)([\da-f]{2}:){5}[\da-f]{2}")
+_CHECKS: dict[str, Callable[[str], Any]] = {"inet": ipaddress.ip_interface, "macaddr": _MAC_ADDRESS.fullmatch}
 
 
 @dataclass(frozen=True)
@@ -133,9 +83,28 @@ class Destination:
     def write(self, batches: Batches) -> None:
         """Write all the tables, or nothing."""
         if is_sql_output(self.address):
-            self._load(batches)
-        else:
-            self._write_files(batches)
+            self._load(iter(batches))
+            return
+        folder = Path(self.address)
+        with self._draft() as draft:
+            self._fill(draft, batches)
+            if not folder.exists():
+                draft.rename(os.path.realpath(folder))
+                return
+            old = Path(tempfile.mkdtemp(dir=draft.parent))
+            for path in self._replaced_files():
+                path.rename(old / path.name)
+            for path in draft.iterdir():
+                path.rename(folder / path.name)
+
+    def _load(self, batches: Iterator[tuple[str, pa.Table]]) -> None:
+        target = self._target()
+        first = list(islice(batches, 1))  # Most of the drawing is then done, before any table is locked.
+        with target.open() as loader:
+            for name, rows in chain(first, batches):
+                relation = target.definition.relations[name]
+                given = [column for column, declared in relation.columns.items() if not declared.is_generated]
+                loader.insert(relation, conformed(self.schema, name, rows).select(given))
 
     def _target(self) -> "SqlTarget":
         """Load the source's own definition into a database of its kind, and else a portable one."""
@@ -150,29 +119,6 @@ class Destination:
             definition = define(dialect_of(self.address), relations, stored)
             trusted = True
         return SqlTarget(self.address, definition, self.writing.replace, trusted, self.schema.origin)
-
-    def _load(self, batches: Batches) -> None:
-        target = self._target()
-        batches = iter(batches)
-        first = list(islice(batches, 1))  # Most of the drawing is then done, before any table is locked.
-        with target.open() as loader:
-            for name, rows in chain(first, batches):
-                relation = target.definition.relations[name]
-                given = [column for column, declared in relation.columns.items() if not declared.is_generated]
-                loader.insert(relation, conformed(self.schema, name, rows).select(given))
-
-    def _write_files(self, batches: Batches) -> None:
-        folder = Path(self.address)
-        with self._draft() as draft:
-            self._fill(draft, batches)
-            if not folder.exists():
-                draft.rename(os.path.realpath(folder))
-                return
-            old = Path(tempfile.mkdtemp(dir=draft.parent))
-            for path in self._replaced_files():
-                path.rename(old / path.name)
-            for path in draft.iterdir():
-                path.rename(folder / path.name)
 
     def _fill(self, folder: Path, batches: Batches) -> None:
         schema = self.schema
@@ -254,3 +200,51 @@ def spooled(name: str, schema: Schema, batches: Batches) -> Iterator[Dataset]:
             spools[table].append(rows.cast(layouts[table].schema))
         sources = {t: spool.source(f"table {t!r} of {name}", layouts[t]) for t, spool in spools.items()}
         yield Dataset(name, schema, sources)
+
+
+def conformed(schema: Schema, name: str, rows: pa.Table, *, flat: bool = True) -> pa.Table:
+    """Convert rows to the form that their source stored. A database's get all columns, with valid values."""
+    stored = as_stored(rows, schema.tables[name].layout, flat=flat)
+    if schema.definition is None:
+        return stored
+    given = dict(zip(stored.column_names, map(plain, stored.columns), strict=True))
+    nulls = pa.nulls(len(rows), pa.string())
+    columns = schema.definition.relations[name].columns
+    return pa.table({name: _fitted(given.get(name, nulls), column) for name, column in columns.items()})
+
+
+def _fitted(values: pa.Array, column: ColumnDefinition) -> pa.Array:
+    if not pa.types.is_string(values.type):
+        return values
+    if not column.nullable:  # It was left out, or it is a column of numbers or dates in which some were "".
+        values = values.fill_null(column.blank)
+    if column.length is not None:
+        values = pc.utf8_slice_codeunits(values, 0, column.length)
+    if column.choices:
+        return pc.if_else(pc.is_in(values, pa.array([*column.choices, None])), values, column.choices[0])
+    if column.is_binary:
+        return _each(values, lambda text: _parsed(bytes.fromhex, text, text.encode()), pa.binary())
+    if column.is_json:
+        return _each(values, lambda text: "{}" if _parsed(json.loads, text, ...) is ... else text)
+    if column.declared == "uuid":
+        return _each(values, _uuid)
+    if check := _CHECKS.get(column.declared):
+        return _each(values, lambda text: text if _parsed(check, text) else column.blank)
+    return values
+
+
+def _each(values: pa.Array, convert: Callable[[str], object], type: pa.DataType | None = None) -> pa.Array:
+    encoded = values.dictionary_encode()
+    return pa.array(map(convert, encoded.dictionary.to_pylist()), type or pa.string()).take(encoded.indices)
+
+
+def _parsed(parse: Callable[[str], Any], text: str, otherwise: object = None) -> Any:
+    try:
+        return parse(text)
+    except (ValueError, RecursionError):
+        return otherwise
+
+
+def _uuid(text: str) -> str:
+    """Normalise a UUID, or hash other text into one, so that keys stay keys."""
+    return str(_parsed(uuid.UUID, text) or uuid.UUID(bytes=hashlib.sha256(text.encode()).digest()[:16]))

@@ -113,10 +113,8 @@ def parts_in(folder: Path) -> list[Path]:
 
 def partitions_of(paths: list[Path], stored: list[str]) -> dict[str, pa.Array]:
     """Build the columns that folders such as `year=2024` stand for, with a value for each file."""
-    pairs = [
-        {unquote(key): unquote(value) for key, value in re.findall("([^/=]+)=([^/]*)/", path.as_posix())}
-        for path in paths
-    ]
+    steps = [re.findall("([^/=]+)=([^/]*)/", path.as_posix()) for path in paths]
+    pairs = [{unquote(key): unquote(value) for key, value in found} for found in steps]
     keys = dict.fromkeys(key for found in pairs for key in found if key not in stored)
     return {key: _typed([found.get(key, _NULL_PARTITION) for found in pairs]) for key in keys}
 

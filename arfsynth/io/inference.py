@@ -77,17 +77,13 @@ def matched_names(names: Sequence[str], settings: ReadSettings, like: Layout | N
     if like is None:
         return list(names)
     known = {*like.columns, *like.cell_names}
-    absent = _by_folded(known - set(names))
-    unknown = _by_folded(set(names) - known - set(settings.columns or ()))
-    matches = {name: absent[folded] for folded, name in unknown.items() if folded in absent}
+    absent = known - set(names)
+    unknown = set(names) - known - set(settings.columns or ())
+    folded = {name: name.strip().casefold() for name in absent | unknown}
+    uses = Counter(folded.values())
+    earlier = {folded[name]: name for name in absent if uses[folded[name]] == 2}
+    matches = {name: earlier[folded[name]] for name in unknown if folded[name] in earlier}
     return [matches.get(name, name) for name in names]
-
-
-def _by_folded(names: Collection[str]) -> dict[str, str]:
-    """Key the names by their trimmed, lower-case form, without those that share one."""
-    folded = {name: name.strip().casefold() for name in names}
-    counts = Counter(folded.values())
-    return {key: name for name, key in folded.items() if counts[key] == 1}
 
 
 def requests_for(names: Sequence[str], context: ReadContext) -> list[ColumnRequest]:
@@ -236,12 +232,8 @@ class _TypeInference:
     def _found_literals(self, shapes: Shapes, hints: Hints) -> tuple[str, ...]:
         request = self.request
         is_configured = replace(request.settings, missing=None) != ColumnSettings()
-        if (
-            request.known
-            or request.is_extra
-            or is_configured
-            or not (literals := find_literals(shapes, self.summary.levels))
-        ):
+        is_settled = request.known or request.is_extra or is_configured
+        if is_settled or not (literals := find_literals(shapes, self.summary.levels)):
             return ()
         cells = match_piece(shapes, Piece("", 0, literals)).cells
         other = self._best_match(shapes, hints)

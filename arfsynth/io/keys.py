@@ -4,7 +4,7 @@ Columns that a foreign key links are given one type, so that their values can be
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, islice
 from typing import TypeAlias
@@ -206,11 +206,10 @@ def _subject(name: str) -> list[str]:
     return [re.sub(r"(ies|[ey]|e?s|ses)$", "", word).rstrip("s") for word in words]
 
 
-Place: TypeAlias = tuple[str, str]
-"""A table and one of its columns."""
+Place: TypeAlias = tuple[str, str]  # A table and one of its columns.
 
 
-def linked_columns(relations: Mapping[str, TableDefinition]) -> list[list[Place]]:
+def _linked_columns(relations: Mapping[str, TableDefinition]) -> list[list[Place]]:
     """Group the columns that hold the same keys. Each group starts with the one that the others refer to."""
     groups: list[list[Place]] = []
     for name, relation in relations.items():
@@ -223,7 +222,7 @@ def linked_columns(relations: Mapping[str, TableDefinition]) -> list[list[Place]
     return groups
 
 
-def must_be_text(group: list[Place], sources: Mapping[str, Source]) -> bool:
+def _must_be_text(group: list[Place], sources: Mapping[str, Source]) -> bool:
     """Whether linked columns were read as different kinds of thing, as when only one holds "A17"."""
     kinds = {(t, c): kind_of(sources[t].schema.field(c).type).replace("integer", "number") for t, c in group}
     if len(set(kinds.values())) == 1:
@@ -233,8 +232,15 @@ def must_be_text(group: list[Place], sources: Mapping[str, Source]) -> bool:
     return any(len(values) > values.null_count for values in cells)
 
 
-def with_linked_types(groups: list[list[Place]], sources: Mapping[str, Source]) -> dict[str, Source]:
-    """Give each linked column the type and the spelling of its group's first."""
+def with_linked_types(
+    relations: Mapping[str, TableDefinition],
+    sources: Mapping[str, Source],
+    reopen: Callable[[str, list[str]], Source],
+) -> dict[str, Source]:
+    """Give the columns that hold the same keys one type. `reopen` reads columns of a table as text."""
+    groups = _linked_columns(relations)
+    texts = [place for group in groups if _must_be_text(group, sources) for place in group]
+    sources = {**sources, **{name: reopen(name, [c for t, c in texts if t == name]) for name in dict(texts)}}
     result = dict(sources)
     for group in groups:
         first = sources[group[0][0]].layout

@@ -53,7 +53,7 @@ _STREET_WORD = re.compile(
 )
 _NAME_WORD = r"[^\W\d_]+(?:['’-][^\W\d_]+)*\.?"
 _NAME = re.compile(rf"{_NAME_WORD}(?:,? {{1,2}}{_NAME_WORD}){{0,4}}")
-_TITLED_NAME = re.compile(rf"(?i:mrs?|miss|dr|prof|herr|frau|mme)\.? {_NAME.pattern}")
+TITLED_NAME = re.compile(rf"(?i:mrs?|miss|dr|prof|herr|frau|mme)\.? {_NAME.pattern}")
 _QUOTED_PHONE = re.compile(
     r"(?<![\w.,/-])(?<!\d:)(?:[+0]\d(?:[ ()/-]{0,2}\d){8,}|\(?\d{3}\)?[ .-]\d{3}[.-]\d{4})\b"
 )
@@ -137,13 +137,9 @@ def quotes_number(value: str) -> bool:
     """Whether it has a phone, card or account number among words."""
     if not any(map(str.isalpha, value)) or is_time_or_quantity(value):
         return False
-    return bool(
-        _QUOTED_PHONE.search(value)
-        or _LABELLED_NUMBER.search(value)
-        or SOCIAL_SECURITY.search(value)
-        or any(map(is_card, _CARD.findall(value)))
-        or any(map(is_iban, IBAN.findall(value)))
-    )
+    if any(pattern.search(value) for pattern in (_QUOTED_PHONE, _LABELLED_NUMBER, SOCIAL_SECURITY)):
+        return True
+    return any(map(is_card, _CARD.findall(value))) or any(map(is_iban, IBAN.findall(value)))
 
 
 def is_time_or_quantity(value: str) -> bool:
@@ -173,10 +169,6 @@ def is_street_address(value: str) -> bool:
 def is_name_shaped(value: str) -> bool:
     """Whether it is up to five words of letters, and not cased like "Homo sapiens"."""
     return bool(_NAME.fullmatch(value)) and value[0].islower() == value.rpartition(" ")[2][0].islower()
-
-
-def is_titled_name(value: str) -> bool:
-    return bool(_TITLED_NAME.fullmatch(value))
 
 
 def _name_words(value: str) -> list[str]:

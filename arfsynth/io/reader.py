@@ -19,14 +19,7 @@ from arfsynth.io.compression import blocks_of, is_gzip, is_packed, open_bytes, u
 from arfsynth.io.folders import chosen_file, holds_tables, suffix_of, table_files
 from arfsynth.io.formats import load_format, recognise_format
 from arfsynth.io.frames import ArrowStream, open_memory
-from arfsynth.io.keys import (
-    cast_source,
-    linked_columns,
-    must_be_text,
-    require_tables,
-    with_declared,
-    with_linked_types,
-)
+from arfsynth.io.keys import cast_source, guess_keys, require_tables, with_declared, with_linked_types
 from arfsynth.io.layout import Layout, is_encoding
 from arfsynth.io.schema import (
     ONE_TABLE,
@@ -45,6 +38,11 @@ if TYPE_CHECKING:
     import pandas as pd
 
 TableLike: TypeAlias = Union[str, os.PathLike[str], "pd.DataFrame", ArrowStream, npt.NDArray[Any], Source]
+DatasetLike: TypeAlias = TableLike | Mapping[str, TableLike] | Dataset
+CheckRules: TypeAlias = Callable[[TableDefinition, Source, Dialect], tuple[str, ...]]
+
+_MIGRATIONS = {"alembic_version", "django_migrations", "schema_migrations", "migrations", "knex_migrations"}
+_MIGRATIONS |= {"flyway_schema_history", "databasechangelog", "_prisma_migrations", "__efmigrationshistory"}
 
 
 @contextmanager
@@ -119,15 +117,6 @@ def _rereadable(path: str, context: ReadContext) -> Path:
         return Path(path)
     with Path(path).open("rb") as pipe:
         return context.temporary_copy(blocks_of(pipe))
-
-
-DatasetLike: TypeAlias = TableLike | Mapping[str, TableLike] | Dataset
-CheckRules: TypeAlias = Callable[[TableDefinition, Source, Dialect], tuple[str, ...]]
-
-_MIGRATIONS = {
-    *("alembic_version", "django_migrations", "schema_migrations", "migrations", "knex_migrations"),
-    *("flyway_schema_history", "databasechangelog", "_prisma_migrations", "__efmigrationshistory"),
-}
 
 
 def is_database(subject: object, settings: ReadSettings) -> bool:
@@ -244,11 +233,7 @@ def _open(store: _Store, announce: bool, check_rules: CheckRules | None) -> Data
     if not store.definition and not any(own.key or own.references for own in declared.values()):
         declared = _guessed(store, sources, announce)
     relations = with_declared({name: _relation(store, name, sources[name]) for name in names}, declared)
-    groups = linked_columns(relations)
-    as_text = [place for group in groups if must_be_text(group, sources) for place in group]
-    for name in dict(as_text):
-        sources[name] = store.open(name, [column for table, column in as_text if table == name])
-    sources = with_linked_types(groups, sources)
+    sources = with_linked_types(relations, sources, store.open)
     tables = {}
     for name, relation in relations.items():
         own = declared.get(name, TableSettings())
@@ -264,8 +249,6 @@ def _open(store: _Store, announce: bool, check_rules: CheckRules | None) -> Data
 
 
 def _guessed(store: _Store, sources: Mapping[str, Source], announce: bool) -> dict[str, TableSettings]:
-    from arfsynth.io.keys import guess_keys
-
     guessed = guess_keys(sources)
     if announce:
         links = [f"{t}.{c} → {p}" for t, own in guessed.items() for c, p in (own.references or {}).items()]
@@ -283,9 +266,7 @@ def _guessed(store: _Store, sources: Mapping[str, Source], announce: bool) -> di
 def _relation(store: _Store, name: str, source: Source) -> TableDefinition:
     """Return a table's own declarations, on the columns that are read."""
     if not store.definition:
-        return TableDefinition(
-            None, name, {field.name: ColumnDefinition(field.nullable) for field in source.schema}
-        )
+        return TableDefinition(None, name, {f.name: ColumnDefinition(f.nullable) for f in source.schema})
     relation = store.definition.relations[name]
     if lost := relation.keyed - set(source.schema.names):
         raise UsageError(f"column {min(lost)!r} is in a key of {name!r}, so it cannot be dropped.")

@@ -31,6 +31,7 @@ from arfsynth.io.stored import Leaf, leaves_of, verbatim_schema
 from arfsynth.io.zones import zone_named
 
 _CATEGORY_LEVELS = 50  # A categorical with more may be dates that were merely compressed.
+_IN_SECONDS = {dt.datetime: pa.timestamp("s"), dt.time: pa.time32("s"), dt.timedelta: pa.duration("s")}
 _PANDAS_KEYS = ("name", "field_name", "pandas_type", "numpy_type")
 _PANDAS_DETAILS = ("encoding", "timezone", "precision", "scale", "num_categories", "ordered", "labels")
 
@@ -56,23 +57,20 @@ class TypedPart:
     parsed: dict[str, TextColumn]
 
     def read(self) -> pa.Table:
-        schema = self.layout.schema
-        with reading(self.source):
-            stored = _select(self.rows, self.leaves)
-            return pa.table([self._convert(stored, field) for field in schema], schema=schema)
+        return self._read(self._convert, self.layout.schema)
+
+    def read_verbatim(self) -> pa.Table:
+        return self._read(self._copy, verbatim_schema(self.layout.schema, self.layout))
 
     def read_cells(self) -> pa.Table:
         texts = {name: column.unparsed() for name, column in self.parsed.items()}
-        with reading(self.source):
-            stored = _select(self.rows, self.leaves)
-            part = replace(self, parsed=texts)
-            return pa.table({field.name: part._convert(stored, field) for field in self.layout.schema})
+        schema = pa.schema(texts[f.name].field if f.name in texts else f for f in self.layout.schema)
+        return self._read(replace(self, parsed=texts)._convert, schema)
 
-    def read_verbatim(self) -> pa.Table:
-        schema = verbatim_schema(self.layout.schema, self.layout)
+    def _read(self, convert: Callable[[Any, pa.Field], Any], schema: pa.Schema) -> pa.Table:
         with reading(self.source):
             stored = _select(self.rows, self.leaves)
-            return pa.table([self._copy(stored, field) for field in schema], schema=schema)
+            return pa.table([convert(stored, field) for field in schema], schema=schema)
 
     def _copy(self, stored: dict[str, pa.ChunkedArray], field: pa.Field) -> pa.Array | pa.ChunkedArray:
         column = self.parsed.get(field.name)
@@ -169,7 +167,8 @@ def _describe(
         field = pa.field(request.name, type, leaf.field.nullable or bool(request.missing))
         layout = ColumnLayout(reason, missing=request.missing, stored_type=leaf.stored_type, path=path)
         return [(field, layout)]
-    stored_type = "" if not _is_text(type) else "category" if pa.types.is_dictionary(type) else str(type)
+    stored_type = "category" if pa.types.is_dictionary(type) else str(type)
+    stored_type = stored_type if str(value_type(type)) in TEXT_TYPES else ""
     return [(column.field, replace(column.layout, stored_type=stored_type, path=path)) for column in parsed]
 
 
@@ -177,11 +176,8 @@ def _layout(original: pa.Schema, fields: list[pa.Field], columns: dict[str, Colu
     types = {field.name: field.type for field in original}
     unchanged = {field.name for field in fields if types.get(field.name) == field.type}
     metadata = _pandas_metadata(original, columns, unchanged)
-    restored = {
-        c.path[0] if c.path else c.piece.column if c.piece else name
-        for name, c in columns.items()
-        if c.stored_type or c.path
-    }
+    converted = {name: c for name, c in columns.items() if c.stored_type or c.path}
+    restored = {c.path[0] if c.path else c.piece.column if c.piece else name for name, c in converted.items()}
     as_stored = _pandas_metadata(original, {*columns, *restored}, unchanged | restored) if restored else None
     schema = pa.schema(fields, {"pandas": metadata} if metadata else None)
     return Layout(schema.serialize().to_pybytes(), columns, pandas_metadata=as_stored)
@@ -222,9 +218,7 @@ def _recognise(
     while summaries and (rows := next(runs, None)) is not None:
         for column, values in _select(rows, {column: leaves[column] for column in summaries}).items():
             summaries[column].add(_as_cells(values))
-        summaries = {
-            c: summary for c, summary in summaries.items() if c in asked or not is_surely_text(summary)
-        }
+        summaries = {c: each for c, each in summaries.items() if c in asked or not is_surely_text(each)}
     for column in summaries.keys() - asked:
         summary = summaries[column]
         has_dates = any(tally.cells for tally in summary.formats.tallies.values())
@@ -254,11 +248,7 @@ def _is_open(request: ColumnRequest, leaf: Leaf) -> bool:
     """Whether a column is text that nothing but its cells can give a type."""
     is_ordered = getattr(leaf.field.type, "ordered", False)
     is_settled = request.type is not None or request.is_extra or leaf.stored_type or is_ordered
-    return _is_text(leaf.field.type) and not is_settled
-
-
-def _is_text(type: pa.DataType) -> bool:
-    return str(value_type(type)) in TEXT_TYPES
+    return str(value_type(leaf.field.type)) in TEXT_TYPES and not is_settled
 
 
 def _select(rows: StoredRows, leaves: Mapping[str, Leaf]) -> dict[str, pa.ChunkedArray]:
@@ -273,20 +263,6 @@ def _as_cells(values: pa.ChunkedArray) -> pa.DictionaryArray:
     return trim((spelling.spell(array) if spelling else array.cast(pa.string())).dictionary_encode())
 
 
-_TYPES: dict[frozenset[type], pa.DataType] = {
-    frozenset(): pa.null(),
-    frozenset({str}): pa.string(),
-    frozenset({bool}): pa.bool_(),
-    frozenset({int}): pa.int64(),
-    frozenset({float}): pa.float64(),
-    frozenset({int, float}): pa.float64(),
-    frozenset({dt.date}): pa.date32(),
-    frozenset({dt.datetime}): pa.timestamp("us"),
-    frozenset({dt.date, dt.datetime}): pa.timestamp("us"),
-    frozenset({dt.time}): pa.time64("us"),
-    frozenset({dt.timedelta}): pa.duration("us"),
-}
-_IN_SECONDS = {make("us"): make("s") for make in (pa.timestamp, pa.duration)}
 _IN_SECONDS[pa.time64("us")] = pa.time32("s")
 
 
@@ -295,11 +271,12 @@ def to_column(cells: Sequence[Any]) -> tuple[pa.Array, bool]:
     kinds = frozenset(map(type, cells)) - {type(None)}
     if kinds == {dt.date, dt.datetime}:
         cells = [dt.datetime.combine(cell, dt.time()) if type(cell) is dt.date else cell for cell in cells]
-    if kinds in _TYPES:
+        kinds -= {dt.date}
+    if len(kinds) <= 1 or kinds == {int, float}:
         with suppress(OverflowError, pa.ArrowInvalid):  # An integer beyond 64 bits.
-            values = pa.array(cells, _TYPES[kinds])
+            values = pa.array(cells)
             with suppress(pa.ArrowInvalid):  # Whole seconds, if that loses nothing.
-                values = values.cast(_IN_SECONDS.get(values.type, values.type))
+                values = values.cast(_IN_SECONDS.get(next(iter(kinds), str), values.type))
             return values, False
     return pa.array([None if cell is None else to_text(cell) for cell in cells], pa.string()), True
 

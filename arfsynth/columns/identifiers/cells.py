@@ -33,7 +33,11 @@ def personal_cells(name: str, values: pa.Array, rows: Longs, least: int = 1) -> 
     found = np.zeros(len(values), bool)
     if storage == "number":
         return _long_numbers(header, values) & (rows >= least)
-    if storage is None or (text := _as_text(values)) is None:
+    if storage is None:
+        return found
+    try:
+        text = values.cast(pa.large_string())
+    except pa.ArrowException:  # Bytes that are not text.
         return found
     has_number = _matches(text, LONG_NUMBER.pattern)
     if not (tested := np.flatnonzero((rows >= least) & _matches(text, _WORTH_TESTING))).size:
@@ -54,7 +58,8 @@ def personal_cells(name: str, values: pa.Array, rows: Longs, least: int = 1) -> 
 
 def kind_of_cell(value: str, header: Header, *, any_number: bool = True) -> Kind | None:
     """Name the personal detail that a cell is or quotes. With `any_number`, any long number counts."""
-    value = _normalised(value[:_LONGEST_CELL])
+    value = unicodedata.normalize("NFKC", value[:_LONGEST_CELL]).translate(_DASHES).strip()
+    value = wrapped[1] if (wrapped := _WRAPPED_NUMBER.fullmatch(value)) else value
     if patterns.EMAIL.search(value):
         return "email" if " " not in value else "text"
     if patterns.is_time_or_quantity(value) and not patterns.is_ip(value):
@@ -73,12 +78,6 @@ def kind_of_cell(value: str, header: Header, *, any_number: bool = True) -> Kind
     if len(items) > 1 and any(kind_of_cell(item, header, any_number=False) for item in items):
         return "text"
     return None
-
-
-def _normalised(value: str) -> str:
-    """Normalise digits, spaces and hyphens, and unwrap a long number from a spreadsheet's quoting."""
-    value = unicodedata.normalize("NFKC", value).translate(_DASHES).strip()
-    return wrapped[1] if (wrapped := _WRAPPED_NUMBER.fullmatch(value)) else value
 
 
 def _standard_kind(value: str, header: Header) -> Kind | None:
@@ -111,13 +110,6 @@ def _long_numbers(header: Header, values: pa.Array) -> Bools:
             is_detail = patterns.is_card if header.is_about(headers.MEASUREMENT) else patterns.is_long_code
             found[is_long] = [is_detail(f"{number:.0f}") for number in numbers[is_long]]
     return found
-
-
-def _as_text(values: pa.Array) -> pa.Array | None:
-    try:
-        return values.cast(pa.large_string())
-    except pa.ArrowException:  # Bytes that are not text.
-        return None
 
 
 def _matches(text: pa.Array, pattern: str) -> Bools:

@@ -8,35 +8,35 @@ from arfsynth.io import patterns
 from arfsynth.io.patterns import count_digits, fold, known_names
 
 
-def login(column: ValueProfile) -> Detection | None:
+def _login(column: ValueProfile) -> Detection | None:
     labelled = column.header.last_word in headers.LOGIN or "username" in column.header.words
     if labelled and column.distinct >= 5 and column.share(patterns.is_time_or_quantity) < 0.5:
         return Detection("key", "named like a login")
     return None
 
 
-def labelled_key(column: ValueProfile) -> Detection | None:
+def _labelled_key(column: ValueProfile) -> Detection | None:
     header = column.header
     keyed = header.says(headers.KEY)
     numbered = header.last_word in headers.NUMBER
     if column.is_flag or (header.is_impersonal and not (keyed and column.unique)):
         return None
     if header.says(headers.PERSON, headers.ACCOUNT):  # However few they are, they are people.
-        coded = (numbered or header.words <= headers.CUSTOMER) and are_codes(column)
+        coded = (numbered or header.words <= headers.CUSTOMER) and _are_codes(column)
         if keyed or (coded and (column.distinct >= FEW or column.median(len) >= 4)):
             return Detection("key", "named like a person's key")
     mostly_distinct = column.distinct >= max(0.9 * column.rows, 5)
     if keyed and (mostly_distinct or column.distinct > MANY):
         return Detection("key", "named like a key")
-    if header.abbreviates_key and column.unique and column.rows >= FEW and are_codes(column):
+    if header.abbreviates_key and column.unique and column.rows >= FEW and _are_codes(column):
         return Detection("key", "named like a key")
     many_and_long = column.distinct > MANY and column.median(len) >= 5
-    if numbered and are_codes(column) and (mostly_distinct or many_and_long):
+    if numbered and _are_codes(column) and (mostly_distinct or many_and_long):
         return Detection("key", "named like a serial number")
     return None
 
 
-def counter(column: ValueProfile) -> Detection | None:
+def _counter(column: ValueProfile) -> Detection | None:
     """Detect whole numbers that fill their range without a repeat, as no measurement does."""
     labelled = column.header.says(headers.ROW, headers.KEY)
     if not column.unique or not (labelled or column.rows >= FEW):
@@ -52,7 +52,7 @@ def counter(column: ValueProfile) -> Detection | None:
     return None
 
 
-def long_number(column: ValueProfile) -> Detection | None:
+def _long_number(column: ValueProfile) -> Detection | None:
     """Detect numbers of one length, nine digits or more. Measurements that large differ in length."""
     if column.distinct < FEW or column.header.is_impersonal:
         return None
@@ -63,23 +63,23 @@ def long_number(column: ValueProfile) -> Detection | None:
     return Detection("account", "long numbers of one length", guessed=True)
 
 
-def code(column: ValueProfile) -> Detection | None:
+def _code(column: ValueProfile) -> Detection | None:
     if column.header.is_impersonal or column.distinct < FEW:
         return None
     nearly_unique = column.distinct >= 0.9 * column.rows
     long = column.distinct >= MANY / 2 and column.median(len) >= 6 and column.median(count_digits) >= 4
-    if (nearly_unique or long) and are_codes(column):
+    if (nearly_unique or long) and _are_codes(column):
         if column.share(patterns.URL.match) >= 0.7:
             return Detection("url", "many different URLs")
         return Detection("key", "many different codes", guessed=True)
     return None
 
 
-def are_codes(column: ValueProfile) -> bool:
+def _are_codes(column: ValueProfile) -> bool:
     return column.share(patterns.is_code) >= 0.7
 
 
-def email(column: ValueProfile) -> Detection | None:
+def _email(column: ValueProfile) -> Detection | None:
     labelled = column.header.words & {"email", "mail"} and column.share(lambda value: "@" in value[1:]) >= 0.3
     addresses = column.share(lambda value: patterns.EMAIL.search(value) and count_words(value) <= 4)
     if labelled or addresses >= 0.3:
@@ -87,7 +87,7 @@ def email(column: ValueProfile) -> Detection | None:
     return None
 
 
-def card(column: ValueProfile) -> Detection | None:
+def _card(column: ValueProfile) -> Detection | None:
     # One number in ten passes Luhn's test by chance.
     needed = 0.5 if len(column.values) >= FEW else 1
     if len(column.values) > 2 and column.median(len) >= 12 and column.share(patterns.is_card) >= needed:
@@ -95,7 +95,7 @@ def card(column: ValueProfile) -> Detection | None:
     return None
 
 
-def standard_format(column: ValueProfile) -> Detection | None:
+def _standard_format(column: ValueProfile) -> Detection | None:
     if column.share(patterns.UUID.fullmatch) >= 0.3:
         return Detection("uuid", "holds UUIDs")
     if column.share(patterns.IBAN.fullmatch if "iban" in column.header.words else patterns.is_iban) >= 0.3:
@@ -107,7 +107,7 @@ def standard_format(column: ValueProfile) -> Detection | None:
     return None
 
 
-def labelled_number(column: ValueProfile) -> Detection | None:
+def _labelled_number(column: ValueProfile) -> Detection | None:
     header = column.header
     labels = headers.PHONE | headers.CARD | headers.ACCOUNT
     if not header.says(labels) or column.share(patterns.is_time_or_quantity) > 0.5:
@@ -128,22 +128,21 @@ def labelled_number(column: ValueProfile) -> Detection | None:
     return None
 
 
-def phone(column: ValueProfile) -> Detection | None:
+def _phone(column: ValueProfile) -> Detection | None:
     if column.header.says(headers.KEY) or column.header.is_impersonal:
         return None
     punctuated = column.share(patterns.is_phone)
     if punctuated >= 0.2 and punctuated + column.share(str.isdigit) >= 0.5:
-        return Detection(
-            "phone", "holds phone numbers", guessed=column.share(patterns.FULL_PHONE.match) < 0.5
-        )
+        guessed = column.share(patterns.FULL_PHONE.match) < 0.5
+        return Detection("phone", "holds phone numbers", guessed)
     return None
 
 
-def address(column: ValueProfile) -> Detection | None:
+def _address(column: ValueProfile) -> Detection | None:
     numbered = column.share(patterns.has_words_and_number)
     of_things = column.header.is_about(headers.THING)
     if column.header.says(headers.ADDRESS):
-        free_form = column.distinct >= FEW and not of_things and not are_codes(column)
+        free_form = column.distinct >= FEW and not of_things and not _are_codes(column)
         if numbered >= 0.3 or free_form:
             return Detection("address", "named like a street address")
     if numbered < 0.3 or column.median(count_words) > 12:
@@ -160,7 +159,7 @@ def address(column: ValueProfile) -> Detection | None:
     return None
 
 
-def labelled_name(column: ValueProfile) -> Detection | None:
+def _labelled_name(column: ValueProfile) -> Detection | None:
     header = column.header
     if column.is_flag or header.says(headers.LOGIN) or header.is_impersonal:
         return None
@@ -172,13 +171,13 @@ def labelled_name(column: ValueProfile) -> Detection | None:
     return None
 
 
-def titled_name(column: ValueProfile) -> Detection | None:
-    if column.share(patterns.is_titled_name) >= 0.5 and not column.header.is_about(headers.THING):
+def _titled_name(column: ValueProfile) -> Detection | None:
+    if column.share(patterns.TITLED_NAME.fullmatch) >= 0.5 and not column.header.is_about(headers.THING):
         return Detection("name", "holds names with titles")
     return None
 
 
-def handle(column: ValueProfile) -> Detection | None:
+def _handle(column: ValueProfile) -> Detection | None:
     """Detect logins under a header that names only their owner, as "created_by" does."""
     if column.share(lambda value: value[0] == "@" and " " not in value) >= 0.5:
         return Detection("key", "holds handles")
@@ -188,7 +187,7 @@ def handle(column: ValueProfile) -> Detection | None:
     return None
 
 
-def name(column: ValueProfile) -> Detection | None:
+def _name(column: ValueProfile) -> Detection | None:
     """Detect personal names. Faker's lists, which are slow to load, decide where header and shape do not."""
     header = column.header
     if header.is_impersonal or column.share(patterns.is_name_shaped) < 0.5:
@@ -225,7 +224,7 @@ def _part_of_name(column: ValueProfile) -> Kind | None:
     return "first_name" if given >= family else "last_name"
 
 
-def free_text(column: ValueProfile) -> Detection | None:
+def _free_text(column: ValueProfile) -> Detection | None:
     varied = column.distinct >= MANY or (column.distinct >= 5 and column.distinct >= column.rows / 4)
     words = column.median(count_words)
     if column.header.is_about(headers.THING):  # A product's name may be long, but is seldom a sentence.
@@ -250,3 +249,12 @@ def among_other_values(column: ValueProfile) -> Detection | None:
         if len(cells) >= max(len(column.sample) / 100, 2) or len(pc.unique(cells)) < len(cells):
             return Detection("email", "some values hold e-mail addresses", guessed=True)
     return None
+
+
+def detect(column: ValueProfile) -> Detection | None:
+    """Run the detectors for a column of text or numbers. The first to answer decides, so sure ones lead."""
+    detectors = [_card, _labelled_number, _counter, _labelled_key, _long_number]
+    if column.storage == "text":
+        detectors = [_email, _card, _standard_format, _labelled_number, _phone, _address, _labelled_name]
+        detectors += [_free_text, _login, _labelled_key, _titled_name, _name, _handle, _code]
+    return next(filter(None, (detector(column) for detector in detectors)), None)

@@ -25,6 +25,7 @@ from arfsynth.columns.identifiers.templates import (
     Slot,
     Template,
     Word,
+    weight_of,
 )
 
 Path = tuple[str | None, ...]
@@ -36,6 +37,7 @@ _DEEPEST = 6
 _MOST_ITEMS = 3
 _MOST_SHAPES = 16
 _DATE = re.compile(r'"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d[^"]*?(Z?))?"')
+_NO_HEADER = Header.read("")
 
 
 def parse(text: str) -> dict[str, Any] | list[Any] | None:
@@ -61,10 +63,7 @@ def learn_documents(column: ValueProfile, k: int, recognise: Recognise) -> list[
     seen = Counter(schema.paths.intersection(path for path, _ in _walk(each)) for each in documents)
     shapes = Counter({shape: count for shape, count in seen.most_common(_MOST_SHAPES) if count >= k})
     shapes[schema.paths] += len(documents) - shapes.total()
-    return [
-        Template(schema.slots(shape), max(100 * count // len(documents), 1))
-        for shape, count in (+shapes).items()
-    ]
+    return [Template(schema.slots(shape), weight_of(n, len(documents))) for shape, n in (+shapes).items()]
 
 
 class _DocumentSchema:
@@ -78,10 +77,8 @@ class _DocumentSchema:
         self._least = least
         self._recognise = recognise
         self._scalars = dict[Path, list[Slot]]()
-        self._order = [
-            path for path, found in self._found.items() if not path or self._is_common(path, found)
-        ]
-        self._order.sort(key=len)
+        common = [path for path, found in self._found.items() if len(dict(found)) >= least and path]
+        self._order = [(), *sorted((p for p in common if not kind_of_cell(p[-1] or "", _NO_HEADER)), key=len)]
         self.paths = frozenset(self._order[:MOST_SLOTS])
 
     def slots(self, shape: frozenset[Path]) -> tuple[Slot, ...]:
@@ -92,10 +89,6 @@ class _DocumentSchema:
             if len(slots) <= MOST_SLOTS and sum(len(s) for s in slots if isinstance(s, str)) <= MOST_TEXT:
                 return tuple(slots)
             paths = paths[: len(paths) * 7 // 8]
-
-    def _is_common(self, path: Path, found: list[tuple[int, Any]]) -> bool:
-        is_personal = kind_of_cell(path[-1] or "", Header.read(""))
-        return len({number for number, _ in found}) >= self._least and not is_personal
 
     def _value(self, path: Path, paths: list[Path]) -> list[Slot]:
         values = [value for _, value in self._found[path]]

@@ -9,6 +9,7 @@ import string
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 
 import pyarrow.compute as pc
 
@@ -23,6 +24,7 @@ from arfsynth.columns.identifiers.templates import (
     Template,
     Topic,
     Word,
+    weight_of,
 )
 from arfsynth.io import patterns
 from arfsynth.io.patterns import count_digits
@@ -32,15 +34,14 @@ HEX = "0123456789abcdef"
 
 _MOST_SHAPES = 16
 _MOST_PREFIXES = 3
-_SHAPE_SUPPORT = 5
-"""A shape that fewer distinct values have is forgotten, unless the table is tiny."""
+_SHAPE_SUPPORT = 5  # A shape that fewer distinct values have is forgotten, unless the table is tiny.
 _TEXT_SUPPORT = 20
 """Letters and digits are kept only if this many distinct values share them (or all, in a small table)."""
 _SYMBOL = re.compile(r"[^\W_]")
 _RUN = re.compile(r"\d+|[^\W\d_]+")
 
 
-def learn_masks(values: list[str], prefix: str = r"[A-Za-z]*") -> list[Template]:
+def _learn_masks(values: list[str], prefix: str = r"[A-Za-z]*") -> list[Template]:
     """Learn a template, with a slot per character, for each common shape. No two of them share a value.
 
     `prefix` matches the start of a value that is worth keeping when many values share it.
@@ -61,7 +62,7 @@ def learn_masks(values: list[str], prefix: str = r"[A-Za-z]*") -> list[Template]
     templates: list[Template] = []
     for shape in shapes:
         for kept, group in _split_by_prefix(shape, starts, shared):
-            template = Template(_slots(group, kept, shared), max(100 * len(group) // len(values), 1))
+            template = Template(_slots(group, kept, shared), weight_of(len(group), len(values)))
             if not any(_overlap(template, earlier) for earlier in templates):
                 templates.append(template)
     return templates
@@ -168,8 +169,8 @@ def _lengths(column: ValueProfile) -> tuple[int, int]:
     return lengths[trim], lengths[-1 - trim]
 
 
-def _one_word(topic: Topic) -> Callable[[ValueProfile], list[Template]]:
-    return lambda column: [Template((Word(topic, column.case, False, *_lengths(column)),))]
+def _one_word(topic: Topic, column: ValueProfile) -> list[Template]:
+    return [Template((Word(topic, column.case, False, *_lengths(column)),))]
 
 
 def _postcode(column: ValueProfile) -> list[Template]:
@@ -179,7 +180,7 @@ def _postcode(column: ValueProfile) -> list[Template]:
     total = max(shapes.total(), 1)
     slots = {"A": letters, "9": OneOf(string.digits)}
     return [
-        Template(tuple(slots.get(symbol, symbol) for symbol in shape), max(100 * count // total, 1))
+        Template(tuple(slots.get(symbol, symbol) for symbol in shape), weight_of(count, total))
         for rank, (shape, count) in enumerate(shapes.most_common(16) or [("99999", 1)])
         if count >= 5 or not rank
     ]
@@ -199,11 +200,8 @@ def _title(column: ValueProfile) -> list[Template]:
 
 def _url(column: ValueProfile) -> list[Template]:
     """Make URLs under example.com, which is nobody's, with a path if the real ones have one."""
-    start = next(
-        start
-        for start in ("https://www.", "http://www.", "https://", "http://", "www.", "")
-        if column.share(re.compile(re.escape(start)).match) >= 0.4 or not start
-    )
+    starts = ("https://www.", "http://www.", "https://", "http://", "www.")
+    start = next((each for each in starts if column.share(re.compile(re.escape(each)).match) >= 0.4), "")
     room = _lengths(column)[1] - len(f"{start}.example.com")
     has_path = column.share(lambda value: re.search(r"\w/\w", value)) >= 0.5
     steps = min(max(room // 12 - 1, 1), 8) if has_path else 0
@@ -211,16 +209,6 @@ def _url(column: ValueProfile) -> list[Template]:
     path: tuple[Slot, ...] = ("/", Word("word", "lower", True, 0, longest)) * steps
     host = Word("last_name", "lower", True, 0, longest)
     return [Template((start, host, ".example.com", *path, *(("/", Between(1, 999)) if steps else ())))]
-
-
-LEARNERS: dict[Kind, Callable[[ValueProfile], list[Template]]] = {
-    "city": _one_word("city"),
-    "company": _one_word("company"),
-    "job": _one_word("job"),
-    "postcode": _postcode,
-    "title": _title,
-    "url": _url,
-}
 
 
 KINDS_BY_STORAGE: dict[Storage, tuple[Kind, ...]] = {
@@ -263,7 +251,7 @@ def _whole_numbers(column: ValueProfile) -> list[Template]:
 
 
 def _key(column: ValueProfile) -> list[Template]:
-    templates = learn_masks(column.values)
+    templates = _learn_masks(column.values)
     # "C9", "C10", "C100": a counter that is not padded may go on growing.
     longest = max(templates, key=lambda template: len(template.slots)).slots
     stems = {value.rstrip(DIGITS) for value in column.values}
@@ -273,9 +261,9 @@ def _key(column: ValueProfile) -> list[Template]:
 
 
 def _phone(column: ValueProfile) -> list[Template]:
+    """Keep the country code, or the trunk zero."""
     numbers = [value for value in column.values if count_digits(value) >= 7 and "@" not in value]
-    # The country code, or the trunk zero.
-    return learn_masks(numbers or column.values, r"\(?(?:(?:\+|00|(?=[1-9]\d{10}))(?:[17]|\d\d)|0)?")
+    return _learn_masks(numbers or column.values, r"\(?(?:(?:\+|00|(?=[1-9]\d{10}))(?:[17]|\d\d)|0)?")
 
 
 def _card(column: ValueProfile) -> list[Template]:
@@ -283,7 +271,7 @@ def _card(column: ValueProfile) -> list[Template]:
     if column.storage == "number":
         numbers = [number for number in numbers if len(number) <= 18]
     # The first digit names the card network.
-    templates = learn_masks(numbers, r"\d") if numbers else [Template(("4", *[OneOf(DIGITS)] * 15))]
+    templates = _learn_masks(numbers, r"\d") if numbers else [Template(("4", *[OneOf(DIGITS)] * 15))]
     return [replace(template, slots=(*template.slots[:-1], "0"), check="luhn") for template in templates]
 
 
@@ -295,9 +283,8 @@ def _iban(column: ValueProfile) -> list[Template]:
     for country in sorted({iban[:2] for iban in ibans}):
         national = [iban[4:] for iban in ibans if iban.startswith(country)]
         if len(set(national)) >= 5:
-            slots = learn_masks(national, prefix="")[0].slots
-            percent = max(100 * len(national) // len(ibans), 1)
-            templates.append(Template((country, "00", *slots), percent, "iban"))
+            slots = _learn_masks(national, prefix="")[0].slots
+            templates.append(Template((country, "00", *slots), weight_of(len(national), len(ibans)), "iban"))
     templates.sort(key=lambda template: -template.weight)
     return templates[:32] or [Template(("DE00", *[OneOf(DIGITS)] * 18), check="iban")]
 
@@ -329,9 +316,7 @@ def _email(column: ValueProfile) -> list[Template]:
     recase = str.upper if case == "upper" else str.lower
     given, family = Word("first_name", case, ascii=True), Word("last_name", case, ascii=True)
     mailboxes = [value.partition("@")[0] for value in column.values if "@" in value]
-    styles: list[tuple[tuple[Slot, ...], int]] = [
-        ((given, mark, family), sum(mark in mailbox for mailbox in mailboxes)) for mark in "._-"
-    ]
+    styles = separated_styles(given, family, mailboxes)
     styles.append(((OneOf(recase(string.ascii_lowercase)), family), sum(map(str.isalnum, mailboxes))))
     total = sum(count for _, count in styles)
     domains = [recase(f"@example.{ending}") for ending in ("com", "net", "org")]
@@ -342,6 +327,11 @@ def _email(column: ValueProfile) -> list[Template]:
         if (weight := 33 * count // total if total else 1)
     ]
     return [*templates, Template((given, ".", family, Between(10**4, 10**9), domains[0]), 0)]
+
+
+def separated_styles(given: Slot, family: Slot, mailboxes: list[str]) -> list[tuple[tuple[Slot, ...], int]]:
+    """List the ways to join two names with a mark, each with how many real mailboxes have that mark."""
+    return [((given, mark, family), sum(mark in mailbox for mailbox in mailboxes)) for mark in "._-"]
 
 
 def _name(column: ValueProfile) -> list[Template]:
@@ -357,8 +347,8 @@ def _name(column: ValueProfile) -> list[Template]:
     ]
 
 
-def _one_name(word: Word, column: ValueProfile) -> list[Template]:
-    return [Template(slots, weight) for slots, weight in _barrelled(replace(word, case=column.case))]
+def _one_name(topic: Topic, column: ValueProfile) -> list[Template]:
+    return [Template(slots, weight) for slots, weight in _barrelled(Word(topic, column.case))]
 
 
 def _barrelled(word: Word) -> list[tuple[tuple[Slot, ...], int]]:
@@ -398,12 +388,17 @@ _LEARNERS: dict[Kind, Callable[[ValueProfile], list[Template]]] = {
     "phone": _phone,
     "card": _card,
     "iban": _iban,
-    "account": lambda column: learn_masks(column.values, r"[A-Za-z]+|0?"),
+    "account": lambda column: _learn_masks(column.values, r"[A-Za-z]+|0?"),
     "ip": _ip,
     "name": _name,
-    "first_name": lambda column: _one_name(Word("first_name"), column),
-    "last_name": lambda column: _one_name(Word("last_name"), column),
+    "first_name": partial(_one_name, "first_name"),
+    "last_name": partial(_one_name, "last_name"),
     "address": _address,
     "text": _text,
-    **LEARNERS,
+    "postcode": _postcode,
+    "title": _title,
+    "url": _url,
+    "city": partial(_one_word, "city"),
+    "company": partial(_one_word, "company"),
+    "job": partial(_one_word, "job"),
 }

@@ -80,12 +80,9 @@ _NOUNS = PERSON | THING | MEASUREMENT | TEXT
 class Header:
     """The words of a column's name."""
 
-    words: frozenset[str]
-    """Its words, and each pair of neighbours written as one."""
-    last_word: str
-    """Tells "order_number", a key, from "number_orders", a count."""
-    noun: str
-    """The last known noun: a "store_manager" is a person, and a "customer_city" is not."""
+    words: frozenset[str]  # Its words, and each pair of neighbours written as one.
+    last_word: str  # Tells "order_number", a key, from "number_orders", a count.
+    noun: str  # The last known noun: a "store_manager" is a person, and a "customer_city" is not.
     owner: frozenset[str]
     """The words that say whose name or address it is: "manager", but neither "first" nor "customer"."""
 
@@ -116,9 +113,8 @@ class Header:
     def abbreviates_key(self) -> bool:
         """Whether it is short for a key, as "cid", "empno", "custkey" or a bare "invoice" is."""
         ends_so = re.search(r".(?:id|no|nr|nbr|num|key)$", self.last_word)
-        return bool(ends_so and not _NOT_KEYS.search(self.last_word)) or (
-            bool(self.words) and self.words <= RECORD
-        )
+        is_record = self.words and self.words <= RECORD
+        return bool(is_record or (ends_so and not _NOT_KEYS.search(self.last_word)))
 
     @property
     def is_impersonal(self) -> bool:

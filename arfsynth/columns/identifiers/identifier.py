@@ -20,6 +20,7 @@ from arfsynth.columns.identifiers.templates import (
     Name,
     Names,
     Numbers,
+    Slot,
     Template,
     allocate,
     scramble,
@@ -86,8 +87,7 @@ class Identifier:
     """Templates that share no value, or the range through which row numbers count."""
     guessed: bool = False
     """Whether neither the header nor the look of the values would lead a user to expect this."""
-    sources: tuple[str, ...] = ()
-    """The columns from which `Name` slots take the given and the family name."""
+    sources: tuple[str, ...] = ()  # The columns from which `Name` slots take the given and the family name.
 
     def __post_init__(self) -> None:
         if not isinstance(self.format, Between):
@@ -96,9 +96,12 @@ class Identifier:
         require(len(self.sources) == 2 * bool(self.name_slots), "sources of names")
 
     @property
+    def slots(self) -> list[Slot]:
+        return [] if isinstance(self.format, Between) else [s for each in self.format for s in each.slots]
+
+    @property
     def name_slots(self) -> set[Name]:
-        templates = () if isinstance(self.format, Between) else self.format
-        return {slot for template in templates for slot in template.slots if isinstance(slot, Name)}
+        return {slot for slot in self.slots if isinstance(slot, Name)}
 
     def capacity(self, locale: str) -> int | None:
         """Count the rows that can have a value of their own. None if values may repeat."""
@@ -148,10 +151,8 @@ _VALUES_TESTED = 200
 _LONGEST_VALUE = 2000
 _FLAG_WORDS = ("0", "1", "y", "n", "yes", "no", "t", "f", "true", "false", "unknown")
 
-FEW = 20
-"""Fewer distinct values than this are taken for categories, unless they show themselves to be more."""
-MANY = 100
-"""More distinct values than this are no longer a small set of codes."""
+FEW = 20  # Fewer distinct values than this are taken for categories, unless they show themselves to be more.
+MANY = 100  # More distinct values than this are no longer a small set of codes.
 
 
 class Detection(NamedTuple):
@@ -168,10 +169,8 @@ class ValueProfile:
 
     header: Header
     storage: Storage
-    sample: pa.Array
-    """Without missing cells."""
-    values: list[str]
-    """Distinct values from the start of the sample, as text."""
+    sample: pa.Array  # Without missing cells.
+    values: list[str]  # Distinct values from the start of the sample, as text.
     rows: int
     distinct: int
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arfsynth.columns.identifiers import headers
+from arfsynth.columns.identifiers.formats import separated_styles
 from arfsynth.columns.identifiers.headers import Header
 from arfsynth.columns.identifiers.identifier import Identifier, storage_of
 from arfsynth.columns.identifiers.templates import (
@@ -18,7 +19,6 @@ from arfsynth.columns.identifiers.templates import (
     Case,
     Name,
     NamePart,
-    Slot,
     Template,
     Word,
     words,
@@ -39,8 +39,7 @@ class _NameColumn(NamedTuple):
     place: int
     identifier: Identifier
     header: Header
-    cells: list[str]
-    """As they are, with "" for missing."""
+    cells: list[str]  # As they are, with "" for missing.
 
 
 def link_people(identifiers: Mapping[str, Identifier], sample: pa.Table) -> dict[str, Identifier]:
@@ -54,13 +53,12 @@ def link_people(identifiers: Mapping[str, Identifier], sample: pa.Table) -> dict
     linked: dict[str, Identifier] = {}
     for part in NAME_PARTS:
         of_part = [column for column in columns if column.identifier.kind == part]
-        full = [c for c in columns if c.identifier.kind == "name" and _has_word(c.identifier, part)]
+        full = [c for c in columns if c.identifier.kind == "name" and part in _cases(c.identifier)]
         for column in of_part:
             if source := _best_source(column, full, by_header=len(of_part) == 1):
-                format = (Template((Name(part, _case(column.identifier)),)),)
-                linked[column.name] = replace(
-                    column.identifier, unique=False, format=format, sources=(source.name,) * 2
-                )
+                format = (Template((Name(part, _cases(column.identifier)[part]),)),)
+                sources: tuple[str, ...] = (source.name,) * 2
+                linked[column.name] = replace(column.identifier, unique=False, format=format, sources=sources)
     emails = [column for column in columns if column.identifier.kind == "email"]
     for column in [*emails, *(column for column in columns if column.identifier.kind == "key")]:
         if column.identifier.kind == "email" or _is_login(column):
@@ -82,10 +80,8 @@ def _sources(
     by_header: bool = True,
 ) -> tuple[str, ...]:
     """Choose the columns that have the given and the family name. One without names means "invent it"."""
-    found = [
-        _best_source(column, [c for c in columns if c.identifier.kind in ("name", part)], by_header)
-        for part in NAME_PARTS
-    ]
+    candidates = [[c for c in columns if c.identifier.kind in ("name", part)] for part in NAME_PARTS]
+    found = [_best_source(column, each, by_header) for each in candidates]
     if not (other := next(filter(None, found), None) or _best_source(column, emails, by_header)):
         return ()
     names = [(source or other).name for source in found]
@@ -125,9 +121,7 @@ def _from_names(column: _NameColumn, sources: tuple[str, ...]) -> Identifier:
     domains = [f"@example.{ending}" for ending in ("com", "net", "org")] if is_email else [""]
     domains = [domain.upper() for domain in domains] if is_upper else domains
     boxes = [cell.lstrip("@").partition("@")[0] for cell in cells]
-    styles: list[tuple[tuple[Slot, ...], int]] = [
-        ((given, mark, family), sum(mark in box for box in boxes)) for mark in "._-"
-    ]
+    styles = separated_styles(given, family, boxes)
     styles.append(((replace(given, initial=True), family), sum(map(str.isalnum, boxes)) or 1))
     total = sum(count for _, count in styles)
     low = 100 if is_email else 10
@@ -138,23 +132,14 @@ def _from_names(column: _NameColumn, sources: tuple[str, ...]) -> Identifier:
         if (weight := 100 * count // total // len(domains))
     ]
     slots = max(styles, key=lambda style: style[1])[0]
-    longer = [
-        Template((start, *slots, Between(10**n, 10 ** (n + 1) - 1), domains[0]), 0) for n in range(4, 12)
-    ]
+    numbers = [Between(10**digits, 10 ** (digits + 1) - 1) for digits in range(4, 12)]
+    longer = [Template((start, *slots, number, domains[0]), 0) for number in numbers]
     return replace(column.identifier, format=(*templates, *longer), sources=sources)
 
 
-def _words(identifier: Identifier) -> list[Word]:
-    templates = () if isinstance(identifier.format, Between) else identifier.format
-    return [slot for template in templates for slot in template.slots if isinstance(slot, Word)]
-
-
-def _has_word(identifier: Identifier, part: NamePart) -> bool:
-    return any(word.topic == part for word in _words(identifier))
-
-
-def _case(identifier: Identifier) -> Case:
-    return _words(identifier)[0].case
+def _cases(identifier: Identifier) -> dict[str, Case]:
+    """Map each topic of an identifier's words to their letter case."""
+    return {slot.topic: slot.case for slot in identifier.slots if isinstance(slot, Word)}
 
 
 def part_of(full_names: pa.Array, part: NamePart) -> pa.Array:

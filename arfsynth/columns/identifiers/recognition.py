@@ -2,14 +2,13 @@
 
 from collections import Counter
 from dataclasses import replace
+from typing import get_args
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.columns.identifiers import detectors as keys
-from arfsynth.columns.identifiers import detectors as personal
-from arfsynth.columns.identifiers import formats as things
 from arfsynth.columns.identifiers.cells import LONG_NUMBER, kind_of_cell, personal_cells
+from arfsynth.columns.identifiers.detectors import among_other_values, detect
 from arfsynth.columns.identifiers.documents import are_documents, learn_documents
 from arfsynth.columns.identifiers.formats import KINDS_BY_STORAGE, kind_of_thing, learn_format
 from arfsynth.columns.identifiers.identifier import (
@@ -19,6 +18,7 @@ from arfsynth.columns.identifiers.identifier import (
     Detection,
     Identifier,
     Kind,
+    ThingKind,
     ValueProfile,
     profile_column,
     storage_of,
@@ -27,28 +27,8 @@ from arfsynth.columns.identifiers.templates import Template
 from arfsynth.core.errors import UsageError, suggest
 from arfsynth.core.settings import ReadSettings
 
-_NEVER_UNIQUE = ("json", "blob", *things.LEARNERS)
+_NEVER_UNIQUE = ("json", "blob", *get_args(ThingKind))
 _LONGEST_KEY = 128  # In hexadecimal digits.
-# The first finding decides, so the surer detectors come first.
-_DETECTORS = {
-    "number": (personal.card, personal.labelled_number, keys.counter, keys.labelled_key, keys.long_number),
-    "text": (
-        personal.email,
-        personal.card,
-        personal.standard_format,
-        personal.labelled_number,
-        personal.phone,
-        personal.address,
-        personal.labelled_name,
-        personal.free_text,
-        keys.login,
-        keys.labelled_key,
-        personal.titled_name,
-        personal.name,
-        personal.handle,
-        keys.code,
-    ),
-}
 
 
 def recognise(
@@ -64,7 +44,12 @@ def recognise(
     storage = storage_of(sample.type)
     column = profile_column(name, sample, storage, rows, distinct) if storage else None
     if override is not None:
-        kind = _forced_kind(name, override, column, sample.type)
+        kind = _known_kind(name, override, "none")
+        if column is None or kind not in KINDS_BY_STORAGE[column.storage]:
+            raise UsageError(
+                f"Column {name!r} holds {sample.type} values, which cannot be replaced by the identifier "
+                f"{kind!r}. Read the column as text, or leave it out."
+            )
         finding: Detection | None = Detection(kind, "set in the configuration")
     else:
         finding = _find(name, column) if column and column.values else None
@@ -92,7 +77,7 @@ def unknown_type(type: pa.DataType) -> Identifier:
     return Identifier("blob", f"holds {type}", False, (Template(("",)),))
 
 
-def known_kind(name: str, kind: str, other_choice: str) -> Kind:
+def _known_kind(name: str, kind: str, other_choice: str) -> Kind:
     """Validate the kind that a config file names. `other_choice` is also offered in the error."""
     if kind not in KINDS:
         known = (*KINDS, other_choice)
@@ -101,33 +86,17 @@ def known_kind(name: str, kind: str, other_choice: str) -> Kind:
     return kind
 
 
-def _forced_kind(name: str, override: str, column: ValueProfile | None, type: pa.DataType) -> Kind:
-    kind = known_kind(name, override, "none")
-    if column is None or kind not in KINDS_BY_STORAGE[column.storage]:
-        raise UsageError(
-            f"Column {name!r} holds {type} values, which cannot be replaced by the identifier {kind!r}. "
-            "Read the column as text, or leave it out."
-        )
-    return kind
-
-
 def _find(name: str, column: ValueProfile) -> Detection | None:
     if column.storage == "bytes":
         if column.median(len) > _LONGEST_KEY:
             return Detection("blob", "holds long byte strings")
-        return (
-            Detection("key", "many different byte strings", guessed=True) if column.distinct >= FEW else None
-        )
-    found = _detect(column)
+        key = Detection("key", "many different byte strings", guessed=True)
+        return key if column.distinct >= FEW else None
     if column.storage != "text":
-        return found
-    if not (found := found or personal.among_other_values(column)) or _is_category(name, column):
+        return detect(column)
+    if not (found := detect(column) or among_other_values(column)) or _is_category(name, column):
         return None
     return Detection("json", "varied JSON documents", guessed=True) if are_documents(column) else found
-
-
-def _detect(column: ValueProfile) -> Detection | None:
-    return next(filter(None, (detect(column) for detect in _DETECTORS[column.storage])), None)
 
 
 def _is_category(name: str, column: ValueProfile) -> bool:
@@ -147,7 +116,7 @@ def _is_category(name: str, column: ValueProfile) -> bool:
     )
     # Beside many phone numbers, other long numbers are likely to be more of them.
     has_doubtful = is_personal.mean() > 0.1 and rest.share(LONG_NUMBER.search) > 0
-    return bool(rest.values) and not has_doubtful and not _detect(rest)
+    return bool(rest.values) and not has_doubtful and not detect(rest)
 
 
 PLACEHOLDER_KIND = "placeholder"
@@ -170,9 +139,8 @@ def find_substitute(
     cells = sample.filter(pc.is_in(sample, pooled))[:_CELLS_READ]
     rare = _profile(name, cells) if len(cells) >= k else whole
     if override is not None:
-        return identifier_of(
-            rare, known_kind(name, override, PLACEHOLDER_KIND), "set in the configuration", k
-        )
+        asked = _known_kind(name, override, PLACEHOLDER_KIND)
+        return identifier_of(rare, asked, "set in the configuration", k)
     if are_documents(whole):
         return identifier_of(whole, "json", "the placeholder is no JSON", k)
     kinds = [kind_of_cell(cell, whole.header) for cell in cells.to_pylist()]

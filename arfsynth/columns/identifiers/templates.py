@@ -186,8 +186,7 @@ class Word:
     case: Case = "natural"
     ascii: bool = False
     shortest: int = 0
-    longest: int = MOST_TEXT
-    """If too few words have such a length, those that come nearest are used."""
+    longest: int = MOST_TEXT  # If too few words have such a length, those that come nearest are used.
 
 
 @dataclass(frozen=True)
@@ -246,7 +245,12 @@ class Template:
                 rest, indices = np.divmod(rest, np.uint64(radices[index]))
             else:
                 indices = scramble(ranks, subkey) % np.uint64(_count(choices))
-            pieces.append(names[choices] if isinstance(choices, Name) else _pick(choices, indices))
+            if isinstance(choices, Name):
+                pieces.append(names[choices])
+            elif isinstance(choices, range):
+                pieces.append(pa.array(indices + np.uint64(choices.start)).cast(pa.large_string()))
+            else:
+                pieces.append(pa.array(choices, pa.large_string()).take(indices))
         values = pc.binary_join_element_wise(*pieces, pa.scalar("", pa.large_string()))
         return self._with_check_digits(values) if self.check else values
 
@@ -256,6 +260,11 @@ class Template:
         characters = np.frombuffer(data, np.uint8, len(values) * width).reshape(-1, width).copy()
         (set_luhn_digit if self.check == "luhn" else set_iban_digits)(characters)
         return pa.Array.from_buffers(values.type, len(values), [None, offsets, pa.py_buffer(characters)])
+
+
+def weight_of(count: int, total: int) -> int:
+    """Convert a share of the real values to a template's weight."""
+    return max(100 * count // total, 1)
 
 
 @lru_cache(maxsize=256)
@@ -311,12 +320,6 @@ def _radices(slots: list[_Choices]) -> dict[int, int]:
             radices[index] = count
             product *= count
     return radices
-
-
-def _pick(choices: tuple[str, ...] | range, indices: Numbers) -> pa.Array:
-    if isinstance(choices, range):
-        return pa.array(indices + np.uint64(choices.start)).cast(pa.large_string())
-    return pa.array(choices, pa.large_string()).take(indices)
 
 
 def check_locale(locale: str) -> None:

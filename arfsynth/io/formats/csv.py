@@ -359,10 +359,9 @@ class CsvEncoder:
     def _escape_formulas(self, text: pa.Array) -> pa.Array:
         if not self.spreadsheet_safe:
             return text
+        is_formula = pc.match_substring_regex(text, _FORMULA)
         is_number = pc.match_substring_regex(text, _SIGNED_NUMBER)
-        return pc.if_else(
-            pc.and_not(pc.match_substring_regex(text, _FORMULA), is_number), join("'", text), text
-        )
+        return pc.if_else(pc.and_not(is_formula, is_number), join("'", text), text)
 
     def _quoted(self, text: pa.Array) -> pa.Array:
         lone_blank = r"|^\s*$" if len(self._layouts) == 1 else ""  # It would pass for a blank line.

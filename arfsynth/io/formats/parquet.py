@@ -149,9 +149,8 @@ def _batches(
             size = -(-rows // max(1, round(rows / usual)))
             starts = range(0, rows, size)
             shared = _RowGroups(path, unit, groups, size, len(starts))
-            yield from (
-                _ParquetBatch(shared, n, min(size, rows - at), partition) for n, at in enumerate(starts)
-            )
+            for index, start in enumerate(starts):
+                yield _ParquetBatch(shared, index, min(size, rows - start), partition)
             groups = []
             rows = 0
 

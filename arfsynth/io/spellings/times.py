@@ -303,15 +303,19 @@ def _has_date(format: str) -> bool:
 Style: TypeAlias = Literal["clock", "days", "iso"]  # 26:03:04, 1 days 02:03:04, P1DT2H3M4S
 
 _FRACTION = r"(?:\.(?P<fraction>\d{1,9}))?"
-_CLOCK = rf"(?P<hours>\d{{1,9}}):(?P<minutes>\d\d)(?::(?P<seconds>\d\d){_FRACTION})?"
-_PATTERNS: dict[Style, str] = {
-    "clock": f"(?P<sign>-?){_CLOCK}",
-    "days": rf"(?:(?P<days>-?\d{{1,9}}) days?,? ?\+?)?(?:{_CLOCK})?",
+_DURATION_CLOCK = rf"(?P<hours>\d{{1,9}}):(?P<minutes>\d\d)(?::(?P<seconds>\d\d){_FRACTION})?"
+_DURATIONS: dict[Style, str] = {
+    "clock": f"(?P<sign>-?){_DURATION_CLOCK}",
+    "days": rf"(?:(?P<days>-?\d{{1,9}}) days?,? ?\+?)?(?:{_DURATION_CLOCK})?",
     "iso": r"(?P<sign>-?)P(?:(?P<days>-?\d{1,9})D)?"
     rf"(?:T(?:(?P<hours>\d{{1,9}})H)?(?:(?P<minutes>\d{{1,9}})M)?(?:(?P<seconds>\d{{1,9}}){_FRACTION}S)?)?",
 }
-_PROMISING = r"-?(\d+:\d|\d+ day|PT\d+[.HMS]|P-?\d+DT).*|P\d+D"
+_LIKE_A_DURATION = r"-?(\d+:\d|\d+ day|PT\d+[.HMS]|P-?\d+DT).*|P\d+D"
 _OVER_59 = r"^-?(\d+ days?,? ?\+?)?\d+(:\d\d)?:[6-9]\d"
+_CARRIED = (
+    "minutes or seconds are over 59 in {:,} of its cells, and are carried: 1:75 would be 2:15. "
+    'Correct those cells, or set its type to "text".'
+)
 
 
 @dataclass(frozen=True)
@@ -326,7 +330,7 @@ class DurationSpelling:
             raise ValueError("not a way to spell durations")
 
     def parse(self, text: pa.Array, type: pa.DataType) -> pa.Array:
-        groups = RegexGroups(text, _PATTERNS[self.style])
+        groups = RegexGroups(text, _DURATIONS[self.style])
         lengths = {"days": DAY, "hours": 3600, "minutes": 60, "seconds": 1}
         seconds = np.sum([groups.number(part) * length for part, length in lengths.items()], axis=0)
         ticks = to_ticks(seconds, groups.nanoseconds(), type.unit) * (1 - 2 * groups.lengths("sign"))
@@ -363,14 +367,14 @@ def count_over_59(values: pa.Array, counts: Longs, shapes: Shapes) -> int:
 
 def match_durations(shapes: Shapes, over_59: int, hints: Hints) -> Match[DurationSpelling] | None:
     """Find the style that explains most cells. Unless the type is given, none for scores such as 78:85."""
-    promising = matching(shapes, _PROMISING)
+    promising = matching(shapes, _LIKE_A_DURATION)
     if not any(":" in shape or "T" in shape or "day" in shape for shape in promising):
         return None
     if hints.type is None and not is_nearly_all(shapes.total() - over_59, shapes):
         return None
-    style = max(_PATTERNS, key=lambda style: matching(promising, _PATTERNS[style]).total())
-    found = matching(promising, _PATTERNS[style])
-    cells = [cell for shape in found if (cell := re.fullmatch(_PATTERNS[style], shape))]
+    style = max(_DURATIONS, key=lambda style: matching(promising, _DURATIONS[style]).total())
+    found = matching(promising, _DURATIONS[style])
+    cells = [cell for shape in found if (cell := re.fullmatch(_DURATIONS[style], shape))]
     if not cells:
         return None
     spelling = DurationSpelling(
@@ -380,12 +384,5 @@ def match_durations(shapes: Shapes, over_59: int, hints: Hints) -> Match[Duratio
         seconds=style != "clock" or any(cell["seconds"] for cell in cells),
     )
     type = pa.duration(unit_for(spelling.decimals))
-    remark = _carrying_warning(over_59) if over_59 else None
-    return Match(spelling, type, found.total(), _PATTERNS[style], "lengths of time", remark=remark)
-
-
-def _carrying_warning(cells: int) -> str:
-    return (
-        f"minutes or seconds are over 59 in {cells:,} of its cells, and are carried: 1:75 would be 2:15. "
-        'Correct those cells, or set its type to "text".'
-    )
+    remark = _CARRIED.format(over_59) if over_59 else None
+    return Match(spelling, type, found.total(), _DURATIONS[style], "lengths of time", remark=remark)

@@ -28,8 +28,7 @@ from arfsynth.io.schema import (
 )
 from arfsynth.io.sql.session import Session
 
-GLOT = {"sqlite": "sqlite", "postgresql": "postgres"}
-"""What sqlglot calls each dialect."""
+GLOT = {"sqlite": "sqlite", "postgresql": "postgres"}  # What sqlglot calls each dialect.
 Selection: TypeAlias = dict[str, tuple[str, pa.DataType]]
 """The SQL that reads each column of a table, and its type."""
 

@@ -45,9 +45,7 @@ def statements(session: Session) -> list[Statement]:
 
 def reflect(session: Session) -> Definition:
     found = statements(session)
-    if virtual := [
-        each.name for each in found if each.kind == "VIRTUAL TABLE" and not _indexes_a_table(each)
-    ]:
+    if virtual := [s.name for s in found if s.kind == "VIRTUAL TABLE" and not _indexes_a_table(s)]:
         warn(f"virtual tables are left empty: {listed(map(repr, virtual))}.")
     relations = {each.name: _relation(session, each) for each in found if each.kind == "TABLE"}
     marks = (session.value(f"PRAGMA {name}") for name in ("user_version", "application_id"))
@@ -159,19 +157,14 @@ def _declared_type(declared: str) -> pa.DataType:
 
 _BATCH_CELLS = 1 << 18
 _KINDS = ("TABLE", "VIRTUAL TABLE", "INDEX", "VIEW", "TRIGGER")
-_NEVER = (
-    sqlite3.SQLITE_ATTACH,
-    sqlite3.SQLITE_DETACH,
-    sqlite3.SQLITE_TRANSACTION,
-    sqlite3.SQLITE_SAVEPOINT,
-    sqlite3.SQLITE_RECURSIVE,
-)
+_NEVER = {sqlite3.SQLITE_ATTACH, sqlite3.SQLITE_DETACH, sqlite3.SQLITE_RECURSIVE}
+_NEVER |= {sqlite3.SQLITE_TRANSACTION, sqlite3.SQLITE_SAVEPOINT}
 _ON_TABLE = (sqlite3.SQLITE_READ, sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)
 _ADDING_TO_TABLE = (sqlite3.SQLITE_CREATE_INDEX, sqlite3.SQLITE_CREATE_TRIGGER)
 
 
 class SqliteLoader:
-    def __init__(self, session: Session, definition: Definition, trusted: bool) -> None:
+    def __init__(self, session: Session, definition: Definition, _trusted: bool) -> None:
         self._session = session
         self._definition = definition
         self._present = statements(session)

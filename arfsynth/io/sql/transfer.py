@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
+from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -18,7 +18,6 @@ from arfsynth.io.output import Writer, check_output, draft_folder, writing
 from arfsynth.io.schema import (
     ColumnDefinition,
     Definition,
-    Statement,
     TableDefinition,
     quote,
     table_name,
@@ -81,22 +80,9 @@ def open_snapshot(address: str) -> Iterator[Snapshot]:
         yield Snapshot(session, definition)
 
 
-class Loader(Protocol):
-    """The steps of a load, which all happen in one transaction."""
-
-    def clashes(self) -> list[Statement]:
-        """The target's objects that have the name of one in the definition."""
-
-    def doubt(self) -> str | None:
-        """Why the definition should run only if it comes from someone who is trusted."""
-
-    def start(self) -> None:
-        """Drop what clashes, and create the tables."""
-
-    def insert(self, relation: TableDefinition, rows: pa.Table) -> None: ...
-
-    def finish(self) -> None:
-        """Enforce the constraints, and create the rest."""
+# Each has the steps of a load, which all happen in one transaction: `clashes` lists the objects that would be
+# replaced, `doubt` tells why the SQL needs trust, and `start`, `insert` and `finish` do the work.
+Loader: TypeAlias = postgresql.PostgresLoader | sqlite.SqliteLoader
 
 
 @dataclass(frozen=True)
@@ -127,7 +113,7 @@ class SqlTarget:
         if session.fingerprint() == self.origin:
             raise source_error(self.address)
         kind = postgresql.PostgresLoader if is_server(self.address) else sqlite.SqliteLoader
-        loader: Loader = kind(session, self.definition, self.trusted)
+        loader = kind(session, self.definition, self.trusted)
         if not self.replace and (clashes := sorted(loader.clashes(), key=lambda each: each.kind != "TABLE")):
             raise clash_error(name_of(self.address), (table_name(s.namespace, s.name) for s in clashes))
         if not self.trusted and (doubt := loader.doubt()):

@@ -5,13 +5,14 @@ import subprocess
 import sys
 import uuid
 from collections import Counter
+from typing import get_args
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
 from arfsynth.columns.identifiers import KINDS, Identifier
-from arfsynth.columns.identifiers import formats as things
+from arfsynth.columns.identifiers.identifier import ThingKind
 from arfsynth.columns.identifiers.templates import OneOf, Template, Word, allocate, permute
 from arfsynth.core.errors import ModelError
 
@@ -53,7 +54,7 @@ def test_values_depend_only_on_key_and_row(identify, kind, repeats):
     assert identifier.fresh(rows, TEXT, key=1, locale="en_US").to_pylist() == [whole[row] for row in rows]
     assert fresh(identifier, 0) == []
     assert (fresh(identifier, 50, key=2) == whole[:50]) == (kind == "row_number")
-    assert identifier.unique == ((repeats == 1 and kind not in things.LEARNERS) or kind == "row_number")
+    assert identifier.unique == ((repeats == 1 and kind not in get_args(ThingKind)) or kind == "row_number")
     assert not identifier.unique or len(set(whole)) == 3000
 
 
