@@ -1,10 +1,5 @@
-"""Laws: what every real row keeps, or nearly every one, and so every synthetic row should.
+"""State, find and keep what is true of every row.
 
-`law` has their kinds, `search` finds them, `planning` chooses the `steps` that keep them, and `book` is
-what a model holds.
-
-Rules: constraints that rows must keep, columns that go together, and columns that are derived.
-
-`book` is what a model file holds. The rest needs the expression language, and is imported only for a
-model that has rules.
+`kinds` has the type. `rules` and `sql` parse what a config or a schema declares, and `search` finds laws in
+the data. `learning` chooses the `steps` that keep them. A model stores a `lawbook` and a `rulebook`.
 """

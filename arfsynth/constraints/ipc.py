@@ -18,7 +18,7 @@ def to_bytes(table: pa.Table) -> bytes:
 
 
 def from_bytes(data: bytes) -> pa.Table:
-    """Raises ValueError if it is compressed, since a megabyte could then unpack to gigabytes."""
+    """Read a table. Raises ValueError if it is compressed, since a megabyte could unpack to gigabytes."""
     try:
         require(not any(map(_may_be_compressed, pa.ipc.MessageReader.open_stream(data))), "compression")
         table = pa.ipc.open_stream(data).read_all()
@@ -29,7 +29,7 @@ def from_bytes(data: bytes) -> pa.Table:
 
 
 def _may_be_compressed(message: pa.ipc.Message) -> bool:
-    """pyarrow neither tells, nor can it be told to refuse. Older versions mark it in another way."""
+    """Read a message's header, since pyarrow can neither report compression nor refuse it."""
     if message.metadata_version != pa.ipc.MetadataVersion.V5:
         return True
     if message.type == "schema":
@@ -42,7 +42,7 @@ def _may_be_compressed(message: pa.ipc.Message) -> bool:
 
 
 def _child(flatbuffer: bytes, table: int, field: int) -> int:
-    """Where the table in a field of another one starts, or 0 if there is none."""
+    """Find where the flatbuffer table in a field of another one starts, or 0 if there is none."""
     vtable = table - struct.unpack_from("<i", flatbuffer, table)[0]
     size = struct.unpack_from("<H", flatbuffer, vtable)[0]
     offset = struct.unpack_from("<H", flatbuffer, vtable + 4 + 2 * field)[0] if 4 + 2 * field < size else 0

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.columns.scales import as_model_type, is_missing
+from arfsynth.columns.scales import as_model_type, is_missing, to_floats
 from arfsynth.constraints import ipc
 from arfsynth.constraints.expressions.evaluation import (
     Literals,
@@ -29,7 +29,7 @@ from arfsynth.constraints.expressions.evaluation import (
 from arfsynth.constraints.expressions.numeric import is_number
 from arfsynth.constraints.expressions.parser import parse_formula
 from arfsynth.constraints.expressions.syntax import Expression
-from arfsynth.core.arrays import Bools, Floats, Longs, plain, require, seconds
+from arfsynth.core.arrays import Bools, Floats, Longs, plain, require
 
 _MANY_ROWS = 4_096
 SINGLE = 3e-7
@@ -235,11 +235,11 @@ class Equation(Constraint):
 
     def expected(self, table: pa.Table) -> Expected:
         values = compute(self.formula, table)
-        return Expected(values, np.isfinite(numbers(values)))
+        return Expected(values, np.isfinite(to_floats(values)))
 
     def excess(self, table: pa.Table) -> Floats:
-        """How far each row is off beyond rounding; NaN where a cell is missing."""
-        stated, computed = numbers(table[self.column]), numbers(compute(self.formula, table))
+        """Compute how far each row is off beyond rounding; NaN where a cell is missing."""
+        stated, computed = to_floats(table[self.column]), to_floats(compute(self.formula, table))
         with np.errstate(invalid="ignore"):
             return np.asarray(np.abs(stated - computed) - self.rounding - self.relative * np.abs(stated))
 
@@ -281,17 +281,20 @@ class Lookup(Constraint):
         return np.asarray(applies & ~same & ~is_missing(stated))
 
     def find(self, table: pa.Table) -> Longs:
-        """Each row's entry, or -1."""
+        """Find each row's entry, or -1."""
         keys = [compute(key, table) for key in self.keys]
         if self.banded:
-            points = numbers(keys[0])
-            band = np.searchsorted(numbers(self.entries.column(0)), points, "right") - 1
+            points = to_floats(keys[0])
+            band = np.searchsorted(to_floats(self.entries.column(0)), points, "right") - 1
             return np.where(np.isnan(points), -1, band)
         (key, known), *others = map(_alike, self.keys, keys, map(plain, self.entries.columns))
         # Number each row, and each entry, by the first entry that agrees with it so far.
         of_row, of_entry = _index_in(key, known, -1), _index_in(known, known, -1)
         for key, known in others:
-            rows, entries = pa.array(_joined(of_row, key, known)), pa.array(_joined(of_entry, known, known))
+            rows, entries = (
+                pa.array(np.where(before < 0, -1, before * len(known) + _index_in(values, known, -(2**62))))
+                for before, values in ((of_row, key), (of_entry, known))
+            )
             of_row, of_entry = _index_in(rows, entries, -1), _index_in(entries, entries, -1)
         return of_row
 
@@ -301,7 +304,7 @@ AnyLaw: TypeAlias = Equation | Lookup | Ordering | Implication | Condition
 
 
 def compute(formula: str, table: pa.Table) -> pa.Array:
-    """A formula's value in each row. A function of one integer is worked out once for each distinct value."""
+    """Evaluate a formula. A function of one integer column is evaluated once for each distinct value."""
     parsed = parse_formula(formula)
     names = columns_of(parsed)
     if len(names) != 1 or len(table) < _MANY_ROWS or not pa.types.is_integer(table[names[0]].type):
@@ -318,26 +321,11 @@ def names_in(formula: str) -> tuple[str, ...]:
     return columns_of(parse_formula(formula))
 
 
-def numbers(column: pa.Array | pa.ChunkedArray) -> Floats:
-    """Numbers and booleans as floats, and times as seconds. Missing cells are NaN."""
-    values = plain(column)
-    if pa.types.is_decimal(values.type):  # Arrow's cast may miss the nearest float, which hides the cents.
-        distinct = values.dictionary_encode(null_encoding="encode")
-        return np.asarray(numbers(distinct.dictionary.cast(pa.string()))[distinct.indices.to_numpy()])
-    values = seconds(values) if pa.types.is_temporal(values.type) else values.cast(pa.float64(), safe=False)
-    return np.asarray(values.to_numpy(zero_copy_only=False))
-
-
 def _alike(name: str, values: pa.Array, known: pa.Array) -> tuple[pa.Array, pa.Array]:
-    """Both in one type."""
+    """Cast a column and a lookup's entries to one type."""
     if values.type != known.type and is_number(values) and is_number(known):
         values, known = (side.cast(pa.float64(), safe=False) for side in (values, known))
     return as_model_type(name, values, known.type), known
-
-
-def _joined(earlier: Longs, values: pa.Array, known: pa.Array) -> Longs:
-    """One number for the earlier keys and this one. It is negative if any of them is unknown."""
-    return np.where(earlier < 0, -1, earlier * len(known) + _index_in(values, known, -(2**62)))
 
 
 def _index_in(values: pa.Array, known: pa.Array, absent: int) -> Longs:

@@ -1,4 +1,4 @@
-"""What a model keeps of its laws, and what it does with them."""
+"""The laws that a model stores: how they change its draws and its density."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ _SWEEPS = 5  # Of solving and applying, each of which brings tied inputs closer 
 
 @dataclass(frozen=True)
 class Lawbook:
-    """The steps, each after those that set its inputs."""
+    """The steps that keep a table's laws, each after those that set its inputs."""
 
     steps: tuple[AnyStep, ...]
     passing: float = 1.0
@@ -41,7 +41,7 @@ class Lawbook:
 
     @cached_property
     def residuals(self) -> dict[str, AnyStep]:
-        """By the name of each column that the forest has only for a law, its step."""
+        """The steps that add a residual column to the forest, by that column's name."""
         return {step.residual_name: step for step in self.steps if step.residual_name}
 
     @cached_property
@@ -66,15 +66,17 @@ class Lawbook:
         self.factors(self.with_residuals(nothing, slots), slots)
 
     def with_residuals(self, table: pa.Table, slots: Mapping[str, Slot]) -> pa.Table:
-        """The table, and the residuals of the laws whose columns it has."""
+        """Append the residuals of the laws whose columns the table has."""
         for name, step in self.residuals.items():
             if set(step.columns) <= set(table.column_names):
                 table = table.append_column(name, step.residual_values(table, slots))
         return table
 
     def factors(self, table: pa.Table, slots: Mapping[str, Slot]) -> tuple[dict[str, DensityFactor], Floats]:
-        """Of the laws whose columns a table has: the factor of each output, and the log of all the others."""
-        of_outputs, others, names = {}, np.zeros(len(table)), set(table.column_names)
+        """Compute the laws' part of the density: a factor for each output, and the rest's log-weight."""
+        of_outputs = {}
+        others = np.zeros(len(table))
+        names = set(table.column_names)
         for step in (step for step in self.steps if names.issuperset(step.columns)):
             if step.output:
                 of_outputs[step.output] = step.factor(table, slots)
@@ -90,7 +92,7 @@ class Lawbook:
         return np.asarray(~np.any(self.verdicts(rows, enforced, rng), axis=0) & ~rows.rejected)
 
     def verdicts(self, rows: DrawnRows, enforced: list[Bools], rng: np.random.Generator) -> list[Bools]:
-        """After the steps: suit the inputs to fixed outputs, and find the rows that each step rejects."""
+        """Solve for the inputs of fixed outputs, and then mark the rows that each step rejects."""
         if self.outputs & rows.fixed.keys():
             fixed = dict(rows.fixed)
             for _ in range(_SWEEPS if self._has_tied_inputs else 1):
@@ -108,7 +110,7 @@ class Lawbook:
         ]
 
     def calibrated(self, rows: DrawnRows, rng: np.random.Generator) -> tuple[Self, list[Bools]]:
-        """The book with each step fitted to these draws, and the rows that each step then rejects."""
+        """Fit each step's exempt share to these draws. Also returns the rows that each step then rejects."""
         steps, enforced = [], []
         for step in self.steps:
             steps.append(step.calibrated(rows))
@@ -119,6 +121,7 @@ class Lawbook:
 
 
 def _enforced(step: AnyStep, count: int, rng: np.random.Generator) -> Bools:
+    """Draw the rows that are not exempt from a step."""
     if 0 < step.tolerated < 1:
         return rng.random(count) >= step.tolerated
     return np.full(count, not step.tolerated)

@@ -1,12 +1,12 @@
-"""The user's say in the laws: rules that are kept as laws are, and vetoes.
-
-From a survey to a lawbook, and the columns that the forest then models.
-"""
+"""Gather a table's declared and found laws, and choose the step that keeps each."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
+from graphlib import TopologicalSorter
 
 import numpy as np
 import pyarrow as pa
@@ -14,26 +14,24 @@ import pyarrow.compute as pc
 
 from arfsynth.columns.binning import bin_numbers, tally
 from arfsynth.columns.column import Column
-from arfsynth.columns.scales import PLACEHOLDER
+from arfsynth.columns.scales import PLACEHOLDER, to_floats
 from arfsynth.columns.survey import Survey, count_by_unit, count_values
+from arfsynth.constraints.expressions import syntax
 from arfsynth.constraints.expressions.evaluation import columns_of, conjuncts
 from arfsynth.constraints.expressions.syntax import (
     Arithmetic,
     Call,
     ColumnName,
     Compare,
-    Constant,
     Expression,
-    IsMissing,
-    Node,
-    Not,
-    Or,
+    quote_name,
 )
 from arfsynth.constraints.kinds import (
     AnyLaw,
     Condition,
     Constraint,
     Equation,
+    Function,
     Implication,
     Lookup,
     Ordering,
@@ -42,21 +40,105 @@ from arfsynth.constraints.kinds import (
     names_in,
 )
 from arfsynth.constraints.lawbook import Lawbook
-from arfsynth.constraints.planning import Planner
 from arfsynth.constraints.rules import parse_rule, without_vetoed
 from arfsynth.constraints.search import find_laws
+from arfsynth.constraints.search.conditions import Reach
 from arfsynth.constraints.search.equations import equation
 from arfsynth.constraints.search.lookups import band_table, lookup_table
 from arfsynth.constraints.search.sample import SearchColumn, SearchSample
-from arfsynth.constraints.steps import AnyStep, Slot, residual_scale
+from arfsynth.constraints.steps import (
+    AnyStep,
+    Gap,
+    Refinement,
+    Rejection,
+    Repair,
+    Residual,
+    Slot,
+    Substitution,
+    in_range,
+    residual_scale,
+)
+from arfsynth.core.arrays import Array, Longs
 from arfsynth.core.errors import DataError, UsageError, warn
-from arfsynth.core.settings import ColumnSettings, ModelSettings
+from arfsynth.core.settings import ModelSettings
 
 _NARROW = 0.1  # In deviations of a column. A wider tolerance is a bound, which few draws would break.
+_JUDGED_ROWS = 8_000
+_NEIGHBOURHOODS = 30  # A link tree tells about so many stretches of an input apart.
+_NEGLIGIBLE = 0.02  # A share of the rows that rejection may take.
+_MOST_UNFITTING = 0.1  # The share of draws for which a key's bin may have no value that fits.
+_TELLING = 0.01  # In nats a row: a column that says this much about another must stay in the trees' sight.
+_MOST_COMPARED = 40
+
+
+def learn_laws(
+    survey: Survey, columns: Sequence[Column], settings: ModelSettings, context: Collection[str] = ()
+) -> tuple[Lawbook | None, tuple[Column, ...]]:
+    """Build the lawbook, which has yet to be calibrated, and add its residuals to the columns."""
+    schema = survey.schema
+    slots = {c.name: Slot(-1, c, schema.field(c.name).type) for c in columns if _is_lawful(c, schema)}
+    if not (laws := laws_of(survey, columns, settings, context)):
+        return None, tuple(columns)
+    book = Lawbook(Planner(survey.sample, slots, context).plan(laws))
+    residuals = [_residual(name, step, survey, slots, settings) for name, step in book.residuals.items()]
+    return book, (*columns, *residuals)
+
+
+def laws_of(
+    survey: Survey, columns: Sequence[Column], settings: ModelSettings, context: Collection[str] = ()
+) -> list[AnyLaw]:
+    """List the laws among these columns: first the declared ones, then the found ones."""
+    columns = [column for column in columns if _is_lawful(column, survey.schema)]
+    k = {column.name: settings.k_for(column.name) for column in columns}
+    table = pa.table({each.name: _without_personal(each, survey.sample[each.name]) for each in columns})
+    rules = [parse_rule(text, survey.schema) for text in settings.rules]
+    declared = []
+    if rules:
+        declared = list(declared_laws(rules, SearchSample(table, k, survey.units, context)))
+    if not settings.laws:
+        return declared
+    k = {name: least for name, least in k.items() if name not in settings.veto}
+    known = [law for law in declared if k.keys() >= set(law.columns)]
+    found = find_laws(table, k, units=survey.units, context=context, known=known)
+
+    def subject(law: AnyLaw) -> tuple[object, ...]:
+        return type(law), frozenset(law.columns), getattr(law, "column", None)
+
+    stated = set(map(subject, declared))
+    found = [law for law in found if subject(law) not in stated]
+    return declared + without_vetoed(found, settings.veto, survey.schema)
+
+
+def _without_personal(column: Column, values: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Pool the frequent values that identify someone. The model leaves them out, so its laws must."""
+    if not column.personal:
+        return values
+    pooled = PLACEHOLDER.decode() if values.type == pa.string() else None
+    return pc.if_else(column.hides(values), pooled, values)
+
+
+def _is_lawful(column: Column, schema: pa.Schema) -> bool:
+    """Whether the model draws the column's own values."""
+    return schema.get_field_index(column.name) >= 0 and not column.identifier and len(column.bins.low) > 0
+
+
+def _residual(
+    name: str, step: AnyStep, survey: Survey, slots: Mapping[str, Slot], settings: ModelSettings
+) -> Column:
+    """Bin a step's residual like any other column, with caps of its own."""
+    ticks, missing, _ = step.residuals(survey.sample, slots)
+    values = pa.array(ticks, mask=missing)
+    least = settings.k_for(*step.columns)
+    counts = count_values(values) if survey.units is None else count_by_unit(values, survey.units, least)
+    counted = counts.rows > 0
+    nulls = math.ceil(missing.sum() * counts.rows.sum() / max(np.count_nonzero(~missing), 1))
+    scale = residual_scale(slots[str(step.output)].column.scale)
+    positions, rows = tally(counts.values.to_numpy()[counted], counts.rows[counted])
+    return Column(name, scale, bin_numbers(positions, rows, nulls, scale.gridded, least))
 
 
 def declared_laws(rules: Sequence[Constraint], sample: SearchSample) -> Iterator[AnyLaw]:
-    """Each lookup, and each part of a constraint that ties several of the sample's columns together."""
+    """Turn each declared lookup, and each part of a condition on several columns, into a law."""
     for rule in rules:
         if isinstance(rule, Lookup):
             yield replace(_lookup(rule, sample), declared=True)
@@ -66,6 +148,7 @@ def declared_laws(rules: Sequence[Constraint], sample: SearchSample) -> Iterator
 
 
 def _lookup(rule: Lookup, sample: SearchSample) -> AnyLaw:
+    """Learn the entries of a declared lookup."""
     if unmodelled := set(rule.columns) - sample.columns.keys():
         raise UsageError(
             f"In {rule.text!r}: {min(unmodelled)!r} is derived or in together(...), so no lookup can use it."
@@ -86,6 +169,7 @@ def _lookup(rule: Lookup, sample: SearchSample) -> AnyLaw:
 
 
 def _law(part: Expression, sample: SearchSample) -> AnyLaw:
+    """Classify part of a declared condition by the kind of law that it is."""
     root, text = part.root, part.spelled
     if near := _near_equation(part, sample):
         return replace(near, text=text)
@@ -100,7 +184,11 @@ def _law(part: Expression, sample: SearchSample) -> AnyLaw:
                 column = sample.columns[side.name]
                 if column.kind != "level" and column.is_like(compute(formula, sample.table[:0]).type):
                     return replace(equation(column, formula), text=text)
-    if isinstance(root, Or) and isinstance(premise := root.operands[0], Not) and len(root.operands) == 2:
+    if (
+        isinstance(root, syntax.Or)
+        and isinstance(premise := root.operands[0], syntax.Not)
+        and len(root.operands) == 2
+    ):
         premised, concluded = (part.part(node).spelled for node in (premise.operands[0], root.operands[1]))
         condition = f"not ({premised}) or ({concluded})"
         if (blank := _blank(root.operands[1], sample)) and blank[0] not in columns_of(part.part(premise)):
@@ -112,106 +200,220 @@ def _law(part: Expression, sample: SearchSample) -> AnyLaw:
 
 
 def _near_equation(part: Expression, sample: SearchSample) -> Equation | None:
-    """For `abs(x - formula) <= tolerance`, an equation, if the tolerance is little beside the spread of x."""
-    match part.root:
-        case Compare(
-            operator="<=",
-            operands=[
-                Call(
-                    function="abs", operands=[Arithmetic(operator="-", operands=[ColumnName() as own, other])]
-                ),
-                bound,
-            ],
-        ):
-            column, formula = sample.columns[own.name], part.part(other)
+    """Read `abs(x - formula) <= tolerance` as an equation, if the tolerance is small beside x's spread."""
+    root = part.root
+    if not (isinstance(root, Compare) and root.operator == "<="):
+        return None
+    match root.operands[0]:
+        case Call(function="abs", operands=[Arithmetic(operator="-", operands=[ColumnName() as own, other])]):
+            column = sample.columns[own.name]
         case _:
             return None
+    formula = part.part(other)
+    bound = root.operands[1]
     if column.kind != "number" or own.name in columns_of(formula) or not columns_of(formula):
         return None
     law = equation(column, formula.spelled)
-    if isinstance(bound, Constant) and isinstance(bound.value, Fraction):
+    if isinstance(bound, syntax.Constant) and isinstance(bound.value, Fraction):
         law = replace(law, slack=max(float(bound.value) - law.rounding, 0))
     # Any other tolerance must be one that the rounding accounts for.
     is_same = not (law.breaks(sample.table) & is_true(part.spelled, sample.table)).any()
     return law if is_same and law.slack <= _NARROW * np.std(column.numbers[column.codes > 0]) else None
 
 
-def _blank(node: Node, sample: SearchSample) -> tuple[str, bool] | None:
-    """For `x is missing` or `x == 0`, the column and which it is."""
+def _blank(node: syntax.Node, sample: SearchSample) -> tuple[str, bool] | None:
+    """Match `x is missing` or `x == 0`. Returns the column, and whether it is the first form."""
     match node:
-        case IsMissing(operands=[ColumnName(name=name)]):
+        case syntax.IsMissing(operands=[ColumnName(name=name)]):
             return name, True
-        case Compare(operator="==", operands=[ColumnName(name=name), Constant(value=0)]):
+        case Compare(operator="==", operands=[ColumnName(name=name), syntax.Constant(value=0)]):
             return (name, False) if sample.columns[name].kind == "number" else None
     return None
 
 
-def learn_laws(
-    survey: Survey, columns: Sequence[Column], settings: ModelSettings, context: Collection[str] = ()
-) -> tuple[Lawbook | None, tuple[Column, ...]]:
-    """The lawbook, which has yet to be calibrated, and the columns with its residuals added."""
-    schema = survey.schema
-    slots = {c.name: Slot(-1, c, schema.field(c.name).type) for c in columns if _is_lawful(c, schema)}
-    if not (laws := laws_of(survey, columns, settings, context)):
-        return None, tuple(columns)
-    book = Lawbook(Planner(survey.sample, slots, context).plan(laws))
-    residuals = [_residual(name, step, survey, slots, settings) for name, step in book.residuals.items()]
-    return book, (*columns, *residuals)
+class Planner:
+    """Chooses steps, so that one sets each column and they form no cycle. `table` has shuffled real rows."""
+
+    def __init__(self, table: pa.Table, slots: Mapping[str, Slot], context: Collection[str]) -> None:
+        self._table = table
+        self._head = table[:_JUDGED_ROWS]
+        self._slots = slots
+        self._taken = set(context)
+        self._context = context
+        self._reach = Reach()
+        self._steps: list[AnyStep] = []
+
+    def plan(self, laws: Sequence[AnyLaw]) -> tuple[AnyStep, ...]:
+        functions = [law for law in laws if isinstance(law, Equation | Lookup)]
+        orderings = [law for law in laws if isinstance(law, Ordering)]
+        for law in self._to_refine(functions):
+            self._add(Refinement(law=law))
+        for law in functions:
+            if not self._has(law) and not self._is_telling_weekday(law):
+                self._add(self._constructing(law))
+        for ordering in orderings:
+            self._widen_gap(ordering, orderings)
+        # Of columns that are missing together, one must be left to decide for all.
+        implications = [law for law in laws if isinstance(law, Implication)]
+        premises = Counter(law.premise for law in implications)
+        for implication in sorted(implications, key=lambda law: (law.exceptions > 0, -premises[law.premise])):
+            self._add(Repair(law=implication))
+        graph: dict[str, set[str]] = {}
+        for step in self._steps:
+            graph.setdefault(str(step.changes), set()).update(set(step.columns) - {step.changes})
+        order = TopologicalSorter({name: sorted(inputs) for name, inputs in graph.items()}).static_order()
+        rank = {name: place for place, name in enumerate(order)}
+        rest = [Rejection(law=law) for law in laws if not self._has(law)]
+        return (*sorted(self._steps, key=lambda step: rank[str(step.changes)]), *rest)
+
+    def _has(self, law: AnyLaw) -> bool:
+        return any(step.kept is law for step in self._steps)
+
+    def _can_set(self, step: AnyStep) -> bool:
+        name = str(step.changes)
+        is_free = name not in (self._context if isinstance(step, Repair) else self._taken)
+        is_cyclic = any(self._reach.leads(name, other) for other in step.columns if other != name)
+        return is_free and not is_cyclic and len(self._slots[name].column.bins.low) > 0
+
+    def _add(self, step: AnyStep) -> None:
+        if self._can_set(step):
+            self._steps.append(step)
+            self._taken.add(str(step.changes))
+            for name in set(step.columns) - {step.changes}:
+                self._reach.add(name, step.changes)
+
+    def _constructing(self, law: Function) -> AnyStep:
+        if isinstance(law, Equation):
+            return Residual(law=law, residual=self._residual_name(law.column))
+        step = Substitution(law=law)
+        has_gaps = step.residuals(self._table, self._slots).missing.any()
+        return replace(step, residual=self._residual_name(law.column)) if has_gaps else step
+
+    def _is_telling_weekday(self, law: Function) -> bool:
+        """Whether a weekday of three columns informs others. Rejection then lets the trees see it."""
+        keys = law.keys if isinstance(law, Lookup) else (law.formula,)
+        is_of_three = keys[0].startswith("weekday(date(") and len(law.columns) > 2
+        return is_of_three and self._telling(law.column, law.columns) > _TELLING
+
+    def _residual_name(self, column: str) -> str:
+        name = f"residual({column})"
+        while name in self._table.column_names:
+            name += "'"
+        return name
+
+    def _to_refine(self, laws: Sequence[Function]) -> list[Function]:
+        """Choose for each key the law whose column the trees most need to see, or no other step can keep."""
+        best: dict[str, tuple[float, Function]] = {}
+        for place, law in enumerate(laws):
+            if len(law.columns) == 2 and law.column not in self._context and self._can_refine(law):
+                is_spare = any(other.column == law.column for other in laws[:place])
+                tied = (other.columns for other in laws if set(law.columns) & set(other.columns))
+                related = set[str]().union(*tied)
+                need = np.inf if is_spare else self._telling(law.column, related)
+                if need > best.get(law.columns[1], (_TELLING,))[0]:
+                    best[law.columns[1]] = need, law
+        outputs = {law.column for law in laws}
+        return [law for key, (_, law) in best.items() if key not in outputs]
+
+    def _can_refine(self, law: Function) -> bool:
+        """Whether the key's bins hide the column, yet each has a key for nearly every value of it."""
+        (_, own, _), (_, key, _) = (self._slots[name] for name in law.columns)
+        has_own_codes = not len(own.bins.span_rows) and len(own.bins.atoms) == len(own.bins.low)
+        if not (has_own_codes and key.bins.gridded and len(key.bins.low)):
+            return False
+        codes, keys = (column.codes(self._head[column.name]) for column in (own, key))
+        order = np.argsort(keys, kind="stable")
+        if np.mean(codes[order[1:]] == codes[order[:-1]]) > 0.7:
+            return False
+        step = Refinement(law=law)
+        swapped = self._head[own.name].take(_neighbours(keys))
+        mixed = self._head.set_column(self._head.column_names.index(own.name), own.name, swapped)
+        cell = step.cell_of(mixed, self._slots)
+        unfitting = (step.cells(self._slots).rows(cell, cell + 1) == 0) & law.breaks(mixed)
+        return bool(unfitting.mean() < _MOST_UNFITTING)
+
+    def _telling(self, name: str, related: Collection[str]) -> float:
+        """Estimate the most mutual information, beyond chance, of a column with any that is not `related`."""
+        own = self._slots[name].column.codes(self._head[name])
+        others = [slot.column for other, slot in self._slots.items() if other not in related][:_MOST_COMPARED]
+        codes = ((column.codes(self._head[column.name]).astype(np.int64), column.bins) for column in others)
+        return max((_information(own, each * 8 // max(bins.size, 8)) for each, bins in codes), default=0.0)
+
+    def _widen_gap(self, law: Ordering, orderings: Sequence[Ordering]) -> None:
+        """Model one side as a gap from the other, unless rejection would distort the rows less."""
+        options = []
+        for side, bound, below in ((law.high, law.low, False), (law.low, law.high, True)):
+            name = names_in(side)[0]
+            is_bare = side == quote_name(name) and name not in names_in(bound)
+            if not (is_bare and self._slots[name].column.bins.ordered):
+                continue
+            step = Gap(column=name, bounds=(bound,), below=below, residual=self._residual_name(name))
+            gaps = (each for each in self._steps if isinstance(each, Gap))
+            earlier = next((gap for gap in gaps if (gap.column, gap.below) == (name, below)), None)
+            self._taken -= {name} if earlier else set()
+            if self._can_set(step):
+                sides = sum(side == (other.low if below else other.high) for other in orderings)
+                with suppress(DataError, UsageError):  # The bound is of another type.
+                    leak, distortion = self._costs(step)
+                    if leak > max(distortion, _NEGLIGIBLE):
+                        options.append((distortion - _NEGLIGIBLE * sides, step, earlier))
+            self._taken |= {name} if earlier else set()
+        if options:
+            _, step, earlier = min(options, key=lambda option: option[0])
+            if earlier:
+                self._steps.remove(earlier)
+                self._taken.remove(step.column)
+            self._add(replace(step, bounds=(*earlier.bounds, *step.bounds)) if earlier else step)
+
+    def _costs(self, step: Gap) -> tuple[float, float]:
+        """Estimate the share of draws that would break an ordering, and the share that a gap would spoil.
+
+        Both are judged by swapping cells between rows that have much the same bound.
+        """
+        slot = self._slots[step.column]
+        table = self._head
+        gaps = step.residuals(table, self._slots)
+        base = step.base(table, slot)
+        cells = slot.encode(table[step.column])
+        rows = np.flatnonzero(~gaps.missing & ~np.isnan(to_floats(compute(step.bounds[0], table))))
+        if not len(rows):
+            return 0.0, 0.0
+        sign = -1 if step.below else 1
+        base = base[rows]
+        real = cells.values[rows]
+        other = rows[_neighbours(base)]
+        leak = np.mean(sign * (cells.values[other] - base) < 0) - np.mean(gaps.values[rows] < 0)
+        made = base + (sign * gaps.values[other]).astype(base.dtype)
+        beyond = np.mean(~in_range(slot.column.bins, made)) - np.mean(~in_range(slot.column.bins, real))
+        return float(leak), float(beyond + _lost_heaps(real, made))
 
 
-def laws_of(
-    survey: Survey, columns: Sequence[Column], settings: ModelSettings, context: Collection[str] = ()
-) -> list[AnyLaw]:
-    """The laws among these columns: first those that are declared, and then those that are found."""
-    columns = [column for column in columns if _is_lawful(column, survey.schema)]
-    k = {column.name: _least_units(settings, column.name) for column in columns}
-    table = pa.table({each.name: _without_personal(each, survey.sample[each.name]) for each in columns})
-    rules, declared = [parse_rule(text, survey.schema) for text in settings.rules], []
-    if rules:
-        declared = list(declared_laws(rules, SearchSample(table, k, survey.units, context)))
-    if not settings.laws:
-        return declared
-    k = {name: least for name, least in k.items() if name not in settings.veto}
-    known = [law for law in declared if k.keys() >= set(law.columns)]
-    found = find_laws(table, k, units=survey.units, context=context, known=known)
-    stated = set(map(_subject, declared))
-    found = [law for law in found if _subject(law) not in stated]
-    return declared + without_vetoed(found, settings.veto, survey.schema)
+def _neighbours(keys: Array) -> Longs:
+    """Pair each row with another whose key is about the same."""
+    order = np.argsort(keys, kind="stable")
+    neighbour = np.empty(len(keys), np.int64)
+    for rows in np.array_split(order, _NEIGHBOURHOODS):
+        neighbour[np.sort(rows)] = np.roll(np.sort(rows), 1)
+    # A key that is frequent enough is one that a tree would tell from all others.
+    _, index, counts = np.unique(keys[order], return_index=True, return_counts=True)
+    for start, count in zip(index.tolist(), counts.tolist(), strict=True):
+        if count >= max(len(keys) // (4 * _NEIGHBOURHOODS), 20):
+            neighbour[order[start : start + count]] = np.roll(order[start : start + count], 1)
+    return neighbour
 
 
-def _subject(law: AnyLaw) -> tuple[object, ...]:
-    """What two statements of one law have in common."""
-    return type(law), frozenset(law.columns), getattr(law, "column", None)
+def _lost_heaps(real: Array, made: Array) -> float:
+    """Estimate the share of rows that frequent values would lose, beyond chance."""
+    values, counts = np.unique(real, return_counts=True)
+    made = np.sort(made)
+    kept = np.searchsorted(made, values, "right") - np.searchsorted(made, values)
+    return float(np.maximum(counts - kept - 2 * np.sqrt(counts), 0).sum() / len(real))
 
 
-def _least_units(settings: ModelSettings, name: str) -> int:
-    """The k that protects a column, or 1."""
-    own = (settings.columns or {}).get(name, ColumnSettings()).protect
-    return settings.k if (settings.protect if own is None else own) else 1
-
-
-def _without_personal(column: Column, values: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    """A frequent value that identifies someone is left out of the model, and so out of its laws."""
-    if not column.personal:
-        return values
-    pooled = PLACEHOLDER.decode() if values.type == pa.string() else None
-    return pc.if_else(column.hides(values), pooled, values)
-
-
-def _is_lawful(column: Column, schema: pa.Schema) -> bool:
-    """Whether the model draws the column's own values."""
-    return schema.get_field_index(column.name) >= 0 and not column.identifier and len(column.bins.low) > 0
-
-
-def _residual(
-    name: str, step: AnyStep, survey: Survey, slots: Mapping[str, Slot], settings: ModelSettings
-) -> Column:
-    """A column like any other, with caps of its own."""
-    ticks, missing, _ = step.residuals(survey.sample, slots)
-    values, least = pa.array(ticks, mask=missing), max(_least_units(settings, each) for each in step.columns)
-    counts = count_values(values) if survey.units is None else count_by_unit(values, survey.units, least)
-    counted = counts.rows > 0
-    nulls = math.ceil(missing.sum() * counts.rows.sum() / max(np.count_nonzero(~missing), 1))
-    scale = residual_scale(slots[str(step.output)].column.scale)
-    positions, rows = tally(counts.values.to_numpy()[counted], counts.rows[counted])
-    return Column(name, scale, bin_numbers(positions, rows, nulls, scale.gridded, least))
+def _information(a: Array, b: Array) -> float:
+    """Estimate the mutual information of codes `a` (< 256) and `b` (< 8), less its bias."""
+    joint = np.bincount(a.astype(np.int64) * 8 + b, minlength=256 * 8).reshape(256, 8) / len(a)
+    rows, columns = joint.sum(axis=1, keepdims=True), joint.sum(axis=0, keepdims=True)
+    by_chance = (np.count_nonzero(rows) - 1) * (np.count_nonzero(columns) - 1) / len(a)
+    ratios = np.where(joint > 0, joint / np.maximum(rows * columns, 1e-300), 1)
+    return float(np.sum(joint * np.log(ratios)) - by_chance)

@@ -1,8 +1,6 @@
-"""Columns that go together. The forest sees them as one *joint column*, whose levels are combinations.
+"""Check a table's rules on its training rows, and store what they need: combinations and decimal places.
 
-What a model keeps of its rules.
-
-Check rules on the training rows, and change the columns that the forest models to suit them.
+The forest models the columns of `together(...)` as one *joint column*, whose levels are combinations.
 """
 
 from collections.abc import Sequence
@@ -24,7 +22,7 @@ from arfsynth.constraints.rules import Rules
 from arfsynth.core.arrays import Array, Ints, Longs, distinct_rows, plain, require, row_keys, value_type
 from arfsynth.core.errors import DataError, UsageError, warn
 from arfsynth.core.executors import Executor
-from arfsynth.core.settings import ColumnSettings, Settings
+from arfsynth.core.settings import Settings
 from arfsynth.io import Part, Source
 
 NO_VALUE, NEW_VALUE = -1, -2
@@ -46,10 +44,9 @@ class Combinations:
     def check(self, joint: Column, schema: pa.Schema) -> None:
         """Raise ValueError unless the joint column has a level for each combination, of the table's types."""
         require(joint.name == self.name and self.name not in schema.names, "combinations")
-        require(
-            0 <= len(joint.bins.atoms) - len(self.table) <= 1 and not joint.bins.missing_rows, "combinations"
-        )
-        require(joint.bins.atoms == np.arange(len(joint.bins.atoms)), "combinations")
+        levels = len(joint.bins.atoms)
+        require(0 <= levels - len(self.table) <= 1 and not joint.bins.missing_rows, "combinations")
+        require(joint.bins.atoms == np.arange(levels), "combinations")
         for field in self.table.schema:
             require(value_type(field.type) == value_type(schema.field(field.name).type), "combinations")
 
@@ -63,28 +60,28 @@ class Combinations:
 
     @cached_property
     def numbers(self) -> Ints:
-        """By member and combination, the number of its value."""
+        """(members, combinations): the index of each member's value."""
         return np.array([self.number(name, self.table[name]) for name in self.members])
 
     def number(self, member: str, column: pa.Array | pa.ChunkedArray) -> Ints:
-        """A number for each cell that equal values share."""
+        """Index each cell by the first combination that has its value."""
         values = as_model_type(member, column, self.table[member].type)
         found = pc.index_in(values, plain(self.table[member])).fill_null(NEW_VALUE)
         return np.asarray(pc.if_else(values.is_null(), NO_VALUE, found).to_numpy(), np.int32)
 
     def label(self, table: pa.Table) -> pa.Array:
-        """Each row's level in the joint column. Any other combination gets one that the column lacks."""
+        """Find each row's level in the joint column. An unknown combination gets one that it lacks."""
         numbers = np.array([self.number(name, table[name]) for name in self.members])
         found = pc.index_in(row_keys(numbers), row_keys(self.numbers))
         return found.fill_null(-1).cast(pa.string())
 
     def values(self, member: str, levels: Longs) -> pa.Array:
-        """A member's value at each level of the joint column."""
+        """Look up a member's value at each level of the joint column."""
         return self.table[member].combine_chunks().take(pa.array(levels, mask=levels >= len(self.table)))
 
 
 def numbered(column: pa.Array | pa.ChunkedArray) -> Array:
-    """A number for each cell, which equal cells share."""
+    """Give each cell a number that equal cells share."""
     values = plain(column)
     if values.null_count == len(values):
         return np.full(len(values), NO_VALUE)
@@ -139,7 +136,7 @@ class _DistinctRows(NamedTuple):
 def learn_rules(
     source: Source, survey: Survey, columns: Sequence[Column], settings: Settings, executor: Executor
 ) -> tuple[Rulebook, tuple[Column, ...]]:
-    """The rulebook, and the columns to model: none that is derived, and a joint one for each group."""
+    """Build the rulebook, and list the columns to model: none derived, and a joint one for each group."""
     unrounded = Rules(settings.rules, source.schema, {})
     unrounded.refuse_identifiers({column.name for column in columns if column.identifier})
     if len(unrounded.derivations) == len(columns):
@@ -148,10 +145,12 @@ def learn_rules(
     decimals = {name: places for name, places in found.items() if places is not None}
     rules = Rules(settings.rules, source.schema, decimals)
 
-    broken, tallies = np.zeros(len(rules.all), np.int64), list[_DistinctRows]()
+    broken = np.zeros(len(rules.all), np.int64)
+    tallies = list[_DistinctRows]()
     for in_part, seen in executor.map(_check_part, source.parts(), rules):
         broken += in_part
-        tallies = [_add(*pair) for pair in zip(tallies, seen, strict=True)] if tallies else seen
+        pairs = zip(tallies, seen, strict=True)
+        tallies = [_tally(*pair) for pair in pairs] if tallies else seen
     for rule, rows in zip(rules.all, broken.tolist(), strict=True):
         if rows == source.rows:
             raise DataError(f"every row of {source.name} breaks the rule {rule.text!r}. Is it reversed?")
@@ -170,7 +169,7 @@ def learn_rules(
 
 
 def usual_decimals(values: pa.Array) -> int | None:
-    """The places that nearly all of a float column's values keep to, if they do."""
+    """Find the decimal places that nearly all of a float column's values keep to, if any."""
     if not pa.types.is_floating(values.type):
         return None
     numbers = values.drop_null().to_numpy()
@@ -183,16 +182,20 @@ def usual_decimals(values: pa.Array) -> int | None:
 
 
 def _check_part(part: Part, rules: Rules) -> tuple[list[int], list[_DistinctRows]]:
+    """Count the rows of a part that break each rule, and tally each group's combinations."""
     table = part.read()
     broken = [int(rule.breaks(table).sum()) for rule in rules.all]
     groups = [
         pa.table({name: as_model_type(name, table[name], value_type(table[name].type)) for name in members})
         for members in rules.groups
     ]
-    return broken, [_tally(group, np.ones(len(table), np.int64)) for group in groups]
+    return broken, [_tally(_DistinctRows(group, np.ones(len(table), np.int64))) for group in groups]
 
 
-def _tally(table: pa.Table, rows: Longs) -> _DistinctRows:
+def _tally(*parts: _DistinctRows) -> _DistinctRows:
+    """Merge equal rows, and add up their counts."""
+    table = pa.concat_tables([part.table for part in parts])
+    rows = np.concatenate([part.rows for part in parts])
     examples, kind = distinct_rows([numbered(column) for column in table.columns])
     if len(examples) > MOST_LEVELS:
         raise DataError(f"{_name(table)} has more than {MOST_LEVELS:,} combinations. Name fewer columns.")
@@ -200,24 +203,20 @@ def _tally(table: pa.Table, rows: Longs) -> _DistinctRows:
 
 
 def _tally_by_unit(sample: pa.Table, members: Sequence[str], units: Ints, k: int) -> _DistinctRows:
-    """A combination that fewer than k units have counts once for each of them."""
+    """Tally combinations, counting one that fewer than k units have once for each of them."""
     table = pa.table({name: as_model_type(name, sample[name], sample[name].type) for name in members})
     examples, kind = distinct_rows([numbered(column) for column in table.columns])
     people = units_in(kind, units)
     return _DistinctRows(table.take(examples), np.where(people >= k, np.bincount(kind), people))
 
 
-def _add(a: _DistinctRows, b: _DistinctRows) -> _DistinctRows:
-    return _tally(pa.concat_tables([a.table, b.table]), np.append(a.rows, b.rows))
-
-
 def _join(
     tally: _DistinctRows, settings: Settings, survey: Survey, columns: Sequence[Column]
 ) -> tuple[Combinations, Column]:
     """Keep the combinations that enough rows have. The others share one level, which is never drawn."""
-    table, name = tally.table, _name(tally.table)
-    own = [(settings.columns or {}).get(member, ColumnSettings()).protect for member in table.column_names]
-    k = settings.k if any(settings.protect if protect is None else protect for protect in own) else 1
+    table = tally.table
+    name = _name(tally.table)
+    k = settings.k_for(*table.column_names)
     # Neighbouring levels share a bin when there are many, so sort by the coarsest member first.
     coarsest_first = sorted(table.column_names, key=lambda member: numbered(table[member]).max())
     order = pc.sort_indices(table, [(member, "ascending") for member in coarsest_first]).to_numpy()
@@ -225,7 +224,8 @@ def _join(
     for member in (column for column in columns if column.personal and column.name in table.column_names):
         allowed &= ~member.hides(table[member.name])
     kept = order[allowed[order]]
-    pooled, pooled_rows = len(table) - len(kept), int(tally.rows.sum() - tally.rows[kept].sum())
+    pooled = len(table) - len(kept)
+    pooled_rows = int(tally.rows.sum() - tally.rows[kept].sum())
     if name in survey.schema.names:
         raise UsageError(f"a column is called {name!r}, just like a rule. Rename it.")
     if not len(kept):
@@ -236,7 +236,8 @@ def _join(
             f"and {pooled_rows:,} of {tally.rows.sum():,} rows have those."
         )
     levels = [b"%d" % level for level in range(len(kept))] + [PLACEHOLDER] * bool(pooled)
-    positions, rows = np.arange(len(levels)), np.append(tally.rows[kept], pooled_rows)[: len(levels)]
+    positions = np.arange(len(levels))
+    rows = np.append(tally.rows[kept], pooled_rows)[: len(levels)]
     joint = Column(name, CategoryScale(tuple(levels), positions, pooled), bin_levels(positions, rows, 0))
     members = {
         member: _like(survey, member, plain(table[member]).take(kept)) for member in table.column_names
@@ -245,9 +246,10 @@ def _join(
 
 
 def _like(survey: Survey, name: str, values: pa.Array) -> pa.Array:
-    """Values in their column's type. A dictionary keeps its order, but only the levels in use."""
+    """Cast values to their column's type. A dictionary keeps its order, but only the levels in use."""
     index = survey.schema.get_field_index(name)
-    type, counts = survey.schema.field(index).type, survey.counts[index]
+    type = survey.schema.field(index).type
+    counts = survey.counts[index]
     if not pa.types.is_dictionary(type):
         return values.cast(type)
     levels = pa.concat_arrays([counts.values, values] if counts else [values]).drop_null().unique()

@@ -235,6 +235,7 @@ def _rounded(rule: Derivation, decimals: Mapping[str, int]) -> Derivation:
 
 
 def _in_order(rules: Sequence[Derivation]) -> dict[str, Derivation]:
+    """Sort derivations so that each follows those of its inputs."""
     by_column: dict[str, Derivation] = {}
     for rule in rules:
         if by_column.setdefault(rule.column, rule) is not rule:
@@ -248,7 +249,7 @@ def _in_order(rules: Sequence[Derivation]) -> dict[str, Derivation]:
 
 
 def _merged(groups: Iterable[tuple[str, ...]]) -> list[tuple[str, ...]]:
-    """Groups that share a column become one."""
+    """Merge the groups that share a column."""
     merged: list[tuple[str, ...]] = []
     for group in groups:
         touching = [other for other in merged if set(other) & set(group)]

@@ -1,12 +1,14 @@
 """Translate check constraints from SQL into rules, which a model can keep while it draws rows."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
+from contextlib import suppress
 from typing import cast
 
 import sqlglot
 from sqlglot import exp
 
 from arfsynth.constraints.expressions.evaluation import fails
+from arfsynth.constraints.expressions.syntax import quote_text
 from arfsynth.constraints.kinds import Condition
 from arfsynth.constraints.rules import parse_rule
 from arfsynth.core.errors import UsageError
@@ -27,7 +29,7 @@ class _UntranslatableError(Exception):
 
 
 def rules_for(relation: TableDefinition, source: Source, dialect: Dialect) -> tuple[str, ...]:
-    """The parts of a table's checks that the language of rules can express, and that its real rows keep.
+    """Translate the parts of a table's checks that rules can express, and that its real rows keep.
 
     The languages differ in corners, such as integer division. The database has the last word, on loading.
     """
@@ -35,27 +37,24 @@ def rules_for(relation: TableDefinition, source: Source, dialect: Dialect) -> tu
     derived = set(relation.keyed)
     for check in (check for check in relation.checks if not check.distinct):
         for part in _parts(check.condition, dialect):
-            try:
+            with suppress(_UntranslatableError, UsageError):
                 text = _rule(part, check.columns, derived)
                 rules[text] = cast(Condition, parse_rule(text, source.schema))
-            except (_UntranslatableError, UsageError):
-                continue
     for rows in source.parts() if rules else ():
         table = rows.read()
         rules = {text: rule for text, rule in rules.items() if not fails(rule.expression, table).any()}
     return tuple(rules)
 
 
-def _parts(condition: str, dialect: Dialect) -> Iterator[exp.Expression]:
-    try:
+def _parts(condition: str, dialect: Dialect) -> list[exp.Expression]:
+    with suppress(sqlglot.errors.SqlglotError):
         whole = sqlglot.parse_one(condition, GLOT[dialect]).unnest()
-    except sqlglot.errors.SqlglotError:
-        return
-    yield from whole.flatten() if isinstance(whole, exp.And) else [whole]
+        return list(whole.flatten()) if isinstance(whole, exp.And) else [whole]
+    return []
 
 
 def _rule(node: exp.Expression, columns: Collection[str], derived: set[str]) -> str:
-    """An equation derives its column, since hardly any draw would satisfy it by chance."""
+    """Translate one part. An equation derives its column, since hardly any draw would keep it by chance."""
     if isinstance(node, exp.EQ):
         sides = node.left.unnest(), node.right.unnest()
         for own, formula in (sides, sides[::-1]):
@@ -70,7 +69,8 @@ def _rule(node: exp.Expression, columns: Collection[str], derived: set[str]) -> 
 
 def _text(node: exp.Expression, columns: Collection[str]) -> str:
     def inner(child: exp.Expression) -> str:
-        text, child = _text(child, columns), child.unnest()
+        text = _text(child, columns)
+        child = child.unnest()
         return f"({text})" if isinstance(child, exp.Binary | exp.Predicate | exp.Not) else text
 
     def among(value: exp.Expression, options: list[exp.Expression]) -> str:
@@ -82,7 +82,7 @@ def _text(node: exp.Expression, columns: Collection[str]) -> str:
         case exp.Column():
             return "`" + _name(node, columns).replace("`", "``") + "`"
         case exp.Literal():
-            return '"' + str(node.name).replace('"', '""') + '"' if node.is_string else str(node.name)
+            return quote_text(str(node.name)) if node.is_string else str(node.name)
         case exp.Boolean():
             return str(node.this).lower()
         case exp.Not() | exp.Neg():

@@ -1,45 +1,9 @@
-"""Drawn rows, while the laws are made to hold in them.
-
-What every step provides, and the plainest of them.
-
-Keep a lookup by putting the table's value in place of the one that was drawn.
-
-Keep an implication by making its column missing, or zero, wherever the premise holds.
-
-A repair moves mass to the rows that have the premise and keep the law. The density multiplies them all by
-one factor for each law, its `gain`. That is right on average over those rows, but not for each of them.
-
-Keep a law of one key by choosing the key, inside its bin, to suit the other column.
-
-A date's bin says nothing of its weekday. If the weekday were computed from the date, nothing else in the
-row could depend on it. So the forest draws both, and the date moves to a day of its bin that fits.
-
-Keep an equation or an ordering by modelling how far its column lies from what the other columns give.
-
-Given those columns, the residual and the column are one to one, so the density stays exact.
-
-The ways in which a law is kept. Each changes drawn rows, and says what that does to the density.
-
-- Residual, for arithmetic. The forest models the column less its formula: a constant or, with exceptions, a
-  point mass and a tail.
-- Gap, for orderings that the trees would often break. The forest models the distance from the nearest
-  bound, on the side that has no heaps to smear.
-- Substitution, for lookups and bands. The forest models the keys. The column's own draw stands where they
-  have no entry.
-- Refinement, for a part that its key's bins hide, and on which other columns depend, such as a weekday. The
-  forest models both. The key then moves, inside its bin, to a value that fits.
-- Repair, for missing or zero together. The forest models both. Where the premise holds, the cell is then
-  made missing or zero.
-- Rejection, for whatever is left. The forest models every column as it is. A row that breaks the law is
-  drawn again.
-
-After fitting, trial draws set the share of rows that each step leaves alone.
-"""
+"""The steps that keep laws. Each changes drawn rows, and says what that does to the density."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self, TypeAlias, cast
 
 import numpy as np
 import pyarrow as pa
@@ -48,7 +12,7 @@ import pyarrow.compute as pc
 from arfsynth.columns.bins import MISSING, Bins
 from arfsynth.columns.column import Column
 from arfsynth.columns.numbers import FloatScale
-from arfsynth.columns.scales import Positions, Scale, advance, as_model_type, is_missing
+from arfsynth.columns.scales import Positions, Scale, advance, as_model_type, is_missing, to_floats
 from arfsynth.constraints.expressions.evaluation import invert
 from arfsynth.constraints.expressions.numeric import is_number
 from arfsynth.constraints.expressions.parser import parse_formula
@@ -64,11 +28,17 @@ from arfsynth.constraints.kinds import (
     compute,
     is_true,
     names_in,
-    numbers,
 )
 from arfsynth.core.arrays import Array, Bools, Floats, Longs, offsets, plain, ranges, require
 from arfsynth.core.errors import DataError, UsageError
 from arfsynth.forest.forde.leaves import Drawn
+
+LEAST_TOLERATED = 1e-5
+"""The density's weight for a row that is never generated, so that its score is low but finite."""
+_MOST_GAIN = 1e3
+_MOST_INTERVALS = 200_000
+_OUTCOMES = 257  # A code of the column, or that the law says nothing.
+_TIE = 1e-6  # In ticks. A value this near the middle of two is rounded either way.
 
 
 class Slot(NamedTuple):
@@ -90,10 +60,13 @@ class KnownCells(NamedTuple):
 
 
 class DrawnRows:
-    """Changes `drawn` in place. Its known cells have only their codes, so their values come from `known`."""
+    """Rows from the forest, which steps change in place. The values of given cells come from `known`."""
 
     def __init__(self, slots: Mapping[str, Slot], drawn: Drawn, known: Mapping[str, KnownCells]) -> None:
-        self.slots, self.count, self._drawn, self._known = slots, drawn.codes.shape[1], drawn, known
+        self.slots = slots
+        self.count = drawn.codes.shape[1]
+        self._drawn = drawn
+        self._known = known
         self.fixed = {name: cells.rows.copy() for name, cells in known.items()}
         """The cells that no step may change: those that are known, and those that were set to suit them."""
         self.rejected = np.zeros(self.count, bool)
@@ -103,13 +76,13 @@ class DrawnRows:
         return ~self.fixed[name] if name in self.fixed else np.ones(self.count, bool)
 
     def are_known(self, names: Collection[str]) -> Bools:
-        """The rows in which all of these cells were given."""
+        """Mark the rows in which all of these cells were given."""
         if not all(name in self._known for name in names):
             return np.zeros(self.count, bool)
         return np.asarray(np.all([self._known[name].rows for name in names], axis=0))
 
     def drawn(self, name: str) -> tuple[Array, Array]:
-        """A column's codes and positions."""
+        """Get a column's codes and positions."""
         index = self.slots[name].index
         return self._drawn.codes[index], self._drawn.positions[index]
 
@@ -119,12 +92,14 @@ class DrawnRows:
         return pa.table({name: self._values[name] for name in names})
 
     def put(self, name: str, rows: Bools, cells: Positions, *, fix: bool = False) -> None:
-        """Set those of these rows that are open."""
+        """Set a column's cells in those of `rows` where they are not fixed. With `fix`, fix them."""
         if not (rows := rows & self.is_open(name)).any():
             return
-        bins, (codes, positions) = self.slots[name].column.bins, self.drawn(name)
+        bins = self.slots[name].column.bins
+        (codes, positions) = self.drawn(name)
         changed = np.flatnonzero(rows & ((positions != cells.values) | ((codes == MISSING) != cells.missing)))
-        values, missing = cells.values[changed], cells.missing[changed]
+        values = cells.values[changed]
+        missing = cells.missing[changed]
         codes[changed] = np.where(missing, MISSING, bins.code_of(bins.clip(values)))
         positions[changed[~missing]] = values[~missing]
         if len(changed):
@@ -133,16 +108,13 @@ class DrawnRows:
             self.fixed[name] = ~self.is_open(name) | rows
 
     def _decode(self, name: str) -> pa.Array:
-        (_, column, type), known = self.slots[name], self._known.get(name)
+        (_, column, type) = self.slots[name]
+        known = self._known.get(name)
         if known and known.rows.all():
             return known.values
         codes, positions = self.drawn(name)
         values = plain(column.decode(positions, codes == MISSING, type))
         return pc.if_else(known.rows, as_model_type(name, known.values, type), values) if known else values
-
-
-LEAST_TOLERATED = 1e-5
-"""The density's weight for a row that is never generated, so that its score is low but finite."""
 
 
 class DensityFactor(NamedTuple):
@@ -154,7 +126,7 @@ class DensityFactor(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Step:
-    """By itself it changes nothing, and a row that breaks its law is drawn again."""
+    """The base of all steps. By itself it changes nothing, and a row that breaks its law is drawn again."""
 
     tolerated: float = 0.0
     """The share of the draws that are exempt from it, which gives the law's exceptions their real rate."""
@@ -187,11 +159,12 @@ class Step:
         return getattr(self, "residual", None)
 
     def residuals(self, table: pa.Table, slots: Mapping[str, Slot]) -> Positions:
-        """That column for real rows, in the ticks of the output."""
+        """Compute the residual column of real rows, in the ticks of the output."""
         raise NotImplementedError
 
     def residual_values(self, table: pa.Table, slots: Mapping[str, Slot]) -> pa.Array:
-        (ticks, missing, _), (_, column, type) = self.residuals(table, slots), slots[str(self.residual_name)]
+        (ticks, missing, _) = self.residuals(table, slots)
+        (_, column, type) = slots[str(self.residual_name)]
         return column.decode(ticks, missing, type)
 
     def apply(self, rows: DrawnRows, enforced: Bools, rng: np.random.Generator) -> None:
@@ -201,18 +174,18 @@ class Step:
         """Where the output is fixed, change an input to suit it."""
 
     def calibrated(self, rows: DrawnRows) -> Self:
-        """The step with the share to exempt, judged from draws to which it has yet to be applied."""
+        """Set the share of rows to exempt, from draws to which the step has yet to be applied."""
         if not (law := self.kept) or law.declared or not law.exceptions:
             return self
         leak = law.breaks(rows.table(law.columns)).mean()
         return replace(self, tolerated=min(law.exceptions / law.rows / max(float(leak), 1e-9), 1.0))
 
     def factor(self, table: pa.Table, slots: Mapping[str, Slot]) -> DensityFactor:
-        """For a step that has an output."""
+        """Compute what a step with an output does to that column's term of the density."""
         raise NotImplementedError
 
     def log_weight(self, table: pa.Table, slots: Mapping[str, Slot]) -> Floats:
-        """For any other step, what it adds to each row's log-density."""
+        """Compute what a step without an output adds to each row's log-density."""
         assert self.kept
         return np.asarray(self.kept.breaks(table) * self.log_tolerated)
 
@@ -228,7 +201,7 @@ class Rejection(Step):
 
 @dataclass(frozen=True, kw_only=True)
 class Substitution(Step):
-    """The column's own draw stands in an exempt row, and where the keys have no entry."""
+    """Keeps a lookup by overwriting its column, except in exempt rows and where the keys have no entry."""
 
     law: Lookup
     residual: str | None = None
@@ -253,7 +226,8 @@ class Substitution(Step):
             # Where the table has a value, only the residual may make the cell missing; and nowhere else.
             strays = ~enforced & (rows.drawn(self.output)[0] == MISSING)
             rows.rejected |= np.where(has_value, strays & ~gaps, gaps) & rows.is_open(self.output)
-            cells, enforced = cells._replace(missing=cells.missing | gaps), enforced | gaps
+            cells = cells._replace(missing=cells.missing | gaps)
+            enforced = enforced | gaps
         rows.put(self.output, applies & enforced, cells)
 
     def factor(self, table: pa.Table, slots: Mapping[str, Slot]) -> DensityFactor:
@@ -270,15 +244,17 @@ class Substitution(Step):
         return DensityFactor(np.where(gaps, 0, point), np.where(gaps, -np.inf, share))
 
     def _gaps(self, table: pa.Table, expected: Expected) -> Bools:
-        """The rows whose cell is missing although the lookup has a value for it."""
+        """Mark the rows whose cell is missing although the lookup has a value for it."""
         return is_missing(table[self.output]) & ~is_missing(expected.values)
-
-
-_MOST_GAIN = 1e3
 
 
 @dataclass(frozen=True, kw_only=True)
 class Repair(Step):
+    """Keeps an implication by making its column missing, or zero, wherever the premise holds.
+
+    The density multiplies all rows with the premise by one `gain`, which is right only on average.
+    """
+
     law: Implication
     gain: float = 1.0
     """How many times as many rows have the premise and keep the law afterwards. The trees see to most."""
@@ -298,7 +274,8 @@ class Repair(Step):
             rows.put(self.changes, broken, Positions(zero, missing, ~broken), fix=True)
 
     def calibrated(self, rows: DrawnRows) -> Self:
-        step, table = super().calibrated(rows), rows.table(self.columns)
+        step = super().calibrated(rows)
+        table = rows.table(self.columns)
         premised, broken = self.premised(table).sum(), self.law.breaks(table).sum()
         gain = 1 + (1 - step.tolerated) * broken / (premised - broken + 1)
         return replace(step, gain=min(float(gain), _MOST_GAIN))
@@ -310,11 +287,7 @@ class Repair(Step):
         return is_true(self.law.premise, table.select(names_in(self.law.premise)))
 
 
-_MOST_INTERVALS = 200_000
-_OUTCOMES = 257  # A code of the column, or that the law says nothing.
-
-
-class Cells(NamedTuple):
+class KeyIntervals(NamedTuple):
     """The key's values as short intervals, sorted by *cell*: the key's code, then the law's outcome."""
 
     low: Array
@@ -323,13 +296,17 @@ class Cells(NamedTuple):
     first: Longs  # (cells + 1,)
 
     def rows(self, start: Array, stop: Array) -> Floats:
-        """The rows in each run of cells."""
+        """Count the rows in each run of cells."""
         return np.asarray(self.running[self.first[stop]] - self.running[self.first[start]])
 
 
 @dataclass(frozen=True, kw_only=True)
 class Refinement(Step):
-    """The law's column must have a code for each of its values."""
+    """Keeps a law of one key by moving the key, inside its bin, to a value that suits the other column.
+
+    A date's bin says nothing of its weekday, and nothing could depend on a weekday computed afterwards. So
+    the forest draws both. The law's column must have a code for each of its values.
+    """
 
     law: Equation | Lookup
 
@@ -341,24 +318,26 @@ class Refinement(Step):
     def changes(self) -> str:
         return self.columns[1]
 
-    def cells(self, slots: Mapping[str, Slot]) -> Cells:
-        if not self._cells:
+    def cells(self, slots: Mapping[str, Slot]) -> KeyIntervals:
+        if "_cells" not in vars(self):
             key = slots[self.changes]
             low, high, rows = _intervals(key.column.bins)
             table = pa.table({self.changes: key.column.decode(low, np.zeros(len(low), bool), key.type)})
             cell = key.column.bins.code_of(low) * _OUTCOMES + self._outcomes(table, slots)
             order = np.argsort(cell, kind="stable")
             first = offsets(np.bincount(cell, minlength=256 * _OUTCOMES))
-            self._cells.append(Cells(low[order], high[order], np.append(0, np.cumsum(rows[order])), first))
-        return self._cells[0]
+            running = np.append(0, np.cumsum(rows[order]))
+            vars(self)["_cells"] = KeyIntervals(low[order], high[order], running, first)
+        return cast(KeyIntervals, vars(self)["_cells"])
 
     def cell_of(self, table: pa.Table, slots: Mapping[str, Slot]) -> Longs:
-        """The cell in which each row's key would keep the law."""
+        """Find the cell in which each row's key would keep the law."""
         own, key = (slots[name].column.codes(table[name]).astype(np.int64) for name in self.columns)
         return np.asarray(key * _OUTCOMES + own)
 
     def apply(self, rows: DrawnRows, enforced: Bools, rng: np.random.Generator) -> None:
-        table, cells = rows.table(self.columns), self.cells(rows.slots)
+        table = rows.table(self.columns)
+        cells = self.cells(rows.slots)
         bins = rows.slots[self.changes].column.bins
         own, key = (rows.drawn(name)[0].astype(np.int64) for name in self.columns)
         cell = key * _OUTCOMES + own
@@ -371,7 +350,8 @@ class Refinement(Step):
         rows.put(self.changes, moved, Positions(positions, ~moved, ~moved))
 
     def log_weight(self, table: pa.Table, slots: Mapping[str, Slot]) -> Floats:
-        cells, cell = self.cells(slots), self.cell_of(table, slots)
+        cells = self.cells(slots)
+        cell = self.cell_of(table, slots)
         of_bin = cell - cell % _OUTCOMES
         fitting, spoken_of = cells.rows(cell, cell + 1), cells.rows(of_bin, of_bin + _OUTCOMES - 1)
         gains = self.law.expected(table).applies & (fitting > 0) & (cell % _OUTCOMES != MISSING)
@@ -379,31 +359,29 @@ class Refinement(Step):
         return np.where(self.law.breaks(table), self.log_tolerated, np.log(np.where(gains, gain, 1)))
 
     def _outcomes(self, table: pa.Table, slots: Mapping[str, Slot]) -> Longs:
-        (values, applies), (_, column, type) = self.law.expected(table), slots[self.columns[0]]
+        (values, applies) = self.law.expected(table)
+        (_, column, type) = slots[self.columns[0]]
         return np.where(applies, column.bin(values, type, 1e-9).codes.astype(np.int64), _OUTCOMES - 1)
-
-    @cached_property
-    def _cells(self) -> list[Cells]:
-        return []
 
 
 def _intervals(bins: Bins) -> tuple[Array, Array, Floats]:
-    """Each atom, and each tick of each span or, if those are too many, short runs of them; and their rows."""
+    """Cut a column into its atoms and its ticks, or short runs of those. Returns their ends and rows."""
     _, low, high, rows = (part[1:] for part in bins.pieces)
     ticks = bins.width(low, high)
     counts = np.minimum(ticks, max(_MOST_INTERVALS // max(len(bins.span_rows), 1), 1)).astype(np.int64)
-    piece, place = np.repeat(np.arange(len(low)), counts), ranges(0 * counts, counts)
+    piece = np.repeat(np.arange(len(low)), counts)
+    place = ranges(0 * counts, counts)
     start, stop = (np.floor((place + more) * ticks[piece] / counts[piece]) for more in (0, 1))
     shares = (stop - start) / ticks[piece]
     return advance(low[piece], start), advance(low[piece], stop - 1), rows[piece] * shares
 
 
-_TIE = 1e-6  # In ticks. A value this near the middle of two is rounded either way.
-
-
 @dataclass(frozen=True, kw_only=True)
 class Residual(Step):
-    """column = formula + residual. Where the formula has no value, the column's own draw stands."""
+    """Keeps an equation: the forest models the column less its formula, which leaves the density exact.
+
+    Where the formula has no value, the column's own draw stands.
+    """
 
     law: Equation
     residual: str
@@ -414,7 +392,8 @@ class Residual(Step):
 
     def residuals(self, table: pa.Table, slots: Mapping[str, Slot]) -> Positions:
         slot = slots[self.output]
-        base, cells = nearest(slot, self.law.formula, table), slot.encode(table[self.output])
+        base = _nearest(slot, compute(self.law.formula, table))
+        cells = slot.encode(table[self.output])
         holds = base.missing | cells.missing | (cells.values == base.values)
         holds |= self._holds(table, ~holds)
         return _differences(np.where(holds, 0, cells.values - base.values), cells.missing & ~base.missing)
@@ -424,7 +403,9 @@ class Residual(Step):
         if self.law.exceptions and not self.law.slack and enforced.all():  # A best guess is no exception.
             residuals[:] = 0
         nudge = rng.choice([-_TIE, _TIE], rows.count)
-        base = nearest(rows.slots[self.output], self.law.formula, rows.table(self.columns[1:]), nudge)
+        base = _nearest(
+            rows.slots[self.output], compute(self.law.formula, rows.table(self.columns[1:])), nudge
+        )
         is_exact = (residuals == 0) & (codes != MISSING)
         rows.rejected |= base.missing & ~is_exact & rows.is_open(self.output)
         values = _to_atoms(rows.slots[self.output].column.bins, base.values, self.law.relative)
@@ -432,17 +413,18 @@ class Residual(Step):
         rows.rejected |= self._unsolved(rows)
 
     def solve(self, rows: DrawnRows) -> None:
-        """The input with the most bins goes first, since it is the likeliest to have the value needed."""
+        """Solve for an input, first for the one with most bins, which is likeliest to have the value."""
         for name in sorted(self.columns[1:], key=lambda name: -rows.slots[name].column.bins.size):
-            slot, asked = rows.slots[name], self._unsolved(rows) & rows.is_open(name)
+            slot = rows.slots[name]
+            asked = self._unsolved(rows) & rows.is_open(name)
             if not (asked.any() and (formula := invert(self.output, parse_formula(self.law.formula), name))):
                 continue
             table = rows.table(self.columns)
             try:
-                cells = nearest(slot, formula, table)
+                cells = _nearest(slot, compute(formula, table))
             except (UsageError, DataError):  # The types do not allow the inverse, so rejection has to do.
                 continue
-            asked &= ~cells.missing & has_value(slot.column.bins, cells.values)
+            asked &= ~cells.missing & _can_draw(slot.column.bins, cells.values)
             values = slot.column.decode(np.where(asked, cells.values, rows.drawn(name)[1]), ~asked, slot.type)
             solved = table.set_column(self.columns.index(name), name, values)
             rows.put(name, asked & ~self.law.breaks(solved), cells, fix=True)
@@ -451,20 +433,21 @@ class Residual(Step):
         return replace(self, tolerated=float(self.law.exceptions > 0 and not self.law.declared))
 
     def factor(self, table: pa.Table, slots: Mapping[str, Slot]) -> DensityFactor:
-        slot, values = slots[self.output], compute(self.law.formula, table)
-        below, above = (_rounded(slot, values, nudge) for nudge in (-_TIE, _TIE))
+        slot = slots[self.output]
+        values = compute(self.law.formula, table)
+        below, above = (_nearest(slot, values, nudge) for nudge in (-_TIE, _TIE))
         is_tie = self._holds(table, below.values != above.values)
         point = _log_in_range(slot, table) - np.log(2) * is_tie
         return DensityFactor(np.where(below.missing, -np.inf, point), np.where(below.missing, 0, -np.inf))
 
     def _holds(self, table: pa.Table, among: Bools) -> Bools:
-        """Which of some rows keep the law. They are usually few, and a formula is slow to compute."""
+        """Mark which of some rows keep the law. They are usually few, and a formula is slow to compute."""
         holds = among.copy()
         holds[among] = self.law.excess(table.select(self.columns).filter(among)) <= 0
         return holds
 
     def _unsolved(self, rows: DrawnRows) -> Bools:
-        """The rows that were drawn as keeping the law, but whose fixed output does not."""
+        """Mark the rows that were drawn as keeping the law, but whose fixed output does not."""
         if self.output not in rows.fixed:
             return np.zeros(rows.count, bool)
         is_asked = rows.fixed[self.output] & ~rows.are_known(self.columns)
@@ -474,7 +457,7 @@ class Residual(Step):
 
 @dataclass(frozen=True, kw_only=True)
 class Gap(Step):
-    """column = the greatest of some bounds + gap or, if it lies `below` them, the least of them - gap."""
+    """Keeps orderings: the forest models the distance above the greatest bound, or `below` the least."""
 
     column: str
     bounds: tuple[str, ...]
@@ -491,23 +474,27 @@ class Gap(Step):
         return self.column
 
     def base(self, table: pa.Table, slot: Slot) -> Array:
-        """The nearest bound. In a row that has none, it is the end of the column's range."""
+        """Find the nearest bound. In a row that has none, it is the end of the column's range."""
         lowest, highest = slot.column.bins.extent
         pick, end = (np.minimum, highest) if self.below else (np.maximum, lowest)
-        base, bounded = np.repeat(end, len(table)), np.zeros(len(table), bool)
+        base = np.repeat(end, len(table))
+        bounded = np.zeros(len(table), bool)
         for bound in self.bounds:
-            values, missing, _ = nearest(slot, bound, table)
+            values, missing, _ = _nearest(slot, compute(bound, table))
             base = np.where(missing, base, np.where(bounded, pick(base, values), values))
             bounded |= ~missing
         return base
 
     def residuals(self, table: pa.Table, slots: Mapping[str, Slot]) -> Positions:
-        cells, base = slots[self.column].encode(table[self.column]), self.base(table, slots[self.column])
+        cells = slots[self.column].encode(table[self.column])
+        base = self.base(table, slots[self.column])
         return _differences(base - cells.values if self.below else cells.values - base, cells.missing)
 
     def apply(self, rows: DrawnRows, enforced: Bools, rng: np.random.Generator) -> None:
-        (codes, gaps), table = rows.drawn(self.residual), rows.table(self.columns[1:])
-        base, everywhere = self.base(table, rows.slots[self.column]), np.ones(rows.count, bool)
+        (codes, gaps) = rows.drawn(self.residual)
+        table = rows.table(self.columns[1:])
+        base = self.base(table, rows.slots[self.column])
+        everywhere = np.ones(rows.count, bool)
         _put(rows, self.columns, everywhere, base, -gaps if self.below else gaps, codes == MISSING)
         if self.column in rows.fixed:  # A row is an exception only if it was drawn as one.
             actual = self.residuals(rows.table(self.columns), rows.slots)
@@ -515,17 +502,19 @@ class Gap(Step):
             rows.rejected |= is_exception & (gaps >= 0) & ~rows.are_known(self.columns)
 
     def solve(self, rows: DrawnRows) -> None:
-        """A tie that was drawn stays one."""
+        """Move a bound to a fixed output where the two were drawn as equal."""
         if self.column not in rows.fixed:
             return
         codes, gaps = rows.drawn(self.residual)
-        slot, table = rows.slots[self.column], rows.table(self.columns)
-        tied, base = rows.fixed[self.column] & (gaps == 0) & (codes != MISSING), self.base(table, slot)
+        slot = rows.slots[self.column]
+        table = rows.table(self.columns)
+        tied = rows.fixed[self.column] & (gaps == 0) & (codes != MISSING)
+        base = self.base(table, slot)
         for name in self.columns[1:]:
             if quote_name(name) in self.bounds and rows.slots[name].type == slot.type:
                 own, cells = slot.encode(table[name]), rows.slots[name].encode(table[self.column])
                 possible = ~own.missing & ~cells.missing
-                possible &= has_value(rows.slots[name].column.bins, cells.values)
+                possible &= _can_draw(rows.slots[name].column.bins, cells.values)
                 rows.put(name, tied & (own.values == base) & possible, cells, fix=True)
 
     def factor(self, table: pa.Table, slots: Mapping[str, Slot]) -> DensityFactor:
@@ -533,29 +522,25 @@ class Gap(Step):
 
 
 def residual_scale(scale: Scale) -> FloatScale:
-    """A scale with the same ticks, so that the residual's density is in the column's own unit."""
+    """Make a scale with the same ticks, so that the residual's density is in the column's own unit."""
     decimals = 0 if scale.counted else getattr(scale, "decimals", None)
     return FloatScale(decimals, 1 if scale.counted else getattr(scale, "step", 1), scale.counted, False)
 
 
-def nearest(slot: Slot, formula: str, table: pa.Table, nudge: Floats | float = 0.0) -> Positions:
-    """The position nearest to a formula's value in each row, after moving it by `nudge` ticks."""
-    return _rounded(slot, compute(formula, table), nudge)
-
-
-def _rounded(slot: Slot, values: pa.Array, nudge: Floats | float) -> Positions:
+def _nearest(slot: Slot, values: pa.Array, nudge: Floats | float = 0.0) -> Positions:
+    """Round values to the column's nearest positions, after moving them by `nudge` ticks."""
     scale = slot.column.scale
     is_whole = pa.types.is_integer(values.type) and scale.unit == 1 and scale.ordered
     if is_whole or not (scale.gridded and is_number(values)) or slot.type == pa.uint64():
         cells = slot.encode(values)
         return cells._replace(missing=cells.missing | ~np.isfinite(cells.values))
-    ticks = numbers(values) / scale.unit
+    ticks = to_floats(values) / scale.unit
     missing = ~np.isfinite(ticks)
     rounded = np.round(np.where(missing, 0, ticks).clip(-(2.0**62), 2.0**62) + nudge)
     return Positions(rounded.astype(slot.column.bins.low.dtype), missing, np.abs(rounded - ticks) > 2 * _TIE)
 
 
-def has_value(bins: Bins, positions: Array) -> Bools:
+def _can_draw(bins: Bins, positions: Array) -> Bools:
     """Whether the model can draw each position."""
     span = np.searchsorted(bins.span_low, positions, "right") > np.searchsorted(bins.span_high, positions)
     return np.asarray(span | np.isin(positions, bins.atoms))
@@ -568,8 +553,9 @@ def in_range(bins: Bins, positions: Array) -> Bools:
 def _put(
     rows: DrawnRows, columns: tuple[str, ...], where: Bools, base: Array, offsets: Array, missing: Bools
 ) -> None:
-    """A value beyond the column's caps is rejected, unless given cells alone lead to it."""
-    name, bins = columns[0], rows.slots[columns[0]].column.bins
+    """Set `columns[0]` to base + offsets. Reject a value beyond its caps, unless given cells force it."""
+    name = columns[0]
+    bins = rows.slots[columns[0]].column.bins
     values = base + offsets.astype(base.dtype)
     beyond = where & ~missing & ~in_range(bins, values) & ~(rows.are_known(columns[1:]) & (offsets == 0))
     rows.rejected |= beyond & rows.is_open(name)
@@ -577,7 +563,7 @@ def _put(
 
 
 def _to_atoms(bins: Bins, positions: Array, relative: float) -> Array:
-    """A frequent value stays itself to the last digit, which single precision may have set otherwise."""
+    """Snap positions to the frequent values from which only single precision sets them apart."""
     if relative < SINGLE or not len(bins.atoms):
         return positions
     atoms = bins.atoms[np.searchsorted((bins.atoms[1:] + bins.atoms[:-1]) / 2, positions)]
@@ -592,7 +578,5 @@ def _log_in_range(slot: Slot, table: pa.Table) -> Floats:
 def _differences(ticks: Array, missing: Bools) -> Positions:
     return Positions(np.where(missing, 0.0, ticks), missing, np.zeros(len(ticks), bool))
 
-
-__all__ = ["AnyStep", "Gap", "Refinement", "Rejection", "Repair", "Residual", "Substitution"]
 
 AnyStep: TypeAlias = Residual | Gap | Substitution | Refinement | Repair | Rejection

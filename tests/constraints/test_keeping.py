@@ -260,7 +260,7 @@ def test_columns_that_few_rows_lack_stay_missing_together():
     assert (gaps == gaps[0]).all() and gaps.mean() == pytest.approx(0.025, rel=0.3)
 
 
-@pytest.mark.filterwarnings("ignore::arfsynth.errors.DataWarning")
+@pytest.mark.filterwarnings("ignore::arfsynth.core.errors.DataWarning")
 def test_repairs_that_swell_a_columns_gaps_are_warned_of():
     rng = np.random.default_rng(6)
     table = {name: with_gaps(rng.normal(size=300), 0.1, rng) for name in "abcz"}
@@ -293,7 +293,7 @@ def test_rejection_that_moves_a_column_is_warned_of():
         learn(survival(), rules=["last - first >= 0 or first < 0"], laws=False, trees=1, max_rounds=0)
 
 
-@pytest.mark.filterwarnings("ignore::arfsynth.errors.DataWarning")
+@pytest.mark.filterwarnings("ignore::arfsynth.core.errors.DataWarning")
 def test_the_laws_that_are_shown_work_as_rules():
     rules = [law.text for law in inspect_model(shop()).laws]
     assert len(rules) == 7

@@ -75,7 +75,7 @@ def test_generated_rows_keep_the_rules(model, real, where):
     assert not rows["city"].null_count and np.array_equal(rows["total"], np.round(rows["total"], 2))
 
 
-@pytest.mark.filterwarnings("ignore::arfsynth.errors.DataWarning")
+@pytest.mark.filterwarnings("ignore::arfsynth.core.errors.DataWarning")
 @pytest.mark.parametrize("best", [False, True])
 def test_imputed_rows_keep_the_rules(model, real, best):
     rng, truth = np.random.default_rng(0), real[:200]

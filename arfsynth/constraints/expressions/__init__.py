@@ -5,15 +5,5 @@ Nothing here runs code. A model file keeps a rule's text, which is parsed and ch
 
 from arfsynth.constraints.expressions.evaluation import columns_of, evaluate, holds
 from arfsynth.constraints.expressions.parser import parse_condition, parse_formula
-from arfsynth.constraints.expressions.syntax import Expression, quote_name, quote_text
 
-__all__ = [
-    "Expression",
-    "columns_of",
-    "evaluate",
-    "holds",
-    "parse_condition",
-    "parse_formula",
-    "quote_name",
-    "quote_text",
-]
+__all__ = ["columns_of", "evaluate", "holds", "parse_condition", "parse_formula"]

@@ -1,9 +1,4 @@
-"""Evaluate an expression for every row of a table, in the three-valued logic of SQL.
-
-What a sampler needs to know of an expression: its columns, its parts and its constants.
-
-Solve an equation for one of its inputs: `total = price * quantity` gives `price = total / quantity`.
-"""
+"""Evaluate an expression in the three-valued logic of SQL, analyse it, and solve it for a column."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,41 +12,22 @@ import pyarrow.compute as pc
 from arfsynth.constraints.expressions import operations
 from arfsynth.constraints.expressions import syntax as nodes
 from arfsynth.constraints.expressions.numeric import is_number, nearest
-from arfsynth.constraints.expressions.syntax import (
-    QUOTING_HINT,
-    Arithmetic,
-    Call,
-    ColumnName,
-    Expression,
-    Node,
-    OperandError,
-    fault,
-    quote_name,
-)
+from arfsynth.constraints.expressions.operations import Value, describe, is_null_type, to_arrow, unranked
+from arfsynth.constraints.expressions.syntax import Expression, Node, OperandError, fault
 from arfsynth.constraints.expressions.temporal import Temporal, in_zone_of
-from arfsynth.constraints.expressions.values import (
-    Value,
-    coerce,
-    describe,
-    from_column,
-    is_null_type,
-    store_like,
-    to_arrow,
-    unranked,
-)
 from arfsynth.core.arrays import Bools
 from arfsynth.core.errors import suggest
 
 
 def evaluate(expression: Expression, table: pa.Table) -> pa.Array:
-    """A value for each row, null where it is unknown. The table needs only the columns named."""
+    """Compute a value for each row, null where it is unknown. The table needs only the columns named."""
     evaluator = Evaluator(expression.source, table)
     with evaluator.errors_at(expression.root):
         return to_arrow(evaluator.value(expression.root), table.num_rows)
 
 
 def holds(condition: Expression, table: pa.Table) -> Bools:
-    """The rows of which a condition is true; an unknown does not hold."""
+    """Mark the rows in which a condition is true; an unknown does not hold."""
     return _is_true(Evaluator(condition.source, table).truth(condition.root))
 
 
@@ -64,7 +40,9 @@ def evaluate_as(formula: Expression, table: pa.Table, type: pa.DataType) -> pa.A
     """Evaluate a formula and round it to fit `type` (for a dictionary, the type of its values)."""
     evaluator = Evaluator(formula.source, table)
     with evaluator.errors_at(formula.root):
-        return store_like(evaluator.value(formula.root), from_column(pa.nulls(0, type)), table.num_rows)
+        return operations.store_like(
+            evaluator.value(formula.root), operations.from_column(pa.nulls(0, type)), table.num_rows
+        )
 
 
 def _is_true(verdicts: pa.Array) -> Bools:
@@ -124,7 +102,9 @@ class Evaluator:
     def _column(self, node: nodes.ColumnName) -> Value:
         if self.table.schema.get_field_index(node.name) >= 0:
             column = self.table[node.name]
-            return from_column(column.combine_chunks() if column.num_chunks else pa.nulls(0, column.type))
+            return operations.from_column(
+                column.combine_chunks() if column.num_chunks else pa.nulls(0, column.type)
+            )
         names = self.table.column_names
         if node.name in names:
             raise OperandError(f"More than one column is called {node.name!r}.")
@@ -134,7 +114,7 @@ class Evaluator:
         cut_short = [name for name in names if self.source.startswith(name, node.span.start)]
         whole = max(cut_short, key=len, default="")
         hint = f" Did you mean `{whole}`?" if len(whole) > len(node.name) else suggest(node.name, names)
-        raise OperandError(f"There is no column {node.name!r}.{hint} {QUOTING_HINT}")
+        raise OperandError(f"There is no column {node.name!r}.{hint} {nodes.QUOTING_HINT}")
 
 
 class Literals(NamedTuple):
@@ -151,7 +131,7 @@ class Literals(NamedTuple):
 
 
 def columns_of(expression: Expression) -> tuple[str, ...]:
-    """The columns that an expression names, in order of first mention."""
+    """List the columns that an expression names, in order of first mention."""
     return tuple(dict.fromkeys(_names(expression.root)))
 
 
@@ -161,30 +141,32 @@ def values_read(expression: Expression) -> set[str]:
 
 
 def conjuncts(expression: Expression) -> tuple[Expression, ...]:
-    """The parts that must all hold, the links of chains and the two ends of `between` included."""
+    """Split a condition into the parts that must all hold, down to the links of chains and `between`."""
     if isinstance(expression.root, nodes.And):
         return tuple(part for node in expression.root.operands for part in conjuncts(expression.part(node)))
     return (expression,)
 
 
 def literals_of(expression: Expression, column: str) -> Literals:
-    """The constants with which a column is compared: where the expression's truth may change."""
+    """List the constants with which a column is compared: where the expression's truth may change."""
     evaluator = Evaluator(expression.source, pa.Table.from_batches([], expression.schema))
     bare = nodes.ColumnName(expression.root.span, column)
     like = unranked(evaluator.value(bare))
-    found, complete = [], True
-    for test in _tests(expression.root):
-        for operands in _pairs(test):
-            others = [operand for operand in operands if operand != bare]
-            if len(others) == len(operands) - 1 and not any(name for node in others for name in _names(node)):
-                found += [evaluator.value(node) for node in others]
-            else:
-                complete = False
+    found = []
+    complete = True
+    for operands in _compared(expression.root):
+        others = [operand for operand in operands if operand != bare]
+        if len(others) == len(operands) - 1 and not any(name for node in others for name in _names(node)):
+            found += [evaluator.value(node) for node in others]
+        else:
+            complete = False
     type = to_arrow(like, 0).type
     if is_null_type(like):
         return Literals(pa.nulls(0), complete)
     with np.errstate(over="ignore"):
-        values = {value for constant in found for value in _around(coerce(constant, like), like, type)}
+        values = {
+            value for constant in found for value in _around(operations.coerce(constant, like), like, type)
+        }
     if isinstance(like, Temporal):
         return Literals(pa.array(sorted(values), like.ticks.type).view(type), complete)
     if pa.types.is_floating(type):  # Arrow makes half floats only by casting.
@@ -202,25 +184,21 @@ def _names(node: Node, skip_missing_tests: bool = False) -> Iterator[str]:
                 yield from _names(operand, skip_missing_tests)
 
 
-def _tests(node: Node) -> Iterator[Node]:
-    """The comparisons and other tests that `and`, `or` and `not` combine."""
+def _compared(node: Node) -> Iterator[tuple[Node, ...]]:
+    """Yield the operands of each test that `and`, `or` and `not` combine."""
     if isinstance(node, nodes.And | nodes.Or | nodes.Not):
         for operand in node.operands:
-            yield from _tests(operand)
+            yield from _compared(operand)
+    elif isinstance(node, nodes.In):
+        yield from ((node.operands[0], option) for option in node.operands[1:])
+    elif isinstance(node, nodes.Compare | nodes.IsMissing):
+        yield node.operands
     else:
-        yield node
-
-
-def _pairs(test: Node) -> list[tuple[Node, ...]]:
-    """The operands that a test compares."""
-    if isinstance(test, nodes.In):
-        return [(test.operands[0], option) for option in test.operands[1:]]
-    if isinstance(test, nodes.Compare | nodes.IsMissing):
-        return [test.operands]
-    return [(test, nodes.Constant(test.span, True))]
+        yield node, nodes.Constant(node.span, True)
 
 
 def _around(constant: Value, like: Value, type: pa.DataType) -> list[Any]:
+    """List the values of a column's type that are nearest to a constant."""
     if isinstance(like, Temporal):
         return nearest(in_zone_of(constant, like).in_ticks_of(like.tick), like.ticks.type)
     if is_number(like):
@@ -236,28 +214,27 @@ _UNDOING = {"log": "exp({})", "log10": "(10 ^ {})", "exp": "log({})", "sqrt": "(
 
 
 def invert(column: str, formula: Expression, unknown: str) -> str | None:
-    """The formula for an input of `column = formula`. None unless it occurs once and can be isolated."""
+    """Solve `column = formula` for one input. None unless that occurs once and can be isolated."""
 
     def has_unknown(node: Node) -> bool:
         return unknown in columns_of(formula.part(node))
 
-    solution, rest = quote_name(column), formula.root
-    while not isinstance(rest, ColumnName):
-        if isinstance(rest, Call) and rest.function in _UNDOING:
-            solution, rest = _UNDOING[rest.function].format(solution), rest.operands[0]
+    solution = nodes.quote_name(column)
+    rest = formula.root
+    while not isinstance(rest, nodes.ColumnName):
+        if isinstance(rest, nodes.Call) and rest.function in _UNDOING:
+            solution = _UNDOING[rest.function].format(solution)
+            rest = rest.operands[0]
             continue
-        if not isinstance(rest, Arithmetic) or sum(map(has_unknown, rest.operands)) != 1:
+        if not isinstance(rest, nodes.Arithmetic) or sum(map(has_unknown, rest.operands)) != 1:
             return None
-        sign, on_left = rest.operator, has_unknown(rest.operands[0])
+        sign = rest.operator
+        on_left = has_unknown(rest.operands[0])
         rest, other = rest.operands if on_left else rest.operands[::-1]
-        known = _spelled(formula.part(other))
+        text = formula.part(other).text
+        known = f"({text}1)" if text in ("+", "-") else f"({text})"  # A bare sign stands for a factor of ±1.
         if on_left or sign in "+*":
             solution = _INVERSE[sign].format(solution, known)
         else:
             solution = f"(log({solution}) / log({known}))" if sign == "^" else f"({known} {sign} {solution})"
     return solution
-
-
-def _spelled(expression: Expression) -> str:
-    """The sign before a negated operand is a factor of its own, whose text is no number."""
-    return f"({expression.text}1)" if expression.text in ("+", "-") else f"({expression.text})"

@@ -10,8 +10,6 @@ product     = signed {("*" | "/") signed}
 signed      = ("+" | "-") signed | power
 power       = atom ["^" signed]
 atom        = number | text | "true" | "false" | column | function list | "(" disjunction ")"
-
-Parse a whole condition or formula.
 """
 
 from collections.abc import Callable
@@ -22,9 +20,9 @@ from functools import lru_cache
 import pyarrow as pa
 
 from arfsynth.constraints.expressions import syntax as nodes
-from arfsynth.constraints.expressions.calendar import PARTS
 from arfsynth.constraints.expressions.evaluation import columns_of, holds
-from arfsynth.constraints.expressions.inexact import REAL_FUNCTIONS
+from arfsynth.constraints.expressions.numeric import REAL_FUNCTIONS
+from arfsynth.constraints.expressions.operations import PARTS
 from arfsynth.constraints.expressions.syntax import (
     KEYWORDS,
     QUOTING_HINT,
@@ -171,9 +169,8 @@ class Parser:
             raise self.unexpected("a column or a value")
         self.position += 1
         if token.kind in ("number", "text"):
-            return nodes.Constant(
-                token.span, Fraction(token.value) if token.kind == "number" else token.value
-            )
+            value = Fraction(token.value) if token.kind == "number" else token.value
+            return nodes.Constant(token.span, value)
         if token.kind == "word" and self.next[:2] == ("sign", "("):
             return self._call(token)
         return nodes.ColumnName(token.span, token.value)
@@ -181,20 +178,17 @@ class Parser:
     def _call(self, name: Token) -> Node:
         function = name.value.lower()
         if function not in FUNCTIONS:
-            problem = (
-                f"The functions are {', '.join(FUNCTIONS)}.{suggest(function, [*FUNCTIONS, 'together'])}"
-            )
-            if function in ("lookup", "bands"):
-                problem = f"column = {function}(...) is a whole rule, and cannot be part of an expression."
-            if function == "together":
-                problem = "together(...) is a whole rule, and cannot be part of an expression."
+            hint = suggest(function, [*FUNCTIONS, "together"])
+            problem = f"The functions are {', '.join(FUNCTIONS)}.{hint}"
+            if function in ("lookup", "bands", "together"):
+                rule = "together" if function == "together" else f"column = {function}"
+                problem = f"{rule}(...) is a whole rule, and cannot be part of an expression."
             raise fault(self.source, name.span, problem)
         arguments = self.parenthesized_list()
         fewest, most, example = FUNCTIONS[function]
         if not fewest <= len(arguments) <= (most or len(arguments)):
-            raise fault(
-                self.source, self._since(name.span), f"The number of arguments is wrong. Write {example}."
-            )
+            problem = f"The number of arguments is wrong. Write {example}."
+            raise fault(self.source, self._since(name.span), problem)
         return nodes.Call(self._since(name.span), arguments, function)
 
     def parenthesized_list(self) -> tuple[Node, ...]:
@@ -235,9 +229,8 @@ class Parser:
 
     def unexpected(self, wanted: str) -> UsageError:
         could_be_a_name = self.next.kind in ("word", "number") or self.next.value in KEYWORDS
-        return fault(
-            self.source, self.next.span, f"Expected {wanted}." + f" {QUOTING_HINT}" * could_be_a_name
-        )
+        hint = f" {QUOTING_HINT}" if could_be_a_name else ""
+        return fault(self.source, self.next.span, f"Expected {wanted}.{hint}")
 
     def _since(self, first: Span) -> Span:
         return first.to(self.tokens[self.position - 1].span)

@@ -1,11 +1,4 @@
-"""Errors that quote an expression and point at the cause.
-
-Cut the text of an expression into words, constants and signs.
-
-The tree of a parsed expression.
-"""
-
-from __future__ import annotations
+"""The tokens and the syntax tree of an expression, and errors that point into its text."""
 
 import re
 from collections.abc import Iterator
@@ -24,7 +17,7 @@ class Span(NamedTuple):
     start: int
     stop: int
 
-    def to(self, last: Span) -> Span:
+    def to(self, last: "Span") -> "Span":
         return Span(self.start, last.stop)
 
 
@@ -33,6 +26,7 @@ class OperandError(Exception):
 
 
 def fault(source: str, span: Span, problem: str) -> UsageError:
+    """Make the error for a problem at a span of an expression's text."""
     culprit = source[span.start : span.stop]
     if not culprit:
         place = ", at the end"
@@ -66,9 +60,8 @@ class Token(NamedTuple):
 
 def tokenize(source: str) -> Iterator[Token]:
     if len(source) > LONGEST_TEXT:
-        raise fault(
-            source, Span(0, len(source)), f"An expression may have {LONGEST_TEXT:,} characters at most."
-        )
+        problem = f"An expression may have {LONGEST_TEXT:,} characters at most."
+        raise fault(source, Span(0, len(source)), problem)
     if broken := re.search(r"[\ud800-\udfff]", source):
         raise fault(source, Span(*broken.span()), "This is not valid Unicode text.")
     position = 0
@@ -112,7 +105,7 @@ def _end_of_word(source: str, position: int) -> int:
 
 
 def quote_name(name: str) -> str:
-    """A column's name as an expression spells it."""
+    """Spell a column's name as an expression does."""
     is_word = name[:1].isidentifier() and _end_of_word(name, 0) == len(name)
     return name if is_word and name.lower() not in KEYWORDS else "`" + name.replace("`", "``") + "`"
 
@@ -202,5 +195,5 @@ class Expression:
             return f"{left} {self.root.operator} {right}"
         return quote_name(self.root.name) if isinstance(self.root, ColumnName) else self.text
 
-    def part(self, node: Node) -> Expression:
+    def part(self, node: Node) -> "Expression":
         return replace(self, root=node)

@@ -58,6 +58,26 @@ class Temporal:
     def in_ticks_of(self, tick: Fraction) -> Number:
         return self.ticks if tick == self.tick else calculate("*", self.ticks, self.tick / tick)
 
+    def to_arrow(self, rows: int) -> pa.Array:
+        if self.is_days:
+            return number_to_arrow(self.ticks, rows)
+        unit = next((unit for unit, tick in _TICKS.items() if tick == self.tick), "s")
+        if self.kind == "moment":
+            type = pa.date32() if self.tick == DAY else pa.timestamp(unit, self.zone)
+        elif self.kind == "time":
+            type = pa.time32(unit) if unit in ("s", "ms") else pa.time64(unit)
+        else:
+            type = pa.duration(unit)
+        ticks = round_to(self.in_ticks_of(DAY if type == pa.date32() else _TICKS[unit]), 0)
+        try:
+            ticks = number_to_arrow(ticks, rows).cast(f"int{type.bit_width}")
+        except pa.ArrowInvalid:
+            raise OperandError(f"The result is beyond the range of {type}.") from None
+        if self.kind == "time":  # A clock shows nothing outside its day.
+            within_day = pc.and_(pc.greater_equal(ticks, 0), pc.less(ticks, int(DAY / _TICKS[unit])))
+            ticks = pc.if_else(within_day, ticks, None)
+        return ticks.view(type)
+
 
 def from_arrow(values: pa.Array) -> Temporal:
     if pa.types.is_date(type := values.type):
@@ -66,29 +86,8 @@ def from_arrow(values: pa.Array) -> Temporal:
     return Temporal(kind, arrow.ticks(values), _TICKS[type.unit], getattr(type, "tz", None))
 
 
-def to_arrow(value: Temporal, rows: int) -> pa.Array:
-    if value.is_days:
-        return number_to_arrow(value.ticks, rows)
-    unit = next((unit for unit, tick in _TICKS.items() if tick == value.tick), "s")
-    if value.kind == "moment":
-        type = pa.date32() if value.tick == DAY else pa.timestamp(unit, value.zone)
-    elif value.kind == "time":
-        type = pa.time32(unit) if unit in ("s", "ms") else pa.time64(unit)
-    else:
-        type = pa.duration(unit)
-    ticks = round_to(value.in_ticks_of(DAY if type == pa.date32() else _TICKS[unit]), 0)
-    try:
-        ticks = number_to_arrow(ticks, rows).cast(f"int{type.bit_width}")
-    except pa.ArrowInvalid:
-        raise OperandError(f"The result is beyond the range of {type}.") from None
-    if value.kind == "time":  # A clock shows nothing outside its day.
-        within_day = pc.and_(pc.greater_equal(ticks, 0), pc.less(ticks, int(DAY / _TICKS[unit])))
-        ticks = pc.if_else(within_day, ticks, None)
-    return ticks.view(type)
-
-
 def read_temporal(text: str, *kinds: Kind) -> Temporal:
-    """Quoted text as the first of these kinds that it spells."""
+    """Parse quoted text as the first of these kinds that it spells."""
     readers = {"moment": _read_moment, "time": _read_time, "duration": _read_duration}
     for kind in kinds:
         if value := readers[kind](text.strip()):
@@ -97,7 +96,7 @@ def read_temporal(text: str, *kinds: Kind) -> Temporal:
 
 
 def _constant(kind: Kind, seconds: Fraction, zone: str | None = None) -> Temporal:
-    """A constant in the coarsest ticks that hold it, so that a date plus "2 days" is still a date."""
+    """Make a constant in the coarsest ticks that hold it, so that a date plus "2 days" is still a date."""
     ticks = [DAY] * (kind != "time" and zone is None) + list(_TICKS.values())
     tick = next((tick for tick in ticks if seconds % tick == 0), ticks[-1])
     return Temporal(kind, seconds / tick, tick, zone)
@@ -111,7 +110,8 @@ def _read_moment(text: str) -> Temporal | None:
         days = (datetime.date.fromisoformat(match[1]) - datetime.date(1970, 1, 1)).days
     except ValueError:
         return None
-    time, offset = _clock_seconds(match[2] or "0:00"), _offset_seconds((match[3] or "Z").replace("Z", "+00"))
+    time = _clock_seconds(match[2] or "0:00")
+    offset = _offset_seconds((match[3] or "Z").replace("Z", "+00"))
     if time is None or time >= DAY or offset is None:
         return None
     return _constant("moment", days * DAY + time - offset, "UTC" if match[3] else None)
@@ -149,10 +149,8 @@ def align(left: Temporal, right: Temporal) -> tuple[Temporal, Temporal]:
     if left.kind == right.kind == "moment":
         left, right = in_zone_of(left, right), in_zone_of(right, left)
     tick = min(left.tick, right.tick)
-    return (
-        replace(left, ticks=left.in_ticks_of(tick), tick=tick),
-        replace(right, ticks=right.in_ticks_of(tick), tick=tick),
-    )
+    left, right = (replace(side, ticks=side.in_ticks_of(tick), tick=tick) for side in (left, right))
+    return left, right
 
 
 def in_zone_of(moment: Temporal, other: Temporal) -> Temporal:
@@ -164,8 +162,7 @@ def in_zone_of(moment: Temporal, other: Temporal) -> Temporal:
         raise OperandError("One side has a time zone and the other has none, so they cannot be lined up.")
     seconds = moment.in_ticks_of(_TICKS["s"])
     whole = Temporal("moment", Fraction(seconds // 1) if constant else seconds, _TICKS["s"])
-    local = to_arrow(whole, 1)
-    zoned = from_local(local, other.zone)
+    zoned = from_local(whole.to_arrow(1), other.zone)
     if not constant:
         return from_arrow(zoned)
     return _constant("moment", zoned[0].value + seconds % 1, other.zone)

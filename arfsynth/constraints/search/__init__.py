@@ -1,9 +1,4 @@
-"""A table whose columns are shuffled apart, and then made to keep the laws found so far.
-
-A law that this table keeps already is no news: it follows from the others.
-
-Find the laws of a table.
-"""
+"""Find the laws of a table: equations, lookups, orderings and implications."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from graphlib import TopologicalSorter
@@ -13,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.constraints.expressions.calendar import CLOCK_PARTS, DATE_PARTS
+from arfsynth.columns.scales import to_floats
+from arfsynth.constraints.expressions.operations import CLOCK_PARTS, DATE_PARTS
 from arfsynth.constraints.expressions.syntax import quote_name
 from arfsynth.constraints.kinds import (
     SINGLE,
@@ -24,10 +20,8 @@ from arfsynth.constraints.kinds import (
     Lookup,
     compute,
     names_in,
-    numbers,
 )
-from arfsynth.constraints.search import conditions, lookups
-from arfsynth.constraints.search import equations as formulas
+from arfsynth.constraints.search import conditions, equations, lookups
 from arfsynth.constraints.search.conditions import Reach
 from arfsynth.constraints.search.equations import as_comparison, confirm
 from arfsynth.constraints.search.sample import HEAD_ROWS, SearchColumn, SearchSample
@@ -35,12 +29,25 @@ from arfsynth.core.arrays import Ints
 
 _NOISE = 0.002  # The share of rows that partial lookups may leave breaking what they imply.
 _HEAPED = 5
+LEAST_ROWS = 30
+_WINDOW = 300  # A law's columns lie this close together, so that time grows with the width, not its square.
+_MOST_LAWS_PER_COLUMN = 3  # Of each kind, on average.
+_MOST_PARTED = 12  # Columns of a window whose parts are tried.
+_CALENDAR = ("year(", "quarter(", "month(", "weekday(")
+_PLAINER = 0.03  # How much more a law may distort its column for being plainer.
 
 
 class Shuffled:
+    """A table whose columns are shuffled apart, and then made to keep the laws found so far.
+
+    A law that this table keeps already follows from the others.
+    """
+
     def __init__(self, sample: SearchSample) -> None:
-        rng, rows = np.random.default_rng(0), min(sample.rows, HEAD_ROWS)
-        self._sample, self._reach = sample, Reach()
+        rng = np.random.default_rng(0)
+        rows = min(sample.rows, HEAD_ROWS)
+        self._sample = sample
+        self._reach = Reach()
         columns = sample.columns.items()
         self._arrays = {name: column.values.take(rng.permutation(rows)) for name, column in columns}
         self.derived: dict[str, Function] = {}
@@ -64,14 +71,15 @@ class Shuffled:
             self._arrays[name] = self._values(self.derived[name])
 
     def distortion(self, law: Function) -> float:
-        """How unlike the real column the law would make it, from unrelated inputs. 0 is best.
+        """Measure how unlike the real column the law would make it from unrelated inputs. 0 is best.
 
         A total stays much the same, while a small difference of two large columns does not.
         """
         column = self._sample.columns[law.column]
         if not isinstance(law, Equation):
             return 0.0
-        made, real = numbers(self._values(law)), column.numbers
+        made = to_floats(self._values(law))
+        real = column.numbers
         made, real = np.sort(made[np.isfinite(made)]), np.sort(real[np.isfinite(real)])
         if not len(made):
             return 1.0
@@ -82,9 +90,9 @@ class Shuffled:
         return float(distance + self._would_round(law) + 2 * self._unexplained(law))
 
     def _unexplained(self, law: Equation) -> float:
-        """The share of the column's values for which an input is missing."""
+        """Compute the share of the column's values for which an input is missing."""
         head = self._sample.table[:HEAD_ROWS]
-        present = ~np.isnan(numbers(head[law.column]))
+        present = ~np.isnan(to_floats(head[law.column]))
         return float((present & ~law.expected(head).applies).sum() / max(present.sum(), 1))
 
     def _would_round(self, law: Equation) -> bool:
@@ -96,16 +104,17 @@ class Shuffled:
 
     def _needs_rounding(self, law: Equation, table: pa.Table) -> bool:
         """Whether the formula's values lie off the column's grid."""
-        step, computed = self._sample.columns[law.column].grid, numbers(law.expected(table).values)
+        step = self._sample.columns[law.column].grid
+        computed = to_floats(law.expected(table).values)
         ticks = computed[np.isfinite(computed)] / (step or np.inf)
         return bool(np.abs(ticks - ticks.round()).sum() > 0.12 * len(ticks))
 
     def _moved(self, law: Equation) -> pa.Table:
-        """Free inputs may be drawn anywhere on their grids, not only at the values that real rows have."""
+        """Move the free inputs along their grids, since draws are not confined to the real values."""
         table = self._table(law)
         for place, name in enumerate(law.columns):
             if (column := self._sample.columns[name]).kind == "number" and name not in self.derived:
-                moved = numbers(table[name]) + column.grid * (np.arange(len(table)) % 97)
+                moved = to_floats(table[name]) + column.grid * (np.arange(len(table)) % 97)
                 table = table.set_column(place, name, pa.array(moved, from_pandas=True))
         return table
 
@@ -113,23 +122,16 @@ class Shuffled:
         return pa.table({name: self._arrays[name] for name in law.columns})
 
     def _values(self, law: Function) -> pa.Array:
-        column, (values, applies) = self._sample.columns[law.column], law.expected(self._table(law))
+        column = self._sample.columns[law.column]
+        (values, applies) = law.expected(self._table(law))
         before = self._arrays[law.column]
         if isinstance(law, Equation) and column.kind in ("number", "boolean"):
             places = round(-np.log10(column.step or 1))
-            computed = numbers(values).round(places) if column.step else numbers(values)
+            computed = to_floats(values).round(places) if column.step else to_floats(values)
             if column.kind == "number":
-                return pa.array(np.where(applies, computed, numbers(before)), from_pandas=True)
+                return pa.array(np.where(applies, computed, to_floats(before)), from_pandas=True)
             values = pa.array(computed > 0)
         return pc.if_else(applies, values.cast(before.type, safe=False), before)
-
-
-LEAST_ROWS = 30
-_WINDOW = 300  # A law's columns lie this close together, so that time grows with the width, not its square.
-_MOST_LAWS_PER_COLUMN = 3  # Of each kind, on average.
-_MOST_PARTED = 12  # Columns of a window whose parts are tried.
-_CALENDAR = ("year(", "quarter(", "month(", "weekday(")
-_PLAINER = 0.03  # How much more a law may distort its column for being plainer.
 
 
 def find_laws(
@@ -140,7 +142,7 @@ def find_laws(
     context: Collection[str] = (),
     known: Sequence[AnyLaw] = (),
 ) -> list[AnyLaw]:
-    """The laws that rows in random order keep, less those that follow from the others or from the `known`.
+    """Find the laws that shuffled rows keep, less those that follow from the others or the `known`.
 
     Nothing in a law rests on fewer than `k` rows or, with `units`, people. If `k` is given by column, only
     those columns are searched. A `context` column is never the one that a law gives.
@@ -150,7 +152,8 @@ def find_laws(
     by_column = k if isinstance(k, Mapping) else dict.fromkeys(table.column_names, k)
     sample = SearchSample(table, by_column, units, context)
     columns = [column for column in sample.columns.values() if column.distinct + bool(column.counts[0]) > 1]
-    width, shuffled = min(_WINDOW, sample.rows // 3), Shuffled(sample)
+    width = min(_WINDOW, sample.rows // 3)
+    shuffled = Shuffled(sample)
     for law in known:
         if isinstance(law, Lookup) and shuffled.can_derive(law):
             shuffled.derive(law)
@@ -166,7 +169,7 @@ def find_laws(
 
 
 def _as_rules(sample: SearchSample, laws: list[AnyLaw], derived: Mapping[str, Function]) -> list[AnyLaw]:
-    """The laws, written to work together in a config, where no step can use a column that a rule derives."""
+    """Reword the laws to work together in a config, where no step can use a column that a rule derives."""
     modelled = {name for law in laws if isinstance(law, Lookup) for name in law.columns}
     modelled |= {name for name, law in derived.items() if not law.text.startswith(f"{quote_name(name)} = ")}
     while inputs := {each for name in modelled & derived.keys() for each in derived[name].columns} - modelled:
@@ -180,7 +183,7 @@ def _as_rules(sample: SearchSample, laws: list[AnyLaw], derived: Mapping[str, Fu
 def _functions(
     sample: SearchSample, columns: list[SearchColumn], dates: Sequence[str], shuffled: Shuffled
 ) -> Iterator[Function]:
-    """A column is given by one law: by a formula of several inputs, or else by an exact law if it has one.
+    """Choose one law to give each column: a formula of several inputs, or else preferably an exact law.
 
     An exact law whose columns are all given already remains as a check.
     """
@@ -202,7 +205,7 @@ def _functions(
 
 
 def _adopt(forms: Sequence[Function], shuffled: Shuffled) -> Function | None:
-    """The form of a new law that distorts its column least, if any of its columns is still free."""
+    """Adopt the form of a new law that distorts its column least, if any of its columns is still free."""
     if not (free := list(filter(shuffled.can_derive, forms))) or shuffled.keeps(forms[0]):
         return None
     distortions = np.array([shuffled.distortion(law) if len(free) > 1 else 0 for law in free])
@@ -213,29 +216,31 @@ def _adopt(forms: Sequence[Function], shuffled: Shuffled) -> Function | None:
 def _candidates(
     sample: SearchSample, columns: list[SearchColumn], dates: Sequence[str], shuffled: Shuffled
 ) -> Iterator[Sequence[Function]]:
-    """Strict laws come before loose ones, those of one input before longer ones, formulas before tables."""
+    """Yield each law's forms: strict before loose, one input before several, formulas before lookups."""
     parted = islice(filter(_has_parts, columns), _MOST_PARTED)
     parts = [part for column in parted for part in _parts(sample, column)]
-    weekdays = [_weekday(sample, date) for date in dates]
+    texts = [f"weekday({date})" for date in dates]  # That of a date in three columns is a part of the day's.
+    weekdays = [SearchColumn(text, names_in(text)[-1], compute(text, sample.table)) for text in texts]
     weekdays = [day for day in weekdays if not any(day.values.equals(part.values) for part in parts)]
     proposals = chain(
-        formulas.parts(columns, parts + weekdays),
-        formulas.intervals(columns, parts),
-        formulas.logarithms(columns),
-        formulas.products(sample, columns),
-        formulas.sums(columns),
+        equations.parts(columns, parts + weekdays),
+        equations.intervals(columns, parts),
+        equations.logarithms(columns),
+        equations.products(sample, columns),
+        equations.sums(columns),
     )
-    equations = [forms for proposal in proposals if (forms := confirm(sample, proposal))]
-    yield from sorted(equations, key=lambda forms: (forms[0].slack > 0, len(forms[0].columns) > 2))
+    confirmed = [forms for proposal in proposals if (forms := confirm(sample, proposal))]
+    yield from sorted(confirmed, key=lambda forms: (forms[0].slack > 0, len(forms[0].columns) > 2))
 
     derived = shuffled.derived
 
     def is_open(column: SearchColumn, keys: Sequence[SearchColumn]) -> bool:
-        """A column that has a law can gain only from that of a free key, which may be drawn to suit it."""
+        """Whether to try these keys. A column with a law gains only from a free key, drawn to suit it."""
         return column.name not in derived or (len(keys) == 1 and keys[0].name not in derived)
 
     sums = {name for name, law in derived.items() if isinstance(law, Equation) and len(law.columns) > 2}
-    ranked = sorted(columns, key=_as_key)
+    # The finest keys are tried first. Of two that fix each other, that is the one without gaps.
+    ranked = sorted(columns, key=lambda each: (-each.distinct - bool(each.counts[0]), bool(each.counts[0])))
     keys = [column for column in ranked if column.name not in sums]
     most = _MOST_LAWS_PER_COLUMN * len(columns) + 50
     # The calendar tells exactly where a month ends, while bands of the date could only guess.
@@ -252,29 +257,23 @@ def _candidates(
 
 
 def _conditions(sample: SearchSample, columns: list[SearchColumn], shuffled: Shuffled) -> Iterator[AnyLaw]:
+    """Find the orderings and implications that do not follow from the equations and lookups."""
     unary = [law for law in shuffled.derived.values() if isinstance(law, Equation) and len(law.columns) == 2]
-    copies = {law.column for law in unary if _is_copy(sample, law)}
+    copies = set()  # These repeat another column, gaps and all.
+    for law in unary:
+        own, source = (sample.columns[name] for name in law.columns)
+        if law.formula == source.text and np.array_equal(own.codes == 0, source.codes == 0):
+            copies.add(law.column)
     most = _MOST_LAWS_PER_COLUMN * len(columns)
     columns = [column for column in columns if column.name not in copies]
     echoes = {law.column for law in unary if "(" not in law.formula}
     ordered = [law for law in islice(conditions.orderings(sample, columns), most) if not shuffled.keeps(law)]
     yield from ordered
     implied = {f"if {law.high} == 0 then {law.low} == 0" for law in ordered if not law.exceptions}
-    for law in islice(conditions.implications(sample, columns, echoes), most):
-        is_about_gaps = " is missing" in law.text  # The shuffled table fills every cell that it can.
-        if law.text not in implied and (is_about_gaps or not shuffled.keeps(law)):
-            yield law
-
-
-def _is_copy(sample: SearchSample, law: Equation) -> bool:
-    """Whether the column repeats another, gaps and all."""
-    column, source = (sample.columns[name] for name in law.columns)
-    return law.formula == source.text and np.array_equal(column.codes == 0, source.codes == 0)
-
-
-def _as_key(column: SearchColumn) -> tuple[int, bool]:
-    """The finest keys are tried first. Of two that fix each other, that is the one without gaps."""
-    return -(column.distinct + bool(column.counts[0])), bool(column.counts[0])
+    for found in islice(conditions.implications(sample, columns, echoes), most):
+        is_about_gaps = " is missing" in found.text  # The shuffled table fills every cell that it can.
+        if found.text not in implied and (is_about_gaps or not shuffled.keeps(found)):
+            yield found
 
 
 def _has_parts(column: SearchColumn) -> bool:
@@ -285,7 +284,7 @@ def _has_parts(column: SearchColumn) -> bool:
 
 
 def _parts(sample: SearchSample, column: SearchColumn) -> list[SearchColumn]:
-    """Those of a date or a time, or of a number such as 1430 that is a clock's hours and minutes."""
+    """List the parts of a date or a time, or of a number such as 1430 that is hours and minutes."""
     if column.kind == "number":
         templates = ["floor({} / 100)", "mod({}, 100)"]
     else:
@@ -293,9 +292,3 @@ def _parts(sample: SearchSample, column: SearchColumn) -> list[SearchColumn]:
         names = [*DATE_PARTS, *["date"] * bool(has_clock)] if column.kind == "moment" else []
         templates = [f"{name}({{}})" for name in [*names, *(CLOCK_PARTS if has_clock else ())]]
     return [part for template in templates if (part := sample.part(column, template)).distinct > 1]
-
-
-def _weekday(sample: SearchSample, date: str) -> SearchColumn:
-    """That of a date which is made of three columns. It counts as a part of the last, the day."""
-    text = f"weekday({date})"
-    return SearchColumn(text, names_in(date)[-1], compute(text, sample.table))

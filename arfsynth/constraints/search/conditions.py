@@ -26,7 +26,7 @@ _INVALID_DATES = 6.75 / 372  # Of twelve months with 31 days each.
 
 
 class Reach:
-    """A graph of the laws accepted so far, to leave out those that follow from them."""
+    """A directed graph, to find cycles and the laws that follow from others."""
 
     def __init__(self) -> None:
         self._next: dict[Hashable, set[Hashable]] = defaultdict(set)
@@ -35,7 +35,8 @@ class Reach:
         self._next[start].add(end)
 
     def leads(self, start: Hashable, end: Hashable) -> bool:
-        seen, waiting = {start}, [start]
+        seen = {start}
+        waiting = [start]
         while waiting and end not in seen:
             found = self._next[waiting.pop()] - seen
             seen |= found
@@ -44,11 +45,13 @@ class Reach:
 
 
 def orderings(sample: SearchSample, columns: Sequence[SearchColumn]) -> Iterator[Ordering]:
-    """Pairs of which one is at most the other, the closest first, without those that a chain gives."""
+    """Find pairs of which one is at most the other: the closest first, and none that a chain implies."""
     columns = [each for each in columns if each.kind not in ("level", "boolean") and each.distinct > 2]
     head = np.array([column.numbers[:_SCREENED_ROWS] for column in columns])
-    reach, pairs = Reach(), list[tuple[float, Ordering]]()
-    known, others = ~np.isnan(head), shifted(head)
+    reach = Reach()
+    pairs = list[tuple[float, Ordering]]()
+    known = ~np.isnan(head)
+    others = shifted(head)
     for low, values, present in zip(columns, head, known, strict=True):
         broken, by_chance = (values > head).sum(1), (values > others).sum(1)
         trials = (present & known).sum(1)
@@ -64,10 +67,12 @@ def orderings(sample: SearchSample, columns: Sequence[SearchColumn]) -> Iterator
 def _ordering(
     sample: SearchSample, low: SearchColumn, high: SearchColumn
 ) -> Iterator[tuple[float, Ordering]]:
-    """The law if it is evident, after the mean distance between the two."""
+    """Test `low <= high`. If it is significant, yield the distance between the two and the law."""
     both = ~np.isnan(low.numbers + high.numbers)
-    a, b = low.numbers[both], high.numbers[both]
-    exceptions, chance = int((a > b).sum()), (a > shifted(b)).sum() / max(len(a), 1)
+    a = low.numbers[both]
+    b = high.numbers[both]
+    exceptions = int((a > b).sum())
+    chance = (a > shifted(b)).sum() / max(len(a), 1)
     is_likely = chance >= (_CLEAR_CHANCE if exceptions else _LEAST_CHANCE)
     if is_likely and sample.is_evident(len(a), exceptions, chance):
         # Many rows come within one step, yet none has a tie.
@@ -82,7 +87,7 @@ def _ordering(
 
 
 class _Event(NamedTuple):
-    """Something about one cell."""
+    """A statement about one cell, and the rows in which it is true and false."""
 
     column: SearchColumn
     text: str
@@ -95,7 +100,7 @@ class _Event(NamedTuple):
 def implications(
     sample: SearchSample, columns: Sequence[SearchColumn], echoes: Collection[str]
 ) -> Iterator[Condition]:
-    """Where one thing makes a column missing or zero; and the converse, where that holds too.
+    """Find what makes a column missing or zero; and the converse, where that holds too.
 
     The values of `echoes` say nothing that another column does not, so only their gaps are looked at.
     """
@@ -108,7 +113,8 @@ def implications(
     pairs = list(_plausible(events, conclusions))
     gaps = [each for each in conclusions if each.text.endswith("missing")][:_MOST_SKIPPED]
     pairs += [(premise, gap) for gap in gaps for key in keys for premise in _skips(sample, key, gap)]
-    found, reach = [], Reach()
+    found = []
+    reach = Reach()
     for premise, conclusion in pairs:
         if premise.column is not conclusion.column and _implies(sample, premise, conclusion):
             found.append((premise, conclusion))
@@ -122,7 +128,7 @@ def implications(
 
 
 def _plausible(premises: Sequence[_Event], conclusions: Sequence[_Event]) -> Iterator[tuple[_Event, _Event]]:
-    """The pairs that few of the first rows contradict."""
+    """Screen for the pairs that few of the first rows contradict."""
 
     def matrix(masks: Iterable[Bools]) -> Singles:
         return np.array([mask[: 4 * HEAD_ROWS] for mask in masks], np.float32)
@@ -135,10 +141,11 @@ def _plausible(premises: Sequence[_Event], conclusions: Sequence[_Event]) -> Ite
 
 
 def _skips(sample: SearchSample, key: SearchColumn, gap: _Event) -> Iterator[_Event]:
-    """The ranges of a whole number, such as an age or an answer's code, in which a column is never filled."""
+    """Find the ranges of a whole number, such as an age, in which a column is never filled."""
     if key.kind != "number" or key.step != 1 or not 2 < key.distinct <= _MOST_CODES:
         return
-    filled, present = key.numbers[gap.fails & (key.codes > 0)], key.codes > 0
+    filled = key.numbers[gap.fails & (key.codes > 0)]
+    present = key.codes > 0
     if len(filled) < _SCREENED_ROWS // 8:
         return
     low, high = filled.min(), filled.max()
@@ -171,12 +178,13 @@ def _implication(premise: _Event, conclusion: _Event) -> Condition:
     condition = f"not ({premise.text}) or ({conclusion.text})"
     if not conclusion.is_blank:
         return Condition(text=text, condition=condition)
-    column, missing = conclusion.column.name, conclusion.text.endswith("missing")
+    column = conclusion.column.name
+    missing = conclusion.text.endswith("missing")
     return Implication(text=text, condition=condition, premise=premise.text, column=column, missing=missing)
 
 
 def _blanks(column: SearchColumn, with_zero: bool) -> Iterator[_Event]:
-    """That a cell is missing, that it is zero, and their opposites. A flag's 0 is a level."""
+    """Yield the events that a cell is missing or zero, and their opposites. A flag's 0 is a level."""
     missing = column.codes == 0
     states = [(f"{column.text} is missing", missing, ~missing)]
     if with_zero and column.kind == "number" and column.distinct > 2:
@@ -207,7 +215,7 @@ def _negated(text: str) -> str:
 
 
 def valid_dates(sample: SearchSample) -> Iterator[Condition]:
-    """A month and a day that always make a date, with the year if there is one. Their names may vouch too."""
+    """Find a month and a day, and any year, that always make a date. Their names count as evidence."""
     numeric = [each for each in sample.columns.values() if each.kind == "number" and each.distinct]
     spans = {each: (np.nanmin(each.numbers), np.nanmax(each.numbers)) for each in numeric if each.step == 1}
 
@@ -218,14 +226,10 @@ def valid_dates(sample: SearchSample) -> Iterator[Condition]:
     for month, day in product(within(1, 12, 2)[:12], within(1, 31, 29)[:6]):
         named = re.search("mon", month.name.lower()) and re.search("day", day.name.lower())
         for year in [*(year.text for year in years), "2000"]:
-            holed = _with_gaps(sample, year, month.text, day.text)
-            gaps = "".join(f" or {part} is missing" for part in holed)
+            parts = (each for each in sample.columns.values() if each.text in (year, month.text, day.text))
+            gaps = "".join(f" or {part.text} is missing" for part in parts if part.values.null_count)
             text = f"date({year}, {month.text}, {day.text}) is not missing{gaps}"
             law = sample.checked(Condition(text=text, condition=text))
             if sample.is_evident(law.rows, law.exceptions, _INVALID_DATES) or (named and not law.exceptions):
                 yield law
                 break
-
-
-def _with_gaps(sample: SearchSample, *texts: str) -> list[str]:
-    return [each.text for each in sample.columns.values() if each.text in texts and each.values.null_count]

@@ -1,10 +1,6 @@
-"""The constant factor of a product, as short as the rounding of its result allows.
+"""Propose equations from the first rows, and confirm them on all.
 
-Propose equations: sums, products, logarithms, and the parts and differences of times.
-
-Each proposal lists one law solved for each column that it could give, the plainest first.
-
-Confirm a proposed equation on all the rows.
+A proposal lists one law solved for each column that it could give, the plainest first.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,7 +11,8 @@ from typing import TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from arfsynth.constraints.kinds import SINGLE, Equation, compute, is_true, numbers
+from arfsynth.columns.scales import to_floats
+from arfsynth.constraints.kinds import SINGLE, Equation, compute, is_true
 from arfsynth.constraints.search.relations import (
     LEAST_ROWS,
     LinearRelation,
@@ -28,37 +25,6 @@ from arfsynth.constraints.search.sample import HEAD_ROWS, MOST_EXCEPTIONS, Searc
 from arfsynth.core.arrays import Floats
 from arfsynth.core.errors import UsageError
 
-
-def scale_between(column: SearchColumn, product: Floats) -> float:
-    """The factor that turns `product`, a value for each of the first rows, into the column; or else 0.
-
-    Each row allows an interval of factors. Where nearly all of them overlap, they fix it far better than a
-    mean does, whose error would put a few rows in a hundred on the wrong side of a rounding.
-    """
-    values = column.numbers[: len(product)]
-    usable = np.isfinite(values * product) & (product != 0)
-    if usable.sum() < LEAST_ROWS:
-        return 0.0
-    ratios = values[usable] / product[usable]
-    margins = column.step / 2 * (1 + 1e-6) / np.abs(product[usable]) + column.precision * np.abs(ratios)
-    lows, highs = np.sort(ratios - margins), np.sort(ratios + margins)
-
-    def allowing(factors: Floats | float) -> Floats:
-        return np.asarray(np.searchsorted(lows, factors, "right") - np.searchsorted(highs, factors), float)
-
-    first, middle, third = np.quantile(ratios, [0.25, 0.5, 0.75])
-    spread = third - first + 1e-12 * abs(middle)
-    usual = shortest_within(middle, spread * max(5 / np.sqrt(len(np.unique(ratios))), 0.25))
-    counts = allowing(lows)
-    most, low = counts.max(), lows[counts.argmax()]
-    # A factor far from the usual ratio would only be passing exceptions off as rounding.
-    is_sharp = most >= (1 - MOST_EXCEPTIONS) * len(ratios) and abs(low - middle) <= spread
-    if not is_sharp or len(ratios) - allowing(usual) <= 2 * (len(ratios) - most):
-        return usual
-    high = highs[np.searchsorted(highs, low)]
-    return shortest_within((low + high) / 2, (high - low) / 2)
-
-
 Proposal: TypeAlias = list[tuple[SearchColumn, str]]
 
 _FEWEST_FITTED, _MOST_FITTED, _FITTED_CELLS = 1_000, 2_000, 300_000
@@ -70,11 +36,12 @@ _COMPLETED = {"365.25 days": 31_557_600} | _UNITS  # An age counts only the year
 
 
 def sums(columns: Sequence[SearchColumn]) -> Iterator[Proposal]:
-    """Sums and differences, with any constant factors: totals, means, changes of unit, dummies."""
+    """Propose sums and differences with any constant factors: totals, means, changes of unit, dummies."""
     terms = [column for column in columns if column.kind in ("number", "boolean")]
     for relation in plain_relations(_head(terms)) if terms else ():
         used = [terms[index] for index in (relation.target, *relation.inputs)]
-        weights, constant = np.append(-1, relation.slopes), relation.constant
+        weights = np.append(-1, relation.slopes)
+        constant = relation.constant
         # Rounding halves up shifts the mean, which is no constant of the law.
         constants = [0.0] * (0 < abs(constant) <= used[0].step / 2) + [constant]
         sizes = np.abs(weights) * [np.nanstd(term.numbers[:HEAD_ROWS]) for term in used]
@@ -88,33 +55,39 @@ def sums(columns: Sequence[SearchColumn]) -> Iterator[Proposal]:
 
 
 def products(sample: SearchSample, columns: Sequence[SearchColumn]) -> Iterator[Proposal]:
-    """Products, ratios, percentages and powers, which are sums of logarithms."""
+    """Propose products, ratios, percentages and powers, which are sums of logarithms."""
     factors = [column for column in columns if column.kind == "number" and column.distinct > 2]
-    yield from _products(sample, factors)
+    yield from _products(factors)
     if len(factors) <= _MOST_SHIFTED and sample.rows >= 9 * len(factors):
-        shifted = [sample.part(factor, shift) for factor in factors for shift in _shifts(factor)]
-        yield from _products(sample, factors + shifted) if shifted else ()
+        complements = []  # A rate or a percentage is seldom a factor itself, but `1 - rate` is.
+        for factor in factors:
+            if (largest := np.nanmax(np.abs(factor.numbers[:HEAD_ROWS]), initial=0)) <= 100:
+                whole = 1 if largest <= 1 else 100
+                complements += [sample.part(factor, f"({whole} {sign} {{}})") for sign in "-+"]
+        yield from _products(factors + complements) if complements else ()
 
 
-def _products(sample: SearchSample, factors: Sequence[SearchColumn]) -> Iterator[Proposal]:
+def _products(factors: Sequence[SearchColumn]) -> Iterator[Proposal]:
     with np.errstate(divide="ignore"):
         logs = np.log(np.abs(_head(factors)))
     for relation in plain_relations(logs) if factors else ():
-        indices, powers = np.array(list(relation.weights)), _snapped(np.append(-1, relation.slopes))
-        used, powers = [factors[index] for index in indices[powers != 0]], powers[powers != 0]
+        indices = np.array(list(relation.weights))
+        powers = _snapped(np.append(-1, relation.slopes))
+        used = [factors[index] for index in indices[powers != 0]]
+        powers = powers[powers != 0]
         if len({factor.name for factor in used}) == len(used) > 1 and _are_short(powers):
             solved = [(factor, _product(used, -powers / powers[at], at)) for at, factor in enumerate(used)]
             yield sorted(((factor, text) for factor, text in solved if text), key=lambda pair: len(pair[1]))
 
 
 def _are_short(powers: Floats) -> bool:
-    """With powers of many digits, a product of several columns can mimic almost any smooth formula."""
+    """Whether the powers have few digits. With many, a product can mimic almost any smooth formula."""
     solved = (powers / unit for unit in powers)
     return len(powers) == 2 or any(np.allclose(each, each.round(3), rtol=0, atol=1e-9) for each in solved)
 
 
 def _snapped(powers: Floats) -> Floats:
-    """Rounding errs most in the logarithms of small values, which pulls a power off its whole or half."""
+    """Snap powers to wholes or halves, off which the rounding of small values pulls them."""
     for unit in np.abs(powers[np.abs(powers) > 0.1]):
         halves = np.round(2 * powers / unit) / 2
         if np.abs(powers / unit - halves).max() < 0.005:
@@ -123,7 +96,7 @@ def _snapped(powers: Floats) -> Floats:
 
 
 def logarithms(columns: Sequence[SearchColumn]) -> Iterator[Proposal]:
-    """A column that is the logarithm of another, or of one more than that, to any base."""
+    """Propose columns that are the logarithm of another, or of one more than that, to any base."""
     terms = [column for column in columns if column.kind == "number" and column.distinct > 4]
     if not terms:
         return
@@ -141,7 +114,7 @@ def logarithms(columns: Sequence[SearchColumn]) -> Iterator[Proposal]:
 
 
 def parts(columns: Sequence[SearchColumn], of_columns: Sequence[SearchColumn]) -> Iterator[Proposal]:
-    """A column that is a part of another: the year of a date, or the minutes of a clock time."""
+    """Propose columns that are a part of another: the year of a date, or the minutes of a clock time."""
     for part in of_columns:
         for column in columns:
             if column.kind == part.kind and column.name != part.name and _agree(column.numbers, part.numbers):
@@ -149,7 +122,7 @@ def parts(columns: Sequence[SearchColumn], of_columns: Sequence[SearchColumn]) -
 
 
 def intervals(columns: Sequence[SearchColumn], of_columns: Sequence[SearchColumn]) -> Iterator[Proposal]:
-    """One time that follows another by a fixed while, or by the while that a third column gives."""
+    """Propose times that follow another by a constant, or by the duration in a third column."""
     times = [column for column in columns if column.kind in ("moment", "time")][:_MOST_TIMES]
     if any(pa.types.is_date(column.values.type) for column in times):
         times += [part for part in of_columns if part.kind == "moment"]
@@ -192,20 +165,15 @@ def _agree(a: Floats, b: Floats, tolerance: float = 0.0) -> bool:
 
 
 def _head(variables: Sequence[SearchColumn]) -> Floats:
-    """(variables, first rows)"""
+    """Stack the first rows of some columns as (columns, rows)."""
     rows = min(max(_FITTED_CELLS // max(len(variables), 1), _FEWEST_FITTED), _MOST_FITTED)
     return np.array([variable.numbers[:rows] for variable in variables], ndmin=2)
 
 
-def _shifts(factor: SearchColumn) -> list[str]:
-    """A rate or a percentage is seldom a factor itself, but what is left or added by it is."""
-    largest = np.nanmax(np.abs(factor.numbers[:HEAD_ROWS]), initial=0)
-    whole = 1 if largest <= 1 else 100
-    return [f"({whole} - {{}})", f"({whole} + {{}})"] if largest <= 100 else []
-
-
 def _logarithm(result: SearchColumn, source: SearchColumn, text: str, relation: LinearRelation) -> Proposal:
-    slope, constant, argument = relation.slopes[0], relation.constant, text.format(source.text)
+    slope = relation.slopes[0]
+    constant = relation.constant
+    argument = text.format(source.text)
     constant *= abs(constant) > result.step
     term = _scaled(f"log({argument})", slope)
     if _is_whole(decimal := slope * np.log(10)):
@@ -231,15 +199,17 @@ def _sum(terms: Sequence[SearchColumn], weights: Floats, constant: float, result
 
 
 def _signed(terms: Sequence[tuple[float, str]]) -> str:
-    """Terms joined by their signs, the added ones first. One of weight 0 is left out."""
+    """Join terms by their signs, the added ones first. One of weight 0 is left out."""
     ordered = sorted((term for term in terms if term[0]), key=lambda term: term[0] < 0)
     text = "".join(f" {'+' if weight > 0 else '-'} {term}" for weight, term in ordered)
     return text.removeprefix(" + ") if text.startswith(" +") else "-" + text.removeprefix(" - ")
 
 
 def _product(factors: Sequence[SearchColumn], powers: Floats, result: int) -> str | None:
-    """The formula for one factor from the others, which have these powers; or None if no constant fits."""
-    above, below, product = list[str](), list[str](), np.ones(1)
+    """Spell one factor as a product of the others, to these powers. None if no constant fits."""
+    above = list[str]()
+    below = list[str]()
+    product = np.ones(1)
     for index, (factor, power) in enumerate(zip(factors, powers, strict=True)):
         if index != result:
             size = _number(power)
@@ -254,8 +224,39 @@ def _product(factors: Sequence[SearchColumn], powers: Floats, result: int) -> st
     return "-" * (constant < 0) + text
 
 
+def scale_between(column: SearchColumn, product: Floats) -> float:
+    """Find the shortest factor that turns `product` (first rows,) into the column, or else 0.
+
+    Each row allows an interval of factors. Where nearly all of them overlap, they fix it far better than a
+    mean does, whose error would put a few rows in a hundred on the wrong side of a rounding.
+    """
+    values = column.numbers[: len(product)]
+    usable = np.isfinite(values * product) & (product != 0)
+    if usable.sum() < LEAST_ROWS:
+        return 0.0
+    ratios = values[usable] / product[usable]
+    margins = column.step / 2 * (1 + 1e-6) / np.abs(product[usable]) + column.precision * np.abs(ratios)
+    lows, highs = np.sort(ratios - margins), np.sort(ratios + margins)
+
+    def allowing(factors: Floats | float) -> Floats:
+        return np.asarray(np.searchsorted(lows, factors, "right") - np.searchsorted(highs, factors), float)
+
+    first, middle, third = np.quantile(ratios, [0.25, 0.5, 0.75])
+    spread = third - first + 1e-12 * abs(middle)
+    usual = shortest_within(middle, spread * max(5 / np.sqrt(len(np.unique(ratios))), 0.25))
+    counts = allowing(lows)
+    most = counts.max()
+    low = lows[counts.argmax()]
+    # A factor far from the usual ratio would only be passing exceptions off as rounding.
+    is_sharp = most >= (1 - MOST_EXCEPTIONS) * len(ratios) and abs(low - middle) <= spread
+    if not is_sharp or len(ratios) - allowing(usual) <= 2 * (len(ratios) - most):
+        return usual
+    high = highs[np.searchsorted(highs, low)]
+    return shortest_within((low + high) / 2, (high - low) / 2)
+
+
 def _scaled(text: str, factor: float) -> str:
-    """Times the factor's size, or over its reciprocal if that is shorter."""
+    """Spell a product with the factor's size, or a quotient by its reciprocal if that is shorter."""
     times, over = _number(factor), _number(1 / factor)
     return text if times == "1" else f"{text} / {over}" if len(over) < len(times) else f"{times} * {text}"
 
@@ -265,10 +266,12 @@ def _number(value: float) -> str:
 
 
 def confirm(sample: SearchSample, proposal: Proposal) -> list[Equation]:
-    """Those forms of a law that fit best, if the evidence is enough."""
+    """Test a proposal, and return its forms that are significant and fit best."""
     solved = [(column, formula) for column, formula in proposal if column is sample.columns[column.name]]
     forms = [law for column, formula in solved if (law := _confirmed(sample, column, formula))]
-    forms = [law for law in forms if not law.slack] if _is_strict(forms) else forms
+    strict = [law for law in forms if not law.slack]
+    if any(all(law.exceptions <= other.exceptions for other in forms) for law in strict):
+        forms = strict
     if len(forms) < 2 or not any(law.exceptions for law in forms):
         return forms
     misses = [_misses(sample, law) for law in forms]
@@ -276,18 +279,13 @@ def confirm(sample: SearchSample, proposal: Proposal) -> list[Equation]:
 
 
 def _misses(sample: SearchSample, law: Equation) -> int:
-    """The exceptions, and those that only a rounding which nearly no row needs would let pass.
+    """Count the exceptions, and the rows that pass only by a rounding which nearly no row needs.
 
     `quantity = total / price` must not seem the better form for hiding small errors in the total.
     """
     off = law.excess(sample.table) + law.rounding
     usual = max(np.nanquantile(off, 1 - MOST_EXCEPTIONS), law.rounding * 1e-6)
     return int((off > min(10 * usual, law.rounding + law.slack)).sum())
-
-
-def _is_strict(forms: list[Equation]) -> bool:
-    """Whether a form that needs no slack fits as well as any."""
-    return any(not law.slack and all(law.exceptions <= other.exceptions for other in forms) for law in forms)
 
 
 def equation(column: SearchColumn, formula: str) -> Equation:
@@ -299,7 +297,7 @@ def equation(column: SearchColumn, formula: str) -> Equation:
 
 
 def as_comparison(sample: SearchSample, law: Equation) -> Equation:
-    """The law written so that, as a rule, it checks its column and does not derive it."""
+    """Reword a law so that, as a rule, it checks its column and does not derive it."""
     column = sample.columns[law.column]
     if law.text != f"{column.text} = {law.formula}":
         return law
@@ -316,7 +314,8 @@ def _within(column: SearchColumn, formula: str, tolerance: str) -> str:
 
 
 def _confirmed(sample: SearchSample, column: SearchColumn, formula: str) -> Equation | None:
-    law, head = equation(column, formula), sample.table[:HEAD_ROWS]
+    law = equation(column, formula)
+    head = sample.table[:HEAD_ROWS]
     try:
         excess = law.excess(head)
     except UsageError:  # Its types do not go together, or it is too long for the language.
@@ -325,7 +324,8 @@ def _confirmed(sample: SearchSample, column: SearchColumn, formula: str) -> Equa
         law = _with_slack(sample, law, excess)
     if (excess > law.slack).sum() > 2 * MOST_EXCEPTIONS * np.isfinite(excess).sum():
         return None
-    excess, stated = law.excess(sample.table), column.numbers
+    excess = law.excess(sample.table)
+    stated = column.numbers
     law = replace(law, rows=sample.rows, exceptions=int((excess > law.slack).sum()))
     stated = stated[np.isfinite(excess)]
     apart = np.abs(stated - shifted(stated)) > 2 * (law.rounding + law.slack) - column.step / 2
@@ -341,16 +341,17 @@ def _confirmed(sample: SearchSample, column: SearchColumn, formula: str) -> Equa
 
 
 def _with_slack(sample: SearchSample, law: Equation, excess: Floats) -> Equation:
-    """The law with room for its inputs' rounding, if that accounts for most of its exceptions."""
+    """Widen a law's tolerance for its inputs' rounding, if that accounts for most of its exceptions."""
     head = sample.table[:HEAD_ROWS].select(law.columns)
-    computed, reach = numbers(compute(law.formula, head)), np.zeros(len(head))
+    computed = to_floats(compute(law.formula, head))
+    reach = np.zeros(len(head))
     for place, name in enumerate(law.columns[1:], 1):
         column = sample.columns[name]
         if column.kind == "number" and column.step < 1:  # Whole numbers are taken to be exact.
             values = column.numbers[:HEAD_ROWS]
             margins = column.step / 2 + np.abs(values) * column.precision
             moved = head.set_column(place, name, pa.array(values + margins))
-            reach += np.abs(numbers(compute(law.formula, moved)) - computed)
+            reach += np.abs(to_floats(compute(law.formula, moved)) - computed)
     explained = (excess > 0) & (excess <= reach)
     if 2 * explained.sum() <= (excess > 0).sum():
         return law

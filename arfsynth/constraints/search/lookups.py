@@ -29,7 +29,7 @@ def lookups(
     columns: Sequence[SearchColumn],
     is_open: Callable[[SearchColumn, Sequence[SearchColumn]], bool],
 ) -> Iterator[Lookup]:
-    """Those of one key, and then those of two that neither key gives alone, where `is_open` asks for one."""
+    """Find lookups of one key, then of two that neither key gives alone, where `is_open` asks for one."""
     keys = [key for key in keys if _repeats(key.counts, sample.k[key.name])]
     columns = [column for column in columns if _repeats(column.counts, 1)]
     codes = np.array([column.codes for column in columns]).T.copy()  # Whole rows are read.
@@ -48,7 +48,8 @@ def lookups(
     paired = sorted(keys, key=lambda key: (key is not sample.columns[key.name], key.distinct))[:_MOST_PAIRED]
     for a, b in combinations(paired, 2):
         # The trees must be able to pair the two as the table does, or few synthetic rows would have an entry.
-        pairs, finest = a.distinct * b.distinct, max(a.distinct, b.distinct)
+        pairs = a.distinct * b.distinct
+        finest = max(a.distinct, b.distinct)
         is_small = pairs > 4 and (finest <= MOST_BINS or pairs <= sample.rows // 10)
         if is_small and not {(a, b), (b, a)} & fixed:
             yield from fixed_by(a, b)
@@ -57,7 +58,7 @@ def lookups(
 def bands(
     sample: SearchSample, keys: Sequence[SearchColumn], columns: Sequence[SearchColumn]
 ) -> Iterator[Lookup]:
-    """Columns that change only a few times as a number rises."""
+    """Find the columns that change only a few times as a number rises."""
     columns = [column for column in columns if column.distinct <= _MOST_BANDS]
     if not columns:
         return
@@ -82,7 +83,7 @@ def bands(
 def lookup_table(
     sample: SearchSample, column: SearchColumn, keys: Sequence[SearchColumn]
 ) -> tuple[Lookup, Bools] | None:
-    """The law, with an entry for each key on which k units agree; and the rows of those entries."""
+    """Build a lookup with an entry for each key on which k units agree. Also marks the rows covered."""
     examples, group = distinct_rows([key.codes for key in keys])
     values, is_pure = _modes(group, column.codes)
     agrees = np.flatnonzero(column.codes == values[group])
@@ -98,7 +99,7 @@ def lookup_table(
 
 
 def band_table(sample: SearchSample, column: SearchColumn, key: SearchColumn) -> Lookup | None:
-    """The law with an interval for each level that k units have, cut where the fewest rows are misplaced."""
+    """Build an interval for each level that k units have, cut where the fewest rows are misplaced."""
     rows = np.flatnonzero((column.codes > 0) & np.isfinite(key.numbers))
     k = max(sample.k[column.name], sample.k[key.name])
     levels = np.flatnonzero(sample.support(column.codes[rows], rows) >= k) if len(rows) else rows
@@ -108,10 +109,8 @@ def band_table(sample: SearchSample, column: SearchColumn, key: SearchColumn) ->
         return None
     members.sort(key=lambda each: np.median(key.numbers[each]))
     cuts = [_cut(key.numbers[a], key.numbers[b], key.step) for a, b in pairwise(members)]
-    starts, values = (
-        np.maximum.accumulate([-np.inf, *cuts]),
-        column.values.take([each[0] for each in members]),
-    )
+    starts = np.maximum.accumulate([-np.inf, *cuts])
+    values = column.values.take([each[0] for each in members])
     return sample.checked(_law(column, [key], [pa.array(starts), values], "bands"))
 
 
@@ -146,7 +145,7 @@ def _evident_lookup(
 
 
 def _is_specific(key: SearchColumn) -> Bools:
-    """The rows whose key is neither missing nor pooled."""
+    """Mark the rows whose key is neither missing nor pooled."""
     pooled = key.values.index(PLACEHOLDER.decode()).as_py() if key.values.type == pa.string() else -1
     return np.asarray((key.codes > 0) & (key.codes != (key.codes[pooled] if pooled >= 0 else 0)))
 
@@ -156,7 +155,7 @@ def _repeats(counts: Longs, k: int) -> bool:
 
 
 def _agree_within(keys: Sequence[SearchColumn], codes: Ints) -> Bools:
-    """Which of the columns `codes` (rows, columns) are nearly always the same in two rows with one key."""
+    """Mark the columns of `codes` (rows, columns) that nearly always agree in two rows with one key."""
     count = min(len(codes), HEAD_ROWS // 2 + int(np.prod([key.distinct for key in keys]) ** 0.5 * 30))
     joint = keys[0].codes[:count].astype(np.int64)
     joint = joint if len(keys) == 1 else joint * len(keys[1].counts) + keys[1].codes[:count]
@@ -177,13 +176,13 @@ def _agree_within(keys: Sequence[SearchColumn], codes: Ints) -> Bools:
 
 
 def _differences(first: Ints, second: Ints) -> tuple[Longs, Longs]:
-    """For each column, the pairs of cells that differ, and the pairs that have two values."""
+    """Count for each column the pairs of cells that differ, and the pairs that have two values."""
     both = (first > 0) & (second > 0)
     return np.count_nonzero((first != second) & both, axis=1), np.count_nonzero(both, axis=1)
 
 
 def _modes(group: Array, codes: Ints) -> tuple[Longs, Bools]:
-    """Each group's commonest code, or 0 if it has only missing cells; and whether few cells have another."""
+    """Find each group's commonest code (0 if all are missing), and whether few cells have another."""
     size = int(codes.max()) + 1
     counted = pc.value_counts(group.astype(np.int64) * size + codes)
     cells, rows = (part.to_numpy() for part in counted.flatten())
@@ -198,7 +197,7 @@ def _misses(group: Array, codes: Ints) -> int:
 
 
 def _cut(lower: Floats, upper: Floats, step: float) -> float:
-    """A round number between two bands, so that it gives no row's value away."""
+    """Choose a round number between two bands, so that it gives no row's value away."""
     points = np.unique(np.append(lower, upper))
     errors = np.searchsorted(np.sort(upper), points) - np.searchsorted(np.sort(lower), points)
     best = max(int(errors.argmin()), 1) if len(points) > 1 else 0

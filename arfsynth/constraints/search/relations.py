@@ -1,6 +1,4 @@
-"""Linear relations among the rows of a matrix that hold for nearly all of its columns.
-
-Restate linear relations as plainly as they can be put.
+"""Find linear relations among variables by robust regression, and restate them as plainly as possible.
 
 Any sum of relations is one too. Given `vat = 0.19 * net`, a regression may find `gross = 6.263 * vat + post`,
 which is only as exact as the rounding of `vat`, where the rows were made by `gross = net + vat + post`.
@@ -22,6 +20,12 @@ _KEPT_SHARE = 0.85
 _SIGNIFICANT = 5  # In standard errors.
 LEAST_ROWS = 15
 _MOST_ADDED = 4
+_MOST_FITS = 60
+_MOST_RELATIONS = 40
+_MOST_PATTERNS = 6  # Of gaps, whose remaining rows are searched apart.
+_SPARSE = 0.7
+_SHARP = 0.03  # The share of its target's deviation that a relation may leave, to be added to others.
+_NEGLIGIBLE = 1e-3  # Of a relation's largest term.
 
 
 class LinearRelation(NamedTuple):
@@ -39,7 +43,7 @@ class LinearRelation(NamedTuple):
 
     @property
     def constant(self) -> float:
-        return shortest(self.intercept, self.intercept_error)
+        return shortest_within(self.intercept, _SIGNIFICANT * self.intercept_error)
 
     @property
     def weights(self) -> dict[int, float]:
@@ -48,12 +52,14 @@ class LinearRelation(NamedTuple):
 
 
 def linear_relations(values: Floats) -> Iterator[LinearRelation]:
-    """Of `values` (variables, rows), with NaN where missing, each that follows from ones of less variance.
+    """Regress each of `values` (variables, rows; NaN if missing) on those of less variance.
 
     The inverse of the Gram matrix of the variables that follow from none grows by one at a time.
     """
     scores, deviations = standardise(values)
-    gram, basis, inverse = scores @ scores.T / scores.shape[1], np.zeros(0, np.int64), np.zeros((0, 0))
+    gram = scores @ scores.T / scores.shape[1]
+    basis = np.zeros(0, np.int64)
+    inverse = np.zeros((0, 0))
     for target in np.argsort(deviations, kind="stable")[np.count_nonzero(deviations == 0) :].tolist():
         slopes = inverse @ gram[basis, target]
         unexplained = gram[target, target] - slopes @ gram[basis, target]
@@ -69,7 +75,7 @@ def linear_relations(values: Floats) -> Iterator[LinearRelation]:
 
 
 def _completed(gram: Floats, target: int, inputs: Longs, basis: Longs, unexplained: float) -> Longs:
-    """The inputs, and those that they lack. Of two near copies, neither seems needed beside the other."""
+    """Add the inputs that were missed because, of two near copies, neither seems needed."""
     among = np.append(basis, target)
     for _ in range(_MOST_ADDED):
         cross = gram[np.ix_(inputs, among)]
@@ -84,12 +90,14 @@ def _completed(gram: Floats, target: int, inputs: Longs, basis: Longs, unexplain
 
 
 def standardise(values: Floats) -> tuple[Floats, Floats]:
-    """Standard scores, with 0 for missing cells and gross outliers, and each variable's deviation."""
+    """Compute standard scores, with 0 for missing cells and gross outliers, and the deviations."""
     known = np.isfinite(values)
-    counts, ranked = known.sum(axis=1, keepdims=True), np.sort(np.where(known, values, np.inf))
+    counts = known.sum(axis=1, keepdims=True)
+    ranked = np.sort(np.where(known, values, np.inf))
     low, high = (np.take_along_axis(ranked, (share * counts).astype(np.int64), 1) for share in (0.06, 0.94))
     known &= ((np.abs(values - low) <= 50 * (high - low)) | (low == high)) & (counts >= LEAST_ROWS)
-    counts, scores = known.sum(axis=1, keepdims=True).clip(1), np.where(known, values, 0)
+    counts = known.sum(axis=1, keepdims=True).clip(1)
+    scores = np.where(known, values, 0)
     scores -= known * (scores.sum(axis=1, keepdims=True) / counts)
     deviations = np.sqrt((scores**2).sum(axis=1, keepdims=True) / counts)
     deviations[~(deviations > 1e-12 * np.abs(high))] = 0
@@ -110,7 +118,7 @@ def refine(values: Floats, target: int, inputs: Longs) -> LinearRelation | None:
         errors *= np.sqrt(len(kept) / max(distinct, LEAST_ROWS))
         needed = np.abs(slopes) > _SIGNIFICANT * errors
         if needed.all():
-            slopes = np.array(list(map(shortest, slopes, errors)))
+            slopes = np.array(list(map(shortest_within, slopes, _SIGNIFICANT * errors)))
             rest = y[kept] - slopes @ x[:, kept]
             error = rest.std() / np.sqrt(distinct) + 1e-13 * np.abs(y[kept]).mean()
             noise = float(rest.std()) if rest.std() > SINGLE * np.std(y[kept]) else 0.0
@@ -121,13 +129,8 @@ def refine(values: Floats, target: int, inputs: Longs) -> LinearRelation | None:
     return None
 
 
-def shortest(value: float, error: float) -> float:
-    """The shortest number within a few standard errors of a value."""
-    return shortest_within(value, _SIGNIFICANT * error)
-
-
 def shortest_within(value: float, margin: float) -> float:
-    """The number this close to a value that has the fewest digits, or whose reciprocal has."""
+    """Find the number within a margin of a value that has the fewest digits, or whose reciprocal has."""
     if abs(value) <= margin:
         return 0.0
     for digits in range(12):
@@ -138,7 +141,7 @@ def shortest_within(value: float, margin: float) -> float:
 
 
 def _trimmed_fit(x: Floats, y: Floats) -> tuple[Floats, Floats, Longs] | None:
-    """The slopes, their standard errors and the rows that fit; or None if the fit stays loose."""
+    """Fit by trimmed least squares: slopes, standard errors and the rows kept. None if it stays loose."""
     kept = np.arange(len(y))
     for step in range(6):
         slopes, errors, misses = _least_squares(x, y, kept)
@@ -164,16 +167,8 @@ def _least_squares(x: Floats, y: Floats, rows: Longs) -> tuple[Floats, Floats, F
     return slopes / scale, noise * np.sqrt(np.abs(inverse.diagonal())) / scale, misses
 
 
-_MOST_FITS = 60
-_MOST_RELATIONS = 40
-_MOST_PATTERNS = 6  # Of gaps, whose remaining rows are searched apart.
-_SPARSE = 0.7
-_SHARP = 0.03  # The share of its target's deviation that a relation may leave, to be added to others.
-_NEGLIGIBLE = 1e-3  # Of a relation's largest term.
-
-
 def plain_relations(values: Floats) -> list[LinearRelation]:
-    """The relations among `values` (variables, rows), each as exact and as short as it can be."""
+    """Find the relations among `values` (variables, rows), each as exact and short as it can be."""
     relations = _simplified(values)
     # Among all the rows, the gaps of a variable that most of them lack would hide its relations.
     present = np.isfinite(values)
@@ -193,27 +188,26 @@ def _simplified(values: Floats) -> list[LinearRelation]:
     relations = list(linear_relations(values))
     if len(relations) < 2:
         return relations
-    deviations, found = standardise(values)[1], list(relations)
+    deviations = standardise(values)[1]
+    found = list(relations)
     for place, target, inputs in islice(_restatements(relations, deviations), _MOST_FITS):
         other = refine(values, target, inputs)
         if other and _is_plainer(other, relations[place]) and _replaces(other, relations, place, deviations):
             relations[place] = other
     # One of a single input may have given way to a more exact one, and be a law all the same.
-    return relations + [old for old, new in zip(found, relations, strict=True) if _is_lost(old, new)]
-
-
-def _is_lost(old: LinearRelation, new: LinearRelation) -> bool:
-    return len(old.inputs) == 1 and new is not old
+    lost = [old for old, new in zip(found, relations, strict=True) if len(old.inputs) == 1 and new is not old]
+    return relations + lost
 
 
 def _restatements(relations: list[LinearRelation], deviations: Floats) -> Iterator[tuple[int, int, Longs]]:
-    """For the relation at a place, other targets and inputs to try. The list may change meanwhile."""
+    """Yield (index of a relation, other target, other inputs) to try. The list may change meanwhile."""
     tried = set()
     for place, other in 2 * list(permutations(range(min(len(relations), _MOST_RELATIONS)), 2)):
         if relations[other].noise > _SHARP * deviations[relations[other].target]:
             continue
         own, added = (_terms(relations[index], deviations) for index in (place, other))
-        shared, apart = np.flatnonzero(own * added), np.abs(own) * (added == 0)
+        shared = np.flatnonzero(own * added)
+        apart = np.abs(own) * (added == 0)
         if not len(shared) or not apart.any():
             continue
         cancelled = (np.abs(own - added * own[each] / added[each]) > _NEGLIGIBLE for each in shared)
@@ -238,7 +232,7 @@ def _is_plainer(new: LinearRelation, old: LinearRelation) -> bool:
 
 
 def _length(relation: LinearRelation) -> tuple[int, int, int]:
-    """The number of terms, that of different factors, and their digits when solved for the best term."""
+    """Count the terms, the different factors, and their digits when solved for the best term."""
     factors = {abs(weight) for weight in relation.weights.values()}
     digits = min(sum(len(f"{factor / unit:.6g}") for factor in factors) for unit in factors)
     return len(relation.inputs) + bool(relation.constant), len(factors), digits
@@ -252,7 +246,7 @@ def _replaces(new: LinearRelation, relations: list[LinearRelation], place: int, 
 
 
 def _terms(relation: LinearRelation, deviations: Floats) -> Floats:
-    """(variables,): the signed deviation of each term, as a share of the largest."""
+    """Compute the signed deviation of each term (variables,), as a share of the largest."""
     terms = np.zeros(len(deviations))
     terms[list(relation.weights)] = list(relation.weights.values())
     return np.asarray(terms * deviations / np.abs(terms * deviations).max())

@@ -1,4 +1,4 @@
-"""The real rows that laws are sought in, and the test of evidence that every law must pass."""
+"""The real rows in which laws are sought, and the test of significance that every law must pass."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.columns.scales import PLACEHOLDER, as_model_type
+from arfsynth.columns.scales import PLACEHOLDER, as_model_type, to_floats
 from arfsynth.columns.survey import units_in
 from arfsynth.constraints.expressions.numeric import is_number
 from arfsynth.constraints.expressions.syntax import quote_name
-from arfsynth.constraints.kinds import SINGLE, Constraint, compute, numbers
+from arfsynth.constraints.kinds import SINGLE, Constraint, compute
 from arfsynth.constraints.rulebook import usual_decimals
 from arfsynth.core.arrays import Array, Floats, Ints, Longs, plain
 
@@ -55,7 +55,7 @@ class SearchColumn:
 
     @cached_property
     def numbers(self) -> Floats:
-        return numbers(self.values)
+        return to_floats(self.values)
 
     @cached_property
     def codes(self) -> Ints:
@@ -101,23 +101,26 @@ class SearchSample:
     def __init__(
         self, table: pa.Table, k: Mapping[str, int], units: Ints | None = None, context: Collection[str] = ()
     ) -> None:
-        self.k, self.units, self.context, self.rows = k, units, context, len(table)
+        self.k = k
+        self.units = units
+        self.context = context
+        self.rows = len(table)
         self.columns = {name: self._variable(name, table[name]) for name in k}
         self.table = pa.table({name: column.values for name, column in self.columns.items()})
 
     def part(self, column: SearchColumn, template: str) -> SearchColumn:
-        """A function of a column, such as `year({})`."""
+        """Apply a function, such as `year({})`, to a column."""
         text = template.format(column.text)
         distinct = column.values.dictionary_encode()
         values = compute(text, pa.table({column.name: distinct.dictionary}))
         return SearchColumn(text, column.name, values.take(distinct.indices))
 
     def support(self, groups: Array, rows: Array | slice = slice(None)) -> Longs:
-        """The units in each group, of which these rows are members."""
+        """Count the units in each group. `groups` has the group of each of `rows`."""
         return np.bincount(groups) if self.units is None else units_in(groups, self.units[rows])
 
     def checked(self, law: L) -> L:
-        """The law with its exceptions counted."""
+        """Count a law's exceptions."""
         return replace(law, rows=self.rows, exceptions=int(law.breaks(self.table).sum()))
 
     def is_evident(self, trials: float, exceptions: int, chance: float, terms: int = 2) -> bool:
@@ -127,13 +130,14 @@ class SearchSample:
         """
         if trials <= 0 or chance <= 0 or exceptions > trials * min(MOST_EXCEPTIONS, chance / _CONTRAST):
             return False
-        rate, chance = exceptions / trials, min(chance, 1 - 1 / (trials + 2))
+        rate = exceptions / trials
+        chance = min(chance, 1 - 1 / (trials + 2))
         divergence = (1 - rate) * math.log((1 - rate) / (1 - chance))
         divergence += rate * math.log(rate / chance) if rate else 0
         return bool(trials * divergence > terms * math.log(len(self.columns) + 1) - math.log(_FALSE_LAWS))
 
     def _variable(self, name: str, column: pa.ChunkedArray) -> SearchColumn:
-        """Rare levels are pooled, as they will be in the model."""
+        """Prepare a column, pooling its rare levels as the model will."""
         variable = SearchColumn(quote_name(name), name, as_model_type(name, column, plain(column[:0]).type))
         if variable.values.type != pa.string() or not len(column):
             return variable
@@ -151,5 +155,5 @@ def _time_kind(type: pa.DataType) -> tuple[bool, ...]:
 
 
 def shifted(values: Array) -> Array:
-    """Each row's value from another row. The rows are in random order, so this shuffles them."""
+    """Rotate the rows. They are in random order, so this shuffles them."""
     return np.roll(values, values.shape[-1] // 2 + 1, axis=-1)
