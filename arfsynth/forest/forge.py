@@ -1,10 +1,6 @@
-"""FORGE: the fitted forest as a distribution. It draws rows, scores them, and conditions on evidence.
+"""FORGE: draw rows from a fitted forest and score them, with or without evidence.
 
-FORGE: choose a tree uniformly, a leaf by its coverage, and a row from the leaf.
-
-The forest's density: q(x) = 1/B Σ over trees of coverage(leaf of x) · q(x | leaf of x).
-
-Draws, best guesses and marginal densities given evidence, under any kind of leaf.
+The density is q(x) = 1/B Σ over trees of coverage(leaf of x) · q(x | leaf of x).
 """
 
 import itertools
@@ -29,9 +25,15 @@ from arfsynth.forest.forde.evidence import (
 )
 from arfsynth.forest.forde.leaves import Axis, Drawn, Leaves, Observed, Space
 
+_SELDOM = 0.02  # Scoring this share of the rows twice costs less than one column does in all.
+_GUESSING = Effort(96, 768)
+_SCORING = Effort(256, 4096)
+_MOST_SUMMED = 256
+_SCORING_QUERIES = 1024  # Fewer queries than this share the effort of so many.
+
 
 def forge(space: Space, leaves: Leaves, count: int, rng: np.random.Generator) -> Drawn:
-    """Rows in random order, each with a position in every column."""
+    """Draw rows: a tree uniformly, a leaf by its coverage, and a row from the leaf. They come shuffled."""
     rows_by_leaf = rng.multinomial(count, space.forest.weights)
     drawn = leaves.draw(space, np.repeat(np.arange(len(rows_by_leaf), dtype=np.int32), rows_by_leaf), rng)
     codes, positions = drawn.take(rng.permutation(count))
@@ -42,7 +44,7 @@ def forge(space: Space, leaves: Leaves, count: int, rng: np.random.Generator) ->
 
 
 def forge_given(space: Space, leaves: Leaves, context: Codes, rng: np.random.Generator) -> Drawn:
-    """A row for each of `context` (context columns, rows), in its order. Those columns get no positions."""
+    """Draw a row for each of `context` (context columns, rows). Those columns get no positions."""
     trees = len(space.forest.trees)  # Each has one leaf.
     chosen = rng.integers(trees, size=context.shape[1:]).astype(np.int32)
     order = np.argsort(chosen, kind="stable")
@@ -50,9 +52,6 @@ def forge_given(space: Space, leaves: Leaves, context: Codes, rng: np.random.Gen
     codes[:, order] = leaves.draw_given(space, chosen[order], context.take(order, axis=1), rng).codes
     drawn = range(space.context, len(codes))
     return Drawn(codes, {column: space.bins[column].draw(codes[column], rng) for column in drawn})
-
-
-_SELDOM = 0.02  # Scoring this share of the rows twice costs less than one column does in all.
 
 
 class Scores(NamedTuple):
@@ -82,9 +81,12 @@ def log_density(space: Space, leaves: Leaves, rows: Observed, *, by_column: bool
 
 
 def _score(space: Space, leaves: Leaves, rows: Observed, by_column: bool) -> Scores:
-    forest, count = space.forest, rows.codes.shape[1]
-    total, surprise = np.full(count, -np.inf), np.zeros(rows.codes.shape) if by_column else None
-    scored, drawn = space._replace(modelled=len(rows.codes)), slice(space.context, None)
+    forest = space.forest
+    count = rows.codes.shape[1]
+    total = np.full(count, -np.inf)
+    surprise = np.zeros(rows.codes.shape) if by_column else None
+    scored = space._replace(modelled=len(rows.codes))
+    drawn = slice(space.context, None)
     unsettled = rows.mixed.keys() - rows.settled
     shares = {column: rows.mixed[column][1] + rows.columns[column].log_in_bin for column in unsettled}
     for tree in range(len(forest.trees)):
@@ -108,22 +110,16 @@ def _score(space: Space, leaves: Leaves, rows: Observed, by_column: bool) -> Sco
 
 
 def _log_add(a: Floats, b: Floats) -> Floats:
-    """`np.logaddexp`, from functions that numpy vectorises, which is several times as fast."""
+    """Compute `np.logaddexp` from functions that numpy vectorises, which is several times as fast."""
     high = np.maximum(a, b)
     with np.errstate(invalid="ignore"):  # Both may be -inf.
         return np.asarray(high + np.log(1 + np.exp(np.fmax(np.minimum(a, b) - high, -50))))
 
 
-_GUESSING = Effort(96, 768)
-_SCORING = Effort(256, 4096)
-_MOST_SUMMED = 256
-_SCORING_QUERIES = 1024  # Fewer queries than this share the effort of so many.
-
-
 def draw(
     space: Space, leaves: Leaves, evidence: Evidence, counts: Longs, rng: np.random.Generator
 ) -> tuple[Longs, Drawn]:
-    """The query of each row, and the rows: so many of each possible query, sorted by it.
+    """Draw `counts` rows for each possible query. Returns the query of each row, sorted, and the rows.
 
     Fixed cells have their codes, but not their positions.
     """
@@ -147,10 +143,9 @@ def draw(
 
 
 def guess(space: Space, leaves: Leaves, evidence: Evidence, rng: np.random.Generator) -> tuple[Drawn, Bools]:
-    """For each query, each open cell's mean or, failing one, its likeliest value; and if it is possible.
+    """Guess each open cell: its mean, or else its mode. Also marks the queries that are possible.
 
-    The trees are weighted more evenly than in the conditional distribution, since that guesses better. See
-    `forde.weights.tempering`.
+    The trees are weighted more evenly than in the conditional distribution: see `evidence.tempering`.
     """
     distinct, kind = _distinct(space, leaves, evidence)
     parts, possible = [], []
@@ -164,7 +159,7 @@ def guess(space: Space, leaves: Leaves, evidence: Evidence, rng: np.random.Gener
 
 
 def log_marginal(space: Space, leaves: Leaves, evidence: Evidence) -> Floats:
-    """The log-density of each query's fixed cells and regions. An estimate is the same in every run."""
+    """Compute the log-density of each query's fixed cells and regions. An estimate is repeatable."""
     distinct, kind = _distinct(space, leaves, evidence)
     total = _summed(space, leaves, distinct)
     if total is None:
@@ -178,18 +173,16 @@ def log_marginal(space: Space, leaves: Leaves, evidence: Evidence) -> Floats:
 
 
 def _summed(space: Space, leaves: Leaves, evidence: Evidence) -> Floats | None:
-    """In place of an estimate, the exact sum over the bins of the free columns, if those are few."""
+    """Sum the density exactly over the bins of the free columns, or return None if those are many."""
     cells = evidence.cells[: space.modelled]
     free = (cells == FREE).all(axis=1)
     choices = [np.flatnonzero(space.bins[column].rows) for column in np.flatnonzero(free)]
     few = math.prod(map(len, choices)) <= _MOST_SUMMED
-    if (
-        posterior_of(leaves).exact
-        or not (few and is_fixed(cells[~free]).all())
-        or (evidence.cells[space.modelled :] != FREE).any()
-    ):
+    others_free = (evidence.cells[space.modelled :] == FREE).all()
+    if posterior_of(leaves).exact or not (few and is_fixed(cells[~free]).all() and others_free):
         return None
-    codes, total = cells.astype(np.uint8), np.full(len(evidence), -np.inf)
+    codes = cells.astype(np.uint8)
+    total = np.full(len(evidence), -np.inf)
     for choice in itertools.product(*choices):
         codes[free] = np.reshape(choice, (-1, 1))
         total = np.logaddexp(total, log_density(space, leaves, Observed(codes, ())).log_density)
@@ -197,7 +190,7 @@ def _summed(space: Space, leaves: Leaves, evidence: Evidence) -> Floats | None:
 
 
 def _distinct(space: Space, leaves: Leaves, evidence: Evidence) -> tuple[Evidence, Longs]:
-    """The queries that the leaves can tell apart, and each query's index among those."""
+    """Find the queries that the leaves can tell apart, and each query's index among those."""
     keys = list(evidence.cells)
     for column in posterior_of(leaves).positional_columns(space):
         if binned := evidence.binned.get(column):
@@ -215,8 +208,9 @@ def _posteriors(
 
 
 def _positions(bins: Bins, evidence: Evidence, cells: Ints, codes: Codes, rng: np.random.Generator) -> Array:
-    """A position inside each bin and, if the cell is confined, inside its region."""
-    positions, confined = bins.draw(codes, rng), np.flatnonzero(cells >= FIRST_REGION)
+    """Draw a position inside each bin and, if the cell is confined, inside its region."""
+    positions = bins.draw(codes, rng)
+    confined = np.flatnonzero(cells >= FIRST_REGION)
     confined = confined[np.argsort(cells[confined], kind="stable")]
     for rows in np.split(confined, np.flatnonzero(np.diff(cells[confined])) + 1) if len(confined) else ():
         positions[rows] = evidence.regions[cells[rows[0]] - FIRST_REGION].draw(codes[rows], rng)
@@ -226,11 +220,14 @@ def _positions(bins: Bins, evidence: Evidence, cells: Ints, codes: Codes, rng: n
 def _guess(
     bins: Bins, column: int, evidence: Evidence, rows: Weighted, rng: np.random.Generator
 ) -> tuple[Codes, Array]:
-    cells, queries = evidence.cells[column], len(evidence)
+    cells = evidence.cells[column]
+    queries = len(evidence)
     codes = np.where(is_fixed(cells), cells, MISSING).astype(np.uint8)
     positions = np.zeros(queries, bins.low.dtype)
     used = np.flatnonzero(~is_fixed(cells)[rows.query] & (rows.weights > 0))
-    query, weights, drawn_codes = rows.query[used], rows.weights[used], rows.codes[column, used]
+    query = rows.query[used]
+    weights = rows.weights[used]
+    drawn_codes = rows.codes[column, used]
     if column in rows.positions:
         drawn = rows.positions[column][used]
     else:
@@ -248,5 +245,6 @@ def _guess(
     if len(rest):
         examples, kind = distinct_rows([query[rest], drawn_codes[rest], drawn[rest]])
         rising = rest[examples[np.argsort(np.bincount(kind, weights[rest]), kind="stable")]]
-        codes[query[rising]], positions[query[rising]] = drawn_codes[rising], drawn[rising]  # The last stays.
+        codes[query[rising]] = drawn_codes[rising]  # The last stays.
+        positions[query[rising]] = drawn[rising]
     return codes, positions

@@ -66,7 +66,8 @@ def grow(
     """Grow a tree depth first. `splitting` must be in random order."""
     most_tips = max(len(estimation) // limits.least_real, 1)
     splits, subsets = np.empty((most_tips, 4), np.int32), np.empty((most_tips, SUBSET_BYTES), np.uint8)
-    members, first_member = estimation.copy(), np.zeros(most_tips + 1, np.int64)
+    members = estimation.copy()
+    first_member = np.zeros(most_tips + 1, np.int64)
     features = features._replace(candidates=features.candidates.copy())
     node = make_node(min(limits.sampled_rows, len(splitting)))
     size = _grow(
@@ -97,7 +98,8 @@ def _grow(
     size = tips = len(pending) - 1  # A literal 0 would have the subroutines compiled once more, for it.
     while pending:
         start, stop, first, last, slot = pending.pop()
-        rows, members = splitting[start:stop], estimation[first:last]
+        rows = splitting[start:stop]
+        members = estimation[first:last]
         column = _choose_split(features, outcome, limits, rows, members, node, state, subsets, size)
         if slot >= 0:
             splits[slot >> 1, LEFT + (slot & 1)] = size if column >= 0 else ~tips
@@ -126,7 +128,7 @@ def _choose_split(
     subsets: Bytes,  # (most tips, 32), filled in.
     split: int,
 ) -> int:
-    """The column to split on, with its subset written to `subsets[split]`, or -1 for a tip."""
+    """Choose a column, and write its subset to `subsets[split]`. Returns -1 for a tip."""
     size = min(len(splitting), len(node.rows))
     if len(estimation) < 2 * limits.least_real or size < 2:
         return -1
@@ -145,13 +147,17 @@ def _choose_split(
     least_rows = limits.least_share * size
     by_chance = 0.5 * (classes - 1) + scored
     while True:
-        best, chosen, tried = limits.least_gain + by_chance, -1, 0
+        best = limits.least_gain + by_chance
+        chosen = -1
+        tried = 0
         candidates = features.candidates
         for place in range(len(candidates)):
             pick = place + int(uniform(state) * (len(candidates) - place))
             column, candidates[pick] = candidates[pick], candidates[place]
             candidates[place] = column
-            codes, bins, ordered = features.codes[column], features.sizes[column], features.ordered[column]
+            codes = features.codes[column]
+            bins = features.sizes[column]
+            ordered = features.ordered[column]
             gain = try_column(
                 node, size, classes, codes, bins, ordered, least_real, least_rows, best, subsets[split]
             )
@@ -165,7 +171,8 @@ def _choose_split(
         if size < len(splitting) and not features.ordered[chosen]:
             place_unseen_levels(outcome, splitting, size, features.codes[chosen], subsets, split)
         # The limits were judged on a sample. Where the whole node breaks them, ask for more.
-        codes, least_splitting = features.codes[chosen], limits.least_share * len(splitting)
+        codes = features.codes[chosen]
+        least_splitting = limits.least_share * len(splitting)
         is_full = _both_sides_have(limits.least_real, estimation, codes, subsets, split)
         if is_full and len(features.units):
             is_full = _both_have_units(limits.least_units, features.units, estimation, codes, subsets, split)
@@ -192,7 +199,8 @@ def _both_have_units(least: int, units: Ints, rows: Ints, column: Codes, subsets
     seen, found = np.empty(2 * least, np.int32), np.empty(2, np.int32)
     found[0] = found[1] = 0
     for row in rows:
-        side, place = contains(subsets, subset, column[row]), 0
+        side = contains(subsets, subset, column[row])
+        place = 0
         while place < found[side] < least and seen[2 * place + side] != units[row]:
             place += 1
         if place == found[side]:

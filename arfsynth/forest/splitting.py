@@ -1,9 +1,7 @@
-"""Find the best split of a node on one column.
+"""Sample a node's rows, and find their best split on one column.
 
 The gain is in nats: the drop in the entropy of the rows' classes plus, for rows that have a score,
 a score test of the two sides' mean residuals and of their spreads.
-
-What a tree predicts, and what a sample of a node's rows says of it.
 """
 
 import math
@@ -23,6 +21,9 @@ STATISTICS = 6
 # score. Further down, too few rows of a rare class would be left to fill a tip.
 _DECISIVE_SHARE, _DECISIVE_GAIN = 0.5, 12.0
 _SUBSET_COST = 0.35  # About what the best subset gains by chance, per level.
+# So much of a node's line in the linear predictor is taken off its scores. The rest keeps tips narrow along
+# the predictor, which their histograms need.
+_EXPLAINED = 0.8
 
 
 class NodeSample(NamedTuple):
@@ -78,7 +79,7 @@ def try_column(
     to_beat: float,
     subset: Bytes,  # (32,)
 ) -> float:
-    """The gain of the column's best split, less what chance would give; NaN if it is constant.
+    """Compute the gain of a column's best split, less what chance would give; NaN if it is constant.
 
     If that beats `to_beat`, `subset` gets the codes that go right.
     """
@@ -133,7 +134,8 @@ def _sort_by_key(node: NodeSample, count: int) -> None:
         key = (histogram[code, KEY] + histogram[code, MEAN]) / histogram[code, ROWS]
         slot = place
         while slot > 0 and keys[slot - 1] > key:
-            keys[slot], occupied[slot] = keys[slot - 1], occupied[slot - 1]
+            keys[slot] = keys[slot - 1]
+            occupied[slot] = occupied[slot - 1]
             slot -= 1
         keys[slot], occupied[slot] = key, code
 
@@ -183,19 +185,20 @@ def _sweep(
         if 0 < scored < totals[SCORED]:
             gain += 0.5 * (mean**2 + spread**2) * totals[SCORED] / (scored * (totals[SCORED] - scored))
         if gain > best:
-            best, cut = gain, place + 1
+            best = gain
+            cut = place + 1
     return best, cut
 
 
 @subroutine
 def _mixing(n_log_n: Floats, part: int, whole: int) -> float:
-    """The entropy of dividing `whole` rows into `part` and the rest, times their number."""
+    """Compute the entropy of dividing `whole` rows into `part` and the rest, times their number."""
     return float(n_log_n[np.uint32(whole)] - n_log_n[np.uint32(part)] - n_log_n[np.uint32(whole - part)])
 
 
 @subroutine
 def _write_subset(node: NodeSample, count: int, cut: int, ordered: bool, subset: Bytes) -> None:
-    """Codes that the node never saw go with their neighbours if they have any, else with the majority."""
+    """Write the codes that go right. Unseen ones follow their neighbours, or else the majority."""
     occupied = node.occupied
     left = 0.0
     for place in range(cut):
@@ -212,18 +215,13 @@ def _write_subset(node: NodeSample, count: int, cut: int, ordered: bool, subset:
             subset[code >> 3] = subset[code >> 3] & ~(1 << (code & 7)) | int(place >= cut) << (code & 7)
 
 
-# So much of a node's line through the guides is taken off its scores. The rest keeps tips narrow along the
-# guide, which their histograms need.
-_EXPLAINED = 0.8
-
-
 class Response(NamedTuple):
     """What a tree predicts for each row: a class and, unless it is NaN, a score."""
 
     classes: Bytes  # (rows,)
     scores: Singles  # (rows,)
     """Empty if no row has one."""
-    guides: Singles  # Like `scores`.
+    etas: Singles  # Like `scores`.
     """A prediction of each score. A node's splits are judged mostly on what it leaves unexplained."""
     real_rows: int
     """Rows from this one on are synthetic."""
@@ -256,17 +254,17 @@ def sample_classes(outcome: Response, splitting: Ints, size: int, node: NodeSamp
 def sample_scores(outcome: Response, size: int, node: NodeSample) -> bool:
     """Standardise the sample's residuals, and their sizes. Returns whether they vary.
 
-    A residual is what is left of a score `y` after most of the sample's line through the guides `x`.
+    A residual is what is left of a score `y` after most of the sample's line through the predictors `x`.
     """
     statistics = node.statistics
     count = x = y = xx = xy = yy = 0.0
     for member in range(size):
         row = np.uint32(node.rows[member])
-        guide, score = np.float64(outcome.guides[row]), np.float64(outcome.scores[row])
+        eta, score = np.float64(outcome.etas[row]), np.float64(outcome.scores[row])
         statistics[member, SCORED] = statistics[member, MEAN] = statistics[member, SPREAD] = 0
         if not math.isnan(score):
-            count, x, y = count + 1, x + guide, y + score
-            xx, xy, yy = xx + guide * guide, xy + guide * score, yy + score * score
+            count, x, y = count + 1, x + eta, y + score
+            xx, xy, yy = xx + eta * eta, xy + eta * score, yy + score * score
     if count < 3:
         return False
     x, y = x / count, y / count
@@ -275,10 +273,11 @@ def sample_scores(outcome: Response, size: int, node: NodeSample) -> bool:
     variance = yy - 2 * slope * xy + slope * slope * xx
     if variance < 1e-7:
         return False
-    scale, distance = variance**-0.5, 0.0
+    scale = variance**-0.5
+    distance = 0.0
     for member in range(size):
         row = np.uint32(node.rows[member])
-        standardised = (outcome.scores[row] - y - slope * (outcome.guides[row] - x)) * scale
+        standardised = (outcome.scores[row] - y - slope * (outcome.etas[row] - x)) * scale
         if not math.isnan(standardised):
             statistics[member, SCORED], statistics[member, MEAN] = 1, standardised
             distance += abs(standardised) / count
@@ -302,7 +301,8 @@ def place_unseen_levels(
     sums = np.zeros((7, 256))  # One array for all, since numba compiles `zeros` anew for each kind of array.
     class_rows, rows, scored, total, seen, evidence = sums[:2], sums[2], sums[3], sums[4], sums[5], sums[6]
     for row in splitting[:size]:
-        side, score = contains(subsets, subset, column[row]), _score(outcome, row)
+        side = contains(subsets, subset, column[row])
+        score = _score(outcome, row)
         seen[column[row]] = 1
         rows[side] += 1
         class_rows[side, outcome.classes[row]] += 1
@@ -311,7 +311,8 @@ def place_unseen_levels(
             total[side] += score
     for row in splitting[size:]:
         if not seen[column[row]]:
-            label, score = outcome.classes[row], _score(outcome, row)
+            label = outcome.classes[row]
+            score = _score(outcome, row)
             odds = (class_rows[1, label] + 0.1) / (class_rows[0, label] + 0.1)
             evidence[column[row]] += math.log(odds * rows[0] / rows[1])
             if not math.isnan(score) and scored[0] and scored[1]:

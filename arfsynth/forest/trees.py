@@ -1,9 +1,4 @@
-"""Trees as flat arrays, and how rows fall through them.
-
-The bounds of a leaf: the codes of each column that can reach it.
-
-The partition that ARF finds.
-"""
+"""Trees as flat arrays: how rows fall through them, the bounds of their leaves, and the forest of ARF."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -55,8 +50,13 @@ class Trees:
         require(_are_trees(self.first_split, self.splits, np.zeros(2 * len(self.splits) + 1, bool)), "trees")
 
     @classmethod
+    def stump(cls) -> Self:
+        """Make one tree without splits."""
+        return cls(np.zeros(1, np.int32), np.zeros((0, 4), np.int32), np.zeros((0, SUBSET_BYTES), np.uint8))
+
+    @classmethod
     def join(cls, parts: Sequence["Trees"]) -> Self:
-        """All the trees of `parts`, with each distinct subset stored once."""
+        """Concatenate the trees of `parts`, storing each distinct subset once."""
         splits = np.concatenate([part.splits for part in parts])
         subsets = np.concatenate([part.subsets for part in parts])
         shifts = offsets([len(part.subsets) for part in parts])[:-1]
@@ -83,7 +83,7 @@ class Trees:
         return self.splits[self.first_split[tree] : self.first_split[tree + 1]]
 
     def drop(self, tree: int, codes: Codes) -> Ints:
-        """The tip of one tree that each row reaches."""
+        """Find the tip of one tree that each row of `codes` (columns, rows) reaches."""
         tips = np.empty(codes.shape[1], np.int32)
         descend(self.splits_of(tree), self.subsets, codes, 0, tips)
         return tips
@@ -91,7 +91,7 @@ class Trees:
 
 @subroutine
 def contains(subsets: Bytes, subset: int, code: int) -> int:
-    """1 if a subset has this code, else 0."""
+    """Return 1 if a subset has this code, else 0."""
     return int(np.int64(subsets[np.uint32(subset), np.uint32(code >> 3)]) >> (code & 7) & 1)
 
 
@@ -107,7 +107,10 @@ def descend(splits: Ints, subsets: Bytes, codes: Codes, first_row: int, tips: In
     rows, pending = np.empty(2 * count, np.int32), np.empty(3 * min(count, len(splits)) + 3, np.int32)
     for row in range(count):
         rows[row] = row
-    pending[0], pending[1], pending[2], size = 0 if len(splits) else ~0, 0, count, 3
+    pending[0] = 0 if len(splits) else ~0
+    pending[1] = 0
+    pending[2] = count
+    size = 3
     while size:
         size -= 3
         child, start, stop = pending[size], pending[size + 1], pending[size + 2]
@@ -117,11 +120,13 @@ def descend(splits: Ints, subsets: Bytes, codes: Codes, first_row: int, tips: In
                 tips[np.uint32(own[place])] = ~child
             continue
         shift = count if start < count else -count
-        column, subset = codes[splits[child, COLUMN], first_row:], splits[child, SUBSET]
+        column = codes[splits[child, COLUMN], first_row:]
+        subset = splits[child, SUBSET]
         middle = start + _partition_into(rows[start + shift : stop + shift], own, column, subsets, subset)
         for side, low, high in ((LEFT, np.int64(start), middle), (RIGHT, middle, np.int64(stop))):
             if low < high:
-                pending[size], pending[size + 1] = splits[child, side], low + shift
+                pending[size] = splits[child, side]
+                pending[size + 1] = low + shift
                 pending[size + 2], size = high + shift, size + 3
 
 
@@ -142,7 +147,7 @@ def _partition_into(copy: Ints, rows: Ints, column: Codes, subsets: Bytes, subse
 
 @subroutine
 def node_of(child: int, splits: int) -> int:
-    """A child's index when a tree's splits are numbered first and its tips after them."""
+    """Number a child, counting a tree's splits first and its tips after them."""
     return child if child >= 0 else splits + ~child
 
 
@@ -225,27 +230,30 @@ class Forest:
 
     @cached_property
     def arrays(self) -> list[TreeArrays]:
-        trees, arrays = self.trees, []
+        trees = self.trees
+        arrays = []
         for tree, size in enumerate(trees.sizes):
-            splits, parents = trees.splits_of(tree), np.empty(2 * size + 1, np.int32)
+            splits = trees.splits_of(tree)
+            parents = np.empty(2 * size + 1, np.int32)
             find_parents(splits, parents)
             arrays.append(TreeArrays(splits, trees.subsets, parents, int(trees.first_tip[tree])))
         return arrays
 
     def by_tree(self, leaves: Ints) -> Iterator[tuple[TreeArrays, slice]]:
-        """Each tree, and its run of these rising leaves."""
+        """Pair each tree with its run of these sorted leaves."""
         first = np.searchsorted(leaves, self.trees.first_tip).tolist()
         return zip(self.arrays, map(slice, first, first[1:]), strict=True)
 
     def only(self, tree: int) -> "Forest":
-        """One tree as a forest of its own."""
-        splits, first = self.trees.splits_of(tree).copy(), self.trees.first_tip
+        """Extract one tree as a forest of its own."""
+        splits = self.trees.splits_of(tree).copy()
+        first = self.trees.first_tip
         used, splits[:, SUBSET] = np.unique(splits[:, SUBSET], return_inverse=True)
         trees = Trees(self.trees.sizes[[tree]], splits, self.trees.subsets[used])
         return Forest(trees, self.leaf_rows[first[tree] : first[tree + 1]])
 
     def admitted(self, leaf: int, columns: int) -> Bools:
-        """A leaf's bounds: for each column and code, whether it can reach the leaf."""
+        """Compute a leaf's bounds (columns, 256): whether each code can reach the leaf."""
         bounds = np.empty((columns, SUBSET_BYTES), np.uint8)
         fill_bounds(self.arrays[self.tree_of_leaf[leaf]], leaf, bounds)
         return np.unpackbits(bounds, axis=1, bitorder="little").view(bool)

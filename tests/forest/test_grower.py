@@ -14,7 +14,7 @@ from arfsynth.forest.trees import COLUMN, LEFT, RIGHT, SUBSET
 CODES = 7
 
 
-def grown(codes, classes, *, scores=None, guides=0, ordered=True, least=1, gamma=0.0, estimation=None):
+def grown(codes, classes, *, scores=None, etas=0, ordered=True, least=1, gamma=0.0, estimation=None):
     columns, rows = codes.shape
     scores = np.full(rows, np.nan, np.float32) if scores is None else scores.astype(np.float32)
     everyone = np.arange(rows, dtype=np.int32)
@@ -22,7 +22,7 @@ def grown(codes, classes, *, scores=None, guides=0, ordered=True, least=1, gamma
         Features(
             codes.astype(np.uint8), np.full(columns, 255), np.full(columns, ordered), np.arange(columns)
         ),
-        Response(classes.astype(np.uint8), scores, np.full(rows, guides, np.float32), rows),
+        Response(classes.astype(np.uint8), scores, np.full(rows, etas, np.float32), rows),
         Limits(least, gamma, -np.inf, columns),
         everyone,
         everyone if estimation is None else estimation.astype(np.int32),
@@ -79,11 +79,11 @@ def test_a_shift_in_their_spread_is_found():
     assert np.array_equal(goes_right(tree, 0, codes), wide)
 
 
-def test_what_the_guide_explains_counts_for_less():
+def test_what_the_predictor_explains_counts_for_less():
     rng = np.random.default_rng(0)
     codes = rng.integers(1, 3, size=(2, 600))
     scores = rng.normal(3 * codes[0] + codes[1], 0.5)
-    trees = (grown(codes, np.zeros(600), scores=scores, guides=g, least=200).tree for g in (0, codes[0]))
+    trees = (grown(codes, np.zeros(600), scores=scores, etas=g, least=200).tree for g in (0, codes[0]))
     assert [tree.splits[0, COLUMN] for tree in trees] == [0, 1]
 
 

@@ -9,8 +9,7 @@ import pytest
 from arfsynth.columns.binning import bin_numbers, tally
 from arfsynth.core.arrays import offsets
 from arfsynth.core.settings import ModelSettings
-from arfsynth.forest.forde.linked import FAMILY, fitting
-from arfsynth.forest.forde.linked import predictors as guides
+from arfsynth.forest.forde.linked import FAMILY, fitting, predictors
 from arfsynth.forest.forde.linked.chains import FLOOR
 from arfsynth.forest.forde.linked.predictors import KNEES
 from arfsynth.forest.forde.linked.tips import WHOLE
@@ -39,14 +38,14 @@ def slow_term(tilts, term, codes):
 
 def slow_distribution(leaves, link, codes):
     """The probability of each code of a link's column, given a row's codes."""
-    terms, guide = segment(leaves.term_counts, link), leaves.intercepts[link]
+    terms, eta = segment(leaves.term_counts, link), leaves.intercepts[link]
     for column, code, weight in zip(
         leaves.term_columns[terms], leaves.term_codes[terms], leaves.term_weights[terms], strict=True
     ):
-        guide += weight * (
+        eta += weight * (
             max(leaves.scores[column, codes[column]], KNEES[~code]) if code < 0 else codes[column] == code
         )
-    binned = np.append(codes, 128 + 126 * guide / (1.5 + abs(guide))).astype(np.uint8)
+    binned = np.append(codes, 128 + 126 * eta / (1.5 + abs(eta))).astype(np.uint8)
     tip = leaves.trees.drop(link, binned[:, None].copy())[0]
 
     edges, entries = (
@@ -57,7 +56,7 @@ def slow_distribution(leaves, link, codes):
     shares[leaves.entry_codes[entries]] = np.diff(leaves.entry_ends[entries], prepend=0) / WHOLE
     if leaves.curve_counts[link]:
         slope, scale, *knots = leaves.curves[segment(leaves.curve_counts, link)][tip].astype(float)
-        residuals = leaves.edges[edges] - slope * guide
+        residuals = leaves.edges[edges] - slope * eta
         below = np.interp(residuals, knots, np.linspace(0.02, 0.98, 12))
         below -= 0.02 * -np.expm1(np.minimum(residuals - knots[0], 0) / scale)
         below += 0.02 * -np.expm1(np.minimum(knots[-1] - residuals, 0) / scale)
@@ -133,16 +132,16 @@ def regressions_of(values):
     codes = np.array(
         [each.code_of(x) for each, x in zip(bins, values, strict=True)] + [0 * values[0]], np.uint8
     )
-    scores = guides.score_table(bins)
-    return guides.Regressions(bins, scores, codes[:-1], np.arange(len(values))), scores, codes
+    scores = predictors.score_table(bins)
+    return predictors.Regressions(bins, scores, codes[:-1], np.arange(len(values))), scores, codes
 
 
-def test_a_guide_predicts_the_size_of_a_number_whose_sign_is_a_toss_up():
+def test_a_predictor_predicts_the_size_of_a_number_whose_sign_is_a_toss_up():
     rng = np.random.default_rng(0)
     size = rng.uniform(1, 2, 2000)
     regressions, scores, codes = regressions_of([rng.random(2000), size, size * rng.choice([-1, 1], 2000)])
     predicted = np.empty(2000, np.float32)
-    guides.predict(regressions.guide(2, np.arange(2)), scores, codes, 0, predicted)
+    predictors.predict(regressions.predictor(2, np.arange(2)), scores, codes, 0, predicted)
     assert abs(np.corrcoef(predicted, size)[0, 1]) > 0.95
 
 
@@ -186,17 +185,19 @@ def test_an_exact_pattern_survives_in_a_column_that_is_otherwise_noisy():
     assert rows["lost"].filter(rows["cancelled"]).to_numpy().mean() > 0.995
 
 
-def test_a_gram_matrix_in_blocks_gives_the_same_guides(table, monkeypatch):
+def test_a_gram_matrix_in_blocks_gives_the_same_predictors(table, monkeypatch):
     model = learn(table, trees=1, laws=False)
     bins, codes = model.space.bins * 12, model.encoding.observe(table).codes
     rng = np.random.default_rng(0)
     codes = np.vstack([np.where(rng.random(codes.shape) < 0.5, codes, codes[:, ::-1]) for _ in range(12)])
     order, found = rng.permutation(len(bins)), []
-    monkeypatch.setattr(guides, "_MOST_TERMS_OF_A_COLUMN", 2)
+    monkeypatch.setattr(predictors, "_MOST_TERMS_OF_A_COLUMN", 2)
     for all_terms in (2000, 20):
-        monkeypatch.setattr(guides, "_ALL_TERMS", all_terms)
-        regressions = guides.Regressions(bins, guides.score_table(bins), codes, order)
-        chain = [regressions.guide(step, regressions.most_related(step, step)) for step in range(len(bins))]
-        found.append(np.concatenate([np.append(guide.columns, guide.weights) for guide in chain]))
+        monkeypatch.setattr(predictors, "_ALL_TERMS", all_terms)
+        regressions = predictors.Regressions(bins, predictors.score_table(bins), codes, order)
+        chain = [
+            regressions.predictor(step, regressions.most_related(step, step)) for step in range(len(bins))
+        ]
+        found.append(np.concatenate([np.append(eta.columns, eta.weights) for eta in chain]))
     assert regressions._block.size <= 20**2
     assert found[1] == pytest.approx(found[0], abs=1e-3)

@@ -59,11 +59,12 @@ def find_partition(fitting: Fitting, seed: np.random.SeedSequence) -> tuple[Part
         accuracies.append(_accuracy(votes, voting))
         if stop := reason_to_stop(accuracies, settings):
             return _partition(generator or discriminator), Rounds(tuple(accuracies), stop)
-        generator, synthetic = discriminator, executor.share(np.hstack(fresh))
+        generator = discriminator
+        synthetic = executor.share(np.hstack(fresh))
 
 
 def reason_to_stop(accuracies: list[float], settings: ModelSettings, chance: float = 0.0) -> Stop | None:
-    """Why a loop ends after these rounds, if it does. So much of an accuracy may be put down to `chance`."""
+    """Say why a loop ends after these rounds, if it does. `chance` is the accuracy's margin of error."""
     if accuracies[-1] <= 0.5 + settings.delta + chance:
         return "converged"
     if settings.early_stop and len(accuracies) > 1 and accuracies[-1] >= accuracies[-2]:
@@ -72,7 +73,7 @@ def reason_to_stop(accuracies: list[float], settings: ModelSettings, chance: flo
 
 
 def _accuracy(votes: Floats, voting: Floats) -> float:
-    """The share of right soft votes, over the rows that some tree did not see. A tie is half right."""
+    """Compute the out-of-bag accuracy of soft votes. A tie is half right."""
     truth = np.repeat([1, -1], len(votes) // 2)
     right = (np.sign(2 * votes - voting) * truth + 1) / 2
     return float(right[voting > 0].mean()) if voting.any() else 0.5
@@ -87,9 +88,8 @@ def _partition(trees: list[Grown]) -> Partition:
 def _draw_from_marginals(seed: np.random.SeedSequence, training: Training, plan: ForestPlan) -> Codes:
     everyone = np.arange(training.rows, dtype=np.int32)
     one_leaf = np.array([0, training.rows])
-    return _draw_from_leaves(
-        training, everyone, one_leaf, plan.discriminator_rows, np.random.default_rng(seed)
-    )
+    rng = np.random.default_rng(seed)
+    return _draw_from_leaves(training, everyone, one_leaf, plan.discriminator_rows, rng)
 
 
 def _draw_from_leaves(
@@ -97,7 +97,8 @@ def _draw_from_leaves(
 ) -> Codes:
     """Choose leaves by coverage, then each column from a real row of its own in the leaf."""
     leaves = np.searchsorted(first_member, rng.integers(len(members), size=count), side="right") - 1
-    first, size = first_member[leaves], np.diff(first_member)[leaves]
+    first = first_member[leaves]
+    size = np.diff(first_member)[leaves]
     synthetic = np.empty((training.modelled, count), np.uint8)
     for real, drawn in zip(training.codes, synthetic, strict=False):
         drawn[:] = real[members[first + (rng.random(count) * size).astype(np.int64)]]
@@ -115,17 +116,23 @@ def _grow_discriminator(
 
     The real rows are in random order, so the first of them are the ones that it is trained on.
     """
-    tree, rng, size = task[0], np.random.default_rng(task[1]), plan.discriminator_rows
+    tree = task[0]
+    rng = np.random.default_rng(task[1])
+    size = plan.discriminator_rows
     others = size + rng.choice(training.rows - size, plan.tree_rows - size, replace=False)
     real = np.append(np.arange(size), others).astype(np.int32)
-    codes = np.hstack([_columns_of(training, real), synthetic])
+    modelled = training.codes[: training.modelled]
+    is_whole = np.array_equal(real, np.arange(training.rows))
+    codes = np.hstack([modelled if is_whole else modelled.take(real, axis=1), synthetic])
     seen = np.append(np.arange(size), len(real) + np.arange(size)).astype(np.int32)
 
     in_bag = _draw_bag(size, settings, rng)
-    splitting, estimation = seen.take(in_bag), np.arange(len(real), dtype=np.int32)
+    splitting = seen.take(in_bag)
+    estimation = np.arange(len(real), dtype=np.int32)
     if settings.honest and len(rest := np.setdiff1d(estimation, splitting)) >= plan.min_leaf:
         estimation = rest
-    is_real, no_scores = np.arange(codes.shape[1]) < len(real), np.empty(0, np.float32)
+    is_real = np.arange(codes.shape[1]) < len(real)
+    no_scores = np.empty(0, np.float32)
     grown = grow(
         Features(codes, training.sizes, training.ordered, np.arange(training.modelled)),
         Response(is_real.view(np.uint8), no_scores, no_scores, len(real)),
@@ -135,7 +142,8 @@ def _grow_discriminator(
         state_from(rng),
     )
 
-    tips, times = grown.tree.drop(0, codes).take(seen), np.bincount(in_bag, minlength=2 * size)
+    tips = grown.tree.drop(0, codes).take(seen)
+    times = np.bincount(in_bag, minlength=2 * size)
     leaves = len(grown.first_member) - 1
     real_in_bag, synthetic_in_bag = map(np.bincount, np.split(tips, 2), np.split(times, 2), [leaves] * 2)
     real_share = real_in_bag / np.maximum(real_in_bag + synthetic_in_bag, 1)
@@ -145,13 +153,8 @@ def _grow_discriminator(
     return _Voter(grown, times == 0, real_share.take(tips), fresh)
 
 
-def _columns_of(training: Training, real: Ints) -> Codes:
-    modelled = training.codes[: training.modelled]
-    return modelled if np.array_equal(real, np.arange(training.rows)) else modelled.take(real, axis=1)
-
-
 def _draw_bag(size: int, settings: ModelSettings, rng: np.random.Generator) -> Longs:
-    """A tree's sample: as many real as synthetic rows, shuffled. An honest tree takes half as many."""
+    """Draw a tree's sample: as many real as synthetic rows, shuffled. An honest tree takes half."""
     share = settings.subsample or (1.0 if settings.bootstrap else 0.632)
     count = max(int(size * share / (2 if settings.honest else 1)), 1)
     real, synthetic = (rng.choice(size, count, replace=settings.bootstrap) for _ in range(2))

@@ -1,8 +1,7 @@
-"""The adversary of the finished model: a linear discriminant on products of two terms.
+"""The second adversarial loop, which corrects the finished model.
 
-It finds the moments in which synthetic rows differ most from real ones, which the leaves can then match.
-
-The second adversarial loop: the finished model's own rows face a discriminator, which corrects it.
+Its discriminator is linear in products of two terms. It finds the moments in which synthetic rows differ
+most from real ones, and the leaves then match them.
 """
 
 from typing import NamedTuple
@@ -22,6 +21,13 @@ _MOST_TERMS = 640  # Of a wider table, each round examines some columns only.
 _MOST_FINDINGS = 128
 _LEAST_Z = 2.5
 _SHRINKAGE = 0.1  # Of the products' covariance, towards its diagonal.
+_MOST_ROWS = 10_000  # Of the real rows in each half.
+_MOST_CELLS = 1_000_000
+_MOST_REPEATS = 4  # Synthetic rows for each real one of a small table, so that they add little noise.
+_SMALL_ROWS = 2_000
+_MOST_LINEAR = 768
+_LINEAR_CELLS = 2_000_000  # Moments × rows. A large table's trees leave few of them wrong.
+_LARGE_ROWS = 6_000  # From here on a test is keen enough, and what it is unsure of is not worth a tilt.
 
 
 class Half(NamedTuple):
@@ -32,7 +38,7 @@ class Half(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    """What the discriminator made of a model. Moments are (moments, 2) pairs of terms, the worst first."""
+    """The discriminator's result. Moments are (moments, 2) pairs of terms, the worst first."""
 
     accuracy: float
     """On rows that it did not train on."""
@@ -71,9 +77,8 @@ def discriminate(terms: MomentTerms, halves: list[Half], context: int, rng: np.r
     accuracies = []
     for train, test in ((0, 1), (1, 0)):
         found = _worst(pairs, _z_scores(pairs, *sums[train]))
-        accuracies.append(
-            _accuracy(*([_products(d, found) for d in designs[half]] for half in (train, test)))
-        )
+        products = [[design[found[:, 0]] * design[found[:, 1]] for design in half] for half in designs]
+        accuracies.append(_accuracy(products[train], products[test]))
     z = _z_scores(pairs, sums[0][0].plus(sums[1][0]), sums[0][1].plus(sums[1][1]))
     linear = terms.linear[examined][pairs].all(axis=1)
     ranked = pairs[linear][np.argsort(-z[linear], kind="stable")]
@@ -83,19 +88,19 @@ def discriminate(terms: MomentTerms, halves: list[Half], context: int, rng: np.r
 
 
 def _examined(terms: MomentTerms, rng: np.random.Generator) -> Longs:
-    """As many terms as are affordable: the linear ones first, and a column's together."""
+    """Choose as many terms as are affordable: the linear ones first, and a column's together."""
     lots = rng.random(len(terms.cuts))[terms.columns] + ~terms.linear
     return np.sort(1 + np.argsort(lots[1:], kind="stable")[:_MOST_TERMS])
 
 
 def _z_scores(pairs: Longs, real: _Sums, synthetic: _Sums) -> Floats:
-    """By how many standard errors each product's mean differs between the two."""
-    at, both = tuple(pairs.T), real.plus(synthetic)
+    """Compute by how many standard errors each product's mean differs between the two."""
+    at = tuple(pairs.T)
+    both = real.plus(synthetic)
     variance = both.squares[at] / both.rows - (both.products[at] / both.rows) ** 2
     difference = real.products[at] / real.rows - synthetic.products[at] / synthetic.rows
-    return np.asarray(
-        np.abs(difference) / np.sqrt(variance.clip(1e-9) * (1 / real.rows + 1 / synthetic.rows))
-    )
+    error = np.sqrt(variance.clip(1e-9) * (1 / real.rows + 1 / synthetic.rows))
+    return np.asarray(np.abs(difference) / error)
 
 
 def _worst(pairs: Longs, z: Floats, least_z: float = 0.0) -> Longs:
@@ -103,12 +108,8 @@ def _worst(pairs: Longs, z: Floats, least_z: float = 0.0) -> Longs:
     return pairs[clear[np.argsort(-z[clear], kind="stable")[:_MOST_FINDINGS]]]
 
 
-def _products(design: Singles, pairs: Longs) -> Singles:
-    return design[pairs[:, 0]] * design[pairs[:, 1]]
-
-
 def _accuracy(train: list[Singles], test: list[Singles]) -> float:
-    """Fisher's discriminant, from the real and the synthetic rows' products: its mean accuracy on the two."""
+    """Fit Fisher's discriminant to [real, synthetic] products, and return its balanced test accuracy."""
     if not len(train[0]):
         return 0.5
     real, synthetic = (rows.mean(axis=1) for rows in train)
@@ -119,15 +120,6 @@ def _accuracy(train: list[Singles], test: list[Singles]) -> float:
     # Products are skewed, so the medians part the two sides better than the means do.
     threshold = np.mean([np.median(weights @ rows) for rows in train])
     return float((weights @ test[0] > threshold).mean() + (weights @ test[1] <= threshold).mean()) / 2
-
-
-_MOST_ROWS = 10_000  # Of the real rows in each half.
-_MOST_CELLS = 1_000_000
-_MOST_REPEATS = 4  # Synthetic rows for each real one of a small table, so that they add little noise.
-_SMALL_ROWS = 2_000
-_MOST_LINEAR = 768
-_LINEAR_CELLS = 2_000_000  # Moments × rows. A large table's trees leave few of them wrong.
-_LARGE_ROWS = 6_000  # From here on a test is keen enough, and what it is unsure of is not worth a tilt.
 
 
 def correct(
@@ -147,39 +139,38 @@ def correct(
     is_large = plan.tree_rows >= _LARGE_ROWS and not context
     while True:
         task = branch(seed, 0, len(accuracies))
-        verdict = next(executor.map(_face, [task], training, partition.forest, executor.share(leaves), terms))
+        verdict = next(
+            executor.map(_test_model, [task], training, partition.forest, executor.share(leaves), terms)
+        )
         accuracies.append(verdict.accuracy)
         stop = reason_to_stop(accuracies, settings, verdict.chance)
         if stop and (len(accuracies) > 1 or is_large or not settings.max_rounds):
             return leaves, Rounds(tuple(accuracies), stop)
         linear = verdict.linear[: affordable if len(accuracies) == 1 else 0]
         wrong = [verdict.certain] if is_large else [verdict.found, linear]
-        matched, moments = len(moments), _distinct(np.vstack([moments, *wrong]))
+        matched = len(moments)
+        moments = np.vstack([moments, *wrong])
+        moments = moments[np.sort(np.unique(moments, axis=0, return_index=True)[1])]
         if len(moments) > matched:
             leaves = match(fitting, partition, leaves, terms, moments, branch(seed, 1))
-
-
-def _distinct(moments: Longs) -> Longs:
-    return moments[np.sort(np.unique(moments, axis=0, return_index=True)[1])]
 
 
 def _terms_and_context(_: None, training: Training) -> tuple[MomentTerms, int]:
     return make_terms(training.bins[: training.modelled]), training.context
 
 
-def _face(
+def _test_model(
     seed: np.random.SeedSequence, training: Training, forest: Forest, leaves: Leaves, terms: MomentTerms
 ) -> Verdict:
-    """Set the model's rows against the real ones. A unit's rows all fall in one half."""
-    rng, space = (
-        np.random.default_rng(seed),
-        Space(forest, training.bins, training.modelled, training.context),
-    )
+    """Run the discriminator on the model's rows and the real ones. A unit's rows all fall in one half."""
+    rng = np.random.default_rng(seed)
+    space = Space(forest, training.bins, training.modelled, training.context)
     units = training.units if len(training.units) else np.arange(training.rows)
     distinct, unit = np.unique(units, return_inverse=True)
     if len(distinct) < 2 or len(np.unique(terms.columns[1:])) < 2:  # No halves, or no products.
         return Verdict(0.5, 0.0, *np.zeros((3, 0, 2), np.int64))
-    side, halves = rng.permutation(len(distinct))[unit] % 2, []
+    side = rng.permutation(len(distinct))[unit] % 2
+    halves = []
     for half in range(2):
         rows = np.flatnonzero(side == half)[: min(_MOST_ROWS, _MOST_CELLS // len(training.bins))]
         real = training.codes.take(rows, axis=1)
@@ -188,7 +179,7 @@ def _face(
 
 
 def _draw_like(real: Codes, space: Space, leaves: Leaves, rng: np.random.Generator) -> Codes:
-    """At least as many of the model's rows, with the same context."""
+    """Draw at least as many rows from the model, with the same context."""
     repeats = min(max(_SMALL_ROWS // real.shape[1], 1), _MOST_REPEATS)
     if space.context:
         return forge_given(space, leaves, np.tile(real[: space.context], repeats), rng).codes

@@ -1,7 +1,4 @@
-"""FORDE: the distribution inside each of ARF's leaves.
-
-The kinds of leaf.
-"""
+"""FORDE: the distribution inside each of ARF's leaves. Each kind of leaf is a `Family`."""
 
 from typing import TYPE_CHECKING, TypeAlias
 

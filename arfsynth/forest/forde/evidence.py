@@ -1,11 +1,4 @@
-"""Regions: the cells of one column that a condition allows.
-
-What is known of some rows, in terms of bins, and the leaves that it leaves possible.
-
-Sums and choices within groups of weighted items.
-
-The distribution of rows given evidence, which each kind of leaf works out in its own way.
-"""
+"""Evidence on rows in terms of bins, the leaves that it leaves possible, and the interface of a posterior."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -24,6 +17,15 @@ from arfsynth.forest.trees import COLUMN, LEFT, SUBSET, SUBSET_BYTES, Forest, co
 
 POINT = 1e-9
 """Off a grid a single value has no mass. It counts as this share of the range, and so by its density."""
+FREE = -1
+FIRST_REGION = 256
+_MOST_PAIRS = 1 << 20
+_NOTHING = -1e300  # Stands for log 0 where it is subtracted from itself.
+_TEMPER = 0.25
+_MOST_CELLS = 32_000_000  # Of the particles in memory at once, if they are whole rows.
+_FAITHFUL = 4_000  # With this effective size, a column's distribution function is off by about 0.015.
+_RESCUE_COST = 500
+_RESCUE_CELLS = 128_000_000
 
 
 class _Pieces(NamedTuple):
@@ -38,7 +40,7 @@ class _Pieces(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Region:
-    """Closed intervals of positions, disjoint and in rising order, and perhaps the missing cell."""
+    """The cells that a condition allows in a column: sorted, disjoint closed intervals, and maybe missing."""
 
     bins: Bins
     missing: bool
@@ -60,11 +62,12 @@ class Region:
         return Region(self.bins, self.missing and other.missing, low, high)
 
     def widened(self, share: float) -> "Region":
-        """A single interval, with as many whole bins on each side as hold at most this share of its rows."""
+        """Widen a single interval on each side by whole bins that hold at most this share of its rows."""
         bins = self.bins
         if len(self.low) != 1 or not bins.ordered:
             return self
-        rows, below = share * self.shares[1 : bins.size] @ bins.rows[1:], offsets(bins.rows[1:])
+        rows = share * self.shares[1 : bins.size] @ bins.rows[1:]
+        below = offsets(bins.rows[1:])
         first, last = (int(bins.code_of(bins.clip(end))[0]) - 1 for end in (self.low, self.high))
         start = np.searchsorted(below, below[first] - rows)
         stop = np.searchsorted(below, below[last + 1] + rows, "right") - 1
@@ -83,8 +86,10 @@ class Region:
         return np.where(shares > 1 - 1e-12, 1.0, shares)
 
     def draw(self, codes: Codes, rng: np.random.Generator) -> Array:
-        """A position of the region inside the bin of each code."""
-        pieces, positions, present = self._pieces, np.zeros(len(codes), self.low.dtype), codes != MISSING
+        """Draw a position of the region inside the bin of each code."""
+        pieces = self._pieces
+        positions = np.zeros(len(codes), self.low.dtype)
+        present = codes != MISSING
         first = offsets(np.bincount(pieces.code, minlength=256))
         cumulative = np.append(0, np.cumsum(pieces.share / self.shares[pieces.code]))
         start, stop = first[:-1][codes[present]], first[1:][codes[present]]
@@ -113,15 +118,10 @@ class Region:
 
 
 def _overlaps(low: Array, high: Array, other_low: Array, other_high: Array) -> tuple[Longs, Longs]:
-    """The pairs of intervals that meet, of two rising series."""
+    """Find the pairs of intervals that meet, of two sorted series."""
     start = np.searchsorted(other_high, low)
     counts = np.maximum(np.searchsorted(other_low, high, "right") - start, 0)
     return np.repeat(np.arange(len(low)), counts), ranges(start, counts)
-
-
-FREE = -1
-FIRST_REGION = 256
-_MOST_PAIRS = 1 << 20
 
 
 class Shares(NamedTuple):
@@ -148,6 +148,11 @@ class Evidence:
     def take(self, queries: Array | slice) -> "Evidence":
         binned = {column: cells.take(queries) for column, cells in self.binned.items()}
         return replace(self, cells=np.ascontiguousarray(self.cells[:, queries]), binned=binned)
+
+    @cached_property
+    def known_columns(self) -> list[int]:
+        """The columns that are not free in every query."""
+        return np.flatnonzero(self.cells.max(axis=1) > FREE).tolist()
 
     @cached_property
     def shares(self) -> Shares:
@@ -178,11 +183,9 @@ def is_fixed(cells: Array) -> Array:
 
 
 def prune(forest: Forest, evidence: Evidence, most_queries: int) -> Iterator[tuple[slice, Evidence, Pairs]]:
-    """Go through the queries in runs that fit in memory."""
+    """Find the leaves that each query can reach, in runs of queries that fit in memory."""
     trees, start = forest.trees, 0
-    subsets = np.packbits(
-        np.array([r.shares > 0 for r in evidence.regions], bool).reshape(-1, 256), 1, "little"
-    )
+    subsets = np.packbits(evidence.shares.of_bin > 0, 1, "little")
     leaves = np.empty(_MOST_PAIRS + len(forest.leaf_rows), np.int32)
     while start < len(evidence):
         counts = np.zeros(min(most_queries, len(evidence) - start), np.int64)
@@ -207,12 +210,14 @@ def _find_leaves(
     leaves: Ints,  # (pairs,)
 ) -> int:
     """List and count the leaves that each query can reach. Returns how many queries there was room for."""
-    stack, found = np.empty(len(splits) + 2, np.int32), 0
+    stack = np.empty(len(splits) + 2, np.int32)
+    found = 0
     for query in range(len(counts)):
         if found > _MOST_PAIRS:
             return query
         for tree in range(len(first_split) - 1):
-            first, depth = first_split[tree], 1
+            first = first_split[tree]
+            depth = 1
             stack[0] = 0 if first_split[tree + 1] > first else ~0
             while depth:
                 depth -= 1
@@ -221,7 +226,8 @@ def _find_leaves(
                     found, counts[query] = found + 1, counts[query] + 1
                     continue
                 split = first + stack[depth]
-                cell, subset = cells[splits[split, COLUMN], first_query + query], splits[split, SUBSET]
+                cell = cells[splits[split, COLUMN], first_query + query]
+                subset = splits[split, SUBSET]
                 for side in range(2):
                     is_open = cell == FREE
                     if cell >= FIRST_REGION:
@@ -235,14 +241,6 @@ def _find_leaves(
     return len(counts)
 
 
-_NOTHING = -1e300  # Stands for log 0 where it is subtracted from itself.
-_TEMPER = 0.25
-_MOST_CELLS = 32_000_000  # Of the particles in memory at once, if they are whole rows.
-_FAITHFUL = 4_000  # With this effective size, a column's distribution function is off by about 0.015.
-_RESCUE_COST = 500
-_RESCUE_CELLS = 128_000_000
-
-
 class Effort(NamedTuple):
     """The effective sample size to reach for a query, and the most to spend on that, in whole rows drawn."""
 
@@ -254,8 +252,9 @@ class Effort(NamedTuple):
         return cls(32 + counts, 1024 + 7 * counts)
 
     def rescue(self, space: Space, queries: int) -> "Effort":
-        """What each of so many queries may go on to if it falls far short. Many queries' errors cancel."""
-        enough, affordable = np.minimum(self.enough, _FAITHFUL), _RESCUE_CELLS // (len(space.bins) + 48)
+        """Allow more effort for queries that fall far short; less if they are many, whose errors cancel."""
+        enough = np.minimum(self.enough, _FAITHFUL)
+        affordable = _RESCUE_CELLS // (len(space.bins) + 48)
         return Effort(enough, np.minimum(_RESCUE_COST * enough, affordable // int(queries**1.5)))
 
     def queries_at_once(self, space: Space) -> int:
@@ -263,7 +262,7 @@ class Effort(NamedTuple):
 
 
 def log_sums(log_weights: Floats, group: Array, groups: int) -> Floats:
-    """The logarithm of each group's total weight."""
+    """Compute the logarithm of each group's total weight."""
     peak = np.full(groups, _NOTHING)
     np.maximum.at(peak, group, log_weights)
     with np.errstate(divide="ignore"):
@@ -271,12 +270,12 @@ def log_sums(log_weights: Floats, group: Array, groups: int) -> Floats:
 
 
 def log_shares(log_weights: Floats, log_totals: Floats) -> Floats:
-    """Weights as shares of their totals, and no share of nothing."""
+    """Divide weights by their totals, in logarithms, with 0 / 0 = 0."""
     return log_weights - np.maximum(log_totals, _NOTHING)
 
 
 def tempering(forest: Forest, pairs: Pairs, log_weights: Floats, queries: int) -> Floats:
-    """What to add to each pair's weight so that the trees count more alike.
+    """Compute what to add to each pair's log-weight so that the trees count more alike.
 
     Given many cells, one tree is far likelier than the others, mostly by chance. For a single guess, an
     average over the trees errs less than that tree does.
@@ -288,7 +287,7 @@ def tempering(forest: Forest, pairs: Pairs, log_weights: Floats, queries: int) -
 
 
 def choose(group: Longs, shares: Floats, wanted: Longs, variates: Floats) -> Longs:
-    """For each wanted group, the item that a variate in [0, 1) falls on. A group's shares sum to 1."""
+    """Pick in each wanted group the item on which a variate in [0, 1) falls. A group's shares sum to 1."""
     order = np.flatnonzero(shares > 0)
     order = order[np.argsort(group[order], kind="stable")]
     first = offsets(np.bincount(group[order], minlength=1))
@@ -311,17 +310,22 @@ class Posterior(ABC):
 
     @staticmethod
     def positional_columns(space: Space) -> list[int]:
-        """The columns in which a fixed cell's position matters, and not only its bin."""
+        """List the columns in which a fixed cell's position matters, and not only its bin."""
         return []
 
     @abstractmethod
     def log_marginal(self, effort: Effort) -> Floats:
-        """The log-probability of each query's bins and regions."""
+        """Compute the log-probability of each query's bins and regions."""
 
-    @abstractmethod
     def weighted(self, effort: Effort) -> Weighted:
-        """Weighted rows for each query, with the trees tempered, from which to make a best guess."""
+        """Draw weighted rows for each query, from which to make a best guess."""
+        count = 2 * int(effort.enough)
+        query, drawn = self._draw_to_guess(np.full(len(self._evidence), count))
+        return Weighted(query, *drawn, np.full(len(query), 1 / count))
+
+    def _draw_to_guess(self, counts: Longs) -> tuple[Longs, Drawn]:
+        return self.draw(counts)
 
     @abstractmethod
     def draw(self, counts: Longs) -> tuple[Longs, Drawn]:
-        """`counts` rows for each query that is possible: the query of each row, and the rows."""
+        """Draw `counts` rows for each query that is possible. Returns each row's query, and the rows."""

@@ -74,20 +74,22 @@ class Family:
     def plan(
         self, settings: ModelSettings, rows: int, columns: int, *, context: int = 0, whole: bool = False
     ) -> ForestPlan:
-        """The plan for a table of this size, `context` columns included. `whole` gives each tree one leaf."""
+        """Work out the defaults for a table, `context` columns included. `whole` gives each tree one leaf."""
         rows = min(rows, _tree_rows(settings, columns))
         if (settings.min_rows or 0) > rows:
             raise DataError(f"min_rows is {settings.min_rows}, but only {rows} rows can fill a tree.")
         plan = self.defaults(settings, self._trees(settings, rows, max(columns - context, 1)), rows, columns)
         mtry = min(settings.mtry or plan.mtry, columns)
-        min_leaf, min_rows = rows if whole else min(plan.min_leaf, rows), min(plan.min_rows, rows)
+        min_leaf = rows if whole else min(plan.min_leaf, rows)
+        min_rows = min(plan.min_rows, rows)
         min_units = settings.k if settings.protect else 1
         return replace(plan, min_leaf=min_leaf, min_rows=min_rows, min_units=min_units, mtry=mtry)
 
     def training_rows(self, settings: ModelSettings, columns: int) -> int:
-        """The most rows worth keeping in memory, for the trees to take their subsamples from."""
+        """Count the most rows worth keeping in memory, for the trees to take their subsamples from."""
         rows = _tree_rows(settings, columns)
-        trees, bytes_per_cell = self._trees(settings, rows, columns), 9 if self.needs_positions else 1
+        trees = self._trees(settings, rows, columns)
+        bytes_per_cell = 9 if self.needs_positions else 1
         return max(rows, min(rows * trees, _MOST_TRAINING_BYTES // bytes_per_cell // columns))
 
     def _trees(self, settings: ModelSettings, rows: int, columns: int) -> int:

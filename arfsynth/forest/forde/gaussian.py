@@ -1,13 +1,4 @@
-"""The Gaussian truncated to an interval.
-
-The parameters of Gaussian leaves.
-
-Fit Gaussian leaves. Each tree is a task of its own.
-
-Gaussian leaves given evidence, exactly: what their counts give, plus what their Gaussians give.
-
-Gaussian leaves, the paper's: a truncated Gaussian for a number, and smoothed counts for the rest.
-"""
+"""Gaussian leaves, as in the paper: a truncated Gaussian for a number, and smoothed counts for the rest."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -40,13 +31,17 @@ from arfsynth.forest.forde.leaves import Axis, Drawn, Leaves, Observed, Partitio
 WIDEST = 6.0
 """The cap on σ, in standard deviations of the data. Data flatter than any Gaussian would send it to ∞."""
 _FARTHEST = 25.0  # The cap on μ's distance from the data, in σ. Further out the mass would underflow.
+_LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
+_TINY = 5e-324
+_NARROW_TICK = 1e-4  # In σ. Below it, a difference of two masses is less exact than the density.
 
 
 @kernel
 def fit_truncated(means: Floats, deviations: Floats, lows: Floats, highs: Floats) -> None:
     """Replace each mean and positive deviation by the maximum-likelihood μ and σ. All are (leaves,)."""
     for index in range(len(means)):
-        mean, deviation = means[index], deviations[index]
+        mean = means[index]
+        deviation = deviations[index]
         if deviation > 0:
             linear, precision = _maximise((lows[index] - mean) / deviation, (highs[index] - mean) / deviation)
             means[index] = mean + deviation * linear / precision
@@ -55,7 +50,7 @@ def fit_truncated(means: Floats, deviations: Floats, lows: Floats, highs: Floats
 
 @subroutine
 def _maximise(low: float, high: float) -> tuple[float, float]:
-    """Newton's method on exp(linear·x − precision·x²/2), for data of mean 0 and variance 1.
+    """Fit exp(linear·x − precision·x²/2) on [low, high] to data of mean 0 and variance 1, by Newton.
 
     In these natural parameters the log-likelihood is concave.
     """
@@ -84,7 +79,8 @@ def _maximise(low: float, high: float) -> tuple[float, float]:
 def _likelihood_and_moments(
     linear: float, precision: float, low: float, high: float
 ) -> tuple[float, float, float, float, float]:
-    mu, sigma = linear / precision, precision**-0.5
+    mu = linear / precision
+    sigma = precision**-0.5
     low, high = max(low, -1e3), min(high, 1e3)
     a, b = (low - mu) / sigma, (high - mu) / sigma
     sign = math.copysign(2**-0.5, a + b)  # Work in the tail where erfc is exact.
@@ -101,7 +97,7 @@ def _likelihood_and_moments(
 
 
 def normal_mass(low: Floats, high: Floats) -> Floats:
-    """The standard normal's mass on each interval, exact in either tail."""
+    """Compute the standard normal's mass on each interval, exactly in either tail."""
     from scipy.special import ndtr
 
     sign = np.where(low + high > 0, -1.0, 1.0)
@@ -109,7 +105,7 @@ def normal_mass(low: Floats, high: Floats) -> Floats:
 
 
 def draw_normal(low: Floats, high: Floats, rng: np.random.Generator) -> Floats:
-    """A standard normal truncated to each interval."""
+    """Draw from a standard normal truncated to each interval."""
     from scipy.special import ndtr, ndtri
 
     sign = np.where(low + high > 0, -1.0, 1.0)
@@ -117,17 +113,13 @@ def draw_normal(low: Floats, high: Floats, rng: np.random.Generator) -> Floats:
     return np.asarray((sign * ndtri(start + rng.random(len(low)) * (stop - start))).clip(low, high))
 
 
-_LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
-_TINY = 5e-324
-_NARROW_TICK = 1e-4  # In σ. Below it, a difference of two masses is less exact than the density.
-
-
 class LeafAxis(Axis):
     """An axis on which each leaf has a Gaussian."""
 
     def bounds(self, histograms: Histograms, column: int, leaves: Array) -> tuple[Floats, Floats]:
-        """The ends of each leaf's interval. On a grid each position reaches half a tick either way."""
-        bins, finite = self.bins, np.flatnonzero(self.bins.finite)
+        """Find the ends of each leaf's interval. On a grid each position reaches half a tick either way."""
+        bins = self.bins
+        finite = np.flatnonzero(self.bins.finite)
         first = histograms.first_code[leaves, column].clip(finite[0], finite[-1])
         last = histograms.last_code[leaves, column].clip(first, finite[-1])
         reach = bins.gridded / 2
@@ -140,7 +132,7 @@ class LeafAxis(Axis):
 
 
 def numeric_columns(columns: Sequence[Bins]) -> list[int]:
-    """The columns that get a Gaussian. On one or two values it could say no more than their counts."""
+    """List the columns that get a Gaussian. On two values it could say no more than their counts."""
     return [
         column
         for column, bins in enumerate(columns)
@@ -153,17 +145,16 @@ class GaussianLeaves(Leaves):
     """The Gaussians stand for the rows that `counts` leaves out: the finite values of numeric columns."""
 
     counts: KernelLeaves
-    rows: Ints
-    means: Floats
-    deviations: Floats
-    """By numeric column and leaf."""
+    rows: Ints  # (numeric columns, leaves)
+    means: Floats  # Like `rows`.
+    deviations: Floats  # Like `rows`.
 
     def check(self, space: Space) -> None:
-        numeric, left_out = numeric_columns(space.bins), self.counts.rows_left_out(space).T
+        numeric = numeric_columns(space.bins)
+        left_out = self.counts.rows_left_out(space).T
         require_range(self.rows, (len(numeric), len(space.forest.leaf_rows)), 0, 2**31, "Gaussians")
-        require(
-            (left_out[numeric] == self.rows).all() and not np.delete(left_out, numeric, axis=0).any(), "rows"
-        )
+        require(left_out[numeric] == self.rows, "rows")
+        require(np.delete(left_out, numeric, axis=0) == 0, "rows")
         require_range(self.means, self.rows.shape, -1.7e308, 1.7e308, "means")
         require_range(self.deviations, self.rows.shape, _TINY, 1.7e308, "deviations")
         leaves = np.arange(self.rows.shape[1])
@@ -175,9 +166,11 @@ class GaussianLeaves(Leaves):
         return self.counts.histograms(space)
 
     def draw(self, space: Space, leaves: Ints, rng: np.random.Generator) -> Drawn:
-        codes, positions = self.counts.draw(space, leaves, rng).codes, {}
+        codes = self.counts.draw(space, leaves, rng).codes
+        positions = {}
         for index, column in enumerate(numeric_columns(space.bins)):
-            axis, gaussian = LeafAxis(space.bins[column]), codes[column] == ELSEWHERE
+            axis = LeafAxis(space.bins[column])
+            gaussian = codes[column] == ELSEWHERE
             mean, deviation, low, high = self.standardised(space, index, column, leaves[gaussian])
             offset = draw_normal(low, high, rng) * np.where(deviation > axis.least_deviation, deviation, 0)
             drawn = axis.position(mean + offset)
@@ -194,9 +187,11 @@ class GaussianLeaves(Leaves):
         return terms
 
     def log_gaussian(self, space: Space, index: int, column: int, leaves: Ints, binned: Binned) -> Floats:
-        """The Gaussian's part of each cell's term."""
-        axis, starts = LeafAxis(space.bins[column]), np.diff(leaves, prepend=-1) > 0
-        distinct, which = leaves[starts], np.cumsum(starts) - 1
+        """Compute the Gaussian's part of each cell's term. `index` counts among the numeric columns."""
+        axis = LeafAxis(space.bins[column])
+        starts = np.diff(leaves, prepend=-1) > 0
+        distinct = leaves[starts]
+        which = np.cumsum(starts) - 1
         mean, deviation, low, high = self.standardised(space, index, column, distinct)
         with np.errstate(all="ignore"):  # What is NaN here has no share, or is off the line.
             score = (axis.of(binned.positions) - mean[which]) / deviation[which]
@@ -206,14 +201,14 @@ class GaussianLeaves(Leaves):
             return np.where(term < np.inf, term, -np.inf)
 
     def share(self, space: Space, index: int, column: int, leaves: Array) -> Floats:
-        """The probability that a cell of each leaf comes from its Gaussian."""
-        return np.asarray(
-            self.rows[index, leaves] / (space.forest.leaf_rows[leaves] + self.counts.smoothing[column])
-        )
+        """Compute the probability that a cell of each leaf comes from its Gaussian."""
+        total = space.forest.leaf_rows[leaves] + self.counts.smoothing[column]
+        return np.asarray(self.rows[index, leaves] / total)
 
     def standardised(self, space: Space, index: int, column: int, leaves: Array) -> tuple[Floats, ...]:
-        """Each leaf's μ and σ, and its bounds in σ from μ."""
-        mean, deviation = self.means[index, leaves], self.deviations[index, leaves]
+        """Get each leaf's μ and σ, and its bounds in σ from μ."""
+        mean = self.means[index, leaves]
+        deviation = self.deviations[index, leaves]
         low, high = LeafAxis(space.bins[column]).bounds(self.histograms(space), column, leaves)
         return mean, deviation, (low - mean) / deviation, (high - mean) / deviation
 
@@ -233,26 +228,26 @@ def fit_gaussian(fitting: Fitting, partition: Partition, seed: np.random.SeedSeq
     tasks = ((tree, branch(seed, index)) for index, tree in enumerate(trees_of(partition)))
     fitted = executor.map(_fit_gaussians, tasks, training, settings.smoothing)
     parts = list(progress.track(fitted, "FORDE", plan.trees))
-    return GaussianLeaves(
-        join_counts([part.counts for part in parts]),
-        np.hstack([part.rows for part in parts]),
-        np.hstack([part.means for part in parts]),
-        np.hstack([part.deviations for part in parts]),
-    )
+    arrays = (np.hstack([getattr(part, name) for part in parts]) for name in ("rows", "means", "deviations"))
+    return GaussianLeaves(join_counts([part.counts for part in parts]), *arrays)
 
 
 def _fit_gaussians(
     task: tuple[Tree, np.random.SeedSequence], training: Training, smoothing: float
 ) -> GaussianLeaves:
-    tree, rng = task[0], np.random.default_rng(task[1])
-    numeric, count = numeric_columns(training.bins), len(tree.forest.leaf_rows)
+    tree = task[0]
+    rng = np.random.default_rng(task[1])
+    numeric = numeric_columns(training.bins)
+    count = len(tree.forest.leaf_rows)
     counts = count_codes(tree, training, smoothing, numeric)
     histograms = counts.histograms(Space(tree.forest, training.bins, training.modelled))
     rows, (means, deviations) = np.zeros((len(numeric), count), np.int32), np.zeros((2, len(numeric), count))
     for index, column in enumerate(numeric):
-        axis, codes = LeafAxis(training.bins[column]), training.codes[column].take(tree.members)
+        axis = LeafAxis(training.bins[column])
+        codes = training.codes[column].take(tree.members)
         finite = axis.bins.finite[codes]
-        leaves, codes = tree.leaves[finite], codes[finite]
+        leaves = tree.leaves[finite]
+        codes = codes[finite]
         rows[index] = np.bincount(leaves, minlength=count)
         # Exact moments would give a value away wherever the leaf's others are few, or known, like zeros.
         real = training.positions[column][tree.members[finite]]
@@ -264,7 +259,7 @@ def _fit_gaussians(
 
 
 def _moments(points: Floats, leaves: Ints, rows: Array) -> tuple[Floats, Floats]:
-    """Each leaf's mean and standard deviation: exact for equal points, and safe from overflow."""
+    """Compute each leaf's mean and standard deviation: exact for equal points, and safe from overflow."""
     origin, reach = np.zeros((2, len(rows)))
     origin[leaves] = points
     np.maximum.at(reach, leaves, np.abs(points - origin[leaves]))
@@ -289,7 +284,8 @@ class GaussianPosterior(KernelPosterior):
         term = super()._log_fixed(column, queries, leaves)
         if column not in self._numeric:
             return term
-        binned, index = self._evidence.binned[column].take(queries), self._numeric.index(column)
+        binned = self._evidence.binned[column].take(queries)
+        index = self._numeric.index(column)
         return np.logaddexp(term, self._leaves.log_gaussian(self._space, index, column, leaves, binned))
 
     def _masses(self, column: int, leaves: Ints, cells: Ints) -> Floats:
@@ -308,17 +304,20 @@ class GaussianPosterior(KernelPosterior):
             )
 
     def _gaussian_regions(self, column: int, cells: Ints) -> Iterator[tuple[Region, Longs]]:
-        """Each region among these cells with its rows, if the column has Gaussians."""
+        """Yield each region among these cells with its rows, if the column has Gaussians."""
         for cell in np.unique(cells) if column in self._numeric else ():
             yield self._evidence.regions[cell - FIRST_REGION], np.flatnonzero(cells == cell)
 
     def _intervals(self, column: int, leaves: Ints, region: Region) -> Iterator[tuple[Array, Array, Floats]]:
-        """The ends of each of a region's intervals, and the mass that each leaf's Gaussian has there."""
-        bins, index = self._space.bins[column], self._numeric.index(column)
-        axis, finite = LeafAxis(bins), region & Region(bins, False, *bins.extent)
+        """Yield the ends of each of a region's intervals, and each leaf's Gaussian mass there."""
+        bins = self._space.bins[column]
+        index = self._numeric.index(column)
+        axis = LeafAxis(bins)
+        finite = region & Region(bins, False, *bins.extent)
         mean, deviation, low, high = self._leaves.standardised(self._space, index, column, leaves)
         share = self._leaves.share(self._space, index, column, leaves)
-        spreads, centre = deviation > axis.least_deviation, axis.position(mean)
+        spreads = deviation > axis.least_deviation
+        centre = axis.position(mean)
         whole = normal_mass(low, high).clip(1e-300)  # None at all in a leaf of missing cells.
         for first, last in zip(finite.low[:, None], finite.high[:, None], strict=True):
             margin = 0.5 if bins.gridded else (first == last) * POINT * bins.width(*bins.extent) / 2
@@ -331,14 +330,18 @@ class GaussianPosterior(KernelPosterior):
         self, column: int, leaves: Ints, region: Region, total: Floats, codes: Codes
     ) -> tuple[Codes, Array]:
         """Choose between the histogram, whose mass and draw are given, and the Gaussian in each interval."""
-        axis, rng, gaussian = LeafAxis(region.bins), self._rng, np.zeros(len(leaves), bool)
+        axis = LeafAxis(region.bins)
+        rng = self._rng
+        gaussian = np.zeros(len(leaves), bool)
         first, last = np.zeros((2, len(leaves)), region.low.dtype)
         for low_end, high_end, mass in self._intervals(column, leaves, region):
             total = total + mass
             taken = rng.random(len(leaves)) * total < mass
             first[taken], last[taken], gaussian[taken] = low_end, high_end, True
         positions = region.draw(np.where(gaussian, 0, codes), rng)
-        first, last, index = first[gaussian], last[gaussian], self._numeric.index(column)
+        first = first[gaussian]
+        last = last[gaussian]
+        index = self._numeric.index(column)
         mean, deviation, low, high = self._leaves.standardised(self._space, index, column, leaves[gaussian])
         start = ((axis.of(first) - region.bins.gridded / 2 - mean) / deviation).clip(low, high)
         stop = ((axis.of(last) + region.bins.gridded / 2 - mean) / deviation).clip(low, high)

@@ -1,26 +1,14 @@
-"""Kernels on a sparse histogram for each leaf and column.
+"""Kernel leaves: independent columns, each with a smoothed sparse histogram. Their posterior is exact.
 
-A leaf's rows are smoothed in two ways. A Dirichlet prior adds `smoothing` rows, shared out like the
-column's marginal within the leaf's bounds. And a number's rows are blurred by an Epanechnikov kernel
-over its quantiles, cut off at those bounds. Levels, missing and point masses have no width on that
-axis, and stay as they are.
-
-The part of an independent leaf's histogram that lies in a region.
-
-The parameters of kernel leaves.
-
-Fit kernel leaves. Each tree is a task of its own.
-
-Kernel leaves given evidence, exactly: each leaf's coverage times the probability of each cell.
-
-Kernel leaves: independent columns, each with a kernel density estimate over its bins.
+A Dirichlet prior adds `smoothing` rows, shared out like the column's marginal within the leaf's bounds.
+A number's rows are also blurred by an Epanechnikov kernel over its quantiles, cut off at those bounds.
+Levels, missing and point masses have no width on that axis, and stay as they are.
 """
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -42,11 +30,9 @@ from arfsynth.core.settings import ModelSettings
 from arfsynth.core.streams import State, locate, state_from, uniform
 from arfsynth.forest.forde.evidence import (
     FIRST_REGION,
-    FREE,
     Effort,
     Posterior,
     Shares,
-    Weighted,
     choose,
     is_fixed,
     log_shares,
@@ -59,6 +45,10 @@ from arfsynth.forest.trees import SUBSET_BYTES, Forest, TreeArrays, contains, fi
 
 ELSEWHERE = 255
 """What is drawn for the rows of a leaf that its histogram leaves out."""
+_MOST_CELLS = 100_000  # Leaves × columns in a tree.
+_BANDWIDTHS = np.array([0, 0.005, 0.01, 0.02, 0.04, 0.08, 0.15, 0.25, 0.4, 0.7])
+_BANDWIDTH_ROWS = 10_000
+_NUMERIC_SMOOTHING = 1e-4  # Just enough to keep the density finite where a Gaussian underflows.
 
 
 class Histograms(NamedTuple):
@@ -71,13 +61,11 @@ class Histograms(NamedTuple):
     smoothing: Floats  # (columns,)
     bandwidths: Floats  # (columns,)
     sizes: Longs  # (columns,)
-    marginals: Floats  # (columns, 257)
-    quantiles: Floats  # (columns, 257)
-    """Each code's share of all rows, and where its bin starts on the kernel's axis."""
-    first_code: Codes  # (leaves, columns)
+    marginals: Floats  # (columns, 257): each code's share of all rows.
+    quantiles: Floats  # (columns, 257): where each code's bin starts on the kernel's axis.
+    first_code: Codes  # (leaves, columns): where the leaf's bounds start, missing aside.
     last_code: Codes  # (leaves, columns)
-    admitted_share: Singles  # (leaves, columns)
-    """The ends of a leaf's bounds, missing aside, and the marginal's share inside them."""
+    admitted_share: Singles  # (leaves, columns): the marginal's share inside the leaf's bounds.
 
 
 @kernel
@@ -88,10 +76,14 @@ def summarise_bounds(histograms: Histograms, tree: TreeArrays) -> None:
     for leaf in range(tree.first_leaf, tree.first_leaf + len(tree.splits) + 1):
         fill_bounds(tree, leaf, bounds)
         for column, size in enumerate(histograms.sizes):
-            first, last, share = size - 1, 0, histograms.marginals[column, 0] * contains(bounds, column, 0)
+            first = size - 1
+            last = 0
+            share = histograms.marginals[column, 0] * contains(bounds, column, 0)
             for code in range(1, size):
                 if contains(bounds, column, code):
-                    first, last, share = min(first, code), code, share + histograms.marginals[column, code]
+                    first = min(first, code)
+                    last = code
+                    share = share + histograms.marginals[column, code]
             histograms.first_code[leaf, column] = first
             histograms.last_code[leaf, column] = last
             histograms.admitted_share[leaf, column] = share
@@ -118,11 +110,13 @@ def draw_rows(
 
 @subroutine
 def _draw_from_rows(histograms: Histograms, leaf: int, column: int, variate: float, state: State) -> int:
-    cell, quantiles = leaf * len(histograms.sizes) + column, histograms.quantiles[column]
+    cell = leaf * len(histograms.sizes) + column
+    quantiles = histograms.quantiles[column]
     for entry in range(histograms.first_entry[cell], histograms.first_entry[cell + 1]):
         variate -= histograms.entry_rows[entry]
         if variate < 0:
-            code, bandwidth = np.int64(histograms.entry_codes[entry]), histograms.bandwidths[column]
+            code = np.int64(histograms.entry_codes[entry])
+            bandwidth = histograms.bandwidths[column]
             if bandwidth == 0 or quantiles[code] == quantiles[code + 1]:
                 return int(code)
             first, stop = code_range(histograms, leaf, column)
@@ -136,10 +130,12 @@ def _draw_from_rows(histograms: Histograms, leaf: int, column: int, variate: flo
 
 @subroutine
 def _draw_from_prior(histograms: Histograms, bounds: Bytes, leaf: int, column: int, state: State) -> int:
-    variate, chosen = uniform(state) * histograms.admitted_share[leaf, column], 0
+    variate = uniform(state) * histograms.admitted_share[leaf, column]
+    chosen = 0
     for code in range(histograms.sizes[column]):
         if variate >= 0 and histograms.marginals[column, code] > 0 and contains(bounds, column, code):
-            variate, chosen = variate - histograms.marginals[column, code], code
+            variate = variate - histograms.marginals[column, code]
+            chosen = code
     return chosen
 
 
@@ -149,9 +145,11 @@ def probabilities(
 ) -> None:
     """Fill `out` (rows,) with each code's probability in its leaf, less `left_out` rows that hold it."""
     histograms = borrow(histograms)
-    quantiles, bandwidth = histograms.quantiles[column], histograms.bandwidths[column]
+    quantiles = histograms.quantiles[column]
+    bandwidth = histograms.bandwidths[column]
     for row, leaf in enumerate(leaves):
-        code, cell = np.int64(codes[row]), leaf * len(histograms.sizes) + column
+        code = np.int64(codes[row])
+        cell = leaf * len(histograms.sizes) + column
         first, stop = code_range(histograms, leaf, column)
         prior = histograms.marginals[column, code] / histograms.admitted_share[leaf, column]
         rows = histograms.smoothing[column] * prior
@@ -169,7 +167,7 @@ def probabilities(
 
 @subroutine
 def share_below(quantiles: Floats, source: Index, bandwidth: float, code: Index) -> float:
-    """The share of the kernel around bin `source` that lies below bin `code`."""
+    """Integrate the kernel around bin `source` up to bin `code`."""
     middle = (quantiles[source] + quantiles[source + 1]) / 2
     offset = min(max((quantiles[code] - middle) / bandwidth, -1.0), 1.0)
     return float(0.5 + 0.75 * offset - 0.25 * offset**3)
@@ -197,11 +195,15 @@ def confine(
     codes: Codes,  # (count,) or (0,)
     state: State,
 ) -> None:
-    """For these leaves of one tree: each region's mass and, unless `codes` is empty, a code drawn from it."""
+    """Fill in each region's mass in its leaf of one tree and, unless `codes` is empty, draw a code there."""
     histograms, tree = borrow((histograms, tree))
-    columns, size, of_bin = len(histograms.sizes), histograms.sizes[column], shares.of_bin
-    quantiles, bandwidth = histograms.quantiles[column], histograms.bandwidths[column]
-    bounds, rows = np.empty((columns, SUBSET_BYTES), np.uint8), np.zeros(256)
+    columns = len(histograms.sizes)
+    size = histograms.sizes[column]
+    of_bin = shares.of_bin
+    quantiles = histograms.quantiles[column]
+    bandwidth = histograms.bandwidths[column]
+    bounds = np.empty((columns, SUBSET_BYTES), np.uint8)
+    rows = np.zeros(256)
     for index, leaf in enumerate(leaves):
         if index == 0 or leaf != leaves[index - 1]:
             fill_bounds(tree, leaf, bounds)
@@ -211,7 +213,8 @@ def confine(
             first, stop = code_range(histograms, leaf, column)
             cell = leaf * columns + column
             for entry in range(histograms.first_entry[cell], histograms.first_entry[cell + 1]):
-                source, weight = np.int64(histograms.entry_codes[entry]), histograms.entry_rows[entry]
+                source = np.int64(histograms.entry_codes[entry])
+                weight = histograms.entry_rows[entry]
                 if bandwidth == 0 or quantiles[source] == quantiles[source + 1]:
                     rows[source] += weight
                     continue
@@ -230,27 +233,27 @@ def confine(
             for code in range(size):
                 inside = rows[code] * of_bin[regions[index], code]
                 if variate >= 0 and inside > 0:
-                    variate, codes[index] = variate - inside, code
+                    variate = variate - inside
+                    codes[index] = code
 
 
 @dataclass(frozen=True)
 class KernelLeaves(Leaves):
     """The rows of each code in each leaf, and how they are smoothed."""
 
-    entry_counts: Ints
-    """By leaf and column."""
+    entry_counts: Ints  # (leaves, columns)
     entry_codes: Codes
     entry_rows: Ints
-    smoothing: Floats
-    bandwidths: Floats
-    """By column."""
+    smoothing: Floats  # (columns,)
+    bandwidths: Floats  # (columns,)
 
     def check(self, space: Space) -> None:
         require(self.rows_left_out(space) == 0, "histograms")
 
     def rows_left_out(self, space: Space) -> Array:
-        """By leaf and column, the rows that no entry counts. Raises ValueError if the entries are unsound."""
-        leaf_rows, sizes = space.forest.leaf_rows, np.array([bins.size for bins in space.bins], np.uint8)
+        """Count the rows (leaves, columns) that no entry counts. Raises ValueError for unsound entries."""
+        leaf_rows = space.forest.leaf_rows
+        sizes = np.array([bins.size for bins in space.bins], np.uint8)
         require_range(self.smoothing, sizes.shape, 1e-9, 1e9, "smoothing")
         require_range(self.bandwidths, sizes.shape, 0, 1, "bandwidths")
         require_range(self.entry_counts, (len(leaf_rows), len(sizes)), 0, sizes, "histograms")
@@ -260,14 +263,9 @@ class KernelLeaves(Leaves):
         counted = np.diff(offsets(self.entry_rows)[offsets(self.entry_counts.ravel())])
         return np.asarray(leaf_rows[:, None] - counted.reshape(self.entry_counts.shape))
 
-    def histograms(self, space: Space) -> Histograms:
-        """The parameters with what follows from their space, worked out once."""
-        if not self._prepared:
-            self._prepared.append(self._prepare(space))
-        return self._prepared[0]
-
     def draw(self, space: Space, leaves: Ints, rng: np.random.Generator) -> Drawn:
-        codes, state = np.empty((len(space.bins), len(leaves)), np.uint8), state_from(rng)
+        codes = np.empty((len(space.bins), len(leaves)), np.uint8)
+        state = state_from(rng)
         for tree, rows in space.forest.by_tree(leaves):
             draw_rows(self.histograms(space), tree, leaves[rows], rows.start, codes, state)
         return Drawn(codes, {})
@@ -278,11 +276,10 @@ class KernelLeaves(Leaves):
             probabilities(self.histograms(space), column, leaves, rows.codes[column].take(order), 0, term)
         return np.log(terms, out=terms)
 
-    @cached_property
-    def _prepared(self) -> list[Histograms]:
-        return []
-
-    def _prepare(self, space: Space) -> Histograms:
+    def histograms(self, space: Space) -> Histograms:
+        """Combine the parameters with what follows from their space. The result is cached."""
+        if "_histograms" in vars(self):
+            return cast(Histograms, vars(self)["_histograms"])
         forest, shape = space.forest, self.entry_counts.shape
         marginals, quantiles = np.zeros((2, len(space.bins), 257))
         for column, bins in enumerate(space.bins):
@@ -305,13 +302,8 @@ class KernelLeaves(Leaves):
         )
         for tree in forest.arrays:
             summarise_bounds(histograms, tree)
+        vars(self)["_histograms"] = histograms
         return histograms
-
-
-_MOST_CELLS = 100_000  # Leaves × columns in a tree.
-_BANDWIDTHS = np.array([0, 0.005, 0.01, 0.02, 0.04, 0.08, 0.15, 0.25, 0.4, 0.7])
-_BANDWIDTH_ROWS = 10_000
-_NUMERIC_SMOOTHING = 1e-4  # Just enough to keep the density finite where a Gaussian underflows.
 
 
 class Tree(NamedTuple):
@@ -327,7 +319,7 @@ class Tree(NamedTuple):
 
 
 def plan_independent(settings: ModelSettings, trees: int, rows: int, columns: int) -> ForestPlan:
-    """Deep trees, as in the paper. With thousands of splits to choose, each is chosen from few rows."""
+    """Plan deep trees, as in the paper. Each of their many splits is chosen from few rows."""
     min_leaf = settings.min_leaf or max(5, rows * columns // _MOST_CELLS)
     min_leaf = max(min_leaf, settings.min_rows or 1, settings.k if settings.protect else 1)
     return ForestPlan(columns, trees, min_leaf, min_leaf, max(math.isqrt(columns), 2), rows, rows, 128)
@@ -349,35 +341,33 @@ def trees_of(partition: Partition) -> Iterator[Tree]:
 
 
 def count_codes(tree: Tree, training: Training, smoothing: float, numeric: Sequence[int]) -> KernelLeaves:
-    """Histograms of all but the finite values of the `numeric` columns."""
-    codes, columns = training.codes.take(tree.members, axis=1), len(training.bins)
+    """Count one tree's codes by leaf, leaving out the finite values of the `numeric` columns."""
+    codes = training.codes.take(tree.members, axis=1)
+    columns = len(training.bins)
     for column in numeric:
         codes[column, training.bins[column].finite[codes[column]]] = ELSEWHERE
     keys = (tree.leaves.astype(np.int64) * columns + np.arange(columns)[:, None]) * 256 + codes
     keys, rows = np.unique(keys[codes != ELSEWHERE], return_counts=True)
     counts = np.bincount(keys >> 8, minlength=len(tree.forest.leaf_rows) * columns).reshape(-1, columns)
     priors = np.where(np.isin(np.arange(columns), numeric), _NUMERIC_SMOOTHING, smoothing)
-    return KernelLeaves(
-        counts.astype(np.int32), keys.astype(np.uint8), rows.astype(np.int32), priors, np.zeros(columns)
-    )
+    entries = counts.astype(np.int32), keys.astype(np.uint8), rows.astype(np.int32)
+    return KernelLeaves(*entries, priors, np.zeros(columns))
 
 
 def join_counts(parts: Sequence[KernelLeaves]) -> KernelLeaves:
-    return replace(
-        parts[0],
-        entry_counts=np.concatenate([part.entry_counts for part in parts]),
-        entry_codes=np.concatenate([part.entry_codes for part in parts]),
-        entry_rows=np.concatenate([part.entry_rows for part in parts]),
-    )
+    names = ("entry_counts", "entry_codes", "entry_rows")
+    return replace(parts[0], **{name: np.concatenate([getattr(p, name) for p in parts]) for name in names})
 
 
 def _choose_bandwidths(tree: Tree, training: Training, smoothing: float) -> Floats:
-    """For each column, the bandwidth with the best leave-one-out likelihood."""
+    """Choose for each column the bandwidth with the best leave-one-out likelihood."""
     space = Space(tree.forest, training.bins, training.modelled)
     histograms = count_codes(tree, training, smoothing, ()).histograms(space)
     stride = len(tree.members) // _BANDWIDTH_ROWS + 1
-    leaves, members = tree.leaves[::stride].copy(), tree.members[::stride]
-    likelihoods, found = np.zeros((len(_BANDWIDTHS), len(training.bins))), np.empty(len(leaves))
+    leaves = tree.leaves[::stride].copy()
+    members = tree.members[::stride]
+    likelihoods = np.zeros((len(_BANDWIDTHS), len(training.bins)))
+    found = np.empty(len(leaves))
     for bandwidth, of_bandwidth in zip(_BANDWIDTHS, likelihoods, strict=True):
         histograms.bandwidths[:] = bandwidth
         for column in np.flatnonzero(training.ordered).tolist():
@@ -391,17 +381,15 @@ class KernelPosterior(Posterior):
     def __post_init__(self) -> None:
         self._histograms = self._leaves.histograms(self._space)
         self._log_weights = np.log(self._space.forest.weights[self._pairs.leaf])
-        for column in np.flatnonzero(self._evidence.cells.max(axis=1) > FREE).tolist():
+        for column in self._evidence.known_columns:
             self._weigh(column)
 
     def log_marginal(self, effort: Effort) -> Floats:
         return log_sums(self._log_weights, self._pairs.query, len(self._evidence))
 
-    def weighted(self, effort: Effort) -> Weighted:
-        queries, count = len(self._evidence), 2 * int(effort.enough)
-        tempered = self._log_weights + tempering(self._space.forest, self._pairs, self._log_weights, queries)
-        query, drawn = self._draw(tempered, np.full(queries, count))
-        return Weighted(query, *drawn, np.full(len(query), 1 / count))
+    def _draw_to_guess(self, counts: Longs) -> tuple[Longs, Drawn]:
+        evening = tempering(self._space.forest, self._pairs, self._log_weights, len(counts))
+        return self._draw(self._log_weights + evening, counts)
 
     def draw(self, counts: Longs) -> tuple[Longs, Drawn]:
         return self._draw(self._log_weights, counts)
@@ -417,23 +405,26 @@ class KernelPosterior(Posterior):
             self._log_weights[confined] += np.log(self._masses(column, leaf[confined], cells[confined]))
 
     def _log_fixed(self, column: int, queries: Longs, leaves: Ints) -> Floats:
-        """The log-probability of each query's fixed cell in its leaf."""
-        codes, found = self._evidence.cells[column, queries].astype(np.uint8), np.empty(len(leaves))
+        """Compute the log-probability of each query's fixed cell in its leaf."""
+        codes = self._evidence.cells[column, queries].astype(np.uint8)
+        found = np.empty(len(leaves))
         probabilities(self._histograms, column, leaves, codes, 0, found)
         return np.log(found, out=found)
 
     def _masses(self, column: int, leaves: Ints, cells: Ints) -> Floats:
-        """The probability of each cell's region in its leaf."""
+        """Compute the probability of each cell's region in its leaf."""
         return self._confine(column, leaves, cells, draw=False)[0]
 
     def _draw(self, log_weights: Floats, counts: Longs) -> tuple[Longs, Drawn]:
-        pairs, totals = self._pairs, log_sums(log_weights, self._pairs.query, len(counts))
+        pairs = self._pairs
+        totals = log_sums(log_weights, self._pairs.query, len(counts))
         wanted = np.repeat(np.arange(len(counts)), np.where(np.isfinite(totals), counts, 0))
         shares = np.exp(log_shares(log_weights, totals[pairs.query]))
         chosen = np.sort(choose(pairs.query, shares, wanted, self._rng.random(len(wanted))))
-        query, leaf = pairs.query[chosen], pairs.leaf[chosen]
+        query = pairs.query[chosen]
+        leaf = pairs.leaf[chosen]
         drawn = self._leaves.draw(self._space, leaf, self._rng)
-        for column in np.flatnonzero(self._evidence.cells.max(axis=1) > FREE).tolist():
+        for column in self._evidence.known_columns:
             cells = self._evidence.cells[column, query]
             drawn.codes[column] = np.where(is_fixed(cells), cells, drawn.codes[column])
             self._draw_confined(column, np.flatnonzero(cells >= FIRST_REGION), leaf, cells, drawn)
@@ -444,9 +435,12 @@ class KernelPosterior(Posterior):
         drawn.codes[column, rows] = self._confine(column, leaves[rows], cells[rows], draw=True)[1]
 
     def _confine(self, column: int, leaves: Ints, cells: Ints, draw: bool) -> tuple[Floats, Codes]:
-        """The mass of each region in its leaf's histogram, and perhaps a code from there."""
-        state, regions, shares = state_from(self._rng), cells - np.int32(FIRST_REGION), self._evidence.shares
-        masses, codes = np.empty(len(leaves)), np.zeros(len(leaves) * draw, np.uint8)
+        """Compute the mass of each region in its leaf's histogram, and with `draw` a code from there."""
+        state = state_from(self._rng)
+        regions = cells - np.int32(FIRST_REGION)
+        shares = self._evidence.shares
+        masses = np.empty(len(leaves))
+        codes = np.zeros(len(leaves) * draw, np.uint8)
         for tree, rows in self._space.forest.by_tree(leaves):
             arrays = leaves[rows], regions[rows], shares, masses[rows], codes[rows]
             confine(self._histograms, tree, column, *arrays, state)

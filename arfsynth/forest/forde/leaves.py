@@ -1,9 +1,4 @@
-"""A column's positions as floats, for arithmetic on them.
-
-The interface of a forest's leaves, and the rows that go in and come out.
-
-What FORDE is fitted on: the real rows as codes, and a partition of them.
-"""
+"""The interface of a forest's leaves, and the rows that they are fitted on, draw and score."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -93,15 +88,15 @@ class Leaves(ABC):
 
     @abstractmethod
     def draw(self, space: Space, leaves: Ints, rng: np.random.Generator) -> Drawn:
-        """A row from each of these leaves."""
+        """Draw a row from each of these leaves."""
 
     def draw_given(self, space: Space, leaves: Ints, context: Codes, rng: np.random.Generator) -> Drawn:
-        """The same, given each row's `context` (context columns, rows)."""
+        """Draw a row from each of these leaves, given its `context` (context columns, rows)."""
         raise NotImplementedError("These leaves cannot have context columns.")
 
     @abstractmethod
     def log_terms(self, space: Space, leaves: Ints, rows: Observed, order: Array) -> Floats:
-        """(modelled columns, rows in `order`): each term of log q(x | leaf), less its `log_in_bin`.
+        """Compute each term of log q(x | leaf), less its `log_in_bin`: (modelled columns, rows in `order`).
 
         The terms of the columns in `rows.settled` are not used, and may be left at 0.
         """
@@ -135,7 +130,7 @@ class Training:
         return np.array([bins.ordered for bins in self.bins], bool)
 
     def without(self, rows: range) -> Self:
-        """The rows outside a run."""
+        """Drop a run of rows."""
         positions = tuple(np.delete(column, rows) for column in self.positions)
         codes = np.hstack([self.codes[:, : rows.start], self.codes[:, rows.stop :]])
         units = np.append(self.units[: rows.start], self.units[rows.stop :])
@@ -150,3 +145,7 @@ class Partition(NamedTuple):
 
     forest: Forest
     members: list[Ints]
+
+    def by_leaf(self) -> list[Ints]:
+        """List the rows of each leaf of the forest."""
+        return np.split(np.concatenate(self.members), np.cumsum(self.forest.leaf_rows)[:-1])

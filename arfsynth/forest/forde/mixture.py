@@ -1,16 +1,10 @@
-"""Mixture leaves: a weighted sum of components, in each of which the columns are independent.
+"""Mixture leaves, which the private fitter learns: a weighted sum of products of histograms.
 
-They are what the private fitter learns. Unlike a tree's leaves the components overlap, so they all lie
-in the one leaf of a tree without splits.
-
-The parameters of a mixture of products of histograms.
-
-A mixture given evidence, exactly: each component's weight times the probability of each cell.
+Unlike a tree's leaves the components overlap, so they all lie in the one leaf of a tree without splits.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,25 +16,20 @@ from arfsynth.forest.forde.evidence import (
     FIRST_REGION,
     FREE,
     Effort,
-    Evidence,
-    Pairs,
     Posterior,
-    Weighted,
     is_fixed,
 )
 from arfsynth.forest.forde.leaves import Drawn, Leaves, Observed, Space
-from arfsynth.forest.trees import SUBSET_BYTES, Forest, Trees
+from arfsynth.forest.trees import Forest, Trees
 
 LEAST_MASS = 1e-30
 _MOST_COMPONENTS = 4096
+_RUN = 2048  # Queries that are weighed at once.
 
 
 def one_leaf() -> Forest:
-    """The partition that a mixture lies in."""
-    no_splits = Trees(
-        np.zeros(1, np.int32), np.zeros((0, 4), np.int32), np.zeros((0, SUBSET_BYTES), np.uint8)
-    )
-    return Forest(no_splits, np.ones(1, np.int32))
+    """Make the partition that a mixture lies in."""
+    return Forest(Trees.stump(), np.ones(1, np.int32))
 
 
 @dataclass(frozen=True)
@@ -72,23 +61,18 @@ class MixtureLeaves(Leaves):
         return [part / part.sum(axis=0) for part in np.split(masses, np.cumsum(self.sizes)[:-1])]
 
     def draw(self, space: Space, leaves: Ints, rng: np.random.Generator) -> Drawn:
-        """Each row follows the mixture. Those of a component are stratified, which steadies the shares."""
-        counts, state = rng.multinomial(len(leaves), self.prior), state_from(rng)
+        """Draw from the mixture. The rows of a component are stratified, which steadies the shares."""
+        counts = rng.multinomial(len(leaves), self.prior)
+        state = state_from(rng)
         codes = np.empty((len(self.sizes), len(leaves)), np.uint8)
-        for column, cumulative in enumerate(self._cumulative):
+        for column, cumulative in enumerate(self.cumulative):
             _draw_stratified(cumulative, offsets(counts), state, codes[column])
         return Drawn(codes, {})
 
-    def draw_from(self, components: Array, rng: np.random.Generator) -> Codes:
-        """A row from each of these components."""
-        codes = np.empty((len(self.sizes), len(components)), np.uint8)
-        for column, cumulative in enumerate(self._cumulative):
-            draw_codes(cumulative, components.astype(np.int64), state_from(rng), codes[column])
-        return codes
-
     def log_terms(self, space: Space, leaves: Ints, rows: Observed, order: Array) -> Floats:
-        """Each column's term is its probability given the columns before it."""
-        terms, cells = np.empty((space.modelled, len(order))), rows.codes.take(order, axis=1)
+        """Compute each column's log-probability given the columns before it."""
+        terms = np.empty((space.modelled, len(order)))
+        cells = rows.codes.take(order, axis=1)
         _chain(self.prior, self._stacked, offsets(self.sizes), cells, terms)
         return np.log(terms, out=terms)
 
@@ -97,19 +81,19 @@ class MixtureLeaves(Leaves):
         return np.vstack(self.histograms)
 
     @cached_property
-    def _cumulative(self) -> list[Floats]:
-        return [cumulate(histogram.T) for histogram in self.histograms]
+    def cumulative(self) -> list[Floats]:
+        return [_cumulate(histogram.T) for histogram in self.histograms]
 
 
-def cumulate(masses: Floats) -> Floats:
-    """The running sums of each row of (distributions, codes), from 0."""
+def _cumulate(masses: Floats) -> Floats:
+    """Compute the running sums of each row of (distributions, codes), from 0."""
     sums = np.zeros((len(masses), masses.shape[1] + 1))
     np.cumsum(masses, axis=1, out=sums[:, 1:])
     return sums
 
 
 @kernel
-def draw_codes(cumulative: Floats, distributions: Longs, state: State, codes: Codes) -> None:
+def _draw_codes(cumulative: Floats, distributions: Longs, state: State, codes: Codes) -> None:
     """Fill `codes` (rows) from the row of `cumulative` (distributions, codes + 1) that each row names."""
     for row in range(len(codes)):
         sums = cumulative[distributions[row]]
@@ -120,7 +104,8 @@ def draw_codes(cumulative: Floats, distributions: Longs, state: State, codes: Co
 def _draw_stratified(cumulative: Floats, first_row: Longs, state: State, codes: Codes) -> None:
     """Give the m rows of each component one code from each m-th of its distribution, in random order."""
     for component in range(len(cumulative)):
-        sums, first = cumulative[component], first_row[component]
+        sums = cumulative[component]
+        first = first_row[component]
         count = first_row[component + 1] - first
         for stratum in range(count):
             other = first + min(int(uniform(state) * (stratum + 1)), stratum)  # An inside-out shuffle.
@@ -136,31 +121,22 @@ def _chain(prior: Floats, histograms: Floats, first_code: Longs, codes: Codes, t
         posterior[:] = prior
         total = 1.0
         for column in range(len(terms)):
-            likelihoods, scale = histograms[first_code[column] + codes[column, row]], 1 / total
+            likelihoods = histograms[first_code[column] + codes[column, row]]
+            scale = 1 / total
             for component in range(len(prior)):
                 posterior[component] *= likelihoods[component] * scale
             total = terms[column, row] = posterior.sum()
 
 
-_QUERIES_AT_ONCE = 2048
-
-
 class MixturePosterior(Posterior):
-    def __init__(
-        self, space: Space, leaves: Any, evidence: Evidence, pairs: Pairs, rng: np.random.Generator
-    ) -> None:
-        super().__init__(space, leaves, evidence, pairs, rng)
-        self._mixture: MixtureLeaves = leaves
-        self._known = np.flatnonzero(evidence.cells.max(axis=1) > FREE).tolist()
-        self._runs = [slice(s, s + _QUERIES_AT_ONCE) for s in range(0, len(evidence), _QUERIES_AT_ONCE)]
+    _leaves: MixtureLeaves
+
+    @property
+    def _runs(self) -> list[slice]:
+        return [slice(start, start + _RUN) for start in range(0, len(self._evidence), _RUN)]
 
     def log_marginal(self, effort: Effort) -> Floats:
         return np.concatenate([self._weigh(run)[1] for run in self._runs])
-
-    def weighted(self, effort: Effort) -> Weighted:
-        count = 2 * int(effort.enough)
-        query, drawn = self.draw(np.full(len(self._evidence), count))
-        return Weighted(query, *drawn, np.full(len(query), 1 / count))
 
     def draw(self, counts: Longs) -> tuple[Longs, Drawn]:
         queries, components = [], []
@@ -172,8 +148,10 @@ class MixturePosterior(Posterior):
             queries.append(np.repeat(run.start + possible[query], rows[query, component]))
             components.append(np.repeat(component, rows[query, component]))
         query, component = np.concatenate(queries), np.concatenate(components)
-        codes = self._mixture.draw_from(component, self._rng)
-        for column in self._known:
+        codes = np.empty((len(self._leaves.sizes), len(component)), np.uint8)
+        for column, cumulative in enumerate(self._leaves.cumulative):
+            _draw_codes(cumulative, component, state_from(self._rng), codes[column])
+        for column in self._evidence.known_columns:
             cells = self._evidence.cells[column, query]
             codes[column] = np.where(is_fixed(cells), cells, codes[column])
             confined = np.flatnonzero(cells >= FIRST_REGION)
@@ -181,12 +159,13 @@ class MixturePosterior(Posterior):
         return query, Drawn(codes, {})
 
     def _weigh(self, run: slice) -> tuple[Floats, Floats]:
-        """For a run of queries, the components' shares (queries, components), and the log of their total."""
+        """Compute a run's posterior (queries, components), and each query's log-probability."""
         cells = self._evidence.cells[:, run]
-        shares, log_totals = np.tile(self._mixture.prior, (cells.shape[1], 1)), np.zeros(cells.shape[1])
-        for column in self._known:
+        shares = np.tile(self._leaves.prior, (cells.shape[1], 1))
+        log_totals = np.zeros(cells.shape[1])
+        for column in self._evidence.known_columns:
             distinct, which = np.unique(cells[column], return_inverse=True)
-            shares *= (self._allowed(column, distinct) @ self._mixture.histograms[column])[which]
+            shares *= (self._allowed(column, distinct) @ self._leaves.histograms[column])[which]
             totals = shares.sum(axis=1)
             shares /= np.where(totals > 0, totals, 1)[:, None]
             with np.errstate(divide="ignore"):
@@ -194,18 +173,18 @@ class MixturePosterior(Posterior):
         return shares, log_totals
 
     def _allowed(self, column: int, cells: Longs) -> Floats:
-        """By cell and code, the share of the code's bin that the cell allows."""
-        size = self._mixture.sizes[column]
+        """Compute the share of each code's bin that each cell allows, as (cells, codes)."""
+        size = self._leaves.sizes[column]
         allowed = ((cells[:, None] == np.arange(size)) | (cells[:, None] == FREE)).astype(np.float64)
         confined = cells >= FIRST_REGION
         allowed[confined] = self._evidence.shares.of_bin[cells[confined] - FIRST_REGION, :size]
         return np.asarray(allowed)
 
     def _confined(self, column: int, cells: Longs, components: Longs) -> Longs:
-        """A code for each row, from its component's histogram within its region."""
-        count = len(self._mixture.prior)
+        """Draw a code for each row from its component's histogram within its region."""
+        count = len(self._leaves.prior)
         pairs, which = np.unique(cells.astype(np.int64) * count + components, return_inverse=True)
-        masses = self._allowed(column, pairs // count) * self._mixture.histograms[column].T[pairs % count]
+        masses = self._allowed(column, pairs // count) * self._leaves.histograms[column].T[pairs % count]
         codes = np.empty(len(cells), np.uint8)
-        draw_codes(cumulate(masses), which, state_from(self._rng), codes)
+        _draw_codes(_cumulate(masses), which, state_from(self._rng), codes)
         return codes.astype(np.int64)

@@ -33,7 +33,7 @@ class MomentTerms(NamedTuple):
     own: Bools  # (terms,): whether it is a number's value or its square.
 
     def design(self, terms: Longs, codes: Codes) -> Singles:
-        """(terms, rows): the values of some terms in the rows of `codes` (columns, rows)."""
+        """Evaluate some terms in the rows of `codes` (columns, rows). Returns (terms, rows)."""
         columns = self.columns[terms]
         tables = np.take_along_axis(self.values[terms], self.bands[columns], axis=1)
         design = np.empty((len(terms), codes.shape[1]), np.float32)
@@ -43,14 +43,14 @@ class MomentTerms(NamedTuple):
 
 
 def bands_of_codes(cuts: Ints) -> Codes:
-    """(columns, 256): the band of each code."""
+    """Find the band of each code, as (columns, 256)."""
     opens = np.zeros((len(cuts), 257), np.uint8)
     np.put_along_axis(opens, np.where(cuts < cuts[:, -1:], cuts, 0), 1, axis=1)
     return np.cumsum(opens[:, :256], axis=1, dtype=np.uint8) - np.uint8(1)
 
 
 def make_terms(columns: Sequence[Bins]) -> MomentTerms:
-    """The terms of these columns. They follow from the bins alone."""
+    """Make the terms of these columns. They follow from the bins alone."""
     cuts = np.empty((len(columns), MOST_BANDS + 1), np.int32)
     terms = [(0, np.ones(MOST_BANDS), False, False)]
     for column, bins in enumerate(columns):
@@ -60,13 +60,12 @@ def make_terms(columns: Sequence[Bins]) -> MomentTerms:
         for values, linear, own in _terms_of(bins, means, starts):
             terms.append((column, np.append(values, np.zeros(MOST_BANDS - len(starts))), linear, own))
     owners, tables, linears, owns = map(np.array, zip(*terms, strict=True))
-    return MomentTerms(
-        cuts, bands_of_codes(cuts), owners.astype(np.int32), tables.astype(np.float32), linears, owns
-    )
+    bands = bands_of_codes(cuts)
+    return MomentTerms(cuts, bands, owners.astype(np.int32), tables.astype(np.float32), linears, owns)
 
 
 def _means(bins: Bins) -> Floats:
-    """The mean value in each finite bin of a number, scaled into [-1, 1]."""
+    """Compute the mean value in each finite bin of a number, scaled into [-1, 1]."""
     if not (bins.ordered and bins.finite.any()):
         return np.zeros(bins.size)
     code, low, high, rows = (part[bins.finite[bins.pieces.code]] for part in bins.pieces)
@@ -76,7 +75,7 @@ def _means(bins: Bins) -> Floats:
 
 
 def _cut(bins: Bins, means: Floats) -> Longs:
-    """The first code of each band. Common levels, point masses and missing get bands of their own."""
+    """Choose the first code of each band. Common levels, point masses and missing get bands of their own."""
     if bins.size <= (_FEWEST_BANDS if bins.ordered else MOST_BANDS):
         return np.arange(bins.size)
     lone = np.flatnonzero(~bins.spread)
@@ -95,17 +94,18 @@ def _cut(bins: Bins, means: Floats) -> Longs:
 
 
 def _terms_of(bins: Bins, means: Floats, starts: Longs) -> Iterator[tuple[Floats, bool, bool]]:
-    """Each term's value by band, and whether it is linear and is the column's own.
+    """Yield each term's value by band, whether it is linear, and whether it is the value or its square.
 
     Values have a standard deviation of ½, as an even indicator has, so that one penalty suits all.
     """
     rows = np.add.reduceat(bins.rows, starts)
-    shares, bands = rows / rows.sum(), np.arange(len(starts))
+    shares = rows / rows.sum()
+    bands = np.arange(len(starts))
     on_line = bins.finite[starts] & bins.ordered
     if on_line.sum() > 1:
-        values = _standardise(
-            np.add.reduceat(means * bins.rows, starts) / np.maximum(rows, 1), rows * on_line
-        )
+        values = np.add.reduceat(means * bins.rows, starts) / np.maximum(rows, 1)
+        values = (values - np.average(values, weights=rows * on_line)) * (rows * on_line > 0)
+        values /= max(2 * np.average(values**2, weights=rows * on_line) ** 0.5, 1e-15)
         yield values, True, True
         if on_line.sum() > 2:
             yield values**2 - shares @ values**2, False, True
@@ -116,8 +116,3 @@ def _terms_of(bins: Bins, means: Floats, starts: Longs) -> Iterator[tuple[Floats
     levels = bands[~on_line & (rows > 0) & (np.diff(starts, append=bins.size) == 1)]
     for band in levels[np.argsort(-rows[levels], kind="stable")][0 if on_line.any() else 1 :]:
         yield (bands == band) - shares[band], True, False
-
-
-def _standardise(values: Floats, rows: Floats) -> Floats:
-    centred = (values - np.average(values, weights=rows)) * (rows > 0)
-    return np.asarray(centred / max(2 * np.average(centred**2, weights=rows) ** 0.5, 1e-15))

@@ -1,12 +1,4 @@
-"""One link's distribution of its column in each of a run of rows: its draws and its probabilities.
-
-Tilts: the adversary's corrections to the links.
-
-A tilt multiplies the probability of each band of a link's column by exp(Σ weight · input · output), where
-the input is a term of an earlier column and the output is a term of the link's own. The link is then
-normalised again, row by row, so the chain rule stays exact.
-
-Walk rows along their leaves' chains of link trees, to draw them or to score them.
+"""Kernels that walk rows along their leaves' chains of link trees, to draw them or to score them.
 
 Link `leaf * columns + step` predicts the column at that step of the leaf's order. Rows come sorted by
 leaf and go a column at a time, so that one link tree stays in cache.
@@ -42,6 +34,10 @@ from arfsynth.forest.trees import descend
 
 FLOOR = 2e-5
 """The share of each tip that follows the leaf's own marginal, so that no code in its bounds is impossible."""
+_LARGEST = 1e9
+MOST_TILT = 30.0
+"""No band's factor is below exp(-MOST_TILT) times another's."""
+_GOLDEN = (5**0.5 - 1) / 2  # Any run of its multiples, modulo 1, is spread evenly.
 
 
 class LinkArrays(NamedTuple):
@@ -56,7 +52,7 @@ class LinkArrays(NamedTuple):
     cuts: Ints  # (MOST_BANDS + 1,)
     bands: Codes  # (256,)
     tips: Ints  # (rows,)
-    guides: Singles  # (rows,)
+    etas: Singles  # (rows,)
     masses: Singles  # (rows, bands): the probability of each band in the row's tip.
     factors: Singles  # (rows, bands): what the tilt multiplies that by.
 
@@ -65,15 +61,17 @@ class LinkArrays(NamedTuple):
 def fill_band_masses(link: LinkArrays, masses: Singles) -> None:
     """Add to `masses` (rows, bands) the probability of each band in each row's tip."""
     link = borrow(link)
-    first_entry, entry_codes, entry_ends, curves, edges, _, cuts, bands, tips, guides, _, _ = link
+    first_entry, entry_codes, entry_ends, curves, edges, _, cuts, bands, tips, etas, _, _ = link
     for row in range(len(masses)):
-        tip, end, below = np.uint32(tips[row]), 0.0, 0.0
+        tip = np.uint32(tips[row])
+        end = 0.0
+        below = 0.0
         for entry in range(np.uint64(first_entry[tip]), np.uint64(first_entry[tip + 1])):
             masses[row, bands[entry_codes[entry]]] += (entry_ends[entry] - end) * (1 / WHOLE)
             end = float(entry_ends[entry])
         for band in range(masses.shape[1] if len(curves) and end < WHOLE else 0):
             if edges[cuts[band + 1]] > edges[cuts[band]]:
-                above = curve_share(curves, tip, guides[row], edges[cuts[band + 1]])
+                above = curve_share(curves, tip, etas[row], edges[cuts[band + 1]])
                 masses[row, band] += (1 - end * (1 / WHOLE)) * max(above - below, 0.0)
                 below = above
 
@@ -82,35 +80,41 @@ def fill_band_masses(link: LinkArrays, masses: Singles) -> None:
 def draw_codes(link: LinkArrays, rows: Ints, variates: Floats, codes: Codes) -> None:
     """For each of `rows`, set its place in `codes` to the code on which its uniform variate falls."""
     link = borrow(link)
-    first_entry, entry_codes, entry_ends, curves, edges, marginal, cuts, _, tips, guides, masses, _ = link
+    first_entry, entry_codes, entry_ends, curves, edges, marginal, cuts, _, tips, etas, masses, _ = link
     for place in range(len(rows)):
-        row, variate = np.uint32(rows[place]), variates[place]
+        row = np.uint32(rows[place])
+        variate = variates[place]
         if variate < FLOOR:
             codes[row] = locate(marginal, 0, len(marginal) - 1, variate / FLOOR)
             continue
-        tip, share = np.uint32(tips[row]), (variate - FLOOR) * (1 / (1 - FLOOR))
+        tip = np.uint32(tips[row])
+        share = (variate - FLOOR) * (1 / (1 - FLOOR))
         first, last = first_entry[tip], first_entry[tip + 1]
         rest = 1 - _end_before(entry_ends, first, last) * (1 / WHOLE)
-        start, stop, low, high, below = first, last, 0, len(edges) - 1, 0.0
+        start = first
+        stop = last
+        low = 0
+        high = len(edges) - 1
+        below = 0.0
         if masses.shape[1]:  # Choose a band, and go on inside it.
             band, share = _choose_band(masses, link.factors, row, share)
             low, high = cuts[band], cuts[band + 1]
             start = locate(entry_codes, first - 1, last, low - 0.5) + 1
             stop = locate(entry_codes, start - 1, last, high - 0.5) + 1
-            below = curve_share(curves, tip, guides[row], edges[low]) if len(curves) else 0.0
+            below = curve_share(curves, tip, etas[row], edges[low]) if len(curves) else 0.0
         parts = _end_before(entry_ends, first, start) + share * WHOLE
         beyond = (parts - _end_before(entry_ends, first, stop)) * (1 / WHOLE)
         if beyond < 0 or rest <= 0 or len(curves) == 0:
             entry = min(locate(entry_ends, start - 1, stop, parts) + 1, stop - 1)
             codes[row] = entry_codes[max(entry, first)]
         else:
-            score = curve_quantile(curves, tip, guides[row], min(below + beyond / rest, 1 - 1e-12) + 1e-13)
+            score = curve_quantile(curves, tip, etas[row], min(below + beyond / rest, 1 - 1e-12) + 1e-13)
             codes[row] = locate(edges, low, high, score)
 
 
 @subroutine
 def _choose_band(masses: Singles, factors: Singles, row: Index, share: float) -> tuple[int, float]:
-    """The band on which a share of the tilted distribution falls, and how far into its untilted mass."""
+    """Find the band on which a share of the tilted distribution falls, and how far into its mass."""
     chosen, inside = 0, 0.0
     for band in range(masses.shape[1]):
         if masses[row, band] > 0 and share >= 0:
@@ -121,7 +125,7 @@ def _choose_band(masses: Singles, factors: Singles, row: Index, share: float) ->
 
 @subroutine
 def _end_before(entry_ends: NDArray[np.uint16], first: Index, entry: Index) -> float:
-    """The parts of a tip, whose entries start at `first`, that come before one of them."""
+    """Sum a tip's entries, which start at `first`, up to but without `entry`."""
     return float(entry_ends[entry - 1]) if entry > first else 0.0
 
 
@@ -129,26 +133,23 @@ def _end_before(entry_ends: NDArray[np.uint16], first: Index, entry: Index) -> f
 def score_codes(link: LinkArrays, rows: Ints, codes: Codes, probabilities: Floats) -> None:
     """For each of `rows`, set its place in `probabilities` to that of its code."""
     link = borrow(link)
-    first_entry, entry_codes, entry_ends, curves, edges, marginal, _, bands, tips, guides, _, factors = link
+    first_entry, entry_codes, entry_ends, curves, edges, marginal, _, bands, tips, etas, _, factors = link
     for place in range(len(rows)):
         row = np.uint32(rows[place])
-        code, tip = codes[row], np.uint32(tips[row])
+        code = codes[row]
+        tip = np.uint32(tips[row])
         start, stop = first_entry[tip], first_entry[tip + 1]
-        entry, weight = locate(entry_codes, start - 1, stop, code), 0.0
+        entry = locate(entry_codes, start - 1, stop, code)
+        weight = 0.0
         if entry >= start and entry_codes[entry] == code:
             weight = float(entry_ends[entry]) - _end_before(entry_ends, start, entry)
         if len(curves):
             rest = WHOLE - _end_before(entry_ends, start, stop)
-            weight += rest * curve_mass(curves, tip, guides[row], edges[code], edges[code + 1])
+            weight += rest * curve_mass(curves, tip, etas[row], edges[code], edges[code + 1])
         if factors.shape[1]:
             weight *= factors[row, bands[code]]
         floor = FLOOR * (marginal[code + 1] - marginal[code])
         probabilities[row] = weight * ((1 - FLOOR) / WHOLE) + floor
-
-
-_LARGEST = 1e9
-MOST_TILT = 30.0
-"""No band's factor is below exp(-MOST_TILT) times another's."""
 
 
 class TiltArrays(NamedTuple):
@@ -166,28 +167,31 @@ class TiltArrays(NamedTuple):
 
 @dataclass(frozen=True)
 class Tilts:
-    """The tilts of all links."""
+    """The adversary's corrections to all links. `TiltArrays` has the shapes.
+
+    A tilt multiplies the probability of each band of a link's column by exp(Σ weight · input · output), where
+    the input is a term of an earlier column and the output is a term of the link's own.
+    """
 
     cuts: Ints
     columns: Ints
     values: Singles
-    """As in `Terms`."""
-    counts: Ints
+    counts: Ints  # (links,): the products of each, which are sorted by input.
     inputs: Ints
     outputs: Ints
     weights: Singles
-    """The weighted products, link after link. A link's are sorted by input."""
 
     @classmethod
     def none(cls, links: int) -> Self:
-        """Tilts that change nothing."""
+        """Make tilts that change nothing."""
         cuts, no_terms = np.zeros((1, MOST_BANDS + 1), np.int32), np.zeros(0, np.int32)
         values, counts = np.zeros((0, MOST_BANDS), np.float32), np.zeros(links, np.int32)
         return cls(cuts, no_terms, values, counts, no_terms, no_terms, np.zeros(0, np.float32))
 
     def check(self, order: Ints, sizes: Longs) -> None:
         """Raise ValueError unless these suit chains in this `order`, of columns with so many codes."""
-        columns, terms = len(sizes), self.columns.size
+        columns = len(sizes)
+        terms = self.columns.size
         require(self.cuts.shape == (columns, MOST_BANDS + 1) and columns > 0, "bands")
         steps = np.diff(self.cuts)
         require((self.cuts[:, 0] == 0) & (self.cuts[:, -1] == sizes), "bands")
@@ -221,7 +225,8 @@ def add_tilt(tilts: TiltArrays, link: int, codes: Codes, first_row: int, exponen
                 for band in range(bands):
                     table[given, band] += tilts.weights[product] * input[given] * output[band]
             product += 1
-        of_column, band_of = codes[column, first_row:], tilts.bands[column]
+        of_column = codes[column, first_row:]
+        band_of = tilts.bands[column]
         for row in range(count):
             given = band_of[of_column[row]]
             for band in range(bands):
@@ -232,7 +237,8 @@ def add_tilt(tilts: TiltArrays, link: int, codes: Codes, first_row: int, exponen
 def normalise(masses: Singles, exponents: Singles) -> None:
     """Replace `exponents` by factors under which each row of `masses` sums to 1. Both are (rows, bands)."""
     for row in range(len(masses)):
-        peak, total = exponents[row, 0], 0.0
+        peak = exponents[row, 0]
+        total = 0.0
         for band in range(masses.shape[1]):
             peak = max(peak, exponents[row, band])
         for band in range(masses.shape[1]):
@@ -241,9 +247,6 @@ def normalise(masses: Singles, exponents: Singles) -> None:
         scale = np.float32(1 / max(total, 1e-20))
         for band in range(masses.shape[1]):
             exponents[row, band] *= scale
-
-
-_GOLDEN = (5**0.5 - 1) / 2  # Any run of its multiples, modulo 1, is spread evenly.
 
 
 class Chains(NamedTuple):
@@ -275,7 +278,7 @@ class Chains(NamedTuple):
 def reach(
     chains: Chains, link: int, codes: Codes, first_row: int, count: int, banded: bool | np.bool_
 ) -> LinkArrays:
-    """A link's distribution in `count` rows of `codes` (columns + 1, rows), from `first_row` on.
+    """Find a link's distribution in `count` rows of `codes` (columns + 1, rows), from `first_row` on.
 
     It has the masses of its bands if it is tilted, or if it is asked to be `banded`. The caller of a banded
     link without a tilt has to fill in its factors.
@@ -283,17 +286,15 @@ def reach(
     tilts = chains.tilts
     is_tilted = tilts.first_product[link + 1] > tilts.first_product[link]
     column = chains.order.ravel()[link] * (is_tilted or banded)
-    cuts, bands = tilts.cuts[column], tilts.bands[column]
+    cuts = tilts.cuts[column]
+    bands = tilts.bands[column]
     width = (bands[255] + 1) * (is_tilted or banded)
-    guides, tips = np.empty(count, np.float32), np.empty(count, np.int32)
+    etas, tips = np.empty(count, np.float32), np.empty(count, np.int32)
     terms = slice(chains.first_term[link], chains.first_term[link + 1])
-    guide = LinearPredictor(
-        chains.intercepts[link],
-        chains.term_columns[terms],
-        chains.term_codes[terms],
-        chains.term_weights[terms],
-    )
-    predict(guide, chains.scores, codes, first_row, guides)
+    columns = chains.term_columns[terms]
+    weights = chains.term_weights[terms]
+    predictor = LinearPredictor(chains.intercepts[link], columns, chains.term_codes[terms], weights)
+    predict(predictor, chains.scores, codes, first_row, etas)
     splits = chains.splits[chains.first_split[link] : chains.first_split[link + 1]]
     descend(splits, chains.subsets, codes, first_row, tips)
     edges = slice(chains.first_edge[link], chains.first_edge[link + 1])
@@ -307,7 +308,7 @@ def reach(
         cuts,
         bands,
         tips,
-        guides,
+        etas,
         np.zeros((count, width), np.float32),
         np.zeros((count, width), np.float32),
     )

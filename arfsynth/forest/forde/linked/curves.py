@@ -1,8 +1,6 @@
-"""Normal scores: a number's rank, mapped to something like a standard normal.
+"""Normal scores, and curves: the smooth part of a tip's distribution of a number.
 
-Curves: the smooth part of a tip's distribution of a number.
-
-On the axis of normal scores, a curve is a line through the row's guide plus a residual. The residual's
+On the axis of normal scores, a curve is a line in the linear predictor plus a residual. The residual's
 distribution function is linear between a dozen of the tip's own quantiles, with exponential tails, so it
 can be skewed, two-humped or sharply bounded.
 """
@@ -15,25 +13,9 @@ from arfsynth.core.arrays import Codes, Floats, Index, Ints, Longs, Singles
 from arfsynth.core.kernels import kernel, subroutine
 from arfsynth.forest.trees import sum_up
 
-
-def normal_score(share: Floats) -> Floats:
-    """Tukey's approximation of the normal quantile. Any rising map would keep the density exact."""
-    share = share.clip(0, 1)
-    return np.asarray(4.91 * (share**0.14 - (1 - share) ** 0.14))
-
-
-def edges_and_centres(rows: Floats) -> tuple[Floats, Floats]:
-    """The scores at which bins with these rows meet, from -inf to inf, and each bin's middle."""
-    cumulative = np.append(0, np.cumsum(rows))
-    shares = cumulative / max(cumulative[-1], 1e-300)
-    edges = np.where(shares <= 0, -np.inf, np.where(shares >= 1, np.inf, normal_score(shares)))
-    return edges, normal_score((shares[:-1] + shares[1:]) / 2)
-
-
 KNOTS = 12
 SLOPE, TAIL_SCALE, FIRST_KNOT = range(3)
 CURVE_SIZE = FIRST_KNOT + KNOTS
-
 _TAIL = 0.02  # The share beyond each outer knot.
 _STEP = (1 - 2 * _TAIL) / (KNOTS - 1)
 # The outer knots are drawn in a little. A flat piece over a thinning flank would inflate the variance, and
@@ -46,16 +28,29 @@ _REACH = 8  # Scores beyond this count as this.
 _SIMULATED = 16_384
 
 
-def fit_curves(parents: Ints, tip: Longs, guides: Singles, scores: Floats) -> Singles:
-    """The curves (tips, CURVE_SIZE), from the tip, the guide and the score of each row."""
+def normal_score(share: Floats) -> Floats:
+    """Approximate the normal quantile, after Tukey. Any rising map would keep the density exact."""
+    share = share.clip(0, 1)
+    return np.asarray(4.91 * (share**0.14 - (1 - share) ** 0.14))
+
+
+def edges_and_centres(rows: Floats) -> tuple[Floats, Floats]:
+    """Compute the scores at which bins of these sizes meet, from -inf to inf, and their middles."""
+    cumulative = np.append(0, np.cumsum(rows))
+    shares = cumulative / max(cumulative[-1], 1e-300)
+    edges = np.where(shares <= 0, -np.inf, np.where(shares >= 1, np.inf, normal_score(shares)))
+    return edges, normal_score((shares[:-1] + shares[1:]) / 2)
+
+
+def fit_curves(parents: Ints, tip: Longs, etas: Singles, scores: Floats) -> Singles:
+    """Fit the curves (tips, CURVE_SIZE) to the tip, the linear predictor and the score of each row."""
     lines = np.empty((len(parents), 3))
-    _fit_lines(parents, tip, guides, scores, lines)
+    _fit_lines(parents, tip, etas, scores, lines)
     intercept, slope, variance = np.hsplit(lines[len(parents) // 2 :], 3)
     # Moving each tip's residuals to a stretch of their own lets one sort serve all tips.
     stretch = 4.0 * _REACH * np.arange(len(slope))
-    residuals = np.sort(
-        (scores - slope[tip, 0] * guides).clip(-2 * _REACH + 1, 2 * _REACH - 1) + stretch[tip]
-    )
+    residuals = (scores - slope[tip, 0] * etas).clip(-2 * _REACH + 1, 2 * _REACH - 1)
+    residuals = np.sort(residuals + stretch[tip])
     rows = np.bincount(tip, minlength=len(slope))[:, None]
     ranks = np.cumsum(rows)[:, None] - rows + (_SHARES * rows - 0.5).clip(0, np.maximum(rows - 1, 0))
     quantiles = np.interp(ranks, np.arange(len(residuals)), residuals) - stretch[:, None]
@@ -65,15 +60,15 @@ def fit_curves(parents: Ints, tip: Longs, guides: Singles, scores: Floats) -> Si
 
 
 def align_edges(
-    curves: Singles, tip: Longs, guides: Singles, weights: Floats, shares: Floats, rng: np.random.Generator
+    curves: Singles, tip: Longs, etas: Singles, weights: Floats, shares: Floats, rng: np.random.Generator
 ) -> Floats:
-    """The scores below which the curves of these rows together have these shares.
+    """Find the scores below which the curves of these rows together have these shares.
 
     Curves blur the marginal a little. Bins that meet at these scores get their true shares back.
     """
     repeats = min(max(_SIMULATED // len(tip), 1), 4)
     draws = (np.arange(repeats)[:, None] + rng.uniform(1e-9, 1, len(tip))) / repeats
-    _replace_by_quantiles(curves, tip, guides, draws)
+    _replace_by_quantiles(curves, tip, etas, draws)
     grid = np.linspace(-_REACH, _REACH, 512 * _REACH + 1)
     cells = ((draws.ravel() + _REACH) * 256).clip(0, len(grid) - 2).astype(np.int64)
     below = np.cumsum(np.bincount(cells, np.tile(weights, repeats), len(grid) - 1) + 1e-9)
@@ -81,14 +76,15 @@ def align_edges(
 
 
 @kernel
-def _fit_lines(parents: Ints, tip: Longs, guides: Singles, scores: Floats, lines: Floats) -> None:
-    """Fill `lines` (nodes, 3) with the intercept, slope and residual variance of score on guide.
+def _fit_lines(parents: Ints, tip: Longs, etas: Singles, scores: Floats, lines: Floats) -> None:
+    """Fill `lines` (nodes, 3) with the intercept, slope and residual variance of score on predictor.
 
-    Each node is shrunk towards its parent. `tip`, `guides` and `scores` are (rows,).
+    Each node is shrunk towards its parent. `tip`, `etas` and `scores` are (rows,).
     """
-    splits, moments = len(parents) // 2, np.zeros((len(parents), 6))
+    splits = len(parents) // 2
+    moments = np.zeros((len(parents), 6))
     for row in range(len(tip)):
-        x, y = np.float64(guides[row]), scores[row]
+        x, y = np.float64(etas[row]), scores[row]
         for index, term in enumerate((1.0, x, y, x * x, x * y, y * y)):
             moments[splits + tip[row], index] += term
     sum_up(parents, moments)
@@ -109,34 +105,34 @@ def _fit_lines(parents: Ints, tip: Longs, guides: Singles, scores: Floats, lines
 
 @kernel
 def fill_masses(
-    curves: Singles, tip: Longs, guides: Singles, codes: Codes, edges: Singles, masses: Floats
+    curves: Singles, tip: Longs, etas: Singles, codes: Codes, edges: Singles, masses: Floats
 ) -> None:
     """Fill `masses` (rows,) with the probability that each row's curve gives to its code."""
     for row in range(len(tip)):
-        masses[row] = curve_mass(curves, tip[row], guides[row], edges[codes[row]], edges[codes[row] + 1])
+        masses[row] = curve_mass(curves, tip[row], etas[row], edges[codes[row]], edges[codes[row] + 1])
 
 
 @kernel
-def _replace_by_quantiles(curves: Singles, tip: Longs, guides: Singles, shares: Floats) -> None:
+def _replace_by_quantiles(curves: Singles, tip: Longs, etas: Singles, shares: Floats) -> None:
     """Replace `shares` (repeats, rows) by the quantiles of each row's curve."""
     for repeat in range(len(shares)):
         for row in range(len(tip)):
-            shares[repeat, row] = curve_quantile(curves, tip[row], guides[row], shares[repeat, row])
+            shares[repeat, row] = curve_quantile(curves, tip[row], etas[row], shares[repeat, row])
 
 
 @subroutine
-def curve_mass(curves: Singles, curve: Index, guide: float, low: float, high: float) -> float:
-    """The probability that a curve gives to the scores from `low` to `high`."""
+def curve_mass(curves: Singles, curve: Index, eta: float, low: float, high: float) -> float:
+    """Compute the probability that a curve gives to the scores from `low` to `high`."""
     if low == high:
         return 0.0
-    line = curves[curve, SLOPE] * np.float64(guide)
+    line = curves[curve, SLOPE] * np.float64(eta)
     return max(_share_below(curves, curve, high - line) - _share_below(curves, curve, low - line), 0.0)
 
 
 @subroutine
-def curve_share(curves: Singles, curve: Index, guide: float, score: float) -> float:
-    """The probability that a curve gives to the scores below this one."""
-    return _share_below(curves, curve, score - curves[curve, SLOPE] * np.float64(guide))
+def curve_share(curves: Singles, curve: Index, eta: float, score: float) -> float:
+    """Evaluate a curve's distribution function at a score."""
+    return _share_below(curves, curve, score - curves[curve, SLOPE] * np.float64(eta))
 
 
 @subroutine
@@ -149,15 +145,15 @@ def _share_below(curves: Singles, curve: Index, residual: float) -> float:
     below = np.float64(curves[curve, FIRST_KNOT + passed - 1])
     if passed == KNOTS:
         return 1 - _TAIL * math.exp((below - residual) / curves[curve, TAIL_SCALE])
-    return float(
-        _TAIL + _STEP * (passed - 1 + (residual - below) / (curves[curve, FIRST_KNOT + passed] - below))
-    )
+    above = curves[curve, FIRST_KNOT + passed]
+    return float(_TAIL + _STEP * (passed - 1 + (residual - below) / (above - below)))
 
 
 @subroutine
-def curve_quantile(curves: Singles, curve: Index, guide: float, share: float) -> float:
-    """The score below which a curve has this share."""
-    line, scale = curves[curve, SLOPE] * np.float64(guide), curves[curve, TAIL_SCALE]
+def curve_quantile(curves: Singles, curve: Index, eta: float, share: float) -> float:
+    """Evaluate a curve's quantile function at a share."""
+    line = curves[curve, SLOPE] * np.float64(eta)
+    scale = curves[curve, TAIL_SCALE]
     if share <= _TAIL:
         return float(line + curves[curve, FIRST_KNOT] + scale * math.log(share / _TAIL))
     if share >= 1 - _TAIL:

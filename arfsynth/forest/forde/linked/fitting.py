@@ -1,17 +1,15 @@
-"""The order in which a chain takes its columns.
-
-Fit linked leaves. Each ARF leaf is a task of its own.
-"""
+"""Fit linked leaves. Each ARF leaf is a task of its own."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.random import SeedSequence
 
 from arfsynth.columns.bins import Bins
-from arfsynth.core.arrays import Bools, Codes, Floats, Ints, Longs, Singles, offsets
+from arfsynth.core.arrays import Array, Bools, Codes, Floats, Ints, Longs, Singles
 from arfsynth.core.settings import ModelSettings
 from arfsynth.core.streams import branch, state_from
 from arfsynth.forest.forde.family import Fitting, ForestPlan
@@ -22,38 +20,12 @@ from arfsynth.forest.forde.linked.predictors import LinearPredictor, Regressions
 from arfsynth.forest.forde.linked.tips import WHOLE, LinkTarget, Tips, estimate_tips
 from arfsynth.forest.grower import Features, Limits, grow
 from arfsynth.forest.splitting import Response
-from arfsynth.forest.trees import SUBSET_BYTES, Trees
+from arfsynth.forest.trees import Trees
 
 _ROWS = 2_048
 _ROWS_PER_FLAG = 8
 _MOST_FLAGS = 128
 _LEAST_UNEXPLAINED = 0.01
-
-
-def draw_order(training: Training, scores: Singles, codes: Codes, rng: np.random.Generator) -> Longs:
-    """The context, the modelled columns at random, and the identifiers. `codes` are a leaf's rows.
-
-    A score is easily drawn after the flags that it counts, but flags seldom add up to a score that was drawn
-    first. So the less of a number the flags leave unexplained, the later it tends to come.
-    """
-    order, drawn = np.arange(len(training.bins)), slice(training.context, training.modelled)
-    numbers, flags = training.ordered[drawn] & (training.sizes[drawn] > 3), training.sizes[drawn] == 3
-    codes, lots = codes[drawn, :_ROWS], rng.exponential(size=len(flags))
-    if numbers.any() and 0 < flags.sum() <= min(_MOST_FLAGS, codes.shape[1] // _ROWS_PER_FLAG):
-        values = np.take_along_axis(scores[drawn][numbers], codes[numbers], axis=1)
-        lots[numbers] *= _unexplained(values.astype(np.float64), (codes[flags] == 2).astype(np.float64)) ** 2
-    order[drawn] = order[drawn][np.argsort(-lots)]
-    return order
-
-
-def _unexplained(values: Floats, flags: Floats) -> Floats:
-    """1 - R² of each of `values` (numbers, rows) on `flags` (flags, rows)."""
-    values, flags = (part - part.mean(axis=1, keepdims=True) for part in (values, flags))
-    cross = flags @ values.T
-    explained = (cross * np.linalg.solve(flags @ flags.T + np.eye(len(flags)) / 100, cross)).sum(axis=0)
-    return np.asarray(1 - explained / (values**2).sum(axis=1).clip(1e-9)).clip(_LEAST_UNEXPLAINED)
-
-
 # Earlier columns that a link tree may split on, so that time grows with the width, not its square.
 _MOST_CANDIDATES = 14
 _MANY_ROWS = 8_000  # So many can choose among more of a context, where what matters may correlate little.
@@ -68,26 +40,47 @@ _MOST_CELLS, _MOST_LINKS = 24_000_000, 1_500  # In a default forest: trees × ce
 _DISCRIMINATOR_ROWS = 8_000  # Plenty to place a handful of splits.
 
 
-class _ChainTask(NamedTuple):
-    members: Ints
-    admitted: Bools
-    seed: np.random.SeedSequence
+def draw_order(training: Training, scores: Singles, codes: Codes, rng: np.random.Generator) -> Longs:
+    """Order a chain: the context, the modelled columns at random, and then the rest.
+
+    A score is easily drawn after the flags that it counts, but flags seldom add up to a score that was drawn
+    first. So the less of a number the flags leave unexplained, the later it tends to come.
+    """
+    order = np.arange(len(training.bins))
+    drawn = slice(training.context, training.modelled)
+    numbers = training.ordered[drawn] & (training.sizes[drawn] > 3)
+    flags = training.sizes[drawn] == 3
+    codes = codes[drawn, :_ROWS]
+    lots = rng.exponential(size=len(flags))
+    if numbers.any() and 0 < flags.sum() <= min(_MOST_FLAGS, codes.shape[1] // _ROWS_PER_FLAG):
+        values = np.take_along_axis(scores[drawn][numbers], codes[numbers], axis=1)
+        lots[numbers] *= _unexplained(values.astype(np.float64), (codes[flags] == 2).astype(np.float64)) ** 2
+    order[drawn] = order[drawn][np.argsort(-lots)]
+    return order
+
+
+def _unexplained(values: Floats, flags: Floats) -> Floats:
+    """Compute 1 - R² of each of `values` (numbers, rows) on `flags` (flags, rows)."""
+    values, flags = (part - part.mean(axis=1, keepdims=True) for part in (values, flags))
+    cross = flags @ values.T
+    explained = (cross * np.linalg.solve(flags @ flags.T + np.eye(len(flags)) / 100, cross)).sum(axis=0)
+    return np.asarray(1 - explained / (values**2).sum(axis=1).clip(1e-9)).clip(_LEAST_UNEXPLAINED)
 
 
 class _FittedLink(NamedTuple):
-    guide: LinearPredictor
+    predictor: LinearPredictor
     tree: Trees
     tips: Tips
     marginal: Floats
 
 
 def affordable_trees(rows: int, columns: int) -> int:
-    """Further trees add little to a long table, and less to a wide one, whose chains cost most."""
+    """Bound the trees. More add little to a long table, and cost most in a wide one."""
     return min(max(_MOST_CELLS // (rows * columns), 2), max(_MOST_LINKS // columns, 1))
 
 
 def plan_linked(settings: ModelSettings, trees: int, rows: int, columns: int) -> ForestPlan:
-    """A few large leaves. A tip has 20 rows, or fewer to leave room for splits, or more to bound the tips."""
+    """Plan a few large leaves. A tip has 20 rows, or fewer to allow splits, or more to bound the tips."""
     most_tips = max(int(_MOST_TIPS * min(_WIDE / columns, 1) ** 2), _FEWEST_TIPS)
     tip_rows = max(min(20, rows // 8), 5, rows // most_tips)
     min_rows = max(settings.min_rows or tip_rows, settings.k if settings.protect else 1)
@@ -96,12 +89,15 @@ def plan_linked(settings: ModelSettings, trees: int, rows: int, columns: int) ->
     return ForestPlan(columns, trees, min_leaf, min_rows, mtry, rows, min(rows, _DISCRIMINATOR_ROWS), 1024)
 
 
-def fit_linked(fitting: Fitting, partition: Partition, seed: np.random.SeedSequence) -> LinkedLeaves:
-    """A chain of link trees for each leaf of the partition."""
-    leaves = len(partition.forest.leaf_rows)
-    tasks = _leaves(partition, fitting.plan.columns, seed)
+def fit_linked(fitting: Fitting, partition: Partition, seed: SeedSequence) -> LinkedLeaves:
+    """Fit a chain of link trees in each leaf of the partition."""
+    members = partition.by_leaf()
+    tasks = (
+        (rows, partition.forest.admitted(leaf, fitting.plan.columns), branch(seed, leaf))
+        for leaf, rows in enumerate(members)
+    )
     chains = fitting.executor.map(_fit_chain, tasks, fitting.training, fitting.plan)
-    parts = list(fitting.progress.track(chains, "FORDE", leaves))
+    parts = list(fitting.progress.track(chains, "FORDE", len(members)))
     stacked: dict[str, Any] = {
         field.name: np.concatenate([getattr(part, field.name) for part in parts])
         for field in fields(LinkedLeaves)
@@ -110,45 +106,42 @@ def fit_linked(fitting: Fitting, partition: Partition, seed: np.random.SeedSeque
     return LinkedLeaves(trees=Trees.join([part.trees for part in parts]), scores=parts[0].scores, **stacked)
 
 
-def _leaves(partition: Partition, columns: int, seed: np.random.SeedSequence) -> Iterator[_ChainTask]:
-    members = np.split(np.concatenate(partition.members), offsets(partition.forest.leaf_rows)[1:-1])
-    for leaf, of_leaf in enumerate(members):
-        yield _ChainTask(of_leaf, partition.forest.admitted(leaf, columns), branch(seed, leaf))
-
-
-def _fit_chain(leaf: _ChainTask, training: Training, plan: ForestPlan) -> LinkedLeaves:
-    rng, columns = np.random.default_rng(leaf.seed), len(training.bins)
-    codes = np.zeros((columns + 1, len(leaf.members)), np.uint8)  # The last row holds the binned guide.
-    members, context = rng.permutation(leaf.members), training.context
+def _fit_chain(task: tuple[Ints, Bools, SeedSequence], training: Training, plan: ForestPlan) -> LinkedLeaves:
+    """Fit one leaf, given its rows, the codes that its bounds admit (columns, 256), and a seed."""
+    members, bounds, seed = task
+    rng = np.random.default_rng(seed)
+    columns = len(training.bins)
+    codes = np.zeros((columns + 1, len(members)), np.uint8)  # The last row holds the binned predictor.
+    members = rng.permutation(members)
+    context = training.context
     training.codes.take(members, axis=1, out=codes[:-1])
     scores = score_table(training.bins)
     sizes, ordered = np.append(training.sizes, 256), np.append(training.ordered, True)
-    order, units = draw_order(training, scores, codes, rng), training.units_of(members)
+    order = draw_order(training, scores, codes, rng)
+    units = training.units_of(members)
     regressions = Regressions(training.bins, scores, codes[:-1], order)
     links = [_given_link(bins) for bins in training.bins[:context]]
     breadth = 2 if context else 1  # A context says much twice, as a previous value and a mean do.
     most_candidates = _MOST_CANDIDATES * (breadth**2 if len(members) >= _MANY_ROWS else breadth)
     for step, column in enumerate(order[context:].tolist(), context):
         related = regressions.most_related(step, min(step, training.modelled))
-        guide, candidates = regressions.guide(step, related, breadth), related[:most_candidates]
+        predictor = regressions.predictor(step, related, breadth)
+        candidates = related[:most_candidates]
         features = Features(codes, sizes, ordered, np.append(order[candidates], columns), units)
-        admitted = leaf.admitted[column, : sizes[column]]
-        links.append(_fit_link(features, column, training.bins[column], admitted, guide, scores, plan, rng))
+        admitted = bounds[column, : sizes[column]]
+        links.append(
+            _fit_link(features, column, training.bins[column], admitted, predictor, scores, plan, rng)
+        )
     return _assemble(order, scores, links)
 
 
 def _given_link(bins: Bins) -> _FittedLink:
-    """What holds the place of a context column in a chain. Nothing is drawn from it."""
-    none, one = np.zeros(0, np.int32), np.ones(1, np.int32)
-    tree = Trees(0 * one, np.zeros((0, 4), np.int32), np.zeros((0, SUBSET_BYTES), np.uint8))
-    curves, edges = np.zeros((0, CURVE_SIZE), np.float32), np.zeros(bins.size + 1, np.float32)
-    tips = Tips(one, np.zeros(1, np.uint8), np.full(1, WHOLE, np.uint16), curves, edges)
-    return _FittedLink(
-        LinearPredictor(0.0, none, none, none.astype(np.float32)),
-        tree,
-        tips,
-        np.linspace(0, 1, bins.size + 1),
-    )
+    """Make the placeholder for a context column in a chain. Nothing is drawn from it."""
+    none = np.zeros(0, np.int32)
+    histogram = np.ones(1, np.int32), np.zeros(1, np.uint8), np.full(1, WHOLE, np.uint16)
+    tips = Tips(*histogram, np.zeros((0, CURVE_SIZE), np.float32), np.zeros(bins.size + 1, np.float32))
+    predictor = LinearPredictor(0.0, none, none, none.astype(np.float32))
+    return _FittedLink(predictor, Trees.stump(), tips, np.linspace(0, 1, bins.size + 1))
 
 
 def _fit_link(
@@ -156,20 +149,22 @@ def _fit_link(
     column: int,
     bins: Bins,
     admitted: Bools,
-    guide: LinearPredictor,
+    predictor: LinearPredictor,
     scores: Singles,
     plan: ForestPlan,
     rng: np.random.Generator,
 ) -> _FittedLink:
     codes = features.codes[column]
-    guides = np.empty(len(codes), np.float32)
-    predict(guide, scores, features.codes, 0, guides)
+    etas = np.empty(len(codes), np.float32)
+    predict(predictor, scores, features.codes, 0, etas)
     # One row's worth of the whole table's marginal gives a share to every code in the leaf's bounds.
     rows = np.bincount(codes, minlength=bins.size) + admitted * bins.rows / bins.rows.sum()
     spread = bins.spread & admitted & bins.spread.take(codes).any()
-    classes, centres = _classes(spread), edges_and_centres(rows * spread)[1]
+    # Each code is a class, except that the spread's codes share one.
+    classes = np.where(spread, np.count_nonzero(~spread), np.cumsum(~spread) - 1).astype(np.uint8)
+    centres = edges_and_centres(rows * spread)[1]
     scores_of_rows = np.where(spread, centres, np.nan).astype(np.float32).take(codes)
-    outcome = Response(classes.take(codes), scores_of_rows, guides, len(codes))
+    outcome = Response(classes.take(codes), scores_of_rows, etas, len(codes))
     # A forest averages away its trees' noise but not their bias, so more trees want less smoothing, and
     # a number's tree then splits even where it gains no more than chance would.
     smoothing = min(max(2 / plan.trees, _LEAST_SMOOTHING), 1.0)
@@ -177,51 +172,33 @@ def _fit_link(
     limits = Limits(plan.min_rows, 0.0, least_gain, len(features.candidates), least_units=plan.min_units)
     splitting, held_out = _divide(len(codes), plan.min_rows, rng)
     grown = grow(features, outcome, limits, splitting, np.arange(len(codes), dtype=np.int32), state_from(rng))
-    target = LinkTarget(codes, guides, held_out, classes, rows * spread, bins.empty_share, smoothing)
+    target = LinkTarget(codes, etas, held_out, classes, rows * spread, bins.empty_share, smoothing)
     cumulative = np.append(0, np.cumsum(rows))
-    return _FittedLink(guide, grown.tree, estimate_tips(grown, target, rng), cumulative / cumulative[-1])
+    return _FittedLink(predictor, grown.tree, estimate_tips(grown, target, rng), cumulative / cumulative[-1])
 
 
 def _divide(rows: int, min_rows: int, rng: np.random.Generator) -> tuple[Ints, Bools]:
-    """The rows that choose splits, and a mask of the others. Rows are shuffled, so any run will do.
+    """Choose the rows that choose splits, and mask the others. Rows are shuffled, so any run will do.
 
     Large tips are few, and fewer rows are enough to place them.
     """
     enough = max(_SPLITTING_PER_TIP * rows // min_rows, _FEWEST_SPLITTING)
     count = min(math.ceil(rows * _SPLITTING), enough, _MOST_SPLITTING)
-    splitting, held_out = (np.arange(count) + rng.integers(rows)) % rows, np.ones(rows, bool)
+    splitting = (np.arange(count) + rng.integers(rows)) % rows
+    held_out = np.ones(rows, bool)
     held_out[splitting] = False
     return splitting.astype(np.int32), held_out
 
 
-def _classes(spread: Bools) -> Codes:
-    """A class for each code, and one that the spread's codes share."""
-    return np.where(spread, np.count_nonzero(~spread), np.cumsum(~spread) - 1).astype(np.uint8)
-
-
 def _assemble(order: Longs, scores: Singles, links: Sequence[_FittedLink]) -> LinkedLeaves:
-    guides, trees, tips, marginals = zip(*links, strict=True)
-    intercepts, term_columns, term_codes, term_weights = zip(*guides, strict=True)
-    entry_counts, entry_codes, entry_ends, curves, edges = zip(*tips, strict=True)
+    """Lay the links' arrays end to end."""
+    predictors, trees, tips, marginals = zip(*links, strict=True)
+    intercepts, *terms = zip(*predictors, strict=True)
+    *entries, curves, edges = zip(*tips, strict=True)
 
-    def counts(arrays: Sequence[Floats]) -> Ints:
-        return np.array([len(array) for array in arrays], np.int32)
+    def counted(*fields: Sequence[Array]) -> list[Any]:
+        return [np.array([len(array) for array in fields[0]], np.int32), *map(np.concatenate, fields)]
 
-    return LinkedLeaves(
-        order=order[None].astype(np.int32),
-        scores=scores,
-        intercepts=np.array(intercepts),
-        term_counts=counts(term_columns),
-        term_columns=np.concatenate(term_columns),
-        term_codes=np.concatenate(term_codes),
-        term_weights=np.concatenate(term_weights),
-        trees=Trees.join(trees),
-        entry_counts=np.concatenate(entry_counts),
-        entry_codes=np.concatenate(entry_codes),
-        entry_ends=np.concatenate(entry_ends),
-        curve_counts=counts(curves),
-        curves=np.concatenate(curves),
-        edge_counts=counts(edges),
-        edges=np.concatenate(edges),
-        marginals=np.concatenate(marginals),
-    )
+    head: list[Any] = [order[None].astype(np.int32), scores, np.array(intercepts), *counted(*terms)]
+    of_tips: list[Any] = [Trees.join(trees), *map(np.concatenate, entries), *counted(curves)]
+    return LinkedLeaves(*head, *of_tips, *counted(edges, marginals))

@@ -1,7 +1,4 @@
-"""The parameters of linked leaves.
-
-Run as a program, this puts the kernels that draw and score rows into the compile cache.
-"""
+"""The parameters of linked leaves. Run as a program, this compiles the kernels that draw and score rows."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -28,53 +25,46 @@ _LARGEST = 1e15  # Products of such parameters stay finite in single precision.
 class LinkedLeaves(Leaves):
     """q(x | leaf) = Π over columns of q(x_j | the tip of link tree j that the earlier columns reach)."""
 
-    order: Ints
-    """For each leaf, its columns in the order of its chain."""
-    scores: Singles
-    """The normal score of each code of each column, for the guides."""
-    intercepts: Floats
-    term_counts: Ints
-    term_columns: Ints
-    term_codes: Ints
-    term_weights: Singles
-    """The guides, link after link."""
-    trees: Trees
-    """The link trees. Their last column is the binned guide."""
-    entry_counts: Ints
-    entry_codes: Codes
-    entry_ends: NDArray[np.uint16]
-    """The histograms, tip after tip."""
-    curve_counts: Ints
-    curves: Singles
-    """A link has a curve for each of its tips, or none."""
-    edge_counts: Ints
-    edges: Singles
-    marginals: Floats
-    """For each link, where its codes meet: as a normal score, and as a share of the leaf."""
+    order: Ints  # (leaves, columns): the order of each leaf's chain.
+    scores: Singles  # (columns, 256): the normal score of each code.
+    intercepts: Floats  # (links,). This and the terms make up the linear predictors.
+    term_counts: Ints  # (links,)
+    term_columns: Ints  # (terms,)
+    term_codes: Ints  # (terms,)
+    term_weights: Singles  # (terms,)
+    trees: Trees  # The link trees. Their last column is the binned linear predictor.
+    entry_counts: Ints  # (tips,). The entries make up the tips' histograms.
+    entry_codes: Codes  # (entries,)
+    entry_ends: NDArray[np.uint16]  # (entries,)
+    curve_counts: Ints  # (links,): a curve for each tip, or none.
+    curves: Singles  # (curves, CURVE_SIZE)
+    edge_counts: Ints  # (links,)
+    edges: Singles  # Where each link's codes meet, as normal scores.
+    marginals: Floats  # The same, as shares of the leaf.
     tilts: Tilts | None = None
 
     def check(self, space: Space) -> None:
         sizes = np.array([bins.size for bins in space.bins])
-        columns, links, tips = len(sizes), self.order.size, self.trees.sizes + 1
+        columns = len(sizes)
+        links = self.order.size
+        tips = self.trees.sizes + 1
         require(self.order.shape == (len(space.forest.leaf_rows), columns) and len(tips) == links, "chains")
         require(np.sort(self.order) == np.arange(columns), "chains")
         require(self.order[:, : space.modelled] < space.modelled, "chains")
         require(self.order[:, : space.context] < space.context, "chains")
-        require(
-            (self.trees.splits[:, COLUMN] < space.modelled) | (self.trees.splits[:, COLUMN] == columns),
-            "links",
-        )
+        split_on = self.trees.splits[:, COLUMN]
+        require((split_on < space.modelled) | (split_on == columns), "links")
         if self.tilts:
             self.tilts.check(self.order, sizes[: space.modelled])
         link_sizes = sizes[self.order.ravel()]
 
         require_range(self.scores, (columns, 256), -10, 10, "scores")
-        require_range(self.intercepts, (links,), -_LARGEST, _LARGEST, "guides")
-        require_range(self.term_counts, (links,), 0, self.term_codes.size, "guides")
+        require_range(self.intercepts, (links,), -_LARGEST, _LARGEST, "predictors")
+        require_range(self.term_counts, (links,), 0, self.term_codes.size, "predictors")
         terms = (self.term_counts.sum(),)
-        require_range(self.term_columns, terms, 0, space.modelled - 1, "guides")
-        require_range(self.term_codes, terms, -len(KNEES), 255, "guides")
-        require_range(self.term_weights, terms, -_LARGEST, _LARGEST, "guides")
+        require_range(self.term_columns, terms, 0, space.modelled - 1, "predictors")
+        require_range(self.term_codes, terms, -len(KNEES), 255, "predictors")
+        require_range(self.term_weights, terms, -_LARGEST, _LARGEST, "predictors")
 
         require_range(self.edge_counts, (links,), link_sizes + 1, link_sizes + 1, "edges")
         require_range(self.edges, (self.edge_counts.sum(),), -np.inf, np.inf, "edges")
@@ -104,9 +94,7 @@ class LinkedLeaves(Leaves):
         counted = ("term", "entry", "curve", "edge")
         firsts = {f"first_{item}": offsets(getattr(self, f"{item}_counts")) for item in counted}
         own = {name: getattr(self, name) for name in Chains._fields if hasattr(self, name)}
-        trees = {
-            name: getattr(self.trees, name) for name in ("first_split", "splits", "subsets", "first_tip")
-        }
+        trees = {name: getattr(self.trees, name) for name in Chains._fields if hasattr(self.trees, name)}
         tilts = self.tilts or Tilts.none(self.order.size)
         arrays: dict[str, Any] = own | trees | firsts | {"tilts": tilts.arrays()}
         return Chains(**arrays)
@@ -115,8 +103,10 @@ class LinkedLeaves(Leaves):
         return self.draw_given(space, leaves, np.empty((0, len(leaves)), np.uint8), rng)
 
     def draw_given(self, space: Space, leaves: Ints, context: Codes, rng: np.random.Generator) -> Drawn:
-        codes, state = np.zeros((len(space.bins) + 1, len(leaves)), np.uint8), state_from(rng)
-        codes[: space.context], wanted = context, np.arange(len(space.bins)) >= space.context
+        codes = np.zeros((len(space.bins) + 1, len(leaves)), np.uint8)
+        state = state_from(rng)
+        codes[: space.context] = context
+        wanted = np.arange(len(space.bins)) >= space.context
         for leaf, start, stop in runs(leaves):
             follow(self.chains, leaf, wanted, start, stop, codes, state, np.empty((0, 0)))
         return Drawn(codes[:-1], {})
@@ -134,7 +124,7 @@ class LinkedLeaves(Leaves):
 
 
 def runs(leaves: Ints) -> Iterator[tuple[int, int, int]]:
-    """(leaf, first row, stop row) for runs of rows that are sorted by leaf."""
+    """Yield (leaf, first row, stop row) for runs of rows that are sorted by leaf."""
     first_row = offsets(np.bincount(leaves)).tolist()
     for leaf in range(len(first_row) - 1):
         for start in range(first_row[leaf], first_row[leaf + 1], _RUN):
@@ -143,31 +133,11 @@ def runs(leaves: Ints) -> Iterator[tuple[int, int, int]]:
 
 def precompile() -> None:
     """Follow a chain of no links, whose arrays have the types and dimensions of a real one's."""
-    ints, longs, codes = np.empty(0, np.int32), np.empty(0, np.int64), np.empty((0, 0), np.uint8)
-    singles, floats = np.empty(0, np.float32), np.empty(0)
-    chains = Chains(
-        order=ints[None],
-        scores=singles[None],
-        intercepts=floats,
-        first_term=longs,
-        term_columns=ints,
-        term_codes=ints,
-        term_weights=singles,
-        first_split=longs,
-        splits=ints[None],
-        subsets=codes,
-        first_tip=longs,
-        first_entry=longs,
-        entry_codes=codes.ravel(),
-        entry_ends=np.empty(0, np.uint16),
-        first_curve=longs,
-        curves=singles[None],
-        first_edge=longs,
-        edges=singles,
-        marginals=floats,
-        tilts=Tilts.none(0).arrays(),
-    )
-    follow(chains, 0, np.empty(0, bool), 0, 0, codes, np.zeros(1, np.uint64), floats[None])
+    ints, singles, floats, codes, ends = (np.empty(0, dtype) for dtype in ("i4", "f4", "f8", "u1", "u2"))
+    predictors = floats, ints, ints, ints, singles
+    tips = ints, codes, ends, ints, singles[None], ints, singles, floats
+    chains = LinkedLeaves(ints[None], singles[None], *predictors, Trees.stump(), *tips).chains
+    follow(chains, 0, np.empty(0, bool), 0, 0, codes[None], np.zeros(1, np.uint64), floats[None])
 
 
 if __name__ == "__main__":

@@ -1,9 +1,7 @@
-"""Walk rows along their leaves' chains when some of their cells are fixed, or confined to regions.
+"""Linked leaves given evidence: sequential importance sampling, resampling, then Metropolis moves.
 
 A free cell is drawn from its tip. A fixed one multiplies the row's weight by its probability there. A
 confined one is drawn from the part of its tip in the region, and multiplies the weight by that part's mass.
-
-Linked leaves given evidence: sequential importance sampling, resampling, then Metropolis moves.
 """
 
 import math
@@ -34,6 +32,10 @@ from arfsynth.forest.forde.linked.curves import curve_mass
 from arfsynth.forest.forde.linked.leaves import LinkedLeaves, runs
 from arfsynth.forest.forde.linked.tips import WHOLE
 
+_EVEN_SHARE = 0.2  # Of new particles, spread over all leaves lest the first ones were unlucky.
+_LEAST_COST = 0.25  # Of a particle, in whole chains: however short, it takes memory.
+_SWEEPS = 2
+
 
 @kernel
 def walk_rows(
@@ -51,16 +53,20 @@ def walk_rows(
     """Take a run of rows, with these `cells`, some steps along one chain. Without `redraw`, only weigh."""
     count = cells.shape[1]
     # The free cells are listed at the front of `rows`, and the fixed ones at the back.
-    rows, weights = np.empty(count, np.int32), log_weights[first_row:]
+    rows = np.empty(count, np.int32)
+    weights = log_weights[first_row:]
     variates, probabilities = np.empty(count), np.empty(count)
     for step in range(steps):
-        column, free, fixed = chains.order[leaf, step], 0, count
+        column = chains.order[leaf, step]
+        free = 0
+        fixed = count
         link = reach(chains, leaf * chains.order.shape[1] + step, codes, first_row, count, np.bool_(False))
         drawn = codes[column, first_row:]
         for row in range(count):
             cell = cells[column, row]
             if cell == FREE:
-                rows[free], variates[free] = row, uniform(state)
+                rows[free] = row
+                variates[free] = uniform(state)
                 free += 1
             elif cell < FIRST_REGION:
                 fixed -= 1
@@ -92,19 +98,25 @@ def _confine(
     first_entry, entry_codes, entry_ends, curves, edges, _, cuts, bands, tips, _, _, factors = link
     of_bin, run_stop = shares
     running, first_code, stop_code = np.empty(512), np.empty(512, np.int64), np.empty(512, np.int64)
-    size, is_tilted = len(edges) - 1, factors.shape[1] > 0
+    size = len(edges) - 1
+    is_tilted = factors.shape[1] > 0
     for row in range(len(tips)):
         if cells[row] < FIRST_REGION:
             continue
-        region, tip = cells[row] - FIRST_REGION, np.uint32(tips[row])
+        region = cells[row] - FIRST_REGION
+        tip = np.uint32(tips[row])
         total, items, end = 0.0, 0, 0.0
         for entry in range(first_entry[tip], first_entry[tip + 1]):
             own = entry_codes[entry]
             mass = (entry_ends[entry] - end) * ((1 - FLOOR) / WHOLE) * of_bin[region, own]
             total += mass * factors[row, bands[own]] if is_tilted else mass
-            running[items], first_code[items], stop_code[items] = total, own, own + 1
-            items, end = items + 1, float(entry_ends[entry])
-        code, rest = 0, (1 - FLOOR) * (1 - end / WHOLE) if len(curves) else 0.0
+            running[items] = total
+            first_code[items] = own
+            stop_code[items] = own + 1
+            items = items + 1
+            end = float(entry_ends[entry])
+        code = 0
+        rest = (1 - FLOOR) * (1 - end / WHOLE) if len(curves) else 0.0
         while code < size:
             stop = min(run_stop[region, code], size)
             if of_bin[region, code] > 0:
@@ -116,10 +128,12 @@ def _confine(
         log_weights[row] += math.log(total) if total > 0 else -math.inf
         if not (redraw and total > 0):
             continue
-        variate, item = uniform(state) * total, 0
+        variate = uniform(state) * total
+        item = 0
         while running[item] < variate and item < items - 1:
             item += 1
-        code, stop = first_code[item], stop_code[item]
+        code = first_code[item]
+        stop = stop_code[item]
         while stop - code > 1:
             middle = (code + stop) // 2
             below, above = _smooth(link, row, rest, code, middle), _smooth(link, row, rest, middle, stop)
@@ -129,30 +143,23 @@ def _confine(
 
 @subroutine
 def _smooth(link: LinkArrays, row: int, rest: float, code: int, stop: int) -> float:
-    """What a row's floor and curve give to a run of codes in one band. The curve has the share `rest`."""
+    """Compute what a row's floor and curve (of share `rest`) give to a run of codes in one band."""
     mass = FLOOR * (link.marginal[stop] - link.marginal[code])
     if rest > 0 and mass > 0:
         rest *= link.factors[row, link.bands[code]] if link.factors.shape[1] else 1.0
         low, high = link.edges[code], link.edges[stop]
-        mass += rest * curve_mass(link.curves, link.tips[row], link.guides[row], low, high)
+        mass += rest * curve_mass(link.curves, link.tips[row], link.etas[row], low, high)
     return float(mass)
-
-
-_EVEN_SHARE = 0.2  # Of new particles, spread over all leaves lest the first ones were unlucky.
-_LEAST_COST = 0.25  # Of a particle, in whole chains: however short, it takes memory.
-_SWEEPS = 2
 
 
 class Particles(NamedTuple):
     """Weighted rows, which may be drawn only as far as their last evidence."""
 
-    pair: Longs
-    codes: Codes
-    shares: Floats
-    """Of its query."""
-    log_marginal: Floats
-    effective: Floats
-    """By query."""
+    pair: Longs  # (particles,): the index of each one's query and leaf.
+    codes: Codes  # (columns + 1, particles)
+    shares: Floats  # (particles,): the weights, which sum to 1 in each query.
+    log_marginal: Floats  # (queries,)
+    effective: Floats  # (queries,): the effective sample size.
 
 
 class LinkedPosterior(Posterior):
@@ -179,7 +186,8 @@ class LinkedPosterior(Posterior):
         # Systematic resampling repeats a particle no more often than its weight demands.
         variates = (ranges(0 * counts, counts) + self._rng.random(len(counts))[query]) / counts[query]
         chosen = choose(self._pairs.query[particles.pair], particles.shares, query, variates)
-        leaf, codes = self._pairs.leaf[particles.pair[chosen]], particles.codes.take(chosen, axis=1)
+        leaf = self._pairs.leaf[particles.pair[chosen]]
+        codes = particles.codes.take(chosen, axis=1)
         codes = self._redraw(query, leaf, codes, 0.0)
         crowded = np.flatnonzero(((counts > 1) & (particles.effective < 4 * counts))[query])
         codes[:, crowded] = self._diversify(query[crowded], leaf[crowded], codes.take(crowded, axis=1))
@@ -187,7 +195,9 @@ class LinkedPosterior(Posterior):
 
     def _particles(self, *efforts: Effort, for_guess: bool = False) -> Particles:
         """Add particles in rounds, until each query has enough for each effort or has used it up."""
-        (query, leaf), queries, forest = self._pairs, len(self._evidence), self._space.forest
+        (query, leaf) = self._pairs
+        queries = len(self._evidence)
+        forest = self._space.forest
         more = np.broadcast_to(efforts[0].enough, queries)[query] // np.bincount(query)[query] + 2
         spent, log_sum, log_squares = np.zeros_like(more), *np.full((2, len(query)), -np.inf)
         steps = len(self._space.bins) if for_guess else self._last_evidence(query, leaf) + 1
@@ -214,12 +224,12 @@ class LinkedPosterior(Posterior):
         return Particles(pair, codes, shares, log_marginal, effective)
 
     def _last_evidence(self, query: Longs, leaf: Ints) -> Longs:
-        """The last step of each leaf's chain at which its query has evidence, or -1."""
+        """Find the last step of each leaf's chain at which its query has evidence, or -1."""
         steps = np.where(self._evidence.cells[:, query] == FREE, -1, self._step_of[leaf].T)
         return np.asarray(steps.max(axis=0))
 
     def _diversify(self, query: Longs, leaf: Ints, codes: Codes) -> Codes:
-        """Part the copies of a particle, by moves that keep the conditional distribution as it is."""
+        """Separate the copies of a particle, by moves that keep the conditional distribution as it is."""
         for _ in range(_SWEEPS if len(query) else 0):
             leaf = self._switch_tree(leaf, codes)
             rate = len(codes) ** -self._rng.random(len(query), np.float32)
@@ -228,8 +238,10 @@ class LinkedPosterior(Posterior):
 
     def _switch_tree(self, leaf: Ints, codes: Codes) -> Ints:
         """Offer each row another tree. Where that has the evidence early in its chain, rows move freely."""
-        forest, cells = self._space.forest, codes[:-1].astype(np.int32)
-        tree, offered = self._rng.integers(len(forest.trees), size=len(leaf)), np.empty_like(leaf)
+        forest = self._space.forest
+        cells = codes[:-1].astype(np.int32)
+        tree = self._rng.integers(len(forest.trees), size=len(leaf))
+        offered = np.empty_like(leaf)
         for index, first_leaf in enumerate(forest.trees.first_tip[:-1]):
             rows = np.flatnonzero(tree == index)
             offered[rows] = first_leaf + forest.trees.drop(index, codes.take(rows, axis=1))
@@ -241,10 +253,8 @@ class LinkedPosterior(Posterior):
 
     def _redraw(self, query: Longs, leaf: Ints, codes: Codes, rate: Array | float) -> Codes:
         """Draw again all cells after the last evidence, and others at this rate, as a Metropolis move."""
-        known, again = (
-            self._evidence.cells[:, query],
-            self._last_evidence(query, leaf) < self._step_of[leaf].T,
-        )
+        known = self._evidence.cells[:, query]
+        again = self._last_evidence(query, leaf) < self._step_of[leaf].T
         if not np.any(rate):  # Nothing that has a weight changes.
             return self._walk_any(leaf, np.where(again, known, codes[:-1]), codes)[0]
         again |= (self._rng.random(known.shape, np.float32) < rate) | is_fixed(known)
@@ -259,7 +269,8 @@ class LinkedPosterior(Posterior):
     def _walk_any(self, leaf: Ints, cells: Ints, codes: Codes, redraw: bool = True) -> tuple[Codes, Floats]:
         """Walk rows that come in any order, each with its own cells."""
         order = np.argsort(leaf.astype(np.min_scalar_type(len(self._step_of))), kind="stable")
-        walked, back = codes.take(order, axis=1), np.empty_like(order)
+        walked = codes.take(order, axis=1)
+        back = np.empty_like(order)
         log_weights = self._walk(leaf[order], cells, order, walked, whole=redraw, redraw=redraw)
         back[order] = np.arange(len(order))
         return walked.take(back, axis=1), log_weights[back]
@@ -268,13 +279,12 @@ class LinkedPosterior(Posterior):
         self, leaves: Ints, cells: Ints, query: Longs, codes: Codes, whole: bool, redraw: bool = True
     ) -> Floats:
         """Fill in the codes of rows sorted by leaf, as far as their last evidence or for the whole chain."""
-        log_weights, state = np.zeros(len(leaves)), state_from(self._rng)
+        log_weights = np.zeros(len(leaves))
+        state = state_from(self._rng)
         chains, shares = self._leaves.chains, self._evidence.shares
         for leaf, start, stop in runs(leaves):
             of_run = cells.take(query[start:stop], axis=1)
-            steps = (
-                len(cells) if whole else self._step_of[leaf, of_run.max(axis=1) > FREE].max(initial=-1) + 1
-            )
+            steps = len(cells) if whole else self._step_of[leaf, of_run.max(1) > FREE].max(initial=-1) + 1
             walk_rows(chains, leaf, int(steps), start, of_run, shares, redraw, codes, log_weights, state)
         return log_weights
 
@@ -282,7 +292,7 @@ class LinkedPosterior(Posterior):
 def _allocate(
     query: Longs, spent: Longs, cost: Floats, squares: Floats, effective: Floats, effort: Effort
 ) -> Longs:
-    """Each pair's next particles. As in Neyman's allocation, most go where weights are large and cheap."""
+    """Allocate each pair's next particles. As with Neyman, most go where weights are large and cheap."""
     total = np.bincount(query, spent * cost, len(effective))
     wanted = np.minimum(total * np.clip(1.2 * effort.enough / effective, 1.5, 4), effort.most) - total
     wanted[(effective >= effort.enough) | (wanted < total / 8)] = 0

@@ -1,10 +1,8 @@
-"""Guides: ridge predictions of each column from the earlier ones. One Gram matrix serves a whole chain.
+"""Linear predictors: ridge regressions of each column on the earlier ones, from one Gram matrix.
 
-A guide sums up many weak additive effects, which a tree of small tips could not. The link tree may split
-on it, and its tips' curves follow it.
-
-A *term* is a column and a code. It is that code's indicator or, for a negative code, the hinge
-`max(normal score, KNEES[~code])`. A number's hinges together make a linear spline.
+One sums up many weak additive effects, which a tree of small tips could not. The link tree may split on
+it, and its tips' curves follow it. A *term* is a column and a code. It is that code's indicator or, for a
+negative code, the hinge `max(normal score, KNEES[~code])`. A number's hinges make a linear spline.
 """
 
 import math
@@ -24,7 +22,7 @@ KNEES = np.array([-9, 0, -1, 1], np.float32)
 _BINS_PER_KNEE = 8
 _MOST_TERMS_OF_A_COLUMN = 40
 _ALL_TERMS = 2_000  # A wider table gets fewer terms for each column, and its Gram matrix in blocks.
-_MOST_TERMS_OF_A_GUIDE = 400
+_MOST_TERMS_OF_A_PREDICTOR = 400
 _FEW_COLUMNS = 100  # Among more, one counts as related only on evidence that grows with their number.
 _CURVATURE = 0.8  # How much a hinge of the predicted number counts beside its score.
 _FEWEST_GRAM_ROWS, _GRAM_ROWS, _GRAM_CELLS = 4_096, 16_384, 4_000_000
@@ -40,7 +38,7 @@ class LinearPredictor(NamedTuple):
 
 
 def score_table(columns: Sequence[Bins]) -> Singles:
-    """The normal score of each code of each ordered column, and 0 for missing."""
+    """Tabulate the normal score of each code of each ordered column, with 0 for missing."""
     scores = np.zeros((len(columns), 256), np.float32)
     for of_column, bins in zip(scores, columns, strict=True):
         if bins.ordered:
@@ -58,7 +56,8 @@ class Regressions:
         codes = codes[:, : min(max(_GRAM_CELLS // len(columns), _FEWEST_GRAM_ROWS), _GRAM_ROWS)]
         most = min(_MOST_TERMS_OF_A_COLUMN, max(_ALL_TERMS // len(columns), 2))
         terms = [_terms(columns[column], codes[column], most) for column in order]
-        self._rows, self._first = codes.shape[1], offsets([len(of_column) for of_column in terms])
+        self._rows = codes.shape[1]
+        self._first = offsets([len(of_column) for of_column in terms])
         self._step = np.repeat(np.arange(len(order)), np.diff(self._first))
         self._column, self._code = order[self._step].astype(np.int32), np.concatenate(terms).astype(np.int32)
         design = np.empty((len(self._code), self._rows), np.float32)
@@ -69,10 +68,12 @@ class Regressions:
         design -= self._mean[:, None]
         self._deviation = np.sqrt(np.einsum("ij,ij->i", design, design) / self._rows).clip(1e-3)
         design /= self._deviation[:, None] * self._rows**0.5
-        self._design, self._start, self._block = design, 0, np.empty((0, 0), np.float32)
+        self._design = design
+        self._start = 0
+        self._block = np.empty((0, 0), np.float32)
 
     def most_related(self, step: int, earlier: int) -> Longs:
-        """The first `earlier` steps, by how far beyond chance their terms correlate with this one's.
+        """Rank the first `earlier` steps by how far beyond chance their terms correlate with this one's.
 
         The most related come first. Among many steps, those that chance could explain are left out.
         """
@@ -84,15 +85,16 @@ class Regressions:
         related = np.flatnonzero(strength > least)
         return related[np.argsort(-strength[related], kind="stable")]
 
-    def guide(self, step: int, related: Longs, breadth: int = 1) -> LinearPredictor:
+    def predictor(self, step: int, related: Longs, breadth: int = 1) -> LinearPredictor:
         """From these steps, predict the best predicted contrast of a category or spline of a number.
 
         That is usually close to the number's score, but it is its size where the sign is a toss-up.
         `breadth` multiplies the most terms that it may have.
         """
         counts = self._first[related + 1] - self._first[related]
-        kept = np.cumsum(counts) <= min(_MOST_TERMS_OF_A_GUIDE * breadth, self._rows // 2)
-        inputs, cross = np.sort(ranges(self._first[related[kept]], counts[kept])), self._with_earlier(step)
+        kept = np.cumsum(counts) <= min(_MOST_TERMS_OF_A_PREDICTOR * breadth, self._rows // 2)
+        inputs = np.sort(ranges(self._first[related[kept]], counts[kept]))
+        cross = self._with_earlier(step)
         if not len(inputs) or not len(cross):
             return LinearPredictor(0.0, self._column[:0], self._code[:0], np.zeros(0, np.float32))
         if self._code[self._first[step]] < 0:
@@ -106,7 +108,7 @@ class Regressions:
         )
 
     def _of_hinges(self, step: int, cross: Singles) -> Singles:
-        """A number's rows of `cross`, for its score and its other hinges, made uncorrelated."""
+        """Whiten a number's rows of `cross`, those for its score and its other hinges."""
         hinges = np.flatnonzero(self._code[self._first[step] : self._first[step + 1]] < 0)
         among = cross[np.ix_(hinges, self._first[step] + hinges)] + 1e-3 * np.eye(len(hinges))
         whitened = np.linalg.inv(np.linalg.cholesky(among)).astype(np.float32) @ cross[hinges]
@@ -114,7 +116,7 @@ class Regressions:
         return whitened
 
     def _with_earlier(self, step: int) -> Singles:
-        """The correlations (terms of this step, terms of at least all steps up to it)."""
+        """Get the correlations (terms of this step, terms of at least all steps up to it)."""
         start, stop = self._first[step : step + 2]
         if not self._start <= start <= stop <= self._start + len(self._block):
             self._start = start if len(self._design) > _ALL_TERMS else 0
@@ -123,15 +125,16 @@ class Regressions:
         return self._block[start - self._start : stop - self._start]
 
     def _among(self, terms: Longs) -> Singles:
-        """The correlations between some rising terms of earlier steps."""
+        """Get the correlations between some sorted terms of earlier steps."""
         if terms[0] >= self._start:
             return self._block[np.ix_(terms - self._start, terms)]
         design = self._design[terms]
         return design @ design.T
 
     def _solve(self, gram: Floats, cross: Floats) -> Floats:
-        """Ridge, with the penalty σ²/τ² that a first, lightly penalised fit suggests."""
-        identity, chance = np.eye(len(gram)), len(gram) / self._rows
+        """Fit a ridge regression, with the penalty σ²/τ² that a first, lightly penalised fit suggests."""
+        identity = np.eye(len(gram))
+        chance = len(gram) / self._rows
         weights = np.linalg.solve(gram + (1e-3 + chance) * identity, cross)
         explained, contrasts = np.linalg.eigh(cross.T @ weights)
         best = cross @ contrasts[:, -1] * np.sign(contrasts[:, -1].sum() or 1)
@@ -140,7 +143,7 @@ class Regressions:
 
 
 def _terms(bins: Bins, codes: Codes, most: int) -> Array:
-    """A number's score, indicators of the commonest codes that are not on its line, and more hinges."""
+    """Choose a column's terms: its score, indicators of common codes off its line, and more hinges."""
     rows = np.bincount(codes, minlength=bins.size)
     others = np.count_nonzero(rows) - 1
     scored = bins.ordered and others > 1
@@ -152,25 +155,27 @@ def _terms(bins: Bins, codes: Codes, most: int) -> Array:
 
 
 @kernel
-def predict(guide: LinearPredictor, scores: Singles, codes: Codes, first_row: int, guides: Singles) -> None:
-    """Fill `guides` (count,) from `first_row` on, and bin them into `codes[-1]` (columns + 1, rows)."""
-    guides[:] = guide.intercept
-    table, term = np.empty(256, np.float32), 0
-    while term < len(guide.columns):
-        column = guide.columns[term]
+def predict(predictor: LinearPredictor, scores: Singles, codes: Codes, first_row: int, etas: Singles) -> None:
+    """Fill `etas` (count,) from `first_row` on, and bin them into `codes[-1]` (columns + 1, rows)."""
+    etas[:] = predictor.intercept
+    table = np.empty(256, np.float32)
+    term = 0
+    while term < len(predictor.columns):
+        column = predictor.columns[term]
         table[:] = 0
-        while term < len(guide.columns) and guide.columns[term] == column:
-            if guide.codes[term] >= 0:
-                table[guide.codes[term]] += guide.weights[term]
+        while term < len(predictor.columns) and predictor.columns[term] == column:
+            if predictor.codes[term] >= 0:
+                table[predictor.codes[term]] += predictor.weights[term]
             else:
-                weight, knee = guide.weights[term], KNEES[~guide.codes[term]]
+                weight = predictor.weights[term]
+                knee = KNEES[~predictor.codes[term]]
                 for code in range(256):
                     table[code] += weight * max(scores[column, code], knee)
             term += 1
         of_column = codes[column, first_row:]
-        for row in range(len(guides)):
-            guides[row] += table[of_column[row]]
+        for row in range(len(etas)):
+            etas[row] += table[of_column[row]]
     binned = codes[len(codes) - 1, first_row:]
-    for row in range(len(guides)):
-        squashed = guides[row] / (np.float32(1.5) + abs(guides[row]))
+    for row in range(len(etas)):
+        squashed = etas[row] / (np.float32(1.5) + abs(etas[row]))
         binned[row] = np.uint8(np.float32(128) + np.float32(126) * squashed)

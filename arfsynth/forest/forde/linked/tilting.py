@@ -1,13 +1,8 @@
-"""The least tilt of a link under which its products have given sums: a maximum-entropy problem.
+"""Fit the tilts under which linked leaves have the real rows' moments. Each leaf is a task of its own.
 
-Its dual is a logistic regression of the band on the products, with the tip as an offset.
-
-Keep a tilt from singling anybody out, as the floor on a tip's rows keeps a link tree from it.
-
-Fit the tilts under which linked leaves have the real rows' moments. Each leaf is a task of its own.
-
-In a chain, a product of two terms belongs to the link of the later column. A link is tilted until its own
-terms have the same regressions on the earlier terms as in the real rows.
+A product of two terms belongs to the link of the later column. The link gets the least tilt, by maximum
+entropy, under which its own terms have the real regressions on the earlier terms. The dual problem is a
+logistic regression of the band on the products, with the tip as an offset.
 
 A large leaf's links are fitted in its real rows. A small leaf's tips follow those rows too closely for that,
 so it draws rows of its own as it goes, and each link is fitted in those.
@@ -18,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from arfsynth.core.arrays import Bools, Codes, Floats, Ints, Longs, Singles, offsets
+from arfsynth.core.arrays import Bools, Codes, Floats, Ints, Longs, Singles
 from arfsynth.core.streams import branch, state_from
 from arfsynth.forest.forde.family import Fitting
 from arfsynth.forest.forde.leaves import Partition, Training
@@ -29,6 +24,17 @@ from arfsynth.forest.forde.terms import CONSTANT, MomentTerms
 _MOST_STEPS = 20
 _TOLERANCE = 0.005  # In nats, or as below if that is more.
 _SHARE_OF_LEAST_GAIN = 0.03
+_MOST_LEVERAGE = 0.5
+_MOST_ROWS = 8_192
+_MOST_ROWS_IN_CONTEXT = 32_768
+_MOST_DRAWN = 4_096
+_MOST_REPEATS = 8  # Drawn rows for each real one.
+_MOST_PRODUCTS = 64  # Of a link, besides those with the constant.
+_ROWS_PER_PRODUCT = 6
+_PENALTY = 1 / 30**2  # A weight's prior has a standard deviation of 30.
+_NAT_ROWS = 3_000  # In so many rows, a tilt has to gain one nat.
+_AMPLE_GAIN = 0.002  # In nats for each row.
+_TINY = np.float32(1e-12)
 
 
 class TiltProblem(NamedTuple):
@@ -47,11 +53,13 @@ class Solution(NamedTuple):
 
 
 def solve(problem: TiltProblem, sums: Floats, penalty: float, least_gain: float) -> Solution | None:
-    """The weights that maximise weights · `sums` - Σ log normaliser - ½ `penalty` |weights|², by BFGS.
+    """Maximise weights · `sums` - Σ log normaliser - ½ `penalty` |weights|², by BFGS.
 
     None if that would gain less than `least_gain`.
     """
-    masses, inputs, values = problem.masses, problem.inputs, problem.values[problem.output]
+    masses = problem.masses
+    inputs = problem.inputs
+    values = problem.values[problem.output]
 
     def evaluate(weights: Floats) -> Solution:
         factors = (values.T * weights.astype(np.float32)) @ inputs
@@ -68,14 +76,13 @@ def solve(problem: TiltProblem, sums: Floats, penalty: float, least_gain: float)
         return sums - expected - penalty * at.weights
 
     best = Solution(np.zeros(len(inputs)), np.ones_like(masses), 0.0)
-    gradient, hessian = slope(best), _covariance(problem) + penalty * np.eye(len(inputs))
+    gradient = slope(best)
+    hessian = _covariance(problem) + penalty * np.eye(len(inputs))
     for _ in range(_MOST_STEPS):
         step = np.linalg.solve(hessian, gradient)
         promised = gradient @ step / 2
-        if (
-            promised < max(_TOLERANCE, _SHARE_OF_LEAST_GAIN * least_gain)
-            or best.gain + promised < least_gain / 2
-        ):
+        is_hopeless = best.gain + promised < least_gain / 2
+        if is_hopeless or promised < max(_TOLERANCE, _SHARE_OF_LEAST_GAIN * least_gain):
             break
         offers = (evaluate(best.weights + size * step) for size in (1, 0.3, 0.1, 0.01, 0.001))
         if not (better := next((offer for offer in offers if offer.gain > best.gain), None)):
@@ -84,12 +91,13 @@ def solve(problem: TiltProblem, sums: Floats, penalty: float, least_gain: float)
         if (curvature := step @ change) > 0:
             expected = hessian @ step
             hessian += np.outer(change, change / curvature) - np.outer(expected, expected / (step @ expected))
-        best, gradient = better, gradient - change
+        best = better
+        gradient = gradient - change
     return best if best.gain >= least_gain else None
 
 
 def _covariance(problem: TiltProblem) -> Floats:
-    """Roughly, the sum over the rows of the products' covariance before the tilt.
+    """Approximate the sum over the rows of the products' covariance before the tilt.
 
     The variances are exact. The correlations are as if the outputs' were the same in every row.
     """
@@ -105,11 +113,8 @@ def _covariance(problem: TiltProblem) -> Floats:
     return np.asarray(covariance + np.diag(1e-4 * covariance.diagonal()))
 
 
-_MOST_LEVERAGE = 0.5
-
-
 def supported(inputs: Singles, units: Ints, least: int) -> Bools:
-    """Which of `inputs` (terms, rows) a regression may use. `units` says whose each row is, or is empty.
+    """Mark the `inputs` (terms, rows) that single nobody out. `units` has each row's unit, or is empty.
 
     A term must have `least` units above its mean and as many below. And since several terms can together
     isolate one unit, terms are dropped until no unit has more than half the say in its own prediction.
@@ -117,44 +122,27 @@ def supported(inputs: Singles, units: Ints, least: int) -> Bools:
     if least <= 1:
         return np.ones(len(inputs), bool)
     centred = inputs - inputs.mean(axis=1, keepdims=True)
-    gram, sums, rows = (centred @ centred.T).astype(np.float64), centred, np.ones(1)
+    gram = (centred @ centred.T).astype(np.float64)
+    sums = centred
+    rows = np.ones(1)
     sides = [centred > 1e-6, centred < -1e-6]
     if len(units):
         order = np.argsort(units, kind="stable")
         _, first, counts = np.unique(units[order], return_index=True, return_counts=True)
-        sums, rows = np.add.reduceat(centred[:, order], first, axis=1), counts.astype(np.float64)
+        sums = np.add.reduceat(centred[:, order], first, axis=1)
+        rows = counts.astype(np.float64)
         sides = [np.logical_or.reduceat(side[:, order], first, axis=1) for side in sides]
     kept = np.minimum(*(np.count_nonzero(side, axis=1) for side in sides)) >= least
     while kept.any():
-        slopes = _inverse(gram[np.ix_(kept, kept)]).astype(np.float32) @ sums[kept]
+        among = gram[np.ix_(kept, kept)]
+        inverse = np.linalg.inv(among + np.diag(1e-5 * among.diagonal() + 1e-3))
+        slopes = inverse.astype(np.float32) @ sums[kept]
         leverages = np.einsum("tu,tu->u", slopes, sums[kept]) / rows + rows / inputs.shape[1]
         if leverages.max() <= _MOST_LEVERAGE:
             break
         worst = leverages.argmax()
         kept[np.flatnonzero(kept)[np.argmax(slopes[:, worst] * sums[kept, worst])]] = False
     return np.asarray(kept)
-
-
-def _inverse(gram: Floats) -> Floats:
-    return np.asarray(np.linalg.inv(gram + np.diag(1e-5 * gram.diagonal() + 1e-3)))
-
-
-_MOST_ROWS = 8_192
-_MOST_ROWS_IN_CONTEXT = 32_768
-_MOST_DRAWN = 4_096
-_MOST_REPEATS = 8  # Drawn rows for each real one.
-_MOST_PRODUCTS = 64  # Of a link, besides those with the constant.
-_ROWS_PER_PRODUCT = 6
-_PENALTY = 1 / 30**2  # A weight's prior has a standard deviation of 30.
-_NAT_ROWS = 3_000  # In so many rows, a tilt has to gain one nat.
-_AMPLE_GAIN = 0.002  # In nats for each row.
-_TINY = np.float32(1e-12)
-
-
-class _TiltTask(NamedTuple):
-    number: int
-    members: Ints
-    seed: np.random.SeedSequence
 
 
 class _Tilt(NamedTuple):
@@ -174,10 +162,11 @@ def match_moments(
     moments: Longs,
     seed: np.random.SeedSequence,
 ) -> LinkedLeaves:
-    """The leaves, tilted afresh to match `moments` (moments, 2), pairs of terms with the worst first."""
-    executor, least_rows = fitting.executor, max(fitting.plan.min_units, fitting.settings.min_rows or 1)
-    members = np.split(np.concatenate(partition.members), offsets(partition.forest.leaf_rows)[1:-1])
-    tasks = (_TiltTask(leaf, rows, branch(seed, leaf)) for leaf, rows in enumerate(members))
+    """Tilt the leaves afresh to match `moments` (moments, 2), pairs of terms with the worst first."""
+    executor = fitting.executor
+    least_rows = max(fitting.plan.min_units, fitting.settings.min_rows or 1)
+    members = partition.by_leaf()
+    tasks = ((leaf, rows, branch(seed, leaf)) for leaf, rows in enumerate(members))
     # No link is tilted yet, but `reach` takes each column's bands from the tilts.
     blank = replace(
         Tilts.none(leaves.order.size), cuts=terms.cuts, columns=terms.columns, values=terms.values
@@ -192,42 +181,56 @@ def match_moments(
 
 
 def _tilt_chain(
-    leaf: _TiltTask, training: Training, chains: Chains, terms: MomentTerms, moments: Longs, least_rows: int
+    task: tuple[int, Ints, np.random.SeedSequence],
+    training: Training,
+    chains: Chains,
+    terms: MomentTerms,
+    moments: Longs,
+    least_rows: int,
 ) -> list[_Tilt]:
     """Go along a chain, and tilt each link in turn."""
-    rng, order = np.random.default_rng(leaf.seed), chains.order[leaf.number]
-    members = rng.permutation(leaf.members)[: _MOST_ROWS_IN_CONTEXT if training.context else _MOST_ROWS]
+    leaf, leaf_rows, seed = task
+    rng = np.random.default_rng(seed)
+    order = chains.order[leaf]
+    members = rng.permutation(leaf_rows)[: _MOST_ROWS_IN_CONTEXT if training.context else _MOST_ROWS]
     real = np.zeros((len(order) + 1, len(members)), np.uint8)
     training.codes.take(members, axis=1, out=real[:-1])
     repeats = min(max(_MOST_DRAWN // len(members), 1), _MOST_REPEATS)
     codes = np.tile(real, repeats) if repeats > 1 else real
-    products, steps = _assign(moments, terms, order)
+    steps = np.argsort(order)[terms.columns[moments]]
+    products = np.where(steps[:, :1] < steps[:, 1:], moments, moments[:, ::-1])  # As (input, output).
+    steps = steps.max(axis=1)
     units = training.units_of(members)
     most = min(_MOST_PRODUCTS, len(members) // _ROWS_PER_PRODUCT)
     worthwhile = _worthwhile(len(members), bool(training.context))
-    left_out = 1 - len(members) / len(leaf.members)  # A sample's own quirks are not worth matching.
+    left_out = 1 - len(members) / len(leaf_rows)  # A sample's own quirks are not worth matching.
 
-    tilts, state = [_NO_TILT] * len(order), state_from(rng)
+    tilts = [_NO_TILT] * len(order)
+    state = state_from(rng)
     for step in range(training.context, steps.max(initial=-1) + 1):
-        column, own = order[step], products[steps == step][:most]
-        own = _supported(own, terms, real, units, least_rows) if len(own) else own
+        column = order[step]
+        own = products[steps == step][:most]
+        if len(own):
+            distinct, which = np.unique(own[:, 0], return_inverse=True)
+            own = own[supported(terms.design(distinct, real), units, least_rows)[which]]
         if not len(own) and codes is real:
             continue
-        link = reach(chains, leaf.number * len(order) + step, codes, 0, codes.shape[1], True)
+        link = reach(chains, leaf * len(order) + step, codes, 0, codes.shape[1], True)
         link.factors[:] = 1
         if len(own):
             inputs, outputs = _with_marginal(own, terms, column)
             problem, sums = _pose(link, terms, inputs, outputs, real, codes)
             least_gain = max(repeats * worthwhile, left_out * len(inputs))
             if found := solve(problem, sums, repeats * _PENALTY, least_gain):
-                tilts[step], link.factors[:] = _Tilt(inputs, outputs, found.weights), found.factors.T
+                tilts[step] = _Tilt(inputs, outputs, found.weights)
+                link.factors[:] = found.factors.T
         if codes is not real:
             draw_link(link, state, codes[column])
     return tilts
 
 
 def _worthwhile(rows: int, in_context: bool) -> float:
-    """The nats that a tilt must gain in so many rows, since it slows every draw.
+    """Compute the nats that a tilt must gain in so many rows, since it slows every draw.
 
     Given a context, rows build on earlier ones and so on their errors, and a small gain is worth more.
     """
@@ -235,19 +238,8 @@ def _worthwhile(rows: int, in_context: bool) -> float:
     return size**2 if size < 1 else size if in_context else min(size**4, _AMPLE_GAIN * rows)
 
 
-def _assign(moments: Longs, terms: MomentTerms, order: Ints) -> tuple[Longs, Longs]:
-    """The moments as (input, output), and the step of the chain to which each belongs."""
-    steps = np.argsort(order)[terms.columns[moments]]
-    return np.where(steps[:, :1] < steps[:, 1:], moments, moments[:, ::-1]), steps.max(axis=1)
-
-
-def _supported(products: Longs, terms: MomentTerms, real: Codes, units: Ints, least_rows: int) -> Longs:
-    inputs, input = np.unique(products[:, 0], return_inverse=True)
-    return products[supported(terms.design(inputs, real), units, least_rows)[input]]
-
-
 def _with_marginal(products: Longs, terms: MomentTerms, column: int) -> tuple[Longs, Longs]:
-    """The inputs and outputs, sorted, with the products that keep the column's own distribution in place."""
+    """Add the products that keep the column's own distribution. Returns sorted inputs and outputs."""
     own = np.union1d(products[:, 1], np.flatnonzero(terms.own & (terms.columns == column)))
     inputs, outputs = np.append(np.full(len(own), CONSTANT), products[:, 0]), np.append(own, products[:, 1])
     order = np.argsort(inputs, kind="stable")
@@ -257,12 +249,10 @@ def _with_marginal(products: Longs, terms: MomentTerms, column: int) -> tuple[Lo
 def _pose(
     link: LinkArrays, terms: MomentTerms, inputs: Longs, outputs: Longs, real: Codes, codes: Codes
 ) -> tuple[TiltProblem, Floats]:
-    """A link that stands in the rows of `codes`, and the sums that its products should have in them."""
+    """State the problem for a link in the rows of `codes`, and the sums that its products should have."""
     distinct, output = np.unique(outputs, return_inverse=True)
-    masses, values = (
-        np.ascontiguousarray(link.masses.T) + _TINY,
-        terms.values[distinct, : link.masses.shape[1]],
-    )
+    masses = np.ascontiguousarray(link.masses.T) + _TINY
+    values = terms.values[distinct, : link.masses.shape[1]]
     problem = TiltProblem(masses, terms.design(inputs, codes), values, output)
     wanted = terms.design(distinct, real)
     if codes is not real:
@@ -272,19 +262,19 @@ def _pose(
 
 
 def _predict(problem: TiltProblem, inputs: Singles, outputs: Singles, own: Longs) -> Singles:
-    """(outputs, drawn rows): each output as least squares on the real `inputs` and `outputs` predicts it.
+    """Predict each output in the drawn rows, by least squares on the real `inputs` and `outputs`.
 
     `own` are the places of a number's value and its square. The square is predicted as the prediction's
     square plus what is left, so that the residual variance is matched too.
     """
-    both, rows = np.hstack([inputs, problem.inputs]), inputs.shape[1]
+    both = np.hstack([inputs, problem.inputs])
+    rows = inputs.shape[1]
     predicted = np.zeros((len(outputs), both.shape[1]), np.float32)
     for number, (output, prediction) in enumerate(zip(outputs, predicted, strict=True)):
         if number in own[1:]:
             prediction += predicted[own[0]] ** 2
         given = both[problem.output == number]
         gram = given[:, :rows] @ given[:, :rows].T + _PENALTY * np.eye(len(given))
-        prediction += (
-            np.linalg.solve(gram, given[:, :rows] @ (output - prediction[:rows])).astype(np.float32) @ given
-        )
+        slopes = np.linalg.solve(gram, given[:, :rows] @ (output - prediction[:rows]))
+        prediction += slopes.astype(np.float32) @ given
     return predicted[:, rows:]

@@ -38,17 +38,13 @@ _TREE_WEIGHT_ROWS = 2  # How firmly a tip's mix is held to its tree's.
 class LinkTarget(NamedTuple):
     """The column that a link tree predicts, in one leaf."""
 
-    codes: Codes
-    guides: Singles
-    held_out: Bools
-    """These three are (rows,)."""
-    classes: Codes
-    spread_rows: Floats
-    """These two are (codes,). The second is 0 outside the spread."""
-    empty_share: float
-    """Of the column's range, as in `Bins`."""
-    smoothing: float
-    """1 for as much as suits a lone tree, or less."""
+    codes: Codes  # (rows,)
+    etas: Singles  # (rows,)
+    held_out: Bools  # (rows,)
+    classes: Codes  # (codes,)
+    spread_rows: Floats  # (codes,), and 0 outside the spread.
+    empty_share: float  # Of the column's range, as in `Bins`.
+    smoothing: float  # 1 for as much as suits a lone tree, or less.
 
 
 class Tips(NamedTuple):
@@ -64,47 +60,52 @@ class Tips(NamedTuple):
 
 
 def estimate_tips(grown: Grown, target: LinkTarget, rng: np.random.Generator) -> Tips:
-    """The distributions of one link tree's tips."""
-    tips, spread = len(grown.first_member) - 1, target.spread_rows > 0
+    """Estimate the distributions of one link tree's tips."""
+    tips = len(grown.first_member) - 1
+    spread = target.spread_rows > 0
     parents, tip = np.empty(2 * tips - 1, np.int32), np.empty(len(target.codes), np.int64)
     find_parents(grown.tree.splits, parents)
     tip[grown.members] = np.repeat(np.arange(tips), np.diff(grown.first_member))
     shares = _class_shares(parents, tip, target, rng)[:, target.classes]
     if not spread.any():
-        return Tips(
-            *_quantise(shares), np.empty((0, CURVE_SIZE), np.float32), np.zeros(len(spread) + 1, np.float32)
-        )
+        no_curves = np.empty((0, CURVE_SIZE), np.float32)
+        return Tips(*_quantise(shares), no_curves, np.zeros(len(spread) + 1, np.float32))
     histograms, curves, edges = _estimate_spread(parents, tip, target, rng)
     return Tips(*_quantise(shares * np.where(spread, histograms, 1)), curves, edges)
 
 
 def _class_shares(parents: Ints, tip: Longs, target: LinkTarget, rng: np.random.Generator) -> Floats:
-    """p(node) = (counts + α p(parent)) / (n + α) for each tip and class, with α by leave-one-out."""
-    classes, splits = int(target.classes.max()) + 1, len(parents) // 2
+    """Estimate (counts + α p(parent)) / (n + α) for each tip and class, with α by leave-one-out."""
+    classes = int(target.classes.max()) + 1
+    splits = len(parents) // 2
     cell = (splits + tip) * classes + target.classes.take(target.codes)
     counts = np.bincount(cell, minlength=len(parents) * classes).reshape(-1, classes).astype(np.float64)
     sum_up(parents, counts)
     held_out = np.bincount(cell[target.held_out], minlength=counts.size)
-    cells, shares = np.flatnonzero(held_out), np.empty_like(counts)
-    likeness, likelihoods = _likeness(parents, counts), []
+    cells = np.flatnonzero(held_out)
+    shares = np.empty_like(counts)
+    likeness = _likeness(parents, counts)
+    likelihoods = []
     for shrinkage in _SHRINKAGES if splits and classes > 1 else _SHRINKAGES[:1]:
         _shrink(parents, counts, shrinkage * likeness, 1.0, shares)
         likelihoods.append(held_out[cells] @ np.log(shares.ravel()[cells] + 1e-6))
     best = _SHRINKAGES[np.argmax(likelihoods)]
     _shrink(parents, counts, target.smoothing**0.5 * best * likeness, 0.0, shares)
     # Rounding tiny inherited shares at random keeps tips sparse, and rare classes as common as they are.
-    shares, least = shares[splits:], classes / 8192
+    shares = shares[splits:]
+    least = classes / 8192
     is_tiny = (shares < least) & (counts[splits:] == 0)
     shares = np.where(is_tiny, least * (rng.random(shares.shape) * least < shares), shares)
     return np.asarray(shares / shares.sum(axis=1, keepdims=True))
 
 
 def _likeness(parents: Ints, counts: Floats) -> Floats:
-    """A factor for each node's α that nears 0 where its rows plainly differ from its parent's.
+    """Compute a factor for each node's α that nears 0 where its rows plainly differ from its parent's.
 
     So one tree can shrink its noisy splits hard and still keep an exact one.
     """
-    totals, (node, label) = counts.sum(axis=1), np.nonzero(counts)
+    totals = counts.sum(axis=1)
+    (node, label) = np.nonzero(counts)
     above = parents.clip(0)[node]
     rows = counts[node, label]
     evidence = np.bincount(node, rows * np.log(rows / totals[node] * totals[above] / counts[above, label]))
@@ -115,7 +116,8 @@ def _likeness(parents: Ints, counts: Floats) -> Floats:
 def _shrink(parents: Ints, counts: Floats, shrinkage: Floats, left_out: float, shares: Floats) -> None:
     """Fill `shares` from `counts`, both (nodes, classes). With `left_out` 1, a class counts one row less."""
     for node in range(len(parents)):
-        prior, total = shrinkage[node] if node else 0.0, -left_out
+        prior = shrinkage[node] if node else 0.0
+        total = -left_out
         for label in range(counts.shape[1]):
             total += counts[node, label]
         scale = 1 / max(total + prior, 1e-9)
@@ -127,29 +129,30 @@ def _shrink(parents: Ints, counts: Floats, shrinkage: Floats, left_out: float, s
 def _estimate_spread(
     parents: Ints, tip: Longs, target: LinkTarget, rng: np.random.Generator
 ) -> tuple[Floats, Singles, Singles]:
-    """Within the spread, each tip's histogram and the curve that has the rest; and the curves' edges."""
-    tips, size, inside = len(parents) // 2 + 1, len(target.classes), target.spread_rows.take(target.codes) > 0
-    tip, codes, guides = tip[inside], target.codes[inside], target.guides[inside]
+    """Estimate each tip's histogram in the spread, the curve that has the rest, and the edges."""
+    tips = len(parents) // 2 + 1
+    size = len(target.classes)
+    inside = target.spread_rows.take(target.codes) > 0
+    tip = tip[inside]
+    codes = target.codes[inside]
+    etas = target.etas[inside]
     counts = np.bincount(tip * size + codes, minlength=tips * size).reshape(tips, size)
     totals = counts.sum(axis=1)
     edges, centres = edges_and_centres(target.spread_rows)
-    curves = fit_curves(parents, tip, guides, centres[codes])
+    curves = fit_curves(parents, tip, etas, centres[codes])
 
     judging = min(max(_JUDGING_PER_TIP * tips, _FEWEST_JUDGING), _MOST_JUDGING)
-    best = _curve_weights(curves, edges, counts, tip[:judging], guides[:judging], codes[:judging])
-    # A histogram ignores the guide, so it weakens a relation wherever the tip's line explains much.
-    whole, left = (
-        _variances(tip, centres[codes] - line, totals) for line in (0, curves[tip, SLOPE] * guides)
-    )
+    best = _curve_weights(curves, edges, counts, tip[:judging], etas[:judging], codes[:judging])
+    # A histogram ignores the predictor, so it weakens a relation wherever the tip's line explains much.
+    whole, left = (_variances(tip, centres[codes] - line, totals) for line in (0, curves[tip, SLOPE] * etas))
     odds = target.smoothing * np.maximum(whole / left, 1) ** 2 * best / (1 - best)
     # A curve knows only ranks, so its tails would carry rows across a gap into the next cluster.
     continuity = np.clip(((1 - target.empty_share) / _UNBROKEN) ** 4, _LEAST_CONTINUITY, 1)
     weights = np.where(totals > 0, continuity * odds / (1 + odds), 1)
 
-    wanted = np.cumsum(
-        np.bincount(codes, weights[tip], size) + 0.1 * weights.mean() * (target.spread_rows > 0)
-    )
-    aligned = align_edges(curves, tip, guides, weights[tip], np.append(0, wanted / wanted[-1]), rng)
+    prior = 0.1 * weights.mean() * (target.spread_rows > 0)
+    wanted = np.cumsum(np.bincount(codes, weights[tip], size) + prior)
+    aligned = align_edges(curves, tip, etas, weights[tip], np.append(0, wanted / wanted[-1]), rng)
     histograms = counts * ((1 - weights) / np.maximum(totals, 1))[:, None]
     return histograms, curves, np.where(np.isinf(edges), edges, aligned).astype(np.float32)
 
@@ -160,13 +163,15 @@ def _variances(tip: Longs, values: Floats, totals: Longs) -> Floats:
 
 
 def _curve_weights(
-    curves: Singles, edges: Floats, counts: Longs, tip: Longs, guides: Singles, codes: Codes
+    curves: Singles, edges: Floats, counts: Longs, tip: Longs, etas: Singles, codes: Codes
 ) -> Floats:
-    """The curve's weight against the histogram: by EM for the tree, then one more step for each tip."""
-    tips, smooth = len(counts), np.empty(len(tip))
-    fill_masses(curves, tip, guides, codes, edges.astype(np.float32), smooth)
+    """Weigh the curve against the histogram: by EM for the tree, then one more step for each tip."""
+    tips = len(counts)
+    smooth = np.empty(len(tip))
+    fill_masses(curves, tip, etas, codes, edges.astype(np.float32), smooth)
     rough = (counts[tip, codes] - 1) / np.maximum(counts.sum(axis=1)[tip] - 1, 1)  # Without the row itself.
-    smooth, weight = smooth + 1e-9, 0.5
+    smooth = smooth + 1e-9
+    weight = 0.5
     for _ in range(12):
         credit = weight * smooth / (weight * smooth + (1 - weight) * rough)
         weight = (credit.sum() + 0.5) / (len(credit) + 1)
