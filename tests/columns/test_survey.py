@@ -1,17 +1,12 @@
 """A table is understood from all of its rows, however it is cut into parts."""
 
-from dataclasses import replace
-
 import numpy as np
 import pyarrow as pa
 import pytest
 
-from arfsynth.api import fitting
+from arfsynth import DataError, DataWarning, Synthesizer
 from arfsynth.columns import survey
-from arfsynth.core.errors import DataError, DataWarning
-from arfsynth.io import open_table
-from arfsynth.model.file import to_plain
-from tests.pipeline import EXECUTOR, each_kind, learn, log_density, no_warnings, quick, sample
+from tests.pipeline import each_kind, learn, no_warnings, sample
 
 pytestmark = no_warnings
 ROWS = 6000
@@ -37,30 +32,31 @@ def by_year():
     )
 
 
-def learn_in_parts(table, size, **settings):
-    with open_table(table) as source:
-        whole = next(source.parts())
-        parts = [
-            replace(whole, offset=start, rows=table[start : start + size]) for start in range(0, ROWS, size)
-        ]
-        return fitting.fit(replace(source, parts=lambda: iter(parts)), quick(**settings), EXECUTOR)
+@pytest.fixture
+def learn_in_parts(monkeypatch):
+    def fit(table, size, **settings):
+        monkeypatch.setattr("arfsynth.io.source._PART_ROWS", size)
+        return Synthesizer(trees=3, max_rounds=1, percentiles=False, seed=0, jobs=1, **settings).fit(table)
+
+    return fit
 
 
 @each_kind
-def test_the_cuts_do_not_matter(by_year, leaves):
-    a, b = (learn_in_parts(by_year, size, leaves=leaves, protect=True, tree_rows=500) for size in (ROWS, 700))
-    assert to_plain(a) == to_plain(b)
+def test_the_cuts_do_not_matter(by_year, leaves, learn_in_parts, tmp_path):
+    for size in (ROWS, 700):
+        learn_in_parts(by_year, size, leaves=leaves, tree_rows=500).save(tmp_path / str(size))
+    assert (tmp_path / str(ROWS)).read_bytes() == (tmp_path / "700").read_bytes()
 
 
-def test_a_sorted_file_does_not_mislead(by_year):
-    model = learn_in_parts(by_year, 700, protect=True)
-    fake = sample(model, 30_000)
+def test_a_sorted_file_does_not_mislead(by_year, learn_in_parts):
+    model = learn_in_parts(by_year, 700)
+    fake = pa.concat_tables(model.sample_batches(30_000, seed=0))
     assert np.bincount(fake["year"].to_numpy() - 2000) == pytest.approx([1500] * 20, rel=0.2)
     assert np.nanmean(fake["price"].to_numpy()) == pytest.approx(ROWS / 2, rel=0.05)
     assert set(fake["shop"].to_pylist()) == {"old", "new"}
     assert set(fake["spread out"].to_pylist()) == {"thin", "thick"}
     assert 0 < fake["price"].null_count < 60  # One cell, which the sample lacks.
-    assert np.isfinite(log_density(model, by_year)).all()
+    assert np.isfinite(model.score_samples(by_year)).all()
 
 
 WORDS = [f"{a}{b}zq" for a in "abcdefghijk" for b in "abcdefghij"]

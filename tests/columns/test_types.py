@@ -13,8 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from arfsynth import Synthesizer, read_table
-from arfsynth.core.errors import DataWarning
+from arfsynth import DataWarning, Synthesizer, read_table
 from tests.pipeline import KINDS, each_kind, learn, log_density, sample, scores, write_sample
 
 # Every column is made of NUMBERS, which repeat, and some of them are as long as account numbers.

@@ -5,7 +5,7 @@ from datetime import date, datetime, timedelta
 import pyarrow as pa
 import pytest
 
-from arfsynth.core.errors import DataWarning
+from arfsynth import DataWarning
 from tests.pipeline import learn, no_warnings
 
 MOMENTS = [datetime(2021, 1, 1) + timedelta(days=11 * n, seconds=997 * n) for n in range(80)]

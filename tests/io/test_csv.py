@@ -13,10 +13,8 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from arfsynth.core.errors import DataError, DataWarning, UsageError
+from arfsynth import DataError, DataWarning, UsageError
 from arfsynth.io import open_table, open_writer, read_table
-from arfsynth.io.formats import csv as survey
-from arfsynth.io.formats import csv as text
 
 pytestmark = pytest.mark.filterwarnings("error::arfsynth.DataWarning")
 
@@ -142,9 +140,9 @@ def test_the_last_row_counts_wherever_batches_end(save, monkeypatch):
     with pytest.warns(DataWarning, match="totals"), open_table(path) as source:
         layout, whole = source.layout, next(source.parts()).read()
     assert whole[:1].to_pylist() == [{"a": 1.0, "b": date(2024, 2, 1), "c": "120"}]
-    monkeypatch.setattr(text, "MAX_ROW_BYTES", 256)
-    monkeypatch.setattr(text, "_BATCH_BYTES", 1)
-    monkeypatch.setattr(survey, "_KEPT_BYTES", 0)
+    monkeypatch.setattr("arfsynth.io.formats.csv.MAX_ROW_BYTES", 256)
+    monkeypatch.setattr("arfsynth.io.formats.csv._BATCH_BYTES", 1)
+    monkeypatch.setattr("arfsynth.io.formats.csv._KEPT_BYTES", 0)
     with pytest.warns(DataWarning, match="totals"), open_table(path) as source:
         parts = pickle.loads(pickle.dumps(list(source.parts())))
     assert len(parts) > 10 and (source.layout, source.rows) == (layout, 501)

@@ -15,7 +15,7 @@ import python_calamine
 import xlsxwriter
 
 import arfsynth
-from arfsynth.core.errors import DataError, DataWarning, UsageError
+from arfsynth import DataError, DataWarning, UsageError
 from arfsynth.io import open_writer
 
 pytestmark = pytest.mark.filterwarnings("error::arfsynth.DataWarning")

@@ -1,6 +1,6 @@
 import pytest
 
-from arfsynth.core.errors import DataError, DataWarning, UsageError
+from arfsynth import DataError, DataWarning, UsageError
 
 pytestmark = pytest.mark.filterwarnings("error::arfsynth.DataWarning")
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from arfsynth.core.errors import DataError, UsageError
+from arfsynth import DataError, UsageError
 from arfsynth.core.settings import WriteSettings
 from arfsynth.io import check_output, open_writer, read_table, replace_file
 from arfsynth.io.output import part_name, replace_folder

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 import arfsynth
-from arfsynth.core.errors import DataError
+from arfsynth import DataError
 from arfsynth.io import open_table
 from arfsynth.io.source import read_cells
 

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from arfsynth.core.errors import DataError, DataWarning, UsageError
+from arfsynth import DataError, DataWarning, UsageError
 from arfsynth.core.hints import values_of
 from arfsynth.io.spellings.times import MomentSpelling
 

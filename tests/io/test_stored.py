@@ -10,8 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from arfsynth import Synthesizer, synthesize
-from arfsynth.core.errors import DataError, DataWarning
+from arfsynth import DataError, DataWarning, Synthesizer, synthesize
 from arfsynth.io import as_stored, open_table, read_table, to_frame, to_kind_of
 
 pytestmark = pytest.mark.filterwarnings("error::arfsynth.DataWarning")

@@ -6,8 +6,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from arfsynth import Synthesizer
-from arfsynth.core.errors import DataError, DataWarning
+from arfsynth import DataError, DataWarning, Synthesizer
 from arfsynth.io.zones import from_local, to_local
 
 pytestmark = pytest.mark.filterwarnings("error::arfsynth.DataWarning")

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from arfsynth.core.errors import DataError, DataWarning
+from arfsynth import DataError, DataWarning
 from arfsynth.io import Layout, open_table, open_writer, read_table, source, to_frame
 
 EVERY_TYPE = pa.table(

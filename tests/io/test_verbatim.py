@@ -4,13 +4,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from typer.testing import CliRunner
 
 from arfsynth import Synthesizer
-from arfsynth.api.imputing import Imputing
-from arfsynth.api.running import Input, write_job
-from arfsynth.api.scoring import Scoring
-from arfsynth.core.executors import SILENT
-from arfsynth.core.settings import ExecutorSettings, ReadSettings, WriteSettings
+from arfsynth.cli.app import app
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*unreadable")
 
@@ -33,19 +30,16 @@ def run(request, synthesizer, tmp_path):
     """The columns that a job gives for `WRITTEN`, in the same format."""
     given, out = (tmp_path / f"{name}.{request.param}" for name in ("in", "out"))
 
-    def run(job):
+    def run(command, *flags, **keywords):
         if request.param == "frame":
-            frame = pd.DataFrame(WRITTEN, dtype=object)
-            if isinstance(job, Imputing):
-                return as_lists(synthesizer.impute(frame, columns=job.columns))
-            return as_lists(synthesizer.density(frame, keep=job.keep, keep_all=job.keep_all))
+            return as_lists(getattr(synthesizer, command)(pd.DataFrame(WRITTEN, dtype=object), **keywords))
         if request.param == "csv":
             pd.DataFrame(WRITTEN).to_csv(given, index=False)
         else:
             pq.write_table(pa.table(WRITTEN), given)
-        source = Input(str(given), ReadSettings())
-        model, settings = synthesizer._any_model, ExecutorSettings(jobs=1)
-        write_job(job, "model", source, str(out), WriteSettings(), settings, SILENT, model)
+        synthesizer.save(tmp_path / "model")
+        words = [command, tmp_path / "model", given, "-o", out, "--jobs", 1, *flags]
+        assert CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False).exit_code == 0
         if request.param == "csv":
             return as_lists(pd.read_csv(out, dtype=str, keep_default_na=False, na_values=[""]))
         return pq.read_table(out).to_pydict()
@@ -59,7 +53,7 @@ def as_lists(frame):
 
 @pytest.mark.parametrize(("name", "gaps"), [("price", [2, 3, 4]), ("bp", [2, 3])])
 def test_impute_changes_only_what_it_fills(run, name, gaps):
-    filled = run(Imputing([name]))
+    filled = run("impute", "--columns", name, columns=[name])
     assert all(filled[name][row][0].isdigit() for row in gaps)
     for row in gaps:
         filled[name][row] = WRITTEN[name][row]
@@ -67,12 +61,19 @@ def test_impute_changes_only_what_it_fills(run, name, gaps):
 
 
 def test_density_keeps_cells_as_they_were(run):
-    scored = run(Scoring(keep_all=True))
+    scored = run("density", "--keep-all", keep_all=True)
     assert scored == WRITTEN | {"log_density": scored["log_density"]}
 
 
 def test_density_keeps_one_piece_of_a_cell(run):
-    assert run(Scoring(keep=["bp.2"]))["bp.2"] == ["80", "85", None, "refused", "90", "70"]
+    assert run("density", "--keep", "bp.2", keep=["bp.2"])["bp.2"] == [
+        "80",
+        "85",
+        None,
+        "refused",
+        "90",
+        "70",
+    ]
 
 
 def test_a_frame_whose_gaps_are_all_markers_is_filled(synthesizer):

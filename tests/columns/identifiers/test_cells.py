@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from arfsynth.api.inspection import inspect
+from arfsynth import inspect
 from arfsynth.columns.identifiers.cells import personal_cells
 from tests.pipeline import learn, sample
 

@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from arfsynth import ModelError
 from arfsynth.columns.identifiers import KINDS, Identifier
 from arfsynth.columns.identifiers.identifier import ThingKind
 from arfsynth.columns.identifiers.templates import OneOf, Template, Word, allocate, permute
-from arfsynth.core.errors import ModelError
 
 TEXT = pa.string()
 TEXT_KINDS = [kind for kind in KINDS if kind not in ("json", "blob")]

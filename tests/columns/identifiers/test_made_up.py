@@ -10,10 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import arfsynth
-from arfsynth.core.errors import DataError, DataWarning, UsageError
+from arfsynth import DataError, DataWarning, UsageError
 from arfsynth.density import encoding
 from arfsynth.io.patterns import fold
-from arfsynth.model.file import load_model, save_model
 from tests.asking import ask
 from tests.pipeline import learn, sample, write_sample
 
@@ -28,8 +27,10 @@ def made(tmp_path):
     """Rows of a model that has been through a file."""
 
     def rows(table, count=300, **settings):
-        save_model(learn(table, trees=1, **settings), tmp_path / "model")
-        return sample(load_model(tmp_path / "model"), count).to_pylist()
+        quick = {"trees": 1, "max_rounds": 1, "percentiles": False, "seed": 0, "jobs": 1}
+        arfsynth.Synthesizer(**quick, **settings).fit(pa.table(table)).save(tmp_path / "model")
+        batches = arfsynth.Synthesizer.load(tmp_path / "model").sample_batches(count, seed=0)
+        return pa.concat_tables(batches).to_pylist()
 
     return rows
 

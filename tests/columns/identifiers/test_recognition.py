@@ -7,8 +7,8 @@ import pyarrow as pa
 import pytest
 from pyarrow import csv
 
+from arfsynth import UsageError
 from arfsynth.columns.identifiers import check_locale, recognise
-from arfsynth.core.errors import UsageError
 
 RNG = np.random.default_rng(0)
 CITIES = ["New York", "San Jose", "Santa Maria", "Los Angeles", "Hong Kong", "Buenos Aires", "Cape Town"]
