@@ -1,4 +1,4 @@
-"""The differentially private fitter. See docs/differential-privacy.md.
+"""The differentially private fitter (start at `fitting`). docs/differential-privacy.md has the argument.
 
-`curator.py` alone holds real rows, and answers only through `noise.py`. The rest works on those answers.
+`curator` alone holds real rows, and answers only through `noise`. The rest works on those answers.
 """

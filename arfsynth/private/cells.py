@@ -1,4 +1,4 @@
-"""What the curator makes of one cell of text. No function here lets one cell bear on another."""
+"""Parse and mask single cells for the curator. No function here lets one cell bear on another."""
 
 from typing import Literal, NamedTuple
 
@@ -11,8 +11,11 @@ from arfsynth.io.spellings.strftime import NAMES
 Style = Literal["number", "moment", "word", "code"]
 
 # In the pattern of a code, # stands for a digit and ? for a letter. These stand for whole classes of cells.
-IP, IBAN, CODE = "###.###.###.###", "DE" + "#" * 20, "??##??####"
-WORDS, SENTENCE = "?????? ??????", "?????? " * 7 + "??????."
+IP = "###.###.###.###"
+IBAN = "DE" + "#" * 20
+CODE = "??##??####"
+WORDS = "?????? ??????"
+SENTENCE = "?????? " * 7 + "??????."
 
 _LONGEST = 80
 _OFFSET = r"(?P<clock>:\d\d(?:[.,]\d+)? ?(?:GMT|UTC)?)(?P<offset>[-+]\d\d(?::?\d\d)?)$"
@@ -58,7 +61,7 @@ class Reading(NamedTuple):
 
 
 def pattern_of(cells: pa.Array, style: Style) -> pa.Array:
-    """Each cell with what varies between rows masked, so that many rows share one pattern."""
+    """Mask what varies between rows in each cell, so that many rows share one pattern."""
     text = cells.cast(pa.string())
     for pattern, replacement in _REWRITES[style]:
         text = pc.replace_substring_regex(text, pattern, replacement)

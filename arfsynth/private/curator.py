@@ -23,7 +23,6 @@ from arfsynth.private.marginals import BinnedColumn, Candidates, Views
 from arfsynth.private.noise import Noise
 
 _MOST_KEYS = 20_000
-_PURPOSES = {"code": "identifiers", "number": "spellings", "moment": "spellings", "word": "spellings"}
 
 
 class Curator:
@@ -37,7 +36,9 @@ class Curator:
         self._positions: dict[str, Floats] = {}  # NaN where missing.
         self._codes: dict[str, Array] = {}
         self._tables = self._first_cell = np.zeros(0, np.int64)
-        self._rows, self._noise, self._floor = len(table), noise, 1
+        self._rows = len(table)
+        self._noise = noise
+        self._floor = 1
 
     @property
     def left(self) -> float:
@@ -62,8 +63,10 @@ class Curator:
 
     def encode(self, name: str, bins: Bins) -> None:
         positions = self._positions.pop(name)
-        values, missing = np.nan_to_num(positions).astype(bins.low.dtype), np.isnan(positions)
-        self._codes[name] = codes_of(bins, Positions(values, missing, np.zeros(len(values), bool)))
+        values = np.nan_to_num(positions).astype(bins.low.dtype)
+        self._codes[name] = codes_of(
+            bins, Positions(values, np.isnan(positions), np.zeros(len(values), bool))
+        )
 
     def count_rows(self, scale: float) -> int:
         rows = max(round(self._noise.counts(np.array([self._rows]), scale, "row count")[0]), 1)
@@ -72,10 +75,10 @@ class Curator:
 
     def frequent_patterns(self, name: str, style: Style, scale: float) -> dict[str, float]:
         patterns = self._each(name, lambda cells: pattern_of(cells, style))
-        return self._frequent(patterns.drop_null(), scale, _PURPOSES[style])
+        return self._frequent(patterns.drop_null(), scale, "identifiers" if style == "code" else "spellings")
 
     def frequent_levels(self, name: str, scale: float) -> dict[bytes | None, float]:
-        """None stands for the missing cell."""
+        """Find the levels that many rows have. None stands for the missing cell."""
         return self._frequent(self._values[name].cast(pa.large_binary()), scale, "levels")
 
     def frequent_positions(self, name: str, scale: float) -> dict[float, float]:
@@ -89,13 +92,13 @@ class Curator:
         return list(self._release_keys(keys, rows.combine_chunks(), scale, "levels"))
 
     def count_readable(self, name: str, first: Reading, second: Reading, scale: float) -> float:
-        """The cells that the second reading understands and the first does not."""
+        """Count the cells that the second reading understands and the first does not."""
         one, other = (self._each(name, reading.parse) for reading in (first, second))
         count = pc.and_(one.is_null(), other.is_valid()).true_count
         return float(self._noise.counts(np.array([count]), scale, "spellings")[0])
 
     def count_grids(self, name: str, grids: Sequence[Scale], type: pa.DataType, scale: float) -> Floats:
-        """For each grid, and then for none, the cells of which it is the first to fit. Zeros fit anything."""
+        """Count the cells that each grid is the first to fit, and then those that none fits. Skip zeros."""
         encoded = self._values[name].drop_null().dictionary_encode()
         first = np.full(len(encoded.dictionary), len(grids))
         for index, grid in reversed(list(enumerate(grids))):
@@ -106,7 +109,7 @@ class Curator:
         return self._noise.counts(counts[:-1], scale, "precision")
 
     def histogram(self, name: str, atoms: Floats, cuts: Floats, scale: float) -> Floats:
-        """The missing cells, those at each atom, and the others before, between and after the cuts."""
+        """Count the missing cells, those at each atom, and the others before, between and after the cuts."""
         positions = self._positions[name]
         atom = np.searchsorted(atoms, positions)
         is_atom = np.append(atoms, np.nan)[atom] == positions
@@ -130,7 +133,7 @@ class Curator:
             self._table(index)[:] = np.bincount(cell, minlength=candidates.sizes[index])
 
     def worst_marginal(self, expected: Floats, handicaps: Floats, scale: float) -> int:
-        """A candidate whose counts are far from those expected, in the sum of absolute errors."""
+        """Choose a candidate whose counts are far from those expected, in the sum of absolute errors."""
         errors = np.add.reduceat(abs(self._tables - _whole(expected)), self._first_cell[:-1])
         return self._noise.choose(errors - _whole(handicaps), scale, "choosing marginals")
 
@@ -141,7 +144,7 @@ class Curator:
         return self._tables[self._first_cell[candidate] : self._first_cell[candidate + 1]]
 
     def _each(self, name: str, function: Callable[[pa.Array], pa.Array]) -> pa.Array:
-        """A function of each cell, worked out once for each distinct one."""
+        """Apply a function of each cell once for each distinct one."""
         encoded = self._values[name].dictionary_encode()
         return function(encoded.dictionary).take(encoded.indices)
 
@@ -150,7 +153,7 @@ class Curator:
         return self._release_keys(distinct, rows, scale, purpose)
 
     def _release_keys(self, keys: pa.Array, rows: pa.Array, scale: float, purpose: str) -> dict[Any, float]:
-        """Sorted, since the order in which keys turn up is private too."""
+        """Release frequent keys in sorted order, since the order in which keys turn up is private too."""
         above = pc.greater(rows, self._floor)
         found = [tuple(k.values()) if isinstance(k, dict) else k for k in keys.filter(above).to_pylist()]
         counts = dict(zip(found, rows.filter(above).to_pylist(), strict=True))
@@ -159,26 +162,27 @@ class Curator:
 
 
 def _within_cap(units: pa.Array, cap: int) -> pa.Array:
-    """Which rows count: at most `cap` of each person's, evenly spaced from a start that their key decides.
+    """Keep at most `cap` of each person's rows, evenly spaced from a start that their key decides.
 
     Rows without a key may be anyone's, so none of them counts.
     """
     encoded = _without_nan(units).dictionary_encode()
     starts = np.array([0, *(zlib.crc32(str(key).encode()) for key in encoded.dictionary.to_pylist())])
     person = encoded.indices.fill_null(-1).to_numpy() + 1
-    sizes, rank = np.bincount(person), np.empty(len(person), np.int64)
+    sizes = np.bincount(person)
+    rank = np.empty(len(person), np.int64)
     order = np.argsort(person, kind="stable")
     rank[order] = np.arange(len(person)) - (np.cumsum(sizes) - sizes)[person[order]]
     return pa.array((person > 0) & ((rank + starts[person]) % sizes[person] * cap % sizes[person] < cap))
 
 
 def _without_nan(values: pa.Array) -> pa.Array:
-    """One way to write each value: no NaN beside null, and no -0."""
+    """Write each value in one way: no NaN beside null, and no -0."""
     if not pa.types.is_floating(values.type):
         return values
     return pc.if_else(pc.is_nan(values), None, pc.add(values, pa.scalar(0, values.type)))
 
 
 def _whole(numbers: Floats) -> Longs:
-    """Scores are integers, so that no rounding error can add to what a row moves them by."""
+    """Round scores to integers, so that no rounding error can add to what a row moves them by."""
     return np.rint(numbers).astype(np.int64)

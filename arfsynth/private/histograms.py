@@ -1,14 +1,9 @@
-"""How much noise each query about a single column gets.
-
-Learn where a column of numbers lies, by histograms that zoom in.
+"""Learn where a column of numbers lies, by noisy histograms that zoom in, and make its bins from them.
 
 The first has a cell for each power of two, so it needs no bounds. Each later one splits the cells
 that were found to hold many rows. Frequent values are counted apart, as *atoms*.
-
-Turn a noisy histogram into a column's bins.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,37 +13,28 @@ from arfsynth.core.arrays import Array, Bools, Floats, Longs
 from arfsynth.private.curator import Curator
 from arfsynth.private.marginals import equal_runs
 
-_SHARE = 0.3
-_MOST_SHARE = 0.5
-_WANTED_SIGNAL = 60  # Rows per scale of noise. With fewer, levels and ranges are lost, and take more.
-
-
-class Allowance(NamedTuple):
-    rows: int
-    """The noisy count."""
-    scale: float
-    """That of the noise on a histogram."""
-    reserve: float
-    """The ρ that no column may eat into with more histograms than were planned."""
-
-    @property
-    def for_majority(self) -> float:
-        """The scale for a query that looks only for what a good part of the rows share."""
-        return max(self.scale, self.rows / 40)
-
-
-def allow(curator: Curator, rows: int, histograms: Sequence[float]) -> Allowance:
-    """The allowance when the queries about each column cost about so many histograms."""
-    least, most = (curator.scale(curator.left * share / sum(histograms)) for share in (_MOST_SHARE, _SHARE))
-    return Allowance(rows, min(max(rows / _WANTED_SIGNAL, least), most), curator.left * (1 - _MOST_SHARE))
-
-
 _CELL_SIGNAL = 5  # A cell is split until it holds about so many scales of noise.
 _MOST_CELLS = 100
 _MOST_PARTS = 32
 _ZOOMS = (0, 1.8, 4, 8)  # Each is made only if a cell holds so many times the rows that it should.
 _TAIL = 4  # At its neighbour's density, an outermost cell could hold at most so many times its rows.
 _POWERS = 2.0 ** np.arange(-100, 200)
+_MOST_BINS = 32
+_SURE = 4  # Standard deviations. Noise alone gets there once in 30,000 times.
+
+
+class Allowance(NamedTuple):
+    """The curator, and how much noise each query about a single column gets."""
+
+    curator: Curator
+    rows: int  # The noisy count.
+    scale: float  # That of the noise on a histogram.
+    reserve: float  # The ρ that no column may eat into with more histograms than were planned.
+
+    @property
+    def for_majority(self) -> float:
+        """The scale for a query that looks only for what a good part of the rows share."""
+        return max(self.scale, self.rows / 40)
 
 
 class Support(NamedTuple):
@@ -65,8 +51,7 @@ class NoisyHistogram(NamedTuple):
 
     atoms: Floats
     edges: Floats
-    rows: Floats
-    """Of the missing cells, each atom, and each cell."""
+    rows: Floats  # Of the missing cells, each atom, and each cell.
     variances: Floats
 
     @property
@@ -74,57 +59,63 @@ class NoisyHistogram(NamedTuple):
         return slice(1 + len(self.atoms), None)
 
     def room(self, gridded: bool) -> Floats:
-        """The width of each cell, less its atoms."""
+        """Measure the width of each cell, less its atoms."""
         return np.asarray(np.diff(self.edges) - gridded * np.diff(np.searchsorted(self.atoms, self.edges)))
 
 
-def learn_histogram(
-    curator: Curator, name: str, line: Support, atoms: Floats, allowance: Allowance
-) -> NoisyHistogram:
-    """A histogram in which cells that may well be empty have no rows."""
-    powers = _POWERS[line.gridded <= _POWERS]
-    edges = np.concatenate([line.gridded - powers, [line.low, 0, line.high + line.gridded], powers])
-    edges = np.unique(edges.clip(line.low, line.high + line.gridded))
-    histogram = _occupied(_measure(curator, name, atoms, edges, 1.2 * allowance.scale), line)
+def learn_histogram(name: str, support: Support, atoms: Floats, allowance: Allowance) -> NoisyHistogram:
+    """Measure a histogram in which cells that may well be empty have no rows."""
+
+    def measure(edges: Floats, scale: float) -> NoisyHistogram:
+        rows = allowance.curator.histogram(name, atoms, edges[1:-1], scale)
+        return NoisyHistogram(atoms, edges, rows, np.full(len(rows), scale**2))
+
+    powers = _POWERS[support.gridded <= _POWERS]
+    edges = np.concatenate(
+        [support.gridded - powers, [support.low, 0, support.high + support.gridded], powers]
+    )
+    edges = np.unique(edges.clip(support.low, support.high + support.gridded))
+    histogram = _occupied(measure(edges, 1.2 * allowance.scale), support)
     target = max(_CELL_SIGNAL * allowance.scale, allowance.rows / _MOST_CELLS)
     # A column with few values, or most of them at atoms, must still be found within its power of two.
     target = min(target, max(histogram.rows[histogram.cells].sum() / 9, 3 * allowance.scale))
     for zoom, excess in enumerate(_ZOOMS):
         rows = histogram.rows[histogram.cells]
         parts = np.round(rows / target / (1 if zoom else 1.5)).clip(1, _MOST_PARTS).astype(np.int64)
-        parts = (
-            np.minimum(parts, np.diff(histogram.edges).clip(max=_MOST_PARTS).astype(np.int64))
-            if line.gridded
-            else parts
-        )
-        is_crowded = (rows[parts > 1] > excess * target).any() and curator.left > allowance.reserve
+        if support.gridded:
+            parts = np.minimum(parts, np.diff(histogram.edges).clip(max=_MOST_PARTS).astype(np.int64))
+        is_crowded = (rows[parts > 1] > excess * target).any() and allowance.curator.left > allowance.reserve
         if not (is_crowded if zoom else rows.any()):
             break
-        finer = _measure(curator, name, atoms, _split(histogram.edges, parts, line.gridded), allowance.scale)
-        histogram = _combined(histogram, finer, parts, line.gridded)
-    return _tapered(_without_specks(histogram, line), line.gridded)
+        places = np.append(0, np.cumsum(np.repeat(1 / parts, parts))).round(9)
+        edges = np.interp(places, range(len(histogram.edges)), histogram.edges)
+        finer = measure(np.round(edges) if support.gridded else edges, allowance.scale)
+        histogram = _combined(histogram, finer, parts, support.gridded)
+    return _tapered(_without_specks(histogram, support), support.gridded)
 
 
-def _without_specks(histogram: NoisyHistogram, line: Support) -> NoisyHistogram:
+def _without_specks(histogram: NoisyHistogram, support: Support) -> NoisyHistogram:
     """Empty the cells that noise could have filled, singly or in a run. In a declared range it takes less."""
-    rows, cells = histogram.rows.copy(), histogram.cells
-    variances, least = histogram.variances[cells], 1 if line.declared else 2
-    is_filled = (rows[cells] > least * np.sqrt(variances)) & (histogram.room(line.gridded) > 0)
-    run = np.cumsum(~is_filled & (histogram.room(line.gridded) > 0))
-    totals, deviations = (
-        np.bincount(run, rows[cells] * is_filled),
-        np.sqrt(np.bincount(run, variances * is_filled)),
+    rows, variances = histogram.rows[histogram.cells], histogram.variances[histogram.cells]
+    has_room = histogram.room(support.gridded) > 0
+    least = 1 if support.declared else 2
+    is_filled = (rows > least * np.sqrt(variances)) & has_room
+    run = np.cumsum(~is_filled & has_room)
+    is_sure = np.bincount(run, rows * is_filled) > (least + 1.5) * np.sqrt(
+        np.bincount(run, variances * is_filled)
     )
-    rows[cells] *= is_filled & (totals > (least + 1.5) * deviations)[run]
-    return histogram._replace(rows=rows)
+    return histogram._replace(
+        rows=np.append(histogram.rows[: histogram.cells.start], rows * (is_filled & is_sure[run]))
+    )
 
 
 def _tapered(histogram: NoisyHistogram, gridded: bool) -> NoisyHistogram:
     """Cut the outermost cells short, to about where a tail that falls off from their neighbours would end."""
-    rows, edges = histogram.rows[histogram.cells], histogram.edges.copy()
-    filled, room = np.flatnonzero(rows > 0), histogram.room(gridded)
-    if len(filled) < 3:
+    rows = histogram.rows[histogram.cells]
+    if len(filled := np.flatnonzero(rows > 0)) < 3:
         return histogram
+    edges = histogram.edges.copy()
+    room = histogram.room(gridded)
     for cell, inward in ((filled[0], 1), (filled[-1], -1)):
         reach = _TAIL * rows[cell] * room[cell + inward] / max(rows[cell + inward], 1e-9)
         reach = np.ceil(reach + np.diff(histogram.edges)[cell] - room[cell]) if gridded else reach
@@ -134,19 +125,15 @@ def _tapered(histogram: NoisyHistogram, gridded: bool) -> NoisyHistogram:
     return histogram._replace(edges=edges)
 
 
-def _measure(curator: Curator, name: str, atoms: Floats, edges: Floats, scale: float) -> NoisyHistogram:
-    rows = curator.histogram(name, atoms, edges[1:-1], scale)
-    return NoisyHistogram(atoms, edges, rows, np.full(len(rows), scale**2))
-
-
-def _occupied(histogram: NoisyHistogram, line: Support) -> NoisyHistogram:
-    """Only the cells that hold rows, with one more at each end, and with each gap as one cell."""
-    cells, edges, has_room = histogram.cells, histogram.edges, histogram.room(line.gridded) > 0
+def _occupied(histogram: NoisyHistogram, support: Support) -> NoisyHistogram:
+    """Keep only the cells that hold rows, with one more at each end, and with each gap as one cell."""
+    cells, edges = histogram.cells, histogram.edges
+    has_room = histogram.room(support.gridded) > 0
     rows = histogram.rows[cells] * has_room
     signal = rows / np.sqrt(histogram.variances[cells])
     kept = signal > 5
     for side in (edges[:-1] < 0, edges[:-1] >= 0):
-        kept[side] |= _best_run((signal - 1.5 * has_room)[side], 1 if line.declared else 4)
+        kept[side] |= _best_run((signal - 1.5 * has_room)[side], 1 if support.declared else 4)
     if not kept.any():
         return histogram._replace(rows=np.append(histogram.rows[: cells.start], 0 * rows))
     first, last = np.flatnonzero(kept)[[0, -1]]
@@ -163,20 +150,16 @@ def _occupied(histogram: NoisyHistogram, line: Support) -> NoisyHistogram:
 
 
 def _best_run(gains: Floats, least: float) -> Bools:
-    """The run of items with the greatest sum, if that is above `least`."""
+    """Mark the run of items with the greatest sum, if that is above `least`."""
     before = np.append(0, np.cumsum(gains))
     stop = int(np.argmax(before - np.minimum.accumulate(before)))
-    start, items = int(np.argmin(before[: stop + 1])), np.arange(len(gains))
+    start = int(np.argmin(before[: stop + 1]))
+    items = np.arange(len(gains))
     return np.asarray((items >= start) & (items < stop) & (before[stop] - before[start] > least))
 
 
-def _split(edges: Floats, parts: Longs, gridded: bool) -> Floats:
-    finer = np.interp(np.append(0, np.cumsum(np.repeat(1 / parts, parts))).round(9), range(len(edges)), edges)
-    return np.asarray(np.round(finer) if gridded else finer)
-
-
 def _combined(coarse: NoisyHistogram, fine: NoisyHistogram, parts: Longs, gridded: bool) -> NoisyHistogram:
-    """The finer histogram, corrected by least squares for what the coarser says of its sums."""
+    """Correct the finer histogram by least squares for what the coarser says of its sums."""
     parent = np.repeat(np.arange(len(coarse.rows)), np.append(np.ones(coarse.cells.start, np.int64), parts))
     has_room = np.append(np.ones(fine.cells.start, bool), fine.room(gridded) > 0)
     rows, variances = fine.rows * has_room, fine.variances * has_room
@@ -185,12 +168,8 @@ def _combined(coarse: NoisyHistogram, fine: NoisyHistogram, parts: Longs, gridde
     return fine._replace(rows=rows, variances=fine.variances * (1 - gains))
 
 
-_MOST_BINS = 32
-_SURE = 4  # Standard deviations. Noise alone gets there once in 30,000 times.
-
-
 def if_present(rows: float, deviation: float) -> int:
-    """The rows of a kind that the column may lack altogether, or 0 unless it surely has some."""
+    """Round the noisy rows of a kind that the column may lack altogether: to 0 unless it surely has some."""
     return round(rows) if rows > _SURE * deviation else 0
 
 
@@ -198,23 +177,25 @@ def at_least_one(rows: Floats) -> Longs:
     return np.rint(rows).clip(1).astype(np.int64)
 
 
-def bin_histogram(histogram: NoisyHistogram, line: Support, dtype: type) -> Bins:
-    """Bins of about equal rows, whose pieces are the histogram's atoms and what lies between them."""
-    low, stop, rows, is_atom = _pieces(histogram, line)
+def bin_histogram(histogram: NoisyHistogram, support: Support, dtype: type) -> Bins:
+    """Make bins of about equal rows, whose pieces are the histogram's atoms and what lies between them."""
+    low, stop, rows, is_atom = _pieces(histogram, support)
     missing_rows = if_present(histogram.rows[0], np.sqrt(histogram.variances[0]))
     if not len(rows) and not missing_rows:  # Nothing was found, so any value will do.
-        low = np.clip([0.0], line.low, line.high)
-        stop, rows, is_atom = low + line.gridded, np.ones(1), np.ones(1, bool)
+        low = np.clip([0.0], support.low, support.high)
+        stop = low + support.gridded
+        rows = np.ones(1)
+        is_atom = np.ones(1, bool)
     runs = equal_runs(rows, int(np.clip(np.count_nonzero(histogram.rows[1:] > 0), 1, _MOST_BINS)))
     starts = np.unique(low[np.diff(runs, prepend=-1) > 0])
 
     def ends(starts: Floats, stops: Floats) -> Array:
-        """Beyond 2^53 a float cannot count one tick, so an atom may stop where it starts."""
-        return np.asarray(np.maximum(stops.astype(dtype) - line.gridded, starts.astype(dtype)))
+        # Beyond 2^53 a float cannot count one tick, so an atom may stop where it starts.
+        return np.asarray(np.maximum(stops.astype(dtype) - support.gridded, starts.astype(dtype)))
 
     return Bins(
         ordered=True,
-        gridded=line.gridded,
+        gridded=support.gridded,
         missing_rows=missing_rows,
         low=starts.astype(dtype),
         high=ends(starts, np.append(starts[1:], stop[-1:])),
@@ -228,25 +209,19 @@ def bin_histogram(histogram: NoisyHistogram, line: Support, dtype: type) -> Bins
     )
 
 
-def _pieces(histogram: NoisyHistogram, line: Support) -> tuple[Floats, Floats, Floats, Array]:
-    """In order, the start, stop and rows of each atom and span, and which are atoms.
-
-    All of a declared range stays possible.
-    """
+def _pieces(histogram: NoisyHistogram, support: Support) -> tuple[Floats, Floats, Floats, Array]:
+    """List, in order, the start, stop and rows of each atom and span, and which are atoms."""
     atoms, edges, cells = histogram.atoms, histogram.edges, histogram.cells
-    rows, tick = histogram.rows[cells], line.gridded
-    ends = [line.low, line.high + tick] * line.declared
+    rows = histogram.rows[cells]
+    tick = support.gridded
+    ends = [support.low, support.high + tick] * support.declared  # All of a declared range stays possible.
     cuts = np.unique(np.concatenate([edges[:-1][rows > 0], edges[1:][rows > 0], atoms, atoms + tick, ends]))
     low, stop = cuts[:-1], cuts[1:]
     density = np.concatenate([[0], rows / np.maximum(histogram.room(tick), 1e-300), [0]])
     span_rows = density[np.searchsorted(edges, low, "right")] * (stop - low)
-    is_span = ((span_rows > 0) | line.declared) & ~(np.isin(low, atoms) & tick)
+    is_span = ((span_rows > 0) | support.declared) & ~(np.isin(low, atoms) & tick)
     is_atom = np.arange(len(atoms) + np.count_nonzero(is_span)) < len(atoms)
     low, stop = np.append(atoms, low[is_span]), np.append(atoms + tick, stop[is_span])
     order = np.argsort(low, kind="stable")
-    return (
-        low[order],
-        stop[order],
-        np.append(histogram.rows[1 : cells.start], span_rows[is_span]).clip(0)[order],
-        is_atom[order],
-    )
+    rows = np.append(histogram.rows[1 : cells.start], span_rows[is_span]).clip(0)
+    return low[order], stop[order], rows[order], is_atom[order]

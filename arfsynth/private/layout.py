@@ -1,17 +1,13 @@
-"""What is public of a table's layout: its names and types.
+"""Decide what is public of a table's layout, and learn how its text spells values from frequent patterns.
 
-The layout follows the rows in many ways, so no part of it is taken over unless it is named here.
-
-Learn how a column of text spells its values, from the patterns that many of its cells share.
-
-The spelling that the whole table suggests will not do: one row can add a thousands separator, a time
-zone or a decimal place to it, or turn round the day and month of every other row.
+The layout that the reader found follows the rows in many ways, so no part of it is taken over unless it is
+named here. One row can add a thousands separator or a time zone, or swap every other row's day and month.
 """
 
 import json
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
@@ -28,18 +24,23 @@ from arfsynth.io.spellings.numbers import NumberSpelling
 from arfsynth.io.spellings.shapes import Hints
 from arfsynth.io.spellings.times import MomentSpelling
 from arfsynth.private.cells import Reading, Style
-from arfsynth.private.curator import Curator
 from arfsynth.private.histograms import Allowance
 
+Mark: TypeAlias = Literal[".", ","]
+Spelled: TypeAlias = tuple[Spelling, pa.DataType]
+
+_STYLES: dict[ColumnType, Style] = {"integer": "number", "number": "number", "boolean": "word"}
+_THOUSANDS = ("", ",", ".", " ", "\u00a0", "\u202f", "'", "’")
+_DAY_FIRST_SHARE = 0.2  # Three dates in five have a day above 12.
 _CHOSEN_DTYPE = re.compile(r"(U?Int|Float)\d+|boolean|string")  # pandas infers the others from the cells.
 _ROOMY_DECIMAL = pa.decimal128(38, 9)
 
 
 def public_layout(found: Layout, settings: ReadSettings) -> Layout:
-    """The names, the header's punctuation and the types. A column that is parsed has the plain spelling."""
+    """Keep the names, the header's punctuation and the types. A parsed column gets the plain spelling."""
     types, columns = {}, {}
     for name, column in found.columns.items():
-        own = (settings.columns or {}).get(name, ColumnSettings())
+        own = settings.column(name)
         types[name] = _public_type(found, name, own)
         columns[name] = ColumnLayout(
             "as in the settings" if own.type else "recognised, and taken to be public",
@@ -50,13 +51,15 @@ def public_layout(found: Layout, settings: ReadSettings) -> Layout:
             piece=column.piece,
         )
     schema = pa.schema(types.items(), _pandas_metadata(found, types)).serialize().to_pybytes()
-    return Layout(
-        schema, columns, found.dialect and _dialect(found.dialect), sheet_has_header=found.sheet_has_header
-    )
+    if dialect := found.dialect:
+        public = Dialect(dialect.separator, ".", dialect.line_end, dialect.encoding, dialect.byte_order_mark)
+        # Without a header, the line end that was found is a row's.
+        dialect = replace(public, line_end="\n", header="") if dialect.header == "" else public
+    return Layout(schema, columns, dialect, sheet_has_header=found.sheet_has_header)
 
 
 def _public_type(layout: Layout, name: str, own: ColumnSettings) -> pa.DataType:
-    """A column's type, less the widths that a program sets by the values that it meets."""
+    """Find a column's type, less the widths that a program sets by the values that it meets."""
     type = layout.stored_schema.field(name).type
     if layout.columns[name].spelling or own.type == "integer":
         return NATURAL_TYPES[kind_of(type)]
@@ -68,23 +71,15 @@ def _public_type(layout: Layout, name: str, own: ColumnSettings) -> pa.DataType:
     return {pa.uint64(): pa.int64(), pa.null(): pa.string()}.get(type, type)
 
 
-def _dialect(found: Dialect) -> Dialect:
-    """Without a header, the line end that was found is a row's."""
-    dialect = Dialect(found.separator, ".", found.line_end, found.encoding, found.byte_order_mark)
-    return replace(dialect, line_end="\n", header="") if found.header == "" else dialect
-
-
 def _pandas_metadata(layout: Layout, types: Mapping[str, pa.DataType]) -> dict[str, str] | None:
-    """What restores a frame's index, labels and dtypes, but not, say, the number of a column's categories."""
-    saved = layout.stored_schema.pandas_metadata
-    if not saved:
+    """Keep what restores a frame's index, labels and dtypes, but not, say, the number of categories."""
+    if not (saved := layout.stored_schema.pandas_metadata):
         return None
     columns = []
     for name, entry in _pandas_columns(layout).items():
         kept = {"name": entry["name"], "field_name": name, "pandas_type": "object", "numpy_type": "object"}
-        if types[name] == layout.stored_schema.field(name).type and _CHOSEN_DTYPE.fullmatch(
-            entry["numpy_type"]
-        ):
+        is_unchanged = types[name] == layout.stored_schema.field(name).type
+        if is_unchanged and _CHOSEN_DTYPE.fullmatch(entry["numpy_type"]):
             kept["numpy_type"] = entry["numpy_type"]
         columns.append(kept | {"metadata": None})
     names = {key: saved[key] for key in ("index_columns", "column_indexes")}
@@ -92,25 +87,16 @@ def _pandas_metadata(layout: Layout, types: Mapping[str, pa.DataType]) -> dict[s
 
 
 def _pandas_columns(layout: Layout) -> dict[str, dict[str, Any]]:
-    saved = layout.stored_schema.pandas_metadata or {}
-    return {
-        entry["field_name"]: entry
-        for entry in saved.get("columns", ())
-        if entry["field_name"] in layout.columns
-    }
+    entries = (layout.stored_schema.pandas_metadata or {}).get("columns", ())
+    return {entry["field_name"]: entry for entry in entries if entry["field_name"] in layout.columns}
 
 
-Mark: TypeAlias = Literal[".", ","]
-Spelled: TypeAlias = tuple[Spelling, pa.DataType]
-
-_STYLES: dict[ColumnType, Style] = {"integer": "number", "number": "number", "boolean": "word"}
-_THOUSANDS = ("", ",", ".", " ", "\u00a0", "\u202f", "'", "’")
-_DAY_FIRST_SHARE = 0.2  # Three dates in five have a day above 12.
-
-
-def learn_spellings(curator: Curator, public: Layout, settings: ReadSettings, allowance: Allowance) -> Layout:
-    """The layout with its spellings. The curator then holds values in the place of text."""
-    columns, schema, kinds = dict(public.columns), public.stored_schema, {}
+def learn_spellings(public: Layout, settings: ReadSettings, allowance: Allowance) -> Layout:
+    """Add the spellings to the layout. The curator then holds values in the place of text."""
+    curator = allowance.curator
+    columns = dict(public.columns)
+    schema = public.stored_schema
+    kinds = {}
     for name, column in public.columns.items():
         if column.spelling and (public.dialect or column.stored_type):
             kinds[name] = kind_of(schema.field(name).type)
@@ -119,17 +105,18 @@ def learn_spellings(curator: Curator, public: Layout, settings: ReadSettings, al
             columns[name] = replace(column, spelling=None)
     scale = allowance.for_majority
     patterns = {
-        name: curator.frequent_patterns(name, _STYLES.get(kind, "moment"), scale)
-        for name, kind in kinds.items()
+        n: curator.frequent_patterns(n, _STYLES.get(kind, "moment"), scale) for n, kind in kinds.items()
     }
-    decimal = settings.decimal or _decimal_mark(
-        patterns, kinds, bool(public.dialect and public.dialect.separator != ",")
-    )
+    may_be_comma = bool(public.dialect and public.dialect.separator != ",")
+    decimal = settings.decimal or _decimal_mark(patterns, kinds, may_be_comma)
     for name, kind in kinds.items():
-        own = ColumnSettings(type=kind, format=(settings.columns or {}).get(name, ColumnSettings()).format)
+        own = ColumnSettings(type=kind, format=settings.column(name).format)
         orders = [False, True] if settings.day_first is None else [settings.day_first]
         options = [_recognised(patterns[name], own, decimal, day_first) for day_first in orders]
-        spelling, type = _chosen(curator, name, options, sum(patterns[name].values()), scale)
+        spelling, type = options[0]
+        if options[0] != options[-1]:  # The day comes first if many cells can be read in that way alone.
+            only_second = curator.count_readable(name, _reading(*options[0]), _reading(*options[1]), scale)
+            spelling, type = options[only_second > _DAY_FIRST_SHARE * sum(patterns[name].values())]
         curator.parse(name, _reading(spelling, type))
         columns[name] = replace(columns[name], spelling=spelling)
         schema = schema.set(schema.get_field_index(name), pa.field(name, type))
@@ -140,7 +127,7 @@ def learn_spellings(curator: Curator, public: Layout, settings: ReadSettings, al
 def _decimal_mark(
     patterns: Mapping[str, Mapping[str, float]], kinds: Mapping[str, ColumnType], may_be_comma: bool
 ) -> Mark:
-    """The mark that more cells speak for. One before three digits is told by the column's type."""
+    """Choose the mark that more cells speak for. One before three digits is told by the column's type."""
     rows = dict.fromkeys(".,", 0.0)
     for name, kind in kinds.items():
         for pattern, count in patterns[name].items() if kind in ("integer", "number") else ():
@@ -154,17 +141,16 @@ def _decimal_mark(
 def _recognised(
     patterns: Mapping[str, float], own: ColumnSettings, decimal: Mark, day_first: bool
 ) -> Spelled:
-    """What the ordinary reader makes of the patterns, or else the declared or the plain spelling."""
+    """Run the ordinary reader on the patterns. Failing that, take the declared or the plain spelling."""
     assert own.type
-    natural, request = NATURAL_TYPES[own.type], ColumnRequest("", own)
+    natural = NATURAL_TYPES[own.type]
     usual = MomentSpelling(own.format) if own.format else plain_spelling(natural, decimal)
     assert usual
     if not patterns:
         return usual, natural
-    census, copies = (
-        request.census(),
-        [round(20 * rows / max(patterns.values())) for rows in patterns.values()],
-    )
+    request = ColumnRequest("", own)
+    census = request.census()
+    copies = [round(20 * rows / max(patterns.values())) for rows in patterns.values()]
     census.add(pa.array(np.repeat(list(patterns), copies), pa.string()).dictionary_encode())
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -175,23 +161,11 @@ def _recognised(
     return spelling, natural if isinstance(spelling, NumberSpelling) else found.field.type
 
 
-def _chosen(curator: Curator, name: str, options: Sequence[Spelled], rows: float, scale: float) -> Spelled:
-    """Of the month first and the day first, the second if many cells can be read in that way alone."""
-    if options[0] == options[-1]:
-        return options[0]
-    only_second = curator.count_readable(name, _reading(*options[0]), _reading(*options[1]), scale)
-    return options[only_second > _DAY_FIRST_SHARE * rows]
-
-
 def _reading(spelling: Spelling, type: pa.DataType) -> Reading:
-    """It also takes what too few cells may show: a thousands separator, no unit, the plain spelling."""
+    """Read a spelling, and what too few cells may show: a thousands separator, no unit, the plain one."""
     if isinstance(spelling, NumberSpelling):
-        marks = [mark for mark in _THOUSANDS if mark != spelling.decimal]
-        variants = (
-            spelling,
-            NumberSpelling(spelling.decimal),
-            *(replace(spelling, thousands=m) for m in marks),
-        )
+        grouped = (replace(spelling, thousands=mark) for mark in _THOUSANDS if mark != spelling.decimal)
+        variants = (spelling, NumberSpelling(spelling.decimal), *grouped)
         return Reading(tuple(dict.fromkeys(variants)), pa.float64())  # No cell can overflow a float.
     plain = plain_spelling(type)
     assert plain

@@ -13,8 +13,7 @@ _FULL = 255
 _RESOLUTIONS = {1: (12, _FULL), 2: (3, 6, 12, 24), 3: (2, 4, 8)}  # Cells of each column, by their number.
 _MOST_COLUMN_SETS = 1000  # Of each size.
 
-Marginal: TypeAlias = tuple[int, ...]
-"""The indices of its views. Its cells are in row-major order."""
+Marginal: TypeAlias = tuple[int, ...]  # The indices of its views. Its cells are in row-major order.
 
 
 class BinnedColumn(NamedTuple):
@@ -22,12 +21,8 @@ class BinnedColumn(NamedTuple):
 
     name: str
     codes: Longs
-    rows: Floats
-    """The estimate for each bin."""
-    deviation: float
-    """That of those estimates."""
-    line: Bools
-    """Which bins lie in order along a line, unlike levels and missing cells."""
+    rows: Floats  # The estimate for each bin.
+    line: Bools  # Which bins lie in order along a line, unlike levels and missing cells.
 
 
 class Views:
@@ -36,27 +31,25 @@ class Views:
     def __init__(self, variables: Sequence[BinnedColumn]) -> None:
         self.columns: list[int] = []
         self.cell_of_bin: list[Longs] = []
-        self.at: dict[tuple[int, int], int] = {}
-        """The view of each column at each resolution."""
-        self.matrices: list[Array] = []
-        """For each column, (the cells of all its views, bins): 1 where the cell has the bin."""
+        self.at: dict[tuple[int, int], int] = {}  # The view of each column at each resolution.
+        self.matrices: list[Array] = []  # By column, (its views' cells, bins): 1 where the cell has the bin.
         for column, variable in enumerate(variables):
             self._add(column, variable)
         self.sizes = [int(cells.max()) + 1 for cells in self.cell_of_bin]
         self.first_cell = offsets(self.sizes).tolist()
-        self.cells = list(map(slice, self.first_cell, self.first_cell[1:]))
-        ends = offsets([len(matrix) for matrix in self.matrices]).tolist()
-        self.cells_of_column = list(map(slice, ends, ends[1:]))
+        self.cells = slices(self.sizes)
+        self.cells_of_column = slices([len(matrix) for matrix in self.matrices])
 
     def size(self, marginal: Marginal) -> int:
         return math.prod(self.sizes[view] for view in marginal)
 
     def full(self, column: int) -> int:
-        """The view that has a cell for each bin."""
+        """Find the view that has a cell for each bin."""
         return self.at[column, _FULL]
 
     def _add(self, column: int, variable: BinnedColumn) -> None:
-        first, known = len(self.columns), dict[bytes, int]()
+        first = len(self.columns)
+        known: dict[bytes, int] = {}
         for resolution in sorted(set(itertools.chain(*_RESOLUTIONS.values()))):
             cells = _merged(variable, resolution)
             self.at[column, resolution] = known.setdefault(cells.tobytes(), len(self.columns))
@@ -92,7 +85,7 @@ class Candidates:
         self._views = views
 
     def shares(self, weights: Array, viewed: Array) -> Floats:
-        """Each cell's probability under a mixture, from that of each view's cells in each component."""
+        """Compute each cell's probability from `weights` (components,) and `viewed` (cells, components)."""
         shares = np.empty(self.first_cell[-1])
         for leading, ([last], [places]) in self._batches.items():
             product = weights[None]
@@ -102,37 +95,47 @@ class Candidates:
         return shares
 
 
+def slices(sizes: Sequence[int]) -> list[slice]:
+    """Lay runs of these sizes end to end."""
+    return [slice(*ends) for ends in itertools.pairwise(offsets(sizes).tolist())]
+
+
 def equal_runs(rows: Floats, runs: int) -> Longs:
-    """The run of each item, in the cut into at most so many runs that has the least sum of squared rows."""
+    """Cut items into at most so many runs, with the least sum of squared rows. Returns each item's run."""
     if len(rows) <= runs:
         return np.arange(len(rows))
-    before, ends = np.append(0, np.cumsum(rows)), np.arange(len(rows) + 1)
+    before = np.append(0, np.cumsum(rows))
+    ends = np.arange(len(rows) + 1)
     costs = np.where(ends[:, None] < ends, (before - before[:, None]) ** 2, np.inf)
-    best, starts = costs[0], list[Longs]()
+    best = costs[0]
+    starts: list[Longs] = []
     for _ in range(runs - 1):
         totals = best[:, None] + costs
-        best, starts = totals.min(axis=0), [totals.argmin(axis=0), *starts]
-    opens, end = np.zeros(len(rows), np.int64), len(rows)
-    for start in starts:
+        best = totals.min(axis=0)
+        starts.append(totals.argmin(axis=0))
+    opens = np.zeros(len(rows), np.int64)
+    end = len(rows)
+    for start in reversed(starts):
         end = start[end]
         opens[end] = 1
     return np.cumsum(opens)
 
 
 def _merged(variable: BinnedColumn, resolution: int) -> Longs:
-    """Neighbours on a line merge, and so do the rarest levels. A line's missing cells stay apart."""
-    cells, line = np.arange(len(variable.rows)), variable.line
+    """Merge neighbours on a line, or else the rarest levels. A line's missing cells stay apart."""
+    cells = np.arange(len(variable.rows))
     if len(cells) <= resolution:
         return cells
-    order = np.flatnonzero(line) if line.any() else np.argsort(-variable.rows, kind="stable")
+    order = (
+        np.flatnonzero(variable.line) if variable.line.any() else np.argsort(-variable.rows, kind="stable")
+    )
     cells[order] = len(cells) - len(order) + equal_runs(variable.rows[order], resolution)
     return cells
 
 
 def _column_sets(columns: Sequence[int], width: int, rng: np.random.Generator) -> list[tuple[int, ...]]:
-    """All sets of so many columns or, if they are too many, a sample."""
+    """List all sets of so many columns or, if they are too many, a sample."""
     if width == 1 or math.comb(len(columns), width) <= _MOST_COLUMN_SETS:
         return list(itertools.combinations(columns, width))
-    return [
-        tuple(sorted(rng.choice(columns, width, replace=False).tolist())) for _ in range(_MOST_COLUMN_SETS)
-    ]
+    drawn = (rng.choice(columns, width, replace=False) for _ in range(_MOST_COLUMN_SETS))
+    return [tuple(sorted(chosen.tolist())) for chosen in drawn]

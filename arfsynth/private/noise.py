@@ -17,7 +17,7 @@ _LEAST_SCALE = 1.0  # A finer answer would be of no use, so a huge budget is not
 
 
 def rho_within(epsilon: float, delta: float) -> float:
-    """A ρ for which ρ-zCDP implies (ε, δ)-privacy: Canonne, Kamath and Steinke 2020.
+    """Find a ρ for which ρ-zCDP implies (ε, δ)-privacy, after Canonne, Kamath and Steinke 2020.
 
     Any order α gives a valid bound, so the best of a grid will do.
     """
@@ -34,7 +34,9 @@ class Noise:
 
     def __init__(self, epsilon: float, delta: float, sensitivity: int, thresholds: int) -> None:
         mod.enable_features("contrib")
-        self.epsilon, self.delta, self.sensitivity = epsilon, delta, sensitivity
+        self.epsilon = epsilon
+        self.delta = delta
+        self.sensitivity = sensitivity
         self.spent: dict[str, float] = {}
         self._thresholds = self._thresholds_left = thresholds
         self._integers = domains.vector_domain(domains.atom_domain(T="i64"))
@@ -54,16 +56,16 @@ class Noise:
         self.delta = min(self.delta, delta)
 
     def scale(self, rho: float) -> float:
-        """The scale of noise, in rows, at which any of the three mechanisms costs at most `rho`."""
+        """Find the scale of noise, in rows, at which any of the three mechanisms costs at most `rho`."""
         return max(self.sensitivity / math.sqrt(2 * rho) * (1 + 1e-9), _LEAST_SCALE)
 
     def counts(self, counts: Longs, scale: float, purpose: str) -> Floats:
-        """The discrete Gaussian mechanism, for counts to which each row adds 1 in at most one place."""
+        """Add discrete Gaussian noise to counts to which each row adds 1 in at most one place."""
         gaussian = measurements.make_gaussian(self._integers, metrics.l2_distance(T="i64"), scale)
         return np.array(self._release(gaussian, counts, purpose), np.float64)
 
     def frequent(self, counts: dict[Any, int], scale: float, purpose: str, floor: int) -> dict[Any, float]:
-        """The same for keys that the table itself supplies: those whose noisy count clears a threshold.
+        """Release those of the table's own keys whose noisy count clears a threshold, with that count.
 
         Keys in at most `floor` rows get no noise and no chance, which bounds the work.
         """
@@ -76,19 +78,20 @@ class Noise:
         return {key: count for key, count in zip(keys, noisy.tolist(), strict=True) if count >= threshold}
 
     def threshold(self, scale: float, floor: int) -> int:
-        """A count that any of one person's keys reaches with at most this query's share of δ, if without
-        that person the key is at the floor or below.
+        """Find a count that a key which one person lifts above the floor reaches within this query's δ.
 
         There are at most `sensitivity` such keys, each in at most `floor + sensitivity` rows. The discrete
-        Gaussian reaches m no more often than the continuous one reaches m - 1 (ibid.).
+        Gaussian reaches m no more often than the continuous one reaches m - 1 (Canonne and others 2020).
         """
         chance = self.delta / 2 / self._thresholds / self.sensitivity
         return floor + self.sensitivity + 1 + math.ceil(-scale * NormalDist().inv_cdf(chance))
 
     def choose(self, scores: Longs, scale: float, purpose: str) -> int:
-        """The exponential mechanism: the index of a high score, where each row moves each by at most 1."""
-        distance, measure = metrics.linf_distance(T="i64"), measures.zero_concentrated_divergence()
-        noisy_max = measurements.make_noisy_max(self._integers, distance, measure, scale)
+        """Choose a high score by the exponential mechanism. Each row may move each score by at most 1."""
+        measure = measures.zero_concentrated_divergence()
+        noisy_max = measurements.make_noisy_max(
+            self._integers, metrics.linf_distance(T="i64"), measure, scale
+        )
         return int(self._release(noisy_max, scores, purpose))
 
     def _release(self, measurement: Any, values: Longs, purpose: str) -> Any:

@@ -11,10 +11,9 @@ import pyarrow.compute as pc
 import pytest
 from scipy.stats import ks_2samp
 
-from arfsynth.core.errors import DataWarning, UsageError
-from arfsynth.model.file import load_model, save_model
-from tests.pipeline import log_density, sample, with_gaps, write_sample
-from tests.private.recording import learn
+from arfsynth import DataWarning, Synthesizer, UsageError
+from tests.pipeline import with_gaps
+from tests.private.recording import learn, sample, written
 
 ROWS = 3000
 RNG = np.random.default_rng(0)
@@ -43,12 +42,12 @@ def as_floats(values):
 
 @pytest.mark.parametrize("name", NUMBERS)
 def test_numbers_are_found_without_bounds(name, tmp_path):
-    save_model(learn({"x": NUMBERS[name]}, epsilon=1), tmp_path / "model.arf")
-    model = load_model(tmp_path / "model.arf")
+    learn({"x": NUMBERS[name]}, epsilon=1).save(tmp_path / "model.arf")
+    model = Synthesizer.load(tmp_path / "model.arf")
     made = sample(model)["x"]
     assert made.type == NUMBERS[name].type and not made.null_count
     assert ks_2samp(as_floats(made), as_floats(NUMBERS[name]), method="asymp").statistic < 0.06
-    assert np.isfinite(log_density(model, {"x": NUMBERS[name]})).all()
+    assert np.isfinite(model.score_samples(pa.table({"x": NUMBERS[name]}))).all()
 
 
 def test_grids_missing_cells_and_sentinels_are_kept():
@@ -117,7 +116,7 @@ def test_common_spellings_and_formats_are_kept(name, tmp_path):
     cells, pattern = SPELLINGS[name]
     pd.DataFrame({name: cells, "n": 1}).to_csv(tmp_path / "real.csv", index=False)
     model = learn(tmp_path / "real.csv", epsilon=1)
-    made = pd.read_csv(write_sample(model, tmp_path / "made.csv", 300), dtype=str, keep_default_na=False)
+    made = pd.read_csv(written(model, tmp_path / "made.csv", 300), dtype=str, keep_default_na=False)
     assert [cell for cell in made[name] if not re.fullmatch(pattern, cell)] == []
 
 

@@ -7,13 +7,10 @@ import pandas as pd
 import pytest
 
 import arfsynth
-from arfsynth import Synthesizer
-from arfsynth.api.description import describe_protection, describe_rules
-from arfsynth.core.errors import DataWarning, UsageError
-from tests.pipeline import sample
-from tests.private.recording import learn
+from arfsynth import DataWarning, Synthesizer, UsageError
+from tests.private.recording import learn, sample
 
-pytestmark = pytest.mark.filterwarnings("ignore::arfsynth.errors.DataWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::arfsynth.DataWarning")
 
 
 @pytest.fixture(scope="module")
@@ -34,6 +31,11 @@ def orders():
             "total": (price * count).round(2),
         }
     )
+
+
+def facts(model, folder):
+    model.save(folder / "model.arf")
+    return arfsynth.inspect(folder / "model.arf").to_dict()["model"]
 
 
 @pytest.mark.parametrize(
@@ -60,7 +62,7 @@ def test_bad_settings_are_refused_before_any_reading(settings, message):
 
 
 def test_without_opendp_the_extra_is_named(monkeypatch):
-    monkeypatch.setattr("arfsynth.settings.privacy.find_spec", lambda name: None)
+    monkeypatch.setattr("arfsynth.core.settings.find_spec", lambda name: None)
     with pytest.raises(UsageError, match=r"arfsynth\[private\]"):
         Synthesizer(epsilon=1).fit("absent.csv")
 
@@ -80,7 +82,7 @@ def test_the_model_works_as_any_other_and_keeps_its_rules(orders, tmp_path):
     found = arfsynth.inspect(tmp_path / "model.arf")
     guarantee = json.loads(json.dumps(found.to_dict()))["model"]["guarantee"]
     assert 0.99 * guarantee["rho"] < sum(guarantee["spent"].values()) <= guarantee["rho"]
-    text = "\n".join([*describe_protection(found), *describe_rules(found)])
+    text = found._repr_html_()
     for fact in ("ε = 8, δ = 1e-06", "measuring marginals", "price (number)", "not checked", "outside"):
         assert fact in text
 
@@ -90,11 +92,11 @@ def test_the_seed_does_not_fix_the_noise(orders):
     assert not one.equals(other)
 
 
-def test_delta_falls_on_a_large_table_unless_it_is_given():
+def test_delta_falls_on_a_large_table_unless_it_is_given(tmp_path):
     table = {"a": np.arange(150_000) % 2 == 0}
-    assert learn(table).guarantee.delta == pytest.approx(1e-7)
+    assert facts(learn(table), tmp_path)["guarantee"]["delta"] == pytest.approx(1e-7)
     with pytest.warns(DataWarning, match="Lower --dp-delta"):
-        assert learn(table, dp_delta=1e-4).guarantee.delta == 1e-4
+        assert facts(learn(table, dp_delta=1e-4), tmp_path)["guarantee"]["delta"] == 1e-4
 
 
 def test_each_person_adds_at_most_the_cap():
@@ -102,7 +104,7 @@ def test_each_person_adds_at_most_the_cap():
     table = {"person": np.repeat(np.arange(600) + 7000, sizes), "flag": np.arange(sizes.sum()) % 2 == 0}
     with pytest.warns(DataWarning, match="at most 3 rows of each person"):
         model = learn(table, epsilon=1000, unit="person", unit_rows=3)
-    assert abs(model.rows - sizes.clip(max=3).sum()) <= 5
+    assert abs(len(sample(model)) - sizes.clip(max=3).sum()) <= 5
     assert sample(model, 100)["person"].to_pylist() == list(range(1, 101))
 
 

@@ -6,14 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from arfsynth.api.generating import Generating
-from arfsynth.core.errors import ModelError
-from arfsynth.model.file import load_model, save_model
-from arfsynth.private import mixture
+from arfsynth import ModelError, Synthesizer
+from arfsynth.forest.forde.mixture import MixtureLeaves
+from arfsynth.private import fitting, mixture
 from arfsynth.private.marginals import BinnedColumn, Candidates, Views, equal_runs
 from arfsynth.private.mixture import Loss, Measurement
-from tests.pipeline import EXECUTOR, assert_frequencies, density, sample, scores
-from tests.private.recording import learn
+from tests.pipeline import assert_frequencies
+from tests.private.recording import learn, sample
 
 LEVELS = {"a": ["x", "y", "z"], "b": [0, 1, 2, 3], "c": [False, True, None]}
 EVERY_ROW = pa.table(list(zip(*itertools.product(*LEVELS.values()), strict=True)), list(LEVELS))
@@ -29,7 +28,7 @@ def test_equal_runs_are_the_best_cut():
 def test_the_gradient_is_that_of_the_loss_and_the_penalty():
     rng = np.random.default_rng(0)
     variables = [
-        BinnedColumn("", np.arange(n), rng.uniform(1, 9, n), 1, np.arange(n) > n - 5) for n in (2, 7, 5)
+        BinnedColumn("", np.arange(n), rng.uniform(1, 9, n), np.arange(n) > n - 5) for n in (2, 7, 5)
     ]
     views = Views(variables)
     candidates, fitted = Candidates(views, 100, rng), mixture.Mixture(variables, views, rng)
@@ -65,23 +64,27 @@ def counts_of(rows):
 
 def test_it_learns_a_joint_table_and_its_draws_and_conditions_follow_its_density(truth_and_model):
     truth, model = truth_and_model
-    masses, a, b = density(model, EVERY_ROW), *(np.array(EVERY_ROW[name]) for name in "ab")
+    masses, a, b = np.exp(model.score_samples(EVERY_ROW)), *(np.array(EVERY_ROW[name]) for name in "ab")
     assert masses.sum() == pytest.approx(1, abs=2e-4)
     assert abs(masses - truth).sum() / 2 < 0.04
     assert_frequencies(counts_of(sample(model, 5000)), masses)
 
     allowed = masses * (a == "y") * (b >= 2)
-    rows = pa.concat_tables(Generating(3000, 0, ['a == "y"', "b >= 2"]).batches(model, EXECUTOR))
+    rows = sample(model, 3000, where=['a == "y"', "b >= 2"])
     assert_frequencies(counts_of(rows), allowed / allowed.sum())
-    marginal = np.exp(scores(model, EVERY_ROW, columns=["b"])["log_density"])
+    marginal = np.exp(model.density(EVERY_ROW, columns="b")["log_density"].to_numpy())
     assert marginal == pytest.approx(np.bincount(b, masses)[b], rel=1e-3)
 
 
 @pytest.mark.parametrize("field", ["weights", "sizes", "masses"])
 @pytest.mark.parametrize("damage", [lambda array: array[1:], lambda array: 0 * array, np.negative])
-def test_a_damaged_mixture_is_refused(field, damage, tmp_path):
+def test_a_damaged_mixture_is_refused(field, damage, tmp_path, monkeypatch):
+    made = []
+    monkeypatch.setattr(
+        fitting, "MixtureLeaves", lambda *arrays: made.append(MixtureLeaves(*arrays)) or made[0]
+    )
     model = learn({"a": ["x", "y"] * 100})
-    object.__setattr__(model.leaves, field, damage(getattr(model.leaves, field)))
-    save_model(model, tmp_path / "model.arf")
+    object.__setattr__(made[0], field, damage(getattr(made[0], field)))
+    model.save(tmp_path / "model.arf")
     with pytest.raises(ModelError):
-        load_model(tmp_path / "model.arf")
+        Synthesizer.load(tmp_path / "model.arf")

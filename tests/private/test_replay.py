@@ -6,10 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from arfsynth.model.file import save_model
-from tests.private.recording import record
+from tests.private.recording import record, written
 
-pytestmark = pytest.mark.filterwarnings("ignore::arfsynth.errors.DataWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::arfsynth.DataWarning")
 
 ROWS = 500
 TYPES = {"age": "integer", "price": "number", "day": "date", "seen": "timestamp", "member": "boolean"}
@@ -58,8 +57,8 @@ def cells(rows=ROWS):
 def assert_indistinguishable(table, neighbour, folder, sensitivity=1, **settings):
     model, queries = record(table, **settings)
     replayed, others = record(neighbour, replaying=queries, **settings)
-    save_model(model, folder / "one.arf")
-    save_model(replayed, folder / "other.arf")
+    model.save(folder / "one.arf")
+    replayed.save(folder / "other.arf")
     assert (folder / "one.arf").read_bytes() == (folder / "other.arf").read_bytes()
     moves = [moved(query, other, sensitivity) for query, other in zip(queries, others, strict=True)]
     assert 0 < max(moves) <= sensitivity
@@ -91,7 +90,7 @@ def test_an_extra_row_of_a_file(extra, tmp_path):
     row = pd.DataFrame([USUAL | EXTRA_ROWS[extra]])
     files = as_files(tmp_path, cells(), pd.concat([cells(), row] if extra == "totals" else [row, cells()]))
     model = assert_indistinguishable(*files, tmp_path, columns=COLUMNS, percentiles=extra == "extreme")
-    assert model.layout.columns["price"].spelling.prefix == "$"  # The answers did decide something.
+    assert "$" in written(model, tmp_path / "made.csv", 5).read_text()  # The answers did decide something.
 
 
 def test_one_row_cannot_change_how_the_others_are_read(tmp_path):
@@ -138,7 +137,7 @@ def test_a_person_with_many_rows(tmp_path):
 
 
 def test_the_replay_catches_a_leak(tmp_path, monkeypatch):
-    monkeypatch.setattr("arfsynth.jobs.private.public_layout", lambda found, _: found)
-    files = as_files(tmp_path, cells(), pd.concat([cells(), pd.DataFrame([USUAL | {"age": "NA"}])]))
+    monkeypatch.setattr("arfsynth.private.curator.Curator.count_rows", lambda curator, _: curator._rows)
+    files = as_files(tmp_path, cells(), pd.concat([cells(), pd.DataFrame([USUAL])]))
     with pytest.raises(AssertionError):
         assert_indistinguishable(*files, tmp_path, columns=COLUMNS)
