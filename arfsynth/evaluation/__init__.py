@@ -1,1 +1,1 @@
-"""What all reports share: the conditions of `--fail-if`, HTML pages, and views for notebooks."""
+"""Compare synthetic tables with real ones (start at `run`), and new rows with a model (at `baseline`)."""

@@ -1,16 +1,15 @@
-"""What was found in a batch of rows.
-
-A batch's summary for people: the words that the terminal, the page and a notebook share.
-"""
+"""What was found in a batch of new rows, and how the terminal, the page and a notebook word it."""
 
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from arfsynth.core.errors import ThresholdError, listed
-from arfsynth.core.notebook import Elements, Status, bullets, flag, long_table, table, tag, view
+from arfsynth.core.notebook import long_table, view
 from arfsynth.evaluation.metrics import ThresholdCheck
-from arfsynth.evaluation.page import checks_table, page, verdict_box
+from arfsynth.evaluation.report import render
+from arfsynth.evaluation.result import Status
 
+COLUMN_HEADER = ("Column", "Distance", "Chance", "Largest change", "")
 _MOST_FLAGS = 10  # In an error, which is all that cron mails.
 
 
@@ -30,15 +29,12 @@ class ColumnSummary:
 
     name: str
     distance: float
-    chance: float
-    """The greatest distance that a batch of this size gets by chance."""
+    chance: float  # The greatest distance that a batch of this size gets by chance.
     drifted: bool
-    change: str
-    """Where it differs most, in words."""
+    change: str  # Where it differs most, in words.
     missing: Share
     unseen: Share | None
-    unseen_levels: dict[str, int]
-    """The commonest, with their rows. One of fewer than k rows is not named."""
+    unseen_levels: dict[str, int]  # The commonest, with their rows. One of fewer than k rows is not named.
     out_of_range: Share | None
 
     @property
@@ -57,20 +53,16 @@ class BatchSummary:
 
     subject: str
     rows: int
-    below: float
-    """The percentile below which a row is odd."""
+    below: float  # The percentile below which a row is odd.
     new_columns: list[str]
     absent_columns: list[str]
     blank_columns: list[str] = field(default_factory=list)
     odd: Share | None = None
-    columns: list[ColumnSummary] = field(default_factory=list)
-    """The furthest beyond chance first."""
+    columns: list[ColumnSummary] = field(default_factory=list)  # The furthest beyond chance first.
     laws: dict[str, Share] = field(default_factory=dict)
     metrics: dict[str, float] = field(default_factory=dict)
-    flags: list[str] = field(default_factory=list)
-    """What is wrong, a sentence each."""
-    notes: list[str] = field(default_factory=list)
-    """What is new, but may be chance."""
+    flags: list[str] = field(default_factory=list)  # What is wrong, a sentence each.
+    notes: list[str] = field(default_factory=list)  # What is new, but may be chance.
     checks: list[ThresholdCheck] = field(default_factory=list)
 
     def __repr__(self) -> str:
@@ -79,16 +71,16 @@ class BatchSummary:
         return f"<BatchSummary of {self.rows:,} rows{odd}; flags: {len(self.flags)}; drifted: {drifted}>"
 
     def _repr_html_(self) -> str:
-
-        return to_view(self)
+        columns = long_table(COLUMN_HEADER, [*map(column_cells, self.columns)])
+        return view(verdict(self)[1], sizes(self), [*self.flags, *self.notes], columns)
 
     def to_html(self) -> str:
-        """One page, with no script and nothing to fetch."""
-
-        return to_html(self)
+        """Render one page, with no script and nothing to fetch."""
+        columns = [*map(column_cells, self.columns)]
+        return render("batch.html", summary=self, verdict=verdict(self), sizes=sizes(self), columns=columns)
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything, in JSON's types."""
+        """Return everything, in JSON's types."""
         return asdict(self)
 
     def raise_if_failed(self) -> None:
@@ -99,12 +91,8 @@ class BatchSummary:
             raise ThresholdError(f"{self.subject} fails on {'; '.join(failed)}.\n{found}".rstrip())
 
 
-COLUMN_HEADER = ("Column", "Distance", "Chance", "Largest change", "")
-
-_MOST_COLUMNS = 60
-
-
 def verdict(summary: BatchSummary) -> tuple[Status, str]:
+    """Judge the batch, in a sentence."""
     if summary.flags:
         return "flagged", "This batch is not like the rows that the model learned."
     if any(check.failed for check in summary.checks):
@@ -113,6 +101,7 @@ def verdict(summary: BatchSummary) -> tuple[Status, str]:
 
 
 def sizes(summary: BatchSummary) -> str:
+    """Say how many rows there are, and how many are odd."""
     rows = f"{summary.rows:,} row{'s' * (summary.rows != 1)}"
     if not (odd := summary.odd):
         return f"{rows}."
@@ -121,59 +110,6 @@ def sizes(summary: BatchSummary) -> str:
 
 
 def column_cells(column: ColumnSummary) -> list[str]:
-    """The cells under `COLUMN_HEADER`."""
-    return [
-        column.name,
-        f"{column.distance:.1f} %",
-        f"{column.chance:.1f} %",
-        column.change,
-        "FLAG" * column.drifted,
-    ]
-
-
-def to_html(summary: BatchSummary) -> str:
-    return page(
-        "Summary of a batch",
-        summary.subject,
-        sizes(summary),
-        [_overview(summary), _columns(summary), _laws(summary)],
-    )
-
-
-def to_view(summary: BatchSummary) -> str:
-    columns = long_table(COLUMN_HEADER, [*map(column_cells, summary.columns)])
-    return view(
-        verdict(summary)[1], tag("p", sizes(summary)), bullets([*summary.flags, *summary.notes]), columns
-    )
-
-
-def _overview(summary: BatchSummary) -> Elements:
-    yield verdict_box(*verdict(summary), summary.flags)
-    yield from checks_table(summary.checks)
-    if summary.notes:
-        yield tag("h3", "Also seen, but not flagged")
-        yield bullets(summary.notes)
-
-
-def _columns(summary: BatchSummary) -> Elements:
-    if not (shown := summary.columns[:_MOST_COLUMNS]):
-        return
-    yield tag("h2", "Columns" if len(shown) == len(summary.columns) else f"The {len(shown)} worst columns")
-    yield tag(
-        "p",
-        "The distance from the training rows runs from 0 % (the same) to 100 % (nothing in common). Beside "
-        "it is the most that chance gives with this many rows. The furthest beyond that come first.",
-    )
-    yield table(
-        COLUMN_HEADER, ([*column_cells(each)[:-1], flag(each.drifted)] for each in shown), "plain.changes"
-    )
-
-
-def _laws(summary: BatchSummary) -> Elements:
-    def cells(share: Share) -> list[str]:
-        return [f"{share.rows:,} ({share.percent:.3g} %)", f"{share.expected:.3g} %"]
-
-    if summary.laws:
-        yield tag("h2", "Rules and laws")
-        rows = ([title, *cells(share), flag(share.flagged)] for title, share in summary.laws.items())
-        yield table(("", "Rows that break it", "In the training rows", ""), rows)
+    """Format a row under `COLUMN_HEADER`."""
+    distances = f"{column.distance:.1f} %", f"{column.chance:.1f} %"
+    return [column.name, *distances, column.change, "FLAG" * column.drifted]

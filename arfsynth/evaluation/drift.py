@@ -1,82 +1,114 @@
-"""Compare a batch's counts with those of the training rows. Both are samples, so both allow for chance.
+"""Say what is wrong with a batch of new rows as a whole: its drift, and its odd, unseen and broken rows.
 
-From a batch's tally to its summary: the figures for `--fail-if`, and what is wrong in words.
+The batch and the training rows are both samples, so the tests allow for chance in both.
 """
 
 import math
 from collections import Counter
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
-from scipy.stats import hypergeom
 
-from arfsynth.core.arrays import Floats, Longs
+from arfsynth.core.arrays import Floats
 from arfsynth.core.errors import listed
-from arfsynth.density import Density
-from arfsynth.evaluation.baseline import BatchCounter, BatchCounts, Buckets
+from arfsynth.evaluation.baseline import BatchCounter, BatchCounts, size_of
 from arfsynth.evaluation.batch import BatchSummary, ColumnSummary, Share
+from arfsynth.evaluation.profiles import ColumnProfile, exception_share, law_title
 from arfsynth.model.panel import AnyModel
 
-_MOST_LEVELS = 50
-_MOST_NAMED = 5
+_COUNTED = ("new_columns", "absent_columns", "blank_columns", "flags")
+_SHARES = ("odd", "odd_expected", "unseen", "unseen_expected", "broken", "broken_expected")
+BATCH_METRICS = ("rows", *_COUNTED, "drift", "drifted", *_SHARES)
+
+_FALSE_ALARMS = 0.002  # The most often that fresh rows from the same source are flagged.
+_TESTS_PER_COLUMN = 3
 _LEAST_DRIFT = 2  # In percentage points beyond chance.
 _MODEL_ERROR = 5  # Points by which the model's own rows may miss the distribution of a column.
+_MOST_LEVELS = 50
+_MOST_NAMED = 5
+
+Findings = Iterator[tuple[bool, str]]  # Whether it is flagged, and a sentence.
+
+
+def compare_batch(
+    summary: BatchSummary, counts: BatchCounts, model: AnyModel, counter: BatchCounter, scored: int
+) -> None:
+    """Put the figures of a batch that has rows into its summary. Percentiles rest on `scored` rows."""
+    size = size_of(model)
+    planned = _TESTS_PER_COLUMN * len(counter.profiles) + len(counter.laws) + 1
+    tests = _Tests(counts, _FALSE_ALARMS / planned)
+    columns = [tests.column(profile, model.settings.k_for(profile.name)) for profile in counter.profiles]
+    summary.columns = sorted(columns, key=lambda column: -column.excess)
+    summary.blank_columns = [column.name for column in columns if column.is_blank and column.missing.flagged]
+    for law in counter.laws:
+        title = law_title(law)
+        summary.laws[title] = tests.share(counts.laws[title], exception_share(law) * size, size)
+    summary.metrics |= {
+        "drift": max([0, *(column.excess for column in columns)]),
+        "drifted": sum(column.drifted for column in columns),
+        "unseen": 100 * counts.totals["unseen"] / counts.rows,
+        "unseen_expected": min(sum(column.unseen.expected for column in columns if column.unseen), 100),
+        "broken": 100 * counts.totals["broken"] / counts.rows,
+        "broken_expected": min(sum(share.expected for share in summary.laws.values()), 100),
+    }
+    if scored := min(scored, size):
+        summary.odd = tests.share(counts.totals["odd"], summary.below / 100 * scored, scored)
+        summary.metrics |= {"odd": summary.odd.percent, "odd_expected": summary.below}
 
 
 @dataclass(frozen=True)
-class BatchTests:
-    """Tests on a batch, each of which raises a false alarm with probability `alpha`."""
+class _Tests:
+    """Tests of a batch's counts, each with the false-alarm rate `alpha`. A person is one observation."""
 
-    rows: int
-    units: int
-    """The rows of one unit are so alike that they are taken for one observation."""
+    counts: BatchCounts
     alpha: float
 
     def share(self, count: int, usual: float, training_rows: float) -> Share:
-        """A count beside that of the training rows.
+        """Flag a count that is twice the training share or five points more, and higher by Fisher's test."""
+        from scipy.stats import hypergeom
 
-        It is flagged if Fisher's exact test finds it higher, and it is twice the share or five points more.
-        """
-        found, expected = 100 * count / self.rows, 100 * usual / training_rows
-        others, total = math.ceil(usual), math.ceil(training_rows) + self.units
-        hits = count * self.units // self.rows
+        found, expected = 100 * count / self.counts.rows, 100 * usual / training_rows
+        people = self.counts.totals["people"]
+        hits = count * people // self.counts.rows
         matters = found - expected > min(expected, 5)
-        flagged = matters and hypergeom.sf(hits - 1, total, hits + others, self.units) < self.alpha
+        total = math.ceil(training_rows) + people
+        flagged = matters and hypergeom.sf(hits - 1, total, hits + math.ceil(usual), people) < self.alpha
         return Share(count, found, expected, bool(flagged))
 
-    def column(self, histogram: Buckets, counts: Longs, levels: Counter[str], k: int) -> ColumnSummary:
-        """`levels` counts its unseen ones, which are named if `k` rows have them."""
-        profile, training = histogram.profile, histogram.training
-        distance, chance = self._distance(histogram, counts)
+    def column(self, profile: ColumnProfile, k: int) -> ColumnSummary:
+        """Compare one column. An unseen level is named only if `k` rows have it."""
+        counts = self.counts.buckets[profile.name]
+        levels = self.counts.levels.get(profile.name, Counter())
+        distance, chance = self._distance(profile, counts / counts.sum())
         unseen = outside = None
         if profile.has_levels:
             unseen = self.share(int(counts[-1]), profile.rare_rows, profile.total_rows)
             # One new level can hide among as many rare ones, but no rare one had k rows.
-            commonest = self.share(
-                max(levels.values(), default=0), min(k, profile.rare_rows), profile.total_rows
-            )
-            unseen = Share(unseen.rows, unseen.percent, unseen.expected, unseen.flagged or commonest.flagged)
+            most = max(levels.values(), default=0)
+            commonest = self.share(most, min(k, profile.rare_rows), profile.total_rows)
+            unseen = replace(unseen, flagged=unseen.flagged or commonest.flagged)
         elif profile.ordered:
-            usual = training[1] + profile.rare_rows + 2  # A new row can pass either end, as the extremes did.
+            usual = profile.training[1] + profile.rare_rows + 2  # A new row can pass either end.
             outside = self.share(int(counts[1] + counts[-1]), usual, profile.total_rows)
         return ColumnSummary(
             name=profile.name,
             distance=distance,
             chance=chance,
             drifted=distance - chance > _LEAST_DRIFT,
-            change=_change(histogram, counts),
-            missing=self.share(int(counts[0]), training[0], profile.total_rows),
+            change=_largest_change(profile, counts / counts.sum()),
+            missing=self.share(int(counts[0]), profile.training[0], profile.total_rows),
             unseen=unseen,
             unseen_levels={level: rows for level, rows in levels.most_common(_MOST_NAMED) if rows >= k},
             out_of_range=outside,
         )
 
-    def _distance(self, histogram: Buckets, counts: Longs) -> tuple[float, float]:
-        """Kolmogorov–Smirnov for numbers and total variation for levels, and the most that chance gives."""
-        profile = histogram.profile
-        expected, gaps = _shares(histogram.training), _shares(counts) - _shares(histogram.training)
-        variance = 1 / self.units + 1 / profile.total_rows
+    def _distance(self, profile: ColumnProfile, shares: Floats) -> tuple[float, float]:
+        """Find the Kolmogorov–Smirnov distance, or total variation for levels, and the most by chance."""
+        expected = profile.training / profile.training.sum()
+        gaps = shares - expected
+        variance = 1 / self.counts.totals["people"] + 1 / profile.total_rows
         # The bound of Dvoretzky, Kiefer and Wolfowitz; and McDiarmid's, on a total variation above its mean.
         chance = math.sqrt(variance * math.log(2 / self.alpha) / 2)
         chance += profile.is_numeric * profile.rare_rows / profile.total_rows  # Capping moved those.
@@ -84,116 +116,42 @@ class BatchTests:
             distance = np.abs(gaps.cumsum()).max()
         else:
             common = np.argsort(-expected, kind="stable")[:_MOST_LEVELS]
-            expected, gaps = (
-                np.append(each[common], each.sum() - each[common].sum()) for each in (expected, gaps)
-            )
+            expected, gaps = (np.append(x[common], x.sum() - x[common].sum()) for x in (expected, gaps))
             distance = np.abs(gaps).sum() / 2
             chance += np.sqrt(variance * np.abs(expected * (1 - expected))).sum() / 2
         return 100 * float(distance), min(100 * float(chance) + _MODEL_ERROR * profile.is_estimate, 100)
 
 
-def _shares(counts: Floats | Longs) -> Floats:
-    return np.asarray(counts / counts.sum())
+def _largest_change(profile: ColumnProfile, found: Floats) -> str:
+    """Say where the batch's shares of the buckets differ most. It quotes only the model's values."""
 
+    def against(what: str, share: float, usual: float, of: str = "rows") -> str:
+        return f"{what} in {100 * share:.1f} % of {of}, against {100 * usual:.1f} %" if share != usual else ""
 
-def _change(histogram: Buckets, counts: Longs) -> str:
-    """Where the batch differs most, in words. It quotes only the model's values."""
-    profile, found, expected = histogram.profile, _shares(counts), _shares(histogram.training)
-    bucket = int(np.abs(found - expected).argmax())
+    expected = profile.training / profile.training.sum()
+    bucket = int(np.abs(found - expected).argmax()) if profile.has_levels else 0
     if profile.ordered:
         # Of the cells that are present, so that gaps are not mistaken for a shift.
-        below = [np.cumsum(each[1:]) / (each[1:].sum() or np.nan) for each in (found, expected)]
-        shifts = np.nan_to_num(np.abs(below[0] - below[1]))[:-1]
+        below, usual = (np.cumsum(each[1:]) / (each[1:].sum() or np.nan) for each in (found, expected))
+        shifts = np.nan_to_num(np.abs(below - usual))[:-1]
         if shifts.max() > abs(found[0] - expected[0]):
             top = int(shifts.argmax())
-            [value], rose = profile.spell_near([histogram.tops[top]]), below[0][top] < below[1][top]
-            words = ("is above", "is at most") if top else ("is at least", "is below")
-            return _against(
-                f"{words[not rose]} {value}",
-                abs(rose - below[0][top]),
-                abs(rose - below[1][top]),
-                of="values",
-            )
-        bucket = 0
-    if bucket == 0 or profile.is_identifier:
-        return _against("is missing", found[0], expected[0])
-    level = (
-        "an unseen level"
-        if bucket > len(histogram.tops)
-        else profile.spell(profile.values[bucket - 1 : bucket])[0]
-    )
-    return _against(f"is {level}", found[bucket], expected[bucket])
-
-
-def _against(what: str, found: float, expected: float, of: str = "rows") -> str:
-    return (
-        f"{what} in {100 * found:.1f} % of {of}, against {100 * expected:.1f} %" if found != expected else ""
-    )
-
-
-_COUNTS = ("rows", "new_columns", "absent_columns", "blank_columns", "flags")
-BATCH_METRICS = (
-    *_COUNTS,
-    "odd",
-    "odd_expected",
-    "drift",
-    "drifted",
-    "unseen",
-    "unseen_expected",
-    "broken",
-    "broken_expected",
-)
-
-_FALSE_ALARMS = 0.002  # The most often that fresh rows from the same source are flagged.
-_TESTS_PER_COLUMN = 3
-_MOST_NAMES = 12
-
-Findings = Iterator[tuple[bool, str]]  # Whether it is flagged, and a sentence.
-
-
-def compare_batch(
-    summary: BatchSummary, tally: BatchCounts, model: AnyModel, tallier: BatchCounter, scored: int
-) -> None:
-    """Put the figures of a batch that has rows into its summary. Percentiles rest on `scored` rows."""
-    histograms, laws = tallier.histograms, tallier.laws
-    size = model.rows if isinstance(model, Density) else model.units
-    comparison = BatchTests(
-        tally.rows, tally.units, _FALSE_ALARMS / (_TESTS_PER_COLUMN * len(histograms) + len(laws) + 1)
-    )
-    k = model.settings.k if model.settings.protect else 1
-    columns = [
-        comparison.column(
-            each, tally.buckets[each.profile.name], tally.levels.get(each.profile.name, Counter()), k
-        )
-        for each in histograms
-    ]
-    summary.columns = sorted(columns, key=lambda column: -column.excess)
-    summary.blank_columns = [column.name for column in columns if column.is_blank and column.missing.flagged]
-    summary.laws = {
-        law.title: comparison.share(tally.laws[law.title], law.usual * size, size) for law in laws
-    }
-    summary.metrics |= {
-        "drift": max([0, *(column.excess for column in columns)]),
-        "drifted": sum(column.drifted for column in columns),
-        "unseen": 100 * tally.unseen / tally.rows,
-        "unseen_expected": min(sum(column.unseen.expected for column in columns if column.unseen), 100),
-        "broken": 100 * tally.broken / tally.rows,
-        "broken_expected": min(sum(share.expected for share in summary.laws.values()), 100),
-    }
-    if scored := min(scored, size):
-        summary.odd = comparison.share(tally.odd, summary.below / 100 * scored, scored)
-        summary.metrics |= {"odd": summary.odd.percent, "odd_expected": summary.below}
+            [value] = profile.spell_near([profile.tops[top]])
+            if below[top] < usual[top]:
+                words = "is above" if top else "is at least"
+                return against(f"{words} {value}", 1 - below[top], 1 - usual[top], "values")
+            return against(f"is {'at most' if top else 'below'} {value}", below[top], usual[top], "values")
+    if 0 < bucket <= len(profile.tops):
+        [level] = profile.spell(profile.values[bucket - 1 : bucket])
+        return against(f"is {level}", found[bucket], expected[bucket])
+    return against("is an unseen level" if bucket else "is missing", found[bucket], expected[bucket])
 
 
 def flag_batch(summary: BatchSummary, wanted: Collection[str]) -> None:
     """Put the flags and notes into a summary, and count them. An absent column matters if it is `wanted`."""
-    findings = [
-        *_of_table(summary, wanted),
-        *(each for column in summary.columns for each in _of_column(column)),
-    ]
-    summary.flags = [sentence for flagged, sentence in findings if flagged]
-    summary.notes += [sentence for flagged, sentence in findings if not flagged]
-    summary.metrics |= {"rows": summary.rows} | {name: len(getattr(summary, name)) for name in _COUNTS[1:]}
+    for flagged, sentence in chain(_of_table(summary, wanted), *map(_of_column, summary.columns)):
+        (summary.flags if flagged else summary.notes).append(sentence)
+    summary.metrics |= {"rows": summary.rows} | {name: len(getattr(summary, name)) for name in _COUNTED}
 
 
 def _of_table(summary: BatchSummary, wanted: Collection[str]) -> Findings:
@@ -201,9 +159,9 @@ def _of_table(summary: BatchSummary, wanted: Collection[str]) -> Findings:
         yield True, "There are no rows."
     for matters in (True, False):
         if absent := [name for name in summary.absent_columns if (name in wanted) == matters]:
-            yield matters, f"Absent columns: {listed(absent, _MOST_NAMES)}."
+            yield matters, f"Absent columns: {listed(absent, 12)}."
     if summary.new_columns:
-        yield True, f"New columns: {listed(summary.new_columns, _MOST_NAMES)}."
+        yield True, f"New columns: {listed(summary.new_columns, 12)}."
     if summary.odd and summary.odd.flagged:
         yield True, f"Too many rows are odd: {_share_text(summary.odd)}."
     for title, broken in summary.laws.items():
@@ -212,7 +170,7 @@ def _of_table(summary: BatchSummary, wanted: Collection[str]) -> Findings:
 
 
 def _of_column(column: ColumnSummary) -> Findings:
-    name, missing, unseen, outside = column.name, column.missing, column.unseen, column.out_of_range
+    name, missing = column.name, column.missing
     if column.is_blank:
         yield missing.flagged, f"{name} has gone blank. It was missing in {missing.expected:.1f} % of rows."
         return
@@ -220,14 +178,13 @@ def _of_column(column: ColumnSummary) -> Findings:
         yield True, f"{name} has drifted: it {column.change}."
     if missing.flagged and not (column.drifted and column.change.startswith("is missing")):
         yield True, f"{name} is missing in {_share_text(missing)}."
-    if unseen and unseen.rows:
+    if (unseen := column.unseen) and unseen.rows:
         levels = f": {', '.join(column.unseen_levels)}" if column.unseen_levels else ""
         yield unseen.flagged, f"{name} has unseen levels in {_share_text(unseen)}{levels}."
-    if outside and outside.percent > 2 * outside.expected:
+    if (outside := column.out_of_range) and outside.percent > 2 * outside.expected:
         yield outside.flagged, f"{name} is outside the model's range in {_share_text(outside)}."
 
 
 def _share_text(share: Share) -> str:
-    return (
-        f"{share.rows:,} row{'s' * (share.rows > 1)} ({share.percent:.3g} %, against {share.expected:.3g} %)"
-    )
+    rows = f"{share.rows:,} row{'s' * (share.rows > 1)}"
+    return f"{rows} ({share.percent:.3g} %, against {share.expected:.3g} %)"

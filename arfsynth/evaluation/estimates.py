@@ -1,4 +1,4 @@
-"""Figures with 95 % confidence intervals."""
+"""Statistics: estimates with 95 % confidence intervals, and distances between distributions."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from arfsynth.core.arrays import Array, Bools, Floats, Longs
 
-Z = 1.959964
+_Z = 1.959964
 
 
 @dataclass(frozen=True)
@@ -26,54 +26,76 @@ class Estimate:
 
 
 def exceeds(found: Estimate, usual: Estimate) -> bool:
-    """Whether one percentage is clearly above another, and either twice as large or five points larger."""
+    """Whether one percentage is significantly above another, and twice as large or five points larger."""
     return found.low > usual.high and found.value - usual.value > min(usual.value, 5)
 
 
-def divergence_limit(count: int) -> float:
-    """The points beyond chance from which two distributions differ. Small samples differ more anyway."""
-    return float(10 + 200 / count**0.5)
+def leaks(found: Estimate, usual: Estimate, share: float) -> bool:
+    """Whether one percentage is significantly above another, by this share of the way to 100."""
+    return found.low > usual.high and found.value - usual.value > share * (100 - usual.value)
 
 
 def percent(hits: Bools) -> Estimate:
-    """The percentage of hits, with Wilson's interval, which stays honest at 0 and 100."""
-    n, share = len(hits), int(hits.sum()) / max(len(hits), 1)
-    centre = (n * share + Z**2 / 2) / (n + Z**2)
-    margin = Z * (n * share * (1 - share) + Z**2 / 4) ** 0.5 / (n + Z**2)
+    """Estimate the percentage of hits, with Wilson's interval, which holds at 0 and 100 too."""
+    n = len(hits)
+    share = int(hits.sum()) / max(n, 1)
+    centre = (n * share + _Z**2 / 2) / (n + _Z**2)
+    margin = _Z * (n * share * (1 - share) + _Z**2 / 4) ** 0.5 / (n + _Z**2)
     return Estimate(100 * share, (100 * max(centre - margin, 0), 100 * min(centre + margin, 1)))
 
 
 def auc(positives: Array, negatives: Array) -> Estimate:
-    """The chance that a positive scores above a negative, with DeLong's interval."""
+    """Estimate the chance that a positive scores above a negative, with DeLong's interval."""
     above, below = midranks(np.sort(negatives), positives), midranks(np.sort(positives), negatives)
     value = float(above.mean())
-    margin = Z * float(above.var() / len(above) + below.var() / len(below)) ** 0.5
+    margin = _Z * float(above.var() / len(above) + below.var() / len(below)) ** 0.5
     return Estimate(value, (max(value - margin, 0), min(value + margin, 1)))
 
 
 def r_squared(truth: Array, guess: Array) -> Estimate:
-    """The share of the variance explained, with the delta method's interval for a ratio of means."""
-    errors, spread = (truth - guess) ** 2, (truth - truth.mean()) ** 2
+    """Estimate R², with the delta method's interval for a ratio of means."""
+    errors = (truth - guess) ** 2
+    spread = (truth - truth.mean()) ** 2
     ratio = float(errors.mean() / spread.mean())
-    margin = Z * float((errors - ratio * spread).std() / spread.mean()) / len(truth) ** 0.5
+    margin = _Z * float((errors - ratio * spread).std() / spread.mean()) / len(truth) ** 0.5
     return Estimate(1 - ratio, (1 - ratio - margin, min(1 - ratio + margin, 1)))
 
 
 def median(values: Array) -> Estimate:
-    """The median, between the order statistics that bracket it whatever the distribution."""
-    margin = min(Z / 2 / len(values) ** 0.5, 0.5)
+    """Estimate the median, with a distribution-free interval between two order statistics."""
+    margin = min(_Z / 2 / len(values) ** 0.5, 0.5)
     value, low, high = np.quantile(values, [0.5, 0.5 - margin, 0.5 + margin]).tolist()
     return Estimate(value, (low, high))
 
 
 def midranks(ordered: Array, values: Array) -> Floats:
-    """For each value, the share of `ordered` that lies below it, counting ties as half."""
+    """Find the share of the sorted array `ordered` that lies below each value, counting ties as half."""
     twice = np.searchsorted(ordered, values) + np.searchsorted(ordered, values, side="right")
     return twice / (2 * max(len(ordered), 1))
 
 
 def count_people(codes: Longs, people: Longs | None, size: int = 0) -> Longs:
-    """How many different people have each code. Without `people`, each row is one."""
+    """Count the different people who have each code. Without `people` (rows,), each row is a person."""
     if people is not None:
         codes = np.unique(np.stack([codes, people]), axis=1)[0]
     return np.bincount(codes, minlength=size)
+
+
+def total_variation(codes: Longs, first: Bools) -> float:
+    """Compute the total variation distance, in percent, between the rows in `first` and the others."""
+    return 50 * float(np.abs(_share_differences(codes, first)).sum())
+
+
+def kolmogorov_smirnov(codes: Longs, first: Bools) -> float:
+    """Compute the Kolmogorov–Smirnov distance, in percent, between the rows in `first` and the others."""
+    return 100 * float(np.abs(_share_differences(codes, first).cumsum()).max())
+
+
+def divergence_limit(count: int) -> float:
+    """The excess over chance, in points, at which two samples of this size count as different."""
+    return float(10 + 200 / count**0.5)
+
+
+def _share_differences(codes: Longs, first: Bools) -> Floats:
+    counts = np.bincount(2 * codes + first, minlength=2 * codes.max() + 2).reshape(-1, 2)
+    return np.asarray(np.diff(counts / counts.sum(axis=0))[:, 0])

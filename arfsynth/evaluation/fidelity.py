@@ -1,46 +1,78 @@
-"""How far the synthetic distributions of columns, and of pairs of columns, lie from the real ones."""
+"""Measure and flag how far synthetic rows lie from real ones: by column, by pair, by a detector, by laws."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from sklearn.ensemble import HistGradientBoostingClassifier
+from threadpoolctl import threadpool_limits
 
-from arfsynth.core.arrays import Bools, Floats, Longs
-from arfsynth.evaluation.encoding import Points
-from arfsynth.evaluation.estimates import Estimate
-from arfsynth.evaluation.samples import SampledTable
+from arfsynth.constraints.rules import without_vetoed
+from arfsynth.constraints.search import LEAST_ROWS, find_laws
+from arfsynth.core.arrays import Bools, Floats, Longs, plain, plain_type
+from arfsynth.core.errors import listed
+from arfsynth.evaluation import estimates
+from arfsynth.evaluation.estimates import Estimate, auc, kolmogorov_smirnov, percent, total_variation
+from arfsynth.evaluation.plots import column_histogram
+from arfsynth.evaluation.result import BrokenLaw, Divergence, Evaluation, lack, record
+from arfsynth.evaluation.samples import Points, SampledTable, Samples
 
-MOST_PAIRS = 5000
+__all__ = ["Divergence"]
+
+MOST_FEATURES = 200
+_MOST_PAIRS = 5000
 _DECILES = np.linspace(0.1, 0.9, 9)
+_DETECTABLE = 0.7
+_DETECTOR_TREES = 200
+_MOST_DETECTOR_ROWS = 20_000
+_FOLDS = 3
+_PERMUTED_ROWS = 1000
 
 
-@dataclass(frozen=True)
-class Divergence:
-    """A distance in percent, and the same when the rows are split between the two tables at random."""
+def measure_fidelity(result: Evaluation, samples: Samples, rng: np.random.Generator, jobs: int) -> None:
+    """Add the distances of the columns and of their pairs, the histograms and the detector, with flags."""
+    result.columns, result.pairs, flags = compare_columns(samples, samples.names, rng)
+    result.flags |= flags
+    for name, found in {"shape": result.columns, "pairs": result.pairs}.items():
+        if found:
+            record(result, name, *np.mean([(each.distance, each.chance) for each in found], axis=0).tolist())
+    result.histograms = {name: column_histogram(samples, j, result.k) for j, name in enumerate(samples.names)}
+    if "detect" not in result.unmeasured:
+        detected, result.giveaways = _detect(samples, rng, jobs)
+        result.metrics["detect"] = detected
+        if detected.low > 0.5 and detected.value > _DETECTABLE:
+            result.flags["detect"] = "Synthetic rows are easy to tell from real ones."
+    if len(result.pairs) == _MOST_PAIRS:
+        result.notes.append(f"The pairs are {_MOST_PAIRS:,} drawn at random.")
+    if len(result.columns) > MOST_FEATURES:
+        result.notes.append(f"The boosted trees saw {MOST_FEATURES} columns drawn at random.")
+    if not samples.holdout:
+        result.notes.append(
+            "With no holdout, the detector and the prediction are tested on rows that the synthesizer saw, "
+            "which flatters it. Copied rows push the detector below 0.5."
+        )
 
-    columns: tuple[str, ...]
-    distance: float
-    chance: float
 
-    @property
-    def name(self) -> str:
-        return " × ".join(self.columns)
-
-    @property
-    def excess(self) -> float:
-        return self.distance - self.chance
-
-
-def divergences(
-    real: SampledTable, synthetic: SampledTable, rng: np.random.Generator
-) -> tuple[list[Divergence], list[Divergence]]:
-    """The divergences of the columns, in the table's order, and of the pairs, worst first."""
-    names, categorical, size = real.encoding.names, real.encoding.categorical, len(real.points)
-    points = np.vstack([real.pooled, synthetic.pooled]).T
-    sides = np.arange(points.shape[1]) < size
-    splits = sides, _dealt(sides, real, synthetic, rng)
-    codes = [_binned(row, size, is_category) for row, is_category in zip(points, categorical, strict=True)]
+def compare_columns(
+    samples: Samples, own: Collection[str], rng: np.random.Generator
+) -> tuple[list[Divergence], list[Divergence], dict[str, str]]:
+    """Compare the `own` columns, in order, and the pairs that have one of them, worst first. Flag both."""
+    real, names, categorical = samples.real, samples.names, samples.categorical
+    points = np.vstack([real.pooled, samples.synthetic.pooled]).T
+    is_real = np.arange(points.shape[1]) < len(real.points)
+    if real.people is None or samples.synthetic.people is None:
+        people = min(is_real.sum(), (~is_real).sum())
+        splits = is_real, rng.permutation(is_real)
+    else:  # Chance deals all of a person's rows to one side.
+        people = 1 + min(real.people[-1], samples.synthetic.people[-1])
+        persons = np.append(real.people, real.people[-1] + 1 + samples.synthetic.people)
+        splits = is_real, rng.permutation(persons[-1] + 1)[persons] <= real.people[-1]
+    codes = [_binned(row, is_real, is_category) for row, is_category in zip(points, categorical, strict=True)]
 
     def of_column(j: int) -> Divergence:
         if categorical[j]:
@@ -52,50 +84,126 @@ def divergences(
         cells = codes[i] * (codes[j].max() + 1) + codes[j]
         return Divergence((names[i], names[j]), *(total_variation(cells, split) for split in splits))
 
-    of_pairs = sorted((of_pair(*pair) for pair in _choose_pairs(len(names), rng)), key=lambda p: -p.excess)
-    return [of_column(j) for j in range(len(names))], of_pairs
+    columns = [of_column(j) for j, name in enumerate(names) if name in own]
+    pairs = [of_pair(i, j) for i, j in _choose_pairs(len(names), rng) if names[i] in own or names[j] in own]
+    pairs.sort(key=lambda pair: -pair.excess)
+    flags = {}
+    for metric, what, found in (("shape", "distribution", columns), ("pairs", "joint distribution", pairs)):
+        if wrong := [each.name for each in found if each.excess > estimates.divergence_limit(people)]:
+            flags[metric] = f"The {what} is far from the real one in {listed(wrong, 3)}."
+    return columns, pairs, flags
 
 
-def _dealt(sides: Bools, real: SampledTable, synthetic: SampledTable, rng: np.random.Generator) -> Bools:
-    """The rows dealt to the two tables at random, and a person's all to one."""
-    if real.people is None or synthetic.people is None:
-        return rng.permutation(sides)
-    people = np.append(real.people, real.people[-1] + 1 + synthetic.people)
-    return np.asarray(rng.permutation(people[-1] + 1)[people] <= real.people[-1])
-
-
-def _choose_pairs(width: int, rng: np.random.Generator) -> Iterator[tuple[int, int]]:
-    """Up to `MOST_PAIRS` pairs i < j, drawn by their place in the triangle so that it is never listed."""
+def _choose_pairs(width: int, rng: np.random.Generator) -> list[tuple[int, int]]:
+    """Draw pairs i < j by their place in the triangle, so that it is never listed."""
     every = math.comb(width, 2)
-    for place in rng.choice(every, min(every, MOST_PAIRS), replace=False).tolist():
-        j = (1 + math.isqrt(1 + 8 * place)) // 2
-        yield place - math.comb(j, 2), j
+    places = rng.choice(every, min(every, _MOST_PAIRS), replace=False).tolist()
+    return [(place - math.comb(j := (1 + math.isqrt(1 + 8 * place)) // 2, 2), j) for place in places]
 
 
-def averages(name: str, found: Sequence[Divergence]) -> dict[str, Estimate]:
-    if not found:
-        return {}
-    distance, chance = np.mean([(each.distance, each.chance) for each in found], axis=0).tolist()
-    return {name: Estimate(distance), f"{name}_chance": Estimate(chance)}
-
-
-def total_variation(codes: Longs, first: Bools) -> float:
-    return 50 * float(np.abs(_share_differences(codes, first)).sum())
-
-
-def kolmogorov_smirnov(codes: Longs, first: Bools) -> float:
-    return 100 * float(np.abs(_share_differences(codes, first).cumsum()).max())
-
-
-def _share_differences(codes: Longs, first: Bools) -> Floats:
-    """Each code's share of the rows in `first`, less its share of the other rows."""
-    counts = np.bincount(2 * codes + first, minlength=2 * codes.max() + 2).reshape(-1, 2)
-    return np.asarray(np.diff(counts / counts.sum(axis=0))[:, 0])
-
-
-def _binned(pooled: Points, real_rows: int, is_category: bool) -> Longs:
-    """A category's codes, or a number's deciles among the real rows. Missing is 0."""
-    known = pooled[:real_rows][pooled[:real_rows] > 0]
+def _binned(pooled: Points, is_real: Bools, is_category: bool) -> Longs:
+    """Code a column (rows,) by its level, or by its decile among the real rows. Missing is 0."""
+    known = pooled[is_real & (pooled > 0)]
     if is_category or not len(known):
         return pooled.astype(np.int64)
     return np.searchsorted(np.unique([0, *np.quantile(known, _DECILES, method="lower")]), pooled)
+
+
+def boosting_options(rows: int, categorical: Bools, trees: int) -> dict[str, Any]:
+    """Set up scikit-learn's histogram boosting for so many training rows."""
+    return {
+        "max_iter": trees,
+        "early_stopping": False,
+        "min_samples_leaf": int(np.clip(rows // 10, 2, 20)),  # A small table must still allow splits.
+        "categorical_features": categorical,
+        "random_state": 0,
+    }
+
+
+def _detect(samples: Samples, rng: np.random.Generator, jobs: int) -> tuple[Estimate, dict[str, float]]:
+    """Cross-validate a detector. Returns its AUC and, if that beats chance, the columns' importances."""
+    real = samples.holdout or samples.real
+    size = min(len(real.points), len(samples.synthetic.points), _MOST_DETECTOR_ROWS)
+    features = np.sort(rng.permutation(len(samples.names))[:MOST_FEATURES])
+    rows = np.vstack([real.pooled[:size, features], samples.synthetic.pooled[:size, features]])
+    is_synthetic = np.repeat([False, True], size)
+    # Folds keep people whole, or the trees would learn to recognise them.
+    folds = np.tile(np.arange(size) % _FOLDS if real.people is None else np.arange(size) * _FOLDS // size, 2)
+    scores = np.empty(len(rows))
+
+    def fit(fold: int) -> Any:
+        test = folds == fold
+        options = boosting_options(int((~test).sum()), samples.categorical[features], _DETECTOR_TREES)
+        with threadpool_limits(1, "openmp"):  # The limit holds for one thread only.
+            model = HistGradientBoostingClassifier(**options).fit(rows[~test], is_synthetic[~test])
+            scores[test] = model.decision_function(rows[test])
+        return model
+
+    with ThreadPoolExecutor(jobs) as threads:
+        detectors = list(threads.map(fit, range(_FOLDS)))
+    found = auc(scores[is_synthetic], scores[~is_synthetic])
+    if found.low - 0.5 <= found.value - found.low:  # Twice the margin, since the folds are not independent.
+        return found, {}
+    losses = _permutation_importance(detectors[0], rows[folds == 0], rng)
+    worst_first = [j for j in np.argsort(-losses) if losses[j] >= 0.005]
+    return found, {samples.names[features[j]]: float(losses[j]) for j in worst_first}
+
+
+def _permutation_importance(model: Any, rows: Points, rng: np.random.Generator) -> Floats:
+    """Find the AUC lost by permuting each column. The rows are real ones, then as many synthetic ones."""
+    rows = np.vstack([half[:_PERMUTED_ROWS] for half in np.split(rows, 2)])
+
+    def score(permuted: int | None) -> float:
+        changed = rows.copy()
+        if permuted is not None:
+            changed[:, permuted] = rng.permutation(rows[:, permuted])
+        real, synthetic = np.split(model.decision_function(changed), 2)
+        return auc(synthetic, real).value
+
+    return np.subtract(score(None), [score(column) for column in range(rows.shape[1])], dtype=np.float64)
+
+
+def measure_laws(result: Evaluation, samples: Samples, veto: Sequence[str], rng: np.random.Generator) -> None:
+    """Add the share of rows that break a law of the real table, as a total that does not add up does."""
+    if len(samples.real.sample) < LEAST_ROWS:
+        lack(result, f"at least {LEAST_ROWS} real rows", "impossible")
+    if "impossible" in result.unmeasured:
+        return
+    real = _typed(samples.real, samples)
+    order = rng.spawn(1)[0].permutation(len(real))  # A sample of people is sorted by person.
+    units = None if samples.real.people is None else samples.real.people[order].astype(np.int32)
+    found = find_laws(real.take(order), result.k, units=units)
+    laws = without_vetoed(found, veto, samples.real.source.schema)
+    synthetic, usual = (
+        np.array([law.breaks(table) for law in laws], bool).reshape(len(laws), len(table))
+        for table in (_typed(samples.synthetic, samples), _typed(samples.holdout or samples.real, samples))
+    )
+    broken = [_broken(law.text, *rows) for law, *rows in zip(laws, synthetic, usual, strict=True)]
+    result.laws = sorted(broken, key=lambda law: law.real.value - law.synthetic.value)
+    overall = _broken("", np.asarray(synthetic.any(axis=0)), np.asarray(usual.any(axis=0)))
+    record(result, "impossible", overall.synthetic, overall.real)
+    flagged = [law.text for law in result.laws if law.flagged]
+    if flagged or overall.flagged:
+        result.flags["impossible"] = (
+            f"{overall.synthetic.value:.1f} % of the synthetic rows break a law of the real table, against "
+            f"{overall.real.value:.1f} % of real rows: {listed(flagged or [result.laws[0].text], 3)}."
+        )
+
+
+def _typed(table: SampledTable, samples: Samples) -> pa.Table:
+    """Cast the compared columns to the real table's types where they fit, and blank the personal levels."""
+    columns = {}
+    for name in samples.names:
+        values = plain(table.typed[name])
+        with suppress(pa.ArrowException):  # Another tool may write 2.5 in a column of whole numbers.
+            values = values.cast(plain_type(table.schema.field(name).type))
+        if name in samples.personal_levels:
+            is_personal = pc.is_in(plain(table.sample[name]), samples.personal_levels[name])
+            values = pc.if_else(is_personal, None, values)
+        columns[name] = values
+    return pa.table(columns)
+
+
+def _broken(text: str, synthetic: Bools, real: Bools) -> BrokenLaw:
+    found, usual = percent(synthetic), percent(real)
+    return BrokenLaw(text, found, usual, estimates.exceeds(found, usual) and found.value - usual.value > 1)

@@ -1,7 +1,4 @@
-"""The conditions of `--fail-if`.
-
-The catalogue of metrics: their names, what they mean and what they need.
-"""
+"""The catalogue of metrics, and the conditions of `--fail-if` that compare them."""
 
 import operator
 import re
@@ -11,90 +8,31 @@ from typing import Literal
 
 from arfsynth.core.errors import UsageError, suggest
 
+LEAST_ROWS = 20  # With fewer in any table, a model or an attack has nothing to go on.
+
+Topic = Literal["Privacy", "Fidelity", "Utility"]
+Need = Literal["holdout", "target", "rows", "people", "unit", "tables"]
+
+_ATTACK: tuple[Need, ...] = ("holdout", "rows")
+_REQUIREMENTS: dict[Need, str] = {
+    "holdout": "real rows that the synthesizer never saw (--holdout)",
+    "target": "a column to predict (--target)",
+    "rows": f"at least {LEAST_ROWS} rows in each table",
+    "people": "several rows per person (--unit)",
+    "unit": "several rows per person (--unit)",
+    "tables": "related tables",
+}
 _COMPARISONS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
-_NAME, _NUMBER = r"[A-Za-z_]\w*", r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_NAME = r"[A-Za-z_]\w*"
+_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _CONDITION = re.compile(
     rf"({_NAME})\s*([<>]=?)\s*(?:([-+]?{_NUMBER})|({_NAME})(?:\s*([-+]\s*{_NUMBER}))?)", re.ASCII
 )
 
 
 @dataclass(frozen=True)
-class ThresholdCheck:
-    """A threshold's outcome."""
-
-    condition: str
-    value: float | None
-    limit: float | None
-    failed: bool
-
-    @property
-    def finding(self) -> str:
-        """The condition, with the figure that was found."""
-        found = "it could not be measured" if self.value is None else f"it is {figure_text(self.value)}"
-        return f"{self.condition} ({found})"
-
-
-@dataclass(frozen=True)
-class Threshold:
-    """Fails if `metric comparison baseline + offset` is true. A missing baseline counts as 0."""
-
-    condition: str
-    metric: str
-    comparison: str
-    baseline: str | None
-    offset: float
-
-    def check(self, figures: Mapping[str, float]) -> ThresholdCheck:
-        """Compare the figures. If one is absent the check fails, so that it never passes in silence."""
-        value, base = figures.get(self.metric), figures.get(self.baseline) if self.baseline else 0
-        if value is None or base is None:
-            return ThresholdCheck(self.condition, None, None, failed=True)
-        limit = base + self.offset
-        return ThresholdCheck(self.condition, value, limit, _COMPARISONS[self.comparison](value, limit))
-
-
-def figure_text(figure: float | None) -> str:
-    """Four significant digits, or every digit of a large count."""
-    return "–" if figure is None else f"{figure:.4g}" if abs(figure) < 1000 else f"{figure:,.0f}"
-
-
-def read_thresholds(conditions: Iterable[str], metrics: Collection[str], example: str) -> list[Threshold]:
-    """Parse conditions on these metrics. A message about a malformed one shows the `example`."""
-    texts = [conditions] if isinstance(conditions, str) else conditions
-    return [_parse(text, metrics, example) for text in texts]
-
-
-def require_measurable(thresholds: Iterable[Threshold], obstacles: Mapping[str, str | None]) -> None:
-    """Refuse a threshold on a figure that cannot be measured. `obstacles` says what each such needs."""
-    for threshold in thresholds:
-        for name in filter(None, (threshold.metric, threshold.baseline)):
-            if lacking := obstacles.get(name):
-                raise UsageError(f"cannot check {threshold.condition!r}: {name} needs {lacking}.")
-
-
-def _parse(condition: str, metrics: Collection[str], example: str) -> Threshold:
-    match = _CONDITION.fullmatch(condition.strip())
-    if not match:
-        raise UsageError(f"cannot read the condition {condition!r}. Write it like {example}.")
-    metric, comparison, number, baseline, offset = match.groups()
-    for name in filter(None, (metric, baseline)):
-        if name not in metrics:
-            hint = suggest(name, metrics) or f" Choose from {', '.join(metrics)}."
-            raise UsageError(f"unknown metric {name!r} in {condition!r}.{hint}")
-    unspaced = "".join((number or offset or "0").split())
-    return Threshold(match[0], metric, comparison, baseline, float(unspaced))
-
-
-# With fewer rows than this in any table, a model or an attack has nothing to go on.
-LEAST_ROWS = 20
-
-Topic = Literal["Privacy", "Fidelity", "Utility"]
-Need = Literal["holdout", "target", "rows", "unit", "tables"]
-
-
-@dataclass(frozen=True)
 class Metric:
-    """A figure that is reported, and the figure that stands beside it as its baseline."""
+    """A figure in the report. Its `baseline` is the name of another figure, or the ideal value."""
 
     name: str
     topic: Topic
@@ -102,10 +40,8 @@ class Metric:
     meaning: str
     unit: Literal["%", ""]
     needs: tuple[Need, ...]
-    baseline: str | float  # The name of another figure, or the ideal value.
+    baseline: str | float
 
-
-_ATTACK: tuple[Need, ...] = ("holdout", "rows")
 
 # fmt: off
 METRICS = {metric.name: metric for metric in (
@@ -117,7 +53,7 @@ METRICS = {metric.name: metric for metric in (
            "%", ("unit",), "row_copies_real"),
     Metric("rare_values", "Privacy", "People's own values",
            "People whose rare constant, such as a date of birth, is in the output, in the worst column.",
-           "%", ("unit", *_ATTACK), "rare_values_real"),
+           "%", ("people", *_ATTACK), "rare_values_real"),
     Metric("identifiers", "Privacy", "Real identifiers",
            "Synthetic names, addresses and the like that occur in the training rows, in the worst column.",
            "%", (), "identifiers_real"),
@@ -178,47 +114,94 @@ METRICS = {metric.name: metric for metric in (
 )}
 # fmt: on
 
-
-def topic_of(flag: str) -> Topic:
-    """A flag that is no metric's says that the tables were not split by person, which concerns privacy."""
-    return METRICS[flag].topic if flag in METRICS else "Privacy"
-
-
-def _needs_by_name() -> dict[str, tuple[Need, ...]]:
-    needs: dict[str, tuple[Need, ...]] = {}
-    for metric in METRICS.values():
-        needs[metric.name] = metric.needs
-        if isinstance(metric.baseline, str):
-            needs[metric.baseline] = (*metric.needs, "holdout") if metric.topic == "Privacy" else metric.needs
-    # No flags would mean little if the attacks had not run.
-    return needs | {"duplicates": (), "flags": _ATTACK}
+# What each figure needs, baselines included. A count of flags would mean little without the attacks.
+NEEDS = {name: metric.needs for name, metric in METRICS.items()} | {"duplicates": (), "flags": _ATTACK}
+NEEDS |= {
+    metric.baseline: (*metric.needs, "holdout") if metric.topic == "Privacy" else metric.needs
+    for metric in METRICS.values()
+    if isinstance(metric.baseline, str)
+}
 
 
-NEEDS = _needs_by_name()
+def obstacles(met: Mapping[Need, object]) -> dict[str, str]:
+    """Say what each figure that cannot be measured lacks. A need that `met` leaves out counts as met."""
+    unmet = {name: [need for need in needs if not met.get(need, True)] for name, needs in NEEDS.items()}
+    return {name: _REQUIREMENTS[needs[0]] for name, needs in unmet.items() if needs}
 
 
-def obstacle(
-    name: str, *, holdout: bool, target: bool, rows: int, unit: bool = True, tables: bool = True
-) -> str | None:
-    """What a figure needs and lacks, as words to follow "it needs". `rows` is of the smallest table."""
-    lacking: dict[Need, str | None] = {
-        "holdout": None if holdout else "real rows that the synthesizer never saw (--holdout)",
-        "target": None if target else "a column to predict (--target)",
-        "unit": None if unit else "several rows per person (--unit)",
-        "tables": None if tables else "related tables",
-        "rows": None if rows >= LEAST_ROWS else f"at least {LEAST_ROWS} rows in each table",
-    }
-    return next(filter(None, (lacking[need] for need in NEEDS[name])), None)
+@dataclass(frozen=True)
+class ThresholdCheck:
+    """The outcome of a `--fail-if` condition."""
+
+    condition: str
+    value: float | None
+    limit: float | None
+    failed: bool
+
+    @property
+    def finding(self) -> str:
+        """The condition, with the figure that was found."""
+        found = "it could not be measured" if self.value is None else f"it is {figure_text(self.value)}"
+        return f"{self.condition} ({found})"
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """A condition that fails if `metric comparison baseline + offset` is true. No baseline counts as 0."""
+
+    condition: str
+    metric: str
+    comparison: str
+    baseline: str | None
+    offset: float
+
+    def check(self, figures: Mapping[str, float]) -> ThresholdCheck:
+        """Compare the figures. If one is absent the check fails, so that it never passes in silence."""
+        value = figures.get(self.metric)
+        base = figures.get(self.baseline) if self.baseline else 0
+        if value is None or base is None:
+            return ThresholdCheck(self.condition, None, None, failed=True)
+        limit = base + self.offset
+        return ThresholdCheck(self.condition, value, limit, _COMPARISONS[self.comparison](value, limit))
+
+
+def figure_text(figure: float | None) -> str:
+    """Format a figure with four significant digits, or with every digit if it is large."""
+    return "–" if figure is None else f"{figure:.4g}" if abs(figure) < 1000 else f"{figure:,.0f}"
+
+
+def read_thresholds(conditions: Iterable[str], metrics: Collection[str], example: str) -> list[Threshold]:
+    """Parse conditions on these metrics. The error for a malformed one shows the `example`."""
+    thresholds = []
+    for text in [conditions] if isinstance(conditions, str) else conditions:
+        if not (match := _CONDITION.fullmatch(text.strip())):
+            raise UsageError(f"cannot read the condition {text!r}. Write it like {example}.")
+        metric, comparison, number, baseline, offset = match.groups()
+        for name in filter(None, (metric, baseline)):
+            if name not in metrics:
+                hint = suggest(name, metrics) or f" Choose from {', '.join(metrics)}."
+                raise UsageError(f"unknown metric {name!r} in {text!r}.{hint}")
+        unspaced = "".join((number or offset or "0").split())
+        thresholds.append(Threshold(match[0], metric, comparison, baseline, float(unspaced)))
+    return thresholds
 
 
 def parse_thresholds(
     conditions: Iterable[str], *, holdout: bool, target: bool, rows: int = LEAST_ROWS
 ) -> list[Threshold]:
-    """Parse conditions such as 'membership > 0.55', and refuse those that the inputs cannot answer.
+    """Parse conditions on an evaluation, and refuse those that its inputs cannot answer.
 
-    `rows` is the size of the smallest table, if it is known yet.
+    `rows` is the size of the smallest table, if that is known yet.
     """
     thresholds = read_thresholds(conditions, NEEDS, "'membership > 0.55' or 'copies > copies_real + 1'")
-    obstacles = {name: obstacle(name, holdout=holdout, target=target, rows=rows) for name in NEEDS}
-    require_measurable(thresholds, obstacles)
+    unmeasured = obstacles({"holdout": holdout, "target": target, "rows": rows >= LEAST_ROWS})
+    require_measurable(thresholds, unmeasured)
     return thresholds
+
+
+def require_measurable(thresholds: Iterable[Threshold], unmeasured: Mapping[str, str]) -> None:
+    """Refuse a threshold on a figure that cannot be measured. `unmeasured` says what each such lacks."""
+    for threshold in thresholds:
+        for name in (threshold.metric, threshold.baseline):
+            if name and name in unmeasured:
+                raise UsageError(f"cannot check {threshold.condition!r}: {name} needs {unmeasured[name]}.")

@@ -1,26 +1,81 @@
-"""What an evaluation found.
-
-The words and numbers that the terminal summary and the page share.
-
-An evaluation in a notebook: the verdict and the figures, without the plots.
-
-The page's section on related tables.
-"""
+"""What an evaluation found, and the words in which the terminal, the page and a notebook say it."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from arfsynth.core.errors import ThresholdError, listed
-from arfsynth.core.notebook import Elements, Status, bullets, flag, long_table, table, tag, view
+from arfsynth.core.notebook import long_table, view
 from arfsynth.evaluation.estimates import Estimate
-from arfsynth.evaluation.fidelity import Divergence
-from arfsynth.evaluation.histograms import Histogram
-from arfsynth.evaluation.metrics import METRICS, Metric, ThresholdCheck, Topic, topic_of
-from arfsynth.evaluation.reuse import Reuse
+from arfsynth.evaluation.metrics import METRICS, Metric, ThresholdCheck, Topic
 
+Status = Literal["clear", "flagged", "unknown"]
+
+# By topic: the metric without which there is no verdict, the verdict if clear, and the verdict if flagged.
+TOPICS: dict[Topic, tuple[str, str, str]] = {
+    "Privacy": (
+        "membership",
+        "No sign that the synthetic rows give individuals away.",
+        "The synthetic table gives away something of real people.",
+    ),
+    "Fidelity": (
+        "detect",
+        "The synthetic rows resemble the real ones.",
+        "The synthetic rows differ clearly from the real ones.",
+    ),
+    "Utility": (
+        "utility",
+        "Models of the target come out about as they do on the real rows.",
+        "A model of the target comes out clearly different on the synthetic rows.",
+    ),
+}
+IDENTIFIER_HEADER = ("Identifier", "Kind", "Real values reused", "In held-out rows")
+METRIC_HEADER = ("Metric", "Synthetic (95 %)", "Baseline (95 %)", "")
+TERM_HEADER = ("Term", "Synthetic (95 %)", "Real (95 %)", "")
+TABLE_HEADER = ("Table", "Made", "Real rows", "Synthetic rows", "Columns", "Furthest", "Copied rows", "")
 _HEADLINE = ("copies", "membership", "detect", "utility", "effects_kept")
+_PLOTS = ("histograms", "distances", "count_histogram", "trajectories")
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """The distance between two distributions in percent, and the same for a random split of their rows."""
+
+    columns: tuple[str, ...]
+    distance: float
+    chance: float
+
+    @property
+    def name(self) -> str:
+        return " × ".join(self.columns)
+
+    @property
+    def excess(self) -> float:
+        return self.distance - self.chance
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """Shares of the rows. With `edges`, the bins are intervals, and the first and the last are open."""
+
+    real: tuple[float, ...]
+    synthetic: tuple[float, ...]
+    levels: tuple[str, ...] = ()
+    edges: tuple[str, ...] = ()
+    missing: tuple[float, float] = (0, 0)
+
+
+@dataclass(frozen=True)
+class Reuse:
+    """How many of an identifier column's values are also in the training rows."""
+
+    column: str
+    kind: str
+    count: int
+    synthetic: Estimate
+    holdout: Estimate | None
+    by_chance: bool  # Made-up values could match as often, as common names and row numbers do.
+    flagged: bool
 
 
 @dataclass(frozen=True)
@@ -39,14 +94,12 @@ class Regression:
     """One regression, fitted to the complete `rows` of each table."""
 
     kind: Literal["linear", "logistic"]
-    event: str | None
-    """The value of the target whose log-odds a logistic regression gives."""
+    event: str | None  # The value of the target whose log-odds a logistic regression gives.
     predictors: list[str]
     references: dict[str, str]
     rows: dict[str, int]
     terms: list[Term]
-    omitted: int
-    """How many terms are not shown, since they are collinear or rest on too few rows."""
+    omitted: int  # The terms that are not shown, because they are collinear or rest on too few rows.
 
 
 @dataclass(frozen=True)
@@ -61,10 +114,10 @@ class BrokenLaw:
 
 @dataclass(frozen=True)
 class Persistence:
-    """How a column follows its previous value, in percent: by rank correlation, or by staying the same."""
+    """How closely a column follows its previous value within a person, in percent."""
 
     column: str
-    measure: Literal["correlation", "same", "constant"]
+    measure: str  # Rank "correlation", rows that stay the "same", or that for a real "constant".
     real: float
     synthetic: float
 
@@ -75,7 +128,7 @@ class Persistence:
 
 @dataclass(frozen=True)
 class Histories:
-    """Tables with several rows per person."""
+    """The findings on a table with several rows per person."""
 
     unit: str
     order: str | None
@@ -85,19 +138,19 @@ class Histories:
 
 @dataclass(frozen=True)
 class Trajectories:
-    """A column by the number of a person's row: five real quantiles at each, and synthetic lines."""
+    """A column along people's rows: real quantiles (positions, 5), and synthetic people's values."""
 
     column: str
     bands: list[list[float]]
     lines: list[list[float]]
 
 
-@dataclass(frozen=True)
+@dataclass
 class TableFindings:
-    """One of several related tables. Figures are in percent, and None where they were not measured."""
+    """The findings on one of several tables. Figures are in percent, and None if not measured."""
 
     name: str
-    kind: Literal["learned", "made up", "copied"]
+    kind: str
     real_rows: int
     synthetic_rows: int
     shape: float | None = None
@@ -108,7 +161,7 @@ class TableFindings:
 
 @dataclass(frozen=True)
 class Relationship:
-    """The mean rows per parent by one reference, and the distance between their distributions in percent."""
+    """A reference's mean rows per parent, and the distance between their distributions in percent."""
 
     name: str
     real: float
@@ -119,8 +172,8 @@ class Relationship:
 
 
 @dataclass(frozen=True)
-class KeptLaw:
-    """A law across tables, and the percentage of rows that break it."""
+class CrossTableLaw:
+    """A law across tables, and the percentages of rows that break it."""
 
     text: str
     real: float
@@ -129,12 +182,12 @@ class KeptLaw:
 
 @dataclass
 class Related:
-    """Related tables. The evaluation's rows are then the families of `unit`."""
+    """The findings on related tables. The evaluation's rows are then the people in the table `unit`."""
 
     unit: str | None
-    tables: list[TableFindings]
+    tables: list[TableFindings] = field(default_factory=list)
     references: list[Relationship] = field(default_factory=list)
-    laws: list[KeptLaw] = field(default_factory=list)
+    laws: list[CrossTableLaw] = field(default_factory=list)
 
 
 @dataclass(repr=False)
@@ -174,41 +227,38 @@ class Evaluation:
         return f"<Evaluation of {self.rows['synthetic']:,} rows: {', '.join([*figures, *checks])}; {flags}>"
 
     def _repr_html_(self) -> str:
-
-        return to_view(self)
+        _, headline, grounds = conclusion(self)
+        figures = long_table(METRIC_HEADER, [metric_cells(line) for t in TOPICS for line in lines(self, t)])
+        if not self.regression:
+            return view(headline, grounds, figures, sizes(self))
+        terms = long_table(TERM_HEADER, [*map(term_cells, self.regression.terms)])
+        return view(headline, grounds, figures, " ".join(regression_sentences(self)), terms, sizes(self))
 
     def raise_if_failed(self) -> None:
         """Raise `ThresholdError` if any requested check failed."""
-        failed = [check.finding for check in self.checks if check.failed]
-        if failed:
+        if failed := [check.finding for check in self.checks if check.failed]:
             raise ThresholdError(f"the synthetic table fails on {'; '.join(failed)}.")
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything but the plots, in JSON's types."""
-        found = asdict(self)
-        del found["histograms"], found["distances"], found["count_histogram"], found["trajectories"]
-        return found
+        """Return everything but the plots, in JSON's types."""
+        return {name: found for name, found in asdict(self).items() if name not in _PLOTS}
 
 
-TOPICS: tuple[Topic, ...] = ("Privacy", "Fidelity", "Utility")
-_CLEAR = {
-    "Privacy": "No sign that the synthetic rows give individuals away.",
-    "Fidelity": "The synthetic rows resemble the real ones.",
-    "Utility": "Models of the target come out about as they do on the real rows.",
-}
-_FLAGGED = {
-    "Privacy": "The synthetic table gives away something of real people.",
-    "Fidelity": "The synthetic rows differ clearly from the real ones.",
-    "Utility": "A model of the target comes out clearly different on the synthetic rows.",
-}
-IDENTIFIER_HEADER = ("Identifier", "Kind", "Real values reused", "In held-out rows")
-METRIC_HEADER = ("Metric", "Synthetic (95 %)", "Baseline (95 %)", "")
-TERM_HEADER = ("Term", "Synthetic (95 %)", "Real (95 %)", "")
-_DECIDING = {"Privacy": "membership", "Fidelity": "detect", "Utility": "utility"}
+def record(result: Evaluation, name: str, found: Estimate | float, usual: Estimate | float | None) -> None:
+    """Add a metric's figure, and that of its baseline if there is one."""
+    for key, figure in ((name, found), (str(METRICS[name].baseline), usual)):
+        if figure is not None:
+            result.metrics[key] = figure if isinstance(figure, Estimate) else Estimate(figure)
 
 
-@dataclass(frozen=True)
-class MetricLine:
+def lack(result: Evaluation, what: str, *names: str) -> None:
+    """Note that these figures and their baselines need `what`, unless they lack something else already."""
+    for name in (*names, *(METRICS[name].baseline for name in names if name in METRICS)):
+        if isinstance(name, str):
+            result.unmeasured.setdefault(name, what)
+
+
+class MetricLine(NamedTuple):
     """A measured metric beside its baseline."""
 
     metric: Metric
@@ -218,28 +268,35 @@ class MetricLine:
 
 
 def lines(evaluation: Evaluation, topic: Topic) -> list[MetricLine]:
-    def baseline(metric: Metric) -> Estimate | None:
-        if isinstance(metric.baseline, str):
-            return evaluation.metrics.get(metric.baseline)
-        return Estimate(metric.baseline)
+    """List a topic's measured metrics."""
+    figures = evaluation.metrics
+    found = []
+    for name, metric in METRICS.items():
+        if metric.topic == topic and name in figures:
+            baseline = metric.baseline
+            usual = figures.get(baseline) if isinstance(baseline, str) else Estimate(baseline)
+            found.append(MetricLine(metric, figures[name], usual, name in evaluation.flags))
+    return found
 
-    return [
-        MetricLine(metric, evaluation.metrics[name], baseline(metric), name in evaluation.flags)
-        for name, metric in METRICS.items()
-        if metric.topic == topic and name in evaluation.metrics
-    ]
+
+def reasons(evaluation: Evaluation, topic: Topic) -> list[str]:
+    """List the reasons for a topic's flags. The flag `unit`, which is no metric, concerns privacy."""
+    flags = evaluation.flags
+    return [flags[name] for name in flags if (METRICS[name].topic if name in METRICS else "Privacy") == topic]
 
 
 def verdict(evaluation: Evaluation, topic: Topic) -> tuple[Status, str]:
+    """Judge one topic, in a sentence."""
+    deciding, if_clear, if_flagged = TOPICS[topic]
     if reasons(evaluation, topic):
-        return "flagged", _FLAGGED[topic]
-    if lacking := evaluation.unmeasured.get(_DECIDING[topic]):
+        return "flagged", if_flagged
+    if lacking := evaluation.unmeasured.get(deciding):
         return "unknown", f"Not established: that needs {lacking}."
-    return "clear", _CLEAR[topic]
+    return "clear", if_clear
 
 
 def conclusion(evaluation: Evaluation) -> tuple[Status, str, list[str]]:
-    """The verdict on the whole table, for whoever approves its release: a headline, and the reasons."""
+    """Judge the whole table, for whoever approves its release: a status, a headline and the reasons."""
     privacy, fidelity, utility = (verdict(evaluation, topic)[0] for topic in TOPICS)
     failed = [f"A requested check failed: {check.finding}." for check in evaluation.checks if check.failed]
     found = [*failed, *(reason for topic in TOPICS for reason in reasons(evaluation, topic))]
@@ -260,147 +317,86 @@ def conclusion(evaluation: Evaluation) -> tuple[Status, str, list[str]]:
     return "clear", "No leak was found, and the table resembles the real one.", grounds
 
 
-def reasons(evaluation: Evaluation, topic: Topic) -> list[str]:
-    return [reason for name, reason in evaluation.flags.items() if topic_of(name) == topic]
-
-
 def omissions(evaluation: Evaluation) -> list[str]:
-    """Sentences on what was not measured, one for each thing that was lacking."""
+    """Say what was not measured, in a sentence for each thing that was lacking."""
+    applies = {"unit": evaluation.histories, "tables": evaluation.related}
+    applies["people"] = evaluation.histories or evaluation.related
     by_need: dict[str, list[str]] = {}
-    beside_the_point = {"target"} if evaluation.related else {"tables"}
-    beside_the_point |= set() if evaluation.histories else {"unit"}
-    for name, lacking in evaluation.unmeasured.items():
-        if name in METRICS and not beside_the_point.intersection(METRICS[name].needs):
-            by_need.setdefault(lacking, []).append(METRICS[name].title.lower())
+    for name, metric in METRICS.items():
+        if name in evaluation.unmeasured and all(applies.get(need, True) for need in metric.needs):
+            by_need.setdefault(evaluation.unmeasured[name], []).append(metric.title.lower())
     return [f"Not measured: {', '.join(titles)}. That needs {need}." for need, titles in by_need.items()]
 
 
 def sizes(evaluation: Evaluation) -> str:
+    """Say how many rows, people and columns were compared."""
     words = {"real": "training", "synthetic": "synthetic", "holdout": "held-out"}
-    counts = [f"{rows:,} {words[role]} rows" for role, rows in evaluation.rows.items()]
+    counts = {role: f"{rows:,} {words[role]}" for role, rows in evaluation.rows.items()}
     if (related := evaluation.related) and related.unit:
-        families = ", ".join(f"{rows:,} {words[role]}" for role, rows in evaluation.rows.items())
-        return f"{len(related.tables):,} tables; families of {related.unit}: {families}"
-    if evaluation.histories:
-        people = evaluation.histories.people.values()
-        counts = [f"{rows} of {count:,} people" for rows, count in zip(counts, people, strict=True)]
-    return ", ".join([*counts, f"{len(evaluation.columns):,} columns"])
+        return f"{len(related.tables):,} tables; families of {related.unit}: {', '.join(counts.values())}"
+    people = evaluation.histories.people if evaluation.histories else {}
+    rows = [f"{counts[role]} rows" + (f" of {people[role]:,} people" if people else "") for role in counts]
+    return ", ".join([*rows, f"{len(evaluation.columns):,} columns"])
 
 
-def value(estimate: Estimate | None, unit: str) -> str:
-    return f"{_number(estimate.value, unit)} {unit}".strip() if estimate else "–"
-
-
-def interval(estimate: Estimate | None, unit: str) -> str:
-    return " to ".join(_number(end, unit) for end in estimate.interval or ()) if estimate else ""
+def regression_sentences(evaluation: Evaluation) -> list[str]:
+    """Say what the regression is, and what its table leaves out."""
+    if not (regression := evaluation.regression):
+        return []
+    rows = f"on {regression.rows['real']:,} real and {regression.rows['synthetic']:,} synthetic complete rows"
+    event = "" if regression.event is None else f" = {regression.event}, in log-odds"
+    said = [f"{regression.kind.title()} regression of {evaluation.target}{event}, {rows}."]
+    if regression.references:
+        said.append(f"Reference levels: {', '.join(map('='.join, regression.references.items()))}.")
+    if regression.omitted:
+        said.append(f"Terms left out as collinear, or as resting on too few rows: {regression.omitted}.")
+    return said
 
 
 def identifier_cells(reuse: Reuse) -> list[str]:
-    """The cells under `IDENTIFIER_HEADER`."""
-    doubt = ", may be chance" if reuse.by_chance else ""
-    found = f"{reuse.count:,} ({value(reuse.synthetic, '%')}){doubt}"
-    return [reuse.column, reuse.kind.replace("_", " "), found, value(reuse.holdout, "%")]
+    """Format a row under `IDENTIFIER_HEADER`."""
+    found = f"{reuse.count:,} ({format_estimate(reuse.synthetic)[0]})" + ", may be chance" * reuse.by_chance
+    return [reuse.column, reuse.kind.replace("_", " "), found, format_estimate(reuse.holdout)[0]]
 
 
 def metric_cells(line: MetricLine) -> list[str]:
-    """The cells under `METRIC_HEADER`."""
-
-    def cell(estimate: Estimate | None) -> str:
-        figure, ends = value(estimate, line.metric.unit), interval(estimate, line.metric.unit)
-        return f"{figure:>7} ({ends})" if ends else f"{figure:>7}"
-
-    return [line.metric.name, cell(line.found), cell(line.baseline), "FLAG" * line.flagged]
+    """Format a row under `METRIC_HEADER`."""
+    pairs = (format_estimate(estimate, line.metric.unit) for estimate in (line.found, line.baseline))
+    cells = (f"{figure:>7} ({ends})" if ends else f"{figure:>7}" for figure, ends in pairs)
+    return [line.metric.name, *cells, "FLAG" * line.flagged]
 
 
 def term_cells(term: Term) -> list[str]:
-    """The cells under `TERM_HEADER`."""
-    cells = (coefficient(estimate) for estimate in (term.synthetic, term.real))
-    return [term.name, *(f"{figure} ({ends})" for figure, ends in cells), "FLAG" * term.changed]
+    """Format a row under `TERM_HEADER`."""
+    pairs = map(format_coefficient, (term.synthetic, term.real))
+    return [term.name, *(f"{figure} ({ends})" for figure, ends in pairs), "FLAG" * term.changed]
 
 
-def coefficient(estimate: Estimate | None) -> tuple[str, str]:
-    """A coefficient and its interval, with the digits that the interval's width warrants."""
+def table_cells(found: TableFindings) -> list[str]:
+    """Format a row under `TABLE_HEADER`, without the flag."""
+    furthest = f"{found.furthest.name} {format_percent(found.furthest.distance)}" if found.furthest else "–"
+    real, synthetic = f"{found.real_rows:,}", f"{found.synthetic_rows:,}"
+    shape, copies = format_percent(found.shape), format_percent(found.copies)
+    return [found.name, found.kind, real, synthetic, shape, furthest, copies]
+
+
+def format_percent(figure: float | None) -> str:
+    return "–" if figure is None else f"{figure:.1f} %"
+
+
+def format_estimate(estimate: Estimate | None, unit: str = "%") -> tuple[str, str]:
+    """Format a figure and its interval. A small percentage keeps a digit, so that a few copies show."""
+    if estimate is None:
+        return "–", ""
+    numbers = (estimate.value, *(estimate.interval or ()))
+    value, *ends = (format(n, ".3f" if not unit else ".1g" if 0.0001 < n < 0.095 else ".1f") for n in numbers)
+    return f"{value} {unit}".strip(), " to ".join(ends)
+
+
+def format_coefficient(estimate: Estimate | None) -> tuple[str, str]:
+    """Format a coefficient and its interval, with the digits that the interval's width warrants."""
     if estimate is None:
         return "–", "too few rows"
     decimals = 1 - math.floor(math.log10((estimate.high - estimate.low) / 2 or 1))
     form = f"z,.{max(decimals, 0)}f" if -6 < decimals < 7 else ".3g"
     return f"{estimate.value:{form}}", f"{estimate.low:{form}} to {estimate.high:{form}}"
-
-
-def regression_sentences(evaluation: Evaluation) -> Iterator[str]:
-    """What the regression is, and what its table leaves out."""
-    if not (regression := evaluation.regression):
-        return
-    rows = f"on {regression.rows['real']:,} real and {regression.rows['synthetic']:,} synthetic complete rows"
-    if regression.event is None:
-        yield f"Linear regression of {evaluation.target}, {rows}."
-    else:
-        yield f"Logistic regression of {evaluation.target} = {regression.event}, in log-odds, {rows}."
-    if regression.references:
-        yield f"Reference levels: {', '.join(map('='.join, regression.references.items()))}."
-    if regression.omitted:
-        yield f"Terms left out as collinear, or as resting on too few rows: {regression.omitted}."
-
-
-def _number(number: float, unit: str) -> str:
-    if not unit:
-        return f"{number:.3f}"
-    return f"{number:.1g}" if 0.0001 < number < 0.095 else f"{number:.1f}"  # A few copies are not "0.0 %".
-
-
-def to_view(evaluation: Evaluation) -> str:
-    _, headline, reasons = conclusion(evaluation)
-    lines = [line for topic in TOPICS for line in lines(evaluation, topic)]
-    parts = [bullets(reasons), table(METRIC_HEADER, map(metric_cells, lines))]
-    if regression := evaluation.regression:
-        parts.append(tag("p", " ".join(regression_sentences(evaluation))))
-        parts.append(long_table(TERM_HEADER, [*map(term_cells, regression.terms)]))
-    return view(headline, *parts, tag("p", sizes(evaluation)))
-
-
-TABLE_HEADER = ("Table", "Made", "Real rows", "Synthetic rows", "Columns", "Furthest", "Copied rows", "")
-
-
-def section(evaluation: Evaluation) -> Elements:
-    if not (related := evaluation.related):
-        return
-    yield tag("h2", "Tables")
-    yield tag(
-        "p",
-        "Each table is compared by itself and beside the row that owns it. The distance of its columns is "
-        "their mean, and the furthest is the column or pair that lies most beyond chance.",
-    )
-    yield table(TABLE_HEADER, ([*table_cells(each), flag(bool(each.flags))] for each in related.tables))
-    if related.references:
-        yield tag("h3", "Rows per parent")
-        header = ("Reference", "Real mean", "Synthetic mean", "Distance", "By chance", "")
-        yield table(header, ([*_reference_cells(each), flag(each.flagged)] for each in related.references))
-    if related.laws:
-        yield tag("h3", "Laws across tables")
-        yield table(("Law", "Real rows that break it", "Synthetic rows"), map(_law_cells, related.laws))
-
-
-def table_cells(found: TableFindings) -> list[str]:
-    """The cells under `TABLE_HEADER`, but for the flag."""
-    furthest = f"{found.furthest.name} {_percent(found.furthest.distance)}" if found.furthest else "–"
-    sizes = (f"{rows:,}" for rows in (found.real_rows, found.synthetic_rows))
-    return [found.name, found.kind, *sizes, _percent(found.shape), furthest, _percent(found.copies)]
-
-
-def _reference_cells(found: Relationship) -> list[str]:
-    chance = None if found.distance is None else found.chance
-    return [
-        found.name,
-        f"{found.real:,.2f}",
-        f"{found.synthetic:,.2f}",
-        _percent(found.distance),
-        _percent(chance),
-    ]
-
-
-def _law_cells(law: KeptLaw) -> list[str]:
-    return [law.text, _percent(law.real), _percent(law.synthetic)]
-
-
-def _percent(figure: float | None) -> str:
-    return "–" if figure is None else f"{figure:.1f} %"

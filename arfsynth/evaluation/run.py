@@ -1,73 +1,42 @@
-"""Measure any tool's synthetic table: its fidelity, its utility and what it gives away.
-
-The evaluation from start to end.
-
-The evaluation of related tables: the attacks run on whole families, and each table is compared too.
-
-Open several sets of related tables alike, to be evaluated.
-"""
+"""The evaluation from start to end. Every kind of dataset takes the same path through `_measure`."""
 
 import os
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
 from arfsynth.core.config import for_table
-from arfsynth.core.errors import UsageError, listed, suggest, warn
+from arfsynth.core.errors import UsageError, suggest, warn
 from arfsynth.core.executors import usable_cores
 from arfsynth.core.hints import as_list, build, check_number, split_names, values_of
-from arfsynth.core.settings import ColumnSettings, ReadSettings, Settings, UnitSettings
-from arfsynth.evaluation import effects, fidelity, flags, histories, laws, measures, people, references, reuse
-from arfsynth.evaluation.estimates import Estimate, exceeds, percent
-from arfsynth.evaluation.families import (
-    EVERY_ROW,
-    UNIT,
-    family_rows,
-    own_columns,
-    personal_keys,
-    rows_beside,
-    summed_columns,
-)
-from arfsynth.evaluation.inputs import Inputs, People, prepare
-from arfsynth.evaluation.metrics import (
-    LEAST_ROWS,
-    NEEDS,
-    Threshold,
-    obstacle,
-    parse_thresholds,
-    require_measurable,
-)
+from arfsynth.core.settings import ReadSettings, Settings
+from arfsynth.evaluation import fidelity, metrics, privacy, relations
+from arfsynth.evaluation.datasets import OneTable, People, RelatedTables
+from arfsynth.evaluation.estimates import Estimate
+from arfsynth.evaluation.metrics import LEAST_ROWS, NEEDS, parse_thresholds, require_measurable
 from arfsynth.evaluation.report import write_report
-from arfsynth.evaluation.result import Evaluation, Related, TableFindings
-from arfsynth.evaluation.summaries import spooled, with_people
-from arfsynth.io import Source, TableLike, open_table
-from arfsynth.io.reader import DatasetLike, is_database, open_dataset
-from arfsynth.io.schema import Dataset
-from arfsynth.io.sql import name_of
-from arfsynth.model.fitting import outline_tables
-from arfsynth.model.history import origin
-from arfsynth.model.holdout import main_unit
-from arfsynth.model.model import TableModel
-from arfsynth.model.plan import TableVetoes
-from arfsynth.model.tables import ColumnPath, LinkedTables
+from arfsynth.evaluation.result import Evaluation, lack
+from arfsynth.evaluation.samples import Samples
+from arfsynth.evaluation.utility import measure_utility
+from arfsynth.io.reader import DatasetLike, TableLike, open_dataset
+from arfsynth.io.schema import ONE_TABLE, Dataset
+from arfsynth.io.source import Source
 from arfsynth.model.units import find_unit
 
 __all__ = ["Evaluation", "evaluate", "parse_thresholds", "write_report"]
-
 
 LEAST_K = 5  # A report travels further than the data, so a lower k for the synthesizer does not carry over.
 
 
 def evaluate(
-    real: TableLike | DatasetLike,
-    synthetic: TableLike | DatasetLike,
-    holdout: TableLike | DatasetLike | None = None,
+    real: TableLike | DatasetLike | Dataset,
+    synthetic: TableLike | DatasetLike | Dataset,
+    holdout: TableLike | DatasetLike | Dataset | None = None,
     *,
     target: str | None = None,
     predictors: Sequence[str] = (),
@@ -94,107 +63,66 @@ def evaluate(
     check_number("k", k)
     check_number("seed", seed, least=0)
     check_number("jobs", jobs, least=1)
-    named = {"unit": unit, "order": order, "veto": veto or None, "tables": tables or None}
-    own = values_of(settings or ReadSettings()) | {name: v for name, v in named.items() if v is not None}
-    if is_database(real, build(UnitSettings, {"table": own["table"], "tables": own.get("tables")})):
-        if target is not None or predictors:
-            raise UsageError("--target and --predictors are for one table. Choose it with --table.")
-        chosen = build(Settings, own | {"k": k, "seed": seed or 0, "jobs": jobs})
-        return evaluate_related(real, synthetic, holdout, chosen, fail_if)  # type: ignore[arg-type]
-    settings = settings or ReadSettings()
-    if own.get("tables"):
-        settings = replace(settings, columns=for_table(build(Settings, own)).columns)
-    if unit is None and isinstance(settings, UnitSettings):
-        unit, order = settings.unit, order or settings.order
-    request = _Request(settings, target, predictors, veto, fail_if, unit, order, max(k, LEAST_K), jobs)
-    return request.evaluate(real, synthetic, holdout, np.random.default_rng(seed or 0))
-
-
-@dataclass(frozen=True)
-class _Request:
-    """How one table is to be evaluated."""
-
-    settings: ReadSettings
-    target: str | None
-    predictors: Sequence[str]
-    veto: Sequence[str]
-    fail_if: Sequence[str]
-    unit: str | None
-    order: str | None
-    k: int
-    jobs: int | None
-
-    def evaluate(
-        self, real: TableLike, synthetic: TableLike, holdout: TableLike | None, rng: np.random.Generator
-    ) -> Evaluation:
-        self._check()
-        given = {"holdout": holdout is not None, "target": self.target is not None}
-        thresholds = parse_thresholds(self.fail_if, **given)
-        with ExitStack() as stack:
-            sources = self._open(real, {"synthetic": synthetic, "holdout": holdout}, stack)
-            inputs = self._prepare(sources, rng, stack)
-            result = Evaluation({role: source.rows for role, source in sources.items()}, self.k, self.target)
-            result.subject, result.notes = _subject(synthetic, real), [*inputs.notes]
-            result.unmeasured = _obstacles(inputs, given, min(result.rows.values()))
-            if self.unit is None and (advice := _advice_on_unit(inputs, result.rows["real"])):
-                result.flags["unit"] = advice
-                if not isinstance(real, Source):  # Else whoever opened it has warned.
-                    warn(f"{sources['real'].name}: {advice}")
-            with threadpool_limits(1):  # On a busy machine, OpenMP's spinning threads make boosting crawl.
-                for measure in _MEASURES:
-                    require_measurable(thresholds, result.unmeasured)
-                    measure(result, inputs, rng)
-        conclude(result, thresholds)
-        return result
-
-    def _check(self) -> None:
-        if self.order and self.unit is None:
-            raise UsageError("--order puts the rows of each unit in order. Name the unit with --unit.")
-        if self.predictors and self.target is None:
-            raise UsageError("--predictors needs --target, the column that they predict.")
-
-    def _open(
-        self, real: TableLike, others: Mapping[str, TableLike | None], stack: ExitStack
-    ) -> dict[str, Source]:
-        """The real table decides the types of the others."""
-        first = stack.enter_context(open_table(real, self.settings))
-        return {"real": first} | {
-            role: stack.enter_context(open_table(table, self.settings, like=first.layout))
-            for role, table in others.items()
-            if table is not None
+    named = {"unit": unit, "order": order, "veto": as_list(veto) or None, "tables": tables or None}
+    named = {name: value for name, value in named.items() if value is not None}
+    running = {"k": max(k, LEAST_K), "seed": seed or 0, "jobs": jobs}
+    chosen = for_table(build(Settings, values_of(settings or ReadSettings()) | named | running))
+    if chosen.order and chosen.unit is None:
+        raise UsageError("--order puts the rows of each unit in order. Name the unit with --unit.")
+    if predictors and target is None:
+        raise UsageError("--predictors needs --target, the column that they predict.")
+    thresholds = parse_thresholds(fail_if, holdout=holdout is not None, target=target is not None)
+    # On a busy machine, OpenMP's spinning threads make boosting crawl.
+    with ExitStack() as cleanup, threadpool_limits(1):
+        first = cleanup.enter_context(open_dataset(real, chosen))
+        datasets = {"real": first} | {
+            role: cleanup.enter_context(open_dataset(subject, chosen, like=first.schema))
+            for role, subject in {"synthetic": synthetic, "holdout": holdout}.items()
+            if subject is not None
         }
-
-    def _prepare(self, sources: dict[str, Source], rng: np.random.Generator, stack: ExitStack) -> Inputs:
-        inputs = prepare(sources, self.settings, self.k, rng, self.jobs or usable_cores(), self.unit)
-        if self.unit:
-            inputs = with_people(inputs, self.unit, self.order, self.k, rng, stack)
-        predictors = split_names(self.predictors, sources["real"].schema.names)
-        check_regression(self.target, predictors, inputs.real.encoding.names, inputs.identifiers)
-        return replace(inputs, veto=as_list(self.veto), predictors=predictors)
-
-
-def _advice_on_unit(inputs: Inputs, rows: int) -> str | None:
-    """What to do, if the real table seems to have several rows for each person."""
-    suspect = find_unit(inputs.real.sample, inputs.real.schema, rows, inputs.identifiers)
-    return suspect.advice if suspect else None
-
-
-def conclude(result: Evaluation, thresholds: Sequence[Threshold]) -> None:
-    """Count the flags, and check the thresholds."""
+        result = _measure(datasets, chosen, target, predictors, thresholds, cleanup)
+    if all(isinstance(each, str | os.PathLike) and each != "-" for each in (synthetic, real)):
+        result.subject = " against ".join(Path(datasets[role].name).name for role in ("synthetic", "real"))
+    # Whoever opened a table has warned of its unit.
+    if "--unit" in result.flags.get("unit", "") and not isinstance(real, Source | Dataset):
+        warn(f"{first.name}: {result.flags['unit']}")
     require_measurable(thresholds, result.unmeasured)
     if "flags" not in result.unmeasured:
         result.metrics["flags"] = Estimate(len(result.flags))
     figures = {name: found.value for name, found in result.metrics.items()}
     result.checks = [threshold.check(figures) for threshold in thresholds]
+    return result
 
 
-def _subject(*tables: TableLike) -> str:
-    paths = [
-        Path(name_of(os.fspath(table)))
-        for table in tables
-        if isinstance(table, str | os.PathLike) and table != "-"
-    ]
-    return " against ".join(path.name for path in paths) if len(paths) == len(tables) else ""
+def check_target(
+    dataset: Dataset, target: str | None, predictors: Sequence[str]
+) -> tuple[str, str, list[str]]:
+    """Refuse a target or a predictor that is not there. Returns the table, the column and the predictors.
+
+    Among related tables the target is TABLE.COLUMN, or a column that only one table has, or that the unit's
+    table has. A predictor is a column of the same table, or TABLE.COLUMN of a table that it refers to.
+    """
+    schema = dataset.schema
+    if target is None:
+        return "", "", []
+    if schema.is_one_table:
+        table, column = ONE_TABLE, target
+        names = dataset.source.schema.names
+    else:
+        places = [(name, column) for name, each in schema.tables.items() for column in each.columns]
+        found = [(name, column) for name, column in places if target in (column, f"{name}.{column}")]
+        found = [place for place in found if place[0] == dataset.unit] or found
+        if len(found) != 1:
+            hint = suggest(target, map(".".join, places))
+            raise UsageError(
+                f"the target {target!r} is not a column of exactly one table. Write TABLE.COLUMN.{hint}"
+            )
+        [(table, column)] = found
+        parents = {reference.parent for reference in schema.tables[table].references}
+        names = [*schema.tables[table].columns, *(".".join(place) for place in places if place[0] in parents)]
+    chosen = [n if n in names else n.removeprefix(f"{table}.") for n in split_names(predictors, names)]
+    check_regression(column, chosen, names, (), f"{dataset.name} has no column")
+    return table, column, chosen
 
 
 def check_regression(
@@ -202,9 +130,9 @@ def check_regression(
     predictors: Sequence[str],
     names: Collection[str],
     identifiers: Collection[str],
-    lacking: str = "the tables share no column",
+    lacking: str,
 ) -> None:
-    """Refuse a target or a predictor that is an identifier, or is not among the compared `names`."""
+    """Refuse a target or a predictor that is an identifier, or is not among the `names`."""
     for name in [] if target is None else [target, *predictors]:
         role = "target" if name == target else "predictor"
         if name in identifiers:
@@ -215,236 +143,81 @@ def check_regression(
         raise UsageError(f"{target!r} cannot be both the target and a predictor.")
 
 
-def _obstacles(inputs: Inputs, given: dict[str, bool], rows: int) -> dict[str, str]:
-    """What each metric that cannot be measured needs."""
-    found = {
-        name: obstacle(name, rows=rows, unit=bool(inputs.people), tables=False, **given) for name in NEEDS
-    }
-    if inputs.people:
-        found |= {
-            name: found[name] or lacking for name, lacking in _obstacles_by_person(inputs.people).items()
-        }
-    if len(inputs.real.encoding.names) < 2:
-        paired = ("pairs", "linkability", "inference", "utility", "effects_kept", "overlap")
-        found |= {name: "at least two columns" for name in NEEDS if name.startswith(paired)}
-    if not (inputs.identifiers or inputs.personal_levels):
-        found |= dict.fromkeys(("identifiers", "identifiers_real"), "an identifier column in both tables")
-    return {name: lacking for name, lacking in found.items() if lacking}
-
-
-def _obstacles_by_person(persons: People) -> dict[str, str]:
-    found: dict[str, str] = {}
-    if not set(persons.constants) & set(persons.summed_up.real.encoding.names):
-        found |= dict.fromkeys(("rare_values", "rare_values_real"), "a column that is constant per person")
-    if len(persons.summed_up.real.encoding.names) < 2:
-        found |= {name: "at least two columns" for name in NEEDS if name.startswith(("link", "inference"))}
-    if min(map(len, persons.counts.values())) < LEAST_ROWS:
-        attacks = [name for name, needs in NEEDS.items() if {"holdout", "rows"} <= set(needs)]
-        found |= dict.fromkeys(attacks, f"at least {LEAST_ROWS} people in each table")
-    return found
-
-
-# Each adds its group's metrics to the result, with their flags, or says what they need.
-_MEASURES = (
-    effects.measure,
-    measures.measure_utility,
-    measures.measure_privacy,
-    measures.measure_fidelity,
-    people.measure,
-    histories.measure,
-    laws.measure,
-)
-
-
-_COPIED = 0.1  # Of the rows that would be new, the share whose copies get a table flagged.
-_OF_OWNER = 6  # The columns that a table's own are paired with.
-_LEAST_COLUMNS = 2  # With fewer that vary, any realistic row equals a real one.
-
-
-def evaluate_database(
-    real: Dataset,
-    synthetic: Dataset,
-    holdout: Dataset | None,
-    *,
+def _measure(
+    datasets: Mapping[str, Dataset],
     settings: Settings,
-    fail_if: Sequence[str] = (),
+    target: str | None,
+    predictors: Sequence[str],
+    thresholds: Sequence[metrics.Threshold],
+    cleanup: ExitStack,
 ) -> Evaluation:
-    """`holdout` has families that the synthesizer never saw, and the other tables that they refer to."""
-    thresholds = parse_thresholds(fail_if, holdout=holdout is not None, target=False)
-    given = {"real": real, "synthetic": synthetic, "holdout": holdout}
-    tables = {
-        role: LinkedTables.join(replace(each, schema=real.schema)) for role, each in given.items() if each
-    }
-    settings = replace(settings, k=max(settings.k, LEAST_K), protect=True, laws=True, seed=settings.seed or 0)
-    models, rng = outline_tables(tables["real"], settings), np.random.default_rng(settings.seed)
-    top = main_unit(tables["real"], {name: model.plan for name, model in models.items()}, settings)
-    if top and holdout and not tables["holdout"].size(top):
-        del tables["holdout"]
-    comparison = _Comparison(tables, models, top, settings, rng)
-    related = Related(top, [comparison.compare(name) for name in models])
-    result = comparison.of_families()
-    result.related, result.identifiers = related, comparison.identifiers
-    references.measure(result, related, tables["real"], tables["synthetic"], models, rng)
-    _add_tables(result, related, models)
-    conclude(result, thresholds)
+    """Measure each table, then the people, and then how their rows hang together."""
+    rng = np.random.default_rng(settings.seed)
+    jobs = settings.jobs or usable_cores()
+    target_table, column, predictors = check_target(datasets["real"], target, predictors)
+    is_one_table = datasets["real"].schema.is_one_table
+    dataset = OneTable(datasets, settings) if is_one_table else RelatedTables(datasets, settings, predictors)
+    result = Evaluation(dataset.rows, settings.k, target)
+    result.related = relations.list_tables(dataset) if isinstance(dataset, RelatedTables) else None
+    with_target = None
+    for table in dataset.tables(rng):
+        found = privacy.find_reuse(table.samples, result.k)
+        result.identifiers += [replace(each, column=table.prefix + each.column) for each in found]
+        if table.name == target_table:
+            with_target = table.samples
+            lacking = "the tables share no column"
+            check_regression(column, predictors, with_target.names, with_target.identifiers, lacking)
+        if result.related:
+            relations.measure_table(result.related, table, rng)
+    people = dataset.people(rng, cleanup)
+    _note_obstacles(result, people, with_target)
+    privacy.measure_identifiers(result, people)
+    require_measurable(thresholds, result.unmeasured)
+    if with_target and "utility" not in result.unmeasured:
+        measure_utility(result, with_target, column, predictors, rng)
+        require_measurable(thresholds, result.unmeasured)
+    if people:
+        result.notes[:0] = people.rows.notes
+        real, identifiers = people.rows.real, people.rows.identifiers
+        is_unknown = is_one_table and settings.unit is None
+        if is_unknown and (suspect := find_unit(real.sample, real.schema, real.source.rows, identifiers)):
+            result.flags["unit"] = suspect.advice
+        privacy.measure_privacy(result, people, rng, jobs)
+        fidelity.measure_fidelity(result, people.rows, rng, jobs)
+        if people.starts:
+            relations.measure_histories(result, people, rng)
+        fidelity.measure_laws(result, people.rows, people.veto, rng)
+    if result.related and isinstance(dataset, RelatedTables):
+        relations.measure_references(result, result.related, dataset, rng)
     return result
 
 
-class _Comparison:
-    """Of the tables by role. Parents are compared before their children."""
-
-    def __init__(
-        self,
-        tables: Mapping[str, LinkedTables],
-        models: Mapping[str, TableModel],
-        top: str | None,
-        settings: Settings,
-        rng: np.random.Generator,
-    ) -> None:
-        self.tables, self.models, self.top, self.settings, self.rng = tables, models, top, settings, rng
-        self.schema, self.identifiers = tables["real"].schema, list[reuse.Reuse]()
-        self.plans = {name: model.plan for name, model in models.items()}
-        self.compared: dict[str, list[str]] = {}
-        """By table, the columns that vary and are no identifiers."""
-
-    def compare(self, name: str) -> TableFindings:
-        plan, sizes = self.models[name].plan, {role: each.size(name) for role, each in self.tables.items()}
-        found = TableFindings(name, plan.kind, sizes["real"], sizes["synthetic"])
-        if plan.kind == "copied" or not (sizes["real"] and sizes["synthetic"]):
-            return found
-        roles = [role for role, size in sizes.items() if size and (role != "holdout" or plan.top == self.top)]
-        parent = "" if plan.owner is None else self.schema.tables[name].references[plan.owner].parent
-        cells = [
-            ColumnPath((plan.owner or 0,), column) for column in self.compared.get(parent, [])[:_OF_OWNER]
-        ]
-        keys = personal_keys(self.tables["real"], name)
-        with ExitStack() as cleanup:
-            sources = {
-                role: spooled(rows_beside(self.tables[role], self.plans, name, keys, cells), name, cleanup)
-                for role in roles
-            }
-            reading = self._reading(name, sources["real"].schema.names)
-            unit = UNIT if plan.kind == "learned" and plan.top != name else None
-            jobs = self.settings.jobs or usable_cores()
-            inputs = prepare(sources, reading, self.settings.k, self.rng, jobs, unit)
-            own = [
-                column for column in own_columns(self.schema, name) if column in inputs.real.encoding.names
-            ]
-            self.compared[name] = [c for c in own if len(inputs.real.sample[c].unique()) > 1]
-            reused = (each for each in reuse.reuses(inputs, self.settings.k) if each.column != UNIT)
-            self.identifiers += [replace(each, column=f"{name}.{each.column}") for each in reused]
-            if len(self.compared[name]) >= _LEAST_COLUMNS:
-                found = _with_copies(found, inputs, own, self.rng)
-            return self._with_fidelity(found, inputs, own) if plan.kind == "learned" and own else found
-
-    def of_families(self) -> Evaluation:
-        """The ordinary evaluation, of a row for each family."""
-        top, settings = self.top, self.settings
-        summed = summed_columns(self.schema, self.models, top, self.compared) if top else {}
-        if not top or not self.tables["synthetic"].size(top) or not (summed or self.compared.get(top)):
-            rows = {
-                role: sum(map(each.size, self.models))
-                for role, each in self.tables.items()
-                if role != "holdout"
-            }
-            lacking = "a table with enough rows to learn from, and more than identifiers"
-            return Evaluation(rows, settings.k, unmeasured=dict.fromkeys(NEEDS, lacking))
-        with ExitStack() as cleanup:
-            rows_by_role = (family_rows(each, self.plans, top, summed) for each in self.tables.values())
-            sources = [spooled(rows, top, cleanup) for rows in rows_by_role]
-            names = sources[0].schema.names
-            vetoed = set(map(".".join, TableVetoes(settings.veto, self.schema).columns))
-            veto = [name for name in names if vetoed & {f"{top}.{name}", origin(name)}]
-            return evaluate(
-                *sources,
-                settings=self._reading(top, names),
-                veto=veto,
-                unit="",
-                k=settings.k,
-                seed=settings.seed,
-                jobs=settings.jobs,
-            )
-
-    def _reading(self, name: str, names: Sequence[str]) -> ReadSettings:
-        """Only a table's own columns may be identifiers."""
-        table = self.schema.tables[name]
-        kinds = {column: table.overrides.get(column, ColumnSettings()).identifier for column in table.columns}
-        return ReadSettings(
-            columns={column: ColumnSettings(identifier=kinds.get(column, "none")) for column in names}
-        )
-
-    def _with_fidelity(self, found: TableFindings, inputs: Inputs, own: Sequence[str]) -> TableFindings:
-        columns, pairs = (
-            [
-                each
-                for each in divergences
-                if set(each.columns) & set(own) and not {EVERY_ROW, UNIT} & set(each.columns)
-            ]
-            for divergences in fidelity.divergences(inputs.real, inputs.synthetic, self.rng)
-        )
-        units = min(
-            self.tables[role].size(self.models[found.name].plan.top) for role in ("real", "synthetic")
-        )
-        flagged = dict(flags.fidelity_flags({}, columns, pairs, max(units, 1)))
-        worst = max([*columns, *pairs], key=lambda each: each.excess)
-        shape = float(np.mean([each.distance for each in columns]))
-        return replace(found, shape=shape, furthest=worst, flags=found.flags | flagged)
+def _note_obstacles(result: Evaluation, people: People | None, with_target: Samples | None) -> None:
+    """Note what each figure that cannot be measured needs."""
+    met: dict[metrics.Need, object] = {"holdout": "holdout" in result.rows, "tables": result.related}
+    met |= {"unit": people and people.starts, "target": result.target is not None}
+    result.unmeasured = metrics.obstacles(met | {"people": people and people.constants is not None})
+    nothing = "a table with enough rows to learn from, and more than identifiers"
+    enough = f"at least {LEAST_ROWS} rows in each table"
+    if not with_target or with_target.least_rows < LEAST_ROWS or len(with_target.names) < 2:
+        lacking = "at least two columns" if with_target and len(with_target.names) < 2 else enough
+        lack(result, lacking if with_target else nothing, "utility", "effects_kept", "overlap")
+    if not people:
+        lack(result, nothing, *(n for n in NEEDS if "tables" not in NEEDS[n] and "identifiers" not in n))
+        return
+    if people.rows.least_rows < LEAST_ROWS:
+        lacking = f"at least {LEAST_ROWS} families in each database" if result.related else enough
+        lack(result, lacking, *(n for n in NEEDS if "rows" in NEEDS[n] and "target" not in NEEDS[n]))
+    if people.summaries.least_rows < LEAST_ROWS:
+        attacks = (name for name, needs in NEEDS.items() if {"holdout", "rows"} <= set(needs))
+        lack(result, f"at least {LEAST_ROWS} people in each table", *attacks)
+    if len(people.rows.names) < 2:
+        lack(result, "at least two columns", "pairs")
+    if len(people.summaries.names) < 2:
+        lack(result, "at least two columns", "linkability", "inference")
+    if not people.constants:
+        lack(result, "a column that is constant per person", "rare_values")
 
 
-def _with_copies(
-    found: TableFindings, inputs: Inputs, own: Sequence[str], rng: np.random.Generator
-) -> TableFindings:
-    """Against held-out rows, or else the real rows that equal another; and against shuffled columns."""
-    asked = [table.sample.select(own) for table in inputs.by_role.values()]
-    shuffled = pa.table({name: asked[1][name].take(rng.permutation(len(asked[1]))) for name in own})
-    by_chance, of_real, of_synthetic, *of_holdout = inputs.real.occurrences([shuffled, *asked])
-    copied, usual = percent(of_synthetic > 0), percent(of_holdout[0] > 0 if of_holdout else of_real > 1)
-    reason = (
-        f"{copied.value:.1f} % of the rows equal a training row, against {usual.value:.1f} % of real rows."
-    )
-    most = max(usual, percent(by_chance > 0), key=lambda each: each.value)
-    is_leak = exceeds(copied, most) and copied.value - most.value > _COPIED * (100 - most.value)
-    return replace(found, copies=copied.value, flags={"copies": reason} if is_leak else {})
-
-
-def _add_tables(result: Evaluation, related: Related, models: Mapping[str, TableModel]) -> None:
-    """Add what was found in any table to what was found in the families."""
-    result.metrics |= reuse.worst_reuse(result.identifiers)
-    if leaking := [each.column for each in result.identifiers if each.flagged]:
-        result.flags["identifiers"] = f"Real values reappear in {listed(leaking, 3)}."
-    for table in related.tables:
-        for metric, reason in table.flags.items():
-            result.flags[metric] = f"{result.flags.get(metric, '')} {table.name}: {reason}".strip()
-    result.unmeasured = {
-        name: need.replace("rows in each table", "families in each database")
-        for name, need in result.unmeasured.items()
-        if name not in result.metrics
-    }
-    others = {model.plan.top for model in models.values() if model.plan.is_personal} - {related.unit}
-    if others and related.unit:
-        result.notes.append(
-            f"The attacks ran on the families of {related.unit}. Those of {listed(sorted(others))} were only "
-            "searched for real identifiers and copied rows."
-        )
-
-
-def evaluate_related(
-    real: DatasetLike,
-    synthetic: DatasetLike,
-    holdout: DatasetLike | None,
-    settings: Settings,
-    fail_if: Sequence[str],
-) -> Evaluation:
-    """The real tables decide the keys and the types."""
-    parse_thresholds(fail_if, holdout=holdout is not None, target=False)
-    with ExitStack() as stack:
-        first = stack.enter_context(open_dataset(real, settings))
-        made = stack.enter_context(open_dataset(synthetic, settings, like=first.schema))
-        held = (
-            None
-            if holdout is None
-            else stack.enter_context(open_dataset(holdout, settings, like=first.schema))
-        )
-        result = evaluate_database(first, made, held, settings=settings, fail_if=fail_if)
-    result.subject = " against ".join(Path(each.name).name for each in (made, first))
-    return result
+def evaluate_database(*datasets: Any, settings: Settings, fail_if: Sequence[str] = ()) -> Evaluation:
+    return evaluate(*datasets, settings=settings, fail_if=fail_if, k=settings.k, seed=settings.seed)

@@ -1,61 +1,94 @@
-"""Tables of any size: a sample in memory, and the whole in a stream."""
+"""Sample the real, synthetic and held-out versions of a table, and put their columns on one scale.
 
-from collections.abc import Iterable, Iterator, Sequence
+A table passes through two forms. Its *plain* form has only float and text columns. Its *points* are a
+(rows, columns) matrix with a rank from 0 to 1 for a number, and a whole-number code for a category.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from arfsynth.core.arrays import Longs
-from arfsynth.evaluation.encoding import Points, RankEncoding, to_plain
-from arfsynth.io import Source
-from arfsynth.model.groups import Groups, hash_keys
+from arfsynth.columns.identifiers.cells import personal_cells
+from arfsynth.columns.identifiers.identifier import Identifier
+from arfsynth.columns.identifiers.recognition import identifiers_in, recognise
+from arfsynth.columns.scales import to_floats
+from arfsynth.core.arrays import Array, Bools, Floats, Longs, Singles, value_type
+from arfsynth.core.errors import DataError, listed, warn
+from arfsynth.core.settings import ReadSettings
+from arfsynth.evaluation.estimates import count_people, midranks
+from arfsynth.io.source import Source
+from arfsynth.model.groups import Groups, hash_keys, is_quantity
 from arfsynth.model.samples import kth_longest
 
-Keys = NDArray[np.uint64]
+Points: TypeAlias = Singles
+
+MISSING = -1  # At least 1 away from every rank and code, as two different codes are.
+MOST_ROWS = 50_000
+_LEAST_ROWS = 5000
+_MOST_CELLS = 2_500_000
+_MOST_LEVELS = 250  # Histogram boosting takes no more than 255.
 
 
-def draw(source: Source, size: int, rng: np.random.Generator) -> pa.Table:
-    """A uniform sample in random order, so that its first rows are a uniform sample too."""
-    chosen = np.sort(rng.choice(source.rows, min(size, source.rows), replace=False))
-    return source.take(chosen).take(rng.permutation(len(chosen)))
+@dataclass(frozen=True)
+class Ranks:
+    """Encodes a number or a time as its rank among the `ordered` real values."""
+
+    ordered: Floats
+
+    def encode(self, column: pa.ChunkedArray) -> Floats:
+        values = column.to_numpy()
+        return np.where(np.isnan(values), MISSING, midranks(self.ordered, values))
 
 
-def by_person(sample: pa.Table, unit: str, k: int) -> tuple[pa.Table, Longs]:
-    """A sample person after person, and each row's person. None has more rows than the k-th has."""
-    keys = hash_keys(sample[unit])
-    order = np.argsort(keys, kind="stable")
-    groups = Groups.of_sorted(keys[order])
-    kept = groups.position < kth_longest(groups.sizes, k)
-    return sample.take(order[kept]), groups.unit[kept]
+@dataclass(frozen=True)
+class LevelCodes:
+    """Encodes a category as its index in `levels`, commonest first. The first `common` may be shown."""
+
+    levels: pa.Array
+    common: int
+
+    def encode(self, column: pa.ChunkedArray) -> Floats:
+        codes = pc.index_in(column, self.levels).fill_null(len(self.levels)).to_numpy()
+        return np.where(column.is_null().to_numpy(), MISSING, codes)
 
 
 @dataclass(frozen=True)
 class SampledTable:
-    """A table's sample, in plain form, and the source of all its rows."""
+    """A table of any size: a sample in memory, and the `source` of all its rows."""
 
     source: Source
-    schema: pa.Schema
-    sample: pa.Table
-    encoding: RankEncoding
-    typed: pa.Table
-    """The same sample as it was read."""
-    people: Longs | None = None
-    """The person of each sampled row, if people have several. The rows are sorted by it."""
+    schema: pa.Schema  # The real table's types, with identifiers as text.
+    encoders: Mapping[str, Ranks | LevelCodes]  # Of the compared columns, which leave out identifiers.
+    typed: pa.Table  # The sample as it was read.
+    sample: pa.Table  # The sample in plain form.
+    people: Longs | None  # The person of each sampled row, in rising order, if people have several rows.
 
     @cached_property
     def points(self) -> Points:
-        return self.encoding.encode(self.sample)
+        return self.encode(self.sample)
 
     @cached_property
     def pooled(self) -> Points:
-        return self.encoding.pooled(self.points)
+        """The points with each category's rare levels as one, shifted so that missing is 0."""
+        tops = [each.common if isinstance(each, LevelCodes) else 1 for each in self.encoders.values()]
+        return np.minimum(self.points, np.array(tops, np.float32)) - MISSING
+
+    def encode(self, table: pa.Table) -> Points:
+        """Turn a plain table into points."""
+        points = np.empty((len(table), len(self.encoders)), np.float32)
+        for j, (name, encoder) in enumerate(self.encoders.items()):
+            points[:, j] = encoder.encode(table[name])
+        return points
 
     def every_part(self, names: Sequence[str]) -> Iterator[pa.Table]:
+        """Stream these columns of the whole table, in plain form."""
         if len(self.sample) == self.source.rows:
             yield self.sample.select(names)
         else:
@@ -63,30 +96,184 @@ class SampledTable:
             yield from (to_plain(part.read(), schema, self.source.name) for part in self.source.parts())
 
     def every_point(self) -> Iterator[Points]:
-        return map(self.encoding.encode, self.every_part(self.encoding.names))
+        """Stream the whole table as points."""
+        return map(self.encode, self.every_part(list(self.encoders)))
 
-    def rows_with(self, keys: pa.Table) -> pa.Table:
-        """The row that has each of these values of a unique column."""
-        (name,), wanted = keys.column_names, keys.column(0).combine_chunks()
+    def rows_with(self, name: str, keys: pa.ChunkedArray) -> pa.Table:
+        """Find the row that has each of the `keys` in a unique column."""
         parts = self.every_part(self.schema.names)
-        rows = pa.concat_tables(part.filter(pc.is_in(part[name], wanted)) for part in parts)
-        return rows.take(pc.index_in(wanted, rows[name].combine_chunks()))
+        rows = pa.concat_tables(part.filter(pc.is_in(part[name], keys.combine_chunks())) for part in parts)
+        return rows.take(pc.index_in(keys, rows[name].combine_chunks()))
 
-    def occurrences(self, asked: Sequence[pa.Table]) -> list[Longs]:
-        """For each row of each table in `asked`, how many rows of this whole table equal it."""
-        wanted = hash_rows(pa.concat_tables(asked).columns)
+    def occurrences(self, *asked: pa.Table) -> list[Longs]:
+        """Count, for each row of each plain table in `asked`, the rows of this whole table that equal it."""
+        wanted = row_keys(pa.concat_tables(asked).columns)
         parts = self.every_part(asked[0].column_names)
-        counts = sum(count_matches(wanted, hash_rows(part.columns)) for part in parts)
+        counts = sum(count_matches(wanted, row_keys(part.columns)) for part in parts)
         return np.split(np.asarray(counts), np.cumsum([len(table) for table in asked[:-1]]))
 
 
-def hash_rows(columns: Iterable[ArrayLike]) -> Keys:
-    """A 64-bit key for each row."""
+@dataclass(frozen=True)
+class Samples:
+    """The versions of one table, on one scale."""
+
+    identifiers: dict[str, Identifier]
+    personal_levels: dict[str, pa.Array]  # The levels that identify someone, if the real column has any.
+    notes: list[str]
+    real: SampledTable
+    synthetic: SampledTable
+    holdout: SampledTable | None = None
+
+    @property
+    def by_role(self) -> dict[str, SampledTable]:
+        tables = {"real": self.real, "synthetic": self.synthetic, "holdout": self.holdout}
+        return {role: table for role, table in tables.items() if table}
+
+    @property
+    def names(self) -> list[str]:
+        """The compared columns."""
+        return list(self.real.encoders)
+
+    @property
+    def least_rows(self) -> int:
+        return min(table.source.rows for table in self.by_role.values())
+
+    @property
+    def categorical(self) -> Bools:
+        return np.array([isinstance(encoder, LevelCodes) for encoder in self.real.encoders.values()])
+
+
+def sample_tables(
+    sources: Mapping[str, Source],
+    reading: ReadSettings,
+    k: int,
+    rng: np.random.Generator,
+    unit: str | None = None,
+) -> Samples:
+    """Sample the `sources`, whose keys are "real", "synthetic" and perhaps "holdout".
+
+    A level is rare below `k` real rows or, with a `unit`, below `k` values of that column.
+    """
+    names, notes = _shared_columns(sources)
+    size = min(max(_MOST_CELLS // len(names), _LEAST_ROWS), MOST_ROWS)
+    if any(source.rows > size for source in sources.values()):
+        notes.append(
+            f"Tables of more than {size:,} rows were sampled. "
+            "The privacy measures compare the sampled rows with every row of the other table."
+        )
+    typed = {role: _draw(source, size, rng).select(names) for role, source in sources.items()}
+    identifiers = identifiers_in(typed["real"], sources["real"].rows, reading)
+    people: dict[str, Longs] = {}
+    if unit:
+        keys = typed["real"][unit].cast(pa.string()).combine_chunks()
+        if key := recognise(unit, keys, rows=len(keys), distinct=None, override="key"):
+            identifiers.setdefault(unit, key)
+        for role, table in typed.items():
+            typed[role], people[role] = _sort_by_person(table, unit, k)
+    schema = pa.schema(f.with_type(pa.string()) if f.name in identifiers else f for f in typed["real"].schema)
+    plain = {role: to_plain(table, schema, sources[role].name) for role, table in typed.items()}
+    compared = [name for name in names if name not in identifiers]
+    encoders = {name: _learn_encoder(name, plain, k, people.get("real")) for name in compared}
+    tables = [SampledTable(sources[r], schema, encoders, typed[r], plain[r], people.get(r)) for r in sources]
+    return Samples(identifiers, _personal_levels(tables[0], reading), notes, *tables)
+
+
+def to_plain(table: pa.Table, schema: pa.Schema, name: str) -> pa.Table:
+    """Convert the schema's columns to floats and text, however the table stores them. Times are seconds."""
+    columns = {}
+    for field in schema:
+        try:
+            columns[field.name] = _plain_column(table[field.name], value_type(field.type))
+        except pa.ArrowException:
+            raise DataError(
+                f"{name}: column {field.name!r} holds {table[field.name].type}, but {field.type} in the real "
+                "table. Give it one type, or drop it, in a config file."
+            ) from None
+    return pa.table(columns)
+
+
+def row_keys(columns: Iterable[ArrayLike]) -> Array:
+    """Hash each row of these columns to 64 bits."""
     rows = pd.DataFrame(dict(enumerate(map(np.asarray, columns))))
     return np.asarray(pd.util.hash_pandas_object(rows, index=False))
 
 
-def count_matches(wanted: Keys, keys: Keys) -> Longs:
-    """How often each wanted key is among the keys."""
+def count_matches(wanted: Array, keys: Array) -> Longs:
+    """Count how often each wanted key is among the `keys`."""
     ordered = np.sort(keys)
     return np.searchsorted(ordered, wanted, "right") - np.searchsorted(ordered, wanted, "left")
+
+
+def _plain_column(column: pa.ChunkedArray, real_type: pa.DataType) -> pa.Array | pa.ChunkedArray:
+    column = column.cast(value_type(column.type))
+    if pa.types.is_boolean(real_type) or pa.types.is_float32(real_type):
+        column = column.cast(real_type, safe=False)
+    if is_quantity(real_type):
+        if pa.types.is_temporal(real_type) != pa.types.is_temporal(column.type):
+            column = column.cast(real_type)
+        return pa.array(to_floats(column), from_pandas=True)
+    if "binary" in str(column.type):
+        return pa.array([cell and cell.hex() for cell in column.to_pylist()], pa.large_string())
+    return column.cast(pa.large_string())
+
+
+def _draw(source: Source, size: int, rng: np.random.Generator) -> pa.Table:
+    """Draw a uniform sample in random order, so that its first rows are a uniform sample too."""
+    chosen = np.sort(rng.choice(source.rows, min(size, source.rows), replace=False))
+    return source.take(chosen).take(rng.permutation(len(chosen)))
+
+
+def _sort_by_person(sample: pa.Table, unit: str, k: int) -> tuple[pa.Table, Longs]:
+    """Sort rows by person, keeping no more of each than the k-th most has. Returns their people too."""
+    keys = hash_keys(sample[unit])
+    order = np.argsort(keys, kind="stable")
+    groups = Groups.of_sorted(keys[order])
+    kept = groups.position < kth_longest(groups.sizes, k)
+    return sample.take(order[kept]), groups.unit[kept]
+
+
+def _learn_encoder(
+    name: str, plain: Mapping[str, pa.Table], k: int, people: Longs | None
+) -> Ranks | LevelCodes:
+    real = plain["real"][name]
+    # Ranks come from training and held-out rows alike, or the scale itself would tell them apart.
+    population = [chunk for role in plain if role != "synthetic" for chunk in plain[role][name].chunks]
+    if pa.types.is_floating(real.type):
+        return Ranks(np.sort(pa.chunked_array(population).drop_null().to_numpy()))
+    levels = real.drop_null().unique()
+    codes = pc.index_in(real, levels).fill_null(len(levels)).to_numpy().astype(np.int64)
+    counts = count_people(codes, people, len(levels))[: len(levels)]
+    counts[personal_cells(name, levels, np.bincount(codes)[: len(levels)], k)] = 0  # Never to be shown.
+    by_frequency = levels.take(np.argsort(-counts, kind="stable"))
+    every = pa.chunked_array([by_frequency, *population, *plain["synthetic"][name].chunks])
+    return LevelCodes(every.unique().drop_null(), min(int((counts >= k).sum()), _MOST_LEVELS))
+
+
+def _personal_levels(real: SampledTable, reading: ReadSettings) -> dict[str, pa.Array]:
+    found = {}
+    for name, encoder in real.encoders.items():
+        if isinstance(encoder, LevelCodes) and reading.column(name).identifier != "none":
+            codes = pc.index_in(real.sample[name], encoder.levels).drop_null().to_numpy()
+            rows = np.bincount(codes, minlength=len(encoder.levels))
+            if rows[is_personal := personal_cells(name, encoder.levels, rows, least=0)].any():
+                found[name] = encoder.levels.filter(pa.array(is_personal))
+    return found
+
+
+def _shared_columns(sources: Mapping[str, Source]) -> tuple[list[str], list[str]]:
+    """Find the real columns that the synthetic table has too. Returns also the warnings on the rest."""
+    for role, source in sources.items():
+        if not source.rows:
+            raise DataError(f"{source.name}: the {role} table has no rows.")
+    names = {role: source.schema.names for role, source in sources.items()}
+    shared = [name for name in names["real"] if name in names["synthetic"]]
+    if not shared:
+        raise DataError(f"{sources['synthetic'].name} has none of the columns of {sources['real'].name}.")
+    if absent := [name for name in shared if name not in names.get("holdout", shared)]:
+        raise DataError(f"{sources['holdout'].name}: the holdout has no column {absent[0]!r}.")
+    notes = []
+    for role in ("real", "synthetic"):
+        if alone := [repr(name) for name in names[role] if name not in shared]:
+            notes.append(f"Not compared, because only the {role} table has them: {listed(alone, 12)}.")
+            warn(notes[-1])
+    return shared, notes

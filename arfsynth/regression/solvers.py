@@ -1,16 +1,11 @@
-"""What is penalised, and how it maps to the well-conditioned basis and to the data's own units.
+"""Solve ridge and lasso problems from a QR factor, in coordinates whose norm is the penalty.
 
-The penalised terms are powers, which are nearly parallel: in floating point, what tells x¹⁰ from the
-lower powers is lost. So the maps are worked out in long decimals and rounded once, at the end.
-
-Ridge regression at every λ from one singular value decomposition.
-
-The lasso, by scikit-learn's coordinate descent on the factor instead of the rows.
+The penalised terms are powers, which are nearly parallel: in floating point, what tells x¹⁰ from the lower
+powers is lost. So the maps from them to the basis are worked out in long decimals, and rounded once.
 """
 
 import decimal
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -20,7 +15,7 @@ from numpy.typing import NDArray
 from scipy.linalg.lapack import dgejsv
 
 from arfsynth.core.arrays import Floats
-from arfsynth.core.errors import DataError, DataWarning
+from arfsynth.core.errors import DataError, warn
 from arfsynth.regression.design import VANISHED, Design, Polynomial, QRFactor, count_terms, spans
 from arfsynth.regression.inference import COLLINEAR
 
@@ -28,6 +23,7 @@ Decimals = NDArray[np.object_]
 
 _LARGEST = 1e120  # Of a term's size or its inverse. Its square, times rows and a margin, must be a float.
 _DIGITS = 400  # Twice that range, and ample to spare.
+_WORK = 1e9  # Multiplications allowed to one solution of the lasso, or to one whole path.
 
 
 @dataclass(frozen=True)
@@ -45,43 +41,33 @@ class Coordinates:
         return np.vstack([mean - (basis_means @ self.to_basis)[1:] @ penalised, penalised])
 
 
-def term_coordinates(design: Design, textbook: bool) -> Coordinates:
-    """One coordinate per term: the raw powers, or else the standardised powers of the standardised x."""
-    return _assemble(design, textbook, lambda terms: _identity(len(terms)))
+def penalty_coordinates(design: Design, textbook: bool, rotate: bool) -> Coordinates:
+    """Give each term a coordinate: the raw powers if `textbook`, or else the standardised ones.
 
-
-def rotated_coordinates(design: Design, textbook: bool) -> Coordinates:
-    """The terms after a rotation, which leaves the l2 penalty as it is.
-
-    The rotation makes `to_basis` a well-conditioned matrix with scaled columns. However far apart
-    the scales are, rounding such a matrix changes the problem only in its last digits.
+    To `rotate` them leaves the l2 penalty as it is, and makes `to_basis` a well-conditioned matrix with
+    scaled columns. However far apart the scales are, rounding that changes only the problem's last digits.
     """
-    by_feature = _assemble(design, textbook, _lq_rotation)
-    return _rotate_in_constant(by_feature) if textbook else by_feature
-
-
-def _assemble(design: Design, textbook: bool, rotate: Callable[[Decimals], Decimals]) -> Coordinates:
     to_basis, to_coefficients = (np.eye(count_terms(design.features)) for _ in range(2))
-    for feature, x, span in zip(design.features, design.columns, spans(design.features), strict=True):
+    for (feature, span), x in zip(spans(design.features), design.columns, strict=True):
         if isinstance(feature, Polynomial):
             with decimal.localcontext(decimal.Context(prec=_DIGITS)):
-                in_basis, in_powers = _raw_terms(feature) if textbook else _standardised_terms(feature, x)
-                rotation = rotate(in_basis[1:])
-                rows = np.r_[0, span]
-                to_basis[rows, span] = _rounded(in_basis @ rotation, feature)
-                to_coefficients[rows, span] = _rounded(in_powers @ rotation, feature)
-    return Coordinates(to_basis, to_coefficients, free_intercept=not textbook)
+                in_basis, in_powers = _penalised_terms(feature, x, textbook)
+                rotation = _lq_rotation(in_basis[1:]) if rotate else np.eye(feature.width, dtype=object)
+                to_basis[np.r_[0, span], span] = _rounded(in_basis @ rotation, feature)
+                to_coefficients[np.r_[0, span], span] = _rounded(in_powers @ rotation, feature)
+    by_feature = Coordinates(to_basis, to_coefficients, free_intercept=not textbook)
+    return _rotate_in_constant(by_feature) if rotate and textbook else by_feature
 
 
-def _raw_terms(feature: Polynomial) -> tuple[Decimals, Decimals]:
-    """x, x², … as columns of weights on the basis, and on the powers of x."""
-    identity = _identity(feature.width + 1)
-    times_x = Decimal(feature.mean) * identity + Decimal(feature.std) * _times_z(feature)
-    return _powers(times_x), identity[:, 1:]
-
-
-def _standardised_terms(feature: Polynomial, x: Floats) -> tuple[Decimals, Decimals]:
-    """z, z², …, each standardised, as weights on the basis and on the powers of x."""
+def _penalised_terms(feature: Polynomial, x: Floats, textbook: bool) -> tuple[Decimals, Decimals]:
+    """Express x, x², …, or standardised z, z², …, as columns of weights on the basis and on x's powers."""
+    identity = np.eye(feature.width + 1, dtype=object) * Decimal(1)
+    mean, std = Decimal(feature.mean), Decimal(feature.std)
+    # On basis weights, multiplication by z is the Jacobi matrix of the recurrence.
+    beside = np.diag([Decimal(norm) for norm in (1, *feature.norms)], 1)
+    times_z = np.diag([Decimal(shift) for shift in (0, *feature.shifts, 0)]) + beside + beside.T
+    if textbook:
+        return _powers(mean * identity + std * times_z), identity[:, 1:]
     z = (x - feature.mean) / feature.std
     drift = z.mean()  # What rounding took from the mean.
     stds = np.full(feature.width, Decimal(1))
@@ -89,26 +75,15 @@ def _standardised_terms(feature: Polynomial, x: Floats) -> tuple[Decimals, Decim
         term = (z - drift) ** (k + 1)
         if term.std() > VANISHED * np.abs(term).max():  # z² is constant if two values are equally common.
             stds[k] = Decimal(term.std())
-
-    identity = _identity(feature.width + 1)
-    times_x = np.eye(feature.width + 1, k=-1, dtype=object)
-    on_powers = (times_x - Decimal(feature.mean) * identity) / Decimal(feature.std)
-    recentre = Decimal(drift) * identity
-    in_basis, in_powers = _powers(_times_z(feature) - recentre), _powers(on_powers - recentre)
+    on_powers = (np.eye(feature.width + 1, k=-1, dtype=object) - mean * identity) / std
+    in_basis, in_powers = (_powers(times - Decimal(drift) * identity) for times in (times_z, on_powers))
     in_powers[0] -= in_basis[0]  # The weight on the constant is the term's mean.
     in_basis[0] = 0
     return in_basis / stds, in_powers / stds
 
 
-def _times_z(feature: Polynomial) -> Decimals:
-    """Multiplication by z, acting on basis weights: the Jacobi matrix of the recurrence."""
-    diagonal = np.array([Decimal(shift) for shift in (0, *feature.shifts, 0)])
-    beside = np.array([Decimal(norm) for norm in (1, *feature.norms)])
-    return np.asarray(np.diag(diagonal) + np.diag(beside, 1) + np.diag(beside, -1))
-
-
 def _powers(multiply: Decimals) -> Decimals:
-    """The constant 1 times the matrix `multiply` once, twice, …, as columns."""
+    """Multiply the constant 1 by the matrix once, twice, …, and return the results as columns."""
     powers = [multiply[:, 0]]
     for _ in range(len(multiply) - 2):
         powers.append(multiply @ powers[-1])
@@ -116,8 +91,9 @@ def _powers(multiply: Decimals) -> Decimals:
 
 
 def _lq_rotation(terms: Decimals) -> Decimals:
-    """Q of the pivoted LQ decomposition, by Gram–Schmidt on the rows: `terms @ Q` is L."""
-    rest, directions = terms, []
+    """Find Q of the pivoted LQ decomposition, by Gram–Schmidt on the rows: `terms @ Q` is L."""
+    rest = terms
+    directions = []
     while len(rest):
         squares = (rest * rest).sum(axis=1)
         pivot = np.argmax(squares)
@@ -129,7 +105,7 @@ def _lq_rotation(terms: Decimals) -> Decimals:
 
 
 def _rotate_in_constant(by_feature: Coordinates) -> Coordinates:
-    """One more rotation, across features, for a penalised constant, which they all share.
+    """Rotate once more, across features, for a penalised constant, which they all share.
 
     Scale the terms to unit size and centre them. In those directions the penalty is
     diag(own) + intercepts·interceptsᵀ, and pivoted Gram–Schmidt has a form without cancellation.
@@ -137,12 +113,13 @@ def _rotate_in_constant(by_feature: Coordinates) -> Coordinates:
     centred = by_feature.to_basis.copy()
     centred[0, 1:] = 0
     sizes = np.abs(centred).max(axis=0)
-    own, intercepts = sizes**-2.0, -by_feature.to_basis[0] / sizes
-    own[0], intercepts[0] = 0, 1
-
-    directions, shares = np.zeros_like(centred), np.zeros_like(sizes)
+    own = np.append(0, sizes[1:] ** -2.0)
+    intercepts = np.append(1, -by_feature.to_basis[0, 1:] / sizes[1:])
+    directions = np.zeros_like(centred)
+    shares = np.zeros_like(sizes)
     waiting = np.ones(len(sizes), dtype=bool)
-    offset, share = np.zeros_like(sizes), 1.0  # What earlier directions absorb of an intercept, and leave.
+    offset = np.zeros_like(sizes)  # What earlier directions absorb of an intercept.
+    share = 1.0  # What they leave.
     for k in range(len(sizes)):
         costs = np.where(waiting, own + share * intercepts * intercepts, -1)
         j = np.argmax(costs)
@@ -153,14 +130,9 @@ def _rotate_in_constant(by_feature: Coordinates) -> Coordinates:
         offset *= own[j] / costs[j]
         offset[j] = share * intercepts[j] / costs[j]
         share *= own[j] / costs[j]
-
     directions /= sizes[:, None]
     rotation = np.vstack([shares, directions[1:]])
     return Coordinates(centred @ directions, by_feature.to_coefficients @ rotation, free_intercept=False)
-
-
-def _identity(size: int) -> Decimals:
-    return np.asarray(np.eye(size, dtype=object) * Decimal(1))
 
 
 def _rounded(matrix: Decimals, feature: Polynomial) -> Floats:
@@ -181,49 +153,46 @@ class Ridge:
     """
 
     def __init__(self, factor: QRFactor, coordinates: Coordinates) -> None:
-        self._factor, self._coordinates = factor, coordinates
+        self._factor = factor
+        self._coordinates = coordinates
         self._free = free = int(coordinates.free_intercept)
-
         # Rank is decided in the basis: in X a tiny singular value may be no more than a small unit.
         left, singular, right = np.linalg.svd(factor.basis[free:, free:], full_matrices=False)
         kept = singular > COLLINEAR * singular.max(initial=np.sqrt(factor.rows))
         left, singular, right = left[:, kept], singular[kept], right[kept]
         u, self._s, v = _graded_svd((singular[:, None] * right) @ coordinates.to_basis[free:, free:])
-
         self._v, self._null_space = v[:, : len(u)], v[:, len(u) :]
         self._u = left @ u
         self._projected_y = self._u.T @ factor.y[free:]
         self._basis_to_u = (right.T / singular) @ u
         self._condition = singular[0] / singular[-1] if kept.any() else 1.0
-
-    @property
-    def rank(self) -> int:
-        return self._free + len(self._s)
+        self.rank = free + len(self._s)
 
     def lambda_range(self) -> tuple[float, float]:
-        """A λ that shrinks nothing noticeably, and one that shrinks everything away."""
+        """Find a λ that shrinks nothing noticeably, and one that shrinks everything away."""
         squares = self._s**2 if len(self._s) else np.ones(1)
         return 1e-4 * squares.min() / self._factor.rows, 1e3 * squares.max()
 
     def path(self, lambdas: Floats) -> Floats:
-        """The solution at each λ, as columns."""
-        free, s, means = self._free, self._s[:, None], self._factor.means
+        """Solve at each λ, and return the solutions as columns."""
+        free = self._free
+        s = self._s[:, None]
         basis, to_basis = self._factor.basis[free:, free:], self._coordinates.to_basis[free:, free:]
         v = np.zeros((len(self._v), len(lambdas)))
         for _ in range(2):  # Newton's first step solves it; the second corrects the rounding.
             residuals = self._factor.y[free:, None] - basis @ (to_basis @ v)
             v += self._v @ ((s * (self._u.T @ residuals) - lambdas * (self._v.T @ v)) / (s**2 + lambdas))
-        return self._coordinates.with_intercept(v, means[:-1], means[-1])
+        return self._coordinates.with_intercept(v, self._factor.means[:-1], self._factor.means[-1])
 
     def solve(self, lambda_: float) -> Floats:
         return self.path(np.array([lambda_]))[:, 0]
 
     def degrees_of_freedom(self, lambda_: float) -> float:
-        """The trace of the hat matrix."""
+        """Compute the trace of the hat matrix."""
         return self._free + float(np.sum(self._s**2 / (self._s**2 + lambda_)))
 
     def covariance_root(self, lambda_: float) -> Floats:
-        """F such that σ²·FFᵀ is the posterior covariance of the basis weights."""
+        """Find F such that σ²·FFᵀ is the posterior covariance of the basis weights."""
         spread = self._v / np.sqrt(self._s**2 + lambda_)
         if lambda_ > 0:  # Where the rows say nothing, the prior remains.
             spread = np.hstack([spread, self._null_space / np.sqrt(lambda_)])
@@ -233,7 +202,7 @@ class Ridge:
         return self._coordinates.to_basis @ root
 
     def leave_one_out(self, design: Design, y: Floats, lambdas: Floats) -> Floats:
-        """The exact leave-one-out error at each λ: the mean of (residual / (1 − leverage))².
+        """Compute the exact leave-one-out error at each λ: the mean of (residual / (1 − leverage))².
 
         Both are written as their value at λ = 0 plus what shrinkage adds, so that nothing cancels
         on a row that least squares would fit exactly. There, λ = 0 means the limit from above.
@@ -257,13 +226,12 @@ class Ridge:
 
 
 def _graded_svd(wide: Floats) -> tuple[Floats, Floats, Floats]:
-    """U, s and the square V of a matrix of full row rank, accurate however its columns are scaled.
+    """Find U, s and the square V of a matrix of full row rank, accurate however its columns are scaled.
 
     The usual SVD loses every singular value below 1e-16 of the largest. Jacobi's method does not, and
     pivoted QR followed by LQ hands it a square that is still graded by columns.
     """
-    rank = len(wide)
-    if not rank:
+    if not (rank := len(wide)):
         return np.empty((0, 0)), np.empty(0), np.eye(wide.shape[1])
     left, upper, pivots = scipy.linalg.qr(wide, pivoting=True)
     right, square = np.linalg.qr(upper.T, mode="complete")
@@ -275,21 +243,19 @@ def _graded_svd(wide: Floats) -> tuple[Floats, Floats, Floats]:
     return left @ u, s * (scaling[0] / scaling[1]), right[np.argsort(pivots)]
 
 
-_WORK = 1e9  # Multiplications allowed to one `solve`, or to one whole `path`.
-
-
 class Lasso:
-    """Minimises ‖y − Xv‖² + λ‖v‖₁. A free intercept is set aside as in `Ridge`."""
+    """Minimises ‖y − Xv‖² + λ‖v‖₁ by scikit-learn's coordinate descent, on the factor and not the rows."""
 
     def __init__(self, factor: QRFactor, coordinates: Coordinates) -> None:
-        self._factor, self._coordinates = factor, coordinates
+        self._factor = factor
+        self._coordinates = coordinates
         free = int(coordinates.free_intercept)
         self._x = (factor.basis @ coordinates.to_basis)[free:, free:]
         self._y = factor.y[free:]
         self._sizes = np.linalg.norm(self._x, axis=0)
 
     def lambda_range(self) -> tuple[float, float]:
-        """The least and greatest λ worth trying. The greatest is a little past dropping every term."""
+        """Find the least and greatest λ worth trying. The greatest is a little past dropping every term."""
         drops_all = 2 * np.abs(self._x.T @ self._y).max() or 1.0
         # With more terms than rows, a small λ only interpolates, and descends slowly.
         span = 1e-5 if self._factor.rows > len(self._sizes) else 1e-3
@@ -298,29 +264,28 @@ class Lasso:
         return span * drops_all, 2 * drops_all
 
     def path(self, lambdas: Floats) -> Floats:
-        """The solution at each of the rising λ, as columns; close enough to compare their errors."""
+        """Solve at each of the rising λ, closely enough to compare errors. The solutions are columns."""
         return self._descend(lambdas, tolerance=1e-7)[0]
 
     def solve(self, lambda_: float) -> Floats:
         solutions, converged = self._descend(np.array([lambda_]), tolerance=1e-13)
         if not converged:
-            advice = "Raise --lambda, lower --degree, or use --penalty l2."
-            warnings.warn(f"the lasso did not fully converge. {advice}", DataWarning, stacklevel=2)
+            warn("the lasso did not fully converge. Raise --lambda, lower --degree, or use --penalty l2.")
         return solutions[:, 0]
 
     def _descend(self, lambdas: Floats, tolerance: float) -> tuple[Floats, bool]:
         from sklearn.exceptions import ConvergenceWarning
         from sklearn.linear_model import lasso_path
 
-        if not self._y.any():
-            slopes, converged = np.zeros((self._x.shape[1], len(lambdas))), True
-        else:
+        falling = np.zeros((self._x.shape[1], len(lambdas)))
+        gaps = np.zeros(1)
+        if self._y.any():
             sweeps = int(np.clip(_WORK / self._x.size, 1e5, 1e6) / len(lambdas))
             alphas = lambdas[::-1] / (2 * len(self._y))  # scikit-learn halves the mean squared error.
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                 _, falling, gaps = lasso_path(self._x, self._y, alphas=alphas, tol=tolerance, max_iter=sweeps)
-            slopes, converged = falling[:, ::-1], gaps.max() <= 1e-8 * np.mean(self._y**2)
+        slopes = falling[:, ::-1]
         # A term that ties with another, as a category's levels do, is left with a rounding error.
         slopes[np.abs(slopes) * self._sizes[:, None] < 1e-11 * np.linalg.norm(self._y)] = 0
-        means = self._factor.means
-        return self._coordinates.with_intercept(slopes, means[:-1], means[-1]), converged
+        solutions = self._coordinates.with_intercept(slopes, self._factor.means[:-1], self._factor.means[-1])
+        return solutions, gaps.max() <= 1e-8 * np.mean(self._y**2)

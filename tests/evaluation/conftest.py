@@ -2,14 +2,30 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from arfsynth.evaluation import models
+from arfsynth import write_report
 
 
 @pytest.fixture(autouse=True)
 def few_trees(monkeypatch):
     """Tables this small need no more, and the tests take half the time."""
-    boosting = models._boosting
-    monkeypatch.setattr(models, "_boosting", lambda rows, kinds, trees: boosting(rows, kinds, trees // 4))
+    monkeypatch.setattr("arfsynth.evaluation.fidelity._DETECTOR_TREES", 50)
+    monkeypatch.setattr("arfsynth.evaluation.utility._TREES", 25)
+
+
+@pytest.fixture
+def fewest_trees(few_trees, monkeypatch):
+    """For tests that do not look at what the boosted trees find."""
+    monkeypatch.setattr("arfsynth.evaluation.fidelity._DETECTOR_TREES", 1)
+    monkeypatch.setattr("arfsynth.evaluation.utility._TREES", 1)
+
+
+@pytest.fixture
+def page_of(tmp_path):
+    def render(evaluation):
+        write_report(evaluation, tmp_path / "page.html")
+        return (tmp_path / "page.html").read_text(encoding="utf-8")
+
+    return render
 
 
 @pytest.fixture(scope="session")

@@ -1,18 +1,11 @@
 """The regression on both tables, against statsmodels."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 
-from arfsynth.core.errors import UsageError
-from arfsynth.core.settings import ReadSettings
-from arfsynth.evaluation import effects
-from arfsynth.evaluation.inputs import prepare
-from arfsynth.evaluation.run import Evaluation, evaluate
-from arfsynth.io import open_table
+from arfsynth import UsageError, evaluate
 
 TERMS = ["intercept", "site=b", "site=c", "treated=true", "age"]
 
@@ -26,20 +19,16 @@ def trial(rows, seed, effect=1.0, treatment=1.0):
     return pd.DataFrame({"site": site, "treated": treated, "age": age} | outcomes)
 
 
+@pytest.fixture(autouse=True)
+def only_the_regression(fewest_trees, monkeypatch):
+    for measure in ("privacy.measure_privacy", "fidelity.measure_fidelity", "fidelity.measure_laws"):
+        monkeypatch.setattr(f"arfsynth.evaluation.{measure}", lambda *_: None)
+
+
 def compare(real, synthetic, target="score", predictors=("site", "treated", "age"), people=None):
-    """The regression alone, without the boosted trees. `people` names the column that numbers them."""
-    rng, result = np.random.default_rng(0), Evaluation({}, 5, target)
-    with open_table(real) as first, open_table(synthetic) as second:
-        inputs = prepare({"real": first, "synthetic": second}, ReadSettings(), 5, rng, jobs=1)
-    if people:
-        tables = {"real": inputs.real, "synthetic": inputs.synthetic}
-        inputs = replace(
-            inputs,
-            **{
-                role: replace(t, people=t.sample[people].to_numpy().astype(int)) for role, t in tables.items()
-            },
-        )
-    effects.measure(result, replace(inputs, predictors=predictors), rng)
+    """`people` names the column that numbers them."""
+    result = evaluate(real, synthetic, target=target, predictors=predictors, unit=people or "", jobs=1)
+    result.flags = {name: why for name, why in result.flags.items() if name in ("effects_kept", "overlap")}
     return result
 
 

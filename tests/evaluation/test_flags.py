@@ -6,8 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from arfsynth.evaluation import inputs
-from arfsynth.evaluation.run import evaluate
+from arfsynth import evaluate
 
 ATTACKS = {"near_copies", "membership", "singling_out", "linkability", "inference"}
 
@@ -81,7 +80,7 @@ def test_rows_that_repeat_by_nature_are_no_copies():
 
 
 def test_sampling_does_not_hide_a_copy(people, monkeypatch):
-    monkeypatch.setattr(inputs, "MOST_ROWS", 150)
+    monkeypatch.setattr("arfsynth.evaluation.samples.MOST_ROWS", 150)
     real = people(6000, 1)
     found = evaluate(real, real.take(np.arange(6000)[::-1]), people(2000, 2), jobs=1)
     assert set(found.flags) == ATTACKS | {"copies"}

@@ -2,12 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from arfsynth.core.settings import ReadSettings
-from arfsynth.evaluation import laws
-from arfsynth.evaluation.inputs import prepare
-from arfsynth.evaluation.report import to_html
-from arfsynth.evaluation.run import Evaluation, evaluate
-from arfsynth.io import open_table
+from arfsynth import evaluate
+
+pytestmark = pytest.mark.usefixtures("fewest_trees")
 
 
 def sales(rows, seed):
@@ -24,15 +21,8 @@ def sales(rows, seed):
     return pd.DataFrame(amounts | places | days)
 
 
-def measured(real, synthetic, holdout=None):
-    """The laws alone, without the boosted trees."""
-    tables = {"real": real, "synthetic": synthetic} | ({} if holdout is None else {"holdout": holdout})
-    sources, rng, result = {}, np.random.default_rng(0), Evaluation({}, 5)
-    for role, table in tables.items():
-        with open_table(table) as source:
-            sources[role] = source
-    laws.measure(result, prepare(sources, ReadSettings(), 5, rng, jobs=1), rng)
-    return result
+def measured(*tables):
+    return evaluate(*tables, jobs=1)
 
 
 def test_it_is_the_share_of_rows_that_break_any_law():
@@ -51,7 +41,11 @@ def test_it_is_the_share_of_rows_that_break_any_law():
 @pytest.mark.parametrize("types", [{}, {"quantity": float, "shop": "category", "ordered": "datetime64[s]"}])
 def test_fresh_rows_are_possible_however_a_tool_stores_them(types):
     result = measured(sales(400, 0), sales(400, 1).astype(types))
-    assert (result.metrics["impossible"].value, result.flags, len(result.laws)) == (0, {}, 3)
+    assert (result.metrics["impossible"].value, "impossible" in result.flags, len(result.laws)) == (
+        0,
+        False,
+        3,
+    )
 
 
 def test_exceptions_that_real_rows_have_too_are_no_flag():
@@ -60,13 +54,13 @@ def test_exceptions_that_real_rows_have_too_are_no_flag():
         table.loc[:9, "shipped"] = table["ordered"] - pd.Timedelta(days=3)
     result = measured(*tables)
     assert (result.metrics["impossible"].value, result.metrics["impossible_real"].value) == (0.5, 0.5)
-    assert not result.flags
+    assert "impossible" not in result.flags
 
 
-def test_it_can_fail_a_check_is_on_the_page_and_spares_a_vetoed_law():
+def test_it_can_fail_a_check_is_on_the_page_and_spares_a_vetoed_law(page_of):
     real, synthetic = sales(100, 0), sales(60, 1)
     synthetic = synthetic.assign(quantity=synthetic["quantity"] + 0.5, shipped=synthetic["ordered"].min())
     result = evaluate(real, synthetic, veto="shipped", fail_if="impossible > impossible_real + 1", jobs=1)
     assert result.checks[0].failed
     assert not any("shipped" in law.text for law in result.laws)
-    assert f"<code>{result.laws[0].text}</code>" in to_html(result)
+    assert f"<code>{result.laws[0].text}</code>" in page_of(result)

@@ -7,8 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from arfsynth.core.errors import DataError, DataWarning
-from arfsynth.evaluation.run import evaluate, write_report
+from arfsynth import DataError, DataWarning, evaluate, write_report
 
 
 def every_type(seed, rows=60):

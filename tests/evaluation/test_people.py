@@ -5,12 +5,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from arfsynth import DataWarning, UsageError, synthesize
-from arfsynth.evaluation import models
-from arfsynth.evaluation.report import to_html
-from arfsynth.evaluation.run import evaluate
-from arfsynth.io import open_table
-from arfsynth.model.holdout import hold_out
+from arfsynth import DataWarning, UsageError, evaluate, synthesize
 from tests.model.panels import each_unit, running, skeleton
 
 KEYS = {"unit": "id", "order": "t"}
@@ -30,13 +25,10 @@ def people(seed, units=120):
 REAL, FRESH, HELD_OUT = people(1), people(2), people(3)
 
 
-@pytest.fixture(autouse=True)
-def few_trees(monkeypatch):
-    boosting = models._boosting
-    monkeypatch.setattr(models, "_boosting", lambda rows, categorical, trees: boosting(rows, categorical, 10))
+pytestmark = pytest.mark.usefixtures("fewest_trees")
 
 
-def test_new_people_raise_no_flag_and_match_the_references():
+def test_new_people_raise_no_flag_and_match_the_references(page_of):
     loud = pd.DataFrame({"id": 0, "t": range(2000), "born": 9137.0, "town": "Ambleside", "x": 9137.0})
     result = evaluate(real := pd.concat([REAL, loud], ignore_index=True), FRESH, HELD_OUT, **KEYS)
     assert result.flags == {}
@@ -46,7 +38,7 @@ def test_new_people_raise_no_flag_and_match_the_references():
     assert follows.synthetic == pytest.approx(
         100 * FRESH["x"].corr(FRESH.groupby("id")["x"].shift(), "spearman")
     )
-    page = to_html(result)
+    page = page_of(result)
     assert page.count('<polyline class="synthetic"') == 12
     assert "Ambleside" not in page and "9,137" not in page and "Nowhere" not in page
 
@@ -83,12 +75,18 @@ def test_an_undeclared_unit_or_a_holdout_of_rows_is_flagged():
 
 
 def test_synthesize_holds_out_whole_people(tmp_path):
-    with open_table(REAL) as source:
-        rest, held, units = hold_out(source, np.random.default_rng(0), "id")
-        kept = {key for part in rest.parts() for key in part.read()["id"].to_pylist()}
-    assert (len(kept), len(held["id"].unique()), units) == (96, 24, 120)
     result = synthesize(
         REAL, path := tmp_path / "people.parquet", fail_if=["copies > 0"], **KEYS, trees=2, seed=0
     )
     assert result.histories.people == {"real": 96, "synthetic": 120, "holdout": 24}
     assert len(pd.read_parquet(path)) == result.rows["synthetic"]
+    assert "unit" not in result.flags
+
+
+def test_a_veto_may_name_a_previous_value(tmp_path):
+    rows = REAL.assign(total=running(REAL, np.abs(REAL["x"]).round()))
+    veto = ["`previous(total)` <= total"]
+    result = synthesize(
+        rows, tmp_path / "rows.csv", report=tmp_path / "page.html", veto=veto, **KEYS, trees=2
+    )
+    assert "impossible" in result.metrics

@@ -1,4 +1,3 @@
-import io
 import json
 from html.parser import HTMLParser
 from pathlib import Path
@@ -6,12 +5,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+import pyarrow.parquet as pq
 import pytest
+from typer.testing import CliRunner
 
-from arfsynth.cli.summary import print_summary
-from arfsynth.evaluation.histograms import number_histogram
+from arfsynth.cli.app import app
 from arfsynth.evaluation.metrics import NEEDS
-from arfsynth.evaluation.run import evaluate, write_report
+from arfsynth.evaluation.plots import number_histogram
 
 HOSTILE = '<script>alert("x")</script>\x1b[2J[red]'
 
@@ -27,13 +27,15 @@ def reports(people, tmp_path_factory):
         table["email"] = [f"canary{seed}.{i}@example.org" for i in range(120)]
         return pa.table(table | {HOSTILE: ['"><img src=x>', "b"] * 60})
 
-    found = evaluate(planted(0), planted(0), planted(1), target=HOSTILE, fail_if=["copies > 1"], jobs=1)
-    folder, terminal = tmp_path_factory.mktemp("reports"), io.StringIO()
-    print_summary(found, terminal)
-    for kind in ("html", "json"):
-        write_report(found, folder / f"report.{kind}")
-    files = {path.suffix[1:]: path.read_text(encoding="utf-8") for path in folder.iterdir()}
-    return files | {"terminal": terminal.getvalue()}
+    folder = tmp_path_factory.mktemp("reports")
+    real, holdout, page = (str(folder / name) for name in ("real.parquet", "holdout.parquet", "report.html"))
+    pq.write_table(planted(0), real)
+    pq.write_table(planted(1), holdout)
+    words = ["evaluate", real, real, "--holdout", holdout, "--target", HOSTILE, "--fail-if", "copies > 1"]
+    terminal, in_json = (
+        CliRunner().invoke(app, [*words, *more]).stdout for more in (["--html", page], ["--json"])
+    )
+    return {"terminal": terminal, "json": in_json, "html": Path(page).read_text(encoding="utf-8")}
 
 
 @pytest.mark.parametrize("form", ["html", "json", "terminal"])

@@ -1,9 +1,8 @@
 import pyarrow as pa
 import pytest
 
-from arfsynth.core.errors import UsageError
-from arfsynth.evaluation.metrics import NEEDS
-from arfsynth.evaluation.run import evaluate, parse_thresholds
+from arfsynth import UsageError, evaluate
+from arfsynth.evaluation.metrics import NEEDS, parse_thresholds
 
 
 @pytest.mark.parametrize(

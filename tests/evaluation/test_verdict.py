@@ -1,6 +1,7 @@
 """What whoever approves a release reads first: the verdict, and how the table was made."""
 
 import json
+import re
 from html import escape
 
 import pandas as pd
@@ -8,10 +9,9 @@ import pytest
 from typer.testing import CliRunner
 
 import arfsynth
+from arfsynth import Evaluation
 from arfsynth.cli.app import app
 from arfsynth.evaluation.metrics import ThresholdCheck
-from arfsynth.evaluation.result import conclusion
-from arfsynth.evaluation.run import Evaluation
 
 HOSTILE = "<script>$x$</script>"
 
@@ -28,11 +28,9 @@ HOSTILE = "<script>$x$</script>"
         ({"flags": {"effects_kept": "Why."}}, "unknown", "could mislead"),
     ],
 )
-def test_only_a_table_that_passed_everything_gets_the_all_clear(found, status, words):
-    verdict, headline, reasons = conclusion(Evaluation({}, 5, **found))
-    assert verdict == status
-    assert words in headline
-    assert reasons
+def test_only_a_table_that_passed_everything_gets_the_all_clear(found, status, words, page_of):
+    page = page_of(Evaluation({}, 5, **found))
+    assert re.search(f'<div class="verdict {status}"><strong>[^<]*{words}[^<]*</strong><(p|ul)>', page)
 
 
 @pytest.fixture(scope="module")

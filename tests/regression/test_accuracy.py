@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from arfsynth.regression.ridge import fit_ridge
+from arfsynth import fit_ridge
 from tests.regression.exact import ClosedForm
 
 

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
+from arfsynth import UsageError
 from arfsynth.cli.app import app
-from arfsynth.core.errors import UsageError
 
 
 @pytest.fixture

@@ -5,8 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from arfsynth.core.errors import ModelError
-from arfsynth.regression.ridge import fit_ridge, load_ridge, save_ridge
+from arfsynth import ModelError, fit_ridge, load_ridge, save_ridge
 
 VERSION_1 = Path(__file__).with_name("fit_version_1.json")
 

@@ -7,8 +7,8 @@ from sklearn.linear_model import Lasso, LinearRegression, Ridge, RidgeCV
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from sklearn.preprocessing import scale
 
-from arfsynth.core.errors import DataError, DataWarning, UsageError
-from arfsynth.regression.ridge import assign_folds, fit_ridge
+from arfsynth import DataError, DataWarning, UsageError, fit_ridge
+from arfsynth.regression.ridge import assign_folds
 
 GRID = {"lambda_min": 1e-2, "lambda_max": 1e3, "grid_size": 26}
 LAMBDAS = np.geomspace(1e-2, 1e3, 26)

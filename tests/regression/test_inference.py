@@ -6,9 +6,7 @@ import pytest
 import statsmodels.formula.api as smf
 from statsmodels.datasets import longley
 
-from arfsynth.core.errors import DataError, DataWarning
-from arfsynth.regression import fit as wording
-from arfsynth.regression.ridge import fit_ridge
+from arfsynth import DataError, DataWarning, fit_ridge
 from tests.regression.exact import rational, solve
 
 
@@ -20,7 +18,8 @@ def penguins(sample_data):
 @pytest.mark.parametrize("settings", [{}, {"textbook": True}, {"penalty": "l1"}], ids=str)
 def test_least_squares_agrees_with_statsmodels(penguins, settings):
     features = ["species", "bill_length_mm", "sex"]
-    summary = fit_ridge(penguins, "body_mass_g", features=features, degree=2, lambda_=0, **settings).summary
+    fit = fit_ridge(penguins, "body_mass_g", features=features, degree=2, lambda_=0, **settings)
+    summary = fit.summary
     theirs = smf.ols("body_mass_g ~ species + sex + bill_length_mm + I(bill_length_mm**2)", penguins).fit()
     terms = [
         "intercept",
@@ -39,7 +38,7 @@ def test_least_squares_agrees_with_statsmodels(penguins, settings):
     assert summary.training_r_squared == pytest.approx(theirs.rsquared)
     press = theirs.get_influence().ess_press
     assert summary.cross_validated_r_squared == pytest.approx(1 - press / theirs.centered_tss)
-    assert ["species=Adelie", "reference", "", ""] in wording.coefficient_table(summary)[1]
+    assert "<td>species=Adelie</td><td>reference</td>" in fit._repr_html_()
 
 
 def test_longley_has_the_certified_standard_errors():

@@ -2,6 +2,8 @@
 
 import datetime
 import decimal
+import sqlite3
+from contextlib import closing
 
 import numpy as np
 import pandas as pd
@@ -10,8 +12,7 @@ import pytest
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import scale
 
-from arfsynth.core.errors import DataError, DataWarning
-from arfsynth.regression.ridge import fit_ridge
+from arfsynth import DataError, DataWarning, fit_ridge
 
 
 @pytest.fixture
@@ -136,3 +137,15 @@ def test_numbers_stored_as_categories_are_levels():
 def test_refuses_rows_whose_powers_would_overflow(shops):
     with pytest.raises(DataError, match="'size' lies so far"):
         fit_ridge(shops, "sales", degree=9, test=shops.assign(size=1e50))
+
+
+def test_the_flags_for_reading_are_keywords_too(shops, tmp_path):
+    expected = pytest.approx(fit_ridge(shops, "sales", features="size", lambda_=1).coefficients)
+    with closing(sqlite3.connect(tmp_path / "shops.sqlite")) as database:
+        shops.to_sql("shops", database, index=False)
+        shops.to_sql("others", database, index=False)
+    (tmp_path / "config.toml").write_text("[columns.town]\ndrop = true\n")
+    options = {"config": tmp_path / "config.toml", "lambda_": 1}
+    assert fit_ridge(tmp_path / "shops.sqlite", "sales", table="shops", **options).coefficients == expected
+    shops.to_csv(tmp_path / "shops.csv", sep="!", index=False)
+    assert fit_ridge(tmp_path / "shops.csv", "sales", separator="!", **options).coefficients == expected

@@ -8,12 +8,8 @@ from scipy.stats import ks_2samp
 from typer.testing import CliRunner
 
 from arfsynth import DataWarning, Synthesizer, ThresholdError, UsageError
-from arfsynth.api.scoring import Scoring
-from arfsynth.api.summarising import Summarising
 from arfsynth.cli.app import app
-from arfsynth.evaluation.baseline import Baseline
-from arfsynth.io import read_table, source
-from tests.pipeline import learn, run
+from arfsynth.io import source
 from tests.random_tables import random_settings, random_table
 
 VERSION_1 = Path(__file__).parents[2] / "model" / "version_1"
@@ -176,10 +172,17 @@ def test_bad_usage(density, words, message):
 def test_a_table_of_any_types_is_like_itself(seed):
     rng = np.random.default_rng(seed)
     table = random_table(rng)
-    model, job = learn(table, **random_settings(rng, len(table))), Summarising(Scoring(), ())
-    run(job, model, table)
-    assert job.summary.flags == []
-    explainer = Baseline(model, table.column_names).explainer(model.encoding.scored_names)
-    assert len(explainer.explain(read_table(table, like=model.layout), np.ones(len(table), bool))) == len(
-        table
-    )
+    settings = random_settings(rng, len(table)) | {"percentiles": True}
+    model = Synthesizer(max_rounds=1, seed=0, jobs=1, **settings).fit(table)
+    assert model.summarize(table).flags == []
+    if len(table) >= 20:
+        assert len(model.density(table, explain=True)) == len(table)
+
+
+def test_a_column_that_is_protected_by_itself_has_no_rare_level_named(orders):
+    columns = {"product": {"protect": True}}
+    model = Synthesizer(protect=False, columns=columns, trees=2, seed=0, jobs=1)
+    rows = orders(300, 0)[["product", "city"]]
+    summary = model.fit(rows).summarize(rows.mask(rows.index.to_series() < 2, "canary", axis=0))
+    named = {column.name: column.unseen_levels for column in summary.columns}
+    assert named == {"product": {}, "city": {"canary": 2}}

@@ -1,0 +1,276 @@
+"""Present any dataset in the two forms that are measured: table by table, and with a row for each person.
+
+`OneTable` and `RelatedTables` differ only in where they find those rows. A person's summary is their own
+columns, their number of rows in each table, and the least, greatest and mean values in those rows.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arfsynth.columns.identifiers.recognition import identifiers_in
+from arfsynth.columns.scales import to_floats
+from arfsynth.core.arrays import Longs, ticks
+from arfsynth.core.errors import DataError
+from arfsynth.core.settings import ColumnSettings, ReadSettings, Settings
+from arfsynth.evaluation.samples import MOST_ROWS, SampledTable, Samples, sample_tables, to_plain
+from arfsynth.io.schema import ONE_TABLE, Dataset
+from arfsynth.io.source import spool_tables
+from arfsynth.model import groups as grouping
+from arfsynth.model.fitting import outline_tables
+from arfsynth.model.groups import Groups, UnitBatch, UnitIndex, differ, index_units, is_quantity
+from arfsynth.model.history import derived, origin
+from arfsynth.model.holdout import main_unit
+from arfsynth.model.plan import TableVetoes, key_columns, units_of
+from arfsynth.model.tables import ColumnPath, LinkedTables, row_name
+
+# A value of these kinds points at one person, so it leaks even if held-out rows repeat it too.
+PERSONAL_KINDS = {"email", "phone", "card", "iban", "account", "address", "ip"}
+
+_UNIT = derived("unit", "*")
+_FIRST_ROWS = 50  # Of each person, so that none dominates.
+_BLOCK_ROWS = 200_000
+_OWNER_COLUMNS = 6  # That a table's own are paired with.
+_MOST_SUMMARISED = 40  # Columns of all a person's tables.
+_SPARSE = 10  # Keys that span fewer numbers for each row come from a counter, whatever their name.
+
+
+class ComparedTable(NamedTuple):
+    """One table of a dataset. Besides its `own` columns, the samples may have some of its owner's."""
+
+    name: str
+    prefix: str  # What the report puts before the name of a column.
+    samples: Samples
+    own: list[str]
+    varying: list[str]  # Those of its own that have several real values.
+
+
+@dataclass(frozen=True)
+class People:
+    """A dataset by person. The dictionaries are by role, and are filled only for one table with a unit."""
+
+    rows: Samples  # What the detector, the plots and the laws compare.
+    summaries: Samples  # A row for each person, which the attacks compare.
+    veto: Sequence[str]  # The vetoes, in terms of the columns of `rows`.
+    constants: list[str] | None = None  # The summaries' columns that are a person's own, if people have rows.
+    unit: str = ""
+    order: str | None = None
+    counts: dict[str, Longs] = field(default_factory=dict)  # Each person's number of rows.
+    starts: dict[str, UnitBatch] = field(default_factory=dict)  # The first rows of a sample of people, plain.
+
+    def summaries_of(self, role: str, people: Longs) -> pa.Table:
+        """Look up the summaries of some people in `starts`."""
+        table, groups = self.starts[role]
+        return self.summaries.by_role[role].rows_with(self.unit, table[self.unit].take(groups.first[people]))
+
+
+class OneTable:
+    """A dataset of one table, by role. Each row is a person, unless the settings name a unit."""
+
+    def __init__(self, datasets: Mapping[str, Dataset], settings: Settings) -> None:
+        self.sources = sources = {role: dataset.source for role, dataset in datasets.items()}
+        self.settings = settings
+        self.rows = {role: source.rows for role, source in sources.items()}
+        unit = settings.unit
+        self._indices = {r: index_units(each, unit, settings.order) for r, each in sources.items() if unit}
+
+    def tables(self, rng: np.random.Generator) -> Iterator[ComparedTable]:
+        settings = self.settings
+        samples = self._samples = sample_tables(self.sources, settings, settings.k, rng, settings.unit)
+        if not samples.names:
+            raise DataError(
+                f"{samples.real.source.name}: every column is an identifier or free text, so there is "
+                "nothing to compare. Set identifier = 'none' for a column in a config file."
+            )
+        yield ComparedTable(ONE_TABLE, "", samples, samples.names, samples.names)
+
+    def people(self, rng: np.random.Generator, cleanup: ExitStack) -> People:
+        """Split the table into people and their rows. What never changes in a real person is their own."""
+        rows, settings = self._samples, self.settings
+        if not (unit := settings.unit):
+            return People(rows, rows, settings.veto)
+        starts = {role: self._starts(table, self._indices[role], rng) for role, table in rows.by_role.items()}
+        real, groups = starts["real"]
+        columns = zip(real.column_names, (column.combine_chunks() for column in real.columns), strict=True)
+        constants = [name for name, values in columns if not differ(values, groups.previous(values)).any()]
+
+        def blocks(role: str) -> Iterator[pa.Table]:
+            for typed, groups in grouping.whole_units(self.sources[role], self._indices[role]):
+                table = to_plain(typed, rows.real.schema, self.sources[role].name)
+                own = {name: groups.first_known(table[name].combine_chunks()) for name in constants}
+                changing = {name: table[name] for name in rows.names if name not in constants}
+                yield pa.table(own | _summarise("*", changing, groups.unit, len(groups)))
+
+        kinds = {name: found.kind for name, found in rows.identifiers.items()}
+        summaries = _sample({r: blocks(r) for r in starts}, "people", kinds, settings.k, rng, cleanup)
+        counts = {role: index.groups.sizes for role, index in self._indices.items()}
+        constants = [name for name in constants if name in summaries.names]
+        return People(rows, summaries, settings.veto, constants, unit, settings.order, counts, starts)
+
+    def _starts(self, table: SampledTable, index: UnitIndex, rng: np.random.Generator) -> UnitBatch:
+        people = rng.permutation(len(index.groups))
+        sizes = index.groups.sizes[people].clip(max=_FIRST_ROWS)
+        groups = Groups(sizes[np.cumsum(sizes) <= MOST_ROWS])
+        rows = index.rows[index.groups.first[people][groups.unit] + groups.position]
+        if not self.settings.order:
+            rows = rows[np.lexsort((rng.random(len(rows)), groups.unit))]
+        return UnitBatch(
+            to_plain(grouping.read_rows(table.source, rows), table.schema, table.source.name), groups
+        )
+
+
+class RelatedTables:
+    """A dataset of tables that refer to each other, by role. The people are the rows of the table `top`."""
+
+    def __init__(self, datasets: Mapping[str, Dataset], settings: Settings, wanted: Collection[str]) -> None:
+        """`wanted` names columns, as TABLE.COLUMN, that must stand beside the rows that they own."""
+        self.schema = datasets["real"].schema
+        self.settings = replace(settings, protect=True, laws=True)
+        self.linked = {r: LinkedTables.join(replace(d, schema=self.schema)) for r, d in datasets.items()}
+        self.models = outline_tables(self.linked["real"], self.settings)
+        self.plans = {name: model.plan for name, model in self.models.items()}
+        self.top = main_unit(self.linked["real"], self.plans, self.settings)
+        if self.top and "holdout" in self.linked and not self.linked["holdout"].size(self.top):
+            del self.linked["holdout"]
+        counted = [self.top] if self.top else self.plans
+        self.rows = {role: sum(map(tables.size, counted)) for role, tables in self.linked.items()}
+        self._wanted = wanted
+        self._varying: dict[str, list[str]] = {}
+
+    def tables(self, rng: np.random.Generator) -> Iterator[ComparedTable]:
+        """Sample each table that is not copied, beside some columns of its owner. Parents come first."""
+        for name, plan in self.plans.items():
+            held_out = plan.top == self.top
+            roles = [r for r, each in self.linked.items() if each.size(name) and (held_out or r != "holdout")]
+            is_compared = plan.kind != "copied" and roles[:2] == ["real", "synthetic"]
+            if not (is_compared and (stored := self._own_columns(name) + self._personal_keys(name))):
+                continue
+            unit = _UNIT if plan.kind == "learned" and plan.top != name else None
+            blocks = {role: self._beside_owner(self.linked[role], name, stored, unit) for role in roles}
+            with ExitStack() as cleanup:
+                samples = _sample(blocks, name, self._kinds(name), self.settings.k, rng, cleanup, unit)
+                samples.identifiers.pop(_UNIT, None)
+                own = [column for column in self._own_columns(name) if column in samples.names]
+                self._varying[name] = [c for c in own if len(samples.real.sample[c].unique()) > 1]
+                yield ComparedTable(name, f"{name}.", samples, own, self._varying[name])
+
+    def people(self, rng: np.random.Generator, cleanup: ExitStack) -> People | None:
+        """Summarise each row of `top`, once `tables` has run. None if there is nothing to compare."""
+        top = self.top or ""
+        members = [name for name, plan in self.plans.items() if plan.top == top != name]
+        if not (self.rows["synthetic"] and (members or self._varying.get(top))):
+            return None
+        summarised = {}
+        for name in members:
+            copies = {copy.name for copy in self.models[name].copies if copy.is_exact}
+            columns = [column for column in self._varying.get(name, ()) if column not in copies]
+            summarised[name] = columns[: max(_MOST_SUMMARISED // len(members), 2)]
+        blocks = {role: self._summaries(tables, top, summarised) for role, tables in self.linked.items()}
+        summaries = _sample(blocks, top, self._kinds(top), self.settings.k, rng, cleanup)
+        vetoed = set(map(".".join, TableVetoes(self.settings.veto, self.schema).columns))
+        veto = [name for name in summaries.names if vetoed & {f"{top}.{name}", origin(name)}]
+        return People(summaries, summaries, veto, [c for c in self._own_columns(top) if c in summaries.names])
+
+    def _summaries(
+        self, tables: LinkedTables, top: str, summarised: Mapping[str, list[str]]
+    ) -> Iterator[pa.Table]:
+        units = {name: units_of(tables, self.plans, name) for name in summarised}
+        counts = (np.bincount(each[each >= 0], minlength=tables.size(top)) for each in units.values())
+        for start, stop in pairwise(
+            Groups(sum(counts, np.ones(tables.size(top), np.int64))).cuts(_BLOCK_ROWS)
+        ):
+            columns = tables.take(top, np.arange(start, stop), self._own_columns(top))
+            for name, people in units.items():
+                rows = np.flatnonzero((people >= start) & (people < stop))
+                values = {f"{name}.{c}": v for c, v in tables.take(name, rows, summarised[name]).items()}
+                columns |= _summarise(name, values, people[rows].astype(np.int64) - start, stop - start)
+            yield pa.table(columns)
+
+    def _beside_owner(
+        self, tables: LinkedTables, name: str, stored: list[str], unit: str | None
+    ) -> Iterator[pa.Table]:
+        owner = self.plans[name].owner
+        parent = "" if owner is None else self.schema.tables[name].references[owner].parent
+        paths = {
+            f"{parent}.{column}": ColumnPath((owner or 0,), column)
+            for number, column in enumerate(self._varying.get(parent, ()))
+            if number < _OWNER_COLUMNS or f"{parent}.{column}" in self._wanted
+        }
+        people = units_of(tables, self.plans, name)
+        for rows in tables.blocks(name, _BLOCK_ROWS):
+            known = tables.take(name, rows, stored + [row_name(owner or 0)] * bool(paths))
+            fetched = tables.fetch(name, known, paths.values())
+            columns = {c: known[c] for c in stored} | {c: fetched[path.label] for c, path in paths.items()}
+            if unit:  # A row that is nobody's counts as a person.
+                columns[unit] = np.where(people[rows] < 0, ~rows, people[rows])
+            yield pa.table(columns)
+
+    def _kinds(self, name: str) -> dict[str, str | None]:
+        table = self.schema.tables[name]
+        return {column: table.overrides.get(column, ColumnSettings()).identifier for column in table.columns}
+
+    def _own_columns(self, name: str) -> list[str]:
+        """List the columns that are neither references nor the integer keys that references lead to."""
+        keys = self.schema.referring(name).union(self._integer_keys(name))
+        return [column for column in self.schema.tables[name].columns if column not in keys]
+
+    def _integer_keys(self, name: str) -> list[str]:
+        keys = key_columns(self.schema, name) - self.schema.referring(name)
+        fields = self.schema.tables[name].layout.schema
+        return [field.name for field in fields if field.name in keys and pa.types.is_integer(field.type)]
+
+    def _personal_keys(self, name: str) -> list[str]:
+        """List the integer keys that are no surrogates, but such things as account or phone numbers."""
+        size = self.linked["real"].size(name)
+        keys = pa.table(self.linked["real"].take(name, np.arange(min(size, 1000)), self._integer_keys(name)))
+        found = identifiers_in(keys, len(keys), ReadSettings(columns=self.schema.tables[name].overrides))
+        personal = [column for column, identifier in found.items() if identifier.kind in PERSONAL_KINDS]
+        return [column for column in personal if np.ptp(to_floats(keys[column].drop_null())) > _SPARSE * size]
+
+
+def summary_names(name: str) -> list[str]:
+    """Name the columns that summarise a number."""
+    return [derived(how, name) for how in ("min", "max", "mean")]
+
+
+def _summarise(table: str, columns: Mapping[str, pa.Array], people: Longs, size: int) -> dict[str, pa.Array]:
+    """Summarise a table's rows for each of `size` people. `people` (rows,) numbers each row's from 0."""
+    counts = np.bincount(people, minlength=size)
+    places = pa.array(np.cumsum(counts > 0) - 1, mask=counts == 0)
+    summary = {derived("count", table): pa.array(counts)}
+    for name, values in columns.items():
+        is_time = pa.types.is_temporal(values.type)
+        stored = ticks(values) if is_time else pc.if_else(values.is_null(nan_is_null=True), None, values)
+        by_person = pa.table({"person": people, "x": stored})
+        aggregates = [("x", "min"), ("x", "max")]
+        if not is_time and (is_quantity(values.type) or pa.types.is_boolean(values.type)):
+            by_person = by_person.append_column("number", pa.array(to_floats(values), from_pandas=True))
+            aggregates.append(("number", "mean"))
+        grouped = by_person.group_by("person", use_threads=False)
+        found = grouped.aggregate(aggregates).sort_by("person").take(places)
+        summary |= {derived(how, name): found[f"x_{how}"].cast(values.type) for how in ("min", "max")}
+        if len(aggregates) > 2:  # In single precision, the order of the sum does not show.
+            single = found["number_mean"].cast(pa.float32(), safe=False)
+            summary[derived("mean", name)] = single.cast(pa.float64())
+    return summary
+
+
+def _sample(
+    blocks: Mapping[str, Iterable[pa.Table]],
+    name: str,
+    kinds: Mapping[str, str | None],
+    k: int,
+    rng: np.random.Generator,
+    cleanup: ExitStack,
+    unit: str | None = None,
+) -> Samples:
+    """Spool each role's blocks to a temporary file, and sample them. Only `kinds` may be identifiers."""
+    sources = {role: spool_tables(tables, name, cleanup) for role, tables in blocks.items()}
+    columns = {c: ColumnSettings(identifier=kinds.get(c, "none")) for c in sources["real"].schema.names}
+    return sample_tables(sources, ReadSettings(columns=columns), k, rng, unit)

@@ -1,0 +1,328 @@
+"""Measure and flag what a synthetic table gives away: copies, real identifiers, rare values and attacks.
+
+A sample of rows is compared with every row of the other table, so a large table hides no copies. Each attack
+runs alike on members (training rows) and on outsiders (held-out rows): only the excess on members is a leak.
+The distance is Gower's, summed: the difference of ranks for each number, and 1 for each unequal category.
+"""
+
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arfsynth.core.arrays import Array, Bools, Ints, Longs, Singles
+from arfsynth.core.errors import listed
+from arfsynth.core.kernels import kernel
+from arfsynth.evaluation.datasets import PERSONAL_KINDS, People
+from arfsynth.evaluation.estimates import Estimate, auc, exceeds, leaks, median, percent
+from arfsynth.evaluation.plots import distance_histogram
+from arfsynth.evaluation.result import Evaluation, Reuse, TableFindings, lack, record
+from arfsynth.evaluation.samples import MISSING, Points, SampledTable, Samples, count_matches, row_keys
+from arfsynth.model.groups import Groups
+
+# An attack is flagged when it wins this share of the people whom it misses among outsiders, as it
+# would if that share of the rows were copied. For membership that is an AUC of 0.55.
+_LEAK = 0.1
+_NEAR = 0.05
+_FEW_PEOPLE = 300
+_SEARCH_BUDGET = 5_000_000_000  # Cells that one set of probes is compared with: about a second's work.
+_PROBES = (1000, 5000)
+_PROBED_ROWS = 5  # Of each person.
+UNKNOWN = -2  # A probe's cell that is 1 away from anything, and so does not affect which row is nearest.
+_BLOCK = 256  # So many probes stay in the fastest cache.
+_DESCRIPTIONS = 12
+_LONGEST_DESCRIPTION = 16
+_CLOSE_GUESS = 0.05  # In ranks: a number is guessed if within five percentiles.
+_NAMES = {"name", "first_name", "last_name"}
+_ATTACKS = {
+    "singling_out": "can be singled out",
+    "linkability": "can have two halves of their record linked",
+    "inference": "can have a hidden value guessed",
+}
+
+
+def measure_privacy(result: Evaluation, people: People, rng: np.random.Generator, jobs: int) -> None:
+    """Add the privacy metrics and their flags. They compare a row for each person."""
+    samples = people.summaries
+    one, many = ("person", "people") if people.constants is not None else ("row", "rows")
+    _measure_copies(result, samples, "copies", one, many)
+    probes = [t.points[: _probes(samples.real)] for t in (samples.synthetic, samples.holdout) if t]
+    distances = _closest_distances(np.vstack(probes), samples.real, jobs)
+    synthetic, held_out = np.split(distances, [len(probes[0])])
+    record(result, "distance", median(synthetic), median(held_out) if samples.holdout else None)
+    if "membership" not in result.unmeasured:
+        near = np.quantile(held_out, _NEAR)
+        record(result, "near_copies", percent(synthetic < near), percent(held_out < near))
+        result.distances = distance_histogram(held_out, synthetic)
+        result.metrics |= _attack(samples, _probes(samples.synthetic), rng, jobs)
+        if people.starts:
+            result.metrics["membership"] = _membership_of_histories(people, jobs)
+        _flag_attacks(result, one, many)
+        if samples.least_rows < _FEW_PEOPLE:
+            caution = f"With so few {many} the intervals are wide, and only a gross leak is flagged."
+            result.cautions.append(caution)
+    if people.starts:
+        _measure_copies(result, people.rows, "row_copies", "row", "rows")
+        _flag_shared_people(result, samples, people.unit)
+    if "rare_values" not in result.unmeasured:
+        _measure_rare_values(result, samples, people.constants or ())
+
+
+def _probes(table: SampledTable) -> int:
+    """How many rows to search the whole table for. Searching a sample of it would hide its copies."""
+    return int(np.clip(_SEARCH_BUDGET // (table.source.rows * len(table.encoders)), *_PROBES))
+
+
+def _exact_copies(samples: Samples, names: Sequence[str]) -> tuple[Estimate, Estimate, Estimate]:
+    """Find the share of synthetic rows that equal a training row, its baseline, and that of duplicates."""
+    asked = [table.sample.select(names) for table in samples.by_role.values()]
+    of_real, of_synthetic, *of_holdout = samples.real.occurrences(*asked)
+    duplicates = percent(of_real > 1)
+    return percent(of_synthetic > 0), percent(of_holdout[0] > 0) if of_holdout else duplicates, duplicates
+
+
+def _measure_copies(result: Evaluation, samples: Samples, name: str, one: str, many: str) -> None:
+    copies, usual, duplicates = _exact_copies(samples, samples.names)
+    record(result, name, copies, usual if samples.holdout else None)
+    if exceeds(copies, usual):
+        what = f"synthetic {many} equal a training {one}"
+        result.flags[name] = _against(copies, what, usual, f"real {many}")
+    if name == "row_copies":
+        return
+    result.metrics["duplicates"] = duplicates
+    if leaks(usual, duplicates, _LEAK):  # Honest held-out rows repeat as often as training rows do.
+        result.flags["unit"] = (
+            f"{usual.value:.1f} % of the held-out {many} equal a training {one}, so the baselines hide what "
+            f"leaks. Hold out {many} that the synthesizer never saw."
+        )
+
+
+def measure_table_copies(
+    found: TableFindings, samples: Samples, names: Sequence[str], rng: np.random.Generator
+) -> None:
+    """Add the copied rows of one of several tables. A narrow one also gets shuffled columns as a baseline."""
+    copies, usual, _ = _exact_copies(samples, names)
+    rows = samples.synthetic.sample
+    shuffled = pa.table({name: rows[name].take(rng.permutation(len(rows))) for name in names})
+    most = max(usual, percent(samples.real.occurrences(shuffled)[0] > 0), key=lambda each: each.value)
+    found.copies = copies.value
+    if exceeds(copies, most) and leaks(copies, most, _LEAK):
+        found.flags["copies"] = _against(copies, "rows equal a training row", usual, "real rows")
+
+
+def _flag_attacks(result: Evaluation, one: str, many: str) -> None:
+    figures, flags = result.metrics, result.flags
+    if leaks(near := figures["near_copies"], usual := figures["near_copies_real"], _LEAK / 2):
+        what = f"synthetic {many} lie very close to a training {one}"
+        flags["near_copies"] = _against(near, what, usual, f"held-out {many}")
+    if figures["membership"].low > 0.5 and figures["membership"].value > 0.5 + _LEAK / 2:
+        flags["membership"] = "The synthetic rows reveal who was in the training rows."
+    for name, what in _ATTACKS.items():
+        if name in figures and leaks(members := figures[name], usual := figures[f"{name}_real"], _LEAK):
+            flags[name] = _against(members, f"people in the training rows {what}", usual, "outsiders")
+
+
+def _against(found: Estimate, what: str, usual: Estimate, baseline: str) -> str:
+    return f"{found.value:.1f} % of the {what}, against {usual.value:.1f} % of {baseline}."
+
+
+def _membership_of_histories(people: People, jobs: int) -> Estimate:
+    """Take the stronger of two attacks on a person: by the closest synthetic rows, or summary."""
+    by_rows, by_summary = [], []
+    for role in ("real", "holdout"):
+        table, groups = people.starts[role]
+        sizes = groups.sizes.clip(max=_PROBED_ROWS)
+        probed = Groups(sizes[np.cumsum(sizes) <= _probes(people.rows.synthetic)])
+        rows = people.rows.real.encode(table.take(groups.first[probed.unit] + probed.position))
+        distances = _closest_distances(rows, people.rows.synthetic, jobs)
+        by_rows.append(-np.bincount(probed.unit, distances) / probed.sizes)
+        summaries = people.summaries.real.encode(people.summaries_of(role, np.arange(len(probed))))
+        by_summary.append(-_closest_distances(summaries, people.summaries.synthetic, jobs))
+    return max(auc(*by_rows), auc(*by_summary), key=lambda found: found.value)
+
+
+def _flag_shared_people(result: Evaluation, samples: Samples, unit: str) -> None:
+    keys = samples.holdout.sample.select([unit]) if samples.holdout else None
+    if keys and (shared := np.count_nonzero(samples.real.occurrences(keys))):
+        result.flags["unit"] = (
+            f"{shared:,} held-out people have training rows too, so the baselines hide what leaks. "
+            "Hold out whole people."
+        )
+
+
+def _measure_rare_values(result: Evaluation, samples: Samples, names: Sequence[str]) -> None:
+    """Add the shares of members and of outsiders who have a rare constant that is in the synthetic table."""
+    assert samples.holdout
+    hits = {}
+    for name in names:
+        asked = [table.sample.select([name]) for table in (samples.real, samples.holdout)]
+        real, synthetic, holdout = (np.concatenate(t.occurrences(*asked)) for t in samples.by_role.values())
+        is_present = pa.concat_tables(asked)[name].is_valid().to_numpy()
+        is_hit = is_present & (real + holdout < result.k) & (synthetic > 0)
+        hits[name] = [percent(side) for side in np.split(is_hit, [len(asked[0])])]
+    leaking = [name for name, pair in hits.items() if exceeds(*pair)]
+    members, outsiders = max((hits[n] for n in leaking or hits), key=lambda p: p[0].value - p[1].value)
+    record(result, "rare_values", members, outsiders)
+    if leaking:
+        result.flags["rare_values"] = (
+            f"People's own values of {listed(leaking, 3)} are in the synthetic table: those of "
+            f"{members.value:.1f} % of the training people, against {outsiders.value:.1f} % of outsiders."
+        )
+
+
+def find_reuse(samples: Samples, k: int) -> list[Reuse]:
+    """Look for real values in each identifier column, and in each category that has personal levels."""
+    return [_reuse(samples, name, k) for name in [*samples.identifiers, *samples.personal_levels]]
+
+
+def measure_identifiers(result: Evaluation, people: People | None) -> None:
+    """Add the figures of the worst of the result's `identifiers` that chance does not explain."""
+    if people and people.starts:  # An identifier that never changes counts once for each person.
+        constant = {each.column: each for each in find_reuse(people.summaries, result.k)}
+        result.identifiers = [constant.get(each.column, each) for each in result.identifiers]
+    if not result.identifiers:
+        lack(result, "an identifier column in both tables", "identifiers")
+        return
+    worst = max(result.identifiers, key=lambda each: (each.flagged, not each.by_chance, each.synthetic.value))
+    figures = (worst.synthetic, worst.holdout)
+    record(result, "identifiers", *((0, 0 if worst.holdout else None) if worst.by_chance else figures))
+    if leaking := [each.column for each in result.identifiers if each.flagged]:
+        result.flags["identifiers"] = f"Real values reappear in {listed(leaking, 3)}."
+
+
+def _reuse(samples: Samples, name: str, k: int) -> Reuse:
+    identifier = samples.identifiers.get(name)
+    kind = identifier.kind if identifier else "some cells"
+    cells = [table.sample[name].drop_null() for table in (samples.synthetic, samples.holdout) if table]
+    if not identifier:
+        cells = [each.filter(pc.is_in(each, samples.personal_levels[name])) for each in cells]
+    # Values whose last two digits trade places show how often the format matches by chance.
+    swapped = pc.replace_substring_regex(cells[0], r"(\d)(\d)(\D*)$", r"\2\1\3")
+    asked = [pa.table({name: each}) for each in (swapped.filter(pc.not_equal(swapped, cells[0])), *cells)]
+    of_made_up, of_synthetic, *of_holdout = samples.real.occurrences(*asked)
+    found, made_up = percent(of_synthetic > 0), percent(of_made_up > 0)
+    usual = percent(of_holdout[0] > 0) if of_holdout else None
+    if kind in _NAMES:
+        # Invented names are common names. Real ones passed through all match, the rare ones included.
+        rare, *rare_held_out = (percent((n > 0) & (n < k)) for n in (of_synthetic, *of_holdout))
+        flagged = found.value >= 90 and exceeds(rare, rare_held_out[0] if of_holdout else Estimate(0))
+        by_chance = not flagged and 0 < found.value < 100
+    else:
+        by_chance = kind != "email" and made_up.value > 0 and 0 < found.value <= 2 * made_up.high
+        personal = (not identifier or identifier.unique or kind in PERSONAL_KINDS) and found.low > 1
+        flagged = not by_chance and (personal or (usual is not None and exceeds(found, usual)))
+    return Reuse(name, kind, int(np.count_nonzero(of_synthetic)), found, usual, by_chance, flagged)
+
+
+def _attack(samples: Samples, probes: int, rng: np.random.Generator, jobs: int) -> dict[str, Estimate]:
+    """Attack up to `probes` members and as many outsiders, and return the figures by name."""
+
+    def targets(count: int) -> tuple[Points, Bools]:
+        assert samples.holdout
+        members, outsiders = samples.real.points[:count], samples.holdout.points[:count]
+        return np.vstack([members, outsiders]), np.arange(len(members) + len(outsiders)) < len(members)
+
+    def compare(name: str, hits: Bools) -> dict[str, Estimate]:
+        return {name: percent(hits[is_member]), f"{name}_real": percent(hits[~is_member])}
+
+    people, is_member = targets(probes)
+    closeness = -_closest_distances(people, samples.synthetic, jobs)
+    figures = {"membership": auc(closeness[is_member], closeness[~is_member])}
+    figures |= compare("singling_out", _singled_out(people, samples, rng))
+    if people.shape[1] > 1:
+        people, is_member = targets(probes // 3)  # These attacks take four searches a person.
+        figures |= compare("linkability", _linked(people, samples.synthetic, rng, jobs))
+        figures |= compare("inference", _inferred(people, samples.synthetic, rng, jobs))
+    return figures
+
+
+def _singled_out(people: Points, samples: Samples, rng: np.random.Generator) -> Bools:
+    """Whether some description fits one synthetic row, this person, and no other real row.
+
+    A description fixes a few random columns: categories exactly, and numbers to a band of ranks.
+    """
+    assert samples.holdout
+    width = people.shape[1]
+    population = samples.real.source.rows + samples.holdout.source.rows
+    lengths = np.geomspace(min(2, width), min(_LONGEST_DESCRIPTION, width), _DESCRIPTIONS).round()
+    descriptions = [rng.choice(width, int(length), replace=False) for length in lengths]
+
+    def describe(points: Points, columns: Longs) -> Array:
+        # Short descriptions need narrow bands, or they would fit a crowd.
+        bands = np.where(samples.categorical[columns], 1, max(10, population ** (1 / len(columns))))
+        return row_keys(np.floor(points[:, columns] * bands).T)
+
+    wanted = [describe(people, columns) for columns in descriptions]
+    real, synthetic, holdout = matches = np.zeros((3, len(descriptions), len(people)), np.int64)
+    for counts, table in zip(matches, samples.by_role.values(), strict=True):
+        for points in table.every_point():
+            for i, columns in enumerate(descriptions):
+                counts[i] += count_matches(wanted[i], describe(points, columns))
+    return np.asarray(((real + holdout == 1) & (synthetic == 1)).any(axis=0))
+
+
+def _linked(people: Points, synthetic: SampledTable, rng: np.random.Generator, jobs: int) -> Bools:
+    """Whether one synthetic row is the nearest to both halves of a person's record, cut at random."""
+    left = rng.permuted(np.broadcast_to(np.arange(people.shape[1]) % 2 == 0, people.shape), axis=1)
+    probes = np.vstack([people, np.where(left, people, UNKNOWN), np.where(left, UNKNOWN, people)])
+    nearest = nearest_rows(probes, synthetic.every_point(), jobs)
+    to_whole, to_left, to_right = (_gaps(people, rows) for rows in np.split(nearest, 3))
+    # Such a row exists just when the best whole row is as near as the best two halves together.
+    return np.asarray((to_whole - np.where(left, to_left, to_right)).sum(axis=1) < 1e-6)
+
+
+def _inferred(people: Points, synthetic: SampledTable, rng: np.random.Generator, jobs: int) -> Bools:
+    """Whether one of a person's values, hidden at random, is that of the row nearest to the others."""
+    secret = np.arange(len(people)), np.argmax(rng.random(people.shape) + (people != MISSING), axis=1)
+    probes = people.copy()
+    probes[secret] = UNKNOWN
+    misses: Points = _gaps(people, nearest_rows(probes, synthetic.every_point(), jobs))[secret]
+    return misses <= _CLOSE_GUESS
+
+
+def _closest_distances(probes: Points, table: SampledTable, jobs: int) -> Singles:
+    """Find each probe's distance to the closest row of the whole table."""
+    return np.asarray(_gaps(probes, nearest_rows(probes, table.every_point(), jobs)).sum(axis=1))
+
+
+def _gaps(a: Points, b: Points) -> Points:
+    """Compute each column's part of the distance between corresponding rows."""
+    return np.asarray(np.minimum(np.abs(a - b), 1))
+
+
+def nearest_rows(probes: Points, stream: Iterable[Points], jobs: int) -> Points:
+    """Find the exact nearest neighbour of each probe among all the rows in the stream."""
+    nearest = np.empty_like(probes)
+    least = np.full(len(probes), np.inf, np.float32)
+    blocks = [slice(start, start + _BLOCK) for start in range(0, len(probes), _BLOCK)]
+
+    def search(block: slice, rows: Points) -> None:
+        index = np.full(len(least[block]), -1, np.int32)
+        _find_nearer(probes[block].T.copy(), rows, least[block], index, np.empty_like(least[block]))
+        nearest[block][index >= 0] = rows[index[index >= 0]]
+
+    with ThreadPoolExecutor(jobs) as threads:
+        for rows in stream:
+            list(threads.map(search, blocks, [rows] * len(blocks)))
+    return nearest
+
+
+@kernel
+def _find_nearer(probes: Points, rows: Points, least: Points, index: Ints, distance: Points) -> None:
+    """Update each probe's `least` (probes,) distance, and the `index` (probes,) of the row that has it.
+
+    `rows` is (rows, columns), `probes` (columns, probes) so that loops vectorise, and `distance` scratch.
+    """
+    for i in range(rows.shape[0]):
+        for p in range(len(distance)):
+            distance[p] = 0
+        for j in range(rows.shape[1]):
+            cell = rows[i, j]
+            for p in range(len(distance)):
+                distance[p] += min(abs(probes[j, p] - cell), np.float32(1))
+        for p in range(len(distance)):
+            if distance[p] < least[p]:
+                least[p] = distance[p]
+                index[p] = i

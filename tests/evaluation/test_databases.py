@@ -1,0 +1,71 @@
+"""Evaluation of related tables."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from arfsynth import UsageError, evaluate
+
+KEYS = {
+    "customers": {"key": "id"},
+    "orders": {"key": "id", "references": {"customer_id": "customers"}},
+}
+
+
+def shop(seed, effect=1.0):
+    """Older customers earn more, and those who earn more spend more."""
+    rng = np.random.default_rng(seed)
+    age = rng.uniform(20, 70, 150)
+    income = 30 + effect * age + rng.normal(0, 4, 150)
+    owner = np.repeat(np.arange(150), rng.integers(4, size=150))
+    amount = effect * income[owner] + rng.normal(0, 5, len(owner))
+    orders = {"id": range(len(owner)), "customer_id": owner, "amount": amount}
+    return {
+        "customers": pd.DataFrame({"id": range(150), "age": age, "income": income}),
+        "orders": pd.DataFrame(orders | {"gift": rng.random(len(owner)) < 0.3}),
+    }
+
+
+def measured(synthetic, **options):
+    return evaluate(shop(0), synthetic, shop(2), tables=KEYS, jobs=1, **options)
+
+
+def test_new_people_pass_and_a_column_of_theirs_can_be_the_target(page_of):
+    result = measured(shop(1), target="income")
+    assert result.flags == {}
+    assert [term.name for term in result.regression.terms] == ["intercept", "age"]
+    assert result.metrics["effects_kept"].value == pytest.approx(1, abs=0.1)
+    assert [(table.name, table.copies) for table in result.related.tables] == [
+        ("customers", 0),
+        ("orders", 0),
+    ]
+    assert "orders.customer_id → customers" in page_of(result)
+
+
+@pytest.mark.usefixtures("fewest_trees")
+def test_the_target_may_be_in_any_table_and_be_predicted_from_its_owner():
+    result = measured(shop(1, effect=0.5), target="orders.amount", predictors="orders.gift,customers.income")
+    terms = {term.name: term for term in result.regression.terms}
+    assert list(terms) == ["intercept", "gift=true", "customers.income"]
+    assert terms["customers.income"].real.value == pytest.approx(1, abs=0.1)
+    assert "effects_kept" in result.flags
+
+
+@pytest.mark.usefixtures("fewest_trees")
+def test_copied_people_are_flagged_as_they_are_in_one_table():
+    result = measured(shop(0))
+    assert {"copies", "membership", "rare_values"} <= set(result.flags)
+    assert "orders: 100.0 %" in result.flags["copies"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"target": "id"}, "exactly one table"),
+        ({"target": "orders.amont"}, "Did you mean 'orders.amount'"),
+        ({"target": "income", "predictors": "orders.amount"}, "'orders.amount', the predictor"),
+    ],
+)
+def test_a_target_must_name_one_column(options, message):
+    with pytest.raises(UsageError, match=message):
+        measured(shop(1), **options)
