@@ -6,18 +6,12 @@ from typing import TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from arfsynth.columns import scales
 from arfsynth.columns.bins import Bins
 from arfsynth.columns.identifiers.identifier import Identifier, storage_of
 from arfsynth.columns.likelihood import Binned, bin_values, codes_of, pool_unknown
 from arfsynth.columns.numbers import DecimalScale, FloatScale, IntegerScale
-from arfsynth.columns.scales import (
-    BooleanScale,
-    CategoryScale,
-    Positions,
-    PresenceScale,
-    cast_exactly,
-    encode_levels,
-)
+from arfsynth.columns.scales import BooleanScale, CategoryScale, Positions, PresenceScale
 from arfsynth.columns.times import TimeScale
 from arfsynth.core.arrays import Array, Bools, Codes, plain, require, value_type
 from arfsynth.core.errors import DataError
@@ -60,7 +54,9 @@ class Column:
         if not self.identifier:
             ends = np.concatenate([bins.low, bins.high])
             with np.errstate(divide="raise", over="raise", invalid="raise"):
-                cast_exactly(self.decode(ends, np.zeros(len(ends), bool), type), type).validate(full=True)
+                scales.cast_exactly(self.decode(ends, np.zeros(len(ends), bool), type), type).validate(
+                    full=True
+                )
 
     @property
     def most_values(self) -> float:
@@ -108,9 +104,9 @@ class Column:
         if not pa.types.is_dictionary(type):
             return values
         if self.bins.ordered or isinstance(self.scale, CategoryScale):
-            return cast_exactly(values, type)
+            return scales.cast_exactly(values, type)
         levels = self.scale.decode(self.bins.atoms, np.zeros(len(self.bins.atoms), bool), type.value_type)
-        return encode_levels(values, levels, type)  # So that every batch has the same dictionary.
+        return scales.encode_levels(values, levels, type)  # So that every batch has the same dictionary.
 
 
 def _distinct(column: pa.Array | pa.ChunkedArray, bins: Bins) -> tuple[pa.Array, Array | slice]:

@@ -1,6 +1,5 @@
 """Folders that hold a file for each table, or the Parquet parts of one table."""
 
-import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -66,16 +65,13 @@ def chosen_file(folder: Path, table: str) -> Path:
     return files.get(table, folder)
 
 
-def files_in(folder: Path) -> Iterator[Path]:
-    """Yield every file that a reader of the folder can reach, through symlinks too."""
-    seen = set()
-    for root, folders, names in os.walk(folder, followlinks=True):
-        if (real := os.path.realpath(root)) in seen:
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = [name for name in folders if name[0] not in "._" or "=" in name]
-        yield from filter(Path.is_file, (Path(root, name) for name in names))
+def files_in(folder: Path, parents: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Yield the files and folders that a reader meets. Links are followed, except in a circle."""
+    if (real := folder.resolve()) not in parents:
+        yield folder
+        for path in folder.iterdir():
+            if path.name[0] not in "._" or "=" in path.name:  # Not a writer's side file.
+                yield from files_in(path, (*parents, real)) if path.is_dir() else [path]
 
 
 def holds_rows(folder: Path, file: Path) -> bool:
@@ -106,7 +102,12 @@ def parts_in(folder: Path) -> list[Path]:
     above = folder.resolve()
     while ("=" in above.name or above.name == "data") and above != above.parent:
         _refuse_logged(above := above.parent)
-    if not (parts := list(filter(_is_part, _part_files(folder, ())))):
+    paths = list(files_in(folder))
+    for path in filter(Path.is_dir, paths):
+        _refuse_logged(path)
+    if broken := [path for path in paths if path.is_symlink() and not path.exists()]:
+        raise DataError(f"{broken[0].name} is a link that leads nowhere, so rows may be missing.")
+    if not (parts := list(filter(_is_part, filter(Path.is_file, paths)))):
         raise DataError("the folder holds no Parquet files.")
     return sorted(parts, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path)))
 
@@ -117,22 +118,6 @@ def partitions_of(paths: list[Path], stored: list[str]) -> dict[str, pa.Array]:
     pairs = [{unquote(key): unquote(value) for key, value in found} for found in steps]
     keys = dict.fromkeys(key for found in pairs for key in found if key not in stored)
     return {key: _typed([found.get(key, _NULL_PARTITION) for found in pairs]) for key in keys}
-
-
-def _part_files(folder: Path, parents: tuple[Path, ...]) -> Iterator[Path]:
-    """Yield files, following symlinks except in a circle. Writers mark their side files with `_` or `.`."""
-    if (real := folder.resolve()) in parents:
-        return
-    _refuse_logged(folder)
-    for path in folder.iterdir():
-        if path.name[0] in "._" and "=" not in path.name:
-            continue
-        if path.is_dir():
-            yield from _part_files(path, (*parents, real))
-        elif path.is_file():
-            yield path
-        elif path.is_symlink() and not path.exists():
-            raise DataError(f"{path.name} is a link that leads nowhere, so rows may be missing.")
 
 
 def _refuse_logged(folder: Path) -> None:

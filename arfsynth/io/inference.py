@@ -11,15 +11,8 @@ from arfsynth.core.errors import DataError, UsageError, suggest, warn
 from arfsynth.core.settings import ColumnSettings, ReadSettings
 from arfsynth.io.layout import ColumnLayout, Layout
 from arfsynth.io.source import ReadContext
-from arfsynth.io.spellings.kinds import (
-    NATURAL_TYPES,
-    PROGRAM_MARKERS,
-    Spelling,
-    TextSummary,
-    kind_of,
-    match_booleans,
-    plain_spelling,
-)
+from arfsynth.io.spellings import kinds
+from arfsynth.io.spellings.kinds import Spelling, TextSummary
 from arfsynth.io.spellings.numbers import (
     NumberSpelling,
     Piece,
@@ -60,7 +53,7 @@ class ColumnRequest:
     @property
     def type(self) -> pa.DataType | None:
         if self.known_type is None and self.settings.type:
-            return NATURAL_TYPES[self.settings.type]
+            return kinds.NATURAL_TYPES[self.settings.type]
         return self.known_type
 
     def census(self) -> TextSummary:
@@ -184,7 +177,7 @@ def is_surely_text(summary: TextSummary) -> bool:
     if summary.shapes is None:
         return True
     with_digits = matching(summary.shapes, r".*\d.*").total()
-    booleans = match_booleans(summary.shapes, Hints(pa.bool_()))
+    booleans = kinds.match_booleans(summary.shapes, Hints(pa.bool_()))
     return 2 * (with_digits + (booleans.cells if booleans else 0)) < summary.shapes.total()
 
 
@@ -197,7 +190,7 @@ class _TypeInference:
     def column(self, hints: Hints) -> TextColumn:
         wanted = self.request.type
         shapes = self.summary.shapes
-        if wanted is not None and kind_of(wanted) == "text":
+        if wanted is not None and kinds.kind_of(wanted) == "text":
             return self._text(self._origin)
         if shapes is not None and not shapes:
             return self._without_values(hints)
@@ -245,7 +238,9 @@ class _TypeInference:
         layout = self._typed(match, shapes).layout
         if asked.known and not shapes:
             layout = replace(layout, spelling=asked.known.spelling)
-        type = pa.float64() if asked.type is not None and kind_of(asked.type) == "number" else match.type
+        type = (
+            pa.float64() if asked.type is not None and kinds.kind_of(asked.type) == "number" else match.type
+        )
         missing = layout.missing or asked.missing
         return TextColumn(pa.field(piece.name, type), replace(layout, piece=piece, missing=missing))
 
@@ -268,8 +263,8 @@ class _TypeInference:
         if not self.request.settings.format:
             numbers = match_numbers(shapes, self.summary.extremes, self.summary.levels, hints)
             durations = match_durations(shapes, self.summary.over_59, hints)
-            matches += [match_booleans(shapes, hints), numbers, durations]
-        family = object if hints.type is None else type(plain_spelling(hints.type))
+            matches += [kinds.match_booleans(shapes, hints), numbers, durations]
+        family = object if hints.type is None else type(kinds.plain_spelling(hints.type))
         allowed = [match for match in matches if match and isinstance(match.spelling, family)]
         return max(allowed, key=lambda match: match.cells, default=None)
 
@@ -278,13 +273,13 @@ class _TypeInference:
         shapes = self.summary.shapes
         if match is None or shapes is None or 2 * match.cells < shapes.total():
             format = self.request.settings.format
-            what = f"in the format {format}" if wanted is None else f"of type {kind_of(wanted)}"
+            what = f"in the format {format}" if wanted is None else f"of type {kinds.kind_of(wanted)}"
             raise self._error(f"most of its cells are not {what}, {self._origin}. Check its type and format.")
         type = match.type
         if isinstance(match.spelling, NumberSpelling):
             if self.request.settings.type == "integer" and not pa.types.is_integer(type):
                 type = pa.int64()
-        elif wanted is not None and (self.request.known or kind_of(wanted) != kind_of(type)):
+        elif wanted is not None and (self.request.known or kinds.kind_of(wanted) != kinds.kind_of(type)):
             type = wanted
         return self._typed(replace(match, type=type, reason=self._origin), shapes)
 
@@ -334,7 +329,7 @@ class _TypeInference:
             known = self.request.known.spelling if self.request.known else None
             mark = hints.decimal or hints.evident_decimal
             suits = known and not (isinstance(known, NumberSpelling) and mark and mark != known.decimal)
-            spelling = known if suits else plain_spelling(wanted, "," if mark == "," else ".")
+            spelling = known if suits else kinds.plain_spelling(wanted, "," if mark == "," else ".")
             return self._typed(Match(spelling, wanted, 0, "", self._origin), Counter())
         is_empty = self.summary.markers.keys() <= set(self.summary.missing)
         return self._text("every cell is missing" if is_empty else _FREE_TEXT)
@@ -351,7 +346,7 @@ class _TypeInference:
         return TextColumn(pa.field(self.request.name, type), layout)
 
     def _odd_markers(self) -> Counter[str]:
-        usual = (*self.summary.missing, *PROGRAM_MARKERS)
+        usual = (*self.summary.missing, *kinds.PROGRAM_MARKERS)
         return Counter({m: n for m, n in self.summary.markers.items() if m not in usual})
 
     def _warn(self, message: str) -> None:

@@ -277,17 +277,16 @@ class _CastPart:
 
     def read(self) -> pa.Table:
         table = self.part.read()
-        return pa.table([self._convert(table[f.name], f) for f in self.schema], schema=self.schema)
+        columns = []
+        for field in self.schema:
+            is_empty = table[field.name].null_count == len(table)
+            try:
+                columns.append((pa.nulls(len(table)) if is_empty else table[field.name]).cast(field.type))
+            except pa.ArrowException:
+                raise DataError(
+                    f"{self.source}: column {field.name!r} must have the type {field.type}, "
+                    "like the column that it is compared with, but one of its values does not."
+                ) from None
+        return pa.table(columns, schema=self.schema)
 
     read_verbatim = read
-
-    def _convert(self, values: pa.ChunkedArray, field: pa.Field) -> pa.Array | pa.ChunkedArray:
-        if values.null_count == len(values):
-            return pa.nulls(len(values), field.type)
-        try:
-            return values.cast(field.type)
-        except pa.ArrowException:
-            raise DataError(
-                f"{self.source}: column {field.name!r} must have the type {field.type}, "
-                "like the column that it is compared with, but one of its values does not."
-            ) from None

@@ -75,6 +75,10 @@ class Dialect:
         if not is_encoding(self.encoding):
             raise ValueError("not a text encoding")
 
+    @property
+    def padding(self) -> str:
+        return self.separator * self.trailing_separators
+
 
 def is_separator(text: str) -> bool:
     return len(text) == 1 and text.isascii() and text not in '"\r\n\0'

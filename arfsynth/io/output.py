@@ -220,7 +220,7 @@ def _overlaps(target: Path, given: object) -> bool:
     if not (source.exists() and target.exists()):
         return False
     if source.is_dir():
-        replaced = (file for file in files_in(source) if _covers(target, file))
+        replaced = (file for file in files_in(source) if file.is_file() and _covers(target, file))
         return _covers(target, source) or any(holds_rows(source, file) for file in replaced)
     log = Path(f"{source}-wal")  # It holds an SQLite file's latest rows.
     return _covers(target, source) or (log.exists() and _covers(target, log))

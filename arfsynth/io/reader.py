@@ -15,7 +15,7 @@ import pyarrow as pa
 from arfsynth.core.errors import DataError, UsageError, listed, warn
 from arfsynth.core.executors import SILENT, Progress
 from arfsynth.core.settings import ColumnSettings, ReadSettings, TableSettings
-from arfsynth.io.compression import blocks_of, is_gzip, is_packed, open_bytes, unpacked
+from arfsynth.io.compression import blocks_of, compression_of, open_bytes, unpacked
 from arfsynth.io.folders import chosen_file, holds_tables, suffix_of, table_files
 from arfsynth.io.formats import load_format, recognise_format
 from arfsynth.io.frames import ArrowStream, open_memory
@@ -83,12 +83,12 @@ def _open_file(given: str, context: ReadContext) -> Source:
     path = _rereadable(given, context)
     if path.is_dir() and context.settings.table is not None:
         path = chosen_file(path, context.settings.table)
-    if path.is_file() and is_packed(path):
+    if path.is_file() and compression_of(path) not in (None, "gzip"):  # CSV is read straight from gzip.
         path = context.temporary_copy(unpacked(path))
     if (format := recognise_format(path, context.name)) in ("csv", "json"):
         path = _as_utf8(path, context)
         format = recognise_format(path, context.name)
-    if format != "csv" and path.is_file() and is_gzip(path):
+    if format != "csv" and path.is_file() and compression_of(path):
         path = context.temporary_copy(unpacked(path))
     source: Source = load_format(format).open_file(path, context)
     return source

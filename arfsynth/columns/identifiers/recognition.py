@@ -7,22 +7,12 @@ from typing import get_args
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from arfsynth.columns.identifiers import identifier
 from arfsynth.columns.identifiers.cells import LONG_NUMBER, kind_of_cell, personal_cells
 from arfsynth.columns.identifiers.detectors import among_other_values, detect
 from arfsynth.columns.identifiers.documents import are_documents, learn_documents
 from arfsynth.columns.identifiers.formats import KINDS_BY_STORAGE, kind_of_thing, learn_format
-from arfsynth.columns.identifiers.identifier import (
-    CELLS_READ,
-    FEW,
-    KINDS,
-    Detection,
-    Identifier,
-    Kind,
-    ThingKind,
-    ValueProfile,
-    profile_column,
-    storage_of,
-)
+from arfsynth.columns.identifiers.identifier import Detection, Identifier, Kind, ThingKind, ValueProfile
 from arfsynth.columns.identifiers.templates import Template
 from arfsynth.core.errors import UsageError, suggest
 from arfsynth.core.settings import ReadSettings
@@ -41,8 +31,8 @@ def recognise(
     """
     if override == "none":
         return None
-    storage = storage_of(sample.type)
-    column = profile_column(name, sample, storage, rows, distinct) if storage else None
+    storage = identifier.storage_of(sample.type)
+    column = identifier.profile_column(name, sample, storage, rows, distinct) if storage else None
     if override is not None:
         kind = _known_kind(name, override, "none")
         if column is None or kind not in KINDS_BY_STORAGE[column.storage]:
@@ -79,8 +69,8 @@ def unknown_type(type: pa.DataType) -> Identifier:
 
 def _known_kind(name: str, kind: str, other_choice: str) -> Kind:
     """Validate the kind that a config file names. `other_choice` is also offered in the error."""
-    if kind not in KINDS:
-        known = (*KINDS, other_choice)
+    if kind not in identifier.KINDS:
+        known = (*identifier.KINDS, other_choice)
         hint = suggest(kind, known) or f" Choose from {', '.join(known)}."
         raise UsageError(f"Column {name!r}: there is no kind of identifier called {kind!r}.{hint}")
     return kind
@@ -91,7 +81,7 @@ def _find(name: str, column: ValueProfile) -> Detection | None:
         if column.median(len) > _LONGEST_KEY:
             return Detection("blob", "holds long byte strings")
         key = Detection("key", "many different byte strings", guessed=True)
-        return key if column.distinct >= FEW else None
+        return key if column.distinct >= identifier.FEW else None
     if column.storage != "text":
         return detect(column)
     if not (found := detect(column) or among_other_values(column)) or _is_category(name, column):
@@ -101,7 +91,7 @@ def _find(name: str, column: ValueProfile) -> Detection | None:
 
 def _is_category(name: str, column: ValueProfile) -> bool:
     """Whether it is a category of ordinary levels, once the cells that identify someone are set aside."""
-    values, counts = pc.value_counts(column.sample[:CELLS_READ]).flatten()
+    values, counts = pc.value_counts(column.sample[: identifier.CELLS_READ]).flatten()
     rows = counts.to_numpy()
     is_personal = personal_cells(name, values, rows)
     is_level = ~is_personal & (rows > 1)
@@ -155,7 +145,7 @@ def find_substitute(
 
 def _profile(name: str, cells: pa.Array) -> ValueProfile:
     """Profile text whose values need not stay unique."""
-    column = profile_column(name, cells, "text", len(cells), 1)
+    column = identifier.profile_column(name, cells, "text", len(cells), 1)
     assert column
     return column
 

@@ -23,16 +23,8 @@ from arfsynth.core.arrays import Bools, Longs, in_one_piece, plain
 from arfsynth.core.errors import DataError, warn
 from arfsynth.core.settings import split_compression
 from arfsynth.io.compression import open_bytes
-from arfsynth.io.formats.csv_head import (
-    MAX_ROW_BYTES,
-    NOT_UTF8,
-    STAND_IN,
-    CsvHead,
-    has_returns_in_cells,
-    read_head,
-    split_rows,
-    without_returns,
-)
+from arfsynth.io.formats import csv_head
+from arfsynth.io.formats.csv_head import CsvHead
 from arfsynth.io.header import is_totals_row, keeps_empty_rows
 from arfsynth.io.inference import (
     ColumnRequest,
@@ -51,7 +43,9 @@ from arfsynth.io.stored import join_pieces, no_rows
 from arfsynth.io.typed import trim
 
 _BATCH_BYTES = 1 << 25
-_TOO_LONG = f"line {{}} starts a row above the limit of {MAX_ROW_BYTES:,} bytes. Is a quote left open?"
+_TOO_LONG = (
+    f"line {{}} starts a row above the limit of {csv_head.MAX_ROW_BYTES:,} bytes. Is a quote left open?"
+)
 _OPEN_QUOTE = "line {} has a quote that is not closed at the end of its cell."
 
 
@@ -109,9 +103,10 @@ class TextFile:
     def check_rows(self) -> None:
         """Raise an error for the first malformed row. Slow, but it counts lines, which Arrow does not."""
         head = self.head
-        with self._body() as body:
+        with open_bytes(self.path) as body:
+            body.read(head.data_offset)
             text = io.TextIOWrapper(body, "utf-8", newline="")
-            rows = split_rows(text, head.dialect.separator, strict=True)
+            rows = csv_head.split_rows(text, head.dialect.separator, strict=True)
             line = head.data_line
             try:
                 for cells in rows:
@@ -120,7 +115,7 @@ class TextFile:
             except csv.Error as error:
                 raise DataError((_TOO_LONG if "limit" in str(error) else _OPEN_QUOTE).format(line)) from None
             except UnicodeDecodeError:
-                raise DataError(NOT_UTF8) from None
+                raise DataError(csv_head.NOT_UTF8) from None
 
     def _check_row(self, cells: list[str], line: int) -> None:
         expected = len(self.head.names)
@@ -131,18 +126,15 @@ class TextFile:
                     f"{expected if len(cells) == self.head.width else self.head.width}. "
                     "Mend the line, or check --separator and --header-line."
                 )
-        elif sum(map(len, cells)) > MAX_ROW_BYTES:
+        elif sum(map(len, cells)) > csv_head.MAX_ROW_BYTES:
             raise DataError(_TOO_LONG.format(line))
-
-    def _body(self) -> pa.NativeFile:
-        stream = open_bytes(self.path)
-        stream.read(self.head.data_offset)
-        return stream
 
     def _blocks(self) -> Iterator[pa.RecordBatch]:
         names = [str(index) for index in range(self.head.width)]
         separator = self.head.dialect.separator
-        read = pyarrow.csv.ReadOptions(column_names=names, block_size=MAX_ROW_BYTES, use_threads=False)
+        read = pyarrow.csv.ReadOptions(
+            column_names=names, block_size=csv_head.MAX_ROW_BYTES, use_threads=False
+        )
         parse = pyarrow.csv.ParseOptions(
             delimiter=separator,
             newlines_in_values=True,
@@ -150,8 +142,10 @@ class TextFile:
             invalid_row_handler=lambda row: "error" if row.text.replace(separator, "").strip() else "skip",
         )
         convert = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
+        body = open_bytes(self.path)
+        body.read(self.head.data_offset)
         try:
-            yield from pyarrow.csv.open_csv(self._body(), read, parse, convert)
+            yield from pyarrow.csv.open_csv(body, read, parse, convert)
         except pa.ArrowInvalid as error:
             if "Empty CSV file" not in str(error):
                 self.check_rows()
@@ -161,7 +155,7 @@ class TextFile:
     def _batch(self, blocks: list[pa.RecordBatch]) -> CsvBatch:
         texts = [column.combine_chunks() for column in pa.Table.from_batches(blocks).columns]
         if self.has_stand_ins:
-            texts = [pc.replace_substring(text, STAND_IN, "\r") for text in texts]
+            texts = [pc.replace_substring(text, csv_head.STAND_IN, "\r") for text in texts]
         columns = [text.dictionary_encode() for text in texts]
         names = self.head.names
         for padding in columns[len(names) :]:
@@ -249,10 +243,10 @@ class CsvPart:
 def open_file(path: Path, context: ReadContext) -> Source:
     """Open a file of UTF-8, whatever encoding the table came in."""
     settings = context.settings
-    if has_stand_ins := has_returns_in_cells(path):
-        path = context.temporary_copy(without_returns(path))
+    if has_stand_ins := csv_head.has_returns_in_cells(path):
+        path = context.temporary_copy(csv_head.without_returns(path))
     with open_bytes(path) as stream:
-        head = read_head(stream.read(MAX_ROW_BYTES), context)
+        head = csv_head.read_head(stream.read(csv_head.MAX_ROW_BYTES), context)
     head = replace(head, names=matched_names(head.names, settings, context.like))
     requests = requests_for(head.names, context)
     file = TextFile(path, head, head.width == 1 and settings.empty_rows == "keep", has_stand_ins)
@@ -319,7 +313,7 @@ class CsvEncoder:
         is_intact = self.layout is not None and names == self.layout.cell_names
         cells = self._escape_formulas(pa.array(names))
         if line is None or not is_intact or (line and cells.to_pylist() != names):
-            line = dialect.separator.join(self._quoted(cells).to_pylist()) + self._padding
+            line = dialect.separator.join(self._quoted(cells).to_pylist()) + self.dialect.padding
         text = "\ufeff" * dialect.byte_order_mark + (line and line + dialect.line_end)
         mark = "".encode(dialect.encoding)  # Some encodings open with one.
         return mark + self._encoded(text.encode())
@@ -330,7 +324,7 @@ class CsvEncoder:
         table = join_pieces(table, self.layout)[0]
         *names, last = self._layouts
         columns = [self._cells(name, table[name], self.dialect.separator) for name in names]
-        columns.append(self._cells(last, table[last], self._padding + self.dialect.line_end))
+        columns.append(self._cells(last, table[last], self.dialect.padding + self.dialect.line_end))
         lines = pc.binary_join_element_wise(*columns, pa.scalar("", pa.large_string()))
         _, offsets, data = lines.buffers()
         return self._encoded(data[: np.frombuffer(offsets, np.int64)[len(lines)]].to_pybytes())
@@ -340,10 +334,6 @@ class CsvEncoder:
         """The layouts of the columns that are written, in order."""
         table, layouts = join_pieces(no_rows(self.schema), self.layout)
         return {name: layouts[name] for name in table.column_names}
-
-    @property
-    def _padding(self) -> str:
-        return self.dialect.separator * self.dialect.trailing_separators
 
     def _cells(self, name: str, column: pa.ChunkedArray, ending: str) -> pa.Array:
         """Format each cell with the `ending` that follows it. Every distinct value is spelled once."""

@@ -106,16 +106,11 @@ def plain_spelling(type: pa.DataType, decimal: Mark = ".") -> Spelling | None:
             return NumberSpelling(decimal, decimals=int(pa.types.is_floating(type)), exponents=True)
         case "boolean":
             return BooleanSpelling()
-        case "date":
-            return MomentSpelling("%Y-%m-%d")
-        case "timestamp":
-            return MomentSpelling(f"%Y-%m-%d {clock}{'%:z' if type.tz else ''}", digits)
-        case "time":
-            return MomentSpelling(clock, digits)
         case "duration":
             return DurationSpelling(decimals=digits)
-        case "text":
-            return None
+    zone = "%:z" if getattr(type, "tz", None) else ""
+    format = {"date": "%Y-%m-%d", "timestamp": f"%Y-%m-%d {clock}{zone}", "time": clock}.get(kind_of(type))
+    return MomentSpelling(format, digits) if format else None
 
 
 # Among typed values these mean missing. Among text they are values: NA is Namibia.
