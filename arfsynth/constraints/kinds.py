@@ -14,18 +14,8 @@ import pyarrow.compute as pc
 
 from arfsynth.columns.scales import as_model_type, is_missing, to_floats
 from arfsynth.constraints import ipc
-from arfsynth.constraints.expressions.evaluation import (
-    Literals,
-    columns_of,
-    conjuncts,
-    evaluate,
-    evaluate_as,
-    fails,
-    holds,
-    invert,
-    literals_of,
-    values_read,
-)
+from arfsynth.constraints.expressions import evaluation
+from arfsynth.constraints.expressions.evaluation import Literals, columns_of, evaluate, holds, values_read
 from arfsynth.constraints.expressions.numeric import is_number
 from arfsynth.constraints.expressions.parser import parse_formula
 from arfsynth.constraints.expressions.syntax import Expression
@@ -49,10 +39,8 @@ class Constraint:
 
     text: str
     rows: int = 0
-    exceptions: int = 0
-    """Of the `rows` real rows that it was checked on, so many break it."""
-    declared: bool = False
-    """Whether a config or a schema states it. If so, no synthetic row is an exception."""
+    exceptions: int = 0  # Of the `rows` real rows that it was checked on, so many break it.
+    declared: bool = False  # Whether a config or a schema states it. If so, no synthetic row is an exception.
 
     def __post_init__(self) -> None:
         require(0 <= self.exceptions <= self.rows <= 2**53, "laws")
@@ -115,18 +103,18 @@ class Condition(Constraint):
         return columns_of(self.expression)
 
     def breaks(self, table: pa.Table) -> Bools:
-        return fails(self.expression, table)
+        return evaluation.fails(self.expression, table)
 
     @property
     def values_read(self) -> set[str]:
         return values_read(self.expression)
 
     def parts(self) -> list[Constraint]:
-        parts = conjuncts(self.expression)
+        parts = evaluation.conjuncts(self.expression)
         return [replace(self, condition=part.spelled) for part in parts] if len(parts) > 1 else [self]
 
     def literals(self, column: str, schema: pa.Schema) -> Literals:
-        return literals_of(replace(self.expression, schema=schema), column)
+        return evaluation.literals_of(replace(self.expression, schema=schema), column)
 
 
 class RowFilter(Condition):
@@ -143,8 +131,7 @@ class Derivation(Condition):
     """`column = formula`. The column is computed after the others are drawn."""
 
     column: str
-    formula: Expression
-    """With the table's schema, and with any rounding that the real column has."""
+    formula: Expression  # With the table's schema, and with any rounding that the real column has.
 
     @property
     def decides(self) -> tuple[str, ...]:
@@ -156,7 +143,7 @@ class Derivation(Condition):
 
     def derive(self, table: pa.Table) -> pa.Array:
         """Compute the column, rounded to fit its type."""
-        return evaluate_as(self.formula, table, self.formula.schema.field(self.column).type)
+        return evaluation.evaluate_as(self.formula, table, self.formula.schema.field(self.column).type)
 
     def breaks(self, table: pa.Table) -> Bools:
         """Mark the rows whose cell is neither the formula's value, nor that rounded to fit the column."""
@@ -172,7 +159,7 @@ class Derivation(Condition):
     def solved_for(self, name: str) -> "Derivation | None":
         """Rearrange it to derive one of its inputs, if that one can be isolated."""
         unrounded = self.expression.part(self.expression.root.operands[1])  # type: ignore[attr-defined]
-        if text := invert(self.column, unrounded, name):
+        if text := evaluation.invert(self.column, unrounded, name):
             formula = replace(parse_formula(text), schema=self.formula.schema)
             return replace(self, text=text, column=name, formula=formula)
         return None
@@ -226,8 +213,7 @@ class Equation(Constraint):
     rounding: float = 0.0
     relative: float = 0.0
     """A value is the formula's if it is off by at most `rounding`, plus this share of itself."""
-    slack: float = 0.0
-    """How much further it may be off, because the inputs were rounded too."""
+    slack: float = 0.0  # How much further it may be off, because the inputs were rounded too.
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -255,8 +241,7 @@ class Lookup(Constraint):
     keys: tuple[str, ...]
     arrow_table: bytes
     """The entries in Arrow's IPC format: a column for each key, then the values. Empty until learned."""
-    banded: bool = False
-    """Whether each entry's key is the number at which an interval starts."""
+    banded: bool = False  # Whether each entry's key is the number at which an interval starts.
 
     @cached_property
     def columns(self) -> tuple[str, ...]:

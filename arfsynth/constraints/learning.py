@@ -16,48 +16,19 @@ from arfsynth.columns.binning import bin_numbers, tally
 from arfsynth.columns.column import Column
 from arfsynth.columns.scales import PLACEHOLDER, to_floats
 from arfsynth.columns.survey import Survey, count_by_unit, count_values
+from arfsynth.constraints import kinds, steps
 from arfsynth.constraints.expressions import syntax
 from arfsynth.constraints.expressions.evaluation import columns_of, conjuncts
-from arfsynth.constraints.expressions.syntax import (
-    Arithmetic,
-    Call,
-    ColumnName,
-    Compare,
-    Expression,
-    quote_name,
-)
-from arfsynth.constraints.kinds import (
-    AnyLaw,
-    Condition,
-    Constraint,
-    Equation,
-    Function,
-    Implication,
-    Lookup,
-    Ordering,
-    compute,
-    is_true,
-    names_in,
-)
+from arfsynth.constraints.expressions.syntax import Call, ColumnName, Compare, Expression, quote_name
+from arfsynth.constraints.kinds import AnyLaw, Equation, Function, Lookup, Ordering, compute, names_in
 from arfsynth.constraints.lawbook import Lawbook
 from arfsynth.constraints.rules import parse_rule, without_vetoed
 from arfsynth.constraints.search import find_laws
 from arfsynth.constraints.search.conditions import Reach
 from arfsynth.constraints.search.equations import equation
 from arfsynth.constraints.search.lookups import band_table, lookup_table
-from arfsynth.constraints.search.sample import SearchColumn, SearchSample
-from arfsynth.constraints.steps import (
-    AnyStep,
-    Gap,
-    Refinement,
-    Rejection,
-    Repair,
-    Residual,
-    Slot,
-    Substitution,
-    in_range,
-    residual_scale,
-)
+from arfsynth.constraints.search.sample import Sample, Variable
+from arfsynth.constraints.steps import AnyStep, Gap, Refinement, Rejection, Repair, Residual, Slot, in_range
 from arfsynth.core.arrays import Array, Longs
 from arfsynth.core.errors import DataError, UsageError, warn
 from arfsynth.core.settings import ModelSettings
@@ -94,7 +65,7 @@ def laws_of(
     rules = [parse_rule(text, survey.schema) for text in settings.rules]
     declared = []
     if rules:
-        declared = list(declared_laws(rules, SearchSample(table, k, survey.units, context)))
+        declared = list(declared_laws(rules, Sample(table, k, survey.units, context)))
     if not settings.laws:
         return declared
     k = {name: least for name, least in k.items() if name not in settings.veto}
@@ -132,28 +103,28 @@ def _residual(
     counts = count_values(values) if survey.units is None else count_by_unit(values, survey.units, least)
     counted = counts.rows > 0
     nulls = math.ceil(missing.sum() * counts.rows.sum() / max(np.count_nonzero(~missing), 1))
-    scale = residual_scale(slots[str(step.output)].column.scale)
+    scale = steps.residual_scale(slots[str(step.output)].column.scale)
     positions, rows = tally(counts.values.to_numpy()[counted], counts.rows[counted])
     return Column(name, scale, bin_numbers(positions, rows, nulls, scale.gridded, least))
 
 
-def declared_laws(rules: Sequence[Constraint], sample: SearchSample) -> Iterator[AnyLaw]:
+def declared_laws(rules: Sequence[kinds.Constraint], sample: Sample) -> Iterator[AnyLaw]:
     """Turn each declared lookup, and each part of a condition on several columns, into a law."""
     for rule in rules:
         if isinstance(rule, Lookup):
             yield replace(_lookup(rule, sample), declared=True)
-        for part in conjuncts(rule.expression) if type(rule) is Condition else ():
+        for part in conjuncts(rule.expression) if type(rule) is kinds.Condition else ():
             if len(names := columns_of(part)) > 1 and set(names) <= sample.columns.keys():
                 yield sample.checked(replace(_law(part, sample), declared=True))
 
 
-def _lookup(rule: Lookup, sample: SearchSample) -> AnyLaw:
+def _lookup(rule: Lookup, sample: Sample) -> AnyLaw:
     """Learn the entries of a declared lookup."""
     if unmodelled := set(rule.columns) - sample.columns.keys():
         raise UsageError(
             f"In {rule.text!r}: {min(unmodelled)!r} is derived or in together(...), so no lookup can use it."
         )
-    keys = [SearchColumn(key, names_in(key)[0], compute(key, sample.table)) for key in rule.keys]
+    keys = [Variable(key, names_in(key)[0], compute(key, sample.table)) for key in rule.keys]
     column = sample.columns[rule.column]
     if rule.banded:
         law = band_table(sample, column, keys[0])
@@ -168,7 +139,7 @@ def _lookup(rule: Lookup, sample: SearchSample) -> AnyLaw:
     return replace(law, text=rule.text)
 
 
-def _law(part: Expression, sample: SearchSample) -> AnyLaw:
+def _law(part: Expression, sample: Sample) -> AnyLaw:
     """Classify part of a declared condition by the kind of law that it is."""
     root, text = part.root, part.spelled
     if near := _near_equation(part, sample):
@@ -192,20 +163,22 @@ def _law(part: Expression, sample: SearchSample) -> AnyLaw:
         premised, concluded = (part.part(node).spelled for node in (premise.operands[0], root.operands[1]))
         condition = f"not ({premised}) or ({concluded})"
         if (blank := _blank(root.operands[1], sample)) and blank[0] not in columns_of(part.part(premise)):
-            return Implication(
+            return kinds.Implication(
                 text=part.text, condition=condition, premise=premised, column=blank[0], missing=blank[1]
             )
-        return Condition(text=part.text, condition=condition)
-    return Condition(text=text, condition=text)
+        return kinds.Condition(text=part.text, condition=condition)
+    return kinds.Condition(text=text, condition=text)
 
 
-def _near_equation(part: Expression, sample: SearchSample) -> Equation | None:
+def _near_equation(part: Expression, sample: Sample) -> Equation | None:
     """Read `abs(x - formula) <= tolerance` as an equation, if the tolerance is small beside x's spread."""
     root = part.root
     if not (isinstance(root, Compare) and root.operator == "<="):
         return None
     match root.operands[0]:
-        case Call(function="abs", operands=[Arithmetic(operator="-", operands=[ColumnName() as own, other])]):
+        case Call(
+            function="abs", operands=[syntax.Arithmetic(operator="-", operands=[ColumnName() as own, other])]
+        ):
             column = sample.columns[own.name]
         case _:
             return None
@@ -217,11 +190,11 @@ def _near_equation(part: Expression, sample: SearchSample) -> Equation | None:
     if isinstance(bound, syntax.Constant) and isinstance(bound.value, Fraction):
         law = replace(law, slack=max(float(bound.value) - law.rounding, 0))
     # Any other tolerance must be one that the rounding accounts for.
-    is_same = not (law.breaks(sample.table) & is_true(part.spelled, sample.table)).any()
+    is_same = not (law.breaks(sample.table) & kinds.is_true(part.spelled, sample.table)).any()
     return law if is_same and law.slack <= _NARROW * np.std(column.numbers[column.codes > 0]) else None
 
 
-def _blank(node: syntax.Node, sample: SearchSample) -> tuple[str, bool] | None:
+def _blank(node: syntax.Node, sample: Sample) -> tuple[str, bool] | None:
     """Match `x is missing` or `x == 0`. Returns the column, and whether it is the first form."""
     match node:
         case syntax.IsMissing(operands=[ColumnName(name=name)]):
@@ -254,7 +227,7 @@ class Planner:
         for ordering in orderings:
             self._widen_gap(ordering, orderings)
         # Of columns that are missing together, one must be left to decide for all.
-        implications = [law for law in laws if isinstance(law, Implication)]
+        implications = [law for law in laws if isinstance(law, kinds.Implication)]
         premises = Counter(law.premise for law in implications)
         for implication in sorted(implications, key=lambda law: (law.exceptions > 0, -premises[law.premise])):
             self._add(Repair(law=implication))
@@ -285,7 +258,7 @@ class Planner:
     def _constructing(self, law: Function) -> AnyStep:
         if isinstance(law, Equation):
             return Residual(law=law, residual=self._residual_name(law.column))
-        step = Substitution(law=law)
+        step = steps.Substitution(law=law)
         has_gaps = step.residuals(self._table, self._slots).missing.any()
         return replace(step, residual=self._residual_name(law.column)) if has_gaps else step
 

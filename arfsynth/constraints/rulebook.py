@@ -33,10 +33,8 @@ NO_VALUE, NEW_VALUE = -1, -2
 class Combinations:
     """The combinations that a group of columns may take. Combination i is level i of the joint column."""
 
-    name: str
-    """That of the joint column."""
-    arrow_table: bytes
-    """In Arrow's IPC format."""
+    name: str  # That of the joint column.
+    arrow_table: bytes  # In Arrow's IPC format.
 
     def __post_init__(self) -> None:
         require(len(self.table) > 0, "combinations")
@@ -92,10 +90,8 @@ def numbered(column: pa.Array | pa.ChunkedArray) -> Array:
 class Rulebook:
     """What the training rows showed of the rules. Their text is in the settings, and is parsed on loading."""
 
-    broken_rows: tuple[int, ...]
-    """For each rule, the training rows that break it."""
-    decimals: dict[str, int]
-    """The places to which derived float columns are rounded."""
+    broken_rows: tuple[int, ...]  # For each rule, the training rows that break it.
+    decimals: dict[str, int]  # The places to which derived float columns are rounded.
     groups: tuple[Combinations, ...]
 
     def __post_init__(self) -> None:

@@ -10,19 +10,11 @@ from typing import NamedTuple, TypeVar
 import pyarrow as pa
 
 from arfsynth.columns.scales import cast_exactly
+from arfsynth.constraints.expressions import syntax
 from arfsynth.constraints.expressions.evaluation import columns_of, evaluate
 from arfsynth.constraints.expressions.numeric import is_number
 from arfsynth.constraints.expressions.parser import Parser, check_condition, parse_condition, parse_formula
-from arfsynth.constraints.expressions.syntax import (
-    Call,
-    ColumnName,
-    Compare,
-    Constant,
-    Expression,
-    Span,
-    fault,
-    quote_name,
-)
+from arfsynth.constraints.expressions.syntax import Call, ColumnName, Expression, Span, fault, quote_name
 from arfsynth.constraints.kinds import Condition, Constraint, Derivation, Lookup, RowFilter, Together
 from arfsynth.core.errors import UsageError, suggest, warn
 
@@ -212,7 +204,7 @@ def _derivation(parser: Parser, schema: pa.Schema) -> Derivation:
     formula = Expression(parser.expression(), text, schema)
     parser.expect_end()
     span = formula.root.span
-    check_condition(formula.part(Compare(target.span.to(span), (target, formula.root), "==")))
+    check_condition(formula.part(syntax.Compare(target.span.to(span), (target, formula.root), "==")))
     if target.name in columns_of(formula):
         raise fault(text, span, f"{target.name!r} cannot be derived from itself. To compare, write ==.")
     condition = f"{quote_name(target.name)} == ({formula.text})"
@@ -230,7 +222,7 @@ def _rounded(rule: Derivation, decimals: Mapping[str, int]) -> Derivation:
     if rule.column not in decimals:
         return rule
     root = rule.formula.root
-    rounding = Call(root.span, (root, Constant(root.span, Fraction(decimals[rule.column]))), "round")
+    rounding = Call(root.span, (root, syntax.Constant(root.span, Fraction(decimals[rule.column]))), "round")
     return replace(rule, formula=rule.formula.part(rounding))
 
 

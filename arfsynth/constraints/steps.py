@@ -13,22 +13,12 @@ from arfsynth.columns.bins import MISSING, Bins
 from arfsynth.columns.column import Column
 from arfsynth.columns.numbers import FloatScale
 from arfsynth.columns.scales import Positions, Scale, advance, as_model_type, is_missing, to_floats
+from arfsynth.constraints import kinds
 from arfsynth.constraints.expressions.evaluation import invert
 from arfsynth.constraints.expressions.numeric import is_number
 from arfsynth.constraints.expressions.parser import parse_formula
 from arfsynth.constraints.expressions.syntax import quote_name
-from arfsynth.constraints.kinds import (
-    SINGLE,
-    AnyLaw,
-    Constraint,
-    Equation,
-    Expected,
-    Implication,
-    Lookup,
-    compute,
-    is_true,
-    names_in,
-)
+from arfsynth.constraints.kinds import SINGLE, AnyLaw, Equation, Expected, Lookup, compute, is_true, names_in
 from arfsynth.core.arrays import Array, Bools, Floats, Longs, offsets, plain, ranges, require
 from arfsynth.core.errors import DataError, UsageError
 from arfsynth.forest.forde.leaves import Drawn
@@ -135,7 +125,7 @@ class Step:
         require(0 <= self.tolerated <= 1, "laws")
 
     @property
-    def kept(self) -> Constraint | None:
+    def kept(self) -> kinds.Constraint | None:
         """The law that rows are checked against at the end."""
         return getattr(self, "law", None)
 
@@ -255,7 +245,7 @@ class Repair(Step):
     The density multiplies all rows with the premise by one `gain`, which is right only on average.
     """
 
-    law: Implication
+    law: kinds.Implication
     gain: float = 1.0
     """How many times as many rows have the premise and keep the law afterwards. The trees see to most."""
 

@@ -14,7 +14,7 @@ import threading
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property, partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar, cast
@@ -31,6 +31,8 @@ LANES = 8
 
 _KERNELS: list["_Kernel"] = []
 _SUBROUTINES: list[object] = []
+_CONFIG_LOCK = threading.Lock()
+_jit = partial(numba.njit, nogil=True, error_model="numpy")
 
 
 def kernel(function: F) -> F:
@@ -115,16 +117,18 @@ class _Kernel:
         self.__module__ = function.__module__
         self.function = function
         self.checked = 0  # The signatures whose files have checksums.
-        self.jit(_cache_folder(f"{function.__name__}-{_fingerprint(function.__module__):08x}"))
+        self.name = f"{function.__name__}-{_fingerprint(function.__module__):08x}"
+        self.folder: Path | None = None
 
-    def jit(self, folder: Path | None) -> None:
-        self.folder = folder
-        usual = numba.config.CACHE_DIR
-        numba.config.CACHE_DIR = str(folder or "")
-        try:
-            self.compiled = numba.njit(self.function, nogil=True, error_model="numpy", cache=bool(folder))
-        finally:
-            numba.config.CACHE_DIR = usual
+    @cached_property
+    def compiled(self) -> Any:
+        with _CONFIG_LOCK:
+            self.folder = _cache_folder(self.name)
+            usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(self.folder or "")
+            try:
+                return _jit(self.function, cache=bool(self.folder))
+            finally:
+                numba.config.CACHE_DIR = usual
 
     def __call__(self, *arguments: Any) -> Any:
         signatures = len(self.compiled.signatures)
@@ -134,7 +138,7 @@ class _Kernel:
         except (OSError, EOFError, pickle.UnpicklingError):  # Only the cache raises these.
             for each in (each for each in _KERNELS if each.folder):
                 shutil.rmtree(str(each.folder), ignore_errors=True)
-                each.jit(None)
+                each.folder, each.compiled = None, _jit(each.function)
             result = self.compiled(*arguments)
         finally:
             _SKIP_BLAS.is_active = False

@@ -40,16 +40,12 @@ class Features(NamedTuple):
 class Limits(NamedTuple):
     """When to stop."""
 
-    least_real: int
-    """Estimation rows in each tip."""
-    least_share: float
-    """γ, the share of its parent's splitting rows that each child gets."""
+    least_real: int  # Estimation rows in each tip.
+    least_share: float  # γ, the share of its parent's splitting rows that each child gets.
     least_gain: float
     columns_tried: int
-    sampled_rows: int = 1024
-    """A larger node chooses its split from this many of its rows."""
-    least_units: int = 1
-    """Among the estimation rows of each tip."""
+    sampled_rows: int = 1024  # A larger node chooses its split from this many of its rows.
+    least_units: int = 1  # Among the estimation rows of each tip.
 
 
 class Grown(NamedTuple):

@@ -34,13 +34,11 @@ class NodeSample(NamedTuple):
     statistics: Singles  # (sample, LANES), of which the statistics are the first.
     """With two classes KEY marks one of them; with more it ranks them."""
     class_rows: Longs  # (256,)
-    present: Bytes  # (256,)
-    """The classes that occur."""
+    present: Bytes  # (256,): the classes that occur.
     left_rows: Longs  # (256,)
     histogram: Singles  # (256, LANES)
     last_in_bin: Ints  # (256,)
-    previous_in_bin: Ints  # (sample,)
-    """With `last_in_bin`, a linked list of the rows of each bin."""
+    previous_in_bin: Ints  # (sample,): with `last_in_bin`, a linked list of the rows of each bin.
     occupied: Bytes  # (257,)
     keys: Singles  # (256,)
     totals: Floats  # (STATISTICS,)
@@ -219,12 +217,10 @@ class Response(NamedTuple):
     """What a tree predicts for each row: a class and, unless it is NaN, a score."""
 
     classes: Bytes  # (rows,)
-    scores: Singles  # (rows,)
-    """Empty if no row has one."""
+    scores: Singles  # (rows,): empty if no row has one.
     etas: Singles  # Like `scores`.
     """A prediction of each score. A node's splits are judged mostly on what it leaves unexplained."""
-    real_rows: int
-    """Rows from this one on are synthetic."""
+    real_rows: int  # Rows from this one on are synthetic.
 
 
 @subroutine

@@ -34,12 +34,9 @@ class Trees:
     later split of the same tree or, if negative, `~tip`.
     """
 
-    sizes: Ints  # (trees,)
-    """The splits of each tree."""
-    splits: Ints  # (splits, 4)
-    """A row (column, subset, left child, right child) for each split."""
-    subsets: Bytes  # (subsets, 32)
-    """Sets of codes, as 256 bits."""
+    sizes: Ints  # (trees,): the splits of each tree.
+    splits: Ints  # (splits, 4): a row (column, subset, left child, right child) for each split.
+    subsets: Bytes  # (subsets, 32): sets of codes, as 256 bits.
 
     def __post_init__(self) -> None:
         require_range(self.sizes, (self.sizes.size,), 0, len(self.splits), "tree sizes")
@@ -151,13 +148,12 @@ def node_of(child: int, splits: int) -> int:
     return child if child >= 0 else splits + ~child
 
 
-@kernel
-def find_parents(splits: Ints, parents: Ints) -> None:
-    """Fill `parents` (2 splits + 1,), with nodes numbered as by `node_of`. The root has -1."""
-    parents[0] = -1
-    for split in range(len(splits)):
-        for side in (LEFT, RIGHT):
-            parents[node_of(splits[split, side], len(splits))] = split
+def find_parents(splits: Ints) -> Ints:
+    """List the parent of each node of one tree, numbered as by `node_of`. The root has -1."""
+    children = splits[:, LEFT:]
+    parents = np.full(2 * len(splits) + 1, -1, np.int32)
+    parents[np.where(children >= 0, children, len(splits) + ~children)] = np.arange(len(splits))[:, None]
+    return parents
 
 
 @kernel
@@ -211,8 +207,7 @@ class Forest:
     """Trees whose tips are the paper's leaves. Leaves are numbered in one run over all trees."""
 
     trees: Trees
-    leaf_rows: Ints
-    """The real rows that fill each leaf."""
+    leaf_rows: Ints  # The real rows that fill each leaf.
 
     def __post_init__(self) -> None:
         require(len(self.trees) > 0, "forest")
@@ -230,14 +225,11 @@ class Forest:
 
     @cached_property
     def arrays(self) -> list[TreeArrays]:
-        trees = self.trees
-        arrays = []
-        for tree, size in enumerate(trees.sizes):
-            splits = trees.splits_of(tree)
-            parents = np.empty(2 * size + 1, np.int32)
-            find_parents(splits, parents)
-            arrays.append(TreeArrays(splits, trees.subsets, parents, int(trees.first_tip[tree])))
-        return arrays
+        splits = map(self.trees.splits_of, range(len(self.trees)))
+        return [
+            TreeArrays(own, self.trees.subsets, find_parents(own), first_leaf)
+            for own, first_leaf in zip(splits, self.trees.first_tip.tolist(), strict=False)
+        ]
 
     def by_tree(self, leaves: Ints) -> Iterator[tuple[TreeArrays, slice]]:
         """Pair each tree with its run of these sorted leaves."""

@@ -8,7 +8,7 @@ import pytest
 from arfsynth.constraints.rules import parse_rule
 from arfsynth.constraints.search import find_laws
 from arfsynth.constraints.search.lookups import lookup_table
-from arfsynth.constraints.search.sample import SearchSample
+from arfsynth.constraints.search.sample import Sample
 from tests.pipeline import no_warnings, with_gaps
 
 pytestmark = no_warnings
@@ -234,7 +234,7 @@ def test_no_entry_rests_on_fewer_than_k(units):
     key = np.where(np.arange(ROWS) < 100, np.arange(ROWS) % 4, 4)
     key[0] = 9  # One row.
     table = pa.table({"key": key, "value": np.array([7, 3, 8, 1, 5, 0, 0, 0, 0, 2])[key]})
-    sample = SearchSample(table, {"key": 5, "value": 5}, units)
+    sample = Sample(table, {"key": 5, "value": 5}, units)
     law, _ = lookup_table(sample, sample.columns["value"], [sample.columns["key"]])
     assert law.entries.column(0).to_pylist() == [0, 1, 2, 3] + [4] * (units is None)
 

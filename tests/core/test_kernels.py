@@ -116,7 +116,7 @@ def test_a_damaged_cache_is_replaced(load_kernel, fallback, files, damage):
 @pytest.mark.parametrize("files", ["*.nbi", "*.nbc"])
 def test_a_cache_that_can_be_neither_read_nor_written(load_kernel, fallback, files):
     load_kernel()(2)
-    loaded = load_kernel()
+    assert (loaded := load_kernel()).compiled
     [path] = fallback.rglob(files)
     path.unlink()
     path.mkdir()

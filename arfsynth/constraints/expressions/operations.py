@@ -10,24 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.constraints.expressions import numeric
-from arfsynth.constraints.expressions.numeric import (
-    REAL_FUNCTIONS,
-    Inexact,
-    is_number,
-    number_to_arrow,
-    round_to,
-)
+from arfsynth.constraints.expressions import numeric, temporal
+from arfsynth.constraints.expressions.numeric import REAL_FUNCTIONS, Inexact, is_number, round_to
 from arfsynth.constraints.expressions.syntax import NUMBER, OperandError
-from arfsynth.constraints.expressions.temporal import (
-    DAY,
-    Kind,
-    Temporal,
-    align,
-    from_arrow,
-    in_zone_of,
-    read_temporal,
-)
+from arfsynth.constraints.expressions.temporal import DAY, Kind, Temporal, align, from_arrow, read_temporal
 from arfsynth.core.arrays import first_day_of, plain
 from arfsynth.core.errors import suggest
 from arfsynth.io.zones import to_local
@@ -84,7 +70,7 @@ def to_arrow(value: Value, rows: int) -> pa.Array:
     value = unranked(value)
     if isinstance(value, Temporal):
         return value.to_arrow(rows)
-    return pa.repeat(value, rows) if isinstance(value, str | bool) else number_to_arrow(value, rows)
+    return pa.repeat(value, rows) if isinstance(value, str | bool) else numeric.number_to_arrow(value, rows)
 
 
 def unranked(value: Value) -> Value:
@@ -161,7 +147,7 @@ def store_like(value: Value, like: Value, rows: int) -> pa.Array:
     if isinstance(like, Temporal):
         if like.tick == DAY != value.tick:
             raise OperandError("This has a time of day, which a column of dates cannot hold.")
-        ticks = in_zone_of(value, like).in_ticks_of(like.tick)
+        ticks = temporal.in_zone_of(value, like).in_ticks_of(like.tick)
         return replace(like, ticks=ticks).to_arrow(rows)
     if pa.types.is_floating(type) or (type == pa.bool_() and is_number(value)):
         return to_arrow(value, rows).cast(pa.float64(), safe=False).cast(type)

@@ -19,20 +19,12 @@ from functools import lru_cache
 
 import pyarrow as pa
 
+from arfsynth.constraints.expressions import syntax
 from arfsynth.constraints.expressions import syntax as nodes
 from arfsynth.constraints.expressions.evaluation import columns_of, holds
 from arfsynth.constraints.expressions.numeric import REAL_FUNCTIONS
 from arfsynth.constraints.expressions.operations import PARTS
-from arfsynth.constraints.expressions.syntax import (
-    KEYWORDS,
-    QUOTING_HINT,
-    Expression,
-    Node,
-    Span,
-    Token,
-    fault,
-    tokenize,
-)
+from arfsynth.constraints.expressions.syntax import QUOTING_HINT, Expression, Node, Span, Token, fault
 from arfsynth.core.errors import UsageError, suggest
 
 DEEPEST_NESTING = 25
@@ -53,7 +45,7 @@ FUNCTIONS = {
 class Parser:
     def __init__(self, source: str) -> None:
         self.source = source
-        self.tokens = list(tokenize(source))
+        self.tokens = list(syntax.tokenize(source))
         self.position = 0
         self.nesting = 0
 
@@ -228,7 +220,7 @@ class Parser:
             raise self.unexpected("an operator, or the end")
 
     def unexpected(self, wanted: str) -> UsageError:
-        could_be_a_name = self.next.kind in ("word", "number") or self.next.value in KEYWORDS
+        could_be_a_name = self.next.kind in ("word", "number") or self.next.value in syntax.KEYWORDS
         hint = f" {QUOTING_HINT}" if could_be_a_name else ""
         return fault(self.source, self.next.span, f"Expected {wanted}.{hint}")
 

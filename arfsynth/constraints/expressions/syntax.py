@@ -52,8 +52,7 @@ _INSTEAD = {"&": "Write 'and'.", "|": "Write 'or'.", "!": "Write 'not'.", "[": "
 
 
 class Token(NamedTuple):
-    kind: Literal["word", "backticked", "text", "number", "sign", "end"]
-    """Keywords count as signs."""
+    kind: Literal["word", "backticked", "text", "number", "sign", "end"]  # Keywords count as signs.
     value: str
     span: Span
 
@@ -126,8 +125,7 @@ class ColumnName(Node):
 
 @dataclass(frozen=True)
 class Constant(Node):
-    value: Fraction | str | bool
-    """Quoted text has no type of its own: it takes that of the other operand."""
+    value: Fraction | str | bool  # Quoted text has no type of its own: it takes that of the other operand.
 
 
 @dataclass(frozen=True)
@@ -177,8 +175,7 @@ class Expression:
     """A tree that has been checked against a schema."""
 
     root: Node
-    source: str = field(compare=False)
-    """The text in which the nodes' spans lie."""
+    source: str = field(compare=False)  # The text in which the nodes' spans lie.
     schema: pa.Schema = field(compare=False, repr=False)
 
     @property

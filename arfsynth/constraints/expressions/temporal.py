@@ -43,11 +43,9 @@ _EXAMPLES = {
 
 @dataclass(frozen=True)
 class Temporal:
-    kind: Kind
-    """A moment is a date or a timestamp, counted from 1970; a time is counted from midnight."""
+    kind: Kind  # A moment is a date or a timestamp, counted from 1970; a time is counted from midnight.
     ticks: Number
-    tick: Fraction
-    """In seconds."""
+    tick: Fraction  # In seconds.
     zone: str | None = None
 
     @property

@@ -9,22 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arfsynth.columns.scales import to_floats
+from arfsynth.constraints import kinds
 from arfsynth.constraints.expressions.operations import CLOCK_PARTS, DATE_PARTS
 from arfsynth.constraints.expressions.syntax import quote_name
-from arfsynth.constraints.kinds import (
-    SINGLE,
-    AnyLaw,
-    Constraint,
-    Equation,
-    Function,
-    Lookup,
-    compute,
-    names_in,
-)
+from arfsynth.constraints.kinds import SINGLE, AnyLaw, Constraint, Equation, Function, Lookup, names_in
 from arfsynth.constraints.search import conditions, equations, lookups
 from arfsynth.constraints.search.conditions import Reach
 from arfsynth.constraints.search.equations import as_comparison, confirm
-from arfsynth.constraints.search.sample import HEAD_ROWS, SearchColumn, SearchSample
+from arfsynth.constraints.search.sample import HEAD_ROWS, Sample, Variable
 from arfsynth.core.arrays import Ints
 
 _NOISE = 0.002  # The share of rows that partial lookups may leave breaking what they imply.
@@ -43,7 +35,7 @@ class Shuffled:
     A law that this table keeps already follows from the others.
     """
 
-    def __init__(self, sample: SearchSample) -> None:
+    def __init__(self, sample: Sample) -> None:
         rng = np.random.default_rng(0)
         rows = min(sample.rows, HEAD_ROWS)
         self._sample = sample
@@ -150,7 +142,7 @@ def find_laws(
     if len(table) < LEAST_ROWS:
         return []
     by_column = k if isinstance(k, Mapping) else dict.fromkeys(table.column_names, k)
-    sample = SearchSample(table, by_column, units, context)
+    sample = Sample(table, by_column, units, context)
     columns = [column for column in sample.columns.values() if column.distinct + bool(column.counts[0]) > 1]
     width = min(_WINDOW, sample.rows // 3)
     shuffled = Shuffled(sample)
@@ -168,7 +160,7 @@ def find_laws(
     return _as_rules(sample, laws, shuffled.derived)
 
 
-def _as_rules(sample: SearchSample, laws: list[AnyLaw], derived: Mapping[str, Function]) -> list[AnyLaw]:
+def _as_rules(sample: Sample, laws: list[AnyLaw], derived: Mapping[str, Function]) -> list[AnyLaw]:
     """Reword the laws to work together in a config, where no step can use a column that a rule derives."""
     modelled = {name for law in laws if isinstance(law, Lookup) for name in law.columns}
     modelled |= {name for name, law in derived.items() if not law.text.startswith(f"{quote_name(name)} = ")}
@@ -181,7 +173,7 @@ def _as_rules(sample: SearchSample, laws: list[AnyLaw], derived: Mapping[str, Fu
 
 
 def _functions(
-    sample: SearchSample, columns: list[SearchColumn], dates: Sequence[str], shuffled: Shuffled
+    sample: Sample, columns: list[Variable], dates: Sequence[str], shuffled: Shuffled
 ) -> Iterator[Function]:
     """Choose one law to give each column: a formula of several inputs, or else preferably an exact law.
 
@@ -214,13 +206,13 @@ def _adopt(forms: Sequence[Function], shuffled: Shuffled) -> Function | None:
 
 
 def _candidates(
-    sample: SearchSample, columns: list[SearchColumn], dates: Sequence[str], shuffled: Shuffled
+    sample: Sample, columns: list[Variable], dates: Sequence[str], shuffled: Shuffled
 ) -> Iterator[Sequence[Function]]:
     """Yield each law's forms: strict before loose, one input before several, formulas before lookups."""
     parted = islice(filter(_has_parts, columns), _MOST_PARTED)
     parts = [part for column in parted for part in _parts(sample, column)]
     texts = [f"weekday({date})" for date in dates]  # That of a date in three columns is a part of the day's.
-    weekdays = [SearchColumn(text, names_in(text)[-1], compute(text, sample.table)) for text in texts]
+    weekdays = [Variable(text, names_in(text)[-1], kinds.compute(text, sample.table)) for text in texts]
     weekdays = [day for day in weekdays if not any(day.values.equals(part.values) for part in parts)]
     proposals = chain(
         equations.parts(columns, parts + weekdays),
@@ -234,7 +226,7 @@ def _candidates(
 
     derived = shuffled.derived
 
-    def is_open(column: SearchColumn, keys: Sequence[SearchColumn]) -> bool:
+    def is_open(column: Variable, keys: Sequence[Variable]) -> bool:
         """Whether to try these keys. A column with a law gains only from a free key, drawn to suit it."""
         return column.name not in derived or (len(keys) == 1 and keys[0].name not in derived)
 
@@ -256,7 +248,7 @@ def _candidates(
     yield from ([law] for law in islice(tables, most))
 
 
-def _conditions(sample: SearchSample, columns: list[SearchColumn], shuffled: Shuffled) -> Iterator[AnyLaw]:
+def _conditions(sample: Sample, columns: list[Variable], shuffled: Shuffled) -> Iterator[AnyLaw]:
     """Find the orderings and implications that do not follow from the equations and lookups."""
     unary = [law for law in shuffled.derived.values() if isinstance(law, Equation) and len(law.columns) == 2]
     copies = set()  # These repeat another column, gaps and all.
@@ -276,14 +268,14 @@ def _conditions(sample: SearchSample, columns: list[SearchColumn], shuffled: Shu
             yield found
 
 
-def _has_parts(column: SearchColumn) -> bool:
+def _has_parts(column: Variable) -> bool:
     if column.kind != "number":
         return column.kind in ("moment", "time")
     values = column.numbers[:HEAD_ROWS]
     return bool(column.step == 1 and np.nanmax(values, initial=0) > 100 and not (values % 100 >= 60).any())
 
 
-def _parts(sample: SearchSample, column: SearchColumn) -> list[SearchColumn]:
+def _parts(sample: Sample, column: Variable) -> list[Variable]:
     """List the parts of a date or a time, or of a number such as 1430 that is hours and minutes."""
     if column.kind == "number":
         templates = ["floor({} / 100)", "mod({}, 100)"]

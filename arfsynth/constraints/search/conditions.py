@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from arfsynth.constraints.expressions.syntax import quote_text
 from arfsynth.constraints.kinds import Condition, Implication, Ordering
-from arfsynth.constraints.search.sample import HEAD_ROWS, MOST_EXCEPTIONS, SearchColumn, SearchSample, shifted
+from arfsynth.constraints.search.sample import HEAD_ROWS, MOST_EXCEPTIONS, Sample, Variable, shifted
 from arfsynth.core.arrays import Bools, Longs, Singles
 from arfsynth.core.errors import UsageError
 
@@ -44,7 +44,7 @@ class Reach:
         return end in seen
 
 
-def orderings(sample: SearchSample, columns: Sequence[SearchColumn]) -> Iterator[Ordering]:
+def orderings(sample: Sample, columns: Sequence[Variable]) -> Iterator[Ordering]:
     """Find pairs of which one is at most the other: the closest first, and none that a chain implies."""
     columns = [each for each in columns if each.kind not in ("level", "boolean") and each.distinct > 2]
     head = np.array([column.numbers[:_SCREENED_ROWS] for column in columns])
@@ -64,9 +64,7 @@ def orderings(sample: SearchSample, columns: Sequence[SearchColumn]) -> Iterator
             yield law
 
 
-def _ordering(
-    sample: SearchSample, low: SearchColumn, high: SearchColumn
-) -> Iterator[tuple[float, Ordering]]:
+def _ordering(sample: Sample, low: Variable, high: Variable) -> Iterator[tuple[float, Ordering]]:
     """Test `low <= high`. If it is significant, yield the distance between the two and the law."""
     both = ~np.isnan(low.numbers + high.numbers)
     a = low.numbers[both]
@@ -89,17 +87,14 @@ def _ordering(
 class _Event(NamedTuple):
     """A statement about one cell, and the rows in which it is true and false."""
 
-    column: SearchColumn
+    column: Variable
     text: str
     holds: Bools
     fails: Bools
-    is_blank: bool
-    """Whether it is that the cell is missing, or zero."""
+    is_blank: bool  # Whether it is that the cell is missing, or zero.
 
 
-def implications(
-    sample: SearchSample, columns: Sequence[SearchColumn], echoes: Collection[str]
-) -> Iterator[Condition]:
+def implications(sample: Sample, columns: Sequence[Variable], echoes: Collection[str]) -> Iterator[Condition]:
     """Find what makes a column missing or zero; and the converse, where that holds too.
 
     The values of `echoes` say nothing that another column does not, so only their gaps are looked at.
@@ -140,7 +135,7 @@ def _plausible(premises: Sequence[_Event], conclusions: Sequence[_Event]) -> Ite
         yield premises[premise], conclusions[conclusion]
 
 
-def _skips(sample: SearchSample, key: SearchColumn, gap: _Event) -> Iterator[_Event]:
+def _skips(sample: Sample, key: Variable, gap: _Event) -> Iterator[_Event]:
     """Find the ranges of a whole number, such as an age, in which a column is never filled."""
     if key.kind != "number" or key.step != 1 or not 2 < key.distinct <= _MOST_CODES:
         return
@@ -160,11 +155,11 @@ def _skips(sample: SearchSample, key: SearchColumn, gap: _Event) -> Iterator[_Ev
             yield _Event(key, f"{key.text} {operator} {edge:.15g}", holds, present & ~holds, False)
 
 
-def _units(sample: SearchSample, rows: Longs) -> int:
+def _units(sample: Sample, rows: Longs) -> int:
     return int(sample.support(np.zeros(len(rows), np.int64), rows)[0])
 
 
-def _implies(sample: SearchSample, premise: _Event, conclusion: _Event) -> bool:
+def _implies(sample: Sample, premise: _Event, conclusion: _Event) -> bool:
     known = conclusion.holds | conclusion.fails
     rows = np.flatnonzero(premise.holds & known)
     k = max(sample.k[premise.column.name], sample.k[conclusion.column.name])
@@ -183,7 +178,7 @@ def _implication(premise: _Event, conclusion: _Event) -> Condition:
     return Implication(text=text, condition=condition, premise=premise.text, column=column, missing=missing)
 
 
-def _blanks(column: SearchColumn, with_zero: bool) -> Iterator[_Event]:
+def _blanks(column: Variable, with_zero: bool) -> Iterator[_Event]:
     """Yield the events that a cell is missing or zero, and their opposites. A flag's 0 is a level."""
     missing = column.codes == 0
     states = [(f"{column.text} is missing", missing, ~missing)]
@@ -195,7 +190,7 @@ def _blanks(column: SearchColumn, with_zero: bool) -> Iterator[_Event]:
             yield _Event(column, _negated(text), fails, holds, False)
 
 
-def _levels(column: SearchColumn) -> Iterator[_Event]:
+def _levels(column: Variable) -> Iterator[_Event]:
     is_text = column.values.type == pa.string()
     most = _MOST_LEVELS if is_text else 2 if column.kind in ("number", "boolean") else 0
     if column.distinct > most:
@@ -214,12 +209,12 @@ def _negated(text: str) -> str:
     return f"not ({text})"
 
 
-def valid_dates(sample: SearchSample) -> Iterator[Condition]:
+def valid_dates(sample: Sample) -> Iterator[Condition]:
     """Find a month and a day, and any year, that always make a date. Their names count as evidence."""
     numeric = [each for each in sample.columns.values() if each.kind == "number" and each.distinct]
     spans = {each: (np.nanmin(each.numbers), np.nanmax(each.numbers)) for each in numeric if each.step == 1}
 
-    def within(low: int, high: int, least_top: int) -> list[SearchColumn]:
+    def within(low: int, high: int, least_top: int) -> list[Variable]:
         return [each for each, (bottom, top) in spans.items() if low <= bottom and least_top <= top <= high]
 
     years = sorted(within(1000, 2999, 0), key=lambda year: not re.search("year|yr", year.name.lower()))[:3]

@@ -13,19 +13,13 @@ import pyarrow as pa
 
 from arfsynth.columns.scales import to_floats
 from arfsynth.constraints.kinds import SINGLE, Equation, compute, is_true
-from arfsynth.constraints.search.relations import (
-    LEAST_ROWS,
-    LinearRelation,
-    plain_relations,
-    refine,
-    shortest_within,
-    standardise,
-)
-from arfsynth.constraints.search.sample import HEAD_ROWS, MOST_EXCEPTIONS, SearchColumn, SearchSample, shifted
+from arfsynth.constraints.search import relations
+from arfsynth.constraints.search.relations import plain_relations, refine, shortest_within, standardise
+from arfsynth.constraints.search.sample import HEAD_ROWS, MOST_EXCEPTIONS, Sample, Variable, shifted
 from arfsynth.core.arrays import Floats
 from arfsynth.core.errors import UsageError
 
-Proposal: TypeAlias = list[tuple[SearchColumn, str]]
+Proposal: TypeAlias = list[tuple[Variable, str]]
 
 _FEWEST_FITTED, _MOST_FITTED, _FITTED_CELLS = 1_000, 2_000, 300_000
 _MOST_SOLVED = 6  # Of a long sum, only the terms that vary most are tried as its result.
@@ -35,7 +29,7 @@ _UNITS = {"1 day": 86_400, "1 h": 3600, "1 min": 60, "1 s": 1, "1 week": 604_800
 _COMPLETED = {"365.25 days": 31_557_600} | _UNITS  # An age counts only the years that are over.
 
 
-def sums(columns: Sequence[SearchColumn]) -> Iterator[Proposal]:
+def sums(columns: Sequence[Variable]) -> Iterator[Proposal]:
     """Propose sums and differences with any constant factors: totals, means, changes of unit, dummies."""
     terms = [column for column in columns if column.kind in ("number", "boolean")]
     for relation in plain_relations(_head(terms)) if terms else ():
@@ -54,7 +48,7 @@ def sums(columns: Sequence[SearchColumn]) -> Iterator[Proposal]:
         ]
 
 
-def products(sample: SearchSample, columns: Sequence[SearchColumn]) -> Iterator[Proposal]:
+def products(sample: Sample, columns: Sequence[Variable]) -> Iterator[Proposal]:
     """Propose products, ratios, percentages and powers, which are sums of logarithms."""
     factors = [column for column in columns if column.kind == "number" and column.distinct > 2]
     yield from _products(factors)
@@ -67,7 +61,7 @@ def products(sample: SearchSample, columns: Sequence[SearchColumn]) -> Iterator[
         yield from _products(factors + complements) if complements else ()
 
 
-def _products(factors: Sequence[SearchColumn]) -> Iterator[Proposal]:
+def _products(factors: Sequence[Variable]) -> Iterator[Proposal]:
     with np.errstate(divide="ignore"):
         logs = np.log(np.abs(_head(factors)))
     for relation in plain_relations(logs) if factors else ():
@@ -95,7 +89,7 @@ def _snapped(powers: Floats) -> Floats:
     return powers
 
 
-def logarithms(columns: Sequence[SearchColumn]) -> Iterator[Proposal]:
+def logarithms(columns: Sequence[Variable]) -> Iterator[Proposal]:
     """Propose columns that are the logarithm of another, or of one more than that, to any base."""
     terms = [column for column in columns if column.kind == "number" and column.distinct > 4]
     if not terms:
@@ -113,7 +107,7 @@ def logarithms(columns: Sequence[SearchColumn]) -> Iterator[Proposal]:
                 yield _logarithm(terms[result], terms[source], text, relation)
 
 
-def parts(columns: Sequence[SearchColumn], of_columns: Sequence[SearchColumn]) -> Iterator[Proposal]:
+def parts(columns: Sequence[Variable], of_columns: Sequence[Variable]) -> Iterator[Proposal]:
     """Propose columns that are a part of another: the year of a date, or the minutes of a clock time."""
     for part in of_columns:
         for column in columns:
@@ -121,7 +115,7 @@ def parts(columns: Sequence[SearchColumn], of_columns: Sequence[SearchColumn]) -
                 yield [(column, part.text)]
 
 
-def intervals(columns: Sequence[SearchColumn], of_columns: Sequence[SearchColumn]) -> Iterator[Proposal]:
+def intervals(columns: Sequence[Variable], of_columns: Sequence[Variable]) -> Iterator[Proposal]:
     """Propose times that follow another by a constant, or by the duration in a third column."""
     times = [column for column in columns if column.kind in ("moment", "time")][:_MOST_TIMES]
     if any(pa.types.is_date(column.values.type) for column in times):
@@ -140,9 +134,7 @@ def intervals(columns: Sequence[SearchColumn], of_columns: Sequence[SearchColumn
             yield from _interval(start, end, length, between)
 
 
-def _interval(
-    start: SearchColumn, end: SearchColumn, length: SearchColumn, between: Floats
-) -> Iterator[Proposal]:
+def _interval(start: Variable, end: Variable, length: Variable, between: Floats) -> Iterator[Proposal]:
     span = f"{end.text} - {start.text}"
     if length.kind == "duration" and _agree(between, length.numbers):
         yield [(end, f"{start.text} + {length.text}"), (length, span)]
@@ -164,13 +156,13 @@ def _agree(a: Floats, b: Floats, tolerance: float = 0.0) -> bool:
     return bool((misses > tolerance + 1e-6).sum() < 2 * MOST_EXCEPTIONS * np.isfinite(misses).sum())
 
 
-def _head(variables: Sequence[SearchColumn]) -> Floats:
+def _head(variables: Sequence[Variable]) -> Floats:
     """Stack the first rows of some columns as (columns, rows)."""
     rows = min(max(_FITTED_CELLS // max(len(variables), 1), _FEWEST_FITTED), _MOST_FITTED)
     return np.array([variable.numbers[:rows] for variable in variables], ndmin=2)
 
 
-def _logarithm(result: SearchColumn, source: SearchColumn, text: str, relation: LinearRelation) -> Proposal:
+def _logarithm(result: Variable, source: Variable, text: str, relation: relations.Relation) -> Proposal:
     slope = relation.slopes[0]
     constant = relation.constant
     argument = text.format(source.text)
@@ -188,7 +180,7 @@ def _is_whole(factor: float) -> bool:
     return bool(abs(factor - round(factor)) < 5e-4 * abs(factor) and abs(factor) <= 20)
 
 
-def _sum(terms: Sequence[SearchColumn], weights: Floats, constant: float, result: int) -> str:
+def _sum(terms: Sequence[Variable], weights: Floats, constant: float, result: int) -> str:
     others = [(weights[index], term.text) for index, term in enumerate(terms) if index != result]
     sizes = {round(abs(weight), 12) for weight, _ in others}
     if len(others) > 1 and len(sizes) == 1 and sizes != {1}:
@@ -205,7 +197,7 @@ def _signed(terms: Sequence[tuple[float, str]]) -> str:
     return text.removeprefix(" + ") if text.startswith(" +") else "-" + text.removeprefix(" - ")
 
 
-def _product(factors: Sequence[SearchColumn], powers: Floats, result: int) -> str | None:
+def _product(factors: Sequence[Variable], powers: Floats, result: int) -> str | None:
     """Spell one factor as a product of the others, to these powers. None if no constant fits."""
     above = list[str]()
     below = list[str]()
@@ -224,7 +216,7 @@ def _product(factors: Sequence[SearchColumn], powers: Floats, result: int) -> st
     return "-" * (constant < 0) + text
 
 
-def scale_between(column: SearchColumn, product: Floats) -> float:
+def scale_between(column: Variable, product: Floats) -> float:
     """Find the shortest factor that turns `product` (first rows,) into the column, or else 0.
 
     Each row allows an interval of factors. Where nearly all of them overlap, they fix it far better than a
@@ -232,7 +224,7 @@ def scale_between(column: SearchColumn, product: Floats) -> float:
     """
     values = column.numbers[: len(product)]
     usable = np.isfinite(values * product) & (product != 0)
-    if usable.sum() < LEAST_ROWS:
+    if usable.sum() < relations.LEAST_ROWS:
         return 0.0
     ratios = values[usable] / product[usable]
     margins = column.step / 2 * (1 + 1e-6) / np.abs(product[usable]) + column.precision * np.abs(ratios)
@@ -265,7 +257,7 @@ def _number(value: float) -> str:
     return f"{abs(value):.12g}"
 
 
-def confirm(sample: SearchSample, proposal: Proposal) -> list[Equation]:
+def confirm(sample: Sample, proposal: Proposal) -> list[Equation]:
     """Test a proposal, and return its forms that are significant and fit best."""
     solved = [(column, formula) for column, formula in proposal if column is sample.columns[column.name]]
     forms = [law for column, formula in solved if (law := _confirmed(sample, column, formula))]
@@ -278,7 +270,7 @@ def confirm(sample: SearchSample, proposal: Proposal) -> list[Equation]:
     return [law for law, count in zip(forms, misses, strict=True) if count <= 1.2 * min(misses)]
 
 
-def _misses(sample: SearchSample, law: Equation) -> int:
+def _misses(sample: Sample, law: Equation) -> int:
     """Count the exceptions, and the rows that pass only by a rounding which nearly no row needs.
 
     `quantity = total / price` must not seem the better form for hiding small errors in the total.
@@ -288,7 +280,7 @@ def _misses(sample: SearchSample, law: Equation) -> int:
     return int((off > min(10 * usual, law.rounding + law.slack)).sum())
 
 
-def equation(column: SearchColumn, formula: str) -> Equation:
+def equation(column: Variable, formula: str) -> Equation:
     rounding = column.step / 2 * (1 + 1e-6)
     text = f"{column.text} = {formula}"
     return Equation(
@@ -296,7 +288,7 @@ def equation(column: SearchColumn, formula: str) -> Equation:
     )
 
 
-def as_comparison(sample: SearchSample, law: Equation) -> Equation:
+def as_comparison(sample: Sample, law: Equation) -> Equation:
     """Reword a law so that, as a rule, it checks its column and does not derive it."""
     column = sample.columns[law.column]
     if law.text != f"{column.text} = {law.formula}":
@@ -309,11 +301,11 @@ def as_comparison(sample: SearchSample, law: Equation) -> Equation:
     return replace(law, text=text)
 
 
-def _within(column: SearchColumn, formula: str, tolerance: str) -> str:
+def _within(column: Variable, formula: str, tolerance: str) -> str:
     return f"abs({column.text} - ({formula})) <= {tolerance}"
 
 
-def _confirmed(sample: SearchSample, column: SearchColumn, formula: str) -> Equation | None:
+def _confirmed(sample: Sample, column: Variable, formula: str) -> Equation | None:
     law = equation(column, formula)
     head = sample.table[:HEAD_ROWS]
     try:
@@ -340,7 +332,7 @@ def _confirmed(sample: SearchSample, column: SearchColumn, formula: str) -> Equa
     return as_comparison(sample, law) if has_own_gaps else law
 
 
-def _with_slack(sample: SearchSample, law: Equation, excess: Floats) -> Equation:
+def _with_slack(sample: Sample, law: Equation, excess: Floats) -> Equation:
     """Widen a law's tolerance for its inputs' rounding, if that accounts for most of its exceptions."""
     head = sample.table[:HEAD_ROWS].select(law.columns)
     computed = to_floats(compute(law.formula, head))

@@ -12,7 +12,7 @@ from arfsynth.columns.bins import MOST_BINS
 from arfsynth.columns.scales import PLACEHOLDER, between
 from arfsynth.constraints import ipc
 from arfsynth.constraints.kinds import Lookup
-from arfsynth.constraints.search.sample import HEAD_ROWS, MOST_EXCEPTIONS, SearchColumn, SearchSample, shifted
+from arfsynth.constraints.search.sample import HEAD_ROWS, MOST_EXCEPTIONS, Sample, Variable, shifted
 from arfsynth.core.arrays import Array, Bools, Floats, Ints, Longs, distinct_rows
 
 _PAIRS = 256  # Of rows with the same key, on which all other columns are tried.
@@ -24,18 +24,18 @@ _SLOTS = 65_521
 
 
 def lookups(
-    sample: SearchSample,
-    keys: Sequence[SearchColumn],
-    columns: Sequence[SearchColumn],
-    is_open: Callable[[SearchColumn, Sequence[SearchColumn]], bool],
+    sample: Sample,
+    keys: Sequence[Variable],
+    columns: Sequence[Variable],
+    is_open: Callable[[Variable, Sequence[Variable]], bool],
 ) -> Iterator[Lookup]:
     """Find lookups of one key, then of two that neither key gives alone, where `is_open` asks for one."""
     keys = [key for key in keys if _repeats(key.counts, sample.k[key.name])]
     columns = [column for column in columns if _repeats(column.counts, 1)]
     codes = np.array([column.codes for column in columns]).T.copy()  # Whole rows are read.
-    fixed = set[tuple[SearchColumn, SearchColumn]]()
+    fixed = set[tuple[Variable, Variable]]()
 
-    def fixed_by(*group: SearchColumn) -> Iterator[Lookup]:
+    def fixed_by(*group: Variable) -> Iterator[Lookup]:
         for index in np.flatnonzero(_agree_within(group, codes)).tolist() if columns else ():
             column = columns[index]
             is_new = not any(key.name == column.name or (key, column) in fixed for key in group)
@@ -55,9 +55,7 @@ def lookups(
             yield from fixed_by(a, b)
 
 
-def bands(
-    sample: SearchSample, keys: Sequence[SearchColumn], columns: Sequence[SearchColumn]
-) -> Iterator[Lookup]:
+def bands(sample: Sample, keys: Sequence[Variable], columns: Sequence[Variable]) -> Iterator[Lookup]:
     """Find the columns that change only a few times as a number rises."""
     columns = [column for column in columns if column.distinct <= _MOST_BANDS]
     if not columns:
@@ -80,9 +78,7 @@ def bands(
                     yield law
 
 
-def lookup_table(
-    sample: SearchSample, column: SearchColumn, keys: Sequence[SearchColumn]
-) -> tuple[Lookup, Bools] | None:
+def lookup_table(sample: Sample, column: Variable, keys: Sequence[Variable]) -> tuple[Lookup, Bools] | None:
     """Build a lookup with an entry for each key on which k units agree. Also marks the rows covered."""
     examples, group = distinct_rows([key.codes for key in keys])
     values, is_pure = _modes(group, column.codes)
@@ -98,7 +94,7 @@ def lookup_table(
     return replace(_law(column, keys, arrays, "lookup"), rows=sample.rows, exceptions=exceptions), covered
 
 
-def band_table(sample: SearchSample, column: SearchColumn, key: SearchColumn) -> Lookup | None:
+def band_table(sample: Sample, column: Variable, key: Variable) -> Lookup | None:
     """Build an interval for each level that k units have, cut where the fewest rows are misplaced."""
     rows = np.flatnonzero((column.codes > 0) & np.isfinite(key.numbers))
     k = max(sample.k[column.name], sample.k[key.name])
@@ -114,7 +110,7 @@ def band_table(sample: SearchSample, column: SearchColumn, key: SearchColumn) ->
     return sample.checked(_law(column, [key], [pa.array(starts), values], "bands"))
 
 
-def _law(column: SearchColumn, keys: Sequence[SearchColumn], arrays: list[pa.Array], form: str) -> Lookup:
+def _law(column: Variable, keys: Sequence[Variable], arrays: list[pa.Array], form: str) -> Lookup:
     entries = pa.table(arrays, names=[str(place) for place in range(len(arrays))])
     if form != "bands":
         entries = entries.sort_by([(name, "ascending") for name in entries.column_names])
@@ -124,9 +120,7 @@ def _law(column: SearchColumn, keys: Sequence[SearchColumn], arrays: list[pa.Arr
     return Lookup(text=text, column=column.name, keys=texts, arrow_table=stored, banded=form == "bands")
 
 
-def _evident_lookup(
-    sample: SearchSample, column: SearchColumn, keys: Sequence[SearchColumn]
-) -> Lookup | None:
+def _evident_lookup(sample: Sample, column: Variable, keys: Sequence[Variable]) -> Lookup | None:
     if not (found := lookup_table(sample, column, keys)):
         return None
     law, covered = found
@@ -144,7 +138,7 @@ def _evident_lookup(
     return law if evident and not (are_flags and misses) else None
 
 
-def _is_specific(key: SearchColumn) -> Bools:
+def _is_specific(key: Variable) -> Bools:
     """Mark the rows whose key is neither missing nor pooled."""
     pooled = key.values.index(PLACEHOLDER.decode()).as_py() if key.values.type == pa.string() else -1
     return np.asarray((key.codes > 0) & (key.codes != (key.codes[pooled] if pooled >= 0 else 0)))
@@ -154,7 +148,7 @@ def _repeats(counts: Longs, k: int) -> bool:
     return len(counts) > 2 and 2 * counts[1:][counts[1:] >= max(k, _REPEATS)].sum() >= counts[1:].sum()
 
 
-def _agree_within(keys: Sequence[SearchColumn], codes: Ints) -> Bools:
+def _agree_within(keys: Sequence[Variable], codes: Ints) -> Bools:
     """Mark the columns of `codes` (rows, columns) that nearly always agree in two rows with one key."""
     count = min(len(codes), HEAD_ROWS // 2 + int(np.prod([key.distinct for key in keys]) ** 0.5 * 30))
     joint = keys[0].codes[:count].astype(np.int64)

@@ -28,7 +28,7 @@ _SHARP = 0.03  # The share of its target's deviation that a relation may leave, 
 _NEGLIGIBLE = 1e-3  # Of a relation's largest term.
 
 
-class LinearRelation(NamedTuple):
+class Relation(NamedTuple):
     """target = intercept + Σ slope · input, with each number as short as its error allows."""
 
     target: int
@@ -36,10 +36,8 @@ class LinearRelation(NamedTuple):
     slopes: Floats
     intercept: float
     intercept_error: float
-    noise: float
-    """The deviation that is left in the rows that fit, or 0 if floats account for it."""
-    fitting: float
-    """The share of the rows that fit."""
+    noise: float  # The deviation that is left in the rows that fit, or 0 if floats account for it.
+    fitting: float  # The share of the rows that fit.
 
     @property
     def constant(self) -> float:
@@ -51,7 +49,7 @@ class LinearRelation(NamedTuple):
         return {self.target: -1.0} | dict(zip(self.inputs.tolist(), self.slopes.tolist(), strict=True))
 
 
-def linear_relations(values: Floats) -> Iterator[LinearRelation]:
+def linear_relations(values: Floats) -> Iterator[Relation]:
     """Regress each of `values` (variables, rows; NaN if missing) on those of less variance.
 
     The inverse of the Gram matrix of the variables that follow from none grows by one at a time.
@@ -104,7 +102,7 @@ def standardise(values: Floats) -> tuple[Floats, Floats]:
     return scores / np.where(deviations > 0, deviations, np.inf), deviations[:, 0]
 
 
-def refine(values: Floats, target: int, inputs: Longs) -> LinearRelation | None:
+def refine(values: Floats, target: int, inputs: Longs) -> Relation | None:
     """Fit by trimmed least squares, drop the inputs that play no part, and round what remains."""
     known = np.isfinite(values[inputs][:, np.isfinite(values[target])])
     inputs = inputs[known.mean(axis=1) > 0.2]
@@ -122,9 +120,7 @@ def refine(values: Floats, target: int, inputs: Longs) -> LinearRelation | None:
             rest = y[kept] - slopes @ x[:, kept]
             error = rest.std() / np.sqrt(distinct) + 1e-13 * np.abs(y[kept]).mean()
             noise = float(rest.std()) if rest.std() > SINGLE * np.std(y[kept]) else 0.0
-            return LinearRelation(
-                target, inputs, slopes, float(rest.mean()), error, noise, len(kept) / len(y)
-            )
+            return Relation(target, inputs, slopes, float(rest.mean()), error, noise, len(kept) / len(y))
         inputs = inputs[needed]
     return None
 
@@ -167,7 +163,7 @@ def _least_squares(x: Floats, y: Floats, rows: Longs) -> tuple[Floats, Floats, F
     return slopes / scale, noise * np.sqrt(np.abs(inverse.diagonal())) / scale, misses
 
 
-def plain_relations(values: Floats) -> list[LinearRelation]:
+def plain_relations(values: Floats) -> list[Relation]:
     """Find the relations among `values` (variables, rows), each as exact and short as it can be."""
     relations = _simplified(values)
     # Among all the rows, the gaps of a variable that most of them lack would hide its relations.
@@ -184,7 +180,7 @@ def plain_relations(values: Floats) -> list[LinearRelation]:
     return relations
 
 
-def _simplified(values: Floats) -> list[LinearRelation]:
+def _simplified(values: Floats) -> list[Relation]:
     relations = list(linear_relations(values))
     if len(relations) < 2:
         return relations
@@ -199,7 +195,7 @@ def _simplified(values: Floats) -> list[LinearRelation]:
     return relations + lost
 
 
-def _restatements(relations: list[LinearRelation], deviations: Floats) -> Iterator[tuple[int, int, Longs]]:
+def _restatements(relations: list[Relation], deviations: Floats) -> Iterator[tuple[int, int, Longs]]:
     """Yield (index of a relation, other target, other inputs) to try. The list may change meanwhile."""
     tried = set()
     for place, other in 2 * list(permutations(range(min(len(relations), _MOST_RELATIONS)), 2)):
@@ -222,7 +218,7 @@ def _restatements(relations: list[LinearRelation], deviations: Floats) -> Iterat
                 yield place, target, inputs
 
 
-def _is_plainer(new: LinearRelation, old: LinearRelation) -> bool:
+def _is_plainer(new: Relation, old: Relation) -> bool:
     """Whether it fits much more closely or, failing that, as closely with less to write."""
     weight = abs(old.weights.get(new.target, 0))
     if not weight or new.fitting < old.fitting - 0.005:
@@ -231,21 +227,21 @@ def _is_plainer(new: LinearRelation, old: LinearRelation) -> bool:
     return new.noise < 0.6 * noise or (new.noise <= 1.2 * noise and _length(new) < _length(old))
 
 
-def _length(relation: LinearRelation) -> tuple[int, int, int]:
+def _length(relation: Relation) -> tuple[int, int, int]:
     """Count the terms, the different factors, and their digits when solved for the best term."""
     factors = {abs(weight) for weight in relation.weights.values()}
     digits = min(sum(len(f"{factor / unit:.6g}") for factor in factors) for unit in factors)
     return len(relation.inputs) + bool(relation.constant), len(factors), digits
 
 
-def _replaces(new: LinearRelation, relations: list[LinearRelation], place: int, deviations: Floats) -> bool:
+def _replaces(new: Relation, relations: list[Relation], place: int, deviations: Floats) -> bool:
     """Whether it says what the relation at this place does, and not merely what the others do."""
     known = np.array([_terms(relation, deviations) for relation in relations])
     shares = np.linalg.lstsq(known.T, _terms(new, deviations), rcond=None)[0]
     return bool(abs(shares[place]) > 0.05)
 
 
-def _terms(relation: LinearRelation, deviations: Floats) -> Floats:
+def _terms(relation: Relation, deviations: Floats) -> Floats:
     """Compute the signed deviation of each term (variables,), as a share of the largest."""
     terms = np.zeros(len(deviations))
     terms[list(relation.weights)] = list(relation.weights.values())

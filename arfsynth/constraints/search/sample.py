@@ -31,7 +31,7 @@ _EXACT = 2.0**50  # Beyond this, floats cannot tell neighbouring values apart.
 
 
 @dataclass(frozen=True, eq=False)
-class SearchColumn:
+class Variable:
     """A column, or a part of one such as its weekday."""
 
     text: str
@@ -95,7 +95,7 @@ class SearchColumn:
         return SINGLE if is_fine or not self.step or self.values.type == pa.float32() else 1e-12
 
 
-class SearchSample:
+class Sample:
     """Rows in random order. `k` has, for each column to search, the units that any summary must rest on."""
 
     def __init__(
@@ -108,12 +108,12 @@ class SearchSample:
         self.columns = {name: self._variable(name, table[name]) for name in k}
         self.table = pa.table({name: column.values for name, column in self.columns.items()})
 
-    def part(self, column: SearchColumn, template: str) -> SearchColumn:
+    def part(self, column: Variable, template: str) -> Variable:
         """Apply a function, such as `year({})`, to a column."""
         text = template.format(column.text)
         distinct = column.values.dictionary_encode()
         values = compute(text, pa.table({column.name: distinct.dictionary}))
-        return SearchColumn(text, column.name, values.take(distinct.indices))
+        return Variable(text, column.name, values.take(distinct.indices))
 
     def support(self, groups: Array, rows: Array | slice = slice(None)) -> Longs:
         """Count the units in each group. `groups` has the group of each of `rows`."""
@@ -136,9 +136,9 @@ class SearchSample:
         divergence += rate * math.log(rate / chance) if rate else 0
         return bool(trials * divergence > terms * math.log(len(self.columns) + 1) - math.log(_FALSE_LAWS))
 
-    def _variable(self, name: str, column: pa.ChunkedArray) -> SearchColumn:
+    def _variable(self, name: str, column: pa.ChunkedArray) -> Variable:
         """Prepare a column, pooling its rare levels as the model will."""
-        variable = SearchColumn(quote_name(name), name, as_model_type(name, column, plain(column[:0]).type))
+        variable = Variable(quote_name(name), name, as_model_type(name, column, plain(column[:0]).type))
         if variable.values.type != pa.string() or not len(column):
             return variable
         is_rare = self.support(variable.codes) < self.k[name]

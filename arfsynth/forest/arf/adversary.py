@@ -22,11 +22,9 @@ Stop = Literal["converged", "no longer falling", "cap on rounds"]
 class Rounds:
     """How the adversarial loop went."""
 
-    accuracies: tuple[float, ...]
-    """Of each round's discriminator, on rows that it did not train on."""
+    accuracies: tuple[float, ...]  # Of each round's discriminator, on rows that it did not train on.
     stop: Stop
-    corrections: "Rounds | None" = None
-    """The rounds against the finished model, if it faced any."""
+    corrections: "Rounds | None" = None  # The rounds against the finished model, if it faced any.
 
 
 class _Voter(NamedTuple):
@@ -36,8 +34,7 @@ class _Voter(NamedTuple):
     out_of_bag: Bools
     votes: Floats
     """For each of the discriminator's real and then synthetic rows, the probability that it is real."""
-    synthetic: Codes
-    """Its share of the next round's synthetic rows."""
+    synthetic: Codes  # Its share of the next round's synthetic rows.
 
 
 def find_partition(fitting: Fitting, seed: np.random.SeedSequence) -> tuple[Partition, Rounds]:

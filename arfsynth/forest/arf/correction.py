@@ -13,7 +13,7 @@ from arfsynth.core.streams import branch
 from arfsynth.forest.arf.adversary import Rounds, reason_to_stop
 from arfsynth.forest.forde.family import Fitting, MatchMoments
 from arfsynth.forest.forde.leaves import Leaves, Partition, Space, Training
-from arfsynth.forest.forde.terms import MomentTerms, make_terms
+from arfsynth.forest.forde.terms import Terms, make_terms
 from arfsynth.forest.forge import forge, forge_given
 from arfsynth.forest.trees import Forest
 
@@ -40,15 +40,11 @@ class Half(NamedTuple):
 class Verdict(NamedTuple):
     """The discriminator's result. Moments are (moments, 2) pairs of terms, the worst first."""
 
-    accuracy: float
-    """On rows that it did not train on."""
-    chance: float
-    """Two standard errors of that."""
+    accuracy: float  # On rows that it did not train on.
+    chance: float  # Two standard errors of that.
     found: Longs
-    certain: Longs
-    """Those of `found` that chance would hardly give among so many."""
-    linear: Longs
-    """All the moments on which a linear regression rests."""
+    certain: Longs  # Those of `found` that chance would hardly give among so many.
+    linear: Longs  # All the moments on which a linear regression rests.
 
 
 class _Sums(NamedTuple):
@@ -67,7 +63,7 @@ class _Sums(NamedTuple):
         return _Sums(self.rows + other.rows, self.products + other.products, self.squares + other.squares)
 
 
-def discriminate(terms: MomentTerms, halves: list[Half], context: int, rng: np.random.Generator) -> Verdict:
+def discriminate(terms: Terms, halves: list[Half], context: int, rng: np.random.Generator) -> Verdict:
     """Train on each of two halves and test on the other. The first `context` columns are real in all rows."""
     examined = _examined(terms, rng)
     columns = terms.columns[examined]
@@ -87,7 +83,7 @@ def discriminate(terms: MomentTerms, halves: list[Half], context: int, rng: np.r
     return Verdict(float(np.mean(accuracies)), chance, examined[found], examined[certain], examined[ranked])
 
 
-def _examined(terms: MomentTerms, rng: np.random.Generator) -> Longs:
+def _examined(terms: Terms, rng: np.random.Generator) -> Longs:
     """Choose as many terms as are affordable: the linear ones first, and a column's together."""
     lots = rng.random(len(terms.cuts))[terms.columns] + ~terms.linear
     return np.sort(1 + np.argsort(lots[1:], kind="stable")[:_MOST_TERMS])
@@ -155,12 +151,12 @@ def correct(
             leaves = match(fitting, partition, leaves, terms, moments, branch(seed, 1))
 
 
-def _terms_and_context(_: None, training: Training) -> tuple[MomentTerms, int]:
+def _terms_and_context(_: None, training: Training) -> tuple[Terms, int]:
     return make_terms(training.bins[: training.modelled]), training.context
 
 
 def _test_model(
-    seed: np.random.SeedSequence, training: Training, forest: Forest, leaves: Leaves, terms: MomentTerms
+    seed: np.random.SeedSequence, training: Training, forest: Forest, leaves: Leaves, terms: Terms
 ) -> Verdict:
     """Run the discriminator on the model's rows and the real ones. A unit's rows all fall in one half."""
     rng = np.random.default_rng(seed)

@@ -34,8 +34,7 @@ class _Pieces(NamedTuple):
     code: Longs
     low: Array
     high: Array
-    share: Floats
-    """Of its bin."""
+    share: Floats  # Of its bin.
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,19 +127,16 @@ class Shares(NamedTuple):
     """Regions as kernels read them: the share of each bin that lies inside."""
 
     of_bin: Floats  # (regions, 256)
-    run_stop: Longs  # (regions, 256)
-    """The next code that has another share."""
+    run_stop: Longs  # (regions, 256): the next code that has another share.
 
 
 @dataclass(frozen=True)
 class Evidence:
     """A number of *queries*, in each of which a cell is free, fixed, or confined to a region."""
 
-    cells: Ints  # (columns, queries)
-    """`FREE`, a code, or `FIRST_REGION` plus the index of a region."""
+    cells: Ints  # (columns, queries): `FREE`, a code, or `FIRST_REGION` plus the index of a region.
     regions: tuple[Region, ...]
-    binned: dict[int, Binned]
-    """For each column with fixed cells, where in their bins they lie."""
+    binned: dict[int, Binned]  # For each column with fixed cells, where in their bins they lie.
 
     def __len__(self) -> int:
         return int(self.cells.shape[1])
@@ -300,8 +296,7 @@ def choose(group: Longs, shares: Floats, wanted: Longs, variates: Floats) -> Lon
 class Posterior(ABC):
     """The distribution of rows under each query of some evidence."""
 
-    exact: ClassVar[bool] = True
-    """If not, `effort` says how closely it is estimated."""
+    exact: ClassVar[bool] = True  # If not, `effort` says how closely it is estimated.
     _space: Space
     _leaves: Any
     _evidence: Evidence

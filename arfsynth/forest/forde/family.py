@@ -12,7 +12,7 @@ from arfsynth.core.executors import Executor, Progress
 from arfsynth.core.settings import ModelSettings
 from arfsynth.forest.forde.evidence import Posterior
 from arfsynth.forest.forde.leaves import Leaves, Partition, Training
-from arfsynth.forest.forde.terms import MomentTerms
+from arfsynth.forest.forde.terms import Terms
 
 _MOST_TREE_ROWS = 250_000
 _MOST_TREE_CELLS = 25_000_000
@@ -28,14 +28,10 @@ class ForestPlan:
     min_leaf: int
     min_rows: int
     mtry: int
-    tree_rows: int
-    """The real rows that fill one tree."""
-    discriminator_rows: int
-    """The real rows that the discriminator sees, and as many synthetic ones."""
-    sampled_rows: int
-    """The rows from which the discriminator chooses a split."""
-    min_units: int = 1
-    """The least units behind any distribution, where a unit has several rows."""
+    tree_rows: int  # The real rows that fill one tree.
+    discriminator_rows: int  # The real rows that the discriminator sees, and as many synthetic ones.
+    sampled_rows: int  # The rows from which the discriminator chooses a split.
+    min_units: int = 1  # The least units behind any distribution, where a unit has several rows.
 
 
 class Fitting(NamedTuple):
@@ -48,9 +44,7 @@ class Fitting(NamedTuple):
     progress: Progress
 
 
-MatchMoments: TypeAlias = Callable[
-    [Fitting, Partition, Any, MomentTerms, Longs, np.random.SeedSequence], Leaves
-]
+MatchMoments: TypeAlias = Callable[[Fitting, Partition, Any, Terms, Longs, np.random.SeedSequence], Leaves]
 """Fitted leaves, corrected so that the products of these pairs of terms have their real means."""
 
 
@@ -64,10 +58,8 @@ class Family:
     default_trees: int
     defaults: Callable[[ModelSettings, int, int, int], ForestPlan]
     """The plan for so many trees, rows in a tree and columns."""
-    needs_positions: bool = False
-    """Whether fitting needs each cell's position as well as its code."""
-    match_moments: MatchMoments | None = None
-    """Without it, the finished model faces no adversary."""
+    needs_positions: bool = False  # Whether fitting needs each cell's position as well as its code.
+    match_moments: MatchMoments | None = None  # Without it, the finished model faces no adversary.
     affordable_trees: Callable[[int, int], int] | None = None
     """For so many rows in a tree and columns to draw, a bound on the default."""
 

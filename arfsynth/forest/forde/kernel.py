@@ -28,17 +28,8 @@ from arfsynth.core.arrays import (
 from arfsynth.core.kernels import borrow, kernel, subroutine
 from arfsynth.core.settings import ModelSettings
 from arfsynth.core.streams import State, locate, state_from, uniform
-from arfsynth.forest.forde.evidence import (
-    FIRST_REGION,
-    Effort,
-    Posterior,
-    Shares,
-    choose,
-    is_fixed,
-    log_shares,
-    log_sums,
-    tempering,
-)
+from arfsynth.forest.forde import evidence
+from arfsynth.forest.forde.evidence import FIRST_REGION, Effort, Shares, choose, is_fixed, log_sums, tempering
 from arfsynth.forest.forde.family import Family, Fitting, ForestPlan
 from arfsynth.forest.forde.leaves import Drawn, Leaves, Observed, Partition, Space, Training
 from arfsynth.forest.trees import SUBSET_BYTES, Forest, TreeArrays, contains, fill_bounds
@@ -377,7 +368,7 @@ def _choose_bandwidths(tree: Tree, training: Training, smoothing: float) -> Floa
 
 
 @dataclass
-class KernelPosterior(Posterior):
+class KernelPosterior(evidence.Posterior):
     def __post_init__(self) -> None:
         self._histograms = self._leaves.histograms(self._space)
         self._log_weights = np.log(self._space.forest.weights[self._pairs.leaf])
@@ -419,7 +410,7 @@ class KernelPosterior(Posterior):
         pairs = self._pairs
         totals = log_sums(log_weights, self._pairs.query, len(counts))
         wanted = np.repeat(np.arange(len(counts)), np.where(np.isfinite(totals), counts, 0))
-        shares = np.exp(log_shares(log_weights, totals[pairs.query]))
+        shares = np.exp(evidence.log_shares(log_weights, totals[pairs.query]))
         chosen = np.sort(choose(pairs.query, shares, wanted, self._rng.random(len(wanted))))
         query = pairs.query[chosen]
         leaf = pairs.leaf[chosen]

@@ -36,8 +36,7 @@ class Space(NamedTuple):
 
     forest: Forest
     bins: tuple[Bins, ...]
-    modelled: int
-    """How many columns others may depend on. The rest are given by laws, or are identifiers."""
+    modelled: int  # How many columns others may depend on. The rest are given by laws, or are identifiers.
     context: int = 0
     """How many of the first columns are always given. The density is that of the others, given them."""
 
@@ -107,13 +106,10 @@ class Training:
     """Rows in random order, so that any run of them is a uniform sample."""
 
     bins: tuple[Bins, ...]
-    modelled: int
-    """How many columns others may depend on. The rest are given by laws, or are identifiers."""
+    modelled: int  # How many columns others may depend on. The rest are given by laws, or are identifiers.
     codes: Codes
-    positions: tuple[Array, ...]
-    """Those of each column, if the leaves need more than codes."""
-    context: int = 0
-    """How many of the first columns are always given, and never drawn."""
+    positions: tuple[Array, ...]  # Those of each column, if the leaves need more than codes.
+    context: int = 0  # How many of the first columns are always given, and never drawn.
     units: Ints = field(default_factory=lambda: np.empty(0, np.int32))
     """Whose each row is, or empty if each is a unit of its own."""
 

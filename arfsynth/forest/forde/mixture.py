@@ -12,13 +12,7 @@ from numpy.typing import NDArray
 from arfsynth.core.arrays import Array, Codes, Floats, Ints, Longs, offsets, require, require_range
 from arfsynth.core.kernels import kernel
 from arfsynth.core.streams import State, locate, state_from, uniform
-from arfsynth.forest.forde.evidence import (
-    FIRST_REGION,
-    FREE,
-    Effort,
-    Posterior,
-    is_fixed,
-)
+from arfsynth.forest.forde.evidence import FIRST_REGION, FREE, Effort, Posterior, is_fixed
 from arfsynth.forest.forde.leaves import Drawn, Leaves, Observed, Space
 from arfsynth.forest.trees import Forest, Trees
 
@@ -37,8 +31,7 @@ class MixtureLeaves(Leaves):
     """q(x) = Σ over components k of weight(k) · Π over columns j of q(x_j | k)."""
 
     weights: Floats
-    sizes: Longs
-    """The number of codes of each column."""
+    sizes: Longs  # The number of codes of each column.
     masses: NDArray[np.float32]
     """By code, with the columns end to end, and by component. They need not sum to 1."""
 

@@ -22,7 +22,7 @@ _FINE_ROWS = 1_000  # Fine bands cost time in every draw, and matter only in a s
 _INTERVALS = 6
 
 
-class MomentTerms(NamedTuple):
+class Terms(NamedTuple):
     """The terms of all columns, sorted by column. All but the constant have mean 0."""
 
     cuts: Ints  # (columns, MOST_BANDS + 1): the first code of each band, and then the number of codes.
@@ -49,7 +49,7 @@ def bands_of_codes(cuts: Ints) -> Codes:
     return np.cumsum(opens[:, :256], axis=1, dtype=np.uint8) - np.uint8(1)
 
 
-def make_terms(columns: Sequence[Bins]) -> MomentTerms:
+def make_terms(columns: Sequence[Bins]) -> Terms:
     """Make the terms of these columns. They follow from the bins alone."""
     cuts = np.empty((len(columns), MOST_BANDS + 1), np.int32)
     terms = [(0, np.ones(MOST_BANDS), False, False)]
@@ -61,7 +61,7 @@ def make_terms(columns: Sequence[Bins]) -> MomentTerms:
             terms.append((column, np.append(values, np.zeros(MOST_BANDS - len(starts))), linear, own))
     owners, tables, linears, owns = map(np.array, zip(*terms, strict=True))
     bands = bands_of_codes(cuts)
-    return MomentTerms(cuts, bands, owners.astype(np.int32), tables.astype(np.float32), linears, owns)
+    return Terms(cuts, bands, owners.astype(np.int32), tables.astype(np.float32), linears, owns)
 
 
 def _means(bins: Bins) -> Floats:

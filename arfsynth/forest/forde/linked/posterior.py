@@ -13,19 +13,8 @@ import numpy as np
 from arfsynth.core.arrays import Array, Codes, Floats, Ints, Longs, ranges
 from arfsynth.core.kernels import borrow, kernel, subroutine
 from arfsynth.core.streams import State, state_from, uniform
-from arfsynth.forest.forde.evidence import (
-    FIRST_REGION,
-    FREE,
-    Effort,
-    Posterior,
-    Shares,
-    Weighted,
-    choose,
-    is_fixed,
-    log_shares,
-    log_sums,
-    tempering,
-)
+from arfsynth.forest.forde import evidence
+from arfsynth.forest.forde.evidence import FIRST_REGION, FREE, Effort, Shares, Weighted, log_shares, log_sums
 from arfsynth.forest.forde.leaves import Drawn
 from arfsynth.forest.forde.linked.chains import FLOOR, Chains, LinkArrays, draw_codes, reach, score_codes
 from arfsynth.forest.forde.linked.curves import curve_mass
@@ -162,7 +151,7 @@ class Particles(NamedTuple):
     effective: Floats  # (queries,): the effective sample size.
 
 
-class LinkedPosterior(Posterior):
+class LinkedPosterior(evidence.Posterior):
     exact = False
     _leaves: LinkedLeaves
 
@@ -185,7 +174,7 @@ class LinkedPosterior(Posterior):
         query = np.repeat(np.arange(len(counts)), counts)
         # Systematic resampling repeats a particle no more often than its weight demands.
         variates = (ranges(0 * counts, counts) + self._rng.random(len(counts))[query]) / counts[query]
-        chosen = choose(self._pairs.query[particles.pair], particles.shares, query, variates)
+        chosen = evidence.choose(self._pairs.query[particles.pair], particles.shares, query, variates)
         leaf = self._pairs.leaf[particles.pair[chosen]]
         codes = particles.codes.take(chosen, axis=1)
         codes = self._redraw(query, leaf, codes, 0.0)
@@ -214,7 +203,7 @@ class LinkedPosterior(Posterior):
 
             log_scale = np.log(forest.weights[leaf] / spent)
             if for_guess:
-                log_scale += tempering(forest, self._pairs, log_scale + log_sum, queries)
+                log_scale += evidence.tempering(forest, self._pairs, log_scale + log_sum, queries)
             log_marginal = log_sums(log_scale + log_sum, query, queries)
             squares = np.exp(log_shares(2 * log_scale + log_squares, 2 * log_marginal[query]))
             effective = 1 / np.bincount(query, squares, queries).clip(1e-300)
@@ -257,7 +246,7 @@ class LinkedPosterior(Posterior):
         again = self._last_evidence(query, leaf) < self._step_of[leaf].T
         if not np.any(rate):  # Nothing that has a weight changes.
             return self._walk_any(leaf, np.where(again, known, codes[:-1]), codes)[0]
-        again |= (self._rng.random(known.shape, np.float32) < rate) | is_fixed(known)
+        again |= (self._rng.random(known.shape, np.float32) < rate) | evidence.is_fixed(known)
         cells = np.where(again, known, codes[:-1])
         offered, new = self._walk_any(leaf, cells, codes)
         old = self._walk_any(leaf, cells, codes, redraw=False)[1]

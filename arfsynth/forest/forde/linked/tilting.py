@@ -19,7 +19,7 @@ from arfsynth.forest.forde.family import Fitting
 from arfsynth.forest.forde.leaves import Partition, Training
 from arfsynth.forest.forde.linked.chains import MOST_TILT, Chains, LinkArrays, Tilts, draw_link, reach
 from arfsynth.forest.forde.linked.leaves import LinkedLeaves
-from arfsynth.forest.forde.terms import CONSTANT, MomentTerms
+from arfsynth.forest.forde.terms import CONSTANT, Terms
 
 _MOST_STEPS = 20
 _TOLERANCE = 0.005  # In nats, or as below if that is more.
@@ -158,7 +158,7 @@ def match_moments(
     fitting: Fitting,
     partition: Partition,
     leaves: LinkedLeaves,
-    terms: MomentTerms,
+    terms: Terms,
     moments: Longs,
     seed: np.random.SeedSequence,
 ) -> LinkedLeaves:
@@ -184,7 +184,7 @@ def _tilt_chain(
     task: tuple[int, Ints, np.random.SeedSequence],
     training: Training,
     chains: Chains,
-    terms: MomentTerms,
+    terms: Terms,
     moments: Longs,
     least_rows: int,
 ) -> list[_Tilt]:
@@ -238,7 +238,7 @@ def _worthwhile(rows: int, in_context: bool) -> float:
     return size**2 if size < 1 else size if in_context else min(size**4, _AMPLE_GAIN * rows)
 
 
-def _with_marginal(products: Longs, terms: MomentTerms, column: int) -> tuple[Longs, Longs]:
+def _with_marginal(products: Longs, terms: Terms, column: int) -> tuple[Longs, Longs]:
     """Add the products that keep the column's own distribution. Returns sorted inputs and outputs."""
     own = np.union1d(products[:, 1], np.flatnonzero(terms.own & (terms.columns == column)))
     inputs, outputs = np.append(np.full(len(own), CONSTANT), products[:, 0]), np.append(own, products[:, 1])
@@ -247,7 +247,7 @@ def _with_marginal(products: Longs, terms: MomentTerms, column: int) -> tuple[Lo
 
 
 def _pose(
-    link: LinkArrays, terms: MomentTerms, inputs: Longs, outputs: Longs, real: Codes, codes: Codes
+    link: LinkArrays, terms: Terms, inputs: Longs, outputs: Longs, real: Codes, codes: Codes
 ) -> tuple[TiltProblem, Floats]:
     """State the problem for a link in the rows of `codes`, and the sums that its products should have."""
     distinct, output = np.unique(outputs, return_inverse=True)

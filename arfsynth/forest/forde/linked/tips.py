@@ -52,19 +52,17 @@ class Tips(NamedTuple):
 
     sizes: Ints
     codes: Codes
-    ends: NDArray[np.uint16]
-    """The running total of a tip's probabilities."""
+    ends: NDArray[np.uint16]  # The running total of a tip's probabilities.
     curves: Singles
-    edges: Singles
-    """The scores at which the codes meet."""
+    edges: Singles  # The scores at which the codes meet.
 
 
 def estimate_tips(grown: Grown, target: LinkTarget, rng: np.random.Generator) -> Tips:
     """Estimate the distributions of one link tree's tips."""
     tips = len(grown.first_member) - 1
     spread = target.spread_rows > 0
-    parents, tip = np.empty(2 * tips - 1, np.int32), np.empty(len(target.codes), np.int64)
-    find_parents(grown.tree.splits, parents)
+    tip = np.empty(len(target.codes), np.int64)
+    parents = find_parents(grown.tree.splits)
     tip[grown.members] = np.repeat(np.arange(tips), np.diff(grown.first_member))
     shares = _class_shares(parents, tip, target, rng)[:, target.classes]
     if not spread.any():
