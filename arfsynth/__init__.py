@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from arfsynth.core import __version__ as __version__
 
 if TYPE_CHECKING:
+    from arfsynth.api.evaluating import evaluate as evaluate
     from arfsynth.api.inspection import Inspection as Inspection
     from arfsynth.api.inspection import inspect as inspect
     from arfsynth.api.synthesis import synthesize as synthesize
@@ -22,40 +23,35 @@ if TYPE_CHECKING:
     from arfsynth.core.settings import ColumnSettings as ColumnSettings
     from arfsynth.core.settings import ReadSettings as ReadSettings
     from arfsynth.evaluation.batch import BatchSummary as BatchSummary
-    from arfsynth.evaluation.run import Evaluation as Evaluation
-    from arfsynth.evaluation.run import evaluate as evaluate
-    from arfsynth.evaluation.run import write_report as write_report
+    from arfsynth.evaluation.report import write_report as write_report
+    from arfsynth.evaluation.result import Evaluation as Evaluation
     from arfsynth.io import read_table as read_table
-    from arfsynth.regression.ridge import RidgeFit as RidgeFit
+    from arfsynth.regression.fit import RidgeFit as RidgeFit
+    from arfsynth.regression.fit import load_ridge as load_ridge
+    from arfsynth.regression.fit import save_ridge as save_ridge
     from arfsynth.regression.ridge import fit_ridge as fit_ridge
-    from arfsynth.regression.ridge import load_ridge as load_ridge
-    from arfsynth.regression.ridge import save_ridge as save_ridge
 
 _MODULES = {
-    "core.errors": (
-        "ArfsynthError",
-        "DataError",
-        "DataWarning",
-        "ModelError",
-        "ThresholdError",
-        "UsageError",
-    ),
-    "evaluation.run": ("Evaluation", "evaluate", "write_report"),
-    "api.inspection": ("Inspection", "inspect"),
-    "evaluation.batch": ("BatchSummary",),
-    "regression.ridge": ("RidgeFit", "fit_ridge", "load_ridge", "save_ridge"),
-    "core.settings": ("ColumnSettings", "ReadSettings"),
-    "api.synthesis": ("synthesize",),
-    "api.synthesizer": ("Synthesizer",),
-    "io": ("read_table",),
+    "api.evaluating": "evaluate",
+    "api.inspection": "Inspection inspect",
+    "api.synthesis": "synthesize",
+    "api.synthesizer": "Synthesizer",
+    "core.errors": "ArfsynthError DataError DataWarning ModelError ThresholdError UsageError",
+    "core.settings": "ColumnSettings ReadSettings",
+    "evaluation.batch": "BatchSummary",
+    "evaluation.report": "write_report",
+    "evaluation.result": "Evaluation",
+    "io": "read_table",
+    "regression.fit": "RidgeFit load_ridge save_ridge",
+    "regression.ridge": "fit_ridge",
 }
 
 if not TYPE_CHECKING:
-    __all__ = sorted(name for names in _MODULES.values() for name in names)
+    __all__ = sorted(name for names in _MODULES.values() for name in names.split())
 
     def __getattr__(name: str) -> Any:
         for module, names in _MODULES.items():
-            if name in names:
+            if name in names.split():
                 return getattr(importlib.import_module(f"arfsynth.{module}"), name)
         raise AttributeError(f"module 'arfsynth' has no attribute {name!r}")
 

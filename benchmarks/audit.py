@@ -23,7 +23,7 @@ from arfsynth.api.fitting import fit_private
 from arfsynth.columns.scales import CategoryScale
 from arfsynth.core.hints import build
 from arfsynth.core.settings import ModelSettings
-from arfsynth.density import Density
+from arfsynth.density.density import Density
 from arfsynth.forest.forge import log_density
 from arfsynth.io import open_table
 from arfsynth.private import fitting as adversary

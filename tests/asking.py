@@ -1,30 +1,42 @@
 """Condition, impute and enumerate in this process, on Arrow tables."""
 
 import itertools
+import tempfile
 from functools import cache
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
-from arfsynth.api import generating, imputing
-from arfsynth.api.generating import Generating
 from arfsynth.constraints.expressions import holds, parse_condition
-from tests.pipeline import EXECUTOR, assert_frequencies, density, learn, run, with_gaps
+from tests.model.schemas import run
+from tests.pipeline import assert_frequencies, density, learn, sample, with_gaps
 
 LEVELS = {"a": ["x", "y", "z"], "b": list(range(6)), "c": [False, True], "d": ["p", "q", "r", None]}
 
 
-def ask(model, rows, *where, seed=0, executor=EXECUTOR, **options):
-    batches = Generating(rows, seed, where=where, **options).batches(model, executor)
-    return pa.concat_tables(batches).cast(model.layout.schema)
+def ask(model, rows, *where, seed=0, **options):
+    return sample(model, rows, seed, where=where, **options)
 
 
-def ask_given(model, table, per_row=1, where=(), executor=EXECUTOR):
-    return run(generating.Generating(seed=0, where=where, per_row=per_row), model, pa.table(table), executor)
+def ask_given(model, table, per_row=1, where=()):
+    return sample(model, given=pa.table(table), per_row=per_row, where=where)
 
 
-def fill(model, table, executor=EXECUTOR, **options):
-    return run(imputing.Imputing(seed=0, **options), model, pa.table(table), executor)
+def fill(model, table, **options):
+    """As the command does, since a frame would blur the types."""
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(saved := f"{folder}/model")
+        pq.write_table(pa.table(table), gaps := f"{folder}/gaps.parquet")
+        flags = [word for name, value in options.items() for word in _flag(name, value)]
+        run("impute", saved, gaps, "--seed", 0, "-o", filled := f"{folder}/filled.parquet", *flags)
+        return pq.read_table(filled)
+
+
+def _flag(name, value):
+    if isinstance(value, bool):
+        return [f"--{name}"] * value
+    return [f"--{name}", ",".join(value) if isinstance(value, list) else value]
 
 
 def satisfies(table, condition):

@@ -5,12 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from arfsynth.api import fitting
-from arfsynth.core.config import combine
-from arfsynth.core.executors import open_executor
-from arfsynth.core.settings import Settings
-from arfsynth.io import open_table
-from arfsynth.model.file import save_model
+from arfsynth import Synthesizer
 
 
 def pytest_collection_modifyitems(items):
@@ -53,11 +48,11 @@ def fit():
     """What the command does, without the cost of a process."""
 
     def fit(table, path, config=None, **flags):
-        settings = combine(Settings, config, flags)
-        with open_table(table, settings) as source, open_executor() as executor:
-            model = fitting.fit(source, settings, executor)
-        save_model(model, path)
-        return model
+        synthesizer = (
+            (Synthesizer.from_config(config) if config else Synthesizer()).set_params(**flags).fit(table)
+        )
+        synthesizer.save(path)
+        return synthesizer
 
     return fit
 

@@ -1,64 +1,58 @@
-"""Fit, generate and score in this process, on Arrow tables."""
-
-from concurrent.futures import ThreadPoolExecutor
+"""Fit, generate and score through the public interface, on Arrow tables."""
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
-from arfsynth.api import fitting, scoring
-from arfsynth.api.generating import Generating
-from arfsynth.core.executors import Threads
-from arfsynth.core.hints import build
-from arfsynth.core.settings import Settings
-from arfsynth.forest.forde import FAMILIES
-from arfsynth.io import open_table, open_writer
-from arfsynth.io.writer import as_table
+from arfsynth import Synthesizer
+from arfsynth.io import open_writer
 
-KINDS = list(FAMILIES)
+KINDS = ["linked", "gaussian", "kernel"]
 each_kind = pytest.mark.parametrize("leaves", KINDS)
 no_warnings = pytest.mark.filterwarnings("error")
 
-EXECUTOR = Threads(ThreadPoolExecutor(1), ahead=1)
-_QUICK = {"trees": 3, "max_rounds": 1, "percentiles": False, "seed": 0}
-
-
-def quick(**settings):
-    return build(Settings, _QUICK | settings)
+QUICK = {"trees": 3, "max_rounds": 1, "percentiles": False, "seed": 0, "jobs": 1}
 
 
 def learn(table, **settings):
-    """A small and seeded model, with the product's defaults otherwise."""
-    settings = quick(**settings)
-    with open_table(pa.table(table) if isinstance(table, dict) else table, settings) as source:
-        return fitting.fit(source, settings, EXECUTOR)
+    """A small and seeded synthesizer, with the product's defaults otherwise."""
+    return Synthesizer(**QUICK | settings).fit(as_table(table))
 
 
-def sample(model, rows=None, seed=0):
-    return pa.concat_tables(
-        Generating(rows, seed).start(model, None, EXECUTOR, False).batches(as_table)
-    ).cast(model.layout.schema)
+def as_table(table):
+    """A dict of columns as a table. A dict of tables stays one."""
+    is_columns = isinstance(table, dict) and not any(hasattr(each, "columns") for each in table.values())
+    return pa.table(table) if is_columns else table
+
+
+def model_of(synthesizer):
+    """For tests of kernels and of the model file, which must look inside."""
+    return synthesizer._model
+
+
+def density_of(synthesizer):
+    return model_of(synthesizer).root
+
+
+def sample(model, rows=None, seed=0, **options):
+    drawn = pa.concat_tables(model.sample_batches(rows, seed=seed, **options))
+    assert rows in (None, len(drawn))  # No row of an empty sample would break a condition.
+    return drawn
 
 
 def write_sample(model, path, rows=None):
-    with open_writer(path, model.layout.schema, model.layout) as writer:
-        for table in Generating(rows, 0).batches(model, EXECUTOR):
-            writer.write(table)
+    layout = model_of(model).layout
+    with open_writer(path, layout.schema, layout) as writer:
+        writer.write(sample(model, rows).cast(layout.schema))
     return path
 
 
-def scores(model, table, **extras):
-    return run(scoring.Scoring(**extras), model, table)
-
-
-def run(job, model, table, executor=EXECUTOR):
-    with open_table(pa.table(table) if isinstance(table, dict) else table, like=model.layout) as source:
-        output = job.start(model, source, executor, False)
-        return pa.concat_tables(batch.cast(output.schema) for batch in output.batches(as_table))
+def scores(model, table, **options):
+    return pa.Table.from_pandas(model.density(as_table(table), **options), preserve_index=False)
 
 
 def log_density(model, table):
-    return scores(model, table)["log_density"].to_numpy()
+    return model.score_samples(as_table(table))
 
 
 def density(model, table):

@@ -1,1 +1,1 @@
-"""Whole jobs, from open tables to streams of batches. The commands and the Python API both call these."""
+"""Whole jobs, each with one path for any input. The commands and the Python API call these."""

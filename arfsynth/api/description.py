@@ -1,9 +1,8 @@
-"""A model's guarantee in words, for the terminal and the report.
+"""Put what `inspect` finds into words, for the terminal, a notebook and the report."""
 
-An inspection in words.
-"""
+from collections.abc import Sequence
 
-from arfsynth.api.inspection import ColumnFacts, Inspection, LawFacts
+from arfsynth.api.facts import ColumnFacts, Facts, LawFacts
 from arfsynth.columns.scales import PLACEHOLDER
 from arfsynth.core.errors import listed
 from arfsynth.density.density import Guarantee
@@ -13,7 +12,7 @@ _MOST_NOISY_NAMES = 200
 
 
 def describe_guarantee(guarantee: Guarantee) -> list[str]:
-    """What is promised, where the budget went, and what the promise leaves out."""
+    """Say what is promised, where the budget went, and what the promise leaves out."""
     neighbour = "one row"
     if guarantee.unit:
         neighbour = f"one {guarantee.unit}, of whose rows at most {guarantee.unit_rows} count"
@@ -33,7 +32,8 @@ def _percent(share: float) -> str:
     return f"{share:.1%}" if share >= 0.001 else "<0.1%"
 
 
-COLUMN_HEADER = ("Column", "Type", "Missing", "Values", "Why")
+_TABLE_HEADER = ("Table", "Rows", "Key", "References")
+_COLUMN_HEADER = ("Column", "Type", "Missing", "Values", "Why")
 
 _STOPS = {
     "converged": "the accuracy reached 0.5 + delta",
@@ -46,8 +46,10 @@ _LONGEST_LEVEL = 24
 _LEVELS_SHOWN = 3
 
 
-def describe_size(found: Inspection) -> str:
-    """One line on the table and, for a model, its forest."""
+def describe_size(found: Facts) -> str:
+    """Give the size of the input and, for a model, of its forest."""
+    if found.tables:
+        return f"{len(found.tables):,} tables with {found.rows:,} rows."
     table = f"{found.rows:,} rows × {len(found.columns):,} columns"
     if not (model := found.model):
         return f"{table}."
@@ -57,8 +59,46 @@ def describe_size(found: Inspection) -> str:
     return f"Learned {table}: {model.trees} trees with {model.leaves:,} {found.settings.leaves} leaves{size}."
 
 
-def describe_units(found: Inspection) -> list[str]:
-    """With a unit: how many there are, what never changes within one, and how the rest is drawn."""
+def describe_cells(found: Facts) -> tuple[Sequence[str], list[Sequence[str]]]:
+    """Make a header, and a row for each table of a database or each column of a lone table."""
+    if not found.tables:
+        return _COLUMN_HEADER, [
+            [c.name, c.type, _share(c.missing), _values(c), c.identifier_reason or c.reason]
+            for c in found.columns
+        ]
+    return _TABLE_HEADER, [
+        [name, f"{table.rows:,}", ", ".join(table.key), "; ".join(map(" → ".join, table.references.items()))]
+        for name, table in found.tables.items()
+    ]
+
+
+def describe_findings(found: Facts) -> list[str]:
+    """Say how the rows are made, what is protected, and which rules and laws are kept."""
+    if not found.tables:
+        return [*describe_units(found), *describe_protection(found), *describe_rules(found)]
+    lines = [
+        describe_people(found),
+        *(f"{name}: {note}" for name, t in found.tables.items() for note in t.notes),
+    ]
+    if catalogues := [name for name, table in found.tables.items() if table.looks_like_catalogue]:
+        lines.append(f"These look like catalogues, which copy = true would keep: {', '.join(catalogues)}.")
+    return lines
+
+
+def describe_people(found: Facts) -> str:
+    """Say whom k counts."""
+    k = f"k = {found.settings.k}"
+    if found.unit:
+        return f"{k} counts the people in {', '.join(found.unit)}, each with all their rows."
+    if found.tables:
+        return f"{k} counts each table's own rows."
+    if found.settings.unit:
+        return f"Each value of {found.settings.unit} is taken to be a person, and {k} counts people."
+    return f"Each row is taken to be a different person, and {k} counts rows."
+
+
+def describe_units(found: Facts) -> list[str]:
+    """Say how many units there are, what never changes within one, and how the rest is drawn."""
     if not (units := found.units):
         return []
     order = f", in the order of {found.settings.order}" if found.settings.order else ", in no order"
@@ -70,8 +110,8 @@ def describe_units(found: Inspection) -> list[str]:
     return lines
 
 
-def describe_rounds(found: Inspection) -> list[str]:
-    """How the adversarial loops went."""
+def describe_rounds(found: Facts) -> list[str]:
+    """Say how the adversarial loops went."""
     if not (model := found.model) or model.guarantee:
         return []
     rounds = [f"Round {n}: out-of-bag accuracy {accuracy:.3f}" for n, accuracy in enumerate(model.accuracies)]
@@ -84,8 +124,8 @@ def describe_rounds(found: Inspection) -> list[str]:
     return lines
 
 
-def describe_rules(found: Inspection) -> list[str]:
-    """A line for each of a model's rules, and for each law."""
+def describe_rules(found: Facts) -> list[str]:
+    """List a model's rules, and the laws."""
     rules = found.model.rules if found.model else {}
     if found.guarantee:
         return [f"Rule {text}: not checked against the training rows." for text in rules]
@@ -94,15 +134,14 @@ def describe_rules(found: Inspection) -> list[str]:
 
 
 def _law(law: LawFacts) -> str:
-    """What follows the law is a comment, so that the law can be copied up to it."""
-    remarks = [f"{law.exceptions:,} of {law.rows:,} rows break it"] * bool(law.exceptions) + ["not kept"] * (
-        not law.kept
-    )
+    """State a law. What follows it is a comment, so that the law can be copied up to there."""
+    remarks = [f"{law.exceptions:,} of {law.rows:,} rows break it"] if law.exceptions else []
+    remarks += [] if law.kept else ["not kept"]
     return f"Law: {law.text}" + f"  # {'; '.join(remarks)}" * bool(remarks)
 
 
-def describe_protection(found: Inspection) -> list[str]:
-    """What is kept out of the model, a line for each kind."""
+def describe_protection(found: Facts) -> list[str]:
+    """Say what is kept out of the model, in a line for each kind."""
     if found.guarantee:
         types = listed([f"{column.name} ({column.type})" for column in found.columns], _MOST_TYPES)
         return [*describe_guarantee(found.guarantee), f"Types: {types}. A config file can declare them."]
@@ -134,12 +173,6 @@ def describe_protection(found: Inspection) -> list[str]:
     return lines or ["Found nothing to protect."]
 
 
-def describe_column(column: ColumnFacts) -> list[str]:
-    """The cells under `COLUMN_HEADER`."""
-    why = column.identifier_reason or column.reason
-    return [column.name, column.type, _share(column.missing), _values(column), why]
-
-
 def _share(missing: float | None) -> str:
     if not missing:
         return ""
@@ -161,12 +194,3 @@ def _values(column: ColumnFacts) -> str:
     if column.low is not None:
         return f"{column.low} to {column.high}" + " (capped)" * column.capped
     return "none (too few)" if column.capped else "none"
-
-
-def describe_in_html(found: Inspection) -> str:
-    """What a notebook shows."""
-    from arfsynth.core.notebook import bullets, long_table, view
-
-    columns = long_table(COLUMN_HEADER, [*map(describe_column, found.columns)])
-    lines = [*describe_units(found), *describe_protection(found), *describe_rules(found)]
-    return view(describe_size(found), columns, bullets(lines))

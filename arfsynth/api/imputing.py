@@ -1,31 +1,32 @@
-"""From a model and a table with gaps to a stream of completed rows."""
+"""Fill the missing cells of real rows."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 
-from arfsynth.api.running import Output
-from arfsynth.api.scoring import require_columns
-from arfsynth.columns.scales import as_model_type
+from arfsynth.api.running import Input, Output, RealTable, Run, open_real
+from arfsynth.api.usage import refuse_conflicts
+from arfsynth.columns.scales import as_model_type, is_missing
 from arfsynth.core.arrays import value_type
 from arfsynth.core.errors import DataError, UsageError, listed, suggest, warn
 from arfsynth.core.executors import Executor
-from arfsynth.core.hints import split_names
+from arfsynth.core.hints import check_number, split_names
 from arfsynth.core.streams import branch
-from arfsynth.density import Density
-from arfsynth.density.conditions import RowConditions, conditions_of
-from arfsynth.density.imputation import Imputation
+from arfsynth.density.density import Density
+from arfsynth.density.imputation import Imputation, fill_cells
 from arfsynth.density.sampling import PartSlice, Remarks, slices, with_warnings
-from arfsynth.io import Layout, Source
+from arfsynth.io.layout import Layout
 from arfsynth.io.spellings.kinds import kind_of
-from arfsynth.io.stored import can_copy, verbatim_layout, verbatim_schema, with_filled
+from arfsynth.io.stored import verbatim_layout, verbatim_schema, with_filled
 from arfsynth.io.writer import Prepare
-from arfsynth.model.panel import AnyModel, Panel
+from arfsynth.model.arrays import Arrays, concatenate, take
+from arfsynth.model.generating import Stream
+from arfsynth.model.model import Model
+from arfsynth.model.scoring import ChildScorer, Siblings, read_siblings
 
 _TASK_ROWS = 4_096
 _NUMBERS = {"integer", "number"}
@@ -35,33 +36,70 @@ _NUMBERS = {"integer", "number"}
 class Imputing:
     """What to fill, and with what."""
 
+    stage: ClassVar[str] = "Imputing"
+
     columns: Sequence[str] = ()
     """By default, all that the model has."""
     draws: int | None = None
     """So many completed copies, one after the other, numbered in a column of their own."""
     best: bool = False
     seed: int | None = None
-    verbatim: bool = False
 
-    def start(self, model: AnyModel, source: Source, executor: Executor, verbatim: bool) -> Output:
-        if isinstance(model, Panel):
-            raise UsageError("impute does not work on a model with a unit. Fit one with --no-unit for that.")
-        verbatim = can_copy(source.layout, verbatim)
-        job = replace(
-            self,
-            columns=model.layout.expand(split_names(self.columns, model.layout.columns)),
-            verbatim=verbatim,
+    def start(self, model: Model, given: Input, run: Run) -> Output:
+        check_number("draws", self.draws, least=1)
+        check_number("seed", self.seed, least=0)
+        refuse_conflicts(draws=self.draws, best=self.best)
+        seed = np.random.SeedSequence(0 if self.seed is None and self.best else self.seed)
+        if not isinstance(real := open_real(model, given, run), dict):
+            return self._stream(real, seed, run)
+        refuse_conflicts(
+            per_table="--draws" if self.draws else "--columns" if self.columns else "", several=True
         )
-        _check(model, source, job)
-        batches = partial(_impute, model, source, job, executor)
-        schema = verbatim_schema(job.schema(model, source), source.layout)
-        return Output("Imputing", schema, verbatim_layout(source.layout), batches)
+        for name, table in model.schema.definition.relations.items() if model.schema.definition else ():
+            stored = {column for column, own in table.columns.items() if not own.is_generated}
+            if name in real and (unread := stored - model.schema.tables[name].columns.keys()):
+                raise DataError(
+                    f"a copy of {name} would lose {listed(sorted(unread))}. Impute one table, with --table."
+                )
+        return {
+            name: self._stream(table, branch(seed, at), run) for at, (name, table) in enumerate(real.items())
+        }
 
-    def schema(self, model: Density, source: Source) -> pa.Schema:
-        """The source's, but with the model's type for an empty column whose own is of another kind."""
-        schema = source.schema
-        for name in self.chosen(model, source):
-            own, learned = schema.field(name), model.layout.schema.field(name).type
+    def _stream(self, real: RealTable, seed: np.random.SeedSequence, run: Run) -> Stream:
+        source, executor = real.source, run.executor
+        chosen = self._chosen(real)
+        schema = self._schema(real, chosen)
+        task = _FillTask(self, real.density, chosen, schema, source.layout, source.rows, seed, real.verbatim)
+
+        def batches(prepare: Prepare) -> Iterator[Any]:
+            runs = (run for copy in range(self.draws or 1) for run in _runs(real, task, copy, executor))
+            return with_warnings(executor.map(_fill_run, runs, executor.share(task), prepare), source.name)
+
+        if not real.verbatim:
+            return Stream(schema, source.layout, batches)
+        return Stream(verbatim_schema(schema, source.layout), verbatim_layout(source.layout), batches)
+
+    def _chosen(self, real: RealTable) -> list[str]:
+        """List the columns to fill, and refuse rows from which that cannot be done."""
+        names, present = real.layout.schema.names, real.source.schema.names
+        chosen = real.layout.expand(split_names(self.columns, names))
+        for name in (name for name in chosen if name not in names):
+            raise UsageError(f"the model has no column {name!r} to impute.{suggest(name, names)}")
+        chosen = list(dict.fromkeys(chosen)) or [name for name in present if name in names]
+        real.require(chosen or names)
+        if not real.density:
+            real.require(ChildScorer(real.model, real.name).columns)
+        elif absent := [n for n in real.density.encoding.scored_names if n in names and n not in present]:
+            hint = suggest(absent[0], set(present) - set(names))
+            lacking = listed(map(repr, absent), most=1)
+            warn(f"{real.source.name} lacks the model's column {lacking}. Imputing from the others.{hint}")
+        return chosen
+
+    def _schema(self, real: RealTable, chosen: Sequence[str]) -> pa.Schema:
+        """Take the source's, but with the model's type for an empty column whose own is of another kind."""
+        schema = real.source.schema
+        for name in chosen:
+            own, learned = schema.field(name), real.layout.schema.field(name).type
             kinds = {kind_of(own.type), kind_of(learned)}
             if pa.types.is_null(own.type) or not (len(kinds) == 1 or kinds == _NUMBERS):
                 schema = schema.set(schema.get_field_index(name), own.with_type(value_type(learned)))
@@ -73,79 +111,74 @@ class Imputing:
             name = f"_{name}"
         return schema.insert(0, pa.field(name, pa.int32()))
 
-    def chosen(self, model: Density, source: Source) -> list[str]:
-        names = model.layout.schema.names
-        return list(dict.fromkeys(self.columns)) or [name for name in source.schema.names if name in names]
-
-
-def _check(model: Density, source: Source, imputing: Imputing) -> None:
-    names = model.layout.schema.names
-    if imputing.draws is not None and (imputing.draws < 1 or imputing.best):
-        raise UsageError(
-            "--draws takes a number from 1 up, and does not go with --best, which has one answer."
-        )
-    for name in imputing.columns:
-        if name not in names:
-            raise UsageError(f"the model has no column {name!r} to impute.{suggest(name, names)}")
-    require_columns(source, imputing.chosen(model, source) or names)
-    if absent := [name for name in model.encoding.scored_names if name not in source.schema.names]:
-        hint = suggest(absent[0], set(source.schema.names) - set(names))
-        lacking = listed(map(repr, absent), most=1)
-        warn(f"{source.name} lacks the model's column {lacking}. Imputing from the others.{hint}")
-
-
-def _impute(
-    model: Density, source: Source, imputing: Imputing, executor: Executor, prepare: Prepare
-) -> Iterator[Any]:
-    size = min(_TASK_ROWS, model.encoding.block_rows)
-    runs = ((copy, run) for copy in range(imputing.draws or 1) for run in slices(source, size))
-    seed = np.random.SeedSequence(0 if imputing.seed is None and imputing.best else imputing.seed)
-    chosen, schema = imputing.chosen(model, source), imputing.schema(model, source)
-    shared = (
-        model,
-        conditions_of(model.encoding),
-        _ImputingTask(imputing, chosen, schema, source.layout, source.rows, seed),
-    )
-    return with_warnings(executor.map(_impute_run, runs, *map(executor.share, shared), prepare), source.name)
-
 
 @dataclass(frozen=True)
-class _ImputingTask:
+class _FillTask:
+    """What the workers share. Without a density, each run of rows comes with its filled columns."""
+
     imputing: Imputing
+    density: Density | None
     chosen: list[str]
     schema: pa.Schema
     layout: Layout
     rows: int
     seed: np.random.SeedSequence
+    verbatim: bool
 
 
-def _impute_run(
-    task: tuple[int, PartSlice],
-    model: Density,
-    conditions: RowConditions,
-    shared: _ImputingTask,
-    prepare: Prepare,
-) -> tuple[Any, Remarks]:
-    copy, (part, run) = task
-    rows = slice(run.start - part.offset, run.stop - part.offset)
+def _runs(
+    real: RealTable, task: _FillTask, copy: int, executor: Executor
+) -> Iterator[tuple[int, PartSlice, Arrays]]:
+    """Cut one copy of the table into runs. A child table's rows are all filled first, in memory."""
+    if real.density or not real.source.rows or not real.model.tables[real.name].densities:
+        size = min(_TASK_ROWS, real.density.encoding.block_rows) if real.density else _TASK_ROWS
+        return ((copy, run, {}) for run in slices(real.source, size))
+    places, batches = read_siblings(real.model, real.dataset, real.name)
+    scorer = executor.share(ChildScorer(real.model, real.name))
+    filled = concatenate(list(executor.map(_fill_siblings, enumerate(batches), scorer, task, copy)))
+    return (
+        (copy, run, take(filled, places[run.rows.start : run.rows.stop]))
+        for run in slices(real.source, _TASK_ROWS)
+    )
+
+
+def _fill_siblings(batch: tuple[int, Siblings], scorer: ChildScorer, task: _FillTask, copy: int) -> Arrays:
+    rng = np.random.default_rng(branch(task.seed, copy, batch[0]))
+    return scorer.impute(batch[1], task.chosen, task.imputing.best, rng)
+
+
+def _fill_run(run: tuple[int, PartSlice, Arrays], task: _FillTask, prepare: Prepare) -> tuple[Any, Remarks]:
+    copy, (part, span), filled = run
+    rows = slice(span.start - part.offset, span.stop - part.offset)
     table = part.read()[rows]
-    columns = {field.name: _as(field, table) for field in shared.schema if field.name in table.column_names}
-    modelled = pa.table({name: columns[name] for name in columns if name in model.layout.columns})
-    filling = Imputation(model, conditions, modelled, shared.chosen)
+    columns = {field.name: _as(field, table) for field in task.schema if field.name in table.column_names}
+    remarks: Remarks = Counter()
     try:
-        filling.fill(shared.imputing.best, np.random.default_rng(branch(shared.seed, copy, run.start)))
+        columns |= {
+            name: fill_cells(columns[name], is_missing(columns[name]), filled[name]) for name in filled
+        }
+        if task.density:
+            known = pa.table({name: columns[name] for name in columns if name in task.density.layout.columns})
+            imputation = Imputation(task.density, known, task.chosen)
+            imputation.fill(task.imputing.best, np.random.default_rng(branch(task.seed, copy, span.start)))
+            columns |= imputation.values
+            remarks = Counter() if copy else imputation.remarks
     except pa.ArrowInvalid as error:
         raise DataError(f"an imputed value does not fit its column's type: {error}.") from None
-    columns |= filling.values
-    if shared.imputing.verbatim:
-        after = {name: columns[name] for name in shared.chosen}
-        copied = with_filled(part.read_verbatim()[rows], table, after, shared.layout)
+    if task.verbatim:
+        copied = with_filled(
+            part.read_verbatim()[rows], table, {n: columns[n] for n in task.chosen}, task.layout
+        )
         columns = {name: copied[name] for name in columns}
-    numbers = [] if shared.imputing.draws is None else [pa.array(np.full(len(run), copy + 1, np.int32))]
-    completed = pa.table([*numbers, *columns.values()], names=shared.schema.names)
-    return prepare(completed, copy * shared.rows + run.start), Counter() if copy else filling.remarks
+    numbers = [] if task.imputing.draws is None else [pa.array(np.full(len(span), copy + 1, np.int32))]
+    completed = pa.table([*numbers, *columns.values()], names=task.schema.names)
+    return prepare(completed, copy * task.rows + span.start), remarks
 
 
-def _as(field: pa.Field, table: pa.Table) -> pa.Array | pa.ChunkedArray:
+def _as(field: pa.Field, table: pa.Table) -> pa.Array:
     column = table[field.name]
-    return column if column.type == field.type else as_model_type(field.name, column, field.type)
+    return (
+        column.combine_chunks()
+        if column.type == field.type
+        else as_model_type(field.name, column, field.type)
+    )

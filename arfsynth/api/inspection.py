@@ -1,280 +1,174 @@
-"""The parts of an `Inspection`.
-
-How a table is understood, or what a model holds. It shows only what protection lets into a model.
-"""
+"""Show how an input is understood, or what a model holds."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 import numpy as np
 
-from arfsynth.api.fitting import Surveyed, survey_table
+from arfsynth.api.description import describe_cells, describe_findings, describe_size
+from arfsynth.api.facts import ColumnFacts, Facts, LawFacts, ModelFacts, TableFacts, UnitFacts
+from arfsynth.api.fitting import open_to_fit, outline_dataset
+from arfsynth.api.running import open_run
+from arfsynth.api.usage import check_settings
 from arfsynth.columns.bins import MISSING
 from arfsynth.columns.column import Column
 from arfsynth.columns.scales import CategoryScale
 from arfsynth.constraints.learning import laws_of
-from arfsynth.constraints.rules import parse_vetoes
+from arfsynth.constraints.rules import Rules
 from arfsynth.core.arrays import Array, plain, value_type
-from arfsynth.core.config import combine, to_toml
+from arfsynth.core.config import combine
 from arfsynth.core.errors import listed
-from arfsynth.core.executors import SILENT, Executor, Progress, open_executor
+from arfsynth.core.executors import SILENT, Progress
 from arfsynth.core.hints import values_of
-from arfsynth.core.settings import ColumnSettings, Settings
-from arfsynth.density import Density
-from arfsynth.density.density import Guarantee
-from arfsynth.forest.arf.adversary import Rounds
-from arfsynth.io import Layout, Source, TableLike, open_table
-from arfsynth.io.reader import DatasetLike, is_database
-from arfsynth.model.file import is_model, load_any_model
-from arfsynth.model.model import DatabaseModel
-from arfsynth.model.panel import AnyModel, Panel
-from arfsynth.model.units import in_memory, split_table
-
-
-@dataclass(frozen=True)
-class ColumnFacts:
-    """One column. Values are spelled as in the output."""
-
-    name: str
-    type: str
-    arrow_type: str
-    format: str | None
-    reason: str
-    """Why it has this type."""
-    missing: float | None = None
-    """The share of missing cells."""
-    levels: int | None = None
-    commonest: tuple[str, ...] = ()
-    low: str | None = None
-    high: str | None = None
-    identifier: str | None = None
-    identifier_reason: str | None = None
-    repeats: bool = False
-    """Whether it is an identifier that some rows share."""
-    pooled: int = 0
-    """How many rare levels share the placeholder."""
-    personal: int = 0
-    """How many frequent values are left out, since each identifies someone."""
-    substitute: str | None = None
-    """The kind of made-up value that the output has for pooled levels."""
-    capped: bool = False
-    rule: str | None = None
-    """The rule that derives it or ties it to others. It then has no values of its own to show."""
-
-
-@dataclass(frozen=True)
-class ModelFacts:
-    """The forest, and how ARF arrived at it."""
-
-    bytes: int | None
-    trees: int
-    leaves: int
-    min_leaf: int
-    min_rows: int
-    accuracies: tuple[float, ...]
-    stop: str
-    rules: dict[str, int | None]
-    """Each rule, and the training rows that break it. A private model has not counted them."""
-    guarantee: Guarantee | None = None
-    corrections: Rounds | None = None
-    """The rounds against the finished model's own rows."""
-
-
-@dataclass(frozen=True)
-class UnitFacts:
-    """A table with several rows per unit."""
-
-    count: int
-    constants: tuple[str, ...]
-    """The columns that never change within a unit."""
-    tracks: dict[str, str]
-    """How a model draws each of the others."""
-
-
-@dataclass(frozen=True)
-class LawFacts:
-    """A law that was found. Of the `rows` real rows that it was checked on, `exceptions` break it."""
-
-    text: str
-    exceptions: int
-    rows: int
-    kept: bool = True
-    """False if keeping it would have distorted the table."""
-
-
-if TYPE_CHECKING:
-    from arfsynth.api.database_inspection import DatabaseInspection
+from arfsynth.core.notebook import long_table, view
+from arfsynth.core.settings import Settings
+from arfsynth.density.fitting import survey_table
+from arfsynth.io.layout import Layout
+from arfsynth.io.reader import DatasetLike
+from arfsynth.io.schema import ONE_TABLE, Schema, Table
+from arfsynth.model.description import describe_tables
+from arfsynth.model.file import is_model, load_model
+from arfsynth.model.model import Model, TableModel
+from arfsynth.model.outline import warn_of_orphans
+from arfsynth.model.tables import in_memory
+from arfsynth.model.units import PEOPLE, advise_on_unit
 
 _COMMONEST = 5
 
 
-@dataclass(frozen=True, repr=False)
-class Inspection:
-    """What `inspect` found. `model` is None for a table."""
-
-    rows: int
-    columns: tuple[ColumnFacts, ...]
-    settings: Settings
-    model: ModelFacts | None
-    units: UnitFacts | None = None
-    laws: tuple[LawFacts, ...] = ()
-
-    @property
-    def guarantee(self) -> Guarantee | None:
-        return self.model.guarantee if self.model else None
+class Inspection(Facts):
+    """What `inspect` found. A lone table has `columns`, and a database `tables`."""
 
     def __repr__(self) -> str:
+        if self.tables:
+            return f"<Inspection of {describe_size(self)[:-1]}: {listed(self.tables)}>"
         size = f"{self.rows:,} rows × {len(self.columns):,} columns"
         identifiers = listed([column.name for column in self.columns if column.identifier], 3) or "none"
         return f"<Inspection of a {'model' if self.model else 'table'}: {size}; identifiers: {identifiers}>"
 
     def _repr_html_(self) -> str:
-        from arfsynth.api.description import describe_in_html  # It imports this module.
-
-        return describe_in_html(self)
-
-    def to_dict(self) -> dict[str, Any]:
-        """Everything, ready for `json.dumps`."""
-        return asdict(self)
-
-    def to_toml(self) -> str:
-        """A config file to edit, which as it stands changes nothing."""
-        overrides, remarks = dict(self.settings.columns or {}), {}
-        for column in self.columns:
-            own = overrides.pop(column.name, ColumnSettings())
-            overrides[column.name] = replace(own, type=column.type, format=column.format)  # type: ignore[arg-type]
-            remarks[column.name] = [column.reason]
-            if column.identifier and not own.identifier:
-                remarks[column.name].append(f"{column.identifier} identifier: {column.identifier_reason}")
-        return to_toml(replace(self.settings, columns=overrides), remarks)
+        return view(describe_size(self), long_table(*describe_cells(self)), describe_findings(self))
 
 
 def inspect(
-    subject: TableLike | DatasetLike, *, config: str | os.PathLike[str] | None = None, **settings: Any
-) -> "Inspection | DatabaseInspection":
-    """Describe a model file, or a table as `fit` would see it with this config file and these settings."""
+    subject: DatasetLike, *, config: str | os.PathLike[str] | None = None, **settings: Any
+) -> Inspection:
+    """Describe a model file, or an input as `fit` would see it with this config file and these settings."""
     return inspect_with(subject, combine(Settings, config, settings))
 
 
-def inspect_with(
-    subject: TableLike | DatasetLike, settings: Settings, progress: Progress = SILENT
-) -> "Inspection | DatabaseInspection":
-    """The same, from settings that have been checked. A model has its own."""
-    from arfsynth.api.database_inspection import inspect_database_model, inspect_related  # Slow to import.
-
+def inspect_with(subject: DatasetLike, settings: Settings, progress: Progress = SILENT) -> Inspection:
+    """Do the same, from settings that have been built. A model has its own."""
     if isinstance(subject, str | os.PathLike) and is_model(subject):
-        if isinstance(model := load_any_model(subject), DatabaseModel):
-            return inspect_database_model(model)
-        return inspect_model(model, None if subject == "-" else Path(subject).stat().st_size)
-    if is_database(subject, settings):
-        return inspect_related(cast(DatasetLike, subject), settings, progress)
-    with open_executor(settings.jobs, settings.cluster) as executor, open_table(subject, settings) as source:
-        if settings.unit:
-            return _inspect_units(source, settings, executor)
-        table = survey_table(source, settings, executor, progress)
-    columns = _describe_columns(source.layout, table.columns, settings)
-    return Inspection(source.rows, columns, settings, None, laws=_found_in(table, settings))
-
-
-def _found_in(table: Surveyed, settings: Settings) -> tuple[LawFacts, ...]:
-    ruled = _ruled(table.source.layout, settings.rules)
-    found = laws_of(table.survey, [column for column in table.columns if column.name not in ruled], settings)
-    return tuple(LawFacts(law.text, law.exceptions, law.rows) for law in found if not law.declared)
-
-
-def _inspect_units(source: Source, settings: Settings, executor: Executor) -> Inspection:
-    split = split_table(source, settings, (), np.random.SeedSequence(settings.seed))
-    own = survey_table(split.parents(source.layout), split.settings, executor, SILENT).columns
-    columns = _describe_columns(source.layout, [*own, *split.columns], settings)
-    rows = in_memory(split.rows(), source.layout.columns)
-    table = survey_table(
-        rows, split.settings, executor, SILENT, units=split.sample.groups.unit.astype(np.int32)
-    )
-    units = _unit_facts(split.units, split.constants, settings, {})
-    names = set(source.schema.names)  # A veto may also be about the row before, which only a fit looks at.
-    vetoes = tuple(
-        veto.text for veto in parse_vetoes(settings.veto, {"": source.schema})[""] if veto.columns <= names
-    )
+        return inspect_model(load_model(subject), None if subject == "-" else Path(subject).stat().st_size)
+    check_settings(replace(settings, epsilon=None, dp_delta=None, unit_rows=None), subject)
+    with open_run(settings, progress) as run:
+        dataset = open_to_fit(subject, replace(settings, epsilon=None), run, announce=False)
+        outline, split = outline_dataset(dataset, settings)
+        warn_of_orphans(outline.tables)
+        if not dataset.schema.is_one_table:
+            return _of_tables(dataset.schema, outline.models, settings)
+        source, own, units = dataset.source, settings, None
+        if split:  # Protection counts people, in their sampled rows.
+            source = in_memory(source.name, split.sample.known, source.layout)
+            own, units = split.settings, split.sample.row_units
+        table = survey_table(source, own, run.executor, progress, units=units)
+        people = survey_table(outline.tables.sources[PEOPLE], own, run.executor).columns if split else ()
+    advise_on_unit(table, settings)
+    ruled = _ruled(source.layout, settings.rules)
+    laws = laws_of(table.survey, [column for column in table.columns if column.name not in ruled], settings)
+    columns = {column.name: column for column in (*table.columns, *people)}
     return Inspection(
-        source.rows, columns, settings, None, units, _found_in(table, replace(settings, veto=vetoes))
-    )
-
-
-def _inspect_panel(panel: Panel, bytes: int | None) -> Inspection:
-    """The forest that it describes is the parent's."""
-    settings, models = Settings(**values_of(panel.settings)), [inspect_model(m).model for m in panel.models]
-    rules = {text: rows for model in models if model for text, rows in model.rules.items()}
-    facts = models[0] and replace(models[0], bytes=bytes, rules=rules)
-    columns = _describe_columns(panel.layout, [*panel.parent.columns, *panel.columns], settings)
-    kept = {law.text: law for law in _laws(*panel.models)}
-    tracks = {
-        track.name: track.description for track in panel.children.tracks if track.name not in panel.flags
-    }
-    return Inspection(
-        panel.rows,
-        columns,
+        dataset.source.rows,
+        _of_columns(dataset.source.layout, columns, settings),
         settings,
-        facts,
-        _unit_facts(panel.units, panel.constants, settings, tracks),
-        tuple(kept.get(law.text, LawFacts(law.text, 0, law.rows)) for law in panel.laws if not law.declared),
+        None,
+        _of_units(outline.models),
+        tuple(LawFacts(law.text, law.exceptions, law.rows) for law in laws if not law.declared),
     )
 
 
-def _unit_facts(
-    count: int, constants: Sequence[str], settings: Settings, tracks: dict[str, str]
-) -> UnitFacts:
-    return UnitFacts(count, tuple(name for name in constants if name != settings.unit), tracks)
-
-
-def inspect_model(model: AnyModel, bytes: int | None = None) -> Inspection:
-    """Describe a model whose file, if it has one, is of this size."""
-    if isinstance(model, Panel):
-        return _inspect_panel(model, bytes)
-    rounds, forest = model.rounds, model.forest
-    broken_rows = model.rulebook.broken_rows if model.rulebook else ()
-    sizes = bytes, len(forest.trees), len(forest.leaf_rows), model.min_leaf, model.min_rows
-    counts = [None if model.guarantee else rows for rows in broken_rows]
-    rules = dict(zip(model.settings.rules, counts, strict=True))
-    facts = ModelFacts(*sizes, rounds.accuracies, rounds.stop, rules, model.guarantee, rounds.corrections)
+def inspect_model(model: Model, bytes: int | None = None) -> Inspection:
+    """Describe a model whose file, if it has one, is of this size. Of its forests, that of the people."""
     settings = Settings(**values_of(model.settings))
-    columns = _describe_columns(model.layout, model.columns, settings)
+    if not (model.schema.is_one_table and (root := model.root)):
+        return _of_tables(model.schema, model.tables, settings)
+    rules = {
+        text: None if model.guarantee else rows
+        for each in model.densities
+        for text, rows in zip(
+            each.settings.rules, each.rulebook.broken_rows if each.rulebook else (), strict=True
+        )
+    }
+    rounds = root.rounds
+    sizes = bytes, len(root.forest.trees), len(root.forest.leaf_rows), root.min_leaf, root.min_rows
+    facts = ModelFacts(*sizes, rounds.accuracies, rounds.stop, rules, model.guarantee, rounds.corrections)
+    columns = _of_columns(
+        model.layout, {n: c for t in model.tables.values() for n, c in t.by_name.items()}, settings
+    )
     if model.guarantee:  # It cannot know how many levels the placeholder stands for.
         columns = tuple(replace(column, pooled=0) for column in columns)
-    return Inspection(model.rows, columns, settings, facts, laws=_laws(model))
+    steps = (step for each in model.densities if each.lawbook for step in each.lawbook.steps)
+    given_up = {
+        step.kept.text for step in steps if step.kept and step.tolerated >= 1 and not step.kept.exceptions
+    }
+    laws = (
+        LawFacts(law.text, law.exceptions, law.rows, law.text not in given_up)
+        for law in model.laws
+        if not law.declared
+    )
+    return Inspection(model.rows, columns, settings, facts, _of_units(model.tables), tuple(laws))
 
 
-def _laws(*models: Density) -> tuple[LawFacts, ...]:
-    steps = [step for model in models if model.lawbook for step in model.lawbook.steps]
-    return tuple(
-        LawFacts(law.text, law.exceptions, law.rows, kept=step.tolerated < 1 or law.exceptions > 0)
-        for step in steps
-        if (law := step.kept) and not law.declared
+def _of_tables(schema: Schema, models: Mapping[str, TableModel], settings: Settings) -> Inspection:
+    found = describe_tables(schema, models)
+    tables = {
+        name: TableFacts(
+            models[name].rows,
+            {column: str(table.layout.overrides(column).type) for column in table.columns},
+            table.key,
+            table.unique,
+            _references(table, schema),
+            table.order,
+            table.checks,
+            table.copy,
+            name in found.catalogues and not table.copy,
+            tuple(found.tables.get(name, ())),
+        )
+        for name, table in schema.tables.items()
+    }
+    rows = sum(model.rows for model in models.values())
+    return Inspection(
+        rows, (), settings, None, tables=tables, unit=tuple(found.unit), definition=schema.definition
     )
 
 
-def _describe_columns(
-    layout: Layout, columns: Sequence[Column], settings: Settings
-) -> tuple[ColumnFacts, ...]:
-    by_name, ruled = {column.name: column for column in columns}, _ruled(layout, settings.rules)
+def _of_units(models: Mapping[str, TableModel]) -> UnitFacts | None:
+    if PEOPLE not in models:
+        return None
+    rows = models[ONE_TABLE]
+    transitions = rows.parts.values.transitions if rows.parts.values else ()
+    ways = {each.name: each.description for each in transitions if each.name in rows.by_name}
+    return UnitFacts(models[PEOPLE].rows, tuple(copy.name for copy in rows.copies), ways)
+
+
+def _of_columns(layout: Layout, columns: Mapping[str, Column], settings: Settings) -> tuple[ColumnFacts, ...]:
+    ruled = _ruled(layout, settings.rules)
     described = []
     for field in layout.stored_schema:
         name, read = field.name, layout.overrides(field.name)
         facts = ColumnFacts(name, str(read.type), str(field.type), read.format, layout.columns[name].reason)
         described.append(
-            replace(facts, rule=ruled[name]) if name in ruled else _with_values(facts, by_name[name], layout)
+            replace(facts, rule=ruled[name]) if name in ruled else _with_values(facts, columns[name], layout)
         )
     return tuple(described)
 
 
 def _ruled(layout: Layout, texts: Sequence[str]) -> dict[str, str]:
-    """The rule that stands in for each column that is not modelled by itself."""
-    if not texts:
-        return {}
-    from arfsynth.constraints.rules import Rules  # It loads the expression language.
-
+    """Find the rule that stands in for each column that is not modelled by itself."""
     rules = Rules(texts, layout.schema, {})
     joined = {name: f"together({', '.join(group)})" for group in rules.groups for name in group}
     return joined | {name: rule.text for name, rule in rules.derivations.items()}
@@ -304,3 +198,11 @@ def _spell(positions: Array, column: Column, layout: Layout) -> tuple[str, ...]:
     if isinstance(column.scale, CategoryScale):
         return tuple(level if isinstance(level, str) else level.hex() for level in values.to_pylist())
     return tuple(layout.columns[column.name].spell(values).to_pylist())
+
+
+def _references(table: Table, schema: Schema) -> dict[str, str]:
+    return {
+        ", ".join(each.columns): each.parent
+        + f"({', '.join(each.parent_columns)})" * (each.parent_columns != schema.tables[each.parent].key)
+        for each in table.references
+    }

@@ -1,23 +1,26 @@
-"""How a synthetic table was made, for its report. It names columns and settings, and never the seed."""
+"""Say in a report how its synthetic rows were made. It names columns and settings, and never the seed."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from arfsynth.api.description import describe_guarantee, describe_rules, describe_size, describe_units
+from arfsynth.api.description import (
+    describe_guarantee,
+    describe_people,
+    describe_rules,
+    describe_size,
+    describe_units,
+)
 from arfsynth.api.inspection import Inspection, inspect_model
 from arfsynth.columns.scales import PLACEHOLDER
 from arfsynth.core import __version__
 from arfsynth.core.config import assignments
 from arfsynth.core.errors import listed
-from arfsynth.model.panel import AnyModel
-
-if TYPE_CHECKING:
-    from arfsynth.evaluation.run import Evaluation
+from arfsynth.evaluation.result import Evaluation
+from arfsynth.model.model import Model
 
 _MOST_NAMES = 200
 
 
-def add_provenance(evaluation: "Evaluation", model: AnyModel, *, fitted_here: bool) -> None:
+def add_provenance(evaluation: Evaluation, model: Model, *, fitted_here: bool) -> None:
     """Record how the model made the evaluated rows. If it came from a file, that is the user's word."""
     found = inspect_model(model)
     method = "its private fitter" if found.guarantee else "adversarial random forests"
@@ -26,38 +29,40 @@ def add_provenance(evaluation: "Evaluation", model: AnyModel, *, fitted_here: bo
     evaluation.provenance = {
         "Made by": [maker if fitted_here else claimed, describe_size(found)],
         "Settings": _settings(found),
-        **(_guarantee(found) or {"Unit of privacy": _unit(found), **_protection(found)}),
-        "Rules and laws": describe_rules(found) or ["None."],
+        **_privacy(found),
     }
+    cautions = evaluation.cautions
+    if copied := [name for name, table in found.tables.items() if table.copy]:
+        cautions.append(f"The real rows of {listed(copied)} were copied, as the config asks.")
+    tables = model.schema.tables.items() if found.tables else ()
+    exempt = [
+        f"{name}.{c}" for name, table in tables for c, own in table.overrides.items() if own.protect is False
+    ]
     if found.guarantee:
-        evaluation.cautions.append(
+        cautions.append(
             "This report is made from real rows, and is outside the guarantee of differential privacy. "
             "So is any choice that rests on it, such as whether to release the table."
         )
     elif not found.settings.protect:
-        evaluation.cautions.append(
-            "Protection was off, so identifiers, rare values and extremes can be real."
-        )
-    elif exempt := _exempt(found):
-        evaluation.cautions.append(f"Protection was off for {listed(exempt)}, whose rare values can be real.")
+        cautions.append("Protection was off, so identifiers, rare values and extremes can be real.")
+    elif exempt := exempt + _exempt(found):
+        cautions.append(f"Protection was off for {listed(exempt)}, whose rare values can be real.")
 
 
-def _guarantee(found: Inspection) -> dict[str, list[str]]:
+def _privacy(found: Inspection) -> dict[str, list[str]]:
+    unit = {"Unit of privacy": [describe_people(found), *describe_units(found)]}
+    if found.tables:
+        return unit | {f"Table {name}": list(table.notes) for name, table in found.tables.items()}
+    rules = {"Rules and laws": describe_rules(found) or ["None."]}
     if not found.guarantee:
-        return {}
+        return unit | _protection(found) | rules
     types = listed([f"{column.name} ({column.type})" for column in found.columns], _MOST_NAMES)
     replaced = _protection(found)["Replaced"]
-    return {"Guarantee": describe_guarantee(found.guarantee), "Types": [f"{types}."], "Replaced": replaced}
-
-
-def _unit(found: Inspection) -> list[str]:
-    unit, k = found.settings.unit, found.settings.k
-    if not unit:
-        return [f"Each row is taken to be a different person, and k = {k} counts rows."]
-    return [
-        f"Each value of {unit} is taken to be a person, and k = {k} counts people.",
-        *describe_units(found),
-    ]
+    return {
+        "Guarantee": describe_guarantee(found.guarantee),
+        "Types": [f"{types}."],
+        "Replaced": replaced,
+    } | rules
 
 
 def _settings(found: Inspection) -> list[str]:
@@ -72,7 +77,7 @@ def _settings(found: Inspection) -> list[str]:
 
 
 def _protection(found: Inspection) -> dict[str, list[str]]:
-    """What became of the columns: under each heading, a sentence that names them."""
+    """Say what became of the columns, in a sentence under each heading."""
     columns, k = found.columns, found.settings.k
     dropped = [name for name, own in (found.settings.columns or {}).items() if own.drop]
     replaced = [f"{c.name} ({c.identifier.replace('_', ' ')})" for c in columns if c.identifier]
@@ -107,7 +112,4 @@ def _protection(found: Inspection) -> dict[str, list[str]]:
 
 
 def _exempt(found: Inspection) -> list[str]:
-    """The columns that had no protection."""
-    own = {name: column.protect for name, column in (found.settings.columns or {}).items()}
-    default = found.settings.protect
-    return [c.name for c in found.columns if not (default if own.get(c.name) is None else own[c.name])]
+    return [column.name for column in found.columns if not found.settings.protects(column.name)]

@@ -1,91 +1,215 @@
-"""The one way in which a model's job is opened, checked and delivered, to a file or to Python."""
+"""Open a job's input, and deliver its output to a file, a database or Python."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias, cast
 
 import pyarrow as pa
 
-from arfsynth.core.executors import Executor, Progress, open_executor
+from arfsynth.api.usage import refuse_conflicts
+from arfsynth.core.errors import DataError, listed, suggest
+from arfsynth.core.executors import SILENT, Executor, Progress, open_executor
 from arfsynth.core.settings import ExecutorSettings, ReadSettings, WriteSettings
-from arfsynth.io import Layout, TableLike, as_stored, keep_pandas_out, open_table
-from arfsynth.io.writer import Prepare, as_table, check_delivery, open_delivery
-from arfsynth.model.file import load_model
-from arfsynth.model.panel import AnyModel
+from arfsynth.density.density import Density
+from arfsynth.io.destination import Destination, check_kind, conformed
+from arfsynth.io.keys import require_tables
+from arfsynth.io.layout import Layout
+from arfsynth.io.output import check_output
+from arfsynth.io.reader import DatasetLike, TableLike, is_database, open_dataset, open_table
+from arfsynth.io.schema import ONE_TABLE, Dataset, Schema
+from arfsynth.io.source import Source
+from arfsynth.io.sql import is_sql_output
+from arfsynth.io.stored import as_stored, can_copy
+from arfsynth.io.writer import as_table, check_delivery, open_delivery
+from arfsynth.model.generating import Stream
+from arfsynth.model.model import Model
+
+Output: TypeAlias = Stream | dict[str, Stream]
+"""One table, or all of a database's by name."""
 
 
-class Output(NamedTuple):
-    """The table that a job makes, in batches."""
+class Input(NamedTuple):
+    """What a job reads, if anything. With a database's model, `settings.table` chooses a table."""
 
-    stage: str
-    schema: pa.Schema
-    layout: Layout | None
-    batches: Callable[[Prepare], Iterator[Any]]
-    """In order, each as `Prepare` leaves it on the workers."""
-    steps: int | None = None
+    data: DatasetLike | None
+    settings: ReadSettings
+
+
+class Run(NamedTuple):
+    """Where a job runs. Its input and its temporary files last until `cleanup` ends."""
+
+    executor: Executor
+    cleanup: ExitStack
+    progress: Progress = SILENT
+    verbatim: bool = False
+    """Whether CSV cells that are only copied may stay text."""
 
 
 class Job(Protocol):
     """What is asked of a model."""
 
-    def start(self, model: AnyModel, source: Any, executor: Executor, verbatim: bool) -> Output:
-        """Refuse what cannot be done, before any work. `verbatim` keeps the source's CSV cells as text."""
+    stage: ClassVar[str]
 
-
-class Input(NamedTuple):
-    """The table that a job reads, if it has one."""
-
-    table: TableLike | None
-    settings: ReadSettings
-
-
-def write_job(
-    job: Job,
-    model_path: str,
-    given: Input,
-    path: str,
-    writing: WriteSettings,
-    run: ExecutorSettings,
-    progress: Progress,
-    model: AnyModel | None = None,
-) -> None:
-    """Run a job from a model file, or its loaded `model`, to an output, in a process without DataFrames."""
-    keep_pandas_out()
-    check_delivery(path, [model_path, given.table], writing, run.cluster)
-    with _started(job, model or load_model(model_path), given, run, writing.is_csv(path)) as output:
-        deliver(output, path, writing, run.cluster, progress)
-
-
-def stream_job(job: Job, model: AnyModel, given: Input, run: ExecutorSettings) -> Iterator[pa.Table]:
-    """Run a job as a `stream` of tables."""
-    with _started(job, model, given, run, False) as output:
-        yield from stream(output)
-
-
-def stream(output: Output) -> Iterator[pa.Table]:
-    """At least one table, each with the same schema, and with its columns as the source stored them."""
-    table = None
-    for table in output.batches(as_table):
-        yield as_stored(table.cast(output.schema), output.layout)
-    if table is None:
-        yield as_stored(output.schema.empty_table(), output.layout)
-
-
-def deliver(
-    output: Output, path: str, writing: WriteSettings, cluster: str | None, progress: Progress
-) -> None:
-    """Write all the batches, or nothing."""
-    with open_delivery(path, output.schema, output.layout, writing, cluster) as delivery:
-        for batch in progress.track(output.batches(delivery.prepare), output.stage, output.steps):
-            delivery.accept(batch)
+    def start(self, model: Model, given: Input, run: Run) -> Output:
+        """Refuse what cannot be done. The work happens as the output is read."""
 
 
 @contextmanager
-def _started(
-    job: Job, model: AnyModel, given: Input, run: ExecutorSettings, verbatim: bool
-) -> Iterator[Output]:
-    with (
-        open_executor(run.jobs, run.cluster) as executor,
-        nullcontext() if given.table is None else open_table(*given, like=model.layout) as source,
-    ):
-        yield job.start(model, source, executor, verbatim)
+def open_run(
+    settings: ExecutorSettings, progress: Progress = SILENT, verbatim: bool = False
+) -> Iterator[Run]:
+    with ExitStack() as cleanup, open_executor(settings.jobs, settings.cluster) as executor:
+        yield Run(executor, cleanup, progress, verbatim)
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where output goes. No input may be replaced, and a model's SQL runs in full only if it is `trusted`."""
+
+    path: str
+    writing: WriteSettings
+    inputs: Sequence[object]
+    cluster: str | None = None
+    trusted: bool = True
+
+    def check(self, schema: Schema | None = None) -> None:
+        """Refuse, before the work starts, what could not be written: one table, or those of a schema."""
+        if schema is None:
+            check_delivery(self.path, self.inputs, self.writing, self.cluster)
+            return
+        check_kind(self.path)
+        if Path(self.path).is_file():
+            check_output(self.path, self.inputs)
+        self._destination(schema).check()
+
+    def write(self, output: Output, schema: Schema, stage: str, progress: Progress) -> None:
+        """Write all the batches, or nothing."""
+        if isinstance(output, dict):
+            self._destination(schema).write(named_batches(output))
+            return
+        if not schema.is_one_table:
+            self._destination(schema).refuse_source()
+        with open_delivery(self.path, output.schema, output.layout, self.writing, self.cluster) as delivery:
+            for batch in progress.track(output.batches(delivery.prepare), stage):
+                delivery.accept(batch)
+
+    def named(self, table: str | None) -> Self:
+        """Name a single table in an output database after its source, unless it has a name."""
+        return replace(self, writing=replace(self.writing, output_table=self.writing.output_table or table))
+
+    def _destination(self, schema: Schema) -> Destination:
+        return Destination(self.path, schema, self.writing, self.trusted, self.inputs)
+
+
+def write_job(
+    job: Job, model: Model, given: Input, target: Target, settings: ExecutorSettings, progress: Progress
+) -> None:
+    """Run a job to a file or a database."""
+    if model.schema.is_one_table:
+        target.check()
+    with open_run(
+        settings, progress, target.writing.is_csv(target.path) and not is_sql_output(target.path)
+    ) as run:
+        output = job.start(model, given, run)
+        if not model.schema.is_one_table:
+            target = target.named(given.settings.table)
+            target.check(model.schema if isinstance(output, dict) else None)
+        target.write(output, model.schema, job.stage, progress)
+
+
+def named_batches(streams: Mapping[str, Stream]) -> Iterator[tuple[str, pa.Table]]:
+    """Yield table after table, each in at least one batch."""
+    for name, stream in streams.items():
+        yield from ((name, batch) for batch in _batches(stream))
+
+
+def stored_batches(output: Output, schema: Schema) -> Iterator[Any]:
+    """Yield Arrow tables with their columns as the source stored them, and names if there are several."""
+    if isinstance(output, dict):
+        return ((name, conformed(schema, name, rows, flat=False)) for name, rows in named_batches(output))
+    return (as_stored(batch, output.layout) for batch in _batches(output))
+
+
+def collect(batches: Iterable[Any], convert: Callable[[pa.Table], Any]) -> Any:
+    """Gather `stored_batches` into one table, or into a dict of them."""
+    pieces: dict[str | None, list[pa.Table]] = {}
+    for batch in batches:
+        name, rows = batch if isinstance(batch, tuple) else (None, batch)
+        pieces.setdefault(name, []).append(rows)
+    tables = {name: convert(pa.concat_tables(own)) for name, own in pieces.items()}
+    return tables.get(None, tables)
+
+
+def _batches(stream: Stream) -> Iterator[pa.Table]:
+    batch = None
+    for batch in stream.batches(as_table):
+        yield batch.cast(stream.schema)
+    if batch is None:
+        yield stream.schema.empty_table()
+
+
+def stream_of(source: Source) -> Stream:
+    """Pass an open table on as it is."""
+    return Stream(
+        source.schema, source.layout, lambda prepare: (prepare(p.read(), p.offset) for p in source.parts())
+    )
+
+
+class RealTable(NamedTuple):
+    """Real rows to score or to fill. A root's `model` is that of the table alone."""
+
+    model: Model
+    name: str
+    dataset: Dataset
+    verbatim: bool = False
+    """Whether cells that are only copied can stay as they were written."""
+
+    @property
+    def source(self) -> Source:
+        return self.dataset.sources[self.name]
+
+    @property
+    def layout(self) -> Layout:
+        """The model's."""
+        return self.model.schema.tables[self.name].layout
+
+    @property
+    def density(self) -> Density | None:
+        """Set if its rows are independent of each other."""
+        return self.model.tables[self.name].density
+
+    def require(self, names: Sequence[str]) -> None:
+        """Refuse rows that lack any of these columns."""
+        present = set(self.source.schema.names)
+        if absent := [name for name in names if name not in present]:
+            hint = suggest(absent[0], present.difference(names))
+            lacking = f"column{'s' * (len(absent) > 1)} {listed(map(repr, absent))}"
+            raise DataError(f"{self.source.name} lacks the model's {lacking}.{hint}")
+
+
+def open_real(model: Model, given: Input, run: Run) -> RealTable | dict[str, RealTable]:
+    """Open a lone table, the chosen one of a database, or else all. A file alone is taken for the people."""
+    data, reading = given
+    assert data is not None
+    whole = replace(reading, table=None)
+    is_whole = not model.schema.is_one_table and is_database(data, whole)
+    name = ONE_TABLE if model.schema.is_one_table else reading.table or (None if is_whole else model.people)
+    require_tables(filter(None, [name]), model.tables)
+    if name and (model.schema.is_one_table or (model.tables[name].density and not isinstance(data, Mapping))):
+        like = model.schema.tables[name].layout
+        source = run.cleanup.enter_context(open_table(cast(TableLike, data), reading, like=like))
+        return _alone(model, name, source)._replace(verbatim=can_copy(source.layout, run.verbatim))
+    refuse_conflicts(child=name or "a database", parents=is_whole)
+    dataset = run.cleanup.enter_context(open_dataset(data, whole, run.progress, like=model.schema))
+    tables = {
+        each: _alone(model, each, source) if model.tables[each].density else RealTable(model, each, dataset)
+        for each, source in dataset.sources.items()
+    }
+    return tables[name] if name else tables
+
+
+def _alone(model: Model, name: str, source: Source) -> RealTable:
+    model = model if model.schema.is_one_table else model.of_root(name)
+    return RealTable(model, ONE_TABLE, Dataset(source.name, model.schema, {ONE_TABLE: source}))

@@ -7,57 +7,54 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
-from arfsynth.api.databases import check_related, sample_related
+from arfsynth.api.fitting import fit
 from arfsynth.api.generating import Generating
 from arfsynth.api.imputing import Imputing
-from arfsynth.api.running import Input, Job, stream_job
+from arfsynth.api.running import Input, Job, collect, open_run, stored_batches
 from arfsynth.api.scoring import Scoring
-from arfsynth.api.sources import fit_any
-from arfsynth.api.summarising import Summarising
+from arfsynth.api.summarizing import Summarizing
 from arfsynth.core.arrays import Floats
 from arfsynth.core.config import for_table, read_config
-from arfsynth.core.hints import as_list, build, check_number, values_of
+from arfsynth.core.hints import as_list, build, values_of
 from arfsynth.core.settings import ExecutorSettings, ReadSettings, Settings
 from arfsynth.evaluation.batch import BatchSummary
 from arfsynth.io import TableLike, to_frame
 from arfsynth.io.reader import DatasetLike
-from arfsynth.model.file import load_any_model, of_one_table, save_model
-from arfsynth.model.model import DatabaseModel
-from arfsynth.model.panel import AnyModel, Panel
+from arfsynth.model.file import load_model, save_model
+from arfsynth.model.model import Model
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class Synthesizer(DensityMixin, BaseEstimator, Settings):  # type: ignore[misc]
-    """Learns a table, then makes rows like it and says how likely a row is.
+    """Learns a table or a database, then makes rows like it and says how likely a row is.
 
     Its parameters are the keys of a config file. A table is a DataFrame, an Arrow table, a 2-D array or
-    the path of a file.
+    the path of a file. A database is a dict of tables, a folder, an SQLite file or a URL.
     """
 
     __eq__, __hash__ = object.__eq__, object.__hash__  # Equal settings do not make equal models.
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str]) -> Self:
-        """An unfitted synthesizer with the settings of a TOML file."""
+        """Make an unfitted synthesizer with the settings of a TOML file."""
         return cls(**values_of(read_config(path)))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Open a model file, which can run no code."""
-        model = load_any_model(path)
+        model = load_model(path)
         return cls(**values_of(model.settings))._hold(model)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file that the command line reads."""
-        save_model(self._any_model, path)
+        save_model(self._model, path)
 
-    def fit(self, X: TableLike | DatasetLike, y: Any = None) -> Self:
+    def fit(self, X: DatasetLike, y: Any = None) -> Self:
         """Learn a table, or related ones: a dict of tables, a folder or a database. `y` is ignored."""
-        return self._hold(fit_any(X, for_table(build(Settings, self.get_params()))))
+        return self._hold(fit(X, for_table(build(Settings, self.get_params()))))
 
     def sample(
         self,
@@ -71,30 +68,18 @@ class Synthesizer(DensityMixin, BaseEstimator, Settings):  # type: ignore[misc]
         shares: Mapping[Any, float] | None = None,
         units: int | None = None,
         scale: float | None = None,
-    ) -> pd.DataFrame | dict[str, pd.DataFrame]:
-        """Synthetic rows: by default as many as were fitted, and different ones each time.
+        table: str | None = None,
+    ) -> Any:
+        """Draw synthetic rows: by default as many as were fitted, and different ones each time.
 
-        Every row satisfies each condition in `where`. The table `given` fixes some columns, and gets
-        `per_row` rows for each of its own. The classes of the column `balance` get equal shares, except
-        for those in `shares`. A synthesizer with a `unit` makes whole ones: `units` of them, or as many as
-        were fitted. `scale` is a multiple of that size. Related tables come as a dict.
+        Sizes and conditions apply to the people, who in a plain table are the rows. There are `units` of
+        them, or `scale` times as many as were fitted. Each satisfies the conditions in `where`. The table
+        `given` fixes some columns, and gets `per_row` people for each of its rows. The classes of the column
+        `balance` get equal shares, except for those in `shares`. Related tables come as a dict of frames,
+        unless `table` names one.
         """
-        if isinstance(model := self._any_model, DatabaseModel):
-            job = Generating(n_samples, seed, as_list(where), balance, shares, per_row, units, scale)
-            check_related(job, given is not None)
-            return sample_related(job, model)
-        batches = self.sample_batches(
-            n_samples,
-            seed=seed,
-            where=where,
-            given=given,
-            per_row=per_row,
-            balance=balance,
-            shares=shares,
-            units=units,
-            scale=scale,
-        )
-        return to_frame(pa.concat_tables(batches))
+        job = Generating(n_samples, units, scale, seed, as_list(where), balance, shares, per_row)
+        return collect(self._run(job, given, table), to_frame)
 
     def sample_batches(
         self,
@@ -108,33 +93,35 @@ class Synthesizer(DensityMixin, BaseEstimator, Settings):  # type: ignore[misc]
         shares: Mapping[Any, float] | None = None,
         units: int | None = None,
         scale: float | None = None,
-    ) -> Iterator[pa.Table]:
-        """The rows of `sample` as Arrow tables, in memory that does not grow with their number."""
-        job = Generating(n_samples, seed, as_list(where), balance, shares, per_row, units, scale)
-        job.check(given is not None)
-        return self._run(job, given)
+        table: str | None = None,
+    ) -> Iterator[Any]:
+        """Stream the rows of `sample` as Arrow tables. Related tables come as (name, batch) pairs."""
+        job = Generating(n_samples, units, scale, seed, as_list(where), balance, shares, per_row)
+        job.check(given=given is not None, database=not self._model.schema.is_one_table)
+        return self._run(job, given, table)
 
     def impute(
         self,
-        X: TableLike,
+        X: DatasetLike,
         *,
         draws: int | None = None,
         best: bool = False,
         columns: str | Sequence[str] = (),
         seed: int | None = None,
-    ) -> pd.DataFrame:
-        """The table with its missing cells filled: by a random draw, or by the `best` single guess.
+        table: str | None = None,
+    ) -> Any:
+        """Fill the missing cells of a table or a database: by a random draw, or by the `best` guess.
 
         With `draws`, so many completed copies follow one another, numbered in a column `draw`.
         """
-        check_number("draws", draws)
-        check_number("seed", seed, least=0)
-        completed = to_frame(pa.concat_tables(self._run(Imputing(as_list(columns), draws, best, seed), X)))
-        return _restored(completed, X, draws or 1) if isinstance(X, pd.DataFrame) else completed
+        completed = collect(self._run(Imputing(as_list(columns), draws, best, seed), X, table), to_frame)
+        if isinstance(completed, dict):
+            return {name: _restored(frame, _frame_in(X, name), 1) for name, frame in completed.items()}
+        return _restored(completed, _frame_in(X, table), draws or 1)
 
     def density(
         self,
-        X: TableLike,
+        X: DatasetLike,
         *,
         columns: str | Sequence[str] = (),
         given: str | Sequence[str] = (),
@@ -143,25 +130,17 @@ class Synthesizer(DensityMixin, BaseEstimator, Settings):  # type: ignore[misc]
         explain: bool = False,
         keep_all: bool = False,
         below: float | None = None,
+        table: str | None = None,
     ) -> pd.DataFrame:
-        """The `log_density` of each row, or of some `columns` `given` others, as the command writes it.
+        """Compute the `log_density` of each row, or of some `columns` `given` others, as the command does.
 
         With `below`, only the rows under that percentile. They keep their index, or else their row number.
+        Of related tables, all rows follow one another with their table's name, unless `table` names one.
         """
-        check_number("below", below, float)
-        job = Scoring(
-            as_list(keep),
-            percentile,
-            explain,
-            as_list(columns),
-            as_list(given),
-            self._reading,
-            keep_all,
-            below,
-        )
+        job = Scoring(as_list(keep), percentile, explain, as_list(columns), as_list(given), keep_all, below)
         ranked = replace(job, percentile=True, below=None) if below else job
-        scores = to_frame(pa.concat_tables(self._run(ranked, X)))
-        scores = scores.set_axis(X.index) if isinstance(X, pd.DataFrame) else scores
+        scores = collect(self._run(ranked, X, table), to_frame)
+        scores = scores if (original := _frame_in(X, table)) is None else scores.set_axis(original.index)
         if not below:
             return scores
         odd = scores[scores["percentile"].to_numpy() < below]
@@ -169,62 +148,65 @@ class Synthesizer(DensityMixin, BaseEstimator, Settings):  # type: ignore[misc]
 
     def summarize(
         self,
-        X: TableLike,
+        X: DatasetLike,
         *,
         columns: str | Sequence[str] = (),
         given: str | Sequence[str] = (),
         below: float | None = None,
         fail_if: str | Sequence[str] = (),
+        table: str | None = None,
     ) -> BatchSummary:
-        """What is wrong with a batch of new rows. The conditions in `fail_if` end up in its `checks`."""
-        check_number("below", below, float)
-        scoring = Scoring(columns=as_list(columns), given=as_list(given), reading=self._reading, below=below)
-        job = Summarising(scoring, as_list(fail_if))
-        for _ in self._run(job, X):
+        """Say what is wrong with a batch of new rows. The conditions in `fail_if` end up in its `checks`."""
+        job = Summarizing(
+            Scoring(columns=as_list(columns), given=as_list(given), below=below), as_list(fail_if)
+        )
+        for _ in self._run(job, X, table):
             pass
         return job.summary
 
-    def score_samples(self, X: TableLike) -> Floats:
-        """The log-density of each row."""
+    def score_samples(self, X: DatasetLike) -> Floats:
+        """Compute the log-density of each row."""
         return np.array(self.density(X)["log_density"], np.float64)
 
-    def score(self, X: TableLike, y: Any = None) -> float:
-        """The mean log-density, which is what `GridSearchCV` maximises."""
+    def score(self, X: DatasetLike, y: Any = None) -> float:
+        """Compute the mean log-density, which is what `GridSearchCV` maximises."""
         return float(self.score_samples(X).mean())
 
     @property
-    def _model(self) -> AnyModel:
-        return of_one_table(self._any_model)
-
-    @property
-    def _any_model(self) -> AnyModel | DatabaseModel:
+    def _model(self) -> Model:
         check_is_fitted(self)
         return self.__model
 
-    @property
-    def _reading(self) -> ReadSettings:
-        return build(ReadSettings, values_of(self, ReadSettings))
+    def _run(self, job: Job, X: DatasetLike | None, table: str | None) -> Iterator[Any]:
+        reading = build(ReadSettings, values_of(self, ReadSettings) | {"table": table or self.table})
+        with open_run(build(ExecutorSettings, values_of(self, ExecutorSettings))) as run:
+            yield from stored_batches(job.start(self._model, Input(X, reading), run), self._model.schema)
 
-    def _run(self, job: Job, X: TableLike | None) -> Iterator[pa.Table]:
-        run = build(ExecutorSettings, values_of(self, ExecutorSettings))
-        return stream_job(job, self._model, Input(X, self._reading), run)
-
-    def _hold(self, model: AnyModel | DatabaseModel) -> Self:
+    def _hold(self, model: Model) -> Self:
         for name in [name for name in vars(self) if name.endswith("_")]:  # Of an earlier fit.
             delattr(self, name)
         self.__model = model
-        if isinstance(model, DatabaseModel):
+        if model.schema.is_one_table:
+            self.feature_names_in_ = np.array(model.layout.schema.names, object)
+            self.n_features_in_ = len(self.feature_names_in_)
+        else:
             self.table_names_in_ = list(model.schema.tables)
-            return self
-        self.feature_names_in_ = np.array(model.layout.schema.names, object)
-        self.n_features_in_ = len(self.feature_names_in_)
-        rounds = (model.parent if isinstance(model, Panel) else model).rounds
-        self.accuracies_, self.stop_reason_ = rounds.accuracies, rounds.stop
+        if model.root:
+            self.accuracies_ = model.root.rounds.accuracies
+            self.stop_reason_ = model.root.rounds.stop
         return self
 
 
-def _restored(completed: pd.DataFrame, original: pd.DataFrame, copies: int) -> pd.DataFrame:
-    """With the original's index, and with its own columns wherever nothing was filled in."""
+def _frame_in(data: object, table: str | None) -> pd.DataFrame | None:
+    """Find the caller's own frame, whose index a result keeps."""
+    frame = data.get(table) if isinstance(data, Mapping) else data
+    return frame if isinstance(frame, pd.DataFrame) else None
+
+
+def _restored(completed: pd.DataFrame, original: pd.DataFrame | None, copies: int) -> pd.DataFrame:
+    """Restore the original's index, and its own columns wherever nothing was filled in."""
+    if original is None:
+        return completed
     repeated = pd.concat([original] * copies)
     completed = completed.set_axis(repeated.index)
     for label, column in repeated.items():
@@ -239,7 +221,7 @@ def _restored(completed: pd.DataFrame, original: pd.DataFrame, copies: int) -> p
 
 
 def _same_cells(new: pd.Series, old: pd.Series) -> np.ndarray:
-    """Which cells were not filled. Objects that Arrow has no type for come back as their text."""
+    """Mark the cells that were not filled. Objects that Arrow has no type for come back as their text."""
     if new.equals(old):
         return np.ones(len(old), bool)
     after, before = (column.astype(object).where(column.notna(), None).to_numpy() for column in (new, old))

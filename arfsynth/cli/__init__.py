@@ -1,4 +1,4 @@
-"""The command line: it parses, calls the library and prints. One file per command.
+"""The command line: it parses, calls the library and prints.
 
 Commands import the library inside their functions, so that `--help` starts at once.
 """

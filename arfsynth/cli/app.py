@@ -1,7 +1,4 @@
-"""Help pages that put the flags that most people need first, and the others in their panels.
-
-The table of commands.
-"""
+"""The table of commands, and help pages that put the flags that most people need first."""
 
 from typing import Annotated, Any
 

@@ -1,17 +1,14 @@
 """`arfsynth evaluate`."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Annotated
 
 import typer
 
 from arfsynth.cli.options import Quiet, with_settings
 from arfsynth.core.errors import UsageError
-from arfsynth.core.hints import setting
-from arfsynth.core.settings import ThreadSettings, UnitSettings
+from arfsynth.core.settings import EvaluationSettings, ThreadSettings
 
-Target = Annotated[
+TargetColumn = Annotated[
     str | None,
     typer.Option(metavar="COLUMN", help="The column to predict, for utility.", rich_help_panel="checks"),
 ]
@@ -33,18 +30,6 @@ FailIf = Annotated[
 ]
 
 
-@dataclass(kw_only=True)
-class _Settings(UnitSettings):
-    """What this command takes from a config file."""
-
-    k: int = setting(
-        5, "Show nothing of fewer rows than this, or than 5.", metavar="N", least=1, panel="protection"
-    )
-    veto: Sequence[str] = setting(
-        (), "A law, or a column, that makes no row impossible. May be repeated.", metavar="LAW", panel="laws"
-    )
-
-
 @with_settings
 def evaluate(
     real: Annotated[str, typer.Argument(metavar="REAL", help="The rows that the synthesizer learned from.")],
@@ -53,7 +38,7 @@ def evaluate(
     holdout: Annotated[
         str | None, typer.Option(metavar="FILE", help="Real rows that it never saw; the attacks need them.")
     ] = None,
-    target: Target = None,
+    target: TargetColumn = None,
     predictors: Predictors = None,
     model: Annotated[
         str | None,
@@ -62,7 +47,7 @@ def evaluate(
     fail_if: FailIf = None,
     json: Annotated[bool, typer.Option("--json", help="Print JSON instead of the summary.")] = False,
     html: Annotated[str | None, typer.Option(metavar="FILE", help="Also write a report page.")] = None,
-    settings: _Settings,
+    settings: EvaluationSettings,
     seed: Annotated[
         int,
         typer.Option(
@@ -73,47 +58,28 @@ def evaluate(
     quiet: Quiet = False,
 ) -> None:
     """Measure a synthetic table's fidelity, utility and privacy."""
-    from arfsynth.api.databases import add_database_provenance
-    from arfsynth.api.provenance import add_provenance
+    from arfsynth.api import evaluating
     from arfsynth.cli.summary import print_summary
-    from arfsynth.evaluation import run as evaluation
-    from arfsynth.io import check_output
-    from arfsynth.model.file import load_any_model
-    from arfsynth.model.model import DatabaseModel
+    from arfsynth.evaluation.report import write_report
 
-    if [real, synthetic, holdout, model].count("-") > 1:
-        raise UsageError("only one table can come from standard input.")
     if html == "-" and json:
         raise UsageError("--json and --html cannot both write to standard output. Give --html a file.")
-    if html:
-        check_output(html, (real, synthetic, holdout, model))
-    maker = load_any_model(model) if model else None
-    if maker and settings.unit is None:
-        settings.unit, settings.order = maker.settings.unit, settings.order or maker.settings.order
-    if isinstance(maker, DatabaseModel) and settings.tables is None and settings.table is None:
-        settings.tables = maker.settings.tables
-    result = evaluation.evaluate(
+    result = evaluating.evaluate(
         real,
         synthetic,
         holdout,
         target=target,
         predictors=predictors or (),
-        veto=settings.veto,
         fail_if=fail_if or (),
+        model=model,
+        html=html,
         settings=settings,
-        k=settings.k,
         seed=seed,
         jobs=run.jobs,
     )
-    if isinstance(maker, DatabaseModel):
-        add_database_provenance(result, maker, fitted_here=False)
-    elif maker:
-        add_provenance(result, maker, fitted_here=False)
-    if html:
-        evaluation.write_report(result, html, "html")
     try:
         if json:
-            evaluation.write_report(result, "-", "json")
+            write_report(result, "-", "json")
         elif not quiet and html != "-":
             print_summary(result)
     finally:

@@ -1,16 +1,25 @@
-"""`arfsynth generate`.
+"""The commands that draw from a model: `generate` and `impute`."""
 
-`arfsynth impute`.
-"""
-
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from arfsynth.cli.options import Data, ModelPath, Output, Quiet, Rows, Scale, Units, with_settings
 from arfsynth.cli.terminal import show_progress
 from arfsynth.core.errors import UsageError
-from arfsynth.core.settings import ReadSettings, RunSettings, WriteSettings
+from arfsynth.core.settings import ExecutorSettings, ReadSettings, RunSettings, WriteSettings
+
+if TYPE_CHECKING:
+    from arfsynth.api.running import Job
+
+_TrustModel = Annotated[
+    bool,
+    typer.Option(
+        "--trust-model",
+        help="Run all the SQL in a database's model, code included.",
+        rich_help_panel="related",
+    ),
+]
 
 
 @with_settings
@@ -56,14 +65,7 @@ def generate(
             rich_help_panel="conditions",
         ),
     ] = None,
-    trust_model: Annotated[
-        bool,
-        typer.Option(
-            "--trust-model",
-            help="Run all the SQL in a database's model, code included.",
-            rich_help_panel="related",
-        ),
-    ] = False,
+    trust_model: _TrustModel = False,
     writing: WriteSettings,
     run: RunSettings,
     quiet: Quiet = False,
@@ -71,25 +73,10 @@ def generate(
 ) -> None:
     """Write synthetic rows."""
     from arfsynth.api.generating import Generating
-    from arfsynth.api.running import Input, write_job
-    from arfsynth.io import keep_pandas_out
-    from arfsynth.model.file import load_any_model
-    from arfsynth.model.model import DatabaseModel
 
-    job = Generating(rows, run.seed, where or (), balance, _parse_shares(share or []), per_row, units, scale)
-    job.check(given is not None)
-    keep_pandas_out()
-    model = load_any_model(model_path)
-    with show_progress(quiet, output) as progress:
-        if not isinstance(model, DatabaseModel):
-            write_job(job, model_path, Input(given, reading), output, writing, run, progress, model)
-            return
-        from arfsynth.api.databases import check_related, write_related
-        from arfsynth.io.destination import Destination
-
-        check_related(job, given is not None)
-        destination = Destination(output, model.schema, writing, trust_model, [model_path])
-        write_related(job, model, destination, reading.table, progress)
+    job = Generating(rows, units, scale, run.seed, where or (), balance, _parse_shares(share or []), per_row)
+    job.check(given=given is not None)
+    run_job(job, model_path, given, reading, output, writing, run, quiet, trust_model)
 
 
 def _parse_shares(stated: list[str]) -> dict[str, float]:
@@ -125,6 +112,7 @@ def impute(
         list[str] | None,
         typer.Option("--columns", metavar="A,B", help="Fill only these columns. Default: all."),
     ] = None,
+    trust_model: _TrustModel = False,
     reading: ReadSettings,
     writing: WriteSettings,
     run: RunSettings,
@@ -132,8 +120,28 @@ def impute(
 ) -> None:
     """Fill the missing cells of a table, given the rest of each row."""
     from arfsynth.api.imputing import Imputing
-    from arfsynth.api.running import Input, write_job
 
     job = Imputing(chosen or (), draws, best, run.seed)
+    run_job(job, model_path, data, reading, output, writing, run, quiet, trust_model)
+
+
+def run_job(
+    job: "Job",
+    model_path: str,
+    data: str | None,
+    reading: ReadSettings,
+    output: str,
+    writing: WriteSettings,
+    run: ExecutorSettings,
+    quiet: bool,
+    trusted: bool = False,
+) -> None:
+    """Run a job from a model file to an output, in a process that has no use for DataFrames."""
+    from arfsynth.api.running import Input, Target, write_job
+    from arfsynth.io import keep_pandas_out
+    from arfsynth.model.file import load_model
+
+    keep_pandas_out()
+    target = Target(output, writing, [model_path, data], run.cluster, trusted)
     with show_progress(quiet, output) as progress:
-        write_job(job, model_path, Input(data, reading), output, writing, run, progress)
+        write_job(job, load_model(model_path), Input(data, reading), target, run, progress)

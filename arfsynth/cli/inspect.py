@@ -30,7 +30,6 @@ def inspect(
     quiet: Quiet = False,
 ) -> None:
     """Show how a table or a database is understood, or what a model holds."""
-    from arfsynth.api.database_inspection import TABLE_HEADER, DatabaseInspection
     from arfsynth.api.inspection import inspect_with
     from arfsynth.io import check_output, keep_pandas_out, replace_file
 
@@ -49,35 +48,19 @@ def inspect(
     if as_json:
         print(json.dumps(found.to_dict(), indent=2))
     elif sql:
-        if not isinstance(found, DatabaseInspection):
-            raise UsageError("--sql is for a whole database, or its model.")
         print(
             "\n".join(map(printable, found.to_sql().expandtabs().replace("\r\n", "\n").split("\n"))), end=""
         )
-    elif write_config:
-        return
-    elif isinstance(found, DatabaseInspection):
-        print(found.size, end="\n\n")
-        print_table(TABLE_HEADER, found.cells(), right=["Rows"])
-        print_lines(["", *found.lines()])
-    else:
+    elif not write_config:
         _print_inspection(found)
 
 
 def _print_inspection(found: "Inspection") -> None:
-    from arfsynth.api.description import (
-        COLUMN_HEADER,
-        describe_column,
-        describe_protection,
-        describe_rounds,
-        describe_rules,
-        describe_size,
-        describe_units,
-    )
+    from arfsynth.api.description import describe_cells, describe_findings, describe_rounds, describe_size
 
     print(describe_size(found), end="\n\n")
-    print_table(COLUMN_HEADER, map(describe_column, found.columns), right=["Missing"])
-    lines = ["", *describe_units(found), *describe_protection(found), *describe_rules(found)]
+    print_table(*describe_cells(found), right=["Missing", "Rows"])
+    lines = ["", *describe_findings(found)]
     if model := found.model:
         floors = f"In effect: min_leaf = {model.min_leaf}, min_rows = {model.min_rows}."
         settings = ", ".join(assignments(found.settings)) or "the defaults"

@@ -1,4 +1,4 @@
-"""Life as a process: signals, warnings, errors and exit statuses."""
+"""Run as a process: handle signals, print warnings and errors, and set the exit status."""
 
 import io
 import logging
@@ -88,7 +88,7 @@ def _unwind(number: int, _: FrameType | None) -> None:
 
 
 def _signal_behind(error: BaseException | None) -> _Signalled | None:
-    """The signal that is being handled, even if a library has wrapped it in an error of its own."""
+    """Find the signal that is being handled, even if a library has wrapped it in an error of its own."""
     while error is not None and not isinstance(error, _Signalled):
         error = error.__context__
     return error

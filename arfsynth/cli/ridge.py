@@ -47,7 +47,8 @@ def ridge(
     write: WriteSettings,
 ) -> None:
     """Fit a ridge or lasso regression, or predict from a saved one."""
-    from arfsynth.regression.ridge import fit_ridge, load_ridge, save_ridge
+    from arfsynth.regression.fit import load_ridge, save_ridge
+    from arfsynth.regression.ridge import fit_ridge
 
     settings = dataclasses.replace(settings, lambda_=_parse_lambda(strength))
     if predictions and not predict:

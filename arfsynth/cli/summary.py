@@ -1,13 +1,20 @@
-"""An evaluation on the terminal."""
+"""Print an evaluation, or a batch's summary."""
 
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TextIO
 
-from arfsynth.cli.terminal import console, print_table, printable
-from arfsynth.evaluation import result as tables
+from arfsynth.api.scoring import Scoring
+from arfsynth.cli.terminal import console, print_lines, print_table, printable
+from arfsynth.core.errors import UsageError
+from arfsynth.evaluation import batch as report
 from arfsynth.evaluation import result as wording
-from arfsynth.evaluation.fidelity import Divergence
+from arfsynth.evaluation.batch import BatchSummary
 from arfsynth.evaluation.metrics import Topic, figure_text
-from arfsynth.evaluation.run import Evaluation
+from arfsynth.evaluation.result import Divergence, Evaluation
+from arfsynth.io import check_output, replace_file
 
 _STYLES = {"clear": "bold green", "flagged": "bold red", "unknown": "bold yellow"}
 _MOST_NAMED = 3
@@ -39,9 +46,9 @@ def print_summary(evaluation: Evaluation, stream: TextIO | None = None) -> None:
         if topic == "Fidelity" and evaluation.related:
             say()
             rows = (
-                [*tables.table_cells(each), _flag(bool(each.flags))] for each in evaluation.related.tables
+                [*wording.table_cells(each), _flag(bool(each.flags))] for each in evaluation.related.tables
             )
-            print_table(tables.TABLE_HEADER, rows, stream=stream)
+            print_table(wording.TABLE_HEADER, rows, stream=stream)
         if topic == "Utility" and evaluation.regression:
             say()
             say(" ".join(wording.regression_sentences(evaluation)))
@@ -85,3 +92,48 @@ def _furthest(divergences: list[Divergence]) -> list[str]:
     """Those more than a point beyond chance, the worst first."""
     worst_first = sorted((each for each in divergences if each.excess > 1), key=lambda each: -each.excess)
     return [f"{each.name} {each.distance:.1f} %" for each in worst_first]
+
+
+@dataclass(frozen=True)
+class SummaryOutputs:
+    """The forms in which `density` was asked for a batch's summary."""
+
+    text: bool
+    json: bool
+    html: str | None
+
+    def check(self, output: str, scoring: Scoring, inputs: Sequence[str]) -> str:
+        """Refuse outputs that collide. Returns where the rows go: nowhere, if a summary takes their place."""
+        if self.html == "-" and (self.text or self.json):
+            raise UsageError("only one summary can go to standard output. Give --html a file.")
+        if output == "-" and (self.text or self.json or self.html == "-"):
+            if scoring.keep or scoring.keep_all or scoring.explain:
+                raise UsageError("the summary takes standard output. Give the rows a file with -o.")
+            output = os.devnull
+        if self.html:
+            check_output(self.html, inputs)
+            if self.html != "-" and os.path.realpath(self.html) == os.path.realpath(output):
+                raise UsageError("the rows and the page each need an output of their own.")
+        return output
+
+    def write(self, summary: BatchSummary) -> None:
+        if self.html:
+            with replace_file(self.html) as file:
+                file.write(f"{summary.to_html()}\n".encode(errors="replace"))
+        if self.json:
+            print(json.dumps(summary.to_dict(), indent=2, allow_nan=False))
+        elif self.text:
+            _print_batch(summary)
+
+
+def _print_batch(summary: BatchSummary) -> None:
+    heading = [report.verdict(summary)[1], f"{summary.subject}: {report.sizes(summary)}"]
+    print_lines(
+        [*heading, *(f"! {flag}" for flag in summary.flags), *(f"- {note}" for note in summary.notes)]
+    )
+    if drifted := [column for column in summary.columns if column.drifted]:
+        print()
+        print_table(report.COLUMN_HEADER[:-1], (report.column_cells(column)[:-1] for column in drifted))
+    print_lines(
+        f"{'FAILED' if check.failed else 'passed'}: --fail-if {check.finding}" for check in summary.checks
+    )

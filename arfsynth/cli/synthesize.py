@@ -1,9 +1,4 @@
-"""Share a first fit's compiling between two processes, since numba compiles on one core.
-
-`arfsynth fit`.
-
-`arfsynth synthesize`.
-"""
+"""The commands that learn: `fit` and `synthesize`."""
 
 import subprocess
 import sys
@@ -14,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from arfsynth.cli.evaluate import FailIf, Predictors, Target
+from arfsynth.cli.evaluate import FailIf, Predictors, TargetColumn
 from arfsynth.cli.options import Data, Output, Quiet, Rows, Scale, Units, with_settings
 from arfsynth.cli.terminal import is_watched, print_lines, show_progress
 from arfsynth.core.errors import UsageError
@@ -27,7 +22,7 @@ _COMMAND = (sys.executable, "-P", "-m", "arfsynth.forest.forde.linked.leaves")  
 
 @contextmanager
 def compile_ahead(settings: Settings) -> Iterator[None]:
-    """Once a fit has to compile the kernels that grow trees, a helper compiles those that it needs next."""
+    """Once a fit has to compile its first kernels, have a second process compile those that it needs next."""
     with ExitStack() as stack:
 
         @cache
@@ -43,8 +38,7 @@ def compile_ahead(settings: Settings) -> Iterator[None]:
 
 
 if TYPE_CHECKING:
-    from arfsynth.model.model import DatabaseModel
-    from arfsynth.model.panel import AnyModel
+    from arfsynth.model.model import Model
 
 
 @with_settings
@@ -55,7 +49,7 @@ def fit(
     quiet: Quiet = False,
 ) -> None:
     """Learn a table or a database, and save the model."""
-    from arfsynth.api.sources import fit_any
+    from arfsynth.api import fitting
     from arfsynth.io import check_output, keep_pandas_out
     from arfsynth.model.file import save_model
 
@@ -64,38 +58,22 @@ def fit(
         raise UsageError("a model is binary. Give -o a file, or pipe it.")
     check_output(output, [data])
     with show_progress(quiet) as progress, compile_ahead(settings):
-        model = fit_any(data, settings, progress)
+        model = fitting.fit(data, settings, progress)
     save_model(model, output)
     if is_watched(quiet):
         print_fitted(model)
 
 
-def print_fitted(model: "AnyModel | DatabaseModel") -> None:
+def print_fitted(model: "Model") -> None:
     """Say on standard error how the adversarial loop went, and what was protected."""
-    from arfsynth.api.description import (
-        describe_protection,
-        describe_rounds,
-        describe_rules,
-        describe_size,
-        describe_units,
-    )
+    from arfsynth.api.description import describe_findings, describe_people, describe_rounds, describe_size
     from arfsynth.api.inspection import inspect_model
-    from arfsynth.model.model import DatabaseModel
 
-    if isinstance(model, DatabaseModel):
-        from arfsynth.api.database_inspection import inspect_database_model
-
-        tables = inspect_database_model(model)
-        print_lines([f"Learned {tables.size}.", tables.people], sys.stderr)
-        return
     found = inspect_model(model)
-    lines = [
-        *describe_units(found),
-        *describe_rounds(found),
-        *describe_protection(found),
-        *describe_rules(found),
-    ]
-    print_lines([describe_size(found), *lines], sys.stderr)
+    if found.tables:
+        print_lines([f"Learned {describe_size(found)}", describe_people(found)], sys.stderr)
+    else:
+        print_lines([describe_size(found), *describe_rounds(found), *describe_findings(found)], sys.stderr)
 
 
 @with_settings
@@ -110,21 +88,25 @@ def synthesize(
         str | None, typer.Option(metavar="FILE", help="Evaluate the rows: a page, or JSON if named *.json.")
     ] = None,
     fail_if: FailIf = None,
-    target: Target = None,
+    target: TargetColumn = None,
     predictors: Predictors = None,
     writing: WriteSettings,
     settings: Settings,
     quiet: Quiet = False,
 ) -> None:
     """Learn a table or a database, check the synthetic rows, and write them."""
+    from arfsynth.api.generating import Generating
+    from arfsynth.api.running import Target
     from arfsynth.api.synthesis import Synthesis
     from arfsynth.io import keep_pandas_out
 
-    job = Synthesis(output, rows, report, target, fail_if or (), writing, predictors or (), units, scale)
+    job = Synthesis(Generating(rows, units, scale), report, fail_if or (), target, predictors or ())
     if not job.has_checks:
         keep_pandas_out()
     with show_progress(quiet, "-" if report == "-" else output) as progress, compile_ahead(settings):
-        model, evaluation, _ = job.run(data, settings, progress)
+        model, evaluation, _ = job.run(
+            data, settings, Target(output, writing, [data], settings.cluster), [data], progress
+        )
     if is_watched(quiet):
         print_fitted(model)
     if evaluation:

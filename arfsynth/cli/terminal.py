@@ -1,7 +1,4 @@
-"""Printing for people. Users' text is shown literally: no markup, and no escape codes.
-
-Progress bars, on a terminal only.
-"""
+"""Print for people, with progress bars on a terminal. Users' text is shown literally."""
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,12 +15,12 @@ _UNFOLDED = 1000
 
 
 def printable(text: str) -> str:
-    """The text with control characters spelled out, so that a terminal cannot obey them."""
+    """Spell out a text's control characters, so that a terminal cannot obey them."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def console(stream: TextIO | None = None) -> "Console":
-    """A Rich console that interprets nothing in the strings it is given."""
+    """Make a Rich console that interprets nothing in the strings it is given."""
     from rich.console import Console
 
     return Console(file=stream or sys.stdout, markup=False, emoji=False, highlight=False)
@@ -83,7 +80,7 @@ def is_watched(quiet: bool) -> bool:
 
 @contextmanager
 def show_progress(quiet: bool, output: str | None = None) -> Iterator[Progress]:
-    """Bars that vanish when done. There are none while data goes to standard output, to garble them."""
+    """Show bars that vanish when done. There are none while data goes to standard output, to garble them."""
     if not is_watched(quiet):
         yield SILENT
         return

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-bullets = list
-
 _MOST_ROWS = 60
 # The classes keep MathJax from typesetting what lies between two dollar signs in users' text.
 _TEMPLATE = """<div class="tex2jax_ignore mathjax_ignore"><p><b>{{ title }}</b></p>

@@ -1,6 +1,5 @@
 """The settings. Each is declared once: its flag, TOML key and Python argument all come from one field."""
 
-import dataclasses
 import math
 import os
 from collections.abc import Mapping, Sequence
@@ -175,8 +174,6 @@ class RunSettings(ExecutorSettings):
 
 DELTA = 1e-6
 UNIT_ROWS = 4
-# The rest steer ARF and FORDE, which a private fit does not run. `k` is for the report.
-_COVERED = ("rules", "laws", "locale", "k", "percentiles", "unit", "order")
 
 
 @dataclass(kw_only=True)
@@ -360,38 +357,16 @@ MAX_DEGREE = 30
 
 
 def check_privacy(settings: Settings) -> None:
-    """Raise UsageError for settings that the guarantee does not cover, or that need it."""
+    """Raise UsageError for what is wrongly declared public, or if the guarantee cannot be given here."""
     columns = settings.columns or {}
     if settings.epsilon is None:
-        for name in ("dp_delta", "unit_rows"):
-            if getattr(settings, name) is not None:
-                raise UsageError(f"--{name.replace('_', '-')} belongs to a guarantee. Add --epsilon.")
         if declared := [name for name, own in columns.items() if own.range or own.levels]:
             warn(f"a range or levels, as of {listed(declared)}, count only with --epsilon.")
         return
-    if not settings.protect or any(own.protect is False for own in columns.values()):
-        raise UsageError(
-            "--epsilon protects every column. Declare what is public by a range or levels instead."
-        )
-    if uncovered := _uncovered(settings):
-        raise UsageError(
-            f"--epsilon fits no forest, so {listed(uncovered)} would have no effect. Leave it out."
-        )
-    if settings.unit_rows is not None and not settings.unit:
-        raise UsageError("--unit-rows caps the rows of each unit. Name the unit with --unit.")
-    if settings.order and not settings.unit:
-        raise UsageError("--order puts the rows of each unit in order. Name the unit with --unit.")
     for name, own in columns.items():
         _check_declared(name, own)
     if not find_spec("opendp"):
         raise UsageError("--epsilon needs OpenDP: pip install 'arfsynth[private]'")
-
-
-def _uncovered(settings: Settings) -> list[str]:
-    covered = {*_COVERED, *PrivacySettings.__annotations__}
-    covered.update(field.name for group in (ReadSettings, RunSettings) for field in dataclasses.fields(group))
-    fields = (field for field in dataclasses.fields(settings) if field.name not in covered)
-    return [field.name for field in fields if getattr(settings, field.name) != field.default]
 
 
 def _check_declared(name: str, own: ColumnSettings) -> None:
@@ -472,3 +447,15 @@ class RidgeSettings:
         if self.noise_variance and self.prior_variance:
             return self.noise_variance / self.prior_variance
         return self.lambda_
+
+
+@dataclass(kw_only=True)
+class EvaluationSettings(UnitSettings):
+    """What `evaluate` takes from a config file."""
+
+    k: int = setting(
+        5, "Show nothing of fewer rows than this, or than 5.", metavar="N", least=1, panel="protection"
+    )
+    veto: Sequence[str] = setting(
+        (), "A law, or a column, that makes no row impossible. May be repeated.", metavar="LAW", panel="laws"
+    )

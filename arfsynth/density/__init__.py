@@ -1,6 +1,1 @@
-"""A fitted model: how its table is encoded, its forest, and what is usual for held-out rows."""
-
-from arfsynth.density.density import Density
-from arfsynth.density.encoding import Encoding
-
-__all__ = ["Density", "Encoding"]
+"""The distribution of one table, given any context columns: fit it, draw from it, score and condition it."""

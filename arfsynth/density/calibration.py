@@ -1,4 +1,4 @@
-"""The scores of held-out rows, against which a row is called odd."""
+"""Scores of held-out rows, from which a new row gets its percentile."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ class Calibration:
         return cls(np.quantile(densities, shares), surprise.mean(axis=1))
 
     def percentiles(self, scores: Floats) -> Floats:
-        """The percentage of held-out rows that score lower, ties counting half."""
+        """Compute the percentage of held-out rows that score lower, ties counting half."""
         below, up_to = (np.searchsorted(self.quantiles, scores, side) for side in ("left", "right"))
         return np.asarray(np.round(50 * (below + up_to) / len(self.quantiles), 3))
 
@@ -54,12 +54,12 @@ def held_out_scores(space: Space, leaves: Leaves, columns: Sequence[Column], row
 
 
 def spare_rows(rows: int) -> range:
-    """The rows that a large table keeps out of its model, to be scored by it."""
+    """Choose the rows that a large table keeps out of its fit, to be scored by it."""
     return range(min(max(rows // 20, _ENOUGH), 5 * _ENOUGH) if rows >= _SPARE_ROWS else 0)
 
 
 def folds(rows: int, columns: int) -> list[range]:
-    """The folds of a small table, each to be scored by a forest fitted without it. A wide table has fewer."""
+    """Cut a small table into folds, each to be scored by a forest fitted without it. A wide one has fewer."""
     if not 4 * _FOLDS <= rows < _SPARE_ROWS:
         return []
     size = min(rows // _FOLDS, _ENOUGH)

@@ -1,11 +1,6 @@
-"""Conditions, known cells and rules, in the table's terms.
+"""Complete queries: draw the open cells given the known ones, or score the known ones alone.
 
-`conditions` and `queries` turn them into evidence for FORGE, and `completion` rejects the rows that
-fail what evidence cannot express.
-
-Complete queries: draw rows given their evidence, and reject those that fail a check.
-
-The log-density of some columns, perhaps given others.
+Conditions and known cells become evidence for FORGE. What evidence cannot express is met by rejection.
 """
 
 from collections.abc import Collection, Sequence
@@ -23,7 +18,7 @@ from arfsynth.density.queries import Queries, evidence_of, with_known
 from arfsynth.forest import forge as posterior
 from arfsynth.forest.forde.evidence import Evidence
 from arfsynth.forest.forde.leaves import Drawn
-from arfsynth.forest.forge import forge, log_density, log_marginal
+from arfsynth.forest.forge import forge, log_marginal
 
 PATIENCE = 20_000
 """Rejection gives up on a query of which fewer than one row in so many passes."""
@@ -45,7 +40,7 @@ class Unmet(Exception):
 
 
 class Completion(NamedTuple):
-    """The rows that were asked for, sorted by query."""
+    """The rows that were drawn, sorted by query."""
 
     drawn: Drawn
     possible: Bools
@@ -53,7 +48,7 @@ class Completion(NamedTuple):
 
 
 def complete(
-    model: Density,
+    density: Density,
     conditions: RowConditions,
     queries: Queries,
     evidence: Evidence,
@@ -66,12 +61,12 @@ def complete(
 
     With `tries`, a query that has no such row after so many draws gets one that fails instead.
     """
-    checks = _open_checks(model.encoding, conditions, queries)
-    first, most = offsets(counts), min(_ROUND_ROWS, _ROUND_CELLS // len(model.columns))
-    rows = blank_rows(model, int(first[-1]))
+    checks = _open_checks(density.encoding, conditions, queries)
+    first, most = offsets(counts), min(_ROUND_ROWS, _ROUND_CELLS // len(density.columns))
+    rows = blank_rows(density, int(first[-1]))
     passed, tried = np.zeros((2, queries.count), np.int64)
     tallies = np.zeros((2, queries.count), np.int64)  # Of the rows that fail a law, and that keep them all.
-    least_forged = min(_least_forged(model.encoding, conditions), most)
+    least_forged = min(_least_forged(density.encoding, conditions), most)
     possible, by_forge = np.ones(queries.count, bool), not queries.known and not queries.wanted
     limit = tries or PATIENCE * (5 + np.minimum(counts, 20))
     while (pending := (passed < counts) & possible & (tried < limit + PATIENCE * passed)).any():
@@ -79,17 +74,19 @@ def complete(
         batch = np.minimum(batch * pending, min(most, tries or most)).astype(np.int64)
         batch[np.cumsum(batch) > most] = 0  # Earlier queries first, so that a hopeless one is soon found.
         if by_forge:
-            drawn = forge(model.space, model.leaves, max(int(batch[0]), least_forged), rng)
+            drawn = forge(density.space, density.leaves, max(int(batch[0]), least_forged), rng)
             query = np.zeros(drawn.codes.shape[1], np.int64)
         else:
             busy = np.flatnonzero(batch)
-            query, drawn = posterior.draw(model.space, model.leaves, evidence.take(busy), batch[busy], rng)
+            query, drawn = posterior.draw(
+                density.space, density.leaves, evidence.take(busy), batch[busy], rng
+            )
             query = busy[query]
             possible[busy] = np.isin(busy, query)
-        lawful = keep_laws(model.encoding, queries, query, drawn, rng)
+        lawful = keep_laws(density.encoding, queries, query, drawn, rng)
         inside = _inside(conditions, drawn) if by_forge else np.ones(len(query), bool)
         by_forge = by_forge and inside.mean() * least_forged >= _LEAST_INSIDE
-        verdicts = _verdicts(model.encoding, checks, queries, query, drawn)
+        verdicts = _verdicts(density.encoding, checks, queries, query, drawn)
         good = inside & verdicts.all(axis=0)
         if queries.known:  # Known cells may leave no way to keep a law that nobody asked for.
             hopeless = tallies[0] > _MOST_UNLAWFUL * (1 + tallies[1])
@@ -127,14 +124,14 @@ def keep_laws(
 
 
 def _least_forged(encoding: Encoding, conditions: RowConditions) -> int:
-    """Evidence on a law's output is only approximate, so there rejection is worth far more rows."""
+    """Choose how many unconditional rows to try. Evidence on a law's output is only approximate."""
     return _LEAST_FORGED * (
         64 if any(encoding.predictors <= i < len(encoding.modelled) for i in conditions.regions) else 1
     )
 
 
 def _inside(conditions: RowConditions, drawn: Drawn) -> Bools:
-    """Which rows lie in all the regions."""
+    """Mark the rows that lie in all the regions."""
     inside = np.ones(drawn.codes.shape[1], bool)
     for index, region in conditions.regions.items():
         inside &= region.contains(drawn.codes[index], drawn.positions[index])
@@ -144,7 +141,7 @@ def _inside(conditions: RowConditions, drawn: Drawn) -> Bools:
 def _open_checks(
     encoding: Encoding, conditions: RowConditions, queries: Queries
 ) -> list[tuple[Constraint, Bools]]:
-    """The checks whose outcome a draw can change, each with the queries in which it can."""
+    """List the checks whose outcome a draw can change, each with the queries in which it can."""
     found = (
         (check, ~_is_settled(encoding, queries, check))
         for check in conditions.checks
@@ -154,7 +151,7 @@ def _open_checks(
 
 
 def _is_settled(encoding: Encoding, queries: Queries, check: Constraint) -> Bools:
-    """The queries in which no draw can change the outcome of a check."""
+    """Mark the queries in which no draw can change the outcome of a check."""
     settled = {name: queries.is_known(name) for name in encoding.rules.needed_for(check.columns)}
     for name in filter(settled.__contains__, encoding.rules.derivations):
         inputs = encoding.rules.derivations[name].inputs
@@ -163,14 +160,14 @@ def _is_settled(encoding: Encoding, queries: Queries, check: Constraint) -> Bool
 
 
 def _applies(check: Constraint, queries: Queries) -> bool:
-    """A derived column that is computed keeps its own rule."""
+    """Say whether a check can fail. A derived column that is computed always keeps its own rule."""
     return not isinstance(check, Derivation) or bool(queries.is_known(check.column).any())
 
 
 def _verdicts(
     encoding: Encoding, checks: list[tuple[Constraint, Bools]], queries: Queries, query: Longs, drawn: Drawn
 ) -> Bools:
-    """By check and row, whether it passes."""
+    """Run the checks on drawn rows. Returns whether each passes, as (checks, rows)."""
     if not (checks and len(query)):
         return np.ones((len(checks), len(query)), bool)
     names = list(dict.fromkeys(name for check, _ in checks for name in check.columns))
@@ -180,8 +177,8 @@ def _verdicts(
     return np.array([check.passes(table) | ~applies[query] for check, applies in checks])
 
 
-def blank_rows(model: Density, count: int) -> Drawn:
-    positions = {index: np.zeros(count, bins.low.dtype) for index, bins in enumerate(model.space.bins)}
+def blank_rows(density: Density, count: int) -> Drawn:
+    positions = {index: np.zeros(count, bins.low.dtype) for index, bins in enumerate(density.space.bins)}
     return Drawn(np.zeros((len(positions), count), np.uint8), positions)
 
 
@@ -192,30 +189,34 @@ def _store(rows: Drawn, slots: Longs, drawn: Drawn, sources: Longs, where: Bools
         positions[slots] = drawn.positions[index].take(sources)
 
 
-def log_conditional(model: Density, table: pa.Table, columns: Sequence[str], given: Sequence[str]) -> Floats:
-    """log q(columns, given) − log q(given)."""
+def log_conditional(
+    density: Density, table: pa.Table, columns: Sequence[str], given: Sequence[str]
+) -> Floats:
+    """Compute log q(columns, given) − log q(given) for each row."""
     if not len(table):
         return np.zeros(0)
-    joint = _log_joint(model, table, {*columns, *given})
-    return joint - _log_joint(model, table, set(given)) if given else joint
+    joint = _log_joint(density, table, {*columns, *given})
+    return joint - _log_joint(density, table, set(given)) if given else joint
 
 
-def _log_joint(model: Density, table: pa.Table, names: Collection[str]) -> Floats:
-    if len(names) == len(model.encoding.scored_names):
-        return log_density(model.space, model.leaves, model.encoding.observe(table)).log_density
-    evidence, unmatched = evidence_of(model.encoding, Queries.fixing(table, names), {}, keep_unseen=True)
+def _log_joint(density: Density, table: pa.Table, names: Collection[str]) -> Floats:
+    if len(names) == len(density.encoding.scored_names):
+        return density.score(table).log_density
+    evidence, unmatched = evidence_of(density.encoding, Queries.fixing(table, names), {}, keep_unseen=True)
     for index, rows in unmatched.items():
         if rows.any():  # Part of a combination that the model lacks scores as a whole one would.
-            evidence.binned[index] = model.encoding.bin(model.columns[index], pa.repeat("", len(table)))
+            evidence.binned[index] = density.encoding.bin(density.columns[index], pa.repeat("", len(table)))
             evidence.cells[index, rows] = evidence.binned[index].codes[rows]
-    return log_marginal(model.space, model.leaves, evidence) + _of_laws(model, table.select(list(names)))
+    return log_marginal(density.space, density.leaves, evidence) + _of_laws(
+        density, table.select(list(names))
+    )
 
 
-def _of_laws(model: Density, table: pa.Table) -> Floats:
-    """What the laws whose columns are all scored add to the log-density."""
-    if not model.lawbook:
+def _of_laws(density: Density, table: pa.Table) -> Floats:
+    """Compute what the laws whose columns are all in the table add to the log-density."""
+    if not density.lawbook:
         return np.zeros(len(table))
-    of_outputs, total = model.lawbook.factors(table, model.encoding.slots)
+    of_outputs, total = density.lawbook.factors(table, density.encoding.slots)
     for point, share in of_outputs.values():
         total += np.where(np.isfinite(point), point, share)
     return total

@@ -1,9 +1,4 @@
-"""Why a column cannot satisfy a check, in a line. Where protection is the cause, it says so.
-
-What every row must satisfy: the model's rules and the user's conditions, as regions where possible.
-
-The classes of a column, and how many rows each is to get.
-"""
+"""Turn rules, conditions and class shares into checks, and into the regions that they leave to draw from."""
 
 from collections.abc import Mapping, Sequence
 from functools import reduce
@@ -29,6 +24,7 @@ _MOST_SUGGESTED = 10_000
 
 
 def why_impossible(encoding: Encoding, index: int, check: Constraint) -> str:
+    """Say in a line why a column cannot satisfy a check, and whether protection is the cause."""
     column, name = encoding.columns[index], check.columns[0]
     if not len(column.bins.low):
         return f"Column {name!r} is always missing in the model."
@@ -77,7 +73,7 @@ class RowConditions(NamedTuple):
 
 
 def conditions_of(encoding: Encoding, where: Sequence[str] = ()) -> RowConditions:
-    """A model's rules and these conditions. Raises DataError if they leave some column no value."""
+    """Combine a density's rules with these conditions. Raises DataError if they leave a column no value."""
     conditions = [parse_filter(text, encoding.layout.schema, encoding.identifiers) for text in where]
     checks = encoding.rules.parts + [part for condition in conditions for part in condition.parts()]
     regions = {
@@ -101,7 +97,7 @@ def conditions_of(encoding: Encoding, where: Sequence[str] = ()) -> RowCondition
 
 
 def with_margins(encoding: Encoding, regions: dict[int, Region]) -> dict[int, Region]:
-    """The regions to draw from, if the rows are checked afterwards.
+    """Widen the regions of the laws' outputs, for rows that are checked afterwards.
 
     The forest's own draw of a law's output lies only near the value that the law then gives. Without a
     margin, rows near the edge of its region would be too rare.
@@ -115,18 +111,18 @@ def titles(checks: Sequence[Constraint]) -> str:
 
 
 def _region(encoding: Encoding, index: int, check: Constraint) -> Region | None:
-    """The values of a column that pass a check, found by trying one from each stretch; None if too many."""
+    """Find the values of a column that pass a check, by trying one from each interval. None if too many."""
     column, bins = encoding.columns[index], encoding.columns[index].bins
     if isinstance(check, Derivation):
         return None
     if group := encoding.groups.get(index):
         return Region.of_points(bins, np.flatnonzero(check.passes(group.table)))
-    stretches = (
-        _stretches(encoding, column, check) if bins.ordered and bins.finite.any() else (bins.atoms,) * 2
+    intervals = (
+        _intervals(encoding, column, check) if bins.ordered and bins.finite.any() else (bins.atoms,) * 2
     )
-    if stretches is None:
+    if intervals is None:
         return None
-    low, high = stretches
+    low, high = intervals
     half = distance(low, high) / 2
     tried = np.append(advance(low, np.floor(half) if bins.gridded else half), 0)
     missing = np.arange(len(tried)) == len(low)
@@ -139,8 +135,8 @@ def _region(encoding: Encoding, index: int, check: Constraint) -> Region | None:
     return Region(bins, bool(passes[-1]), low[starts], high[stops])
 
 
-def _stretches(encoding: Encoding, column: Column, check: Constraint) -> tuple[Array, Array] | None:
-    """Each position near a constant of the check, and each gap between those."""
+def _intervals(encoding: Encoding, column: Column, check: Constraint) -> tuple[Array, Array] | None:
+    """Cut a column's range into intervals: each position near a constant of the check, and each gap."""
     bins, literals = column.bins, check.literals(column.name, encoding.layout.schema)
     least, most = bins.extent
     if literals.complete:
@@ -161,7 +157,7 @@ def _stretches(encoding: Encoding, column: Column, check: Constraint) -> tuple[A
 
 
 def _runs(passes: Bools, joins: Bools) -> tuple[Bools, Bools]:
-    """Which stretches start a run of passing ones, and which end one."""
+    """Mark the intervals that start a run of passing ones, and those that end one."""
     joined = (passes & joins)[1:] & (passes & joins)[:-1]
     follows, goes_on = np.append(False, joined)[: len(passes)], np.append(joined, False)[: len(passes)]
     return passes & ~follows, passes & ~goes_on
@@ -181,7 +177,7 @@ class Quotas(NamedTuple):
 def quotas_of(
     encoding: Encoding, conditions: RowConditions, name: str, shares: Mapping[Any, float], rows: int
 ) -> Quotas:
-    """Classes without a stated share divide the rest equally. Each gets its share to within one row."""
+    """Share `rows` among a column's classes. Those without a stated share divide the rest equally."""
     if name not in encoding.layout.schema.names:
         raise UsageError(
             f"there is no column {name!r} to balance.{suggest(name, encoding.layout.schema.names)}"
@@ -194,7 +190,7 @@ def quotas_of(
 
 
 def _classes(encoding: Encoding, conditions: RowConditions, name: str) -> pa.Array:
-    """The values that the model makes and that conditions and rules allow, less the placeholder."""
+    """List the values that the density makes and the conditions allow, less the placeholder."""
     index = encoding.index_of.get(name)
     if index is None and pa.types.is_boolean(encoding.layout.schema.field(name).type):
         return pa.array([False, True])

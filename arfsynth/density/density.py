@@ -1,13 +1,11 @@
-"""What a differentially private model says of itself.
-
-A fitted model.
-"""
+"""A fitted density of one table."""
 
 import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
 from arfsynth.columns.column import Column
 from arfsynth.constraints.lawbook import Lawbook
@@ -20,14 +18,14 @@ from arfsynth.density.encoding import Encoding
 from arfsynth.forest.arf.adversary import Rounds
 from arfsynth.forest.forde import AnyLeaves
 from arfsynth.forest.forde.leaves import Drawn, Space
-from arfsynth.forest.forge import forge
+from arfsynth.forest.forge import Scores, forge, log_density
 from arfsynth.forest.trees import COLUMN, Forest
 from arfsynth.io import Layout
 
 
 @dataclass(frozen=True)
 class Guarantee:
-    """The model is (ε, δ)-private for adding or removing one row or, with a `unit`, one person."""
+    """A density is (ε, δ)-private for adding or removing one row or, with a `unit`, one person."""
 
     epsilon: float
     delta: float
@@ -52,7 +50,7 @@ _MOST_ROUNDS = 2_000
 
 @dataclass(frozen=True)
 class Density:
-    """Everything that a model file holds."""
+    """A forest with its leaves, and the columns, rules and laws that turn its codes into a table's rows."""
 
     settings: ModelSettings
     min_leaf: int
@@ -94,17 +92,24 @@ class Density:
         bins = tuple(column.bins for column in self.columns)
         return Space(self.forest, bins, self.encoding.predictors, self.context)
 
+    def score(self, table: pa.Table, *, by_column: bool = False) -> Scores:
+        """Compute the log-density of each row of a table that has all the scored columns."""
+        return log_density(self.space, self.leaves, self.encoding.observe(table), by_column=by_column)
+
+    def usual_rows(self, count: int) -> pa.Table:
+        """Draw rows that are the same in every run. Their identifiers are all alike."""
+        drawn = self.draw(count, np.random.default_rng(0))
+        return self.encoding.decode(drawn, np.zeros(count, np.int64), key=0).cast(self.layout.schema)
+
     def draw(self, count: int, rng: np.random.Generator) -> Drawn:
-        """Independent rows that keep the laws."""
+        """Draw independent rows that keep the laws."""
         if not (self.lawbook and count):
             return forge(self.space, self.leaves, count, rng)
-        parts, passing = list[Drawn](), self.lawbook.passing
+        parts: list[Drawn] = []
+        passing = self.lawbook.passing
         for _ in range(_MOST_ROUNDS):
-            size = (
-                count
-                if passing == 1 and not parts
-                else min(int(1.02 * count / passing) + 64, 4 * count + 1024)
-            )
+            generous = min(int(1.02 * count / passing) + 64, 4 * count + 1024)
+            size = count if passing == 1 and not parts else generous
             drawn = forge(self.space, self.leaves, size, rng)
             lawful = np.flatnonzero(self.encoding.keep_laws(drawn, rng))[:count]
             parts.append(drawn if len(lawful) == size else drawn.take(lawful))

@@ -1,12 +1,9 @@
-"""The made-up cells of a block of rows: identifiers, and the substitutes of pooled levels.
-
-How a table's rows become the codes that the forest sees, and how drawn codes become rows.
-"""
+"""Turn a table's rows into the codes that the forest sees, and drawn codes back into rows."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +18,7 @@ from arfsynth.columns.likelihood import RESERVE, Binned
 from arfsynth.columns.scales import PLACEHOLDER, cast_exactly
 from arfsynth.constraints.lawbook import Lawbook
 from arfsynth.constraints.rulebook import Combinations, Rulebook
+from arfsynth.constraints.rules import Rules
 from arfsynth.constraints.steps import DrawnRows, KnownCells, Slot
 from arfsynth.core.arrays import Bools, Codes, Longs, plain, require, value_type
 from arfsynth.core.errors import DataError
@@ -70,7 +68,7 @@ class Fresh(NamedTuple):
         return done
 
     def _names(self, source: str, part: NamePart) -> pa.Array:
-        """The given or the family names in a column. If it has none, some that are its own all the same."""
+        """Make the given or the family names of a column, or names of its own if it has none."""
         index = next((index for index, column in enumerate(self.columns) if column.name == source), 0)
         found, key = self.columns[index].identifier, self.key + index
         if not found or found.kind not in ("name", part) or found.sources:
@@ -81,7 +79,7 @@ class Fresh(NamedTuple):
         return part_of(names, part) if found.kind == "name" else names
 
     def _ranks(self, column: Column, found: Identifier, missing: Bools) -> Longs:
-        """Each row's number or, if a unique format has too few values for that, a count of the cells."""
+        """Number each row or, if a unique format has too few values for that, each cell that is present."""
         capacity, rows = found.capacity(self.locale), self.rows
         if capacity is None or not len(rows) or max(self.total or 0, rows.max() + 1) <= capacity:
             return rows
@@ -115,9 +113,6 @@ def _too_many(name: str, capacity: int) -> DataError:
     )
 
 
-if TYPE_CHECKING:
-    from arfsynth.constraints.rules import Rules
-
 _BLOCK_ROWS = 65_536
 _BLOCK_CELLS = 4_000_000
 
@@ -128,20 +123,20 @@ Role = Literal["modelled", "grouped", "derived", "identifier"]
 def in_forest_order(
     columns: Iterable[Column], context: Collection[str] = (), outputs: Collection[str] = ()
 ) -> tuple[Column, ...]:
-    """The context, the other predictors, the laws' outputs, the identifiers: kernels take each as a block."""
+    """Sort columns as the kernels take them: context, other predictors, laws' outputs, identifiers."""
     return tuple(
         sorted(columns, key=lambda c: (c.identifier is not None, c.name in outputs, c.name not in context))
     )
 
 
 def identifier_key(seed: np.random.SeedSequence) -> int:
-    """The key from which all blocks of a run make their fresh identifiers."""
+    """Derive the key from which all blocks of a run make their fresh identifiers."""
     return int(seed.generate_state(1, np.uint64)[0]) >> 2
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """`columns` are the forest's: one for each group, each residual, and each of the table's others."""
+    """A table's columns as the forest sees them: one for each group, each residual and each other column."""
 
     settings: ModelSettings
     layout: Layout
@@ -151,7 +146,7 @@ class Encoding:
     lawbook: Lawbook | None = None
 
     def check(self) -> None:
-        """Raise ValueError unless each of the table's columns has one role, and what that needs."""
+        """Raise ValueError unless each of the table's columns has one role, and what that role needs."""
         groups = self.rulebook.groups if self.rulebook else ()
         names = [c.name for index, c in enumerate(self.columns) if self._is_own(index)]
         require(len(self.settings.rules) == len(self.rulebook.broken_rows if self.rulebook else ()), "rules")
@@ -173,9 +168,7 @@ class Encoding:
             self.lawbook.check(self.slots, self.layout.schema)
 
     @cached_property
-    def rules(self) -> "Rules":
-        from arfsynth.constraints.rules import Rules  # The expression language is loaded only where needed.
-
+    def rules(self) -> Rules:
         return Rules(self.settings.rules, self.layout.schema, self.rulebook.decimals if self.rulebook else {})
 
     @cached_property
@@ -247,7 +240,7 @@ class Encoding:
         return self.columns[: self.context]
 
     def context_codes(self, context: Mapping[str, pa.Array]) -> Codes:
-        """(context columns, rows), for rows to be drawn given these values."""
+        """Bin the context of rows that are to be drawn, as (context columns, rows)."""
         return np.array([column.codes(context[column.name]) for column in self.given])
 
     def type_of(self, column: Column) -> pa.DataType:
@@ -256,16 +249,16 @@ class Encoding:
         return pa.float64() if column.name in self._residuals else pa.string()
 
     def transform(self, table: pa.Table) -> pa.Table:
-        """The table, with each of the forest's columns under its name."""
+        """Add the forest's residual and joint columns to a table."""
         table = self.lawbook.with_residuals(table, self.slots) if self.lawbook else table
         return self.rulebook.fold(table) if self.rulebook else table
 
     def bin(self, column: Column, values: pa.Array | pa.ChunkedArray) -> Binned:
-        """Values of one of the forest's columns, ready to be scored."""
+        """Bin the values of one of the forest's columns, to be scored."""
         return column.bin(values, self.type_of(column), RESERVE / len(self.modelled))
 
     def observe(self, table: pa.Table) -> Observed:
-        """The rows of a table that has all the scored columns, ready to be scored."""
+        """Bin the rows of a table that has all the scored columns, to be scored."""
         table = self.transform(table)
         binned = [self.bin(column, table[column.name]) for column in self.modelled]
         codes = np.array([cells.codes for cells in binned], np.uint8).reshape(len(binned), len(table))
@@ -296,7 +289,7 @@ class Encoding:
         context: Mapping[str, pa.Array] | None = None,
         total: int | None = None,
     ) -> pa.Table:
-        """Drawn rows as a table. Fresh identifiers depend only on their row's number and on `key`.
+        """Turn drawn rows into a table. Fresh identifiers depend only on `row_numbers` and `key`.
 
         `context` has the true values of the context columns, of which `drawn` has only the codes.
         `total` counts the rows of the run, of which these are a range.
@@ -314,7 +307,7 @@ class Encoding:
     def values(
         self, drawn: Drawn, row_numbers: Longs, key: int, names: Collection[str], total: int | None = None
     ) -> dict[str, pa.Array]:
-        """The values of drawn rows in those of these columns that are not derived, with the placeholder."""
+        """Decode those of these columns that are not derived. Pooled levels stay the placeholder."""
         arrays, fresh = {}, self.fresh(row_numbers, key, total)
         for name in filter(self.index_of.__contains__, names):
             index = self.index_of[name]

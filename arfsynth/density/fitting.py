@@ -1,57 +1,151 @@
-"""The second pass over a table: the codes of a bounded, uniform sample of its rows, for the trees."""
+"""Fit a density in two passes over a table: one surveys its columns, and one bins its rows for the trees."""
 
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import partial
 from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 
+from arfsynth.columns.column import Column
+from arfsynth.columns.learning import learn_columns, warn_of_numbered_dates, widen_dictionaries
+from arfsynth.columns.protection import protect_layout
+from arfsynth.columns.survey import Survey, merge_surveys, survey_part
+from arfsynth.constraints.learning import learn_laws
+from arfsynth.constraints.rulebook import learn_rules
 from arfsynth.core.arrays import Array, Codes, Floats, Ints
-from arfsynth.core.executors import Executor, Progress
-from arfsynth.core.streams import Shuffle
-from arfsynth.density.encoding import Encoding
+from arfsynth.core.errors import DataError
+from arfsynth.core.executors import SILENT, Executor, Progress
+from arfsynth.core.settings import Settings
+from arfsynth.core.streams import Shuffle, branch
+from arfsynth.density.calibration import Calibration, folds, held_out_scores, spare_rows
+from arfsynth.density.density import Density
+from arfsynth.density.encoding import Encoding, in_forest_order
+from arfsynth.density.laws import calibrate_laws
+from arfsynth.forest.arf import fit_forest
 from arfsynth.forest.forde import FAMILIES
+from arfsynth.forest.forde.family import Fitting
 from arfsynth.forest.forde.leaves import Training
-from arfsynth.io import Part, Source
+from arfsynth.forest.forge import Scores
+from arfsynth.io.source import Part, Source
 
 
-class SharedTraining(NamedTuple):
-    """Training rows that stay with the executor's workers, and how many they are."""
+class Surveyed(NamedTuple):
+    """A table after the first pass over it."""
 
-    training: Training
-    rows: int
+    source: Source
+    seed: np.random.SeedSequence
+    survey: Survey
+    columns: Sequence[Column]
+    context: Collection[str] = ()
+    """The columns that will always be given."""
+    units: Ints | None = None
+    """The unit of each row, in the order of the survey's shuffle."""
 
-    def without(self, held_out: range, executor: Executor) -> Training:
-        """The rows outside a run, for tasks."""
-        rest: Training = executor.collect(itemgetter(0), _leave_out, [held_out], self.training)
-        return rest
+
+def survey_table(
+    source: Source,
+    settings: Settings,
+    executor: Executor,
+    progress: Progress = SILENT,
+    *,
+    held_out: int = 0,
+    context: Collection[str] = (),
+    units: Ints | None = None,
+) -> Surveyed:
+    """Count a table's values, and decide how each column is modelled.
+
+    `held_out` more rows were set aside. With `units`, a number for each row, k counts units and not rows.
+    """
+    if not source.rows:
+        raise DataError(f"{source.name} has no rows.")
+    if source.rows < settings.k_for():
+        left = f" once the checks have held out {held_out}" if held_out else ""
+        raise DataError(
+            f"{source.name} has {source.rows + held_out} rows, too few to hide any among "
+            f"k = {settings.k}{left}. Lower --k, or use --no-protect."
+        )
+    seed = np.random.SeedSequence(settings.seed)
+    surveys = executor.map(survey_part, source.parts(), source.rows, Shuffle(branch(seed, 0)))
+    survey = merge_surveys(progress.track(surveys, "Reading"))
+    if units is not None:
+        units = units[np.argsort(survey.shuffle.priorities(0, source.rows))]
+        survey = survey._replace(units=units[: len(survey.sample)])
+    columns = in_forest_order(learn_columns(survey, source.rows, settings, held_out))
+    return Surveyed(source, seed, survey, columns, context, units)
+
+
+def fit_density(
+    table: Surveyed,
+    settings: Settings,
+    executor: Executor,
+    progress: Progress = SILENT,
+    *,
+    calibrate: bool = False,
+) -> Density:
+    """Find the table's laws and fit its forest. `calibrate` adds percentiles, and changes nothing else."""
+    assert settings.epsilon is None, "a forest must never pass for private"
+    encoding = _learn_encoding(table, settings, executor)
+    sample = table.survey.sample
+    drawn = [c for c in encoding.columns[encoding.context :] if c.name in encoding.index_of]
+    warn_of_numbered_dates(drawn, sample, settings)
+    training = _bin_rows(table, encoding, executor, progress)
+    rows = next(executor.map(_count_rows, [None], training))
+
+    def fit_without(held_out: range, attempt: int, progress: Progress) -> Density:
+        whole = bool(encoding.context) or table.units is not None
+        plan = FAMILIES[settings.leaves].plan(
+            settings, rows - len(held_out), len(encoding.columns), context=encoding.context, whole=whole
+        )
+        rest = executor.collect(itemgetter(0), _leave_out, [held_out], training)
+        fitted = fit_forest(Fitting(rest, settings, plan, executor, progress), table.seed, attempt)
+        sizes = plan.min_leaf, plan.min_rows, table.source.rows
+        stored = encoding.settings, *sizes, encoding.layout, encoding.columns, *fitted
+        return Density(*stored, None, encoding.rulebook, encoding.context, lawbook=encoding.lawbook)
+
+    def score(fitted: Density, held_out: range) -> Scores:
+        observed = density.encoding.observe(sample[held_out.start : held_out.stop])
+        return held_out_scores(fitted.space, fitted.leaves, encoding.columns, observed)
+
+    needed = max(settings.min_rows or 1, settings.k)
+    spare = spare_rows(rows)[: min(len(sample), max(rows - needed, 0)) if settings.percentiles else 0]
+    density = calibrate_laws(fit_without(spare, 0, progress), sample, branch(table.seed, 3))
+    if not (calibrate and settings.percentiles):
+        return density
+    scores = [score(density, spare)] if spare else []
+    runs = [run for run in folds(rows, len(encoding.columns)) if rows - len(run) >= needed]
+    for attempt, run in enumerate(progress.track(runs, "Percentiles", len(runs)), 1):
+        scores.append(score(fit_without(run, attempt, SILENT), run))
+    return replace(density, calibration=Calibration.summarise(scores)) if scores else density
+
+
+def _learn_encoding(table: Surveyed, settings: Settings, executor: Executor) -> Encoding:
+    columns = tuple(table.columns)
+    layout = protect_layout(widen_dictionaries(table.source.layout, columns), columns, settings)
+    rulebook = None
+    if settings.rules:
+        rulebook, columns = learn_rules(table.source, table.survey, columns, settings, executor)
+    lawbook, columns = learn_laws(table.survey, columns, settings, table.context)
+    columns = in_forest_order(columns, table.context, lawbook.outputs if lawbook else ())
+    return Encoding(settings.for_model(), layout, columns, rulebook, len(table.context), lawbook)
+
+
+def _bin_rows(table: Surveyed, encoding: Encoding, executor: Executor, progress: Progress) -> Training:
+    """Bin a bounded, uniform sample that starts with the survey's. The result stays with the workers."""
+    rows = FAMILIES[encoding.settings.leaves].training_rows(encoding.settings, len(encoding.columns))
+    parts = progress.track(table.source.parts(), "Binning")
+    gather = partial(_gather, encoding, np.empty(0, np.int32) if table.units is None else table.units)
+    share = rows / table.source.rows
+    return executor.collect(gather, _bin_part, parts, executor.share(encoding), share, table.survey.shuffle)
 
 
 class _BinnedPart(NamedTuple):
-    """The rows of one part that are trained on."""
+    """The training rows of one part: their places in the shuffle, and their codes (columns, rows)."""
 
     priorities: Floats
     codes: Codes
     positions: list[Array]
-
-
-def encode_rows(
-    source: Source,
-    encoding: Encoding,
-    shuffle: Shuffle,
-    executor: Executor,
-    progress: Progress,
-    units: Ints | None = None,
-) -> SharedTraining:
-    """The first rows in the order of `shuffle`, so that they start with those of the survey's sample.
-
-    `units` are those of the table's rows, in that order too.
-    """
-    rows = FAMILIES[encoding.settings.leaves].training_rows(encoding.settings, len(encoding.columns))
-    parts, shared = progress.track(source.parts(), "Binning"), executor.share(encoding)
-    gather = partial(_gather, encoding, np.empty(0, np.int32) if units is None else units)
-    training = executor.collect(gather, _bin_part, parts, shared, rows / source.rows, shuffle)
-    return SharedTraining(training, next(executor.map(_count_rows, [None], training)))
 
 
 def _bin_part(part: Part, encoding: Encoding, share: float, shuffle: Shuffle) -> _BinnedPart:

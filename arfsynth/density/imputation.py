@@ -18,7 +18,7 @@ from arfsynth.columns.scales import CategoryScale, is_missing
 from arfsynth.constraints.kinds import Constraint, Derivation, Implication, is_true
 from arfsynth.core.arrays import Bools, plain, value_type
 from arfsynth.density.completion import blank_rows, complete, keep_laws
-from arfsynth.density.conditions import RowConditions
+from arfsynth.density.conditions import conditions_of
 from arfsynth.density.density import Density
 from arfsynth.density.queries import (
     Queries,
@@ -36,31 +36,35 @@ _TRIES = 256
 class Imputation:
     """A table with some of the model's columns, whose missing cells in the `chosen` ones are open."""
 
-    def __init__(
-        self, model: Density, conditions: RowConditions, table: pa.Table, chosen: Collection[str]
-    ) -> None:
-        self._model, self._conditions, self._count = model, conditions, len(table)
-        self._encoding = model.encoding
+    def __init__(self, density: Density, table: pa.Table, chosen: Collection[str]) -> None:
+        self._density = density
+        self._conditions = conditions = conditions_of(density.encoding)
+        self._count = len(table)
+        self._encoding = density.encoding
         self.values = {name: table[name].combine_chunks() for name in table.column_names}
         self.open = {name: is_missing(table[name]) for name in chosen}
         self.remarks: Counter[str] = Counter()
         self._checks = [check for check in conditions.checks if self._has(check.columns)]
-        self._derived = [name for name in model.encoding.rules.derivations if name in self.open]
+        self._derived = [name for name in density.encoding.rules.derivations if name in self.open]
         self._drawn = [
             name
             for name in chosen
-            if model.encoding.role(name) in ("modelled", "grouped")
-            and real_values(model.columns[model.encoding.index_of[name]]).shares.any()
+            if density.encoding.role(name) in ("modelled", "grouped")
+            and real_values(density.columns[density.encoding.index_of[name]]).shares.any()
         ]
 
-    def fill(self, best: bool, rng: np.random.Generator) -> None:
-        """Fill `values` with draws or best guesses, as far as the rules allow."""
+    def fill(self, best: bool, rng: np.random.Generator, optional: Collection[str] = ()) -> None:
+        """Fill `values` with draws or best guesses, as far as the rules allow.
+
+        In the `optional` columns, "missing" is an answer like any other.
+        """
         self._remark_on_levels()
         self._pass(self._unfilled(self._drawn), best, rng, first=True)
-        self._pass(self._owed(), best, rng)
-        if best and (self._checks or self._model.lawbook):  # Where a guess breaks a rule, draws may not.
+        self.open |= dict.fromkeys(optional, np.zeros(self._count, bool))
+        self._pass(self._pending(), best, rng)
+        if best and (self._checks or self._density.lawbook):  # Where a guess breaks a rule, draws may not.
             for _ in range(2):
-                self._pass(self._owed(), False, rng)
+                self._pass(self._pending(), False, rng)
         for name, rows in self._unfilled(self._derived).items():
             if self._has([name]):
                 self._put(name, rows, self._table([name])[name].combine_chunks())
@@ -69,42 +73,47 @@ class Imputation:
     def _pass(
         self, asked: dict[str, Bools], best: bool, rng: np.random.Generator, first: bool = False
     ) -> None:
-        model, rows = self._model, np.flatnonzero(np.any([np.zeros(self._count), *asked.values()], axis=0))
+        density, rows = (
+            self._density,
+            np.flatnonzero(np.any([np.zeros(self._count), *asked.values()], axis=0)),
+        )
         if not len(rows):
             return
         derived = self._unfilled(self._derived)
         known = {name: ~(asked | derived).get(name, np.zeros(self._count, bool)) for name in self.values}
         queries = solve_inputs(
-            model.encoding, Queries(self._count, self.values, known, {} if first else asked).take(rows)
+            density.encoding, Queries(self._count, self.values, known, {} if first else asked).take(rows)
         )
-        evidence, unseen = evidence_of(model.encoding, queries, self._conditions.regions)
+        evidence, unseen = evidence_of(density.encoding, queries, self._conditions.regions)
         if best:
-            drawn, possible = guess(model.space, model.leaves, evidence, rng)
-            possible &= keep_laws(model.encoding, queries, np.arange(len(rows)), drawn, rng, exceptions=False)
+            drawn, possible = guess(density.space, density.leaves, evidence, rng)
+            possible &= keep_laws(
+                density.encoding, queries, np.arange(len(rows)), drawn, rng, exceptions=False
+            )
         else:
             once = np.ones(len(rows), np.int64)
-            drawn, possible = complete(model, self._conditions, queries, evidence, once, rng, tries=_TRIES)
+            drawn, possible = complete(density, self._conditions, queries, evidence, once, rng, tries=_TRIES)
         spread = np.zeros(self._count, np.int64)
         spread[rows] = np.arange(len(rows))
-        for name, values in model.encoding.values(drawn, rows, 0, asked).items():
-            index = model.encoding.index_of[name]
-            column = model.columns[index]  # A law may give a number beyond the range.
+        for name, values in density.encoding.values(drawn, rows, 0, asked).items():
+            index = density.encoding.index_of[name]
+            column = density.columns[index]  # A law may give a number beyond the range.
             is_real = real_values(column).contains(
                 drawn.codes[index], column.bins.clip(drawn.positions[index])
             )
-            is_real &= possible & ~unseen[index] if index in model.encoding.groups else possible
+            is_real &= possible & ~unseen[index] if index in density.encoding.groups else possible
             self._put(name, asked[name] & is_real[spread], values.take(spread))
             solved = asked[name] & queries.known[name][spread]
             self._put(name, solved, queries.values[name].take(spread))
         self._retract(asked, best)
         for index, is_new in unseen.items() if first else ():
-            name = model.columns[index].name
+            name = density.columns[index].name
             if name in queries.values:
                 count = int((is_new & ~is_missing(queries.values[name])).sum())
                 self.remarks[f"{name!r} has a value new to the model, which is left out as evidence"] += count
 
     def _retract(self, filled: dict[str, Bools], best: bool) -> None:
-        """Empty again, one at a time, the cells that make their row break a rule.
+        """Empty again, one at a time, the filled cells that make their row break a rule.
 
         A derivation may then be solved for the one cell. Guesses seldom allow that, so they all go.
         """
@@ -115,21 +124,21 @@ class Imputation:
                 if broken.any() and not (best and isinstance(check, Derivation)):
                     broken = ~self._passes(check)
 
-    def _owed(self) -> dict[str, Bools]:
-        """The open cells that are still missing, less those that a rule wants so."""
-        owed = self._unfilled(self._drawn)
+    def _pending(self) -> dict[str, Bools]:
+        """Mark the open cells that are still missing, less those that a rule or a law keeps missing."""
+        pending = self._unfilled(self._drawn)
         for check in self._checks:
-            for name in set(check.columns) & owed.keys() - check.values_read:
+            for name in set(check.columns) & pending.keys() - check.values_read:
                 table = self._table(check.columns)
                 filled = table.set_column(check.columns.index(name), name, pa.repeat(True, self._count))
-                owed[name] = owed[name] & (check.passes(filled) | ~check.passes(table))
-        for law, rows in self._wanted_missing(dict(owed)):
-            owed[law.column] = owed[law.column] & ~rows
-        return owed
+                pending[name] = pending[name] & (check.passes(filled) | ~check.passes(table))
+        for law, rows in self._wanted_missing(dict(pending)):
+            pending[law.column] = pending[law.column] & ~rows
+        return pending
 
     def _wanted_missing(self, unfilled: dict[str, Bools]) -> Iterator[tuple[Implication, Bools]]:
-        """Each law that keeps some of these cells missing, and its rows. An open premise may yet change."""
-        for law in self._model.lawbook.laws if self._model.lawbook else ():
+        """Yield each law that keeps some of these cells missing, with its rows."""
+        for law in self._density.lawbook.laws if self._density.lawbook else ():
             if (
                 isinstance(law, Implication)
                 and law.missing
@@ -141,8 +150,8 @@ class Imputation:
                 yield law, unfilled[law.column] & premised
 
     def _remark_on_levels(self) -> None:
-        """Real rows have rare levels. Far more of them than the model saw suggests another spelling."""
-        for column in self._model.columns:
+        """Note a column with far more unknown levels than the fit saw: it may be spelled otherwise."""
+        for column in self._density.columns:
             name, bins, scale = column.name, column.bins, column.scale
             if isinstance(scale, CategoryScale) and scale.pooled and name in self.values:
                 unknown = int(column.encode(self.values[name], self._encoding.type_of(column)).inexact.sum())
@@ -152,12 +161,12 @@ class Imputation:
                     self.remarks[remark] += unknown
 
     def _remark(self) -> None:
-        owed = self._owed()
+        pending = self._pending()
         for name, rows in self._unfilled(self.open).items():
             if name in self._encoding.identifiers:
                 cause = "it is an identifier"
-            elif name in owed:
-                rows, cause = owed[name], "no value was found that keeps the rules"
+            elif name in pending:
+                rows, cause = pending[name], "no value was found that keeps the rules"
             else:
                 cause = (
                     "the model has no values of it"
@@ -188,27 +197,32 @@ class Imputation:
         return check.passes(self._table(check.columns))
 
     def _table(self, names: Collection[str]) -> pa.Table:
-        """These columns as they stand, in the model's types, with open derived cells computed."""
-        model, arrays, known = self._model, {}, {}
-        for name in model.encoding.rules.needed_for(names) & self.values.keys():
+        """Assemble these columns as they stand, in the density's types, with open derived cells computed."""
+        density, arrays, known = self._density, {}, {}
+        for name in density.encoding.rules.needed_for(names) & self.values.keys():
             known[name] = ~self.open.get(name, np.zeros(self._count, bool))
-            if name not in model.encoding.rules.derivations:
+            if name not in density.encoding.rules.derivations:
                 arrays[name], known[name] = self._blank(name), np.ones(self._count, bool)
-        return with_known(model.encoding, arrays, Queries(self._count, self.values, known), names)
+        return with_known(density.encoding, arrays, Queries(self._count, self.values, known), names)
 
     def _blank(self, name: str) -> pa.Array:
-        """Missing cells, with the model's order of levels where that matters."""
-        type = self._model.layout.schema.field(name).type
+        """Make a column of missing cells, with the density's order of levels where that matters."""
+        type = self._density.layout.schema.field(name).type
         if not (pa.types.is_dictionary(type) and type.ordered) or name in self._encoding.identifiers:
             return pa.nulls(self._count, value_type(type))
-        blank = blank_rows(self._model, self._count)
+        blank = blank_rows(self._density, self._count)
         return self._encoding.values(blank, np.zeros(0, np.int64), 0, [name])[name]
 
     def _put(self, name: str, rows: Bools, values: pa.Array) -> None:
-        if not rows.any():
-            return
-        base, values = self.values[name], plain(values)
-        type = value_type(base.type)
-        if pa.types.is_integer(type) and pa.types.is_floating(values.type):
-            values = pc.round(pc.if_else(pc.is_finite(values), values, None))
-        self.values[name] = replace_cells(base, rows, values.cast(type, safe=pa.types.is_integer(type)))
+        self.values[name] = fill_cells(self.values[name], rows, values)
+
+
+def fill_cells(base: pa.Array, rows: Bools, values: pa.Array) -> pa.Array:
+    """Put `values` into these rows of a column, rounded if it holds integers."""
+    if not rows.any():
+        return base
+    values = plain(values)
+    type = value_type(base.type)
+    if pa.types.is_integer(type) and pa.types.is_floating(values.type):
+        values = pc.round(pc.if_else(pc.is_finite(values), values, None))
+    return replace_cells(base, rows, values.cast(type, safe=pa.types.is_integer(type)))

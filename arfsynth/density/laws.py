@@ -26,47 +26,49 @@ _LEAST_LEVEL_ROWS = 40
 _VANISHING = 0.8  # Of a level's share.
 
 
-def calibrate_laws(model: Density, sample: pa.Table, seed: np.random.SeedSequence) -> Density:
+def calibrate_laws(density: Density, sample: pa.Table, seed: np.random.SeedSequence) -> Density:
     """The model with each step's exempt share, and the share of draws that pass. `sample` has real rows."""
-    rng, book = np.random.default_rng(seed), model.lawbook
-    most = max(_MOST_CELLS // len(model.columns), 2_000)
+    rng, book = np.random.default_rng(seed), density.lawbook
+    most = max(_MOST_CELLS // len(density.columns), 2_000)
     if book:
-        drawn, rows = _pilot(model, sample, min(_PILOT_ROWS, most), rng)
+        drawn, rows = _pilot(density, sample, min(_PILOT_ROWS, most), rng)
         repaired = (step.changes for step in book.steps if isinstance(step, Repair))
         unrepaired = {name: rows.drawn(name)[0].copy() for name in repaired}
         book, rejections = book.calibrated(rows, rng)
         steps, kept = list(book.steps), ~rows.rejected
         for place, (step, rejected) in enumerate(zip(book.steps, rejections, strict=True)):
-            steps[place] = _judged(model, step, drawn, kept, rejected)
+            steps[place] = _judged(density, step, drawn, kept, rejected)
             kept = kept & ~rejected if steps[place] is step else kept
-        _judge_repairs(model, unrepaired, rows, kept)
+        _judge_repairs(density, unrepaired, rows, kept)
         book, passing = Lawbook(tuple(steps)), kept.mean()
         if (needed := int(passing * (1 - passing) / _PASSING_ERROR**2)) > len(kept):
-            passing = book.keep(_pilot(model, sample, min(needed, most), rng)[1], rng).mean()
-        model = replace(model, lawbook=replace(book, passing=max(float(passing), 1e-3)))
-    if model.rulebook and not model.context:
-        _judge_rules(model, sample, min(_PILOT_ROWS, most), rng)
-    return model
+            passing = book.keep(_pilot(density, sample, min(needed, most), rng)[1], rng).mean()
+        density = replace(density, lawbook=replace(book, passing=max(float(passing), 1e-3)))
+    if density.rulebook and not density.context:
+        _judge_rules(density, sample, min(_PILOT_ROWS, most), rng)
+    return density
 
 
-def _pilot(model: Density, sample: pa.Table, count: int, rng: np.random.Generator) -> tuple[Drawn, DrawnRows]:
+def _pilot(
+    density: Density, sample: pa.Table, count: int, rng: np.random.Generator
+) -> tuple[Drawn, DrawnRows]:
     """Draws to which no law has been applied. Any context is that of real rows."""
-    encoding, known = model.encoding, {}
-    if model.context:
+    encoding, known = density.encoding, {}
+    if density.context:
         real = sample.select([column.name for column in encoding.given]).take(np.arange(count) % len(sample))
         known = {
             name: KnownCells(real[name].combine_chunks(), np.ones(count, bool)) for name in real.column_names
         }
         context = encoding.context_codes({name: cells.values for name, cells in known.items()})
-        drawn = forge_given(model.space, model.leaves, context, rng)
+        drawn = forge_given(density.space, density.leaves, context, rng)
     else:
-        drawn = forge(model.space, model.leaves, count, rng)
+        drawn = forge(density.space, density.leaves, count, rng)
     return drawn, DrawnRows(encoding.slots, drawn, known)
 
 
-def _judged(model: Density, step: AnyStep, drawn: Drawn, among: Bools, rejected: Bools) -> AnyStep:
+def _judged(density: Density, step: AnyStep, drawn: Drawn, among: Bools, rejected: Bools) -> AnyStep:
     """The step or, if a law that nobody asked for would cost the table its shape, one that lets it go."""
-    if not (law := step.kept) or not (moves := dict(_moves(model, drawn, among, rejected))):
+    if not (law := step.kept) or not (moves := dict(_moves(density, drawn, among, rejected))):
         return step
     if isinstance(step, Rejection) and not law.declared and max(moves.values()) > _INTOLERABLE:
         warn(f"the law {law.text!r} is not kept, since that would distort {listed(moves)}.")
@@ -76,10 +78,10 @@ def _judged(model: Density, step: AnyStep, drawn: Drawn, among: Bools, rejected:
     return step
 
 
-def _judge_repairs(model: Density, unrepaired: Mapping[str, Array], rows: DrawnRows, kept: Bools) -> None:
+def _judge_repairs(density: Density, unrepaired: Mapping[str, Array], rows: DrawnRows, kept: Bools) -> None:
     """A repair only ever adds gaps or zeros, which shows where the trees could not learn its premise."""
     gains = {}
-    for name in (name for name in unrepaired if name in model.layout.columns):
+    for name in (name for name in unrepaired if name in density.layout.columns):
         size, codes = rows.slots[name].column.bins.size, (unrepaired[name], rows.drawn(name)[0][kept])
         before, after = (np.bincount(each, minlength=size) / max(len(each), 1) for each in codes)
         gains[name] = (after - before).max()
@@ -90,14 +92,14 @@ def _judge_repairs(model: Density, unrepaired: Mapping[str, Array], rows: DrawnR
         )
 
 
-def _judge_rules(model: Density, sample: pa.Table, count: int, rng: np.random.Generator) -> None:
+def _judge_rules(density: Density, sample: pa.Table, count: int, rng: np.random.Generator) -> None:
     """What no step keeps, such as a rule about a derived column, is left to rejection as well."""
-    encoding, (drawn, rows) = model.encoding, _pilot(model, sample, count, rng)
-    lawful = model.lawbook.keep(rows, rng) if model.lawbook else np.ones(count, bool)
+    encoding, (drawn, rows) = density.encoding, _pilot(density, sample, count, rng)
+    lawful = density.lawbook.keep(rows, rng) if density.lawbook else np.ones(count, bool)
     table = encoding.decode(drawn, np.zeros(count, np.int64), 0)
     for check in encoding.rules.parts:
         # A rule about one column is meant to move it.
-        if len(check.columns) > 1 and (moves := dict(_moves(model, drawn, lawful, ~check.passes(table)))):
+        if len(check.columns) > 1 and (moves := dict(_moves(density, drawn, lawful, ~check.passes(table)))):
             warn(f"{check.title} {_distortion(moves)}")
 
 
@@ -106,15 +108,18 @@ def _distortion(moves: dict[str, float]) -> str:
     return f"is kept by drawing again, which moves the distribution of {name!r} by {moves[name]:.0%}."
 
 
-def _moves(model: Density, drawn: Drawn, among: Bools, rejected: Bools) -> Iterator[tuple[str, float]]:
+def _moves(density: Density, drawn: Drawn, among: Bools, rejected: Bools) -> Iterator[tuple[str, float]]:
     """The columns whose distribution changes noticeably without the rejected rows, and by how much."""
     if (among & rejected).sum() < _LEAST_LEVEL_ROWS:
         return
-    for index, column in list(enumerate(model.encoding.modelled))[model.context :]:
+    for index, column in list(enumerate(density.encoding.modelled))[density.context :]:
         codes = drawn.codes[index]
         before = np.bincount(codes[among], minlength=column.bins.size)
         after = np.bincount(codes[among & ~rejected], minlength=column.bins.size)
-        if column.name in model.layout.columns and (move := _move(column.bins, before, after)) > _NOTICEABLE:
+        if (
+            column.name in density.layout.columns
+            and (move := _move(column.bins, before, after)) > _NOTICEABLE
+        ):
             yield column.name, move
 
 

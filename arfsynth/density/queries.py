@@ -33,6 +33,7 @@ class Queries:
 
     @classmethod
     def fixing(cls, table: pa.Table, names: Collection[str]) -> "Queries":
+        """Make a query of each row, in which these columns are known."""
         values = {name: table[name].combine_chunks() for name in names}
         return cls(len(table), values, dict.fromkeys(names, np.ones(len(table), bool)))
 
@@ -40,7 +41,7 @@ class Queries:
         return self.known.get(name, np.zeros(self.count, bool))
 
     def cells(self, rows: Longs, names: Collection[str]) -> dict[str, KnownCells]:
-        """What is known of these columns in these queries."""
+        """Select the known cells of these columns in these queries."""
         known = self.known.keys() & names
         return {name: KnownCells(self.values[name].take(rows), self.known[name][rows]) for name in known}
 
@@ -56,7 +57,7 @@ class Queries:
 def evidence_of(
     encoding: Encoding, queries: Queries, regions: Mapping[int, Region], *, keep_unseen: bool = False
 ) -> tuple[Evidence, dict[int, Bools]]:
-    """The evidence that queries give and, by column, the queries whose cell the model never saw.
+    """Turn queries into evidence. Also returns, by column, the queries whose cell the density never saw.
 
     A known cell is fixed, unless it is such a cell or an identifier.
     """
@@ -103,7 +104,7 @@ def evidence_of(
 
 
 def _with_residuals(encoding: Encoding, queries: Queries) -> Queries:
-    """Where all of a law's cells are known, its residual is evidence in place of its output.
+    """Put a law's residual in place of its output, in the queries that know all of the law's cells.
 
     Where only the output is known, the forest's own draw of that column stands in for it.
     """
@@ -124,7 +125,7 @@ def _with_residuals(encoding: Encoding, queries: Queries) -> Queries:
 
 
 def real_values(column: Column) -> Region:
-    """All but the missing cell and the placeholder."""
+    """Make the region of all of a column's values but the missing cell and the placeholder."""
     bins, scale = column.bins, column.scale
     if isinstance(scale, CategoryScale) and scale.pooled:
         return Region.of_points(bins, bins.atoms[bins.atoms != scale.positions[-1]])
@@ -134,7 +135,7 @@ def real_values(column: Column) -> Region:
 def _matches(
     group: Combinations, queries: Queries, allowed: Longs, among: Bools
 ) -> tuple[list[Longs], Longs]:
-    """The distinct sets of combinations that queries allow, and the set of each query, or -1 for all."""
+    """List the distinct sets of combinations that queries allow, and each query's set, or -1 for all."""
     asked: Ints = np.full((len(group.members), queries.count), _ANY, np.int32)
     for of_member, name in zip(asked, group.members, strict=True):
         if name in queries.wanted:
@@ -158,7 +159,7 @@ def _matches(
 def with_known(
     encoding: Encoding, arrays: dict[str, pa.Array], queries: Queries, names: Collection[str]
 ) -> pa.Table:
-    """These columns: each known cell as it is, and the others from `arrays` or derived."""
+    """Assemble these columns: each known cell as it is, and the others from `arrays` or derived."""
     needed = encoding.rules.needed_for(names)
     done = {name: _overlaid(name, values, queries) for name, values in arrays.items() if name in needed}
     for name in filter(needed.__contains__, encoding.rules.derivations):
@@ -173,7 +174,7 @@ def _overlaid(name: str, values: pa.Array, queries: Queries) -> pa.Array:
 
 
 def replace_cells(base: pa.Array, where: Bools, values: pa.Array) -> pa.Array:
-    """`base` with some cells from `values`. A dictionary keeps its order, and gets new levels at its end."""
+    """Take some cells from `values`. A dictionary keeps its order, and gets new levels at its end."""
     old = plain(base)
     merged = pc.if_else(where, values.cast(old.type), old)
     if not pa.types.is_dictionary(base.type):
@@ -186,7 +187,7 @@ def replace_cells(base: pa.Array, where: Bools, values: pa.Array) -> pa.Array:
 
 
 def solve_inputs(encoding: Encoding, queries: Queries) -> Queries:
-    """The queries, with each open cell filled in that follows from a derived cell and its other inputs."""
+    """Fill in each open cell that follows from a derived cell and that cell's other inputs."""
     schema = encoding.layout.schema
     for rule in reversed(encoding.rules.derivations.values()):
         names = rule.columns
@@ -213,7 +214,7 @@ def solve_inputs(encoding: Encoding, queries: Queries) -> Queries:
 
 
 def _on_grid(encoding: Encoding, name: str, values: pa.Array) -> pa.Array:
-    """Floats rounded as their column's values are: 68.4 / 3 is a little off 22.8."""
+    """Round floats as their column's values are rounded: 68.4 / 3 is a little off 22.8."""
     if not pa.types.is_floating(values.type) or name not in encoding.index_of:
         return values
     column = encoding.columns[encoding.index_of[name]]

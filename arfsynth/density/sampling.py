@@ -1,12 +1,8 @@
-"""Cut a table's parts into tasks, and gather what the tasks have to say about its cells.
-
-Synthetic rows that keep rules and conditions: so many in all, or by class.
-
-Synthetic rows for each row of a table that fixes some columns.
-"""
+"""Draw a density's rows in blocks, under any conditions, class shares or given cells."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import chain, pairwise
 from typing import Any, NamedTuple, TypeAlias
 
@@ -31,6 +27,62 @@ Remarks: TypeAlias = Counter[str]
 """Warnings, each with the number of rows that it is about."""
 
 _MOST_WARNINGS = 10
+_GIVEN_ROWS = 16_384
+
+
+@dataclass(frozen=True)
+class RowRequest:
+    """Which rows to draw: `count` of them or, with a `given` table, `per_row` for each of its rows."""
+
+    count: int
+    where: Sequence[str] = ()
+    balance: str | None = None
+    shares: Mapping[Any, float] = field(default_factory=dict)
+    given: Source | None = None
+    per_row: int = 1
+    verbatim: bool = False
+    """Whether the given columns that the density lacks are copied as text."""
+
+    @property
+    def fixed(self) -> list[str]:
+        """The columns whose values the request decides."""
+        return [*filter(None, [self.balance]), *(self.given.schema.names if self.given else ())]
+
+    def schema(self, own: pa.Schema) -> pa.Schema:
+        """Put the given table's other columns before a table's `own`."""
+        extra = [field for field in self.given.schema if field.name not in own.names] if self.given else []
+        return pa.schema(extra + list(own)) if extra else own
+
+
+def sample_rows(
+    density: Density, request: RowRequest, seed: np.random.SeedSequence, executor: Executor, prepare: Prepare
+) -> Iterator[Any]:
+    """Draw the rows in blocks. Each has a seed of its own, so they do not depend on the executor."""
+    encoding, count, given = density.encoding, request.count, request.given
+    size = encoding.block_rows
+    encoding.check_capacity(count, given.schema.names if given else ())
+    if not (request.where or request.fixed or density.rulebook):
+        blocks = (range(start, min(start + size, count)) for start in range(0, max(count, 1), size))
+        return executor.map(_plain_block, blocks, executor.share(density), count, seed, prepare)
+    conditions = conditions_of(encoding, request.where)
+    sampler = executor.share(ConditionalSampler(density, conditions, seed))
+    if given:
+        _check_columns(density, given)
+        runs = slices(given, min(_GIVEN_ROWS, size), request.per_row)
+        results = executor.map(_given_block, runs, sampler, given.name, replace(request, given=None), prepare)
+        return with_warnings(results, given.name)
+    quotas = request.balance and quotas_of(encoding, conditions, request.balance, request.shares, count)
+    stride = max(-(-count // size), 1)
+    dealt = (range(block, count, stride) for block in range(stride))
+    return executor.map(_where_block, dealt, sampler, quotas or None, prepare)
+
+
+def _plain_block(
+    block: range, density: Density, total: int, seed: np.random.SeedSequence, prepare: Prepare
+) -> Any:
+    drawn = density.draw(len(block), np.random.default_rng(branch(seed, block.start)))
+    numbers = np.arange(block.start, block.stop)
+    return prepare(density.encoding.decode(drawn, numbers, identifier_key(seed), total=total), block.start)
 
 
 class PartSlice(NamedTuple):
@@ -41,17 +93,23 @@ class PartSlice(NamedTuple):
     """Counted from the start of the output."""
 
 
-def slices(source: Source, size: int, per_row: int = 1) -> Iterator[PartSlice]:
-    """Runs of at most `size` rows, where each of the source's rows leads to `per_row` of them."""
+def spans(source: Source) -> Iterator[tuple[Part, range]]:
+    """Yield each part with the numbers of its rows, without reading it."""
     for part, following in pairwise(chain(source.parts(), [None])):
         assert part is not None
-        stop = (source.rows if following is None else following.offset) * per_row
-        for start in range(part.offset * per_row, stop, size):
+        yield part, range(part.offset, source.rows if following is None else following.offset)
+
+
+def slices(source: Source, size: int, per_row: int = 1) -> Iterator[PartSlice]:
+    """Cut a source into tasks of at most `size` output rows, where each of its rows leads to `per_row`."""
+    for part, span in spans(source):
+        stop = span.stop * per_row
+        for start in range(span.start * per_row, stop, size):
             yield PartSlice(part, range(start, min(start + size, stop)))
 
 
 def with_warnings(results: Iterable[tuple[Any, Remarks]], name: str) -> Iterator[Any]:
-    """The batches, and after the last of them one warning for each remark."""
+    """Yield the batches, and after the last of them warn once of each remark."""
     remarks: Remarks = Counter()
     for batch, of_batch in results:
         remarks += of_batch
@@ -66,13 +124,9 @@ def with_warnings(results: Iterable[tuple[Any, Remarks]], name: str) -> Iterator
 class ConditionalSampler(NamedTuple):
     """What all blocks of a run share."""
 
-    model: Density
+    density: Density
     conditions: RowConditions
     seed: np.random.SeedSequence
-
-    @classmethod
-    def of(cls, model: Density, where: Sequence[str], seed: int | None) -> "ConditionalSampler":
-        return cls(model, conditions_of(model.encoding, where), np.random.SeedSequence(seed))
 
     def rows(
         self,
@@ -83,14 +137,19 @@ class ConditionalSampler(NamedTuple):
         total: int,
         rng: np.random.Generator,
     ) -> pa.Table:
-        """A row for each entry of `query`. Identifiers are made last, so rejection cannot disturb them."""
-        (model, conditions, seed), counts = self, np.bincount(query, minlength=queries.count)
-        drawn = complete(model, conditions, queries, evidence, counts, rng).drawn
+        """Draw a row for each entry of `query`, as the rows from `start` on of `total`.
+
+        Identifiers are made last, so that rejection cannot disturb them.
+        """
+        (density, conditions, seed), counts = self, np.bincount(query, minlength=queries.count)
+        drawn = complete(density, conditions, queries, evidence, counts, rng).drawn
         if np.any(np.diff(query) < 0):
             drawn = drawn.take(np.argsort(np.argsort(query, kind="stable")))
-        schema, numbers = model.layout.schema, np.arange(start, start + len(query))
-        given = {name for name in model.encoding.identifiers if name in queries.known}
-        arrays = model.encoding.values(drawn, numbers, identifier_key(seed), set(schema.names) - given, total)
+        schema, numbers = density.layout.schema, np.arange(start, start + len(query))
+        given = {name for name in density.encoding.identifiers if name in queries.known}
+        arrays = density.encoding.values(
+            drawn, numbers, identifier_key(seed), set(schema.names) - given, total
+        )
         arrays |= {name: pa.nulls(len(query), schema.field(name).type) for name in given}
         table = self._with_substitutes(arrays, queries.take(query), numbers)
         for check in conditions.checks if queries.known else ():
@@ -99,8 +158,8 @@ class ConditionalSampler(NamedTuple):
         return table
 
     def _with_substitutes(self, arrays: dict[str, pa.Array], known: Queries, numbers: Longs) -> pa.Table:
-        """The rows passed their checks with the placeholder. It stays where a made-up value would fail."""
-        encoding, names = self.model.encoding, self.model.layout.schema.names
+        """Make up the pooled levels, except in rows where that would fail a check."""
+        encoding, names = self.density.encoding, self.density.layout.schema.names
         fresh = encoding.fresh(numbers, identifier_key(self.seed))
         table = with_known(encoding, fresh.substitute(arrays), known, names)
         if self.conditions.checks and any(column.substitute for column in encoding.columns):
@@ -110,25 +169,9 @@ class ConditionalSampler(NamedTuple):
         return table
 
 
-def generate_where(
-    sampler: ConditionalSampler,
-    rows: int,
-    balance: str | None,
-    shares: Mapping[Any, float],
-    executor: Executor,
-    prepare: Prepare,
-) -> Iterator[Any]:
-    """Exactly `rows` rows, in blocks."""
-    encoding = sampler.model.encoding
-    quotas = None if balance is None else quotas_of(encoding, sampler.conditions, balance, shares, rows)
-    blocks = max(-(-rows // encoding.block_rows), 1)
-    dealt = (range(block, rows, blocks) for block in range(blocks))
-    return executor.map(_where_block, dealt, executor.share(sampler), quotas, prepare)
-
-
 def _where_block(dealt: range, sampler: ConditionalSampler, quotas: Quotas | None, prepare: Prepare) -> Any:
-    """One block. `dealt` are its places among all rows sorted by class, so it has its part of each."""
-    model, conditions, seed = sampler
+    """Draw one block. `dealt` are its places among all rows sorted by class, so it has some of each."""
+    density, conditions, seed = sampler
     rng, (size, longer) = np.random.default_rng(branch(seed, dealt.start)), divmod(dealt.stop, dealt.step)
     start = dealt.start * size + min(dealt.start, longer)
     queries, query = Queries(1), np.zeros(len(dealt), np.int64)
@@ -136,15 +179,17 @@ def _where_block(dealt: range, sampler: ConditionalSampler, quotas: Quotas | Non
         queries = Queries.fixing(pa.table({quotas.column: quotas.classes}), [quotas.column])
         query = rng.permutation(np.searchsorted(offsets(quotas.rows), np.asarray(dealt), "right") - 1)
     try:
-        evidence = evidence_of(model.encoding, queries, with_margins(model.encoding, conditions.regions))[0]
+        evidence = evidence_of(density.encoding, queries, with_margins(density.encoding, conditions.regions))[
+            0
+        ]
         table = sampler.rows(queries, evidence, query, start, dealt.stop, rng)
     except Unmet as unmet:
         of_class = f" with {quotas.column} = {quotas.classes[unmet.query].as_py()!r}" if quotas else ""
-        raise DataError(explained(unmet, of_class)) from None
+        raise DataError(_explained(unmet, of_class)) from None
     return prepare(table, start)
 
 
-def explained(unmet: Unmet, of_query: str) -> str:
+def _explained(unmet: Unmet, of_query: str) -> str:
     what = titles(unmet.checks) or "the rules"
     if not unmet.tried:
         return f"no row{of_query} can satisfy {what}."
@@ -154,38 +199,8 @@ def explained(unmet: Unmet, of_query: str) -> str:
     )
 
 
-_GIVEN_ROWS = 16_384
-
-
-def given_schema(model: Density, source: Source) -> pa.Schema:
-    """The model's columns, after any others that the given table has."""
-    schema = model.layout.schema
-    extra = [field for field in source.schema if field.name not in schema.names]
-    return pa.schema(extra + list(schema)) if extra else schema
-
-
-def generate_given(
-    sampler: ConditionalSampler,
-    source: Source,
-    per_row: int,
-    verbatim: bool,
-    executor: Executor,
-    prepare: Prepare,
-) -> Iterator[Any]:
-    """`per_row` rows for each row of the source, in its order. `verbatim` keeps other columns as text."""
-    model = sampler.model
-    _check_columns(model, source)
-    total = source.rows * per_row
-    model.encoding.check_capacity(total, source.schema.names)
-    runs = slices(source, min(_GIVEN_ROWS, model.encoding.block_rows), per_row)
-    blocks = executor.map(
-        _given_block, runs, executor.share(sampler), source.name, per_row, total, verbatim, prepare
-    )
-    return with_warnings(blocks, source.name)
-
-
-def _check_columns(model: Density, source: Source) -> None:
-    names = model.layout.schema.names
+def _check_columns(density: Density, source: Source) -> None:
+    names = density.layout.schema.names
     extra = [name for name in source.schema.names if name not in names]
     absent = [name for name in names if name not in source.schema.names]
     for name in extra:
@@ -196,39 +211,38 @@ def _check_columns(model: Density, source: Source) -> None:
 
 
 def _given_block(
-    run: PartSlice,
-    sampler: ConditionalSampler,
-    name: str,
-    per_row: int,
-    total: int,
-    verbatim: bool,
-    prepare: Prepare,
+    run: PartSlice, sampler: ConditionalSampler, name: str, request: RowRequest, prepare: Prepare
 ) -> tuple[Any, Remarks]:
-    (model, conditions, seed), row = sampler, np.arange(run.rows.start, run.rows.stop) // per_row
-    query, rows = row - row[0], slice(row[0] - run.part.offset, row[-1] - run.part.offset + 1)
-    given, names = run.part.read()[rows], model.layout.schema.names
+    density, conditions, seed = sampler
+    row = np.arange(run.rows.start, run.rows.stop) // request.per_row
+    query = row - row[0]
+    rows = slice(row[0] - run.part.offset, row[-1] - run.part.offset + 1)
+    given = run.part.read()[rows]
+    names = density.layout.schema.names
     queries = Queries.fixing(given, [column for column in given.column_names if column in names])
-    solved = solve_inputs(model.encoding, queries)
-    evidence, unseen = evidence_of(model.encoding, solved, conditions.regions)
+    solved = solve_inputs(density.encoding, queries)
+    evidence, unseen = evidence_of(density.encoding, solved, conditions.regions)
     rng = np.random.default_rng(branch(seed, run.rows.start))
     try:
-        _refuse_unseen(model, solved, unseen, name, int(row[0]))
-        table = sampler.rows(solved, evidence, query, run.rows.start, total, rng)
+        _refuse_unseen(density, solved, unseen, name, int(row[0]))
+        table = sampler.rows(solved, evidence, query, run.rows.start, request.count, rng)
     except Unmet as unmet:
-        raise DataError(f"{name}, row {row[0] + unmet.query + 1:,}: {explained(unmet, ' like it')}") from None
+        raise DataError(
+            f"{name}, row {row[0] + unmet.query + 1:,}: {_explained(unmet, ' like it')}"
+        ) from None
     if extra := [column for column in given.column_names if column not in names]:
-        copied = (run.part.read_verbatim()[rows] if verbatim else given).select(extra).take(query)
+        copied = (run.part.read_verbatim()[rows] if request.verbatim else given).select(extra).take(query)
         table = pa.table(copied.columns + table.columns, names=extra + names)
-    counted = (np.arange(row[0], row[-1] + 1) * per_row) >= run.rows.start  # Not by an earlier block.
-    return prepare(table, run.rows.start), _remarks(model, queries, counted)
+    counted = (np.arange(row[0], row[-1] + 1) * request.per_row) >= run.rows.start  # Not by an earlier block.
+    return prepare(table, run.rows.start), _remarks(density, queries, counted)
 
 
 def _refuse_unseen(
-    model: Density, queries: Queries, by_column: dict[int, Bools], name: str, first_row: int
+    density: Density, queries: Queries, by_column: dict[int, Bools], name: str, first_row: int
 ) -> None:
-    """A value of a sort that the model never saw is an impossible condition. An empty cell just stays so."""
+    """Refuse a given value of a kind that the density never saw. An empty cell just stays empty."""
     for index, unseen in by_column.items():
-        column, group = model.columns[index], model.encoding.groups.get(index)
+        column, group = density.columns[index], density.encoding.groups.get(index)
         members = [name for name in (group.members if group else [column.name]) if name in queries.known]
         unseen = unseen & np.any([~is_missing(queries.values[member]) for member in members], axis=0)
         if unseen.any():
@@ -239,13 +253,13 @@ def _refuse_unseen(
             raise DataError(f"{name}, row {first_row + row + 1:,}: the model never saw {cells}{cause}.")
 
 
-def _remarks(model: Density, queries: Queries, counted: Bools) -> Remarks:
+def _remarks(density: Density, queries: Queries, counted: Bools) -> Remarks:
     remarks: Remarks = Counter()
-    for column in model.encoding.modelled:
+    for column in density.encoding.modelled:
         if column.name not in queries.known:
             continue
         name, bins = column.name, column.bins
-        cells = column.encode(queries.values[name], model.encoding.type_of(column))
+        cells = column.encode(queries.values[name], density.encoding.type_of(column))
         if bins.ordered:
             cause = "range that protection capped" if column.capped else "model's range"
             odd = cells.values != bins.clip(cells.values)

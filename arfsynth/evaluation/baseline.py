@@ -14,13 +14,11 @@ from arfsynth.constraints.kinds import Constraint
 from arfsynth.core.arrays import Floats, Longs, plain
 from arfsynth.density.calibration import Calibration
 from arfsynth.density.density import Density
-from arfsynth.density.encoding import Encoding
 from arfsynth.evaluation.explanations import Explainer
 from arfsynth.evaluation.profiles import ColumnProfile, counted_profile, estimated_profile, law_title
-from arfsynth.forest.forge import log_density
+from arfsynth.model.generating import reference_rows
 from arfsynth.model.groups import Groups
-from arfsynth.model.history import COUNT
-from arfsynth.model.panel import AnyModel
+from arfsynth.model.model import Model
 
 _MOST_ROWS = 40_000
 _LEAST_ROWS = 1_000
@@ -35,19 +33,14 @@ _MOST_UNSEEN = 100  # Levels kept for each column, the commonest first.
 class Baseline:
     """A model's view of the columns `names`. Each part is worked out when it is first needed."""
 
-    model: AnyModel
+    model: Model
     names: Sequence[str]
 
     @cached_property
     def reference(self) -> tuple[pa.Table, Groups | None]:
         """Rows drawn from the model, the same in every run; and, with a unit, each person's run of them."""
-        model = self.model
-        count = int(np.clip(_MOST_CELLS // len(model.layout.columns), _LEAST_ROWS, _MOST_ROWS))
-        if isinstance(model, Density):
-            return _draw(model, count), None
-        parents = _draw(model.parent, max(count * model.units // model.rows, 1))
-        rows = model.draw(parents, 0, 0, np.random.default_rng(1))
-        return rows.cast(model.layout.schema), Groups(parents[COUNT].to_numpy())
+        count = np.clip(_MOST_CELLS // len(self.model.layout.columns), _LEAST_ROWS, _MOST_ROWS)
+        return reference_rows(self.model, int(count))
 
     @cached_property
     def profiles(self) -> list[ColumnProfile]:
@@ -55,10 +48,10 @@ class Baseline:
         rows, people = self.reference
         found = []
         for name in self.names:
-            known = counted_profile(_encoding_of(model, name), name)
+            known = counted_profile(model.encoding_of(name), name)
             if people or not known:  # With a unit, counts are thinned by person, and give only the values.
                 layout, cells = model.layout.columns[name], plain(rows[name])
-                known = estimated_profile(name, layout, cells, size_of(model), model.settings.k, known)
+                known = estimated_profile(name, layout, cells, model.units, model.settings.k, known)
             found.append(known)
         return found
 
@@ -83,43 +76,23 @@ class Baseline:
 
     def tallier(self, below: float) -> "BatchCounter":
         """Prepare to count a batch, in which a row is odd `below` this percentile."""
-        unit = self.model.settings.unit if self.reference[1] else None
+        unit = self.model.unit_column
         return BatchCounter(self.profiles, self.laws, below, unit if unit in self.names else None)
 
 
-def size_of(model: AnyModel) -> int:
-    """Count the independent rows, or the people, that a model learned."""
-    return model.rows if isinstance(model, Density) else model.units
-
-
-def _encoding_of(model: AnyModel, name: str) -> Encoding:
-    if isinstance(model, Density):
-        return model.encoding
-    if name in model.constants:
-        return model.parent.encoding
-    return Encoding(replace(model.settings, rules=()), model.layout, model.columns)
-
-
-def _constraints(model: AnyModel) -> list[Constraint]:
-    densities = [model] if isinstance(model, Density) else model.models
-    found = (model.lawbook.laws if model.lawbook else ()) if isinstance(model, Density) else model.laws
+def _constraints(model: Model) -> list[Constraint]:
+    densities = model.densities
     books = (d.rulebook.constraints(d.encoding.rules, d.rows, d.columns) for d in densities if d.rulebook)
-    return [*(rule for rules in books for rule in rules), *(law for law in found if not law.declared)]
+    return [*(rule for rules in books for rule in rules), *(law for law in model.laws if not law.declared)]
 
 
 def _holds(law: Constraint, rows: pa.Table) -> bool:
     return bool(law.breaks(rows).mean() <= 2 * law.exceptions / max(law.rows, 1) + _STRAYS)
 
 
-def _draw(model: Density, count: int) -> pa.Table:
-    drawn = model.draw(count, np.random.default_rng(0))
-    return model.encoding.decode(drawn, np.zeros(count, np.int64), key=0).cast(model.layout.schema)
-
-
 def marginal_calibration(
     model: Density,
     whole: Calibration,
-    reference: pa.Table,
     names: Collection[str],
     score: Callable[[pa.Table], Floats],
 ) -> Calibration:
@@ -129,8 +102,8 @@ def marginal_calibration(
     for rank, mostly because a few cells lie beyond what it saw. So its own rows are scored on these
     columns, and bear that shortfall with the probability that such a cell is among them.
     """
-    rows = reference[:_SCORED_ROWS]
-    own = log_density(model.space, model.leaves, model.encoding.observe(rows)).log_density
+    rows = model.usual_rows(_SCORED_ROWS)
+    own = model.score(rows).log_density
     shortfall = np.sort(own) - np.quantile(whole.quantiles, np.linspace(0, 1, len(rows)))
     scores = np.sort(score(rows))
     # A capped column counts for more, since k real rows at each end lie beyond its range.

@@ -23,11 +23,11 @@ from arfsynth.evaluation.samples import MOST_ROWS, SampledTable, Samples, sample
 from arfsynth.io.schema import ONE_TABLE, Dataset
 from arfsynth.io.source import spool_tables
 from arfsynth.model import groups as grouping
-from arfsynth.model.fitting import outline_tables
-from arfsynth.model.groups import Groups, UnitBatch, UnitIndex, differ, index_units, is_quantity
+from arfsynth.model.arrays import differ, is_quantity
+from arfsynth.model.groups import Groups, UnitBatch, UnitIndex, index_units
 from arfsynth.model.history import derived, origin
-from arfsynth.model.holdout import main_unit
-from arfsynth.model.plan import TableVetoes, key_columns, units_of
+from arfsynth.model.outline import outline_tables
+from arfsynth.model.plan import TableVetoes, choose_people, key_columns, units_of
 from arfsynth.model.tables import ColumnPath, LinkedTables, row_name
 
 # A value of these kinds points at one person, so it leaks even if held-out rows repeat it too.
@@ -135,7 +135,9 @@ class RelatedTables:
         self.linked = {r: LinkedTables.join(replace(d, schema=self.schema)) for r, d in datasets.items()}
         self.models = outline_tables(self.linked["real"], self.settings)
         self.plans = {name: model.plan for name, model in self.models.items()}
-        self.top = main_unit(self.linked["real"], self.plans, self.settings)
+        self.top = choose_people(
+            self.plans, {name: each.rows for name, each in self.models.items()}, self.settings.unit
+        )
         if self.top and "holdout" in self.linked and not self.linked["holdout"].size(self.top):
             del self.linked["holdout"]
         counted = [self.top] if self.top else self.plans

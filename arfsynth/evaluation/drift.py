@@ -13,10 +13,10 @@ import numpy as np
 
 from arfsynth.core.arrays import Floats
 from arfsynth.core.errors import listed
-from arfsynth.evaluation.baseline import BatchCounter, BatchCounts, size_of
+from arfsynth.evaluation.baseline import BatchCounter, BatchCounts
 from arfsynth.evaluation.batch import BatchSummary, ColumnSummary, Share
 from arfsynth.evaluation.profiles import ColumnProfile, exception_share, law_title
-from arfsynth.model.panel import AnyModel
+from arfsynth.model.model import Model
 
 _COUNTED = ("new_columns", "absent_columns", "blank_columns", "flags")
 _SHARES = ("odd", "odd_expected", "unseen", "unseen_expected", "broken", "broken_expected")
@@ -33,10 +33,10 @@ Findings = Iterator[tuple[bool, str]]  # Whether it is flagged, and a sentence.
 
 
 def compare_batch(
-    summary: BatchSummary, counts: BatchCounts, model: AnyModel, counter: BatchCounter, scored: int
+    summary: BatchSummary, counts: BatchCounts, model: Model, counter: BatchCounter, scored: int
 ) -> None:
     """Put the figures of a batch that has rows into its summary. Percentiles rest on `scored` rows."""
-    size = size_of(model)
+    size = model.units
     planned = _TESTS_PER_COLUMN * len(counter.profiles) + len(counter.laws) + 1
     tests = _Tests(counts, _FALSE_ALARMS / planned)
     columns = [tests.column(profile, model.settings.k_for(profile.name)) for profile in counter.profiles]

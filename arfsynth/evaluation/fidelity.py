@@ -22,8 +22,6 @@ from arfsynth.evaluation.plots import column_histogram
 from arfsynth.evaluation.result import BrokenLaw, Divergence, Evaluation, lack, record
 from arfsynth.evaluation.samples import Points, SampledTable, Samples
 
-__all__ = ["Divergence"]
-
 MOST_FEATURES = 200
 _MOST_PAIRS = 5000
 _DECILES = np.linspace(0.1, 0.9, 9)

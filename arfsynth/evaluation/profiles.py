@@ -15,7 +15,7 @@ from arfsynth.core.arrays import Array, Floats, Longs, plain
 from arfsynth.density.encoding import Encoding
 from arfsynth.forest.forde.leaves import Drawn
 from arfsynth.io.layout import ColumnLayout
-from arfsynth.model.groups import is_quantity
+from arfsynth.model.arrays import is_quantity
 
 _LONGEST_TEXT = 60
 _DIGITS = 3

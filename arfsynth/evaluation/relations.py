@@ -15,8 +15,9 @@ from arfsynth.evaluation.fidelity import compare_columns
 from arfsynth.evaluation.plots import number_histogram, trajectories
 from arfsynth.evaluation.privacy import measure_table_copies
 from arfsynth.evaluation.result import Evaluation, Related, Relationship, lack, record
-from arfsynth.model.groups import UnitBatch, differ
-from arfsynth.model.laws import ChildRows, equal, via_text
+from arfsynth.model.arrays import differ, equal
+from arfsynth.model.groups import UnitBatch
+from arfsynth.model.laws import ChildRows, via_text
 from arfsynth.model.model import TableModel
 from arfsynth.model.tables import ORPHAN, Link, LinkedTables, hash_source, row_name
 

@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -13,64 +12,34 @@ from threadpoolctl import threadpool_limits
 from arfsynth.core.config import for_table
 from arfsynth.core.errors import UsageError, suggest, warn
 from arfsynth.core.executors import usable_cores
-from arfsynth.core.hints import as_list, build, check_number, split_names, values_of
-from arfsynth.core.settings import ReadSettings, Settings
+from arfsynth.core.hints import split_names
+from arfsynth.core.settings import Settings
 from arfsynth.evaluation import fidelity, metrics, privacy, relations
 from arfsynth.evaluation.datasets import OneTable, People, RelatedTables
 from arfsynth.evaluation.estimates import Estimate
 from arfsynth.evaluation.metrics import LEAST_ROWS, NEEDS, parse_thresholds, require_measurable
-from arfsynth.evaluation.report import write_report
 from arfsynth.evaluation.result import Evaluation, lack
 from arfsynth.evaluation.samples import Samples
 from arfsynth.evaluation.utility import measure_utility
-from arfsynth.io.reader import DatasetLike, TableLike, open_dataset
+from arfsynth.io.reader import DatasetLike, open_dataset
 from arfsynth.io.schema import ONE_TABLE, Dataset
 from arfsynth.io.source import Source
 from arfsynth.model.units import find_unit
 
-__all__ = ["Evaluation", "evaluate", "parse_thresholds", "write_report"]
-
 LEAST_K = 5  # A report travels further than the data, so a lower k for the synthesizer does not carry over.
 
 
-def evaluate(
-    real: TableLike | DatasetLike | Dataset,
-    synthetic: TableLike | DatasetLike | Dataset,
-    holdout: TableLike | DatasetLike | Dataset | None = None,
-    *,
-    target: str | None = None,
-    predictors: Sequence[str] = (),
-    veto: Sequence[str] = (),
-    fail_if: Sequence[str] = (),
-    settings: ReadSettings | None = None,
-    unit: str | None = None,
-    order: str | None = None,
-    k: int = LEAST_K,
-    seed: int | None = None,
-    jobs: int | None = None,
-    tables: Mapping[str, Any] | None = None,
+def measure(
+    real: DatasetLike,
+    synthetic: DatasetLike,
+    holdout: DatasetLike | None,
+    settings: Settings,
+    target: str | None,
+    predictors: Sequence[str],
+    fail_if: Sequence[str],
 ) -> Evaluation:
-    """Measure the fidelity, utility and privacy of a synthetic table.
-
-    `real` holds the rows that the synthesizer learned from, and `holdout` real rows that it never saw.
-    A regression of `target` on `predictors`, by default the other columns, is fitted to both tables.
-    The conditions in `fail_if` end up in the result's `checks`. No value of fewer than `k` rows is
-    kept for the plots. Without a seed the result is that of seed 0, so that a check does not waver.
-    `veto` names laws, or columns, that are not to make a synthetic row impossible.
-    With a `unit`, the key of a person who has several rows, privacy is measured and `k` counted by person.
-    Related tables without keys of their own get those in `tables`, as from a config file.
-    """
-    check_number("k", k)
-    check_number("seed", seed, least=0)
-    check_number("jobs", jobs, least=1)
-    named = {"unit": unit, "order": order, "veto": as_list(veto) or None, "tables": tables or None}
-    named = {name: value for name, value in named.items() if value is not None}
-    running = {"k": max(k, LEAST_K), "seed": seed or 0, "jobs": jobs}
-    chosen = for_table(build(Settings, values_of(settings or ReadSettings()) | named | running))
-    if chosen.order and chosen.unit is None:
-        raise UsageError("--order puts the rows of each unit in order. Name the unit with --unit.")
-    if predictors and target is None:
-        raise UsageError("--predictors needs --target, the column that they predict.")
+    """Evaluate synthetic rows against real ones, whose keys and types the others get."""
+    chosen = for_table(replace(settings, k=max(settings.k, LEAST_K), seed=settings.seed or 0))
     thresholds = parse_thresholds(fail_if, holdout=holdout is not None, target=target is not None)
     # On a busy machine, OpenMP's spinning threads make boosting crawl.
     with ExitStack() as cleanup, threadpool_limits(1):
@@ -217,7 +186,3 @@ def _note_obstacles(result: Evaluation, people: People | None, with_target: Samp
         lack(result, "at least two columns", "linkability", "inference")
     if not people.constants:
         lack(result, "a column that is constant per person", "rare_values")
-
-
-def evaluate_database(*datasets: Any, settings: Settings, fail_if: Sequence[str] = ()) -> Evaluation:
-    return evaluate(*datasets, settings=settings, fail_if=fail_if, k=settings.k, seed=settings.seed)

@@ -24,7 +24,8 @@ from arfsynth.core.errors import DataError, listed, warn
 from arfsynth.core.settings import ReadSettings
 from arfsynth.evaluation.estimates import count_people, midranks
 from arfsynth.io.source import Source
-from arfsynth.model.groups import Groups, hash_keys, is_quantity
+from arfsynth.model.arrays import hash_keys, is_quantity
+from arfsynth.model.groups import Groups
 from arfsynth.model.samples import kth_longest
 
 Points: TypeAlias = Singles

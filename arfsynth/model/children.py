@@ -1,24 +1,28 @@
-"""One model of a child table: it draws some columns of a row, given all that is known by then.
+"""Draw, score and impute a child table's rows, given their owner and their earlier siblings.
 
-The rows of a child table, given their parents' columns and how many rows each parent has.
+A row is drawn in up to four stages, each a density whose context is all that is known by then:
 
-A row is drawn in stages: its place in the order; then the columns that move from their previous values;
-then the others, which thus see the true values of all these. All parents' first rows are drawn in one
-batch, then all second ones, and so on.
+1. First rows: the order, and the columns that move from their previous value.
+2. Later rows: the order's step.
+3. Later rows: the other steps, and "as before" or a new value.
+4. All rows: the remaining columns as they are, and so every one that a law gives. If a law reads the row
+   before, first rows get a density of their own.
+
+All owners' first rows are drawn in one batch, then all second ones, and so on.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from arfsynth.constraints.kinds import AnyLaw
-from arfsynth.constraints.steps import KnownCells as Cells
+from arfsynth.constraints.kinds import AnyLaw, Constraint
+from arfsynth.constraints.steps import KnownCells
 from arfsynth.core.arrays import (
-    Array,
     Bools,
     Codes,
     Floats,
@@ -30,14 +34,13 @@ from arfsynth.core.arrays import (
     require,
 )
 from arfsynth.core.errors import DataError
-from arfsynth.density import Density
-from arfsynth.forest.forge import forge_given, log_density
+from arfsynth.density.density import Density
+from arfsynth.density.imputation import Imputation
+from arfsynth.forest.forge import forge_given
+from arfsynth.model.arrays import Arrays, any_missing, as_arrays, concatenate, length, put, take
 from arfsynth.model.groups import Groups
-from arfsynth.model.history import COUNT, POSITION, REMAINING, Arrays, History, Memory, derived, origin
-from arfsynth.model.transitions import States, Steps, Sticky, Transition
-
-if TYPE_CHECKING:
-    from arfsynth.constraints.kinds import Constraint
+from arfsynth.model.history import COUNT, History, Memory, derived, origin, place
+from arfsynth.model.transitions import Followed, States, Steps, Sticky, Transition
 
 Which: TypeAlias = Literal["first", "later", "all"]
 """Of a unit's rows."""
@@ -65,133 +68,142 @@ class RowScores(NamedTuple):
 
 @dataclass(frozen=True)
 class Stage:
-    """The model of the columns `names`, in a unit's first row, its later rows, or all of them."""
+    """The density of the columns `names`, in a unit's first row, its later rows, or all of them."""
 
-    model: Density
+    density: Density
     names: tuple[str, ...]
     rows: Which
     laws: tuple[AnyLaw, ...] = ()
     """Those about the values, if the model sees only their moves. They are kept by drawing again."""
 
-    @cached_property
-    def checks(self) -> "list[Constraint]":
-        """What the declared rules ask of a row."""
-        return self.model.encoding.rules.parts
-
     def draw(
         self,
-        tracks: Sequence[Transition],
+        transitions: Sequence[Transition],
         known: Arrays,
-        checks: "Sequence[Constraint]",
+        checks: Sequence[Constraint],
         rng: np.random.Generator,
     ) -> Attempt:
-        """Values for each row of `known`. A faulty row is drawn again, given the same context."""
-        known = context_of(tracks, self._completed(known), self.rows)
-        codes = self.model.encoding.context_codes(known)
-        values, faults = self._attempt(tracks, known, codes, checks, rng)
+        """Draw values for each row of `known`. A faulty row is drawn again, given the same context."""
+        known = context_of(transitions, self._completed(known), self.rows)
+        codes = self.density.encoding.context_codes(known)
+        values, faults = self._attempt(transitions, known, codes, checks, rng)
         for candidates in _REDRAWS:
             if not len(faulty := np.flatnonzero(faults)):
                 break
             candidates = min(candidates, _MOST_CANDIDATES // len(faulty) + 2)
             rows = faulty.repeat(candidates)
-            more = self._attempt(tracks, take(known, rows), codes.take(rows, axis=1), checks, rng)
+            more = self._attempt(transitions, take(known, rows), codes.take(rows, axis=1), checks, rng)
             chosen, faults = best_of(faults, faulty, more.faults)
             values = take(concatenate([values, more.values]), chosen)
         return Attempt(values, faults)
 
-    def score(self, tracks: Sequence[Transition], known: Arrays) -> RowScores:
-        """The log-density of these columns given the context, for rows of which all is known."""
-        model, encoding = self.model, self.model.encoding
-        table = pa.table(context_of(tracks, known, self.rows) | moves_of(tracks, known, self.rows))
-        total, by_column = log_density(model.space, model.leaves, encoding.observe(table), by_column=True)
+    def score(self, transitions: Sequence[Transition], known: Arrays) -> RowScores:
+        """Score these columns given the context, in rows of which everything is known."""
+        total, by_column = self.density.score(self._modelled(transitions, known), by_column=True)
         assert by_column is not None
         surprise = {name: np.zeros(len(total)) for name in self.names}
-        for column, terms in list(zip(encoding.modelled, by_column, strict=True))[model.context :]:
+        for column, terms in list(zip(self.density.encoding.modelled, by_column, strict=True))[
+            self.density.context :
+        ]:
             name = next(name for name in (column.name, origin(column.name), *self.names) if name in surprise)
             surprise[name] += terms
-        for track in tracks if self.rows != "first" else ():
-            log_factor = track.log_factor(known)
+        for transition in transitions if self.rows != "first" else ():
+            log_factor = transition.log_factor(known)
             total += log_factor
-            surprise[track.name] -= log_factor
+            surprise[transition.name] -= log_factor
         return RowScores(total, surprise)
 
+    def impute(
+        self,
+        transitions: Sequence[Transition],
+        known: Arrays,
+        chosen: Collection[str],
+        best: bool,
+        rng: np.random.Generator,
+    ) -> Arrays:
+        """Fill the missing cells of the `chosen` columns, given the context and the stage's other cells."""
+        filled = [transition for transition in transitions if transition.name in chosen]
+        table = self._modelled(transitions, known)
+        moves = moves_of(filled, known, self.rows)
+        present = {
+            name: pa.repeat(False, len(table)) for name in moves if name == derived("missing", origin(name))
+        }
+        table = pa.table(as_arrays(table, self.density.layout.schema) | present)
+        imputation = Imputation(self.density, table, moves.keys() - present.keys())
+        imputation.fill(best, rng, optional=[name for name in moves if name == derived("new", origin(name))])
+        values = self._follow(filled, imputation.values, known)
+        return {name: pc.coalesce(known[name], followed.values) for name, followed in values.items()}
+
+    def _modelled(self, transitions: Sequence[Transition], known: Arrays) -> pa.Table:
+        return pa.table(context_of(transitions, known, self.rows) | moves_of(transitions, known, self.rows))
+
+    def _follow(self, transitions: Sequence[Transition], moves: Arrays, known: Arrays) -> dict[str, Followed]:
+        if self.rows == "first":
+            return {each.name: each.start(moves[each.name], known) for each in transitions}
+        return {each.name: each.follow(moves, known) for each in transitions}
+
     def _completed(self, known: Arrays) -> Arrays:
-        """With nulls for what a first row cannot know."""
-        schema, count = self.model.layout.schema, _length(known)
-        absent = [c.name for c in self.model.encoding.given if c.name not in known]
+        """Add nulls for the context that a first row lacks."""
+        schema, count = self.density.layout.schema, length(known)
+        absent = [c.name for c in self.density.encoding.given if c.name not in known]
         return known | {name: pa.nulls(count, plain_type(schema.field(name).type)) for name in absent}
 
     def _attempt(
         self,
-        tracks: Sequence[Transition],
+        transitions: Sequence[Transition],
         known: Arrays,
         codes: Codes,
-        checks: "Sequence[Constraint]",
+        checks: Sequence[Constraint],
         rng: np.random.Generator,
     ) -> Attempt:
-        model, count = self.model, codes.shape[1]
-        drawn = forge_given(model.space, model.leaves, codes, rng)
-        given = {name: Cells(values, np.ones(count, bool)) for name, values in known.items()}
-        lawful = model.encoding.keep_laws(drawn, rng, given)
-        table = model.encoding.decode(drawn, np.zeros(count, np.int64), 0, known)
+        encoding = self.density.encoding
+        count = codes.shape[1]
+        drawn = forge_given(self.density.space, self.density.leaves, codes, rng)
+        given = {name: KnownCells(values, np.ones(count, bool)) for name, values in known.items()}
+        faults = np.where(encoding.keep_laws(drawn, rng, given), SOUND, CLAMPED)
+        table = encoding.decode(drawn, np.zeros(count, np.int64), 0, known)
         moves = {name: plain(table[name]) for name in table.column_names if name not in known}
-        values, faults = {}, np.where(lawful, SOUND, CLAMPED)
-        for track in tracks:
-            is_first = self.rows == "first"
-            values[track.name], allowed = (
-                track.start(moves[track.name], known) if is_first else track.follow(moves, known)
-            )
-            faults[~allowed] = CLAMPED
+        values = {}
+        for name, followed in self._follow(transitions, moves, known).items():
+            values[name] = followed.values
+            faults[~followed.allowed] = CLAMPED
         for law in self.laws:
             faults[law.breaks(pa.table(known | values))] = CLAMPED
-        for index, group in model.encoding.groups.items():  # The rare combinations are never drawn.
+        for index, group in encoding.groups.items():  # The rare combinations are never drawn.
             faults[drawn.positions[index] >= len(group.table)] = BROKEN
         for check in checks:
-            faults[~check.passes(pa.table(known | values))] = BROKEN
+            faults[check.breaks(pa.table(known | values))] = BROKEN
         return Attempt(values, faults)
 
 
 def best_of(faults: Longs, faulty: Longs, of_candidates: Longs) -> tuple[Longs, Longs]:
-    """Which to keep, of some draws followed by a run of candidates for each faulty one; and their faults."""
+    """Choose among some draws, followed by a run of candidates for each faulty one.
+
+    Returns the index of the best for each draw, and its fault.
+    """
     runs, chosen = of_candidates.reshape(len(faulty), -1), np.arange(len(faults))
     best = np.arange(0, runs.size, runs.shape[1]) + runs.argmin(axis=1)
     chosen[faulty] = np.where(of_candidates[best] < faults[faulty], len(faults) + best, faulty)
     return chosen, np.append(faults, of_candidates)[chosen]
 
 
-def context_of(tracks: Sequence[Transition], known: Arrays, rows: Which) -> Arrays:
-    """What is known, with the tracks' hints."""
-    hints = [track.hints(known) for track in tracks if rows != "first"]
-    return known | {name: values for of_track in hints for name, values in of_track.items()}
+def context_of(transitions: Sequence[Transition], known: Arrays, rows: Which) -> Arrays:
+    """Add the transitions' hints to what is known."""
+    hints = [transition.hints(known) for transition in transitions if rows != "first"]
+    return known | {name: values for of_transition in hints for name, values in of_transition.items()}
 
 
-def moves_of(tracks: Sequence[Transition], known: Arrays, rows: Which) -> Arrays:
-    """What a stage models. A first row has nothing to move from."""
+def moves_of(transitions: Sequence[Transition], known: Arrays, rows: Which) -> Arrays:
+    """Compute what a stage models. A first row has nothing to move from."""
     if rows == "first":
-        return {track.name: known[track.name] for track in tracks}
-    return {name: values for track in tracks for name, values in track.moves(known).items()}
+        return {transition.name: known[transition.name] for transition in transitions}
+    return {name: values for transition in transitions for name, values in transition.moves(known).items()}
 
 
 def applies(rows: Which, position: Longs) -> Bools:
-    """Which rows a stage draws."""
+    """Mark the rows that a stage draws."""
     return np.ones(len(position), bool) if rows == "all" else (position == 0) == (rows == "first")
 
-
-def take(known: Arrays, rows: Array) -> Arrays:
-    indices = pa.array(rows)
-    return {name: values.take(indices) for name, values in known.items()}
-
-
-def concatenate(parts: Sequence[Arrays]) -> Arrays:
-    return {name: pa.concat_arrays([part[name] for part in parts]) for name in parts[0]}
-
-
-def _length(known: Arrays) -> int:
-    return len(next(iter(known.values())))
-
-
-if TYPE_CHECKING:
-    from arfsynth.constraints.kinds import Constraint
 
 AnyTransition: TypeAlias = Transition | States | Sticky | Steps
 
@@ -202,24 +214,24 @@ _SCORED_ROWS = 16_384  # At once, since a context is wide.
 
 @dataclass(frozen=True)
 class Children:
-    """Each column has a track, and one stage for first rows and one for later ones, which may be the same."""
+    """The model of sibling rows. Each column has a transition, and a stage for first and for later rows."""
 
-    tracks: tuple[AnyTransition, ...]
+    transitions: tuple[AnyTransition, ...]
     history: History
     stages: tuple[Stage, ...]
 
     def __post_init__(self) -> None:
         for other in ("first", "later"):
             drawn = [name for stage in self.stages if stage.rows != other for name in stage.names]
-            require(sorted(drawn) == sorted(self._by_name) and len(drawn) == len(self.tracks), "stages")
-        require([stage.model.context > 0 for stage in self.stages], "stages")
+            require(sorted(drawn) == sorted(self._by_name) and len(drawn) == len(self.transitions), "stages")
+        require([stage.density.context > 0 for stage in self.stages], "stages")
         remembered = self.history.names
         require([name in self._by_name or origin(name) in self._by_name for name in remembered], "history")
 
     def draw(self, parents: Arrays, rng: np.random.Generator, given: Arrays | None = None) -> Arrays:
-        """The rows of each parent in turn, in order.
+        """Draw the rows of each owner in turn, in order.
 
-        `parents` has the column `COUNT`. `given` is more context, with a cell for each row to be drawn.
+        `parents` has a row of context for each owner, with `COUNT`. `given` has one for each row to be drawn.
         """
         groups, given = Groups(parents[COUNT].to_numpy()), given or {}
         values, faults = self._draw_once(parents, given, rng)
@@ -238,31 +250,54 @@ class Children:
             )
         return values
 
+    @property
+    def names(self) -> list[str]:
+        """The columns that it draws."""
+        return list(self._by_name)
+
+    @cached_property
+    def context(self) -> set[str]:
+        """The columns that some stage is given."""
+        return {column.name for stage in self.stages for column in stage.density.encoding.given}
+
     def score(self, rows: Arrays, groups: Groups, position: Longs) -> RowScores:
-        """Each row given its parent's columns, which `rows` has too, and given the earlier rows."""
-        known = describe(self.tracks, self.history, rows, groups, position)
-        total, surprise = (
-            np.zeros(len(groups.unit)),
-            {name: np.zeros(len(groups.unit)) for name in self._by_name},
-        )
-        for stage in self.stages:
-            own = np.flatnonzero(applies(stage.rows, position))
-            for block in (own[start : start + _SCORED_ROWS] for start in range(0, len(own), _SCORED_ROWS)):
-                terms = stage.score(self._tracks_of(stage), take(known, block))
-                total[block] += terms.log_density
-                for name, of_column in terms.surprise.items():
-                    surprise[name][block] += of_column
+        """Score each row given its context, which `rows` has too, and given the earlier rows."""
+        known = describe(self.transitions, self.history, rows, groups, position)
+        total = np.zeros(len(position))
+        surprise = {name: np.zeros(len(position)) for name in self.names}
+        for stage, block in self._blocks(np.ones(len(position), bool), position):
+            terms = stage.score(self._transitions_of(stage), take(known, block))
+            total[block] += terms.log_density
+            for name, of_column in terms.surprise.items():
+                surprise[name][block] += of_column
         return RowScores(total, surprise)
+
+    def impute(
+        self, rows: Arrays, groups: Groups, chosen: Collection[str], best: bool, rng: np.random.Generator
+    ) -> Arrays:
+        """Fill the missing cells of the `chosen` columns, given their row and the earlier rows."""
+        known = describe(self.transitions, self.history, rows, groups, groups.position)
+        for stage, block in self._blocks(any_missing([rows[name] for name in chosen]), groups.position):
+            if set(stage.names).intersection(chosen):
+                filled = stage.impute(self._transitions_of(stage), take(known, block), chosen, best, rng)
+                known = put(known, block, filled)
+        return {name: known[name] for name in chosen}
+
+    def _blocks(self, rows: Bools, position: Longs) -> Iterator[tuple[Stage, Longs]]:
+        """Yield each stage with blocks of those of these rows that it draws."""
+        for stage in self.stages:
+            own = np.flatnonzero(rows & applies(stage.rows, position))
+            yield from ((stage, own[at : at + _SCORED_ROWS]) for at in range(0, len(own), _SCORED_ROWS))
 
     @cached_property
     def _by_name(self) -> dict[str, Transition]:
-        return {track.name: track for track in self.tracks}
+        return {transition.name: transition for transition in self.transitions}
 
-    def _tracks_of(self, stage: Stage) -> list[Transition]:
+    def _transitions_of(self, stage: Stage) -> list[Transition]:
         return [self._by_name[name] for name in stage.names]
 
     def _draw_once(self, parents: Arrays, given: Arrays, rng: np.random.Generator) -> Attempt:
-        """The rows, and each parent's worst fault."""
+        """Draw the rows. The faults are each owner's worst."""
         longest_first = np.argsort(-parents[COUNT].to_numpy(), kind="stable")
         first_row = Groups(parents[COUNT].to_numpy()).first[longest_first]
         parents = take(parents, longest_first)
@@ -275,10 +310,10 @@ class Children:
             known |= take(given, first_row[:units] + position)
             for stage, checks in zip(self.stages, self._checks, strict=True):
                 if stage.rows in ("all", "later" if position else "first"):
-                    tracks = self._tracks_of(stage)
-                    outcome = stage.draw(tracks, known, checks, rng)
+                    transitions = self._transitions_of(stage)
+                    outcome = stage.draw(transitions, known, checks, rng)
                     known |= outcome.values
-                    known |= _results(tracks, known)
+                    known |= _results(transitions, known)
                     faults[:units] = np.maximum(faults[:units], outcome.faults)
             batches.append({name: known[name] for name in self._by_name})
             memory.remember(known, active[position + 1])
@@ -286,31 +321,29 @@ class Children:
         return Attempt(take(concatenate(batches), np.argsort(rows)), faults[np.argsort(longest_first)])
 
     @cached_property
-    def _checks(self) -> "list[list[Constraint]]":
-        """By stage. In later rows, a rule of the first stage is checked once its columns are all drawn."""
-        checks = [list(stage.checks) for stage in self.stages]
+    def _checks(self) -> list[list[Constraint]]:
+        """The rules to check at each stage. In later rows, one of the first stage waits for its columns."""
+        checks = [list(stage.density.encoding.rules.parts) for stage in self.stages]
         later = [number for number, stage in enumerate(self.stages) if stage.rows == "later"]
-        for check in self.stages[0].checks if later else ():
+        for check in list(checks[0]) if later else ():
             drawing = [number for number in later if set(check.columns) & set(self.stages[number].names)]
             checks[max(drawing, default=later[0])].append(check)
         return checks
 
 
 def describe(
-    tracks: Iterable[Transition], history: History, rows: Arrays, groups: Groups, position: Longs
+    transitions: Iterable[Transition], history: History, rows: Arrays, groups: Groups, position: Longs
 ) -> Arrays:
-    """All that is known of real rows, under the names that it has while rows are drawn."""
-    tracks = list(tracks)
+    """Compute all that is known of real rows, under the names that it has while rows are drawn."""
+    transitions = list(transitions)
     known = rows | place(position, rows[COUNT].to_numpy())
-    known |= {derived("previous", track.name): groups.previous(rows[track.name]) for track in tracks}
-    known |= _results(tracks, known)
+    known |= {
+        derived("previous", transition.name): groups.previous(rows[transition.name])
+        for transition in transitions
+    }
+    known |= _results(transitions, known)
     return known | history.recall(known, groups)
 
 
-def place(position: Longs, counts: Longs) -> Arrays:
-    """Where rows stand among those of their units."""
-    return {POSITION: pa.array(position), REMAINING: pa.array(counts - 1 - position)}
-
-
-def _results(tracks: Iterable[Transition], known: Arrays) -> Arrays:
-    return {name: values for track in tracks for name, values in track.results(known).items()}
+def _results(transitions: Iterable[Transition], known: Arrays) -> Arrays:
+    return {name: values for transition in transitions for name, values in transition.results(known).items()}

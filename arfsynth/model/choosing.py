@@ -1,11 +1,7 @@
-"""Rough code lengths, in nats per row, by which the ways of drawing a column are compared.
-
-Choose each column's track: by what never happens from row to row, and else by what is briefest.
-
-The laws of a child table, as far as they bear on how its columns are drawn.
+"""Choose each column's transition: by what never happens from row to row, and else by code length.
 
 Each stage finds and keeps its own laws. But a stage that draws steps never sees the values, so a column
-that a law gives must be left to the last stage, which sees them all.
+that a law gives must be drawn as it is, by the last stage.
 """
 
 from collections import Counter
@@ -28,9 +24,10 @@ from arfsynth.constraints.search import find_laws
 from arfsynth.core.arrays import Array, Bools, Longs, ticks_per_day
 from arfsynth.core.errors import DataError
 from arfsynth.forest.forde.linked.curves import edges_and_centres
+from arfsynth.model.arrays import Arrays, differ, is_quantity, numbers_of
 from arfsynth.model.grids import AnyGrid, AtomGrid, Grid, MonthGrid
-from arfsynth.model.groups import Groups, differ, is_quantity, numbers_of
-from arfsynth.model.history import REMAINING, Arrays, derived, origin
+from arfsynth.model.groups import Groups
+from arfsynth.model.history import REMAINING, derived, origin
 from arfsynth.model.transitions import States, Steps, Sticky, Transition
 
 _FREQUENT = 10
@@ -38,7 +35,7 @@ _LEAST_UNEXPLAINED = 0.02  # Of a number's variance: a link tree sees its previo
 
 
 def entropy(ticks: Longs) -> float:
-    """A frequent value has its own share, and a rare one the mean of those around it."""
+    """Estimate entropy in nats. A frequent value has its own share, and a rare one that of its neighbours."""
     ticks, size = np.sort(ticks), len(ticks)
     if not size:
         return 0.0
@@ -54,7 +51,7 @@ def entropy(ticks: Longs) -> float:
 
 
 def information(column: Column, now: pa.Array, before: pa.Array) -> float:
-    """What a number's previous value tells of it, if their normal scores were bivariate normal."""
+    """Estimate the mutual information with the previous value, from the correlation of normal scores."""
     scores = np.append(0, edges_and_centres(column.bins.rows[1:])[1])
     x, y = scores[column.codes(now)], scores[column.codes(before)]
     if len(x) < _FREQUENT or not (np.ptp(x) and np.ptp(y)):
@@ -66,7 +63,7 @@ _FEW_VALUES, _ROWS_PER_VALUE = (8, 16), 200
 _MOST_STATES = 32
 _EVIDENCE = 10  # What never happens is a law only if chance would have made it happen this often.
 _FILLING = 0.02
-_ON_RULER = 0.98
+_ON_GRID = 0.98
 _STICKY = 0.1  # The share of rows that stay as they were, beyond chance.
 
 
@@ -84,7 +81,7 @@ class RealRows:
 
 
 class _Changes:
-    """A column's values that have an earlier one in their unit, beside that."""
+    """A column's values beside their previous ones, in the rows that have both."""
 
     def __init__(self, column: Column, real: RealRows) -> None:
         self.column, self.real, self.values = column, real, real.columns[column.name]
@@ -126,7 +123,7 @@ class _Changes:
 
 
 def choose_transition(column: Column, real: RealRows, as_it_is: bool) -> Transition:
-    """`as_it_is` is for a column that a law or a rule computes, and that must be drawn after its inputs."""
+    """Choose how to draw a column. `as_it_is` is for one that a law or a rule computes."""
     changes, name = _Changes(column, real), column.name
     can_step = bool(real.order) and _has_ticks(changes)
     if name == real.order and not can_step:
@@ -181,10 +178,10 @@ def _states(changes: _Changes) -> Transition:
 
 
 def _best_steps(changes: _Changes) -> tuple[float, Steps]:
-    """The steps whose moves have the least entropy, and that."""
+    """Find the steps whose moves have the least entropy. Returns that entropy too."""
     name, real, direction, options = changes.column.name, changes.real, changes.direction, []
-    for ruler, restarts in product(_rulers(changes), [False] if direction else [False, True]):
-        steps = Steps(name, ruler, ruler.least_stride, direction, restarts=restarts)
+    for grid, restarts in product(_grids(changes), [False] if direction else [False, True]):
+        steps = Steps(name, grid, grid.least_stride, direction, restarts=restarts)
         moves = changes.moves(steps)
         if not restarts and np.count_nonzero(moves) >= _EVIDENCE:
             steps = replace(steps, stride=steps.stride * int(np.gcd.reduce(moves)))
@@ -208,11 +205,11 @@ def _best_steps(changes: _Changes) -> tuple[float, Steps]:
     return cost, steps
 
 
-def _rulers(changes: _Changes) -> Iterator[AnyGrid]:
-    """Those that reach nearly all the real values."""
+def _grids(changes: _Changes) -> Iterator[AnyGrid]:
+    """Yield the grids that reach nearly all the real values."""
     column, type = changes.column, changes.values.type
     yield Grid(column)
-    if np.isin(column.encode(changes.values.drop_null(), type).values, column.bins.atoms).mean() >= _ON_RULER:
+    if np.isin(column.encode(changes.values.drop_null(), type).values, column.bins.atoms).mean() >= _ON_GRID:
         yield AtomGrid(column)
     is_dated = pa.types.is_date(type) or pa.types.is_timestamp(type)
     if not (is_dated and changes.direction and isinstance(column.scale, TimeScale) and not column.scale.mask):
@@ -221,12 +218,12 @@ def _rulers(changes: _Changes) -> Iterator[AnyGrid]:
         months = MonthGrid(column, per_day)
         steps = changes.moves(Steps(column.name, months))[changes.changed]
         off = np.abs((steps + months.slack) % months.least_stride - months.slack)
-        if (off == 0).mean() > 0.5 and ((off <= months.slack) & (np.abs(steps) > off)).mean() >= _ON_RULER:
+        if (off == 0).mean() > 0.5 and ((off <= months.slack) & (np.abs(steps) > off)).mean() >= _ON_GRID:
             yield months
 
 
 def _bound(changes: _Changes, side: int) -> str | None:
-    """The parent's column that no value lies below (1) or above (-1), though it would another unit's."""
+    """Find the parent's column that no value lies below (1) or above (-1), though it would another unit's."""
     real, groups, numbers, crossings = changes.real, changes.real.groups, numbers_of(changes.values), {}
     others = groups.first[(groups.unit + 1) % len(groups)]  # Units are in random order.
     for name in real.parent:
@@ -248,7 +245,7 @@ _LAWFUL = ("previous", "step", "move", "new", "missing")
 
 
 class RowLaws(NamedTuple):
-    """What the laws ask of the stages."""
+    """The laws of a child table, as far as they bear on its stages."""
 
     within: list[AnyLaw]
     """Those that hold within a row."""
@@ -259,10 +256,10 @@ class RowLaws(NamedTuple):
 
 
 def find_row_laws(
-    real: RealRows, tracks: Sequence[Transition], k: Mapping[str, int], rng: np.random.Generator
+    real: RealRows, transitions: Sequence[Transition], k: Mapping[str, int], rng: np.random.Generator
 ) -> RowLaws:
-    """Search later rows. `k` names the columns, and `tracks` are those that they would have without laws."""
-    changing = {track.name for track in tracks if track.name in k} - {real.order}
+    """Search later rows for laws. `k` names the columns, and `transitions` are those without laws."""
+    changing = {transition.name for transition in transitions if transition.name in k} - {real.order}
     if not changing:
         return RowLaws([], set(), across=False)
     table = {name: real.columns[name] for name in k}
@@ -287,25 +284,21 @@ def find_row_laws(
         for name in law.columns
     }
     outputs |= {name for name in tied & changing if pa.types.is_temporal(table[name].type)}
-    return RowLaws(within, outputs | _bounds(within, tracks, outputs), bool(across))
+    return RowLaws(within, outputs | _bounds(within, transitions, outputs), bool(across))
 
 
-def _bounds(laws: Sequence[AnyLaw], tracks: Sequence[Transition], outputs: Collection[str]) -> set[str]:
-    """Few wandering columns, such as a day's high and low, without which none is ordered against another."""
-    wandering = {t.name for t in tracks if isinstance(t, Steps) and not (t.direction or t.restarts)} - {
-        *outputs
-    }
+def _bounds(laws: Sequence[AnyLaw], transitions: Sequence[Transition], outputs: Collection[str]) -> set[str]:
+    """Choose a few wandering columns, such as a day's high and low, that take part in all their orderings."""
+    steps = (each for each in transitions if isinstance(each, Steps) and each.name not in outputs)
+    wandering = {each.name for each in steps if not (each.direction or each.restarts)}
     pairs = [law.columns for law in laws if isinstance(law, Ordering)]
     chosen: set[str] = set()
     while pairs := [names for names in pairs if len(wandering.difference(chosen).intersection(names)) > 1]:
-        chosen.add(
-            Counter(name for names in pairs for name in names if name in wandering - chosen).most_common(1)[
-                0
-            ][0]
-        )
+        counts = Counter(name for names in pairs for name in names if name in wandering - chosen)
+        chosen.add(max(counts, key=counts.__getitem__))
     return chosen
 
 
 def is_lawful(name: str, own: Collection[str]) -> bool:
-    """Whether a stage's laws may read a column. Summaries and hints would only give true but idle ones."""
+    """Say whether a stage's laws may read a column. Summaries and hints would give only idle ones."""
     return name in own or any(name == derived(kind, origin(name)) and origin(name) in own for kind in _LAWFUL)

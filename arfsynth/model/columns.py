@@ -1,12 +1,9 @@
-"""Keep out of a model the value labels, as Stata and SPSS have them, that belong to only a few units.
-
-Values that are made up from a column's type and format, and from nothing finer than its magnitude.
-
-Decide which of a table's columns are made afresh: its identifiers, and whatever must be unique.
-"""
+"""Decide which of a related table's columns are made up, and make values up from types and formats alone."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -25,22 +22,23 @@ from arfsynth.columns.scales import PresenceScale
 from arfsynth.core.arrays import Array, require, ticks, ticks_per_day
 from arfsynth.core.settings import ColumnSettings, Settings
 from arfsynth.io import Layout
-from arfsynth.io.layout import Codebook
 from arfsynth.io.schema import ColumnDefinition, Table
-from arfsynth.model.groups import numbers_of
-from arfsynth.model.history import Arrays
-from arfsynth.model.laws import decimals_of, is_number, to_numbers
+from arfsynth.model.arrays import Arrays, decimals_of, is_number, numbers_of, to_numbers
 
 
 def without_rare_labels(layout: Layout, rows: Arrays, units: Array, settings: Settings) -> Layout:
-    """The layout with the labels that k of these rows' `units` have. A column not in `rows` keeps none."""
+    """Keep only the value labels that k of these rows' `units` have. A column not in `rows` keeps none."""
     columns = dict(layout.columns)
     for name, column in layout.columns.items():
-        own = (settings.columns or {}).get(name, ColumnSettings())
-        if column.codebook and (settings.protect if own.protect is None else own.protect):
+        if column.codebook and settings.protects(name):
             common = _common_values(rows[name], units, settings.k) if name in rows else set()
-            columns[name] = replace(column, codebook=_keeping(column.codebook, common))
+            columns[name] = replace(column, codebook=column.codebook.keeping(partial(_is_among, common)))
     return replace(layout, columns=columns)
+
+
+def _is_among(values: set[object], code: Any) -> bool:
+    """A cell holds its code's value or its label, and nothing if the code means missing."""
+    return bool(values & ({None} if code.is_missing else {code.value, code.label}))
 
 
 def _common_values(values: pa.Array, units: Array, k: int) -> set[object]:
@@ -48,13 +46,6 @@ def _common_values(values: pa.Array, units: Array, k: int) -> set[object]:
     cells = pa.table({"value": values, "unit": units})
     counts = cells.group_by("value").aggregate([("unit", "count_distinct")])
     return set(counts["value"].filter(np.asarray(counts["unit_count_distinct"]) >= k).to_pylist())
-
-
-def _keeping(codebook: Codebook, common: set[object]) -> Codebook:
-    """A cell holds its code's value or its label, and nothing if the code means missing."""
-    return codebook.keeping(
-        lambda code: bool(common & ({None} if code.is_missing else {code.value, code.label}))
-    )
 
 
 _DAYS_PER_SPAN = 1826  # Dates lie in the spans of five years that the real ones touch.
@@ -66,7 +57,7 @@ _LARGEST = 1e37  # Some programs write the greatest float for "unknown". The nex
 
 @dataclass(frozen=True)
 class Filler:
-    """Text is one of `choices` or follows `format`. Anything else is a multiple of `step` in a range."""
+    """Makes values up: text from `choices` or a `format`, and all else as multiples of `step` in a range."""
 
     name: str
     null_share: float
@@ -83,7 +74,7 @@ class Filler:
     def draw(
         self, count: int, type: pa.DataType, locale: str, rng: np.random.Generator, reach: float = 1.0
     ) -> pa.Array:
-        """Values, and no nulls. A greater `reach` stretches the range."""
+        """Draw values, and no nulls. A greater `reach` stretches the range."""
         if self.choices:
             return pa.array(self.choices).take(rng.integers(len(self.choices), size=count)).cast(type)
         if self.format:
@@ -101,7 +92,7 @@ class Filler:
 
 
 def learn_filler(name: str, values: pa.Array, declared: ColumnDefinition, k: int) -> Filler:
-    """Of the nulls it keeps only whether there are none, some or nothing else."""
+    """Learn a column's format and magnitude. Of its nulls, keep only whether it has none, some or all."""
     present = values.drop_null()
     filler = Filler(name, 0.0 if not values.null_count else 0.3 if len(present) else 1.0, declared.choices)
     if declared.choices or pa.types.is_boolean(values.type) or pa.types.is_null(values.type):
@@ -114,7 +105,7 @@ def learn_filler(name: str, values: pa.Array, declared: ColumnDefinition, k: int
 
 
 def _numbers(filler: Filler, values: pa.Array) -> Filler:
-    """From a power of ten to below another."""
+    """Set a range from one power of ten to below another."""
     numbers = numbers_of(values)
     numbers = numbers[~np.isnan(numbers)].clip(-_LARGEST, _LARGEST)
     if np.isin(numbers, (0, 1)).all():
@@ -130,7 +121,7 @@ def _numbers(filler: Filler, values: pa.Array) -> Filler:
 
 
 def _times(filler: Filler, values: pa.Array) -> Filler:
-    """In whole days if the real ones are, and else in seconds."""
+    """Set a range of times, in whole days if the real ones are, and else in seconds."""
     day, moments = ticks_per_day(values.type), ticks(values).to_numpy().astype(np.int64)
     step = max(day // 86_400, 1) if (moments % day).any() or pa.types.is_time(values.type) else day
     if pa.types.is_time(values.type):
@@ -175,7 +166,7 @@ _SWAMPED = 0.25
 def with_keys(
     columns: Sequence[Column], values: Arrays, table: Table, order: str | None, fillers: Sequence[Filler]
 ) -> list[Column]:
-    """The columns, with fresh values in each that alone tells the rows of a unique set apart."""
+    """Give fresh values to each column that alone tells the rows of a unique set apart."""
     by_name, filler_of = {column.name: column for column in columns}, {each.name: each for each in fillers}
     for name in _must_differ(table, values, order):
         found = by_name[name].identifier if name in by_name else None
@@ -185,7 +176,7 @@ def with_keys(
 
 
 def made_up_identifiers(values: Arrays, table: Table, k: int) -> list[Column]:
-    """The identifiers of a table that is too small to learn from. A few rows do not show one to be unique."""
+    """Find the identifiers of a table that is too small to learn from, or to show one to be unique."""
     columns = []
     for name, cells in values.items():
         override, present = table.overrides.get(name, ColumnSettings()).identifier, cells.drop_null()
@@ -198,23 +189,24 @@ def made_up_identifiers(values: Arrays, table: Table, k: int) -> list[Column]:
 
 
 def named_as_things(columns: Sequence[Column], values: Arrays, is_personal: bool) -> list[Column]:
-    """In a table of things, a column that is called just "name" gets titles rather than people's names."""
+    """Give titles, and not people's names, to a column called just "name" in a table of things."""
     done = list(columns)
     for index, column in enumerate(columns):
-        name, found, cells = column.name, column.identifier, values[column.name]
+        name, found = column.name, column.identifier
         if (
             not is_personal
             and found
             and found.kind == "name"
             and headers.Header.read(name).words <= headers.NAME
         ):
+            cells = values[name]
             title = recognise(name, cells, rows=len(cells), distinct=len(cells), override="title")
             done[index] = replace(column, identifier=title)
     return done
 
 
 def with_substitutes(columns: Sequence[Column], table: Table, fillers: Sequence[Filler]) -> list[Column]:
-    """An application shows its text, so where much is pooled it is made up, whatever kind it is of."""
+    """Make up the rare levels of any text of which much is pooled, since an application shows it."""
     formats = {filler.name: filler.format for filler in fillers}
     return [
         replace(column, substitute=formats[column.name])
@@ -232,7 +224,7 @@ def _identifier_column(name: str, values: pa.Array, found: Identifier) -> Column
 
 
 def _must_differ(table: Table, values: Arrays, order: str | None) -> list[str]:
-    """Each unique column, and of a larger set the last column that only numbers the rows."""
+    """List each unique column, and of a larger unique set the last column that only numbers the rows."""
     names: list[str] = []
     for columns in (table.key, *table.unique):
         own: Collection[str] = [name for name in columns if name in values and name != order]
@@ -242,7 +234,7 @@ def _must_differ(table: Table, values: Arrays, order: str | None) -> list[str]:
 
 
 def _numbers_rows(name: str, values: pa.Array) -> bool:
-    """It hardly repeats, or is a whole number that is named like a key, as each tenant's own counter is."""
+    """Say whether a column hardly repeats, or is an integer named like a key, as a tenant's counter is."""
     is_named = headers.Header.read(name).says(headers.KEY, headers.NUMBER) and pa.types.is_integer(
         values.type
     )
@@ -250,7 +242,7 @@ def _numbers_rows(name: str, values: pa.Array) -> bool:
 
 
 def _made_unique(name: str, values: pa.Array, found: Identifier | None, is_key: bool) -> Identifier | None:
-    """None for times and fractions, which are drawn as any others and then mended."""
+    """Make an identifier unique. None for times and fractions, which are drawn as usual and then mended."""
     if storage_of(values.type) is None or (is_number(values.type) and decimals_of(values)):
         return None
     if is_number(values.type) and (found is None or (is_key and found.kind == "key")):

@@ -1,4 +1,4 @@
-"""What is made of each table, in words, and which tables look like catalogues."""
+"""Describe in words what is made of each related table, and find those that look like catalogues."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -18,7 +18,7 @@ class Description(NamedTuple):
     catalogues: list[str]
 
 
-def describe(schema: Schema, models: Mapping[str, TableModel]) -> Description:
+def describe_tables(schema: Schema, models: Mapping[str, TableModel]) -> Description:
     plans = [model.plan for model in models.values() if model.rows]
     tops = [plan.top for plan in plans if plan.is_personal] or [p.top for p in plans if p.owner is not None]
     lines = {name: list(_lines(schema, name, models[name])) for name in schema.tables}
@@ -53,7 +53,7 @@ def _lines(schema: Schema, name: str, model: TableModel) -> Iterator[str]:
 
 
 def _catalogues(schema: Schema, models: Mapping[str, TableModel], tops: set[str]) -> list[str]:
-    """Tables of things that many rows choose from, the tables above those, and the links between them."""
+    """List the tables of things that many rows choose from, those above them, and the links between them."""
     parents = {
         name: {each.parent for each in table.references} - {name} for name, table in schema.tables.items()
     }

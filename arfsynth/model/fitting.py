@@ -1,531 +1,497 @@
-"""What a table that has been fitted offers to those that refer to it, and what they wish of it.
-
-Fit the parts that draw a table which has enough rows to learn from.
-
-Fit related tables, each given those that it refers to.
-"""
+"""Fit a dataset: table after table, each given the parents that it refers to."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from arfsynth.columns.column import Column
 from arfsynth.columns.learning import widen_dictionaries
-from arfsynth.columns.protection import protect_layout
+from arfsynth.columns.protection import protect_layout, warn_of_losses
 from arfsynth.columns.scales import CategoryScale
-from arfsynth.core.errors import UsageError, warn
-from arfsynth.core.executors import Progress
+from arfsynth.constraints.ipc import to_bytes
+from arfsynth.constraints.kinds import Constraint
+from arfsynth.constraints.rules import Rules
+from arfsynth.core.errors import UsageError
+from arfsynth.core.executors import SILENT, Executor, Progress
 from arfsynth.core.settings import Settings
 from arfsynth.core.streams import branch
-from arfsynth.io import Layout
-from arfsynth.io.schema import Dataset, Schema
-from arfsynth.model import laws as searching
-from arfsynth.model import linking
-from arfsynth.model.children import Children, take
+from arfsynth.density.density import Density
+from arfsynth.density.fitting import fit_density, survey_table
+from arfsynth.io.layout import Layout
+from arfsynth.model.arrays import Arrays, is_quantity, take
+from arfsynth.model.children import Children
 from arfsynth.model.columns import (
-    learn_filler,
     made_up_identifiers,
     named_as_things,
     with_keys,
     with_substitutes,
     without_rare_labels,
 )
-from arfsynth.model.groups import is_quantity
-from arfsynth.model.history import Arrays, derived
-from arfsynth.model.laws import Aggregate, ChildRows, Copy
-from arfsynth.model.model import FAMILY_SIZE, DatabaseModel, TableModel, TableParts, late_columns
-from arfsynth.model.panel import MOST_ROWS
-from arfsynth.model.plan import FEW_ROWS, TablePlan, TableVetoes, key_columns, plan_tables
-from arfsynth.model.references import ParentFeature, ReferenceModel, feature_values, refuse_circular_keys
-from arfsynth.model.siblings import SiblingSample, as_they_are, profile, sample_table
-from arfsynth.model.stages import Learn, read_rules
-from arfsynth.model.tables import NOWHERE, ORPHAN, ColumnPath, Link, LinkedTables, row_name, to_rows
+from arfsynth.model.history import COUNT, derived, flag
+from arfsynth.model.laws import Aggregate, ChildRows, Copy, follows
+from arfsynth.model.linking import choose_features, repeats_of
+from arfsynth.model.model import (
+    FAMILY_SIZE,
+    MOST_ROWS,
+    Model,
+    TableModel,
+    TableParts,
+    column_of,
+    extent,
+    late_columns,
+)
+from arfsynth.model.outline import Outline, fixed_columns, hidden_columns, needed_early, own_values
+from arfsynth.model.plan import FEW_ROWS, TableVetoes, choose_people, key_columns, written
+from arfsynth.model.profiles import choose_summaries, summarize
+from arfsynth.model.references import ParentFeature, ReferenceModel, class_of_rows, feature_values
+from arfsynth.model.samples import RowSample, as_they_are, sample_table
+from arfsynth.model.stages import StageFitter, without_personal
+from arfsynth.model.tables import ColumnPath, Link, row_name, to_rows, with_columns
+from arfsynth.model.units import advise_on_unit, check_rules
 
-MOST_TRAITS = 24
-"""Of the owner, and of each other parent."""
+_MOST_FEATURES = 24  # Of the owner, and of each other parent.
+_MOST_LEVELS = 50  # Of a copied column of text that serves as a feature.
 
 
-class Fitted:
-    """What the tables that have been fitted leave for those that refer to them."""
+@dataclass
+class DatasetFitter:
+    """Fits an outline's tables in order, and keeps what each leaves for those that refer to it."""
 
-    def __init__(
-        self,
-        tables: LinkedTables,
-        plans: dict[str, TablePlan],
-        vetoes: TableVetoes,
-        learn: Learn | None = None,
-        pinned: Collection[tuple[str, str]] = (),
-    ) -> None:
-        self.tables, self.plans, self.vetoes, self.learn = tables, plans, vetoes, learn
-        self.waiting = {Link(name, number) for name, plan in plans.items() for number in plan.deferred}
-        self.pinned = pinned
-        """By table and name, the columns that children must know while they are drawn."""
-        self.models: dict[str, TableModel] = {}
-        self.offers: dict[str, list[ParentFeature]] = {}
-        """Each table's traits, with the columns that can make them coarse."""
-        self.longest: dict[Link, int] = {}
-        """The most children that a synthetic parent gets."""
+    outline: Outline
+    settings: Settings
+    executor: Executor
+    progress: Progress = SILENT
+    calibrate: bool = False
+    """Whether a root of people gets percentiles."""
+    held_out: Mapping[str, int] = field(default_factory=dict)
+    """The rows of each table that were set aside."""
 
-    def of_owner(self, name: str) -> list[ParentFeature]:
-        """What a table's rows are told of it: its traits as they are, and what it was told of its parents."""
+    def __post_init__(self) -> None:
+        self.tables = self.outline.tables
+        self.schema = self.tables.schema
+        self.models = dict(self.outline.models)
+        self.plans = {name: model.plan for name, model in self.models.items()}
+        self.vetoes = TableVetoes(self.settings.veto, self.schema)
+        self.features: dict[str, list[ParentFeature]] = {}
+        """What each fitted table has for its children, with the columns that can make it coarse."""
+        self.counts: dict[str, Column] = {}
+        """The hidden columns that count children, by name."""
+
+    def fit(self) -> Model:
+        seed = np.random.SeedSequence(self.settings.seed)
+        described = dict(self.schema.tables)
+        for number, name in enumerate(self.progress.track(self.plans, "FORDE", len(self.plans))):
+            fitter = TableFitter(self, name, branch(seed, number))
+            self.features[name] = []
+            self.models[name] = fitter.fit()
+            described[name] = replace(described[name], layout=fitter.protected_layout())
+        return Model(self.settings.for_model(), replace(self.schema, tables=described), self.models)
+
+    def parent(self, name: str, reference: int) -> str:
+        return self.schema.tables[name].references[reference].parent
+
+    def longest(self, name: str) -> int:
+        """Find the most rows of a table that a synthetic owner gets."""
+        if (owner := self.plans[name].owner) is None:
+            return 1
+        counts = self.counts.get(Link(name, owner).count_name)
+        return max(extent(counts or self.models[self.parent(name, owner)].by_name[COUNT])[1], 1)
+
+    def owner_features(self, name: str) -> list[ParentFeature]:
+        """Select the columns of the owner, and of its own parents, that condition a table."""
         if (owner := self.plans[name].owner) is None:
             return []
-        parent, own_count = self._parent(name, owner), Link(name, owner).count_name
-        traits = [
-            replace(trait, column=None) for trait in self.offers[parent] if trait.cell.name != own_count
+        parent = self.parent(name, owner)
+        own_count = Link(name, owner).count_name
+        features = [
+            replace(each, column=None) for each in self.features[parent] if each.cell.name != own_count
         ]
-        traits += [t for t in (*self.models[parent].of_owner, *self.models[parent].of_picks) if t.cell.path]
-        return [_through(owner, trait) for trait in traits[:MOST_TRAITS]]
+        return _through(owner, [*features, *_inherited(self.models[parent])][:_MOST_FEATURES])
 
-    def of_pick(self, name: str, pick: ReferenceModel) -> list[ParentFeature]:
-        """k counts the row's unit, not this parent's. So only a thing's numbers are told exactly."""
+    def picked_features(self, name: str, pick: ReferenceModel) -> list[ParentFeature]:
+        """Select the columns of another parent. k does not count it, so only a thing's are exact."""
         if pick.via or pick.reference in self.plans[name].deferred:
             return []
-        parent = self._parent(name, pick.reference)
+        parent = self.parent(name, pick.reference)
         is_thing = not self.plans[parent].is_personal
-        traits = [
-            replace(trait, column=None) if is_thing and trait.column and trait.column.scale.ordered else trait
-            for trait in self.offers[parent][:MOST_TRAITS]
+        features = [
+            replace(each, column=None) if is_thing and each.column and each.column.scale.ordered else each
+            for each in self.features[parent][:_MOST_FEATURES]
         ]
-        itself = [ParentFeature(ColumnPath((), row_name(pick.reference)), is_row=True)] * pick.by_row
-        return itself + [_through(pick.reference, trait) for trait in traits]
+        return _row_of(pick) + _through(pick.reference, features)
 
-    def classify(
-        self, name: str, pick: ReferenceModel, sampled: SiblingSample, context: Arrays
-    ) -> tuple[ReferenceModel, pa.Array]:
-        """The pick with what makes its classes, and the class of each row's parent. An orphan's is empty."""
-        parent, rows = (
-            self._parent(name, pick.reference),
-            self.tables.parents(name, pick.reference)[sampled.rows],
+
+class TableFitter:
+    """Fits one table, whose parents are fitted."""
+
+    def __init__(self, dataset: DatasetFitter, name: str, seed: np.random.SeedSequence) -> None:
+        self.dataset, self.name, self.seed = dataset, name, seed
+        self.tables, self.schema = dataset.tables, dataset.schema
+        self.model = dataset.models[name]
+        self.table = self.schema.tables[name]
+        self.settings = replace(self.table.settings(dataset.settings), seed=int(seed.generate_state(1)[0]))
+        self.rules = Rules(self.settings.rules, self.table.layout.schema, {}).all
+
+    def fit(self) -> TableModel:
+        plan = self.model.plan
+        if self.schema.is_one_table and plan.owner is None:
+            return replace(self.model, density=self._fit_lone_root())
+        if plan.kind == "copied":
+            return self._copy()
+        computed = {a.name for a in self.model.aggregates} | {copy.name for copy in self._exact_copies}
+        values = {name: cells for name, cells in self._own.items() if name not in computed}
+        return self._learn(values) if plan.kind == "learned" else self._make_up(values)
+
+    def protected_layout(self) -> Layout:
+        """Remove from the fitted table's layout what it says of rare values."""
+        model = self.dataset.models[self.name]
+        if model.plan.kind == "copied":
+            return self.table.layout
+        if model.density and self.schema.is_one_table:
+            return model.density.layout
+        own = [column_of(self.dataset.models, self.schema, self.name, name) for name in self.table.columns]
+        columns = [column for column in own if column]
+        staged = [c for each in model.densities for c in each.columns if c.name in self.table.columns]
+        return protect_layout(widen_dictionaries(self._layout, columns), [*columns, *staged], self.settings)
+
+    @cached_property
+    def sample(self) -> RowSample:
+        longest = self.dataset.longest(self.name)
+        if self.dataset.outline.sample:
+            return self.dataset.outline.sample.cut(longest)
+        rng = np.random.default_rng(self.seed)
+        return sample_table(self.tables, self.dataset.plans, self.name, longest, self.settings.k_for(), rng)
+
+    @cached_property
+    def _own(self) -> Arrays:
+        return own_values(self.schema, self.name, self.sample)
+
+    @cached_property
+    def _layout(self) -> Layout:
+        """The table's, with only the value labels that k units have. A made-up table keeps none."""
+        learned = self._own if self.model.plan.kind == "learned" else {}
+        return without_rare_labels(self.table.layout, learned, self.sample.row_units, self.settings)
+
+    @property
+    def _exact_copies(self) -> list[Copy]:
+        return [copy for copy in self.model.copies if copy.is_exact]
+
+    def _copy(self) -> TableModel:
+        """Store the table. Its references to other copied tables stay, and the rest are dealt."""
+        references = self.table.references
+        kept = [row_name(n) for n, each in enumerate(references) if self.schema.tables[each.parent].copy]
+        rows = np.arange(self.model.rows)
+        table = pa.table(self.tables.take(self.name, rows, [*self._own, *kept]) or {row_name(-1): rows})
+        self.dataset.features[self.name] = [
+            ParentFeature(ColumnPath((), name))
+            for name, cells in self._own.items()
+            if name not in key_columns(self.schema, self.name)
+            and 1 < len(cells.unique()) <= (np.inf if is_quantity(cells.type) else _MOST_LEVELS)
+        ]
+        return replace(self.model, is_list=True, stored=to_bytes(table))
+
+    def _make_up(self, values: Arrays) -> TableModel:
+        found = made_up_identifiers(values, self.table, self.settings.k_for())
+        found = named_as_things(found, values, self.model.plan.is_personal)
+        columns = with_keys(found, values, self.table, None, self.model.fillers)
+        children = (self.dataset.plans[link.child] for link in self.tables.links_to(self.name))
+        return replace(self.model, columns=tuple(columns), is_list=any(p.kind != "made up" for p in children))
+
+    def _learn(self, values: Arrays) -> TableModel:
+        """Fit the columns that no reference or law decides, and then the counts of children."""
+        plan, sample = self.model.plan, self.sample
+        totals = self._totals()
+        followers = self._followers(values, totals)
+        early = {name: cells for name, cells in values.items() if name not in {c.name for c in followers}}
+        # A thing's own columns may follow by a law from the parents that it picks, which are context then.
+        is_root = plan.owner is None and (plan.is_personal or len(self.model.picks) == len(plan.deferred))
+        columns = (is_root and self._fit_root(early)) or self._fit_children(early)
+        self._fit_counts(columns)
+        context = feature_values(self.tables, self.name, sample.known, self.model.row_features) | totals
+        last = self._part(sample.alone(), {c.name: values[c.name] for c in followers}, followers, context)
+        parts = replace(self.model.parts, followers=last)
+        return replace(self.model, parts=parts, columns=(*self.model.columns, *followers), order=sample.order)
+
+    def _fit_lone_root(self) -> Density:
+        dataset = self.dataset
+        source = self.tables.sources[self.name]
+        settings = self._root_settings(source.schema.names, self.rules)
+        held_out = dataset.held_out.get(self.name, 0)
+        table = survey_table(source, settings, dataset.executor, dataset.progress, held_out=held_out)
+        advise_on_unit(table, dataset.settings)
+        density = fit_density(
+            table, settings, dataset.executor, dataset.progress, calibrate=dataset.calibrate
         )
-        if self.models[parent].is_list and not (pick.via or pick.is_one_to_one):
-            pick = replace(pick, by_row=True)
-        elif not pick.via:
-            offered = [trait for trait in self.offers[parent] if trait.column or trait.is_row]
-            of_parent = self.tables.take(parent, rows, [trait.cell.name for trait in offered])
-            pick = replace(pick, traits=tuple(linking.choose_traits(offered, of_parent, context, sampled)))
-        return pick, pc.if_else(rows == ORPHAN, "", pick.class_of(self.tables, parent, rows))
+        warn_of_losses([c for c in density.columns if c.name in density.encoding.index_of], settings)
+        return density
 
-    def _parent(self, name: str, reference: int) -> str:
-        return self.tables.schema.tables[name].references[reference].parent
-
-
-def find_wishes(
-    fitted: Fitted,
-    name: str,
-    picks: Sequence[ReferenceModel],
-    sampled: SiblingSample,
-    context: Arrays,
-    settings: Settings,
-) -> tuple[list[ReferenceModel], Arrays]:
-    """The picks with their classes, and the columns to learn of them."""
-    plan, done, wishes = fitted.plans[name], [], dict[str, pa.Array]()
-    for pick in picks:
-        if pick.reference not in plan.deferred:
-            pick, classes = fitted.classify(name, pick, sampled, context | wishes)
-            if len(classes.unique()) > 1 or (pick.by_row and not classes.null_count):
-                wishes[pick.wish_name] = classes
-                pick = replace(pick, classes=_common(classes, sampled, settings))
-            if (repeats := linking.repeats_of(fitted.tables, name, plan.owner, pick, sampled)) is not None:
-                wishes[pick.repeat_name] = repeats
-        done.append(pick)
-    return done, wishes
-
-
-def _common(classes: pa.Array, sampled: SiblingSample, settings: Settings) -> tuple[str, ...]:
-    """The classes that k units wish for."""
-    (column,) = sampled.learn_columns({"": classes}, len(classes), as_they_are(settings, [""]))
-    assert isinstance(column.scale, CategoryScale)
-    return tuple(level.decode() for level in column.scale.kept.to_pylist() if level)
-
-
-def _through(reference: int, trait: ParentFeature) -> ParentFeature:
-    """A parent's trait, as its child reaches it."""
-    return replace(trait, cell=ColumnPath((reference, *trait.cell.path), trait.cell.name))
-
-
-class Learning:
-    """Of one table, whose laws `model` already has."""
-
-    def __init__(
-        self, fitted: Fitted, name: str, sampled: SiblingSample, settings: Settings, model: TableModel
-    ) -> None:
-        self.fitted, self.tables, self.name = fitted, fitted.tables, name
-        self.sampled, self.model = sampled, model
-        self.table, self.settings = self.tables.schema.tables[name], settings
-        self.rules = read_rules(self.table.rules, self.table.layout.schema, sampled.order)
-
-    def fit(self, values: Arrays) -> TableModel:
-        """`values` are the columns that no reference or law decides."""
-        sampled, columns, totals = self.sampled, self._columns(values), self._totals()
-        shared = [column for column in columns if sampled.is_shared(values[column.name])]
-        followers = self._followers(columns, shared, values, totals)
-        early = _without(columns, followers)
-        own = _without(early, shared)
-
-        of_owner = self.fitted.of_owner(self.name)
-        context, firsts = (
-            feature_values(self.tables, self.name, sampled.known, of_owner),
-            sampled.groups.first[:-1],
+    def _fit_root(self, values: Arrays) -> list[Column]:
+        """Fit a density as to a lone table. Returns its columns, or none if all are identifiers."""
+        dataset, name = self.dataset, self.name
+        picks, classes = self._classify(values)
+        rows = np.arange(self.model.rows)
+        hidden = hidden_columns(self.tables, name, self.model, rows)
+        hidden |= {
+            pick.class_name: class_of_rows(self.tables, name, pick, rows)
+            for pick in picks
+            if pick.class_name in classes
+        }
+        if not (values or hidden):
+            return []
+        source = with_columns(self.tables.sources[name], self._layout, list(values), hidden)
+        settings = as_they_are(self._root_settings(values, ()), hidden)
+        table = survey_table(source, settings, dataset.executor, held_out=dataset.held_out.get(name, 0))
+        columns = self._for_an_application([c for c in table.columns if c.name in values], values)
+        columns += [column for column in table.columns if column.name in hidden]
+        if not (modelled := {column.name for column in columns if not column.identifier}):
+            return []
+        settings = replace(settings, rules=[rule.text for rule in self._rules_of(modelled, ())])
+        density = fit_density(
+            table._replace(columns=columns), settings, dataset.executor, calibrate=dataset.calibrate
         )
-        varying = {column.name: values[column.name] for column in own if _is_informative(column)}
-        common = take(_drawn(shared, values), firsts) | profile(varying, sampled.groups, sampled.order)
-        of_family = take(context, firsts) | {FAMILY_SIZE: pa.array(sampled.counts)}
-        parts = TableParts(self._part(sampled.alone(firsts), common, columns, of_family))
-        context |= take(common, sampled.groups.unit)
+        features = [feature for pick in picks for feature in dataset.picked_features(name, pick)]
+        self.model = replace(self.model, density=density, picks=tuple(picks), picked_features=tuple(features))
+        return [column for column in columns if column.name in values]
 
-        picks, wishes = find_wishes(self.fitted, self.name, self.model.picks, sampled, context, self.settings)
-        parts = replace(parts, wishes=self._part(sampled, wishes, (), context, laws=False))
-        of_picks = [trait for pick in picks for trait in self.fitted.of_pick(self.name, pick)]
-        copies = [each.name for each in self.model.copies if each.is_exact and self._is_told(each.name)]
-        context |= feature_values(self.tables, self.name, sampled.known, of_picks)
-        context |= {name: sampled.known[name] for name in copies}
-        drawn = _drawn(own, values) | self._hidden(picks)
-        parts = replace(parts, values=self._part(sampled, drawn, columns, context))
+    def _root_settings(self, names: Collection[str], rules: Sequence[Constraint]) -> Settings:
+        """Only the table of people gets percentiles, and only if its rows are not split off."""
+        dataset = self.dataset
+        sizes = {name: model.rows for name, model in dataset.models.items()}
+        is_scored = (
+            self.name == choose_people(dataset.plans, sizes, dataset.settings.unit) in written(self.schema)
+        )
+        return replace(
+            self.settings,
+            rules=[rule.text for rule in rules],
+            veto=[
+                veto.text for veto in dataset.vetoes.among(self.name, names) if veto.columns.issubset(names)
+            ],
+            seed=dataset.settings.seed,
+            percentiles=is_scored and dataset.settings.percentiles,
+        )
 
-        model = replace(self.model, picks=tuple(picks), columns=tuple(columns), order=sampled.order)
-        model = replace(model, of_owner=tuple(of_owner), of_picks=tuple(of_picks), parts=parts)
-        model = self._with_counts(replace(model, shared=tuple(c.name for c in shared)), early, copies)
-        context = feature_values(self.tables, self.name, sampled.known, model.of_row) | totals
-        last = self._part(sampled.alone(), _drawn(followers, values), columns, context)
-        return replace(model, parts=replace(model.parts, followers=last))
+    def _fit_children(self, values: Arrays) -> list[Column]:
+        """Fit what siblings share, then the classes of their other parents, then each row's values."""
+        dataset, name, sample = self.dataset, self.name, self.sample
+        columns = self._columns(values)
+        shared = [column for column in columns if sample.is_shared(values[column.name])]
+        own = [column for column in columns if column.name not in {each.name for each in shared}]
+        of_owner = dataset.owner_features(name)
+        context = feature_values(self.tables, name, sample.known, of_owner)
+
+        firsts = sample.groups.first[:-1]
+        common = take(self._drawn(shared), firsts)
+        if not self.schema.is_one_table:  # Summaries read later rows, and a history's density must not.
+            varying = {column.name: values[column.name] for column in own if _varies(column)}
+            common |= summarize(
+                choose_summaries(varying, sample.groups, sample.order), varying, sample.groups, sample.order
+            )
+        of_family = take(context, firsts) | {FAMILY_SIZE: pa.array(sample.counts)}
+        parts = TableParts(self._part(sample.alone(firsts), common, columns, of_family))
+        context |= take(common, sample.groups.unit)
+
+        picks, classes = self._classify(context)
+        parts = replace(parts, classes=self._part(sample, classes, (), context, laws=False))
+        of_picks = [feature for pick in picks for feature in dataset.picked_features(name, pick)]
+        context |= feature_values(self.tables, name, sample.known, of_picks) | self._known_copies
+
+        drawn = self._drawn(own) | hidden_columns(self.tables, name, self.model, sample.rows)
+        gaps = (derived("missing", copy.name) for copy in self.model.copies)
+        drawn |= {gap: sample.known[gap] for gap in gaps if gap in sample.known}
+        self.model = replace(
+            self.model,
+            parts=replace(parts, values=self._part(sample, drawn, columns, context)),
+            columns=tuple(columns),
+            shared=tuple(column.name for column in shared),
+            picks=tuple(picks),
+            owner_features=tuple(of_owner),
+            picked_features=tuple(of_picks),
+        )
+        return columns
 
     def _columns(self, values: Arrays) -> list[Column]:
-        order, fillers = self.sampled.order, self.model.fillers
-        settings = as_they_are(self.settings, [order] if order else [])
-        columns = self.sampled.learn_columns(values, self.tables.size(self.name), settings)
+        settings = as_they_are(self.settings, list(filter(None, [self.sample.order])))
+        columns = self.sample.learn_columns(values, self.model.rows, settings)
+        if not self.schema.is_one_table:
+            return self._for_an_application(columns, values)
+        warn_of_losses(columns, self.settings)
+        identifiers = [column.name for column in columns if column.identifier]
+        identifiers += self.table.columns.keys() - values.keys() - self._known_copies.keys()
+        check_rules(self.rules, self.table.columns.keys() - values.keys(), identifiers)
+        return columns
+
+    def _for_an_application(self, columns: Sequence[Column], values: Arrays) -> list[Column]:
+        """Make keys unique, and make up text that would show as placeholders or as people's names."""
         columns = named_as_things(columns, values, self.model.plan.is_personal)
-        return with_keys(with_substitutes(columns, self.table, fillers), values, self.table, order, fillers)
+        columns = with_substitutes(columns, self.table, self.model.fillers)
+        return with_keys(columns, values, self.table, self.sample.order, self.model.fillers)
 
-    def _followers(
-        self, columns: Sequence[Column], shared: Sequence[Column], values: Arrays, totals: Arrays
-    ) -> list[Column]:
-        """The columns that go with a sum, and that nothing needs before the children are drawn."""
-        needed = key_columns(self.tables.schema, self.name).union(
-            *self.table.unique, [self.sampled.order or ""]
-        )
-        needed |= {column for table, column in self.fitted.pinned if table == self.name}
-        free = (c for c in _without(columns, shared) if not (c.identifier or c.name in needed))
-        return [column for column in free if searching.follows(values[column.name], list(totals.values()))]
+    def _drawn(self, columns: Sequence[Column]) -> Arrays:
+        """Select what is drawn of these columns: of an identifier, only its gaps and its changes."""
+        drawn = {column.name: self._own[column.name] for column in columns if not column.identifier}
+        flags = []
+        for column in columns:
+            if column.identifier and self._own[column.name].null_count:
+                flags.append(derived("missing", column.name))
+            if column.identifier and not column.identifier.unique and self.schema.is_one_table:
+                flags.append(derived("changed", column.name))
+        return drawn | {name: flag(name, self._own, self.sample.groups) for name in flags}
 
-    def _part(
-        self,
-        sampled: SiblingSample,
-        values: Arrays,
-        columns: Sequence[Column],
-        context: Arrays,
-        laws: bool = True,
-    ) -> Children | None:
-        """It keeps the declared rules that it is the first to see whole."""
-        rules = [
-            rule.text
-            for rule in self.rules
-            if set(rule.columns) <= {*values, *context}
-            and set(rule.decides) <= set(values)
-            and set(rule.columns) & set(values)
-        ]
-        assert self.fitted.learn
-        veto = [
-            name
-            for name in (*values, *context)
-            if self.fitted.vetoes.cover(self.name, ColumnPath.of_label(name))
-        ]
-        settings = replace(self.settings, rules=rules, veto=veto, laws=laws and self.settings.laws)
-        return sampled.fit(values, columns, context, settings, self.fitted.learn)
+    @cached_property
+    def _known_copies(self) -> Arrays:
+        """The copies that are context for the row's own columns. In a database, levels are features."""
+        late = late_columns(self.dataset.models, self.schema, self.name)
+        known = {}
+        for copy in self._exact_copies:
+            values = self._own[copy.name]
+            source = column_of(self.dataset.models, self.schema, self.name, copy.name)
+            is_context = is_quantity(values.type) or self.schema.is_one_table
+            if is_context and copy.name not in late and not (source and source.identifier):
+                known[copy.name] = without_personal(source, values) if source else values
+        return known
 
-    def _is_told(self, name: str) -> bool:
-        """Whether a copy is a quantity that is known before the row's own columns are drawn."""
-        late = late_columns(self.fitted.models | {self.name: self.model}, self.tables.schema, self.name)
-        return is_quantity(self.sampled.known[name].type) and name not in late
+    def _classify(self, context: Arrays) -> tuple[list[ReferenceModel], Arrays]:
+        """Divide the parents of each reference into classes. Also returns the columns to learn of them."""
+        dataset, name, sample = self.dataset, self.name, self.sample
+        picks = []
+        drawn: Arrays = {}
+        for pick in self.model.picks:
+            if pick.reference not in self.model.plan.deferred:
+                parent = dataset.parent(name, pick.reference)
+                if dataset.models[parent].is_list and not (pick.via or pick.is_one_to_one):
+                    pick = replace(pick, by_row=True)
+                elif not pick.via:
+                    coarse = [each for each in dataset.features[parent] if each.column or each.is_row]
+                    rows = self.tables.parents(name, pick.reference)[sample.rows]
+                    of_parent = self.tables.take(parent, rows, [each.cell.name for each in coarse])
+                    pick = replace(
+                        pick, features=tuple(choose_features(coarse, of_parent, context | drawn, sample))
+                    )
+                classes = class_of_rows(self.tables, name, pick, sample.rows)
+                if len(classes.unique()) > 1 or (pick.by_row and not classes.null_count):
+                    drawn[pick.class_name] = classes
+                    pick = replace(pick, classes=self._common(classes))
+                if (
+                    repeats := repeats_of(self.tables, name, self.model.plan.owner, pick, sample)
+                ) is not None:
+                    drawn[pick.repeat_name] = repeats
+            picks.append(pick)
+        return picks, drawn
 
-    def _hidden(self, picks: Sequence[ReferenceModel]) -> Arrays:
-        """What is drawn beside the row's columns: its depth in a tree, and which of them are copies."""
-        known, copies = self.sampled.known, [copy for copy in self.model.copies if not copy.is_exact]
-        sources = self.tables.fetch(self.name, known, [copy.cell for copy in copies])
-        flags = {
-            copy.flag_name: pa.array(searching.equal(known[copy.name], sources[copy.cell.label]))
-            for copy in copies
+    def _common(self, classes: pa.Array) -> tuple[str, ...]:
+        """List the classes that k units have."""
+        (column,) = self._as_they_are(self.sample, {"": classes})
+        assert isinstance(column.scale, CategoryScale)
+        return tuple(level.decode() for level in column.scale.kept.to_pylist() if level)
+
+    def _fit_counts(self, columns: Sequence[Column]) -> None:
+        """Fit how many rows refer to each of the table's, and list the features that it has for them."""
+        dataset, name, model, known = self.dataset, self.name, self.model, self.sample.known
+        links = [link for link in self.tables.links_to(name) if dataset.plans[link.child].kind == "learned"]
+        owned = [link.count_name for link in links if dataset.plans[link.child].owner == link.reference]
+        if not (self.tables.links_to(name) or model.aggregates):
+            return
+        columns = [*columns, *self._as_they_are(self.sample, self._known_copies)]
+        features = [ParentFeature(ColumnPath((), c.name), c) for c in columns if _varies(c)]
+        features += [feature for pick in model.picks for feature in _row_of(pick)]
+        dataset.features[name] = features
+        is_plain = not (features or owned or model.plan.is_personal or model.plan.owner is not None)
+        if links and model.rows < FEW_ROWS and is_plain:
+            self.model = replace(model, is_list=True)
+            return
+        of_row = [*(replace(each, column=None) for each in features), *_inherited(model)[:_MOST_FEATURES]]
+        counts = {
+            each.count_name: pa.array(to_rows(known[each.count_name]).clip(max=MOST_ROWS)) for each in links
         }
-        return flags | self.tables.take(
-            self.name, self.sampled.rows, [pick.depth_name for pick in picks if pick.is_tree]
+        alone = self.sample.alone()
+        counted = self._as_they_are(alone, counts)
+        part = self._part(
+            alone, counts, counted, feature_values(self.tables, name, known, of_row), laws=False
         )
+        features += [ParentFeature(ColumnPath((), c.name), c) for c in counted if _varies(c)]
+        dataset.counts |= {column.name: column for column in counted}
+        means = {count: float(self.tables.hidden[name][count].mean()) for count in owned}
+        parts = replace(model.parts, counts=part)
+        self.model = replace(model, parts=parts, row_features=tuple(of_row), mean_children=means)
 
     def _totals(self) -> Arrays:
-        rows, totals = self.sampled.rows, {}
+        """Compute the sums and means of children, which other columns may follow."""
+        totals = {}
         for each in filter(Aggregate.has_followers, self.model.aggregates):
-            computed = self.sampled.known.get(each.name)
+            stated = self.sample.known.get(each.name)
             totals[each.name] = (
-                each.of(ChildRows(self.tables, each.link, rows, each.factors))
-                if computed is None
-                else computed
+                each.of(ChildRows(self.tables, each.link, self.sample.rows, each.factors))
+                if stated is None
+                else stated
             )
         return totals
 
-    def _with_counts(self, model: TableModel, columns: Sequence[Column], copies: Sequence[str]) -> TableModel:
-        """With the model of how many rows refer to each of the table's, and with its offer of traits."""
-        fitted, known, size = self.fitted, self.sampled.known, self.tables.size(self.name)
-        columns = [
-            *columns,
-            *self.sampled.learn_columns(
-                {c: known[c] for c in copies}, size, as_they_are(self.settings, copies)
-            ),
-        ]
-        offers = [
-            ParentFeature(ColumnPath((), column.name), column)
-            for column in columns
-            if _is_informative(column)
-        ]
-        offers += [
-            ParentFeature(ColumnPath((), row_name(pick.reference)), is_row=True)
-            for pick in model.picks
-            if pick.by_row
-        ]
-        links = [
-            link for link in self.tables.links_to(self.name) if fitted.plans[link.child].kind == "learned"
-        ]
-        owned = [link for link in links if fitted.plans[link.child].owner == link.reference]
-        fitted.offers[self.name] = offers
-        if (
-            links
-            and size < FEW_ROWS
-            and not (offers or owned or model.plan.is_personal or model.plan.owner is not None)
-        ):
-            return replace(model, is_list=True)
-
-        alone, of_row = self.sampled.alone(), [replace(trait, column=None) for trait in offers]
-        of_row += [trait for trait in (*model.of_owner, *model.of_picks) if trait.cell.path][:MOST_TRAITS]
-        counts = {
-            link.count_name: pa.array(to_rows(known[link.count_name]).clip(max=MOST_ROWS)) for link in links
+    def _followers(self, values: Arrays, totals: Arrays) -> list[Column]:
+        """Learn the columns that go with a sum, and that nothing needs before the children are drawn."""
+        needed = fixed_columns(self.schema, self.name, self.sample.order)
+        needed |= {
+            c for table, c in needed_early(self.schema, self.dataset.outline.models) if table == self.name
         }
-        counted = {c.name: c for c in alone.learn_columns(counts, size, as_they_are(self.settings, counts))}
-        part = self._part(
-            alone,
-            counts,
-            list(counted.values()),
-            feature_values(self.tables, self.name, known, of_row),
-            laws=False,
-        )
-        offers += [
-            ParentFeature(ColumnPath((), name), column)
-            for name, column in counted.items()
-            if _is_informative(column)
-        ]
-        for link in owned:
-            column = counted[link.count_name]
-            fitted.longest[link] = max(
-                column.decode(column.bins.extent[1], np.zeros(1, bool), pa.int64())[0].as_py(), 1
+        free = {name: cells for name, cells in values.items() if name not in needed}
+        close = {
+            n: v
+            for n, v in free.items()
+            if follows(v, list(totals.values())) and not self.sample.is_shared(v)
+        }
+        columns = self.sample.learn_columns(close, self.model.rows, self.settings)
+        return [column for column in columns if not column.identifier]
+
+    def _part(
+        self, sample: RowSample, values: Arrays, columns: Sequence[Column], context: Arrays, laws: bool = True
+    ) -> Children | None:
+        """Fit `values` given `context`. Those that `columns` lacks are learned as they are."""
+        if not values:
+            return None
+        learned = [column for column in columns if column.name in values]
+        others = {name: values[name] for name in values if name not in {column.name for column in learned}}
+        learned += self._as_they_are(sample, others)
+        rules = self._rules_of(values, context)
+        for rule in (rule for rule in rules if sample.order in rule.decides):
+            raise UsageError(
+                f"In {rule.text!r}: the order is drawn first in each row, so no rule can decide it."
             )
-        means = {
-            link.count_name: float(self.tables.hidden[self.name][link.count_name].mean()) for link in owned
-        }
-        return replace(
-            model, of_row=tuple(of_row), parts=replace(model.parts, counts=part), children_each=means
-        )
+        vetoes = self.dataset.vetoes.among(self.name, [*values, *context])
+        settings = replace(self.settings, laws=laws and self.settings.laws)
+        return StageFitter(
+            sample, context | values, learned, rules, vetoes, settings, self.dataset.executor
+        ).fit()
+
+    def _rules_of(self, drawn: Collection[str], context: Collection[str]) -> list[Constraint]:
+        """List the rules that a model of these columns is the first to see whole."""
+        return [
+            rule
+            for rule in self.rules
+            if {*drawn, *context}.issuperset(rule.columns)
+            and set(rule.decides).issubset(drawn)
+            and set(rule.columns).intersection(drawn)
+        ]
+
+    def _as_they_are(self, sample: RowSample, values: Arrays) -> list[Column]:
+        return sample.learn_columns(values, len(sample.rows), as_they_are(self.settings, values))
 
 
-def _drawn(columns: Sequence[Column], values: Arrays) -> Arrays:
-    """The columns as they are, but of an identifier only where it is missing."""
-    plain = {column.name: values[column.name] for column in columns if not column.identifier}
-    gaps = (column.name for column in columns if column.identifier and values[column.name].null_count)
-    return plain | {derived("missing", name): values[name].is_null() for name in gaps}
-
-
-def _is_informative(column: Column) -> bool:
+def _varies(column: Column) -> bool:
     return not (column.identifier or column.personal) and bool(np.count_nonzero(column.bins.rows) > 1)
 
 
-def _without(columns: Sequence[Column], others: Sequence[Column]) -> list[Column]:
-    return [column for column in columns if all(column is not other for other in others)]
+def _through(reference: int, features: Sequence[ParentFeature]) -> list[ParentFeature]:
+    """Restate a parent's features as its child reaches them."""
+    return [replace(each, cell=ColumnPath((reference, *each.cell.path), each.cell.name)) for each in features]
 
 
-_MOST_LEVELS = 50  # Of a copied column of text that children are told.
+def _inherited(model: TableModel) -> list[ParentFeature]:
+    """List the features that a table has from its own parents."""
+    return [each for each in (*model.owner_features, *model.picked_features) if each.cell.path]
 
 
-def fit_tables(
-    database: Dataset, settings: Settings, learn: Learn, progress: Progress, rows: Mapping[str, int] | None
-) -> DatabaseModel:
-    """`rows` are the sizes of the whole, if `database` is what is left of it without a holdout."""
-    if settings.leaves != "linked":
-        raise UsageError("related tables need linked leaves: the others cannot draw a row given its parents.")
-    refuse_circular_keys(database)
-    with progress.stage("Reading"):
-        tables = LinkedTables.join(database)
-        outlines = outline_tables(tables, settings)
-        plans = {name: outline.plan for name, outline in outlines.items()}
-        fitting = Fitted(
-            tables,
-            plans,
-            TableVetoes(settings.veto, tables.schema),
-            learn,
-            _pinned(database.schema, outlines),
-        )
-    if not rows:  # Else the holdout has made orphans.
-        warn_of_orphans(tables)
-    seed, described = np.random.SeedSequence(settings.seed), dict(database.schema.tables)
-    for number, name in enumerate(progress.track(fitting.plans, "FORDE", len(fitting.plans))):
-        table = _TableFitting(fitting, name, settings, branch(seed, number))
-        model = fitting.models[name] = table.fit((rows or {}).get(name, tables.size(name)))
-        described[name] = replace(described[name], layout=table.protected_layout(model))
-    return DatabaseModel(settings.for_model(), replace(database.schema, tables=described), fitting.models)
-
-
-def outline_tables(tables: LinkedTables, settings: Settings) -> dict[str, TableModel]:
-    """Each table's plan, order and laws, for which nothing needs to be fitted."""
-    fitting = Fitted(tables, plan_tables(tables, settings), TableVetoes(settings.veto, tables.schema))
-    for number, name in enumerate(fitting.plans):
-        seed = branch(np.random.SeedSequence(settings.seed), number)
-        fitting.models[name] = _TableFitting(fitting, name, settings, seed).fit(tables.size(name))
-    return fitting.models
-
-
-def warn_of_orphans(tables: LinkedTables) -> None:
-    for name, table in tables.schema.tables.items():
-        for number, reference in enumerate(table.references):
-            if orphans := int((tables.parents(name, number) == ORPHAN).sum()):
-                is_text = any(table.layout.schema.field(c).type == pa.string() for c in reference.columns)
-                warn(
-                    f"{name}: in {orphans:,} of its rows, {', '.join(reference.columns)} refers to no row "
-                    f"of {reference.parent}. The synthetic table has no such orphans."
-                    + " Letter case counts, except under SQLite's NOCASE."
-                    * is_text
-                )
-
-
-def _pinned(schema: Schema, outlines: Mapping[str, TableModel]) -> set[tuple[str, str]]:
-    """The sources of the copies that cannot wait."""
-    return {
-        (copy.cell.table(schema, name), copy.cell.name)
-        for name, outline in outlines.items()
-        for copy in outline.copies
-        if not copy.is_exact or copy.name in _summed(outlines, name)
-    }
-
-
-def _summed(models: Mapping[str, TableModel], name: str) -> set[str]:
-    """The columns of a table that its parents sum up."""
-    aggregates = (each for model in models.values() for each in model.aggregates if each.link.child == name)
-    return {cell.name for each in aggregates for cell in each.factors if not cell.path}
-
-
-class _TableFitting:
-    def __init__(self, fitting: Fitted, name: str, settings: Settings, seed: np.random.SeedSequence) -> None:
-        self.all, self.tables, self.name = fitting, fitting.tables, name
-        self.plan, self.table = fitting.plans[name], fitting.tables.schema.tables[name]
-        self.settings = replace(self.table.settings(settings), seed=int(seed.generate_state(1)[0]))
-        self.k = self.settings.k if self.settings.protect else 1
-        longest = (
-            1 if self.plan.owner is None else fitting.longest.get(Link(name, self.plan.owner), MOST_ROWS)
-        )
-        self.sampled = sample_table(
-            self.tables, fitting.plans, name, longest, self.k, np.random.default_rng(seed)
-        )
-        referring = self.tables.schema.referring(name)
-        self.own: Arrays = {c: self.sampled.known[c] for c in self.table.columns if c not in referring}
-
-    def fit(self, rows: int) -> TableModel:
-        tables, name, plan = self.tables, self.name, self.plan
-        picks = linking.find_picks(tables, self.all.plans, name, self.sampled, self._lawful_references())
-        unowned = 1.0 if plan.owner is None else (tables.parents(name, plan.owner) == NOWHERE).mean()
-        model = TableModel(plan, rows, round(unowned * rows), picks=tuple(picks))
-        self.all.offers[name] = []
-        if plan.kind == "copied":
-            return self._copied(model)
-        model = replace(
-            model,
-            fillers=tuple(learn_filler(c, self.own[c], self.table.columns[c], self.k) for c in self.own),
-            copies=tuple(self._find_copies() if self.settings.laws else ()),
-            aggregates=tuple(self._find_aggregates() if self.settings.laws else ()),
-            distinct=tuple(linking.find_distinct(self.sampled, plan, picks)),
-            apart=tuple(linking.find_apart(tables, name, plan)),
-        )
-        computed = {copy.name for copy in model.copies if copy.is_exact} | {
-            each.name for each in model.aggregates
-        }
-        values = {column: cells for column, cells in self.own.items() if column not in computed}
-        if plan.kind == "learned" and not self.all.learn:
-            return replace(model, order=self.sampled.order)
-        if plan.kind == "learned":
-            return Learning(self.all, self.name, self.sampled, self.settings, model).fit(values)
-        found = made_up_identifiers(values, self.table, self.k)
-        columns = with_keys(
-            named_as_things(found, values, plan.is_personal), values, self.table, None, model.fillers
-        )
-        is_list = any(self.all.plans[link.child].kind != "made up" for link in tables.links_to(name))
-        copies = tuple(copy for copy in model.copies if copy.is_exact)
-        return replace(model, columns=tuple(columns), is_list=is_list, copies=copies)
-
-    def protected_layout(self, model: TableModel) -> Layout:
-        """The table's layout, without what it says of rare values. A made-up table keeps no value label."""
-        if self.plan.kind == "copied":
-            return self.table.layout
-        learned = self.own if self.plan.kind == "learned" else {}
-        layout = without_rare_labels(self.table.layout, learned, self.sampled.row_units, self.settings)
-        return protect_layout(widen_dictionaries(layout, model.columns), model.columns, self.settings)
-
-    def _copied(self, model: TableModel) -> TableModel:
-        """Its references are kept where they lead to another copied table, and else are dealt anew."""
-        references, rows = self.table.references, np.arange(self.tables.size(self.name))
-        kept = [
-            row_name(n) for n, each in enumerate(references) if self.tables.schema.tables[each.parent].copy
-        ]
-        table, sink = pa.table(self.tables.take(self.name, rows, [*self.own, *kept])), pa.BufferOutputStream()
-        if not table.num_columns:
-            table = pa.table({row_name(-1): rows})
-        with pa.ipc.new_stream(sink, table.schema) as writer:
-            writer.write_table(table)
-        self.all.offers[self.name] = [
-            ParentFeature(ColumnPath((), column))
-            for column, cells in self.own.items()
-            if column not in key_columns(self.tables.schema, self.name)
-            and len(cells.unique()) > 1
-            and (is_quantity(cells.type) or len(cells.unique()) <= _MOST_LEVELS)
-        ]
-        return replace(
-            model, rows=len(rows), unowned=len(rows), is_list=True, stored=sink.getvalue().to_pybytes()
-        )
-
-    def _lawful_references(self) -> list[int]:
-        """Those that a law may decide."""
-        return [
-            number
-            for number, reference in enumerate(self.table.references)
-            if self.settings.laws
-            and not self.all.vetoes.cover(
-                self.name, *(ColumnPath((), column) for column in reference.columns)
-            )
-        ]
-
-    def _find_copies(self) -> list[Copy]:
-        numbers = [n for n in range(len(self.table.references)) if n not in self.plan.deferred]
-        numbers.sort(key=lambda number: number != self.plan.owner)
-        paths = searching.paths_from(self.tables.schema, self.name, numbers, self.all.waiting)
-        keys = key_columns(self.tables.schema, self.name)
-        names = [column for column in self.own if column not in keys]
-        copies = searching.find_copies(self.tables, self.name, self.sampled.known, names, paths)
-        # A column that a parent sums cannot wait for that parent's sum.
-        summed = _summed(self.all.models, self.name)
-        return [
-            copy
-            for copy in copies
-            if not ((copy.name in summed or not copy.is_exact) and self._is_late(copy.cell))
-            and not self.all.vetoes.cover(self.name, ColumnPath((), copy.name), copy.cell)
-        ]
-
-    def _is_late(self, cell: ColumnPath) -> bool:
-        """Whether a parent's cell is known only once all tables have their rows."""
-        name = cell.table(self.tables.schema, self.name)
-        return cell.name in late_columns(self.all.models, self.tables.schema, name)
-
-    def _find_aggregates(self) -> list[Aggregate]:
-        fixed = key_columns(self.tables.schema, self.name).union(
-            *self.table.unique, [self.sampled.order or ""]
-        )
-        links = [link for link in self.tables.links_to(self.name) if link not in self.all.waiting]
-        vetoes = self.all.vetoes
-        fixed |= {column for table, column in vetoes.columns if table == self.name}
-        values = {column: cells for column, cells in self.own.items() if column not in fixed}
-        found = searching.find_aggregates(self.tables, self.name, self.sampled.rows, values, links)
-        return [each for each in found if not vetoes.cover(each.link.child, *each.factors)]
+def _row_of(pick: ReferenceModel) -> list[ParentFeature]:
+    """Make the parent's row a feature, if each is a class of its own."""
+    return [ParentFeature(ColumnPath((), row_name(pick.reference)), is_row=True)] * pick.by_row

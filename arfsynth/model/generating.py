@@ -1,332 +1,279 @@
-"""Synthetic tables wait in temporary files, from which later tables read their parents.
+"""Generate a model's tables: the people first, under any conditions, and then the rows that refer to them."""
 
-Draw a table's rows, given the synthetic tables that it refers to.
-
-From a model to related tables: draw each, and then fill in what had to wait for the others.
-"""
-
-import itertools
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from arfsynth.columns.scales import is_missing
-from arfsynth.core.arrays import Longs, plain, plain_type
-from arfsynth.core.errors import DataError, warn
-from arfsynth.core.executors import Progress
+from arfsynth.columns.scales import CategoryScale, cast_exactly, encode_levels
+from arfsynth.core.arrays import Longs, plain
+from arfsynth.core.errors import DataError
+from arfsynth.core.executors import SILENT, Executor, Progress
 from arfsynth.core.streams import branch
-from arfsynth.density.encoding import Fresh
-from arfsynth.io import Source
-from arfsynth.model.children import Children, take
-from arfsynth.model.constraints import Mender, Unique, constraints_of, put
+from arfsynth.density.density import Density
+from arfsynth.density.sampling import RowRequest, sample_rows
+from arfsynth.io.layout import Layout
+from arfsynth.io.schema import ONE_TABLE
+from arfsynth.io.source import Spool, temporary_folder
+from arfsynth.io.writer import Prepare, as_table
+from arfsynth.model.arrays import Arrays, as_arrays, concatenate
+from arfsynth.model.constraints import Mender, constraints_of
+from arfsynth.model.cycles import close_cycle
 from arfsynth.model.groups import Groups
-from arfsynth.model.history import COUNT, Arrays, derived
+from arfsynth.model.history import COUNT
 from arfsynth.model.laws import ChildRows
-from arfsynth.model.model import FAMILY_SIZE, DatabaseModel, drawn_by, late_columns
-from arfsynth.model.panel import MOST_ROWS
-from arfsynth.model.parents import Parents, copy_columns, key_values
-from arfsynth.model.references import close_cycle, feature_values
-from arfsynth.model.tables import NOWHERE, Link, LinkedTables, row_name, to_column, to_rows
-
-
-@dataclass(frozen=True)
-class _File:
-    path: Path
-    offset: int
-
-    def read(self) -> pa.Table:
-        """Mapped, so that only the cells that are used take memory, and only while they are."""
-        with pa.memory_map(str(self.path)) as file:
-            return pa.ipc.open_file(file).read_all()
-
-    read_verbatim = read
-
-
-class Spool:
-    """Writes blocks of rows into a folder, and adds them to `tables`."""
-
-    def __init__(self, tables: LinkedTables, folder: Path) -> None:
-        self.tables, self._paths = tables, (folder / f"{number}.arrow" for number in itertools.count())
-        self._files: dict[str, list[_File]] = {}
-
-    def write(self, name: str, blocks: Iterable[Arrays], hidden: Iterable[str] = ()) -> None:
-        """The blocks may be made from the table that they replace."""
-        layout, files, rows = self.tables.schema.tables[name].layout, [], 0
-        numbers = {column: [np.zeros(0, np.int32)] for column in hidden}
-        for known in blocks:
-            table = pa.table({column: known[column] for column in layout.columns})
-            files.append(_File(next(self._paths), rows))
-            with pa.OSFile(str(files[-1].path), "wb") as file, pa.ipc.new_file(file, table.schema) as writer:
-                writer.write_table(table)
-            for column, parts in numbers.items():
-                parts.append(to_rows(known[column]).astype(np.int32))
-            rows += len(table)
-        for old in self._files.get(name, ()):
-            old.path.unlink()
-        self._files[name] = files
-        self.tables.sources[name] = Source(name, layout, rows, lambda: iter(files))
-        self.tables.hidden[name] |= {column: np.concatenate(parts) for column, parts in numbers.items()}
-
-
-_BLOCK_CELLS = 4_000_000
-_CONTEXT_CELLS = 4  # For each of a table's columns: its own, and what a row is told of its siblings'.
-_LEAST_OWNERS = 128  # In a block, since a round of drawing costs about as much for few as for so many.
-_MOST_BLOCKS_AT_ONCE = 4
-_RECOUNTS = 4
-
-
-class Drawing:
-    """All of one table but its late columns, which are left null."""
-
-    def __init__(
-        self, model: DatabaseModel, tables: LinkedTables, name: str, scale: float, rng: np.random.Generator
-    ) -> None:
-        self.tables, self.name, self.rng, self.locale = tables, name, rng, model.settings.locale
-        self.table, self.model = model.schema.tables[name], model.tables[name]
-        self.types = {field.name: plain_type(field.type) for field in self.table.layout.schema}
-        self.late, self.key = late_columns(model.tables, model.schema, name), int(rng.integers(2**62))
-        self.parents = Parents(tables, name, self.model, self.late, rng)
-        self.owners, self.groups = self._owners(1.0 if self.model.is_list else scale)
-
-    @property
-    def hidden(self) -> list[str]:
-        """The hidden columns of the blocks."""
-        depths = [
-            pick.depth_name
-            for pick in self.model.picks
-            if pick.depth_name in drawn_by(self.model.parts.values)
-        ]
-        return [
-            *map(row_name, range(len(self.table.references))),
-            *depths,
-            *drawn_by(self.model.parts.counts),
-        ]
-
-    def blocks(self) -> Iterator[Arrays]:
-        """Each has whole sets of siblings, less the rows that could not be made to keep a constraint."""
-        waiting = self.late.union(map(row_name, self.model.plan.deferred))
-        constraints = [
-            each for each in constraints_of(self.table, self.model) if waiting.isdisjoint(each.columns)
-        ]
-        mender = Mender(self.table, self.model, self.table.columns, self.parents, self.locale, self.rng)
-        dropped, total = Counter[str](), int(self.groups.first[-1])
-        for start, stop in pairwise(self.groups.cuts(self._block_rows())):
-            known, faults = mender.mend(self._draw(start, stop), constraints)
-            if faults:
-                dropped.update({text: int(broken.sum()) for text, broken in faults.items()})
-                known = take(known, np.flatnonzero(~np.logical_or.reduce(list(faults.values()))))
-            for constraint in constraints:
-                if isinstance(constraint.broken, Unique):
-                    constraint.broken.remember(known)
-            if size := len(known[next(iter(self.types))]):
-                yield known | self._counts(known, size)
-        has_parents = all(self.tables.size(self.table.references[n].parent) for n in self.parents.references)
-        for text, count in dropped.items():
-            if count == total and has_parents:
-                raise DataError(
-                    f"{self.name}: no row could be made to keep {text!r}. Set copy = true, or a rule."
-                )
-            warn(
-                f"{self.name}: {count:,} of {total:,} rows are left out, since they could not keep {text!r}."
-            )
-
-    def _owners(self, scale: float) -> tuple[Longs, Groups]:
-        """The parents that have rows here, with `NOWHERE` for each row that has no owner, and their rows."""
-        model, owners, sizes = self.model, np.zeros(0, np.int64), np.zeros(0, np.int64)
-        unowned = round(model.unowned * scale) or int(model.unowned == model.rows > 0)
-        if (owner := model.plan.owner) is not None:
-            counts = self.tables.hidden[self.table.references[owner].parent][
-                Link(self.name, owner).count_name
-            ]
-            owners, sizes = np.flatnonzero(counts > 0), counts[counts > 0].astype(np.int64)
-        if sizes.sum() + unowned >= 2**31:
-            raise DataError(f"{self.name} would have more than {2**31 - 1:,} rows. Choose a smaller scale.")
-        return np.append(owners, np.full(unowned, NOWHERE)), Groups(
-            np.append(sizes, np.ones(unowned, np.int64))
-        )
-
-    def _block_rows(self) -> int:
-        told = len(self.model.of_owner) + len(self.model.of_picks) + len(self.table.references)
-        rows = _BLOCK_CELLS // (_CONTEXT_CELLS * len(self.types) + told)
-        return int(
-            np.clip(
-                _LEAST_OWNERS * self.groups.sizes.mean() if len(self.groups) else 0,
-                rows,
-                _MOST_BLOCKS_AT_ONCE * rows,
-            )
-        )
-
-    def _draw(self, start: int, stop: int) -> Arrays:
-        """The rows of these owners, before they are mended."""
-        model, parts, groups = self.model, self.model.parts, Groups(self.groups.sizes[start:stop])
-        rows = np.arange(self.groups.first[start], self.groups.first[stop])
-        known = {name: pa.nulls(len(rows), type) for name, type in self.types.items()}
-        known |= {row_name(n): pa.nulls(len(rows), pa.int64()) for n in range(len(self.table.references))}
-        if model.plan.kind == "copied":
-            known |= {
-                name: plain(cells).take(rows)
-                for name, cells in zip(model.copied.column_names, model.copied.columns, strict=True)
-            }
-
-        owner, sizes = model.plan.owner, pa.array(groups.sizes)
-        owners = {} if owner is None else {row_name(owner): to_column(self.owners[start:stop])}
-        context = feature_values(self.tables, self.name, owners, model.of_owner)
-        shared = draw_alone(parts.shared, context | {FAMILY_SIZE: sizes}, len(groups), self.rng)
-        context |= shared | {COUNT: sizes}
-        known |= take(owners | shared, groups.unit)
-        known = self.parents.deal(known, parts.wishes.draw(context, self.rng) if parts.wishes else {}, groups)
-        if parts.values:
-            given = {copy.name: known[copy.name] for copy in self.parents.copies}
-            given |= feature_values(self.tables, self.name, known, model.of_picks)
-            known |= parts.values.draw(context, self.rng, given)
-        known |= self._made_up(known, rows, start + groups.unit)
-        known |= copy_columns(
-            self.tables, self.name, known, [c for c in model.copies if not c.is_exact], self.rng
-        )
-        return {name: values.cast(self.types.get(name, values.type)) for name, values in known.items()}
-
-    def _made_up(self, known: Arrays, rows: Longs, owners: Longs) -> Arrays:
-        """Identifiers and substitutes, which siblings may share, and all of a table that was not learned."""
-        model, made = self.model, dict[str, pa.Array]()
-        own = Fresh(model.columns, self.locale, rows, self.key, int(self.groups.first[-1]))
-        shared = own._replace(rows=owners, total=None)
-        computed = self.late.union(copy.name for copy in model.copies if copy.is_exact)
-        for filler in model.fillers if model.plan.kind == "made up" else ():
-            if filler.name not in computed:
-                missing = self.rng.random(len(rows)) < filler.null_share
-                made[filler.name] = pc.if_else(
-                    missing, None, filler.draw(len(rows), self.types[filler.name], self.locale, self.rng)
-                )
-        for index, column in enumerate(model.columns):
-            fresh = shared if column.name in model.shared else own
-            if column.identifier:
-                gaps = known.get(derived("missing", column.name), pa.array(np.zeros(len(rows), bool)))
-                missing = (
-                    is_missing(made[column.name])
-                    if column.name in made
-                    else gaps.to_numpy(zero_copy_only=False)
-                )
-                made[column.name] = fresh.identifiers(index, missing.astype(bool), self.types[column.name])
-            elif column.name not in self.late:
-                made |= fresh.substitute({column.name: known[column.name]})
-        return made
-
-    def _counts(self, known: Arrays, size: int) -> Arrays:
-        """How many rows refer to each. Some are drawn again, to bring an owned table near its due size."""
-        if not (part := self.model.parts.counts):
-            return {}
-        context = feature_values(self.tables, self.name, known, self.model.of_row)
-        counts = draw_alone(part, context, size, self.rng)
-        for _ in range(_RECOUNTS):
-            lacking = {
-                name: round(mean * size) - to_rows(counts[name]).sum()
-                for name, mean in self.model.children_each.items()
-            }
-            if all(abs(count) <= size // 1000 for count in lacking.values()):
-                break
-            others = draw_alone(part, context, size, self.rng)
-            for name, count in lacking.items():
-                gains = np.sign(count) * (to_rows(others[name]) - to_rows(counts[name]))
-                rows = self.rng.permutation(np.flatnonzero((gains > 0) & (gains <= abs(count))))
-                rows = rows[np.cumsum(gains[rows]) <= abs(count)]
-                counts = put(counts, rows, {name: others[name].take(rows)})
-        return {name: pa.array(to_rows(values).clip(0, MOST_ROWS)) for name, values in counts.items()}
-
-
-def draw_alone(part: Children | None, context: Arrays, count: int, rng: np.random.Generator) -> Arrays:
-    """Rows that are told nothing of each other."""
-    return part.draw(context | {COUNT: pa.array(np.ones(count, np.int64))}, rng) if part else {}
-
+from arfsynth.model.model import Model, TableModel, column_of, late_columns
+from arfsynth.model.parents import copy_columns, key_values
+from arfsynth.model.plan import written
+from arfsynth.model.references import feature_values
+from arfsynth.model.sampler import TableSampler, block_rows, draw_alone
+from arfsynth.model.tables import Link, LinkedTables, in_memory, row_name, to_rows
+from arfsynth.model.units import PEOPLE
 
 _LATE_BLOCK_CELLS = 2_000_000
 
 
-def generate_tables(
-    model: DatabaseModel, scale: float, seed: np.random.SeedSequence, folder: Path, progress: Progress
-) -> LinkedTables:
-    """The tables have plain types, and last as long as their files in the folder."""
-    spool = Spool(LinkedTables(model.schema, {}), folder)
-    for number, name in enumerate(progress.track(model.tables, "FORGE", len(model.tables))):
-        drawing = Drawing(model, spool.tables, name, scale, np.random.default_rng(branch(seed, 0, number)))
-        spool.write(name, drawing.blocks(), drawing.hidden)
-    rng = np.random.default_rng(branch(seed, 1))
-    late = {name: late_columns(model.tables, model.schema, name) for name in model.tables}
-    copies = {name: late[name] & {copy.name for copy in own.copies} for name, own in model.tables.items()}
-    for name in model.tables:
-        _close_cycles(model, spool.tables, name, rng)
-    for name in reversed(model.tables):  # An aggregate may be of aggregates.
-        if late[name] - copies[name]:
-            spool.write(
-                name, _completed(model, spool.tables, name, late[name] - copies[name], copies[name], rng)
-            )
-    for name in model.tables:
-        if copies[name]:
-            spool.write(name, _completed(model, spool.tables, name, copies[name], (), rng))
-    return spool.tables
+class Stream(NamedTuple):
+    """A table that is made as it is read."""
+
+    schema: pa.Schema
+    layout: Layout | None
+    batches: Callable[[Prepare], Iterator[Any]]
+    """In order, each as `Prepare` leaves it."""
 
 
-def _close_cycles(model: DatabaseModel, tables: LinkedTables, name: str, rng: np.random.Generator) -> None:
+@dataclass(frozen=True)
+class Generator:
+    """One run of a model. Related tables wait in temporary files until `cleanup` ends."""
+
+    model: Model
+    people: RowRequest
+    scale: float
+    """The size of the tables that belong to nobody, as a multiple of their real one."""
+    rows: int | None
+    """For people's rows: so many, for which the last person may be cut short."""
+    seed: np.random.SeedSequence
+    executor: Executor
+    cleanup: ExitStack
+    progress: Progress = SILENT
+
+    def streams(self) -> dict[str, Stream]:
+        streams = {}
+        for name in written(self.model.schema):
+            layout = self.model.schema.tables[name].layout
+            schema = self.people.schema(layout.schema) if self.model.schema.is_one_table else layout.schema
+            streams[name] = Stream(schema, layout, partial(self._batches, name))
+        return streams
+
+    def _batches(self, name: str, prepare: Prepare) -> Iterator[Any]:
+        """A lone table's families are independent of each other, so they need not wait on disk."""
+        model, root = self.model, self.model.root
+        if not (model.schema.is_one_table and root):
+            parts = self._tables.sources[name].parts()
+            return (prepare(_as_written(model, name, part.read()), part.offset) for part in parts)
+        if not model.unit_column:
+            return sample_rows(root, self.people, self.seed, self.executor, prepare)
+        return self.executor.map(
+            _join_block, self._people_blocks(root), self.executor.share(model), self.seed, prepare
+        )
+
+    def _people_blocks(self, root: Density) -> Iterator[tuple[pa.Table, int]]:
+        """Draw people in blocks that have a bounded number of rows, each with the number of its first row."""
+        request = self.people
+        if self.rows is not None:  # So many are enough, and only those that are needed get drawn.
+            keys = (column.identifier for column in root.columns if column.identifier)
+            capacities = (key.capacity(self.model.settings.locale) for key in keys)
+            request = replace(request, count=min([self.rows, *filter(None, capacities)]))
+        first_row = 0
+        for people in sample_rows(root, request, self.seed, self.executor, as_table):
+            if self.rows is not None:
+                people = _cut(_interleaved(people, request.balance), self.rows - first_row)
+            groups = Groups(people[COUNT].to_numpy())
+            size = block_rows(self.model.schema.tables[ONE_TABLE], self.model.tables[ONE_TABLE], groups)
+            for start, stop in pairwise(groups.cuts(size)):
+                yield people[start:stop], first_row + int(groups.first[start])
+            first_row += int(groups.first[-1])
+            if first_row == self.rows:
+                return
+        root.encoding.check_capacity(self.rows or 0)  # Only the keys can have run out.
+
+    @cached_property
+    def _tables(self) -> LinkedTables:
+        """Draw related tables, and then fill in what had to wait for all of them."""
+        model = self.model
+        tables = LinkedTables(model.schema, {})
+        store = _TableStore(tables, temporary_folder(self.cleanup))
+        for number, name in enumerate(self.progress.track(model.tables, "FORGE", len(model.tables))):
+            store.write(name, self._sampler(tables, name, number).blocks(), _hidden_names(model, name))
+        rng = np.random.default_rng(branch(self.seed, 1, 0))
+        late = {name: late_columns(model.tables, model.schema, name) for name in model.tables}
+        copies = {name: late[name] & {copy.name for copy in own.copies} for name, own in model.tables.items()}
+        for name in model.tables:
+            _close_cycles(model, tables, name, late[name], rng)
+        for name in reversed(model.tables):  # An aggregate may be of aggregates.
+            if late[name] - copies[name]:
+                store.write(
+                    name, _completed(model, tables, name, late[name] - copies[name], copies[name], rng)
+                )
+        for name in model.tables:
+            if copies[name]:
+                store.write(name, _completed(model, tables, name, copies[name], (), rng))
+        return tables
+
+    def _sampler(self, tables: LinkedTables, name: str, number: int) -> TableSampler:
+        own = self.model.tables[name]
+        count = round(own.unowned * (1 if own.is_list else self.scale)) or int(own.unowned == own.rows > 0)
+        request, seed = RowRequest(count), branch(self.seed, 0, number)
+        if name == self.model.people and own.plan.owner is None and not own.is_list:
+            request = self.people
+            seed = self.seed if own.density else seed
+        sampler = TableSampler(self.model, tables, name, request, seed, self.executor)
+        if self.people.where or self.people.fixed:  # Such people need not have the usual number of children.
+            sampler.drawer = replace(sampler.drawer, recount=False)
+        return sampler
+
+
+def reference_rows(model: Model, count: int) -> tuple[pa.Table, Groups | None]:
+    """Draw about so many rows of a lone table, the same in every run, grouped by any people."""
+    assert model.root
+    people = model.root.usual_rows(max(count * model.units // model.rows, 1))
+    if not model.unit_column:
+        return people.select(model.layout.schema.names), None
+    rows = _join_block((people, 0), model, np.random.SeedSequence(0), as_table)
+    return rows.cast(model.layout.schema), Groups(people[COUNT].to_numpy())
+
+
+def _join_block(
+    block: tuple[pa.Table, int], model: Model, seed: np.random.SeedSequence, prepare: Prepare
+) -> Any:
+    """Draw the rows of some people, and join them with the people's columns, given ones too."""
+    people, first_row = block
+    own = model.schema.tables[PEOPLE].layout.schema
+    counts = people[COUNT].to_numpy()
+    tables = LinkedTables(model.schema, {PEOPLE: in_memory(PEOPLE, as_arrays(people, own))})
+    tables.hidden[PEOPLE][Link(ONE_TABLE, 0).count_name] = counts
+    sampler = TableSampler(model, tables, ONE_TABLE, RowRequest(0), branch(seed, 0, 0), None)
+    sampler.drawer = replace(sampler.drawer, total=None)
+    rows = _as_written(model, ONE_TABLE, pa.table(concatenate(list(sampler.blocks(first_row)))))
+    extra = people.drop_columns(own.names)
+    for place, name in enumerate(extra.column_names):
+        rows = rows.add_column(place, name, extra[name].take(Groups(counts).unit))
+    return prepare(rows, first_row)
+
+
+def _interleaved(people: pa.Table, balance: str | None) -> pa.Table:
+    """Order people so that the classes have their shares wherever the table is cut."""
+    if balance is None or not len(people):
+        return people
+    classes = plain(people[balance]).dictionary_encode(null_encoding="encode").indices.to_numpy()
+    groups = Groups(np.bincount(classes))
+    places = (groups.position + 0.5) / groups.sizes[groups.unit]
+    return people.take(np.argsort(classes, kind="stable")[np.argsort(places, kind="stable")])
+
+
+def _cut(people: pa.Table, rows: int) -> pa.Table:
+    """Keep the people who have at most so many rows in all. The last may get fewer than it drew."""
+    counts = np.trim_zeros(np.diff(np.minimum(np.cumsum(people[COUNT].to_numpy()), rows), prepend=0), "b")
+    return people[: len(counts)].set_column(people.schema.get_field_index(COUNT), COUNT, pa.array(counts))
+
+
+def _as_written(model: Model, name: str, rows: pa.Table) -> pa.Table:
+    """Give plain columns their table's types. A dictionary keeps the order of its levels."""
+    columns = {}
+    for field in model.schema.tables[name].layout.schema:
+        values = plain(rows[field.name])
+        column = column_of(model.tables, model.schema, name, field.name)
+        if pa.types.is_dictionary(field.type) and column and isinstance(column.scale, CategoryScale):
+            levels = pa.array(column.scale.levels, pa.large_binary()).cast(values.type)
+            levels = pa.concat_arrays([levels, values.drop_null()]).unique().cast(field.type.value_type)
+            columns[field.name] = encode_levels(values.cast(levels.type), levels, field.type)
+        else:
+            columns[field.name] = cast_exactly(values, field.type)
+    return pa.table(columns)
+
+
+class _TableStore:
+    """Writes synthetic tables into a folder, and adds them to `tables` for their children to read."""
+
+    def __init__(self, tables: LinkedTables, folder: Path) -> None:
+        self._tables, self._folder = tables, folder
+        self._spools: dict[str, Spool] = {}
+
+    def write(self, name: str, blocks: Iterable[Arrays], hidden: Iterable[str] = ()) -> None:
+        """The blocks may be made from the table that they replace."""
+        layout = self._tables.schema.tables[name].layout
+        spool = Spool(self._folder)
+        numbers = {column: [np.zeros(0, np.int32)] for column in hidden}
+        for known in blocks:
+            spool.append(pa.table({column: known[column] for column in layout.columns}))
+            for column, parts in numbers.items():
+                parts.append(to_rows(known[column]).astype(np.int32))
+        self._spools.get(name, Spool(None)).clear()
+        self._spools[name] = spool
+        self._tables.sources[name] = spool.source(name, layout)
+        self._tables.hidden[name] |= {column: np.concatenate(parts) for column, parts in numbers.items()}
+
+
+def _hidden_names(model: Model, name: str) -> list[str]:
+    """List the hidden columns that are read later: parents' rows, depths, and counts of children."""
+    own = model.tables[name]
+    depths = [pick.depth_name for pick in own.picks if pick.depth_name in own.drawn]
+    rows = map(row_name, range(len(model.schema.tables[name].references)))
+    return [*rows, *depths, *(own.parts.counts.names if own.parts.counts else ())]
+
+
+def _close_cycles(
+    model: Model, tables: LinkedTables, name: str, late: set[str], rng: np.random.Generator
+) -> None:
     own, table = model.tables[name], model.schema.tables[name]
-    late = late_columns(model.tables, model.schema, name)
-    for pick in (pick for pick in own.picks if pick.reference in own.plan.deferred):
-        if not own.keeps(pick):
+    for pick in own.picks:
+        if pick.reference in own.plan.deferred and not own.keeps(pick):
             columns = late.intersection(table.references[pick.reference].columns)
             is_required = not any(table.columns[c].nullable and c not in table.key for c in columns)
             tables.hidden[name][row_name(pick.reference)] = close_cycle(tables, name, pick, is_required, rng)
 
 
 def _completed(
-    model: DatabaseModel,
+    model: Model,
     tables: LinkedTables,
     name: str,
     columns: set[str],
     waiting: Collection[str],
     rng: np.random.Generator,
 ) -> Iterator[Arrays]:
-    """A table's blocks with these late columns. Its rows have children by now, so none is dropped."""
+    """Fill in these late columns of a table. Its rows have children by now, so none can be left out."""
     own, table = model.tables[name], model.schema.tables[name]
-    constraints = [
-        each
-        for each in constraints_of(table, own)
-        if columns.intersection(each.columns) and not set(each.columns).intersection(waiting)
-    ]
-    mender = Mender(table, own, columns, None, model.settings.locale, rng)
-    for rows in tables.blocks(name, _LATE_BLOCK_CELLS // (len(table.columns) + len(own.of_row))):
-        known, faults = mender.mend(_complete(model, tables, name, rows, columns, rng), constraints)
+    constraints = [each for each in constraints_of(table, own) if columns.intersection(each.columns)]
+    constraints = [each for each in constraints if set(each.columns).isdisjoint(waiting)]
+    mender = Mender(table, own, constraints, columns, None, model.settings.locale, rng)
+    for rows in tables.blocks(name, _LATE_BLOCK_CELLS // (len(table.columns) + len(own.row_features))):
+        known, faults = mender.mend(_complete(own, tables, name, rows, columns, rng))
         if faults:
             raise DataError(
                 f"{name}: some rows could not be made to keep {min(faults)!r}. Try another scale."
             )
-        for constraint in constraints:
-            if isinstance(constraint.broken, Unique):
-                constraint.broken.remember(known)
         yield known
 
 
 def _complete(
-    model: DatabaseModel,
-    tables: LinkedTables,
-    name: str,
-    rows: Longs,
-    columns: set[str],
-    rng: np.random.Generator,
+    own: TableModel, tables: LinkedTables, name: str, rows: Longs, columns: set[str], rng: np.random.Generator
 ) -> Arrays:
-    own, known = model.tables[name], tables.take(name, rows)
+    known = tables.take(name, rows)
     if own.plan.deferred:
         known |= key_values(tables, name, own, known)
     if copies := [copy for copy in own.copies if copy.name in columns]:
         return known | copy_columns(tables, name, known, copies, rng)
-    totals: dict[str, pa.Array] = {}
+    totals = {}
     for each in own.aggregates:
         children = ChildRows(tables, each.link, rows, each.factors)
         totals[each.name] = (
             each.column(children, known[each.name].type) if each.name in known else each.of(children)
         )
-    context = feature_values(tables, name, known, own.of_row if own.parts.followers else ()) | totals
+    context = feature_values(tables, name, known, own.row_features if own.parts.followers else ()) | totals
     return known | totals | draw_alone(own.parts.followers, context, len(rows), rng)

@@ -1,4 +1,4 @@
-"""Numbers and times as whole ticks, so that a step is an exact difference."""
+"""Grids that count numbers and times in whole ticks, so that a step is an exact difference."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,12 +19,12 @@ _MONTH_DAYS = 31
 
 @dataclass(frozen=True)
 class Grid:
-    """A column's own grid and calendar. The other rulers count something else along those."""
+    """A column's own grid and calendar. The subclasses count something coarser along it."""
 
     column: Column
 
     def __post_init__(self) -> None:
-        require(self.column.scale.ordered and self.column.bins.finite.any(), "ruler")
+        require(self.column.scale.ordered and self.column.bins.finite.any(), "grid")
 
     @cached_property
     def extent(self) -> tuple[int, int]:
@@ -33,7 +33,7 @@ class Grid:
         return low, high
 
     @cached_property
-    def grid(self) -> "Grid":
+    def base(self) -> "Grid":
         return Grid(self.column)
 
     @property
@@ -47,12 +47,12 @@ class Grid:
 
     @property
     def log_width(self) -> float:
-        """What turns a log-probability per tick into the density that the column would have by itself."""
+        """The term that turns a log-probability per tick into the column's own log-density."""
         scale = self.column.scale
         return 0.0 if scale.counted else float(np.log(scale.unit * self._width))
 
     def ticks(self, values: pa.Array, type: pa.DataType) -> Positions:
-        """The nearest tick of each value, where the column has this `type`."""
+        """Find the nearest tick of each value, where the column has this `type`."""
         positions, missing, inexact = self.column.encode(values, type)
         ticks = self._tick_of(positions)
         if self.column.bins.gridded:
@@ -78,7 +78,7 @@ class Grid:
 
     @cached_property
     def _width(self) -> float:
-        """Of a tick, in positions. A power of two, so that the two convert exactly."""
+        """The width of a tick, in positions. A power of two, so that the two convert exactly."""
         bins = self.column.bins
         largest = max(float(np.abs(np.concatenate(bins.extent)).max()), 1e-290)
         return 1.0 if bins.gridded else float(2.0 ** np.ceil(np.log2(largest / _FINE_TICKS)))
@@ -90,7 +90,7 @@ class AtomGrid(Grid):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(len(self.column.bins.atoms) > 0 and np.isfinite(self.column.bins.atoms).all(), "ruler")
+        require(len(self.column.bins.atoms) > 0 and np.isfinite(self.column.bins.atoms).all(), "grid")
 
     @property
     def log_width(self) -> float:
@@ -115,7 +115,7 @@ class MonthGrid(Grid):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(isinstance(self.column.scale, TimeScale) and 1 <= self.per_day <= 86_400, "ruler")
+        require(isinstance(self.column.scale, TimeScale) and 1 <= self.per_day <= 86_400, "grid")
 
     @property
     def least_stride(self) -> int:

@@ -1,7 +1,4 @@
-"""Rows that are sorted by unit, and what can be computed along each unit's run of them.
-
-Which rows of a table belong to which unit, and in what order. It takes a few numbers per row.
-"""
+"""Group a table's rows by unit and in order, and compute along each group."""
 
 import tempfile
 from collections.abc import Iterator
@@ -12,30 +9,25 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from arfsynth.columns.scales import is_missing
 from arfsynth.core.arrays import (
     Array,
     Bools,
-    Bytes,
     Floats,
     Longs,
     in_one_piece,
     offsets,
     plain,
-    plain_type,
-    ticks,
 )
 from arfsynth.core.errors import DataError, UsageError, suggest
-from arfsynth.core.kernels import kernel
 from arfsynth.io import Source
+from arfsynth.model.arrays import hash_keys, is_quantity, sortable
 
 
 @dataclass(frozen=True)
 class Groups:
-    """Runs of rows, one for each unit."""
+    """Consecutive runs of rows, one for each unit, of these `sizes`."""
 
     sizes: Longs
 
@@ -63,48 +55,33 @@ class Groups:
         return np.asarray(np.arange(self.first[-1]) - self.first[self.unit])
 
     def cuts(self, rows: int) -> list[int]:
-        """The units at which batches of about this many rows start, and then the number of units."""
+        """List the units at which batches of about this many rows start, and then the number of units."""
         starts = np.flatnonzero(np.diff(self.first[:-1] // max(rows, 1), prepend=-1))
         return [*starts.tolist(), len(self)]
 
     def count(self, rows: Bools) -> int:
-        """How many units have any of these rows."""
+        """Count the units that have any of these rows."""
         return len(np.unique(self.unit[rows]))
 
     def previous(self, values: pa.Array) -> pa.Array:
-        """For each row, its unit's last earlier value that is not missing."""
+        """For each row, take its unit's last earlier value that is not missing."""
         latest = np.maximum.accumulate(np.where(is_missing(values), -1, np.arange(len(values))))
         earlier = np.append(-1, latest)[:-1]
         return values.take(pa.array(earlier, mask=earlier < self.first[self.unit]))
 
     def first_known(self, values: pa.Array) -> pa.Array:
-        """For each unit, its first value that is not missing."""
+        """For each unit, take its first value that is not missing."""
         known = np.append(np.flatnonzero(~is_missing(values)), len(values))
         rows = known[np.searchsorted(known, self.first[:-1])]
         return values.take(pa.array(rows, mask=rows >= self.first[1:]))
 
     def sum_before(self, numbers: Floats) -> Floats:
-        """For each row, the sum over its unit's earlier rows. No unit's rounding reaches another's."""
+        """For each row, sum its unit's earlier rows. No unit's rounding reaches another's."""
         sums, shift = np.where(self.position > 0, np.roll(numbers, 1), 0.0), 1
         while shift < self.sizes.max(initial=0):
             sums = sums + np.where(self.position >= shift, np.roll(sums, shift), 0.0)
             shift *= 2
         return sums
-
-
-def numbers_of(values: pa.Array) -> Floats:
-    """Quantities or booleans as floats, with NaN for what is missing or infinite."""
-    values = ticks(values) if pa.types.is_temporal(values.type) else values
-    numbers = values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    return np.where(np.isfinite(numbers), numbers, np.nan)
-
-
-def differ(values: pa.Array, others: pa.Array) -> Bools:
-    """Where both cells have a value, and not the same."""
-    if pa.types.is_null(values.type):
-        return np.zeros(len(values), bool)
-    unequal = pc.not_equal(values, others).fill_null(False).to_numpy(zero_copy_only=False)
-    return np.asarray(unequal & ~is_missing(values) & ~is_missing(others))
 
 
 _BATCH_CELLS = 1_000_000
@@ -113,15 +90,11 @@ _NEWEST_FIRST = 0.9  # From this share of backward steps on, a file lists each u
 
 @dataclass(frozen=True)
 class UnitIndex:
-    """Units come in an order that depends only on their keys, and that is as good as random."""
+    """The row numbers of each unit of a table, in order."""
 
     rows: Longs
     """Row numbers, unit after unit."""
     groups: Groups
-
-    def take(self, units: Longs) -> "UnitIndex":
-        groups = Groups(self.groups.sizes[units])
-        return UnitIndex(self.rows[self.groups.first[units][groups.unit] + groups.position], groups)
 
 
 class UnitBatch(NamedTuple):
@@ -146,13 +119,11 @@ def check_keys(source: Source, unit: str, order: str | None) -> None:
         )
 
 
-def is_quantity(type: pa.DataType) -> bool:
-    kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_temporal)
-    return any(is_kind(plain_type(type)) for is_kind in kinds)
-
-
 def index_units(source: Source, unit: str, order: str | None) -> UnitIndex:
-    """Go through a table once. Rows that tie keep the order of the file."""
+    """Index a table by a key column, in one pass. Units come in the order of their keys' hashes.
+
+    Rows that tie keep the order of the file.
+    """
     check_keys(source, unit, order)
     hashes, moments = np.empty(source.rows, np.uint64), []
     for part in source.parts():
@@ -174,21 +145,8 @@ def index_units(source: Source, unit: str, order: str | None) -> UnitIndex:
     return UnitIndex(rows, groups)
 
 
-def hash_keys(keys: pa.Array | pa.ChunkedArray) -> NDArray[np.uint64]:
-    """64 bits for each key, so that long ones take no more room than short ones."""
-    values = plain(keys)
-    is_spelled = is_quantity(values.type) or pa.types.is_boolean(values.type)
-    values = (values.cast(pa.string()) if is_spelled else values).cast(pa.large_binary())
-    _, ends, data = values.buffers()
-    hashes = np.empty(len(values), np.uint64)
-    _hash_strings(
-        np.frombuffer(ends, np.int64)[values.offset :], np.frombuffer(data or b"", np.uint8), hashes
-    )
-    return hashes
-
-
 def whole_units(source: Source, index: UnitIndex) -> Iterator[UnitBatch]:
-    """The indexed rows in batches of bounded size. A large table goes through a private temporary file."""
+    """Read the indexed rows in batches of bounded size. A large table goes through a temporary file."""
     cuts = index.groups.cuts(_BATCH_CELLS // len(source.schema))
     first, sizes = index.groups.first, index.groups.sizes
     batches = [(index.rows[first[start] : first[stop]], sizes[start:stop]) for start, stop in pairwise(cuts)]
@@ -217,7 +175,7 @@ def whole_units(source: Source, index: UnitIndex) -> Iterator[UnitBatch]:
 
 
 def read_rows(source: Source, rows: Longs) -> pa.Table:
-    """These rows, in this order."""
+    """Read these rows, in this order."""
     table = source.take(np.sort(rows))
     return pa.table(list(map(in_one_piece, table.columns)), names=table.column_names).take(_ranks(rows))
 
@@ -230,27 +188,9 @@ def _ranks(rows: Longs) -> Longs:
     return np.argsort(np.argsort(rows))
 
 
-def sortable(values: pa.Array) -> Array:
-    """Quantities as numbers in the same order."""
-    if pa.types.is_decimal(values.type):
-        values = values.cast(pa.float64())
-    return np.array(ticks(values) if pa.types.is_temporal(values.type) else values)
-
-
 def _is_newest_first(rows: Longs, groups: Groups, moments: Array) -> bool:
     moments = moments[rows]
     steps = np.append(False, moments[1:] != moments[:-1])
     steps[groups.first[:-1]] = False
     backward = steps[1:] & (rows[1:] < rows[:-1])
     return bool(backward.sum() > _NEWEST_FIRST * steps.sum())
-
-
-@kernel
-def _hash_strings(ends: Longs, data: Bytes, hashes: NDArray[np.uint64]) -> None:
-    """Hash each string `data[ends[row] : ends[row + 1]]`, a byte at a time."""
-    for row in range(len(hashes)):
-        bits = np.uint64(0xCBF29CE484222325)
-        for byte in data[ends[row] : ends[row + 1]]:
-            bits = (bits ^ np.uint64(byte)) * np.uint64(0xBF58476D1CE4E5B9)
-            bits ^= bits >> np.uint64(29)
-        hashes[row] = bits * np.uint64(0x94D049BB133111EB)

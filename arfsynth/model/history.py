@@ -1,24 +1,22 @@
-"""What a row is told of its unit's earlier rows.
+"""Summaries of a unit's earlier rows, which are context for its next one.
 
-Real rows are told all at once, by `History.recall`. Synthetic ones are drawn a position at a time, and
-a `Memory` tells them the same.
+`History.recall` computes them for all real rows at once. Synthetic rows are drawn a position at a time, and
+a `Memory` keeps the same summaries up to date.
 """
 
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.core.arrays import Floats
+from arfsynth.columns.scales import is_missing
+from arfsynth.core.arrays import Floats, Longs
 from arfsynth.core.errors import DataError
-from arfsynth.model.groups import Groups, differ, numbers_of
-
-Arrays: TypeAlias = dict[str, pa.Array]
-"""Plain columns by name: all that is known so far of some rows."""
+from arfsynth.model.arrays import Arrays, differ, numbers_of
+from arfsynth.model.groups import Groups
 
 COUNT, POSITION, REMAINING = "count(*)", "position(*)", "remaining(*)"
 """The rows of the unit, those before this row, and those after it."""
@@ -39,12 +37,12 @@ def check_names(table: str, names: Collection[str]) -> None:
 
 
 def derived(kind: str, name: str) -> str:
-    """The name of a column that is computed from another, such as `previous(age)`."""
+    """Name a column that is computed from another, such as `previous(age)`."""
     return f"{kind}({name})"
 
 
 def origin(name: str) -> str:
-    """The column from which a derived one is computed."""
+    """Name the column from which a derived one is computed."""
     return name.partition("(")[2][:-1]
 
 
@@ -75,7 +73,7 @@ class History:
         }
 
     def recall(self, rows: Arrays, groups: Groups) -> Arrays:
-        """The summaries for each of these rows, which are sorted by unit."""
+        """Compute the summaries for each of these rows, which are sorted by unit."""
         known = {derived("previous", name): groups.previous(rows[name]) for name in self.previous}
         known |= {derived("missed", name): groups.previous(rows[name].is_null()) for name in self.missed}
         first_rows = pa.array(groups.first[groups.unit], mask=groups.position == 0)
@@ -97,7 +95,7 @@ class History:
         return known
 
     def summands(self, rows: Arrays) -> dict[str, Floats]:
-        """What each row adds to the totals. That of the order counts the rows."""
+        """Compute what each row adds to the totals. That of the order counts the rows."""
         counted = {self.order: np.ones(len(rows[self.order]))} if self.order else {}
         return counted | {name: np.nan_to_num(numbers_of(rows[name])) for name in self.total}
 
@@ -138,10 +136,24 @@ class Memory:
 
 
 def _terms(values: pa.Array) -> Floats:
-    """(2, rows): what each cell adds to a sum, and to a count."""
+    """Compute what each cell adds to a sum and to a count, as (2, rows)."""
     numbers = numbers_of(values)
     return np.array([np.nan_to_num(numbers), ~np.isnan(numbers)])
 
 
 def _mean(sums: Floats, counts: Floats) -> pa.Array:
     return pa.array(sums / np.maximum(counts, 1), mask=counts == 0)
+
+
+def place(position: Longs, counts: Longs) -> Arrays:
+    """Make the columns that say where each row stands among its unit's `counts` rows."""
+    return {POSITION: pa.array(position), REMAINING: pa.array(counts - 1 - position)}
+
+
+def flag(name: str, rows: Arrays, groups: Groups) -> pa.Array:
+    """Compute `missing(x)` or `changed(x)`: all that is learned of an identifier, or of a constant's gaps."""
+    values = rows[origin(name)]
+    if name == derived("missing", origin(name)):
+        return values.is_null()
+    previous = groups.previous(values)
+    return pa.array(differ(values, previous) | (is_missing(previous) & ~is_missing(values)))

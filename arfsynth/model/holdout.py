@@ -1,154 +1,102 @@
-"""Set whole families aside.
+"""Set a fifth of the people aside, each with all their rows, for the checks."""
 
-Set rows of a table aside, without copying the rest.
-"""
-
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from arfsynth.core.arrays import Bools, Longs, plain
-from arfsynth.core.settings import ModelSettings
-from arfsynth.io import Part, Source
-from arfsynth.io.schema import Dataset
-from arfsynth.io.source import read_cells, rows_within
-from arfsynth.model.fitting import warn_of_orphans
-from arfsynth.model.groups import index_units
-from arfsynth.model.plan import TablePlan, least_rows, plan_tables, units_of
+from arfsynth.core.arrays import Array, Bools
+from arfsynth.core.settings import Settings
+from arfsynth.density.sampling import spans
+from arfsynth.io.schema import ONE_TABLE, Dataset
+from arfsynth.io.source import Part, Source, read_cells, spool_tables
+from arfsynth.model.arrays import hash_keys
+from arfsynth.model.outline import warn_of_orphans
+from arfsynth.model.plan import choose_people, least_rows, plan_tables, units_of
 from arfsynth.model.tables import LinkedTables
 
-_SHARE = 5
-_MOST_HELD_UNITS = 20_000
-
-
-def main_unit(tables: LinkedTables, plans: Mapping[str, TablePlan], settings: ModelSettings) -> str | None:
-    """The top of the families that matter most: the one that is named, or else of people, with most rows."""
-    tops = [name for name, plan in plans.items() if plan.top == name and plan.kind == "learned"]
-
-    def weight(top: str) -> tuple[int, ...]:
-        members = [name for name, plan in plans.items() if plan.top == top]
-        return top == settings.unit, plans[top].is_personal, sum(map(tables.size, members))
-
-    return max(tops, key=weight, default=None)
-
-
-def split_families(
-    database: Dataset, settings: ModelSettings, seed: np.random.SeedSequence
-) -> tuple[Dataset, Dataset]:
-    """All but a fifth of the main unit's families, and that fifth. Both have all of every other table."""
-    tables = LinkedTables.join(database)
-    plans = plan_tables(tables, settings)
-    warn_of_orphans(tables)
-    top = main_unit(tables, plans, settings)
-    units = tables.size(top) if top else 0
-    count = max(min(units // _SHARE, units - least_rows(settings), _MOST_HELD_UNITS), 0)
-    is_held = np.zeros(units + 1, bool)  # The last stands for the rows that are nobody's.
-    is_held[np.random.default_rng(seed).choice(units, count, replace=False)] = True
-    rest, held = dict(database.sources), dict(database.sources)
-    for name in (name for name, plan in plans.items() if plan.top == top):
-        rows = is_held[units_of(tables, plans, name)]
-        rest[name], held[name] = (_filtered(database.sources[name], each) for each in (~rows, rows))
-    return replace(database, sources=rest), replace(database, sources=held)
-
-
-def _filtered(source: Source, kept: Bools) -> Source:
-    def parts() -> Iterator[Part]:
-        start, offset = 0, 0
-        for part in source.parts():
-            start, offset = part.offset, offset + int(np.count_nonzero(kept[start : part.offset]))
-            yield _Filtered(part, kept[start:], offset)
-
-    return replace(source, rows=int(kept.sum()), parts=parts)
-
-
-@dataclass(frozen=True)
-class _Filtered:
-    whole: Part
-    kept: Bools
-    """From the part's first row on."""
-    offset: int
-
-    def read(self) -> pa.Table:
-        table = self.whole.read()
-        return table.filter(self.kept[: len(table)])
-
-    read_verbatim = read
-
-
 HELD_SHARE = 0.2
-_MOST_ROWS = 50_000
+_MOST_UNITS = 50_000
 _MOST_CELLS = 5_000_000
 
 
-def holdout_rows(source: Source) -> int:
-    """A fifth of the rows, but no more than an evaluation would look at."""
-    return min(source.rows // 5, _MOST_ROWS, _MOST_CELLS // len(source.schema))
-
-
 class Holdout(NamedTuple):
-    """A table without a uniform sample of its rows, or of its units, and that sample."""
+    """A dataset without some people, and those people. Both have the tables that belong to nobody."""
 
-    rest: Source
-    held: pa.Table
-    units: int | None
-    """In both together."""
+    rest: Dataset
+    held: Dataset | None
+    share: float
+    """Of the people, how many are in the rest."""
 
 
-def hold_out(source: Source, rng: np.random.Generator | None, unit: str | None = None) -> Holdout:
-    """Without `rng`, no row's fate bears on another's, as differential privacy needs."""
-    if rng is None:
-        held, units = _by_secret_coins(source, unit), None
-    elif unit:
-        held, units = _rows_of_units(source, unit, rng)
+def hold_out(dataset: Dataset, settings: Settings, cleanup: ExitStack) -> Holdout:
+    """Hold out no more people than an evaluation would look at.
+
+    Under differential privacy a secret coin decides for each, so that nobody's fate bears on another's.
+    """
+    units, people = _units(dataset, settings)
+    is_held = np.zeros(people + 1, bool)  # The last stands for the rows that are nobody's.
+    if settings.epsilon is None:
+        spare = people if dataset.schema.is_one_table else people - least_rows(settings)
+        columns = max((len(dataset.sources[name].schema) for name in units), default=1)
+        count = max(min(people // 5, spare, _MOST_UNITS, _MOST_CELLS // columns), 0)
+        is_held[np.random.default_rng(settings.seed).choice(people, count, replace=False)] = True
     else:
-        held, units = np.sort(rng.choice(source.rows, holdout_rows(source), replace=False)), None
-
-    def rest() -> Iterator[Part]:
-        return (_Rest(part, held) for part in source.parts())
-
-    return Holdout(replace(source, rows=source.rows - len(held), parts=rest), source.take(held), units)
-
-
-def _by_secret_coins(source: Source, unit: str | None) -> Longs:
-    """The rows, or those of the units, whose own coin says so. No seed fixes the coins."""
-    owners = np.arange(source.rows)
-    if unit in source.schema.names:
-        keys = plain(pa.concat_tables(read_cells(part).select([unit]) for part in source.parts())[unit])
-        owners = keys.dictionary_encode(null_encoding="encode").indices.to_numpy()
-    return np.flatnonzero(np.random.default_rng().random(source.rows)[owners] < HELD_SHARE)
+        is_held[:-1] = np.random.default_rng().random(people) < HELD_SHARE
+    rest, held = dict(dataset.sources), dict(dataset.sources)
+    for name, of_rows in units.items():
+        source = dataset.sources[name]
+        rest[name] = _filtered(source, ~is_held[of_rows])
+        tables = (part.read() for part in _filtered(source, is_held[of_rows]).parts())
+        held[name] = spool_tables(tables, source.name, cleanup, source.layout)
+    share = 1 - (is_held.sum() / max(people, 1) if settings.epsilon is None else HELD_SHARE)
+    return Holdout(
+        replace(dataset, sources=rest), replace(dataset, sources=held) if is_held.any() else None, share
+    )
 
 
-def _rows_of_units(source: Source, unit: str, rng: np.random.Generator) -> tuple[Longs, int]:
-    """The rows of a fifth of the units, or of fewer if they are very many; and the number of all units."""
-    index = index_units(source, unit, None)
-    chosen = rng.permutation(len(index.groups))[: len(index.groups) // 5]
-    most = max(_MOST_ROWS, _MOST_CELLS // len(source.schema))
-    return np.sort(index.take(chosen[np.cumsum(index.groups.sizes[chosen]) <= most]).rows), len(index.groups)
+def _units(dataset: Dataset, settings: Settings) -> tuple[dict[str, Array], int]:
+    """Number the person of each row, in each table that belongs to people. Also returns how many they are."""
+    if not dataset.schema.is_one_table:
+        tables = LinkedTables.join(dataset)
+        warn_of_orphans(tables)
+        plans = plan_tables(tables, settings)
+        top = choose_people(plans, {name: tables.size(name) for name in plans}, settings.unit)
+        units = {name: units_of(tables, plans, name) for name, plan in plans.items() if plan.top == top}
+        return dict(units), 0 if top is None else tables.size(top)
+    source = dataset.source
+    if not source.rows or dataset.unit not in source.schema.names:
+        return {ONE_TABLE: np.arange(source.rows)}, source.rows
+    parts = (part.read() if settings.epsilon is None else read_cells(part) for part in source.parts())
+    keys, numbers = np.unique(
+        np.concatenate([hash_keys(rows[dataset.unit]) for rows in parts]), return_inverse=True
+    )
+    return {ONE_TABLE: numbers}, len(keys)
+
+
+def _filtered(source: Source, is_kept: Bools) -> Source:
+    def parts() -> Iterator[Part]:
+        offset = 0
+        for part, span in spans(source):
+            yield _FilteredPart(offset, part, own := is_kept[span.start : span.stop])
+            offset += int(own.sum())
+
+    return replace(source, rows=int(is_kept.sum()), parts=parts)
 
 
 @dataclass(frozen=True)
-class _Rest:
-    """A part without the rows that are held out."""
-
+class _FilteredPart:
+    offset: int
     whole: Part
-    held: Longs
-
-    @property
-    def offset(self) -> int:
-        return self.whole.offset - int(np.searchsorted(self.held, self.whole.offset))
+    is_kept: Bools
 
     def read(self) -> pa.Table:
-        return self._without_held(self.whole.read())
+        return self.whole.read().filter(self.is_kept)
 
     def read_cells(self) -> pa.Table:
-        return self._without_held(read_cells(self.whole))
+        return read_cells(self.whole).filter(self.is_kept)
 
-    def read_verbatim(self) -> pa.Table:
-        return self._without_held(self.whole.read_verbatim())
-
-    def _without_held(self, table: pa.Table) -> pa.Table:
-        held = rows_within(self.held, self.whole.offset, len(table))
-        return table.take(np.delete(np.arange(len(table)), held))
+    read_verbatim = read

@@ -1,6 +1,6 @@
-"""Laws across tables: a column that copies a parent's, and one that sums up its children's.
+"""Laws across tables: a column that copies a parent's, and one that aggregates its children's.
 
-Find, in real rows, the laws that hold across tables. None is taken unless chance would have broken it.
+A law is accepted only if chance would have broken it in many of the real rows.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -11,15 +11,23 @@ from typing import Literal
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from arfsynth.columns.scales import is_missing
-from arfsynth.core.arrays import Array, Bools, Floats, Longs, plain_type, require
+from arfsynth.core.arrays import Array, Bools, Floats, Longs, require
 from arfsynth.io.schema import Schema
-from arfsynth.model.groups import differ, is_quantity, numbers_of
-from arfsynth.model.history import Arrays, derived
+from arfsynth.model.arrays import (
+    Arrays,
+    decimals_of,
+    differ,
+    equal,
+    is_number,
+    is_quantity,
+    numbers_of,
+    to_numbers,
+)
+from arfsynth.model.history import derived
 from arfsynth.model.plan import key_columns
-from arfsynth.model.tables import ColumnPath, Link, LinkedTables, row_name
+from arfsynth.model.tables import ColumnPath, Link, LinkedTables
 
 Function = Literal["count", "sum", "mean", "min", "max"]
 
@@ -73,7 +81,7 @@ class Aggregate:
         return f"{table}.{self.name} = {self.formula(schema)}"
 
     def of(self, children: "ChildRows") -> pa.Array:
-        """A value for each parent: a float, or for `min` and `max` one of the children's own."""
+        """Compute a value for each parent: a float, or for `min` and `max` one of the children's own."""
         factors = [children.cells[cell.label] for cell in self.factors]
         numbers: Floats = reduce(np.multiply, map(numbers_of, factors), np.ones(len(children.parent)))
         rows = np.flatnonzero(~np.isnan(numbers))
@@ -88,19 +96,19 @@ class Aggregate:
         return pa.array(values, mask=(counts == 0) & self.is_null_if_empty)
 
     def is_broken(self, column: pa.Array, values: pa.Array) -> Bools:
-        """Where the column differs from these values by more than its rounding."""
+        """Mark the rows in which the column differs from these values by more than its rounding."""
         stated, noise = numbers_of(column), 1e-6 if column.type == pa.float32() else 1e-12
         slack = 0.5 * 10.0**-self.decimals * (self.function != "count") + noise * np.abs(stated)
         return np.asarray(np.abs(stated - numbers_of(values)) > slack)
 
     def column(self, children: "ChildRows", type: pa.DataType) -> pa.Array:
-        """The same, rounded as the real column is, and no larger than its type allows."""
+        """Compute the values, rounded as the real column is, and no larger than its type allows."""
         values = self.of(children)
         return values if values.type == type != pa.float64() else to_numbers(values, type, self.decimals)
 
 
 class ChildRows:
-    """Some cells of all the children of some parents."""
+    """Some columns of all the children of some parents."""
 
     def __init__(self, tables: LinkedTables, link: Link, parents: Array, cells: Sequence[ColumnPath]) -> None:
         references = tables.parents(link.child, link.reference)
@@ -109,28 +117,15 @@ class ChildRows:
         rows = np.flatnonzero(place[references] >= 0)
         self.parents = len(parents)
         self.parent: Longs = place[references[rows]].astype(np.int64)
-        needed = {row_name(cell.path[0]) if cell.path else cell.name for cell in cells}
-        self.cells: Arrays = tables.fetch(link.child, tables.take(link.child, rows, needed), cells)
+        self.cells = tables.read(link.child, rows, cells)
 
 
 def via_text(schema: Schema, table: str, number: int, via: ColumnPath) -> str:
-    """The law that a row's other parents decide its reference of this number."""
+    """State the law that a row's other parents decide its reference of this number."""
     reference = schema.tables[table].references[number]
     return (
         f"{table}.{', '.join(reference.columns)} is the {reference.parent} of its {via.table(schema, table)}"
     )
-
-
-def to_numbers(values: pa.Array, type: pa.DataType, decimals: int) -> pa.Array:
-    """Numbers as this type, rounded and clipped to fit it."""
-    numbers = np.round(numbers_of(values), decimals)
-    if pa.types.is_decimal(type):
-        most = 10.0 ** (type.precision - type.scale) * (1 - 1e-15) - 10.0**-type.scale
-        numbers = numbers.clip(-most, most)
-    elif pa.types.is_integer(type):
-        limits = np.iinfo(str(type))
-        numbers = np.round(numbers).clip(limits.min, min(limits.max, 2**62))
-    return pc.cast(pa.array(numbers, mask=np.isnan(numbers)), type, safe=False)
 
 
 EVIDENCE = 10
@@ -142,18 +137,10 @@ _MOST_CHILDREN = 50_000
 _MOST_FACTORS = 16
 _CLOSE = 0.9  # The rank correlation from which a column is drawn given a sum that it does not equal.
 _RELATED = 0.5
-_MOST_DECIMALS = 12
-
-
-def equal(values: pa.Array, others: pa.Array) -> Bools:
-    """Where both cells have the same value, or neither has any."""
-    if values.type != others.type:
-        values, others = (pa.array(numbers_of(each), from_pandas=True) for each in (values, others))
-    return np.asarray(~differ(values, others) & (is_missing(values) == is_missing(others)))
 
 
 def breaking_share(values: pa.Array, others: pa.Array) -> float:
-    """The rows in which the two differ, as a share of those that would by chance; 1 without evidence."""
+    """Count the rows in which two columns differ, as a share of those that would by chance."""
     shuffled = others.take(np.random.default_rng(0).permutation(len(others)))
     by_chance = np.count_nonzero(~equal(values, shuffled))
     has_values = np.count_nonzero(equal(values, others) & ~is_missing(values)) >= EVIDENCE / 2
@@ -161,7 +148,7 @@ def breaking_share(values: pa.Array, others: pa.Array) -> float:
 
 
 def always_equal(values: pa.Array, others: pa.Array) -> bool:
-    """Among the rows that have both."""
+    """Say whether two columns are equal, but for slips, in the rows that have both."""
     both = ~is_missing(values) & ~is_missing(others)
     return breaking_share(values.filter(both), others.filter(both)) <= _SLIPS
 
@@ -169,7 +156,7 @@ def always_equal(values: pa.Array, others: pa.Array) -> bool:
 def paths_from(
     schema: Schema, table: str, references: Sequence[int], waiting: Collection[Link]
 ) -> list[ColumnPath]:
-    """The parents by these references and then their parents, as cells without a name."""
+    """List the paths to the parents by these references, and then to their parents."""
     near = [ColumnPath((number,), "") for number in references]
     return near + [
         ColumnPath((*cell.path, number), "")
@@ -182,14 +169,13 @@ def paths_from(
 def find_copies(
     tables: LinkedTables, table: str, rows: Arrays, names: Sequence[str], paths: Sequence[ColumnPath]
 ) -> list[Copy]:
-    """For each of these columns, the nearest cell along the paths that it copies best."""
+    """Find, for each of these columns, the nearest column along the paths that it copies best."""
     best: dict[str, tuple[float, Copy]] = {}
     for path in paths:
         source = tables.sources[path.table(tables.schema, table)].schema
         cells = [replace(path, name=field.name) for field in source]
-        steps = ColumnPath(path.path[:-1], row_name(path.path[-1]))
-        fetched = tables.fetch(table, rows, [*cells, steps])
-        is_linked = ~is_missing(fetched[steps.label])
+        fetched = tables.fetch(table, rows, [*cells, path.row])
+        is_linked = ~is_missing(fetched[path.row.label])
         for name in names:
             values = rows[name].filter(is_linked)
             for cell in (cell for cell in cells if _are_alike(values.type, fetched[cell.label].type)):
@@ -204,7 +190,7 @@ def find_copies(
 def find_aggregates(
     tables: LinkedTables, table: str, sample: Longs, rows: Arrays, links: Sequence[Link]
 ) -> list[Aggregate]:
-    """Those that the columns of `rows` equal, and then the sums that other columns follow closely."""
+    """Find the aggregates that the columns of `rows` equal, and the sums that others follow closely."""
     names = [name for name, values in rows.items() if is_quantity(values.type)]
     exact: dict[str, Aggregate] = {}
     close: dict[str, tuple[float, Aggregate]] = {}
@@ -247,7 +233,7 @@ def follows(values: pa.Array, aggregates: Sequence[pa.Array]) -> bool:
 
 
 def rank_correlation(values: pa.Array, others: pa.Array) -> float:
-    """Spearman's, or 0 for too few rows."""
+    """Compute Spearman's correlation, or 0 for too few rows."""
     numbers = np.array([numbers_of(values), numbers_of(others)])
     numbers = numbers[:, ~np.isnan(numbers).any(axis=0)]
     if numbers.shape[1] < 3 * EVIDENCE or not np.ptp(numbers, axis=1).all():
@@ -256,28 +242,12 @@ def rank_correlation(values: pa.Array, others: pa.Array) -> float:
     return float(np.corrcoef(ranks)[0, 1])
 
 
-def decimals_of(values: pa.Array) -> int:
-    """The fewest that spell these numbers, but for the noise of floating point."""
-    numbers, noise = np.nan_to_num(numbers_of(values)), 1e-7 if values.type == pa.float32() else 1e-14
-    numbers = numbers[np.abs(numbers) < 2**53]  # The others are whole, and rounding them could overflow.
-    fitting = (
-        places
-        for places in range(_MOST_DECIMALS)
-        if np.allclose(np.round(numbers, places), numbers, rtol=noise, atol=1e-13)
-    )
-    return next(fitting, _MOST_DECIMALS)
-
-
-def is_number(type: pa.DataType) -> bool:
-    return is_quantity(type) and not pa.types.is_temporal(plain_type(type))
-
-
 def _are_alike(a: pa.DataType, b: pa.DataType) -> bool:
     return bool(a == b) or (is_number(a) and is_number(b))
 
 
 def _factors(tables: LinkedTables, link: Link) -> list[ColumnPath]:
-    """The quantities of the children, and of their other parents."""
+    """List the quantities of the children, and of their other parents."""
     schema, references = tables.schema, tables.schema.tables[link.child].references
     parent, cells = references[link.reference].parent, []
     others = [(n,) for n, each in enumerate(references) if each.parent not in (parent, link.child)]
@@ -292,7 +262,7 @@ def _factors(tables: LinkedTables, link: Link) -> list[ColumnPath]:
 def _candidates(
     link: Link, factors: Sequence[ColumnPath], varied: Collection[ColumnPath], children: ChildRows
 ) -> Iterator[Aggregate]:
-    """Products come first: a quantity that is 1 in every real row still belongs in a total."""
+    """Yield the aggregates to try, products first: a factor that is always 1 still belongs in a total."""
     yield Aggregate("", link, "count")
     numbers = [cell for cell in factors if is_number(children.cells[cell.label].type)]
     for pair in [*combinations(numbers, 2), *zip(numbers)]:
@@ -303,13 +273,13 @@ def _candidates(
 
 
 def _varies(link: Link, cell: ColumnPath, children: ChildRows) -> bool:
-    """Among siblings. If it does not, it may be the children who copy their parent."""
+    """Say whether a column varies among siblings. If not, it may be the children who copy their parent."""
     low, high = (Aggregate("", link, function, (cell,)).of(children) for function in ("min", "max"))
     return bool(differ(low, high).sum() >= EVIDENCE)
 
 
 def _holds(aggregate: Aggregate, column: pa.Array, values: pa.Array, has_several: Bools) -> bool:
-    """Among the parents of several children, to the column's rounding."""
+    """Say whether an aggregate holds among the parents of several children, to the column's rounding."""
     column, values = column.filter(has_several), values.filter(has_several)
     others = values.take(np.roll(np.arange(len(values)), 1))
     broken, by_chance = (aggregate.is_broken(column, each).sum() for each in (values, others))

@@ -9,15 +9,15 @@ import pyarrow as pa
 
 from arfsynth.columns.scales import is_missing
 from arfsynth.core.arrays import Longs
-from arfsynth.model.groups import is_quantity, numbers_of
-from arfsynth.model.history import Arrays
+from arfsynth.model.arrays import Arrays, is_quantity, numbers_of
+from arfsynth.model.cycles import OWN_ROW, depths
 from arfsynth.model.laws import EVIDENCE, always_equal, paths_from
-from arfsynth.model.plan import TablePlan
-from arfsynth.model.references import OWN_ROW, Agreement, ParentFeature, ReferenceModel, depths
-from arfsynth.model.siblings import SiblingSample
+from arfsynth.model.plan import TablePlan, deferred_links
+from arfsynth.model.references import Agreement, ParentFeature, ReferenceModel
+from arfsynth.model.samples import RowSample
 from arfsynth.model.tables import NOWHERE, ColumnPath, Link, LinkedTables, row_name, to_column, to_rows
 
-_MOST_TRAITS = 3
+_MOST_FEATURES = 3
 _MOST_CLASSES = 128
 _ROWS_PER_CLASS = 40
 _LEVELS = 16  # Of a column, when its dependence on another is measured.
@@ -28,15 +28,15 @@ def find_picks(
     tables: LinkedTables,
     plans: Mapping[str, TablePlan],
     name: str,
-    sampled: SiblingSample,
+    sample: RowSample,
     lawful: Collection[int],
 ) -> list[ReferenceModel]:
-    """For each reference but the owner, in the order of dealing: first those that may decide others.
+    """Describe each reference but the owner, in the order of dealing: first those that may decide others.
 
     Only the `lawful` references are searched for laws that tie them to others.
     """
     plan, table, order = plans[name], tables.schema.tables[name], list(plans)
-    waiting = {Link(child, number) for child, each in plans.items() for number in each.deferred}
+    waiting = deferred_links(plans)
 
     def turn(number: int) -> tuple[int, ...]:
         is_optional = (tables.parents(name, number) < 0).mean() > 0.5 if tables.size(name) else False
@@ -50,26 +50,26 @@ def find_picks(
         earlier = [each for each in placed if each in lawful and number in lawful]
         paths = paths_from(tables.schema, name, earlier, waiting)
         agreements = [*_declared(tables, name, number, placed), *pick.agreements]
-        if via := None if number in plan.deferred else _find_via(tables, name, number, sampled.known, paths):
+        if via := None if number in plan.deferred else _find_via(tables, name, number, sample.known, paths):
             is_together = _are_null_together(
-                tables, name, sampled.known, [ColumnPath((), row_name(number)), via]
+                tables, name, sample.known, [ColumnPath((), row_name(number)), via]
             )
             pick = replace(pick, via=via, is_null_with_via=is_together, is_one_to_one=False)
         else:
-            agreements += _found(tables, name, number, sampled.known, paths, waiting)
+            agreements += _found(tables, name, number, sample.known, paths, waiting)
         picks.append(replace(pick, agreements=tuple(agreements)))
         placed += [number] * (number not in plan.deferred)
     return picks
 
 
 def find_distinct(
-    sampled: SiblingSample, plan: TablePlan, picks: Sequence[ReferenceModel]
+    sample: RowSample, plan: TablePlan, picks: Sequence[ReferenceModel]
 ) -> list[tuple[int, ...]]:
-    """The pairs of references that make a link table, whether or not a key says so."""
+    """Find the pairs of references that make a link table, whether or not a key says so."""
     numbers = [pick.reference for pick in picks if not pick.via and pick.reference not in plan.deferred]
     rng, found = np.random.default_rng(0), list[tuple[int, ...]]()
     for pair in combinations([*([] if plan.owner is None else [plan.owner]), *numbers], 2):
-        rows = np.array([to_rows(sampled.known[row_name(number)]) for number in pair])
+        rows = np.array([to_rows(sample.known[row_name(number)]) for number in pair])
         first, second = rows[:, (rows >= 0).all(axis=0)]
         repeats = [
             len(first) - len(np.unique(first << 32 | each)) for each in (second, rng.permutation(second))
@@ -79,7 +79,7 @@ def find_distinct(
 
 
 def find_apart(tables: LinkedTables, name: str, plan: TablePlan) -> list[tuple[int, ...]]:
-    """The pairs of references to one table that never meet, as a sender and a recipient do not."""
+    """Find the pairs of references to one table that never meet, as a sender and a recipient do not."""
     references = tables.schema.tables[name].references
     return [
         (a, b)
@@ -89,35 +89,35 @@ def find_apart(tables: LinkedTables, name: str, plan: TablePlan) -> list[tuple[i
     ]
 
 
-def choose_traits(
-    offered: Sequence[ParentFeature], of_parent: Arrays, context: Arrays, sampled: SiblingSample
+def choose_features(
+    candidates: Sequence[ParentFeature], of_parent: Arrays, context: Arrays, sample: RowSample
 ) -> list[ParentFeature]:
-    """Those of a parent that depend most on what is known before it is picked, or on the sibling's parent."""
+    """Choose the parent's features that depend most on the context, or on the sibling's parent."""
     codes = [_coarse(values[:_COMPARED_ROWS]) for values in context.values()]
-    later, scored = np.flatnonzero(sampled.groups.position[:_COMPARED_ROWS] > 0), []
-    for trait in offered:
-        values = trait.of(of_parent[trait.cell.name])
+    later, scored = np.flatnonzero(sample.groups.position[:_COMPARED_ROWS] > 0), []
+    for feature in candidates:
+        values = feature.of(of_parent[feature.cell.name])
         own = _coarse(values[:_COMPARED_ROWS])
         gains = [_dependence(own, other) for other in codes] + [_dependence(own[later], own[later - 1])]
-        scored.append((max(gains), len(values.unique()), trait))
+        scored.append((max(gains), len(values.unique()), feature))
     chosen, classes = list[ParentFeature](), 1
-    for gain, levels, trait in sorted(scored, key=lambda each: -each[0])[:_MOST_TRAITS]:
-        fits = classes * levels <= min(_MOST_CLASSES, len(sampled.rows) / _ROWS_PER_CLASS)
+    for gain, levels, feature in sorted(scored, key=lambda each: -each[0])[:_MOST_FEATURES]:
+        fits = classes * levels <= min(_MOST_CLASSES, len(sample.rows) / _ROWS_PER_CLASS)
         if gain > 0 and (fits or not chosen):
-            chosen, classes = [*chosen, trait], classes * levels
+            chosen, classes = [*chosen, feature], classes * levels
     return chosen
 
 
 def repeats_of(
-    tables: LinkedTables, name: str, owner: int | None, pick: ReferenceModel, sampled: SiblingSample
+    tables: LinkedTables, name: str, owner: int | None, pick: ReferenceModel, sample: RowSample
 ) -> pa.Array | None:
-    """Whether each row has the parent of its sibling before it, if that is more common than by chance."""
+    """Mark the rows that have their previous sibling's parent, if that is more common than by chance."""
     if owner is None or pick.via:
         return None
     owning = {*tables.schema.tables[name].references[owner].columns, row_name(owner)}
     if not all(each.cell.path[:1] == (owner,) or each.cell.label in owning for each in pick.agreements):
         return None
-    rows, later = to_rows(sampled.known[row_name(pick.reference)]), sampled.groups.position > 0
+    rows, later = to_rows(sample.known[row_name(pick.reference)]), sample.groups.position > 0
     is_same = (rows == np.roll(rows, 1)) & (rows >= 0) & later
     by_chance = np.sum((np.bincount(rows[rows >= 0]) / len(rows)) ** 2) * later.sum()
     return pa.array(is_same) if is_same.sum() > by_chance + 4 * np.sqrt(by_chance) + EVIDENCE else None
@@ -136,7 +136,7 @@ def _counted(tables: LinkedTables, name: str, number: int) -> ReferenceModel:
 
 
 def _closing(tables: LinkedTables, name: str, pick: ReferenceModel) -> ReferenceModel:
-    """A tree, or a cycle that may always lead back to the row from which it starts."""
+    """Find whether a reference forms a tree, or a cycle that always leads back to the row that starts it."""
     parent, rows = (
         tables.schema.tables[name].references[pick.reference].parent,
         tables.parents(name, pick.reference),
@@ -164,7 +164,7 @@ def _closing(tables: LinkedTables, name: str, pick: ReferenceModel) -> Reference
 
 
 def _declared(tables: LinkedTables, name: str, number: int, placed: Sequence[int]) -> list[Agreement]:
-    """Where a reference shares columns with earlier ones, or has columns that refer to themselves."""
+    """List the agreements of a reference that shares columns with earlier ones, or with itself."""
     references = tables.schema.tables[name].references
     given = {column for each in placed for column in references[each].columns}
     given |= set(references[number].columns) - tables.schema.referring(name)
@@ -173,9 +173,8 @@ def _declared(tables: LinkedTables, name: str, number: int, placed: Sequence[int
 
 
 def _row_cells(tables: LinkedTables, name: str, paths: Sequence[ColumnPath], parent: str) -> list[ColumnPath]:
-    """The hidden cells that hold a row of `parent`."""
-    reaching = (path.path for path in paths if path.table(tables.schema, name) == parent)
-    return [ColumnPath(path[:-1], row_name(path[-1])) for path in reaching]
+    """List the hidden columns along the paths that hold a row of `parent`."""
+    return [path.row for path in paths if path.table(tables.schema, name) == parent]
 
 
 def _find_via(
@@ -187,7 +186,7 @@ def _find_via(
 
 
 def _are_null_together(tables: LinkedTables, name: str, known: Arrays, cells: Sequence[ColumnPath]) -> bool:
-    """Whether two cells are null in the same rows, and in some."""
+    """Say whether two columns are null in the same rows, and in some."""
     first, second = map(is_missing, tables.fetch(name, known, cells).values())
     return bool(first.any() and (first == second).all())
 
@@ -200,7 +199,7 @@ def _found(
     paths: Sequence[ColumnPath],
     waiting: Collection[Link],
 ) -> list[Agreement]:
-    """Where two of a row's parents always have the same parent, as a customer and their clerk a branch."""
+    """Find where two of a row's parents always share a parent, as a customer and their clerk a branch."""
     parent, found = tables.schema.tables[name].references[number].parent, []
     for step, reference in enumerate(tables.schema.tables[parent].references):
         cells = [] if Link(parent, step) in waiting else _row_cells(tables, name, paths, reference.parent)
@@ -212,7 +211,7 @@ def _found(
 
 
 def _coarse(values: pa.Array) -> Longs:
-    """A few codes: for the commonest levels, or for bands of a quantity."""
+    """Reduce a column to a few codes: for its commonest levels, or for bands of a quantity."""
     if is_quantity(values.type):
         numbers = np.nan_to_num(numbers_of(values), nan=-np.inf)
         values = to_column(np.searchsorted(np.sort(numbers), numbers) * _LEVELS // 2 // max(len(numbers), 1))
@@ -222,7 +221,7 @@ def _coarse(values: pa.Array) -> Longs:
 
 
 def _dependence(a: Longs, b: Longs) -> float:
-    """The G statistic of two columns of codes, less a bound on what chance gives."""
+    """Compute the G statistic of two columns of codes, less a bound on what chance gives."""
     seen = np.bincount(a * _LEVELS + b, minlength=_LEVELS**2).reshape(_LEVELS, _LEVELS)
     expected = np.outer(seen.sum(axis=1), seen.sum(axis=0)) / max(len(a), 1)
     freedom = max(seen.any(axis=1).sum() - 1, 0) * max(seen.any(axis=0).sum() - 1, 0)

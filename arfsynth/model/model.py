@@ -1,36 +1,45 @@
-"""What the model file of related tables holds."""
+"""The model of a dataset: its tables in the order in which they are drawn. A model file holds one."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
 from arfsynth.columns.column import Column
-from arfsynth.core.arrays import require
-from arfsynth.core.settings import ModelSettings
-from arfsynth.density import Density
-from arfsynth.io.schema import Schema
+from arfsynth.constraints.ipc import from_bytes
+from arfsynth.constraints.kinds import Constraint
+from arfsynth.core.arrays import plain_type, require
+from arfsynth.core.settings import ColumnSettings, ModelSettings
+from arfsynth.density.calibration import Calibration
+from arfsynth.density.density import Density, Guarantee
+from arfsynth.density.encoding import Encoding
+from arfsynth.io.layout import Layout
+from arfsynth.io.schema import ONE_TABLE, Schema
 from arfsynth.model.children import Children
 from arfsynth.model.columns import Filler
-from arfsynth.model.history import derived
+from arfsynth.model.cycles import OWN_ROW
+from arfsynth.model.history import COUNT, derived
 from arfsynth.model.laws import Aggregate, Copy
-from arfsynth.model.plan import TablePlan
+from arfsynth.model.plan import TablePlan, choose_people, written
 from arfsynth.model.references import ParentFeature, ReferenceModel
 from arfsynth.model.tables import ColumnPath, Link, row_name
 
+MOST_ROWS = 100_000
+"""Of one owner. Each takes a round of drawing."""
 FAMILY_SIZE = derived("count", "siblings")
-"""What the columns that siblings share are told of how many these are."""
+"""The number of an owner's rows, as context for the columns that they share."""
 
 
 @dataclass(frozen=True)
 class TableParts:
-    """The models that draw a table, in this order. Each is told what the ones before it drew."""
+    """The models that draw a table given its context, in this order. Each sees what the earlier ones drew."""
 
     shared: Children | None = None
-    """Of the columns in which the rows of one owner never differ."""
-    wishes: Children | None = None
+    """Of the columns in which the rows of one owner never differ, and of summaries of the others."""
+    classes: Children | None = None
+    """Of the classes of the parents that a row picks."""
     values: Children | None = None
     counts: Children | None = None
     """Of how many rows of each other table refer to a row."""
@@ -39,17 +48,26 @@ class TableParts:
 
     @property
     def present(self) -> list[Children]:
-        return [part for part in (self.shared, self.wishes, self.values, self.counts, self.followers) if part]
+        return [
+            part for part in (self.shared, self.classes, self.values, self.counts, self.followers) if part
+        ]
 
 
 @dataclass(frozen=True)
 class TableModel:
-    """How one table is made. A table that is not learned has no `parts`."""
+    """How one table is made. One that is copied or made up has neither a `density` nor `parts`."""
 
     plan: TablePlan
     rows: int
     unowned: int
     """The real rows that have no owner."""
+    density: Density | None = None
+    """Of a root's own columns and its parents' classes, in place of the first three parts."""
+    parts: TableParts = field(default_factory=TableParts)
+    columns: tuple[Column, ...] = ()
+    """Those that `density` lacks."""
+    shared: tuple[str, ...] = ()
+    order: str | None = None
     is_list: bool = False
     """Whether other tables know its rows one by one, so that it keeps its size at any scale."""
     picks: tuple[ReferenceModel, ...] = ()
@@ -59,36 +77,49 @@ class TableModel:
     """Sets of references of which no two real rows have the same parents."""
     apart: tuple[tuple[int, ...], ...] = ()
     """Pairs of references that never lead a real row to one parent."""
-    columns: tuple[Column, ...] = ()
     fillers: tuple[Filler, ...] = ()
-    shared: tuple[str, ...] = ()
-    order: str | None = None
-    of_owner: tuple[ParentFeature, ...] = ()
-    of_picks: tuple[ParentFeature, ...] = ()
-    of_row: tuple[ParentFeature, ...] = ()
-    """What the parts are told of the owner, of the other parents, and the last two of the row itself."""
-    parts: TableParts = field(default_factory=TableParts)
-    children_each: dict[str, float] = field(default_factory=dict)
+    owner_features: tuple[ParentFeature, ...] = ()
+    picked_features: tuple[ParentFeature, ...] = ()
+    """Of the other parents."""
+    row_features: tuple[ParentFeature, ...] = ()
+    """The context of `parts.counts` and `parts.followers`."""
+    mean_children: dict[str, float] = field(default_factory=dict)
     """The mean of each count that decides how many rows a table has."""
     stored: bytes = b""
     """A copied table, in Arrow's stream format."""
+    calibrations: tuple[Calibration, ...] = ()
+    """For people's rows: one for first rows, which carry their person's terms, and one for any later rows."""
 
     @cached_property
     def copied(self) -> pa.Table:
-        return pa.ipc.open_stream(self.stored).read_all()
-
-    def keeps(self, pick: ReferenceModel) -> bool:
-        """Whether a reference leads from a copied table to another, and so stays as it is."""
-        return bool(self.stored) and row_name(pick.reference) in self.copied.column_names
+        return from_bytes(self.stored)
 
     @property
-    def followers(self) -> list[str]:
-        return drawn_by(self.parts.followers)
+    def densities(self) -> list[Density]:
+        staged = [stage.density for part in self.parts.present for stage in part.stages]
+        return [self.density, *staged] if self.density else staged
+
+    @cached_property
+    def by_name(self) -> dict[str, Column]:
+        """All its columns, the density's too."""
+        return {
+            column.name: column for column in (*(self.density.columns if self.density else ()), *self.columns)
+        }
+
+    @cached_property
+    def drawn(self) -> list[str]:
+        """The columns that are drawn, hidden ones too."""
+        own = self.density.layout.schema.names if self.density else []
+        return [*own, *(name for part in self.parts.present for name in part.names)]
+
+    def keeps(self, pick: ReferenceModel) -> bool:
+        """Say whether a reference leads from a copied table to another, and so stays as it is."""
+        return bool(self.stored) and row_name(pick.reference) in self.copied.column_names
 
 
 @dataclass(frozen=True)
-class DatabaseModel:
-    """`tables` come in the order in which they are drawn."""
+class Model:
+    """Everything that a model file holds. `tables` come in the order in which they are drawn."""
 
     settings: ModelSettings
     schema: Schema
@@ -98,16 +129,102 @@ class DatabaseModel:
         require(sorted(self.tables) == sorted(self.schema.tables), "tables")
         for place, name in enumerate(self.tables):
             self._check_references(name, list(self.tables)[:place])
-            self._check_columns(name)
+            self._check_columns(name, list(self.tables)[:place])
+        if self.schema.is_one_table:
+            self._check_lone_table()
+
+    @classmethod
+    def of_density(cls, density: Density) -> "Model":
+        """Make the model of one table of independent rows."""
+        return cls(
+            density.settings, Schema.of_table(density.layout), {ONE_TABLE: lone_root(density.rows, density)}
+        )
+
+    def of_root(self, name: str) -> "Model":
+        """Make the model of a database's root table alone, without the columns that other tables decide."""
+        density, table = self.tables[name].density, self.schema.tables[name]
+        assert density
+        own = density.layout.stored_schema
+        columns = {name: each for name, each in density.layout.columns.items() if name in table.columns}
+        layout = density.layout.with_schema(pa.schema(map(own.field, columns)), columns)
+        dropped = dict.fromkeys(table.columns.keys() - own.names, ColumnSettings(drop=True))
+        settings = replace(density.settings, columns={**table.overrides, **dropped})
+        return Model(settings, Schema.of_table(layout), {ONE_TABLE: lone_root(density.rows, density)})
+
+    @cached_property
+    def people(self) -> str | None:
+        """The table of people, to which sizes and conditions apply. None if no table is learned."""
+        plans = {name: table.plan for name, table in self.tables.items()}
+        return choose_people(
+            plans, {name: table.rows for name, table in self.tables.items()}, self.settings.unit
+        )
 
     @property
-    def rows(self) -> dict[str, int]:
-        return {name: table.rows for name, table in self.tables.items()}
+    def root(self) -> Density | None:
+        """The density of the table of people."""
+        return None if self.people is None else self.tables[self.people].density
 
     @property
-    def models(self) -> list[Density]:
-        parts = (part for table in self.tables.values() for part in table.parts.present)
-        return [stage.model for part in parts for stage in part.stages]
+    def units(self) -> int:
+        """How many people, or independent rows, were learned."""
+        return 0 if self.people is None else self.tables[self.people].rows
+
+    @property
+    def rows(self) -> int:
+        return sum(self.tables[name].rows for name in written(self.schema))
+
+    @property
+    def unit_column(self) -> str | None:
+        """The key by which a lone table was split into people and their rows."""
+        return self.settings.unit if self.schema.is_one_table and len(self.tables) > 1 else None
+
+    @property
+    def layout(self) -> Layout:
+        """That of a lone table."""
+        return self.schema.tables[ONE_TABLE].layout
+
+    @property
+    def guarantee(self) -> Guarantee | None:
+        return self.root.guarantee if self.root else None
+
+    @property
+    def densities(self) -> list[Density]:
+        return [density for table in self.tables.values() for density in table.densities]
+
+    @cached_property
+    def laws(self) -> list[Constraint]:
+        """A lone table's laws about its columns and their previous values, but for first rows' own."""
+        values = self.tables[ONE_TABLE].parts.values
+        later = [stage for stage in values.stages if stage.rows != "first"] if values else []
+        books = (density.lawbook for density in [self.root, *(stage.density for stage in later)] if density)
+        laws = [
+            *(law for book in books if book for law in book.laws),
+            *(law for stage in later for law in stage.laws),
+        ]
+        own = {*self.layout.columns, COUNT}
+        known = {*own, *(derived("previous", name) for name in own)}
+        named = (law for law in laws if known.issuperset(law.columns) and law.columns[0] in own)
+        return list({law.text: law for law in named}.values())
+
+    def encoding_of(self, name: str) -> Encoding:
+        """Get an encoding that has this column of a lone table."""
+        if self.root and name in self.root.layout.columns:
+            return self.root.encoding
+        return Encoding(replace(self.settings, rules=()), self.layout, self.tables[ONE_TABLE].columns)
+
+    def _check_lone_table(self) -> None:
+        """It is a root or, after a root of people, their rows with a copy of each constant."""
+        own = self.tables[ONE_TABLE]
+        require(self.root and self.people == next(iter(self.tables)), "tables")
+        assert self.root
+        names = self.root.layout.schema.names
+        if self.people != ONE_TABLE:
+            require(list(self.tables) == [self.people, ONE_TABLE] and own.plan.owner == 0, "tables")
+            require(self.settings.unit in self.root.encoding.identifiers and self.units <= self.rows, "unit")
+            low, high = extent(self.root.columns[self.root.encoding.index_of[COUNT]])
+            require(1 <= low <= high <= MOST_ROWS, "rows per unit")
+            names = [str(self.settings.unit), *(copy.name for copy in own.copies), *own.by_name]
+        require(self.layout.columns.keys() <= set(names), "columns")
 
     def _check_references(self, name: str, earlier: list[str]) -> None:
         own, references = self.tables[name], self.schema.tables[name].references
@@ -122,14 +239,13 @@ class DatabaseModel:
         require(
             [len(pair) == 2 for pair in own.apart] + [len(group) > 0 for group in own.distinct], "references"
         )
-        require([0 <= mean < np.inf for mean in own.children_each.values()], "counts")
-        if owner is not None:
-            counts = drawn_by(self.tables[references[owner].parent].parts.counts)
-            require(Link(name, owner).count_name in counts, "counts")
-        cells = [trait.cell for trait in (*own.of_owner, *own.of_picks, *own.of_row)]
+        require([0 <= mean < np.inf for mean in own.mean_children.values()], "counts")
+        if owner is not None and not self.schema.is_one_table:
+            require(Link(name, owner).count_name in self.tables[references[owner].parent].drawn, "counts")
+        cells = [feature.cell for feature in (*own.owner_features, *own.picked_features, *own.row_features)]
         cells += [copy.cell for copy in own.copies] + [pick.via for pick in own.picks if pick.via]
         for pick in own.picks:
-            names = [trait.cell.name for trait in pick.traits] + [each.name for each in pick.agreements]
+            names = [feature.cell.name for feature in pick.features] + [each.name for each in pick.agreements]
             cells += [each.cell for each in pick.agreements] + [
                 ColumnPath((pick.reference,), each) for each in names
             ]
@@ -140,48 +256,70 @@ class DatabaseModel:
                 reference.parent == name and all(self._has(each.link.child, c) for c in each.factors), "laws"
             )
 
-    def _check_columns(self, name: str) -> None:
-        own, table = self.tables[name], self.schema.tables[name]
-        schema = table.layout.schema
+    def _check_columns(self, name: str, earlier: list[str]) -> None:
+        own = self.tables[name]
+        schema = self.schema.tables[name].layout.schema
+        names = set(schema.names) - self.schema.referring(name)
         for column in own.columns:
             column.check(schema.field(column.name).type)
-        given = self.schema.referring(name)
         if own.plan.kind == "copied":
-            own.copied.validate(full=True)
-            require(
-                len(own.copied) == own.rows and given.union(own.copied.column_names) >= set(schema.names),
-                "copy",
-            )
+            require(len(own.copied) == own.rows and names.issubset(own.copied.column_names), "copy")
             return
-        require({filler.name for filler in own.fillers} == set(schema.names) - given, "columns")
-        earlier = list(self.tables)[: list(self.tables).index(name)]
+        require(self.schema.is_one_table or {filler.name for filler in own.fillers} == names, "columns")
+        require([c.name in names and c.cell.table(self.schema, name) in earlier for c in own.copies], "laws")
         require(
-            [c.name in schema.names and c.cell.table(self.schema, name) in earlier for c in own.copies],
-            "laws",
+            [column.identifier is not None or column.name in own.drawn for column in own.columns], "columns"
         )
-        drawn = {name for part in own.parts.present for name in drawn_by(part)}
-        require([column.identifier is not None or column.name in drawn for column in own.columns], "columns")
+        require(not own.density or (own.plan.owner is None and not own.density.context), "context")
 
     def _has(self, name: str, cell: ColumnPath) -> bool:
-        """Whether a cell is a column, or a hidden one, of the table that it is reached in."""
+        """Say whether a path from a table leads to a column, or to a hidden one."""
         require([step >= 0 for step in cell.path], "cells")
         reached = cell.table(self.schema, name)
         table = self.schema.tables[reached]
-        hidden = [*map(row_name, range(len(table.references))), derived("row", "*")]
-        return cell.name in (*table.columns, *hidden, *drawn_by(self.tables[reached].parts.counts))
+        hidden = [*map(row_name, range(len(table.references))), OWN_ROW]
+        return cell.name in (*table.columns, *hidden, *self.tables[reached].drawn)
 
 
-def drawn_by(part: Children | None) -> list[str]:
-    return [track.name for track in part.tracks] if part else []
+def lone_root(rows: int, density: Density | None = None) -> TableModel:
+    return TableModel(TablePlan("learned", ONE_TABLE, is_personal=True), rows, rows, density)
+
+
+def extent(counts: Column) -> tuple[int, int]:
+    """Find the least and the greatest value that a column of counts is drawn with."""
+    low, high = counts.decode(np.concatenate(counts.bins.extent), np.zeros(2, bool), pa.int64()).to_pylist()
+    return low, high
+
+
+def column_of(models: Mapping[str, TableModel], schema: Schema, table: str, name: str) -> Column | None:
+    """Find the model of a table's column or, for an exact copy of the same type, that of its source."""
+    for copy in models[table].copies:
+        if copy.name == name and copy.is_exact:
+            source = copy.cell.table(schema, table)
+            types = {
+                schema.tables[t].layout.schema.field(c).type
+                for t, c in [(table, name), (source, copy.cell.name)]
+            }
+            column = (
+                column_of(models, schema, source, copy.cell.name)
+                if len(set(map(plain_type, types))) == 1
+                else None
+            )
+            return column and replace(column, name=name)
+    return models[table].by_name.get(name)
 
 
 def late_columns(models: Mapping[str, TableModel], schema: Schema, name: str) -> set[str]:
-    """Those that wait until all tables have their rows: aggregates and their followers, references that
-    close a cycle, and copies of any of these."""
+    """List the columns that wait until all tables have their rows.
+
+    They are aggregates and their followers, references that close a cycle, and copies of any of these.
+    """
     model, references = models[name], schema.tables[name].references
     late = {column for number in model.plan.deferred for column in references[number].filled(name)}
     late -= {c for n, each in enumerate(references) if n not in model.plan.deferred for c in each.columns}
-    late |= {each.name for each in model.aggregates} | set(model.followers)
+    late |= {each.name for each in model.aggregates} | set(
+        model.parts.followers.names if model.parts.followers else ()
+    )
     parents = ((copy, copy.cell.table(schema, name)) for copy in model.copies)
     return late | {
         copy.name for copy, parent in parents if copy.cell.name in late_columns(models, schema, parent)

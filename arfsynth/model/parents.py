@@ -1,24 +1,23 @@
 """Give synthetic rows their parents, and what follows from those: foreign keys and copies."""
 
 from collections.abc import Collection, Sequence
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from arfsynth.columns.scales import is_missing
+from arfsynth.model.arrays import MOST_DECIMALS, Arrays, to_numbers
 from arfsynth.model.groups import Groups
-from arfsynth.model.history import Arrays
-from arfsynth.model.laws import Copy, to_numbers
+from arfsynth.model.laws import Copy
 from arfsynth.model.model import TableModel
 from arfsynth.model.references import Dealer
-from arfsynth.model.tables import NOWHERE, ColumnPath, LinkedTables, row_name, to_column, to_rows
-
-_ALL_DECIMALS = 12
+from arfsynth.model.tables import NOWHERE, LinkedTables, row_name, to_column, to_rows
 
 
 class Parents:
-    """Of one table's rows, by all references that neither own them nor close a cycle."""
+    """Deals one table's rows their parents, by all references that neither own them nor close a cycle."""
 
     def __init__(
         self,
@@ -34,28 +33,31 @@ class Parents:
             for pick in model.picks
             if pick.reference not in model.plan.deferred and not model.keeps(pick)
         ]
-        self._dealers = {pick.reference: Dealer(tables, name, pick, rng) for pick in self._picks}
-        self.references = list(self._dealers)
+        self.references = [pick.reference for pick in self._picks]
         self.copies = [copy for copy in model.copies if copy.is_exact and copy.name not in late]
 
-    def deal(self, known: Arrays, wishes: Arrays, groups: Groups) -> Arrays:
-        """The rows with parents. A reference without wishes gets any, or none by its share of nulls."""
+    @cached_property
+    def _dealers(self) -> dict[int, Dealer]:
+        return {pick.reference: Dealer(self._tables, self._name, pick, self._rng) for pick in self._picks}
+
+    def deal(self, known: Arrays, groups: Groups) -> Arrays:
+        """Give the rows parents of their classes. A reference without classes gets any, or by chance none."""
         count = len(groups.unit)
         for pick in self._picks:
             known = known | key_values(self._tables, self._name, self._model, known)
-            if (wished := wishes.get(pick.wish_name)) is None:
-                wished = pa.array(np.full(count, ""), mask=self._rng.random(count) < pick.null_share)
-            is_new = (groups.position == 0) | is_missing(wished) | np.roll(is_missing(wished), 1)
+            if (drawn := known.get(pick.class_name)) is None:
+                drawn = pa.array(np.full(count, ""), mask=self._rng.random(count) < pick.null_share)
+            is_new = (groups.position == 0) | is_missing(drawn) | np.roll(is_missing(drawn), 1)
             is_new |= (
-                to_rows(wishes[pick.repeat_name].cast(pa.int8())) < 1 if pick.repeat_name in wishes else True
+                to_rows(known[pick.repeat_name].cast(pa.int8())) < 1 if pick.repeat_name in known else True
             )
-            parents = self._dealers[pick.reference].deal(known, pc.if_else(is_new, wished, None))
+            parents = self._dealers[pick.reference].deal(known, pc.if_else(is_new, drawn, None))
             latest_new = np.maximum.accumulate(np.arange(count) * is_new)
             known[row_name(pick.reference)] = to_column(parents[latest_new])
         return self._followed(known)
 
     def deal_again(self, known: Arrays, reference: int, evenly: bool) -> Arrays:
-        """Another parent, evenly or by popularity, and new ones for the references that may depend on it."""
+        """Deal another parent, evenly or by popularity, and new ones by the references that depend on it."""
         first, *later = self._picks[self.references.index(reference) :]
         picks, count = (
             [first, *(pick for pick in later if pick.via or pick.agreements)],
@@ -71,7 +73,7 @@ class Parents:
         return self._followed(known)
 
     def swap(self, known: Arrays, first: int, second: int) -> Arrays:
-        """The rows with their parents by two references to one table exchanged."""
+        """Exchange the rows' parents by two references to one table."""
         a, b = row_name(first), row_name(second)
         return self._followed(known | {a: known[b], b: known[a]})
 
@@ -81,7 +83,7 @@ class Parents:
 
 
 def key_values(tables: LinkedTables, name: str, model: TableModel, known: Arrays) -> Arrays:
-    """A column of several references has its value from the first of them that has a parent."""
+    """Look up the foreign keys. A column of several references follows the first that has a parent."""
     references, values = tables.schema.tables[name].references, dict[str, pa.Array]()
     owner = [] if model.plan.owner is None else [model.plan.owner]
     for number in [*owner, *(pick.reference for pick in model.picks)]:
@@ -97,19 +99,21 @@ def key_values(tables: LinkedTables, name: str, model: TableModel, known: Arrays
 def copy_columns(
     tables: LinkedTables, name: str, known: Arrays, copies: Sequence[Copy], rng: np.random.Generator
 ) -> Arrays:
-    """A row that lacks the parent has the value of another row of that table, if such real rows have one."""
-    steps = {copy.name: ColumnPath(copy.cell.path[:-1], row_name(copy.cell.path[-1])) for copy in copies}
-    parents, copied = tables.fetch(name, known, steps.values()), {}
+    """Look up the copies. A row that lacks the parent copies another, if such real rows have a value."""
+    parents = tables.fetch(name, known, [copy.cell.row for copy in copies])
+    copied = {}
     for copy in copies:
-        source, rows = copy.cell.table(tables.schema, name), to_rows(parents[steps[copy.name].label])
+        source = copy.cell.table(tables.schema, name)
+        rows = to_rows(parents[copy.cell.row.label])
+        is_linked = rows >= 0
         if copy.fills_gaps and tables.size(source):
-            rows = np.where(rows < 0, rng.integers(tables.size(source), size=len(rows)), rows)
-        values, type = tables.take(source, rows, [copy.cell.name])[copy.cell.name], known[copy.name].type
-        values = values if values.type == type else to_numbers(values, type, _ALL_DECIMALS)
+            rows = np.where(is_linked, rows, rng.integers(tables.size(source), size=len(rows)))
+        values = tables.take(source, rows, [copy.cell.name])[copy.cell.name]
+        if values.type != known[copy.name].type:
+            values = to_numbers(values, known[copy.name].type, MOST_DECIMALS)
         if not copy.is_exact:
-            is_copy = pc.and_(
-                known[copy.flag_name].fill_null(False), pa.array(~is_missing(parents[steps[copy.name].label]))
+            values = pc.if_else(
+                pc.and_(known[copy.flag_name].fill_null(False), is_linked), values, known[copy.name]
             )
-            values = pc.if_else(is_copy, values, known[copy.name])
         copied[copy.name] = values
     return copied

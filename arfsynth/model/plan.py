@@ -1,9 +1,6 @@
-"""Decide in which order tables are drawn, who owns each, and whose rows k counts.
+"""Decide in which order tables are drawn, which parent owns each, and whose rows k counts."""
 
-The columns of related tables that no law may read or give.
-"""
-
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
@@ -13,12 +10,12 @@ import numpy as np
 
 from arfsynth.columns.identifiers import headers
 from arfsynth.columns.identifiers.recognition import identifiers_in
-from arfsynth.constraints.rules import parse_vetoes
+from arfsynth.constraints.rules import Veto, parse_vetoes
 from arfsynth.core.arrays import Ints
 from arfsynth.core.errors import UsageError, suggest
 from arfsynth.core.settings import ModelSettings
 from arfsynth.io import Source
-from arfsynth.io.schema import Schema, Table
+from arfsynth.io.schema import ONE_TABLE, Schema, Table
 from arfsynth.model.tables import ColumnPath, Link, LinkedTables
 
 FEW_ROWS = 100
@@ -44,7 +41,7 @@ class TablePlan:
 
 
 def plan_tables(tables: LinkedTables, settings: ModelSettings) -> dict[str, TablePlan]:
-    """Parents come before their children."""
+    """Plan each table. Parents come before their children."""
     schema, unit = tables.schema, settings.unit
     if unit and unit not in schema.tables:
         raise UsageError(
@@ -66,12 +63,12 @@ def plan_tables(tables: LinkedTables, settings: ModelSettings) -> dict[str, Tabl
 
 
 def least_rows(settings: ModelSettings) -> int:
-    """A table with fewer rows, or of fewer people, is too small to learn from."""
+    """Count the rows, or people, below which a table is too small to learn from."""
     return _GROUPS_OF_K * settings.k if settings.protect else 2
 
 
 def units_of(tables: LinkedTables, plans: Mapping[str, TablePlan], name: str) -> Ints:
-    """For each of a table's rows, the row of the top table that it belongs to; negative if there is none."""
+    """Find the row of the top table that each of a table's rows belongs to; negative if there is none."""
     plan, references = plans[name], tables.schema.tables[name].references
     if plan.top == name:
         return np.arange(tables.size(name), dtype=np.int32)
@@ -127,7 +124,7 @@ class _TablePlanner:
         return above.kind == "learned" and not (name in self.people or is_list) and bool(linked.mean() > 0.5)
 
     def _rank(self, name: str, number: int, parent: str) -> tuple[int, ...]:
-        """People before things, and then the parent that has the fewest children each."""
+        """Rank a possible owner: people before things, then the parent with the fewest children each."""
         above, rows = self.plans[parent], self.tables.parents(name, number)
         people = self.tables.size(above.top) if above.is_personal else 0
         is_usual = bool((rows >= 0).mean() > 0.5)
@@ -148,7 +145,7 @@ class _TablePlanner:
 
 
 def _holds_people(name: str, table: Table, source: Source) -> bool:
-    """By its name, or by what identifies its rows."""
+    """Say whether a table holds people, by its name or by what identifies its rows."""
     word = headers.Header.read(name).last_word
     if {word, word.removesuffix("s")} & (headers.CUSTOMER | {"people", "staff"}):
         return True
@@ -161,7 +158,7 @@ def _holds_people(name: str, table: Table, source: Source) -> bool:
 
 
 def _break_cycles(tables: LinkedTables, people: Collection[str]) -> tuple[list[str], set[Link]]:
-    """An order of the tables, and the references that go against it."""
+    """Order the tables. Also returns the references that go against that order."""
     schema = tables.schema
     parents = {link: name for name in schema.tables for link in tables.links_to(name)}
     deferred = {link for link, parent in parents.items() if link.child == parent}
@@ -186,22 +183,47 @@ def _break_cycles(tables: LinkedTables, people: Collection[str]) -> tuple[list[s
 
 
 def key_columns(schema: Schema, name: str) -> set[str]:
-    """A table's key, and all else that other rows refer to."""
+    """List a table's key, and all its other columns that some reference leads to."""
     references = (each for table in schema.tables.values() for each in table.references)
     referred = (column for each in references if each.parent == name for column in each.parent_columns)
     return {*schema.tables[name].key, *referred}
 
 
+def choose_people(plans: Mapping[str, TablePlan], sizes: Mapping[str, int], unit: str | None) -> str | None:
+    """Choose the table of people: the `unit` that is named, or else the top of the most personal rows."""
+    tops = [name for name, plan in plans.items() if plan.top == name and plan.kind == "learned"]
+
+    def weight(top: str) -> tuple[int, ...]:
+        rows = sum(sizes[name] for name, plan in plans.items() if plan.top == top)
+        return top == unit, plans[top].is_personal, rows
+
+    return max(tops, key=weight, default=None)
+
+
 class TableVetoes:
-    """A veto is `TABLE.COLUMN`, or a column's name, which stands for that column of every table."""
+    """The vetoes of a dataset, by table. Those of a lone table hold for both halves if it is split."""
 
     def __init__(self, texts: Sequence[str], schema: Schema) -> None:
-        vetoes = parse_vetoes(texts, {name: table.layout.schema for name, table in schema.tables.items()})
-        for law in (veto for own in vetoes.values() for veto in own if not veto.is_column):
-            raise UsageError(f"for related tables, a veto names a column, and {law.text!r} is none.")
         self._schema = schema
-        self.columns = {(name, veto.text) for name, own in vetoes.items() for veto in own}
+        vetoes = parse_vetoes(texts, {name: schema.tables[name].layout.schema for name in written(schema)})
+        self._vetoes = {name: vetoes[name if name in vetoes else ONE_TABLE] for name in schema.tables}
+        self.columns = {(name, v.text) for name, own in self._vetoes.items() for v in own if v.is_column}
 
     def cover(self, table: str, *cells: ColumnPath) -> bool:
-        """Whether any of these cells, as a row of the table reaches them, is of a vetoed column."""
+        """Say whether any of these columns, as a row of the table reaches them, is vetoed."""
         return any((cell.table(self._schema, table), cell.name) in self.columns for cell in cells)
+
+    def among(self, table: str, labels: Iterable[str]) -> list[Veto]:
+        """List those of these columns that are vetoed, and the table's vetoed laws."""
+        names = [label for label in labels if self.cover(table, ColumnPath.of_label(label))]
+        laws = [veto for veto in self._vetoes[table] if not veto.is_column]
+        return [*(Veto(name, frozenset([name]), is_column=True) for name in names), *laws]
+
+
+def written(schema: Schema) -> list[str]:
+    """List the tables that are output: all but the people of a lone table that was split."""
+    return [ONE_TABLE] if schema.is_one_table else list(schema.tables)
+
+
+def deferred_links(plans: Mapping[str, TablePlan]) -> set[Link]:
+    return {Link(name, number) for name, plan in plans.items() for number in plan.deferred}

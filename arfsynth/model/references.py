@@ -1,9 +1,7 @@
-"""How a row finds a parent that does not own it.
+"""Give a row a parent that does not own it.
 
-The row is drawn with a wish: a class of parents, which are alike in a few traits. It is then dealt a parent
-of that class, from a deck in which each parent lies as often as it drew children.
-
-References that close a cycle. They are filled once both of their tables have all their rows.
+The row is drawn with a *class* of parents, which are alike in a few features. It is then dealt a parent of
+that class, from a deck in which each parent lies as often as it drew children.
 """
 
 from collections.abc import Sequence
@@ -18,21 +16,11 @@ from arfsynth.columns.bins import MISSING
 from arfsynth.columns.column import Column
 from arfsynth.columns.identifiers.templates import scramble
 from arfsynth.columns.scales import is_missing
-from arfsynth.core.arrays import Array, Ints, Longs, offsets, require
-from arfsynth.core.errors import DataError, listed
-from arfsynth.io.schema import Dataset
+from arfsynth.core.arrays import Array, Longs, offsets, require
+from arfsynth.model.arrays import Arrays, Hashes, hash_rows
 from arfsynth.model.groups import Groups
-from arfsynth.model.history import Arrays, derived
-from arfsynth.model.tables import (
-    NOWHERE,
-    ColumnPath,
-    Hashes,
-    Link,
-    LinkedTables,
-    hash_rows,
-    row_name,
-    to_rows,
-)
+from arfsynth.model.history import derived
+from arfsynth.model.tables import NOWHERE, ORPHAN, ColumnPath, Link, LinkedTables, to_rows
 
 _BANDS = 6
 _BLOCK_ROWS = 1 << 18
@@ -40,7 +28,7 @@ _BLOCK_ROWS = 1 << 18
 
 @dataclass(frozen=True)
 class ParentFeature:
-    """What a row is told of another: a cell as it is or, with a `column`, only its level or band."""
+    """A column of a related row that serves as context: as it is or, with a `column`, only coarsely."""
 
     cell: ColumnPath
     column: Column | None = None
@@ -58,11 +46,11 @@ class ParentFeature:
 
 
 def feature_values(
-    tables: LinkedTables, table: str, known: Arrays, traits: Sequence[ParentFeature]
+    tables: LinkedTables, table: str, known: Arrays, features: Sequence[ParentFeature]
 ) -> Arrays:
-    """These traits, by label, of rows whose parents are known."""
-    cells = tables.fetch(table, known, [trait.cell for trait in traits])
-    return {trait.cell.label: trait.of(cells[trait.cell.label]) for trait in traits}
+    """Read these features, by label, for rows whose parents are known."""
+    cells = tables.fetch(table, known, [feature.cell for feature in features])
+    return {feature.cell.label: feature.of(cells[feature.cell.label]) for feature in features}
 
 
 @dataclass(frozen=True)
@@ -75,18 +63,18 @@ class Agreement:
 
 @dataclass(frozen=True)
 class ReferenceModel:
-    """What is known of a reference, beside the wishes that the table's model draws."""
+    """What is known of a reference, beside the classes that its table draws."""
 
     reference: int
     null_share: float
-    """For a reference whose wishes are not drawn."""
+    """For a reference whose classes are not drawn."""
     is_one_to_one: bool = False
     by_row: bool = False
     """Whether each parent is a class of its own, as in a table that is copied or is a short list."""
-    traits: tuple[ParentFeature, ...] = ()
+    features: tuple[ParentFeature, ...] = ()
     """Of the parent's own row."""
     classes: tuple[str, ...] = ()
-    """Those that can be wished for by name. Any other wish stands for all the others."""
+    """The classes that k units have. Any other that is drawn stands for all the others."""
     via: ColumnPath | None = None
     """Where the row's other parents have already decided it, as a payment's rental has its customer."""
     is_null_with_via: bool = False
@@ -98,10 +86,12 @@ class ReferenceModel:
     """Whether a root refers to itself."""
 
     def __post_init__(self) -> None:
-        require(0 <= self.null_share <= 1 and not any(trait.cell.path for trait in self.traits), "reference")
+        require(
+            0 <= self.null_share <= 1 and not any(feature.cell.path for feature in self.features), "reference"
+        )
 
     @property
-    def wish_name(self) -> str:
+    def class_name(self) -> str:
         return derived("wish", str(self.reference))
 
     @property
@@ -114,11 +104,13 @@ class ReferenceModel:
         return derived("depth", str(self.reference))
 
     def class_of(self, tables: LinkedTables, parent: str, rows: Array) -> pa.Array:
-        """The class of each of these parents, or null for a negative row."""
+        """Name the class of each of these parents, or null for a negative row."""
         if self.by_row:
             return pa.array(rows, mask=rows < 0).cast(pa.string())
-        known = tables.take(parent, rows, [trait.cell.name for trait in self.traits])
-        parts = [trait.of(known[trait.cell.name]).cast(pa.string()).fill_null("") for trait in self.traits]
+        known = tables.take(parent, rows, [feature.cell.name for feature in self.features])
+        parts = [
+            feature.of(known[feature.cell.name]).cast(pa.string()).fill_null("") for feature in self.features
+        ]
         return pc.binary_join_element_wise(pc.if_else(rows < 0, None, "class"), *parts, " ")
 
 
@@ -134,7 +126,7 @@ class Deck:
         self._dealt = np.zeros(len(self._keys), np.int64)
 
     def deal(self, piles: Hashes, rng: np.random.Generator) -> Longs:
-        """A parent from each of these piles, or `NOWHERE` if there is no such pile."""
+        """Deal a parent from each of these piles, or `NOWHERE` if there is no such pile."""
         parents, rows = np.full(len(piles), NOWHERE), np.flatnonzero(np.isin(piles, self._keys))
         rows = rng.permutation(rows)
         pile = np.searchsorted(self._keys, piles[rows])
@@ -156,27 +148,26 @@ class Dealer:
         self._is_taken = np.zeros(tables.size(self._parent), bool)
         counts = tables.hidden[self._parent].get(Link(table, pick.reference).count_name)
         self._weights = np.ones(len(self._is_taken), np.int32) if counts is None else counts.clip(0)
-        self._agreeing, self._classes = np.zeros((2, len(self._is_taken)), np.uint64)
+        self._agreeing = hash_table(tables, self._parent, [ColumnPath((), a.name) for a in pick.agreements])
+        self._classes = np.zeros_like(self._agreeing)
         for rows in tables.blocks(self._parent, _BLOCK_ROWS):
-            cells = tables.take(self._parent, rows, [each.name for each in pick.agreements])
-            self._agreeing[rows] = hash_rows([cells[each.name] for each in pick.agreements], len(rows))
             self._classes[rows] = self._number(pick.class_of(tables, self._parent, rows))
 
-    def deal(self, known: Arrays, wishes: pa.Array) -> Longs:
-        """A parent for each wish that is not null: of its class if there is one, and else of any."""
-        inherited = self._inherited(known, len(wishes))
-        is_wanted = inherited >= 0 if self._pick.is_null_with_via else ~is_missing(wishes)
+    def deal(self, known: Arrays, classes: pa.Array) -> Longs:
+        """Deal a parent for each class that is not null: of that class if there is one, and else of any."""
+        inherited = self._inherited(known, len(classes))
+        is_wanted = inherited >= 0 if self._pick.is_null_with_via else ~is_missing(classes)
         parents = np.where(is_wanted, inherited, NOWHERE)
-        agreeing = self._agreeing_with(known, len(wishes))
+        agreeing = self._agreeing_with(known, len(classes))
         if len(rows := np.flatnonzero(is_wanted & (parents < 0))):
-            piles = scramble(agreeing, 1) ^ self._number(wishes)
+            piles = scramble(agreeing, 1) ^ self._number(classes)
             parents[rows] = self._by_class.deal(piles[rows], self._rng)
         if len(rows := np.flatnonzero(is_wanted & (parents < 0))):
             parents[rows] = self._any_class.deal(agreeing[rows], self._rng)
         return self._each_once(parents) if self._pick.is_one_to_one else parents
 
     def deal_again(self, known: Arrays, count: int, evenly: bool) -> Longs:
-        """Other parents, for rows that break a constraint with theirs."""
+        """Deal other parents, for rows that break a constraint with theirs."""
         deck, inherited = self._even if evenly else self._any_class, self._inherited(known, count)
         return np.where(inherited < 0, deck.deal(self._agreeing_with(known, count), self._rng), inherited)
 
@@ -224,108 +215,17 @@ class Dealer:
         return Deck(self._agreeing, np.ones_like(self._weights), self._rng)
 
 
-OWN_ROW = derived("row", "*")
-"""The hidden column of a row's own number. A store's manager agrees with that in where they work."""
-
-_CYCLE_BLOCK_ROWS = 1 << 18
-
-
-def refuse_circular_keys(database: Dataset) -> None:
-    """Refuse required columns that are filled only from each other, so that no table draws their values."""
-    tables, sources = database.schema.tables, dict[tuple[str, str], set[tuple[str, str]]]()
-    for name, table in tables.items():
-        for reference in table.references:
-            for own, theirs in reference.filled(name).items():
-                sources.setdefault((name, own), set()).add((reference.parent, theirs))
-    while drawn := [place for place, theirs in sources.items() if theirs - sources.keys()]:
-        sources = {place: theirs for place, theirs in sources.items() if place not in drawn}
-    if required := [
-        f"{name}.{column}"
-        for name, column in sources
-        if database.sources[name].rows and not tables[name].columns[column].nullable
-    ]:
-        raise DataError(
-            f"the references of {listed(required)} lead round in a circle, so no table can make these keys.\n"
-            "Remove one of the references, or choose one table with --table."
-        )
+def hash_table(tables: LinkedTables, name: str, cells: Sequence[ColumnPath]) -> Hashes:
+    """Hash these columns of each of a table's rows."""
+    hashes = np.zeros(tables.size(name), np.uint64)
+    for rows in tables.blocks(name, _BLOCK_ROWS) if cells else ():
+        values = tables.read(name, rows, cells)
+        hashes[rows] = hash_rows([values[cell.label] for cell in cells], len(rows))
+    return hashes
 
 
-def depths(parents: Ints) -> Ints | None:
-    """How many rows lie above each in a table that refers to itself, or None if some form a cycle."""
-    rows = np.arange(len(parents))
-    is_root = (parents < 0) | (parents == rows)
-    above, depth = np.where(is_root, rows, parents), (~is_root).astype(np.int64)
-    for _ in range(len(parents).bit_length()):  # Each round doubles the distance that `above` spans.
-        depth, above = depth + depth[above], above[above]
-    return depth.astype(np.int32) if is_root[above].all() else None
-
-
-def close_cycle(
-    tables: LinkedTables, table: str, pick: ReferenceModel, is_required: bool, rng: np.random.Generator
-) -> Ints:
-    """The parent of each of a synthetic table's rows."""
-    parent = tables.schema.tables[table].references[pick.reference].parent
-    own, theirs = _agreeing(tables, table, parent, pick)
-    weights = tables.hidden[parent].get(Link(table, pick.reference).count_name)
-    if weights is None or pick.is_one_to_one:
-        weights = np.ones(len(theirs), np.int32)
-    if pick.is_tree:
-        parents = _tree(
-            own, _levels(tables.hidden[table].get(pick.depth_name), len(own), pick, rng), weights, rng
-        )
-    else:
-        wanted = np.flatnonzero((rng.random(len(own)) >= pick.null_share) | is_required)
-        parents = np.full(len(own), NOWHERE)
-        parents[wanted] = Deck(theirs, weights.clip(0), rng).deal(own[wanted], rng)
-    if pick.is_one_to_one:
-        parents[np.setdiff1d(np.arange(len(own)), np.unique(parents, return_index=True)[1])] = NOWHERE
-    if parent == table:
-        rows = np.arange(len(own))
-        is_root = (parents < 0) | (parents == rows)
-        has_own = pick.has_own_roots or (is_required and pick.is_tree)
-        parents[is_root] = rows[is_root] if has_own else NOWHERE
-    if is_required and len(lacking := np.flatnonzero(parents < 0)) and len(theirs):
-        free = np.setdiff1d(np.arange(len(theirs)), parents)
-        parents[lacking] = np.resize(rng.permutation(free if len(free) else len(theirs)), len(lacking))
-    return parents.astype(np.int32)
-
-
-def _agreeing(tables: LinkedTables, table: str, parent: str, pick: ReferenceModel) -> tuple[Hashes, Hashes]:
-    """What each row, and each parent, has in the cells in which they must agree."""
-    cells, names = [each.cell for each in pick.agreements], [each.name for each in pick.agreements]
-    tables.hidden[table][OWN_ROW] = np.arange(tables.size(table), dtype=np.int32)
-    own, theirs = (np.zeros(tables.size(name), np.uint64) for name in (table, parent))
-    for rows in tables.blocks(table, _CYCLE_BLOCK_ROWS) if cells else ():
-        known = tables.take(
-            table, rows, [row_name(cell.path[0]) if cell.path else cell.name for cell in cells]
-        )
-        values = tables.fetch(table, known, cells)
-        own[rows] = hash_rows([values[cell.label] for cell in cells], len(rows))
-    for rows in tables.blocks(parent, _CYCLE_BLOCK_ROWS) if cells else ():
-        values = tables.take(parent, rows, names)
-        theirs[rows] = hash_rows([values[name] for name in names], len(rows))
-    return own, theirs
-
-
-def _levels(drawn: Ints | None, rows: int, pick: ReferenceModel, rng: np.random.Generator) -> Longs:
-    """Roots have level 0. Protection caps drawn depths, so roots are counted off rather than drawn."""
-    roots = max(round(pick.null_share * rows), 1)
-    if drawn is None:  # Each has about three below it, or one in a chain.
-        spread = np.arange(rows) // roots
-        drawn = (spread if pick.is_one_to_one else np.log(2 * spread + 1.5) // np.log(3)).astype(np.int32)
-    levels = drawn.clip(1).astype(np.int64)
-    levels[np.lexsort((rng.random(rows), drawn))[:roots]] = 0
-    return levels
-
-
-def _tree(agreeing: Hashes, levels: Longs, weights: Array, rng: np.random.Generator) -> Longs:
-    """Deal each row a parent from the nearest level above its own, among the rows that it agrees with."""
-    order = np.lexsort((levels, agreeing))
-    is_first = np.append(True, agreeing[order][1:] != agreeing[order][:-1])[: len(order)]
-    runs = Groups.of_sorted(np.cumsum(is_first | (np.diff(levels[order], prepend=0) != 0)))
-    piles = runs.unit.astype(np.uint64) + np.uint64(1)
-    wishes = np.where(is_first[runs.first[runs.unit]], 0, runs.unit).astype(np.uint64)
-    dealt = Deck(piles, weights[order].clip(0), rng).deal(wishes, rng)
-    parents = np.empty(len(order), np.int64)
-    parents[order] = np.where(dealt < 0, NOWHERE, order[dealt])
-    return parents
+def class_of_rows(tables: LinkedTables, name: str, pick: ReferenceModel, rows: Array) -> pa.Array:
+    """Name the class of the parent that each of these real rows refers to. An orphan's is empty."""
+    parents = tables.parents(name, pick.reference)[rows]
+    parent = tables.schema.tables[name].references[pick.reference].parent
+    return pc.if_else(parents == ORPHAN, "", pick.class_of(tables, parent, parents))

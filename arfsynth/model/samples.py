@@ -1,55 +1,158 @@
-"""The real rows that a panel is learned from: a bounded sample of whole units."""
+"""The real rows that a child table is learned from: a bounded sample of whole sets of siblings."""
 
-from typing import NamedTuple
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from arfsynth.core.arrays import Bools, Longs
-from arfsynth.io import Source
-from arfsynth.model.groups import Groups, UnitIndex, read_rows
+from arfsynth.columns.column import Column
+from arfsynth.columns.learning import learn_columns
+from arfsynth.columns.survey import survey_part
+from arfsynth.core.arrays import Array, Bools, Ints, Longs, plain
+from arfsynth.core.errors import DataError, UsageError
+from arfsynth.core.settings import ColumnSettings, Settings
+from arfsynth.core.streams import Shuffle
+from arfsynth.io.source import LoadedPart, Source
+from arfsynth.model.arrays import Arrays, differ, equal, is_quantity, sortable, take
+from arfsynth.model.groups import Groups, UnitIndex
+from arfsynth.model.laws import EVIDENCE
+from arfsynth.model.plan import TablePlan, units_of
+from arfsynth.model.tables import NOWHERE, LinkedTables
 
 _MOST_ROWS = 200_000
 _MOST_CELLS = 3_000_000  # A stage has about three columns of context for each of the table's.
 _LEAST_UNITS = 200
 _SHORTEST_RUN = 20
+_CONTEXT_COLUMNS = 8  # About how many features of its parents a row has, for the budget.
 
 
-class UnitSample(NamedTuple):
-    """Units in random order, each with its first row and a run of its rows: all of them, if they fit."""
+@dataclass(frozen=True)
+class RowSample:
+    """Owners in random order, each with its first row and a run of its rows: all of them, if they fit."""
 
-    table: pa.Table
+    rows: Longs
+    """Their numbers in the table."""
+    known: Arrays
     groups: Groups
     position: Longs
-    """Of each row, among all those of its unit."""
+    """Of each row, among all those of its owner."""
     counts: Longs
-    """All the rows of each unit."""
+    """For each owner, all its rows."""
+    units: Ints
+    """For each owner, the unit that it belongs to."""
+    order: str | None = None
+    levels: Arrays = field(default_factory=dict)
+    """Of the columns whose levels have an order."""
 
     @property
     def follows(self) -> Bools:
-        """Whether the row above is the one before it in its unit."""
+        """Whether the row above is the sibling before it."""
         return np.asarray((np.diff(self.position, prepend=0) == 1) & (self.groups.position > 0))
 
-    def filter(self, rows: Bools) -> "UnitSample":
-        """A unit that keeps any row must keep its first."""
-        sizes = np.bincount(self.groups.unit[rows], minlength=len(self.groups))
-        return UnitSample(
-            self.table.filter(rows), Groups(sizes[sizes > 0]), self.position[rows], self.counts[sizes > 0]
+    @property
+    def row_units(self) -> Ints:
+        return self.units[self.groups.unit]
+
+    def filter(self, is_kept: Bools) -> "RowSample":
+        """Keep some rows. An owner that keeps any must keep its first."""
+        sizes = np.bincount(self.groups.unit[is_kept], minlength=len(self.groups))
+        kept = replace(
+            self, groups=Groups(sizes[sizes > 0]), counts=self.counts[sizes > 0], units=self.units[sizes > 0]
+        )
+        rows = np.flatnonzero(is_kept)
+        return replace(kept, rows=self.rows[rows], known=take(self.known, rows), position=self.position[rows])
+
+    def cut(self, longest: int) -> "RowSample":
+        """Keep at most the first so many rows of each owner."""
+        if self.counts.max(initial=0) <= longest:
+            return self
+        return replace(self.filter(self.position < longest), counts=self.counts.clip(max=longest))
+
+    def alone(self, rows: Longs | None = None) -> "RowSample":
+        """Take these rows, or all, as if none had a sibling."""
+        rows = np.arange(len(self.rows)) if rows is None else rows
+        ones = np.ones(len(rows), np.int64)
+        return RowSample(
+            self.rows[rows], take(self.known, rows), Groups(ones), 0 * ones, ones, self.row_units[rows]
         )
 
+    def is_shared(self, values: pa.Array) -> bool:
+        """Say whether siblings never differ in these values, as they would by chance."""
+        later = np.flatnonzero(self.groups.position > 0)
+        now, before = values.take(later), values.take(later - 1)
+        others = values.take(np.roll(later, len(later) // 2))
+        return bool(equal(now, before).all() and np.count_nonzero(~equal(now, others)) >= EVIDENCE)
 
-def sample_units(
-    source: Source, index: UnitIndex, k: int, ordered: bool, rng: np.random.Generator
-) -> UnitSample:
-    """The rows of `choose_rows`."""
-    chosen, position, counts = choose_rows(index, len(source.schema), k, ordered, rng)
-    return UnitSample(read_rows(source, chosen.rows), chosen.groups, position, counts)
+    def learn_columns(self, values: Arrays, rows: int, settings: Settings) -> list[Column]:
+        """Learn these columns of a table that has so many rows. k counts units."""
+        if not values:
+            return []
+        for name in self.levels.keys() & values.keys():
+            indices = pc.index_in(values[name], self.levels[name])
+            values = values | {name: pa.DictionaryArray.from_arrays(indices, self.levels[name], ordered=True)}
+        shuffle = Shuffle(np.random.SeedSequence(settings.seed))
+        survey = survey_part(LoadedPart(pa.table(values)), 0, shuffle)
+        order = np.argsort(survey.priorities)
+        survey = survey._replace(sample=survey.sample.take(order), units=self.row_units[order])
+        return learn_columns(survey, len(self.rows), settings, rows - len(self.rows))
+
+
+def as_they_are(settings: Settings, names: Collection[str]) -> Settings:
+    """Change the settings so that these columns are neither identifiers nor made up."""
+    plainly = ColumnSettings(identifier="none", rare="placeholder")
+    return replace(settings, columns={**(settings.columns or {}), **dict.fromkeys(names, plainly)})
+
+
+def sample_table(
+    tables: LinkedTables,
+    plans: Mapping[str, TablePlan],
+    name: str,
+    longest: int,
+    k: int,
+    rng: np.random.Generator,
+) -> RowSample:
+    """Sample at most `longest` rows per owner, and no orphans, in the declared or found order."""
+    owner = plans[name].owner
+    source = tables.sources[name]
+    owners = owners_of(tables, name, owner)
+    units = units_of(tables, plans, name)
+    if not (owners >= NOWHERE).any():
+        none = np.zeros(0, np.int64)
+        return RowSample(none, tables.take(name, none), Groups(none), none, none, none.astype(np.int32))
+
+    def sample(moments: Array | None, order: str | None) -> RowSample:
+        columns = len(source.schema) + _CONTEXT_COLUMNS
+        index, position, counts = choose_rows(index_siblings(owners, moments), columns, k, bool(order), rng)
+        firsts = index.rows[index.groups.first[:-1]]
+        of_owner = np.unique(np.where(units[firsts] < 0, ~firsts, units[firsts]), return_inverse=True)[1]
+        rows = index.rows, tables.take(name, index.rows), index.groups, position
+        return RowSample(*rows, counts, of_owner.astype(np.int32), order).cut(longest)
+
+    order = tables.schema.tables[name].order
+    if order and not is_quantity(source.schema.field(order).type):
+        raise UsageError(
+            f"{name}: the order must be a column of numbers, dates or times, which {order!r} is not."
+        )
+    if owner is None or longest == 1:
+        return sample(None, None)
+    for column in [order] if order else _likely_orders(tables, name, owner, unordered := sample(None, None)):
+        if (moments := read_order(source, column)) is not None:
+            return sample(moments, column)
+    if order:
+        raise DataError(f"{name}: {order!r} has an empty cell, but every row needs its order.")
+    return unordered
+
+
+def owners_of(tables: LinkedTables, name: str, owner: int | None) -> Ints:
+    return np.full(tables.size(name), NOWHERE, np.int32) if owner is None else tables.parents(name, owner)
 
 
 def choose_rows(
     index: UnitIndex, columns: int, k: int, ordered: bool, rng: np.random.Generator
 ) -> tuple[UnitIndex, Longs, Longs]:
-    """A sample's rows, and its `position` and `counts`.
+    """Choose a sample's rows. Also returns its `position` and `counts`.
 
     No unit gives more rows than the k-th longest has, so that none can dominate.
     """
@@ -75,7 +178,46 @@ def kth_longest(counts: Longs, k: int) -> int:
 
 
 def _longest_run(counts: Longs, budget: int) -> int:
-    """The most rows that each unit may give, for all of them together to stay within the budget."""
+    """Find the most rows that each unit may give, for all of them together to stay within the budget."""
     counts = np.sort(counts)
     left = (budget - (np.cumsum(counts) - counts)) // np.arange(len(counts), 0, -1)
     return int(left[left < counts][0] if (left < counts).any() else counts[-1])
+
+
+def index_siblings(owners: Ints, moments: Array | None) -> UnitIndex:
+    """Index rows by owner, and then by `moments`. A row without an owner is alone. Orphans are left out."""
+    rows = np.argsort(owners, kind="stable") if moments is None else np.lexsort((moments, owners))
+    first_alone, first_owned = np.searchsorted(owners[rows], [NOWHERE, 0])
+    sizes = np.bincount(owners[rows[first_owned:]])
+    return UnitIndex(
+        rows[first_alone:], Groups(np.append(np.ones(first_owned - first_alone, int), sizes[sizes > 0]))
+    )
+
+
+def read_order(source: Source, name: str) -> Array | None:
+    """Read a whole column as sortable numbers. None if it has an empty cell."""
+    parts = []
+    for part in source.parts():
+        values = plain(part.read()[name])
+        if values.is_null(nan_is_null=True).true_count:
+            return None
+        parts.append(sortable(values))
+    return np.concatenate(parts)
+
+
+def _likely_orders(tables: LinkedTables, name: str, owner: int, sample: RowSample) -> list[str]:
+    """List what completes the owner to a key, as a line's number does, and then times that vary."""
+    table, groups = tables.schema.tables[name], sample.groups
+    owning = set(table.references[owner].columns)
+    rests = [set(columns) - owning for columns in (table.key, *table.unique) if owning & set(columns)]
+    names = [column for rest in rests if len(rest) == 1 for column in rest]
+    names += [column for column in table.columns if pa.types.is_temporal(sample.known[column].type)]
+    return [
+        column
+        for column in names
+        if column not in tables.schema.referring(name)
+        and is_quantity((values := sample.known[column]).type)
+        and not (table.overrides.get(column) or ColumnSettings()).identifier
+        and groups.count(differ(values, groups.previous(values)))
+        > max(np.sum(groups.sizes > 1) / 2, EVIDENCE)
+    ]

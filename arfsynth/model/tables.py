@@ -1,30 +1,28 @@
-"""Related tables, real or synthetic, in which a reference is the number of its parent's row."""
+"""Related tables, real or synthetic, in which each reference is a hidden column of row numbers."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import chain, pairwise
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from arfsynth.columns.identifiers.templates import scramble
-from arfsynth.columns.scales import as_model_type, is_missing
+from arfsynth.columns.scales import as_model_type
 from arfsynth.core.arrays import Array, Bools, Ints, Longs, plain, plain_type
+from arfsynth.density.sampling import spans
 from arfsynth.io import Source
+from arfsynth.io.layout import Layout
 from arfsynth.io.schema import Dataset, Reference, Schema
-from arfsynth.model.groups import hash_keys
-from arfsynth.model.history import Arrays, check_names, derived
+from arfsynth.io.source import LoadedPart, Part
+from arfsynth.model.arrays import Arrays, Hashes, any_missing, hash_rows, take
+from arfsynth.model.history import check_names, derived
 
 NOWHERE, ORPHAN = -1, -2
 """In place of a parent's row: the reference is null, or no row has its key."""
 
-Hashes = NDArray[np.uint64]
-
 
 def row_name(reference: int) -> str:
-    """The hidden column that holds the parent's row, for a table's reference of this number."""
+    """Name the hidden column that holds the parent's row, for a table's reference of this number."""
     return derived("row", str(reference))
 
 
@@ -43,14 +41,14 @@ class Link:
 
 @dataclass(frozen=True)
 class ColumnPath:
-    """A column of the row that is reached by following references, or with none of the row itself."""
+    """A column of the row that is reached by following the references in `path`, or of the row itself."""
 
     path: tuple[int, ...]
     name: str
 
     @classmethod
     def of_label(cls, label: str) -> "ColumnPath":
-        """The inverse of `label`."""
+        """Parse a `label`."""
         path = []
         while step := re.match(r"row\((\d+)\)\.", label):
             path.append(int(step[1]))
@@ -61,15 +59,25 @@ class ColumnPath:
     def label(self) -> str:
         return "".join(f"{row_name(reference)}." for reference in self.path) + self.name
 
+    @property
+    def first_step(self) -> str:
+        """The column of the row itself from which it is reached."""
+        return row_name(self.path[0]) if self.path else self.name
+
+    @property
+    def row(self) -> "ColumnPath":
+        """The hidden column that holds the number of the row which it reaches."""
+        return ColumnPath(self.path[:-1], row_name(self.path[-1]))
+
     def table(self, schema: Schema, start: str) -> str:
-        """The table that the path leads to."""
+        """Name the table that the path leads to from `start`."""
         for reference in self.path:
             start = schema.tables[start].references[reference].parent
         return start
 
 
 class LinkedTables:
-    """The rows stay in their sources. Only the hidden columns, which are whole numbers, are in memory."""
+    """Tables whose rows stay in their sources. Only the hidden columns, of integers, are in memory."""
 
     def __init__(self, schema: Schema, sources: Mapping[str, Source]) -> None:
         self.schema, self.sources = schema, dict(sources)
@@ -94,7 +102,7 @@ class LinkedTables:
         return self.sources[table].rows
 
     def parents(self, table: str, reference: int) -> Ints:
-        """The parent's row for each of a table's."""
+        """Get the parent's row for each of a table's rows."""
         return self.hidden[table][row_name(reference)]
 
     def links_to(self, parent: str) -> list[Link]:
@@ -106,7 +114,7 @@ class LinkedTables:
         ]
 
     def take(self, table: str, rows: Array, names: Collection[str] | None = None) -> Arrays:
-        """These rows, in this order, with nulls for a negative one. By default with all columns."""
+        """Read these rows, in this order, with nulls for a negative one. By default, all columns."""
         source, hidden, absent = self.sources[table], self.hidden[table], rows < 0
         names = [*source.schema.names, *hidden] if names is None else names
         known = {}
@@ -123,7 +131,7 @@ class LinkedTables:
         return known
 
     def fetch(self, table: str, known: Arrays, cells: Iterable[ColumnPath]) -> Arrays:
-        """These cells, by label, for rows of a table of which the first step of each path is known."""
+        """Read these columns, by label, for rows of which `known` has the first step of each path."""
         by_path: dict[tuple[int, ...], list[ColumnPath]] = {}
         for cell in cells:
             by_path.setdefault(cell.path, []).append(cell)
@@ -140,8 +148,12 @@ class LinkedTables:
             fetched |= {cell.label: values[cell.name] for cell in of_path}
         return fetched
 
+    def read(self, table: str, rows: Array, cells: Sequence[ColumnPath]) -> Arrays:
+        """Read these columns, by label, for these rows of a table."""
+        return self.fetch(table, self.take(table, rows, {cell.first_step for cell in cells}), cells)
+
     def blocks(self, table: str, size: int) -> Iterator[Longs]:
-        """All of a table's rows, so many at a time."""
+        """Cut a table's row numbers into blocks of this size."""
         rows = self.size(table)
         return (np.arange(start, min(start + size, rows)) for start in range(0, rows, size))
 
@@ -154,20 +166,8 @@ def to_column(rows: Array) -> pa.Array:
     return pa.array(rows.astype(np.int64), mask=rows < 0)
 
 
-def hash_rows(columns: Sequence[pa.Array], rows: int) -> Hashes:
-    """64 bits for each row of these columns."""
-    hashes = np.zeros(rows, np.uint64)
-    for column in columns:
-        hashes = scramble(hashes, 1) ^ hash_keys(column)
-    return hashes
-
-
-def any_missing(columns: Sequence[pa.Array]) -> Bools:
-    return np.asarray(np.logical_or.reduce([is_missing(column) for column in columns]))
-
-
 def hash_source(source: Source, names: Sequence[str]) -> Iterator[tuple[Hashes, Bools]]:
-    """For each part, the hashes of these columns, and which rows have a null among them."""
+    """Yield for each part the hashes of these columns, and which rows have a null among them."""
     for part in source.parts():
         columns = [plain(column) for column in part.read().select(names).columns]
         yield hash_rows(columns, len(columns[0])), any_missing(columns)
@@ -185,14 +185,51 @@ def _look_up(child: Source, reference: Reference, parent: Source) -> Ints:
 
 
 def _read(source: Source, rows: Array, names: Sequence[str]) -> Arrays:
-    """Sorted rows as plain columns. A part that has none of them is not read."""
+    """Read sorted rows as plain columns. A part that has none of them is skipped."""
     types = {name: plain_type(source.schema.field(name).type) for name in names}
     pieces = {name: [pa.nulls(0, type)] for name, type in types.items()}
-    for part, following in pairwise(chain(source.parts() if len(rows) else (), [None])):
-        assert part
-        first, last = rows.searchsorted([part.offset, following.offset if following else source.rows])
+    for part, span in spans(source) if len(rows) else ():
+        first, last = rows.searchsorted([span.start, span.stop])
         if first < last:
             table = part.read().select(list(types)).take(rows[first:last] - part.offset)
             for name, type in types.items():
                 pieces[name].append(as_model_type(name, table[name], type))
     return {name: pa.concat_arrays(arrays) for name, arrays in pieces.items()}
+
+
+def in_memory(name: str, arrays: Mapping[str, pa.Array], like: Layout | None = None) -> Source:
+    """Make a source of typed columns. Those that `like` has keep their layout."""
+    table = pa.table(dict(arrays))
+    return Source(name, _layout(table.schema, like), len(table), lambda: iter([LoadedPart(table)]))
+
+
+def with_columns(source: Source, like: Layout, names: Sequence[str], extra: Arrays) -> Source:
+    """View these columns of a source, with `extra` ones that are in memory."""
+    fields = [*map(like.schema.field, names), *((name, cells.type) for name, cells in extra.items())]
+
+    def parts() -> Iterator[Part]:
+        for part, span in spans(source):
+            own = take(extra, np.arange(span.start, span.stop))  # A slice would be pickled whole.
+            yield _WiderPart(part.offset, part, names, own)
+
+    return Source(source.name, _layout(pa.schema(fields), like), source.rows, parts)
+
+
+@dataclass(frozen=True)
+class _WiderPart:
+    offset: int
+    part: Part
+    names: Sequence[str]
+    extra: Arrays
+
+    def read(self) -> pa.Table:
+        table = self.part.read()
+        return pa.table({name: table[name] for name in self.names} | self.extra)
+
+    read_verbatim = read
+
+
+def _layout(schema: pa.Schema, like: Layout | None) -> Layout:
+    layout = Layout.plain(schema, "computed from other rows")
+    known = like.columns if like else {}
+    return replace(layout, columns={name: known.get(name, own) for name, own in layout.columns.items()})

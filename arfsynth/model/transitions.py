@@ -1,6 +1,6 @@
-"""How a column follows its unit's earlier rows: what is drawn in its place, and what may come of that.
+"""Transitions: how a column follows from its unit's previous value.
 
-Numbers and times that move slowly, or one way only, are drawn as steps from the previous value.
+A transition replaces a column by its *move*, such as a step, and rebuilds the column from a drawn move.
 """
 
 from dataclasses import dataclass
@@ -15,13 +15,13 @@ from arfsynth.columns.column import Column
 from arfsynth.columns.likelihood import RESERVE
 from arfsynth.columns.scales import PLACEHOLDER, Positions, is_missing, pack, unpack
 from arfsynth.core.arrays import Bools, Floats, Longs, require
+from arfsynth.model.arrays import Arrays, differ, numbers_of
 from arfsynth.model.grids import AnyGrid
-from arfsynth.model.groups import differ, numbers_of
-from arfsynth.model.history import REMAINING, Arrays, derived
+from arfsynth.model.history import REMAINING, derived
 
 
 class Followed(NamedTuple):
-    """Drawn values. One that is not `allowed` should be drawn again, and is the nearest that is at hand."""
+    """Drawn values. One that is not `allowed` is the nearest that is, and should be drawn again."""
 
     values: pa.Array
     allowed: Bools
@@ -29,7 +29,7 @@ class Followed(NamedTuple):
 
 @dataclass(frozen=True)
 class Transition:
-    """A column that is drawn as it is, given the earlier rows. The other kinds replace it by its move."""
+    """A column that is drawn as it is, given the earlier rows."""
 
     name: str
 
@@ -38,19 +38,19 @@ class Transition:
         return "given the earlier rows"
 
     def hints(self, known: Arrays) -> Arrays:
-        """More context for the model that draws the move."""
+        """Compute more context for the density that draws the move."""
         return {}
 
     def moves(self, known: Arrays) -> Arrays:
-        """What is modelled, for rows whose value is known."""
+        """Compute what is modelled in place of the column, for rows whose value is known."""
         return {self.name: known[self.name]}
 
     def log_factor(self, known: Arrays) -> Floats | float:
-        """What turns the log-density of the moves into that of the value."""
+        """Compute the term that turns the log-density of the moves into that of the value."""
         return 0.0
 
     def results(self, known: Arrays) -> Arrays:
-        """More context for what comes later, once the value is known: whether it changed."""
+        """Compute context for later columns and rows, once the value is known: whether it changed."""
         values = known[self.name]
         previous = known.get(derived("previous", self.name), pa.nulls(len(values), values.type))
         return {
@@ -60,11 +60,11 @@ class Transition:
         }
 
     def start(self, values: pa.Array, known: Arrays) -> Followed:
-        """The values of first rows, which are drawn as they are."""
+        """Check the values of first rows, which are drawn as they are."""
         return Followed(values, np.ones(len(values), bool))
 
     def follow(self, moves: Arrays, known: Arrays) -> Followed:
-        """The inverse of `moves`."""
+        """Rebuild the values from drawn moves: the inverse of `moves`."""
         return self.start(moves[self.name], known)
 
     def _previous(self, known: Arrays) -> pa.Array:
@@ -129,9 +129,9 @@ _WAYS = {1: ("never falls", "always rises"), -1: ("never rises", "always falls")
 
 @dataclass(frozen=True)
 class Steps(Transition):
-    """The move is a whole number of strides. A unit that has had no value yet starts from an end."""
+    """A number or a time that moves by whole strides. A unit that has had no value yet starts from an end."""
 
-    ruler: AnyGrid
+    grid: AnyGrid
     stride: int = 1
     """In ticks, as 7 is for weekly dates."""
     direction: int = 0
@@ -161,7 +161,7 @@ class Steps(Transition):
         return f"in steps ({', '.join(notes)})" if notes else "in steps"
 
     def hints(self, known: Arrays) -> Arrays:
-        """Steps that the trees could not work out from bins.
+        """Compute steps that the trees could not work out from bins.
 
         They are the one back to the unit's mean, the one that would use the room that is left evenly, and
         the one that would keep up the rate.
@@ -188,21 +188,22 @@ class Steps(Transition):
                 moves == self._range(known, previous)[self.direction > 0], -self.direction, moves
             )
         if self.restarts:
-            moves = np.where(moves < 0, ~np.maximum(ticks.values - self.ruler.extent[0], 0), moves)
+            moves = np.where(moves < 0, ~np.maximum(ticks.values - self.grid.extent[0], 0), moves)
         return {derived("move", self.name): pack(moves, ticks.missing)}
 
     def log_factor(self, known: Arrays) -> Floats:
-        """A value that no move leads to gets a column's reserve."""
+        """Account for the width of a tick. A value that no move leads to gets a column's reserve."""
         ticks, previous = self._ticks(known), self._ticks(known, "previous")
         steps = ticks.values - self._base(previous)
-        off_stride = np.abs(steps - self._strides(steps) * self.stride) > self.ruler.slack
+        off_stride = np.abs(steps - self._strides(steps) * self.stride) > self.grid.slack
         unreached = ticks.inexact | (off_stride & ~previous.missing)
-        log_factor = unreached * np.log(RESERVE) - (steps != 0) * self.ruler.log_width
+        log_factor = unreached * np.log(RESERVE) - (steps != 0) * self.grid.log_width
         return np.where(ticks.missing, 0.0, log_factor)
 
     def results(self, known: Arrays) -> Arrays:
-        """The step on the column's own grid, whatever the ruler counts, and the logarithm of its size."""
-        values, grid = known[self.name], self.ruler.grid
+        """Compute the step on the column's own grid, and the logarithm of its size."""
+        values = known[self.name]
+        grid = self.grid.base
         previous = known.get(derived("previous", self.name), pa.nulls(len(values), values.type))
         now, before = grid.ticks(values, values.type), grid.ticks(previous, values.type)
         steps, missing = now.values - before.values, now.missing | before.missing
@@ -214,16 +215,16 @@ class Steps(Transition):
         }
 
     def start(self, values: pa.Array, known: Arrays) -> Followed:
-        ticks = self.ruler.ticks(values, values.type)
+        ticks = self.grid.ticks(values, values.type)
         nearest = ticks.values.clip(*self._reach(known, values.type))
         allowed = (nearest == ticks.values) | ticks.missing
-        return Followed(self.ruler.values(nearest, ticks.missing, values.type), allowed)
+        return Followed(self.grid.values(nearest, ticks.missing, values.type), allowed)
 
     def follow(self, moves: Arrays, known: Arrays) -> Followed:
         (move, missing), before = unpack(moves[derived("move", self.name)]), self._previous(known)
         previous = self._ticks(known, "previous")
         base, restarted = self._base(previous), (move < 0) & self.restarts
-        drawn = np.where(restarted, self.ruler.extent[0] + ~move - base, move)
+        drawn = np.where(restarted, self.grid.extent[0] + ~move - base, move)
         fewest, most = self._range(known, previous)
         if self.fills:  # A move that gets that far by itself is one too many.
             furthest = most if self.direction > 0 else fewest
@@ -232,27 +233,27 @@ class Steps(Transition):
         if self.direction:  # A row keeps its place in the order even if that takes it past the cap.
             strides = self.direction * np.maximum(self.direction * strides, self.least * ~previous.missing)
         allowed = (strides == drawn) & (fewest <= drawn) & (drawn <= most) & ~(restarted & (drawn >= 0))
-        values = self.ruler.values(base + strides * self.stride, missing, before.type)
+        values = self.grid.values(base + strides * self.stride, missing, before.type)
         stays = (strides == 0) & ~missing & ~previous.missing
         return Followed(pc.if_else(stays, before, values), allowed | missing)
 
     def _ticks(self, known: Arrays, kind: str | None = None) -> Positions:
         values = known[derived(kind, self.name) if kind else self.name]
-        return self.ruler.ticks(values, values.type)
+        return self.grid.ticks(values, values.type)
 
     def _base(self, previous: Positions) -> Longs:
-        return np.where(previous.missing, self.ruler.extent[self.direction < 0], previous.values)
+        return np.where(previous.missing, self.grid.extent[self.direction < 0], previous.values)
 
     def _strides(self, steps: Longs) -> Longs:
         return (steps + self.stride // 2) // self.stride
 
     def _range(self, known: Arrays, previous: Positions) -> tuple[Longs, Longs]:
-        """The fewest and the most strides that stay within reach."""
+        """Find the fewest and the most strides that stay within reach."""
         (low, high), base = self._reach(known, self._previous(known).type), self._base(previous)
         return -((base - low) // self.stride), (high - base) // self.stride
 
     def _reach(self, known: Arrays, type: pa.DataType) -> tuple[Longs, Longs]:
-        """The bounds, less the room that the rows to come will need."""
+        """Find each row's bounds, less the room that the rows to come will need."""
         low, high = self._bounds(known, type)
         step = self.stride * self.least
         needed = np.minimum(known[REMAINING].to_numpy(), 2**62 // max(step, 1)) * step
@@ -261,14 +262,14 @@ class Steps(Transition):
         return low, np.maximum(high - needed, low)
 
     def _bounds(self, known: Arrays, type: pa.DataType) -> tuple[Longs, Longs]:
-        """The first and the last tick of each row."""
+        """Find the first and the last tick that each row may have."""
         return self._bound(known, self.floor, 1, type), self._bound(known, self.ceiling, -1, type)
 
     def _bound(self, known: Arrays, name: str | None, inward: int, type: pa.DataType) -> Longs:
-        end = self.ruler.extent[inward < 0]
+        end = self.grid.extent[inward < 0]
         if name is None:
             return np.full(len(known[REMAINING]), end)
-        ticks, missing, _ = self.ruler.ticks(known[name], type)
-        ticks = ticks.clip(*self.ruler.extent)
-        outside = inward * (numbers_of(known[name]) - numbers_of(self.ruler.values(ticks, missing, type))) > 0
+        ticks, missing, _ = self.grid.ticks(known[name], type)
+        ticks = ticks.clip(*self.grid.extent)
+        outside = inward * (numbers_of(known[name]) - numbers_of(self.grid.values(ticks, missing, type))) > 0
         return np.where(missing, end, ticks + inward * outside)

@@ -1,31 +1,36 @@
-"""Find a unit that nobody declared: a key that repeats, and under which other columns never change.
+"""A lone table with several rows per person: find its key, and split it into people and their rows."""
 
-Split a sample of whole units into a parent table, with a row for each, and a table of its children.
-"""
-
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from arfsynth.columns.column import Column
-from arfsynth.columns.identifiers import headers, recognise
-from arfsynth.columns.learning import learn_columns
-from arfsynth.columns.scales import as_model_type, is_missing
-from arfsynth.columns.survey import Survey, survey_part
-from arfsynth.core.arrays import Ints, Longs, plain
+from arfsynth.columns.identifiers import headers
+from arfsynth.columns.identifiers.recognition import recognise
+from arfsynth.columns.scales import is_missing
+from arfsynth.constraints.kinds import Constraint
+from arfsynth.constraints.rules import parse_rule
+from arfsynth.core.arrays import Bools, Longs, plain
 from arfsynth.core.errors import DataError, UsageError, listed, warn
-from arfsynth.core.settings import ColumnSettings, Settings
-from arfsynth.core.streams import Shuffle
-from arfsynth.io import ColumnLayout, Layout, Source
-from arfsynth.io.source import LoadedPart
-from arfsynth.model.groups import Groups, differ, index_units, numbers_of
-from arfsynth.model.history import COUNT, Arrays, check_names, derived
-from arfsynth.model.panel import MOST_ROWS, flag
-from arfsynth.model.samples import UnitSample, kth_longest, sample_units
+from arfsynth.core.settings import ModelSettings, Settings
+from arfsynth.density.fitting import Surveyed
+from arfsynth.io.layout import Layout
+from arfsynth.io.schema import ONE_TABLE, Reference, Schema
+from arfsynth.io.source import Source
+from arfsynth.model.arrays import Arrays, as_arrays, differ, numbers_of
+from arfsynth.model.columns import without_rare_labels
+from arfsynth.model.groups import Groups, index_units, read_rows
+from arfsynth.model.history import COUNT, check_names, derived
+from arfsynth.model.laws import Copy
+from arfsynth.model.model import MOST_ROWS, TableModel
+from arfsynth.model.outline import Outline
+from arfsynth.model.plan import TablePlan
+from arfsynth.model.samples import RowSample, as_they_are, choose_rows, kth_longest
+from arfsynth.model.tables import ColumnPath, LinkedTables, in_memory
 
+PEOPLE = "people"
 _LEADING = 2  # A key that nothing else gives away still stands among the first columns.
 _MOST_KEYS = 8
 _LEAST_UNITS = 10
@@ -51,7 +56,7 @@ class Suspect(NamedTuple):
 
 
 def find_unit(sample: pa.Table, schema: pa.Schema, rows: int, identifiers: Collection[str]) -> Suspect | None:
-    """The likeliest unit, from a uniform sample in random order of a table of this schema and size."""
+    """Find the likeliest key of people, from a uniform sample in random order of a table of this size."""
     found = []
     for name, is_named in _candidates(sample, schema, identifiers)[:_MOST_KEYS]:
         pairs = _pairs(plain(sample[name]), rows, 2 if is_named else _LEAST_UNITS)
@@ -63,8 +68,18 @@ def find_unit(sample: pa.Table, schema: pa.Schema, rows: int, identifiers: Colle
     return max(found, key=lambda suspect: len(suspect.constants), default=None)
 
 
+def advise_on_unit(table: Surveyed, settings: Settings) -> None:
+    """Warn if the user has not said whose rows these are, and a key seems to tell."""
+    source = table.source
+    identifiers = [column.name for column in table.columns if column.identifier]
+    if settings.unit is None and (
+        found := find_unit(table.survey.sample, source.schema, source.rows, identifiers)
+    ):
+        warn(f"{source.name}: {found.advice}")
+
+
 def _candidates(sample: pa.Table, schema: pa.Schema, identifiers: Collection[str]) -> list[tuple[str, bool]]:
-    """Columns that could be keys, and whether their name or their values say so. Those come first."""
+    """List the columns that could be keys, and whether their name or values say so. Those come first."""
     candidates = []
     for place, field in enumerate(schema):
         header = headers.Header.read(field.name)
@@ -82,7 +97,7 @@ def _candidates(sample: pa.Table, schema: pa.Schema, identifiers: Collection[str
 
 
 def _pairs(keys: pa.Array, rows: int, least_units: int) -> tuple[Longs, Longs]:
-    """Pairs of rows that have one key; none if the table has too few of those to matter."""
+    """Pair rows that have the same key. There are none if the table has too few repeats to matter."""
     present = np.flatnonzero(~is_missing(keys))
     if not len(present):
         return present, present
@@ -104,52 +119,45 @@ def _is_constant(values: pa.Array, first: Longs, second: Longs) -> bool:
 
 
 class SplitTable(NamedTuple):
-    """A table's sample, and which of its columns go where."""
+    """A sample of whole people, as a table with a row for each, and the rows that refer to it."""
 
-    units: int
-    """In the whole table."""
-    sample: UnitSample
-    constants: list[str]
-    """The key, and what never changes within a unit."""
-    columns: tuple[Column, ...]
-    """The others."""
+    source: Source
+    """The whole table, with only the value labels that k people have."""
     settings: Settings
     """In which the key is an identifier, and the order is none."""
+    units: int
+    """In the whole table."""
+    people: pa.Table
+    """The key, the columns that never change within a person, and `COUNT`."""
+    sample: RowSample
 
-    def parents(self, layout: Layout) -> Source:
-        """The parent table."""
-        table, groups = self.sample.table, self.sample.groups
-        arrays = {name: groups.first_known(table[name].combine_chunks()) for name in self.constants}
-        return in_memory(arrays | {COUNT: pa.array(self.sample.counts.clip(max=MOST_ROWS))}, layout.columns)
+    def filter(self, is_kept: Bools) -> "SplitTable":
+        """Keep some of the sampled people."""
+        sample = self.sample.filter(is_kept[self.sample.groups.unit])
+        return self._replace(people=self.people.filter(is_kept), sample=sample)
 
-    def rows(self) -> Arrays:
-        """The sample as plain columns."""
-        table = self.sample.table
-        return {
-            field.name: as_model_type(field.name, table[field.name], field.type) for field in table.schema
-        }
-
-    def flags(self, rows: Arrays) -> Arrays:
-        """The children's columns that stand for changing identifiers, and for the gaps in constants."""
-        groups, names = self.sample.groups, []
-        for name in self.constants:
-            names += [derived("missing", name)] * _has_gaps(rows[name], groups)
-        for column in self.columns:
-            if column.identifier:
-                names += [derived("missing", column.name)] * bool(rows[column.name].null_count)
-                names += [derived("changed", column.name)] * (not column.identifier.unique)
-        return {name: flag(name, rows, groups) for name in names}
+    def outline(self) -> Outline:
+        people = in_memory(
+            self.source.name,
+            dict(zip(self.people.column_names, self.people.columns, strict=True)),
+            self.source.layout,
+        )
+        schema = split_schema(people.layout, self.source.layout, self.settings)
+        tables = LinkedTables(schema, {PEOPLE: people, ONE_TABLE: self.source})
+        known = with_constants(self.sample.known, self.sample.groups, set(people.layout.columns) - {COUNT})
+        return Outline(
+            tables, split_models(schema, self.units, self.source.rows), replace(self.sample, known=known)
+        )
 
 
-def split_table(
-    source: Source, settings: Settings, ruled: Collection[str], seed: np.random.SeedSequence
-) -> SplitTable:
-    """Read a table twice. A `ruled` constant with gaps goes to the children, since a rule sees gaps."""
+def split_table(source: Source, settings: Settings, seed: np.random.SeedSequence) -> SplitTable:
+    """Index a table by `settings.unit`, sample whole people, and find their constants."""
     assert settings.unit
     if not source.rows:
         raise DataError(f"{source.name} has no rows.")
     check_names(source.name, source.schema.names)
-    index, k = index_units(source, settings.unit, settings.order), settings.k if settings.protect else 1
+    index = index_units(source, settings.unit, settings.order)
+    k = settings.k_for()
     if len(index.groups) < k:
         raise DataError(
             f"{source.name} has {len(index.groups)} values of {settings.unit!r}, too few to hide any among "
@@ -157,55 +165,95 @@ def split_table(
         )
     if kth_longest(index.groups.sizes, k) > MOST_ROWS:
         warn(f"{source.name}: some units have over {MOST_ROWS:,} rows. No synthetic one gets more than that.")
-    sample = sample_units(source, index, k, bool(settings.order), np.random.default_rng(seed))
-    table, groups = sample.table, sample.groups
-    constants = [
-        name
-        for name, values in zip(table.column_names, map(plain, table.columns), strict=True)
-        if not (
-            differ(values, groups.previous(values)).any() or (name in ruled and _has_gaps(values, groups))
-        )
-    ]
-    settings = _with_roles(settings, plain(table[settings.unit]).take(groups.first[:-1]))
-    columns: list[Column] = []
-    if others := [name for name in table.column_names if name not in constants]:
-        survey = survey_by_unit(table.select(others), groups.unit.astype(np.int32), seed)
-        columns = learn_columns(survey, len(table), settings, source.rows - len(table))
-    return SplitTable(len(index.groups), sample, constants, tuple(columns), settings)
+    chosen, position, counts = choose_rows(
+        index, len(source.schema), k, bool(settings.order), np.random.default_rng(seed)
+    )
+    table, groups = read_rows(source, chosen.rows), chosen.groups
+    known = as_arrays(table, source.schema)
+    ruled = {name for text in settings.rules for name in parse_rule(text, source.schema).columns}
+    people = {
+        name: groups.first_known(table[name].combine_chunks())
+        for name, values in known.items()
+        if not differ(values, groups.previous(values)).any()
+        and not (name in ruled and _gaps(values, groups).any())  # A rule sees gaps.
+    }
+    order = None if settings.order in people else settings.order
+    ordinal = (field.name for field in table.schema if getattr(field.type, "ordered", False))
+    levels = {name: plain(table[name].combine_chunks().dictionary) for name in ordinal}
+    units = np.arange(len(groups), dtype=np.int32)
+    sample = RowSample(chosen.rows, known, groups, position, counts, units, order, levels)
+    source = replace(source, layout=without_rare_labels(source.layout, known, groups.unit, settings))
+    settings = _with_roles(settings, plain(people[settings.unit]))
+    people[COUNT] = pa.array(counts.clip(max=MOST_ROWS))
+    return SplitTable(source, settings, len(index.groups), pa.table(people), sample)
 
 
-def survey_by_unit(table: pa.Table, units: Ints, seed: np.random.SeedSequence) -> Survey:
-    """The survey of rows in memory, each of which belongs to one of the `units`."""
-    survey = survey_part(LoadedPart(table), 0, Shuffle(seed))
-    order = np.argsort(survey.priorities)
-    return survey._replace(sample=survey.sample.take(order), units=units[order])
+def split_schema(people: Layout, rows: Layout, settings: ModelSettings) -> Schema:
+    """Relate the people to their rows. A rule goes to the people if it names only their columns."""
+    key = (str(settings.unit),)
+    parent, child = (Schema.of_table(layout).tables[ONE_TABLE] for layout in (people, rows))
+    constant = [t for t in settings.rules if people.columns.keys() >= set(parse_rule(t, rows.schema).columns)]
+    changing = [text for text in settings.rules if text not in constant]
+    overrides = dict(settings.columns or {})
+    parent = replace(parent, key=key, rules=tuple(constant), overrides=overrides)
+    child = replace(
+        child, references=(Reference(key, PEOPLE, key),), rules=tuple(changing), overrides=overrides
+    )
+    return Schema({PEOPLE: parent, ONE_TABLE: child}, is_one_table=True)
 
 
-def _has_gaps(values: pa.Array, groups: Groups) -> bool:
-    """Whether a unit has a value in some rows only."""
-    return bool((is_missing(values) & ~is_missing(groups.first_known(values))[groups.unit]).any())
+def split_models(schema: Schema, units: int, rows: int) -> dict[str, TableModel]:
+    """Outline both tables. The rows copy each of their person's constants."""
+    people = schema.tables[PEOPLE]
+    constants = (name for name in people.columns if name not in (*people.key, COUNT))
+    copies = tuple(Copy(name, ColumnPath((0,), name), is_exact=True) for name in constants)
+    return {
+        PEOPLE: TableModel(TablePlan("learned", PEOPLE, True), units, units),
+        ONE_TABLE: TableModel(TablePlan("learned", PEOPLE, True, owner=0), rows, 0, copies=copies),
+    }
+
+
+def with_constants(rows: Arrays, groups: Groups, names: Iterable[str]) -> Arrays:
+    """Give each row its person's first known value of these columns. One with gaps gets `missing(x)` too."""
+    filled = dict(rows)
+    for name in names:
+        filled[name] = groups.first_known(rows[name]).take(groups.unit)
+        if _gaps(rows[name], groups).any():
+            filled[derived("missing", name)] = rows[name].is_null()
+    return filled
+
+
+def _gaps(values: pa.Array, groups: Groups) -> Bools:
+    """Mark the missing cells of the people who have a value in another row."""
+    return np.asarray(is_missing(values) & ~is_missing(groups.first_known(values))[groups.unit])
 
 
 def _with_roles(settings: Settings, keys: pa.Array) -> Settings:
     assert settings.unit
-    overrides = dict(settings.columns or {})
-    own = overrides.get(settings.unit, ColumnSettings())
+    own = settings.column(settings.unit)
     if own.identifier == "none":
         raise UsageError(
             f"the unit {settings.unit!r} always gets fresh keys, so its identifier cannot be 'none'."
         )
     found = recognise(settings.unit, keys, rows=len(keys), distinct=len(keys), override=own.identifier)
-    overrides[settings.unit] = replace(own, identifier=found.kind if found else "key")
+    roles = {settings.unit: replace(own, identifier=found.kind if found else "key")}
     if settings.order:
-        overrides[settings.order] = replace(
-            overrides.get(settings.order, ColumnSettings()), identifier="none"
-        )
-    return replace(settings, columns=overrides)
+        roles[settings.order] = replace(settings.column(settings.order), identifier="none")
+    return as_they_are(replace(settings, columns={**(settings.columns or {}), **roles}), [COUNT])
 
 
-def in_memory(arrays: Mapping[str, pa.Array], spelled: Mapping[str, ColumnLayout]) -> Source:
-    """Typed columns as a table to learn. Those that are `spelled` keep their layout."""
-    table = pa.table(dict(arrays))
-    columns = {name: spelled.get(name, ColumnLayout("computed from a unit's rows")) for name in arrays}
-    layout = Layout(table.schema.serialize().to_pybytes(), columns)
-    return Source("the table", layout, len(table), lambda: iter([LoadedPart(table)]))
+def check_rules(
+    rules: Sequence[Constraint], constants: Collection[str], identifiers: Collection[str]
+) -> None:
+    """Refuse a rule about changing columns that decides a constant, or reads an identifier."""
+    for rule in rules:
+        if fixed := set(rule.decides).intersection(constants):
+            raise UsageError(
+                f"In {rule.text!r}: {min(fixed)!r} never changes within a unit, so it is drawn before the "
+                "columns that do. Write the rule as a comparison."
+            )
+        if fresh := set(rule.columns).intersection(identifiers):
+            raise UsageError(
+                f"In {rule.text!r}: with --unit, a rule about the identifier {min(fresh)!r} can name only "
+                "columns that never change within a unit."
+            )

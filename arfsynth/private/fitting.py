@@ -22,10 +22,9 @@ from arfsynth.core.arrays import plain_type, value_type
 from arfsynth.core.errors import DataError, UsageError
 from arfsynth.core.executors import Progress
 from arfsynth.core.settings import DELTA, UNIT_ROWS, ModelSettings
-from arfsynth.density import Density, Encoding
 from arfsynth.density.calibration import Calibration
-from arfsynth.density.density import Guarantee
-from arfsynth.density.encoding import in_forest_order
+from arfsynth.density.density import Density, Guarantee
+from arfsynth.density.encoding import Encoding, in_forest_order
 from arfsynth.forest.arf.adversary import Rounds
 from arfsynth.forest.forde.mixture import MixtureLeaves, one_leaf
 from arfsynth.forest.forge import forge, log_density

@@ -21,12 +21,10 @@ from arfsynth.io.output import check_output, replace_file
 from arfsynth.io.reader import TableLike, open_table
 from arfsynth.regression import design
 from arfsynth.regression.design import Design, OneHot, Polynomial, QRFactor, spans
-from arfsynth.regression.fit import RidgeFit, RidgeSummary, load_ridge, save_ridge, with_test
+from arfsynth.regression.fit import RidgeFit, RidgeSummary, with_test
 from arfsynth.regression.inference import least_squares_errors
 from arfsynth.regression.observations import learn_design, read_factor
 from arfsynth.regression.solvers import Lasso, Ridge, penalty_coordinates
-
-__all__ = ["RidgeFit", "fit_ridge", "load_ridge", "save_ridge"]
 
 _LASSO_FOLDS = 5
 _MOST_POINTS = 2000

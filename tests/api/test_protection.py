@@ -12,15 +12,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import arfsynth
-from arfsynth.api import fitting
-from arfsynth.api.generating import Generating
 from arfsynth.core.errors import DataError
-from arfsynth.core.executors import open_executor
-from arfsynth.core.hints import build
-from arfsynth.core.settings import Settings, WriteSettings
-from arfsynth.io import open_table
-from arfsynth.io.writer import open_delivery
-from arfsynth.model.file import load_model, save_model
+from tests.model.schemas import run
+from tests.pipeline import density_of
 
 LEAVES = ["linked", "gaussian", "kernel"]
 
@@ -131,20 +125,15 @@ class Released(NamedTuple):
 
 def release(data, folder, rows=5000, **settings):
     """Fit, save, load, generate and inspect."""
-    settings = build(Settings, {"seed": 1, "trees": 3, "percentiles": False} | settings)
-    with open_table(data, settings) as source, open_executor() as executor:
-        save_model(fitting.fit(source, settings, executor), folder / "model.arf")
-        model = load_model(folder / "model.arf")
-        for name in ("rows.csv", "rows.parquet"):
-            layout = model.layout
-            with open_delivery(str(folder / name), layout.schema, layout, WriteSettings(), None) as delivery:
-                for batch in Generating(rows, 2).batches(model, executor, delivery.prepare):
-                    delivery.accept(batch)
+    model = arfsynth.Synthesizer(**{"seed": 1, "trees": 3, "percentiles": False} | settings).fit(data)
+    model.save(folder / "model.arf")
+    for name in ("rows.csv", "rows.parquet"):
+        run("generate", folder / "model.arf", "-n", rows, "--seed", 2, "-o", folder / name)
     table, inspection = pq.read_table(folder / "rows.parquet"), arfsynth.inspect(folder / "model.arf")
     files = {name: (folder / name).read_bytes() for name in ("model.arf", "rows.csv", "rows.parquet")}
     files["decoded parquet"] = uncompressed(table)
     files["inspect"] = (json.dumps(inspection.to_dict()) + inspection.to_toml()).encode()
-    return Released(model, table, files)
+    return Released(density_of(model), table, files)
 
 
 @pytest.mark.parametrize("leaves", LEAVES)

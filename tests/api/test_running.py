@@ -1,51 +1,55 @@
-"""A job gives the same table to a file and to Python, and is refused before anything is written."""
+"""A command gives the table that Python gives, and is refused before anything is written."""
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from arfsynth.api.generating import Generating
-from arfsynth.api.imputing import Imputing
-from arfsynth.api.running import Input, stream_job, write_job
-from arfsynth.api.scoring import Scoring
-from arfsynth.core.errors import UsageError
-from arfsynth.core.executors import SILENT
-from arfsynth.core.settings import ExecutorSettings, ReadSettings, WriteSettings
-from arfsynth.model.file import save_model
+from arfsynth import UsageError
+from tests.model.schemas import run
 from tests.pipeline import learn
 
 TABLE = pa.table({"size": [n % 7 for n in range(60)], "kind": ["a", "b", None] * 20})
-RUN = ExecutorSettings(jobs=1)
 
 
-@pytest.fixture(scope="module")
-def saved(tmp_path_factory):
-    model, path = learn(TABLE), tmp_path_factory.mktemp("model") / "model.arf"
-    save_model(model, path)
-    return model, str(path)
+@pytest.fixture
+def model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, table in {"all": TABLE, "sizes": TABLE.select(["size"]), "none": TABLE[:0]}.items():
+        pq.write_table(table, f"{name}.parquet")
+    (model := learn(TABLE)).save("model")
+    return model
 
 
 @pytest.mark.parametrize(
-    ("job", "table", "rows"),
+    ("command", "call", "rows"),
     [
-        (Generating(25, seed=1), None, 25),
-        (Generating(0, seed=1), None, 0),
-        (Generating(seed=1, per_row=2), TABLE.select(["size"]), 120),
-        (Imputing(draws=2, seed=1), TABLE, 120),
-        (Scoring(keep=["size"]), TABLE, 60),
-        (Scoring(), TABLE[:0], 0),
+        ("generate model -n 25 --seed 1", lambda model: model.sample(25, seed=1), 25),
+        ("generate model --units 25 --seed 1", lambda model: model.sample(25, seed=1), 25),
+        ("generate model -n 0", lambda model: model.sample(0), 0),
+        (
+            "generate model --given sizes.parquet --per-row 2 --seed 1",
+            lambda model: model.sample(given="sizes.parquet", per_row=2, seed=1),
+            120,
+        ),
+        (
+            "impute model all.parquet --draws 2 --seed 1",
+            lambda model: model.impute(TABLE, draws=2, seed=1),
+            120,
+        ),
+        ("density model all.parquet --keep size", lambda model: model.density(TABLE, keep="size"), 60),
+        ("density model none.parquet", lambda model: model.density(TABLE[:0]), 0),
     ],
 )
-def test_a_file_gets_what_python_gets(saved, tmp_path, job, table, rows):
-    given, output = Input(table, ReadSettings()), str(tmp_path / "out.parquet")
-    write_job(job, saved[1], given, output, WriteSettings(), RUN, SILENT)
-    streamed = pa.concat_tables(stream_job(job, saved[0], given, RUN))
-    assert len(streamed) == rows and pq.read_table(output) == streamed
+def test_a_file_gets_what_python_gets(model, command, call, rows):
+    run(*command.split(), "-o", "out.parquet")
+    written = pq.read_table("out.parquet").to_pandas()
+    assert len(written) == rows and written.to_csv() == call(model).to_csv()
 
 
-@pytest.mark.parametrize("job", [Imputing(["sise"]), Scoring(columns=["sise"])])
-def test_a_refused_job_leaves_the_output_alone(saved, tmp_path, job):
+@pytest.mark.parametrize("command", ["impute", "density"])
+def test_a_refused_job_leaves_the_output_alone(model, tmp_path, command):
     (output := tmp_path / "out.csv").write_text("earlier")
+    before = set(tmp_path.iterdir())
     with pytest.raises(UsageError, match="Did you mean 'size'"):
-        write_job(job, saved[1], Input(TABLE, ReadSettings()), str(output), WriteSettings(), RUN, SILENT)
-    assert output.read_text() == "earlier" and list(tmp_path.iterdir()) == [output]
+        run(command, "model", "all.parquet", "--columns", "sise", "-o", output)
+    assert output.read_text() == "earlier" and set(tmp_path.iterdir()) == before

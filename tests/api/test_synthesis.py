@@ -1,4 +1,5 @@
 import json
+from contextlib import ExitStack
 
 import numpy as np
 import pyarrow as pa
@@ -6,12 +7,13 @@ import pyarrow.parquet as pq
 import pytest
 
 from arfsynth import DataError, ThresholdError, UsageError, synthesize
-from arfsynth.api import fitting
-from arfsynth.api.generating import Generating
-from arfsynth.core.executors import open_executor
+from arfsynth.core.settings import Settings
+from arfsynth.density import fitting
 from arfsynth.evaluation import run as evaluation
-from arfsynth.io import open_table, read_table
+from arfsynth.io import read_table
+from arfsynth.io.reader import open_dataset
 from arfsynth.model.holdout import hold_out
+from tests.pipeline import sample
 
 
 def normal_table(rows):
@@ -22,23 +24,20 @@ def normal_table(rows):
 @pytest.mark.parametrize("rows", [300, 10_000])  # The larger keeps rows out for its percentiles.
 def test_without_checks_it_is_fit_then_generate(rows, fit, tmp_path, monkeypatch):
     table = normal_table(rows)
-    with open_executor() as executor:
-        expected = pa.concat_tables(
-            Generating(None, 7).batches(fit(table, tmp_path / "m", seed=7, trees=2), executor)
-        )
+    expected = sample(fit(table, tmp_path / "m", seed=7, trees=2), seed=7)
     monkeypatch.setattr(fitting, "Calibration", None)  # No percentiles may be made.
     assert synthesize(table, tmp_path / "rows.parquet", seed=7, trees=2) is None
     assert pq.read_table(tmp_path / "rows.parquet") == expected
 
 
 def test_the_rows_that_are_checked_are_those_that_are_written(data, tmp_path, monkeypatch):
-    seen, evaluate = [], evaluation.evaluate
+    seen, evaluate = [], evaluation.measure
 
-    def spy(*tables, **options):
-        seen.extend(map(read_table, tables))
-        return evaluate(*tables, **options)
+    def spy(*given):
+        seen.extend(read_table(dataset.source) for dataset in given[:3])
+        return evaluate(*given)
 
-    monkeypatch.setattr(evaluation, "evaluate", spy)
+    monkeypatch.setattr(evaluation, "measure", spy)
     found = synthesize(data, f"{tmp_path}/rows/", fail_if=["copies > 90"], target="town", trees=2)
     training, synthetic, holdout = seen
     assert found.rows == {"real": 160, "synthetic": 200, "holdout": 40} and "utility" in found.metrics
@@ -50,15 +49,16 @@ def test_the_rows_that_are_checked_are_those_that_are_written(data, tmp_path, mo
 def test_a_report_costs_no_second_survey(data, tmp_path, monkeypatch):
     surveyed, survey_part = [], fitting.survey_part
     monkeypatch.setattr(fitting, "survey_part", lambda *task: surveyed.append(task) or survey_part(*task))
-    monkeypatch.setattr(fitting, "fit_surveyed", lambda *_: 1 / 0)
+    monkeypatch.setattr(fitting, "_learn_encoding", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         synthesize(data, tmp_path / "rows.csv", report=tmp_path / "report.html")
     assert [rows for _, rows, _ in surveyed] == [160]
 
 
 def test_the_holdout_is_uniform_across_parts():
-    with open_table(pa.table({"n": np.arange(300_000)})) as source:
-        rest, holdout, _ = hold_out(source, np.random.default_rng(0))
+    with open_dataset(pa.table({"n": np.arange(300_000)}), Settings()) as dataset, ExitStack() as cleanup:
+        rest, held, _ = hold_out(dataset, Settings(seed=0), cleanup)
+        rest, holdout = rest.source, read_table(held.source)
         parts = [(part.offset, part.read()["n"].to_numpy()) for part in rest.parts()]
     assert len(parts) > 1 and len(holdout) == 50_000 == 300_000 - rest.rows
     assert [offset for offset, _ in parts] == [0, *np.cumsum([len(n) for _, n in parts[:-1]])]
@@ -88,7 +88,6 @@ def test_the_command_writes_the_report_and_no_data(arfsynth, data, tmp_path):
         ({"fail_if": ["membership > 0.5"], "rows": 5}, UsageError, "at least 20 rows"),
         ({"target": "town"}, UsageError, "--report or --fail-if"),
         ({"report": "r.html", "target": "twon"}, UsageError, "Did you mean 'town'"),
-        ({"report": "r.html", "target": "row"}, UsageError, "identifier"),
         ({"report": "rows.csv"}, UsageError, "of their own"),
         ({"report": "absent/r.html"}, DataError, "cannot write"),
         ({"output": "absent/rows.csv"}, DataError, "cannot write"),
@@ -98,7 +97,13 @@ def test_the_command_writes_the_report_and_no_data(arfsynth, data, tmp_path):
 )
 def test_mistakes_are_found_before_the_fit(data, tmp_path, monkeypatch, options, error, message):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(fitting, "fit_surveyed", None)
+    monkeypatch.setattr(fitting, "_learn_encoding", None)
     with pytest.raises(error, match=message):
         synthesize(data, **{"output": "rows.csv"} | options)
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_identifier_is_no_target(data, tmp_path):
+    with pytest.raises(UsageError, match="identifier"):
+        synthesize(data, tmp_path / "rows.csv", report=tmp_path / "r.html", target="row", trees=2)
     assert not list(tmp_path.iterdir())

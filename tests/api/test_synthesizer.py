@@ -99,8 +99,8 @@ def test_headers_in_another_case_get_the_same_scores(fitted, penguins):
         ("impute", {"X": "absent.csv", "draws": 2.0}, "draws must be a whole number"),
         ("impute", {"X": "absent.csv", "seed": -1}, "seed must be at least 0"),
         ("density", {"X": "absent.csv", "below": "5"}, "below must be a number"),
-        (synthesize, {"table": "absent.csv", "rows": 2.0}, "rows must be a whole number"),
-        (synthesize, {"table": {"a": "absent.csv"}, "scale": "2"}, "scale must be a number"),
+        (synthesize, {"data": "absent.csv", "rows": 2.0}, "rows must be a whole number"),
+        (synthesize, {"data": {"a": "absent.csv"}, "scale": "2"}, "scale must be a number"),
         (evaluate, {"real": "absent.csv", "synthetic": "absent.csv", "seed": -1}, "seed must be at least 0"),
     ],
 )

@@ -34,11 +34,10 @@ def compile_something():
 
 def test_the_helper_compiles_what_a_fit_calls(fit, data, tmp_path, monkeypatch):
     calls = []
-    for module in ("precompile", "leaves"):
-        monkeypatch.setattr(
-            f"arfsynth.forde.linked.{module}.follow",
-            lambda *arguments: (calls.append(numba.typeof(arguments)), follow(*arguments)),
-        )
+    monkeypatch.setattr(
+        "arfsynth.forest.forde.linked.leaves.follow",
+        lambda *arguments: (calls.append(numba.typeof(arguments)), follow(*arguments)),
+    )
     precompile.precompile()
     fit(data, tmp_path / "model.arf", trees=1)
     assert len(calls) > 1 and len(set(calls)) == 1

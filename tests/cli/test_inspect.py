@@ -10,9 +10,8 @@ import pytest
 
 from arfsynth import ReadSettings, UsageError, evaluate, inspect
 from arfsynth.api.description import describe_protection
-from arfsynth.api.generating import Generating
 from arfsynth.core.config import read_config
-from arfsynth.core.executors import open_executor
+from tests.pipeline import model_of, sample
 
 ODD_NAME = 'a "b".c\\ 키\x7f\n😀'
 
@@ -101,12 +100,9 @@ def test_the_config_file_changes_nothing(make, fit, tmp_path):
     for found in (inspect(path, **settings), inspect(tmp_path / "first.arf")):
         (config := tmp_path / "config.toml").write_text(found.to_toml(), encoding="utf-8")
         second = fit(path, tmp_path / "second.arf", config, seed=1)
-        with open_executor() as executor:
-            assert list(Generating(200, 1).batches(first, executor)) == list(
-                Generating(200, 1).batches(second, executor)
-            )
-        assert [(c.spelling, c.marker) for c in first.layout.columns.values()] == [
-            (c.spelling, c.marker) for c in second.layout.columns.values()
+        assert sample(first, 200) == sample(second, 200)
+        assert [(c.spelling, c.marker) for c in model_of(first).layout.columns.values()] == [
+            (c.spelling, c.marker) for c in model_of(second).layout.columns.values()
         ]
 
 

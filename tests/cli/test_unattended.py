@@ -151,7 +151,7 @@ def test_help_imports_nothing_heavy():
 
 def run_app(body):
     """Run a stand-in for a command, as the command line runs real ones."""
-    imports = "import logging, signal, time, warnings, arfsynth.cli.process, arfsynth.errors as errors"
+    imports = "import logging, signal, time, warnings, arfsynth.cli.process, arfsynth.core.errors as errors"
     indented = textwrap.indent(textwrap.dedent(body), "    ")
     return python(f"{imports}\ndef app():\n{indented}\narfsynth.cli.process.run(app)")
 

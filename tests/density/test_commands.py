@@ -7,7 +7,6 @@ from typer.testing import CliRunner
 from arfsynth import io as tables
 from arfsynth.cli.app import app
 from arfsynth.core.errors import UsageError
-from arfsynth.model.file import save_model
 from tests.asking import discrete
 from tests.pipeline import learn
 
@@ -17,7 +16,7 @@ def run(tmp_path, monkeypatch):
     """A command's output for the discrete model, as rows."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(tables, "keep_pandas_out", lambda: None)  # Other tests here hand DataFrames over.
-    save_model(discrete("linked")[0], "model.arf")
+    discrete("linked")[0].save("model.arf")
     (tmp_path / "some.csv").write_text("a,b,c,d\nz,4,,\nx,,false,p\n")
 
     def run(command, *words):
@@ -51,7 +50,7 @@ def test_density_and_impute_take_lists_of_columns(run):
 
 def test_an_empty_column_is_filled_in_the_models_spelling(run, tmp_path):
     (tmp_path / "real.csv").write_text("n,paid,price\n" + "1,yes,1.50\n2,no,2.00\n" * 50)
-    save_model(learn(tmp_path / "real.csv"), "model.arf")
+    learn(tmp_path / "real.csv").save("model.arf")
     (tmp_path / "some.csv").write_text("n,paid,price\n1,,\n")
     assert run("impute", "some.csv", "--best") == [{"n": "1", "paid": "yes", "price": "1.50"}]
 

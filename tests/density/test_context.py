@@ -6,19 +6,20 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from arfsynth.api.fitting import fit_surveyed, survey_table
 from arfsynth.columns.survey import count_by_unit, units_in
-from arfsynth.core.executors import SILENT
+from arfsynth.core.executors import open_executor
+from arfsynth.core.settings import Settings
+from arfsynth.density.fitting import fit_density, survey_table
 from arfsynth.forest.forge import forge_given, log_density
 from arfsynth.io import open_table
-from tests.pipeline import EXECUTOR, assert_frequencies, quick
+from tests.pipeline import QUICK, assert_frequencies
 
 
 def learn(columns, context=(), units=None, **settings):
-    settings = quick(**settings)
-    with open_table(pa.table(columns)) as source:
-        surveyed = survey_table(source, settings, EXECUTOR, SILENT, context=context, units=units)
-        return fit_surveyed(surveyed, settings, EXECUTOR, SILENT)
+    settings = Settings(**QUICK | settings)
+    with open_table(pa.table(columns)) as source, open_executor(1) as executor:
+        surveyed = survey_table(source, settings, executor, context=context, units=units)
+        return fit_density(surveyed, settings, executor)
 
 
 def draw(model, context):

@@ -14,6 +14,7 @@ from arfsynth.core.errors import DataError
 from tests.pipeline import (
     assert_frequencies,
     density,
+    density_of,
     each_kind,
     learn,
     log_density,
@@ -86,7 +87,7 @@ def test_a_density_with_masses_integrates_to_one_and_matches_frequencies(leaves,
     fake = sample(model, 30_000)
     drawn, drawn_flag = fake["x"].to_numpy(), fake["flag"].to_numpy()
 
-    masses = model.columns[0].bins.atoms if leaves != "gaussian" else np.array([np.inf])
+    masses = density_of(model).columns[0].bins.atoms if leaves != "gaussian" else np.array([np.inf])
     edges = np.linspace(-5.01, 7, 12_001) * unit
     counts, probabilities = [], []
     for value in (False, True):

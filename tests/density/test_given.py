@@ -29,7 +29,7 @@ def test_a_given_number_acts_like_a_narrow_range(leaves):
 
 @each_kind
 def test_rows_stay_aligned_across_tasks(leaves, monkeypatch):
-    monkeypatch.setattr("arfsynth.jobs.given._GIVEN_ROWS", 250)
+    monkeypatch.setattr("arfsynth.density.sampling._GIVEN_ROWS", 250)
     x = np.random.default_rng(0).uniform(-2, 2, 300)
     with pytest.warns(DataWarning, match="no column 'key', so it is only copied"):
         drawn = ask_given(mixed(leaves), {"key": np.arange(300), "x": x}, per_row=3)

@@ -1,5 +1,3 @@
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -8,11 +6,9 @@ import pytest
 from arfsynth import Synthesizer
 from arfsynth.api import imputing
 from arfsynth.core.errors import DataWarning
-from arfsynth.core.executors import Threads
 from arfsynth.io import read_table
-from arfsynth.model.file import save_model
 from tests.asking import assert_follows, discrete, fill, mixed, satisfies
-from tests.pipeline import each_kind, learn, no_warnings, sample, with_gaps
+from tests.pipeline import density_of, each_kind, learn, no_warnings, sample, with_gaps
 
 
 def repeated(row, count, schema):
@@ -62,16 +58,16 @@ def test_the_best_guess_beats_a_draw_and_nothing_else_changes(leaves):
 def test_the_seed_alone_decides(monkeypatch):
     monkeypatch.setattr(imputing, "_TASK_ROWS", 40)
     model, rows, _ = discrete("linked")
-    assert fill(model, rows) == fill(model, rows, Threads(ThreadPoolExecutor(3), ahead=4))
+    assert fill(model, rows) == fill(model, rows, jobs=3) == fill(model, rows, jobs=1)
 
 
 def test_a_cell_that_most_rows_lack_does_not_skew_the_others():
     rng = np.random.default_rng(0)
     left = rng.random(1000) < 0.1
     model = learn({"left": left, "day": pa.array(rng.integers(30, size=1000), mask=~left)}, laws=False)
-    filled = fill(model, repeated({}, 500, model.layout.schema))
+    filled = fill(model, repeated({}, 500, density_of(model).layout.schema))
     assert not filled["day"].null_count and np.mean(filled["left"]) < 0.2
-    only = fill(model, repeated({}, 500, model.layout.schema), columns=["left"])
+    only = fill(model, repeated({}, 500, density_of(model).layout.schema), columns=["left"])
     assert only["day"].null_count == 500 and np.mean(only["left"]) < 0.02
 
 
@@ -81,7 +77,7 @@ def test_odd_evidence_and_what_is_never_filled_in():
     emails = [f"person{n}@example.com" for n in range(600)]
     table = {"email": emails, "town": towns, "size": ["s", "l"] * 300, "age": rng.integers(20, 60, 600)}
     model = learn(table, protect=True, columns={"town": {"identifier": "none"}})
-    holed = repeated({"size": "xl", "age": 500}, 50, model.layout.schema)
+    holed = repeated({"size": "xl", "age": 500}, 50, density_of(model).layout.schema)
     with pytest.warns(DataWarning) as caught:
         filled = fill(model, holed)
     assert filled.to_pylist() == [{"email": None, "town": "city", "size": "xl", "age": 500}] * 50
@@ -116,7 +112,7 @@ def test_a_frame_keeps_its_index_and_types():
 
 
 def test_the_commands_keep_a_files_own_text(arfsynth, tmp_path):
-    save_model(mixed("linked"), tmp_path / "model.arf")
+    mixed("linked").save(tmp_path / "model.arf")
     lines = ["note;x;price;income;day;kind", "007;0,50;;5000;2022-01-08;mid", ";1,0;20,1;;2022-01-08;"]
     (tmp_path / "holed.csv").write_text("\n".join(lines) + "\n")
     done = arfsynth("impute", "model.arf", "holed.csv")

@@ -4,10 +4,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from arfsynth import Synthesizer
 from arfsynth.columns.scales import as_model_type, is_missing
-from arfsynth.model.file import load_model, save_model
 from tests.asking import ask, ask_given, fill
-from tests.pipeline import learn, sample, scores, with_gaps
+from tests.pipeline import density_of, learn, sample, scores, with_gaps
 from tests.random_tables import random_settings, random_table
 
 
@@ -24,13 +24,13 @@ def test_what_is_known_stays(seed, tmp_path):
     settings, names = random_settings(rng, len(table)), table.column_names
     if seed % 2 and len(names) > 1:
         settings |= {"rules": [f"together(`{names[0]}`, `{names[-1]}`)"], "protect": False}
-    save_model(learn(table, **settings), tmp_path / "model")
-    model = load_model(tmp_path / "model")
+    learn(table, **settings).save(tmp_path / "model")
+    model = Synthesizer.load(tmp_path / "model")
     rows, some = sample(model, 30), names[: len(names) // 2 + 1]
 
     drawn = ask_given(model, rows.select(some))
     assert all(values(drawn[name]) == values(rows[name]) for name in some)
-    if scored := [name for name in some if name in model.encoding.scored_names]:
+    if scored := [name for name in some if name in density_of(model).encoding.scored_names]:
         assert np.isfinite(scores(model, table[:30], columns=scored)["log_density"]).all()
     missing = is_missing(rows[names[0]])[0]
     drawn = ask(model, 10, f"`{names[0]}` is {'' if missing else 'not '}missing")
@@ -41,5 +41,9 @@ def test_what_is_known_stays(seed, tmp_path):
     for name in names:
         known = ~is_missing(holed[name])
         assert values(filled[name]).filter(known) == values(holed[name]).filter(known)
-        if not model.rulebook and not settings.get("protect") and not is_missing(table[name]).all():
+        if (
+            not density_of(model).rulebook
+            and not settings.get("protect")
+            and not is_missing(table[name]).all()
+        ):
             assert not is_missing(filled[name]).any()

@@ -1,6 +1,6 @@
+import copy
 import datetime
 import decimal
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -8,10 +8,9 @@ import pytest
 from scipy.stats import ks_2samp
 
 from arfsynth.core.errors import DataError, UsageError
-from arfsynth.core.executors import Threads
 from arfsynth.density import completion, encoding
 from tests.asking import ask, assert_follows, discrete, mixed, satisfies
-from tests.pipeline import each_kind, learn, sample, with_gaps
+from tests.pipeline import density_of, each_kind, learn, sample, with_gaps
 
 
 @pytest.fixture
@@ -129,7 +128,7 @@ def test_identifiers_stay_unique_whatever_is_rejected(customers, monkeypatch):
     where = "phone is missing", "age > 60", "quantity > support_tickets"
     rows = ask(customers, 1001, *where)
     assert len(rows["customer_id"].unique()) == 1001 == rows["phone"].null_count
-    assert rows == ask(customers, 1001, *where, executor=Threads(ThreadPoolExecutor(3), ahead=4))
+    assert rows == ask(copy.copy(customers).set_params(jobs=3), 1001, *where)
 
 
 @each_kind
@@ -170,6 +169,6 @@ def test_evidence_that_few_particles_meet_gives_the_same_distribution_in_every_r
     cause = rng.normal(size=3000)
     table = {name: (cause + rng.normal(0, 0.2, 3000)).round(1) for name in "abc"}
     model = learn(table, trees=1, min_leaf=3000, laws=False, max_rounds=0)
-    condition = f"{model.columns[model.leaves.order[0, -1]].name} > 2.6"
+    condition = f"{density_of(model).columns[density_of(model).leaves.order[0, -1]].name} > 2.6"
     one, other = (ask(model, 4000, condition, seed=seed) for seed in range(2))
     assert max(ks_2samp(one[name], other[name], method="asymp").statistic for name in table) < 0.04

@@ -4,7 +4,7 @@ import pytest
 
 from arfsynth.api.fitting import survey_table
 from arfsynth.core.executors import SILENT
-from arfsynth.density import Encoding
+from arfsynth.density.density import Encoding
 from arfsynth.density.fitting import encode_rows
 from arfsynth.forest.arf import adversary
 from arfsynth.forest.forde import FAMILIES

@@ -4,10 +4,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from arfsynth.api.generating import Generating
-from arfsynth.io import open_table
-from arfsynth.io.writer import as_table
-from tests.pipeline import EXECUTOR, learn
+from tests.pipeline import learn, sample
 
 
 def skeleton(rng, units=150, most=8):
@@ -31,13 +28,8 @@ def learn_panel(frame, **settings):
     return learn(table, **{"unit": "id", "order": "t", "trees": 2, "laws": False, "max_rounds": 0} | settings)
 
 
-def draw(panel, given=None, **request):
-    job = Generating(**{"seed": 0} | request)
-    job.check(given is not None)
-    with open_table(pa.table(given or {"none": [0]}), like=panel.layout) as source:
-        output = job.start(panel, source if given else None, EXECUTOR, False)
-        batches = [batch.cast(output.schema) for batch in output.batches(as_table)]
-    return pa.concat_tables(batches or [output.schema.empty_table()]).to_pandas(date_as_object=False)
+def draw(panel, given=None, rows=None, **request):
+    return sample(panel, rows, given=given and pa.table(given), **request).to_pandas(date_as_object=False)
 
 
 def steps_of(frame, name, unit="id"):

@@ -7,12 +7,8 @@ from contextlib import closing
 
 import numpy as np
 
-from arfsynth.api.families import fit_database, generate_database
-from arfsynth.core.config import combine
-from arfsynth.core.executors import open_executor
-from arfsynth.core.settings import Settings, WriteSettings
-from arfsynth.io.destination import Destination
-from arfsynth.io.reader import open_dataset
+from arfsynth import Synthesizer
+from arfsynth.cli.app import app
 
 SHOP = """
 create table branch (id integer primary key, code char(3) not null unique,
@@ -106,19 +102,22 @@ def make(path, script, rows=None):
     return path
 
 
-def settings_of(**settings):
-    return combine(Settings, None, {"seed": 1, "trees": 2, "max_rounds": 0, "jobs": 1} | settings)
+QUICK = {"seed": 1, "trees": 2, "max_rounds": 0, "jobs": 1, "percentiles": False}
 
 
-def learn(source, **given):
-    settings = settings_of(**given)
-    with open_executor(1) as executor, open_dataset(source, settings) as database:
-        return fit_database(database, settings, executor)
+def learn(source, **settings):
+    return Synthesizer(**QUICK | settings).fit(source)
+
+
+def run(*words):
+    """Run the command line in this process."""
+    app(list(map(str, words)), standalone_mode=False)
 
 
 def stand_in(model, path, scale=1.0):
     """Loading checks every constraint."""
-    Destination(str(path), model.schema, WriteSettings()).write(generate_database(model, scale, 1))
+    model.save(saved := path.with_suffix(".arf"))
+    run("generate", saved, "-o", path, "--scale", scale, "--seed", 1)
     return path
 
 

@@ -1,21 +1,21 @@
+from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 
-from arfsynth.api.families import describe_database, generate_database
+from arfsynth import Synthesizer, evaluate, inspect, write_report
 from arfsynth.core.errors import DataError, DataWarning, UsageError
-from arfsynth.evaluation.report import to_html
-from arfsynth.evaluation.run import evaluate_database
+from arfsynth.core.settings import Settings
 from arfsynth.io.reader import open_dataset
-from arfsynth.model.file import from_plain, to_plain
-from arfsynth.model.holdout import split_families
-from arfsynth.model.model import DatabaseModel
-from arfsynth.model.references import Deck, depths
+from arfsynth.model.cycles import depths
+from arfsynth.model.holdout import hold_out
+from arfsynth.model.plain import to_plain
+from arfsynth.model.references import Deck
 from arfsynth.model.tables import ORPHAN, ColumnPath, LinkedTables
-from tests.model.schemas import learn, make, rows, settings_of, shop, stand_in, value
+from tests.model.schemas import QUICK, learn, make, rows, shop, stand_in, value
+from tests.pipeline import model_of
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +25,8 @@ def real(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def fitted(real):
-    return from_plain(DatabaseModel, to_plain(learn(real)))
+    learn(real).save(path := real.with_name("shop.arf"))
+    return Synthesizer.load(path)
 
 
 @pytest.fixture(scope="module")
@@ -34,17 +35,19 @@ def fake(fitted, real):
 
 
 def frames(model, scale=1.0):
-    made = {}
-    for name, batch in generate_database(model, scale, 1):
-        made.setdefault(name, []).append(batch)
-    return {name: pa.concat_tables(batches).to_pandas() for name, batches in made.items()}
+    return model.sample(scale=scale, seed=1)
+
+
+def stored(model):
+    return ascii(to_plain(model_of(model)))
 
 
 @pytest.mark.parametrize("scale", [0.1, 1, 3])
-def test_every_constraint_holds_at_any_scale(fitted, tmp_path, scale):
+def test_every_constraint_holds_at_any_scale(fitted, real, tmp_path, scale):
     path = stand_in(fitted, tmp_path / "fake.sqlite", scale)
     assert rows(path, "pragma foreign_key_check") == []
-    for name, count in fitted.rows.items():
+    for name in fitted.table_names_in_:
+        count = value(real, f"select count(*) from {name}")
         due = count if name == "branch" else count * scale
         assert value(path, f"select count(*) from {name}") == pytest.approx(due, rel=0.15, abs=3), name
 
@@ -99,23 +102,25 @@ def test_managers_form_one_tree(fake):
 
 
 def test_no_personal_value_is_in_the_model_or_the_output(fitted, fake):
-    for text in (ascii(to_plain(fitted)), fake.read_bytes().decode("latin-1")):
+    for text in (stored(fitted), fake.read_bytes().decode("latin-1")):
         assert not any(secret in text for secret in ("@mail.com", "@firm.com", "Real Street"))
 
 
-def test_a_seed_gives_the_same_tables(fitted):
-    first, second = (list(generate_database(fitted, 0.2, 7)) for _ in range(2))
-    assert first == second
+def test_a_seed_gives_the_same_tables_on_any_number_of_threads(fitted, monkeypatch):
+    monkeypatch.setattr("arfsynth.model.sampler._BLOCK_CELLS", 2000)
+    first, second = (list(fitted.set_params(jobs=jobs).sample_batches(scale=0.7, seed=7)) for jobs in (3, 1))
+    assert first == second and len(first) > len(fitted.table_names_in_)
 
 
 def test_inspect_says_what_is_made_of_each_table(fitted, real):
-    with open_dataset(real, settings_of()) as database:
-        found = describe_database(database, settings_of())
-    assert found == describe_database(fitted)
+    found = inspect(real, **QUICK)
+    assert found.tables == inspect(real.with_name("shop.arf")).tables
     assert sorted(found.unit) == ["customer", "employee"]
-    assert "orders.net = sum(line.price * line.quantity)" in found.tables["orders"]
-    assert found.tables["line"][0] == "learned given orders, in order of place; k counts rows of customer"
-    assert found.tables["unused"] == ["empty"]
+    assert "orders.net = sum(line.price * line.quantity)" in found.tables["orders"].notes
+    assert (
+        found.tables["line"].notes[0] == "learned given orders, in order of place; k counts rows of customer"
+    )
+    assert found.tables["unused"].notes == ("empty",)
 
 
 @pytest.mark.parametrize(
@@ -129,6 +134,7 @@ def test_inspect_says_what_is_made_of_each_table(fitted, real):
     ],
 )
 def test_a_damaged_model_is_refused(fitted, damage):
+    fitted = model_of(fitted)
     with pytest.raises((ValueError, LookupError)):
         replace(fitted, tables=fitted.tables | {"line": damage(fitted.tables["line"])})
 
@@ -154,7 +160,7 @@ def test_k_counts_the_people_at_the_top():
     }
     model = learn(tables, tables=config)
     made = frames(model, 3)["tests"]
-    assert "secret" not in ascii(to_plain(model)) and made["dose"].max() < 50
+    assert "secret" not in stored(model) and made["dose"].max() < 50
 
 
 def test_a_copied_catalogue_keeps_its_rows_and_its_bestsellers():
@@ -194,8 +200,8 @@ insert into shift select i % 2 + 1, date('2020-01-01', '+' || i || ' days'), 7.2
 
 def test_the_rows_of_a_handful_of_people_are_made_up(tmp_path):
     model = learn(make(tmp_path / "tiny.sqlite", TINY))
-    assert not model.models
-    assert not any(secret in ascii(to_plain(model.tables)) for secret in ("Zyxwell", "7.25", "519"))
+    assert not model_of(model).densities
+    assert not any(secret in ascii(to_plain(model_of(model).tables)) for secret in ("Zyxwell", "7.25", "519"))
     fake = stand_in(model, tmp_path / "fake.sqlite", 10)
     assert rows(fake, "select count(*), sum(boss = id) from staff") == [(20, 10)]
     assert value(fake, "select count(*) from shift") == 2000
@@ -220,20 +226,21 @@ def test_a_deck_deals_each_parent_as_often_as_its_weight():
     assert np.bincount(dealt + 1).tolist() == [4, 6, 2, 2, 2]
 
 
-def test_whole_families_are_held_out_and_a_copy_is_flagged(real, fake):
-    settings = settings_of()
-    with open_dataset(real, settings) as database, open_dataset(fake, settings) as synthetic:
-        rest, held = split_families(database, settings, np.random.SeedSequence(0))
-        assert (rest.sources["customer"].rows, held.sources["customer"].rows) == (160, 40)
+def test_whole_families_are_held_out_and_a_copy_is_flagged(real, fake, tmp_path):
+    settings = Settings(seed=1)
+    with open_dataset(real, settings) as database, ExitStack() as cleanup:
+        rest, held, share = hold_out(database, settings, cleanup)
+        assert (rest.sources["customer"].rows, held.sources["customer"].rows, share) == (160, 40, 0.8)
         for part in map(LinkedTables.join, (rest, held)):
             assert not any(
                 (rows == ORPHAN).any() for name in ("orders", "line") for rows in part.hidden[name].values()
             )
         assert sum(each.sources["line"].rows for each in (rest, held)) == database.sources["line"].rows
-        honest, copy = (evaluate_database(rest, each, held, settings=settings) for each in (synthetic, rest))
+        honest, copy = (evaluate(rest, each, held) for each in (fake, rest))
     assert not {"copies", "identifiers", "membership", "orphans", "children", "across"} & set(honest.flags)
     assert {"copies", "identifiers", "membership"} <= set(copy.flags)
-    assert "orders: 100.0 %" in copy.flags["copies"] and "orders.net = sum(" in to_html(honest)
+    write_report(honest, page := tmp_path / "report.html")
+    assert "orders: 100.0 %" in copy.flags["copies"] and "orders.net = sum(" in page.read_text()
 
 
 def test_broken_keys_and_laws_are_flagged(real, fake, tmp_path):
@@ -244,17 +251,14 @@ def test_broken_keys_and_laws_are_flagged(real, fake, tmp_path):
         "update orders set net = net + 1 where id % 4 = 0;"
         "update wish set employee = 999; delete from profile",
     )
-    settings = settings_of()
-    with open_dataset(real, settings) as database, open_dataset(path, settings) as synthetic:
-        found = evaluate_database(database, synthetic, None, settings=settings, fail_if=["orphans > 0"])
+    found = evaluate(real, path, fail_if=["orphans > 0"])
     assert found.metrics["across"].value == pytest.approx(25, abs=1) and found.checks[0].failed
     assert "wish" in found.flags["orphans"] and "profile.customer" in found.flags["children"]
 
 
-def laws_across(real, **given):
-    with open_dataset(real, settings := settings_of(**given)) as database:
-        lines = describe_database(database, settings).tables.values()
-    return {line.split()[0] for of_table in lines for line in of_table if " = " in line or " is the " in line}
+def laws_across(real, **settings):
+    notes = (note for table in inspect(real, **QUICK | settings).tables.values() for note in table.notes)
+    return {note.split()[0] for note in notes if " = " in note or " is the " in note}
 
 
 def test_no_laws_and_vetoes_stop_the_laws_across_tables(real):
@@ -280,7 +284,7 @@ def test_a_veto_reaches_a_law_on_a_parents_column(veto, has_law):
     )
     keys = {"people": {"key": "id"}, "visits": {"references": {"person": "people"}}}
     model = learn({"people": people, "visits": visits}, tables=keys, veto=veto)
-    laws = [law for each in model.models if each.lawbook for law in each.lawbook.laws]
+    laws = [law for each in model_of(model).densities if each.lawbook for law in each.lawbook.laws]
     assert any({"row(0).low", "high"} <= set(law.columns) for law in laws) == has_law
 
 
@@ -304,10 +308,8 @@ def test_a_reference_that_another_decides_is_null_with_it():
 
 @pytest.mark.parametrize("step", [1, 7919])
 def test_real_account_numbers_are_flagged_even_as_integer_keys(step):
-    keys, settings = 10**8 + step * np.arange(15), settings_of(tables={"accounts": {"key": "account_no"}})
-    accounts = pd.DataFrame({"account_no": keys, "balance": range(15)})
-    with open_dataset({"accounts": accounts}, settings) as database:
-        found = evaluate_database(database, database, None, settings=settings)
+    tables = {"accounts": pd.DataFrame({"account_no": 10**8 + step * np.arange(15), "balance": range(15)})}
+    found = evaluate(tables, tables, tables={"accounts": {"key": "account_no"}})
     assert ("identifiers" in found.flags) == (step > 1)  # A counter's numbers are nobody's own.
 
 

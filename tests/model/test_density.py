@@ -14,7 +14,7 @@ from arfsynth.model import samples as sampling
 from arfsynth.model.groups import Groups
 from arfsynth.model.history import History, Memory
 from tests.model.panels import draw, each_unit, learn_panel, running, skeleton, steps_of
-from tests.pipeline import assert_frequencies, log_density, with_gaps
+from tests.pipeline import assert_frequencies, log_density, model_of, with_gaps
 
 
 def test_the_density_of_all_histories_sums_to_1_and_matches_the_draws():
@@ -96,6 +96,6 @@ def test_long_histories_are_learned_from_runs_of_their_rows(monkeypatch):
     monkeypatch.setattr(sampling, "_MOST_ROWS", 1000)
     frame = pd.DataFrame({"id": np.repeat(range(50), 60), "t": np.tile(range(0, 600, 10), 50)})
     panel = learn_panel(frame, trees=1)
-    assert max(model.rows for model in panel.models) <= 1000
+    assert max(model.rows for model in model_of(panel).densities) <= 1000
     made = draw(panel, units=3)
     assert len(made) == 180 and set(steps_of(made, "t")) == {10}

@@ -11,9 +11,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
-from arfsynth.core.errors import ArfsynthError, ModelError
-from arfsynth.model.file import FORMAT_VERSION, checksum, is_model, load_model, save_model, to_plain
-from tests.pipeline import KINDS, learn, log_density, sample, scores, with_gaps, write_sample
+from arfsynth import ArfsynthError, ModelError, Synthesizer
+from arfsynth.model.file import FORMAT_VERSION, checksum, is_model
+from arfsynth.model.plain import to_plain
+from tests.pipeline import (
+    KINDS,
+    density_of,
+    learn,
+    log_density,
+    model_of,
+    sample,
+    scores,
+    with_gaps,
+    write_sample,
+)
 
 
 def example_table():
@@ -54,6 +65,14 @@ def path(tmp_path):
     return tmp_path / "model"
 
 
+def plain_of(model):
+    return to_plain(model_of(model))
+
+
+def root_in(plain):
+    return plain["tables"]["rows"]["density"]
+
+
 def forge_file(path, plain, **header):
     """A file with any content under a right checksum."""
     content = {"format": "arfsynth", "version": FORMAT_VERSION, "checksum": checksum(plain), "model": plain}
@@ -65,15 +84,15 @@ def forge_file(path, plain, **header):
 
 
 def test_a_saved_model_is_private_plain_and_whole(model, path):
-    save_model(model, path)
+    model.save(path)
     assert path.stat().st_mode & 0o777 == 0o600 and is_model(path)
     assert not any("GLOBAL" in opcode.name for opcode, _, _ in pickletools.genops(path.read_bytes()))
-    assert to_plain(load_model(path)) == to_plain(model)
-    assert not {"seed", "jobs", "cluster"} & to_plain(model)["settings"].keys()
+    assert plain_of(Synthesizer.load(path)) == plain_of(model)
+    assert not {"seed", "jobs", "cluster"} & plain_of(model)["settings"].keys()
 
 
 def test_every_truncation_and_flipped_bit_is_noticed(linked, path):
-    save_model(linked, path)
+    linked.save(path)
     whole, rng = path.read_bytes(), np.random.default_rng(0)
     for place in [0, 1, 2, len(whole) - 1, *rng.integers(len(whole), size=40)]:
         flipped = bytearray(whole)
@@ -81,7 +100,7 @@ def test_every_truncation_and_flipped_bit_is_noticed(linked, path):
         for damaged in (whole[:place], flipped):
             path.write_bytes(damaged)
             with pytest.raises(ModelError):
-                load_model(path)
+                Synthesizer.load(path)
 
 
 @pytest.mark.parametrize("fault", [EOFError, pickle.UnpicklingError, PermissionError, RuntimeError])
@@ -89,21 +108,21 @@ def test_a_fault_of_the_machine_is_not_blamed_on_the_file(linked, path, monkeypa
     def broken_kernel(*_):
         raise fault
 
-    save_model(linked, path)
-    monkeypatch.setattr("arfsynth.trees.trees._are_trees", broken_kernel)
+    linked.save(path)
+    monkeypatch.setattr("arfsynth.forest.trees._are_trees", broken_kernel)
     with pytest.raises(fault):
-        load_model(path)
+        Synthesizer.load(path)
 
 
 def test_a_newer_file_asks_for_an_upgrade(path):
     with pytest.raises(ModelError, match=r"newer than this arfsynth reads .* Upgrade"):
-        load_model(forge_file(path, {"class": "Unheard of"}, version=FORMAT_VERSION + 1))
+        Synthesizer.load(forge_file(path, {"class": "Unheard of"}, version=FORMAT_VERSION + 1))
 
 
 def test_a_field_with_a_default_may_be_absent(linked, path):
-    plain = to_plain(linked)
+    plain = plain_of(linked)
     del plain["settings"]["gamma"]
-    assert load_model(forge_file(path, plain)).settings == linked.settings
+    assert plain_of(Synthesizer.load(forge_file(path, plain))) == plain_of(linked)
 
 
 @pytest.mark.parametrize("protocol", range(6))
@@ -114,7 +133,7 @@ def test_no_code_runs(path, protocol):
 
     path.write_bytes(pickle.dumps({"format": "arfsynth", "version": 1, "model": Trap()}, protocol))
     with pytest.raises(ModelError):
-        load_model(path)
+        Synthesizer.load(path)
     assert not path.with_name("sprung").exists()
 
 
@@ -141,14 +160,14 @@ HEADER = b"\x80\x03}(X\x06\0\0\0formatX\x08\0\0\0arfsynthX\x07\0\0\0versionK\x01
 def test_other_files_are_refused(path, data):
     path.write_bytes(data)
     with pytest.raises(ModelError, match="not an arfsynth model"):
-        load_model(path)
+        Synthesizer.load(path)
 
 
 def test_a_file_cannot_name_a_cluster(linked, path):
-    plain = to_plain(linked)
+    plain = plain_of(linked)
     plain["settings"]["cluster"] = "an address"
     with pytest.raises(ModelError, match="unknown setting 'cluster'"):
-        load_model(forge_file(path, plain))
+        Synthesizer.load(forge_file(path, plain))
 
 
 @pytest.fixture(scope="module")
@@ -168,22 +187,22 @@ def ruled():
     ids=["2^24 comparisons", "a cycle", "another group", "no such column"],
 )
 def test_a_hostile_rule_is_refused(ruled, path, rule):
-    plain = to_plain(ruled)
-    plain["settings"]["rules"][-1] = rule
+    plain = plain_of(ruled)
+    root_in(plain)["settings"]["rules"][-1] = rule
     with pytest.raises(ModelError):
-        load_model(forge_file(path, plain))
+        Synthesizer.load(forge_file(path, plain))
 
 
 @pytest.mark.parametrize("compression", [None, "zstd", "lz4"])
 def test_combinations_may_not_be_compressed(ruled, path, compression):
-    plain, table, sink = to_plain(ruled), ruled.encoding.groups[0].table, pa.BufferOutputStream()
+    plain, table, sink = plain_of(ruled), density_of(ruled).encoding.groups[0].table, pa.BufferOutputStream()
     with pa.ipc.new_stream(
         sink, table.schema, options=pa.ipc.IpcWriteOptions(compression=compression)
     ) as stream:
         stream.write_table(table)
-    plain["rulebook"]["groups"][0]["arrow_table"] = bytes(sink.getvalue())
+    root_in(plain)["rulebook"]["groups"][0]["arrow_table"] = bytes(sink.getvalue())
     with pytest.raises(ModelError, match="bad compression") if compression else nullcontext():
-        assert load_model(forge_file(path, plain)).encoding.groups[0].table == table
+        assert density_of(Synthesizer.load(forge_file(path, plain))).encoding.groups[0].table == table
 
 
 def slots(node):
@@ -242,10 +261,10 @@ def edit(plain, rng):
 def is_refused_or_works(path):
     """Whether it was refused."""
     try:
-        model = load_model(path)
+        model = Synthesizer.load(path)
         fake = sample(model, 200)
         write_sample(model, path.with_name("fake.csv"), 20)
-        if model.calibration:
+        if density_of(model).calibration:
             scores(model, fake, percentile=True, explain=True)
         assert not np.isnan(log_density(model, TABLE)).any()
     except ArfsynthError:
@@ -257,7 +276,7 @@ def is_refused_or_works(path):
 def test_edited_files_with_a_right_checksum(model, path):
     refused = []
     for seed in range(25):
-        plain = to_plain(model)
+        plain = plain_of(model)
         edit(plain, np.random.default_rng(seed))
         refused.append(is_refused_or_works(forge_file(path, plain)))
     assert 5 < sum(refused) < 25

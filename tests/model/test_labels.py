@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from arfsynth.model.file import to_plain
+from arfsynth.model.plain import to_plain
 from tests.model import panels, schemas
+from tests.pipeline import model_of
 
 pytest.importorskip("pyreadstat")
 
@@ -36,7 +37,7 @@ def folder(tmp_path):
 
 
 def labels_in(model):
-    stored = ascii(to_plain(model))
+    stored = ascii(to_plain(model_of(model)))
     return {label for label in (*SECRETS, "Placebo", "Small", "east") if label in stored}
 
 

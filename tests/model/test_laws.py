@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from arfsynth.api.inspection import inspect, inspect_model
+from arfsynth import inspect
 from tests.model.panels import draw, each_unit, learn_panel, running, skeleton, steps_of
+from tests.pipeline import model_of
 
 
 def ledger(opening):
@@ -24,14 +25,15 @@ def gaps(rows):
 
 
 @pytest.mark.parametrize("opening", [0, 500])
-def test_a_balance_is_the_last_one_plus_the_amount(opening):
+def test_a_balance_is_the_last_one_plus_the_amount(opening, tmp_path):
     panel = learn_panel(ledger(opening), laws=True)
     made = draw(panel)
     is_first = made["id"] != made["id"].shift()
     assert gaps(made)[~is_first].mean() < 0.005
     assert gaps(made)[is_first].mean() == pytest.approx(float(opening > 0), abs=0.01)
     assert ((made["credit"] == 0) != (made["debit"] == 0)).mean() > 0.97
-    equations = [law.text for law in inspect_model(panel).laws if law.text.startswith("balance =")]
+    panel.save(path := tmp_path / "ledger.arf")
+    equations = [law.text for law in inspect(path).laws if law.text.startswith("balance =")]
     assert len(equations) == 1 and "previous(balance)" in equations[0]  # Not the one of first rows.
 
 
@@ -52,7 +54,7 @@ def test_a_combination_needs_k_units():
     frame["country"] = frame["city"].map({"Leeds": "GB", "Lyon": "FR"})
     frame.loc[is_loud, ["city", "country"]] = "Leeds", "FR"
     panel = learn_panel(frame, rules=["together(city, country)"])
-    assert len(panel.models[-1].rulebook.groups[0].table) == 2
+    assert len(model_of(panel).densities[-1].rulebook.groups[0].table) == 2
 
 
 def test_a_veto_reaches_the_stages():

@@ -13,7 +13,6 @@ import pandas as pd
 import pytest
 
 from arfsynth import Synthesizer, inspect, load_ridge
-from arfsynth.model.file import load_any_model
 from tests.model.schemas import rows, stand_in, value
 
 FOLDER = Path(__file__).parent / "version_2"
@@ -56,7 +55,7 @@ def test_each_file_holds_what_it_stands_for(paths, name):
 def test_a_released_file_gives_the_same_scores(paths, name):
     found = Synthesizer.load(paths[name]).density(FOLDER / f"{name}.input.csv", percentile=True)
     expected = pd.read_csv(FOLDER / f"{name}.scores.csv")
-    assert found["log_density"].to_numpy() == pytest.approx(expected["log_density"].to_numpy(), rel=1e-5)
+    assert found["log_density"].to_numpy() == pytest.approx(expected["log_density"].to_numpy(), abs=1e-6)
     assert found["percentile"].to_numpy() == pytest.approx(expected["percentile"].to_numpy(), abs=0.5)
 
 
@@ -101,7 +100,7 @@ def test_a_released_database_is_described_as_before(paths):
 
 
 def test_a_released_database_keeps_its_keys_and_laws(paths, tmp_path):
-    fake = stand_in(load_any_model(paths["database"]), tmp_path / "fake.sqlite")
+    fake = stand_in(Synthesizer.load(paths["database"]), tmp_path / "fake.sqlite")
     assert rows(fake, "pragma foreign_key_check") == []
     assert rows(fake, "select code from branch order by id") == [("NOR",), ("SOU",), ("WES",)]
     assert value(fake, "select count(*) from customer") == 100

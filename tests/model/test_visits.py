@@ -6,12 +6,9 @@ import numpy as np
 import pytest
 
 from arfsynth import DataError, DataWarning, Synthesizer, UsageError, inspect
-from arfsynth.api.imputing import Imputing
 from arfsynth.io import read_table
-from arfsynth.model import stages as calibration
-from arfsynth.model.file import checksum, save_model, to_plain
 from tests.model.panels import draw, learn_panel, steps_of
-from tests.pipeline import learn, run, scores
+from tests.pipeline import learn, model_of, scores
 
 KEYS = {"unit": "patient_id", "order": "date"}
 
@@ -24,7 +21,7 @@ def visits(sample_data):
 @pytest.fixture(scope="module")
 def panel(visits):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(calibration, "_ENOUGH_UNITS", 1)  # One fold.
+        patch.setattr("arfsynth.model.scoring._ENOUGH_UNITS", 1)  # One fold.
         return learn_panel(visits, **KEYS, percentiles=True)
 
 
@@ -71,18 +68,16 @@ def test_conditions_apply_to_people(panel):
 
 def test_what_cannot_work_is_a_usage_error(panel, visits):
     attempts = {
-        "--where works only": lambda: draw(panel, where=["sex == 'F' and fee > 60"]),
-        "--balance works only": lambda: draw(panel, balance="stage"),
-        "--given works only": lambda: draw(panel, {"fee": [60]}),
+        "'fee' changes within one": lambda: draw(panel, where=["sex == 'F' and fee > 60"]),
+        "'stage' changes": lambda: draw(panel, balance="stage"),
+        "'fee' changes": lambda: draw(panel, {"fee": [60]}),
         "one key": lambda: draw(panel, {"patient_id": ["A"]}, per_row=2),
         "does not go with --rows": lambda: draw(panel, rows=5, units=5),
-        "impute": lambda: run(Imputing(), panel, visits),
-        "whole rows": lambda: scores(panel, visits, columns=["fee"]),
+        "scored whole": lambda: scores(panel, visits, columns=["fee"]),
         "linked leaves": lambda: learn(visits, **KEYS, leaves="gaussian"),
         "Name the unit": lambda: learn(visits, order="date"),
         "Did you mean 'patient_id'": lambda: learn(visits, unit="patientid"),
         "numbers, dates or times": lambda: learn(visits, unit="patient_id", order="stage"),
-        "learned whole units": lambda: draw(panel.parent, units=5),
     }
     for message, attempt in attempts.items():
         with pytest.raises(UsageError, match=message):
@@ -99,9 +94,7 @@ def test_a_missing_key_is_refused_by_its_row(visits, name):
 
 def test_the_order_of_the_file_does_not_matter(panel, visits):
     shuffle = np.random.default_rng(0).permutation(len(visits))
-    assert checksum(to_plain(learn_panel(visits.take(shuffle), **KEYS).children)) == checksum(
-        to_plain(panel.children)
-    )
+    assert draw(learn_panel(visits.take(shuffle), **KEYS)).equals(draw(panel))
     assert scores(panel, visits.take(shuffle)).equals(scores(panel, visits).take(shuffle))
 
 
@@ -120,16 +113,16 @@ def test_a_row_is_judged_by_the_rows_before_it(panel, visits):
 
 
 def test_a_saved_panel_is_the_same_and_is_checked(panel, tmp_path):
-    save_model(panel, path := tmp_path / "visits.arf")
-    loaded = Synthesizer.load(path).sample(units=2, seed=0)
-    assert loaded.astype(str).equals(draw(panel, units=2).astype(str))
+    panel.save(path := tmp_path / "visits.arf")
+    assert draw(Synthesizer.load(path), units=2).equals(draw(panel, units=2))
     found = inspect(path).units
     assert (found.count, found.constants) == (300, ("name", "birth_date", "sex", "arm"))
     assert found.tracks["date"] == "in steps (always rises)"
+    children = model_of(panel).tables["rows"].parts.values
     with pytest.raises(ValueError, match="stages"):
-        replace(panel.children, stages=panel.children.stages[1:])
+        replace(children, stages=children.stages[1:])
     with pytest.raises(ValueError, match="context"):
-        replace(panel.children.stages[0].model, context=99)
+        replace(children.stages[0].density, context=99)
 
 
 def test_an_undeclared_unit_is_warned_of(visits, sample_data, recwarn):

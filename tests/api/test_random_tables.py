@@ -6,8 +6,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
+from arfsynth import Synthesizer
 from arfsynth.core.arrays import plain
-from arfsynth.model.file import load_model, save_model
 from tests.pipeline import learn, log_density, sample, write_sample
 from tests.random_tables import random_settings, random_table
 
@@ -40,8 +40,8 @@ def test_round_trip(seed, tmp_path):
     table = random_table(rng)
     settings = random_settings(rng, len(table))
     fitted = learn(table, **settings)
-    save_model(fitted, tmp_path / "model")
-    model = load_model(tmp_path / "model")
+    fitted.save(tmp_path / "model")
+    model = Synthesizer.load(tmp_path / "model")
 
     fake = sample(model, 300)
     fake.validate(full=True)

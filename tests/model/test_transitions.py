@@ -7,6 +7,7 @@ import pytest
 
 from arfsynth import UsageError
 from tests.model.panels import draw, each_unit, learn_panel, running, skeleton, steps_of
+from tests.pipeline import model_of
 
 
 @pytest.fixture
@@ -120,7 +121,7 @@ def test_one_unit_with_thousands_of_rows_neither_shows_nor_dominates(rng):
     made = draw(panel, units=600)
     assert made["pay"].max() < 200 and made["t"].max() < 8
     assert set(made["shop"]) <= {"a", "b", "(rare)"} and (made["shop"] == "(rare)").mean() < 0.03
-    for model in panel.models:
+    for model in model_of(panel).densities:
         for column in model.columns:
             assert b"Harrods" not in getattr(column.scale, "levels", ())
 
@@ -141,6 +142,9 @@ def test_personal_levels_stay_out_and_made_up_ones_last(rng):
     frame["city"] = towns[(frame["id"] + running(frame, rng.random(len(frame)) < 0.05) * 7) % 300]
     panel = learn_panel(frame, columns={"city": {"identifier": "none", "rare": "city"}})
     made = draw(panel)
-    assert b"900123" not in repr([column for model in panel.models for column in model.columns]).encode()
+    assert (
+        b"900123"
+        not in repr([column for model in model_of(panel).densities for column in model.columns]).encode()
+    )
     assert not made["city"].str.contains("Ambleside|rare").any()
     assert (made["city"] == made["city"].shift())[made["t"] > 0].mean() > 0.9

@@ -1,0 +1,71 @@
+"""Evaluate any tool's synthetic rows against real ones."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from arfsynth.api.provenance import add_provenance
+from arfsynth.api.usage import check_settings, refuse_conflicts
+from arfsynth.core.config import combine
+from arfsynth.core.errors import UsageError
+from arfsynth.core.hints import build, check_number, values_of
+from arfsynth.core.settings import EvaluationSettings, ReadSettings, Settings
+from arfsynth.evaluation.report import write_report
+from arfsynth.evaluation.result import Evaluation
+from arfsynth.evaluation.run import measure
+from arfsynth.io.output import check_output
+from arfsynth.io.reader import DatasetLike
+from arfsynth.model.file import load_model
+
+
+def evaluate(
+    real: DatasetLike,
+    synthetic: DatasetLike,
+    holdout: DatasetLike | None = None,
+    *,
+    target: str | None = None,
+    predictors: Sequence[str] = (),
+    fail_if: Sequence[str] = (),
+    model: str | os.PathLike[str] | None = None,
+    html: str | os.PathLike[str] | None = None,
+    config: str | os.PathLike[str] | None = None,
+    settings: ReadSettings | None = None,
+    k: int = 5,
+    seed: int | None = None,
+    jobs: int | None = None,
+    **flags: Any,
+) -> Evaluation:
+    """Measure the fidelity, utility and privacy of a synthetic table or database.
+
+    `real` holds the rows that the synthesizer learned from, and `holdout` real rows that it never saw.
+    A regression of `target` on `predictors`, by default the other columns, is fitted to both.
+    The conditions in `fail_if` end up in the result's `checks`. `model` is the file that made the rows, for
+    the report to describe, and `html` a page to write. No value of fewer than `k` rows is kept for the plots.
+    Without a seed the result is that of seed 0, so that a check does not waver. The other `flags`,
+    such as `unit`, `veto` or `table`, win over `settings`, and both over a `config` file.
+    """
+    check_number("k", k)
+    paths = [each for each in (real, synthetic, holdout, model) if isinstance(each, str)]
+    if paths.count("-") > 1:
+        raise UsageError("only one table can come from standard input.")
+    if html:
+        check_output(os.fspath(html), (real, synthetic, holdout, model, config))
+    given = {
+        name: value for name, value in (values_of(settings) if settings else {}).items() if value is not None
+    }
+    chosen = combine(EvaluationSettings, config, given | flags)
+    maker = load_model(model) if model else None
+    if maker and chosen.unit is None:
+        chosen = replace(chosen, unit=maker.settings.unit, order=chosen.order or maker.settings.order)
+    if maker and chosen.tables is None and chosen.table is None:
+        chosen = replace(chosen, tables=maker.settings.tables)
+    full = build(Settings, values_of(chosen) | {"k": max(k, chosen.k), "seed": seed, "jobs": jobs})
+    check_settings(full, real)
+    refuse_conflicts(target=target is not None, predictors=predictors)
+    result = measure(real, synthetic, holdout, full, target, predictors, fail_if)
+    if maker:
+        add_provenance(result, maker, fitted_here=False)
+    if html:
+        write_report(result, html, "html")
+    return result

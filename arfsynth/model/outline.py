@@ -1,0 +1,158 @@
+"""Outline each table before any is fitted: its plan, order, references and laws across tables."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from arfsynth.core.arrays import Array
+from arfsynth.core.errors import warn
+from arfsynth.core.settings import Settings
+from arfsynth.core.streams import branch
+from arfsynth.io.schema import Schema
+from arfsynth.model.arrays import Arrays, equal
+from arfsynth.model.columns import learn_filler
+from arfsynth.model.laws import Aggregate, Copy, find_aggregates, find_copies, paths_from
+from arfsynth.model.linking import find_apart, find_distinct, find_picks
+from arfsynth.model.model import MOST_ROWS, TableModel, late_columns
+from arfsynth.model.plan import TablePlan, TableVetoes, deferred_links, key_columns, plan_tables
+from arfsynth.model.samples import RowSample, owners_of, sample_table
+from arfsynth.model.tables import NOWHERE, ORPHAN, ColumnPath, LinkedTables
+
+
+class Outline(NamedTuple):
+    """Real tables, and models of them that draw nothing yet."""
+
+    tables: LinkedTables
+    models: dict[str, TableModel]
+    sample: RowSample | None = None
+    """The rows of a lone table that was split. Other tables are sampled when they are fitted."""
+
+
+def outline_tables(tables: LinkedTables, settings: Settings) -> dict[str, TableModel]:
+    """Outline related tables, parents first."""
+    plans = plan_tables(tables, settings)
+    vetoes = TableVetoes(settings.veto, tables.schema)
+    models: dict[str, TableModel] = {}
+    for number, name in enumerate(plans):
+        rng = np.random.default_rng(branch(np.random.SeedSequence(settings.seed), number))
+        sample = sample_table(tables, plans, name, MOST_ROWS, settings.k_for(), rng)
+        models[name] = _TableSearch(tables, plans, models, vetoes, name, sample).outline(settings)
+    return models
+
+
+def warn_of_orphans(tables: LinkedTables) -> None:
+    for name, table in () if tables.schema.is_one_table else tables.schema.tables.items():
+        for number, reference in enumerate(table.references):
+            if orphans := int((tables.parents(name, number) == ORPHAN).sum()):
+                is_text = any(table.layout.schema.field(c).type == pa.string() for c in reference.columns)
+                warn(
+                    f"{name}: in {orphans:,} of its rows, {', '.join(reference.columns)} refers to no row "
+                    f"of {reference.parent}. The synthetic table has no such orphans."
+                    + " Letter case counts, except under SQLite's NOCASE."
+                    * is_text
+                )
+
+
+def needed_early(schema: Schema, models: Mapping[str, TableModel]) -> set[tuple[str, str]]:
+    """List, by table and name, the columns that children copy while they are drawn."""
+    needed: set[tuple[str, str]] = set()
+    for name in reversed(list(models)):
+        summed = _summed(models, name)
+        for copy in models[name].copies:
+            if not copy.is_exact or copy.name in summed or (name, copy.name) in needed:
+                needed.add((copy.cell.table(schema, name), copy.cell.name))
+    return needed
+
+
+def own_values(schema: Schema, name: str, sample: RowSample) -> Arrays:
+    """Select the sampled columns that no reference fills."""
+    referring = schema.referring(name)
+    return {column: sample.known[column] for column in schema.tables[name].columns if column not in referring}
+
+
+def _summed(models: Mapping[str, TableModel], name: str) -> set[str]:
+    """List the columns of a table that its parents aggregate."""
+    aggregates = (each for model in models.values() for each in model.aggregates if each.link.child == name)
+    return {cell.name for each in aggregates for cell in each.factors if not cell.path}
+
+
+@dataclass(frozen=True)
+class _TableSearch:
+    """Searches one table's sample. `models` has the outlines of the tables before it."""
+
+    tables: LinkedTables
+    plans: Mapping[str, TablePlan]
+    models: Mapping[str, TableModel]
+    vetoes: TableVetoes
+    name: str
+    sample: RowSample
+
+    def outline(self, settings: Settings) -> TableModel:
+        tables, name, sample = self.tables, self.name, self.sample
+        plan = self.plans[name]
+        table = tables.schema.tables[name]
+        lawful = [
+            number
+            for number, reference in enumerate(table.references)
+            if settings.laws and not self.vetoes.cover(name, *(ColumnPath((), c) for c in reference.columns))
+        ]
+        picks = find_picks(tables, self.plans, name, sample, lawful)
+        unowned = int((owners_of(tables, name, plan.owner) == NOWHERE).sum())
+        model = TableModel(plan, tables.size(name), unowned, picks=tuple(picks))
+        if plan.kind == "copied":
+            return model
+        own = own_values(tables.schema, name, sample)
+        if settings.laws:
+            model = replace(model, copies=tuple(self._copies(own)), aggregates=tuple(self._aggregates(own)))
+        return replace(
+            model,
+            order=sample.order,
+            fillers=tuple(learn_filler(c, own[c], table.columns[c], settings.k_for()) for c in own),
+            distinct=tuple(find_distinct(sample, plan, picks)),
+            apart=tuple(find_apart(tables, name, plan)),
+        )
+
+    def _copies(self, own: Arrays) -> Iterator[Copy]:
+        schema, name = self.tables.schema, self.name
+        plan = self.plans[name]
+        numbers = [n for n in range(len(schema.tables[name].references)) if n not in plan.deferred]
+        numbers.sort(key=lambda number: number != plan.owner)
+        paths = paths_from(schema, name, numbers, deferred_links(self.plans))
+        keys = key_columns(schema, name)
+        summed = _summed(self.models, name)
+        for copy in find_copies(
+            self.tables, name, self.sample.known, [c for c in own if c not in keys], paths
+        ):
+            # A column that is drawn, or that a parent sums, cannot wait for a sum.
+            can_wait = copy.is_exact and copy.name not in summed
+            is_late = copy.cell.name in late_columns(self.models, schema, copy.cell.table(schema, name))
+            is_possible = (can_wait or not is_late) and (copy.is_exact or plan.kind == "learned")
+            if is_possible and not self.vetoes.cover(name, ColumnPath((), copy.name), copy.cell):
+                yield copy
+
+    def _aggregates(self, own: Arrays) -> list[Aggregate]:
+        tables, name = self.tables, self.name
+        fixed = fixed_columns(tables.schema, name, self.sample.order)
+        values = {c: own[c] for c in own if c not in fixed and (name, c) not in self.vetoes.columns}
+        links = [link for link in tables.links_to(name) if link not in deferred_links(self.plans)]
+        found = find_aggregates(tables, name, self.sample.rows, values, links)
+        return [each for each in found if not self.vetoes.cover(each.link.child, *each.factors)]
+
+
+def fixed_columns(schema: Schema, name: str, order: str | None) -> set[str]:
+    """List the columns that cannot wait for a table's children: its keys, its unique sets and its order."""
+    return key_columns(schema, name).union(*schema.tables[name].unique, [order or ""])
+
+
+def hidden_columns(tables: LinkedTables, name: str, model: TableModel, rows: Array) -> Arrays:
+    """Compute what is drawn beside these real rows' columns: depths in trees, and which cells are copies."""
+    hidden = tables.take(name, rows, [pick.depth_name for pick in model.picks if pick.is_tree])
+    for copy in model.copies:
+        if not copy.is_exact:
+            hidden[copy.flag_name] = pa.array(
+                equal(*tables.read(name, rows, [ColumnPath((), copy.name), copy.cell]).values())
+            )
+    return hidden

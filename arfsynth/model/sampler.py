@@ -1,0 +1,301 @@
+"""Draw one table's rows in blocks, given the synthetic tables that it refers to.
+
+A block goes through steps in turn. Those that only draw are tasks for the executor. Those that read parents,
+deal them or mend rows keep state, and run in order on the caller's thread. Each has a random stream of its
+own, so the rows do not depend on how far one step runs ahead of the next.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arfsynth.columns.scales import is_missing
+from arfsynth.constraints.kinds import Constraint
+from arfsynth.constraints.rules import parse_filter
+from arfsynth.core.arrays import Longs, plain_type
+from arfsynth.core.errors import DataError, warn
+from arfsynth.core.executors import Executor
+from arfsynth.core.streams import branch
+from arfsynth.density.encoding import Fresh, identifier_key
+from arfsynth.density.sampling import RowRequest, sample_rows
+from arfsynth.io.schema import Table
+from arfsynth.io.writer import as_table
+from arfsynth.model.arrays import Arrays, as_arrays, differ, length, put, take
+from arfsynth.model.children import Children
+from arfsynth.model.constraints import Mender, constraints_of
+from arfsynth.model.groups import Groups
+from arfsynth.model.history import COUNT, derived
+from arfsynth.model.model import FAMILY_SIZE, MOST_ROWS, Model, TableModel, late_columns
+from arfsynth.model.parents import Parents, copy_columns
+from arfsynth.model.references import feature_values
+from arfsynth.model.tables import NOWHERE, Link, LinkedTables, row_name, to_column, to_rows
+from arfsynth.model.transitions import Sticky
+
+_BLOCK_CELLS = 4_000_000
+_CONTEXT_CELLS = 4  # For each of a table's columns: its own, and its summaries of earlier siblings.
+_LEAST_OWNERS = 128  # In a block, since a round of drawing costs about as much for few as for so many.
+_MOST_BLOCKS_AT_ONCE = 4
+_RECOUNTS = 4
+
+
+class Block(NamedTuple):
+    """The rows of whole sets of siblings. Columns that are not drawn yet are null."""
+
+    known: Arrays
+    groups: Groups
+    first_row: int
+    of_owners: Arrays
+    """Context with a cell for each set of siblings."""
+    of_rows: Arrays
+    """Context with a cell for each row."""
+
+
+@dataclass(frozen=True)
+class BlockDrawer:
+    """The steps that need only a table's model. A fresh value depends on `key` and its row's number."""
+
+    model: TableModel
+    types: dict[str, pa.DataType]
+    late: set[str]
+    locale: str
+    seed: np.random.SeedSequence
+    key: int
+    total: int | None
+    """The table's rows, if that is known."""
+    recount: bool
+    """Whether to steer the counts of children towards their real means."""
+
+    def draw_classes(self, block: Block) -> Block:
+        """Draw what siblings share, and the classes of the parents that each picks."""
+        parts, rng = self.model.parts, self._rng(block, 0)
+        sizes = pa.array(block.groups.sizes)
+        shared = draw_alone(parts.shared, block.of_owners | {FAMILY_SIZE: sizes}, len(sizes), rng)
+        context = block.of_owners | shared | {COUNT: sizes}
+        classes = parts.classes.draw(context, rng) if parts.classes else {}
+        return block._replace(
+            known=block.known | take(shared, block.groups.unit) | classes, of_owners=context
+        )
+
+    def draw_values(self, block: Block) -> Block:
+        """Draw each row's own columns, and make up the others."""
+        part, rng = self.model.parts.values, self._rng(block, 1)
+        known = block.known | (part.draw(block.of_owners, rng, block.of_rows) if part else {})
+        if self.model.plan.kind == "made up":
+            known |= self._filled(length(known), rng)
+        known |= self._fresh(known, block)
+        for copy in self.model.copies:
+            if (gaps := known.get(derived("missing", copy.name))) is not None:
+                known[copy.name] = pc.if_else(gaps, None, known[copy.name])
+        return block._replace(known=known, of_owners={}, of_rows={})
+
+    def draw_counts(self, block: Block) -> Block:
+        """Draw how many rows refer to each. Some are redrawn, to bring an owned table near its size."""
+        part, rng = self.model.parts.counts, self._rng(block, 2)
+        size = length(block.known)
+        counts = draw_alone(part, block.of_rows, size, rng)
+        for _ in range(_RECOUNTS * self.recount):
+            due = {name: round(mean * size) for name, mean in self.model.mean_children.items()}
+            lacking = {name: count - to_rows(counts[name]).sum() for name, count in due.items()}
+            if all(abs(count) <= size // 1000 for count in lacking.values()):
+                break
+            others = draw_alone(part, block.of_rows, size, rng)
+            for name, count in lacking.items():
+                gains = np.sign(count) * (to_rows(others[name]) - to_rows(counts[name]))
+                rows = rng.permutation(np.flatnonzero((gains > 0) & (gains <= abs(count))))
+                rows = rows[np.cumsum(gains[rows]) <= abs(count)]
+                counts = put(counts, rows, {name: others[name].take(rows)})
+        counts = {name: pa.array(to_rows(values).clip(0, MOST_ROWS)) for name, values in counts.items()}
+        return block._replace(known=block.known | counts, of_rows={})
+
+    def _rng(self, block: Block, step: int) -> np.random.Generator:
+        return np.random.default_rng(branch(self.seed, step, block.first_row))
+
+    def _filled(self, count: int, rng: np.random.Generator) -> Arrays:
+        computed = self.late.union(copy.name for copy in self.model.copies)
+        filled = {}
+        for filler in (filler for filler in self.model.fillers if filler.name not in computed):
+            values = filler.draw(count, self.types[filler.name], self.locale, rng)
+            filled[filler.name] = pc.if_else(rng.random(count) < filler.null_share, None, values)
+        return filled
+
+    def _fresh(self, known: Arrays, block: Block) -> Arrays:
+        """Make up identifiers and rare levels. One lasts for as long as the real value would stay."""
+        model, groups = self.model, block.groups
+        rows = np.arange(length(known))
+        transitions = model.parts.values.transitions if model.parts.values else ()
+        sticky = {each.name for each in transitions if isinstance(each, Sticky)}
+        made = {}
+        for index, column in enumerate(model.columns):
+            name = column.name
+            is_new = np.full(len(rows), name not in model.shared)
+            if (changed := known.get(derived("changed", name))) is not None:
+                is_new = np.asarray(changed.fill_null(False))
+            elif column.substitute and name in sticky:
+                is_new = differ(known[name], groups.previous(known[name]))
+            starts = block.first_row + np.maximum.accumulate(rows * (is_new | (groups.position == 0)))
+            fresh = Fresh(model.columns, self.locale, starts, self.key, self.total if is_new.all() else None)
+            if column.identifier:
+                gaps = known.get(derived("missing", name), np.zeros(len(rows), bool))
+                missing = is_missing(known[name]) if model.plan.kind == "made up" else np.asarray(gaps, bool)
+                made[name] = fresh.identifiers(index, missing, self.types[name])
+            elif name not in self.late:
+                made |= fresh.substitute({name: known[name]})
+        return made
+
+
+class TableSampler:
+    """Draws all of a table but its late columns, which stay null. Without an executor, in this thread."""
+
+    def __init__(
+        self,
+        model: Model,
+        tables: LinkedTables,
+        name: str,
+        request: RowRequest,
+        seed: np.random.SeedSequence,
+        executor: Executor | None,
+    ) -> None:
+        """`request.count` rows get no owner."""
+        self.tables, self.name, self.request, self.executor = tables, name, request, executor
+        self.table, self.model = model.schema.tables[name], model.tables[name]
+        self.owners, self.groups = self._owners()
+        types = {field.name: plain_type(field.type) for field in self.table.layout.schema}
+        late = late_columns(model.tables, model.schema, name)
+        total = int(self.groups.first[-1])
+        self.drawer = BlockDrawer(
+            self.model, types, late, model.settings.locale, seed, identifier_key(seed), total, True
+        )
+        self.parents = Parents(tables, name, self.model, late, np.random.default_rng(branch(seed, 3)))
+
+    def blocks(self, first_row: int = 0) -> Iterator[Arrays]:
+        """Draw the rows, with their hidden columns. Those that cannot keep a constraint are left out."""
+        parts = self.model.parts
+        blocks = self._of_density() if self.model.density else self._of_owners(first_row)
+        blocks = self._map(BlockDrawer.draw_classes, blocks, bool(parts.shared or parts.classes))
+        blocks = self._map(BlockDrawer.draw_values, map(self._deal, blocks), bool(parts.values))
+        blocks = self._map(BlockDrawer.draw_counts, self._mend(blocks), bool(parts.counts))
+        return (block.known for block in blocks)
+
+    def _map(
+        self, step: Callable[[BlockDrawer, Block], Block], blocks: Iterable[Block], is_heavy: bool
+    ) -> Iterator[Block]:
+        if self.executor and is_heavy:
+            return self.executor.map(_run_step, blocks, step, self.executor.share(self.drawer))
+        return (step(self.drawer, block) for block in blocks)
+
+    def _owners(self) -> tuple[Longs, Groups]:
+        """List the owners that have rows, with `NOWHERE` for each row that has none, and their rows."""
+        counts = np.zeros(0, np.int64)
+        if (owner := self.model.plan.owner) is not None:
+            parent = self.table.references[owner].parent
+            counts = self.tables.hidden[parent][Link(self.name, owner).count_name].astype(np.int64)
+        unowned = self.request.count
+        if counts.sum() + unowned >= 2**31:
+            raise DataError(f"{self.name} would have more than {2**31 - 1:,} rows. Choose a smaller scale.")
+        owners = np.append(np.flatnonzero(counts), np.full(unowned, NOWHERE))
+        return owners, Groups(np.append(counts[counts > 0], np.ones(unowned, np.int64)))
+
+    def _of_density(self) -> Iterator[Block]:
+        assert self.model.density and self.executor
+        first_row = 0
+        for table in sample_rows(self.model.density, self.request, self.drawer.seed, self.executor, as_table):
+            if len(table):
+                known = self._blank(len(table)) | as_arrays(table, self.model.density.layout.schema)
+                yield Block(known, Groups(np.ones(len(table), np.int64)), first_row, {}, {})
+            first_row += len(table)
+
+    def _of_owners(self, first_row: int) -> Iterator[Block]:
+        model = self.model
+        for start, stop in pairwise(self.groups.cuts(block_rows(self.table, model, self.groups))):
+            groups = Groups(self.groups.sizes[start:stop])
+            rows = np.arange(self.groups.first[start], self.groups.first[stop])
+            known = self._blank(len(rows))
+            if model.plan.kind == "copied":
+                known |= as_arrays(model.copied.take(rows), model.copied.schema)
+            owners = (
+                {}
+                if model.plan.owner is None
+                else {row_name(model.plan.owner): to_column(self.owners[start:stop])}
+            )
+            context = feature_values(self.tables, self.name, owners, model.owner_features)
+            yield Block(known | take(owners, groups.unit), groups, first_row + int(rows[0]), context, {})
+
+    def _blank(self, count: int) -> Arrays:
+        types = self.drawer.types | {row_name(n): pa.int64() for n in range(len(self.table.references))}
+        return {name: pa.nulls(count, type) for name, type in types.items()}
+
+    def _deal(self, block: Block) -> Block:
+        """Give the rows their parents, and look up the context of their own columns."""
+        known = self.parents.deal(block.known, block.groups)
+        if not (part := self.model.parts.values):
+            return block._replace(known=known)
+        copies = [copy for copy in self.parents.copies if copy.name in part.context]
+        of_owner = {
+            c.name: known[c.name]
+            for c in copies
+            if c.cell.path == (self.model.plan.owner,) and not c.fills_gaps
+        }
+        of_rows = {copy.name: known[copy.name] for copy in copies if copy.name not in of_owner}
+        of_rows |= feature_values(self.tables, self.name, known, self.model.picked_features)
+        of_owners = block.of_owners | take(of_owner, block.groups.first[:-1])
+        return block._replace(known=known, of_owners=of_owners, of_rows=of_rows)
+
+    def _mend(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        """Keep the constraints, and look up the context of the counts."""
+        tables, name, model, types = self.tables, self.name, self.model, self.drawer.types
+        rng = np.random.default_rng(branch(self.drawer.seed, 4))
+        parents = Parents(tables, name, model, self.drawer.late, rng)
+        free = self.table.columns.keys() - self.request.fixed
+        mender = Mender(self.table, model, self._constraints(), free, parents, self.drawer.locale, rng)
+        dropped = Counter[str]()
+        for block in blocks:
+            inexact = [copy for copy in model.copies if not copy.is_exact and copy.name in free]
+            known = block.known | copy_columns(tables, name, block.known, inexact, rng)
+            known, faults = mender.mend(
+                {c: cells.cast(types.get(c, cells.type)) for c, cells in known.items()}
+            )
+            dropped += faults
+            if length(known):
+                context = feature_values(
+                    tables, name, known, model.row_features if model.parts.counts else ()
+                )
+                yield block._replace(known=known, of_rows=context)
+        total = int(self.groups.first[-1])
+        has_parents = all(tables.size(self.table.references[n].parent) for n in parents.references)
+        for text, count in dropped.items():
+            if count == total and has_parents:
+                raise DataError(f"{name}: no row could be made to keep {text!r}. Set copy = true, or a rule.")
+            warn(f"{name}: {count:,} of {total:,} rows are left out, since they could not keep {text!r}.")
+
+    def _constraints(self) -> list[Constraint]:
+        """List those that read no late column. A lone table has only rules, which its densities keep."""
+        if self.tables.schema.is_one_table:
+            return []
+        constraints = constraints_of(self.table, self.model, self.request.fixed)
+        constraints += [parse_filter(text, self.table.layout.schema) for text in self.request.where]
+        waiting = self.drawer.late.union(map(row_name, self.model.plan.deferred))
+        return [each for each in constraints if waiting.isdisjoint(each.columns)]
+
+
+def _run_step(block: Block, step: Callable[[BlockDrawer, Block], Block], drawer: BlockDrawer) -> Block:
+    return step(drawer, block)
+
+
+def block_rows(table: Table, model: TableModel, groups: Groups) -> int:
+    """Choose how many rows to draw at once, for owners that have these rows."""
+    features = len(model.owner_features) + len(model.picked_features) + len(table.references)
+    rows = _BLOCK_CELLS // (_CONTEXT_CELLS * len(table.columns) + features)
+    return int(
+        np.clip(_LEAST_OWNERS * groups.first[-1] / max(len(groups), 1), rows, _MOST_BLOCKS_AT_ONCE * rows)
+    )
+
+
+def draw_alone(part: Children | None, context: Arrays, count: int, rng: np.random.Generator) -> Arrays:
+    """Draw so many rows, none of which has a sibling."""
+    return part.draw(context | {COUNT: pa.array(np.ones(count, np.int64))}, rng) if part else {}
