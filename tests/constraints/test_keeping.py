@@ -11,20 +11,22 @@ import pyarrow.compute as pc
 import pytest
 from scipy.stats import ks_2samp
 
-from arfsynth.api.inspection import inspect_model
+from arfsynth import Synthesizer, inspect
 from arfsynth.constraints.search import find_laws
 from arfsynth.core.errors import ArfsynthError, DataWarning, UsageError
 from arfsynth.density.conditions import conditions_of, with_margins
 from arfsynth.forest import forge
-from arfsynth.model.file import load_model, save_model, to_plain
+from arfsynth.model.file import to_plain
 from tests.asking import ask, ask_given, fill, satisfies
 from tests.model.test_file import forge_file, slots
 from tests.pipeline import (
     assert_frequencies,
     density,
+    density_of,
     each_kind,
     learn,
     log_density,
+    model_of,
     no_warnings,
     sample,
     scores,
@@ -35,7 +37,7 @@ ROWS = 2000
 
 
 def steps(model):
-    return {type(step).__name__ for step in model.lawbook.steps}
+    return {type(step).__name__ for step in density_of(model).lawbook.steps}
 
 
 def orders():
@@ -174,7 +176,7 @@ def test_imputing_leaves_missing_what_a_law_wants_so():
 def test_a_row_that_breaks_a_law_scores_low_but_finite(name, value):
     real = REAL[:300]
     broken = real.set_column(real.column_names.index(name), name, pa.repeat(value, 300).cast(real[name].type))
-    breaks = np.any([law.breaks(broken) for law in shop().lawbook.laws], axis=0)
+    breaks = np.any([law.breaks(broken) for law in density_of(shop()).lawbook.laws], axis=0)
     found = scores(shop(), broken.filter(breaks), percentile=True)
     assert breaks.sum() > 100 and np.isfinite(found["log_density"]).all()
     assert np.median(found["percentile"]) < 1
@@ -192,7 +194,12 @@ def test_a_few_rows_that_break_a_lookup_score_as_they_do_alone(leaves):
 
 
 def forest_log_density(model, table):
-    return forge.log_density(model.space, model.leaves, model.encoding.observe(table), by_column=True)
+    return forge.log_density(
+        density_of(model).space,
+        density_of(model).leaves,
+        density_of(model).encoding.observe(table),
+        by_column=True,
+    )
 
 
 def small_tables():
@@ -247,7 +254,7 @@ def test_a_marginal_agrees_with_the_draws():
 @pytest.mark.parametrize("name", ["Residual with exceptions", "Substitution"])
 def test_exceptions_stay_about_as_frequent(name):
     model = learn(small_tables()[name])
-    law = model.lawbook.laws[0]
+    law = density_of(model).lawbook.laws[0]
     assert law.exceptions > 10
     assert law.breaks(sample(model, 20_000)).mean() == pytest.approx(law.exceptions / law.rows, rel=0.3)
 
@@ -295,7 +302,7 @@ def test_rejection_that_moves_a_column_is_warned_of():
 
 @pytest.mark.filterwarnings("ignore::arfsynth.core.errors.DataWarning")
 def test_the_laws_that_are_shown_work_as_rules():
-    rules = [law.text for law in inspect_model(shop()).laws]
+    rules = [law.text for law in inspect(REAL).laws]
     assert len(rules) == 7
     assert_lawful(sample(learn(REAL, rules=rules, laws=False, trees=1, max_rounds=0), 500))
 
@@ -344,7 +351,7 @@ def test_a_veto_stops_a_law_however_it_is_written():
     table = REAL.select(["price", "quantity", "total", "product", "shelf"])[:400]
 
     def found(**settings):
-        return [law.text for law in inspect_model(learn(table, trees=1, max_rounds=0, **settings)).laws]
+        return [law.text for law in inspect(table, **settings).laws]
 
     assert found(veto=["price=total/quantity"]) == ["shelf = lookup(product)"] == found(veto=["total"])
     assert found(laws=False) == []
@@ -352,6 +359,8 @@ def test_a_veto_stops_a_law_however_it_is_written():
         assert len(found(veto=["price <= quantity"])) == 2
     with pytest.raises(UsageError, match="Did you mean 'total'"):
         found(veto=["totl"])
+    model = learn(table, trees=1, max_rounds=0, veto=["total"])
+    assert satisfies(sample(model, 200), TRUTHS[0]).mean() < 0.5
 
 
 def test_a_lookup_lets_no_rare_value_back_in():
@@ -363,31 +372,30 @@ def test_a_lookup_lets_no_rare_value_back_in():
     }
     model = learn(table, max_rounds=0)
     made = sample(model, 20_000)
-    assert "Substitution" in steps(model) and b"Secret" not in str(to_plain(model)).encode()
+    assert "Substitution" in steps(model) and b"Secret" not in str(to_plain(model_of(model))).encode()
     assert pc.max(made["size"]).as_py() < 1000 and pc.max(made["key"]).as_py() < 77
 
 
 def test_a_saved_model_keeps_its_laws(tmp_path):
-    save_model(shop(), tmp_path / "model")
-    loaded = load_model(tmp_path / "model")
+    shop().save(tmp_path / "model")
+    loaded = Synthesizer.load(tmp_path / "model")
     assert sample(loaded, 200) == sample(shop(), 200)
     assert np.array_equal(log_density(loaded, REAL[:50]), log_density(shop(), REAL[:50]))
 
 
 def test_an_edited_lawbook_is_refused_or_works(tmp_path):
-    rng, refused, plain = (
-        np.random.default_rng(0),
-        0,
-        to_plain(learn(REAL, trees=1, max_rounds=0, min_rows=500)),
-    )
+    rng = np.random.default_rng(0)
+    refused = 0
+    original = to_plain(model_of(learn(REAL, trees=1, max_rounds=0, min_rows=500)))
     for _ in range(24):
-        book = copy.deepcopy(plain["lawbook"])
+        plain = copy.deepcopy(original)
+        [book] = [node[key] for node, key in slots(plain) if key == "lawbook"]
         places = list(slots(book))
         node, key = places[rng.integers(len(places))]
         values = [other[name] for other, name in places if type(other[name]) is type(node[key])] + [None, -1]
         node[key] = copy.deepcopy(values[rng.integers(len(values))])
         try:
-            model = load_model(forge_file(tmp_path / "model", plain | {"lawbook": book}))
+            model = Synthesizer.load(forge_file(tmp_path / "model", plain))
             assert len(sample(model, 20)) == 20 and not np.isnan(log_density(model, REAL[:20])).any()
         except ArfsynthError:
             refused += 1
@@ -407,7 +415,7 @@ def test_rules_between_dates_and_timestamps(rule):
 
 @pytest.mark.parametrize("where", ["total <= 30", "total >= 400", "total between 100 and 140"])
 def test_a_condition_on_an_output_is_drawn_with_a_margin(where):
-    encoding = shop().encoding
+    encoding = density_of(shop()).encoding
     exact = conditions_of(encoding, [where, "price < 80"]).regions
     wide = with_margins(encoding, exact)
     total, price = encoding.index_of["total"], encoding.index_of["price"]

@@ -11,11 +11,12 @@ from arfsynth.constraints.rules import parse_rule
 from arfsynth.core.config import read_config
 from arfsynth.core.errors import DataError, DataWarning, UsageError
 from arfsynth.io import read_table
-from arfsynth.model.file import load_model, save_model, to_plain
+from arfsynth.model.file import to_plain
 from tests.asking import ask, ask_given, fill, satisfies
 from tests.pipeline import (
     KINDS,
     density,
+    density_of,
     each_kind,
     learn,
     log_density,
@@ -47,8 +48,8 @@ def real(sample_data):
 def model(request, real, sample_data, tmp_path_factory):
     rules = read_config(sample_data.parent / "configs" / "rules.toml").rules
     path = tmp_path_factory.mktemp("rules") / "model.arf"
-    save_model(learn(real, leaves=request.param, rules=rules, protect=True), path)
-    return load_model(path)
+    learn(real, leaves=request.param, rules=rules, protect=True).save(path)
+    return Synthesizer.load(path)
 
 
 def pairs(table, names=("city", "country")):
@@ -56,7 +57,7 @@ def pairs(table, names=("city", "country")):
 
 
 def assert_keeps_rules(model, table, real):
-    for text in model.settings.rules:
+    for text in model.rules:
         rule = parse_rule(text, table.schema)
         if isinstance(rule, Together):
             assert {pair for pair in pairs(table) if None not in pair} <= pairs(real)
@@ -100,7 +101,9 @@ def test_given_rows_keep_the_rules(model, real):
 
 
 def test_rare_combinations_stay_out_of_a_protected_model(model):
-    assert "Valletta" not in str(to_plain(model.rulebook)) and "Berlin" in str(to_plain(model.rulebook))
+    assert "Valletta" not in str(to_plain(density_of(model).rulebook)) and "Berlin" in str(
+        to_plain(density_of(model).rulebook)
+    )
     with pytest.raises(DataError, match="Protection left out combinations"):
         ask(model, 1, 'city == "Valletta"')
 
@@ -167,7 +170,7 @@ def test_derived_columns_keep_their_types_and_may_build_on_each_other():
     )
     model = learn(table, rules=["big = third > 100", "third = n / 3", "net = n / 100", "rate = n / 7"])
     rows = ask(model, 100, balance="big")
-    assert [column.name for column in model.columns] == ["n"] and rows.schema == table.schema
+    assert [column.name for column in density_of(model).columns] == ["n"] and rows.schema == table.schema
     assert np.array_equal(rows["rate"], np.round(rows["n"].to_numpy() / 7, 3)) and np.sum(rows["big"]) == 50
 
 
@@ -224,6 +227,7 @@ def test_a_long_chain_of_derived_columns():
 
 @pytest.mark.parametrize("texts", [("__import__('os').system('true') > 0",), ("age = price",), ()])
 def test_a_rulebook_that_does_not_suit_its_model_is_refused(model, texts):
+    density = density_of(model)
+    rulebook = replace(density.rulebook, broken_rows=(0,) * len(texts))
     with pytest.raises(ValueError):
-        rulebook = replace(model.rulebook, broken_rows=(0,) * len(texts))
-        replace(model, settings=replace(model.settings, rules=texts), rulebook=rulebook)
+        replace(density, settings=replace(density.settings, rules=texts), rulebook=rulebook)

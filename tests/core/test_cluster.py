@@ -1,10 +1,12 @@
 """A real scheduler and real workers, on loopback."""
 
+import copy
 import json
 import os
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from contextlib import ExitStack
@@ -14,20 +16,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from arfsynth.api import fitting
-from arfsynth.api.generating import Generating
-from arfsynth.api.scoring import Scoring
-from arfsynth.core.errors import ArfsynthError, DataError, DataWarning, UsageError
-from arfsynth.core.executors import SILENT, Progress, open_executor
-from arfsynth.core.settings import ColumnSettings, ReadSettings, Settings, WriteSettings
-from arfsynth.io import open_table
-from arfsynth.io.writer import open_delivery
-from arfsynth.model.file import load_model, save_model
-from tests.pipeline import run
+from arfsynth import ArfsynthError, DataError, Synthesizer, UsageError
+from arfsynth.core.executors import Progress, open_executor
+from tests.model.schemas import run, shop
 
 dask = pytest.importorskip("dask")
 
-SETTINGS = Settings(seed=1, trees=2, percentiles=False)
+SETTINGS = {"seed": 1, "trees": 2, "percentiles": False}
 
 
 class Dask:
@@ -103,19 +98,19 @@ def data(tmp_path_factory):
     return path
 
 
-def fit(table, address=None, settings=SETTINGS, reading=None):
-    with open_table(table, reading) as source, open_executor(cluster=address) as executor:
-        return fitting.fit(source, settings, executor)
+def fit(table, address=None, **settings):
+    return Synthesizer(**SETTINGS | settings, cluster=address).fit(table).set_params(cluster=None)
 
 
-def write_rows(model, rows, path, address=None, progress=SILENT):
-    with (
-        open_executor(cluster=address) as executor,
-        open_delivery(str(path), model.layout.schema, model.layout, WriteSettings(), address) as delivery,
-    ):
-        for batch in progress.track(Generating(rows, 2).batches(model, executor, delivery.prepare), "FORGE"):
-            delivery.accept(batch)
+def write_rows(model, rows, path, address=None):
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(saved := f"{folder}/model.arf")
+        run("generate", saved, "-n", rows, "--seed", 2, "-o", path, *["--cluster", address] * bool(address))
     return path
+
+
+def on_cluster(model, address):
+    return copy.copy(model).set_params(cluster=address)
 
 
 @pytest.fixture(scope="module")
@@ -128,12 +123,11 @@ def test_fit_gives_the_same_model(cluster, data, model, arfsynth, tmp_path):
     flags = ["--seed", 1, "--trees", 2, "--no-percentiles", "--cluster", cluster.address]
     done = arfsynth("fit", relative, "-o", "there.arf", *flags)
     assert done.stdout == done.stderr == ""
-    assert rows_of(load_model(tmp_path / "there.arf")) == rows_of(model)
+    assert rows_of(Synthesizer.load(tmp_path / "there.arf")) == rows_of(model)
 
 
 def rows_of(model):
-    with open_executor() as executor:
-        return pa.concat_tables(Generating(5000, 3).batches(model, executor))
+    return pa.concat_tables(model.sample_batches(5000, seed=3))
 
 
 def test_fit_from_csv_whose_rows_travel_with_the_tasks(cluster, model, tmp_path):
@@ -148,11 +142,14 @@ def test_generate_gives_the_same_csv(cluster, model, tmp_path):
 
 
 def test_density_is_the_same(cluster, data, model):
-    def scores(address):
-        with open_executor(cluster=address) as executor:
-            return run(Scoring(keep=["x"]), model, data, executor)
+    assert on_cluster(model, cluster.address).density(data, keep="x").equals(model.density(data, keep="x"))
 
-    assert scores(cluster.address) == scores(None)
+
+def test_a_database_is_the_same(cluster, tmp_path):
+    shop(tmp_path / "shop.sqlite")
+    model = fit(tmp_path / "shop.sqlite", trees=1, max_rounds=0)
+    here, there = (on_cluster(model, address).sample(seed=1) for address in (None, cluster.address))
+    assert len(here["line"]) > 1000 and all(there[name].equals(here[name]) for name in here)
 
 
 def test_a_tasks_error_arrives_as_itself(cluster):
@@ -160,14 +157,14 @@ def test_a_tasks_error_arrives_as_itself(cluster):
         fit(pa.table({"essay": ["x" * 1_000_001, *"abcde"]}), cluster.address)
 
 
-def test_a_tasks_warning_arrives(cluster, tmp_path):
+def test_a_tasks_warning_arrives(cluster, arfsynth, tmp_path):
     (path := tmp_path / "latin.csv").write_text("email,first_name\n" + "a@b.com,Ann\n" * 30)
-    settings = Settings(
-        locale="ru_RU", percentiles=False, columns={"first_name": ColumnSettings(identifier="first_name")}
+    columns = {"first_name": {"identifier": "first_name"}}
+    fit(path, locale="ru_RU", encoding="latin-1", columns=columns).save(tmp_path / "model.arf")
+    assert (
+        "latin-1 lacks"
+        in arfsynth("generate", "model.arf", "-o", "out.csv", "--cluster", cluster.address).stderr
     )
-    model = fit(path, None, settings, ReadSettings(encoding="latin-1"))
-    with pytest.warns(DataWarning, match="latin-1 lacks"):
-        write_rows(model, 10, tmp_path / "out.csv", cluster.address)
 
 
 def test_a_worker_with_another_version(cluster, monkeypatch):
@@ -179,7 +176,7 @@ def test_a_worker_with_another_version(cluster, monkeypatch):
 def test_an_unreachable_scheduler(arfsynth, model, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as server:
         address = f"tcp://127.0.0.1:{server.getsockname()[1]}"
-    save_model(model, tmp_path / "model.arf")
+    model.save(tmp_path / "model.arf")
     environment = os.environ | {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "0.2s"}
     done = arfsynth("generate", "model.arf", "-o", "out.csv", "--cluster", address, status=1, env=environment)
     assert f"cannot reach a Dask scheduler at {address}" in done.stderr and done.stderr.count("\n") == 1
@@ -193,30 +190,31 @@ def test_without_dask(monkeypatch):
         pass
 
 
-class Saboteur(Progress):
-    """Does harm when a stage has had its first result."""
-
-    def __init__(self, stage, harm):
-        self.stage, self.harm = stage, harm
+def sabotage(monkeypatch, harm, stage=None):
+    """Do harm once, when a stage, or else the first one, has had its first result."""
+    harms = [harm]
 
     def track(self, steps, what, total=None):
-        for number, step in enumerate(steps):
-            if (what, number) == (self.stage, 0):
-                self.harm()
+        for step in steps:
+            if harms and stage in (what, None):
+                harms.pop()()
             yield step
 
+    monkeypatch.setattr(Progress, "track", track)
 
-def test_a_worker_killed_in_fit(cluster, data, model):
+
+def test_a_worker_killed_in_fit(cluster, data, model, monkeypatch):
     first = cluster.worker
-    with open_table(data) as source, open_executor(cluster=cluster.address) as executor:
-        survivor = fitting.fit(source, SETTINGS, executor, Saboteur("ARF round 0", cluster.replace_worker))
+    sabotage(monkeypatch, cluster.replace_worker, "ARF round 0")
+    survivor = fit(data, cluster.address)
     assert first.wait() == -9 and rows_of(survivor) == rows_of(model)
 
 
 def test_workers_write_parquet_parts_though_one_is_killed(cluster, model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    first, saboteur = cluster.worker, Saboteur("FORGE", cluster.replace_worker)
-    write_rows(model, 400_000, "there.parquet", cluster.address, saboteur)
+    first = cluster.worker
+    sabotage(monkeypatch, cluster.replace_worker)
+    write_rows(model, 400_000, "there.parquet", cluster.address)
     assert first.wait() == -9
     assert names_in(tmp_path / "there.parquet") == [f"part-00000{n}.parquet" for n in range(7)]
     assert pq.read_table("there.parquet") == pq.read_table(write_rows(model, 400_000, "here.parquet"))
@@ -239,11 +237,11 @@ def test_a_paused_worker_is_waited_for_but_not_for_ever(cluster):
             assert list(executor.map(abs, [-1])) == [1]
 
 
-def test_losing_the_last_worker_and_then_the_scheduler(cluster, model):
+def test_losing_the_last_worker_and_then_the_scheduler(cluster):
     with impatient(), open_executor(cluster=cluster.address) as executor:
         for victim, message in [(cluster.worker, "no workers"), (cluster.scheduler, "lost the scheduler")]:
-            batches = Generating(10**9, 2).batches(model, executor)
+            results = executor.map(abs, range(10**9))
             victim.kill()
             victim.wait()
             with pytest.raises(ArfsynthError, match=message):
-                list(batches)
+                list(results)

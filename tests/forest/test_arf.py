@@ -2,15 +2,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from arfsynth.api.fitting import survey_table
-from arfsynth.core.executors import SILENT
-from arfsynth.density.density import Encoding
-from arfsynth.density.fitting import encode_rows
 from arfsynth.forest.arf import adversary
-from arfsynth.forest.forde import FAMILIES
-from arfsynth.forest.forde.family import Fitting
-from arfsynth.io import open_table
-from tests.pipeline import EXECUTOR, KINDS, each_kind, learn, no_warnings, quick
+from tests.pipeline import KINDS, density_of, each_kind, learn, no_warnings
 
 pytestmark = no_warnings
 ROWS = 1000
@@ -20,20 +13,15 @@ DEPENDENT = pa.table(dict(zip("abc", _NOISE[0] + 0.05 * _NOISE * [[0], [1], [1]]
 
 
 @pytest.fixture(params=KINDS)
-def rounds(request):
+def rounds(request, monkeypatch):
     """ARF's rounds under the plan of each kind of leaf, with leaves small enough to part these columns."""
 
     def run(table, **settings):
-        settings = quick(**{"trees": 10, "max_rounds": 10, "min_leaf": 5, "min_rows": 5} | settings)
-        with open_table(table) as source:
-            _, seed, survey, columns, *_ = survey_table(source, settings, EXECUTOR, SILENT)
-            encoding = Encoding(settings, source.layout, columns)
-            training = encode_rows(source, encoding, survey.shuffle, EXECUTOR, SILENT).training
-        fitting = Fitting(
-            training, settings, FAMILIES[request.param].plan(settings, ROWS, 3), EXECUTOR, SILENT
-        )
-        return adversary.find_partition(fitting, seed)[1]
+        small = {"trees": 10, "max_rounds": 10, "min_leaf": 5, "min_rows": 5, "laws": False}
+        return density_of(learn(table, leaves=request.param, **small | settings)).rounds
 
+    # Only the first loop is wanted here.
+    monkeypatch.setattr("arfsynth.forest.arf.correct", lambda fitting, partition, leaves, *_: (leaves, None))
     return run
 
 
@@ -80,14 +68,14 @@ def test_why_the_loop_stops(rounds, monkeypatch, settings, count, stop):
 
 def test_the_forest_that_made_the_last_synthetic_rows_is_kept():
     first, second = (learn(DEPENDENT, leaves="kernel", max_rounds=cap) for cap in (0, 1))
-    assert len(second.rounds.accuracies) == 2
-    assert np.array_equal(first.forest.trees.splits, second.forest.trees.splits)
+    assert len(density_of(second).rounds.accuracies) == 2
+    assert np.array_equal(density_of(first).forest.trees.splits, density_of(second).forest.trees.splits)
 
 
 @each_kind
 def test_coverage_counts_the_real_rows_of_each_leaf(leaves):
     model = learn(DEPENDENT, leaves=leaves, min_leaf=60, trees=2, mtry=1)
-    forest, codes = model.forest, model.encoding.observe(DEPENDENT).codes
+    forest, codes = density_of(model).forest, density_of(model).encoding.observe(DEPENDENT).codes
     counted = np.concatenate([np.bincount(forest.trees.drop(tree, codes)) for tree in range(2)])
     assert np.array_equal(counted, forest.leaf_rows) and counted.min() >= 60 and len(counted) > 6
     assert forest.weights == pytest.approx(counted / ROWS / 2)
@@ -114,11 +102,13 @@ def test_honest_leaves_hold_no_row_that_chose_a_split(growth):
         DEPENDENT, leaves="kernel", honest=True, bootstrap=False, trees=1, max_rounds=0, gamma=0.2, mtry=1
     )
     [(splitting, estimation, limits)] = growth
-    assert not set(splitting) & set(estimation) and model.forest.leaf_rows.sum() == len(estimation)
+    assert not set(splitting) & set(estimation) and density_of(model).forest.leaf_rows.sum() == len(
+        estimation
+    )
     assert (limits.least_share, limits.columns_tried) == (0.2, 1)
 
 
 @each_kind
 def test_a_large_table_fills_each_tree_with_a_subsample(leaves):
-    forest = learn(DEPENDENT, leaves=leaves, tree_rows=200).forest
+    forest = density_of(learn(DEPENDENT, leaves=leaves, tree_rows=200)).forest
     assert np.bincount(forest.tree_of_leaf, forest.leaf_rows).tolist() == [200] * 3

@@ -14,7 +14,7 @@ from arfsynth.forest.forde.linked import fitting
 from arfsynth.forest.forde.linked.tilting import TiltProblem, solve, supported
 from arfsynth.forest.forde.terms import make_terms
 from arfsynth.forest.grower import Limits
-from tests.pipeline import learn, no_warnings, sample
+from tests.pipeline import density_of, learn, no_warnings, sample
 
 pytestmark = no_warnings
 NOBODY = np.zeros(0, np.int32)
@@ -53,9 +53,9 @@ def test_a_score_that_counts_flags_keeps_its_small_residual():
 
 
 def test_only_linked_leaves_face_their_own_rows(trial):
-    assert len(learn(trial, trees=1).rounds.corrections.accuracies) == 2
-    assert learn(trial, trees=1, leaves="kernel").rounds.corrections is None
-    plain = learn(trial, trees=1, max_rounds=0)
+    assert len(density_of(learn(trial, trees=1)).rounds.corrections.accuracies) == 2
+    assert density_of(learn(trial, trees=1, leaves="kernel")).rounds.corrections is None
+    plain = density_of(learn(trial, trees=1, max_rounds=0))
     assert len(plain.rounds.corrections.accuracies) == 1 and plain.leaves.tilts is None
 
 
@@ -66,7 +66,10 @@ def test_what_the_link_trees_miss_is_found_and_corrected(monkeypatch, count):
     size = rng.uniform(0.1, 1, count)
     table = {name: (size * rng.uniform(-1, 1, count)).round(2) for name in "abc"} | {"size": size.round(2)}
     model = learn(table, trees=2, max_rounds=5, laws=False)
-    accuracies, rows = model.rounds.corrections.accuracies, sample(model, 10_000).to_pandas().abs()
+    accuracies, rows = (
+        density_of(model).rounds.corrections.accuracies,
+        sample(model, 10_000).to_pandas().abs(),
+    )
     assert accuracies[0] > 0.6 and accuracies[-1] < 0.56
     assert rows["a"].corr(rows["size"]) == pytest.approx(np.corrcoef(abs(table["a"]), size)[0, 1], abs=0.06)
 
@@ -74,7 +77,7 @@ def test_what_the_link_trees_miss_is_found_and_corrected(monkeypatch, count):
 def test_a_large_table_is_not_corrected_for_chance():
     rng = np.random.default_rng(0)
     model = learn(dict(zip("abcd", rng.integers(30, size=(4, 7000)), strict=True)), trees=2, laws=False)
-    assert model.leaves.tilts is None
+    assert density_of(model).leaves.tilts is None
 
 
 @pytest.mark.parametrize(
@@ -91,7 +94,9 @@ def test_why_correcting_stops(trial, monkeypatch, settings, count, stop):
     monkeypatch.setattr(
         correction, "discriminate", lambda *given: discriminate(*given)._replace(accuracy=next(scripted))
     )
-    rounds = learn(trial.select(["a", "age"]), **{"trees": 1, "max_rounds": 9} | settings).rounds.corrections
+    rounds = density_of(
+        learn(trial.select(["a", "age"]), **{"trees": 1, "max_rounds": 9} | settings)
+    ).rounds.corrections
     assert (rounds.accuracies, rounds.stop) == (accuracies[:count], stop)
 
 
@@ -160,7 +165,7 @@ def test_stratified_rows_stray_less_than_independent_ones_and_keep_columns_indep
     ],
 )
 def test_tilts_that_a_kernel_could_not_read_are_refused(trial, change):
-    model = learn(trial.select(["a", "age", "outcome"]), trees=1)
-    tilts = replace(model.leaves.tilts, **change(model.leaves.tilts))
+    density = density_of(learn(trial.select(["a", "age", "outcome"]), trees=1))
+    tilts = replace(density.leaves.tilts, **change(density.leaves.tilts))
     with pytest.raises(ValueError, match="bad"):
-        replace(model, leaves=replace(model.leaves, tilts=tilts))
+        replace(density, leaves=replace(density.leaves, tilts=tilts))

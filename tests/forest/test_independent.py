@@ -6,7 +6,7 @@ import pytest
 from scipy import optimize, stats
 
 from arfsynth.forest.forde.gaussian import WIDEST, draw_normal, fit_truncated, normal_mass
-from tests.pipeline import density, learn, no_warnings, sample
+from tests.pipeline import density, density_of, learn, no_warnings, sample
 
 pytestmark = no_warnings
 
@@ -65,11 +65,11 @@ def test_levels_are_smoothed_towards_their_marginal(leaves):
     side, letters = rng.integers(2, size=600), np.array(list("abcd"))
     table = pa.table({"side": letters[side], "level": letters[rng.binomial(3, 0.2 + 0.6 * side)]})
     model = learn(table, leaves=leaves, min_leaf=100, smoothing=30, trees=1)
-    codes = model.encoding.observe(table).codes
-    leaf, expected = model.forest.trees.drop(0, codes), np.empty(600)
+    codes = density_of(model).encoding.observe(table).codes
+    leaf, expected = density_of(model).forest.trees.drop(0, codes), np.empty(600)
     assert leaf.max() > 0
     for row, own in enumerate(codes.T):
-        members, admitted = codes[:, leaf == leaf[row]], model.forest.admitted(leaf[row], 2)
+        members, admitted = codes[:, leaf == leaf[row]], density_of(model).forest.admitted(leaf[row], 2)
         prior = (own == codes.T).sum(axis=0) / np.take_along_axis(admitted, codes, axis=1).sum(axis=1)
         shares = ((own == members.T).sum(axis=0) + 30 * prior) / (members.shape[1] + 30)
         expected[row] = members.shape[1] / 600 * shares.prod()
@@ -87,7 +87,7 @@ def test_the_bandwidth_is_chosen_by_column_and_spares_point_masses():
     rng = np.random.default_rng(0)
     table = {"smooth": rng.normal(size=1000), "spiked": rng.normal(size=1000) * (rng.random(1000) < 0.5)}
     table["level"] = rng.integers(3, size=1000).astype(str)
-    assert (learn(table, leaves="kernel").leaves.bandwidths > 0).tolist() == [True, True, False]
+    assert (density_of(learn(table, leaves="kernel")).leaves.bandwidths > 0).tolist() == [True, True, False]
     widest = learn(table, leaves="kernel", bandwidth=1)
-    assert widest.leaves.bandwidths.tolist() == [1, 1, 1]
+    assert density_of(widest).leaves.bandwidths.tolist() == [1, 1, 1]
     assert np.mean(sample(widest, 10_000)["spiked"].to_numpy() == 0) == pytest.approx(0.5, abs=0.04)

@@ -13,7 +13,7 @@ from arfsynth.forest.forde.linked import FAMILY, fitting, predictors
 from arfsynth.forest.forde.linked.chains import FLOOR
 from arfsynth.forest.forde.linked.predictors import KNEES
 from arfsynth.forest.forde.linked.tips import WHOLE
-from tests.pipeline import learn, no_warnings, sample, with_gaps
+from tests.pipeline import density_of, learn, no_warnings, sample, with_gaps
 
 pytestmark = no_warnings
 
@@ -72,11 +72,11 @@ def slow_distribution(leaves, link, codes):
 
 def test_scores_follow_the_chain_rule(table):
     model = learn(table, trees=1, min_leaf=400, laws=False)
-    leaves, rows = model.leaves, model.encoding.observe(table[:60])
+    leaves, rows = density_of(model).leaves, density_of(model).encoding.observe(table[:60])
     assert np.count_nonzero(leaves.tilts.counts) > 2
-    reached = model.forest.trees.drop(0, rows.codes)
+    reached = density_of(model).forest.trees.drop(0, rows.codes)
     order = np.argsort(reached)
-    terms = leaves.log_terms(model.space, reached[order], rows, order)
+    terms = leaves.log_terms(density_of(model).space, reached[order], rows, order)
     for place, row in enumerate(order):
         for step, column in enumerate(leaves.order[reached[row]]):
             shares = slow_distribution(leaves, 3 * reached[row] + step, rows.codes[:, row])
@@ -86,13 +86,15 @@ def test_scores_follow_the_chain_rule(table):
 
 def test_each_leaf_sums_to_one_within_its_bounds(table):
     model = learn(table, trees=1, min_leaf=400, laws=False)
-    rows = model.encoding.observe(table[:1])
+    rows = density_of(model).encoding.observe(table[:1])
     codes = np.array(
-        [*itertools.product(*(range(bins.size) for bins in model.space.bins))], np.uint8
+        [*itertools.product(*(range(bins.size) for bins in density_of(model).space.bins))], np.uint8
     ).T.copy()
-    reached = model.forest.trees.drop(0, codes)
+    reached = density_of(model).forest.trees.drop(0, codes)
     order = np.argsort(reached)
-    terms = model.leaves.log_terms(model.space, reached[order], rows._replace(codes=codes), order)
+    terms = density_of(model).leaves.log_terms(
+        density_of(model).space, reached[order], rows._replace(codes=codes), order
+    )
     totals = np.bincount(reached[order], np.exp(terms.sum(axis=0)))
     assert len(totals) > 1 and totals == pytest.approx(1, abs=1e-5)
 
@@ -110,7 +112,7 @@ def test_every_tip_holds_the_least_real_rows(table, monkeypatch, settings, floor
 
     monkeypatch.setattr(fitting, "grow", watched)
     model = learn(table, **settings)
-    assert len(sizes) > 2 * model.leaves.order.size and min(sizes) >= floor
+    assert len(sizes) > 2 * density_of(model).leaves.order.size and min(sizes) >= floor
 
 
 def test_many_weak_linear_effects_survive():
@@ -187,7 +189,7 @@ def test_an_exact_pattern_survives_in_a_column_that_is_otherwise_noisy():
 
 def test_a_gram_matrix_in_blocks_gives_the_same_predictors(table, monkeypatch):
     model = learn(table, trees=1, laws=False)
-    bins, codes = model.space.bins * 12, model.encoding.observe(table).codes
+    bins, codes = density_of(model).space.bins * 12, density_of(model).encoding.observe(table).codes
     rng = np.random.default_rng(0)
     codes = np.vstack([np.where(rng.random(codes.shape) < 0.5, codes, codes[:, ::-1]) for _ in range(12)])
     order, found = rng.permutation(len(bins)), []

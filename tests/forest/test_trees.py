@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from arfsynth.forest.trees import Trees
-from tests.pipeline import learn
+from tests.pipeline import density_of, learn
 
 
 def walk(trees, tree, codes):
@@ -16,7 +16,7 @@ def walk(trees, tree, codes):
 
 @pytest.fixture(scope="module")
 def forest():
-    return learn(np.random.default_rng(0).normal(size=(300, 3)), leaves="kernel").forest
+    return density_of(learn(np.random.default_rng(0).normal(size=(300, 3)), leaves="kernel")).forest
 
 
 @pytest.fixture(scope="module")
