@@ -21,18 +21,14 @@ from arfsynth.core.arrays import plain
 from arfsynth.core.errors import UsageError, warn
 from arfsynth.core.settings import WriteSettings
 from arfsynth.io.folders import file_name, table_files
-from arfsynth.io.frames import to_frame
 from arfsynth.io.layout import Layout
 from arfsynth.io.output import draft_folder, refuse_input, writing
-from arfsynth.io.schema import ColumnDefinition, Dataset, Schema, TableDefinition
-from arfsynth.io.source import Spool, temporary_folder
+from arfsynth.io.schema import ColumnDefinition, Schema, TableDefinition
 from arfsynth.io.sql import clash_error, dialect_of, is_server, is_sql_output, path_fingerprint, source_error
 from arfsynth.io.stored import as_stored, no_rows
 from arfsynth.io.writer import open_writer
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from arfsynth.io.sql.transfer import SqlTarget
 
 Batches: TypeAlias = Iterable[tuple[str, pa.Table]]  # Rows with their table's name, in any order.
@@ -166,18 +162,6 @@ def check_kind(address: str) -> None:
         )
 
 
-def to_frames(schema: Schema, batches: Batches) -> dict[str, "pd.DataFrame"]:
-    pieces: dict[str, list[pa.Table]] = {name: [] for name in schema.tables}
-    for name, rows in batches:
-        pieces[name].append(rows.cast(schema.tables[name].layout.schema))
-    tables = {name: pa.concat_tables(own) for name, own in pieces.items()}
-    return {name: to_frame(conformed(schema, name, rows, flat=False)) for name, rows in tables.items()}
-
-
-def batches_of(database: Dataset) -> Batches:
-    return ((name, part.read()) for name, source in database.sources.items() for part in source.parts())
-
-
 def _stored(schema: Schema, name: str) -> pa.Schema:
     return conformed(schema, name, no_rows(schema.tables[name].layout.schema)).schema
 
@@ -188,18 +172,6 @@ def _relation(schema: Schema, name: str, names: list[str]) -> TableDefinition:
     known = (schema.definition.relations[name].columns if schema.definition else {}) | table.columns
     columns = {each: replace(known.get(each, ColumnDefinition()), is_generated=False) for each in names}
     return TableDefinition(None, name, columns, table.key, table.unique, table.references)
-
-
-@contextmanager
-def spooled(name: str, schema: Schema, batches: Batches) -> Iterator[Dataset]:
-    """Keep the batches on disk, as a database that can be read as often as needed."""
-    layouts = {table: own.layout for table, own in schema.tables.items()}
-    with ExitStack() as cleanup:
-        spools = {table: Spool(temporary_folder(cleanup)) for table in layouts}
-        for table, rows in (batch for batch in batches if len(batch[1])):
-            spools[table].append(rows.cast(layouts[table].schema))
-        sources = {t: spool.source(f"table {t!r} of {name}", layouts[t]) for t, spool in spools.items()}
-        yield Dataset(name, schema, sources)
 
 
 def conformed(schema: Schema, name: str, rows: pa.Table, *, flat: bool = True) -> pa.Table:

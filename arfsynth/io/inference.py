@@ -56,7 +56,7 @@ class ColumnRequest:
             return kinds.NATURAL_TYPES[self.settings.type]
         return self.known_type
 
-    def census(self) -> TextSummary:
+    def summary(self) -> TextSummary:
         spelling = self.known and self.known.spelling
         earlier = spelling.format if isinstance(spelling, MomentSpelling) else None
         return TextSummary(self.missing, FormatCounts(self.settings.format, earlier))

@@ -160,9 +160,6 @@ def open_dataset(
             schema = Schema.of_table(source.layout, settings.columns)
             yield Dataset(source.name, schema, {ONE_TABLE: source}, unit, getattr(settings, "order", None))
         return
-    if any(getattr(settings, name, None) for name in ("columns", "rules", "order")):
-        place = "under [tables.NAME] in a config file"
-        raise UsageError(f"with several tables, columns, rules and order go {place}.")
     with ExitStack() as cleanup:
         store = _find(subject, settings, cleanup, progress)
         with reading(store.name):
@@ -238,10 +235,8 @@ def _open(store: _Store, announce: bool, check_rules: CheckRules | None) -> Data
     for name, relation in relations.items():
         own = declared.get(name, TableSettings())
         tables[name] = _table(relation, sources[name], own, store.tables[name])
-        if store.definition and relation.checks:
-            from arfsynth.constraints.sql import rules_for
-
-            checks = (check_rules or rules_for)(relation, sources[name], store.definition.dialect)
+        if check_rules and store.definition and relation.checks:
+            checks = check_rules(relation, sources[name], store.definition.dialect)
             tables[name] = replace(tables[name], checks=checks)
     if found := [name for name in names if name.lower() in _MIGRATIONS and not tables[name].copy]:
         warn(f"{found[0]!r} seems to record migrations. To keep its real rows, set copy = true for it.")

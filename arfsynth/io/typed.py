@@ -214,7 +214,7 @@ def _recognise(
 ) -> dict[str, list[TextColumn]]:
     """Infer the columns or pieces in each stored column that is to be parsed, by that column's name."""
     asked = {request.name for request in requests if _is_asked(request, leaves[request.name].field.type)}
-    summaries = {r.name: r.census() for r in requests if r.name in asked or _is_open(r, leaves[r.name])}
+    summaries = {r.name: r.summary() for r in requests if r.name in asked or _is_open(r, leaves[r.name])}
     while summaries and (rows := next(runs, None)) is not None:
         for column, values in _select(rows, {column: leaves[column] for column in summaries}).items():
             summaries[column].add(_as_cells(values))

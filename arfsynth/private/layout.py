@@ -149,12 +149,12 @@ def _recognised(
     if not patterns:
         return usual, natural
     request = ColumnRequest("", own)
-    census = request.census()
+    summary = request.summary()
     copies = [round(20 * rows / max(patterns.values())) for rows in patterns.values()]
-    census.add(pa.array(np.repeat(list(patterns), copies), pa.string()).dictionary_encode())
+    summary.add(pa.array(np.repeat(list(patterns), copies), pa.string()).dictionary_encode())
     try:
         with warnings.catch_warnings(action="ignore"):
-            [found] = infer_types("", [request], {"": census}, Hints(None, decimal, day_first), ())
+            [found] = infer_types("", [request], {"": summary}, Hints(None, decimal, day_first), ())
     except ArfsynthError:
         return usual, natural
     spelling = found.layout.spelling or usual

@@ -6,23 +6,14 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from arfsynth import DataError, Synthesizer
+from arfsynth import DataError
 from arfsynth.columns.binning import bin_numbers
-from tests.pipeline import each_kind, no_warnings
+from tests.pipeline import each_kind, learn, no_warnings, sample
 
 pytestmark = no_warnings
 
 ONE_COLUMN = {"protect": False, "columns": {"x": {"protect": True}}}
 each_way = pytest.mark.parametrize("how", [{"protect": True}, ONE_COLUMN], ids=["table", "column"])
-
-
-def learn(table, **settings):
-    quick = {"trees": 3, "max_rounds": 1, "percentiles": False, "seed": 0, "jobs": 1}
-    return Synthesizer(**quick, **settings).fit(pa.table(table))
-
-
-def sample(model, rows):
-    return pa.concat_tables(model.sample_batches(rows, seed=0))
 
 
 def saved(model, tmp_path):

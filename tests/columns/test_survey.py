@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from arfsynth import DataError, DataWarning, Synthesizer
+from arfsynth import DataError, DataWarning
 from arfsynth.columns import survey
 from tests.pipeline import each_kind, learn, no_warnings, sample
 
@@ -36,7 +36,7 @@ def by_year():
 def learn_in_parts(monkeypatch):
     def fit(table, size, **settings):
         monkeypatch.setattr("arfsynth.io.source._PART_ROWS", size)
-        return Synthesizer(trees=3, max_rounds=1, percentiles=False, seed=0, jobs=1, **settings).fit(table)
+        return learn(table, **settings)
 
     return fit
 

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from arfsynth import DataWarning
-from tests.pipeline import learn, no_warnings
+from tests.pipeline import learn, no_warnings, sample
 
 MOMENTS = [datetime(2021, 1, 1) + timedelta(days=11 * n, seconds=997 * n) for n in range(80)]
 
@@ -79,4 +79,4 @@ def test_stored_numbers_that_look_like_dates_are_pointed_out(format, type):
         learn(table)
     with pytest.warns(DataWarning, match="1 unreadable cell"):
         model = learn(table, columns={"v": {"type": "date", "format": format}})
-    assert model.layout.schema.types == [pa.date32()]
+    assert sample(model, 1).schema.types == [pa.date32()]

@@ -171,7 +171,7 @@ class CsvScan:
     """The first pass over a file: which rows are data, and a summary of each column."""
 
     def __init__(self, file: TextFile, requests: Sequence[ColumnRequest], context: ReadContext) -> None:
-        self.summaries = {request.name: request.census() for request in requests}
+        self.summaries = {request.name: request.summary() for request in requests}
         self.filled_rows = 0  # Without the totals row.
         self.empty_rows = 0  # Of nothing but separators.
         self.has_totals = False

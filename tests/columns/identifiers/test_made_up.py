@@ -27,10 +27,8 @@ def made(tmp_path):
     """Rows of a model that has been through a file."""
 
     def rows(table, count=300, **settings):
-        quick = {"trees": 1, "max_rounds": 1, "percentiles": False, "seed": 0, "jobs": 1}
-        arfsynth.Synthesizer(**quick, **settings).fit(pa.table(table)).save(tmp_path / "model")
-        batches = arfsynth.Synthesizer.load(tmp_path / "model").sample_batches(count, seed=0)
-        return pa.concat_tables(batches).to_pylist()
+        learn(table, trees=1, **settings).save(tmp_path / "model")
+        return sample(arfsynth.Synthesizer.load(tmp_path / "model"), count).to_pylist()
 
     return rows
 

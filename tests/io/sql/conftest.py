@@ -6,9 +6,10 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from arfsynth.constraints.sql import rules_for
 from arfsynth.core.config import combine
 from arfsynth.core.settings import Settings, WriteSettings
-from arfsynth.io.destination import Destination, batches_of
+from arfsynth.io.destination import Destination
 from arfsynth.io.reader import open_dataset
 
 
@@ -76,7 +77,7 @@ def either(request):
 @pytest.fixture
 def opened():
     return lambda source, **settings: open_dataset(
-        getattr(source, "address", source), combine(Settings, None, settings)
+        getattr(source, "address", source), combine(Settings, None, settings), check_rules=rules_for
     )
 
 
@@ -89,7 +90,8 @@ def transfer(opened):
             address = str(getattr(target, "address", target))
             destination = Destination(address, database.schema, WriteSettings(**writing), trusted)
             destination.check()
-            destination.write((name, change(name, rows)) for name, rows in batches_of(database))
+            parts = ((name, part) for name, source in database.sources.items() for part in source.parts())
+            destination.write((name, change(name, part.read())) for name, part in parts)
         return target
 
     return transfer

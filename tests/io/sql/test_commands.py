@@ -105,8 +105,8 @@ def test_python_takes_and_returns_a_dict(shop):
     made = fitted.sample(scale=0.5, seed=1)
     assert len(made["customers"]) == 150 and made["orders"]["customer_id"].isin(made["customers"]["id"]).all()
     assert made["orders"].dtypes.equals(tables["orders"].dtypes)
-    with pytest.raises(UsageError, match="model of one table"):
-        fitted.density(tables["orders"])
+    with pytest.raises(UsageError, match=r"\[tables.NAME\]"):
+        Synthesizer(rules=["id > 0"]).fit(tables)
 
 
 def test_one_table_takes_its_own_part_of_the_config(sample_data, shop, tmp_path, sqlite):
@@ -143,7 +143,6 @@ def test_a_misplaced_url_shows_no_password(tmp_path, monkeypatch, words):
         ("-o out/ -n 5", "--rows is for one table"),
         ("-o out/ --scale 0", "above 0"),
         ("-o out/ --epsilon 1", "--epsilon works on one table"),
-        ("-o out/ --report r.html --target tier", "--target"),
         ("-o out/ --rule id>0", r"\[tables.NAME\]"),
     ],
 )

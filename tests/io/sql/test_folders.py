@@ -102,7 +102,6 @@ def test_linked_columns_get_one_type(opened, keys, owners, type):
         ({"tables": {"people": {"key": "ID"}}}, "Did you mean 'id'"),
         ({"tables": {"pets": {"references": {"owner": "people"}}}}, "which has no key"),
         ({"tables": {"pets": {"references": {"owner, kind": "people(id)"}}}}, "as many columns"),
-        ({"rules": ["id > 0"]}, r"\[tables.NAME\]"),
     ],
 )
 def test_a_wrong_config_is_named(folder, opened, settings, message):

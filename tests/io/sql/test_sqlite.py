@@ -4,9 +4,9 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from arfsynth import ArfsynthError, DataError, DataWarning
+from arfsynth import ArfsynthError, DataError, DataWarning, read_table
 from arfsynth.core.settings import WriteSettings
-from arfsynth.io.destination import Destination, batches_of
+from arfsynth.io.destination import Destination
 from arfsynth.io.schema import Reference, Statement
 
 APPLICATION = """
@@ -121,7 +121,8 @@ def test_a_models_sql_only_defines_its_own_tables(sqlite, opened, tmp_path, kind
         statements = (*definition.statements, Statement(kind, None, "u", sql.format(folder=tmp_path)))
         schema = replace(database.schema, definition=replace(definition, statements=statements))
         with pytest.raises(ArfsynthError):
-            Destination(target.address, schema, WriteSettings(), trusted=False).write(batches_of(database))
+            batches = [(name, read_table(source)) for name, source in database.sources.items()]
+            Destination(target.address, schema, WriteSettings(), trusted=False).write(batches)
     assert target.rows("SELECT name FROM sqlite_master") == [("own",)]
     assert len(list(tmp_path.iterdir())) == 2
 
@@ -140,6 +141,6 @@ def test_a_foreign_key_is_read_as_its_parent_spells_it(sqlite, opened, collation
         INSERT INTO poles SELECT code FROM flags ORDER BY rowid;
     """)
     with opened(source) as database:
-        read = {name: rows.to_pydict() for name, rows in batches_of(database)}
+        read = {name: read_table(table).to_pydict() for name, table in database.sources.items()}
     for found in (read["lands"]["part_of"][1:], read["flags"]["code"], read["poles"]["code"]):
         assert sorted(found) == sorted(keys or written)
