@@ -13,7 +13,7 @@ from arfsynth.core.hints import PANELS
 from arfsynth.core.settings import ColumnSettings, Settings, TableSettings
 
 INTRODUCTION = """\
-<!-- Written by `make reference`. Edit the declarations in arfsynth/cli and arfsynth/settings instead. -->
+<!-- Written by `make reference`. Edit the declarations in arfsynth/cli and arfsynth/core instead. -->
 # Flags and settings
 
 Each command has its own flags and some [shared ones](#shared-flags); `arfsynth COMMAND --help` lists both.

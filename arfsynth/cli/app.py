@@ -5,12 +5,9 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from arfsynth.cli.density import density
-from arfsynth.cli.evaluate import evaluate
-from arfsynth.cli.generate import generate, impute
-from arfsynth.cli.inspect import inspect
+from arfsynth.cli.generate import density, generate, impute
 from arfsynth.cli.ridge import ridge
-from arfsynth.cli.synthesize import fit, synthesize
+from arfsynth.cli.synthesize import evaluate, fit, inspect, synthesize
 from arfsynth.core import __version__
 from arfsynth.core.errors import without_passwords
 from arfsynth.core.hints import PANELS

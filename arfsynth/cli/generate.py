@@ -1,24 +1,19 @@
-"""The commands that draw from a model: `generate` and `impute`."""
+"""The commands that start from a model: `generate`, `impute` and `density`."""
 
+import os
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from arfsynth.cli.options import Data, ModelPath, Output, Quiet, Rows, Scale, Units, with_settings
+from arfsynth.cli import options
+from arfsynth.cli.options import Count, ModelPath, Output, Quiet, Text, Texts, option, with_settings
 from arfsynth.cli.terminal import show_progress
-from arfsynth.core.errors import UsageError
+from arfsynth.core.errors import DataError, UsageError
 from arfsynth.core.settings import ExecutorSettings, ReadSettings, RunSettings, WriteSettings
 
 if TYPE_CHECKING:
     from arfsynth.api.running import Job
 
 _TrustModel = Annotated[
-    bool,
-    typer.Option(
-        "--trust-model",
-        help="Run all the SQL in a database's model, code included.",
-        rich_help_panel="related",
-    ),
+    bool, option("--trust-model", "Run all the SQL in a database's model, code included.", "related")
 ]
 
 
@@ -26,44 +21,29 @@ _TrustModel = Annotated[
 def generate(
     model_path: ModelPath,
     *,
-    rows: Rows = None,
-    units: Units = None,
-    scale: Scale = None,
+    rows: options.Rows = None,
+    units: options.Units = None,
+    scale: options.Scale = None,
     output: Output = "-",
     where: Annotated[
-        list[str] | None,
-        typer.Option(metavar="CONDITION", help="What every row must satisfy: 'age >= 65'. May be repeated."),
+        Texts, option("CONDITION", "What every row must satisfy: 'age >= 65'. May be repeated.")
     ] = None,
     balance: Annotated[
-        str | None,
-        typer.Option(
-            metavar="COLUMN", help="Give this column's classes equal shares.", rich_help_panel="conditions"
-        ),
+        Text, option("COLUMN", "Give this column's classes equal shares.", "conditions")
     ] = None,
     share: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="CLASS=SHARE",
-            help="With --balance, the share of one class. May be repeated.",
-            rich_help_panel="conditions",
-        ),
+        Texts, option("CLASS=SHARE", "With --balance, the share of one class. May be repeated.", "conditions")
     ] = None,
     given: Annotated[
-        str | None,
-        typer.Option(
-            metavar="FILE",
-            help="Make a row for each row of a table that fixes some columns. Reading flags apply to it.",
-            rich_help_panel="conditions",
+        Text,
+        option(
+            "FILE",
+            "Make a row for each row of a table that fixes some columns. Reading flags apply to it.",
+            "conditions",
         ),
     ] = None,
     per_row: Annotated[
-        int | None,
-        typer.Option(
-            metavar="N",
-            min=1,
-            help="With --given, so many rows for each. Default: 1.",
-            rich_help_panel="conditions",
-        ),
+        Count, option("N", "With --given, so many rows for each. Default: 1.", "conditions", least=1)
     ] = None,
     trust_model: _TrustModel = False,
     writing: WriteSettings,
@@ -76,7 +56,7 @@ def generate(
 
     job = Generating(rows, units, scale, run.seed, where or (), balance, _parse_shares(share or []), per_row)
     job.check(given=given is not None)
-    run_job(job, model_path, given, reading, output, writing, run, quiet, trust_model)
+    _run_job(job, model_path, given, reading, output, writing, run, quiet, trust_model)
 
 
 def _parse_shares(stated: list[str]) -> dict[str, float]:
@@ -88,9 +68,8 @@ def _parse_shares(stated: list[str]) -> dict[str, float]:
         except ValueError:
             sign = ""
         if not sign or label in shares:
-            raise UsageError(
-                f"--share takes each class once, as in premium=0.3 or premium=30%, not {text!r}."
-            )
+            examples = "premium=0.3 or premium=30%"
+            raise UsageError(f"--share takes each class once, as in {examples}, not {text!r}.")
         shares[label] = share
     return shares
 
@@ -98,20 +77,14 @@ def _parse_shares(stated: list[str]) -> dict[str, float]:
 @with_settings
 def impute(
     model_path: ModelPath,
-    data: Data,
+    data: options.Data,
     *,
     output: Output = "-",
     draws: Annotated[
-        int | None,
-        typer.Option(metavar="M", min=1, help="Write M completed copies, numbered in a column 'draw'."),
+        Count, option("M", "Write M completed copies, numbered in a column 'draw'.", least=1)
     ] = None,
-    best: Annotated[
-        bool, typer.Option("--best", help="Fill in the best single guess, not a random draw.")
-    ] = False,
-    chosen: Annotated[
-        list[str] | None,
-        typer.Option("--columns", metavar="A,B", help="Fill only these columns. Default: all."),
-    ] = None,
+    best: Annotated[bool, option("--best", "Fill in the best single guess, not a random draw.")] = False,
+    chosen: Annotated[Texts, option("--columns A,B", "Fill only these columns. Default: all.")] = None,
     trust_model: _TrustModel = False,
     reading: ReadSettings,
     writing: WriteSettings,
@@ -122,10 +95,72 @@ def impute(
     from arfsynth.api.imputing import Imputing
 
     job = Imputing(chosen or (), draws, best, run.seed)
-    run_job(job, model_path, data, reading, output, writing, run, quiet, trust_model)
+    _run_job(job, model_path, data, reading, output, writing, run, quiet, trust_model)
 
 
-def run_job(
+@with_settings
+def density(
+    model_path: ModelPath,
+    data: options.Data,
+    *,
+    output: Output = "-",
+    scored: Annotated[
+        Texts, option("--columns A,B", "Score only these columns: a marginal density.", "conditions")
+    ] = None,
+    given: Annotated[Texts, option("C,D", "Condition on these columns of each row.", "conditions")] = None,
+    keep: Annotated[Texts, option("COLUMN", "Copy a column to the output. May be repeated.")] = None,
+    percentile: Annotated[
+        bool, option("--percentile", "Add the percentage of unseen real rows that score lower.")
+    ] = False,
+    explain: Annotated[bool, option("--explain", "Add what an odd row has, and what is usual.")] = False,
+    keep_all: Annotated[bool, option("--keep-all", "Copy every column to the output.")] = False,
+    below: Annotated[float | None, option("PERCENTILE", "Write only the rows below this percentile.")] = None,
+    summary: Annotated[
+        bool, option("--summary", "Print a summary of the batch. Rows then go only to -o.", "checks")
+    ] = False,
+    as_json: Annotated[bool, option("--json", "Print that summary as JSON.", "checks")] = False,
+    html: Annotated[Text, option("FILE", "Write that summary as a page.", "checks")] = None,
+    fail_if: Annotated[
+        Texts, option("CONDITION", "Exit with status 3 if, say, 'flags > 0'. May be repeated.", "checks")
+    ] = None,
+    reading: ReadSettings,
+    writing: WriteSettings,
+    run: ExecutorSettings,
+    quiet: Quiet = False,
+) -> None:
+    """Write the log-density of each row of a table, or say what is wrong with the batch."""
+    from arfsynth.api.scoring import Scoring
+    from arfsynth.api.summarizing import Summarizing
+    from arfsynth.cli.summary import write_batch
+    from arfsynth.io import check_output
+
+    scoring = Scoring(keep or (), percentile, explain, scored or (), given or (), keep_all, below)
+    if not (summary or as_json or html or fail_if):
+        _run_job(scoring, model_path, data, reading, output, writing, run, quiet)
+        return
+    job = Summarizing(scoring, fail_if or ())
+    prints = summary or as_json
+    if html == "-" and prints:
+        raise UsageError("only one summary can go to standard output. Give --html a file.")
+    if output == "-" and (prints or html == "-"):
+        if keep or keep_all or explain:
+            raise UsageError("the summary takes standard output. Give the rows a file with -o.")
+        output = os.devnull
+    if html:
+        check_output(html, [model_path, data])
+        if html != "-" and os.path.realpath(html) == os.path.realpath(output):
+            raise UsageError("the rows and the page each need an output of their own.")
+    try:
+        _run_job(job, model_path, data, reading, output, writing, run, quiet)
+    except BrokenPipeError:
+        raise DataError("the reader of the rows hung up before the batch was checked.") from None
+    try:
+        write_batch(job.summary, summary, as_json, html)
+    finally:
+        job.summary.raise_if_failed()  # A reader that hangs up must not hide a failed check.
+
+
+def _run_job(
     job: "Job",
     model_path: str,
     data: str | None,

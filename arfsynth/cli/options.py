@@ -16,39 +16,33 @@ from arfsynth.core.errors import UsageError
 from arfsynth.core.hints import without_none
 from arfsynth.core.settings import ReadSettings
 
-Data = Annotated[
-    str,
-    typer.Argument(metavar="DATA", help="A table's file, a folder, a database, or - for standard input."),
-]
-ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="A model file that `fit` wrote.")]
-Rows = Annotated[
-    int | None,
-    typer.Option(
-        "--rows", "-n", metavar="ROWS", min=0, help="How many rows. Default: as many as were fitted."
-    ),
-]
+
+def option(spelling: str, text: str, panel: str | None = None, least: int | None = None) -> Any:
+    """Declare an option as the help page spells it, as in "--json", "--rows -n ROWS" or just "FILE"."""
+    flags = [word for word in spelling.split() if word.startswith("-")]
+    metavar = next((word for word in spelling.split() if word not in flags), None)
+    return typer.Option(*flags, metavar=metavar, help=text, rich_help_panel=panel, min=least)
+
+
+def argument(metavar: str, text: str) -> Any:
+    return typer.Argument(metavar=metavar, help=text)
+
+
+Text = str | None
+Texts = list[str] | None
+Count = int | None
+Data = Annotated[str, argument("DATA", "A table's file, a folder, a database, or - for standard input.")]
+ModelPath = Annotated[str, argument("MODEL", "A model file that `fit` wrote.")]
+Rows = Annotated[Count, option("--rows -n ROWS", "How many rows. Default: as many as were fitted.", least=0)]
 Units = Annotated[
-    int | None,
-    typer.Option(
-        metavar="N",
-        min=0,
-        help="With a unit, how many. Default: as many as were fitted.",
-        rich_help_panel="related",
-    ),
+    Count, option("N", "With a unit, how many. Default: as many as were fitted.", "related", least=0)
 ]
 Scale = Annotated[
-    float | None,
-    typer.Option(
-        metavar="X", help="The size of the output, as a multiple of the input's.", rich_help_panel="related"
-    ),
+    float | None, option("X", "The size of the output, as a multiple of the input's.", "related")
 ]
-Output = Annotated[
-    str, typer.Option("--output", "-o", metavar="OUT", help="Where to write. Default: standard output.")
-]
-Quiet = Annotated[
-    bool, typer.Option("--quiet", "-q", help="Print only warnings and errors.", rich_help_panel="running")
-]
-_Config = Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML file of settings; flags win.")]
+Output = Annotated[str, option("--output -o OUT", "Where to write. Default: standard output.")]
+Quiet = Annotated[bool, option("--quiet -q", "Print only warnings and errors.", "running")]
+_Config = Annotated[Path | None, option("FILE", "A TOML file of settings; flags win.")]
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:
@@ -84,28 +78,26 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
 
 def _protect_config(config: Path, arguments: Iterable[object]) -> None:
     """The config file is an input of every command, so no output may name it."""
-    for argument in arguments:
+    for path in arguments:
         with suppress(OSError):
-            if isinstance(argument, str) and config.is_file() and config.samefile(argument):
-                raise UsageError(f"{argument} is also the config file. Choose another output.")
+            if isinstance(path, str) and config.is_file() and config.samefile(path):
+                raise UsageError(f"{path} is also the config file. Choose another output.")
 
 
 def _flags(group: Any) -> list[inspect.Parameter]:
     hints = typing.get_type_hints(group)
     fields = dataclasses.fields(group)
-    flags = {f.name: _option(f, hints[f.name]) for f in fields if f.metadata["flag"] is not False}
+    flags = {f.name: _flag(f, hints[f.name]) for f in fields if f.metadata["flag"] is not False}
     for field in (field for field in fields if field.metadata["off"]):
-        switch = typer.Option(f"--no-{field.name}", help=field.metadata["off"], rich_help_panel="related")
+        switch = option(f"--no-{field.name}", field.metadata["off"], "related")
         flags[f"no_{field.name}"] = Annotated[bool | None, switch]
     if issubclass(group, ReadSettings):
         flags = {"config": _Config} | flags
-    return [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-        for name, annotation in flags.items()
-    ]
+    kind = inspect.Parameter.KEYWORD_ONLY
+    return [inspect.Parameter(name, kind, default=None, annotation=hint) for name, hint in flags.items()]
 
 
-def _option(field: dataclasses.Field[Any], hint: Any) -> Any:
+def _flag(field: dataclasses.Field[Any], hint: Any) -> Any:
     """An option that is None when absent, so that it does not override the config file."""
     hint = without_none(hint)
     if typing.get_origin(hint) is Sequence:
@@ -119,5 +111,5 @@ def _option(field: dataclasses.Field[Any], hint: Any) -> Any:
     elif field.default is True:
         text += " Default: on."
     metavar = field.metadata["metavar"] or choices
-    option = typer.Option(flag, help=text, metavar=metavar, rich_help_panel=field.metadata["panel"])
-    return Annotated[hint | None, option]
+    declared = typer.Option(flag, help=text, metavar=metavar, rich_help_panel=field.metadata["panel"])
+    return Annotated[hint | None, declared]

@@ -52,7 +52,10 @@ def _report(app: Callable[[], object]) -> None:
     except Exception as error:
         if stop := _signal_behind(error):
             raise stop from None
-        _fail(_explain(error), error.exit_status if isinstance(error, ArfsynthError) else 1)
+        with suppress(OSError):
+            sys.stdout.flush()
+        _say(f"error: {_explain(error)}")
+        _leave(error.exit_status if isinstance(error, ArfsynthError) else 1)
 
 
 def _explain(error: Exception) -> str:
@@ -119,18 +122,7 @@ def _silence_libraries() -> None:
         logging.disable()
         warnings.simplefilter("ignore")
     warnings.simplefilter("default", DataWarning)
-    warnings.showwarning = _show_warning
-
-
-def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    _say(f"warning: {message}")
-
-
-def _fail(message: str, status: int) -> NoReturn:
-    with suppress(OSError):
-        sys.stdout.flush()
-    _say(f"error: {message}")
-    _leave(status)
+    warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
 
 
 def _say(message: str) -> None:

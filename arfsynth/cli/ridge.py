@@ -5,9 +5,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from arfsynth.cli.options import with_settings
+from arfsynth.cli.options import Text, argument, option, with_settings
 from arfsynth.cli.terminal import print_table, printable
 from arfsynth.core.errors import UsageError
 from arfsynth.core.hints import values_of
@@ -19,30 +17,19 @@ if TYPE_CHECKING:
 
 @with_settings
 def ridge(
-    data: Annotated[
-        str, typer.Argument(metavar="DATA", help="A table to fit, - for standard input, or a saved FIT.json.")
-    ],
+    data: Annotated[str, argument("DATA", "A table to fit, - for standard input, or a saved FIT.json.")],
     *,
-    target: Annotated[str | None, typer.Option(metavar="Y", help="The column to predict.")] = None,
+    target: Annotated[Text, option("Y", "The column to predict.")] = None,
     strength: Annotated[
-        str,
-        typer.Option(
-            "--lambda", metavar="VALUE|auto", help="The weight λ of the penalty; 0 is none. Default: auto."
-        ),
+        str, option("--lambda VALUE|auto", "The weight λ of the penalty; 0 is none. Default: auto.")
     ] = "auto",
     settings: RidgeSettings,
-    validation: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Choose λ on these rows.", rich_help_panel="lambda")
-    ] = None,
-    test: Annotated[str | None, typer.Option(metavar="FILE", help="Report the error on these rows.")] = None,
-    output: Annotated[
-        str | None, typer.Option("--output", "-o", metavar="FIT.json", help="Save the fit as JSON.")
-    ] = None,
-    predict: Annotated[str | None, typer.Option(metavar="FILE", help="Predict these rows.")] = None,
-    predictions: Annotated[
-        str | None, typer.Option(metavar="OUT", help="Where predictions go. Default: standard output.")
-    ] = None,
-    plot: Annotated[str | None, typer.Option(metavar="FILE", help="Draw what λ does, as PNG or SVG.")] = None,
+    validation: Annotated[Text, option("FILE", "Choose λ on these rows.", "lambda")] = None,
+    test: Annotated[Text, option("FILE", "Report the error on these rows.")] = None,
+    output: Annotated[Text, option("--output -o FIT.json", "Save the fit as JSON.")] = None,
+    predict: Annotated[Text, option("FILE", "Predict these rows.")] = None,
+    predictions: Annotated[Text, option("OUT", "Where predictions go. Default: standard output.")] = None,
+    plot: Annotated[Text, option("FILE", "Draw what λ does, as PNG or SVG.")] = None,
     read: ReadSettings,
     write: WriteSettings,
 ) -> None:
@@ -69,9 +56,8 @@ def ridge(
     elif target is None:
         raise UsageError("name the column to predict with --target.")
     else:
-        fit = fit_ridge(
-            data, target, validation=validation, test=test, plot=plot, read=read, **values_of(settings)
-        )
+        chosen = values_of(settings)
+        fit = fit_ridge(data, target, validation=validation, test=test, plot=plot, read=read, **chosen)
 
     if output:
         save_ridge(fit, output)
@@ -91,9 +77,7 @@ def _parse_lambda(text: str) -> float | None:
         raise UsageError(f"--lambda must be a number or auto, not {text!r}.") from None
 
 
-def _check_files(
-    inputs: list[str | None], fit: str | None, predictions: str | None, plot: str | None
-) -> None:
+def _check_files(inputs: list[Text], fit: Text, predictions: Text, plot: Text) -> None:
     from arfsynth.io import check_output
 
     if inputs.count("-") > 1:

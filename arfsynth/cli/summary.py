@@ -1,20 +1,15 @@
 """Print an evaluation, or a batch's summary."""
 
 import json
-import os
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TextIO
 
-from arfsynth.api.scoring import Scoring
 from arfsynth.cli.terminal import console, print_lines, print_table, printable
-from arfsynth.core.errors import UsageError
 from arfsynth.evaluation import batch as report
 from arfsynth.evaluation import result as wording
 from arfsynth.evaluation.batch import BatchSummary
 from arfsynth.evaluation.metrics import Topic, figure_text
 from arfsynth.evaluation.result import Divergence, Evaluation
-from arfsynth.io import check_output, replace_file
+from arfsynth.io import replace_file
 
 _STYLES = {"clear": "bold green", "flagged": "bold red", "unknown": "bold yellow"}
 _MOST_NAMED = 3
@@ -45,16 +40,13 @@ def print_summary(evaluation: Evaluation, stream: TextIO | None = None) -> None:
             say(detail)
         if topic == "Fidelity" and evaluation.related:
             say()
-            rows = (
-                [*wording.table_cells(each), _flag(bool(each.flags))] for each in evaluation.related.tables
-            )
+            rows = ([*wording.table_cells(each), _flag(each.flags)] for each in evaluation.related.tables)
             print_table(wording.TABLE_HEADER, rows, stream=stream)
         if topic == "Utility" and evaluation.regression:
             say()
             say(" ".join(wording.regression_sentences(evaluation)))
-            print_table(
-                wording.TERM_HEADER, map(wording.term_cells, evaluation.regression.terms), stream=stream
-            )
+            terms = map(wording.term_cells, evaluation.regression.terms)
+            print_table(wording.TERM_HEADER, terms, stream=stream)
         for reason in wording.reasons(evaluation, topic):
             say(f"! {reason}", "red")
     say()
@@ -65,7 +57,7 @@ def print_summary(evaluation: Evaluation, stream: TextIO | None = None) -> None:
         say(f"{outcome}: --fail-if '{check.condition}' (it is {figure_text(check.value)})", _STYLES[status])
 
 
-def _flag(flagged: bool) -> str:
+def _flag(flagged: object) -> str:
     return "FLAG" if flagged else ""
 
 
@@ -75,14 +67,11 @@ def _details(evaluation: Evaluation, topic: Topic) -> list[str]:
         return [f"utility is the {meaning}."] if evaluation.score else []
     if topic == "Privacy":
         return ["The baseline is the same figure for held-out rows."] if "holdout" in evaluation.rows else []
+    broken = [law for law in evaluation.laws if law.synthetic.value > law.real.value]
     named = {
         "Furthest columns": _furthest(evaluation.columns),
         "Furthest pairs": _furthest(evaluation.pairs),
-        "Laws broken": [
-            f"{law.text} ({law.synthetic.value:.1f} %)"
-            for law in evaluation.laws
-            if law.synthetic.value > law.real.value
-        ],
+        "Laws broken": [f"{law.text} ({law.synthetic.value:.1f} %)" for law in broken],
         "Given away by": list(evaluation.giveaways),
     }
     return [f"{title}: {', '.join(items[:_MOST_NAMED])}" for title, items in named.items() if items]
@@ -94,46 +83,22 @@ def _furthest(divergences: list[Divergence]) -> list[str]:
     return [f"{each.name} {each.distance:.1f} %" for each in worst_first]
 
 
-@dataclass(frozen=True)
-class SummaryOutputs:
-    """The forms in which `density` was asked for a batch's summary."""
-
-    text: bool
-    json: bool
-    html: str | None
-
-    def check(self, output: str, scoring: Scoring, inputs: Sequence[str]) -> str:
-        """Refuse outputs that collide. Returns where the rows go: nowhere, if a summary takes their place."""
-        if self.html == "-" and (self.text or self.json):
-            raise UsageError("only one summary can go to standard output. Give --html a file.")
-        if output == "-" and (self.text or self.json or self.html == "-"):
-            if scoring.keep or scoring.keep_all or scoring.explain:
-                raise UsageError("the summary takes standard output. Give the rows a file with -o.")
-            output = os.devnull
-        if self.html:
-            check_output(self.html, inputs)
-            if self.html != "-" and os.path.realpath(self.html) == os.path.realpath(output):
-                raise UsageError("the rows and the page each need an output of their own.")
-        return output
-
-    def write(self, summary: BatchSummary) -> None:
-        if self.html:
-            with replace_file(self.html) as file:
-                file.write(f"{summary.to_html()}\n".encode(errors="replace"))
-        if self.json:
-            print(json.dumps(summary.to_dict(), indent=2, allow_nan=False))
-        elif self.text:
-            _print_batch(summary)
+def write_batch(summary: BatchSummary, as_text: bool, as_json: bool, html: str | None) -> None:
+    """Write a batch's summary in each form that was asked for."""
+    if html:
+        with replace_file(html) as file:
+            file.write(f"{summary.to_html()}\n".encode(errors="replace"))
+    if as_json:
+        print(json.dumps(summary.to_dict(), indent=2, allow_nan=False))
+    elif as_text:
+        _print_batch(summary)
 
 
 def _print_batch(summary: BatchSummary) -> None:
-    heading = [report.verdict(summary)[1], f"{summary.subject}: {report.sizes(summary)}"]
-    print_lines(
-        [*heading, *(f"! {flag}" for flag in summary.flags), *(f"- {note}" for note in summary.notes)]
-    )
+    print_lines([report.verdict(summary)[1], f"{summary.subject}: {report.sizes(summary)}"])
+    print_lines([*(f"! {flag}" for flag in summary.flags), *(f"- {note}" for note in summary.notes)])
     if drifted := [column for column in summary.columns if column.drifted]:
         print()
         print_table(report.COLUMN_HEADER[:-1], (report.column_cells(column)[:-1] for column in drifted))
-    print_lines(
-        f"{'FAILED' if check.failed else 'passed'}: --fail-if {check.finding}" for check in summary.checks
-    )
+    for check in summary.checks:
+        print_lines([f"{'FAILED' if check.failed else 'passed'}: --fail-if {check.finding}"])

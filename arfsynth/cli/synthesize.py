@@ -1,5 +1,6 @@
-"""The commands that learn: `fit` and `synthesize`."""
+"""The commands that start from real rows: `fit`, `synthesize`, `evaluate` and `inspect`."""
 
+import json
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -7,17 +8,27 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from arfsynth.cli.evaluate import FailIf, Predictors, TargetColumn
-from arfsynth.cli.options import Data, Output, Quiet, Rows, Scale, Units, with_settings
-from arfsynth.cli.terminal import is_watched, print_lines, show_progress
+from arfsynth.cli import options
+from arfsynth.cli.options import Quiet, Text, Texts, argument, option, with_settings
+from arfsynth.cli.terminal import is_watched, print_lines, print_table, printable, show_progress
+from arfsynth.core.config import assignments
 from arfsynth.core.errors import UsageError
 from arfsynth.core.executors import usable_cores
 from arfsynth.core.kernels import on_compile
-from arfsynth.core.settings import Settings, WriteSettings
+from arfsynth.core.settings import EvaluationSettings, Settings, ThreadSettings, WriteSettings
+
+if TYPE_CHECKING:
+    from arfsynth.api.inspection import Inspection
+    from arfsynth.model.model import Model
 
 _COMMAND = (sys.executable, "-P", "-m", "arfsynth.forest.forde.linked.leaves")  # -P: no module from the cwd.
+_Target = Annotated[Text, option("COLUMN", "The column to predict, for utility.", "checks")]
+_Predictors = Annotated[
+    Texts, option("A,B", "Regress the target on these. Default: the other columns.", "checks")
+]
+_FailIf = Annotated[
+    Texts, option("CONDITION", "Exit with status 3 if, say, 'membership > 0.55'. May be repeated.", "checks")
+]
 
 
 @contextmanager
@@ -37,14 +48,10 @@ def compile_ahead(settings: Settings) -> Iterator[None]:
         yield
 
 
-if TYPE_CHECKING:
-    from arfsynth.model.model import Model
-
-
 @with_settings
 def fit(
-    data: Data,
-    output: Annotated[str, typer.Option("--output", "-o", metavar="MODEL", help="The model file to write.")],
+    data: options.Data,
+    output: Annotated[str, option("--output -o MODEL", "The model file to write.")],
     settings: Settings,
     quiet: Quiet = False,
 ) -> None:
@@ -61,10 +68,10 @@ def fit(
         model = fitting.fit(data, settings, progress)
     save_model(model, output)
     if is_watched(quiet):
-        print_fitted(model)
+        _print_fitted(model)
 
 
-def print_fitted(model: "Model") -> None:
+def _print_fitted(model: "Model") -> None:
     """Say on standard error how the adversarial loop went, and what was protected."""
     from arfsynth.api.description import describe_findings, describe_people, describe_rounds, describe_size
     from arfsynth.api.inspection import inspect_model
@@ -78,18 +85,16 @@ def print_fitted(model: "Model") -> None:
 
 @with_settings
 def synthesize(
-    data: Data,
+    data: options.Data,
     *,
-    output: Output = "-",
-    rows: Rows = None,
-    units: Units = None,
-    scale: Scale = None,
-    report: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Evaluate the rows: a page, or JSON if named *.json.")
-    ] = None,
-    fail_if: FailIf = None,
-    target: TargetColumn = None,
-    predictors: Predictors = None,
+    output: options.Output = "-",
+    rows: options.Rows = None,
+    units: options.Units = None,
+    scale: options.Scale = None,
+    report: Annotated[Text, option("FILE", "Evaluate the rows: a page, or JSON if named *.json.")] = None,
+    fail_if: _FailIf = None,
+    target: _Target = None,
+    predictors: _Predictors = None,
     writing: WriteSettings,
     settings: Settings,
     quiet: Quiet = False,
@@ -103,12 +108,11 @@ def synthesize(
     job = Synthesis(Generating(rows, units, scale), report, fail_if or (), target, predictors or ())
     if not job.has_checks:
         keep_pandas_out()
+    destination = Target(output, writing, [data], settings.cluster)
     with show_progress(quiet, "-" if report == "-" else output) as progress, compile_ahead(settings):
-        model, evaluation, _ = job.run(
-            data, settings, Target(output, writing, [data], settings.cluster), [data], progress
-        )
+        model, evaluation, _ = job.run(data, settings, destination, [data], progress)
     if is_watched(quiet):
-        print_fitted(model)
+        _print_fitted(model)
     if evaluation:
         if is_watched(quiet):
             from arfsynth.cli.summary import print_summary
@@ -116,3 +120,99 @@ def synthesize(
             print(file=sys.stderr)
             print_summary(evaluation, sys.stderr)
         evaluation.raise_if_failed()
+
+
+@with_settings
+def evaluate(
+    real: Annotated[str, argument("REAL", "The rows that the synthesizer learned from.")],
+    synthetic: Annotated[str, argument("SYNTHETIC", "The rows that it made.")],
+    *,
+    holdout: Annotated[Text, option("FILE", "Real rows that it never saw; the attacks need them.")] = None,
+    target: _Target = None,
+    predictors: _Predictors = None,
+    model: Annotated[Text, option("--model MODEL", "Say in the report how this model made the rows.")] = None,
+    fail_if: _FailIf = None,
+    as_json: Annotated[bool, option("--json", "Print JSON instead of the summary.")] = False,
+    html: Annotated[Text, option("FILE", "Also write a report page.")] = None,
+    settings: EvaluationSettings,
+    seed: Annotated[int, option("N", "Seeds the samples and attacks. Default: 0.", "running", least=0)] = 0,
+    run: ThreadSettings,
+    quiet: Quiet = False,
+) -> None:
+    """Measure a synthetic table's fidelity, utility and privacy."""
+    from arfsynth.api import evaluating
+    from arfsynth.cli.summary import print_summary
+    from arfsynth.evaluation.report import write_report
+
+    if html == "-" and as_json:
+        raise UsageError("--json and --html cannot both write to standard output. Give --html a file.")
+    result = evaluating.evaluate(
+        real,
+        synthetic,
+        holdout,
+        target=target,
+        predictors=predictors or (),
+        fail_if=fail_if or (),
+        model=model,
+        html=html,
+        settings=settings,
+        seed=seed,
+        jobs=run.jobs,
+    )
+    try:
+        if as_json:
+            write_report(result, "-", "json")
+        elif not quiet and html != "-":
+            print_summary(result)
+    finally:
+        result.raise_if_failed()  # A reader that hangs up early must not turn a failed check into status 0.
+
+
+@with_settings
+def inspect(
+    subject: Annotated[str, argument("DATA|MODEL", "A table, a database or a model; - is standard input.")],
+    *,
+    as_json: Annotated[bool, option("--json", "Print JSON instead of a table.")] = False,
+    write_config: Annotated[
+        Text, option("FILE", "Write a config file to edit; - is standard output.")
+    ] = None,
+    sql: Annotated[bool, option("--sql", "Print the SQL that defines a database.")] = False,
+    settings: Settings,
+    quiet: Quiet = False,
+) -> None:
+    """Show how a table or a database is understood, or what a model holds."""
+    from arfsynth.api.inspection import inspect_with
+    from arfsynth.io import check_output, keep_pandas_out, replace_file
+
+    keep_pandas_out()
+    if write_config == "-" and as_json:
+        raise UsageError("--json and --write-config cannot both write to standard output.")
+    if sql and (as_json or write_config):
+        raise UsageError("--sql does not go with --json or --write-config.")
+    if write_config:
+        check_output(write_config, [subject])
+    with show_progress(quiet) as progress:
+        found = inspect_with(subject, settings, progress)
+    if write_config:
+        with replace_file(write_config) as file:
+            file.write(found.to_toml().encode())
+    if as_json:
+        print(json.dumps(found.to_dict(), indent=2))
+    elif sql:
+        lines = found.to_sql().expandtabs().replace("\r\n", "\n").split("\n")
+        print("\n".join(map(printable, lines)), end="")
+    elif not write_config:
+        _print_inspection(found)
+
+
+def _print_inspection(found: "Inspection") -> None:
+    from arfsynth.api.description import describe_cells, describe_findings, describe_rounds, describe_size
+
+    print(describe_size(found), end="\n\n")
+    print_table(*describe_cells(found), right=["Missing", "Rows"])
+    lines = ["", *describe_findings(found)]
+    if model := found.model:
+        floors = f"In effect: min_leaf = {model.min_leaf}, min_rows = {model.min_rows}."
+        settings = ", ".join(assignments(found.settings)) or "the defaults"
+        lines += ["", *describe_rounds(found), f"Settings: {settings}.", *[floors] * (not model.guarantee)]
+    print_lines(lines)

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, TextIO, TypeVar
 from arfsynth.core.executors import SILENT, Progress
 
 if TYPE_CHECKING:
+    import rich.progress
     from rich.console import Console
 
+T = TypeVar("T")
 _UNFOLDED = 1000
 
 
@@ -55,12 +57,6 @@ def print_table(
     output.print(table)
 
 
-if TYPE_CHECKING:
-    import rich.progress
-
-T = TypeVar("T")
-
-
 class _Bars(Progress):
     def __init__(self, display: "rich.progress.Progress") -> None:
         self._display = display
@@ -92,10 +88,8 @@ def show_progress(quiet: bool, output: str | None = None) -> Iterator[Progress]:
     if output == "-":
         yield SILENT
         return
-    with rich.progress.Progress(
-        console=console(sys.stderr), transient=True, redirect_stdout=False
-    ) as display:
-        yield _Bars(display)
+    with rich.progress.Progress(console=console(sys.stderr), transient=True, redirect_stdout=False) as bars:
+        yield _Bars(bars)
 
 
 @cache

@@ -133,7 +133,7 @@ def test_jobs_default_to_the_cores_that_may_be_used():
     if not hasattr(os, "sched_setaffinity"):
         pytest.skip("This system cannot pin a process.")
     assert (
-        python(f"{pin}; from arfsynth.runtime.executors import usable_cores; print(usable_cores())").stdout
+        python(f"{pin}; from arfsynth.core.executors import usable_cores; print(usable_cores())").stdout
         == "1\n"
     )
 
