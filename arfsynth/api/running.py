@@ -13,7 +13,6 @@ from arfsynth.core.errors import DataError, listed, suggest
 from arfsynth.core.executors import SILENT, Executor, Progress, open_executor
 from arfsynth.core.settings import ExecutorSettings, ReadSettings, WriteSettings
 from arfsynth.density.density import Density
-from arfsynth.io.destination import Destination, check_kind, conformed
 from arfsynth.io.keys import require_tables
 from arfsynth.io.layout import Layout
 from arfsynth.io.output import check_output
@@ -22,7 +21,7 @@ from arfsynth.io.schema import ONE_TABLE, Dataset, Schema
 from arfsynth.io.source import Source
 from arfsynth.io.sql import is_sql_output
 from arfsynth.io.stored import as_stored, can_copy
-from arfsynth.io.writer import as_table, check_delivery, open_delivery
+from arfsynth.io.writer import Destination, as_table, check_delivery, check_kind, conformed, open_delivery
 from arfsynth.model.generating import Stream
 from arfsynth.model.model import Model
 

@@ -31,12 +31,12 @@ from arfsynth.core.settings import ReadSettings, Settings, WriteSettings, check_
 from arfsynth.evaluation.metrics import parse_thresholds
 from arfsynth.evaluation.report import write_report
 from arfsynth.evaluation.result import Evaluation
-from arfsynth.io.destination import check_kind
 from arfsynth.io.frames import to_kind_of
 from arfsynth.io.output import check_output
 from arfsynth.io.reader import DatasetLike, is_database
 from arfsynth.io.schema import ONE_TABLE, Dataset
 from arfsynth.io.source import Source, spool_tables
+from arfsynth.io.writer import check_kind
 from arfsynth.model.generating import Stream
 from arfsynth.model.holdout import hold_out
 from arfsynth.model.model import Model

@@ -1,10 +1,6 @@
 """Columns: typed Arrow values ⇄ positions on a line (a *scale*, one file per type) ⇄ bin codes.
 
-A *reserve* of at most 0.0001 per row, shared equally by the columns, scores the cells that are never drawn:
 
-- Inside the range, but in an empty gap or off a grid that has probabilities: evenly over the bin.
-- Beyond the range: lower with the square of the distance.
-- A new level, or missing or infinite in a column that never was: as the one outcome "unseen".
 
 Numbers and times get bins of about equal rows, a bin for each value that fills one alone, and a cut at each
 wide empty gap. Inside a bin a value is one of two things:

@@ -7,9 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from arfsynth.columns import scales
-from arfsynth.columns.bins import Bins
+from arfsynth.columns.bins import Binned, Bins, bin_values, codes_of, pool_unknown
 from arfsynth.columns.identifiers.identifier import Identifier, storage_of
-from arfsynth.columns.likelihood import Binned, bin_values, codes_of, pool_unknown
 from arfsynth.columns.numbers import DecimalScale, FloatScale, IntegerScale
 from arfsynth.columns.scales import BooleanScale, CategoryScale, Positions, PresenceScale
 from arfsynth.columns.times import TimeScale

@@ -5,6 +5,7 @@ product → category survives only if no bin mixes categories.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import get_args
@@ -14,23 +15,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arfsynth.columns.binning import FINITE_BINS, bin_levels, bin_numbers, tally
-from arfsynth.columns.bins import Bins
+from arfsynth.columns.bins import Bins, pool_unknown
 from arfsynth.columns.column import AnyScale, Column
-from arfsynth.columns.identifiers.cells import personal_cells
-from arfsynth.columns.identifiers.recognition import recognise, unknown_type
-from arfsynth.columns.likelihood import pool_unknown
-from arfsynth.columns.protection import (
-    made_up_whole,
-    with_linked_names,
-    with_shared_substitutes,
-    with_substitute,
-)
-from arfsynth.columns.scales import CategoryScale, Counts, PresenceScale
+from arfsynth.columns.identifiers.detectors import personal_cells
+from arfsynth.columns.identifiers.identifier import Identifier, storage_of
+from arfsynth.columns.identifiers.names import link_people
+from arfsynth.columns.identifiers.recognition import find_substitute, recognise
+from arfsynth.columns.identifiers.templates import Template
+from arfsynth.columns.scales import PLACEHOLDER, CategoryScale, Counts, PresenceScale
 from arfsynth.columns.survey import MOST_LEVELS, Survey, count_values, counts_by_unit
 from arfsynth.core.arrays import Codes, Floats, Longs, plain, value_type
-from arfsynth.core.errors import DataError, warn
+from arfsynth.core.errors import DataError, listed, warn
 from arfsynth.core.settings import ModelSettings, Settings
 from arfsynth.io import Layout
+from arfsynth.io.layout import Codebook
+from arfsynth.io.spellings.kinds import plain_spelling
 from arfsynth.io.spellings.strftime import compact_formats
 
 _MOST_PAIRS = 4_000
@@ -39,9 +38,11 @@ _WEAKEST = 0.05
 _LOOKUP = 0.9  # From this strength on, a predictor is worth nearly all the bins.
 _MOST_WEAK_GROUPS = 64
 _RANKS = 8
+_ROWS_READ = 2000
+_MOST_ORIGINALS = 20
 
 
-def group_levels(columns: Sequence[Column], sample: pa.Table) -> list[Column]:
+def _group_levels(columns: Sequence[Column], sample: pa.Table) -> list[Column]:
     """Reorder the levels of high-cardinality columns, so that levels that behave alike share a bin."""
     columns = list(columns)
     large = [
@@ -125,8 +126,8 @@ def _rearrange(column: Column, scale: CategoryScale, order: Longs, groups: Longs
 def learn_columns(survey: Survey, rows: int, settings: Settings, held_out: int = 0) -> list[Column]:
     """Learn each column of a table of `rows` rows, from which another `held_out` were set aside."""
     columns = [_learn_column(index, survey, rows, settings, held_out) for index in range(len(survey.schema))]
-    columns = with_shared_substitutes(with_linked_names(columns, survey.sample), survey.sample)
-    return group_levels(columns, survey.sample)
+    columns = _with_shared_substitutes(with_linked_names(columns, survey.sample), survey.sample)
+    return _group_levels(columns, survey.sample)
 
 
 def widen_dictionaries(layout: Layout, columns: Sequence[Column]) -> Layout:
@@ -155,11 +156,12 @@ def _learn_column(index: int, survey: Survey, rows: int, settings: Settings, hel
         more = held_out if distinct in (rows, None) else 0  # Else row numbers would seem to have gaps.
         present = rows - nulls + more
         distinct = distinct and distinct + more
-        found = recognise(
-            field.name, sample, rows=present, distinct=distinct, override=own.identifier, k=settings.k
-        )
-        if counts is None and not (found or own.identifier):
-            found = made_up_whole(field.name, sample, settings.k, own.rare)
+        kind = own.identifier
+        found = recognise(field.name, sample, rows=present, distinct=distinct, override=kind, k=settings.k)
+        if counts is None and not (found or kind) and storage_of(sample.type) == "text":
+            cells = sample.drop_null()
+            found = find_substitute(field.name, cells, cells, 1.0, settings.k, own.rare)
+            found = found and replace(found, reason="too many different values", guessed=own.rare is None)
         if found:
             bins = bin_levels(np.zeros(1, np.int64), np.array([rows - nulls]), nulls)
             return Column(field.name, PresenceScale(), bins, found)
@@ -177,7 +179,7 @@ def _learn_column(index: int, survey: Survey, rows: int, settings: Settings, hel
         nulls = math.ceil(nulls * max(int(counts.rows.sum()), 1) / (rows - nulls))
     k = settings.k_for(field.name)
     column = _learn_values(field, counts, nulls, k, hides_personal=protect and own.identifier != "none")
-    return with_substitute(column, field, sample, k, own.rare)
+    return _with_substitute(column, field, sample, k, own.rare)
 
 
 def _learn_values(
@@ -187,7 +189,8 @@ def _learn_values(
     kind = next(kind for kind in get_args(AnyScale) if kind.suits(type))
     if kind is PresenceScale:
         bins = bin_levels(np.zeros(0, np.int64), np.zeros(0, np.int64), nulls + int(counts.rows.sum()))
-        return Column(field.name, PresenceScale(), bins, unknown_type(type))
+        empty = Identifier("blob", f"holds {type}", False, (Template(("",)),))
+        return Column(field.name, PresenceScale(), bins, empty)
     if len(counts.values) and not pa.types.is_dictionary(field.type):
         order = pc.sort_indices(counts.values).to_numpy()
         counts = Counts(counts.values.take(order), counts.rows[order])
@@ -225,10 +228,6 @@ def _learn_bins(field: pa.Field, scale: AnyScale, counts: Counts, nulls: int, k:
     return Column(field.name, scale, bins, capped=bool((bins.clip(positions) != positions).any()))
 
 
-_ROWS_READ = 500
-_FEWEST_VALUES = 8
-
-
 def warn_of_numbered_dates(columns: Sequence[Column], sample: pa.Table, settings: ModelSettings) -> None:
     """Warn of numbers that look like dates: modelled as numbers, they give impossible days."""
     names = set(sample.column_names)
@@ -236,7 +235,7 @@ def warn_of_numbered_dates(columns: Sequence[Column], sample: pa.Table, settings
         own = settings.column(column.name)
         if own.type or column.identifier or column.name not in names or not len(column.bins.span_rows):
             continue
-        if format := _date_format(plain(sample[column.name][:_ROWS_READ])):
+        if format := _date_format(plain(sample[column.name][:500])):
             type = "timestamp" if "%H" in format else "date"
             warn(
                 f"column {column.name!r}: its numbers look like dates, but will not all be valid ones.\n"
@@ -250,8 +249,129 @@ def _date_format(values: pa.Array) -> str | None:
         return None
     numbers = np.unique(values.drop_null().to_numpy().astype(float))
     numbers = numbers[np.isfinite(numbers)]
-    if len(numbers) < _FEWEST_VALUES or (numbers % 1).any() or not 1e5 <= np.median(numbers) < 1e14:
+    if len(numbers) < 8 or (numbers % 1).any() or not 1e5 <= np.median(numbers) < 1e14:
         return None
     if np.ptp(numbers) < 100:  # Any number between them is a date too.
         return None
     return next(iter(compact_formats(pa.array([f"{number:.0f}" for number in numbers]))), None)
+
+
+def _with_substitute(
+    column: Column, field: pa.Field, sample: pa.Array, k: int, override: str | None
+) -> Column:
+    """Give a column made-up values for its pooled levels, where those are better than the placeholder."""
+    scale = column.scale
+    is_ordinal = pa.types.is_dictionary(field.type) and field.type.ordered
+    if not (isinstance(scale, CategoryScale) and scale.pooled and storage_of(field.type) == "text"):
+        return column
+    if is_ordinal and override is None:  # A made-up level would have no place in the order.
+        return column
+    cells = plain(sample).drop_null()
+    distinct = cells.unique()
+    pooled = distinct.filter(pc.invert(pc.is_in(distinct.cast(pa.large_binary()), scale.kept)))
+    substitute = find_substitute(column.name, cells, pooled, rare_share(column), k, override)
+    return replace(column, substitute=substitute)
+
+
+def _with_shared_substitutes(columns: Sequence[Column], sample: pa.Table) -> list[Column]:
+    """Give a column that mostly repeats an earlier one the same made-up values."""
+    done = []
+    originals = list[Column]()
+    for column in columns:
+        if column.substitute:
+            original = next((each for each in originals if _repeats(column, each, sample[:_ROWS_READ])), None)
+            if original:
+                column = replace(column, substitute=original.substitute, copy_of=original.name)
+            elif len(originals) < _MOST_ORIGINALS:
+                originals.append(column)
+        done.append(column)
+    return done
+
+
+def _repeats(column: Column, other: Column, rows: pa.Table) -> bool:
+    cells, others = (plain(rows[each.name]).cast(pa.large_string()) for each in (column, other))
+    return bool((pc.mean(pc.equal(cells, others).filter(pa.array(column.hides(cells)))).as_py() or 0) > 0.5)
+
+
+def with_linked_names(columns: Sequence[Column], sample: pa.Table) -> list[Column]:
+    """Link the name, e-mail and login columns of one person, so that their fresh values agree."""
+    linked = link_people({column.name: column.identifier for column in columns if column.identifier}, sample)
+    return [replace(c, identifier=linked[c.name]) if c.name in linked else c for c in columns]
+
+
+def warn_of_losses(columns: Sequence[Column], settings: ModelSettings) -> None:
+    """Warn of columns that lose most of their content, unless that is to be expected or the user chose it."""
+    lost: dict[tuple[str, str], list[str]] = {}
+    for column in columns:
+        own = settings.column(column.name)
+        if own.protect is None and own.rare is None and (loss := _loss(column, settings.k)):
+            lost.setdefault(loss, []).append(repr(column.name))
+    for (what, override), names in lost.items():
+        warn(
+            f"{'column' if len(names) == 1 else 'columns'} {listed(names)}: {what}.\n"
+            f"In a config file, under [columns.NAME]: {override}; protect = true accepts this."
+        )
+
+
+def _loss(column: Column, k: int) -> tuple[str, str] | None:
+    """Describe what a column loses, and the setting that prevents it. None if it loses little."""
+    bins = column.bins
+    keep = "protect = false keeps the real values"
+    if (found := column.identifier) and found.kind == "blob":
+        return f"{found.reason}, which cannot be learned, and comes out empty", "drop = true leaves it out"
+    if found:
+        what = f"taken for an identifier of the kind {found.kind!r} ({found.reason}), and replaced"
+        return (what, 'identifier = "none" has it learned') if found.guessed else None
+    if rare_share(column) > 0.5:
+        what = f"most cells are personal or in fewer than k = {k} rows, and"
+        if column.substitute:
+            return f"{what} are made up", keep
+        return f"{what} become {PLACEHOLDER.decode()}", f"{keep}; type or format reads numbers or dates"
+    if column.capped and not bins.finite.any():
+        return f"fewer than k = {k} cells have a value, so all come out missing", keep
+    if column.capped and len(bins.atoms) == 1 and not len(bins.span_rows) and bins.atom_rows[0] < 3 * k:
+        what = f"too few cells have a value to hide the k = {k} highest and lowest"
+        return f"{what}, so all come out equal", keep
+    return None
+
+
+def rare_share(column: Column) -> float:
+    """Compute the placeholder's share of the cells that are not missing."""
+    scale = column.scale
+    bins = column.bins
+    if not (isinstance(scale, CategoryScale) and scale.pooled):
+        return 0.0
+    return float(np.sum(bins.atom_rows[bins.atoms == scale.positions[-1]]) / bins.atom_rows.sum())
+
+
+def protect_layout(layout: Layout, columns: Sequence[Column], settings: Settings) -> Layout:
+    """Drop the labels of rare codes, and the UTC offset of a column with fewer than k values.
+
+    `columns` may have several models of one column, or none.
+    """
+    schema = layout.stored_schema
+    layouts = dict(layout.columns)
+    models: dict[str, list[Column]] = defaultdict(list)
+    for column in columns:
+        models[column.name].append(column)
+    for index, (name, known) in enumerate(layout.columns.items()):
+        field = schema.field(index)
+        if not settings.protects(name):
+            continue
+        if known.codebook:
+            layouts[name] = replace(known, codebook=_without_rare(known.codebook, models[name], settings.k))
+        is_hidden = models[name] and not any(len(model.bins.low) for model in models[name])
+        if is_hidden and known.spelling and getattr(field.type, "tz", None):
+            in_utc = pa.timestamp(field.type.unit, "UTC")
+            schema = schema.set(index, field.with_type(in_utc))
+            layouts[name] = replace(layouts[name], spelling=plain_spelling(in_utc))
+    return layout.with_schema(schema, layouts)
+
+
+def _without_rare(codebook: Codebook, models: list[Column], k: int) -> Codebook:
+    """Keep the labels that k rows have and, in a column of categories, that the model has as levels."""
+    scales = [model.scale for model in models if isinstance(model.scale, CategoryScale)]
+    if scales or any(model.identifier for model in models):
+        levels = {level.decode(errors="replace") for scale in scales for level in scale.levels}
+        codebook = codebook.keeping(lambda code: code.is_missing or bool(levels & {code.label, code.value}))
+    return codebook.keeping(lambda code: code.rows >= k)

@@ -52,7 +52,7 @@ class TimeScale(Scale):
             return plain
         zone = _zone_of_midnights(instants, type) if pa.types.is_timestamp(type) else ""
         clock = zone or getattr(type, "tz", None)
-        local = _count(_local(counts.values, clock))[0] if clock else instants
+        local = _count(counts.values, clock)[0]
         clocks = local % per_day
         phase = int(clocks[0]) if len(local) >= _DAYS_FOR_A_PATTERN and np.all(clocks == clocks[0]) else 0
         step = math.gcd(int(np.gcd.reduce(local - phase)), per_day)
@@ -63,7 +63,7 @@ class TimeScale(Scale):
         if (getattr(array.type, "tz", None) is None) != (getattr(type, "tz", None) is None):
             raise pa.ArrowTypeError("Arrow would take a time without a zone to be in UTC")
         own = array.cast(type, safe=False)
-        count, missing = _count(_local(own, self.zone or type.tz) if self.wall_clock else own)
+        count, missing = _count(own, (self.zone or type.tz) if self.wall_clock else None)
         ticks = (count - self.phase) // self.step
         if self.mask:
             day, tick = np.divmod(ticks, ticks_per_day(type) // self.step)
@@ -146,9 +146,7 @@ def _zone_of_midnights(instants: Longs, type: pa.DataType) -> str:
     return find_zone({offset: seconds[offsets == offset] // day for offset in seen}) or ""
 
 
-def _local(times: pa.Array, zone: str) -> pa.Array:
-    return to_local(times.view(pa.timestamp(times.type.unit, zone)))
-
-
-def _count(array: pa.Array) -> tuple[Longs, Bools]:
-    return unpack(arrow.ticks(array).cast(pa.int64()))
+def _count(times: pa.Array, zone: str | None = None) -> tuple[Longs, Bools]:
+    """Unpack times as ticks, which with a zone are those of its clocks."""
+    local = to_local(times.view(pa.timestamp(times.type.unit, zone))) if zone else times
+    return unpack(arrow.ticks(local).cast(pa.int64()))

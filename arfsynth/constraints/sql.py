@@ -13,7 +13,8 @@ from arfsynth.constraints.kinds import Condition
 from arfsynth.constraints.rules import parse_rule
 from arfsynth.core.errors import UsageError
 from arfsynth.io import Source
-from arfsynth.io.schema import Dialect, TableDefinition
+from arfsynth.io.schema import TableDefinition
+from arfsynth.io.sql import SqlDialect
 from arfsynth.io.sql.reflection import GLOT
 
 _ARITHMETIC = {exp.Add: "+", exp.Sub: "-", exp.Mul: "*", exp.Div: "/"}
@@ -28,7 +29,7 @@ class _UntranslatableError(Exception):
     pass
 
 
-def rules_for(relation: TableDefinition, source: Source, dialect: Dialect) -> tuple[str, ...]:
+def rules_for(relation: TableDefinition, source: Source, dialect: SqlDialect) -> tuple[str, ...]:
     """Translate the parts of a table's checks that rules can express, and that its real rows keep.
 
     The languages differ in corners, such as integer division. The database has the last word, on loading.
@@ -46,7 +47,7 @@ def rules_for(relation: TableDefinition, source: Source, dialect: Dialect) -> tu
     return tuple(rules)
 
 
-def _parts(condition: str, dialect: Dialect) -> list[exp.Expression]:
+def _parts(condition: str, dialect: SqlDialect) -> list[exp.Expression]:
     with suppress(sqlglot.errors.SqlglotError):
         whole = sqlglot.parse_one(condition, GLOT[dialect]).unnest()
         return list(whole.flatten()) if isinstance(whole, exp.And) else [whole]

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
+from arfsynth.columns.bins import RESERVE, score_held_out
 from arfsynth.columns.column import Column
-from arfsynth.columns.likelihood import RESERVE, score_held_out
 from arfsynth.core.arrays import Floats, require
 from arfsynth.forest.forde.leaves import Leaves, Observed, Space
 from arfsynth.forest.forge import Scores, log_density

@@ -9,12 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.columns.bins import MISSING
+from arfsynth.columns.bins import MISSING, RESERVE, Binned
 from arfsynth.columns.column import Column
 from arfsynth.columns.identifiers import Identifier
 from arfsynth.columns.identifiers.names import NAME_PARTS, part_of, spell_names
 from arfsynth.columns.identifiers.templates import NamePart, Template, Word
-from arfsynth.columns.likelihood import RESERVE, Binned
 from arfsynth.columns.scales import PLACEHOLDER, cast_exactly
 from arfsynth.constraints.lawbook import Lawbook
 from arfsynth.constraints.rulebook import Combinations, Rulebook

@@ -9,8 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from arfsynth.columns.column import Column
-from arfsynth.columns.learning import learn_columns, warn_of_numbered_dates, widen_dictionaries
-from arfsynth.columns.protection import protect_layout
+from arfsynth.columns.learning import (
+    learn_columns,
+    protect_layout,
+    warn_of_numbered_dates,
+    widen_dictionaries,
+)
 from arfsynth.columns.survey import Survey, merge_surveys, survey_part
 from arfsynth.constraints.learning import learn_laws
 from arfsynth.constraints.rulebook import learn_rules

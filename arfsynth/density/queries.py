@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from arfsynth.columns.bins import Binned, is_unseen, pool_unknown
 from arfsynth.columns.column import Column
-from arfsynth.columns.likelihood import Binned, is_unseen, pool_unknown
 from arfsynth.columns.scales import CategoryScale, as_model_type, is_missing
 from arfsynth.constraints.rulebook import NO_VALUE, Combinations
 from arfsynth.constraints.steps import KnownCells

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.columns.identifiers.cells import personal_cells
+from arfsynth.columns.identifiers.detectors import personal_cells
 from arfsynth.constraints.kinds import Constraint
 from arfsynth.core.arrays import Floats, Longs, plain
 from arfsynth.density.calibration import Calibration

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
-from arfsynth.columns.identifiers.cells import personal_cells
+from arfsynth.columns.identifiers.detectors import personal_cells
 from arfsynth.columns.identifiers.identifier import Identifier
 from arfsynth.columns.identifiers.recognition import identifiers_in, recognise
 from arfsynth.columns.scales import to_floats

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from scipy.special import ndtr, ndtri
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
-from arfsynth.columns.identifiers.cells import personal_cells
+from arfsynth.columns.identifiers.detectors import personal_cells
 from arfsynth.core.arrays import SECONDS_PER_DAY, Bools, Floats, Longs
 from arfsynth.core.errors import listed
 from arfsynth.evaluation.estimates import Estimate, auc, count_people, r_squared

@@ -7,12 +7,13 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from arfsynth.core.errors import DataError, UsageError, suggest
 from arfsynth.io.formats import is_parquet
 
-_TABLE_FILE = re.compile(
+TABLE_FILE = re.compile(
     r"([^.~].*?)(\.(?:(?:csv|tsv|jsonl|ndjson)(?:\.(?:gz|bz2|xz|zst))?|parquet|pq|feather|xlsx|dta|sav))",
     re.IGNORECASE,
 )
@@ -28,14 +29,14 @@ def table_files(folder: Path) -> dict[str, Path]:
 
 
 def _table_name(path: Path) -> str | None:
-    if match := _TABLE_FILE.fullmatch(path.name):
+    if match := TABLE_FILE.fullmatch(path.name):
         return unquote(match[1])
     is_table = path.is_dir() and path.name[0] not in "._" and any(path.rglob("*.parquet"))
     return path.name if is_table else None
 
 
 def suffix_of(path: Path) -> str:
-    match = _TABLE_FILE.fullmatch(path.name)
+    match = TABLE_FILE.fullmatch(path.name)
     return match[2] if match else ".parquet"
 
 
@@ -74,12 +75,7 @@ def files_in(folder: Path, parents: tuple[Path, ...] = ()) -> Iterator[Path]:
                 yield from files_in(path, (*parents, real)) if path.is_dir() else [path]
 
 
-def holds_rows(folder: Path, file: Path) -> bool:
-    """Whether one of `files_in` a folder is a table of it, or a Parquet part."""
-    return (file.parent == folder and _TABLE_FILE.fullmatch(file.name) is not None) or _is_part(file)
-
-
-def _is_part(path: Path) -> bool:
+def is_part(path: Path) -> bool:
     return path.suffix.lower() in (".parquet", ".pq") or is_parquet(path)
 
 
@@ -107,7 +103,7 @@ def parts_in(folder: Path) -> list[Path]:
         _refuse_logged(path)
     if broken := [path for path in paths if path.is_symlink() and not path.exists()]:
         raise DataError(f"{broken[0].name} is a link that leads nowhere, so rows may be missing.")
-    if not (parts := list(filter(_is_part, filter(Path.is_file, paths)))):
+    if not (parts := list(filter(is_part, filter(Path.is_file, paths)))):
         raise DataError("the folder holds no Parquet files.")
     return sorted(parts, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path)))
 
@@ -120,6 +116,15 @@ def partitions_of(paths: list[Path], stored: list[str]) -> dict[str, pa.Array]:
     return {key: _typed([found.get(key, _NULL_PARTITION) for found in pairs]) for key in keys}
 
 
+def _typed(values: list[str]) -> pa.Array:
+    text = pa.array([None if value == _NULL_PARTITION else value for value in values], pa.string())
+    for pattern, type in _PARTITION_TYPES.items():
+        if not pc.match_substring_regex(text, f"^({pattern})$").false_count:
+            with suppress(pa.ArrowInvalid):
+                return text.cast(type)
+    return text
+
+
 def _refuse_logged(folder: Path) -> None:
     for log, (kind, export) in _LOGGED_TABLES.items():
         if any(folder.glob(log)):
@@ -127,12 +132,3 @@ def _refuse_logged(folder: Path) -> None:
                 f"it is part of {kind} table, whose folder also holds deleted rows.\n"
                 f"Export the current rows to Parquet first, for instance from {export}."
             )
-
-
-def _typed(values: list[str]) -> pa.Array:
-    text = pa.array([None if value == _NULL_PARTITION else value for value in values], pa.string())
-    for pattern, type in _PARTITION_TYPES.items():
-        if all(re.fullmatch(pattern, value) for value in values if value != _NULL_PARTITION):
-            with suppress(pa.ArrowInvalid):
-                return text.cast(type)
-    return text

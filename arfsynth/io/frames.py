@@ -124,9 +124,11 @@ def _from_frame(frame: "pd.DataFrame", like: Layout | None) -> pa.Table:
     if not keep_index:
         frame.index = range(len(frame))
     frame.columns, labels = _storable_labels(frame.columns)
-    uuids = [position for position, (_, column) in enumerate(frame.items()) if _holds_uuids(column)]
+    uuids = []
     for position, (label, column) in enumerate(frame.items()):
-        if position in uuids:
+        cells = column.dropna() if column.dtype == object else ()
+        if len(cells) and all(isinstance(cell, uuid.UUID) for cell in cells):
+            uuids.append(position)
             frame.isetitem(position, column.map(lambda cell: cell.bytes, na_action="ignore"))
         elif column.dtype.kind == "O" or hasattr(column, "sparse"):
             frame.isetitem(position, _storable(label, column))
@@ -139,11 +141,6 @@ def _from_frame(frame: "pd.DataFrame", like: Layout | None) -> pa.Table:
         saved["column_indexes"][0]["metadata"] = {"labels": labels}
         table = table.replace_schema_metadata({"pandas": json.dumps(saved)})
     return table.cast(with_plain_strings(table.schema))
-
-
-def _holds_uuids(column: "pd.Series") -> bool:
-    cells = column.dropna() if column.dtype == object else ()
-    return len(cells) > 0 and all(isinstance(cell, uuid.UUID) for cell in cells)
 
 
 def _storable(label: object, column: "pd.Series") -> Any:

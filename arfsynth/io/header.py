@@ -13,7 +13,7 @@ from typing import Literal, TypeAlias
 
 from arfsynth.core.errors import DataError, UsageError
 from arfsynth.core.settings import ReadSettings
-from arfsynth.io.layout import Layout, check_names
+from arfsynth.io.layout import check_names
 from arfsynth.io.patterns import EMAIL, is_given_name, is_known_full_name, is_name_shaped
 from arfsynth.io.source import ReadContext
 from arfsynth.io.spellings.kinds import OTHER_MARKERS, PROGRAM_MARKERS
@@ -79,10 +79,12 @@ def find_header(rows: list[TextRow], context: ReadContext) -> FoundHeader:
         has_header = None if is_named or len(rows[0].cells) < len(like.cell_names) else False
     at = 0 if settings.header_line or has_header is False else _below_titles(rows[:_TOP_ROWS], has_header)
     header, body = rows[at], rows[at + 1 :]
+    known = {name.strip().casefold() for name in like.cell_names} if like else set()
+    is_known = 2 * sum(cell.casefold() in known for cell in header.cells) > header.extent
     if has_header is False:
         header = TextRow(0, 0, [f"column_{n + 1}" for n in range(len(header.cells))])
         body = rows
-    elif has_header is None and not _is_known(header, like) and _looks_like_data(header, body):
+    elif has_header is None and not is_known and _looks_like_data(header, body):
         raise DataError(  # It does not quote the row, which may be someone's.
             f"line {header.start + 1} looks like the rows below it, not like a header.\n"
             "Give --no-header if the table has none, or --header if that line does name the columns."
@@ -142,12 +144,6 @@ def _has_units(body: list[TextRow], context: ReadContext) -> bool:
         way_out = "Confirm that with --units-row, or give --no-units-row."
         context.warn(f"left out line {body[0].start + 1} as units or a second header. {way_out}")
     return found
-
-
-def _is_known(header: TextRow, like: Layout | None) -> bool:
-    """Whether most of its cells name columns of the earlier table."""
-    known = {name.strip().casefold() for name in like.cell_names} if like else set()
-    return 2 * sum(cell.casefold() in known for cell in header.cells) > header.extent
 
 
 def _below_titles(rows: list[TextRow], has_header: bool | None) -> int:

@@ -11,8 +11,8 @@ from arfsynth.core.errors import DataError, UsageError, suggest, warn
 from arfsynth.core.settings import ColumnSettings, ReadSettings
 from arfsynth.io.layout import ColumnLayout, Layout
 from arfsynth.io.source import ReadContext
-from arfsynth.io.spellings import kinds
-from arfsynth.io.spellings.kinds import Spelling, TextSummary
+from arfsynth.io.spellings import Hints, Match, Shapes, commonest, is_nearly_all, kinds, matching
+from arfsynth.io.spellings.kinds import PROGRAM_MARKERS, Spelling, TextSummary
 from arfsynth.io.spellings.numbers import (
     NumberSpelling,
     Piece,
@@ -22,7 +22,6 @@ from arfsynth.io.spellings.numbers import (
     match_piece,
     usual_literals,
 )
-from arfsynth.io.spellings.shapes import Hints, Match, Shapes, commonest, is_nearly_all, matching
 from arfsynth.io.spellings.strftime import look_like_times, pattern_of
 from arfsynth.io.spellings.times import (
     FormatCounts,
@@ -187,6 +186,10 @@ class _TypeInference:
     request: ColumnRequest
     summary: TextSummary
 
+    @property
+    def _origin(self) -> str:
+        return "as in the settings" if self.request.known is None else "as in the model"
+
     def column(self, hints: Hints) -> TextColumn:
         wanted = self.request.type
         shapes = self.summary.shapes
@@ -243,10 +246,6 @@ class _TypeInference:
         )
         missing = layout.missing or asked.missing
         return TextColumn(pa.field(piece.name, type), replace(layout, piece=piece, missing=missing))
-
-    @property
-    def _origin(self) -> str:
-        return "as in the settings" if self.request.known is None else "as in the model"
 
     def _column_hints(self, hints: Hints) -> Hints:
         """Fill gaps in the table's hints from the column's spelling in the earlier table."""
@@ -346,7 +345,7 @@ class _TypeInference:
         return TextColumn(pa.field(self.request.name, type), layout)
 
     def _odd_markers(self) -> Counter[str]:
-        usual = (*self.summary.missing, *kinds.PROGRAM_MARKERS)
+        usual = (*self.summary.missing, *PROGRAM_MARKERS)
         return Counter({m: n for m, n in self.summary.markers.items() if m not in usual})
 
     def _warn(self, message: str) -> None:

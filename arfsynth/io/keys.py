@@ -17,7 +17,7 @@ from arfsynth.core.errors import DataError, UsageError, suggest
 from arfsynth.core.hints import split_names
 from arfsynth.core.settings import TableSettings
 from arfsynth.io.layout import Layout
-from arfsynth.io.schema import Reference, TableDefinition
+from arfsynth.io.schema import Reference, Relations, TableDefinition
 from arfsynth.io.source import Part, Source
 from arfsynth.io.spellings.kinds import kind_of
 
@@ -28,9 +28,7 @@ def require_tables(names: Iterable[str], known: Collection[str]) -> None:
             raise UsageError(f"the settings name a table {name!r} that is not there.{suggest(name, known)}")
 
 
-def with_declared(
-    relations: Mapping[str, TableDefinition], declared: Mapping[str, TableSettings]
-) -> dict[str, TableDefinition]:
+def with_declared(relations: Relations, declared: Mapping[str, TableSettings]) -> dict[str, TableDefinition]:
     """Add the config's keys to those that the tables have."""
     result = dict(relations)
     for name, own in declared.items():
@@ -52,9 +50,7 @@ def with_declared(
     return result
 
 
-def _reference(
-    child: str, columns_text: str, target: str, relations: Mapping[str, TableDefinition]
-) -> Reference:
+def _reference(child: str, columns_text: str, target: str, relations: Relations) -> Reference:
     """Parse a reference. The target is "parent", for its key, or "parent(a, b)"."""
     columns = _columns(child, relations[child], [columns_text])
     named = None if target in relations else re.fullmatch(r"(.*?)\s*\((.*)\)", target)
@@ -174,8 +170,7 @@ def _order(sample: pa.Table, references: Mapping[str, str]) -> str | None:
 def _is_key(source: Source, sample: pa.Table, names: Sequence[str]) -> bool:
     def holds(rows: pa.Table) -> bool:
         rows = pa.table(list(map(plain, rows.columns)), rows.column_names)
-        is_whole = not any(column.null_count for column in rows.columns)
-        return is_whole and len(rows.group_by(rows.column_names).aggregate([])) == len(rows)
+        return len(rows.drop_null().group_by(rows.column_names).aggregate([])) == len(rows)
 
     return holds(sample.select(names)) and (len(sample) == source.rows or holds(_rows(source, names)))
 
@@ -209,7 +204,7 @@ def _subject(name: str) -> list[str]:
 Place: TypeAlias = tuple[str, str]  # A table and one of its columns.
 
 
-def _linked_columns(relations: Mapping[str, TableDefinition]) -> list[list[Place]]:
+def _linked_columns(relations: Relations) -> list[list[Place]]:
     """Group the columns that hold the same keys. Each group starts with the one that the others refer to."""
     groups: list[list[Place]] = []
     for name, relation in relations.items():
@@ -233,9 +228,7 @@ def _must_be_text(group: list[Place], sources: Mapping[str, Source]) -> bool:
 
 
 def with_linked_types(
-    relations: Mapping[str, TableDefinition],
-    sources: Mapping[str, Source],
-    reopen: Callable[[str, list[str]], Source],
+    relations: Relations, sources: Mapping[str, Source], reopen: Callable[[str, list[str]], Source]
 ) -> dict[str, Source]:
     """Give the columns that hold the same keys one type. `reopen` reads columns of a table as text."""
     groups = _linked_columns(relations)

@@ -14,12 +14,12 @@ from typing import Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.core.arrays import value_type
+from arfsynth.core.arrays import require, value_type
 from arfsynth.core.errors import DataError, listed
 from arfsynth.core.settings import ColumnSettings
+from arfsynth.io.spellings import Mark, narrow
 from arfsynth.io.spellings.kinds import Spelling, kind_of, plain_spelling
 from arfsynth.io.spellings.numbers import Piece
-from arfsynth.io.spellings.shapes import Mark, narrow
 from arfsynth.io.spellings.times import MomentSpelling
 
 MAX_COLUMNS = 10_000
@@ -38,10 +38,8 @@ def check_names(names: Sequence[str]) -> None:
 
 def check_cell_sizes(name: str, text: pa.Array | pa.ChunkedArray) -> None:
     if text.nbytes > MAX_CELL_BYTES and (pc.max(pc.binary_length(text)).as_py() or 0) > MAX_CELL_BYTES:
-        raise DataError(
-            f"column {name!r} has a cell above the limit of {MAX_CELL_BYTES:,} bytes. "
-            "Set drop = true for it in a config file."
-        )
+        cause = f"column {name!r} has a cell above the limit of {MAX_CELL_BYTES:,} bytes"
+        raise DataError(f"{cause}. Set drop = true for it in a config file.")
 
 
 def with_plain_strings(schema: pa.Schema) -> pa.Schema:
@@ -70,10 +68,8 @@ class Dialect:
     trailing_separators: int = 0
 
     def __post_init__(self) -> None:
-        if not is_separator(self.separator) or not 0 <= self.trailing_separators <= 1 << 16:
-            raise ValueError("not a way to separate cells")
-        if not is_encoding(self.encoding):
-            raise ValueError("not a text encoding")
+        require(is_separator(self.separator) and 0 <= self.trailing_separators <= 1 << 16, "separator")
+        require(is_encoding(self.encoding), "text encoding")
 
     @property
     def padding(self) -> str:
@@ -124,10 +120,8 @@ class Codebook:
         return replace(self, codes=tuple(filter(is_kept, self.codes)))
 
 
-TEXT_TYPES = {
-    **{str(type): type for type in (pa.string(), pa.large_string(), pa.string_view())},
-    "category": pa.dictionary(pa.int32(), pa.string()),
-}
+TEXT_TYPES = {str(type): type for type in (pa.string(), pa.large_string(), pa.string_view())}
+TEXT_TYPES["category"] = pa.dictionary(pa.int32(), pa.string())
 _PERIOD = re.compile(r"period\[[\w-]{1,16}\]")
 
 
@@ -146,8 +140,7 @@ class ColumnLayout:
 
     def __post_init__(self) -> None:
         is_known = self.stored_type in ("", "uuid", "json", *TEXT_TYPES)
-        if not (is_known or _PERIOD.fullmatch(self.stored_type)):
-            raise ValueError("not a way to store a column")
+        require(is_known or _PERIOD.fullmatch(self.stored_type) is not None, "stored type")
 
     def parse(self, cells: pa.DictionaryArray, type: pa.DataType) -> pa.Array:
         """Parse trimmed cells, with null for those that are missing or not of the type."""
@@ -195,12 +188,9 @@ class Layout:
             schema = self.schema
         except (pa.ArrowException, OSError):
             raise ValueError("the schema is damaged") from None
-        if schema.names != list(self.columns):
-            raise ValueError("the schema and the layout name different columns")
-        for field in schema:
-            spelling = self.columns[field.name].spelling
-            if spelling and type(spelling) is not type(plain_spelling(field.type)):
-                raise ValueError("a column's spelling is not one of its type")
+        require(schema.names == list(self.columns), "schema")
+        for own, field in zip(self.columns.values(), schema, strict=True):
+            require(not own.spelling or type(own.spelling) is type(plain_spelling(field.type)), "spelling")
 
     @classmethod
     def plain(cls, schema: pa.Schema, reason: str = "") -> "Layout":

@@ -18,8 +18,8 @@ import pyarrow as pa
 
 from arfsynth.core.errors import DataError, UsageError
 from arfsynth.core.settings import WriteSettings, split_compression
-from arfsynth.io.compression import compress
-from arfsynth.io.folders import files_in, holds_rows
+from arfsynth.io.folders import TABLE_FILE, files_in, is_part
+from arfsynth.io.formats import compress
 from arfsynth.io.layout import Layout
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -124,7 +124,8 @@ def _check_stream(path: PathLike, inputs: Iterable[object]) -> None:
         _require_writable(Path(path))
     behind = Path("/dev/stdout" if os.fspath(path) == "-" else path)
     if behind.is_file() and any(_overlaps(behind.resolve(), given) for given in inputs):
-        raise UsageError(f"{_name_of(path)} leads to an input. Redirect it to another file.")
+        name = "standard output" if os.fspath(path) == "-" else path
+        raise UsageError(f"{name} leads to an input. Redirect it to another file.")
 
 
 def _replace_regular_file(target: Path, private: bool) -> Iterator[BinaryIO]:
@@ -158,8 +159,7 @@ def _move(temporary: Path, target: Path, private: bool) -> None:
         if private:
             target.chmod(0o600)
         with temporary.open("rb") as source, target.open("r+b") as file:
-            if size := temporary.stat().st_size:
-                _reserve(file, size)
+            _reserve(file, temporary.stat().st_size)
             shutil.copyfileobj(source, file)
             file.truncate()
             file.flush()
@@ -170,7 +170,7 @@ def _reserve(file: BinaryIO, size: int) -> None:
     """Claim the room first, so that a full disk leaves the earlier content whole."""
     earlier = os.fstat(file.fileno()).st_size
     try:
-        if hasattr(os, "posix_fallocate"):
+        if size and hasattr(os, "posix_fallocate"):
             os.posix_fallocate(file.fileno(), 0, size)
     except OSError as error:
         file.truncate(earlier)
@@ -186,10 +186,6 @@ def _copy_owner(original: Path, copy: Path) -> None:
         shutil.chown(copy, user=original.stat().st_uid)
 
 
-def _name_of(path: PathLike) -> PathLike:
-    return "standard output" if os.fspath(path) == "-" else path
-
-
 @contextmanager
 def writing(path: PathLike) -> Iterator[None]:
     """Report a failure of the system as an error that names the output."""
@@ -198,7 +194,8 @@ def writing(path: PathLike) -> Iterator[None]:
     except BrokenPipeError:
         raise  # The reader has had enough, as `head` does: not an error to report.
     except OSError as error:
-        raise DataError(f"cannot write {_name_of(path)}: {error.strerror or error}.") from None
+        name = "standard output" if os.fspath(path) == "-" else path
+        raise DataError(f"cannot write {name}: {error.strerror or error}.") from None
 
 
 def is_stream(path: PathLike) -> bool:
@@ -221,7 +218,8 @@ def _overlaps(target: Path, given: object) -> bool:
         return False
     if source.is_dir():
         replaced = (file for file in files_in(source) if file.is_file() and _covers(target, file))
-        return _covers(target, source) or any(holds_rows(source, file) for file in replaced)
+        has_rows = (is_part(f) or (f.parent == source and TABLE_FILE.fullmatch(f.name)) for f in replaced)
+        return _covers(target, source) or any(has_rows)
     log = Path(f"{source}-wal")  # It holds an SQLite file's latest rows.
     return _covers(target, source) or (log.exists() and _covers(target, log))
 

@@ -57,7 +57,7 @@ TITLED_NAME = re.compile(rf"(?i:mrs?|miss|dr|prof|herr|frau|mme)\.? {_NAME.patte
 _QUOTED_PHONE = re.compile(
     r"(?<![\w.,/-])(?<!\d:)(?:[+0]\d(?:[ ()/-]{0,2}\d){8,}|\(?\d{3}\)?[ .-]\d{3}[.-]\d{4})\b"
 )
-_QUOTED_IP = re.compile(
+QUOTED_IP = re.compile(
     r"(?<![\w.])(?<![A-Za-z]/)(?:\d{1,3}\.){3}\d{1,3}(?!\w|\.\w)"
     r"|(?<!\w)[0-9a-fA-F]{4}(?::[0-9a-fA-F]{0,4}){2,7}(?!\w)"
 )
@@ -106,10 +106,6 @@ def is_ip(value: str) -> bool:
     return True
 
 
-def quotes_ip(value: str) -> bool:
-    return any(map(is_ip, _QUOTED_IP.findall(value)))
-
-
 def is_long_code(value: str) -> bool:
     """Whether it has many digits that make no date, sentinel or round sum, as a passport number does."""
     digits = re.sub(r"\D", "", value)
@@ -118,11 +114,6 @@ def is_long_code(value: str) -> bool:
     if is_card(value):
         return True
     return len(set(digits)) > 2 and not digits.endswith("00000") and int(digits) not in _LIMITS_OF_TYPES
-
-
-def is_grouped_code(value: str) -> bool:
-    """Whether it is a long code in threes, as phone numbers are written in Spain and Poland."""
-    return bool(re.fullmatch(r"\d{3}(?: \d{3}){2,3}", value)) and is_long_code(value.replace(" ", ""))
 
 
 def is_phone(value: str) -> bool:

@@ -15,9 +15,8 @@ import pyarrow as pa
 from arfsynth.core.errors import DataError, UsageError, listed, warn
 from arfsynth.core.executors import SILENT, Progress
 from arfsynth.core.settings import ColumnSettings, ReadSettings, TableSettings
-from arfsynth.io.compression import blocks_of, compression_of, open_bytes, unpacked
 from arfsynth.io.folders import chosen_file, holds_tables, suffix_of, table_files
-from arfsynth.io.formats import load_format, recognise_format
+from arfsynth.io.formats import blocks_of, compression_of, load_format, open_bytes, recognise_format, unpacked
 from arfsynth.io.frames import ArrowStream, open_memory
 from arfsynth.io.keys import cast_source, guess_keys, require_tables, with_declared, with_linked_types
 from arfsynth.io.layout import Layout, is_encoding
@@ -26,20 +25,19 @@ from arfsynth.io.schema import (
     ColumnDefinition,
     Dataset,
     Definition,
-    Dialect,
     Schema,
     Table,
     TableDefinition,
 )
 from arfsynth.io.source import ReadContext, Source, reading, temporary_folder
-from arfsynth.io.sql import is_sql, name_of, path_fingerprint
+from arfsynth.io.sql import SqlDialect, is_sql, name_of, path_fingerprint
 
 if TYPE_CHECKING:
     import pandas as pd
 
 TableLike: TypeAlias = Union[str, os.PathLike[str], "pd.DataFrame", ArrowStream, npt.NDArray[Any], Source]
 DatasetLike: TypeAlias = TableLike | Mapping[str, TableLike] | Dataset
-CheckRules: TypeAlias = Callable[[TableDefinition, Source, Dialect], tuple[str, ...]]
+CheckRules: TypeAlias = Callable[[TableDefinition, Source, SqlDialect], tuple[str, ...]]
 
 _MIGRATIONS = {"alembic_version", "django_migrations", "schema_migrations", "migrations", "knex_migrations"}
 _MIGRATIONS |= {"flyway_schema_history", "databasechangelog", "_prisma_migrations", "__efmigrationshistory"}

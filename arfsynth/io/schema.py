@@ -6,14 +6,13 @@ A model stores all of this, so none of it can be trusted.
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal, Self, TypeAlias, TypeVar
+from typing import Self, TypeAlias, TypeVar
 
 from arfsynth.core.arrays import require
 from arfsynth.core.settings import ColumnSettings, ModelSettings
 from arfsynth.io.layout import Layout
 from arfsynth.io.source import Source
-
-Dialect: TypeAlias = Literal["sqlite", "postgresql"]
+from arfsynth.io.sql import SqlDialect, qualified
 
 
 @dataclass(frozen=True)
@@ -91,6 +90,9 @@ class TableDefinition:
         return replace(self, columns=self.columns | required, key=key)
 
 
+Relations: TypeAlias = Mapping[str, TableDefinition]
+
+
 @dataclass(frozen=True)
 class Statement:
     """The SQL that creates one object."""
@@ -105,7 +107,7 @@ class Statement:
 class Definition:
     """A database without its rows."""
 
-    dialect: Dialect
+    dialect: SqlDialect
     relations: dict[str, TableDefinition]
     statements: tuple[Statement, ...]
     user_version: int = 0  # In these two, applications mark an SQLite file as theirs.
@@ -113,20 +115,6 @@ class Definition:
 
     def __post_init__(self) -> None:
         _check_keys(self.relations)
-
-
-def quote(*names: str) -> str:
-    """Quote names for SQL, separated by commas."""
-    return ", ".join('"' + name.replace('"', '""') + '"' for name in names)
-
-
-def qualified(namespace: str | None, name: str) -> str:
-    return quote(name) if namespace is None else f"{quote(namespace)}.{quote(name)}"
-
-
-def table_name(namespace: str | None, name: str) -> str:
-    """Name a table as config files and messages do."""
-    return name if namespace in (None, "public") else f"{namespace}.{name}"
 
 
 S = TypeVar("S", bound=ModelSettings)

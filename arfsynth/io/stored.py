@@ -17,8 +17,8 @@ import pyarrow.compute as pc
 from arfsynth.core.arrays import plain, value_type
 from arfsynth.core.errors import DataError
 from arfsynth.io.layout import NEW, TEXT_TYPES, ColumnLayout, Layout
+from arfsynth.io.spellings import join
 from arfsynth.io.spellings.kinds import kind_of
-from arfsynth.io.spellings.shapes import join
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,11 @@ class Leaf:
         if self.stored_type == "json":
             return values.cast(pa.string())
         if self.stored_type:
-            return _period_starts(plain(values), self.stored_type, self.field.type)
+            import pandas as pd
+
+            numbers = plain(values).fill_null(pd.NaT.value).to_numpy()
+            starts = pd.arrays.PeriodArray(numbers, dtype=pd.PeriodDtype(self.stored_type)).to_timestamp()
+            return pa.chunked_array([pa.array(starts.to_numpy(), from_pandas=True).cast(self.field.type)])
         return values
 
 
@@ -166,8 +170,12 @@ def _stored_values(values: pa.ChunkedArray, layout: ColumnLayout, flat: bool) ->
         return plain(values).cast(pa.string()).cast(pa.json_())
     if layout.stored_type == "uuid":
         return _uuids(plain(values)) if kind_of(values.type) == "text" else values
-    is_time = pa.types.is_temporal(value_type(values.type))
-    return _periods(plain(values), layout.stored_type) if is_time else values
+    if not pa.types.is_temporal(value_type(values.type)):
+        return values
+    import pandas as pd
+
+    starts = pd.DatetimeIndex(plain(values).to_numpy(zero_copy_only=False))
+    return pa.array(starts.to_period(pd.PeriodDtype(layout.stored_type).freq).array)
 
 
 def _extension(field: pa.Field) -> str:
@@ -188,20 +196,6 @@ def _uuids(text: pa.Array) -> pa.Array:
     valid = pc.if_else(pc.match_substring_regex(digits, "(?i)^[0-9a-f]{32}$"), digits, "0" * 32)
     cells = [cell and bytes.fromhex(cell) for cell in valid.to_pylist()]
     return pa.ExtensionArray.from_storage(pa.uuid(), pa.array(cells, pa.binary(16)))
-
-
-def _period_starts(numbers: pa.Array, dtype: str, type: pa.DataType) -> pa.ChunkedArray:
-    import pandas as pd
-
-    periods = pd.arrays.PeriodArray(numbers.fill_null(pd.NaT.value).to_numpy(), dtype=pd.PeriodDtype(dtype))
-    return pa.chunked_array([pa.array(periods.to_timestamp().to_numpy(), from_pandas=True).cast(type)])
-
-
-def _periods(starts: pa.Array, dtype: str) -> pa.Array:
-    import pandas as pd
-
-    moments = pd.DatetimeIndex(starts.to_numpy(zero_copy_only=False))
-    return pa.array(moments.to_period(pd.PeriodDtype(dtype).freq).array)
 
 
 def can_copy(layout: Layout, to_csv: bool) -> bool:

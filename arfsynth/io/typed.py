@@ -25,8 +25,8 @@ from arfsynth.io.inference import (
 )
 from arfsynth.io.layout import TEXT_TYPES, ColumnLayout, Layout, check_cell_sizes, check_names
 from arfsynth.io.source import ReadContext, Source, reading, rows_per_part
+from arfsynth.io.spellings import Hints
 from arfsynth.io.spellings.kinds import kind_of, plain_spelling
-from arfsynth.io.spellings.shapes import Hints
 from arfsynth.io.stored import Leaf, leaves_of, verbatim_schema
 from arfsynth.io.zones import zone_named
 

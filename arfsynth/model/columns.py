@@ -17,7 +17,7 @@ from arfsynth.columns.identifiers.formats import kind_of_thing
 from arfsynth.columns.identifiers.identifier import MANY, profile_column, storage_of
 from arfsynth.columns.identifiers.recognition import identifier_of
 from arfsynth.columns.identifiers.templates import Between, Template, Word
-from arfsynth.columns.protection import rare_share, with_linked_names
+from arfsynth.columns.learning import rare_share, with_linked_names
 from arfsynth.columns.scales import PresenceScale
 from arfsynth.core.arrays import Array, require, ticks, ticks_per_day
 from arfsynth.core.settings import ColumnSettings, Settings

@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from arfsynth.columns.column import Column
-from arfsynth.columns.learning import widen_dictionaries
-from arfsynth.columns.protection import protect_layout, warn_of_losses
+from arfsynth.columns.learning import protect_layout, warn_of_losses, widen_dictionaries
 from arfsynth.columns.scales import CategoryScale
 from arfsynth.constraints.ipc import to_bytes
 from arfsynth.constraints.kinds import Constraint

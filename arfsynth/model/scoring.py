@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from arfsynth.columns.likelihood import RESERVE
+from arfsynth.columns.bins import RESERVE
 from arfsynth.columns.scales import is_missing
 from arfsynth.core.arrays import Bools, Longs
 from arfsynth.core.errors import DataWarning

@@ -10,9 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.columns.bins import MISSING
+from arfsynth.columns.bins import MISSING, RESERVE
 from arfsynth.columns.column import Column
-from arfsynth.columns.likelihood import RESERVE
 from arfsynth.columns.scales import PLACEHOLDER, Positions, is_missing, pack, unpack
 from arfsynth.core.arrays import Bools, Floats, Longs, require
 from arfsynth.model.arrays import Arrays, differ, numbers_of

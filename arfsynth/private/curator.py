@@ -12,8 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.columns.bins import Bins
-from arfsynth.columns.likelihood import codes_of
+from arfsynth.columns.bins import Bins, codes_of
 from arfsynth.columns.scales import Positions, Scale
 from arfsynth.constraints.rulebook import Combinations
 from arfsynth.core.arrays import Array, Floats, Longs, plain

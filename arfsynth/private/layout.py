@@ -19,9 +19,9 @@ from arfsynth.core.errors import ArfsynthError
 from arfsynth.core.settings import ColumnSettings, ColumnType, ReadSettings
 from arfsynth.io.inference import ColumnRequest, infer_types
 from arfsynth.io.layout import ColumnLayout, Dialect, Layout
+from arfsynth.io.spellings import Hints
 from arfsynth.io.spellings.kinds import NATURAL_TYPES, Spelling, kind_of, plain_spelling
 from arfsynth.io.spellings.numbers import NumberSpelling
-from arfsynth.io.spellings.shapes import Hints
 from arfsynth.io.spellings.times import MomentSpelling
 from arfsynth.private.cells import Reading, Style
 from arfsynth.private.histograms import Allowance

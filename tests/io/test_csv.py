@@ -140,7 +140,7 @@ def test_the_last_row_counts_wherever_batches_end(save, monkeypatch):
     with pytest.warns(DataWarning, match="totals"), open_table(path) as source:
         layout, whole = source.layout, next(source.parts()).read()
     assert whole[:1].to_pylist() == [{"a": 1.0, "b": date(2024, 2, 1), "c": "120"}]
-    monkeypatch.setattr("arfsynth.io.formats.csv_head.MAX_ROW_BYTES", 256)
+    monkeypatch.setattr("arfsynth.io.formats.csv.MAX_ROW_BYTES", 256)
     monkeypatch.setattr("arfsynth.io.formats.csv._BATCH_BYTES", 1)
     monkeypatch.setattr("arfsynth.io.formats.csv._KEPT_BYTES", 0)
     with pytest.warns(DataWarning, match="totals"), open_table(path) as source:

@@ -1,9 +1,24 @@
-"""Detectors of keys and personal details. Each takes a column's profile, and returns a finding or None."""
+"""Detect keys and personal details: in a whole column, or in single cells of an ordinary one."""
 
+import re
+import unicodedata
+
+import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from arfsynth.columns.identifiers import headers
-from arfsynth.columns.identifiers.identifier import FEW, MANY, Detection, Kind, ValueProfile, count_words
+from arfsynth.columns.identifiers.headers import Header
+from arfsynth.columns.identifiers.identifier import (
+    FEW,
+    MANY,
+    Detection,
+    Kind,
+    ValueProfile,
+    count_words,
+    storage_of,
+)
+from arfsynth.core.arrays import Bools, Longs
 from arfsynth.io import patterns
 from arfsynth.io.patterns import count_digits, fold, known_names
 
@@ -22,16 +37,16 @@ def _labelled_key(column: ValueProfile) -> Detection | None:
     if column.is_flag or (header.is_impersonal and not (keyed and column.unique)):
         return None
     if header.says(headers.PERSON, headers.ACCOUNT):  # However few they are, they are people.
-        coded = (numbered or header.words <= headers.CUSTOMER) and _are_codes(column)
+        coded = (numbered or header.words <= headers.CUSTOMER) and column.are_codes
         if keyed or (coded and (column.distinct >= FEW or column.median(len) >= 4)):
             return Detection("key", "named like a person's key")
     mostly_distinct = column.distinct >= max(0.9 * column.rows, 5)
     if keyed and (mostly_distinct or column.distinct > MANY):
         return Detection("key", "named like a key")
-    if header.abbreviates_key and column.unique and column.rows >= FEW and _are_codes(column):
+    if header.abbreviates_key and column.unique and column.rows >= FEW and column.are_codes:
         return Detection("key", "named like a key")
     many_and_long = column.distinct > MANY and column.median(len) >= 5
-    if numbered and _are_codes(column) and (mostly_distinct or many_and_long):
+    if numbered and column.are_codes and (mostly_distinct or many_and_long):
         return Detection("key", "named like a serial number")
     return None
 
@@ -68,15 +83,11 @@ def _code(column: ValueProfile) -> Detection | None:
         return None
     nearly_unique = column.distinct >= 0.9 * column.rows
     long = column.distinct >= MANY / 2 and column.median(len) >= 6 and column.median(count_digits) >= 4
-    if (nearly_unique or long) and _are_codes(column):
+    if (nearly_unique or long) and column.are_codes:
         if column.share(patterns.URL.match) >= 0.7:
             return Detection("url", "many different URLs")
         return Detection("key", "many different codes", guessed=True)
     return None
-
-
-def _are_codes(column: ValueProfile) -> bool:
-    return column.share(patterns.is_code) >= 0.7
 
 
 def _email(column: ValueProfile) -> Detection | None:
@@ -142,7 +153,7 @@ def _address(column: ValueProfile) -> Detection | None:
     numbered = column.share(patterns.has_words_and_number)
     of_things = column.header.is_about(headers.THING)
     if column.header.says(headers.ADDRESS):
-        free_form = column.distinct >= FEW and not of_things and not _are_codes(column)
+        free_form = column.distinct >= FEW and not of_things and not column.are_codes
         if numbered >= 0.3 or free_form:
             return Detection("address", "named like a street address")
     if numbered < 0.3 or column.median(count_words) > 12:
@@ -171,12 +182,6 @@ def _labelled_name(column: ValueProfile) -> Detection | None:
     return None
 
 
-def _titled_name(column: ValueProfile) -> Detection | None:
-    if column.share(patterns.TITLED_NAME.fullmatch) >= 0.5 and not column.header.is_about(headers.THING):
-        return Detection("name", "holds names with titles")
-    return None
-
-
 def _handle(column: ValueProfile) -> Detection | None:
     """Detect logins under a header that names only their owner, as "created_by" does."""
     if column.share(lambda value: value[0] == "@" and " " not in value) >= 0.5:
@@ -190,6 +195,8 @@ def _handle(column: ValueProfile) -> Detection | None:
 def _name(column: ValueProfile) -> Detection | None:
     """Detect personal names. Faker's lists, which are slow to load, decide where header and shape do not."""
     header = column.header
+    if column.share(patterns.TITLED_NAME.fullmatch) >= 0.5 and not header.is_about(headers.THING):
+        return Detection("name", "holds names with titles")
     if header.is_impersonal or column.share(patterns.is_name_shaped) < 0.5:
         return None
     several_words = column.median(lambda value: len(value.split())) > 1
@@ -256,5 +263,110 @@ def detect(column: ValueProfile) -> Detection | None:
     detectors = [_card, _labelled_number, _counter, _labelled_key, _long_number]
     if column.storage == "text":
         detectors = [_email, _card, _standard_format, _labelled_number, _phone, _address, _labelled_name]
-        detectors += [_free_text, _login, _labelled_key, _titled_name, _name, _handle, _code]
+        detectors += [_free_text, _login, _labelled_key, _name, _handle, _code]
     return next(filter(None, (detector(column) for detector in detectors)), None)
+
+
+LONG_NUMBER = re.compile(r"(?:\d\D{0,2}){6}")
+_WORTH_TESTING = r"\p{Nd}|@|(?i:\bat\b)|:.*:"
+_LONGEST_CELL = 2000
+_DASHES = dict.fromkeys(map(ord, "‐‑‒–—−"), "-")
+# As spreadsheets keep a long number from being rounded, or as a column of floats leaves it.
+_WRAPPED_NUMBER = re.compile(r"""(?:['#]|=")?(\+?\d{9,})(?:"|\.0)?""")
+_LIST_MARK = re.compile(r"[;|\n]|, ")
+
+
+def personal_cells(name: str, values: pa.Array, rows: Longs, least: int = 1) -> Bools:
+    """Mark the distinct `values` that identify someone, among those that have `least` rows or more.
+
+    `rows` counts each value. What the values of a column have in common does not count here: that is for
+    `recognise` to judge.
+    """
+    header = Header.read(name)
+    storage = storage_of(values.type)
+    found = np.zeros(len(values), bool)
+    if storage == "number":
+        return _long_numbers(header, values) & (rows >= least)
+    if storage is None:
+        return found
+    try:
+        text = values.cast(pa.large_string())
+    except pa.ArrowException:  # Bytes that are not text.
+        return found
+    has_number = _matches(text, LONG_NUMBER.pattern)
+    if not (tested := np.flatnonzero((rows >= least) & _matches(text, _WORTH_TESTING))).size:
+        return found
+    of_things = header.is_impersonal
+    are_usual = has_number.mean() > 0.5 and (of_things or rows[has_number].sum() > rows.sum() / 2)
+    expected: set[Kind | None] = {None}
+    if of_things and has_number.mean() >= 0.8:  # Such as product codes.
+        expected |= {"phone", "card", "uuid"}
+    if header.says(headers.POSTCODE):
+        expected |= {"phone", "account"}
+    if of_things and _matches(text, r"\d").mean() > 0.5:  # Such as stations and shops.
+        expected.add("address")
+    for index, value in zip(tested, text.take(tested).to_pylist(), strict=True):
+        found[index] = kind_of_cell(value, header, any_number=not are_usual) not in expected
+    return found
+
+
+def kind_of_cell(value: str, header: Header, *, any_number: bool = True) -> Kind | None:
+    """Name the personal detail that a cell is or quotes. With `any_number`, any long number counts."""
+    value = unicodedata.normalize("NFKC", value[:_LONGEST_CELL]).translate(_DASHES).strip()
+    value = wrapped[1] if (wrapped := _WRAPPED_NUMBER.fullmatch(value)) else value
+    if patterns.EMAIL.search(value):
+        return "email" if " " not in value else "text"
+    if patterns.is_time_or_quantity(value) and not patterns.is_ip(value):
+        return None
+    if kind := _standard_kind(value, header):
+        return kind
+    addresses = () if header.says(headers.VERSION) else patterns.QUOTED_IP.findall(value)
+    if patterns.quotes_number(value) or any(map(patterns.is_ip, addresses)):
+        return "text"
+    if patterns.STREET_ADDRESS.match(value):
+        return "address"
+    is_grouped = re.fullmatch(r"\d{3}( \d{3}){2,3}", value) and patterns.is_long_code(value.replace(" ", ""))
+    if any_number and (patterns.is_phone(value) or is_grouped):  # In threes, as in Spain and Poland.
+        return "phone"
+    if any_number and patterns.is_long_code(value):
+        return "card" if patterns.is_card(value) else "account"
+    items = _LIST_MARK.split(value)
+    if len(items) > 1 and any(kind_of_cell(item, header, any_number=False) for item in items):
+        return "text"
+    return None
+
+
+def _standard_kind(value: str, header: Header) -> Kind | None:
+    if patterns.is_ip(value):
+        return None if header.says(headers.VERSION) else "ip"
+    if patterns.SOCIAL_SECURITY.fullmatch(value):
+        return "account"
+    if patterns.is_card(value) and not value.isdigit():
+        return "card"
+    if patterns.is_iban(value):
+        return "iban"
+    if patterns.UUID.fullmatch(value):
+        return "uuid"
+    if patterns.MAC_ADDRESS.fullmatch(value):
+        return "text"
+    return "phone" if patterns.is_phone(value) and patterns.FULL_PHONE.match(value) else None
+
+
+def _long_numbers(header: Header, values: pa.Array) -> Bools:
+    """Mark whole numbers of nine digits or more among far shorter ones, but for sentinels and round sums.
+
+    Among measurements, only card numbers are marked.
+    """
+    numbers = np.nan_to_num(np.abs(values.cast(pa.float64(), safe=False).to_numpy()), posinf=0)
+    found = np.zeros(len(numbers), bool)
+    if numbers.max(initial=0) >= 1e8:
+        usual = np.quantile(numbers, 0.5, method="lower")
+        is_long = (numbers >= 1e8) & (numbers < 2**63) & (numbers == numbers.round())
+        if is_long.any() and numbers[~is_long].max(initial=usual) < numbers[is_long].min() / 1000:
+            is_detail = patterns.is_card if header.is_about(headers.MEASUREMENT) else patterns.is_long_code
+            found[is_long] = [is_detail(f"{number:.0f}") for number in numbers[is_long]]
+    return found
+
+
+def _matches(text: pa.Array, pattern: str) -> Bools:
+    return np.asarray(pc.match_substring_regex(text, pattern).to_numpy(zero_copy_only=False))

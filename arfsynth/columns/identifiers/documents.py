@@ -12,7 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from arfsynth.columns.identifiers.cells import kind_of_cell
+from arfsynth.columns.identifiers.detectors import kind_of_cell
 from arfsynth.columns.identifiers.formats import DIGITS
 from arfsynth.columns.identifiers.headers import Header
 from arfsynth.columns.identifiers.identifier import Identifier, ValueProfile

@@ -86,11 +86,11 @@ def _split_by_prefix(
 
 
 def _overlap(first: Template, second: Template) -> bool:
-    def characters(slot: Slot) -> set[Slot]:
-        return set(slot.alphabet) if isinstance(slot, OneOf) else {slot}
+    def options(template: Template) -> list[set[Slot]]:
+        return [set(slot.alphabet) if isinstance(slot, OneOf) else {slot} for slot in template.slots]
 
-    pairs = zip(first.slots, second.slots, strict=False)
-    return len(first.slots) == len(second.slots) and all(characters(a) & characters(b) for a, b in pairs)
+    is_as_long = len(first.slots) == len(second.slots)
+    return is_as_long and not any(map(set.isdisjoint, options(first), options(second)))
 
 
 def _slots(values: list[str], kept: int, shared: set[str]) -> tuple[Slot, ...]:
@@ -103,7 +103,11 @@ def _slots(values: list[str], kept: int, shared: set[str]) -> tuple[Slot, ...]:
         if not (run[0] in shared and all(len(seen[place]) == 1 for place in places)):
             for place in places:
                 slots[place] = OneOf(_alphabet(seen[place]))
-    return tuple(_without_leading_zero(_as_hexadecimal(slots, seen), seen, kept))
+    slots = _as_hexadecimal(slots, seen)
+    first = next((place for place, slot in enumerate(slots) if isinstance(slot, OneOf)), None)
+    if first is not None and slots[first] == OneOf(DIGITS) and "0" not in seen[first]:  # No leading zero.
+        slots[first] = OneOf(DIGITS[1:])
+    return tuple(slots)
 
 
 def _as_hexadecimal(slots: list[Slot], seen: list[str]) -> list[Slot]:
@@ -114,15 +118,6 @@ def _as_hexadecimal(slots: list[Slot], seen: list[str]) -> list[Slot]:
     for alphabet in (HEX, HEX.upper()):
         if mixed and symbols <= set(alphabet):
             return [OneOf(alphabet) if isinstance(slot, OneOf) else slot for slot in slots]
-    return slots
-
-
-def _without_leading_zero(slots: list[Slot], seen: list[str], kept: int) -> list[Slot]:
-    for place, slot in enumerate(slots[kept:], kept):
-        if isinstance(slot, OneOf):
-            if slot.alphabet == DIGITS and "0" not in seen[place]:
-                slots[place] = OneOf(DIGITS[1:])
-            break
     return slots
 
 
@@ -340,19 +335,15 @@ def _name(column: ValueProfile) -> list[Template]:
     given: tuple[Slot, ...] = (Word("first_name", case),)
     if column.share(lambda value: re.match(r"\w\. \w\w", value)) > 0.5:
         given = (OneOf(string.ascii_uppercase), ".")
-    family_first = column.share(lambda value: "," in value) > 0.5
-    return [
-        Template((*family, ", ", *given) if family_first else (*given, " ", *family), weight)
-        for family, weight in _barrelled(Word("last_name", case))
-    ]
+    families = _one_name("last_name", column)
+    if column.share(lambda value: "," in value) > 0.5:
+        return [replace(each, slots=(*each.slots, ", ", *given)) for each in families]
+    return [replace(each, slots=(*given, " ", *each.slots)) for each in families]
 
 
 def _one_name(topic: Topic, column: ValueProfile) -> list[Template]:
-    return [Template(slots, weight) for slots, weight in _barrelled(Word(topic, column.case))]
-
-
-def _barrelled(word: Word) -> list[tuple[tuple[Slot, ...], int]]:
-    return [((word,), 1), ((word, "-", word), 0), ((word, "-", word, "-", word), 0)]
+    word = Word(topic, column.case)
+    return [Template((word,)), Template((word, "-", word), 0), Template((word, "-", word, "-", word), 0)]
 
 
 def _address(column: ValueProfile) -> list[Template]:

@@ -28,7 +28,7 @@ from arfsynth.columns.identifiers.templates import (
 )
 from arfsynth.core.arrays import plain, plain_type, require
 from arfsynth.core.errors import ModelError
-from arfsynth.io.patterns import UNSPACED_SCRIPTS
+from arfsynth.io.patterns import UNSPACED_SCRIPTS, is_code
 
 Storage = Literal["text", "number", "bytes"]
 
@@ -186,6 +186,10 @@ class ValueProfile:
     def is_flag(self) -> bool:
         """Whether it is a yes-or-no column, such as "has_surname"."""
         return self.distinct <= 3 and all(value.lower() in _FLAG_WORDS for value in self.values)
+
+    @property
+    def are_codes(self) -> bool:
+        return self.share(is_code) >= 0.7
 
     @property
     def case(self) -> Case:

@@ -61,10 +61,11 @@ def link_people(identifiers: Mapping[str, Identifier], sample: pa.Table) -> dict
                 linked[column.name] = replace(column.identifier, unique=False, format=format, sources=sources)
     emails = [column for column in columns if column.identifier.kind == "email"]
     for column in [*emails, *(column for column in columns if column.identifier.kind == "key")]:
-        if column.identifier.kind == "email" or _is_login(column):
-            sources = _sources(column, columns, emails if column.identifier.kind == "key" else [], linked)
-        else:
-            sources = _sources(column, columns, [], linked, by_header=False)
+        is_email = column.identifier.kind == "email"
+        are_words = [bool(re.search(r"[^\W\d_]{3}", cell)) for cell in column.cells if cell]
+        is_login = 2 * sum(are_words) > len(are_words) and column.header.says(headers.LOGIN)
+        sources = _sources(column, columns, emails if is_login and not is_email else [], is_email or is_login)
+        sources = tuple(linked[n].sources[at] if n in linked else n for at, n in enumerate(sources))
         if sources and not column.header.says(headers.PASSWORD):
             linked[column.name] = _from_names(column, sources)
             for email in (email for email in emails if email.name in sources):
@@ -73,19 +74,14 @@ def link_people(identifiers: Mapping[str, Identifier], sample: pa.Table) -> dict
 
 
 def _sources(
-    column: _NameColumn,
-    columns: list[_NameColumn],
-    emails: list[_NameColumn],
-    linked: Mapping[str, Identifier],
-    by_header: bool = True,
+    column: _NameColumn, columns: list[_NameColumn], emails: list[_NameColumn], by_header: bool
 ) -> tuple[str, ...]:
     """Choose the columns that have the given and the family name. One without names means "invent it"."""
     candidates = [[c for c in columns if c.identifier.kind in ("name", part)] for part in NAME_PARTS]
     found = [_best_source(column, each, by_header) for each in candidates]
     if not (other := next(filter(None, found), None) or _best_source(column, emails, by_header)):
         return ()
-    names = [(source or other).name for source in found]
-    return tuple(linked[name].sources[index] if name in linked else name for index, name in enumerate(names))
+    return tuple((source or other).name for source in found)
 
 
 def _best_source(column: _NameColumn, candidates: list[_NameColumn], by_header: bool) -> _NameColumn | None:
@@ -103,12 +99,6 @@ def _quotes(column: _NameColumn, other: _NameColumn) -> float:
     pairs = [(a, b.partition("@")[0]) for a, b in zip(column.cells, other.cells, strict=True) if a and b]
     hits = (any(word in fold(a) for word in re.findall(r"[^\W\d_]{3,}", fold(b))) for a, b in pairs)
     return sum(hits) / max(len(pairs), 1)
-
-
-def _is_login(column: _NameColumn) -> bool:
-    cells = list(filter(None, column.cells))
-    are_words = sum(bool(re.search(r"[^\W\d_]{3}", cell)) for cell in cells) > len(cells) / 2
-    return are_words and column.header.says(headers.LOGIN)
 
 
 def _from_names(column: _NameColumn, sources: tuple[str, ...]) -> Identifier:

@@ -8,12 +8,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arfsynth.columns.identifiers import identifier
-from arfsynth.columns.identifiers.cells import LONG_NUMBER, kind_of_cell, personal_cells
-from arfsynth.columns.identifiers.detectors import among_other_values, detect
+from arfsynth.columns.identifiers.detectors import (
+    LONG_NUMBER,
+    among_other_values,
+    detect,
+    kind_of_cell,
+    personal_cells,
+)
 from arfsynth.columns.identifiers.documents import are_documents, learn_documents
 from arfsynth.columns.identifiers.formats import KINDS_BY_STORAGE, kind_of_thing, learn_format
 from arfsynth.columns.identifiers.identifier import Detection, Identifier, Kind, ThingKind, ValueProfile
-from arfsynth.columns.identifiers.templates import Template
 from arfsynth.core.errors import UsageError, suggest
 from arfsynth.core.settings import ReadSettings
 
@@ -62,11 +66,6 @@ def identifier_of(column: ValueProfile, kind: Kind, reason: str, k: int) -> Iden
     return Identifier(kind, reason, False, tuple(learn_documents(column, k, of_member)))
 
 
-def unknown_type(type: pa.DataType) -> Identifier:
-    """Build the empty stand-in for a column whose type cannot be learned."""
-    return Identifier("blob", f"holds {type}", False, (Template(("",)),))
-
-
 def _known_kind(name: str, kind: str, other_choice: str) -> Kind:
     """Validate the kind that a config file names. `other_choice` is also offered in the error."""
     if kind not in identifier.KINDS:
@@ -98,12 +97,9 @@ def _is_category(name: str, column: ValueProfile) -> bool:
     if not is_level.any() or (rows[is_level].sum() < rows.sum() / 2 and is_level.sum() < is_personal.sum()):
         return False
     removed = {value.strip() for value in values.filter(pa.array(is_personal)).to_pylist()}
-    rest = replace(
-        column,
-        values=[value for value in column.values if value not in removed],
-        rows=round(column.rows * rows[~is_personal].sum() / rows.sum()),
-        distinct=round(column.distinct * (~is_personal).mean()),
-    )
+    others = [value for value in column.values if value not in removed]
+    rest = replace(column, values=others, rows=round(column.rows * rows[~is_personal].sum() / rows.sum()))
+    rest = replace(rest, distinct=round(column.distinct * (~is_personal).mean()))
     # Beside many phone numbers, other long numbers are likely to be more of them.
     has_doubtful = is_personal.mean() > 0.1 and rest.share(LONG_NUMBER.search) > 0
     return bool(rest.values) and not has_doubtful and not detect(rest)

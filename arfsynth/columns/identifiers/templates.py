@@ -252,9 +252,8 @@ class Template:
             else:
                 pieces.append(pa.array(choices, pa.large_string()).take(indices))
         values = pc.binary_join_element_wise(*pieces, pa.scalar("", pa.large_string()))
-        return self._with_check_digits(values) if self.check else values
-
-    def _with_check_digits(self, values: pa.Array) -> pa.Array:
+        if not self.check:
+            return values
         _, offsets, data = values.buffers()
         width = len(values[0].as_py())
         characters = np.frombuffer(data, np.uint8, len(values) * width).reshape(-1, width).copy()
@@ -306,9 +305,9 @@ def _words(slot: Word, locale: str) -> tuple[str, ...]:
 
 
 def _count(choices: _Choices) -> int:
-    if isinstance(choices, Name):
-        return 1
-    return choices.stop - choices.start if isinstance(choices, range) else len(choices)
+    if isinstance(choices, range):  # It may be too long for `len`.
+        return choices.stop - choices.start
+    return 1 if isinstance(choices, Name) else len(choices)
 
 
 def _radices(slots: list[_Choices]) -> dict[int, int]:

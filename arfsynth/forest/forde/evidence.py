@@ -8,8 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from arfsynth.columns.bins import MISSING, Bins
-from arfsynth.columns.likelihood import Binned
+from arfsynth.columns.bins import MISSING, Binned, Bins
 from arfsynth.core.arrays import Array, Bools, Bytes, Codes, Floats, Ints, Longs, offsets, ranges
 from arfsynth.core.kernels import kernel
 from arfsynth.forest.forde.leaves import Drawn, Space

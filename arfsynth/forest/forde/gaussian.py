@@ -7,8 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from arfsynth.columns.bins import Bins
-from arfsynth.columns.likelihood import Binned
+from arfsynth.columns.bins import Binned, Bins
 from arfsynth.columns.scales import distance
 from arfsynth.core.arrays import Array, Codes, Floats, Ints, Longs, require, require_range
 from arfsynth.core.kernels import kernel, subroutine

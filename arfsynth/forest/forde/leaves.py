@@ -8,8 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from arfsynth.columns.bins import Bins
-from arfsynth.columns.likelihood import Binned
+from arfsynth.columns.bins import Binned, Bins
 from arfsynth.columns.scales import advance, distance
 from arfsynth.core.arrays import Array, Bools, Codes, Floats, Ints, Longs
 from arfsynth.forest.trees import Forest

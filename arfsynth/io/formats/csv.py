@@ -1,18 +1,20 @@
 """Read and write CSV, and its relatives with other separators.
 
-A first pass finds the rows that are data, and summarises each column to infer its type. Later passes parse.
+The first lines give the dialect and the header. A first pass finds the rows that are data, and summarises
+each column to infer its type. Later passes parse.
 """
 
 import codecs
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, pairwise
+from itertools import chain, islice, pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,12 +22,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from arfsynth.core.arrays import Bools, Longs, in_one_piece, plain
-from arfsynth.core.errors import DataError, warn
+from arfsynth.core.errors import DataError, UsageError, warn
 from arfsynth.core.settings import split_compression
-from arfsynth.io.compression import open_bytes
-from arfsynth.io.formats import csv_head
-from arfsynth.io.formats.csv_head import CsvHead
-from arfsynth.io.header import is_totals_row, keeps_empty_rows
+from arfsynth.io.formats import NOT_UTF8, blocks_of, open_bytes
+from arfsynth.io.header import TextRow, find_header, is_totals_row, keeps_empty_rows, top_rows, usual_width
 from arfsynth.io.inference import (
     ColumnRequest,
     TextColumn,
@@ -34,18 +34,159 @@ from arfsynth.io.inference import (
     matched_names,
     requests_for,
 )
-from arfsynth.io.layout import ColumnLayout, Dialect, Layout, check_cell_sizes, spell_column
+from arfsynth.io.layout import ColumnLayout, Dialect, Layout, check_cell_sizes, is_separator, spell_column
 from arfsynth.io.output import WriteContext, Writer, text_writer
 from arfsynth.io.source import ReadContext, Source, reading, rows_per_part
+from arfsynth.io.spellings import Hints, Mark, join
 from arfsynth.io.spellings.kinds import kind_of
-from arfsynth.io.spellings.shapes import Hints, Mark, join
 from arfsynth.io.stored import join_pieces, no_rows
 from arfsynth.io.typed import trim
 
+STAND_IN = "\ufdd0"  # Unicode sets this character aside for a program's own use.
+
+_BARE = re.compile(rb"\r(?<=[^\r\n]\r)\r*+(?=[^\n])")
+_QUOTED = re.compile(rb'"[^"]*"')
+_SEPARATOR = re.compile(rb"[\t;|,]")
+
+
+def has_returns_in_cells(path: Path) -> bool:
+    """Whether a file has carriage returns in the middle of lines, and does not end its lines with them."""
+    for index, block in enumerate(_blocks(path)):
+        if b"\r" in block and _BARE.search(block):
+            return index > 0 or not _end_lines(_QUOTED.sub(b"x", block))
+    return False
+
+
+def _end_lines(top: bytes) -> bool:
+    """Whether the returns end the first line and most others, or else part rows of equal length."""
+    first = re.search(rb"[\r\n]", top)
+    if first and _BARE.match(top, first.start()) and len(_BARE.findall(top)) >= top.count(b"\n"):
+        return True
+    lines = [line for line in top.split(b"\n", 10_000)[:-1] if _BARE.search(line)]
+    widths = {len(_SEPARATOR.findall(piece)) for line in lines for piece in line.split(b"\r") if piece}
+    return len(widths) == 1 and widths == {len(_SEPARATOR.findall(top.splitlines()[0]))} != {0}
+
+
+def _blocks(path: Path) -> Iterator[bytes]:
+    """Yield blocks that end with whole lines where they can, so that no line end is cut in two."""
+    with open_bytes(path) as stream:
+        rest = b""
+        for block in blocks_of(stream, 1 << 22):
+            end = block.rfind(b"\n") + 1 or len(block)
+            yield rest + block[:end]
+            rest = block[end:]
+        yield rest
+
+
+MAX_ROW_BYTES = 1 << 21
+
+_SEPARATORS = "\t;|,"  # By preference: commas turn up inside cells more often than the others.
+_TOP_LINES = 60
+_SNIFFED_LINES = 20
+_SNIFFED_CHARACTERS = 2000  # The sniffer's time grows faster than its sample.
+_QUOTED_CELL = re.compile(r'(?<![^\t;|,\r\n ])"(?:[^"]|"")*+"(?![^\t;|,\r\n ])')
+
+
+@dataclass(frozen=True)
+class CsvHead:
+    """The dialect and column names of a CSV file, and where its data starts."""
+
+    dialect: Dialect
+    names: list[str]
+    data_offset: int  # In bytes.
+    data_line: int
+    spaced: bool  # Whether a space follows each separator.
+
+    @property
+    def width(self) -> int:
+        return len(self.names) + self.dialect.trailing_separators
+
+
+def read_head(top: bytes, context: ReadContext) -> CsvHead:
+    """Read the head from `top`, the file's first `MAX_ROW_BYTES` in UTF-8."""
+    settings = context.settings
+    has_mark = top.startswith(codecs.BOM_UTF8)
+    lines = _lines(top)
+    declared = re.fullmatch(r'"?sep=(.)"?\s*', lines[0]) if lines else None  # Excel's convention.
+    first = settings.header_line - 1 if settings.header_line else int(bool(declared))
+    given = settings.separator or (declared[1] if declared else None)
+    separator = "\t" if given in ("tab", r"\t") else given
+    if separator is not None and not is_separator(separator):
+        raise UsageError(f"the separator must be one ASCII character or 'tab', not {given!r}.")
+    sniffed = separator or _sniff(lines[first:]) or ("\t" if ".tsv" in context.name.lower() else ",")
+    rows = top_rows(_rows(lines, first, sniffed))
+    if not rows:
+        raise DataError("it is empty." if first == 0 else f"it has nothing from line {first + 1} on.")
+    found = find_header(rows, context)
+    header = found.row
+    names = [name.replace(STAND_IN, "\r") for name in found.names]
+    written = "".join(lines[header.start : header.stop]).rstrip("\r\n")
+    if len(names) == 1 and not separator and '"' not in written and re.search("[;\t|]", written):
+        raise DataError("its separator is not clear. Name it with --separator.")
+    last = lines[(header.stop or rows[0].stop) - 1]
+    line_end: Any = "\r\n" if last.endswith("\r\n") else "\r" if last.endswith("\r") else "\n"
+    stored = None if STAND_IN in written else written
+    dialect = Dialect(sniffed, ".", line_end, settings.encoding or "utf-8", has_mark, stored, found.padding)
+    offset = 3 * has_mark + len("".join(lines[: found.stop]).encode())
+    spaced = any(f'{sniffed} "' in line for line in lines[:_TOP_LINES])
+    return CsvHead(dialect, names, offset, found.stop + 1, spaced)
+
+
+def split_rows(lines: Iterable[str], separator: str, *, strict: bool = False) -> Any:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
+    return csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ", strict=strict)
+
+
+def _lines(top: bytes) -> list[str]:
+    try:
+        text = codecs.getincrementaldecoder("utf-8-sig")().decode(top)
+    except UnicodeDecodeError:
+        raise DataError(NOT_UTF8) from None
+    if "\0" in text[:2]:
+        raise DataError(NOT_UTF8)
+    lines = io.StringIO(text, newline="").readlines()
+    if len(top) == MAX_ROW_BYTES:
+        lines.pop()  # It was cut short.
+        if not lines:
+            raise DataError(f"line 1 is longer than the limit of {MAX_ROW_BYTES:,} bytes.")
+    return lines
+
+
+def _sniff(lines: list[str]) -> str | None:
+    """Guess the separator. The sniffer is retried further down, since a title may confuse it."""
+    # The sniffer would take minutes over thousands of quotes, so it sees none.
+    text = _QUOTED_CELL.sub("x", "".join(lines[: 10 * _TOP_LINES])).replace('"', "").replace("'", "")
+    filled = (line for line in re.split("[\r\n]+", text) if line.strip())
+    sample = list(islice(filled, 2 * _SNIFFED_LINES))
+    if any(len(line) > _SNIFFED_CHARACTERS for line in sample):
+        sample = [line[:_SNIFFED_CHARACTERS] for line in sample]
+        windows = [[line] for line in sample]  # Cut lines no longer agree on their number of cells.
+    else:
+        windows = [sample[at : at + _SNIFFED_LINES] for at in range(max(1, min(len(sample) - 1, 10)))]
+        windows.append(sample[:1])  # With ragged rows, the header alone may tell.
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_SEPARATORS)
+    for window in windows:
+        with suppress(csv.Error):
+            # Only what the window's first line holds can separate a header there.
+            if candidates := "".join(mark for mark in _SEPARATORS if window and mark in window[0]):
+                separator = sniffer.sniff("\n".join(window), candidates).delimiter
+                rows = (row for row in _rows(lines, 0, separator) if row.extent)
+                if usual_width(list(islice(rows, _TOP_LINES))) > 1:
+                    return separator
+    return None
+
+
+def _rows(lines: list[str], first: int, separator: str) -> Iterator[TextRow]:
+    reader = split_rows(lines[first:], separator)
+    start = first
+    for cells in reader:
+        yield TextRow(start, first + reader.line_num, [cell.strip() for cell in cells])
+        start = first + reader.line_num
+
+
 _BATCH_BYTES = 1 << 25
-_TOO_LONG = (
-    f"line {{}} starts a row above the limit of {csv_head.MAX_ROW_BYTES:,} bytes. Is a quote left open?"
-)
+_TOO_LONG = f"line {{}} starts a row above the limit of {MAX_ROW_BYTES:,} bytes. Is a quote left open?"
 _OPEN_QUOTE = "line {} has a quote that is not closed at the end of its cell."
 
 
@@ -106,35 +247,21 @@ class TextFile:
         with open_bytes(self.path) as body:
             body.read(head.data_offset)
             text = io.TextIOWrapper(body, "utf-8", newline="")
-            rows = csv_head.split_rows(text, head.dialect.separator, strict=True)
+            rows = split_rows(text, head.dialect.separator, strict=True)
             line = head.data_line
             try:
                 for cells in rows:
-                    self._check_row(cells, line)
+                    _check_row(cells, line, head)
                     line = head.data_line + rows.line_num
             except csv.Error as error:
                 raise DataError((_TOO_LONG if "limit" in str(error) else _OPEN_QUOTE).format(line)) from None
             except UnicodeDecodeError:
-                raise DataError(csv_head.NOT_UTF8) from None
-
-    def _check_row(self, cells: list[str], line: int) -> None:
-        expected = len(self.head.names)
-        if len(cells) != self.head.width or "".join(cells[expected:]).strip():
-            if "".join(cells).strip():
-                raise DataError(
-                    f"line {line} has {len(cells)} {'cell' if len(cells) == 1 else 'cells'}, not "
-                    f"{expected if len(cells) == self.head.width else self.head.width}. "
-                    "Mend the line, or check --separator and --header-line."
-                )
-        elif sum(map(len, cells)) > csv_head.MAX_ROW_BYTES:
-            raise DataError(_TOO_LONG.format(line))
+                raise DataError(NOT_UTF8) from None
 
     def _blocks(self) -> Iterator[pa.RecordBatch]:
         names = [str(index) for index in range(self.head.width)]
         separator = self.head.dialect.separator
-        read = pyarrow.csv.ReadOptions(
-            column_names=names, block_size=csv_head.MAX_ROW_BYTES, use_threads=False
-        )
+        read = pyarrow.csv.ReadOptions(column_names=names, block_size=MAX_ROW_BYTES, use_threads=False)
         parse = pyarrow.csv.ParseOptions(
             delimiter=separator,
             newlines_in_values=True,
@@ -155,13 +282,24 @@ class TextFile:
     def _batch(self, blocks: list[pa.RecordBatch]) -> CsvBatch:
         texts = [column.combine_chunks() for column in pa.Table.from_batches(blocks).columns]
         if self.has_stand_ins:
-            texts = [pc.replace_substring(text, csv_head.STAND_IN, "\r") for text in texts]
+            texts = [pc.replace_substring(text, STAND_IN, "\r") for text in texts]
         columns = [text.dictionary_encode() for text in texts]
         names = self.head.names
         for padding in columns[len(names) :]:
             if pc.not_equal(pc.utf8_trim_whitespace(padding.dictionary), "").true_count:
                 self.check_rows()
         return CsvBatch(pa.record_batch(columns[: len(names)], names), self.head.spaced)
+
+
+def _check_row(cells: list[str], line: int, head: CsvHead) -> None:
+    is_whole = len(cells) == head.width  # Then only what follows the columns must be blank.
+    if "".join(cells[len(head.names) :] if is_whole else cells).strip():
+        expected = len(head.names) if is_whole else head.width
+        count = f"{len(cells)} {'cell' if len(cells) == 1 else 'cells'}"
+        way_out = "Mend the line, or check --separator and --header-line."
+        raise DataError(f"line {line} has {count}, not {expected}. {way_out}")
+    if sum(map(len, cells)) > MAX_ROW_BYTES:
+        raise DataError(_TOO_LONG.format(line))
 
 
 _KEPT_BYTES = 1 << 26  # A file that takes less memory than this is parsed only once.
@@ -190,6 +328,17 @@ class CsvScan:
     def batches(self) -> Iterator[CsvBatch]:
         """Yield all rows, empty ones and totals included."""
         return self._file.batches() if self._kept is None else iter(self._kept)
+
+    def data_batches(self, keep_empty: bool) -> Iterator[CsvBatch]:
+        seen = 0
+        for batch in self.batches():
+            if self.has_totals or (self.empty_rows and not keep_empty):
+                is_filled = batch.filled() > 0
+                is_data = is_filled & (seen + np.cumsum(is_filled) <= self.filled_rows)
+                seen += int(is_filled.sum())
+                batch = batch.where(is_data | (~is_filled & keep_empty))
+            if len(batch):
+                yield batch
 
     def _filled_batches(self) -> Iterator[CsvBatch]:
         kept: list[CsvBatch] = []
@@ -243,10 +392,11 @@ class CsvPart:
 def open_file(path: Path, context: ReadContext) -> Source:
     """Open a file of UTF-8, whatever encoding the table came in."""
     settings = context.settings
-    if has_stand_ins := csv_head.has_returns_in_cells(path):
-        path = context.temporary_copy(csv_head.without_returns(path))
+    if has_stand_ins := has_returns_in_cells(path):
+        escaped = (_BARE.sub(lambda run: STAND_IN.encode() * len(run[0]), block) for block in _blocks(path))
+        path = context.temporary_copy(escaped)
     with open_bytes(path) as stream:
-        head = csv_head.read_head(stream.read(csv_head.MAX_ROW_BYTES), context)
+        head = read_head(stream.read(MAX_ROW_BYTES), context)
     head = replace(head, names=matched_names(head.names, settings, context.like))
     requests = requests_for(head.names, context)
     file = TextFile(path, head, head.width == 1 and settings.empty_rows == "keep", has_stand_ins)
@@ -266,23 +416,11 @@ def open_file(path: Path, context: ReadContext) -> Source:
     def parts() -> Iterator[CsvPart]:
         offset = 0
         with reading(context.name):
-            for batch in _data_batches(scan, keep_empty):
+            for batch in scan.data_batches(keep_empty):
                 yield CsvPart(offset, context.name, batch, columns)
                 offset += len(batch)
 
     return Source(context.name, layout, scan.filled_rows + keep_empty * scan.empty_rows, parts)
-
-
-def _data_batches(scan: CsvScan, keep_empty: bool) -> Iterator[CsvBatch]:
-    seen = 0
-    for batch in scan.batches():
-        if scan.has_totals or (scan.empty_rows and not keep_empty):
-            is_filled = batch.filled() > 0
-            is_data = is_filled & (seen + np.cumsum(is_filled) <= scan.filled_rows)
-            seen += int(is_filled.sum())
-            batch = batch.where(is_data | (~is_filled & keep_empty))
-        if len(batch):
-            yield batch
 
 
 def open_writer(context: WriteContext) -> AbstractContextManager[Writer]:

@@ -15,12 +15,12 @@ import pyarrow.compute as pc
 
 from arfsynth.core.arrays import plain
 from arfsynth.core.errors import DataError
-from arfsynth.io.formats.csv_head import NOT_UTF8
+from arfsynth.io.formats import NOT_UTF8
 from arfsynth.io.layout import MAX_COLUMNS, Layout, spell_column
 from arfsynth.io.output import WriteContext, Writer, collecting, text_writer
 from arfsynth.io.source import ReadContext, Source
+from arfsynth.io.spellings import join
 from arfsynth.io.spellings.kinds import kind_of
-from arfsynth.io.spellings.shapes import join
 from arfsynth.io.stored import as_stored, nest
 from arfsynth.io.typed import open_typed, to_column
 

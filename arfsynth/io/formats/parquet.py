@@ -94,7 +94,12 @@ class _ParquetBatch:
 def open_file(path: Path, context: ReadContext) -> Source:
     paths = parts_in(path) if path.is_dir() else [path]
     unit = "us" if any(map(_outgrows_nanoseconds, paths)) else "ns"
-    schemas, group_rows = zip(*(_describe(part, unit) for part in paths), strict=True)
+    schemas = []
+    group_rows = []
+    for part in paths:
+        with _open(part, unit) as file:
+            schemas.append(file.schema_arrow)
+            group_rows.append([file.metadata.row_group(at).num_rows for at in range(file.num_row_groups)])
     schema = _common_schema(paths, schemas)
     partitions = partitions_of([part.relative_to(path) for part in paths], schema.names)
     for key, values in partitions.items():
@@ -116,12 +121,6 @@ def _open(path: Path, unit: str) -> pq.ParquetFile:
         return pq.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False, coerce_int96_timestamp_unit=unit)
     except pa.ArrowInvalid:
         raise DataError(f"{path.name} is not a whole Parquet file.") from None
-
-
-def _describe(path: Path, unit: str) -> tuple[pa.Schema, list[int]]:
-    with _open(path, unit) as file:
-        rows = [file.metadata.row_group(index).num_rows for index in range(file.num_row_groups)]
-        return file.schema_arrow, rows
 
 
 def _outgrows_nanoseconds(path: Path) -> bool:
@@ -155,7 +154,7 @@ def _batches(
             rows = 0
 
 
-def _common_schema(paths: list[Path], schemas: tuple[pa.Schema, ...]) -> pa.Schema:
+def _common_schema(paths: list[Path], schemas: list[pa.Schema]) -> pa.Schema:
     common = schemas[0]
     check_names(common.names)
     for path, schema in zip(paths, schemas, strict=True):

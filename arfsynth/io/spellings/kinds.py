@@ -11,8 +11,7 @@ import pyarrow.compute as pc
 
 from arfsynth.core.arrays import value_type
 from arfsynth.core.settings import ColumnType
-from arfsynth.io.spellings.numbers import Extremes, NumberSpelling
-from arfsynth.io.spellings.shapes import (
+from arfsynth.io.spellings import (
     DIGITS,
     MAX_SHAPES,
     Hints,
@@ -22,10 +21,12 @@ from arfsynth.io.spellings.shapes import (
     Shapes,
     commonest,
     count_shapes,
+    integers,
     matching,
     narrow,
 )
-from arfsynth.io.spellings.times import DurationSpelling, FormatCounts, MomentSpelling, count_over_59
+from arfsynth.io.spellings.numbers import Extremes, NumberSpelling
+from arfsynth.io.spellings.times import OVER_59, DurationSpelling, FormatCounts, MomentSpelling
 
 _WORDS = {"true": "false", "t": "f", "yes": "no", "y": "n", "wahr": "falsch", "vrai": "faux", "1": "0"}
 
@@ -82,16 +83,11 @@ NATURAL_TYPES: dict[ColumnType, pa.DataType] = {
 
 def kind_of(type: pa.DataType) -> ColumnType:
     """Name an Arrow type as a config file does."""
-    tests: dict[ColumnType, bool] = {
-        "integer": pa.types.is_integer(type := value_type(type)),
-        "number": pa.types.is_floating(type) or pa.types.is_decimal(type),
-        "boolean": pa.types.is_boolean(type),
-        "date": pa.types.is_date(type),
-        "timestamp": pa.types.is_timestamp(type),
-        "time": pa.types.is_time(type),
-        "duration": pa.types.is_duration(type),
-    }
-    return next((kind for kind, holds in tests.items() if holds), "text")
+    type = value_type(type)
+    if pa.types.is_floating(type) or pa.types.is_decimal(type):
+        return "number"
+    named = (kind for kind in NATURAL_TYPES if kind not in ("number", "text"))
+    return next((kind for kind in named if getattr(pa.types, f"is_{kind}")(type)), "text")
 
 
 def plain_spelling(type: pa.DataType, decimal: Mark = ".") -> Spelling | None:
@@ -155,5 +151,6 @@ class TextSummary:
         self.shapes.update(shapes)
         self.extremes.add(values, shapes)
         self.levels.add(values, counts)
-        self.over_59 += count_over_59(values, counts, shapes)
+        if any(":" in shape for shape in shapes):
+            self.over_59 += int(counts @ integers(pc.match_substring_regex(values, OVER_59)))
         self.formats.add(values, counts, shapes)

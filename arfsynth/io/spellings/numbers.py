@@ -13,8 +13,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from arfsynth.core.arrays import require
 from arfsynth.core.errors import DataError
-from arfsynth.io.spellings.shapes import Hints, Levels, Mark, Match, Shapes, commonest, join, matching
+from arfsynth.io.spellings import Hints, Levels, Mark, Match, Shapes, commonest, join, matching
 
 THOUSANDS = ("", ",", ".", " ", "\u00a0", "\u202f", "'", "’")
 _INFINITY = "[-+]?(?i:inf|infinity)"
@@ -32,8 +33,7 @@ class NumberSpelling:
     plus: bool = False  # Whether positive numbers have their sign.
 
     def __post_init__(self) -> None:
-        if self.thousands not in THOUSANDS or not 0 <= self.decimals <= 400:
-            raise ValueError("not a way to spell numbers")
+        require(self.thousands in THOUSANDS and 0 <= self.decimals <= 400, "spelling of numbers")
 
     @property
     def pattern(self) -> str:
@@ -83,7 +83,10 @@ class NumberSpelling:
         sign, whole, fraction, exponent = pc.extract_regex(text, pattern).flatten()
         fraction = pc.ascii_rpad(fraction, self.decimals, "0")
         mark = pc.if_else(pc.equal(fraction, ""), "", self.decimal)
-        number = join(self.prefix, self._grouped(whole), mark, fraction, exponent, self.suffix)
+        if self.thousands:
+            backwards = pc.replace_substring_regex(pc.utf8_reverse(whole), r"\d{3}", rf"\0{self.thousands}")
+            whole = pc.utf8_ltrim(pc.utf8_reverse(backwards), self.thousands)
+        number = join(self.prefix, whole, mark, fraction, exponent, self.suffix)
         before, after = self.negative.split("1")
         positive = pc.if_else(pc.equal(text, "0"), number, join("+", number)) if self.plus else number
         return pc.coalesce(pc.if_else(pc.equal(sign, "-"), join(before, number, after), positive), text)
@@ -99,12 +102,6 @@ class NumberSpelling:
             for value in values.filter(scientific).to_numpy(zero_copy_only=False)
         ]
         return pc.replace_with_mask(text, scientific, pa.array(in_full, pa.string()))
-
-    def _grouped(self, whole: pa.Array) -> pa.Array:
-        if not self.thousands:
-            return whole
-        backwards = pc.replace_substring_regex(pc.utf8_reverse(whole), r"\d{3}", rf"\0{self.thousands}")
-        return pc.utf8_ltrim(pc.utf8_reverse(backwards), self.thousands)
 
 
 _CODE = r"0\d.*|\+\d{8,}"  # A postal code, say, or a telephone number.
@@ -300,13 +297,12 @@ def _arrow_type(
 
 
 def _describe(spelling: NumberSpelling, type: pa.DataType) -> str:
-    features = {
-        "a decimal comma": spelling.decimal == "," and not pa.types.is_integer(type),
-        "thousands separators": spelling.thousands,
-        "a unit": spelling.prefix or spelling.suffix,
-    }
-    listed = " and ".join(feature for feature, present in features.items() if present)
-    return ("whole numbers" if pa.types.is_integer(type) else "numbers") + (listed and f" with {listed}")
+    is_whole = pa.types.is_integer(type)
+    features = ["a decimal comma"] * (spelling.decimal == "," and not is_whole)
+    features += ["thousands separators"] * bool(spelling.thousands)
+    features += ["a unit"] * bool(spelling.prefix or spelling.suffix)
+    noun = "whole numbers" if is_whole else "numbers"
+    return f"{noun} with {' and '.join(features)}" if features else noun
 
 
 _NUMBER = r"-?\d+(?:\.\d+)?"
@@ -328,8 +324,8 @@ class Piece:
     literals: tuple[str, ...]
 
     def __post_init__(self) -> None:
-        if not (0 <= self.index < len(self.literals) - 1 and _TEMPLATE.fullmatch("#".join(self.literals))):
-            raise ValueError("not a way to put numbers in one cell")
+        require(_TEMPLATE.fullmatch("#".join(self.literals)) is not None, "cell of several numbers")
+        require(0 <= self.index < len(self.literals) - 1, "cell of several numbers")
 
     @property
     def name(self) -> str:

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from arfsynth.core.arrays import SECONDS_PER_DAY as DAY
 from arfsynth.core.arrays import Bools, Longs, first_day_of, month_of
-from arfsynth.io.spellings.shapes import Levels, RegexGroups, integers, join, padded
+from arfsynth.io.spellings import FEW_CELLS, Levels, RegexGroups, integers, join, padded
 
 _MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
 _WEEKDAYS = ["Thursday", "Friday", "Saturday", "Sunday", "Monday", "Tuesday", "Wednesday"]  # From 1970.
@@ -94,20 +94,20 @@ def pattern_of(format: str) -> str:
 def read_moments(groups: RegexGroups) -> tuple[Moments, Bools]:
     """Read the moments that the groups of a format's pattern spell. Also returns which are valid."""
     year, month, day = groups.number("year", 1), groups.number("month", 1), groups.number("day", 1)
-    if "short_year" in groups:
+    if "short_year" in groups.found:
         year = (groups.number("short_year") - 69) % 100 + 1969
-    elif "year" not in groups:
+    elif "year" not in groups.found:
         year = year + 1969
-    if "month_name" in groups:
+    if "month_name" in groups.found:
         names = pc.ascii_title(pc.utf8_slice_codeunits(groups.text("month_name"), 0, 3))
         month = integers(pc.index_in(names, pa.array(NAMES["b"]))) + 1
     months = (year - 1970) * 12 + month - 1
     days = first_day_of(months) + day - 1
     exists = (month >= 1) & (month <= 12) & (day >= 1) & (days < first_day_of(months + 1))
-    if "week" in groups:
+    if "week" in groups.found:
         days = _first_monday(year) + 7 * (groups.number("week") - 1) + groups.number("weekday", 1) - 1
         exists = (days >= _first_monday(year)) & (days < _first_monday(year + 1))
-    elif "year_day" in groups:
+    elif "year_day" in groups.found:
         days = _new_year(year) + groups.number("year_day") - 1
         exists = (days >= _new_year(year)) & (days < _new_year(year + 1))
     hour, minute, second = groups.number("hour"), groups.number("minute"), groups.number("second")
@@ -190,18 +190,13 @@ def _write_offset(offset: Longs, colons: int) -> pa.Array:
 
 
 CLOCK = "%H:%M"
+_NAMED = ("%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d%b%Y", "%b %d, %Y", "%b %d %Y", "%b-%Y", "%b %Y")
 _DATES = (
     *(f"%Y{mark}%m{mark}%d" for mark in "-/."),
     *(f"%d{mark}%m{mark}{year}" for mark in "/-." for year in ("%Y", "%y")),
     *(f"%m{mark}%d{mark}{year}" for mark in "/-" for year in ("%Y", "%y")),
-    *(
-        date.replace("%b", month)
-        for month in ("%b", "%B")
-        for date in ("%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d%b%Y", "%b %d, %Y", "%b %d %Y", "%b-%Y", "%b %Y")
-    ),
-    "%Y-%m",
-    "%m/%Y",
-    "%Y%m%d",
+    *(date.replace("%b", month) for month in ("%b", "%B") for date in _NAMED),
+    *("%Y-%m", "%m/%Y", "%Y%m%d"),
 )
 USUAL_FORMATS = (*(f"{date} {CLOCK}" for date in _DATES), CLOCK)
 """Each matches its date alone too, and with a time of any precision."""
@@ -286,7 +281,8 @@ def _orders(format: str) -> list[str]:
 
 def look_like_times(levels: Levels) -> bool:
     """Whether text with many rare values has the year, the date or the clock that times have."""
-    if not levels.has_many_rare():
+    rare = levels.counts[levels.counts < FEW_CELLS]
+    if levels.is_complete and (len(rare) < FEW_CELLS or rare.sum() <= 0.05 * levels.counts.sum()):
         return False
     cells = levels.values[:100].to_pylist()
     return sum(map(_looks_like_a_time, cells)) >= 0.8 * len(cells)
@@ -349,16 +345,16 @@ def compact_formats(values: pa.Array) -> list[str]:
     """Find the formats of digits alone, such as 210420, in which most of a sample of cells are dates."""
     cells = values[:: max(1, len(values) // _CELLS_TRIED)].to_pylist()
     length = sorted(map(len, cells))[len(cells) // 2]
-    return [format for format in _BY_LENGTH.get(length, ()) if _are_dates(cells, length, format)]
+    digits = [cell for cell in cells if len(cell) == length and cell.isdigit()]
+    spare = len(cells) // 5 - (len(cells) - len(digits))
+    return [format for format in _BY_LENGTH.get(length, ()) if _are_dates(digits, format, spare)]
 
 
-def _are_dates(cells: Sequence[str], length: int, format: str) -> bool:
-    failures = 0
+def _are_dates(cells: Sequence[str], format: str, spare: int) -> bool:
+    """Whether at most `spare` of the cells are no plausible dates."""
     for cell in cells:
-        year = 0
         with suppress(ValueError):
-            year = dt.datetime.strptime(cell, format).year if len(cell) == length and cell.isdigit() else 0
-        failures += not 1900 <= year < 2100
-        if 5 * failures > len(cells):
-            return False
-    return True
+            spare += 1900 <= dt.datetime.strptime(cell, format).year < 2100
+        if (spare := spare - 1) < 0:
+            break
+    return spare >= 0

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
@@ -9,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.core.arrays import SECONDS_PER_DAY, Longs
+from arfsynth.core.arrays import SECONDS_PER_DAY, Longs, require
 from arfsynth.core.arrays import SECONDS_PER_DAY as DAY
-from arfsynth.io.spellings.shapes import (
+from arfsynth.io.spellings import (
     FEW_CELLS,
     Hints,
     Match,
@@ -96,10 +97,7 @@ class MomentSpelling:
 
     def __post_init__(self) -> None:
         pattern_of(self.format)
-        if not 0 <= self.decimals <= 9:
-            raise ValueError("a second has up to nine decimals")
-        if not ZONE_NAMES.keys() >= set(self.zone_names):
-            raise ValueError("not the name of a zone")
+        require(0 <= self.decimals <= 9 and ZONE_NAMES.keys() >= set(self.zone_names), "spelling of times")
 
     def parse(self, text: pa.Array, type: pa.DataType) -> pa.Array:
         groups = RegexGroups(text, pattern_of(self.format))
@@ -175,14 +173,12 @@ def _candidates(shapes: Shapes) -> list[str]:
     usual = {format: matching(promising, pattern_of(format)) for format in usual_formats(promising)}
     others = shapes - sum(usual.values(), Counter())
     guesses = {format for shape, _ in others.most_common(_MOST_SHAPES) for format in guess_formats(shape)}
-    return [format for format, found in usual.items() if found] + list(filter(_is_format, guesses))
-
-
-def _is_format(format: str) -> bool:
-    try:
-        return bool(pattern_of(format))
-    except ValueError:
-        return False
+    formats = [format for format, found in usual.items() if found]
+    for guess in guesses:
+        with suppress(ValueError):  # It may have a part of a date twice.
+            pattern_of(guess)
+            formats.append(guess)
+    return formats
 
 
 def match_moments(shapes: Shapes, formats: FormatCounts, hints: Hints) -> Match[MomentSpelling] | None:
@@ -311,7 +307,7 @@ _DURATIONS: dict[Style, str] = {
     rf"(?:T(?:(?P<hours>\d{{1,9}})H)?(?:(?P<minutes>\d{{1,9}})M)?(?:(?P<seconds>\d{{1,9}}){_FRACTION}S)?)?",
 }
 _LIKE_A_DURATION = r"-?(\d+:\d|\d+ day|PT\d+[.HMS]|P-?\d+DT).*|P\d+D"
-_OVER_59 = r"^-?(\d+ days?,? ?\+?)?\d+(:\d\d)?:[6-9]\d"
+OVER_59 = r"^-?(\d+ days?,? ?\+?)?\d+(:\d\d)?:[6-9]\d"
 _CARRIED = (
     "minutes or seconds are over 59 in {:,} of its cells, and are carried: 1:75 would be 2:15. "
     'Correct those cells, or set its type to "text".'
@@ -326,8 +322,7 @@ class DurationSpelling:
     seconds: bool = True
 
     def __post_init__(self) -> None:
-        if not (0 <= self.decimals <= 9 and 1 <= self.hour_digits <= 9):
-            raise ValueError("not a way to spell durations")
+        require(0 <= self.decimals <= 9 and 1 <= self.hour_digits <= 9, "spelling of durations")
 
     def parse(self, text: pa.Array, type: pa.DataType) -> pa.Array:
         groups = RegexGroups(text, _DURATIONS[self.style])
@@ -356,13 +351,6 @@ class DurationSpelling:
         else:
             text = join(sign, padded(hours, self.hour_digits), *rest)
         return pc.if_else(values.is_valid(), text, None)
-
-
-def count_over_59(values: pa.Array, counts: Longs, shapes: Shapes) -> int:
-    """Count the cells that have more minutes or seconds than a clock, which their shapes do not show."""
-    if not any(":" in shape for shape in shapes):
-        return 0
-    return int(counts @ integers(pc.match_substring_regex(values, _OVER_59)))
 
 
 def match_durations(shapes: Shapes, over_59: int, hints: Hints) -> Match[DurationSpelling] | None:

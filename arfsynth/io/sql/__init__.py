@@ -1,4 +1,4 @@
-"""SQLite and PostgreSQL. This module has only their addresses, since the others import SQLAlchemy."""
+"""SQLite and PostgreSQL. This module has only their addresses and names, since the others load SQLAlchemy."""
 
 import hashlib
 import os
@@ -6,21 +6,22 @@ import re
 import socket
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal, TypeAlias
 
 from arfsynth.core.errors import UsageError, listed
-from arfsynth.io.schema import Dialect
+
+SqlDialect: TypeAlias = Literal["sqlite", "postgresql"]
 
 _URL = re.compile(r"([a-z][a-z\d]+)(?:\+\w+)?://(.*)", re.IGNORECASE | re.DOTALL)
-_SERVERS = ("postgresql", "postgres")
 _SQLITE_SUFFIXES = (".sqlite", ".sqlite3", ".db")
 
 
 def is_server(address: object) -> bool:
     url = _URL.fullmatch(address) if isinstance(address, str) else None
-    return url is not None and url[1].lower() in _SERVERS
+    return url is not None and url[1].lower() in ("postgresql", "postgres")
 
 
-def dialect_of(address: str) -> Dialect:
+def dialect_of(address: str) -> SqlDialect:
     return "postgresql" if is_server(address) else "sqlite"
 
 
@@ -75,3 +76,17 @@ def source_error(address: str) -> UsageError:
 
 def clash_error(target: str, names: Iterable[str]) -> UsageError:
     return UsageError(f"{target} already has {listed(map(repr, names), 3)}. Give --replace to replace them.")
+
+
+def quote(*names: str) -> str:
+    """Quote names for SQL, separated by commas."""
+    return ", ".join('"' + name.replace('"', '""') + '"' for name in names)
+
+
+def qualified(namespace: str | None, name: str) -> str:
+    return quote(name) if namespace is None else f"{quote(namespace)}.{quote(name)}"
+
+
+def table_name(namespace: str | None, name: str) -> str:
+    """Name a table as config files and messages do."""
+    return name if namespace in (None, "public") else f"{namespace}.{name}"

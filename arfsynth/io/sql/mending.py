@@ -1,9 +1,10 @@
 """Make loaded rows keep the constraints that only the database can evaluate."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from arfsynth.core.errors import DataError, warn
-from arfsynth.io.schema import CheckDefinition, TableDefinition, quote
+from arfsynth.io.schema import CheckDefinition, Relations, TableDefinition
+from arfsynth.io.sql import quote
 from arfsynth.io.sql.session import Session
 
 _DONORS = 10_000
@@ -11,9 +12,7 @@ _FEW_ROWS = 5
 _PASSES = 3  # Mending one constraint may break another on the same columns.
 
 
-def mend(
-    session: Session, relations: Mapping[str, TableDefinition], name: str, row_id: Sequence[str]
-) -> None:
+def mend(session: Session, relations: Relations, name: str, row_id: Sequence[str]) -> None:
     """Give each row that breaks a check the cells of one that keeps it, or else drop it, or else fail.
 
     `row_id` is the SQL of the values that tell the table's rows apart.

@@ -6,7 +6,7 @@ locked for more than reading.
 """
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from importlib.resources import files
 from typing import Any
@@ -21,12 +21,11 @@ from arfsynth.io.schema import (
     CheckDefinition,
     ColumnDefinition,
     Definition,
+    Relations,
     Statement,
     TableDefinition,
-    qualified,
-    quote,
-    table_name,
 )
+from arfsynth.io.sql import qualified, quote, table_name
 from arfsynth.io.sql.mending import mend
 from arfsynth.io.sql.reflection import Selection, checks_in, resolved, with_column, with_keys, with_unique
 from arfsynth.io.sql.session import Session
@@ -168,7 +167,7 @@ def _bare(declared: str) -> str:
     return re.sub(r"^.*\.|\(.*?\)|(?<=^interval)[ a-z]+", "", declared)
 
 
-def selection(session: Session, relations: Mapping[str, TableDefinition], table: str) -> Selection:
+def selection(session: Session, relations: Relations, table: str) -> Selection:
     """Choose the SQL and the type of each column that can be read."""
     found = {name: _selected(session, relations[table], name) for name in relations[table].columns}
     return {name: selected for name, selected in found.items() if selected}
@@ -206,7 +205,7 @@ def _numeric(session: Session, relation: TableDefinition, sql: str, declared: st
 def select(session: Session, relation: TableDefinition, expressions: str, order: str) -> Any:
     """Open a cursor on the server. Partitions are read with their table, but tables that inherit are not."""
     only = "" if session.value(_IS_PARTITIONED, [relation.sql]) else "ONLY"
-    query = f"SELECT {expressions} FROM {only} {relation.sql}" + f" ORDER BY {order}" * bool(order)
+    query = f"SELECT {expressions} FROM {only} {relation.sql}{order}"
     return session.driver.cursor("arfsynth", binary=True).execute(query)
 
 
@@ -239,9 +238,8 @@ def _needs_trust(session: Session, definition: Definition) -> str | None:
     for each in definition.statements:
         if each.kind not in _DECLARATIONS or not re.fullmatch(_DECLARATIONS[each.kind], each.sql, re.DOTALL):
             return f"has code, in the {each.kind.lower()} {each.name!r}"
-    checks = [check.text for relation in definition.relations.values() for check in relation.checks]
-    conditions = [check.condition for relation in definition.relations.values() for check in relation.checks]
-    text = "\n".join([*(each.sql for each in definition.statements), *checks, *conditions]).lower()
+    checks = [f"{c.text}\n{c.condition}" for table in definition.relations.values() for c in table.checks]
+    text = "\n".join([*(each.sql for each in definition.statements), *checks]).lower()
     if 'u&"' in text:
         return "spells a name with escapes"
     # A function can be called without parentheses, so any mention counts.

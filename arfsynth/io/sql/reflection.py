@@ -6,6 +6,7 @@ Clauses and names are found in SQL by its tokens, so that comments and quoted te
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import pyarrow as pa
@@ -20,12 +21,12 @@ from arfsynth.io.schema import (
     CheckDefinition,
     ColumnDefinition,
     Definition,
-    Dialect,
     Reference,
     Statement,
     TableDefinition,
-    table_name,
 )
+from arfsynth.io.spellings.kinds import kind_of
+from arfsynth.io.sql import SqlDialect, table_name
 from arfsynth.io.sql.session import Session
 
 GLOT = {"sqlite": "sqlite", "postgresql": "postgres"}  # What sqlglot calls each dialect.
@@ -35,7 +36,7 @@ Selection: TypeAlias = dict[str, tuple[str, pa.DataType]]
 _QUOTED = (TokenType.STRING, TokenType.IDENTIFIER)
 
 
-def checks_in(sql: str, columns: Collection[str], dialect: Dialect) -> list[CheckDefinition]:
+def checks_in(sql: str, columns: Collection[str], dialect: SqlDialect) -> list[CheckDefinition]:
     """Find the check constraints in the definition of a table or a constraint."""
     tokens = sqlglot.tokenize(sql, GLOT[dialect])
     bodies = [next(_items(tokens[at + 1 :])) for at, token in enumerate(tokens) if _is(token, "CHECK")]
@@ -43,7 +44,7 @@ def checks_in(sql: str, columns: Collection[str], dialect: Dialect) -> list[Chec
 
 
 def unique_index(
-    sql: str, columns: Collection[str], dialect: Dialect
+    sql: str, columns: Collection[str], dialect: SqlDialect
 ) -> tuple[CheckDefinition, tuple[str, ...]]:
     """Parse a CREATE UNIQUE INDEX statement into what it demands, and the columns that it is built from."""
     tokens = sqlglot.tokenize(sql, GLOT[dialect])
@@ -123,7 +124,7 @@ def with_keys(relation: TableDefinition, session: Session) -> TableDefinition:
 
 
 def with_unique(
-    relation: TableDefinition, sets: Iterable[Sequence[str]], indexes: Iterable[str], dialect: Dialect
+    relation: TableDefinition, sets: Iterable[Sequence[str]], indexes: Iterable[str], dialect: SqlDialect
 ) -> TableDefinition:
     """Add these unique sets of columns, and these partial or computed unique indexes."""
     unique = list(map(tuple, sets))
@@ -163,7 +164,7 @@ def _as_spelled(names: Iterable[str], known: Collection[str]) -> tuple[str, ...]
 
 
 def define(
-    dialect: Dialect, relations: Mapping[str, TableDefinition], schemas: Mapping[str, pa.Schema]
+    dialect: SqlDialect, relations: Mapping[str, TableDefinition], schemas: Mapping[str, pa.Schema]
 ) -> Definition:
     """Define tables, with their types and keys, that come from files or from another kind of database."""
     is_server = dialect == "postgresql"
@@ -171,34 +172,26 @@ def define(
     namespace = "public" if is_server else None
     relations = {n: replace(each, namespace=namespace, name=n, checks=()) for n, each in relations.items()}
     tables = {name: _table(relation, schemas[name], metadata) for name, relation in relations.items()}
-    links = [
-        sa.ForeignKeyConstraint(
-            [tables[name].c[column] for column in reference.columns],
-            [tables[reference.parent].c[column] for column in reference.parent_columns],
-            table=tables[name],
-        )
-        for name, relation in relations.items()
-        for reference in relation.references
-    ]
+    links = []
+    for name, relation in relations.items():
+        for each in relation.references:
+            theirs = [tables[each.parent].c[column] for column in each.parent_columns]
+            links.append(sa.ForeignKeyConstraint(each.columns, theirs, table=tables[name]))
     compiler: Any = (postgresql if is_server else sqlite).dialect(paramstyle="named")
 
-    def statement(kind: str, name: str, element: sa.schema.ExecutableDDLElement) -> Statement:
-        return Statement(kind, namespace, name, str(element.compile(dialect=compiler)).strip())
-
     inline: list[sa.ForeignKeyConstraint] | None = [] if is_server else None
-    statements = [
-        statement("TABLE", name, sa.schema.CreateTable(table, include_foreign_key_constraints=inline))
-        for name, table in tables.items()
-    ]
-    statements += [statement("CONSTRAINT", "", sa.schema.AddConstraint(link)) for link in links if is_server]
+    create = partial(sa.schema.CreateTable, include_foreign_key_constraints=inline)
+    elements: list[Any] = [("TABLE", name, create(table)) for name, table in tables.items()]
+    elements += [("CONSTRAINT", "", sa.schema.AddConstraint(link)) for link in links if is_server]
+    statements = []
+    for kind, name, element in elements:
+        statements.append(Statement(kind, namespace, name, str(element.compile(dialect=compiler)).strip()))
     return Definition(dialect, dict(relations), tuple(statements))
 
 
 def _table(relation: TableDefinition, schema: pa.Schema, metadata: sa.MetaData) -> sa.Table:
-    columns = [
-        sa.Column(name, _type(schema.field(name).type, column), nullable=column.nullable, quote=True)
-        for name, column in relation.columns.items()
-    ]
+    types = {name: _type(schema.field(name).type, column) for name, column in relation.columns.items()}
+    columns = [sa.Column(n, types[n], nullable=c.nullable, quote=True) for n, c in relation.columns.items()]
     keys = sa.PrimaryKeyConstraint(*relation.key), *(sa.UniqueConstraint(*group) for group in relation.unique)
     return sa.Table(relation.name, metadata, *columns, *keys, schema=relation.namespace, quote=True)
 
@@ -214,12 +207,8 @@ def _type(type: pa.DataType, column: ColumnDefinition) -> Any:
         return sa.Numeric(type.precision, type.scale)
     if test.is_timestamp(type):
         return sa.TIMESTAMP(timezone=type.tz is not None)
-    plain = {
-        test.is_floating: sa.Double(),
-        test.is_boolean: sa.Boolean(),
-        test.is_date: sa.Date(),
-        test.is_time: sa.Time(),
-        test.is_duration: sa.Interval().with_variant(sa.Double(), "sqlite"),
-    }
+    if test.is_duration(type):
+        return sa.Interval().with_variant(sa.Double(), "sqlite")
+    plain = {"number": sa.Double(), "boolean": sa.Boolean(), "date": sa.Date(), "time": sa.Time()}
     text = sa.JSON() if column.is_json else sa.String(column.length) if column.length else sa.Text()
-    return next((found for fits, found in plain.items() if fits(type)), text)
+    return plain.get(kind_of(type), text)

@@ -49,7 +49,7 @@ class Session:
 def connect(address: str, *, writable: bool = False, name: str | None = None) -> Iterator[Session]:
     """Open a session that sees one snapshot or, if `writable`, commits its changes if all goes well."""
     name = name or name_of(address)
-    engine = _server_engine(address, writable) if is_server(address) else _file_engine(address, writable)
+    engine = _engine(address, writable)
     failure = sa.exc.DBAPIError, engine.dialect.loaded_dbapi.Error
     try:
         with engine.connect() as connection:
@@ -65,14 +65,11 @@ def connect(address: str, *, writable: bool = False, name: str | None = None) ->
         raise DataError(f"cannot {'write' if writable else 'read'} {name}: {cause.rstrip('. ')}.") from None
 
 
-def _file_engine(path: str, writable: bool) -> sa.Engine:
-    uri = f"{Path(path).absolute().as_uri()}?mode={'rwc' if writable else 'ro'}"
-
-    creator = partial(sqlite3.connect, uri, _WAIT_SECONDS, uri=True, isolation_level=None)
-    return sa.create_engine("sqlite://", creator=creator, poolclass=sa.NullPool)
-
-
-def _server_engine(address: str, writable: bool) -> sa.Engine:
+def _engine(address: str, writable: bool) -> sa.Engine:
+    if not is_server(address):
+        uri = f"{Path(address).absolute().as_uri()}?mode={'rwc' if writable else 'ro'}"
+        creator = partial(sqlite3.connect, uri, _WAIT_SECONDS, uri=True, isolation_level=None)
+        return sa.create_engine("sqlite://", creator=creator, poolclass=sa.NullPool)
     reading = {"isolation_level": "REPEATABLE READ", "postgresql_readonly": True}
     try:
         url = sa.make_url(address).set(drivername="postgresql+psycopg")

@@ -2,7 +2,7 @@
 
 import re
 import sqlite3
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 
 from arfsynth.core.arrays import plain, seconds
 from arfsynth.core.errors import DataError, ModelError, listed, warn
-from arfsynth.io.schema import ColumnDefinition, Definition, Reference, Statement, TableDefinition, quote
+from arfsynth.io.schema import ColumnDefinition, Definition, Reference, Relations, Statement, TableDefinition
+from arfsynth.io.sql import quote
 from arfsynth.io.sql.mending import mend
 from arfsynth.io.sql.reflection import Selection, checks_in, resolved, with_keys, with_unique
 from arfsynth.io.sql.session import Session
@@ -60,7 +61,12 @@ def _indexes_a_table(statement: Statement) -> bool:
 def _relation(session: Session, table: Statement) -> TableDefinition:
     # SQLAlchemy keeps only the affinity of a type that it does not know, and skips indexes on expressions.
     described = session.run('SELECT name, type, "notnull", hidden FROM pragma_table_xinfo(?)', [table.name])
-    columns = {name: _column(type, required, hidden) for name, type, required, hidden in described}
+    columns = {}
+    for name, declared, required, hidden in described:
+        size = re.search(r"(?i)CHAR\D*\(\s*(\d+)\s*\)", declared)
+        blank = "" if _declared_type(declared) == pa.string() else "0"
+        column = ColumnDefinition(not required, int(size[1]) if size else None, (), declared, blank=blank)
+        columns[name] = replace(column, is_json="JSON" in declared.upper(), is_generated=bool(hidden))
     checks = tuple(checks_in(table.sql, columns, "sqlite"))
     sets = []
     indexes = []
@@ -74,18 +80,6 @@ def _relation(session: Session, table: Statement) -> TableDefinition:
     return _with_blobs(session, with_unique(relation, sets, indexes, "sqlite"))
 
 
-def _column(declared: str, required: int, hidden: int) -> ColumnDefinition:
-    length = re.search(r"(?i)CHAR\D*\(\s*(\d+)\s*\)", declared)
-    return ColumnDefinition(
-        nullable=not required,
-        length=int(length[1]) if length else None,
-        declared=declared,
-        is_json="JSON" in declared.upper(),
-        is_generated=bool(hidden),
-        blank="" if _declared_type(declared) == pa.string() else "0",
-    )
-
-
 def _with_blobs(session: Session, relation: TableDefinition) -> TableDefinition:
     columns = dict(relation.columns)
     for name, column in columns.items():
@@ -95,7 +89,7 @@ def _with_blobs(session: Session, relation: TableDefinition) -> TableDefinition:
     return replace(relation, columns=columns)
 
 
-def selection(session: Session, relations: Mapping[str, TableDefinition], table: str) -> Selection:
+def selection(session: Session, relations: Relations, table: str) -> Selection:
     """Choose the SQL and the type of each column that can be read. In SQLite, its values decide the type."""
     relation = relations[table]
     widest = ", ".join(f"max({_RANK.format(quote(name))})" for name in relation.columns)
@@ -119,11 +113,7 @@ def selection(session: Session, relations: Mapping[str, TableDefinition], table:
 
 
 def _as_in_parent(
-    session: Session,
-    relations: Mapping[str, TableDefinition],
-    table: str,
-    column: str,
-    path: Collection[tuple[str, str]] = (),
+    session: Session, relations: Relations, table: str, column: str, path: Collection[tuple[str, str]] = ()
 ) -> str | None:
     """Build the SQL for a foreign key as its parent spells it: under NOCASE, "us" refers to "US".
 
@@ -148,7 +138,7 @@ def _as_in_parent(
 
 
 def select(session: Session, relation: TableDefinition, expressions: str, order: str) -> Any:
-    return session.run(f"SELECT {expressions} FROM {relation.sql}" + f" ORDER BY {order}" * bool(order))
+    return session.run(f"SELECT {expressions} FROM {relation.sql}{order}")
 
 
 def _declared_type(declared: str) -> pa.DataType:

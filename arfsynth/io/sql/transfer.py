@@ -15,15 +15,19 @@ from arfsynth.core.settings import WriteSettings
 from arfsynth.io.formats import parquet
 from arfsynth.io.layout import Layout
 from arfsynth.io.output import Writer, check_output, draft_folder, writing
-from arfsynth.io.schema import (
-    ColumnDefinition,
-    Definition,
-    TableDefinition,
+from arfsynth.io.schema import ColumnDefinition, Definition, TableDefinition
+from arfsynth.io.source import ReadContext, Source, reading, temporary_folder
+from arfsynth.io.sql import (
+    clash_error,
+    dialect_of,
+    is_server,
+    name_of,
+    postgresql,
     quote,
+    source_error,
+    sqlite,
     table_name,
 )
-from arfsynth.io.source import ReadContext, Source, reading, temporary_folder
-from arfsynth.io.sql import clash_error, dialect_of, is_server, name_of, postgresql, source_error, sqlite
 from arfsynth.io.sql.reflection import define
 from arfsynth.io.sql.session import Session, connect
 from arfsynth.io.stored import as_stored, no_rows
@@ -57,7 +61,8 @@ class Snapshot:
         selected = selected or {next(iter(relation.columns)): ("NULL", pa.string())}
         schema = pa.schema({column: type for column, (_, type) in selected.items()})
         order = ", ".join(f"{relation.sql}.{quote(column)}" for column in relation.key)
-        cursor = engine.select(self.session, relation, ", ".join(sql for sql, _ in selected.values()), order)
+        expressions = ", ".join(sql for sql, _ in selected.values())
+        cursor = engine.select(self.session, relation, expressions, order and f" ORDER BY {order}")
         path = folder / f"{list(self.definition.relations).index(name)}.parquet"
         with closing(cursor), pq.ParquetWriter(path, schema) as writer:
             while rows := cursor.fetchmany(max(1, _BATCH_CELLS // len(schema))):

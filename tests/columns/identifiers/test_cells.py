@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from arfsynth import inspect
-from arfsynth.columns.identifiers.cells import personal_cells
+from arfsynth.columns.identifiers.detectors import personal_cells
 from tests.pipeline import learn, sample
 
 PLANS = ["basic", "plus", "team"] * 60

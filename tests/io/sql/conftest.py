@@ -9,8 +9,8 @@ import pytest
 from arfsynth.constraints.sql import rules_for
 from arfsynth.core.config import combine
 from arfsynth.core.settings import Settings, WriteSettings
-from arfsynth.io.destination import Destination
 from arfsynth.io.reader import open_dataset
+from arfsynth.io.writer import Destination
 
 
 class Sql:

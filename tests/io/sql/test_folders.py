@@ -8,9 +8,9 @@ import pytest
 
 from arfsynth import DataError, DataWarning, UsageError, read_table
 from arfsynth.core.settings import ReadSettings, Settings, WriteSettings
-from arfsynth.io.destination import Destination
 from arfsynth.io.reader import is_database
 from arfsynth.io.schema import Reference
+from arfsynth.io.writer import Destination
 
 KEYS = {"tables": {"people": {"key": "id"}, "pets": {"references": {"owner": "people"}}}}
 

@@ -7,8 +7,8 @@ import pytest
 
 from arfsynth import ArfsynthError, DataWarning, UsageError, read_table
 from arfsynth.core.settings import WriteSettings
-from arfsynth.io.destination import Destination
 from arfsynth.io.schema import Statement
+from arfsynth.io.writer import Destination
 
 DECLARATIONS = """
 CREATE SCHEMA "Sales";

@@ -6,8 +6,8 @@ import pytest
 
 from arfsynth import ArfsynthError, DataError, DataWarning, read_table
 from arfsynth.core.settings import WriteSettings
-from arfsynth.io.destination import Destination
 from arfsynth.io.schema import Reference, Statement
+from arfsynth.io.writer import Destination
 
 APPLICATION = """
 PRAGMA user_version = 12;
