@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from arfsynth.core import __version__ as __version__
 
 if TYPE_CHECKING:
+    from arfsynth.api.description import Inspection as Inspection
     from arfsynth.api.evaluating import evaluate as evaluate
-    from arfsynth.api.inspection import Inspection as Inspection
     from arfsynth.api.inspection import inspect as inspect
     from arfsynth.api.synthesis import synthesize as synthesize
     from arfsynth.api.synthesizer import Synthesizer as Synthesizer
@@ -33,7 +33,8 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "api.evaluating": "evaluate",
-    "api.inspection": "Inspection inspect",
+    "api.description": "Inspection",
+    "api.inspection": "inspect",
     "api.synthesis": "synthesize",
     "api.synthesizer": "Synthesizer",
     "core.errors": "ArfsynthError DataError DataWarning ModelError ThresholdError UsageError",

@@ -1,14 +1,175 @@
-"""Put what `inspect` finds into words, for the terminal, a notebook and the report."""
+"""What `inspect` finds, as data and in words. It has only what protection lets into a model."""
 
 from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
-from arfsynth.api.facts import ColumnFacts, Facts, LawFacts
 from arfsynth.columns.scales import PLACEHOLDER
-from arfsynth.core.errors import listed
+from arfsynth.core.config import tables_to_toml, to_toml
+from arfsynth.core.errors import UsageError, listed
+from arfsynth.core.notebook import long_table, view
+from arfsynth.core.settings import ColumnSettings, Settings, TableSettings
 from arfsynth.density.density import Guarantee
+from arfsynth.forest.arf.adversary import Rounds
+from arfsynth.io.schema import Definition
 
+_CATALOGUE = "It looks like a catalogue. If it holds nothing private, copy = true keeps its real rows."
 OUTSIDE = "Warnings, errors and any report that compares with real rows are outside the guarantee."
 _MOST_NOISY_NAMES = 200
+
+
+@dataclass(frozen=True)
+class ColumnFacts:
+    """One column. Values are spelled as in the output."""
+
+    name: str
+    type: str
+    arrow_type: str
+    format: str | None
+    reason: str
+    """Why it has this type."""
+    missing: float | None = None
+    """The share of missing cells."""
+    levels: int | None = None
+    commonest: tuple[str, ...] = ()
+    low: str | None = None
+    high: str | None = None
+    identifier: str | None = None
+    identifier_reason: str | None = None
+    repeats: bool = False
+    """Whether it is an identifier that some rows share."""
+    pooled: int = 0
+    """How many rare levels share the placeholder."""
+    personal: int = 0
+    """How many frequent values are left out, since each identifies someone."""
+    substitute: str | None = None
+    """The kind of made-up value that the output has for pooled levels."""
+    capped: bool = False
+    rule: str | None = None
+    """The rule that derives it or ties it to others. It then has no values of its own to show."""
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    """The forest, and how ARF arrived at it."""
+
+    bytes: int | None
+    trees: int
+    leaves: int
+    min_leaf: int
+    min_rows: int
+    accuracies: tuple[float, ...]
+    stop: str
+    rules: dict[str, int | None]
+    """Each rule, and the training rows that break it. A private model has not counted them."""
+    guarantee: Guarantee | None = None
+    corrections: Rounds | None = None
+    """The rounds against the finished model's own rows."""
+
+
+@dataclass(frozen=True)
+class UnitFacts:
+    """A table with several rows per unit."""
+
+    count: int
+    constants: tuple[str, ...]
+    """The columns that never change within a unit."""
+    tracks: dict[str, str]
+    """How a model draws each of the others."""
+
+
+@dataclass(frozen=True)
+class LawFacts:
+    """A law that was found. Of the `rows` real rows that it was checked on, `exceptions` break it."""
+
+    text: str
+    exceptions: int
+    rows: int
+    kept: bool = True
+    """False if keeping it would have distorted the table."""
+
+
+@dataclass(frozen=True)
+class TableFacts:
+    """One table, with its keys as a config file would declare them."""
+
+    rows: int
+    columns: dict[str, str]
+    """The type of each."""
+    key: tuple[str, ...]
+    unique: tuple[tuple[str, ...], ...]
+    references: dict[str, str]
+    order: str | None
+    checks: tuple[str, ...]
+    copy: bool
+    looks_like_catalogue: bool
+    notes: tuple[str, ...]
+    """How its rows are made."""
+
+
+@dataclass(frozen=True, repr=False)
+class Inspection:
+    """What `inspect` found: a lone table's `columns` and any `model`, or a database's `tables`."""
+
+    rows: int
+    columns: tuple[ColumnFacts, ...]
+    settings: Settings
+    model: ModelFacts | None
+    units: UnitFacts | None = None
+    laws: tuple[LawFacts, ...] = ()
+    tables: dict[str, TableFacts] = field(default_factory=dict)
+    unit: tuple[str, ...] = ()
+    """The tables whose rows are the people that k counts."""
+    definition: Definition | None = field(default=None, compare=False)
+
+    @property
+    def guarantee(self) -> Guarantee | None:
+        return self.model.guarantee if self.model else None
+
+    def __repr__(self) -> str:
+        if self.tables:
+            return f"<Inspection of {describe_size(self)[:-1]}: {listed(self.tables)}>"
+        size = f"{self.rows:,} rows × {len(self.columns):,} columns"
+        identifiers = listed([column.name for column in self.columns if column.identifier], 3) or "none"
+        return f"<Inspection of a {'model' if self.model else 'table'}: {size}; identifiers: {identifiers}>"
+
+    def _repr_html_(self) -> str:
+        return view(describe_size(self), long_table(*describe_cells(self)), describe_findings(self))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Convert everything but the SQL, ready for `json.dumps`."""
+        return {k: value for k, value in asdict(replace(self, definition=None)).items() if k != "definition"}
+
+    def to_toml(self) -> str:
+        """Write a config file to edit, which changes nothing as it stands. A database keeps its own keys."""
+        if self.tables:
+            tables = {name: (self.settings.tables or {}).get(name, TableSettings()) for name in self.tables}
+            for name, facts in self.tables.items() if not self.definition else ():
+                references = facts.references or None
+                tables[name] = replace(tables[name], key=facts.key, references=references, order=facts.order)
+            remarks = {name: [_CATALOGUE] for name, t in self.tables.items() if t.looks_like_catalogue}
+            return tables_to_toml(replace(self.settings, tables=tables), remarks)
+        overrides, remarks = dict(self.settings.columns or {}), {}
+        for column in self.columns:
+            own = overrides.pop(column.name, ColumnSettings())
+            overrides[column.name] = replace(own, type=column.type, format=column.format)  # type: ignore[arg-type]
+            remarks[column.name] = [column.reason]
+            if column.identifier and not own.identifier:
+                remarks[column.name].append(f"{column.identifier} identifier: {column.identifier_reason}")
+        return to_toml(replace(self.settings, columns=overrides), remarks)
+
+    def to_sql(self) -> str:
+        """Write all the SQL that loading these tables into a database of their own kind would run."""
+        if not (definition := self.definition):
+            raise UsageError("--sql is for a whole database, or its model. Other tables have no SQL.")
+        checks = (
+            f"/* Rows of {relation.sql} are tested with */ {sql}"
+            for relation in definition.relations.values()
+            for check in relation.checks
+            for sql in (check.condition, *check.distinct)
+        )
+        statements = [*(each.sql for each in definition.statements), *checks]
+        return "".join(f"{sql.rstrip().rstrip(';')};\n" for sql in statements)
 
 
 def describe_guarantee(guarantee: Guarantee) -> list[str]:
@@ -46,7 +207,7 @@ _LONGEST_LEVEL = 24
 _LEVELS_SHOWN = 3
 
 
-def describe_size(found: Facts) -> str:
+def describe_size(found: Inspection) -> str:
     """Give the size of the input and, for a model, of its forest."""
     if found.tables:
         return f"{len(found.tables):,} tables with {found.rows:,} rows."
@@ -59,33 +220,29 @@ def describe_size(found: Facts) -> str:
     return f"Learned {table}: {model.trees} trees with {model.leaves:,} {found.settings.leaves} leaves{size}."
 
 
-def describe_cells(found: Facts) -> tuple[Sequence[str], list[Sequence[str]]]:
+def describe_cells(found: Inspection) -> tuple[Sequence[str], list[Sequence[str]]]:
     """Make a header, and a row for each table of a database or each column of a lone table."""
     if not found.tables:
-        return _COLUMN_HEADER, [
-            [c.name, c.type, _share(c.missing), _values(c), c.identifier_reason or c.reason]
-            for c in found.columns
-        ]
+        cells = ((c, c.identifier_reason or c.reason) for c in found.columns)
+        return _COLUMN_HEADER, [[c.name, c.type, _share(c.missing), _values(c), why] for c, why in cells]
     return _TABLE_HEADER, [
         [name, f"{table.rows:,}", ", ".join(table.key), "; ".join(map(" → ".join, table.references.items()))]
         for name, table in found.tables.items()
     ]
 
 
-def describe_findings(found: Facts) -> list[str]:
+def describe_findings(found: Inspection) -> list[str]:
     """Say how the rows are made, what is protected, and which rules and laws are kept."""
     if not found.tables:
         return [*describe_units(found), *describe_protection(found), *describe_rules(found)]
-    lines = [
-        describe_people(found),
-        *(f"{name}: {note}" for name, t in found.tables.items() for note in t.notes),
-    ]
+    lines = [describe_people(found)]
+    lines += [f"{name}: {note}" for name, table in found.tables.items() for note in table.notes]
     if catalogues := [name for name, table in found.tables.items() if table.looks_like_catalogue]:
         lines.append(f"These look like catalogues, which copy = true would keep: {', '.join(catalogues)}.")
     return lines
 
 
-def describe_people(found: Facts) -> str:
+def describe_people(found: Inspection) -> str:
     """Say whom k counts."""
     k = f"k = {found.settings.k}"
     if found.unit:
@@ -97,7 +254,7 @@ def describe_people(found: Facts) -> str:
     return f"Each row is taken to be a different person, and {k} counts rows."
 
 
-def describe_units(found: Facts) -> list[str]:
+def describe_units(found: Inspection) -> list[str]:
     """Say how many units there are, what never changes within one, and how the rest is drawn."""
     if not (units := found.units):
         return []
@@ -110,7 +267,7 @@ def describe_units(found: Facts) -> list[str]:
     return lines
 
 
-def describe_rounds(found: Facts) -> list[str]:
+def describe_rounds(found: Inspection) -> list[str]:
     """Say how the adversarial loops went."""
     if not (model := found.model) or model.guarantee:
         return []
@@ -124,7 +281,7 @@ def describe_rounds(found: Facts) -> list[str]:
     return lines
 
 
-def describe_rules(found: Facts) -> list[str]:
+def describe_rules(found: Inspection) -> list[str]:
     """List a model's rules, and the laws."""
     rules = found.model.rules if found.model else {}
     if found.guarantee:
@@ -140,18 +297,17 @@ def _law(law: LawFacts) -> str:
     return f"Law: {law.text}" + f"  # {'; '.join(remarks)}" * bool(remarks)
 
 
-def describe_protection(found: Facts) -> list[str]:
+def describe_protection(found: Inspection, most: int = _MOST_NAMES) -> list[str]:
     """Say what is kept out of the model, in a line for each kind."""
     if found.guarantee:
-        types = listed([f"{column.name} ({column.type})" for column in found.columns], _MOST_TYPES)
+        types = listed([f"{column.name} ({column.type})" for column in found.columns], max(most, _MOST_TYPES))
         return [*describe_guarantee(found.guarantee), f"Types: {types}. A config file can declare them."]
     if found.settings.epsilon is not None:
-        return [
-            "This shows the real rows, outside any guarantee. A private fit takes only the names and types."
-        ]
+        return ["This shows the real rows, outside any guarantee. A private fit takes only names and types."]
     columns, settings, counted = found.columns, found.settings, "units" if found.units else "rows"
     exempt = [name for name, own in (settings.columns or {}).items() if own.protect is False and not own.drop]
     groups = {
+        "Left out": [name for name, own in (settings.columns or {}).items() if own.drop],
         "Replaced by fresh values": [f"{c.name} ({c.identifier})" for c in columns if c.identifier],
         f"Levels in fewer than {settings.k} {counted} pooled as {PLACEHOLDER.decode()}": [
             f"{c.name} ({c.pooled:,})" for c in columns if c.pooled > c.personal and not c.substitute
@@ -161,7 +317,7 @@ def describe_protection(found: Facts) -> list[str]:
         "Extremes capped": [c.name for c in columns if c.capped],
         "Not protected": exempt if settings.protect else [],
     }
-    lines = [f"{title}: {listed(names, _MOST_NAMES)}." for title, names in groups.items() if names]
+    lines = [f"{title}: {listed(names, most)}." for title, names in groups.items() if names]
     if not settings.protect:
         return [*lines, "Protection is otherwise off." if lines else "Protection is off."]
     keys = [c.name for c in columns if c.repeats and c.identifier in ("key", "uuid", "account")]
@@ -185,10 +341,8 @@ def _values(column: ColumnFacts) -> str:
     if column.identifier:
         return f"fresh ({column.identifier})"
     if column.levels:
-        shown = [
-            level if len(level) <= _LONGEST_LEVEL else f"{level[:_LONGEST_LEVEL]}..."
-            for level in column.commonest[:_LEVELS_SHOWN]
-        ]
+        levels = column.commonest[:_LEVELS_SHOWN]
+        shown = [level[:_LONGEST_LEVEL] + "..." * (len(level) > _LONGEST_LEVEL) for level in levels]
         more = f", ... ({column.levels:,} levels)" * (column.levels > len(shown))
         return ", ".join(shown) + more + f"; {column.pooled:,} pooled" * bool(column.pooled)
     if column.low is not None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from arfsynth.api.provenance import add_provenance
+from arfsynth.api.inspection import add_provenance
 from arfsynth.api.usage import check_settings, refuse_conflicts
 from arfsynth.core.config import combine
 from arfsynth.core.errors import UsageError
@@ -51,9 +51,7 @@ def evaluate(
         raise UsageError("only one table can come from standard input.")
     if html:
         check_output(os.fspath(html), (real, synthetic, holdout, model, config))
-    given = {
-        name: value for name, value in (values_of(settings) if settings else {}).items() if value is not None
-    }
+    given = {k: value for k, value in (values_of(settings) if settings else {}).items() if value is not None}
     chosen = combine(EvaluationSettings, config, given | flags)
     maker = load_model(model) if model else None
     if maker and chosen.unit is None:

@@ -15,10 +15,10 @@ from arfsynth.density.density import Density
 from arfsynth.io.reader import DatasetLike, open_dataset
 from arfsynth.io.schema import ONE_TABLE, Dataset
 from arfsynth.io.source import Source
-from arfsynth.model.cycles import refuse_circular_keys
 from arfsynth.model.fitting import DatasetFitter
 from arfsynth.model.model import Model, lone_root
 from arfsynth.model.outline import Outline, outline_tables, warn_of_orphans
+from arfsynth.model.parents import refuse_circular_keys
 from arfsynth.model.scoring import calibrate_people
 from arfsynth.model.tables import LinkedTables
 from arfsynth.model.units import SplitTable, split_table
@@ -39,9 +39,8 @@ def open_to_fit(data: DatasetLike, settings: Settings, run: Run, *, announce: bo
     """Open an input, with its check constraints as rules. `announce` warns of keys that are guessed."""
     if settings.epsilon is not None:  # Whether a row counts must not hang on the other rows.
         units_row, totals_row = bool(settings.units_row), bool(settings.totals_row)
-        settings = replace(
-            settings, units_row=units_row, totals_row=totals_row, empty_rows=settings.empty_rows or "skip"
-        )
+        settings = replace(settings, units_row=units_row, totals_row=totals_row)
+        settings.empty_rows = settings.empty_rows or "skip"
     opened = open_dataset(data, settings, run.progress, announce=announce, check_rules=_check_rules)
     return run.cleanup.enter_context(opened)
 
@@ -57,17 +56,14 @@ def fit_dataset(
 ) -> Model:
     """`calibrate` only adds percentiles. `whole` is the dataset with any people who were held out."""
     if settings.epsilon is not None:
-        return Model.of_density(
-            fit_private(dataset.source, settings.for_model(), run.progress, calibrated=calibrate)
-        )
+        density = fit_private(dataset.source, settings.for_model(), run.progress, calibrated=calibrate)
+        return Model.of_density(density)
     refuse_circular_keys(dataset)
     with run.progress.stage("Reading"):
         outline, split = outline_dataset(dataset, settings)
     if not whole:  # Else the holdout has warned, and may have made more.
         warn_of_orphans(outline.tables)
-    held_out = {
-        name: source.rows - dataset.sources[name].rows for name, source in (whole or dataset).sources.items()
-    }
+    held_out = {n: own.rows - dataset.sources[n].rows for n, own in (whole or dataset).sources.items()}
     model = DatasetFitter(outline, settings, run.executor, run.progress, calibrate, held_out).fit()
     return calibrate_people(model, split, run.executor, run.progress) if split and calibrate else model
 
@@ -80,9 +76,8 @@ def outline_dataset(dataset: Dataset, settings: Settings) -> tuple[Outline, Spli
     if dataset.unit:
         split = split_table(dataset.source, settings, branch(np.random.SeedSequence(settings.seed), 0, 0))
         return split.outline(), split
-    table = replace(
-        dataset.schema.tables[ONE_TABLE], rules=tuple(settings.rules), overrides=dict(settings.columns or {})
-    )
+    overrides = dict(settings.columns or {})
+    table = replace(dataset.schema.tables[ONE_TABLE], rules=tuple(settings.rules), overrides=overrides)
     tables = LinkedTables(replace(dataset.schema, tables={ONE_TABLE: table}), dataset.sources)
     return Outline(tables, {ONE_TABLE: lone_root(dataset.source.rows)}), None
 
@@ -106,16 +101,15 @@ def fit_private(
         raise UsageError(f"{source.name} has no column {settings.unit!r}.{suggest(settings.unit, names)}")
     if len(names) > _MOST_COLUMNS:
         raise DataError(
-            f"{source.name} has {len(names):,} columns, and the limit with --epsilon is {_MOST_COLUMNS}."
+            f"{source.name} has {len(names):,} columns. The limit with --epsilon is {_MOST_COLUMNS}."
         )
     if not source.rows:
         raise DataError(f"{source.name} has no rows.")
     account = fitting.open_account(settings, len(names), *filter(None, [noise]))
     with progress.stage("Reading"):
         rows = curator.Curator(source, settings.unit, account)
-    density = fitting.fit_model(
-        rows, account, layout.public_layout(source.layout, settings), settings, progress
-    )
+    public = layout.public_layout(source.layout, settings)
+    density = fitting.fit_model(rows, account, public, settings, progress)
     _warn_of(density)
     return replace(density, calibration=fitting.calibrate(density)) if calibrated else density
 

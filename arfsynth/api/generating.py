@@ -50,12 +50,9 @@ class Generating:
             check_number(f"the share of {label!r}", share, float)
         if self.scale is not None and not 0 < self.scale <= _MOST_SCALE:
             raise UsageError(f"--scale must be above 0 and at most {_MOST_SCALE:,}, not {self.scale}.")
-        asked = {name: value is not None for name, value in values_of(self).items()} | {
-            "shares": bool(self.shares)
-        }
-        refuse_conflicts(
-            **asked, given=given, sized=given or asked["rows"] or asked["units"], database=database
-        )
+        asked = {name: value not in (None, {}) for name, value in values_of(self).items()}
+        sized = given or asked["rows"] or asked["units"]
+        refuse_conflicts(**asked, given=given, sized=sized, database=database)
 
     def start(self, model: Model, given: Input, run: Run, share: float = 1.0) -> Output:
         """The model learned this `share` of the real people, if some were held out."""
@@ -63,20 +60,18 @@ class Generating:
         source = _open_given(model, given, run)
         self._check_columns(model, source)
         real = model.units / share
+        per_row = self.per_row or 1
         if source:
-            count = source.rows * (self.per_row or 1)
+            count = source.rows * per_row
         elif self.rows is None and self.units is None:
             count = max(round(real * (self.scale or 1)), 1)
         else:
             count = self.rows or self.units or 0
         scale = self.scale or (count / real if source or self.units is not None else 1)
-        people = RowRequest(
-            count, self.where, self.balance, self.shares or {}, source, self.per_row or 1, run.verbatim
-        )
+        people = RowRequest(count, self.where, self.balance, self.shares or {}, source, per_row, run.verbatim)
         seed = np.random.SeedSequence(self.seed)
-        streams = Generator(
-            model, people, scale, self.rows, seed, run.executor, run.cleanup, run.progress
-        ).streams()
+        generator = Generator(model, people, scale, self.rows, seed, run.executor, run.cleanup, run.progress)
+        streams = generator.streams()
         name = ONE_TABLE if model.schema.is_one_table else given.settings.table
         require_tables(filter(None, [name]), streams)
         return streams[name] if name else streams
@@ -84,26 +79,22 @@ class Generating:
     def _check_columns(self, model: Model, given: Source | None) -> None:
         """Refuse a condition on a column that is not drawn with the people."""
         fixed = [*filter(None, [self.balance]), *(given.schema.names if given else ())]
-        refuse_conflicts(
-            conditions=self.where or fixed or (self.units is not None and not model.units), root=model.root
-        )
+        is_unsized = self.units is not None and not model.units
+        refuse_conflicts(conditions=self.where or fixed or is_unsized, root=model.root)
         if model.people is None or not model.root:
             return
         tables = {name: model.schema.tables[name] for name in written(model.schema)}
         people = model.schema.tables[model.people]
         fields = {field.name: field for table in (*tables.values(), people) for field in table.layout.schema}
-        read = [
-            name for text in self.where for name in parse_filter(text, pa.schema(fields.values())).columns
-        ]
+        schema = pa.schema(fields.values())
+        read = [name for text in self.where for name in parse_filter(text, schema).columns]
         others = [name for name in (*read, *fixed) if name not in model.root.layout.columns]
         if model.schema.is_one_table:
             misplaced = [f"{name!r} changes within one" for name in others if name in fields]
         else:
             misplaced = [f"{name!r} is not one of those of {model.people}" for name in others]
         has_key = bool(people.key) and set(people.key).issubset(fixed)
-        refuse_conflicts(
-            misplaced=next(iter(misplaced), ""), per_row=(self.per_row or 1) > 1, given_key=has_key
-        )
+        refuse_conflicts(misplaced="".join(misplaced[:1]), given_key=has_key and (self.per_row or 1) > 1)
 
 
 def _open_given(model: Model, given: Input, run: Run) -> Source | None:

@@ -52,18 +52,12 @@ class Imputing:
         seed = np.random.SeedSequence(0 if self.seed is None and self.best else self.seed)
         if not isinstance(real := open_real(model, given, run), dict):
             return self._stream(real, seed, run)
-        refuse_conflicts(
-            per_table="--draws" if self.draws else "--columns" if self.columns else "", several=True
-        )
+        refuse_conflicts(per_table="--draws" if self.draws else self.columns and "--columns", several=True)
         for name, table in model.schema.definition.relations.items() if model.schema.definition else ():
             stored = {column for column, own in table.columns.items() if not own.is_generated}
             if name in real and (unread := stored - model.schema.tables[name].columns.keys()):
-                raise DataError(
-                    f"a copy of {name} would lose {listed(sorted(unread))}. Impute one table, with --table."
-                )
-        return {
-            name: self._stream(table, branch(seed, at), run) for at, (name, table) in enumerate(real.items())
-        }
+                raise DataError(f"a copy of {name} would lose {listed(sorted(unread))}. Choose a --table.")
+        return {name: self._stream(real[name], branch(seed, at), run) for at, name in enumerate(real)}
 
     def _stream(self, real: RealTable, seed: np.random.SeedSequence, run: Run) -> Stream:
         source, executor = real.source, run.executor
@@ -136,10 +130,8 @@ def _runs(
     places, batches = read_siblings(real.model, real.dataset, real.name)
     scorer = executor.share(ChildScorer(real.model, real.name))
     filled = concatenate(list(executor.map(_fill_siblings, enumerate(batches), scorer, task, copy)))
-    return (
-        (copy, run, take(filled, places[run.rows.start : run.rows.stop]))
-        for run in slices(real.source, _TASK_ROWS)
-    )
+    runs = slices(real.source, _TASK_ROWS)
+    return ((copy, run, take(filled, places[run.rows.start : run.rows.stop])) for run in runs)
 
 
 def _fill_siblings(batch: tuple[int, Siblings], scorer: ChildScorer, task: _FillTask, copy: int) -> Arrays:
@@ -154,9 +146,7 @@ def _fill_run(run: tuple[int, PartSlice, Arrays], task: _FillTask, prepare: Prep
     columns = {field.name: _as(field, table) for field in task.schema if field.name in table.column_names}
     remarks: Remarks = Counter()
     try:
-        columns |= {
-            name: fill_cells(columns[name], is_missing(columns[name]), filled[name]) for name in filled
-        }
+        columns |= {n: fill_cells(columns[n], is_missing(columns[n]), cells) for n, cells in filled.items()}
         if task.density:
             known = pa.table({name: columns[name] for name in columns if name in task.density.layout.columns})
             imputation = Imputation(task.density, known, task.chosen)
@@ -166,9 +156,8 @@ def _fill_run(run: tuple[int, PartSlice, Arrays], task: _FillTask, prepare: Prep
     except pa.ArrowInvalid as error:
         raise DataError(f"an imputed value does not fit its column's type: {error}.") from None
     if task.verbatim:
-        copied = with_filled(
-            part.read_verbatim()[rows], table, {n: columns[n] for n in task.chosen}, task.layout
-        )
+        after = {name: columns[name] for name in task.chosen}
+        copied = with_filled(part.read_verbatim()[rows], table, after, task.layout)
         columns = {name: copied[name] for name in columns}
     numbers = [] if task.imputing.draws is None else [pa.array(np.full(len(span), copy + 1, np.int32))]
     completed = pa.table([*numbers, *columns.values()], names=task.schema.names)
@@ -177,8 +166,5 @@ def _fill_run(run: tuple[int, PartSlice, Arrays], task: _FillTask, prepare: Prep
 
 def _as(field: pa.Field, table: pa.Table) -> pa.Array:
     column = table[field.name]
-    return (
-        column.combine_chunks()
-        if column.type == field.type
-        else as_model_type(field.name, column, field.type)
-    )
+    is_alike = column.type == field.type
+    return column.combine_chunks() if is_alike else as_model_type(field.name, column, field.type)

@@ -1,4 +1,4 @@
-"""Show how an input is understood, or what a model holds."""
+"""Show how an input is understood or what a model holds, for `inspect` and for reports."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -8,8 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from arfsynth.api.description import describe_cells, describe_findings, describe_size
-from arfsynth.api.facts import ColumnFacts, Facts, LawFacts, ModelFacts, TableFacts, UnitFacts
+from arfsynth.api.description import (
+    ColumnFacts,
+    Inspection,
+    LawFacts,
+    ModelFacts,
+    TableFacts,
+    UnitFacts,
+    describe_people,
+    describe_protection,
+    describe_rules,
+    describe_size,
+    describe_units,
+)
 from arfsynth.api.fitting import open_to_fit, outline_dataset
 from arfsynth.api.running import open_run
 from arfsynth.api.usage import check_settings
@@ -18,39 +29,26 @@ from arfsynth.columns.column import Column
 from arfsynth.columns.scales import CategoryScale
 from arfsynth.constraints.learning import laws_of
 from arfsynth.constraints.rules import Rules
+from arfsynth.core import __version__
 from arfsynth.core.arrays import Array, plain, value_type
-from arfsynth.core.config import combine
+from arfsynth.core.config import assignments, combine
 from arfsynth.core.errors import listed
 from arfsynth.core.executors import SILENT, Progress
 from arfsynth.core.hints import values_of
-from arfsynth.core.notebook import long_table, view
 from arfsynth.core.settings import Settings
 from arfsynth.density.fitting import survey_table
+from arfsynth.evaluation.result import Evaluation
 from arfsynth.io.layout import Layout
 from arfsynth.io.reader import DatasetLike
 from arfsynth.io.schema import ONE_TABLE, Schema, Table
-from arfsynth.model.description import describe_tables
 from arfsynth.model.file import is_model, load_model
 from arfsynth.model.model import Model, TableModel
-from arfsynth.model.outline import warn_of_orphans
+from arfsynth.model.outline import describe_tables, warn_of_orphans
 from arfsynth.model.tables import in_memory
 from arfsynth.model.units import PEOPLE, advise_on_unit
 
 _COMMONEST = 5
-
-
-class Inspection(Facts):
-    """What `inspect` found. A lone table has `columns`, and a database `tables`."""
-
-    def __repr__(self) -> str:
-        if self.tables:
-            return f"<Inspection of {describe_size(self)[:-1]}: {listed(self.tables)}>"
-        size = f"{self.rows:,} rows × {len(self.columns):,} columns"
-        identifiers = listed([column.name for column in self.columns if column.identifier], 3) or "none"
-        return f"<Inspection of a {'model' if self.model else 'table'}: {size}; identifiers: {identifiers}>"
-
-    def _repr_html_(self) -> str:
-        return view(describe_size(self), long_table(*describe_cells(self)), describe_findings(self))
+_MOST_NAMES = 200
 
 
 def inspect(
@@ -81,14 +79,9 @@ def inspect_with(subject: DatasetLike, settings: Settings, progress: Progress = 
     ruled = _ruled(source.layout, settings.rules)
     laws = laws_of(table.survey, [column for column in table.columns if column.name not in ruled], settings)
     columns = {column.name: column for column in (*table.columns, *people)}
-    return Inspection(
-        dataset.source.rows,
-        _of_columns(dataset.source.layout, columns, settings),
-        settings,
-        None,
-        _of_units(outline.models),
-        tuple(LawFacts(law.text, law.exceptions, law.rows) for law in laws if not law.declared),
-    )
+    found = tuple(LawFacts(law.text, law.exceptions, law.rows) for law in laws if not law.declared)
+    described = _of_columns(dataset.source.layout, columns, settings)
+    return Inspection(dataset.source.rows, described, settings, None, _of_units(outline.models), found)
 
 
 def inspect_model(model: Model, bytes: int | None = None) -> Inspection:
@@ -96,30 +89,21 @@ def inspect_model(model: Model, bytes: int | None = None) -> Inspection:
     settings = Settings(**values_of(model.settings))
     if not (model.schema.is_one_table and (root := model.root)):
         return _of_tables(model.schema, model.tables, settings)
-    rules = {
-        text: None if model.guarantee else rows
-        for each in model.densities
-        for text, rows in zip(
-            each.settings.rules, each.rulebook.broken_rows if each.rulebook else (), strict=True
-        )
-    }
+    books = (
+        zip(d.settings.rules, d.rulebook.broken_rows, strict=True) for d in model.densities if d.rulebook
+    )
+    rules = {text: None if model.guarantee else rows for book in books for text, rows in book}
     rounds = root.rounds
     sizes = bytes, len(root.forest.trees), len(root.forest.leaf_rows), root.min_leaf, root.min_rows
     facts = ModelFacts(*sizes, rounds.accuracies, rounds.stop, rules, model.guarantee, rounds.corrections)
-    columns = _of_columns(
-        model.layout, {n: c for t in model.tables.values() for n, c in t.by_name.items()}, settings
-    )
+    by_name = {name: column for table in model.tables.values() for name, column in table.by_name.items()}
+    columns = _of_columns(model.layout, by_name, settings)
     if model.guarantee:  # It cannot know how many levels the placeholder stands for.
         columns = tuple(replace(column, pooled=0) for column in columns)
     steps = (step for each in model.densities if each.lawbook for step in each.lawbook.steps)
-    given_up = {
-        step.kept.text for step in steps if step.kept and step.tolerated >= 1 and not step.kept.exceptions
-    }
-    laws = (
-        LawFacts(law.text, law.exceptions, law.rows, law.text not in given_up)
-        for law in model.laws
-        if not law.declared
-    )
+    given_up = {s.kept.text for s in steps if s.kept and s.tolerated >= 1 and not s.kept.exceptions}
+    found = [law for law in model.laws if not law.declared]
+    laws = (LawFacts(law.text, law.exceptions, law.rows, law.text not in given_up) for law in found)
     return Inspection(model.rows, columns, settings, facts, _of_units(model.tables), tuple(laws))
 
 
@@ -141,9 +125,7 @@ def _of_tables(schema: Schema, models: Mapping[str, TableModel], settings: Setti
         for name, table in schema.tables.items()
     }
     rows = sum(model.rows for model in models.values())
-    return Inspection(
-        rows, (), settings, None, tables=tables, unit=tuple(found.unit), definition=schema.definition
-    )
+    return Inspection(rows, (), settings, None, None, (), tables, tuple(found.unit), schema.definition)
 
 
 def _of_units(models: Mapping[str, TableModel]) -> UnitFacts | None:
@@ -161,9 +143,8 @@ def _of_columns(layout: Layout, columns: Mapping[str, Column], settings: Setting
     for field in layout.stored_schema:
         name, read = field.name, layout.overrides(field.name)
         facts = ColumnFacts(name, str(read.type), str(field.type), read.format, layout.columns[name].reason)
-        described.append(
-            replace(facts, rule=ruled[name]) if name in ruled else _with_values(facts, columns[name], layout)
-        )
+        facts = replace(facts, rule=ruled.get(name))
+        described.append(facts if facts.rule else _with_values(facts, columns[name], layout))
     return tuple(described)
 
 
@@ -183,9 +164,8 @@ def _with_values(facts: ColumnFacts, column: Column, layout: Layout) -> ColumnFa
     if not bins.ordered:
         commonest = bins.atoms[np.argsort(-bins.atom_rows, kind="stable")[:_COMMONEST]]
         pooled = column.scale.pooled if isinstance(column.scale, CategoryScale) else 0
-        return replace(
-            facts, levels=len(bins.atoms), commonest=_spell(commonest, column, layout), pooled=pooled
-        )
+        spelled = _spell(commonest, column, layout)
+        return replace(facts, levels=len(bins.atoms), commonest=spelled, pooled=pooled)
     if not len(bins.low):
         return facts
     low, high = _spell(np.append(bins.low[0], bins.high[-1]), column, layout)
@@ -206,3 +186,56 @@ def _references(table: Table, schema: Schema) -> dict[str, str]:
         + f"({', '.join(each.parent_columns)})" * (each.parent_columns != schema.tables[each.parent].key)
         for each in table.references
     }
+
+
+def add_provenance(evaluation: Evaluation, model: Model, *, fitted_here: bool) -> None:
+    """Record how the model made the evaluated rows. If it came from a file, that is the user's word."""
+    found = inspect_model(model)
+    method = "its private fitter" if found.guarantee else "adversarial random forests"
+    maker = f"arfsynth {__version__}, with {method}."
+    claimed = "An arfsynth model that was named with --model. That it made these rows was not checked."
+    evaluation.provenance = {
+        "Made by": [maker if fitted_here else claimed, describe_size(found)],
+        "Settings": _settings(found),
+        **_privacy(found),
+    }
+    cautions = evaluation.cautions
+    if copied := [name for name, table in found.tables.items() if table.copy]:
+        cautions.append(f"The real rows of {listed(copied)} were copied, as the config asks.")
+    tables = model.schema.tables.items() if found.tables else ()
+    exempt = [
+        f"{name}.{c}" for name, table in tables for c, own in table.overrides.items() if own.protect is False
+    ]
+    if found.guarantee:
+        cautions.append(
+            "This report is made from real rows, and is outside the guarantee of differential privacy. "
+            "So is any choice that rests on it, such as whether to release the table."
+        )
+    elif not found.settings.protect:
+        cautions.append("Protection was off, so identifiers, rare values and extremes can be real.")
+    elif exempt := exempt + _exempt(found):
+        cautions.append(f"Protection was off for {listed(exempt)}, whose rare values can be real.")
+
+
+def _privacy(found: Inspection) -> dict[str, list[str]]:
+    unit = {"Unit of privacy": [describe_people(found), *describe_units(found)]}
+    if found.tables:
+        return unit | {f"Table {name}": list(table.notes) for name, table in found.tables.items()}
+    protection = describe_protection(found, _MOST_NAMES)
+    sections = {"Guarantee": protection} if found.guarantee else unit | {"Protection": protection}
+    return sections | {"Rules and laws": describe_rules(found) or ["None."]}
+
+
+def _settings(found: Inspection) -> list[str]:
+    # Percentiles do not bear on the rows, and rules have a heading of their own.
+    changed = assignments(replace(found.settings, percentiles=True, rules=()))
+    lines = [f"The defaults, but for {', '.join(changed)}." if changed else "The defaults."]
+    if found.model and not found.guarantee:
+        lines.append(
+            f"At least {found.model.min_rows:,} real rows stand behind each distribution (min_rows)."
+        )
+    return lines
+
+
+def _exempt(found: Inspection) -> list[str]:
+    return [column.name for column in found.columns if not found.settings.protects(column.name)]

@@ -108,9 +108,8 @@ def write_job(
     """Run a job to a file or a database."""
     if model.schema.is_one_table:
         target.check()
-    with open_run(
-        settings, progress, target.writing.is_csv(target.path) and not is_sql_output(target.path)
-    ) as run:
+    verbatim = target.writing.is_csv(target.path) and not is_sql_output(target.path)
+    with open_run(settings, progress, verbatim) as run:
         output = job.start(model, given, run)
         if not model.schema.is_one_table:
             target = target.named(given.settings.table)
@@ -151,8 +150,9 @@ def _batches(stream: Stream) -> Iterator[pa.Table]:
 
 def stream_of(source: Source) -> Stream:
     """Pass an open table on as it is."""
+    parts = source.parts
     return Stream(
-        source.schema, source.layout, lambda prepare: (prepare(p.read(), p.offset) for p in source.parts())
+        source.schema, source.layout, lambda prepare: (prepare(p.read(), p.offset) for p in parts())
     )
 
 

@@ -1,9 +1,11 @@
-"""Score real rows: their log-densities, with percentiles and explanations."""
+"""Score real rows: their log-densities, percentiles and explanations, and what is wrong with a batch."""
 
 import math
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
+from pathlib import Path
 from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
@@ -13,7 +15,7 @@ import pyarrow.compute as pc
 from arfsynth.api.running import Input, RealTable, Run, named_batches, open_real
 from arfsynth.api.usage import refuse_conflicts
 from arfsynth.core.arrays import Floats
-from arfsynth.core.errors import ModelError, UsageError, suggest
+from arfsynth.core.errors import ModelError, UsageError, listed, suggest, warn
 from arfsynth.core.executors import read_ahead
 from arfsynth.core.hints import check_number, split_names, values_of
 from arfsynth.core.settings import ReadSettings
@@ -22,7 +24,10 @@ from arfsynth.density.completion import log_conditional
 from arfsynth.density.density import Density
 from arfsynth.density.sampling import spans
 from arfsynth.evaluation.baseline import Baseline, BatchCounter, BatchCounts, marginal_calibration
+from arfsynth.evaluation.batch import BatchSummary
+from arfsynth.evaluation.drift import BATCH_METRICS, compare_batch, flag_batch
 from arfsynth.evaluation.explanations import Explainer
+from arfsynth.evaluation.metrics import read_thresholds
 from arfsynth.io.inference import matched_names
 from arfsynth.io.source import Part, Source
 from arfsynth.io.stored import verbatim_schema
@@ -68,11 +73,7 @@ class Scoring:
             return self._stream(real, given.settings, run)
         flags = (f"--{name.replace('_', '-')}" for name, value in values_of(self).items() if value)
         refuse_conflicts(per_table=next(flags, ""), several=True)
-        streams = {
-            name: self._stream(table, given.settings, run)
-            for name, table in real.items()
-            if _scored_names(table)
-        }
+        streams = {n: self._stream(real[n], given.settings, run) for n in real if _scored_names(real[n])}
 
         def batches(prepare: Prepare) -> Iterator[Any]:
             for number, (name, rows) in enumerate(named_batches(streams)):
@@ -84,21 +85,16 @@ class Scoring:
         job = self.resolved(real, reading)
         real.require([*job.scored(real), *job.given])
         scorer = job.scorer(real, job.baseline(real))
-        return job.stream(
-            real, lambda prepare: (batch for batch, _ in score_parts(scorer, real, run, prepare))
-        )
+        return job.stream(real, lambda prepare: (rows for rows, _ in score_parts(scorer, real, run, prepare)))
 
     def resolved(self, real: RealTable, reading: ReadSettings) -> Self:
         """Name each column as the model or the source does, and refuse what cannot be scored."""
         source, layout = real.source, real.layout
-        columns, given = (
-            layout.expand(split_names(each, layout.columns)) for each in (self.columns, self.given)
-        )
+        columns, given = (layout.expand(split_names(n, layout.columns)) for n in (self.columns, self.given))
         named = source.layout.expand(matched_names(self.keep, reading, source.layout))
         for name in (name for name in named if name not in source.schema.names):
-            raise UsageError(
-                f"{source.name} has no column {name!r} to keep.{suggest(name, source.schema.names)}"
-            )
+            hint = suggest(name, source.schema.names)
+            raise UsageError(f"{source.name} has no column {name!r} to keep.{hint}")
         keep = list(dict.fromkeys([*(source.schema.names if self.keep_all else ()), *named]))
         job = replace(self, keep=keep, columns=columns, given=given)
         refuse_conflicts(marginal=columns or given, child=not real.density)
@@ -140,19 +136,12 @@ class Scoring:
         scored = self.scored(real)
         calibrations = _calibrations(real) if ranked or self.is_ranked else ()
         model = real.density or ChildScorer(real.model, real.name)
-        scorer = Scorer(
-            model, replace(self, columns=scored), self.schema(real.source).names, real.verbatim, calibrations
-        )
-        if (
-            calibrations
-            and real.density
-            and (self.given or len(scored) < len(real.density.encoding.scored_names))
-        ):
+        names = self.schema(real.source).names
+        scorer = Scorer(model, replace(self, columns=scored), names, real.verbatim, calibrations)
+        if calibrations and real.density and len(scored) < len(real.density.encoding.scored_names):
             marginal = marginal_calibration(real.density, calibrations[0], scored, scorer.log_density)
             scorer = replace(scorer, calibrations=(marginal,))
-        return (
-            replace(scorer, explainer=baseline.explainer({*scored, *self.given})) if self.explain else scorer
-        )
+        return replace(scorer, explainer=baseline.explainer({*scored, *self.given}) if self.explain else None)
 
     def _check_subset(self, real: RealTable) -> None:
         names = real.layout.schema.names
@@ -244,9 +233,8 @@ def score_parts(scorer: Scorer, real: RealTable, run: Run, prepare: Prepare) -> 
         yield from executor.map(_score_part, read_ahead(source.parts()), executor.share(scorer), prepare)
         return
     places, batches = read_siblings(real.model, real.dataset, real.name)
-    results = pa.concat_tables(
-        executor.map(_score_siblings, batches, executor.share(scorer))
-    ).combine_chunks()
+    scored = executor.map(_score_siblings, batches, executor.share(scorer))
+    results = pa.concat_tables(scored).combine_chunks()
     for part, span in spans(source):
         yield scorer.finish(part, part.read(), results.take(places[span.start : span.stop]), prepare)
 
@@ -273,3 +261,80 @@ def _score_siblings(rows: Siblings, scorer: Scorer) -> pa.Table:
     odd = results["percentile"].to_numpy() < scorer.surely_odd
     reasons = scorer.explainer.after_previous(rows.table, np.where(odd, culprits, ""), rows.groups)
     return results.set_column(2, "explanation", pc.coalesce(results["explanation"], reasons))
+
+
+class Summarizing:
+    """A `Scoring` that absent columns do not stop. It fills in its `summary` after the last batch."""
+
+    stage: ClassVar[str] = "Scoring"
+    summary: BatchSummary
+
+    def __init__(self, scoring: Scoring, fail_if: Sequence[str]) -> None:
+        self._scoring = scoring
+        self._thresholds = read_thresholds(fail_if, BATCH_METRICS, "'flags > 0' or 'odd > odd_expected + 2'")
+
+    def start(self, model: Model, given: Input, run: Run) -> Stream:
+        real = open_real(model, _or_no_rows(given, model), run)
+        is_alone = not isinstance(real, dict) and real.model.schema.is_one_table
+        refuse_conflicts(summary=True, alone=is_alone)
+        assert not isinstance(real, dict)
+        asked = self._scoring.resolved(real, given.settings)
+        if any({each.metric, each.baseline} & {"odd", "odd_expected"} for each in self._thresholds):
+            require_percentiles(real)
+        self.summary = _of_header(real, asked.below or ODD)
+        if model.guarantee:
+            self._remark(real, "it is held against a private model, whose noise makes usual rows look odd.")
+        baseline = asked.baseline(real)
+        counter = baseline.tallier(self.summary.below)
+        scorer = replace(self._scorer(real, asked, baseline), counter=counter)
+
+        def batches(prepare: Prepare) -> Iterator[Any]:
+            total = BatchCounts()
+            for batch, counts in score_parts(scorer, real, run, prepare):
+                total.add(counts or BatchCounts())
+                yield batch
+            if total.rows:
+                scored = len(scorer.calibrations[-1].quantiles) if scorer.calibrations else 0
+                compare_batch(self.summary, total, real.model, counter, scored)
+            flag_batch(self.summary, [*asked.columns, *asked.given] if asked.columns else real.layout.columns)
+            self.summary.checks = [threshold.check(self.summary.metrics) for threshold in self._thresholds]
+
+        return asked.stream(real, batches)
+
+    def _scorer(self, real: RealTable, asked: Scoring, baseline: Baseline) -> Scorer:
+        """Score the columns that the source has, if the model can."""
+        present = set(real.source.schema.names)
+        scored, given = ([n for n in names if n in present] for names in (asked.scored(real), asked.given))
+        absent = [name for name in (*asked.scored(real), *asked.given) if name not in present]
+        if absent and not (scored and real.density):
+            self._remark(real, f"it lacks {listed(absent)}, so no row could be scored.")
+            return Scorer(None, asked, asked.schema(real.source).names, real.verbatim)
+        if absent:
+            self._remark(real, f"it lacks {listed(absent)}, so its rows are scored on the other columns.")
+            asked = replace(asked, columns=scored, given=given)
+        scorer = asked.scorer(real, baseline, ranked=True)
+        if not scorer.calibrations:
+            self.summary.notes.append("No row was judged odd or not, since the model has no percentiles.")
+        return scorer
+
+    def _remark(self, real: RealTable, remark: str) -> None:
+        warn(f"{real.source.name}: {remark}")
+        self.summary.notes.append(remark.replace("it", "It", 1))
+
+
+def _or_no_rows(given: Input, model: Model) -> Input:
+    """Take a file of no bytes for a batch of no rows."""
+    path = given.data
+    is_empty = isinstance(path, str) and Path(path).is_file() and not Path(path).stat().st_size
+    if is_empty and model.schema.is_one_table:
+        return given._replace(data=Source(str(path), model.layout, 0, lambda: iter(())))
+    return given
+
+
+def _of_header(real: RealTable, below: float) -> BatchSummary:
+    """Start a summary, before any row is read. A column that the model dropped is not new."""
+    source = real.source
+    known = {*real.layout.columns, *(real.model.settings.columns or ())}
+    new = [name for name in source.schema.names if name not in known]
+    absent = [name for name in real.layout.columns if name not in source.schema.names]
+    return BatchSummary(os.path.basename(source.name), source.rows, below, new, absent)  # noqa: PTH119

@@ -10,7 +10,7 @@ from typing import Any
 
 from arfsynth.api.fitting import fit_dataset, open_to_fit
 from arfsynth.api.generating import Generating
-from arfsynth.api.provenance import add_provenance
+from arfsynth.api.inspection import add_provenance
 from arfsynth.api.running import (
     Input,
     Output,
@@ -64,15 +64,13 @@ def synthesize(
     the rows are not, and `ThresholdError` is raised. `settings` are the other flags, such as `table` or
     `format`. They win over a `config` file.
     """
-    writing = build(
-        WriteSettings, {name: settings.pop(name) for name in values_of(WriteSettings()) if name in settings}
-    )
+    flags = {name: settings.pop(name) for name in values_of(WriteSettings()) if name in settings}
+    writing = build(WriteSettings, flags)
     chosen = combine(Settings, config, settings)
     to = None if output is None else Target(os.fspath(output), writing, [data, config], chosen.cluster)
-    job = Synthesis(
-        Generating(rows, units, scale), os.fspath(report) if report else None, fail_if, target, predictors
-    )
-    _, evaluation, made = job.run(data, chosen, to, [data, config])
+    page = os.fspath(report) if report else None
+    job = Synthesis(Generating(rows, units, scale), page, fail_if, target, predictors, [data, config])
+    _, evaluation, made = job.run(data, chosen, to)
     if evaluation:
         evaluation.raise_if_failed()
     return made if output is None else evaluation
@@ -87,6 +85,8 @@ class Synthesis:
     fail_if: Sequence[str]
     target: str | None
     predictors: Sequence[str]
+    inputs: Sequence[object]
+    """The files that no output may replace."""
 
     @property
     def has_checks(self) -> bool:
@@ -97,12 +97,11 @@ class Synthesis:
         data: DatasetLike,
         settings: Settings,
         to: Target | None,
-        inputs: Sequence[object],
         progress: Progress = SILENT,
     ) -> tuple[Model, Evaluation | None, Any]:
         """Write the report, and the rows unless a check fails. Without `to`, return the rows."""
         to = to and to.named(settings.table)
-        self._check(data, settings, to, inputs)
+        self._check(data, settings, to)
         with open_run(settings, progress) as run:
             dataset = open_to_fit(data, settings, run)
             if to and not dataset.schema.is_one_table:
@@ -119,9 +118,7 @@ class Synthesis:
                 return model, evaluation, None
             return model, evaluation, collect(stored_batches(output, model.schema), partial(to_kind_of, data))
 
-    def _check(
-        self, data: DatasetLike, settings: Settings, to: Target | None, inputs: Sequence[object]
-    ) -> None:
+    def _check(self, data: DatasetLike, settings: Settings, to: Target | None) -> None:
         """Refuse all that can be refused before the input is read."""
         check_settings(settings, data)
         check_privacy(settings)
@@ -136,12 +133,12 @@ class Synthesis:
             to.check()
         if self.report and to:
             report, output = (
-                os.path.realpath("/dev/stdout" if path == "-" else path) for path in (self.report, to.path)
+                os.path.realpath("/dev/stdout" if p == "-" else p) for p in (self.report, to.path)
             )
             if os.path.commonpath([report, output]) == output and output != os.devnull:
                 raise UsageError("the rows and the report each need an output of their own.")
         if self.report:
-            check_output(self.report, inputs)
+            check_output(self.report, self.inputs)
         if self.has_checks:
             parse_thresholds(self.fail_if, holdout=True, target=self.target is not None)
 
@@ -184,8 +181,6 @@ def _with_row_numbers(settings: Settings, model: Model) -> Settings:
     if not model.schema.is_one_table:
         return settings
     columns = model.tables[ONE_TABLE].by_name.values()
-    names = [
-        column.name for column in columns if column.identifier and column.identifier.kind == "row_number"
-    ]
+    names = [c.name for c in columns if c.identifier and c.identifier.kind == "row_number"]
     numbered = {name: replace(settings.column(name), identifier="row_number") for name in names}
     return replace(settings, columns={**(settings.columns or {}), **numbered})

@@ -14,8 +14,7 @@ from arfsynth.api.fitting import fit
 from arfsynth.api.generating import Generating
 from arfsynth.api.imputing import Imputing
 from arfsynth.api.running import Input, Job, collect, open_run, stored_batches
-from arfsynth.api.scoring import Scoring
-from arfsynth.api.summarizing import Summarizing
+from arfsynth.api.scoring import Scoring, Summarizing
 from arfsynth.core.arrays import Floats
 from arfsynth.core.config import for_table, read_config
 from arfsynth.core.hints import as_list, build, values_of
@@ -157,9 +156,8 @@ class Synthesizer(DensityMixin, BaseEstimator, Settings):  # type: ignore[misc]
         table: str | None = None,
     ) -> BatchSummary:
         """Say what is wrong with a batch of new rows. The conditions in `fail_if` end up in its `checks`."""
-        job = Summarizing(
-            Scoring(columns=as_list(columns), given=as_list(given), below=below), as_list(fail_if)
-        )
+        scoring = Scoring(columns=as_list(columns), given=as_list(given), below=below)
+        job = Summarizing(scoring, as_list(fail_if))
         for _ in self._run(job, X, table):
             pass
         return job.summary

@@ -17,7 +17,7 @@ _CONFLICTS = {
     "scale sized": "--scale does not go with --rows, --units or --given. Give one of them.",
     "balance given": "--balance does not go with --given. Put the classes into the given table.",
     "per_row no_given": "--per-row counts the rows for each row of --given, which is absent.",
-    "per_row given_key": "--per-row would give several people one key. Take the key out of --given.",
+    "given_key": "--per-row would give several people one key. Take the key out of --given.",
     "shares no_balance": "shares are those of a column's classes. Name it with --balance.",
     "rows database": "--rows is for one table. Several are sized with --units or --scale.",
     "conditions no_root": "--where, --balance, --given and --units apply to the table of people, and this "

@@ -129,8 +129,7 @@ def density(
     quiet: Quiet = False,
 ) -> None:
     """Write the log-density of each row of a table, or say what is wrong with the batch."""
-    from arfsynth.api.scoring import Scoring
-    from arfsynth.api.summarizing import Summarizing
+    from arfsynth.api.scoring import Scoring, Summarizing
     from arfsynth.cli.summary import write_batch
     from arfsynth.io import check_output
 

@@ -18,7 +18,7 @@ from arfsynth.core.kernels import on_compile
 from arfsynth.core.settings import EvaluationSettings, Settings, ThreadSettings, WriteSettings
 
 if TYPE_CHECKING:
-    from arfsynth.api.inspection import Inspection
+    from arfsynth.api.description import Inspection
     from arfsynth.model.model import Model
 
 _COMMAND = (sys.executable, "-P", "-m", "arfsynth.forest.forde.linked.leaves")  # -P: no module from the cwd.
@@ -105,12 +105,12 @@ def synthesize(
     from arfsynth.api.synthesis import Synthesis
     from arfsynth.io import keep_pandas_out
 
-    job = Synthesis(Generating(rows, units, scale), report, fail_if or (), target, predictors or ())
+    job = Synthesis(Generating(rows, units, scale), report, fail_if or (), target, predictors or (), [data])
     if not job.has_checks:
         keep_pandas_out()
     destination = Target(output, writing, [data], settings.cluster)
     with show_progress(quiet, "-" if report == "-" else output) as progress, compile_ahead(settings):
-        model, evaluation, _ = job.run(data, settings, destination, [data], progress)
+        model, evaluation, _ = job.run(data, settings, destination, progress)
     if is_watched(quiet):
         _print_fitted(model)
     if evaluation:

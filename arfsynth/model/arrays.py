@@ -46,9 +46,7 @@ def put(known: Arrays, rows: Array, changes: Arrays) -> Arrays:
     size = len(known[next(iter(changes))])
     order = np.arange(size)
     order[rows] = size + np.arange(len(rows))
-    return known | {
-        name: pa.concat_arrays([known[name], values]).take(order) for name, values in changes.items()
-    }
+    return known | {name: pa.concat_arrays([known[name], changes[name]]).take(order) for name in changes}
 
 
 def is_quantity(type: pa.DataType) -> bool:
@@ -94,12 +92,8 @@ def decimals_of(values: pa.Array) -> int:
     """Count the fewest decimals that spell these numbers, but for the noise of floating point."""
     numbers, noise = np.nan_to_num(numbers_of(values)), 1e-7 if values.type == pa.float32() else 1e-14
     numbers = numbers[np.abs(numbers) < 2**53]  # The others are whole, and rounding them could overflow.
-    fitting = (
-        places
-        for places in range(MOST_DECIMALS)
-        if np.allclose(np.round(numbers, places), numbers, rtol=noise, atol=1e-13)
-    )
-    return next(fitting, MOST_DECIMALS)
+    fits = [np.allclose(np.round(numbers, n), numbers, rtol=noise, atol=1e-13) for n in range(MOST_DECIMALS)]
+    return [*fits, True].index(True)
 
 
 def differ(values: pa.Array, others: pa.Array) -> Bools:
@@ -136,9 +130,8 @@ def hash_keys(keys: pa.Array | pa.ChunkedArray) -> Hashes:
     values = (values.cast(pa.string()) if is_spelled else values).cast(pa.large_binary())
     _, ends, data = values.buffers()
     hashes = np.empty(len(values), np.uint64)
-    _hash_strings(
-        np.frombuffer(ends, np.int64)[values.offset :], np.frombuffer(data or b"", np.uint8), hashes
-    )
+    starts = np.frombuffer(ends, np.int64)[values.offset :]
+    _hash_strings(starts, np.frombuffer(data or b"", np.uint8), hashes)
     return hashes
 
 
@@ -151,3 +144,13 @@ def _hash_strings(ends: Longs, data: Bytes, hashes: Hashes) -> None:
             bits = (bits ^ np.uint64(byte)) * np.uint64(0xBF58476D1CE4E5B9)
             bits ^= bits >> np.uint64(29)
         hashes[row] = bits * np.uint64(0x94D049BB133111EB)
+
+
+def to_rows(column: pa.Array) -> Longs:
+    """Convert row numbers or counts to numpy, with -1 for null."""
+    return np.array(column.fill_null(-1).to_numpy(), np.int64)
+
+
+def to_column(rows: Array) -> pa.Array:
+    """Convert row numbers to Arrow, with null for a negative one."""
+    return pa.array(rows.astype(np.int64), mask=rows < 0)

@@ -42,6 +42,7 @@ from arfsynth.model.groups import Groups
 from arfsynth.model.history import COUNT, History, Memory, derived, origin, place
 from arfsynth.model.transitions import Followed, States, Steps, Sticky, Transition
 
+Transitions: TypeAlias = Sequence[Transition]
 Which: TypeAlias = Literal["first", "later", "all"]
 """Of a unit's rows."""
 
@@ -78,9 +79,9 @@ class Stage:
 
     def draw(
         self,
-        transitions: Sequence[Transition],
+        transitions: Transitions,
         known: Arrays,
-        checks: Sequence[Constraint],
+        checks: list[Constraint],
         rng: np.random.Generator,
     ) -> Attempt:
         """Draw values for each row of `known`. A faulty row is drawn again, given the same context."""
@@ -97,14 +98,13 @@ class Stage:
             values = take(concatenate([values, more.values]), chosen)
         return Attempt(values, faults)
 
-    def score(self, transitions: Sequence[Transition], known: Arrays) -> RowScores:
+    def score(self, transitions: Transitions, known: Arrays) -> RowScores:
         """Score these columns given the context, in rows of which everything is known."""
         total, by_column = self.density.score(self._modelled(transitions, known), by_column=True)
         assert by_column is not None
         surprise = {name: np.zeros(len(total)) for name in self.names}
-        for column, terms in list(zip(self.density.encoding.modelled, by_column, strict=True))[
-            self.density.context :
-        ]:
+        drawn = list(zip(self.density.encoding.modelled, by_column, strict=True))[self.density.context :]
+        for column, terms in drawn:
             name = next(name for name in (column.name, origin(column.name), *self.names) if name in surprise)
             surprise[name] += terms
         for transition in transitions if self.rows != "first" else ():
@@ -115,29 +115,27 @@ class Stage:
 
     def impute(
         self,
-        transitions: Sequence[Transition],
+        transitions: Transitions,
         known: Arrays,
         chosen: Collection[str],
         best: bool,
         rng: np.random.Generator,
     ) -> Arrays:
         """Fill the missing cells of the `chosen` columns, given the context and the stage's other cells."""
-        filled = [transition for transition in transitions if transition.name in chosen]
+        filled = [each for each in transitions if each.name in chosen]
         table = self._modelled(transitions, known)
         moves = moves_of(filled, known, self.rows)
-        present = {
-            name: pa.repeat(False, len(table)) for name in moves if name == derived("missing", origin(name))
-        }
+        present = {n: pa.repeat(False, len(table)) for n in moves if n == derived("missing", origin(n))}
         table = pa.table(as_arrays(table, self.density.layout.schema) | present)
         imputation = Imputation(self.density, table, moves.keys() - present.keys())
         imputation.fill(best, rng, optional=[name for name in moves if name == derived("new", origin(name))])
         values = self._follow(filled, imputation.values, known)
         return {name: pc.coalesce(known[name], followed.values) for name, followed in values.items()}
 
-    def _modelled(self, transitions: Sequence[Transition], known: Arrays) -> pa.Table:
+    def _modelled(self, transitions: Transitions, known: Arrays) -> pa.Table:
         return pa.table(context_of(transitions, known, self.rows) | moves_of(transitions, known, self.rows))
 
-    def _follow(self, transitions: Sequence[Transition], moves: Arrays, known: Arrays) -> dict[str, Followed]:
+    def _follow(self, transitions: Transitions, moves: Arrays, known: Arrays) -> dict[str, Followed]:
         if self.rows == "first":
             return {each.name: each.start(moves[each.name], known) for each in transitions}
         return {each.name: each.follow(moves, known) for each in transitions}
@@ -150,10 +148,10 @@ class Stage:
 
     def _attempt(
         self,
-        transitions: Sequence[Transition],
+        transitions: Transitions,
         known: Arrays,
         codes: Codes,
-        checks: Sequence[Constraint],
+        checks: list[Constraint],
         rng: np.random.Generator,
     ) -> Attempt:
         encoding = self.density.encoding
@@ -187,17 +185,17 @@ def best_of(faults: Longs, faulty: Longs, of_candidates: Longs) -> tuple[Longs, 
     return chosen, np.append(faults, of_candidates)[chosen]
 
 
-def context_of(transitions: Sequence[Transition], known: Arrays, rows: Which) -> Arrays:
+def context_of(transitions: Transitions, known: Arrays, rows: Which) -> Arrays:
     """Add the transitions' hints to what is known."""
-    hints = [transition.hints(known) for transition in transitions if rows != "first"]
+    hints = [each.hints(known) for each in transitions if rows != "first"]
     return known | {name: values for of_transition in hints for name, values in of_transition.items()}
 
 
-def moves_of(transitions: Sequence[Transition], known: Arrays, rows: Which) -> Arrays:
+def moves_of(transitions: Transitions, known: Arrays, rows: Which) -> Arrays:
     """Compute what a stage models. A first row has nothing to move from."""
     if rows == "first":
-        return {transition.name: known[transition.name] for transition in transitions}
-    return {name: values for transition in transitions for name, values in transition.moves(known).items()}
+        return {each.name: known[each.name] for each in transitions}
+    return {name: values for each in transitions for name, values in each.moves(known).items()}
 
 
 def applies(rows: Which, position: Longs) -> Bools:
@@ -245,9 +243,7 @@ class Children:
             first_row = offsets(np.append(groups.sizes, groups.sizes[tried]))[chosen]
             values = take(concatenate([values, more.values]), first_row[groups.unit] + groups.position)
         if (faults == BROKEN).any():
-            raise DataError(
-                "some units' rows could not be made to keep the rules. Is one of them too strict?"
-            )
+            raise DataError("some units' rows could not be made to keep the rules. Is one too strict?")
         return values
 
     @property
@@ -291,7 +287,7 @@ class Children:
 
     @cached_property
     def _by_name(self) -> dict[str, Transition]:
-        return {transition.name: transition for transition in self.transitions}
+        return {each.name: each for each in self.transitions}
 
     def _transitions_of(self, stage: Stage) -> list[Transition]:
         return [self._by_name[name] for name in stage.names]
@@ -337,13 +333,10 @@ def describe(
     """Compute all that is known of real rows, under the names that it has while rows are drawn."""
     transitions = list(transitions)
     known = rows | place(position, rows[COUNT].to_numpy())
-    known |= {
-        derived("previous", transition.name): groups.previous(rows[transition.name])
-        for transition in transitions
-    }
+    known |= {derived("previous", each.name): groups.previous(rows[each.name]) for each in transitions}
     known |= _results(transitions, known)
     return known | history.recall(known, groups)
 
 
 def _results(transitions: Iterable[Transition], known: Arrays) -> Arrays:
-    return {name: values for transition in transitions for name, values in transition.results(known).items()}
+    return {name: values for each in transitions for name, values in each.results(known).items()}

@@ -25,10 +25,9 @@ from arfsynth.core.arrays import Array, Bools, Longs, ticks_per_day
 from arfsynth.core.errors import DataError
 from arfsynth.forest.forde.linked.curves import edges_and_centres
 from arfsynth.model.arrays import Arrays, differ, is_quantity, numbers_of
-from arfsynth.model.grids import AnyGrid, AtomGrid, Grid, MonthGrid
 from arfsynth.model.groups import Groups
 from arfsynth.model.history import REMAINING, derived, origin
-from arfsynth.model.transitions import States, Steps, Sticky, Transition
+from arfsynth.model.transitions import AnyGrid, AtomGrid, Grid, MonthGrid, States, Steps, Sticky, Transition
 
 _FREQUENT = 10
 _LEAST_UNEXPLAINED = 0.02  # Of a number's variance: a link tree sees its previous value only in bins.
@@ -113,11 +112,8 @@ class _Changes:
         return bool(values <= np.clip(len(self.now) // _ROWS_PER_VALUE, *_FEW_VALUES))
 
     def moves(self, steps: Steps) -> Longs:
-        known = {
-            name: self.real.columns[name].filter(self.rows)
-            for name in (REMAINING, steps.floor, steps.ceiling)
-            if name
-        }
+        names = filter(None, (REMAINING, steps.floor, steps.ceiling))
+        known = {name: self.real.columns[name].filter(self.rows) for name in names}
         known |= {steps.name: self.now, derived("previous", steps.name): self.before}
         return np.asarray(steps.moves(known)[derived("move", steps.name)].to_numpy())
 
@@ -143,9 +139,8 @@ def choose_transition(column: Column, real: RealRows, as_it_is: bool) -> Transit
 
     changed, (of_steps, steps) = changes.changed, _best_steps(changes)
     if changes.is_sticky:
-        return (
-            sticky if entropy(changed.astype(np.int64)) + changed.mean() * cost(changed) < of_steps else steps
-        )
+        of_sticky = entropy(changed.astype(np.int64)) + changed.mean() * cost(changed)
+        return sticky if of_sticky < of_steps else steps
     return plain if cost(np.ones_like(changed)) < of_steps else steps
 
 
@@ -172,9 +167,7 @@ def _states(changes: _Changes) -> Transition:
     codes, goes_on = column.codes(changes.values), changes.real.columns[REMAINING].to_numpy() > 0
     final = np.bincount(codes, goes_on, size) == 0
     final &= np.bincount(codes, minlength=size) * goes_on.mean() >= _EVIDENCE
-    return (
-        States(column.name, column, never, final) if never.any() or final.any() else Transition(column.name)
-    )
+    return States(column.name, column, never, final) if (never | final).any() else Transition(column.name)
 
 
 def _best_steps(changes: _Changes) -> tuple[float, Steps]:
@@ -259,7 +252,7 @@ def find_row_laws(
     real: RealRows, transitions: Sequence[Transition], k: Mapping[str, int], rng: np.random.Generator
 ) -> RowLaws:
     """Search later rows for laws. `k` names the columns, and `transitions` are those without laws."""
-    changing = {transition.name for transition in transitions if transition.name in k} - {real.order}
+    changing = {each.name for each in transitions if each.name in k} - {real.order}
     if not changing:
         return RowLaws([], set(), across=False)
     table = {name: real.columns[name] for name in k}
@@ -277,12 +270,8 @@ def find_row_laws(
             across |= (carried or {law.column}) & changing
     outputs = across | {law.column for law in within if isinstance(law, Equation | Lookup)} & changing
     # A time that lies to one side of the order, as a return does of its rental, is drawn as the gap to it.
-    tied = {
-        name
-        for law in within
-        if isinstance(law, Ordering) and real.order in law.columns
-        for name in law.columns
-    }
+    orderings = [law.columns for law in within if isinstance(law, Ordering)]
+    tied = {name for columns in orderings if real.order in columns for name in columns}
     outputs |= {name for name in tied & changing if pa.types.is_temporal(table[name].type)}
     return RowLaws(within, outputs | _bounds(within, transitions, outputs), bool(across))
 

@@ -99,9 +99,9 @@ def learn_filler(name: str, values: pa.Array, declared: ColumnDefinition, k: int
         return filler
     if is_number(values.type):
         return _numbers(filler, present)
-    return (
-        _times(filler, present) if pa.types.is_temporal(values.type) else _text(filler, present, declared, k)
-    )
+    if pa.types.is_temporal(values.type):
+        return _times(filler, present)
+    return _text(filler, present, declared, k)
 
 
 def _numbers(filler: Filler, values: pa.Array) -> Filler:
@@ -114,9 +114,8 @@ def _numbers(filler: Filler, values: pa.Array) -> Filler:
     if step == 1 and numbers.min() >= 1900 and numbers.max() <= 2100:  # Years.
         return replace(filler, low=float(numbers.min() // 10 * 10), high=float(numbers.max() // 10 * 10 + 9))
     high = max(10 ** np.floor(np.log10(sizes.max()) + 1) - step, step)
-    low = (
-        max(10 ** np.floor(np.log10(sizes.min())), step) if numbers.min() > 0 else -high * (numbers.min() < 0)
-    )
+    least = numbers.min()
+    low = max(10 ** np.floor(np.log10(least)), step) if least > 0 else -high * (least < 0)
     return replace(filler, low=float(low), high=float(high), step=step)
 
 
@@ -143,20 +142,15 @@ def _text(filler: Filler, values: pa.Array, declared: ColumnDefinition, k: int) 
     profile = profile_column(filler.name, values, storage_of(values.type) or "text", len(values), distinct)
     assert profile
     if profile.storage == "text" and (declared.is_json or are_documents(profile)):
-        return replace(
-            filler,
-            format=identifier_of(profile, "json", "", k) if profile.values else None,
-            choices=() if profile.values else ("{}",),
-        )
+        format = identifier_of(profile, "json", "", k) if profile.values else None
+        return replace(filler, format=format, choices=() if format else ("{}",))
     if profile.storage == "text" and profile.values and profile.is_flag:
         return replace(filler, choices=tuple(sorted(profile.values)))
     if found := recognise(filler.name, values, rows=len(values), distinct=distinct, k=k):
         return replace(filler, format=replace(found, unique=False))
     is_worded = profile.median(len) > _LONGEST_CODE and profile.storage == "text"
     is_worded = is_worded and pc.mean(pc.match_substring_regex(values, r"\d")).as_py() < 0.5
-    kind = (kind_of_thing(profile) if profile.storage == "text" else None) or (
-        "title" if is_worded else "key"
-    )
+    kind = (profile.storage == "text" and kind_of_thing(profile)) or ("title" if is_worded else "key")
     return replace(filler, format=identifier_of(profile, kind, "", k))
 
 
@@ -180,9 +174,8 @@ def made_up_identifiers(values: Arrays, table: Table, k: int) -> list[Column]:
     columns = []
     for name, cells in values.items():
         override, present = table.overrides.get(name, ColumnSettings()).identifier, cells.drop_null()
-        found = recognise(
-            name, cells, rows=len(present), distinct=len(present.unique()), override=override, k=k
-        )
+        distinct = len(present.unique())
+        found = recognise(name, cells, rows=len(present), distinct=distinct, override=override, k=k)
         if found and not table.columns[name].choices:
             columns.append(_identifier_column(name, cells, replace(found, unique=found.kind == "row_number")))
     return with_linked_names(columns, pa.table(values))
@@ -193,12 +186,8 @@ def named_as_things(columns: Sequence[Column], values: Arrays, is_personal: bool
     done = list(columns)
     for index, column in enumerate(columns):
         name, found = column.name, column.identifier
-        if (
-            not is_personal
-            and found
-            and found.kind == "name"
-            and headers.Header.read(name).words <= headers.NAME
-        ):
+        is_name = found and found.kind == "name" and headers.Header.read(name).words <= headers.NAME
+        if is_name and not is_personal:
             cells = values[name]
             title = recognise(name, cells, rows=len(cells), distinct=len(cells), override="title")
             done[index] = replace(column, identifier=title)
@@ -207,15 +196,10 @@ def named_as_things(columns: Sequence[Column], values: Arrays, is_personal: bool
 
 def with_substitutes(columns: Sequence[Column], table: Table, fillers: Sequence[Filler]) -> list[Column]:
     """Make up the rare levels of any text of which much is pooled, since an application shows it."""
-    formats = {filler.name: filler.format for filler in fillers}
-    return [
-        replace(column, substitute=formats[column.name])
-        if rare_share(column) >= _SWAMPED
-        and not (column.substitute or table.overrides.get(column.name, ColumnSettings()).rare)
-        and storage_of(table.layout.schema.field(column.name).type) == "text"
-        else column
-        for column in columns
-    ]
+    formats = {f.name: f.format for f in fillers if not table.overrides.get(f.name, ColumnSettings()).rare}
+    texts = {f.name for f in table.layout.schema if f.name in formats and storage_of(f.type) == "text"}
+    swamped = {c.name for c in columns if c.name in texts and rare_share(c) >= _SWAMPED and not c.substitute}
+    return [replace(c, substitute=formats[c.name]) if c.name in swamped else c for c in columns]
 
 
 def _identifier_column(name: str, values: pa.Array, found: Identifier) -> Column:
@@ -235,9 +219,8 @@ def _must_differ(table: Table, values: Arrays, order: str | None) -> list[str]:
 
 def _numbers_rows(name: str, values: pa.Array) -> bool:
     """Say whether a column hardly repeats, or is an integer named like a key, as a tenant's counter is."""
-    is_named = headers.Header.read(name).says(headers.KEY, headers.NUMBER) and pa.types.is_integer(
-        values.type
-    )
+    is_named = headers.Header.read(name).says(headers.KEY, headers.NUMBER)
+    is_named &= pa.types.is_integer(values.type)
     return bool(len(values.unique()) > (min(MANY, 0.25 * len(values)) if is_named else 0.9 * len(values)))
 
 

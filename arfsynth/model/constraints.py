@@ -27,11 +27,12 @@ from arfsynth.model.arrays import (
     put,
     take,
     to_numbers,
+    to_rows,
 )
 from arfsynth.model.columns import Filler
 from arfsynth.model.model import TableModel
 from arfsynth.model.parents import Parents
-from arfsynth.model.tables import row_name, to_rows
+from arfsynth.model.tables import row_name
 
 _ROUNDS = 60
 _FAITHFUL_ROUNDS = 6  # In which a row takes its values from another, and a parent by popularity.
@@ -80,33 +81,22 @@ def constraints_of(table: Table, model: TableModel, given: Collection[str] = ())
         if not column.nullable or name in table.key:
             tests.append((f"{name} is not null", [name], is_missing))
         if column.length is not None:
-            tests.append(
-                (f"{name} has at most {column.length} characters", [name], partial(_is_longer, column.length))
-            )
+            text = f"{name} has at most {column.length} characters"
+            tests.append((text, [name], partial(_is_longer, column.length)))
         if column.choices:
             tests.append((f"{name} is of its type", [name], partial(_is_other, column.choices)))
     for number, each in enumerate(table.references):
-        tests.append(
-            (
-                f"{', '.join(each.columns)} refers to {each.parent}",
-                [row_name(number), *each.columns],
-                _is_orphan,
-            )
-        )
-    constraints: list[Constraint] = [
-        Predicate(text=t, names=tuple(names), test=test) for t, names, test in tests
-    ]
+        text = f"{', '.join(each.columns)} refers to {each.parent}"
+        tests.append((text, [row_name(number), *each.columns], _is_orphan))
+    constraints: list[Constraint] = [Predicate(text=t, names=tuple(n), test=test) for t, n, test in tests]
     rules = Rules((*table.checks, *table.rules), table.layout.schema, {}).parts
     constraints += rules
     for text, groups in (("parents differ", model.apart), ("parents do not repeat", model.distinct)):
         for group in groups:
             test = _is_same if text == "parents differ" else Repeats()
-            constraints.append(
-                Predicate(text=text, names=tuple(map(row_name, group)), test=test, declared=False)
-            )
-    counters = {
-        c.name for c in model.by_name.values() if c.identifier and isinstance(c.identifier.format, Between)
-    }
+            rows = tuple(map(row_name, group))
+            constraints.append(Predicate(text=text, names=rows, test=test, declared=False))
+    counters = {n for n, c in model.by_name.items() if (i := c.identifier) and isinstance(i.format, Between)}
     counters -= {*given, *model.shared, *(name for rule in rules for name in rule.columns)}
     for names in (table.key, *table.unique):
         if names and counters.isdisjoint(names):
@@ -189,9 +179,8 @@ class Mender:
             names = [self.rng.choice(names)]
         is_fresh = any(self.model.by_name[name].identifier for name in names if name in self.model.by_name)
         if attempt < _FAITHFUL_ROUNDS and not (broken.all() or is_fresh):
-            return take(
-                {name: known[name] for name in names}, self.rng.choice(np.flatnonzero(~broken), length(rows))
-            )
+            donors = self.rng.choice(np.flatnonzero(~broken), length(rows))
+            return take({name: known[name] for name in names}, donors)
         return {name: self._candidates(name, constraint, rows, attempt) for name in names}
 
     def _other_parents(self, parents: Parents, constraint: Constraint, rows: Arrays, attempt: int) -> Arrays:
@@ -199,9 +188,7 @@ class Mender:
         read = set(constraint.columns)
         references = self.table.references
         copied = {copy.cell.path[0] for copy in parents.copies if copy.name in read}
-        numbers = [
-            n for n, each in enumerate(references) if n in copied or read & {row_name(n), *each.columns}
-        ]
+        numbers = [n for n, r in enumerate(references) if n in copied or read & {row_name(n), *r.columns}]
         is_pair = len(numbers) == 2 and len({references[n].parent for n in numbers}) == 1
         if is_pair and isinstance(constraint, Condition) and not attempt:  # Their keys must be in order.
             return parents.swap(rows, *numbers)
@@ -218,13 +205,11 @@ class Mender:
         if column.length is not None and is_text(values.type) and is_late:
             options[0] = pc.utf8_slice_codeunits(options[0], 0, column.length)
         if isinstance(constraint, Condition):
-            near = [
-                rows[c] for c in constraint.columns if c != name and rows[c].type == values.type and is_late
-            ]
+            near = [rows[c] for c in constraint.columns if is_late and c != name]
+            near = [other for other in near if other.type == values.type]
             with suppress(pa.ArrowException):
-                if len(
-                    constants := constraint.literals(name, self.table.layout.schema).values.cast(values.type)
-                ):
+                constants = constraint.literals(name, self.table.layout.schema).values.cast(values.type)
+                if len(constants):
                     near.append(constants.take(rng.integers(len(constants), size=len(values))))
             options += near + [_nudged(each, rng) for each in near if is_number(values.type)]
             options += [values] * (len(constraint.columns) > 1)

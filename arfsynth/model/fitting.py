@@ -20,7 +20,7 @@ from arfsynth.core.streams import branch
 from arfsynth.density.density import Density
 from arfsynth.density.fitting import fit_density, survey_table
 from arfsynth.io.layout import Layout
-from arfsynth.model.arrays import Arrays, is_quantity, take
+from arfsynth.model.arrays import Arrays, is_quantity, take, to_rows
 from arfsynth.model.children import Children
 from arfsynth.model.columns import (
     made_up_identifiers,
@@ -29,7 +29,7 @@ from arfsynth.model.columns import (
     with_substitutes,
     without_rare_labels,
 )
-from arfsynth.model.history import COUNT, derived, flag
+from arfsynth.model.history import COUNT, choose_summaries, derived, flag, summarize
 from arfsynth.model.laws import Aggregate, ChildRows, Copy, follows
 from arfsynth.model.linking import choose_features, repeats_of
 from arfsynth.model.model import (
@@ -44,11 +44,10 @@ from arfsynth.model.model import (
 )
 from arfsynth.model.outline import Outline, fixed_columns, hidden_columns, needed_early, own_values
 from arfsynth.model.plan import FEW_ROWS, TableVetoes, choose_people, key_columns, written
-from arfsynth.model.profiles import choose_summaries, summarize
 from arfsynth.model.references import ParentFeature, ReferenceModel, class_of_rows, feature_values
 from arfsynth.model.samples import RowSample, as_they_are, sample_table
 from arfsynth.model.stages import StageFitter, without_personal
-from arfsynth.model.tables import ColumnPath, Link, row_name, to_rows, with_columns
+from arfsynth.model.tables import ColumnPath, Link, row_name, with_columns
 from arfsynth.model.units import advise_on_unit, check_rules
 
 _MOST_FEATURES = 24  # Of the owner, and of each other parent.
@@ -74,6 +73,7 @@ class DatasetFitter:
         self.models = dict(self.outline.models)
         self.plans = {name: model.plan for name, model in self.models.items()}
         self.vetoes = TableVetoes(self.settings.veto, self.schema)
+        self.needed = needed_early(self.schema, self.models)
         self.features: dict[str, list[ParentFeature]] = {}
         """What each fitted table has for its children, with the columns that can make it coarse."""
         self.counts: dict[str, Column] = {}
@@ -105,9 +105,7 @@ class DatasetFitter:
             return []
         parent = self.parent(name, owner)
         own_count = Link(name, owner).count_name
-        features = [
-            replace(each, column=None) for each in self.features[parent] if each.cell.name != own_count
-        ]
+        features = [replace(f, column=None) for f in self.features[parent] if f.cell.name != own_count]
         return _through(owner, [*features, *_inherited(self.models[parent])][:_MOST_FEATURES])
 
     def picked_features(self, name: str, pick: ReferenceModel) -> list[ParentFeature]:
@@ -184,12 +182,10 @@ class TableFitter:
         kept = [row_name(n) for n, each in enumerate(references) if self.schema.tables[each.parent].copy]
         rows = np.arange(self.model.rows)
         table = pa.table(self.tables.take(self.name, rows, [*self._own, *kept]) or {row_name(-1): rows})
-        self.dataset.features[self.name] = [
-            ParentFeature(ColumnPath((), name))
-            for name, cells in self._own.items()
-            if name not in key_columns(self.schema, self.name)
-            and 1 < len(cells.unique()) <= (np.inf if is_quantity(cells.type) else _MOST_LEVELS)
-        ]
+        free = {n: cells for n, cells in self._own.items() if n not in key_columns(self.schema, self.name)}
+        most = {name: np.inf if is_quantity(cells.type) else _MOST_LEVELS for name, cells in free.items()}
+        varied = [name for name, cells in free.items() if 1 < len(cells.unique()) <= most[name]]
+        self.dataset.features[self.name] = [ParentFeature(ColumnPath((), name)) for name in varied]
         return replace(self.model, is_list=True, stored=to_bytes(table))
 
     def _make_up(self, values: Arrays) -> TableModel:
@@ -217,7 +213,7 @@ class TableFitter:
     def _fit_lone_root(self) -> Density:
         dataset = self.dataset
         source = self.tables.sources[self.name]
-        settings = self._root_settings(source.schema.names, self.rules)
+        settings = self._root_settings(source.schema.names)
         held_out = dataset.held_out.get(self.name, 0)
         table = survey_table(source, settings, dataset.executor, dataset.progress, held_out=held_out)
         advise_on_unit(table, dataset.settings)
@@ -233,44 +229,32 @@ class TableFitter:
         picks, classes = self._classify(values)
         rows = np.arange(self.model.rows)
         hidden = hidden_columns(self.tables, name, self.model, rows)
-        hidden |= {
-            pick.class_name: class_of_rows(self.tables, name, pick, rows)
-            for pick in picks
-            if pick.class_name in classes
-        }
+        drawn = [pick for pick in picks if pick.class_name in classes]
+        hidden |= {pick.class_name: class_of_rows(self.tables, name, pick, rows) for pick in drawn}
         if not (values or hidden):
             return []
         source = with_columns(self.tables.sources[name], self._layout, list(values), hidden)
-        settings = as_they_are(self._root_settings(values, ()), hidden)
+        settings = as_they_are(self._root_settings(values), hidden)
         table = survey_table(source, settings, dataset.executor, held_out=dataset.held_out.get(name, 0))
         columns = self._for_an_application([c for c in table.columns if c.name in values], values)
         columns += [column for column in table.columns if column.name in hidden]
         if not (modelled := {column.name for column in columns if not column.identifier}):
             return []
         settings = replace(settings, rules=[rule.text for rule in self._rules_of(modelled, ())])
-        density = fit_density(
-            table._replace(columns=columns), settings, dataset.executor, calibrate=dataset.calibrate
-        )
+        table = table._replace(columns=columns)
+        density = fit_density(table, settings, dataset.executor, calibrate=dataset.calibrate)
         features = [feature for pick in picks for feature in dataset.picked_features(name, pick)]
         self.model = replace(self.model, density=density, picks=tuple(picks), picked_features=tuple(features))
         return [column for column in columns if column.name in values]
 
-    def _root_settings(self, names: Collection[str], rules: Sequence[Constraint]) -> Settings:
+    def _root_settings(self, names: Collection[str]) -> Settings:
         """Only the table of people gets percentiles, and only if its rows are not split off."""
         dataset = self.dataset
         sizes = {name: model.rows for name, model in dataset.models.items()}
-        is_scored = (
-            self.name == choose_people(dataset.plans, sizes, dataset.settings.unit) in written(self.schema)
-        )
-        return replace(
-            self.settings,
-            rules=[rule.text for rule in rules],
-            veto=[
-                veto.text for veto in dataset.vetoes.among(self.name, names) if veto.columns.issubset(names)
-            ],
-            seed=dataset.settings.seed,
-            percentiles=is_scored and dataset.settings.percentiles,
-        )
+        is_scored = self.name == choose_people(dataset.plans, sizes, dataset.settings.unit)
+        percentiles = dataset.settings.percentiles and is_scored and self.name in written(self.schema)
+        vetoes = [v.text for v in dataset.vetoes.among(self.name, names) if v.columns.issubset(names)]
+        return replace(self.settings, veto=vetoes, seed=dataset.settings.seed, percentiles=percentiles)
 
     def _fit_children(self, values: Arrays) -> list[Column]:
         """Fit what siblings share, then the classes of their other parents, then each row's values."""
@@ -285,9 +269,8 @@ class TableFitter:
         common = take(self._drawn(shared), firsts)
         if not self.schema.is_one_table:  # Summaries read later rows, and a history's density must not.
             varying = {column.name: values[column.name] for column in own if _varies(column)}
-            common |= summarize(
-                choose_summaries(varying, sample.groups, sample.order), varying, sample.groups, sample.order
-            )
+            summaries = choose_summaries(varying, sample.groups, sample.order)
+            common |= summarize(summaries, varying, sample.groups, sample.order)
         of_family = take(context, firsts) | {FAMILY_SIZE: pa.array(sample.counts)}
         parts = TableParts(self._part(sample.alone(firsts), common, columns, of_family))
         context |= take(common, sample.groups.unit)
@@ -366,16 +349,14 @@ class TableFitter:
                     coarse = [each for each in dataset.features[parent] if each.column or each.is_row]
                     rows = self.tables.parents(name, pick.reference)[sample.rows]
                     of_parent = self.tables.take(parent, rows, [each.cell.name for each in coarse])
-                    pick = replace(
-                        pick, features=tuple(choose_features(coarse, of_parent, context | drawn, sample))
-                    )
+                    features = choose_features(coarse, of_parent, context | drawn, sample)
+                    pick = replace(pick, features=tuple(features))
                 classes = class_of_rows(self.tables, name, pick, sample.rows)
                 if len(classes.unique()) > 1 or (pick.by_row and not classes.null_count):
                     drawn[pick.class_name] = classes
                     pick = replace(pick, classes=self._common(classes))
-                if (
-                    repeats := repeats_of(self.tables, name, self.model.plan.owner, pick, sample)
-                ) is not None:
+                repeats = repeats_of(self.tables, name, self.model.plan.owner, pick, sample)
+                if repeats is not None:
                     drawn[pick.repeat_name] = repeats
             picks.append(pick)
         return picks, drawn
@@ -402,14 +383,11 @@ class TableFitter:
             self.model = replace(model, is_list=True)
             return
         of_row = [*(replace(each, column=None) for each in features), *_inherited(model)[:_MOST_FEATURES]]
-        counts = {
-            each.count_name: pa.array(to_rows(known[each.count_name]).clip(max=MOST_ROWS)) for each in links
-        }
+        counts = {n: pa.array(to_rows(known[n]).clip(max=MOST_ROWS)) for n in (e.count_name for e in links)}
         alone = self.sample.alone()
         counted = self._as_they_are(alone, counts)
-        part = self._part(
-            alone, counts, counted, feature_values(self.tables, name, known, of_row), laws=False
-        )
+        context = feature_values(self.tables, name, known, of_row)
+        part = self._part(alone, counts, counted, context, laws=False)
         features += [ParentFeature(ColumnPath((), c.name), c) for c in counted if _varies(c)]
         dataset.counts |= {column.name: column for column in counted}
         means = {count: float(self.tables.hidden[name][count].mean()) for count in owned}
@@ -421,25 +399,18 @@ class TableFitter:
         totals = {}
         for each in filter(Aggregate.has_followers, self.model.aggregates):
             stated = self.sample.known.get(each.name)
-            totals[each.name] = (
-                each.of(ChildRows(self.tables, each.link, self.sample.rows, each.factors))
-                if stated is None
-                else stated
-            )
+            if stated is None:
+                stated = each.of(ChildRows(self.tables, each.link, self.sample.rows, each.factors))
+            totals[each.name] = stated
         return totals
 
     def _followers(self, values: Arrays, totals: Arrays) -> list[Column]:
         """Learn the columns that go with a sum, and that nothing needs before the children are drawn."""
         needed = fixed_columns(self.schema, self.name, self.sample.order)
-        needed |= {
-            c for table, c in needed_early(self.schema, self.dataset.outline.models) if table == self.name
-        }
+        needed |= {column for table, column in self.dataset.needed if table == self.name}
         free = {name: cells for name, cells in values.items() if name not in needed}
-        close = {
-            n: v
-            for n, v in free.items()
-            if follows(v, list(totals.values())) and not self.sample.is_shared(v)
-        }
+        close = {name: cells for name, cells in free.items() if follows(cells, list(totals.values()))}
+        close = {name: cells for name, cells in close.items() if not self.sample.is_shared(cells)}
         columns = self.sample.learn_columns(close, self.model.rows, self.settings)
         return [column for column in columns if not column.identifier]
 
@@ -454,24 +425,16 @@ class TableFitter:
         learned += self._as_they_are(sample, others)
         rules = self._rules_of(values, context)
         for rule in (rule for rule in rules if sample.order in rule.decides):
-            raise UsageError(
-                f"In {rule.text!r}: the order is drawn first in each row, so no rule can decide it."
-            )
+            raise UsageError(f"In {rule.text!r}: the order is drawn first, so no rule can decide it.")
         vetoes = self.dataset.vetoes.among(self.name, [*values, *context])
-        settings = replace(self.settings, laws=laws and self.settings.laws)
-        return StageFitter(
-            sample, context | values, learned, rules, vetoes, settings, self.dataset.executor
-        ).fit()
+        settings = replace(self.settings, laws=laws and self.settings.laws, percentiles=False)
+        known = context | values
+        return StageFitter(sample, known, learned, rules, vetoes, settings, self.dataset.executor).fit()
 
     def _rules_of(self, drawn: Collection[str], context: Collection[str]) -> list[Constraint]:
         """List the rules that a model of these columns is the first to see whole."""
-        return [
-            rule
-            for rule in self.rules
-            if {*drawn, *context}.issuperset(rule.columns)
-            and set(rule.decides).issubset(drawn)
-            and set(rule.columns).intersection(drawn)
-        ]
+        whole = [rule for rule in self.rules if {*drawn, *context}.issuperset(rule.columns)]
+        return [r for r in whole if set(r.decides).issubset(drawn) and set(r.columns).intersection(drawn)]
 
     def _as_they_are(self, sample: RowSample, values: Arrays) -> list[Column]:
         return sample.learn_columns(values, len(sample.rows), as_they_are(self.settings, values))

@@ -22,18 +22,17 @@ from arfsynth.io.layout import Layout
 from arfsynth.io.schema import ONE_TABLE
 from arfsynth.io.source import Spool, temporary_folder
 from arfsynth.io.writer import Prepare, as_table
-from arfsynth.model.arrays import Arrays, as_arrays, concatenate
+from arfsynth.model.arrays import Arrays, as_arrays, concatenate, to_rows
 from arfsynth.model.constraints import Mender, constraints_of
-from arfsynth.model.cycles import close_cycle
 from arfsynth.model.groups import Groups
 from arfsynth.model.history import COUNT
 from arfsynth.model.laws import ChildRows
 from arfsynth.model.model import Model, TableModel, column_of, late_columns
-from arfsynth.model.parents import copy_columns, key_values
+from arfsynth.model.parents import close_cycle, copy_columns, key_values
 from arfsynth.model.plan import written
 from arfsynth.model.references import feature_values
 from arfsynth.model.sampler import TableSampler, block_rows, draw_alone
-from arfsynth.model.tables import Link, LinkedTables, in_memory, row_name, to_rows
+from arfsynth.model.tables import Link, LinkedTables, in_memory, row_name
 from arfsynth.model.units import PEOPLE
 
 _LATE_BLOCK_CELLS = 2_000_000
@@ -79,9 +78,8 @@ class Generator:
             return (prepare(_as_written(model, name, part.read()), part.offset) for part in parts)
         if not model.unit_column:
             return sample_rows(root, self.people, self.seed, self.executor, prepare)
-        return self.executor.map(
-            _join_block, self._people_blocks(root), self.executor.share(model), self.seed, prepare
-        )
+        shared = self.executor.share(model)
+        return self.executor.map(_join_block, self._people_blocks(root), shared, self.seed, prepare)
 
     def _people_blocks(self, root: Density) -> Iterator[tuple[pa.Table, int]]:
         """Draw people in blocks that have a bounded number of rows, each with the number of its first row."""
@@ -255,9 +253,7 @@ def _completed(
     for rows in tables.blocks(name, _LATE_BLOCK_CELLS // (len(table.columns) + len(own.row_features))):
         known, faults = mender.mend(_complete(own, tables, name, rows, columns, rng))
         if faults:
-            raise DataError(
-                f"{name}: some rows could not be made to keep {min(faults)!r}. Try another scale."
-            )
+            raise DataError(f"{name}: some rows could not keep {min(faults)!r}. Try another scale.")
         yield known
 
 
@@ -272,8 +268,7 @@ def _complete(
     totals = {}
     for each in own.aggregates:
         children = ChildRows(tables, each.link, rows, each.factors)
-        totals[each.name] = (
-            each.column(children, known[each.name].type) if each.name in known else each.of(children)
-        )
+        stated = known.get(each.name)
+        totals[each.name] = each.of(children) if stated is None else each.column(children, stated.type)
     context = feature_values(tables, name, known, own.row_features if own.parts.followers else ()) | totals
     return known | totals | draw_alone(own.parts.followers, context, len(rows), rng)

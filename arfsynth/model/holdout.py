@@ -53,9 +53,8 @@ def hold_out(dataset: Dataset, settings: Settings, cleanup: ExitStack) -> Holdou
         tables = (part.read() for part in _filtered(source, is_held[of_rows]).parts())
         held[name] = spool_tables(tables, source.name, cleanup, source.layout)
     share = 1 - (is_held.sum() / max(people, 1) if settings.epsilon is None else HELD_SHARE)
-    return Holdout(
-        replace(dataset, sources=rest), replace(dataset, sources=held) if is_held.any() else None, share
-    )
+    aside = replace(dataset, sources=held) if is_held.any() else None
+    return Holdout(replace(dataset, sources=rest), aside, share)
 
 
 def _units(dataset: Dataset, settings: Settings) -> tuple[dict[str, Array], int]:
@@ -71,9 +70,8 @@ def _units(dataset: Dataset, settings: Settings) -> tuple[dict[str, Array], int]
     if not source.rows or dataset.unit not in source.schema.names:
         return {ONE_TABLE: np.arange(source.rows)}, source.rows
     parts = (part.read() if settings.epsilon is None else read_cells(part) for part in source.parts())
-    keys, numbers = np.unique(
-        np.concatenate([hash_keys(rows[dataset.unit]) for rows in parts]), return_inverse=True
-    )
+    hashes = np.concatenate([hash_keys(rows[dataset.unit]) for rows in parts])
+    keys, numbers = np.unique(hashes, return_inverse=True)
     return {ONE_TABLE: numbers}, len(keys)
 
 

@@ -123,9 +123,8 @@ class ChildRows:
 def via_text(schema: Schema, table: str, number: int, via: ColumnPath) -> str:
     """State the law that a row's other parents decide its reference of this number."""
     reference = schema.tables[table].references[number]
-    return (
-        f"{table}.{', '.join(reference.columns)} is the {reference.parent} of its {via.table(schema, table)}"
-    )
+    columns = ", ".join(reference.columns)
+    return f"{table}.{columns} is the {reference.parent} of its {via.table(schema, table)}"
 
 
 EVIDENCE = 10
@@ -219,17 +218,13 @@ def find_aggregates(
                         close[name] = closeness, replace(candidate, name=label, decimals=6)
     taken = {(each.link, each.factors) for each in exact.values()}
     sums = (each for name, (_, each) in close.items() if name not in exact)
-    return [
-        *exact.values(),
-        *{each.name: each for each in sums if (each.link, each.factors) not in taken}.values(),
-    ]
+    others = {each.name: each for each in sums if (each.link, each.factors) not in taken}
+    return [*exact.values(), *others.values()]
 
 
 def follows(values: pa.Array, aggregates: Sequence[pa.Array]) -> bool:
     """Whether a column is so closely related to a sum or a mean that it should be drawn after that."""
-    return is_number(values.type) and any(
-        abs(rank_correlation(values, each)) > _RELATED for each in aggregates
-    )
+    return is_number(values.type) and any(abs(rank_correlation(values, a)) > _RELATED for a in aggregates)
 
 
 def rank_correlation(values: pa.Array, others: pa.Array) -> float:

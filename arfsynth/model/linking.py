@@ -9,13 +9,13 @@ import pyarrow as pa
 
 from arfsynth.columns.scales import is_missing
 from arfsynth.core.arrays import Longs
-from arfsynth.model.arrays import Arrays, is_quantity, numbers_of
-from arfsynth.model.cycles import OWN_ROW, depths
+from arfsynth.model.arrays import Arrays, is_quantity, numbers_of, to_column, to_rows
 from arfsynth.model.laws import EVIDENCE, always_equal, paths_from
+from arfsynth.model.parents import depths
 from arfsynth.model.plan import TablePlan, deferred_links
 from arfsynth.model.references import Agreement, ParentFeature, ReferenceModel
 from arfsynth.model.samples import RowSample
-from arfsynth.model.tables import NOWHERE, ColumnPath, Link, LinkedTables, row_name, to_column, to_rows
+from arfsynth.model.tables import NOWHERE, OWN_ROW, ColumnPath, Link, LinkedTables, row_name
 
 _MOST_FEATURES = 3
 _MOST_CLASSES = 128
@@ -51,9 +51,9 @@ def find_picks(
         paths = paths_from(tables.schema, name, earlier, waiting)
         agreements = [*_declared(tables, name, number, placed), *pick.agreements]
         if via := None if number in plan.deferred else _find_via(tables, name, number, sample.known, paths):
-            is_together = _are_null_together(
-                tables, name, sample.known, [ColumnPath((), row_name(number)), via]
-            )
+            cells = tables.fetch(name, sample.known, [ColumnPath((), row_name(number)), via])
+            own, theirs = map(is_missing, cells.values())
+            is_together = bool(own.any() and (own == theirs).all())
             pick = replace(pick, via=via, is_null_with_via=is_together, is_one_to_one=False)
         else:
             agreements += _found(tables, name, number, sample.known, paths, waiting)
@@ -71,9 +71,7 @@ def find_distinct(
     for pair in combinations([*([] if plan.owner is None else [plan.owner]), *numbers], 2):
         rows = np.array([to_rows(sample.known[row_name(number)]) for number in pair])
         first, second = rows[:, (rows >= 0).all(axis=0)]
-        repeats = [
-            len(first) - len(np.unique(first << 32 | each)) for each in (second, rng.permutation(second))
-        ]
+        repeats = [len(first) - len(np.unique(first << 32 | b)) for b in (second, rng.permutation(second))]
         found += [pair] * (repeats[0] == 0 and repeats[1] >= EVIDENCE / 2)
     return found
 
@@ -127,39 +125,26 @@ def _counted(tables: LinkedTables, name: str, number: int) -> ReferenceModel:
     table, rows = tables.schema.tables[name], tables.parents(name, number)
     reference = table.references[number]
     most = tables.hidden[reference.parent][Link(name, number).count_name].max(initial=0)
-    is_declared = any(
-        columns and set(columns) <= set(reference.columns) for columns in (table.key, *table.unique)
-    )
-    return ReferenceModel(
-        number, float((rows == NOWHERE).sum() / max(len(rows), 1)), is_declared or bool(most == 1)
-    )
+    is_declared = any(own and set(own) <= set(reference.columns) for own in (table.key, *table.unique))
+    null_share = float((rows == NOWHERE).sum() / max(len(rows), 1))
+    return ReferenceModel(number, null_share, is_declared or bool(most == 1))
 
 
 def _closing(tables: LinkedTables, name: str, pick: ReferenceModel) -> ReferenceModel:
     """Find whether a reference forms a tree, or a cycle that always leads back to the row that starts it."""
-    parent, rows = (
-        tables.schema.tables[name].references[pick.reference].parent,
-        tables.parents(name, pick.reference),
-    )
+    parent = tables.schema.tables[name].references[pick.reference].parent
+    rows = tables.parents(name, pick.reference)
     own = np.flatnonzero(rows >= 0)
     if parent == name:
         if (depth := depths(rows)) is None:
             return pick
         tables.hidden[name][pick.depth_name] = depth
         has_own_roots = bool((rows[own] == own).any() and pick.null_share == 0)
-        return replace(
-            pick,
-            null_share=float((depth == 0).sum() / max(len(rows), 1)),
-            is_tree=True,
-            has_own_roots=has_own_roots,
-        )
-    back = [
-        Agreement(ColumnPath((), OWN_ROW), row_name(link.reference))
-        for link in tables.links_to(name)
-        if link.child == parent
-        and len(own)
-        and (tables.parents(parent, link.reference)[rows[own]] == own).all()
-    ]
+        roots = float((depth == 0).sum() / max(len(rows), 1))
+        return replace(pick, null_share=roots, is_tree=True, has_own_roots=has_own_roots)
+    numbers = [link.reference for link in tables.links_to(name) if link.child == parent and len(own)]
+    numbers = [n for n in numbers if (tables.parents(parent, n)[rows[own]] == own).all()]
+    back = [Agreement(ColumnPath((), OWN_ROW), row_name(number)) for number in numbers]
     return replace(pick, agreements=tuple(back))
 
 
@@ -183,12 +168,6 @@ def _find_via(
     cells = _row_cells(tables, name, paths, tables.schema.tables[name].references[number].parent)
     fetched = tables.fetch(name, known, cells)
     return next((cell for cell in cells if always_equal(known[row_name(number)], fetched[cell.label])), None)
-
-
-def _are_null_together(tables: LinkedTables, name: str, known: Arrays, cells: Sequence[ColumnPath]) -> bool:
-    """Say whether two columns are null in the same rows, and in some."""
-    first, second = map(is_missing, tables.fetch(name, known, cells).values())
-    return bool(first.any() and (first == second).all())
 
 
 def _found(

@@ -68,9 +68,8 @@ def upgrade(plain: Any, version: int) -> Model:
         return Model.of_density(old) if isinstance(old, Density) else old
     schema = split_schema(old.parent.layout, old.layout, old.settings)
     people, rows = split_models(schema, old.units, old.rows).values()
-    rows = replace(
-        rows, parts=TableParts(values=old.children), columns=old.columns, calibrations=old.calibrations
-    )
+    parts = TableParts(values=old.children)
+    rows = replace(rows, parts=parts, columns=old.columns, calibrations=old.calibrations)
     return Model(old.settings, schema, {PEOPLE: replace(people, density=old.parent), ONE_TABLE: rows})
 
 

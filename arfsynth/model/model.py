@@ -19,12 +19,11 @@ from arfsynth.io.layout import Layout
 from arfsynth.io.schema import ONE_TABLE, Schema
 from arfsynth.model.children import Children
 from arfsynth.model.columns import Filler
-from arfsynth.model.cycles import OWN_ROW
 from arfsynth.model.history import COUNT, derived
 from arfsynth.model.laws import Aggregate, Copy
 from arfsynth.model.plan import TablePlan, choose_people, written
 from arfsynth.model.references import ParentFeature, ReferenceModel
-from arfsynth.model.tables import ColumnPath, Link, row_name
+from arfsynth.model.tables import OWN_ROW, ColumnPath, Link, row_name
 
 MOST_ROWS = 100_000
 """Of one owner. Each takes a round of drawing."""
@@ -48,9 +47,7 @@ class TableParts:
 
     @property
     def present(self) -> list[Children]:
-        return [
-            part for part in (self.shared, self.classes, self.values, self.counts, self.followers) if part
-        ]
+        return list(filter(None, (self.shared, self.classes, self.values, self.counts, self.followers)))
 
 
 @dataclass(frozen=True)
@@ -102,9 +99,7 @@ class TableModel:
     @cached_property
     def by_name(self) -> dict[str, Column]:
         """All its columns, the density's too."""
-        return {
-            column.name: column for column in (*(self.density.columns if self.density else ()), *self.columns)
-        }
+        return {c.name: c for c in (*(self.density.columns if self.density else ()), *self.columns)}
 
     @cached_property
     def drawn(self) -> list[str]:
@@ -136,9 +131,8 @@ class Model:
     @classmethod
     def of_density(cls, density: Density) -> "Model":
         """Make the model of one table of independent rows."""
-        return cls(
-            density.settings, Schema.of_table(density.layout), {ONE_TABLE: lone_root(density.rows, density)}
-        )
+        tables = {ONE_TABLE: lone_root(density.rows, density)}
+        return cls(density.settings, Schema.of_table(density.layout), tables)
 
     def of_root(self, name: str) -> "Model":
         """Make the model of a database's root table alone, without the columns that other tables decide."""
@@ -197,10 +191,8 @@ class Model:
         values = self.tables[ONE_TABLE].parts.values
         later = [stage for stage in values.stages if stage.rows != "first"] if values else []
         books = (density.lawbook for density in [self.root, *(stage.density for stage in later)] if density)
-        laws = [
-            *(law for book in books if book for law in book.laws),
-            *(law for stage in later for law in stage.laws),
-        ]
+        laws: list[Constraint] = [law for book in books if book for law in book.laws]
+        laws += [law for stage in later for law in stage.laws]
         own = {*self.layout.columns, COUNT}
         known = {*own, *(derived("previous", name) for name in own)}
         named = (law for law in laws if known.issuperset(law.columns) and law.columns[0] in own)
@@ -232,13 +224,9 @@ class Model:
         require(0 <= own.unowned <= own.rows < 2**31 and own.plan.top in self.tables, "size of a table")
         linked = [pick.reference for pick in own.picks] + ([] if owner is None else [owner])
         require(sorted(linked) == list(numbers) and owner not in own.plan.deferred, "references")
-        require(
-            [n in own.plan.deferred or references[n].parent in earlier for n in numbers], "order of tables"
-        )
+        require([n in own.plan.deferred or references[n].parent in earlier for n in numbers], "order")
         require([n in numbers for group in (*own.distinct, *own.apart) for n in group], "references")
-        require(
-            [len(pair) == 2 for pair in own.apart] + [len(group) > 0 for group in own.distinct], "references"
-        )
+        require(all(len(pair) == 2 for pair in own.apart) and all(own.distinct), "references")
         require([0 <= mean < np.inf for mean in own.mean_children.values()], "counts")
         if owner is not None and not self.schema.is_one_table:
             require(Link(name, owner).count_name in self.tables[references[owner].parent].drawn, "counts")
@@ -246,14 +234,13 @@ class Model:
         cells += [copy.cell for copy in own.copies] + [pick.via for pick in own.picks if pick.via]
         for pick in own.picks:
             names = [feature.cell.name for feature in pick.features] + [each.name for each in pick.agreements]
-            cells += [each.cell for each in pick.agreements] + [
-                ColumnPath((pick.reference,), each) for each in names
-            ]
+            cells += [each.cell for each in pick.agreements]
+            cells += [ColumnPath((pick.reference,), each) for each in names]
         require([self._has(name, cell) for cell in cells], "cells")
         for each in own.aggregates:
             reference = self.schema.tables[each.link.child].references[each.link.reference]
             require(
-                reference.parent == name and all(self._has(each.link.child, c) for c in each.factors), "laws"
+                [reference.parent == name, *(self._has(each.link.child, c) for c in each.factors)], "laws"
             )
 
     def _check_columns(self, name: str, earlier: list[str]) -> None:
@@ -267,9 +254,7 @@ class Model:
             return
         require(self.schema.is_one_table or {filler.name for filler in own.fillers} == names, "columns")
         require([c.name in names and c.cell.table(self.schema, name) in earlier for c in own.copies], "laws")
-        require(
-            [column.identifier is not None or column.name in own.drawn for column in own.columns], "columns"
-        )
+        require([bool(column.identifier) or column.name in own.drawn for column in own.columns], "columns")
         require(not own.density or (own.plan.owner is None and not own.density.context), "context")
 
     def _has(self, name: str, cell: ColumnPath) -> bool:
@@ -296,16 +281,10 @@ def column_of(models: Mapping[str, TableModel], schema: Schema, table: str, name
     for copy in models[table].copies:
         if copy.name == name and copy.is_exact:
             source = copy.cell.table(schema, table)
-            types = {
-                schema.tables[t].layout.schema.field(c).type
-                for t, c in [(table, name), (source, copy.cell.name)]
-            }
-            column = (
-                column_of(models, schema, source, copy.cell.name)
-                if len(set(map(plain_type, types))) == 1
-                else None
-            )
-            return column and replace(column, name=name)
+            own = schema.tables[table].layout.schema.field(name).type
+            theirs = schema.tables[source].layout.schema.field(copy.cell.name).type
+            column = column_of(models, schema, source, copy.cell.name)
+            return replace(column, name=name) if column and plain_type(own) == plain_type(theirs) else None
     return models[table].by_name.get(name)
 
 
@@ -317,10 +296,7 @@ def late_columns(models: Mapping[str, TableModel], schema: Schema, name: str) ->
     model, references = models[name], schema.tables[name].references
     late = {column for number in model.plan.deferred for column in references[number].filled(name)}
     late -= {c for n, each in enumerate(references) if n not in model.plan.deferred for c in each.columns}
-    late |= {each.name for each in model.aggregates} | set(
-        model.parts.followers.names if model.parts.followers else ()
-    )
+    late |= {each.name for each in model.aggregates}
+    late.update(model.parts.followers.names if model.parts.followers else ())
     parents = ((copy, copy.cell.table(schema, name)) for copy in model.copies)
-    return late | {
-        copy.name for copy, parent in parents if copy.cell.name in late_columns(models, schema, parent)
-    }
+    return late | {c.name for c, parent in parents if c.cell.name in late_columns(models, schema, parent)}

@@ -1,4 +1,4 @@
-"""Outline each table before any is fitted: its plan, order, references and laws across tables."""
+"""Outline and describe each table before any is fitted: its plan, order, references and laws."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -14,12 +14,14 @@ from arfsynth.core.streams import branch
 from arfsynth.io.schema import Schema
 from arfsynth.model.arrays import Arrays, equal
 from arfsynth.model.columns import learn_filler
-from arfsynth.model.laws import Aggregate, Copy, find_aggregates, find_copies, paths_from
+from arfsynth.model.laws import Aggregate, Copy, find_aggregates, find_copies, paths_from, via_text
 from arfsynth.model.linking import find_apart, find_distinct, find_picks
 from arfsynth.model.model import MOST_ROWS, TableModel, late_columns
 from arfsynth.model.plan import TablePlan, TableVetoes, deferred_links, key_columns, plan_tables
 from arfsynth.model.samples import RowSample, owners_of, sample_table
 from arfsynth.model.tables import NOWHERE, ORPHAN, ColumnPath, LinkedTables
+
+_PERSONAL_KINDS = {"email", "phone", "card", "iban", "account", "ip", "first_name", "last_name", "address"}
 
 
 class Outline(NamedTuple):
@@ -48,11 +50,10 @@ def warn_of_orphans(tables: LinkedTables) -> None:
         for number, reference in enumerate(table.references):
             if orphans := int((tables.parents(name, number) == ORPHAN).sum()):
                 is_text = any(table.layout.schema.field(c).type == pa.string() for c in reference.columns)
+                case = " Letter case counts, except under SQLite's NOCASE." * is_text
                 warn(
                     f"{name}: in {orphans:,} of its rows, {', '.join(reference.columns)} refers to no row "
-                    f"of {reference.parent}. The synthetic table has no such orphans."
-                    + " Letter case counts, except under SQLite's NOCASE."
-                    * is_text
+                    f"of {reference.parent}. The synthetic table has no such orphans.{case}"
                 )
 
 
@@ -94,11 +95,8 @@ class _TableSearch:
         tables, name, sample = self.tables, self.name, self.sample
         plan = self.plans[name]
         table = tables.schema.tables[name]
-        lawful = [
-            number
-            for number, reference in enumerate(table.references)
-            if settings.laws and not self.vetoes.cover(name, *(ColumnPath((), c) for c in reference.columns))
-        ]
+        vetoed = {column for own, column in self.vetoes.columns if own == name}
+        lawful = [n for n, r in enumerate(table.references) if settings.laws and vetoed.isdisjoint(r.columns)]
         picks = find_picks(tables, self.plans, name, sample, lawful)
         unowned = int((owners_of(tables, name, plan.owner) == NOWHERE).sum())
         model = TableModel(plan, tables.size(name), unowned, picks=tuple(picks))
@@ -107,13 +105,9 @@ class _TableSearch:
         own = own_values(tables.schema, name, sample)
         if settings.laws:
             model = replace(model, copies=tuple(self._copies(own)), aggregates=tuple(self._aggregates(own)))
-        return replace(
-            model,
-            order=sample.order,
-            fillers=tuple(learn_filler(c, own[c], table.columns[c], settings.k_for()) for c in own),
-            distinct=tuple(find_distinct(sample, plan, picks)),
-            apart=tuple(find_apart(tables, name, plan)),
-        )
+        fillers = tuple(learn_filler(c, own[c], table.columns[c], settings.k_for()) for c in own)
+        model = replace(model, distinct=tuple(find_distinct(sample, plan, picks)), fillers=fillers)
+        return replace(model, apart=tuple(find_apart(tables, name, plan)), order=sample.order)
 
     def _copies(self, own: Arrays) -> Iterator[Copy]:
         schema, name = self.tables.schema, self.name
@@ -123,9 +117,8 @@ class _TableSearch:
         paths = paths_from(schema, name, numbers, deferred_links(self.plans))
         keys = key_columns(schema, name)
         summed = _summed(self.models, name)
-        for copy in find_copies(
-            self.tables, name, self.sample.known, [c for c in own if c not in keys], paths
-        ):
+        free = [column for column in own if column not in keys]
+        for copy in find_copies(self.tables, name, self.sample.known, free, paths):
             # A column that is drawn, or that a parent sums, cannot wait for a sum.
             can_wait = copy.is_exact and copy.name not in summed
             is_late = copy.cell.name in late_columns(self.models, schema, copy.cell.table(schema, name))
@@ -152,7 +145,63 @@ def hidden_columns(tables: LinkedTables, name: str, model: TableModel, rows: Arr
     hidden = tables.take(name, rows, [pick.depth_name for pick in model.picks if pick.is_tree])
     for copy in model.copies:
         if not copy.is_exact:
-            hidden[copy.flag_name] = pa.array(
-                equal(*tables.read(name, rows, [ColumnPath((), copy.name), copy.cell]).values())
-            )
+            cells = tables.read(name, rows, [ColumnPath((), copy.name), copy.cell])
+            hidden[copy.flag_name] = pa.array(equal(*cells.values()))
     return hidden
+
+
+class Description(NamedTuple):
+    """The tables whose rows k counts, some lines about each table, and those that might be copied."""
+
+    unit: list[str]
+    tables: dict[str, list[str]]
+    catalogues: list[str]
+
+
+def describe_tables(schema: Schema, models: Mapping[str, TableModel]) -> Description:
+    plans = [model.plan for model in models.values() if model.rows]
+    tops = [plan.top for plan in plans if plan.is_personal] or [p.top for p in plans if p.owner is not None]
+    lines = {name: list(_lines(schema, name, models[name])) for name in schema.tables}
+    return Description(list(dict.fromkeys(tops)), lines, _catalogues(schema, models, set(tops)))
+
+
+def _lines(schema: Schema, name: str, model: TableModel) -> Iterator[str]:
+    plan, references = model.plan, schema.tables[name].references
+    if plan.kind == "copied" or not model.rows:
+        yield "copied as it is" if model.rows else "empty"
+        return
+    if plan.kind == "made up":
+        few = "too few rows" if plan.top == name else f"its rows belong to too few of {plan.top}"
+        yield f"made up from its types and formats: {few} to learn from"
+    elif plan.owner is None:
+        yield "learned; k counts its rows"
+    else:
+        order = f", in order of {model.order}" if model.order else ""
+        yield f"learned given {references[plan.owner].parent}{order}; k counts rows of {plan.top}"
+    for pick in model.picks:
+        columns = ", ".join(references[pick.reference].columns)
+        if pick.reference in plan.deferred:
+            yield f"{columns} {'forms a tree' if pick.is_tree else 'closes a cycle, and is filled last'}"
+        elif pick.via:
+            yield via_text(schema, name, pick.reference, pick.via)
+    yield from (copy.text(schema, name) for copy in model.copies)
+    yield from (a.text(schema, name) for a in model.aggregates if a.name in schema.tables[name].columns)
+
+
+def _catalogues(schema: Schema, models: Mapping[str, TableModel], tops: set[str]) -> list[str]:
+    """List the tables of things that many rows choose from, those above them, and the links between them."""
+    parents = {name: {r.parent for r in table.references} - {name} for name, table in schema.tables.items()}
+    picks = [(name, pick) for name, model in models.items() for pick in model.picks if model.rows]
+    picked = {schema.tables[name].references[pick.reference].parent for name, pick in picks}
+    personal = [(name, pick) for name, pick in picks if pick.is_one_to_one and models[name].plan.top in tops]
+    one_each = {schema.tables[name].references[pick.reference].parent for name, pick in personal}
+    things: list[str] = []
+    for name, model in models.items():
+        kinds = {filler.format.kind for filler in model.fillers if filler.format}
+        is_private = model.plan.top in tops or name in one_each or kinds & _PERSONAL_KINDS
+        if model.rows and not is_private and parents[name] <= set(things):
+            things.append(name)
+    for name in reversed(list(models)):
+        picked |= parents[name] if name in picked else set()
+    links = {name for name in things if len(parents[name]) > 1 and parents[name] <= picked}
+    return [name for name in things if name in picked | links and models[name].plan.kind != "copied"]

@@ -24,12 +24,8 @@ def to_plain(value: Any) -> Any:
     """Convert a value to a tree of dicts, lists, strings, bytes and numbers."""
     if isinstance(value, np.ndarray):
         stored = _narrowest(value)
-        return {
-            "dtype": value.dtype.str,
-            "stored": stored.dtype.str,
-            "shape": list(value.shape),
-            "data": stored.tobytes(),
-        }
+        types = {"dtype": value.dtype.str, "stored": stored.dtype.str}
+        return types | {"shape": list(value.shape), "data": stored.tobytes()}
     if dataclasses.is_dataclass(value):
         fields = {field.name: to_plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
         return {"class": _stored_name(type(value))} | fields

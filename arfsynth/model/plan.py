@@ -1,7 +1,7 @@
 """Decide in which order tables are drawn, which parent owns each, and whose rows k counts."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from typing import Literal
@@ -44,17 +44,12 @@ def plan_tables(tables: LinkedTables, settings: ModelSettings) -> dict[str, Tabl
     """Plan each table. Parents come before their children."""
     schema, unit = tables.schema, settings.unit
     if unit and unit not in schema.tables:
-        raise UsageError(
-            f"for related tables, --unit names a table, not {unit!r}.{suggest(unit, schema.tables)}"
-        )
+        hint = suggest(unit, schema.tables)
+        raise UsageError(f"for related tables, --unit names a table, not {unit!r}.{hint}")
     if unit and schema.tables[unit].copy:
         raise UsageError(f"{unit!r} cannot be both the unit and copied.")
-    people = {
-        name
-        for name, table in schema.tables.items()
-        if name == unit
-        or (unit != "" and not table.copy and _holds_people(name, table, tables.sources[name]))
-    }
+    free = {name: table for name, table in schema.tables.items() if unit != "" and not table.copy}
+    people = {name for name in free if name == unit or _holds_people(name, free[name], tables.sources[name])}
     order, deferred = _break_cycles(tables, people)
     planner = _TablePlanner(tables, settings, people, deferred)
     for name in order:
@@ -94,22 +89,16 @@ class _TablePlanner:
         deferred = tuple(sorted(link.reference for link in self.deferred if link.child == name))
         if table.copy:
             return TablePlan("copied", name, False, None, deferred)
-        parents = {
-            number: reference.parent
-            for number, reference in enumerate(table.references)
-            if number not in deferred and name != self.unit and self._may_own(name, number, reference.parent)
-        }
+        parents = {n: r.parent for n, r in enumerate(table.references) if n not in deferred}
+        parents = {n: p for n, p in parents.items() if name != self.unit and self._may_own(name, n, p)}
         owner = max(parents, key=lambda number: self._rank(name, number, parents[number]), default=None)
         above = TablePlan("learned", name, is_person) if owner is None else self.plans[parents[owner]]
-        plan = TablePlan(
-            "learned", name if self.unit == "" else above.top, above.is_personal, owner, deferred
-        )
+        top = name if self.unit == "" else above.top
+        plan = TablePlan("learned", top, above.is_personal, owner, deferred)
         units = units_of(self.tables, self.plans | {name: plan}, name)
         count = np.count_nonzero(np.bincount(units[units >= 0])) + np.count_nonzero(units < 0)
         if above.kind == "made up" or count < self.least:
-            return TablePlan(
-                "made up", plan.top if plan.is_personal else name, plan.is_personal, None, deferred
-            )
+            return replace(plan, kind="made up", top=top if plan.is_personal else name, owner=None)
         return plan
 
     def _may_own(self, name: str, number: int, parent: str) -> bool:
@@ -133,15 +122,13 @@ class _TablePlanner:
     def _serves_people(self, name: str, seen: Collection[str]) -> bool:
         """Whether it holds enough people to learn from, or is referred to by the rows of such people."""
         children = {link.child for link in self.tables.links_to(name)} - {name, *seen}
-        return self._descends_from_people(name, ()) or any(
-            self._serves_people(child, {name, *seen}) for child in children
-        )
+        below = (self._serves_people(child, {name, *seen}) for child in children)
+        return self._descends_from_people(name, ()) or any(below)
 
     def _descends_from_people(self, name: str, seen: Collection[str]) -> bool:
         parents = {each.parent for each in self.tables.schema.tables[name].references} - {name, *seen}
-        return (name in self.people and self.tables.size(name) >= self.least) or any(
-            self._descends_from_people(parent, {name, *seen}) for parent in parents
-        )
+        above = (self._descends_from_people(parent, {name, *seen}) for parent in parents)
+        return (name in self.people and self.tables.size(name) >= self.least) or any(above)
 
 
 def _holds_people(name: str, table: Table, source: Source) -> bool:

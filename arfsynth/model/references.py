@@ -17,10 +17,10 @@ from arfsynth.columns.column import Column
 from arfsynth.columns.identifiers.templates import scramble
 from arfsynth.columns.scales import is_missing
 from arfsynth.core.arrays import Array, Longs, offsets, require
-from arfsynth.model.arrays import Arrays, Hashes, hash_rows
+from arfsynth.model.arrays import Arrays, Hashes, hash_rows, to_rows
 from arfsynth.model.groups import Groups
 from arfsynth.model.history import derived
-from arfsynth.model.tables import NOWHERE, ORPHAN, ColumnPath, Link, LinkedTables, to_rows
+from arfsynth.model.tables import NOWHERE, ORPHAN, ColumnPath, Link, LinkedTables
 
 _BANDS = 6
 _BLOCK_ROWS = 1 << 18
@@ -86,9 +86,7 @@ class ReferenceModel:
     """Whether a root refers to itself."""
 
     def __post_init__(self) -> None:
-        require(
-            0 <= self.null_share <= 1 and not any(feature.cell.path for feature in self.features), "reference"
-        )
+        require(0 <= self.null_share <= 1 and not any(f.cell.path for f in self.features), "reference")
 
     @property
     def class_name(self) -> str:
@@ -108,9 +106,7 @@ class ReferenceModel:
         if self.by_row:
             return pa.array(rows, mask=rows < 0).cast(pa.string())
         known = tables.take(parent, rows, [feature.cell.name for feature in self.features])
-        parts = [
-            feature.of(known[feature.cell.name]).cast(pa.string()).fill_null("") for feature in self.features
-        ]
+        parts = [each.of(known[each.cell.name]).cast(pa.string()).fill_null("") for each in self.features]
         return pc.binary_join_element_wise(pc.if_else(rows < 0, None, "class"), *parts, " ")
 
 
@@ -173,11 +169,9 @@ class Dealer:
 
     def _inherited(self, known: Arrays, count: int) -> Longs:
         via = self._pick.via
-        return (
-            to_rows(self._tables.fetch(self._table, known, [via])[via.label])
-            if via
-            else np.full(count, NOWHERE)
-        )
+        if not via:
+            return np.full(count, NOWHERE)
+        return to_rows(self._tables.fetch(self._table, known, [via])[via.label])
 
     def _agreeing_with(self, known: Arrays, count: int) -> Hashes:
         cells = [each.cell for each in self._pick.agreements]

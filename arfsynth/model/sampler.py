@@ -26,7 +26,7 @@ from arfsynth.density.encoding import Fresh, identifier_key
 from arfsynth.density.sampling import RowRequest, sample_rows
 from arfsynth.io.schema import Table
 from arfsynth.io.writer import as_table
-from arfsynth.model.arrays import Arrays, as_arrays, differ, length, put, take
+from arfsynth.model.arrays import Arrays, as_arrays, differ, length, put, take, to_column, to_rows
 from arfsynth.model.children import Children
 from arfsynth.model.constraints import Mender, constraints_of
 from arfsynth.model.groups import Groups
@@ -34,7 +34,7 @@ from arfsynth.model.history import COUNT, derived
 from arfsynth.model.model import FAMILY_SIZE, MOST_ROWS, Model, TableModel, late_columns
 from arfsynth.model.parents import Parents, copy_columns
 from arfsynth.model.references import feature_values
-from arfsynth.model.tables import NOWHERE, Link, LinkedTables, row_name, to_column, to_rows
+from arfsynth.model.tables import NOWHERE, Link, LinkedTables, row_name
 from arfsynth.model.transitions import Sticky
 
 _BLOCK_CELLS = 4_000_000
@@ -58,17 +58,16 @@ class Block(NamedTuple):
 
 @dataclass(frozen=True)
 class BlockDrawer:
-    """The steps that need only a table's model. A fresh value depends on `key` and its row's number."""
+    """The steps that need only a table's model. A fresh value depends on `seed` and its row's number."""
 
     model: TableModel
     types: dict[str, pa.DataType]
     late: set[str]
     locale: str
     seed: np.random.SeedSequence
-    key: int
     total: int | None
     """The table's rows, if that is known."""
-    recount: bool
+    recount: bool = True
     """Whether to steer the counts of children towards their real means."""
 
     def draw_classes(self, block: Block) -> Block:
@@ -78,9 +77,8 @@ class BlockDrawer:
         shared = draw_alone(parts.shared, block.of_owners | {FAMILY_SIZE: sizes}, len(sizes), rng)
         context = block.of_owners | shared | {COUNT: sizes}
         classes = parts.classes.draw(context, rng) if parts.classes else {}
-        return block._replace(
-            known=block.known | take(shared, block.groups.unit) | classes, of_owners=context
-        )
+        known = block.known | take(shared, block.groups.unit) | classes
+        return block._replace(known=known, of_owners=context)
 
     def draw_values(self, block: Block) -> Block:
         """Draw each row's own columns, and make up the others."""
@@ -130,6 +128,7 @@ class BlockDrawer:
         rows = np.arange(length(known))
         transitions = model.parts.values.transitions if model.parts.values else ()
         sticky = {each.name for each in transitions if isinstance(each, Sticky)}
+        key = identifier_key(self.seed)
         made = {}
         for index, column in enumerate(model.columns):
             name = column.name
@@ -139,7 +138,7 @@ class BlockDrawer:
             elif column.substitute and name in sticky:
                 is_new = differ(known[name], groups.previous(known[name]))
             starts = block.first_row + np.maximum.accumulate(rows * (is_new | (groups.position == 0)))
-            fresh = Fresh(model.columns, self.locale, starts, self.key, self.total if is_new.all() else None)
+            fresh = Fresh(model.columns, self.locale, starts, key, self.total if is_new.all() else None)
             if column.identifier:
                 gaps = known.get(derived("missing", name), np.zeros(len(rows), bool))
                 missing = is_missing(known[name]) if model.plan.kind == "made up" else np.asarray(gaps, bool)
@@ -168,9 +167,7 @@ class TableSampler:
         types = {field.name: plain_type(field.type) for field in self.table.layout.schema}
         late = late_columns(model.tables, model.schema, name)
         total = int(self.groups.first[-1])
-        self.drawer = BlockDrawer(
-            self.model, types, late, model.settings.locale, seed, identifier_key(seed), total, True
-        )
+        self.drawer = BlockDrawer(self.model, types, late, model.settings.locale, seed, total)
         self.parents = Parents(tables, name, self.model, late, np.random.default_rng(branch(seed, 3)))
 
     def blocks(self, first_row: int = 0) -> Iterator[Arrays]:
@@ -218,11 +215,8 @@ class TableSampler:
             known = self._blank(len(rows))
             if model.plan.kind == "copied":
                 known |= as_arrays(model.copied.take(rows), model.copied.schema)
-            owners = (
-                {}
-                if model.plan.owner is None
-                else {row_name(model.plan.owner): to_column(self.owners[start:stop])}
-            )
+            owner = model.plan.owner
+            owners = {} if owner is None else {row_name(owner): to_column(self.owners[start:stop])}
             context = feature_values(self.tables, self.name, owners, model.owner_features)
             yield Block(known | take(owners, groups.unit), groups, first_row + int(rows[0]), context, {})
 
@@ -236,11 +230,8 @@ class TableSampler:
         if not (part := self.model.parts.values):
             return block._replace(known=known)
         copies = [copy for copy in self.parents.copies if copy.name in part.context]
-        of_owner = {
-            c.name: known[c.name]
-            for c in copies
-            if c.cell.path == (self.model.plan.owner,) and not c.fills_gaps
-        }
+        path = (self.model.plan.owner,)
+        of_owner = {c.name: known[c.name] for c in copies if c.cell.path == path and not c.fills_gaps}
         of_rows = {copy.name: known[copy.name] for copy in copies if copy.name not in of_owner}
         of_rows |= feature_values(self.tables, self.name, known, self.model.picked_features)
         of_owners = block.of_owners | take(of_owner, block.groups.first[:-1])
@@ -253,18 +244,15 @@ class TableSampler:
         parents = Parents(tables, name, model, self.drawer.late, rng)
         free = self.table.columns.keys() - self.request.fixed
         mender = Mender(self.table, model, self._constraints(), free, parents, self.drawer.locale, rng)
+        features = model.row_features if model.parts.counts else ()
         dropped = Counter[str]()
         for block in blocks:
             inexact = [copy for copy in model.copies if not copy.is_exact and copy.name in free]
             known = block.known | copy_columns(tables, name, block.known, inexact, rng)
-            known, faults = mender.mend(
-                {c: cells.cast(types.get(c, cells.type)) for c, cells in known.items()}
-            )
+            known, faults = mender.mend({c: v.cast(types.get(c, v.type)) for c, v in known.items()})
             dropped += faults
             if length(known):
-                context = feature_values(
-                    tables, name, known, model.row_features if model.parts.counts else ()
-                )
+                context = feature_values(tables, name, known, features)
                 yield block._replace(known=known, of_rows=context)
         total = int(self.groups.first[-1])
         has_parents = all(tables.size(self.table.references[n].parent) for n in parents.references)
@@ -291,9 +279,8 @@ def block_rows(table: Table, model: TableModel, groups: Groups) -> int:
     """Choose how many rows to draw at once, for owners that have these rows."""
     features = len(model.owner_features) + len(model.picked_features) + len(table.references)
     rows = _BLOCK_CELLS // (_CONTEXT_CELLS * len(table.columns) + features)
-    return int(
-        np.clip(_LEAST_OWNERS * groups.first[-1] / max(len(groups), 1), rows, _MOST_BLOCKS_AT_ONCE * rows)
-    )
+    usual = _LEAST_OWNERS * groups.first[-1] / max(len(groups), 1)
+    return int(np.clip(usual, rows, _MOST_BLOCKS_AT_ONCE * rows))
 
 
 def draw_alone(part: Children | None, context: Arrays, count: int, rng: np.random.Generator) -> Arrays:

@@ -44,7 +44,7 @@ class RowSample:
     """For each owner, the unit that it belongs to."""
     order: str | None = None
     levels: Arrays = field(default_factory=dict)
-    """Of the columns whose levels have an order."""
+    """Of the dictionary columns, whose order the output keeps."""
 
     @property
     def follows(self) -> Bools:
@@ -58,8 +58,9 @@ class RowSample:
     def filter(self, is_kept: Bools) -> "RowSample":
         """Keep some rows. An owner that keeps any must keep its first."""
         sizes = np.bincount(self.groups.unit[is_kept], minlength=len(self.groups))
+        has_rows = sizes > 0
         kept = replace(
-            self, groups=Groups(sizes[sizes > 0]), counts=self.counts[sizes > 0], units=self.units[sizes > 0]
+            self, counts=self.counts[has_rows], units=self.units[has_rows], groups=Groups(sizes[has_rows])
         )
         rows = np.flatnonzero(is_kept)
         return replace(kept, rows=self.rows[rows], known=take(self.known, rows), position=self.position[rows])
@@ -74,9 +75,8 @@ class RowSample:
         """Take these rows, or all, as if none had a sibling."""
         rows = np.arange(len(self.rows)) if rows is None else rows
         ones = np.ones(len(rows), np.int64)
-        return RowSample(
-            self.rows[rows], take(self.known, rows), Groups(ones), 0 * ones, ones, self.row_units[rows]
-        )
+        units = self.row_units[rows]
+        return RowSample(self.rows[rows], take(self.known, rows), Groups(ones), 0 * ones, ones, units)
 
     def is_shared(self, values: pa.Array) -> bool:
         """Say whether siblings never differ in these values, as they would by chance."""
@@ -91,7 +91,7 @@ class RowSample:
             return []
         for name in self.levels.keys() & values.keys():
             indices = pc.index_in(values[name], self.levels[name])
-            values = values | {name: pa.DictionaryArray.from_arrays(indices, self.levels[name], ordered=True)}
+            values = values | {name: pa.DictionaryArray.from_arrays(indices, self.levels[name])}
         shuffle = Shuffle(np.random.SeedSequence(settings.seed))
         survey = survey_part(LoadedPart(pa.table(values)), 0, shuffle)
         order = np.argsort(survey.priorities)
@@ -132,9 +132,7 @@ def sample_table(
 
     order = tables.schema.tables[name].order
     if order and not is_quantity(source.schema.field(order).type):
-        raise UsageError(
-            f"{name}: the order must be a column of numbers, dates or times, which {order!r} is not."
-        )
+        raise UsageError(f"{name}: the order must be numbers, dates or times, which {order!r} is not.")
     if owner is None or longest == 1:
         return sample(None, None)
     for column in [order] if order else _likely_orders(tables, name, owner, unordered := sample(None, None)):
@@ -189,9 +187,8 @@ def index_siblings(owners: Ints, moments: Array | None) -> UnitIndex:
     rows = np.argsort(owners, kind="stable") if moments is None else np.lexsort((moments, owners))
     first_alone, first_owned = np.searchsorted(owners[rows], [NOWHERE, 0])
     sizes = np.bincount(owners[rows[first_owned:]])
-    return UnitIndex(
-        rows[first_alone:], Groups(np.append(np.ones(first_owned - first_alone, int), sizes[sizes > 0]))
-    )
+    sizes = np.append(np.ones(first_owned - first_alone, int), sizes[sizes > 0])
+    return UnitIndex(rows[first_alone:], Groups(sizes))
 
 
 def read_order(source: Source, name: str) -> Array | None:
@@ -212,12 +209,7 @@ def _likely_orders(tables: LinkedTables, name: str, owner: int, sample: RowSampl
     rests = [set(columns) - owning for columns in (table.key, *table.unique) if owning & set(columns)]
     names = [column for rest in rests if len(rest) == 1 for column in rest]
     names += [column for column in table.columns if pa.types.is_temporal(sample.known[column].type)]
-    return [
-        column
-        for column in names
-        if column not in tables.schema.referring(name)
-        and is_quantity((values := sample.known[column]).type)
-        and not (table.overrides.get(column) or ColumnSettings()).identifier
-        and groups.count(differ(values, groups.previous(values)))
-        > max(np.sum(groups.sizes > 1) / 2, EVIDENCE)
-    ]
+    names = [c for c in names if c not in tables.schema.referring(name) and is_quantity(sample.known[c].type)]
+    free = {c: sample.known[c] for c in names if not table.overrides.get(c, ColumnSettings()).identifier}
+    enough = max(np.sum(groups.sizes > 1) / 2, EVIDENCE)
+    return [c for c, values in free.items() if groups.count(differ(values, groups.previous(values))) > enough]

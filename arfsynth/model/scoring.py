@@ -20,18 +20,18 @@ from arfsynth.forest.forge import Scores
 from arfsynth.io.schema import ONE_TABLE, Dataset
 from arfsynth.model.arrays import Arrays, as_arrays, differ, take
 from arfsynth.model.children import RowScores
-from arfsynth.model.cycles import depths
 from arfsynth.model.fitting import DatasetFitter
 from arfsynth.model.groups import Groups, UnitIndex, index_units, whole_units
-from arfsynth.model.history import COUNT, derived, flag, origin
+from arfsynth.model.history import COUNT, derived, flag, origin, summarize
 from arfsynth.model.model import FAMILY_SIZE, Model
 from arfsynth.model.outline import hidden_columns
-from arfsynth.model.profiles import summarize
+from arfsynth.model.parents import depths
 from arfsynth.model.references import feature_values
 from arfsynth.model.samples import index_siblings, owners_of, read_order
 from arfsynth.model.tables import NOWHERE, LinkedTables, row_name, with_columns
 from arfsynth.model.units import SplitTable
 
+_ALL = slice(None)
 _FOLDS = 4
 _MOST_FITS = 2  # Each one fits every stage again.
 _LEAST_UNITS, _ENOUGH_UNITS = 5, 200
@@ -60,9 +60,8 @@ def read_siblings(model: Model, dataset: Dataset, name: str) -> tuple[Longs, Ite
     index = index_siblings(owners, read_order(source, own.order) if own.order and source.rows else None)
     rows = np.arange(source.rows)
     parents = tables.take(name, rows, [row_name(n) for n in range(len(model.schema.tables[name].references))])
-    source = with_columns(
-        source, source.layout, source.schema.names, parents | hidden_columns(tables, name, own, rows)
-    )
+    extra = parents | hidden_columns(tables, name, own, rows)
+    source = with_columns(source, source.layout, source.schema.names, extra)
     features = (*own.owner_features, *own.picked_features)
 
     def batches() -> Iterator[Siblings]:
@@ -110,7 +109,7 @@ class ChildScorer:
         total = np.zeros(len(groups.unit))
         surprise = {name: np.zeros(len(total)) for name in self.explained}
 
-        def add(scores: RowScores, places: Longs | slice) -> None:
+        def add(scores: RowScores, places: Longs | slice = _ALL) -> None:
             total[places] += scores.log_density
             for name, terms in scores.surprise.items():
                 if named := next((each for each in (name, origin(name)) if each in surprise), None):
@@ -119,10 +118,7 @@ class ChildScorer:
         firsts = groups.first[:-1]
         of_owners = take(known, firsts)
         if parts.values:
-            add(
-                parts.values.score(known, groups, groups.position if position is None else position),
-                slice(None),
-            )
+            add(parts.values.score(known, groups, groups.position if position is None else position))
         if parts.shared:
             ones = np.ones(len(firsts), np.int64)
             shared = parts.shared.score(of_owners | {COUNT: pa.array(ones)}, Groups(ones), 0 * ones).surprise
@@ -131,22 +127,19 @@ class ChildScorer:
         if self.model.unit_column and (root := self.model.root):
             of_people, terms = root.score(pa.table(of_owners), by_column=True)
             assert terms is not None
-            add(
-                RowScores(of_people, dict(zip((c.name for c in root.encoding.modelled), terms, strict=True))),
-                firsts,
-            )
+            names = (column.name for column in root.encoding.modelled)
+            add(RowScores(of_people, dict(zip(names, terms, strict=True))), firsts)
         for name in self._constants:  # What never changed is all but impossible where it does.
             gaps = is_missing(real[name]) & ~is_missing(known[name]) & (derived("missing", name) not in known)
             penalty = (differ(real[name], known[name]) | gaps) * 2 * np.log(RESERVE)
-            add(RowScores(penalty, {name: -penalty}), slice(None))
+            add(RowScores(penalty, {name: -penalty}))
         return RowScores(total, surprise)
 
     def culprits(self, scores: RowScores, is_first: Bools) -> list[str]:
         """Name for each scored row the column that is the most surprising beyond what is usual."""
         first, later = (self.model.tables[self.name].calibrations[i].usual_surprise[:, None] for i in (0, -1))
-        excess = np.array([scores.surprise[name] for name in self.explained]) - np.where(
-            is_first, first, later
-        )
+        usual = np.where(is_first, first, later)
+        excess = np.array([scores.surprise[name] for name in self.explained]) - usual
         return [self.explained[column] for column in excess.argmax(axis=0).tolist()]
 
     def impute(self, rows: Siblings, chosen: Collection[str], best: bool, rng: np.random.Generator) -> Arrays:
@@ -210,6 +203,5 @@ def calibrate_people(model: Model, split: SplitTable, executor: Executor, progre
         for scores, chosen in ((first, held.position == 0), (later, held.follows)):
             scores += [Scores(total[chosen], surprise[:, chosen])] * bool(chosen.any())
     calibrations = tuple(Calibration.summarise(scores) for scores in (first, later) if scores)
-    return replace(
-        model, tables=model.tables | {ONE_TABLE: replace(model.tables[ONE_TABLE], calibrations=calibrations)}
-    )
+    own = replace(model.tables[ONE_TABLE], calibrations=calibrations)
+    return replace(model, tables=model.tables | {ONE_TABLE: own})

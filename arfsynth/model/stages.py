@@ -74,13 +74,11 @@ class StageFitter:
             rules = [rule for rule in rules if rule not in kept or not plan.later]
             settings = self._settings(arrays, given, placed, kept, branch(seed, number))
             source = in_memory("the table", arrays)
-            table = survey_table(
-                source, settings, self.executor, context=given, units=sample.row_units[chosen]
-            )
-            drawn = tuple(transition.name for transition in plan.drawn)
-            stages.append(
-                Stage(fit_density(table, settings, self.executor), drawn, plan.rows, plan.unseen(laws.within))
-            )
+            units = sample.row_units[chosen]
+            table = survey_table(source, settings, self.executor, context=given, units=units)
+            drawn = tuple(each.name for each in plan.drawn)
+            density = fit_density(table, settings, self.executor)
+            stages.append(Stage(density, drawn, plan.rows, plan.unseen(laws.within)))
         return Children(tuple(transitions), history, tuple(stages))
 
     def _choose(self, real: RealRows, seed: np.random.SeedSequence) -> tuple[list[AnyTransition], RowLaws]:
@@ -125,20 +123,14 @@ class StageFitter:
         vetoes += [veto.text for veto in laws if not veto.columns.issubset(context)]
         texts = [rule.text for rule in rules]
         own_seed = int(seed.generate_state(1)[0])
-        return replace(
-            self.settings, columns=columns, rules=texts, veto=vetoes, seed=own_seed, percentiles=False
-        )
+        return replace(self.settings, columns=columns, rules=texts, veto=vetoes, seed=own_seed)
 
 
 def drawn_last(rules: Sequence[Constraint], changing: Collection[str]) -> set[str]:
     """List the columns that one stage must draw as they are, to keep the rules that tie them together."""
     tied = [set(rule.columns).intersection(changing) for rule in rules]
-    return {
-        name
-        for rule, names in zip(rules, tied, strict=True)
-        if rule.decides or len(names) > 1
-        for name in names
-    }
+    kept = (names for rule, names in zip(rules, tied, strict=True) if rule.decides or len(names) > 1)
+    return set().union(*kept)
 
 
 class StagePlan(NamedTuple):
@@ -155,42 +147,25 @@ class StagePlan(NamedTuple):
 
     def tables(self, known: Arrays, own: Collection[str]) -> tuple[Arrays, Arrays]:
         """Select its context, and what it draws. Summaries that are empty, as in first rows, are left out."""
-        unknown = {
-            name
-            for transition in self.drawn + self.later
-            for name in [transition.name, *transition.results(known)]
-        }
-        context = {
-            name: values
-            for name, values in context_of(self.drawn, known, self.rows).items()
-            if name not in unknown and (name in own or values.null_count < len(values))
-        }
+        unknown = {name for each in self.drawn + self.later for name in [each.name, *each.results(known)]}
+        context = {n: v for n, v in context_of(self.drawn, known, self.rows).items() if n not in unknown}
+        context = {n: v for n, v in context.items() if n in own or v.null_count < len(v)}
         return context, moves_of(self.drawn, known, self.rows)
 
     def unseen(self, laws: Sequence[AnyLaw]) -> tuple[AnyLaw, ...]:
         """List the exact laws whose last column it draws as a move, so that its density cannot keep them."""
-        drawn, later = (
-            {transition.name for transition in transitions} for transitions in (self.drawn, self.later)
-        )
+        drawn, later = ({each.name for each in group} for group in (self.drawn, self.later))
         exact = [law for law in laws if not (law.exceptions or self.sees_values)]
         return tuple(law for law in exact if drawn & set(law.columns) and later.isdisjoint(law.columns))
 
 
 def plan_stages(transitions: Sequence[Transition], order: str | None, apart: bool) -> list[StagePlan]:
     """Plan the stages. First rows share the last one with later rows, unless they are `apart`."""
-    moves, rest = (
-        [transition for transition in transitions if _moves(transition) == side] for side in (True, False)
-    )
-    clock, moving = (
-        [transition for transition in moves if (transition.name == order) == side] for side in (True, False)
-    )
+    moves, rest = ([each for each in transitions if _moves(each) == side] for side in (True, False))
+    clock, moving = ([each for each in moves if (each.name == order) == side] for side in (True, False))
     last: list[Which] = ["first", "later"] if apart else ["all"]
-    plans = [
-        StagePlan("first", moves, rest),
-        StagePlan("later", clock, moving + rest),
-        StagePlan("later", moving, rest),
-        *(StagePlan(rows, rest, []) for rows in last),
-    ]
+    plans = [StagePlan("first", moves, rest), StagePlan("later", clock, moving + rest)]
+    plans += [StagePlan("later", moving, rest), *(StagePlan(rows, rest, []) for rows in last)]
     return [plan for plan in plans if plan.drawn]
 
 
@@ -198,27 +173,16 @@ def plan_history(
     transitions: Sequence[Transition], rows: Arrays, groups: Groups, order: str | None
 ) -> History:
     """Choose the summaries. A unit's level shows in a number's mean, and a category's first value."""
-    names = [transition.name for transition in transitions]
-    one_way = {
-        transition.name
-        for transition in transitions
-        if isinstance(transition, Steps) and transition.direction
-    }
+    names = [each.name for each in transitions]
+    steps = [each for each in transitions if isinstance(each, Steps)]
+    one_way = {each.name for each in steps if each.direction}
     has_mean = {n for n in names if is_quantity(rows[n].type) or pa.types.is_boolean(rows[n].type)} - one_way
     jumps = [derived("jump", name) for name in names if name not in one_way]
-    has_ties = (
-        order and np.mean(~differ(rows[order], groups.previous(rows[order])) & (groups.position > 0)) > _TIES
-    )
+    ties = ~differ(rows[order], groups.previous(rows[order])) & (groups.position > 0) if order else 0
+    has_ties = np.mean(ties) > _TIES
     summed = [n for n in names if n in has_mean and not pa.types.is_temporal(rows[n].type) and n != order]
     return History(
-        previous=(
-            *names,
-            *(
-                derived("step", transition.name)
-                for transition in transitions
-                if isinstance(transition, Steps)
-            ),
-        ),
+        previous=(*names, *(derived("step", each.name) for each in steps)),
         missed=tuple(name for name in names if rows[name].null_count),
         first=tuple(name for name in names if name not in has_mean),
         mean=(*(name for name in names if name in has_mean), *jumps),

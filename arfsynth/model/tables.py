@@ -14,11 +14,13 @@ from arfsynth.io import Source
 from arfsynth.io.layout import Layout
 from arfsynth.io.schema import Dataset, Reference, Schema
 from arfsynth.io.source import LoadedPart, Part
-from arfsynth.model.arrays import Arrays, Hashes, any_missing, hash_rows, take
+from arfsynth.model.arrays import Arrays, Hashes, any_missing, hash_rows, take, to_column, to_rows
 from arfsynth.model.history import check_names, derived
 
 NOWHERE, ORPHAN = -1, -2
 """In place of a parent's row: the reference is null, or no row has its key."""
+OWN_ROW = derived("row", "*")
+"""The hidden column of a row's own number. A store's manager agrees with that in where they work."""
 
 
 def row_name(reference: int) -> str:
@@ -91,9 +93,8 @@ class LinkedTables:
             check_names(name, table.columns)
             for number, reference in enumerate(table.references):
                 parent = database.sources[reference.parent]
-                rows = tables.hidden[name][row_name(number)] = _look_up(
-                    tables.sources[name], reference, parent
-                )
+                rows = _look_up(tables.sources[name], reference, parent)
+                tables.hidden[name][row_name(number)] = rows
                 counts = np.bincount(rows[rows >= 0], minlength=parent.rows).astype(np.int32)
                 tables.hidden[reference.parent][Link(name, number).count_name] = counts
         return tables
@@ -106,12 +107,8 @@ class LinkedTables:
         return self.hidden[table][row_name(reference)]
 
     def links_to(self, parent: str) -> list[Link]:
-        return [
-            Link(name, number)
-            for name, table in self.schema.tables.items()
-            for number, reference in enumerate(table.references)
-            if reference.parent == parent
-        ]
+        references = ((name, table.references) for name, table in self.schema.tables.items())
+        return [Link(name, n) for name, own in references for n, r in enumerate(own) if r.parent == parent]
 
     def take(self, table: str, rows: Array, names: Collection[str] | None = None) -> Arrays:
         """Read these rows, in this order, with nulls for a negative one. By default, all columns."""
@@ -137,10 +134,8 @@ class LinkedTables:
             by_path.setdefault(cell.path, []).append(cell)
         fetched = {cell.name: known[cell.name] for cell in by_path.pop((), [])}
         for path, of_path in by_path.items():
-            reached, rows = (
-                ColumnPath(path[:1], "").table(self.schema, table),
-                to_rows(known[row_name(path[0])]),
-            )
+            reached = ColumnPath(path[:1], "").table(self.schema, table)
+            rows = to_rows(known[row_name(path[0])])
             for reference in path[1:]:
                 rows = to_rows(self.take(reached, rows, [row_name(reference)])[row_name(reference)])
                 reached = self.schema.tables[reached].references[reference].parent
@@ -156,14 +151,6 @@ class LinkedTables:
         """Cut a table's row numbers into blocks of this size."""
         rows = self.size(table)
         return (np.arange(start, min(start + size, rows)) for start in range(0, rows, size))
-
-
-def to_rows(column: pa.Array) -> Longs:
-    return np.array(column.fill_null(NOWHERE).to_numpy(), np.int64)
-
-
-def to_column(rows: Array) -> pa.Array:
-    return pa.array(rows.astype(np.int64), mask=rows < 0)
 
 
 def hash_source(source: Source, names: Sequence[str]) -> Iterator[tuple[Hashes, Bools]]:

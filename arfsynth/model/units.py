@@ -19,7 +19,7 @@ from arfsynth.density.fitting import Surveyed
 from arfsynth.io.layout import Layout
 from arfsynth.io.schema import ONE_TABLE, Reference, Schema
 from arfsynth.io.source import Source
-from arfsynth.model.arrays import Arrays, as_arrays, differ, numbers_of
+from arfsynth.model.arrays import Arrays, as_arrays, differ, numbers_of, take
 from arfsynth.model.columns import without_rare_labels
 from arfsynth.model.groups import Groups, index_units, read_rows
 from arfsynth.model.history import COUNT, check_names, derived
@@ -72,9 +72,8 @@ def advise_on_unit(table: Surveyed, settings: Settings) -> None:
     """Warn if the user has not said whose rows these are, and a key seems to tell."""
     source = table.source
     identifiers = [column.name for column in table.columns if column.identifier]
-    if settings.unit is None and (
-        found := find_unit(table.survey.sample, source.schema, source.rows, identifiers)
-    ):
+    sample = table.survey.sample
+    if settings.unit is None and (found := find_unit(sample, source.schema, source.rows, identifiers)):
         warn(f"{source.name}: {found.advice}")
 
 
@@ -85,9 +84,7 @@ def _candidates(sample: pa.Table, schema: pa.Schema, identifiers: Collection[str
         header = headers.Header.read(field.name)
         if header.is_impersonal or pa.types.is_temporal(field.type) or pa.types.is_boolean(field.type):
             continue
-        is_keyed = header.says(headers.KEY) or (
-            header.words <= headers.CUSTOMER | headers.NUMBER and header.words
-        )
+        is_keyed = header.says(headers.KEY) or set() < header.words <= headers.CUSTOMER | headers.NUMBER
         is_named = field.name in identifiers or bool(is_keyed)
         if not (is_named or place < _LEADING):
             continue
@@ -113,9 +110,8 @@ def _pairs(keys: pa.Array, rows: int, least_units: int) -> tuple[Longs, Longs]:
 
 def _is_constant(values: pa.Array, first: Longs, second: Longs) -> bool:
     by_chance = differ(values.take(first), values.take(np.roll(second, len(second) // 2))).sum()
-    return bool(
-        by_chance >= _EVIDENCE and differ(values.take(first), values.take(second)).sum() <= _SLIPS * by_chance
-    )
+    slips = differ(values.take(first), values.take(second)).sum()
+    return bool(by_chance >= _EVIDENCE and slips <= _SLIPS * by_chance)
 
 
 class SplitTable(NamedTuple):
@@ -127,27 +123,22 @@ class SplitTable(NamedTuple):
     """In which the key is an identifier, and the order is none."""
     units: int
     """In the whole table."""
-    people: pa.Table
+    people: Arrays
     """The key, the columns that never change within a person, and `COUNT`."""
     sample: RowSample
 
     def filter(self, is_kept: Bools) -> "SplitTable":
         """Keep some of the sampled people."""
         sample = self.sample.filter(is_kept[self.sample.groups.unit])
-        return self._replace(people=self.people.filter(is_kept), sample=sample)
+        return self._replace(people=take(self.people, np.flatnonzero(is_kept)), sample=sample)
 
     def outline(self) -> Outline:
-        people = in_memory(
-            self.source.name,
-            dict(zip(self.people.column_names, self.people.columns, strict=True)),
-            self.source.layout,
-        )
+        people = in_memory(self.source.name, self.people, self.source.layout)
         schema = split_schema(people.layout, self.source.layout, self.settings)
         tables = LinkedTables(schema, {PEOPLE: people, ONE_TABLE: self.source})
         known = with_constants(self.sample.known, self.sample.groups, set(people.layout.columns) - {COUNT})
-        return Outline(
-            tables, split_models(schema, self.units, self.source.rows), replace(self.sample, known=known)
-        )
+        models = split_models(schema, self.units, self.source.rows)
+        return Outline(tables, models, replace(self.sample, known=known))
 
 
 def split_table(source: Source, settings: Settings, seed: np.random.SeedSequence) -> SplitTable:
@@ -165,27 +156,24 @@ def split_table(source: Source, settings: Settings, seed: np.random.SeedSequence
         )
     if kth_longest(index.groups.sizes, k) > MOST_ROWS:
         warn(f"{source.name}: some units have over {MOST_ROWS:,} rows. No synthetic one gets more than that.")
-    chosen, position, counts = choose_rows(
-        index, len(source.schema), k, bool(settings.order), np.random.default_rng(seed)
-    )
+    rng = np.random.default_rng(seed)
+    chosen, position, counts = choose_rows(index, len(source.schema), k, bool(settings.order), rng)
     table, groups = read_rows(source, chosen.rows), chosen.groups
     known = as_arrays(table, source.schema)
+    # A rule sees a constant's gaps, so one that has any is drawn row by row.
     ruled = {name for text in settings.rules for name in parse_rule(text, source.schema).columns}
-    people = {
-        name: groups.first_known(table[name].combine_chunks())
-        for name, values in known.items()
-        if not differ(values, groups.previous(values)).any()
-        and not (name in ruled and _gaps(values, groups).any())  # A rule sees gaps.
-    }
+    constants = [name for name, values in known.items() if not differ(values, groups.previous(values)).any()]
+    constants = [n for n in constants if not (n in ruled and _gaps(known[n], groups).any())]
+    people = {name: groups.first_known(table[name].combine_chunks()) for name in constants}
     order = None if settings.order in people else settings.order
-    ordinal = (field.name for field in table.schema if getattr(field.type, "ordered", False))
-    levels = {name: plain(table[name].combine_chunks().dictionary) for name in ordinal}
+    encoded = (field.name for field in table.schema if pa.types.is_dictionary(field.type))
+    levels = {name: plain(table[name].combine_chunks().dictionary) for name in encoded}
     units = np.arange(len(groups), dtype=np.int32)
     sample = RowSample(chosen.rows, known, groups, position, counts, units, order, levels)
     source = replace(source, layout=without_rare_labels(source.layout, known, groups.unit, settings))
     settings = _with_roles(settings, plain(people[settings.unit]))
     people[COUNT] = pa.array(counts.clip(max=MOST_ROWS))
-    return SplitTable(source, settings, len(index.groups), pa.table(people), sample)
+    return SplitTable(source, settings, len(index.groups), people, sample)
 
 
 def split_schema(people: Layout, rows: Layout, settings: ModelSettings) -> Schema:
@@ -196,9 +184,8 @@ def split_schema(people: Layout, rows: Layout, settings: ModelSettings) -> Schem
     changing = [text for text in settings.rules if text not in constant]
     overrides = dict(settings.columns or {})
     parent = replace(parent, key=key, rules=tuple(constant), overrides=overrides)
-    child = replace(
-        child, references=(Reference(key, PEOPLE, key),), rules=tuple(changing), overrides=overrides
-    )
+    references = (Reference(key, PEOPLE, key),)
+    child = replace(child, references=references, rules=tuple(changing), overrides=overrides)
     return Schema({PEOPLE: parent, ONE_TABLE: child}, is_one_table=True)
 
 
@@ -207,10 +194,9 @@ def split_models(schema: Schema, units: int, rows: int) -> dict[str, TableModel]
     people = schema.tables[PEOPLE]
     constants = (name for name in people.columns if name not in (*people.key, COUNT))
     copies = tuple(Copy(name, ColumnPath((0,), name), is_exact=True) for name in constants)
-    return {
-        PEOPLE: TableModel(TablePlan("learned", PEOPLE, True), units, units),
-        ONE_TABLE: TableModel(TablePlan("learned", PEOPLE, True, owner=0), rows, 0, copies=copies),
-    }
+    plan = TablePlan("learned", PEOPLE, is_personal=True)
+    child = TableModel(replace(plan, owner=0), rows, 0, copies=copies)
+    return {PEOPLE: TableModel(plan, units, units), ONE_TABLE: child}
 
 
 def with_constants(rows: Arrays, groups: Groups, names: Iterable[str]) -> Arrays:
@@ -232,9 +218,7 @@ def _with_roles(settings: Settings, keys: pa.Array) -> Settings:
     assert settings.unit
     own = settings.column(settings.unit)
     if own.identifier == "none":
-        raise UsageError(
-            f"the unit {settings.unit!r} always gets fresh keys, so its identifier cannot be 'none'."
-        )
+        raise UsageError(f"the unit {settings.unit!r} gets fresh keys, so its identifier cannot be 'none'.")
     found = recognise(settings.unit, keys, rows=len(keys), distinct=len(keys), override=own.identifier)
     roles = {settings.unit: replace(own, identifier=found.kind if found else "key")}
     if settings.order:

@@ -54,16 +54,22 @@ def test_the_report_says_how_the_table_was_made_but_not_with_which_seed(customer
     expected = {
         "Made by": arfsynth.__version__,
         "Settings": "k = 7",
-        "Left out": "plan",
-        "Replaced": "email (email)",
-        "Pooled": "city",
-        "Capped": HOSTILE,
-        "Not protected": "salary",
         "Rules and laws": "total = price * quantity",
     }
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     for title, words in expected.items():
         assert words in made[title]
+        assert escape(words) in page
+    protection = dict(line.split(": ", 1) for line in found.provenance["Protection"])
+    listed = {
+        "Left out": "plan",
+        "Replaced": "email (email)",
+        "Levels": "city",
+        "Extremes": HOSTILE,
+        "Not": "salary",
+    }
+    for start, words in listed.items():
+        assert any(title.startswith(start) and words in names for title, names in protection.items())
         assert escape(words) in page
     assert "918273645" not in page + json.dumps(found.to_dict())
     assert "Protection was off for salary" in page.partition("How the table was made")[0]

@@ -9,8 +9,8 @@ from arfsynth import Synthesizer, evaluate, inspect, write_report
 from arfsynth.core.errors import DataError, DataWarning, UsageError
 from arfsynth.core.settings import Settings
 from arfsynth.io.reader import open_dataset
-from arfsynth.model.cycles import depths
 from arfsynth.model.holdout import hold_out
+from arfsynth.model.parents import depths
 from arfsynth.model.plain import to_plain
 from arfsynth.model.references import Deck
 from arfsynth.model.tables import ORPHAN, ColumnPath, LinkedTables
