@@ -14,7 +14,6 @@ from arfsynth.cli.terminal import is_watched, print_lines, print_table, printabl
 from arfsynth.core.config import assignments
 from arfsynth.core.errors import UsageError
 from arfsynth.core.executors import usable_cores
-from arfsynth.core.kernels import on_compile
 from arfsynth.core.settings import EvaluationSettings, Settings, ThreadSettings, WriteSettings
 
 if TYPE_CHECKING:
@@ -34,6 +33,8 @@ _FailIf = Annotated[
 @contextmanager
 def compile_ahead(settings: Settings) -> Iterator[None]:
     """Once a fit has to compile its first kernels, have a second process compile those that it needs next."""
+    from arfsynth.core.kernels import on_compile
+
     with ExitStack() as stack:
 
         @cache

@@ -153,7 +153,7 @@ def close_cycle(
     if weights is None or pick.is_one_to_one:
         weights = np.ones(len(theirs), np.int32)
     if pick.is_tree:
-        levels = _levels(tables.hidden[table].get(pick.depth_name), len(own), pick, rng)
+        levels = _levels(tables.hidden[table].get(pick.depth_name), own, pick, rng)
         parents = _tree(own, levels, weights, rng)
     else:
         wanted = np.flatnonzero((rng.random(len(own)) >= pick.null_share) | is_required)
@@ -179,14 +179,19 @@ def _agreeing(tables: LinkedTables, table: str, parent: str, pick: ReferenceMode
     return own, hash_table(tables, parent, [ColumnPath((), each.name) for each in pick.agreements])
 
 
-def _levels(drawn: Ints | None, rows: int, pick: ReferenceModel, rng: np.random.Generator) -> Longs:
-    """Give each row a level, 0 for a root. Protection caps drawn depths, so roots are counted off."""
-    roots = max(round(pick.null_share * rows), 1)
+def _levels(drawn: Ints | None, agreeing: Hashes, pick: ReferenceModel, rng: np.random.Generator) -> Longs:
+    """Give each row a level, 0 for a root. Protection caps drawn depths, so roots are counted off.
+
+    Each set of rows that agree, as a firm's do, gets a root first.
+    """
+    roots = max(round(pick.null_share * len(agreeing)), 1)
     if drawn is None:  # Each has about three below it, or one in a chain.
-        spread = np.arange(rows) // roots
+        spread = np.arange(len(agreeing)) // roots
         drawn = (spread if pick.is_one_to_one else np.log(2 * spread + 1.5) // np.log(3)).astype(np.int32)
     levels = drawn.clip(1).astype(np.int64)
-    levels[np.lexsort((rng.random(rows), drawn))[:roots]] = 0
+    order = np.lexsort((rng.random(len(drawn)), drawn))
+    firsts = np.unique(agreeing[order], return_index=True)[1]
+    levels[np.append(order[firsts], np.delete(order, firsts))[: max(roots, len(firsts))]] = 0
     return levels
 
 
