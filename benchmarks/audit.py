@@ -24,7 +24,6 @@ from arfsynth.columns.scales import CategoryScale
 from arfsynth.core.hints import build
 from arfsynth.core.settings import ModelSettings
 from arfsynth.density.density import Density
-from arfsynth.forest.forge import log_density
 from arfsynth.io import open_table
 from arfsynth.private import fitting as adversary
 from arfsynth.private.noise import Noise
@@ -56,7 +55,7 @@ class Attack(NamedTuple):
 
 
 def likelihood(model: Density, canary: pa.Table) -> float:
-    return float(log_density(model.space, model.leaves, model.encoding.observe(canary)).log_density[0])
+    return float(model.score(canary).log_density[0])
 
 
 def knows_level(model: Density, canary: pa.Table) -> float:

@@ -21,9 +21,8 @@ from measure import arfsynth, print_table, run
 
 from arfsynth import read_table
 from arfsynth.api.fitting import fit
-from arfsynth.core.executors import Progress, open_executor
+from arfsynth.core.executors import Progress
 from arfsynth.core.settings import Settings
-from arfsynth.io import open_table
 
 T = TypeVar("T")
 
@@ -57,8 +56,7 @@ class RoundTimer(Progress):
 
 def time_round() -> float:
     timer, settings = RoundTimer(), Settings(leaves="kernel", trees=30, min_leaf=5, percentiles=False)
-    with open_table("table.parquet") as source, open_executor() as executor:
-        fit(source, settings, executor, timer)
+    fit("table.parquet", settings, timer)
     return statistics.median(timer.seconds)
 
 

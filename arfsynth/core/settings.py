@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import ClassVar, Literal
+from typing import Literal
 
 from arfsynth.core.errors import UsageError, listed, warn
 from arfsynth.core.hints import setting, values_of
@@ -220,8 +220,6 @@ class UnitSettings(ReadSettings):
 @dataclass(kw_only=True)
 class ModelSettings(PrivacySettings, UnitSettings):
     """What a model stores. None means "derive it from the table"."""
-
-    stored_as: ClassVar[str] = "Settings"
 
     leaves: LeafKind = setting("linked", "What FORDE fits in a leaf.", panel="model")
     trees: int | None = setting(

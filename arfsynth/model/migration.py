@@ -17,6 +17,7 @@ from arfsynth.model.units import PEOPLE, split_models, split_schema
 _CLASSES = {
     "DatabaseModel": "Model",
     "Model": "Density",
+    "Settings": "ModelSettings",
     "Track": "Transition",
     "Ruler": "Grid",
     "AtomRuler": "AtomGrid",

@@ -28,7 +28,7 @@ def to_plain(value: Any) -> Any:
         return types | {"shape": list(value.shape), "data": stored.tobytes()}
     if dataclasses.is_dataclass(value):
         fields = {field.name: to_plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
-        return {"class": _stored_name(type(value))} | fields
+        return {"class": type(value).__name__} | fields
     if isinstance(value, Mapping):
         return {key: to_plain(item) for key, item in value.items()}
     if isinstance(value, tuple | list):
@@ -46,7 +46,7 @@ class _PlainBuilder(Builder):
 
     def fits(self, hint: Any, value: Any) -> bool:
         if dataclasses.is_dataclass(hint):
-            return type(value) is dict and value.get("class") == _stored_name(hint)
+            return type(value) is dict and value.get("class") == hint.__name__  # type: ignore[union-attr]
         return type(value) is dict if _is_array(hint) else super().fits(hint, value)
 
     def refuse(self, hint: Any, value: Any, key: str) -> None:
@@ -66,11 +66,6 @@ class _PlainBuilder(Builder):
 
 def _is_array(hint: Any) -> bool:
     return typing.get_origin(hint) in (np.ndarray, NDArray)  # The second from numpy 2.5 on.
-
-
-def _stored_name(cls: Any) -> str:
-    """A class that has been renamed keeps its name in the file, as `stored_as`."""
-    return str(vars(cls).get("stored_as", cls.__name__))
 
 
 def _narrowest(array: Array) -> Array:

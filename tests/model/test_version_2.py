@@ -1,6 +1,6 @@
 """Files of format 2 that every later version must open, whole. Never make them again.
 
-`version_2/make.py` says what each one learned. The scores are those that the format's first release gave.
+`frozen.py` says what each one learned. The scores are those that the format's first release gave.
 """
 
 import gzip

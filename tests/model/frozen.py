@@ -1,11 +1,12 @@
-"""How the files in this folder were made: `python -m tests.model.version_2.make`.
+"""Make the frozen files of a format: `python -m tests.model.frozen FOLDER`.
 
-They stand for the files that users have saved, so never run this once format 2 is released. A later format
-starts from a copy of it. The models are gzipped, which leaves a fifth of their bytes.
+They stand for the files that users have saved, so never run this on the folder of a released format. The
+models are gzipped, which leaves a fifth of their bytes.
 """
 
 import gzip
 import json
+import sys
 import tempfile
 from pathlib import Path
 
@@ -15,8 +16,8 @@ import pandas as pd
 from arfsynth import Synthesizer, fit_ridge, inspect, save_ridge
 from tests.model.schemas import shop
 
-FOLDER = Path(__file__).parent
-PENGUINS = FOLDER.parents[2] / "sample_data" / "penguins.csv"
+FOLDER = Path(sys.argv[-1])
+PENGUINS = Path(__file__).parents[2] / "sample_data" / "penguins.csv"
 SMALL = {"seed": 0, "trees": 1, "max_rounds": 0}
 SCORED_ROWS = 40
 
@@ -44,7 +45,7 @@ def orders(rng, rows=1500):
 
 
 def bills(rng, people=120):
-    """Steps along each kind of ruler, states, a sticky column, and a law across rows."""
+    """Steps along each kind of grid, states, a sticky column, and a law across rows."""
     person = np.repeat(np.arange(people), rng.integers(2, 7, people))
     rows = len(person)
 
