@@ -19,13 +19,11 @@ from arfsynth.core.errors import ModelError, UsageError, listed, suggest, warn
 from arfsynth.core.executors import read_ahead
 from arfsynth.core.hints import check_number, split_names, values_of
 from arfsynth.core.settings import ReadSettings
-from arfsynth.density.calibration import Calibration
 from arfsynth.density.completion import log_conditional
-from arfsynth.density.density import Density
+from arfsynth.density.density import Calibration, Density
 from arfsynth.density.sampling import spans
 from arfsynth.evaluation.baseline import Baseline, BatchCounter, BatchCounts, marginal_calibration
-from arfsynth.evaluation.batch import BatchSummary
-from arfsynth.evaluation.drift import BATCH_METRICS, compare_batch, flag_batch
+from arfsynth.evaluation.batch import BATCH_METRICS, BatchSummary, compare_batch, flag_batch
 from arfsynth.evaluation.explanations import Explainer
 from arfsynth.evaluation.metrics import read_thresholds
 from arfsynth.io.inference import matched_names

@@ -4,32 +4,28 @@ Conditions and known cells become evidence for FORGE. What evidence cannot expre
 """
 
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.random import Generator
 
 from arfsynth.constraints.kinds import Constraint, Derivation
 from arfsynth.core.arrays import Bools, Floats, Longs, offsets
-from arfsynth.density.conditions import RowConditions
 from arfsynth.density.density import Density
 from arfsynth.density.encoding import Encoding
-from arfsynth.density.queries import Queries, evidence_of, with_known
+from arfsynth.density.queries import Queries, RowConditions, evidence_of, titles
 from arfsynth.forest import forge as posterior
 from arfsynth.forest.forde.evidence import Evidence
 from arfsynth.forest.forde.leaves import Drawn
 from arfsynth.forest.forge import forge, log_marginal
 
-PATIENCE = 20_000
-"""Rejection gives up on a query of which fewer than one row in so many passes."""
-
+PATIENCE = 20_000  # Rejection gives up on a query of which fewer than one row in so many passes.
 _LEAST_FORGED = 1_024
-_LEAST_INSIDE = (
-    102  # If so many of those meet the conditions, rejection is as fast as reweighting, and exact.
-)
+_LEAST_INSIDE = 102  # If so many of those meet the conditions, rejection is as fast as reweighting.
 _MOST_UNLAWFUL = 2_000
 _ROUND_ROWS = 131_072
 _ROUND_CELLS = 8_000_000
+_OpenChecks = list[tuple[Constraint, Bools]]
 
 
 class Unmet(Exception):
@@ -38,13 +34,15 @@ class Unmet(Exception):
     def __init__(self, query: int, checks: list[Constraint], tried: int, passed: int) -> None:
         self.query, self.checks, self.tried, self.passed = query, checks, tried, passed
 
-
-class Completion(NamedTuple):
-    """The rows that were drawn, sorted by query."""
-
-    drawn: Drawn
-    possible: Bools
-    """By query. The rows of the others mean nothing."""
+    def explained(self, of_query: str) -> str:
+        what = titles(self.checks) or "the rules"
+        if not self.tried:
+            return f"no row{of_query} can satisfy {what}."
+        return (
+            f"{self.passed:,} of {self.tried:,} rows{of_query} satisfied {what}: impossible, or too rare.\n"
+            "What spans several columns, or a derived one, is met by rejection. "
+            "Add conditions on single columns."
+        )
 
 
 def complete(
@@ -53,21 +51,25 @@ def complete(
     queries: Queries,
     evidence: Evidence,
     counts: Longs,
-    rng: np.random.Generator,
-    *,
+    rng: Generator,
     tries: int | None = None,
-) -> Completion:
+) -> tuple[Drawn, Bools]:
     """Draw `counts` rows for each query that pass the checks, or raise `Unmet`.
 
+    Returns the rows, sorted by query, and which queries are possible: the rows of the others mean nothing.
     With `tries`, a query that has no such row after so many draws gets one that fails instead.
     """
-    checks = _open_checks(density.encoding, conditions, queries)
-    first, most = offsets(counts), min(_ROUND_ROWS, _ROUND_CELLS // len(density.columns))
+    checks = _open_checks(density.encoding, conditions.checks, queries)
+    first = offsets(counts)
+    most = min(_ROUND_ROWS, _ROUND_CELLS // len(density.columns))
     rows = blank_rows(density, int(first[-1]))
     passed, tried = np.zeros((2, queries.count), np.int64)
     tallies = np.zeros((2, queries.count), np.int64)  # Of the rows that fail a law, and that keep them all.
-    least_forged = min(_least_forged(density.encoding, conditions), most)
-    possible, by_forge = np.ones(queries.count, bool), not queries.known and not queries.wanted
+    outputs = range(density.encoding.predictors, len(density.encoding.modelled))
+    is_rough = any(index in outputs for index in conditions.regions)  # Evidence on a law's output is rough.
+    least_forged = min(_LEAST_FORGED * (64 if is_rough else 1), most)
+    possible = np.ones(queries.count, bool)
+    by_forge = not queries.known and not queries.wanted
     limit = tries or PATIENCE * (5 + np.minimum(counts, 20))
     while (pending := (passed < counts) & possible & (tried < limit + PATIENCE * passed)).any():
         batch = np.ceil((counts - passed) * np.where(tried, 1.1 * (tried + 1) / (passed + 0.3), 1))
@@ -78,13 +80,14 @@ def complete(
             query = np.zeros(drawn.codes.shape[1], np.int64)
         else:
             busy = np.flatnonzero(batch)
-            query, drawn = posterior.draw(
-                density.space, density.leaves, evidence.take(busy), batch[busy], rng
-            )
+            of_busy = evidence.take(busy)
+            query, drawn = posterior.draw(density.space, density.leaves, of_busy, batch[busy], rng)
             query = busy[query]
             possible[busy] = np.isin(busy, query)
         lawful = keep_laws(density.encoding, queries, query, drawn, rng)
-        inside = _inside(conditions, drawn) if by_forge else np.ones(len(query), bool)
+        inside = np.ones(len(query), bool)
+        for index, region in conditions.regions.items() if by_forge else ():
+            inside &= region.contains(drawn.codes[index], drawn.positions[index])
         by_forge = by_forge and inside.mean() * least_forged >= _LEAST_INSIDE
         verdicts = _verdicts(density.encoding, checks, queries, query, drawn)
         good = inside & verdicts.all(axis=0)
@@ -106,47 +109,24 @@ def complete(
             ran = zip(checks, verdicts[:, (query == worst) & inside], strict=True)
             blamed = [check for (check, _), verdict in ran if not (len(verdict) and verdict.all())]
             raise Unmet(worst, blamed, int(tried[worst]) * bool(possible[worst]), int(passed[worst]))
-    return Completion(rows, possible)
+    return rows, possible
 
 
 def keep_laws(
-    encoding: Encoding,
-    queries: Queries,
-    query: Longs,
-    drawn: Drawn,
-    rng: np.random.Generator,
-    *,
-    exceptions: bool = True,
+    encoding: Encoding, queries: Queries, query: Longs, drawn: Drawn, rng: Generator, exceptions: bool = True
 ) -> Bools:
     """Make the laws hold in a row for each entry of `query`, around its known cells."""
     known = queries.cells(query, encoding.lawbook.columns) if encoding.lawbook else {}
     return encoding.keep_laws(drawn, rng, known, exceptions=exceptions)
 
 
-def _least_forged(encoding: Encoding, conditions: RowConditions) -> int:
-    """Choose how many unconditional rows to try. Evidence on a law's output is only approximate."""
-    return _LEAST_FORGED * (
-        64 if any(encoding.predictors <= i < len(encoding.modelled) for i in conditions.regions) else 1
-    )
+def _open_checks(encoding: Encoding, checks: list[Constraint], queries: Queries) -> _OpenChecks:
+    """List the checks whose outcome a draw can change, each with the queries in which it can.
 
-
-def _inside(conditions: RowConditions, drawn: Drawn) -> Bools:
-    """Mark the rows that lie in all the regions."""
-    inside = np.ones(drawn.codes.shape[1], bool)
-    for index, region in conditions.regions.items():
-        inside &= region.contains(drawn.codes[index], drawn.positions[index])
-    return inside
-
-
-def _open_checks(
-    encoding: Encoding, conditions: RowConditions, queries: Queries
-) -> list[tuple[Constraint, Bools]]:
-    """List the checks whose outcome a draw can change, each with the queries in which it can."""
-    found = (
-        (check, ~_is_settled(encoding, queries, check))
-        for check in conditions.checks
-        if _applies(check, queries)
-    )
+    A derived column that is computed always keeps its own rule.
+    """
+    checks = [c for c in checks if not isinstance(c, Derivation) or queries.is_known(c.column).any()]
+    found = ((check, ~_is_settled(encoding, queries, check)) for check in checks)
     return [(check, is_open) for check, is_open in found if is_open.any()]
 
 
@@ -159,21 +139,14 @@ def _is_settled(encoding: Encoding, queries: Queries, check: Constraint) -> Bool
     return np.asarray(np.all([settled[name] for name in check.columns], axis=0))
 
 
-def _applies(check: Constraint, queries: Queries) -> bool:
-    """Say whether a check can fail. A derived column that is computed always keeps its own rule."""
-    return not isinstance(check, Derivation) or bool(queries.is_known(check.column).any())
-
-
-def _verdicts(
-    encoding: Encoding, checks: list[tuple[Constraint, Bools]], queries: Queries, query: Longs, drawn: Drawn
-) -> Bools:
+def _verdicts(encoding: Encoding, checks: _OpenChecks, queries: Queries, query: Longs, drawn: Drawn) -> Bools:
     """Run the checks on drawn rows. Returns whether each passes, as (checks, rows)."""
     if not (checks and len(query)):
         return np.ones((len(checks), len(query)), bool)
     names = list(dict.fromkeys(name for check, _ in checks for name in check.columns))
     # Checks ask of an identifier only whether it is missing, so any row number will do.
     arrays = encoding.values(drawn, np.zeros(len(query), np.int64), 0, encoding.rules.needed_for(names))
-    table = with_known(encoding, arrays, queries.take(query), names)
+    table = queries.take(query).assemble(encoding, arrays, names)
     return np.array([check.passes(table) | ~applies[query] for check, applies in checks])
 
 
@@ -189,13 +162,11 @@ def _store(rows: Drawn, slots: Longs, drawn: Drawn, sources: Longs, where: Bools
         positions[slots] = drawn.positions[index].take(sources)
 
 
-def log_conditional(
-    density: Density, table: pa.Table, columns: Sequence[str], given: Sequence[str]
-) -> Floats:
-    """Compute log q(columns, given) − log q(given) for each row."""
+def log_conditional(density: Density, table: pa.Table, names: Sequence[str], given: Sequence[str]) -> Floats:
+    """Compute log q(names, given) − log q(given) for each row."""
     if not len(table):
         return np.zeros(0)
-    joint = _log_joint(density, table, {*columns, *given})
+    joint = _log_joint(density, table, {*names, *given})
     return joint - _log_joint(density, table, set(given)) if given else joint
 
 
@@ -207,16 +178,10 @@ def _log_joint(density: Density, table: pa.Table, names: Collection[str]) -> Flo
         if rows.any():  # Part of a combination that the model lacks scores as a whole one would.
             evidence.binned[index] = density.encoding.bin(density.columns[index], pa.repeat("", len(table)))
             evidence.cells[index, rows] = evidence.binned[index].codes[rows]
-    return log_marginal(density.space, density.leaves, evidence) + _of_laws(
-        density, table.select(list(names))
-    )
-
-
-def _of_laws(density: Density, table: pa.Table) -> Floats:
-    """Compute what the laws whose columns are all in the table add to the log-density."""
+    marginal = log_marginal(density.space, density.leaves, evidence)
     if not density.lawbook:
-        return np.zeros(len(table))
-    of_outputs, total = density.lawbook.factors(table, density.encoding.slots)
+        return marginal
+    of_outputs, of_laws = density.lawbook.factors(table.select(list(names)), density.encoding.slots)
     for point, share in of_outputs.values():
-        total += np.where(np.isfinite(point), point, share)
-    return total
+        of_laws += np.where(np.isfinite(point), point, share)
+    return marginal + of_laws

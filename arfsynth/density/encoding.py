@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.random import Generator, SeedSequence
 
 from arfsynth.columns.bins import MISSING, RESERVE, Binned
 from arfsynth.columns.column import Column
@@ -25,6 +26,12 @@ from arfsynth.core.settings import ModelSettings
 from arfsynth.forest.forde.leaves import Drawn, Observed
 from arfsynth.io import Layout
 
+_BLOCK_ROWS = 65_536
+_BLOCK_CELLS = 4_000_000
+
+Role = Literal["modelled", "grouped", "derived", "identifier"]
+"""A table's column is modelled by itself or in a group, computed by a rule, or made afresh."""
+
 
 class Fresh(NamedTuple):
     """Makes the cells of some rows, which depend only on the rows' numbers and on the run's key."""
@@ -33,8 +40,7 @@ class Fresh(NamedTuple):
     locale: str
     rows: Longs
     key: int
-    total: int | None = None
-    """The rows of the whole run, if `rows` are a range of them."""
+    total: int | None = None  # The rows of the whole run, if `rows` are a range of them.
 
     def identifiers(self, index: int, missing: Bools, type: pa.DataType) -> pa.Array:
         """The cells of the identifier column that has this index."""
@@ -42,9 +48,8 @@ class Fresh(NamedTuple):
         assert found
         if missing.all():
             return pa.nulls(len(missing), type)
-        names = {
-            part: self._names(source, part) for part, source in zip(NAME_PARTS, found.sources, strict=False)
-        }
+        sources = zip(NAME_PARTS, found.sources, strict=False)
+        names = {part: self._names(source, part) for part, source in sources}
         spelled = {slot: spell_names(names[slot.part], slot, self.locale) for slot in found.name_slots}
         ranks = self._ranks(self.columns[index], found, missing)
         cells = found.fresh(ranks, value_type(type), key=self.key + index, locale=self.locale, names=spelled)
@@ -106,29 +111,19 @@ def _present(column: Column) -> float:
 
 
 def _too_many(name: str, capacity: int) -> DataError:
-    return DataError(
-        f"column {name!r} is unique, and its format has only {capacity:,} values. "
-        "Ask for fewer rows, or fit again without that column."
-    )
-
-
-_BLOCK_ROWS = 65_536
-_BLOCK_CELLS = 4_000_000
-
-Role = Literal["modelled", "grouped", "derived", "identifier"]
-"""A table's column is modelled by itself or in a group, computed by a rule, or made afresh."""
+    way_out = "Ask for fewer rows, or fit again without that column."
+    return DataError(f"column {name!r} is unique, and its format has only {capacity:,} values. {way_out}")
 
 
 def in_forest_order(
     columns: Iterable[Column], context: Collection[str] = (), outputs: Collection[str] = ()
 ) -> tuple[Column, ...]:
     """Sort columns as the kernels take them: context, other predictors, laws' outputs, identifiers."""
-    return tuple(
-        sorted(columns, key=lambda c: (c.identifier is not None, c.name in outputs, c.name not in context))
-    )
+    found = sorted(columns, key=lambda c: (bool(c.identifier), c.name in outputs, c.name not in context))
+    return tuple(found)
 
 
-def identifier_key(seed: np.random.SeedSequence) -> int:
+def identifier_key(seed: SeedSequence) -> int:
     """Derive the key from which all blocks of a run make their fresh identifiers."""
     return int(seed.generate_state(1, np.uint64)[0]) >> 2
 
@@ -160,9 +155,7 @@ class Encoding:
         for column in self.columns:
             column.check(self.type_of(column))
         if self.lawbook:
-            require(
-                {column.name for column in self.modelled[self.predictors :]} == self.lawbook.outputs, "laws"
-            )
+            require({c.name for c in self.modelled[self.predictors :]} == self.lawbook.outputs, "laws")
             require(len(self.slots) == len(self.columns) - len(self.groups), "laws")
             self.lawbook.check(self.slots, self.layout.schema)
 
@@ -268,17 +261,12 @@ class Encoding:
         return Observed(codes, binned, mixed, others - np.log(self.lawbook.passing))
 
     def keep_laws(
-        self,
-        drawn: Drawn,
-        rng: np.random.Generator,
-        known: Mapping[str, KnownCells] | None = None,
-        *,
-        exceptions: bool = True,
+        self, drawn: Drawn, rng: Generator, known: Mapping[str, KnownCells], exceptions: bool = True
     ) -> Bools:
         """Make the laws hold in drawn rows, in place. Returns the rows in which that worked."""
         if not self.lawbook:
             return np.ones(drawn.codes.shape[1], bool)
-        return self.lawbook.keep(DrawnRows(self.slots, drawn, known or {}), rng, exceptions=exceptions)
+        return self.lawbook.keep(DrawnRows(self.slots, drawn, known), rng, exceptions=exceptions)
 
     def decode(
         self,

@@ -23,8 +23,7 @@ from arfsynth.core.errors import DataError
 from arfsynth.core.executors import SILENT, Executor, Progress
 from arfsynth.core.settings import Settings
 from arfsynth.core.streams import Shuffle, branch
-from arfsynth.density.calibration import Calibration, folds, held_out_scores, spare_rows
-from arfsynth.density.density import Density
+from arfsynth.density.density import Calibration, Density, folds, held_out_scores, spare_rows
 from arfsynth.density.encoding import Encoding, in_forest_order
 from arfsynth.density.laws import calibrate_laws
 from arfsynth.forest.arf import fit_forest

@@ -13,21 +13,14 @@ from collections.abc import Collection, Iterator
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.random import Generator
 
 from arfsynth.columns.scales import CategoryScale, is_missing
 from arfsynth.constraints.kinds import Constraint, Derivation, Implication, is_true
 from arfsynth.core.arrays import Bools, plain, value_type
 from arfsynth.density.completion import blank_rows, complete, keep_laws
-from arfsynth.density.conditions import conditions_of
 from arfsynth.density.density import Density
-from arfsynth.density.queries import (
-    Queries,
-    evidence_of,
-    real_values,
-    replace_cells,
-    solve_inputs,
-    with_known,
-)
+from arfsynth.density.queries import Queries, conditions_of, evidence_of, real_values, replace_cells
 from arfsynth.forest.forge import guess
 
 _TRIES = 256
@@ -46,14 +39,11 @@ class Imputation:
         self.remarks: Counter[str] = Counter()
         self._checks = [check for check in conditions.checks if self._has(check.columns)]
         self._derived = [name for name in density.encoding.rules.derivations if name in self.open]
-        self._drawn = [
-            name
-            for name in chosen
-            if density.encoding.role(name) in ("modelled", "grouped")
-            and real_values(density.columns[density.encoding.index_of[name]]).shares.any()
-        ]
+        index_of = density.encoding.index_of
+        modelled = [name for name in chosen if density.encoding.role(name) in ("modelled", "grouped")]
+        self._drawn = [name for name in modelled if real_values(density.columns[index_of[name]]).shares.any()]
 
-    def fill(self, best: bool, rng: np.random.Generator, optional: Collection[str] = ()) -> None:
+    def fill(self, best: bool, rng: Generator, optional: Collection[str] = ()) -> None:
         """Fill `values` with draws or best guesses, as far as the rules allow.
 
         In the `optional` columns, "missing" is an answer like any other.
@@ -70,26 +60,18 @@ class Imputation:
                 self._put(name, rows, self._table([name])[name].combine_chunks())
         self._remark()
 
-    def _pass(
-        self, asked: dict[str, Bools], best: bool, rng: np.random.Generator, first: bool = False
-    ) -> None:
-        density, rows = (
-            self._density,
-            np.flatnonzero(np.any([np.zeros(self._count), *asked.values()], axis=0)),
-        )
+    def _pass(self, asked: dict[str, Bools], best: bool, rng: Generator, first: bool = False) -> None:
+        density, encoding = self._density, self._encoding
+        rows = np.flatnonzero(np.any([np.zeros(self._count), *asked.values()], axis=0))
         if not len(rows):
             return
         derived = self._unfilled(self._derived)
         known = {name: ~(asked | derived).get(name, np.zeros(self._count, bool)) for name in self.values}
-        queries = solve_inputs(
-            density.encoding, Queries(self._count, self.values, known, {} if first else asked).take(rows)
-        )
+        queries = Queries(self._count, self.values, known, {} if first else asked).take(rows).solved(encoding)
         evidence, unseen = evidence_of(density.encoding, queries, self._conditions.regions)
         if best:
             drawn, possible = guess(density.space, density.leaves, evidence, rng)
-            possible &= keep_laws(
-                density.encoding, queries, np.arange(len(rows)), drawn, rng, exceptions=False
-            )
+            possible &= keep_laws(encoding, queries, np.arange(len(rows)), drawn, rng, exceptions=False)
         else:
             once = np.ones(len(rows), np.int64)
             drawn, possible = complete(density, self._conditions, queries, evidence, once, rng, tries=_TRIES)
@@ -98,9 +80,8 @@ class Imputation:
         for name, values in density.encoding.values(drawn, rows, 0, asked).items():
             index = density.encoding.index_of[name]
             column = density.columns[index]  # A law may give a number beyond the range.
-            is_real = real_values(column).contains(
-                drawn.codes[index], column.bins.clip(drawn.positions[index])
-            )
+            positions = column.bins.clip(drawn.positions[index])
+            is_real = real_values(column).contains(drawn.codes[index], positions)
             is_real &= possible & ~unseen[index] if index in density.encoding.groups else possible
             self._put(name, asked[name] & is_real[spread], values.take(spread))
             solved = asked[name] & queries.known[name][spread]
@@ -138,13 +119,9 @@ class Imputation:
 
     def _wanted_missing(self, unfilled: dict[str, Bools]) -> Iterator[tuple[Implication, Bools]]:
         """Yield each law that keeps some of these cells missing, with its rows."""
-        for law in self._density.lawbook.laws if self._density.lawbook else ():
-            if (
-                isinstance(law, Implication)
-                and law.missing
-                and law.column in unfilled
-                and self._has(law.columns)
-            ):
+        laws = self._density.lawbook.laws if self._density.lawbook else ()
+        for law in (law for law in laws if isinstance(law, Implication)):
+            if law.missing and law.column in unfilled and self._has(law.columns):
                 others = [unfilled[name] for name in law.columns if name != law.column and name in unfilled]
                 premised = is_true(law.premise, self._table(law.columns)) & ~np.any(others, axis=0)
                 yield law, unfilled[law.column] & premised
@@ -167,12 +144,10 @@ class Imputation:
                 cause = "it is an identifier"
             elif name in pending:
                 rows, cause = pending[name], "no value was found that keeps the rules"
+            elif name in self._encoding.index_of:
+                cause = "the model has no values of it"
             else:
-                cause = (
-                    "the model has no values of it"
-                    if name in self._encoding.index_of
-                    else "so does what it needs"
-                )
+                cause = "so does what it needs"
             self.remarks[f"{name!r} stays missing, since {cause}"] += int(rows.sum())
         for law, rows in self._wanted_missing(self._unfilled(self._drawn)):
             if not law.declared:
@@ -203,7 +178,7 @@ class Imputation:
             known[name] = ~self.open.get(name, np.zeros(self._count, bool))
             if name not in density.encoding.rules.derivations:
                 arrays[name], known[name] = self._blank(name), np.ones(self._count, bool)
-        return with_known(density.encoding, arrays, Queries(self._count, self.values, known), names)
+        return Queries(self._count, self.values, known).assemble(density.encoding, arrays, names)
 
     def _blank(self, name: str) -> pa.Array:
         """Make a column of missing cells, with the density's order of levels where that matters."""

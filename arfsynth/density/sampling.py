@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+from numpy.random import Generator, SeedSequence
 
 from arfsynth.columns.scales import is_missing
 from arfsynth.core.arrays import Bools, Longs, offsets
@@ -15,17 +16,14 @@ from arfsynth.core.errors import DataError, suggest, warn
 from arfsynth.core.executors import Executor
 from arfsynth.core.streams import branch
 from arfsynth.density.completion import Unmet, complete
-from arfsynth.density.conditions import Quotas, RowConditions, conditions_of, quotas_of, titles, with_margins
 from arfsynth.density.density import Density
 from arfsynth.density.encoding import identifier_key
-from arfsynth.density.queries import Queries, evidence_of, solve_inputs, with_known
+from arfsynth.density.queries import Queries, Quotas, RowConditions, conditions_of, evidence_of, quotas_of
 from arfsynth.forest.forde.evidence import Evidence
 from arfsynth.io import Part, Source
 from arfsynth.io.writer import Prepare
 
-Remarks: TypeAlias = Counter[str]
-"""Warnings, each with the number of rows that it is about."""
-
+Remarks: TypeAlias = Counter[str]  # Warnings, each with the number of rows that it is about.
 _MOST_WARNINGS = 10
 _GIVEN_ROWS = 16_384
 
@@ -40,8 +38,7 @@ class RowRequest:
     shares: Mapping[Any, float] = field(default_factory=dict)
     given: Source | None = None
     per_row: int = 1
-    verbatim: bool = False
-    """Whether the given columns that the density lacks are copied as text."""
+    verbatim: bool = False  # Whether the given columns that the density lacks are copied as text.
 
     @property
     def fixed(self) -> list[str]:
@@ -55,7 +52,7 @@ class RowRequest:
 
 
 def sample_rows(
-    density: Density, request: RowRequest, seed: np.random.SeedSequence, executor: Executor, prepare: Prepare
+    density: Density, request: RowRequest, seed: SeedSequence, executor: Executor, prepare: Prepare
 ) -> Iterator[Any]:
     """Draw the rows in blocks. Each has a seed of its own, so they do not depend on the executor."""
     encoding, count, given = density.encoding, request.count, request.given
@@ -77,9 +74,7 @@ def sample_rows(
     return executor.map(_where_block, dealt, sampler, quotas or None, prepare)
 
 
-def _plain_block(
-    block: range, density: Density, total: int, seed: np.random.SeedSequence, prepare: Prepare
-) -> Any:
+def _plain_block(block: range, density: Density, total: int, seed: SeedSequence, prepare: Prepare) -> Any:
     drawn = density.draw(len(block), np.random.default_rng(branch(seed, block.start)))
     numbers = np.arange(block.start, block.stop)
     return prepare(density.encoding.decode(drawn, numbers, identifier_key(seed), total=total), block.start)
@@ -89,8 +84,7 @@ class PartSlice(NamedTuple):
     """A run of the output rows that come from one part. A whole part is too much for one task."""
 
     part: Part
-    rows: range
-    """Counted from the start of the output."""
+    rows: range  # Counted from the start of the output.
 
 
 def spans(source: Source) -> Iterator[tuple[Part, range]]:
@@ -126,30 +120,24 @@ class ConditionalSampler(NamedTuple):
 
     density: Density
     conditions: RowConditions
-    seed: np.random.SeedSequence
+    seed: SeedSequence
 
     def rows(
-        self,
-        queries: Queries,
-        evidence: Evidence,
-        query: Longs,
-        start: int,
-        total: int,
-        rng: np.random.Generator,
+        self, queries: Queries, evidence: Evidence, query: Longs, start: int, total: int, rng: Generator
     ) -> pa.Table:
         """Draw a row for each entry of `query`, as the rows from `start` on of `total`.
 
         Identifiers are made last, so that rejection cannot disturb them.
         """
-        (density, conditions, seed), counts = self, np.bincount(query, minlength=queries.count)
-        drawn = complete(density, conditions, queries, evidence, counts, rng).drawn
+        density, conditions, seed = self
+        counts = np.bincount(query, minlength=queries.count)
+        drawn, _ = complete(density, conditions, queries, evidence, counts, rng)
         if np.any(np.diff(query) < 0):
             drawn = drawn.take(np.argsort(np.argsort(query, kind="stable")))
         schema, numbers = density.layout.schema, np.arange(start, start + len(query))
         given = {name for name in density.encoding.identifiers if name in queries.known}
-        arrays = density.encoding.values(
-            drawn, numbers, identifier_key(seed), set(schema.names) - given, total
-        )
+        made = set(schema.names) - given
+        arrays = density.encoding.values(drawn, numbers, identifier_key(seed), made, total)
         arrays |= {name: pa.nulls(len(query), schema.field(name).type) for name in given}
         table = self._with_substitutes(arrays, queries.take(query), numbers)
         for check in conditions.checks if queries.known else ():
@@ -161,42 +149,31 @@ class ConditionalSampler(NamedTuple):
         """Make up the pooled levels, except in rows where that would fail a check."""
         encoding, names = self.density.encoding, self.density.layout.schema.names
         fresh = encoding.fresh(numbers, identifier_key(self.seed))
-        table = with_known(encoding, fresh.substitute(arrays), known, names)
+        table = known.assemble(encoding, fresh.substitute(arrays), names)
         if self.conditions.checks and any(column.substitute for column in encoding.columns):
             passes = np.all([check.passes(table) for check in self.conditions.checks], axis=0)
             if not passes.all():
-                return with_known(encoding, fresh.substitute(arrays, passes), known, names)
+                return known.assemble(encoding, fresh.substitute(arrays, passes), names)
         return table
 
 
 def _where_block(dealt: range, sampler: ConditionalSampler, quotas: Quotas | None, prepare: Prepare) -> Any:
     """Draw one block. `dealt` are its places among all rows sorted by class, so it has some of each."""
     density, conditions, seed = sampler
-    rng, (size, longer) = np.random.default_rng(branch(seed, dealt.start)), divmod(dealt.stop, dealt.step)
+    rng = np.random.default_rng(branch(seed, dealt.start))
+    size, longer = divmod(dealt.stop, dealt.step)
     start = dealt.start * size + min(dealt.start, longer)
     queries, query = Queries(1), np.zeros(len(dealt), np.int64)
     if quotas:
         queries = Queries.fixing(pa.table({quotas.column: quotas.classes}), [quotas.column])
         query = rng.permutation(np.searchsorted(offsets(quotas.rows), np.asarray(dealt), "right") - 1)
+    evidence, _ = evidence_of(density.encoding, queries, conditions.with_margins(density.encoding))
     try:
-        evidence = evidence_of(density.encoding, queries, with_margins(density.encoding, conditions.regions))[
-            0
-        ]
         table = sampler.rows(queries, evidence, query, start, dealt.stop, rng)
     except Unmet as unmet:
         of_class = f" with {quotas.column} = {quotas.classes[unmet.query].as_py()!r}" if quotas else ""
-        raise DataError(_explained(unmet, of_class)) from None
+        raise DataError(unmet.explained(of_class)) from None
     return prepare(table, start)
-
-
-def _explained(unmet: Unmet, of_query: str) -> str:
-    what = titles(unmet.checks) or "the rules"
-    if not unmet.tried:
-        return f"no row{of_query} can satisfy {what}."
-    return (
-        f"{unmet.passed:,} of {unmet.tried:,} rows{of_query} satisfied {what}: impossible, or too rare.\n"
-        "What spans several columns, or a derived one, is met by rejection. Add conditions on single columns."
-    )
 
 
 def _check_columns(density: Density, source: Source) -> None:
@@ -220,16 +197,14 @@ def _given_block(
     given = run.part.read()[rows]
     names = density.layout.schema.names
     queries = Queries.fixing(given, [column for column in given.column_names if column in names])
-    solved = solve_inputs(density.encoding, queries)
+    solved = queries.solved(density.encoding)
     evidence, unseen = evidence_of(density.encoding, solved, conditions.regions)
     rng = np.random.default_rng(branch(seed, run.rows.start))
     try:
         _refuse_unseen(density, solved, unseen, name, int(row[0]))
         table = sampler.rows(solved, evidence, query, run.rows.start, request.count, rng)
     except Unmet as unmet:
-        raise DataError(
-            f"{name}, row {row[0] + unmet.query + 1:,}: {_explained(unmet, ' like it')}"
-        ) from None
+        raise DataError(f"{name}, row {row[0] + unmet.query + 1:,}: {unmet.explained(' like it')}") from None
     if extra := [column for column in given.column_names if column not in names]:
         copied = (run.part.read_verbatim()[rows] if request.verbatim else given).select(extra).take(query)
         table = pa.table(copied.columns + table.columns, names=extra + names)
@@ -237,11 +212,9 @@ def _given_block(
     return prepare(table, run.rows.start), _remarks(density, queries, counted)
 
 
-def _refuse_unseen(
-    density: Density, queries: Queries, by_column: dict[int, Bools], name: str, first_row: int
-) -> None:
+def _refuse_unseen(density: Density, queries: Queries, new: dict[int, Bools], name: str, first: int) -> None:
     """Refuse a given value of a kind that the density never saw. An empty cell just stays empty."""
-    for index, unseen in by_column.items():
+    for index, unseen in new.items():
         column, group = density.columns[index], density.encoding.groups.get(index)
         members = [name for name in (group.members if group else [column.name]) if name in queries.known]
         unseen = unseen & np.any([~is_missing(queries.values[member]) for member in members], axis=0)
@@ -250,7 +223,7 @@ def _refuse_unseen(
             cells = ", ".join(f"{member} = {queries.values[member][row].as_py()!r}" for member in members)
             hidden = group and len(column.bins.atoms) > len(group.table)
             cause = f", or protection left it out of {column.name}" if hidden else ""
-            raise DataError(f"{name}, row {first_row + row + 1:,}: the model never saw {cells}{cause}.")
+            raise DataError(f"{name}, row {first + row + 1:,}: the model never saw {cells}{cause}.")
 
 
 def _remarks(density: Density, queries: Queries, counted: Bools) -> Remarks:

@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 from arfsynth.columns.identifiers.detectors import personal_cells
 from arfsynth.constraints.kinds import Constraint
 from arfsynth.core.arrays import Floats, Longs, plain
-from arfsynth.density.calibration import Calibration
-from arfsynth.density.density import Density
+from arfsynth.density.density import Calibration, Density
+from arfsynth.evaluation import profiles as profiling
 from arfsynth.evaluation.explanations import Explainer
-from arfsynth.evaluation.profiles import ColumnProfile, counted_profile, estimated_profile, law_title
+from arfsynth.evaluation.profiles import ColumnProfile, exception_share, law_title
 from arfsynth.model.generating import reference_rows
 from arfsynth.model.groups import Groups
 from arfsynth.model.model import Model
@@ -48,10 +48,10 @@ class Baseline:
         rows, people = self.reference
         found = []
         for name in self.names:
-            known = counted_profile(model.encoding_of(name), name)
+            known = profiling.counted_profile(model.encoding_of(name), name)
             if people or not known:  # With a unit, counts are thinned by person, and give only the values.
                 layout, cells = model.layout.columns[name], plain(rows[name])
-                known = estimated_profile(name, layout, cells, model.units, model.settings.k, known)
+                known = profiling.estimated_profile(name, layout, cells, model.units, model.settings.k, known)
             found.append(known)
         return found
 
@@ -61,8 +61,10 @@ class Baseline:
         rows, people = self.reference
         laws = {law_title(law): law for law in _constraints(self.model)}.values()
         known = [law for law in laws if set(law.columns) <= set(self.names)]
+        if not people:
+            return known
         # With a unit, a law may hold for only some of the rows, such as each person's first.
-        return [law for law in known if not people or _holds(law, rows)]
+        return [law for law in known if law.breaks(rows).mean() <= 2 * exception_share(law) + _STRAYS]
 
     def explainer(self, scored: Collection[str]) -> Explainer:
         """Prepare to judge the cells of the `scored` columns."""
@@ -86,15 +88,8 @@ def _constraints(model: Model) -> list[Constraint]:
     return [*(rule for rules in books for rule in rules), *(law for law in model.laws if not law.declared)]
 
 
-def _holds(law: Constraint, rows: pa.Table) -> bool:
-    return bool(law.breaks(rows).mean() <= 2 * law.exceptions / max(law.rows, 1) + _STRAYS)
-
-
 def marginal_calibration(
-    model: Density,
-    whole: Calibration,
-    names: Collection[str],
-    score: Callable[[pa.Table], Floats],
+    model: Density, whole: Calibration, names: Collection[str], score: Callable[[pa.Table], Floats]
 ) -> Calibration:
     """Approximate how held-out rows would do under a `score` of the columns `names`.
 

@@ -1,16 +1,41 @@
-"""What was found in a batch of new rows, and how the terminal, the page and a notebook word it."""
+"""Say what is wrong with a batch of new rows as a whole: its drift, and its odd, unseen and broken rows.
 
-from dataclasses import asdict, dataclass, field
+The batch and the training rows are both samples, so the tests allow for chance in both.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import asdict, dataclass, field, replace
+from itertools import chain
 from typing import Any
 
+import numpy as np
+
+from arfsynth.core.arrays import Floats
 from arfsynth.core.errors import ThresholdError, listed
 from arfsynth.core.notebook import long_table, view
+from arfsynth.evaluation.baseline import BatchCounter, BatchCounts
 from arfsynth.evaluation.metrics import ThresholdCheck
+from arfsynth.evaluation.profiles import ColumnProfile, exception_share, law_title
 from arfsynth.evaluation.report import render
 from arfsynth.evaluation.result import Status
+from arfsynth.model.model import Model
 
 COLUMN_HEADER = ("Column", "Distance", "Chance", "Largest change", "")
 _MOST_FLAGS = 10  # In an error, which is all that cron mails.
+_COUNTED = ("new_columns", "absent_columns", "blank_columns", "flags")
+_SHARES = ("odd", "odd_expected", "unseen", "unseen_expected", "broken", "broken_expected")
+BATCH_METRICS = ("rows", *_COUNTED, "drift", "drifted", *_SHARES)
+
+_FALSE_ALARMS = 0.002  # The most often that fresh rows from the same source are flagged.
+_TESTS_PER_COLUMN = 3
+_LEAST_DRIFT = 2  # In percentage points beyond chance.
+_MODEL_ERROR = 5  # Points by which the model's own rows may miss the distribution of a column.
+_MOST_LEVELS = 50
+_MOST_NAMED = 5
+
+Findings = Iterator[tuple[bool, str]]  # Whether it is flagged, and a sentence.
 
 
 @dataclass(frozen=True)
@@ -113,3 +138,161 @@ def column_cells(column: ColumnSummary) -> list[str]:
     """Format a row under `COLUMN_HEADER`."""
     distances = f"{column.distance:.1f} %", f"{column.chance:.1f} %"
     return [column.name, *distances, column.change, "FLAG" * column.drifted]
+
+
+def compare_batch(
+    summary: BatchSummary, counts: BatchCounts, model: Model, counter: BatchCounter, scored: int
+) -> None:
+    """Put the figures of a batch that has rows into its summary. Percentiles rest on `scored` rows."""
+    size = model.units
+    planned = _TESTS_PER_COLUMN * len(counter.profiles) + len(counter.laws) + 1
+    tests = _Tests(counts, _FALSE_ALARMS / planned)
+    columns = [tests.column(profile, model.settings.k_for(profile.name)) for profile in counter.profiles]
+    summary.columns = sorted(columns, key=lambda column: -column.excess)
+    summary.blank_columns = [column.name for column in columns if column.is_blank and column.missing.flagged]
+    for law in counter.laws:
+        title = law_title(law)
+        summary.laws[title] = tests.share(counts.laws[title], exception_share(law) * size, size)
+    summary.metrics |= {
+        "drift": max([0, *(column.excess for column in columns)]),
+        "drifted": sum(column.drifted for column in columns),
+        "unseen": 100 * counts.totals["unseen"] / counts.rows,
+        "unseen_expected": min(sum(column.unseen.expected for column in columns if column.unseen), 100),
+        "broken": 100 * counts.totals["broken"] / counts.rows,
+        "broken_expected": min(sum(share.expected for share in summary.laws.values()), 100),
+    }
+    if scored := min(scored, size):
+        summary.odd = tests.share(counts.totals["odd"], summary.below / 100 * scored, scored)
+        summary.metrics |= {"odd": summary.odd.percent, "odd_expected": summary.below}
+
+
+@dataclass(frozen=True)
+class _Tests:
+    """Tests of a batch's counts, each with the false-alarm rate `alpha`. A person is one observation."""
+
+    counts: BatchCounts
+    alpha: float
+
+    def share(self, count: int, usual: float, training_rows: float) -> Share:
+        """Flag a count that is twice the training share or five points more, and higher by Fisher's test."""
+        from scipy.stats import hypergeom
+
+        found, expected = 100 * count / self.counts.rows, 100 * usual / training_rows
+        people = self.counts.totals["people"]
+        hits = count * people // self.counts.rows
+        matters = found - expected > min(expected, 5)
+        total = math.ceil(training_rows) + people
+        flagged = matters and hypergeom.sf(hits - 1, total, hits + math.ceil(usual), people) < self.alpha
+        return Share(count, found, expected, bool(flagged))
+
+    def column(self, profile: ColumnProfile, k: int) -> ColumnSummary:
+        """Compare one column. An unseen level is named only if `k` rows have it."""
+        counts = self.counts.buckets[profile.name]
+        levels = self.counts.levels.get(profile.name, Counter())
+        distance, chance = self._distance(profile, counts / counts.sum())
+        unseen = outside = None
+        if profile.has_levels:
+            unseen = self.share(int(counts[-1]), profile.rare_rows, profile.total_rows)
+            # One new level can hide among as many rare ones, but no rare one had k rows.
+            most = max(levels.values(), default=0)
+            commonest = self.share(most, min(k, profile.rare_rows), profile.total_rows)
+            unseen = replace(unseen, flagged=unseen.flagged or commonest.flagged)
+        elif profile.ordered:
+            usual = profile.training[1] + profile.rare_rows + 2  # A new row can pass either end.
+            outside = self.share(int(counts[1] + counts[-1]), usual, profile.total_rows)
+        return ColumnSummary(
+            name=profile.name,
+            distance=distance,
+            chance=chance,
+            drifted=distance - chance > _LEAST_DRIFT,
+            change=_largest_change(profile, counts / counts.sum()),
+            missing=self.share(int(counts[0]), profile.training[0], profile.total_rows),
+            unseen=unseen,
+            unseen_levels={level: rows for level, rows in levels.most_common(_MOST_NAMED) if rows >= k},
+            out_of_range=outside,
+        )
+
+    def _distance(self, profile: ColumnProfile, shares: Floats) -> tuple[float, float]:
+        """Find the Kolmogorov–Smirnov distance, or total variation for levels, and the most by chance."""
+        expected = profile.training / profile.training.sum()
+        gaps = shares - expected
+        variance = 1 / self.counts.totals["people"] + 1 / profile.total_rows
+        # The bound of Dvoretzky, Kiefer and Wolfowitz; and McDiarmid's, on a total variation above its mean.
+        chance = math.sqrt(variance * math.log(2 / self.alpha) / 2)
+        chance += profile.is_numeric * profile.rare_rows / profile.total_rows  # Capping moved those.
+        if profile.ordered:
+            distance = np.abs(gaps.cumsum()).max()
+        else:
+            common = np.argsort(-expected, kind="stable")[:_MOST_LEVELS]
+            expected, gaps = (np.append(x[common], x.sum() - x[common].sum()) for x in (expected, gaps))
+            distance = np.abs(gaps).sum() / 2
+            chance += np.sqrt(variance * np.abs(expected * (1 - expected))).sum() / 2
+        return 100 * float(distance), min(100 * float(chance) + _MODEL_ERROR * profile.is_estimate, 100)
+
+
+def _largest_change(profile: ColumnProfile, found: Floats) -> str:
+    """Say where the batch's shares of the buckets differ most. It quotes only the model's values."""
+
+    def against(what: str, share: float, usual: float, of: str = "rows") -> str:
+        return f"{what} in {100 * share:.1f} % of {of}, against {100 * usual:.1f} %" if share != usual else ""
+
+    expected = profile.training / profile.training.sum()
+    bucket = int(np.abs(found - expected).argmax()) if profile.has_levels else 0
+    if profile.ordered:
+        # Of the cells that are present, so that gaps are not mistaken for a shift.
+        below, usual = (np.cumsum(each[1:]) / (each[1:].sum() or np.nan) for each in (found, expected))
+        shifts = np.nan_to_num(np.abs(below - usual))[:-1]
+        if shifts.max() > abs(found[0] - expected[0]):
+            top = int(shifts.argmax())
+            [value] = profile.spell_near([profile.tops[top]])
+            if below[top] < usual[top]:
+                words = "is above" if top else "is at least"
+                return against(f"{words} {value}", 1 - below[top], 1 - usual[top], "values")
+            return against(f"is {'at most' if top else 'below'} {value}", below[top], usual[top], "values")
+    if 0 < bucket <= len(profile.tops):
+        [level] = profile.spell(profile.values[bucket - 1 : bucket])
+        return against(f"is {level}", found[bucket], expected[bucket])
+    return against("is an unseen level" if bucket else "is missing", found[bucket], expected[bucket])
+
+
+def flag_batch(summary: BatchSummary, wanted: Collection[str]) -> None:
+    """Put the flags and notes into a summary, and count them. An absent column matters if it is `wanted`."""
+    for flagged, sentence in chain(_of_table(summary, wanted), *map(_of_column, summary.columns)):
+        (summary.flags if flagged else summary.notes).append(sentence)
+    summary.metrics |= {"rows": summary.rows} | {name: len(getattr(summary, name)) for name in _COUNTED}
+
+
+def _of_table(summary: BatchSummary, wanted: Collection[str]) -> Findings:
+    if not summary.rows:
+        yield True, "There are no rows."
+    for matters in (True, False):
+        if absent := [name for name in summary.absent_columns if (name in wanted) == matters]:
+            yield matters, f"Absent columns: {listed(absent, 12)}."
+    if summary.new_columns:
+        yield True, f"New columns: {listed(summary.new_columns, 12)}."
+    if summary.odd and summary.odd.flagged:
+        yield True, f"Too many rows are odd: {_share_text(summary.odd)}."
+    for title, broken in summary.laws.items():
+        if broken.rows:
+            yield broken.flagged, f"{title[0].upper()}{title[1:]} is broken by {_share_text(broken)}."
+
+
+def _of_column(column: ColumnSummary) -> Findings:
+    name, missing = column.name, column.missing
+    if column.is_blank:
+        yield missing.flagged, f"{name} has gone blank. It was missing in {missing.expected:.1f} % of rows."
+        return
+    if column.drifted:
+        yield True, f"{name} has drifted: it {column.change}."
+    if missing.flagged and not (column.drifted and column.change.startswith("is missing")):
+        yield True, f"{name} is missing in {_share_text(missing)}."
+    if (unseen := column.unseen) and unseen.rows:
+        levels = f": {', '.join(column.unseen_levels)}" if column.unseen_levels else ""
+        yield unseen.flagged, f"{name} has unseen levels in {_share_text(unseen)}{levels}."
+    if (outside := column.out_of_range) and outside.percent > 2 * outside.expected:
+        yield outside.flagged, f"{name} is outside the model's range in {_share_text(outside)}."
+
+
+def _share_text(share: Share) -> str:
+    rows = f"{share.rows:,} row{'s' * (share.rows > 1)}"
+    return f"{rows} ({share.percent:.3g} %, against {share.expected:.3g} %)"

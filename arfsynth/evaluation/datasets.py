@@ -4,7 +4,7 @@
 columns, their number of rows in each table, and the least, greatest and mean values in those rows.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.random import Generator
 
 from arfsynth.columns.identifiers.recognition import identifiers_in
 from arfsynth.columns.scales import to_floats
@@ -21,7 +22,7 @@ from arfsynth.core.errors import DataError
 from arfsynth.core.settings import ColumnSettings, ReadSettings, Settings
 from arfsynth.evaluation.samples import MOST_ROWS, SampledTable, Samples, sample_tables, to_plain
 from arfsynth.io.schema import ONE_TABLE, Dataset
-from arfsynth.io.source import spool_tables
+from arfsynth.io.source import Source, spool_tables
 from arfsynth.model import groups as grouping
 from arfsynth.model.arrays import differ, is_quantity
 from arfsynth.model.groups import Groups, UnitBatch, UnitIndex, index_units
@@ -33,6 +34,7 @@ from arfsynth.model.tables import ColumnPath, LinkedTables, row_name
 # A value of these kinds points at one person, so it leaks even if held-out rows repeat it too.
 PERSONAL_KINDS = {"email", "phone", "card", "iban", "account", "address", "ip"}
 
+_Blocks = Iterator[pa.Table]
 _UNIT = derived("unit", "*")
 _FIRST_ROWS = 50  # Of each person, so that none dominates.
 _BLOCK_ROWS = 200_000
@@ -80,17 +82,16 @@ class OneTable:
         unit = settings.unit
         self._indices = {r: index_units(each, unit, settings.order) for r, each in sources.items() if unit}
 
-    def tables(self, rng: np.random.Generator) -> Iterator[ComparedTable]:
+    def tables(self, rng: Generator) -> Iterator[ComparedTable]:
         settings = self.settings
         samples = self._samples = sample_tables(self.sources, settings, settings.k, rng, settings.unit)
         if not samples.names:
-            raise DataError(
-                f"{samples.real.source.name}: every column is an identifier or free text, so there is "
-                "nothing to compare. Set identifier = 'none' for a column in a config file."
-            )
+            cause = "every column is an identifier or free text, so there is nothing to compare"
+            way_out = "Set identifier = 'none' for a column in a config file."
+            raise DataError(f"{samples.real.source.name}: {cause}. {way_out}")
         yield ComparedTable(ONE_TABLE, "", samples, samples.names, samples.names)
 
-    def people(self, rng: np.random.Generator, cleanup: ExitStack) -> People:
+    def people(self, rng: Generator, cleanup: ExitStack) -> People:
         """Split the table into people and their rows. What never changes in a real person is their own."""
         rows, settings = self._samples, self.settings
         if not (unit := settings.unit):
@@ -100,7 +101,7 @@ class OneTable:
         columns = zip(real.column_names, (column.combine_chunks() for column in real.columns), strict=True)
         constants = [name for name, values in columns if not differ(values, groups.previous(values)).any()]
 
-        def blocks(role: str) -> Iterator[pa.Table]:
+        def blocks(role: str) -> _Blocks:
             for typed, groups in grouping.whole_units(self.sources[role], self._indices[role]):
                 table = to_plain(typed, rows.real.schema, self.sources[role].name)
                 own = {name: groups.first_known(table[name].combine_chunks()) for name in constants}
@@ -108,21 +109,21 @@ class OneTable:
                 yield pa.table(own | _summarise("*", changing, groups.unit, len(groups)))
 
         kinds = {name: found.kind for name, found in rows.identifiers.items()}
-        summaries = _sample({r: blocks(r) for r in starts}, "people", kinds, settings.k, rng, cleanup)
+        spooled = {role: spool_tables(blocks(role), "people", cleanup) for role in starts}
+        summaries = _sample(spooled, kinds, settings.k, rng, None)
         counts = {role: index.groups.sizes for role, index in self._indices.items()}
         constants = [name for name in constants if name in summaries.names]
         return People(rows, summaries, settings.veto, constants, unit, settings.order, counts, starts)
 
-    def _starts(self, table: SampledTable, index: UnitIndex, rng: np.random.Generator) -> UnitBatch:
+    def _starts(self, table: SampledTable, index: UnitIndex, rng: Generator) -> UnitBatch:
         people = rng.permutation(len(index.groups))
         sizes = index.groups.sizes[people].clip(max=_FIRST_ROWS)
         groups = Groups(sizes[np.cumsum(sizes) <= MOST_ROWS])
         rows = index.rows[index.groups.first[people][groups.unit] + groups.position]
         if not self.settings.order:
             rows = rows[np.lexsort((rng.random(len(rows)), groups.unit))]
-        return UnitBatch(
-            to_plain(grouping.read_rows(table.source, rows), table.schema, table.source.name), groups
-        )
+        typed = grouping.read_rows(table.source, rows)
+        return UnitBatch(to_plain(typed, table.schema, table.source.name), groups)
 
 
 class RelatedTables:
@@ -135,9 +136,7 @@ class RelatedTables:
         self.linked = {r: LinkedTables.join(replace(d, schema=self.schema)) for r, d in datasets.items()}
         self.models = outline_tables(self.linked["real"], self.settings)
         self.plans = {name: model.plan for name, model in self.models.items()}
-        self.top = choose_people(
-            self.plans, {name: each.rows for name, each in self.models.items()}, self.settings.unit
-        )
+        self.top = choose_people(self.plans, {n: each.rows for n, each in self.models.items()}, settings.unit)
         if self.top and "holdout" in self.linked and not self.linked["holdout"].size(self.top):
             del self.linked["holdout"]
         counted = [self.top] if self.top else self.plans
@@ -145,7 +144,7 @@ class RelatedTables:
         self._wanted = wanted
         self._varying: dict[str, list[str]] = {}
 
-    def tables(self, rng: np.random.Generator) -> Iterator[ComparedTable]:
+    def tables(self, rng: Generator) -> Iterator[ComparedTable]:
         """Sample each table that is not copied, beside some columns of its owner. Parents come first."""
         for name, plan in self.plans.items():
             held_out = plan.top == self.top
@@ -156,13 +155,14 @@ class RelatedTables:
             unit = _UNIT if plan.kind == "learned" and plan.top != name else None
             blocks = {role: self._beside_owner(self.linked[role], name, stored, unit) for role in roles}
             with ExitStack() as cleanup:
-                samples = _sample(blocks, name, self._kinds(name), self.settings.k, rng, cleanup, unit)
+                spooled = {role: spool_tables(each, name, cleanup) for role, each in blocks.items()}
+                samples = _sample(spooled, self._kinds(name), self.settings.k, rng, unit)
                 samples.identifiers.pop(_UNIT, None)
                 own = [column for column in self._own_columns(name) if column in samples.names]
                 self._varying[name] = [c for c in own if len(samples.real.sample[c].unique()) > 1]
                 yield ComparedTable(name, f"{name}.", samples, own, self._varying[name])
 
-    def people(self, rng: np.random.Generator, cleanup: ExitStack) -> People | None:
+    def people(self, rng: Generator, cleanup: ExitStack) -> People | None:
         """Summarise each row of `top`, once `tables` has run. None if there is nothing to compare."""
         top = self.top or ""
         members = [name for name, plan in self.plans.items() if plan.top == top != name]
@@ -174,19 +174,17 @@ class RelatedTables:
             columns = [column for column in self._varying.get(name, ()) if column not in copies]
             summarised[name] = columns[: max(_MOST_SUMMARISED // len(members), 2)]
         blocks = {role: self._summaries(tables, top, summarised) for role, tables in self.linked.items()}
-        summaries = _sample(blocks, top, self._kinds(top), self.settings.k, rng, cleanup)
+        spooled = {role: spool_tables(each, top, cleanup) for role, each in blocks.items()}
+        summaries = _sample(spooled, self._kinds(top), self.settings.k, rng, None)
         vetoed = set(map(".".join, TableVetoes(self.settings.veto, self.schema).columns))
         veto = [name for name in summaries.names if vetoed & {f"{top}.{name}", origin(name)}]
         return People(summaries, summaries, veto, [c for c in self._own_columns(top) if c in summaries.names])
 
-    def _summaries(
-        self, tables: LinkedTables, top: str, summarised: Mapping[str, list[str]]
-    ) -> Iterator[pa.Table]:
+    def _summaries(self, tables: LinkedTables, top: str, summarised: Mapping[str, list[str]]) -> _Blocks:
         units = {name: units_of(tables, self.plans, name) for name in summarised}
         counts = (np.bincount(each[each >= 0], minlength=tables.size(top)) for each in units.values())
-        for start, stop in pairwise(
-            Groups(sum(counts, np.ones(tables.size(top), np.int64))).cuts(_BLOCK_ROWS)
-        ):
+        families = Groups(sum(counts, np.ones(tables.size(top), np.int64)))
+        for start, stop in pairwise(families.cuts(_BLOCK_ROWS)):
             columns = tables.take(top, np.arange(start, stop), self._own_columns(top))
             for name, people in units.items():
                 rows = np.flatnonzero((people >= start) & (people < stop))
@@ -194,9 +192,7 @@ class RelatedTables:
                 columns |= _summarise(name, values, people[rows].astype(np.int64) - start, stop - start)
             yield pa.table(columns)
 
-    def _beside_owner(
-        self, tables: LinkedTables, name: str, stored: list[str], unit: str | None
-    ) -> Iterator[pa.Table]:
+    def _beside_owner(self, tables: LinkedTables, name: str, stored: list[str], unit: str | None) -> _Blocks:
         owner = self.plans[name].owner
         parent = "" if owner is None else self.schema.tables[name].references[owner].parent
         paths = {
@@ -264,15 +260,8 @@ def _summarise(table: str, columns: Mapping[str, pa.Array], people: Longs, size:
 
 
 def _sample(
-    blocks: Mapping[str, Iterable[pa.Table]],
-    name: str,
-    kinds: Mapping[str, str | None],
-    k: int,
-    rng: np.random.Generator,
-    cleanup: ExitStack,
-    unit: str | None = None,
+    sources: dict[str, Source], kinds: Mapping[str, str | None], k: int, rng: Generator, unit: str | None
 ) -> Samples:
-    """Spool each role's blocks to a temporary file, and sample them. Only `kinds` may be identifiers."""
-    sources = {role: spool_tables(tables, name, cleanup) for role, tables in blocks.items()}
+    """Sample tables that were put together here. Only the columns in `kinds` may be identifiers."""
     columns = {c: ColumnSettings(identifier=kinds.get(c, "none")) for c in sources["real"].schema.names}
     return sample_tables(sources, ReadSettings(columns=columns), k, rng, unit)

@@ -44,6 +44,8 @@ _EASED_IF_ODD = 10  # The most by which that may ease the limit: any wide row ha
 
 # A rank, some rows, and a reason for each. Values that the model never saw rank first, then broken laws.
 Reasons = Iterator[tuple[int, Longs, list[str]]]
+Profiles = Sequence[ColumnProfile]
+Laws = Sequence[Constraint]
 
 
 class Explainer:
@@ -53,12 +55,7 @@ class Explainer:
     """
 
     def __init__(
-        self,
-        judged: Sequence[ColumnProfile],
-        reference: pa.Table,
-        units: Groups | None,
-        laws: Sequence[Constraint],
-        profiles: Sequence[ColumnProfile],
+        self, judged: Profiles, reference: pa.Table, units: Groups | None, laws: Laws, profiles: Profiles
     ) -> None:
         self._judged = judged
         self._laws = sorted(laws, key=exception_share)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.random import Generator
 from sklearn.ensemble import HistGradientBoostingClassifier
 from threadpoolctl import threadpool_limits
 
@@ -32,7 +33,7 @@ _FOLDS = 3
 _PERMUTED_ROWS = 1000
 
 
-def measure_fidelity(result: Evaluation, samples: Samples, rng: np.random.Generator, jobs: int) -> None:
+def measure_fidelity(result: Evaluation, samples: Samples, rng: Generator, jobs: int) -> None:
     """Add the distances of the columns and of their pairs, the histograms and the detector, with flags."""
     result.columns, result.pairs, flags = compare_columns(samples, samples.names, rng)
     result.flags |= flags
@@ -57,7 +58,7 @@ def measure_fidelity(result: Evaluation, samples: Samples, rng: np.random.Genera
 
 
 def compare_columns(
-    samples: Samples, own: Collection[str], rng: np.random.Generator
+    samples: Samples, own: Collection[str], rng: Generator
 ) -> tuple[list[Divergence], list[Divergence], dict[str, str]]:
     """Compare the `own` columns, in order, and the pairs that have one of them, worst first. Flag both."""
     real, names, categorical = samples.real, samples.names, samples.categorical
@@ -92,7 +93,7 @@ def compare_columns(
     return columns, pairs, flags
 
 
-def _choose_pairs(width: int, rng: np.random.Generator) -> list[tuple[int, int]]:
+def _choose_pairs(width: int, rng: Generator) -> list[tuple[int, int]]:
     """Draw pairs i < j by their place in the triangle, so that it is never listed."""
     every = math.comb(width, 2)
     places = rng.choice(every, min(every, _MOST_PAIRS), replace=False).tolist()
@@ -118,7 +119,7 @@ def boosting_options(rows: int, categorical: Bools, trees: int) -> dict[str, Any
     }
 
 
-def _detect(samples: Samples, rng: np.random.Generator, jobs: int) -> tuple[Estimate, dict[str, float]]:
+def _detect(samples: Samples, rng: Generator, jobs: int) -> tuple[Estimate, dict[str, float]]:
     """Cross-validate a detector. Returns its AUC and, if that beats chance, the columns' importances."""
     real = samples.holdout or samples.real
     size = min(len(real.points), len(samples.synthetic.points), _MOST_DETECTOR_ROWS)
@@ -147,7 +148,7 @@ def _detect(samples: Samples, rng: np.random.Generator, jobs: int) -> tuple[Esti
     return found, {samples.names[features[j]]: float(losses[j]) for j in worst_first}
 
 
-def _permutation_importance(model: Any, rows: Points, rng: np.random.Generator) -> Floats:
+def _permutation_importance(model: Any, rows: Points, rng: Generator) -> Floats:
     """Find the AUC lost by permuting each column. The rows are real ones, then as many synthetic ones."""
     rows = np.vstack([half[:_PERMUTED_ROWS] for half in np.split(rows, 2)])
 
@@ -161,7 +162,7 @@ def _permutation_importance(model: Any, rows: Points, rng: np.random.Generator) 
     return np.subtract(score(None), [score(column) for column in range(rows.shape[1])], dtype=np.float64)
 
 
-def measure_laws(result: Evaluation, samples: Samples, veto: Sequence[str], rng: np.random.Generator) -> None:
+def measure_laws(result: Evaluation, samples: Samples, veto: Sequence[str], rng: Generator) -> None:
     """Add the share of rows that break a law of the real table, as a total that does not add up does."""
     if len(samples.real.sample) < LEAST_ROWS:
         lack(result, f"at least {LEAST_ROWS} real rows", "impossible")

@@ -17,7 +17,8 @@ _MOST_LEVELS = 7
 _DISTANCE_BINS = 30
 _TAIL = 0.01
 _CLOCK_STEPS = (1, 5, 15, 60, 300, 900, 1800, 3600, 7200, 6 * 3600, SECONDS_PER_DAY)
-_MOST_TRAJECTORIES = 12  # Plots, and lines in each.
+_MOST_PLOTS = 12
+_MOST_LINES = 12
 _BAND_STEPS = 40  # Quantiles are rounded to about this part of their range, so that none is someone's value.
 
 Persons = Sequence[Longs | None]  # The person of each real row, and of each synthetic one.
@@ -61,12 +62,9 @@ def distance_histogram(holdout: Singles, synthetic: Singles) -> Histogram:
 
 def _shares(codes: list[Longs], bins: int, k: int, people: Persons) -> list[tuple[float, ...]]:
     """Find each table's share of rows in each bin, or 0 below `k` people. Synthetic rows may be copies."""
-    return [
-        tuple(
-            (np.bincount(own, minlength=bins) * (count_people(own, persons, bins) >= k) / len(own)).tolist()
-        )
-        for own, persons in zip(codes, people, strict=True)
-    ]
+    shown = (count_people(own, persons, bins) >= k for own, persons in zip(codes, people, strict=True))
+    counts = (np.bincount(own, minlength=bins) for own in codes)
+    return [tuple((each * where / each.sum()).tolist()) for each, where in zip(counts, shown, strict=True)]
 
 
 def _round_edges(ordered: Array, people: Longs, type: pa.DataType, k: int) -> list[float]:
@@ -123,15 +121,11 @@ def _format_edges(edges: list[float], type: pa.DataType) -> tuple[str, ...]:
 def trajectories(people: People, k: int, *, with_lines: bool) -> list[Trajectories]:
     """Follow the changing numbers along people's rows: real quantile bands, and a few synthetic lines."""
     table, groups = people.starts["real"]
-    names = [
-        name
-        for name in people.rows.names
-        if name not in (people.order, *(people.constants or ()))
-        and pa.types.is_floating(table[name].type)
-        and not pa.types.is_temporal(people.rows.real.schema.field(name).type)
-    ]
+    schema = people.rows.real.schema
+    changing = [name for name in people.rows.names if name not in (people.order, *(people.constants or ()))]
+    numbers = [name for name in changing if pa.types.is_floating(table[name].type)]
     found = []
-    for name in names[:_MOST_TRAJECTORIES]:
+    for name in [name for name in numbers if not pa.types.is_temporal(schema.field(name).type)][:_MOST_PLOTS]:
         if len(bands := _bands(table[name].to_numpy(), groups.position, k)):
             reach = np.ptp(bands) / 4
             lines = _synthetic_lines(people, name) if with_lines else []
@@ -155,10 +149,10 @@ def _bands(values: Floats, positions: Longs, k: int) -> Floats:
 def _synthetic_lines(people: People, name: str) -> list[Floats]:
     """Choose synthetic people with several rows, whose least, greatest and mean value no real person has."""
     table, groups = people.starts["synthetic"]
-    chosen = np.flatnonzero(groups.sizes > 1)[: 4 * _MOST_TRAJECTORIES]
+    chosen = np.flatnonzero(groups.sizes > 1)[: 4 * _MOST_LINES]
     if not len(chosen):
         return []
     summaries = people.summaries_of("synthetic", chosen)
     [matches] = people.summaries.real.occurrences(summaries.select(summary_names(name)))
     values = table[name].to_numpy()
-    return [values[groups.first[i] : groups.first[i + 1]] for i in chosen[matches == 0][:_MOST_TRAJECTORIES]]
+    return [values[groups.first[i] : groups.first[i + 1]] for i in chosen[matches == 0][:_MOST_LINES]]

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.random import Generator
 
 from arfsynth.core.arrays import Array, Bools, Ints, Longs, Singles
 from arfsynth.core.errors import listed
@@ -43,7 +44,7 @@ _ATTACKS = {
 }
 
 
-def measure_privacy(result: Evaluation, people: People, rng: np.random.Generator, jobs: int) -> None:
+def measure_privacy(result: Evaluation, people: People, rng: Generator, jobs: int) -> None:
     """Add the privacy metrics and their flags. They compare a row for each person."""
     samples = people.summaries
     one, many = ("person", "people") if people.constants is not None else ("row", "rows")
@@ -65,7 +66,10 @@ def measure_privacy(result: Evaluation, people: People, rng: np.random.Generator
             result.cautions.append(caution)
     if people.starts:
         _measure_copies(result, people.rows, "row_copies", "row", "rows")
-        _flag_shared_people(result, samples, people.unit)
+        keys = samples.holdout.sample.select([people.unit]) if samples.holdout else None
+        if keys and (shared := np.count_nonzero(samples.real.occurrences(keys))):
+            cause = f"{shared:,} held-out people have training rows too, so the baselines hide what leaks"
+            result.flags["unit"] = f"{cause}. Hold out whole people."
     if "rare_values" not in result.unmeasured:
         _measure_rare_values(result, samples, people.constants or ())
 
@@ -93,14 +97,13 @@ def _measure_copies(result: Evaluation, samples: Samples, name: str, one: str, m
         return
     result.metrics["duplicates"] = duplicates
     if leaks(usual, duplicates, _LEAK):  # Honest held-out rows repeat as often as training rows do.
-        result.flags["unit"] = (
-            f"{usual.value:.1f} % of the held-out {many} equal a training {one}, so the baselines hide what "
-            f"leaks. Hold out {many} that the synthesizer never saw."
-        )
+        cause = f"{usual.value:.1f} % of the held-out {many} equal a training {one}"
+        way_out = f"Hold out {many} that the synthesizer never saw."
+        result.flags["unit"] = f"{cause}, so the baselines hide what leaks. {way_out}"
 
 
 def measure_table_copies(
-    found: TableFindings, samples: Samples, names: Sequence[str], rng: np.random.Generator
+    found: TableFindings, samples: Samples, names: Sequence[str], rng: Generator
 ) -> None:
     """Add the copied rows of one of several tables. A narrow one also gets shuffled columns as a baseline."""
     copies, usual, _ = _exact_copies(samples, names)
@@ -143,15 +146,6 @@ def _membership_of_histories(people: People, jobs: int) -> Estimate:
     return max(auc(*by_rows), auc(*by_summary), key=lambda found: found.value)
 
 
-def _flag_shared_people(result: Evaluation, samples: Samples, unit: str) -> None:
-    keys = samples.holdout.sample.select([unit]) if samples.holdout else None
-    if keys and (shared := np.count_nonzero(samples.real.occurrences(keys))):
-        result.flags["unit"] = (
-            f"{shared:,} held-out people have training rows too, so the baselines hide what leaks. "
-            "Hold out whole people."
-        )
-
-
 def _measure_rare_values(result: Evaluation, samples: Samples, names: Sequence[str]) -> None:
     """Add the shares of members and of outsiders who have a rare constant that is in the synthetic table."""
     assert samples.holdout
@@ -166,10 +160,8 @@ def _measure_rare_values(result: Evaluation, samples: Samples, names: Sequence[s
     members, outsiders = max((hits[n] for n in leaking or hits), key=lambda p: p[0].value - p[1].value)
     record(result, "rare_values", members, outsiders)
     if leaking:
-        result.flags["rare_values"] = (
-            f"People's own values of {listed(leaking, 3)} are in the synthetic table: those of "
-            f"{members.value:.1f} % of the training people, against {outsiders.value:.1f} % of outsiders."
-        )
+        cause = f"People's own values of {listed(leaking, 3)} are in the synthetic table: those of "
+        result.flags["rare_values"] = cause + _against(members, "training people", outsiders, "outsiders")
 
 
 def find_reuse(samples: Samples, k: int) -> list[Reuse]:
@@ -216,7 +208,7 @@ def _reuse(samples: Samples, name: str, k: int) -> Reuse:
     return Reuse(name, kind, int(np.count_nonzero(of_synthetic)), found, usual, by_chance, flagged)
 
 
-def _attack(samples: Samples, probes: int, rng: np.random.Generator, jobs: int) -> dict[str, Estimate]:
+def _attack(samples: Samples, probes: int, rng: Generator, jobs: int) -> dict[str, Estimate]:
     """Attack up to `probes` members and as many outsiders, and return the figures by name."""
 
     def targets(count: int) -> tuple[Points, Bools]:
@@ -238,7 +230,7 @@ def _attack(samples: Samples, probes: int, rng: np.random.Generator, jobs: int) 
     return figures
 
 
-def _singled_out(people: Points, samples: Samples, rng: np.random.Generator) -> Bools:
+def _singled_out(people: Points, samples: Samples, rng: Generator) -> Bools:
     """Whether some description fits one synthetic row, this person, and no other real row.
 
     A description fixes a few random columns: categories exactly, and numbers to a band of ranks.
@@ -263,7 +255,7 @@ def _singled_out(people: Points, samples: Samples, rng: np.random.Generator) -> 
     return np.asarray(((real + holdout == 1) & (synthetic == 1)).any(axis=0))
 
 
-def _linked(people: Points, synthetic: SampledTable, rng: np.random.Generator, jobs: int) -> Bools:
+def _linked(people: Points, synthetic: SampledTable, rng: Generator, jobs: int) -> Bools:
     """Whether one synthetic row is the nearest to both halves of a person's record, cut at random."""
     left = rng.permuted(np.broadcast_to(np.arange(people.shape[1]) % 2 == 0, people.shape), axis=1)
     probes = np.vstack([people, np.where(left, people, UNKNOWN), np.where(left, UNKNOWN, people)])
@@ -273,7 +265,7 @@ def _linked(people: Points, synthetic: SampledTable, rng: np.random.Generator, j
     return np.asarray((to_whole - np.where(left, to_left, to_right)).sum(axis=1) < 1e-6)
 
 
-def _inferred(people: Points, synthetic: SampledTable, rng: np.random.Generator, jobs: int) -> Bools:
+def _inferred(people: Points, synthetic: SampledTable, rng: Generator, jobs: int) -> Bools:
     """Whether one of a person's values, hidden at random, is that of the row nearest to the others."""
     secret = np.arange(len(people)), np.argmax(rng.random(people.shape) + (people != MISSING), axis=1)
     probes = people.copy()

@@ -1,9 +1,8 @@
 """Measure and flag how rows hang together: a person's history, and the tables and keys of a database."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import pyarrow as pa
+from numpy.random import Generator
 
 from arfsynth.columns.scales import is_missing
 from arfsynth.core.arrays import Longs
@@ -28,7 +27,7 @@ _COMPARED = ("real", "synthetic")
 _MOST_ROWS = 20_000
 
 
-def measure_histories(result: Evaluation, people: People, rng: np.random.Generator) -> None:
+def measure_histories(result: Evaluation, people: People, rng: Generator) -> None:
     """Add the rows per person, and how closely each column follows its previous value."""
     real, synthetic = people.counts["real"], people.counts["synthetic"]
     distance, chance, flagged = _compare_counts(real, synthetic, rng)
@@ -71,7 +70,7 @@ def _persistence(starts: UnitBatch, name: str, measure: str, k: int) -> float | 
     return 100 * float(np.corrcoef(x, y)[0, 1]) if x.std() and y.std() else 0.0
 
 
-def _compare_counts(real: Longs, synthetic: Longs, rng: np.random.Generator) -> tuple[float, float, bool]:
+def _compare_counts(real: Longs, synthetic: Longs, rng: Generator) -> tuple[float, float, bool]:
     """Compare numbers of rows per parent: the distance, that of a random split, and whether to flag it."""
     both = np.append(real, synthetic)
     is_real = np.arange(len(both)) < len(real)
@@ -88,7 +87,7 @@ def list_tables(dataset: RelatedTables) -> Related:
     return related
 
 
-def measure_table(related: Related, table: ComparedTable, rng: np.random.Generator) -> None:
+def measure_table(related: Related, table: ComparedTable, rng: Generator) -> None:
     """Add the copied rows of one of several tables and, if it was learned, the distances of its columns."""
     found = next(each for each in related.tables if each.name == table.name)
     if len(table.varying) >= 2:  # With fewer, any realistic row equals a real one.
@@ -100,9 +99,7 @@ def measure_table(related: Related, table: ComparedTable, rng: np.random.Generat
         found.flags |= flags
 
 
-def measure_references(
-    result: Evaluation, related: Related, dataset: RelatedTables, rng: np.random.Generator
-) -> None:
+def measure_references(result: Evaluation, related: Related, dataset: RelatedTables, rng: Generator) -> None:
     """Add the broken keys, the rows per parent and the laws across tables, and each table's flags."""
     real, synthetic = dataset.linked["real"], dataset.linked["synthetic"]
     faults = {name: _count_broken_keys(synthetic, name) for name in dataset.schema.tables}
@@ -110,7 +107,7 @@ def measure_references(
     for name, table in dataset.schema.tables.items():
         for number in range(len(table.references)):
             related.references.append(_relationship(dataset, Link(name, number), rng))
-        usual, made = (dict(_broken_laws(t, name, dataset.models[name], rng)) for t in (real, synthetic))
+        usual, made = (_broken_laws(t, name, dataset.models[name], rng) for t in (real, synthetic))
         related.laws += [findings.CrossTableLaw(text, usual[text], made[text]) for text in made]
     if compared := [each for each in related.references if each.distance is not None]:
         worst = max(compared, key=lambda each: (each.flagged, (each.distance or 0) - each.chance))
@@ -124,10 +121,8 @@ def measure_references(
     _flag_references(result, related, [name for name, count in faults.items() if count])
     others = {plan.top for plan in dataset.plans.values() if plan.is_personal} - {dataset.top}
     if others and dataset.top:
-        result.notes.append(
-            f"The attacks ran on the families of {dataset.top}. Those of {listed(sorted(others))} were only "
-            "searched for real identifiers and copied rows."
-        )
+        rest = f"Those of {listed(sorted(others))} were only searched for real identifiers and copied rows."
+        result.notes.append(f"The attacks ran on the families of {dataset.top}. {rest}")
 
 
 def _flag_references(result: Evaluation, related: Related, with_broken_keys: list[str]) -> None:
@@ -156,7 +151,7 @@ def _count_broken_keys(tables: LinkedTables, name: str) -> int:
     return int(is_broken.sum())
 
 
-def _relationship(dataset: RelatedTables, link: Link, rng: np.random.Generator) -> Relationship:
+def _relationship(dataset: RelatedTables, link: Link, rng: Generator) -> Relationship:
     reference = dataset.schema.tables[link.child].references[link.reference]
     name = f"{link.child}.{', '.join(reference.columns)} → {reference.parent}"
     counts = [dataset.linked[role].hidden[reference.parent][link.count_name] for role in _COMPARED]
@@ -170,20 +165,20 @@ def _relationship(dataset: RelatedTables, link: Link, rng: np.random.Generator) 
     return Relationship(name, means[0], means[1], *_compare_counts(real, synthetic, rng))
 
 
-def _broken_laws(
-    tables: LinkedTables, name: str, model: TableModel, rng: np.random.Generator
-) -> Iterator[tuple[str, float]]:
-    """Yield each of a table's laws across tables, with the percentage of sampled rows that break it."""
+def _broken_laws(tables: LinkedTables, name: str, model: TableModel, rng: Generator) -> dict[str, float]:
+    """Find the percentage of sampled rows that break each of a table's laws across tables."""
     schema, size = tables.schema, tables.size(name)
     rows: Longs = np.sort(rng.choice(size, min(size, _MOST_ROWS), replace=False))
     known = tables.take(name, rows)
     pairs = [(copy.text(schema, name), copy.name, copy.cell) for copy in model.copies if copy.is_exact]
     routes = [(pick.reference, pick.via) for pick in model.picks if pick.via]
     pairs += [(via_text(schema, name, number, via), row_name(number), via) for number, via in routes]
+    broken = {}
     for text, column, cell in pairs:
         values = tables.fetch(name, known, [cell])[cell.label]
         is_linked = ~is_missing(known[row_name(cell.path[0])]) if cell.path else np.ones(len(rows), bool)
-        yield text, percent(~equal(known[column], values)[is_linked]).value
+        broken[text] = percent(~equal(known[column], values)[is_linked]).value
     for each in (each for each in model.aggregates if each.name in known):
         computed = each.of(ChildRows(tables, each.link, rows, each.factors))
-        yield each.text(schema, name), percent(each.is_broken(known[each.name], computed)).value
+        broken[each.text(schema, name)] = percent(each.is_broken(known[each.name], computed)).value
+    return broken

@@ -44,11 +44,10 @@ def measure(
     # On a busy machine, OpenMP's spinning threads make boosting crawl.
     with ExitStack() as cleanup, threadpool_limits(1):
         first = cleanup.enter_context(open_dataset(real, chosen))
-        datasets = {"real": first} | {
-            role: cleanup.enter_context(open_dataset(subject, chosen, like=first.schema))
-            for role, subject in {"synthetic": synthetic, "holdout": holdout}.items()
-            if subject is not None
-        }
+        datasets = {"real": first}
+        for role, subject in {"synthetic": synthetic, "holdout": holdout}.items():
+            if subject is not None:
+                datasets[role] = cleanup.enter_context(open_dataset(subject, chosen, like=first.schema))
         result = _measure(datasets, chosen, target, predictors, thresholds, cleanup)
     if all(isinstance(each, str | os.PathLike) and each != "-" for each in (synthetic, real)):
         result.subject = " against ".join(Path(datasets[role].name).name for role in ("synthetic", "real"))
@@ -83,9 +82,8 @@ def check_target(
         found = [place for place in found if place[0] == dataset.unit] or found
         if len(found) != 1:
             hint = suggest(target, map(".".join, places))
-            raise UsageError(
-                f"the target {target!r} is not a column of exactly one table. Write TABLE.COLUMN.{hint}"
-            )
+            cause = f"the target {target!r} is not a column of exactly one table"
+            raise UsageError(f"{cause}. Write TABLE.COLUMN.{hint}")
         [(table, column)] = found
         parents = {reference.parent for reference in schema.tables[table].references}
         names = [*schema.tables[table].columns, *(".".join(place) for place in places if place[0] in parents)]
@@ -95,14 +93,10 @@ def check_target(
 
 
 def check_regression(
-    target: str | None,
-    predictors: Sequence[str],
-    names: Collection[str],
-    identifiers: Collection[str],
-    lacking: str,
+    target: str, predictors: Sequence[str], names: Collection[str], identifiers: Collection[str], lacking: str
 ) -> None:
     """Refuse a target or a predictor that is an identifier, or is not among the `names`."""
-    for name in [] if target is None else [target, *predictors]:
+    for name in [target, *predictors]:
         role = "target" if name == target else "predictor"
         if name in identifiers:
             raise UsageError(f"the {role} {name!r} is an identifier. Choose another column.")

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.random import Generator
 from numpy.typing import ArrayLike
 
 from arfsynth.columns.identifiers.detectors import personal_cells
@@ -145,11 +146,7 @@ class Samples:
 
 
 def sample_tables(
-    sources: Mapping[str, Source],
-    reading: ReadSettings,
-    k: int,
-    rng: np.random.Generator,
-    unit: str | None = None,
+    sources: Mapping[str, Source], reading: ReadSettings, k: int, rng: Generator, unit: str | None = None
 ) -> Samples:
     """Sample the `sources`, whose keys are "real", "synthetic" and perhaps "holdout".
 
@@ -158,10 +155,8 @@ def sample_tables(
     names, notes = _shared_columns(sources)
     size = min(max(_MOST_CELLS // len(names), _LEAST_ROWS), MOST_ROWS)
     if any(source.rows > size for source in sources.values()):
-        notes.append(
-            f"Tables of more than {size:,} rows were sampled. "
-            "The privacy measures compare the sampled rows with every row of the other table."
-        )
+        scope = "The privacy measures compare the sampled rows with every row of the other table."
+        notes.append(f"Tables of more than {size:,} rows were sampled. {scope}")
     typed = {role: _draw(source, size, rng).select(names) for role, source in sources.items()}
     identifiers = identifiers_in(typed["real"], sources["real"].rows, reading)
     people: dict[str, Longs] = {}
@@ -186,10 +181,8 @@ def to_plain(table: pa.Table, schema: pa.Schema, name: str) -> pa.Table:
         try:
             columns[field.name] = _plain_column(table[field.name], value_type(field.type))
         except pa.ArrowException:
-            raise DataError(
-                f"{name}: column {field.name!r} holds {table[field.name].type}, but {field.type} in the real "
-                "table. Give it one type, or drop it, in a config file."
-            ) from None
+            why = f"column {field.name!r} holds {table[field.name].type}, but {field.type} in the real table"
+            raise DataError(f"{name}: {why}. Give it one type, or drop it, in a config file.") from None
     return pa.table(columns)
 
 
@@ -218,7 +211,7 @@ def _plain_column(column: pa.ChunkedArray, real_type: pa.DataType) -> pa.Array |
     return column.cast(pa.large_string())
 
 
-def _draw(source: Source, size: int, rng: np.random.Generator) -> pa.Table:
+def _draw(source: Source, size: int, rng: Generator) -> pa.Table:
     """Draw a uniform sample in random order, so that its first rows are a uniform sample too."""
     chosen = np.sort(rng.choice(source.rows, min(size, source.rows), replace=False))
     return source.take(chosen).take(rng.permutation(len(chosen)))
@@ -233,9 +226,7 @@ def _sort_by_person(sample: pa.Table, unit: str, k: int) -> tuple[pa.Table, Long
     return sample.take(order[kept]), groups.unit[kept]
 
 
-def _learn_encoder(
-    name: str, plain: Mapping[str, pa.Table], k: int, people: Longs | None
-) -> Ranks | LevelCodes:
+def _learn_encoder(name: str, plain: dict[str, pa.Table], k: int, people: Longs | None) -> Ranks | LevelCodes:
     real = plain["real"][name]
     # Ranks come from training and held-out rows alike, or the scale itself would tell them apart.
     population = [chunk for role in plain if role != "synthetic" for chunk in plain[role][name].chunks]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.random import Generator
 from scipy.special import ndtr, ndtri
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
@@ -56,7 +57,7 @@ class _CompleteRows(NamedTuple):
 
 
 def measure_utility(
-    result: Evaluation, samples: Samples, target: str, predictors: Sequence[str], rng: np.random.Generator
+    result: Evaluation, samples: Samples, target: str, predictors: Sequence[str], rng: Generator
 ) -> None:
     """Add the scores of the boosted trees and the comparison of the regressions, with their flags."""
     try:  # The regression has a random stream of its own, so that --predictors changes no other figure.
@@ -115,16 +116,14 @@ def _score_regressor(x: Points, y: Floats, test: Points, truth: Floats, categori
 
 
 def _compare_regressions(
-    result: Evaluation, samples: Samples, target: str, asked: Sequence[str], rng: np.random.Generator
+    result: Evaluation, samples: Samples, target: str, asked: Sequence[str], rng: Generator
 ) -> None:
     k = result.k
     predictors = list(asked) or _default_predictors(samples.real, target, k)
     features, event = _learn_formula(samples.real, target, predictors, k)
     if not asked and (left_out := [name for name in samples.names if name not in (target, *predictors)]):
-        result.notes.append(
-            f"The regression leaves out {listed(left_out, 8)}, which would cost too many rows or terms. "
-            "--predictors chooses its columns."
-        )
+        note = f"The regression leaves out {listed(left_out, 8)}, which would cost too many rows or terms."
+        result.notes.append(f"{note} --predictors chooses its columns.")
     real_rows = _complete_rows(samples.real, target, features, event)
     synthetic_rows = _complete_rows(samples.synthetic, target, features, event)
     terms = design.independent_terms(real_rows.design)
@@ -197,7 +196,7 @@ def _chance_overlap(real: Coefficients, size_ratio: float) -> float:
 
 
 def _measure_effects_kept(
-    result: Evaluation, real: Coefficients, synthetic: Coefficients, effects: Bools, rng: np.random.Generator
+    result: Evaluation, real: Coefficients, synthetic: Coefficients, effects: Bools, rng: Generator
 ) -> None:
     """Add the median ratio of the clear effects. Its interval covers the sampling of the synthetic rows."""
     clear = effects & (np.abs(real.estimates) > real.margins)

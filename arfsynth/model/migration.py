@@ -5,8 +5,7 @@ from typing import Any
 
 from arfsynth.columns.column import Column
 from arfsynth.core.settings import ModelSettings
-from arfsynth.density.calibration import Calibration
-from arfsynth.density.density import Density
+from arfsynth.density.density import Calibration, Density
 from arfsynth.io.layout import Layout
 from arfsynth.io.schema import ONE_TABLE
 from arfsynth.model.children import Children

@@ -12,8 +12,7 @@ from arfsynth.constraints.ipc import from_bytes
 from arfsynth.constraints.kinds import Constraint
 from arfsynth.core.arrays import plain_type, require
 from arfsynth.core.settings import ColumnSettings, ModelSettings
-from arfsynth.density.calibration import Calibration
-from arfsynth.density.density import Density, Guarantee
+from arfsynth.density.density import Calibration, Density, Guarantee
 from arfsynth.density.encoding import Encoding
 from arfsynth.io.layout import Layout
 from arfsynth.io.schema import ONE_TABLE, Schema

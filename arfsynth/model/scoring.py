@@ -14,7 +14,7 @@ from arfsynth.columns.scales import is_missing
 from arfsynth.core.arrays import Bools, Longs
 from arfsynth.core.errors import DataWarning
 from arfsynth.core.executors import Executor, Progress
-from arfsynth.density.calibration import Calibration
+from arfsynth.density.density import Calibration
 from arfsynth.density.imputation import Imputation
 from arfsynth.forest.forge import Scores
 from arfsynth.io.schema import ONE_TABLE, Dataset

@@ -21,16 +21,10 @@ from arfsynth.columns.scales import PLACEHOLDER, BooleanScale, CategoryScale, Co
 from arfsynth.core.arrays import Floats
 from arfsynth.core.settings import ColumnSettings, ColumnType
 from arfsynth.io.spellings.kinds import kind_of
+from arfsynth.private import histograms
 from arfsynth.private.cells import CODE, IBAN, IP, SENTENCE, WORDS
 from arfsynth.private.grids import Grid, PublicColumn, learn_grid, positions_of, usual_grid
-from arfsynth.private.histograms import (
-    Allowance,
-    NoisyHistogram,
-    at_least_one,
-    bin_histogram,
-    if_present,
-    learn_histogram,
-)
+from arfsynth.private.histograms import Allowance, NoisyHistogram, at_least_one, if_present
 
 _FEW_VALUES = 32  # In a range of no more, each is counted by itself.
 _MOST_ATOMS = 100
@@ -103,9 +97,8 @@ def count_levels(public: PublicColumn, known: Sequence[bytes], allowance: Allowa
     levels = (*(level for level in known if level != placeholder), placeholder)
     scale = CategoryScale(levels, np.arange(len(levels)), 1)
     allowance.curator.place(public.name, scale, public.type, 0, len(levels) - 1)
-    missing, *rows, others = allowance.curator.histogram(
-        public.name, _NO_ATOMS, np.arange(1.0, len(levels)), allowance.scale
-    )
+    cuts = np.arange(1.0, len(levels))
+    missing, *rows, others = allowance.curator.histogram(public.name, _NO_ATOMS, cuts, allowance.scale)
     missing, others = (if_present(count, allowance.scale) for count in (missing, others))
     if others or not (rows or missing):
         rows.append(others)
@@ -114,9 +107,7 @@ def count_levels(public: PublicColumn, known: Sequence[bytes], allowance: Allowa
     return Column(public.name, scale, bin_levels(np.arange(len(rows)), at_least_one(np.array(rows)), missing))
 
 
-def _find_levels(
-    columns: Sequence[PublicColumn], allowance: Allowance
-) -> dict[str, list[bytes] | Identifier]:
+def _find_levels(columns: list[PublicColumn], allowance: Allowance) -> dict[str, list[bytes] | Identifier]:
     """Find each text column's levels, or the identifier that it holds.
 
     A level must stand more than five scales of noise high to be found. So a cheap first look shows which
@@ -161,9 +152,8 @@ def _learn_numbers(public: PublicColumn, allowance: Allowance) -> Column:
     low, high, gridded, declared = support = public.support(grid)
     allowance.curator.place(name, grid, type, low, high)
     if levels is not None:
-        histogram = _count_atoms(
-            name, np.unique(np.clip(positions_of(levels, grid, type), low, high)), allowance
-        )
+        atoms = np.unique(np.clip(positions_of(levels, grid, type), low, high))
+        histogram = _count_atoms(name, atoms, allowance)
     elif declared and high - low <= (_FEW_VALUES - 1) * gridded:
         histogram = _count_atoms(name, low + np.arange(high - low + 1), allowance)
     else:
@@ -171,9 +161,9 @@ def _learn_numbers(public: PublicColumn, allowance: Allowance) -> Column:
         if identifier := _suspected_identifier(public, sum(frequent.values()), allowance):
             return _count_positions(public, identifier, allowance)
         atoms = np.sort(sorted(frequent, key=lambda atom: -frequent[atom])[:_MOST_ATOMS])
-        histogram = learn_histogram(name, support, atoms, allowance)
+        histogram = histograms.learn_histogram(name, support, atoms, allowance)
     dtype = np.float64 if isinstance(grid, FloatScale) else np.int64
-    return Column(name, grid, bin_histogram(histogram, support, dtype))
+    return Column(name, grid, histograms.bin_histogram(histogram, support, dtype))
 
 
 def _count_atoms(name: str, atoms: Floats, allowance: Allowance) -> NoisyHistogram:
@@ -189,14 +179,12 @@ def _is_narrow(kind: ColumnType, ends: Sequence[Any] | None) -> bool:
     return bool(ends[1] - ends[0] < _FEW_VALUES)
 
 
-def _suspected_identifier(
-    public: PublicColumn, frequent_rows: float, allowance: Allowance
-) -> Identifier | None:
-    """Look for an identifier if few rows are in frequent values. A number also needs a telling name."""
+def _suspected_identifier(public: PublicColumn, frequent: float, allowance: Allowance) -> Identifier | None:
+    """Look for an identifier if few rows have a `frequent` value. A number also needs a telling name."""
     storage = storage_of(public.type)
     header = headers.Header.read(public.name)
     is_named = header.says(headers.KEY, headers.PHONE, headers.CARD, headers.ACCOUNT)
-    if public.identifier or not storage or frequent_rows > _MOST_IN_LEVELS * allowance.rows:
+    if public.identifier or not storage or frequent > _MOST_IN_LEVELS * allowance.rows:
         return None
     is_likely = storage != "number" or is_named or header.last_word in headers.NUMBER
     return _learn_identifier(public, allowance) if is_likely else None
@@ -216,9 +204,8 @@ def _learn_identifier(public: PublicColumn, allowance: Allowance) -> Identifier 
     override = kind or _KINDS.get(max(patterns, key=patterns.__getitem__))
     rows = max(allowance.rows, _EXAMPLES)
     # As if one value came twice, or any number that is named like a key would pass for a row number.
-    if not (
-        found := recognise(name, _examples(patterns, type), rows=rows, distinct=rows - 1, override=override)
-    ):
+    found = recognise(name, _examples(patterns, type), rows=rows, distinct=rows - 1, override=override)
+    if not found:
         return None
     reason = found.reason if kind else "from its name and from patterns that many rows share"
     found = replace(found, unique=True, reason=reason)

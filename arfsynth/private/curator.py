@@ -63,9 +63,8 @@ class Curator:
     def encode(self, name: str, bins: Bins) -> None:
         positions = self._positions.pop(name)
         values = np.nan_to_num(positions).astype(bins.low.dtype)
-        self._codes[name] = codes_of(
-            bins, Positions(values, np.isnan(positions), np.zeros(len(values), bool))
-        )
+        cells = Positions(values, np.isnan(positions), np.zeros(len(values), bool))
+        self._codes[name] = codes_of(bins, cells)
 
     def count_rows(self, scale: float) -> int:
         rows = max(round(self._noise.counts(np.array([self._rows]), scale, "row count")[0]), 1)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+from numpy.random import Generator
 from threadpoolctl import threadpool_limits
 
 from arfsynth.columns.bins import MISSING
@@ -22,8 +23,7 @@ from arfsynth.core.arrays import plain_type, value_type
 from arfsynth.core.errors import DataError, UsageError
 from arfsynth.core.executors import Progress
 from arfsynth.core.settings import DELTA, UNIT_ROWS, ModelSettings
-from arfsynth.density.calibration import Calibration
-from arfsynth.density.density import Density, Guarantee
+from arfsynth.density.density import Calibration, Density, Guarantee
 from arfsynth.density.encoding import Encoding, in_forest_order
 from arfsynth.forest.arf.adversary import Rounds
 from arfsynth.forest.forde.mixture import MixtureLeaves, one_leaf
@@ -120,18 +120,15 @@ def _learn_encoding(public: Layout, settings: ModelSettings, allowance: Allowanc
     _check_rules(rules, schema, settings.unit)
     joined = [_learn_group([known[name] for name in members], schema, allowance) for members in rules.groups]
     apart = {settings.unit, *rules.derivations, *(name for members in rules.groups for name in members)}
-    learned = [joint for _, joint in joined] + learn_columns(
-        [known[n] for n in known if n not in apart], allowance
-    )
+    learned = [joint for _, joint in joined]
+    learned += learn_columns([known[name] for name in known if name not in apart], allowance)
     if settings.unit:
         learned.append(learn_unit(known[settings.unit], allowance))
     rules.refuse_identifiers({column.name for column in learned if column.identifier})
     decimals = {}
     for name in (name for name in rules.derivations if pa.types.is_floating(schema.field(name).type)):
-        if (
-            isinstance(grid := learn_grid(name, known[name].type, allowance), FloatScale)
-            and grid.decimals is not None
-        ):
+        grid = learn_grid(name, known[name].type, allowance)
+        if isinstance(grid, FloatScale) and grid.decimals is not None:
             decimals[name] = grid.decimals
     rulebook = Rulebook((0,) * len(rules.all), decimals, tuple(group for group, _ in joined))
     return Encoding(settings, layout, in_forest_order(learned), rulebook if settings.rules else None)
@@ -155,9 +152,8 @@ def _learn_group(
         raise UsageError(f"a column is called {name!r}, just like a rule. Rename it.")
     frequent = allowance.curator.frequent_combinations(names, allowance.scale / 1.2)
     if not (found := [values for values in frequent if all(map(PublicColumn.allows, members, values))]):
-        raise DataError(
-            f"{name} has no combination frequent enough for this budget. Drop the rule, or raise --epsilon."
-        )
+        way_out = "Drop the rule, or raise --epsilon."
+        raise DataError(f"{name} has no combination frequent enough for this budget. {way_out}")
     arrays = [
         pa.array(values, plain_type(member.type), from_pandas=True).cast(schema.field(member.name).type)
         for member, values in zip(members, zip(*found, strict=True), strict=True)
@@ -174,11 +170,8 @@ def _fit_mixture(columns: Sequence[Column], allowance: Allowance, progress: Prog
     variables = []
     for column in columns:
         codes = np.flatnonzero(column.bins.rows)
-        variables.append(
-            BinnedColumn(
-                column.name, codes, column.bins.rows[codes], (codes != MISSING) & column.bins.ordered
-            )
-        )
+        line = (codes != MISSING) & column.bins.ordered
+        variables.append(BinnedColumn(column.name, codes, column.bins.rows[codes], line))
     rng = np.random.default_rng(0)
     views = Views(variables)
     first, loss = _measure_marginals(variables, views, allowance, rng, progress)
@@ -187,26 +180,19 @@ def _fit_mixture(columns: Sequence[Column], allowance: Allowance, progress: Prog
         mixture.fit(loss, _FINAL_STEPS, settle=True)
     weights = np.concatenate([mixture.weights for mixture in mixtures]).astype(np.float64) / _FITS
     masses = [np.zeros((column.bins.size, len(weights)), np.float32) for column in columns]
-    for of_column, variable, *parts in zip(
-        masses, variables, *(each.histograms for each in mixtures), strict=True
-    ):
-        of_column[variable.codes] = np.hstack(parts)
+    for index, variable in enumerate(variables):
+        masses[index][variable.codes] = np.hstack([mixture.histogram(index) for mixture in mixtures])
     return MixtureLeaves(weights, np.array([len(of_column) for of_column in masses]), np.vstack(masses))
 
 
 def _measure_marginals(
-    variables: Sequence[BinnedColumn],
-    views: Views,
-    allowance: Allowance,
-    rng: np.random.Generator,
-    progress: Progress,
+    variables: Sequence[BinnedColumn], views: Views, allowance: Allowance, rng: Generator, progress: Progress
 ) -> tuple[Mixture, Loss]:
     """Run the rounds. Returns the mixture that chose the marginals, and the loss of all measurements."""
     curator, rows = allowance.curator, allowance.rows
     deviation = max(allowance.scale / rows, _LEAST_DEVIATION)
-    measurements = [
-        Measurement((views.full(j),), v.rows / v.rows.sum(), deviation) for j, v in enumerate(variables)
-    ]
+    own_shares = (variable.rows / variable.rows.sum() for variable in variables)
+    measurements = [Measurement((views.full(j),), shares, deviation) for j, shares in enumerate(own_shares)]
     # There are more rounds where the rows stand far above the noise that the whole budget would leave.
     wanted = 0.1 * len(variables) ** 0.75 * (rows / curator.scale(curator.left)) ** 0.5
     rounds = int(np.clip(wanted, min(len(variables) / 2, _MOST_ROUNDS) + 1, _MOST_ROUNDS))

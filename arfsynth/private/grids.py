@@ -138,9 +138,8 @@ def public_column(name: str, type: pa.DataType, own: ColumnSettings) -> PublicCo
             wanted = pa.float64() if kind == "integer" or pa.types.is_decimal(type) else plain_type(type)
             spellings = (plain_spelling(wanted), MomentSpelling(own.format) if own.format else None)
             values = pc.coalesce(*(spelling.parse(text, wanted) for spelling in spellings if spelling))
-        if values.null_count or (
-            pa.types.is_floating(values.type) and not pc.all(pc.is_finite(values)).as_py()
-        ):
+        is_infinite = pa.types.is_floating(values.type) and not pc.all(pc.is_finite(values)).as_py()
+        if values.null_count or is_infinite:
             raise UsageError(f"{start} of type {kind}, and its {key} must be too. Check it, or set the type.")
         return values
 

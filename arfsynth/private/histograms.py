@@ -58,6 +58,9 @@ class NoisyHistogram(NamedTuple):
     def cells(self) -> slice:
         return slice(1 + len(self.atoms), None)
 
+    def with_cells(self, rows: Floats) -> "NoisyHistogram":
+        return self._replace(rows=np.append(self.rows[: self.cells.start], rows))
+
     def room(self, gridded: bool) -> Floats:
         """Measure the width of each cell, less its atoms."""
         return np.asarray(np.diff(self.edges) - gridded * np.diff(np.searchsorted(self.atoms, self.edges)))
@@ -71,10 +74,9 @@ def learn_histogram(name: str, support: Support, atoms: Floats, allowance: Allow
         return NoisyHistogram(atoms, edges, rows, np.full(len(rows), scale**2))
 
     powers = _POWERS[support.gridded <= _POWERS]
-    edges = np.concatenate(
-        [support.gridded - powers, [support.low, 0, support.high + support.gridded], powers]
-    )
-    edges = np.unique(edges.clip(support.low, support.high + support.gridded))
+    stop = support.high + support.gridded
+    edges = np.concatenate([support.gridded - powers, [support.low, 0, stop], powers])
+    edges = np.unique(edges.clip(support.low, stop))
     histogram = _occupied(measure(edges, 1.2 * allowance.scale), support)
     target = max(_CELL_SIGNAL * allowance.scale, allowance.rows / _MOST_CELLS)
     # A column with few values, or most of them at atoms, must still be found within its power of two.
@@ -101,12 +103,9 @@ def _without_specks(histogram: NoisyHistogram, support: Support) -> NoisyHistogr
     least = 1 if support.declared else 2
     is_filled = (rows > least * np.sqrt(variances)) & has_room
     run = np.cumsum(~is_filled & has_room)
-    is_sure = np.bincount(run, rows * is_filled) > (least + 1.5) * np.sqrt(
-        np.bincount(run, variances * is_filled)
-    )
-    return histogram._replace(
-        rows=np.append(histogram.rows[: histogram.cells.start], rows * (is_filled & is_sure[run]))
-    )
+    deviations = np.sqrt(np.bincount(run, variances * is_filled))
+    is_sure = np.bincount(run, rows * is_filled) > (least + 1.5) * deviations
+    return histogram.with_cells(rows * (is_filled & is_sure[run]))
 
 
 def _tapered(histogram: NoisyHistogram, gridded: bool) -> NoisyHistogram:
@@ -135,7 +134,7 @@ def _occupied(histogram: NoisyHistogram, support: Support) -> NoisyHistogram:
     for side in (edges[:-1] < 0, edges[:-1] >= 0):
         kept[side] |= _best_run((signal - 1.5 * has_room)[side], 1 if support.declared else 4)
     if not kept.any():
-        return histogram._replace(rows=np.append(histogram.rows[: cells.start], 0 * rows))
+        return histogram.with_cells(0 * rows)
     first, last = np.flatnonzero(kept)[[0, -1]]
     start, stop = max(first - 1, 0), min(last + 2, len(rows))
     starts = start + np.flatnonzero((kept | np.roll(kept, 1) | (np.arange(len(rows)) == start))[start:stop])
@@ -143,10 +142,9 @@ def _occupied(histogram: NoisyHistogram, support: Support) -> NoisyHistogram:
     def merged(values: Floats, of_cells: Floats) -> Floats:
         return np.append(values[: cells.start], np.add.reduceat(of_cells[:stop], starts))
 
+    edges = edges[np.append(starts, stop)]
     variances = merged(histogram.variances, histogram.variances[cells])
-    return NoisyHistogram(
-        histogram.atoms, edges[np.append(starts, stop)], merged(histogram.rows, rows), variances
-    )
+    return NoisyHistogram(histogram.atoms, edges, merged(histogram.rows, rows), variances)
 
 
 def _best_run(gains: Floats, least: float) -> Bools:

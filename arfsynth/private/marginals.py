@@ -126,9 +126,8 @@ def _merged(variable: BinnedColumn, resolution: int) -> Longs:
     cells = np.arange(len(variable.rows))
     if len(cells) <= resolution:
         return cells
-    order = (
-        np.flatnonzero(variable.line) if variable.line.any() else np.argsort(-variable.rows, kind="stable")
-    )
+    line = np.flatnonzero(variable.line)
+    order = line if len(line) else np.argsort(-variable.rows, kind="stable")
     cells[order] = len(cells) - len(order) + equal_runs(variable.rows[order], resolution)
     return cells
 

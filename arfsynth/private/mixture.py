@@ -123,9 +123,8 @@ class Mixture:
         self.viewed = np.ones((views.first_cell[-1] + 1, COMPONENTS), np.float32)
         self._forward()
 
-    @property
-    def histograms(self) -> list[Array]:
-        return [self._histograms[bins] for bins in self._bins]
+    def histogram(self, column: int) -> Array:
+        return self._histograms[self._bins[column]]
 
     def fit(self, loss: Loss, steps: int, *, settle: bool = False) -> None:
         """Take steps of Adam (Kingma and Ba 2015). To `settle`, the later ones shrink to nothing."""

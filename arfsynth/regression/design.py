@@ -159,6 +159,15 @@ def against_references(features: Sequence[Feature], coefficients: Floats) -> Flo
     return moved
 
 
+def basis_to_terms(features: Sequence[Feature]) -> Floats:
+    """Map basis weights to coefficients: of raw powers, and of levels against the reference."""
+    matrix = np.eye(count_terms(features))
+    for feature, span in spans(features):
+        if isinstance(feature, Polynomial):
+            matrix[np.r_[0, span], span] = feature.in_powers()
+    return against_references(features, matrix)
+
+
 @dataclass(frozen=True)
 class Design:
     """The features, and the values (rows,) of each."""

@@ -27,6 +27,8 @@ from arfsynth.io.writer import open_writer
 from arfsynth.regression.design import Design, Feature, OneHot, Polynomial, QRFactor, count_terms, term_names
 from arfsynth.regression.observations import encode, open_as_fitted, read_factor, refuse_infinite
 
+_Read = ReadSettings | None
+_Path = str | os.PathLike[str]
 _FORMAT = "arfsynth-ridge"
 _VERSION = 2
 
@@ -154,7 +156,7 @@ class RidgeFit:
     def coefficients(self) -> Mapping[str, float]:
         return self.summary.coefficients
 
-    def predict(self, table: TableLike, *, read: ReadSettings | None = None) -> Any:
+    def predict(self, table: TableLike, *, read: _Read = None) -> Any:
         """Return a DataFrame of `prediction` and, for l2, `prediction_std`, with the table's rows."""
         with open_as_fitted(table, read, self.features) as (source, unseen):
             parts = [predictions for _, predictions in self._predict_parts(source, unseen)]
@@ -162,12 +164,7 @@ class RidgeFit:
         return frame.set_axis(table.index) if isinstance(table, type(frame)) else frame
 
     def write_predictions(
-        self,
-        table: TableLike,
-        path: str | os.PathLike[str],
-        *,
-        read: ReadSettings | None = None,
-        write: WriteSettings | None = None,
+        self, table: TableLike, path: _Path, *, read: _Read = None, write: WriteSettings | None = None
     ) -> None:
         """Write the table with the columns of `predict` added, a part at a time."""
         check_output(path, [table])
@@ -181,11 +178,11 @@ class RidgeFit:
                     given = part.read_verbatim() if copies else part.read()
                     writer.write(pa.table([*given.columns, *predictions.columns], names=schema.names))
 
-    def mean_squared_error(self, table: TableLike, *, read: ReadSettings | None = None) -> float:
+    def mean_squared_error(self, table: TableLike, *, read: _Read = None) -> float:
         """Compute the error on the table's complete rows."""
         return self.tested_on(table, read=read).summary.test_error or 0.0
 
-    def tested_on(self, table: TableLike, *, read: ReadSettings | None = None) -> "RidgeFit":
+    def tested_on(self, table: TableLike, *, read: _Read = None) -> "RidgeFit":
         """Return the same fit, with the error and R² on the table's complete rows in its summary."""
         with threadpool_limits(1):
             return with_test(self, read_factor(table, read, self.summary.target, self.features))
@@ -232,7 +229,7 @@ def with_test(fit: RidgeFit, test: QRFactor) -> RidgeFit:
     return replace(fit, summary=replace(fit.summary, test_error=error, test_r_squared=test.r_squared(error)))
 
 
-def save_ridge(fit: RidgeFit, path: str | os.PathLike[str]) -> None:
+def save_ridge(fit: RidgeFit, path: _Path) -> None:
     """Write a fit as JSON: its summary, then the basis that predictions need. Floats keep every digit."""
     summary = {key.rstrip("_"): value for key, value in asdict(fit.summary).items()}
     readable = json.dumps({"format": _FORMAT, "version": _VERSION, **summary}, indent=2)
@@ -247,7 +244,7 @@ def save_ridge(fit: RidgeFit, path: str | os.PathLike[str]) -> None:
         file.write(text.encode())
 
 
-def load_ridge(path: str | os.PathLike[str]) -> RidgeFit:
+def load_ridge(path: _Path) -> RidgeFit:
     """Read a saved fit, checking every field."""
     try:
         document = json.loads(Path(path).read_bytes())
@@ -258,9 +255,8 @@ def load_ridge(path: str | os.PathLike[str]) -> RidgeFit:
     if not isinstance(document, dict) or document.pop("format", None) != _FORMAT:
         raise ModelError(f"{path} is not a fit saved by `arfsynth ridge`.")
     if (version := document.pop("version", None)) not in range(1, _VERSION + 1):
-        raise ModelError(
-            f"{path} has format version {version!r}; this arfsynth reads up to {_VERSION}. Upgrade it."
-        )
+        known = f"this arfsynth reads up to {_VERSION}"
+        raise ModelError(f"{path} has format version {version!r}; {known}. Upgrade it.")
     try:
         basis = document.pop("basis")
         document["lambda_"] = document.pop("lambda")

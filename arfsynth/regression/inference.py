@@ -7,16 +7,7 @@ import numpy as np
 from scipy.special import expit, stdtrit
 
 from arfsynth.core.arrays import Floats, Longs
-from arfsynth.regression.design import (
-    Design,
-    Feature,
-    Polynomial,
-    QRFactor,
-    against_references,
-    count_terms,
-    spans,
-    triangle_of,
-)
+from arfsynth.regression.design import Design, Feature, QRFactor, basis_to_terms, triangle_of
 
 COLLINEAR = 1e-11  # A direction this much weaker than the strongest, in the basis, is exact collinearity.
 _UNDETERMINED = 1e-6  # A coefficient is undetermined if this share of it lies in the null space.
@@ -46,14 +37,12 @@ class Coefficients:
 
 def least_squares_errors(features: Sequence[Feature], factor: QRFactor, noise_variance: float) -> Floats:
     """Compute each term's standard error from the factor alone. It is NaN for a term that is collinear."""
-    mapping = _basis_to_terms(features)
+    mapping = basis_to_terms(features)
     whitening, null_space = _split_directions(factor.basis)
     return np.asarray(np.sqrt(noise_variance) * _lengths(mapping @ whitening) * _known(mapping, null_space))
 
 
-def regress(
-    design: Design, y: Floats, terms: Longs, *, logistic: bool, clusters: Longs | None
-) -> Coefficients:
+def regress(design: Design, y: Floats, terms: Longs, logistic: bool, clusters: Longs | None) -> Coefficients:
     """Regress `y` (rows,) on the design's `terms`, which hold no reference level.
 
     With `clusters` (rows,), numbered from 0, the standard errors are cluster-robust.
@@ -68,7 +57,7 @@ def regress(
     else:
         weights = whitening @ ((basis @ whitening).T @ y)
         fitted = basis @ weights
-    mapping = _basis_to_terms(design.features)[np.ix_(terms, terms)]
+    mapping = basis_to_terms(design.features)[np.ix_(terms, terms)]
     root = mapping @ whitening
     influence = basis @ (whitening @ root.T)  # Of each row's residual on each estimate.
     relative = influence / np.abs(influence).max(axis=0).clip(np.finfo(float).tiny)  # Squares could overflow.
@@ -84,15 +73,6 @@ def regress(
         root *= float(np.linalg.norm(y - fitted)) / spare**0.5 if spare else np.nan
     known = _known(mapping, null_space)
     return Coefficients(known * (mapping @ weights), known[:, None] * root, freedom, known * support)
-
-
-def _basis_to_terms(features: Sequence[Feature]) -> Floats:
-    """Map basis weights to coefficients: of raw powers, and of levels against the reference."""
-    matrix = np.eye(count_terms(features))
-    for feature, span in spans(features):
-        if isinstance(feature, Polynomial):
-            matrix[np.r_[0, span], span] = feature.in_powers()
-    return against_references(features, matrix)
 
 
 def _split_directions(triangle: Floats) -> tuple[Floats, Floats]:

@@ -20,9 +20,11 @@ from arfsynth.io.source import Source
 from arfsynth.regression import design
 from arfsynth.regression.design import LARGEST, Design, Feature, OneHot, Polynomial, QRFactor, type_of
 
+Features = Sequence[Feature]
 _MOST_TERMS = 2500  # Time grows with the cube of the terms, and a saved fit with their square.
 _SAMPLE_ROWS = 50_000
 _MANY_ROWS = 0.2
+_ANY_LAYOUT = Layout.plain(pa.schema([]))
 
 
 def learn_design(
@@ -49,10 +51,8 @@ def learn_design(
     ]
     if (terms := design.count_terms(features)) > _MOST_TERMS:
         widest = max(features, key=lambda feature: feature.width)
-        raise DataError(
-            f"the design would have {terms:,} terms ({widest.width:,} from {widest.name!r}), and the limit "
-            f"is {_MOST_TERMS:,}. Lower --degree, or choose columns with --feature."
-        )
+        size = f"{terms:,} terms ({widest.width:,} from {widest.name!r}), and the limit is {_MOST_TERMS:,}"
+        raise DataError(f"the design would have {size}. Lower --degree, or choose columns with --feature.")
     [(name, count)] = Counter(design.term_names(features)).most_common(1)
     if count > 1:
         raise DataError(f"two terms would be called {name!r}. Rename that column, or leave it out.")
@@ -60,11 +60,7 @@ def learn_design(
 
 
 def read_factor(
-    table: TableLike,
-    read: ReadSettings | None,
-    target: str,
-    features: Sequence[Feature],
-    like: Layout | None = None,
+    table: TableLike, read: ReadSettings | None, target: str, features: Features, like: Layout | None = None
 ) -> QRFactor:
     """Reduce the complete rows of another table, for features that are already learned."""
     with open_as_fitted(table, read, features, like) as (source, unseen):
@@ -75,7 +71,7 @@ def read_factor(
 
 @contextmanager
 def open_as_fitted(
-    table: TableLike, read: ReadSettings | None, features: Sequence[Feature], like: Layout | None = None
+    table: TableLike, read: ReadSettings | None, features: Features, like: Layout | None = None
 ) -> Iterator[tuple[Source, Counter[str]]]:
     """Open a table with each feature typed as it was fitted: a few rows alone may suggest another type.
 
@@ -88,16 +84,14 @@ def open_as_fitted(
         columns[feature.name] = replace(given, type=given.type or feature.type)
     unseen = Counter[str]()
     # With some layout, a table is not refused over doubts about columns that the fit does not use.
-    with open_table(
-        table, replace(read, columns=columns), like=like or Layout.plain(pa.schema([]))
-    ) as source:
+    with open_table(table, replace(read, columns=columns), like=like or _ANY_LAYOUT) as source:
         _require_columns(source, (feature.name for feature in features))
         yield source, unseen
     if unseen.total():
         warn(f"{source.name}: levels that the fit never saw are given no effect ({_tally(unseen)}).")
 
 
-def encode(table: pa.Table, features: Sequence[Feature], where: str, unseen: Counter[str]) -> Design:
+def encode(table: pa.Table, features: Features, where: str, unseen: Counter[str]) -> Design:
     """Turn the features' columns into floats, and count in `unseen` the cells whose level the fit lacks."""
     columns = []
     for feature in features:
@@ -112,9 +106,8 @@ def encode(table: pa.Table, features: Sequence[Feature], where: str, unseen: Cou
         else:
             values = _numbers(column)
             if (np.abs(values - feature.mean) > feature.std * LARGEST ** (1 / feature.width)).any():
-                raise DataError(
-                    f"{where}: {name!r} lies so far from the fitted rows that its powers overflow."
-                )
+                cause = "lies so far from the fitted rows that its powers overflow"
+                raise DataError(f"{where}: {name!r} {cause}.")
         columns.append(values)
     return Design(features, columns)
 
@@ -123,10 +116,8 @@ def refuse_infinite(table: pa.Table, offset: int, where: str) -> None:
     """Refuse numbers whose squares overflow. `offset` is the index of the first of these rows."""
     for name in (field.name for field in table.schema if pa.types.is_floating(field.type)):
         if len(beyond := np.flatnonzero(np.abs(to_floats(table[name])) > LARGEST)):
-            raise DataError(
-                f"{where}: {name!r} is infinite or beyond {LARGEST:g} in data row {offset + beyond[0] + 1}. "
-                "Empty the cell to leave the row out."
-            )
+            cause = f"{name!r} is infinite or beyond {LARGEST:g} in data row {offset + beyond[0] + 1}"
+            raise DataError(f"{where}: {cause}. Empty the cell to leave the row out.")
 
 
 def _identifiers(table: pa.Table, read: ReadSettings, where: str) -> tuple[str, ...]:

@@ -29,13 +29,7 @@ from arfsynth.regression.solvers import Lasso, Ridge, penalty_coordinates
 _LASSO_FOLDS = 5
 _MOST_POINTS = 2000
 _UNITS = {"date": "days since 1970", "timestamp": "days since 1970", "time": "seconds", "duration": "seconds"}
-# With a fixed salt, and no date in it, the same fit gives the same file.
-_STYLE: Any = {
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "legend.frameon": False,
-    "svg.hashsalt": "arfsynth",
-}
+_STYLE: Any = {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}
 
 
 def _with_table_flag(function: Callable[..., RidgeFit]) -> Callable[..., RidgeFit]:
@@ -137,10 +131,9 @@ class _RidgeProblem:
         coefficients = self.coordinates.to_coefficients @ solution + 0.0  # Adding 0 turns −0 into 0.
         error = float(self.factor.errors(weights))
         is_ridge = isinstance(solver, Ridge)
-        freedom = (
-            solver.degrees_of_freedom(lambda_) if isinstance(solver, Ridge) else np.count_nonzero(solution)
-        )
+        freedom = solver.degrees_of_freedom(lambda_) if isinstance(solver, Ridge) else (solution != 0).sum()
         spare = len(self.y) - freedom
+        variance = float(error * len(self.y) / spare) if spare > 1e-9 else None
         summary = RidgeSummary(
             target=target,
             penalty=settings.penalty,
@@ -152,8 +145,7 @@ class _RidgeProblem:
             lambda_chosen=settings.given_lambda is None,
             cross_validation="validation" if self.validation else "k-fold" if self.folds else "leave-one-out",
             degrees_of_freedom=float(freedom),
-            noise_variance=settings.noise_variance
-            or (float(error * len(self.y) / spare) if spare > 1e-9 else None),
+            noise_variance=settings.noise_variance or variance,
             training_error=error,
             cross_validated_error=held_out_error,
             test_error=None,
@@ -178,9 +170,8 @@ class _RidgeProblem:
         best = np.flatnonzero(errors == errors.min())[-1]
         edge = f"the best λ, {lambdas[best]:.3g}, is at the edge of the grid"
         if best == 0:
-            warn(
-                f"{edge}: the rows may need no penalty. Try --lambda 0, or extend the grid with --lambda-min."
-            )
+            way_out = "Try --lambda 0, or extend the grid with --lambda-min."
+            warn(f"{edge}: the rows may need no penalty. {way_out}")
         elif best == len(lambdas) - 1:
             warn(f"{edge}: the features may say nothing about the target. --lambda-max extends the grid.")
         return float(lambdas[best]), float(errors[best])
@@ -227,11 +218,10 @@ def _plot(problem: _RidgeProblem, fit: RidgeFit, test: QRFactor | None, path: st
     from matplotlib.figure import Figure
 
     # The basis is orthonormal, so the weights' norm tells which number moves the prediction most.
-    numbers = {
-        i: span for i, (feature, span) in enumerate(spans(fit.features)) if isinstance(feature, Polynomial)
-    }
+    numbers = {i: span for i, (each, span) in enumerate(spans(fit.features)) if isinstance(each, Polynomial)}
     strongest = max(numbers, key=lambda i: float(np.linalg.norm(fit.weights[numbers[i]])), default=0)
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+    # With a fixed salt, and no date in it, the same fit gives the same file.
+    with matplotlib.rc_context(_STYLE | {"svg.hashsalt": "arfsynth"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         panels = 2 if numbers else 1
         figure = Figure(figsize=(5.5 * panels, 4.2), layout="constrained")
@@ -264,9 +254,8 @@ def _plot_fits(axes: Any, problem: _RidgeProblem, fit: RidgeFit, at: int) -> Non
     grid = problem.curve[0]
     errors = np.maximum.accumulate(problem.factor.errors(problem.weights(grid)))
     lambdas = grid[np.searchsorted(errors, errors[0] + np.ptp(errors) * np.array([0, 0.25, 0.75]))]
-    for lambda_, weights, colour in zip(
-        lambdas, problem.weights(lambdas).T, ("red", "purple", "green"), strict=True
-    ):
+    colours = ("red", "purple", "green")
+    for lambda_, weights, colour in zip(lambdas, problem.weights(lambdas).T, colours, strict=True):
         axes.plot(x, along(x) @ weights, f"tab:{colour}", linewidth=1.1, label=f"λ = {lambda_:.3g}")
     others = ", other features at their means" if len(fit.features) > 1 else ""
     unit = f" ({_UNITS[feature.type]})" if feature.type in _UNITS else ""

@@ -139,10 +139,8 @@ def _rounded(matrix: Decimals, feature: Polynomial) -> Floats:
     floats = matrix.astype(float)
     sizes = np.abs(floats).max(axis=0)
     if not (sizes.min() > 1 / _LARGEST and sizes.max() < _LARGEST):
-        raise DataError(
-            f"the powers of {feature.name!r} are too large or too small for floating point. "
-            "Lower --degree, or change the column's unit."
-        )
+        cause = f"the powers of {feature.name!r} are too large or too small for floating point"
+        raise DataError(f"{cause}. Lower --degree, or change the column's unit.")
     return floats
 
 

@@ -14,7 +14,7 @@ from scipy.stats import ks_2samp
 from arfsynth import Synthesizer, inspect
 from arfsynth.constraints.search import find_laws
 from arfsynth.core.errors import ArfsynthError, DataWarning, UsageError
-from arfsynth.density.conditions import conditions_of, with_margins
+from arfsynth.density.queries import conditions_of
 from arfsynth.forest import forge
 from arfsynth.model.file import to_plain
 from tests.asking import ask, ask_given, fill, satisfies
@@ -416,8 +416,8 @@ def test_rules_between_dates_and_timestamps(rule):
 @pytest.mark.parametrize("where", ["total <= 30", "total >= 400", "total between 100 and 140"])
 def test_a_condition_on_an_output_is_drawn_with_a_margin(where):
     encoding = density_of(shop()).encoding
-    exact = conditions_of(encoding, [where, "price < 80"]).regions
-    wide = with_margins(encoding, exact)
+    conditions = conditions_of(encoding, [where, "price < 80"])
+    exact, wide = conditions.regions, conditions.with_margins(encoding)
     total, price = encoding.index_of["total"], encoding.index_of["price"]
     rows = exact[total].bins.rows
     inside, with_margin = (each[total].shares[: len(rows)] @ rows for each in (exact, wide))

@@ -3,7 +3,7 @@ import pyarrow as pa
 import pytest
 
 from arfsynth.core.errors import ModelError
-from arfsynth.density.calibration import Calibration
+from arfsynth.density.density import Calibration
 from tests.pipeline import learn, scores
 
 

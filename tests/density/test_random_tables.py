@@ -16,7 +16,7 @@ def values(column):
     return plain.cast(pa.string()) if plain.type == pa.large_string() else plain
 
 
-@pytest.mark.filterwarnings("error", "ignore::arfsynth.errors.DataWarning")
+@pytest.mark.filterwarnings("error", "ignore::arfsynth.core.errors.DataWarning")
 @pytest.mark.parametrize("seed", range(24))
 def test_what_is_known_stays(seed, tmp_path):
     rng = np.random.default_rng(seed)

@@ -40,7 +40,8 @@ def test_the_gradient_is_that_of_the_loss_and_the_penalty():
         fitted._flat = start + step
         fitted._forward()
         errors = candidates.shares(fitted.weights, fitted.viewed) - np.concatenate(targets)
-        logs = [h * np.log(h / (h @ fitted.weights)[:, None]) @ fitted.weights for h in fitted.histograms]
+        histograms = map(fitted.histogram, range(len(fitted._bins)))
+        logs = [h * np.log(h / (h @ fitted.weights)[:, None]) @ fitted.weights for h in histograms]
         return np.square(errors / 0.05).sum() / 2 + mixture._PENALTY * np.concatenate(logs).sum()
 
     for part in fitted._parts(np.arange(len(start))):
