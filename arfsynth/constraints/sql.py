@@ -13,8 +13,7 @@ from arfsynth.constraints.kinds import Condition
 from arfsynth.constraints.rules import parse_rule
 from arfsynth.core.errors import UsageError
 from arfsynth.io import Source
-from arfsynth.io.schema import TableDefinition
-from arfsynth.io.sql import SqlDialect
+from arfsynth.io.schema import SqlDialect, TableDefinition
 from arfsynth.io.sql.reflection import GLOT
 
 _ARITHMETIC = {exp.Add: "+", exp.Sub: "-", exp.Mul: "*", exp.Div: "/"}

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from arfsynth.core.errors import DataError, UsageError, suggest
-from arfsynth.io.formats import is_parquet
+from arfsynth.io.files import is_parquet
 
 TABLE_FILE = re.compile(
     r"([^.~].*?)(\.(?:(?:csv|tsv|jsonl|ndjson)(?:\.(?:gz|bz2|xz|zst))?|parquet|pq|feather|xlsx|dta|sav))",

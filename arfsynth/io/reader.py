@@ -15,8 +15,9 @@ import pyarrow as pa
 from arfsynth.core.errors import DataError, UsageError, listed, warn
 from arfsynth.core.executors import SILENT, Progress
 from arfsynth.core.settings import ColumnSettings, ReadSettings, TableSettings
+from arfsynth.io.files import blocks_of, compression_of, open_bytes, recognise_format, unpacked
 from arfsynth.io.folders import chosen_file, holds_tables, suffix_of, table_files
-from arfsynth.io.formats import blocks_of, compression_of, load_format, open_bytes, recognise_format, unpacked
+from arfsynth.io.formats import load_format
 from arfsynth.io.frames import ArrowStream, open_memory
 from arfsynth.io.keys import cast_source, guess_keys, require_tables, with_declared, with_linked_types
 from arfsynth.io.layout import Layout, is_encoding
@@ -26,11 +27,12 @@ from arfsynth.io.schema import (
     Dataset,
     Definition,
     Schema,
+    SqlDialect,
     Table,
     TableDefinition,
 )
 from arfsynth.io.source import ReadContext, Source, reading, temporary_folder
-from arfsynth.io.sql import SqlDialect, is_sql, name_of, path_fingerprint
+from arfsynth.io.sql import is_sql, name_of, path_fingerprint
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -6,13 +6,14 @@ A model stores all of this, so none of it can be trusted.
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Self, TypeAlias, TypeVar
+from typing import Literal, Self, TypeAlias, TypeVar
 
 from arfsynth.core.arrays import require
 from arfsynth.core.settings import ColumnSettings, ModelSettings
 from arfsynth.io.layout import Layout
 from arfsynth.io.source import Source
-from arfsynth.io.sql import SqlDialect, qualified
+
+SqlDialect: TypeAlias = Literal["sqlite", "postgresql"]
 
 
 @dataclass(frozen=True)
@@ -200,3 +201,17 @@ def _check_keys(tables: Mapping[str, Table | TableDefinition]) -> None:
         for reference in table.references:
             require(len(reference.columns) == len(reference.parent_columns), "references")
             require(set(reference.parent_columns) <= tables[reference.parent].columns.keys(), "references")
+
+
+def quote(*names: str) -> str:
+    """Quote names for SQL, separated by commas."""
+    return ", ".join('"' + name.replace('"', '""') + '"' for name in names)
+
+
+def qualified(namespace: str | None, name: str) -> str:
+    return quote(name) if namespace is None else f"{quote(namespace)}.{quote(name)}"
+
+
+def table_name(namespace: str | None, name: str) -> str:
+    """Name a table as config files and messages do."""
+    return name if namespace in (None, "public") else f"{namespace}.{name}"

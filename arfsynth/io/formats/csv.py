@@ -24,7 +24,7 @@ import pyarrow.csv
 from arfsynth.core.arrays import Bools, Longs, in_one_piece, plain
 from arfsynth.core.errors import DataError, UsageError, warn
 from arfsynth.core.settings import split_compression
-from arfsynth.io.formats import NOT_UTF8, blocks_of, open_bytes
+from arfsynth.io.files import NOT_UTF8, blocks_of, open_bytes
 from arfsynth.io.header import TextRow, find_header, is_totals_row, keeps_empty_rows, top_rows, usual_width
 from arfsynth.io.inference import (
     ColumnRequest,

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from arfsynth.core.arrays import plain
 from arfsynth.core.errors import DataError
-from arfsynth.io.formats import NOT_UTF8
+from arfsynth.io.files import NOT_UTF8
 from arfsynth.io.layout import MAX_COLUMNS, Layout, spell_column
 from arfsynth.io.output import WriteContext, Writer, collecting, text_writer
 from arfsynth.io.source import ReadContext, Source

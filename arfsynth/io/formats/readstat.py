@@ -20,7 +20,7 @@ import pyreadstat
 
 from arfsynth.core.arrays import plain
 from arfsynth.core.errors import DataError, listed, warn
-from arfsynth.io.formats import recognise_format
+from arfsynth.io.files import recognise_format
 from arfsynth.io.layout import Code, Codebook, spell_column
 from arfsynth.io.output import WriteContext, Writer, collecting
 from arfsynth.io.source import ReadContext, Source

@@ -1,4 +1,4 @@
-"""SQLite and PostgreSQL. This module has only their addresses and names, since the others load SQLAlchemy."""
+"""SQLite and PostgreSQL. This module has only their addresses, since the others import SQLAlchemy."""
 
 import hashlib
 import os
@@ -6,11 +6,9 @@ import re
 import socket
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal, TypeAlias
 
 from arfsynth.core.errors import UsageError, listed
-
-SqlDialect: TypeAlias = Literal["sqlite", "postgresql"]
+from arfsynth.io.schema import SqlDialect
 
 _URL = re.compile(r"([a-z][a-z\d]+)(?:\+\w+)?://(.*)", re.IGNORECASE | re.DOTALL)
 _SQLITE_SUFFIXES = (".sqlite", ".sqlite3", ".db")
@@ -76,17 +74,3 @@ def source_error(address: str) -> UsageError:
 
 def clash_error(target: str, names: Iterable[str]) -> UsageError:
     return UsageError(f"{target} already has {listed(map(repr, names), 3)}. Give --replace to replace them.")
-
-
-def quote(*names: str) -> str:
-    """Quote names for SQL, separated by commas."""
-    return ", ".join('"' + name.replace('"', '""') + '"' for name in names)
-
-
-def qualified(namespace: str | None, name: str) -> str:
-    return quote(name) if namespace is None else f"{quote(namespace)}.{quote(name)}"
-
-
-def table_name(namespace: str | None, name: str) -> str:
-    """Name a table as config files and messages do."""
-    return name if namespace in (None, "public") else f"{namespace}.{name}"

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from arfsynth.core.errors import DataError, warn
-from arfsynth.io.schema import CheckDefinition, Relations, TableDefinition
-from arfsynth.io.sql import quote
+from arfsynth.io.schema import CheckDefinition, Relations, TableDefinition, quote
 from arfsynth.io.sql.session import Session
 
 _DONORS = 10_000

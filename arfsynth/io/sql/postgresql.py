@@ -24,8 +24,10 @@ from arfsynth.io.schema import (
     Relations,
     Statement,
     TableDefinition,
+    qualified,
+    quote,
+    table_name,
 )
-from arfsynth.io.sql import qualified, quote, table_name
 from arfsynth.io.sql.mending import mend
 from arfsynth.io.sql.reflection import Selection, checks_in, resolved, with_column, with_keys, with_unique
 from arfsynth.io.sql.session import Session

@@ -22,11 +22,12 @@ from arfsynth.io.schema import (
     ColumnDefinition,
     Definition,
     Reference,
+    SqlDialect,
     Statement,
     TableDefinition,
+    table_name,
 )
 from arfsynth.io.spellings.kinds import kind_of
-from arfsynth.io.sql import SqlDialect, table_name
 from arfsynth.io.sql.session import Session
 
 GLOT = {"sqlite": "sqlite", "postgresql": "postgres"}  # What sqlglot calls each dialect.

@@ -12,8 +12,15 @@ import pyarrow.compute as pc
 
 from arfsynth.core.arrays import plain, seconds
 from arfsynth.core.errors import DataError, ModelError, listed, warn
-from arfsynth.io.schema import ColumnDefinition, Definition, Reference, Relations, Statement, TableDefinition
-from arfsynth.io.sql import quote
+from arfsynth.io.schema import (
+    ColumnDefinition,
+    Definition,
+    Reference,
+    Relations,
+    Statement,
+    TableDefinition,
+    quote,
+)
 from arfsynth.io.sql.mending import mend
 from arfsynth.io.sql.reflection import Selection, checks_in, resolved, with_keys, with_unique
 from arfsynth.io.sql.session import Session

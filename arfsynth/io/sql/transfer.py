@@ -15,19 +15,9 @@ from arfsynth.core.settings import WriteSettings
 from arfsynth.io.formats import parquet
 from arfsynth.io.layout import Layout
 from arfsynth.io.output import Writer, check_output, draft_folder, writing
-from arfsynth.io.schema import ColumnDefinition, Definition, TableDefinition
+from arfsynth.io.schema import ColumnDefinition, Definition, TableDefinition, quote, table_name
 from arfsynth.io.source import ReadContext, Source, reading, temporary_folder
-from arfsynth.io.sql import (
-    clash_error,
-    dialect_of,
-    is_server,
-    name_of,
-    postgresql,
-    quote,
-    source_error,
-    sqlite,
-    table_name,
-)
+from arfsynth.io.sql import clash_error, dialect_of, is_server, name_of, postgresql, source_error, sqlite
 from arfsynth.io.sql.reflection import define
 from arfsynth.io.sql.session import Session, connect
 from arfsynth.io.stored import as_stored, no_rows
