@@ -12,17 +12,8 @@ import numpy as np
 
 from arfsynth.columns.bins import MISSING, Bins
 from arfsynth.core.arrays import Array, Bools, Codes, Floats, Ints, Longs, distinct_rows
-from arfsynth.forest.forde import posterior_of
-from arfsynth.forest.forde.evidence import (
-    FIRST_REGION,
-    FREE,
-    Effort,
-    Evidence,
-    Posterior,
-    Weighted,
-    is_fixed,
-    prune,
-)
+from arfsynth.forest.forde import Posterior, posterior_of
+from arfsynth.forest.forde.evidence import FIRST_REGION, FREE, Effort, Evidence, Weighted, is_fixed, prune
 from arfsynth.forest.forde.leaves import Axis, Drawn, Leaves, Observed, Space
 
 _SELDOM = 0.02  # Scoring this share of the rows twice costs less than one column does in all.

@@ -8,18 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from arfsynth.core.arrays import (
-    Array,
-    Bools,
-    Bytes,
-    Codes,
-    Floats,
-    Ints,
-    Longs,
-    offsets,
-    require,
-    require_range,
-)
+from arfsynth.core.arrays import Bools, Bytes, Codes, Floats, Ints, Longs, offsets, require, require_range
 from arfsynth.core.kernels import kernel, subroutine
 
 COLUMN, SUBSET, LEFT, RIGHT = range(4)
@@ -165,7 +154,7 @@ def sum_up(parents: Ints, values: Floats) -> None:
 
 
 @kernel
-def _are_trees(first_split: Longs, splits: Ints, reached: Array) -> bool:
+def _are_trees(first_split: Longs, splits: Ints, reached: Bools) -> bool:
     """Whether each node has one parent, which comes before it. `reached` (nodes,) is scratch space."""
     for tree in range(len(first_split) - 1):
         size = first_split[tree + 1] - first_split[tree]

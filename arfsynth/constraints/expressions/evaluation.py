@@ -40,9 +40,8 @@ def evaluate_as(formula: Expression, table: pa.Table, type: pa.DataType) -> pa.A
     """Evaluate a formula and round it to fit `type` (for a dictionary, the type of its values)."""
     evaluator = Evaluator(formula.source, table)
     with evaluator.errors_at(formula.root):
-        return operations.store_like(
-            evaluator.value(formula.root), operations.from_column(pa.nulls(0, type)), table.num_rows
-        )
+        like = operations.from_column(pa.nulls(0, type))
+        return operations.store_like(evaluator.value(formula.root), like, table.num_rows)
 
 
 def _is_true(verdicts: pa.Array) -> Bools:

@@ -15,6 +15,7 @@ from arfsynth.forest.grower import Features, Grown, Limits, grow
 from arfsynth.forest.splitting import Response
 from arfsynth.forest.trees import Forest, Trees
 
+_Task = tuple[int, np.random.SeedSequence]  # The number of a tree, and its seed.
 Stop = Literal["converged", "no longer falling", "cap on rounds"]
 
 
@@ -103,11 +104,7 @@ def _draw_from_leaves(
 
 
 def _grow_discriminator(
-    task: tuple[int, np.random.SeedSequence],
-    training: Training,
-    synthetic: Codes,
-    settings: ModelSettings,
-    plan: ForestPlan,
+    task: _Task, training: Training, synthetic: Codes, settings: ModelSettings, plan: ForestPlan
 ) -> _Voter:
     """Grow one tree to tell real rows from synthetic ones.
 
@@ -130,14 +127,10 @@ def _grow_discriminator(
         estimation = rest
     is_real = np.arange(codes.shape[1]) < len(real)
     no_scores = np.empty(0, np.float32)
-    grown = grow(
-        Features(codes, training.sizes, training.ordered, np.arange(training.modelled)),
-        Response(is_real.view(np.uint8), no_scores, no_scores, len(real)),
-        Limits(plan.min_leaf, settings.gamma, -math.inf, plan.mtry, plan.sampled_rows),
-        splitting,
-        estimation,
-        state_from(rng),
-    )
+    features = Features(codes, training.sizes, training.ordered, np.arange(training.modelled))
+    response = Response(is_real.view(np.uint8), no_scores, no_scores, len(real))
+    limits = Limits(plan.min_leaf, settings.gamma, -math.inf, plan.mtry, plan.sampled_rows)
+    grown = grow(features, response, limits, splitting, estimation, state_from(rng))
 
     tips = grown.tree.drop(0, codes).take(seen)
     times = np.bincount(in_bag, minlength=2 * size)

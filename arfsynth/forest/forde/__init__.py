@@ -12,6 +12,8 @@ from arfsynth.forest.forde.linked import FAMILY as LINKED
 from arfsynth.forest.forde.linked.leaves import LinkedLeaves
 from arfsynth.forest.forde.mixture import MixtureLeaves, MixturePosterior
 
+__all__ = ["FAMILIES", "AnyLeaves", "Posterior", "posterior_of"]
+
 FAMILIES = {"linked": LINKED, "gaussian": GAUSSIAN, "kernel": KERNEL}
 # Only the private fitter makes a mixture, so `leaves` cannot name one.
 _POSTERIORS = {f.leaves: f.posterior for f in FAMILIES.values()} | {MixtureLeaves: MixturePosterior}

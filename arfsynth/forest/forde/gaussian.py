@@ -12,19 +12,10 @@ from arfsynth.columns.scales import distance
 from arfsynth.core.arrays import Array, Codes, Floats, Ints, Longs, require, require_range
 from arfsynth.core.kernels import kernel, subroutine
 from arfsynth.core.streams import branch
+from arfsynth.forest.forde import kernel as independent
 from arfsynth.forest.forde.evidence import FIRST_REGION, POINT, Region
 from arfsynth.forest.forde.family import Fitting
-from arfsynth.forest.forde.kernel import (
-    ELSEWHERE,
-    Histograms,
-    KernelLeaves,
-    KernelPosterior,
-    Tree,
-    count_codes,
-    join_counts,
-    trees_of,
-)
-from arfsynth.forest.forde.kernel import FAMILY as KERNEL_FAMILY
+from arfsynth.forest.forde.kernel import Histograms, KernelLeaves, KernelPosterior
 from arfsynth.forest.forde.leaves import Axis, Drawn, Leaves, Observed, Partition, Space, Training
 
 WIDEST = 6.0
@@ -169,7 +160,7 @@ class GaussianLeaves(Leaves):
         positions = {}
         for index, column in enumerate(numeric_columns(space.bins)):
             axis = LeafAxis(space.bins[column])
-            gaussian = codes[column] == ELSEWHERE
+            gaussian = codes[column] == independent.ELSEWHERE
             mean, deviation, low, high = self.standardised(space, index, column, leaves[gaussian])
             offset = draw_normal(low, high, rng) * np.where(deviation > axis.least_deviation, deviation, 0)
             drawn = axis.position(mean + offset)
@@ -224,21 +215,21 @@ def _log_per_tick(score: Floats, deviation: Floats, gridded: bool) -> Floats:
 def fit_gaussian(fitting: Fitting, partition: Partition, seed: np.random.SeedSequence) -> GaussianLeaves:
     """Count each leaf's categories, and fit its numbers by maximum likelihood."""
     training, settings, plan, executor, progress = fitting
-    tasks = ((tree, branch(seed, index)) for index, tree in enumerate(trees_of(partition)))
+    tasks = ((tree, branch(seed, index)) for index, tree in enumerate(independent.trees_of(partition)))
     fitted = executor.map(_fit_gaussians, tasks, training, settings.smoothing)
     parts = list(progress.track(fitted, "FORDE", plan.trees))
     arrays = (np.hstack([getattr(part, name) for part in parts]) for name in ("rows", "means", "deviations"))
-    return GaussianLeaves(join_counts([part.counts for part in parts]), *arrays)
+    return GaussianLeaves(independent.join_counts([part.counts for part in parts]), *arrays)
 
 
 def _fit_gaussians(
-    task: tuple[Tree, np.random.SeedSequence], training: Training, smoothing: float
+    task: tuple[independent.Tree, np.random.SeedSequence], training: Training, smoothing: float
 ) -> GaussianLeaves:
     tree = task[0]
     rng = np.random.default_rng(task[1])
     numeric = numeric_columns(training.bins)
     count = len(tree.forest.leaf_rows)
-    counts = count_codes(tree, training, smoothing, numeric)
+    counts = independent.count_codes(tree, training, smoothing, numeric)
     histograms = counts.histograms(Space(tree.forest, training.bins, training.modelled))
     rows, (means, deviations) = np.zeros((len(numeric), count), np.int32), np.zeros((2, len(numeric), count))
     for index, column in enumerate(numeric):
@@ -351,5 +342,9 @@ class GaussianPosterior(KernelPosterior):
 
 
 FAMILY = replace(
-    KERNEL_FAMILY, leaves=GaussianLeaves, fit=fit_gaussian, posterior=GaussianPosterior, needs_positions=True
+    independent.FAMILY,
+    leaves=GaussianLeaves,
+    fit=fit_gaussian,
+    posterior=GaussianPosterior,
+    needs_positions=True,
 )

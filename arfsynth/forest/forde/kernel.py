@@ -8,23 +8,12 @@ Levels, missing and point masses have no width on that axis, and stay as they ar
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from arfsynth.core.arrays import (
-    Array,
-    Bytes,
-    Codes,
-    Floats,
-    Index,
-    Ints,
-    Longs,
-    Singles,
-    offsets,
-    require,
-    require_range,
-)
+from arfsynth.core import arrays
+from arfsynth.core.arrays import Bytes, Codes, Floats, Ints, Longs, offsets, require, require_range
 from arfsynth.core.kernels import borrow, kernel, subroutine
 from arfsynth.core.settings import ModelSettings
 from arfsynth.core.streams import State, locate, state_from, uniform
@@ -56,7 +45,7 @@ class Histograms(NamedTuple):
     quantiles: Floats  # (columns, 257): where each code's bin starts on the kernel's axis.
     first_code: Codes  # (leaves, columns): where the leaf's bounds start, missing aside.
     last_code: Codes  # (leaves, columns)
-    admitted_share: Singles  # (leaves, columns): the marginal's share inside the leaf's bounds.
+    admitted_share: arrays.Singles  # (leaves, columns): the marginal's share inside the leaf's bounds.
 
 
 @kernel
@@ -157,7 +146,7 @@ def probabilities(
 
 
 @subroutine
-def share_below(quantiles: Floats, source: Index, bandwidth: float, code: Index) -> float:
+def share_below(quantiles: Floats, source: arrays.Index, bandwidth: float, code: arrays.Index) -> float:
     """Integrate the kernel around bin `source` up to bin `code`."""
     middle = (quantiles[source] + quantiles[source + 1]) / 2
     offset = min(max((quantiles[code] - middle) / bandwidth, -1.0), 1.0)
@@ -165,12 +154,14 @@ def share_below(quantiles: Floats, source: Index, bandwidth: float, code: Index)
 
 
 @subroutine
-def share_between(quantiles: Floats, source: Index, bandwidth: float, first: Index, stop: Index) -> float:
+def share_between(
+    quantiles: Floats, source: arrays.Index, bandwidth: float, first: arrays.Index, stop: arrays.Index
+) -> float:
     return share_below(quantiles, source, bandwidth, stop) - share_below(quantiles, source, bandwidth, first)
 
 
 @subroutine
-def code_range(histograms: Histograms, leaf: int, column: int) -> tuple[Index, Index]:
+def code_range(histograms: Histograms, leaf: int, column: int) -> tuple[arrays.Index, arrays.Index]:
     return np.int64(histograms.first_code[leaf, column]), histograms.last_code[leaf, column] + 1
 
 
@@ -241,7 +232,7 @@ class KernelLeaves(Leaves):
     def check(self, space: Space) -> None:
         require(self.rows_left_out(space) == 0, "histograms")
 
-    def rows_left_out(self, space: Space) -> Array:
+    def rows_left_out(self, space: Space) -> arrays.Array:
         """Count the rows (leaves, columns) that no entry counts. Raises ValueError for unsound entries."""
         leaf_rows = space.forest.leaf_rows
         sizes = np.array([bins.size for bins in space.bins], np.uint8)
@@ -261,7 +252,7 @@ class KernelLeaves(Leaves):
             draw_rows(self.histograms(space), tree, leaves[rows], rows.start, codes, state)
         return Drawn(codes, {})
 
-    def log_terms(self, space: Space, leaves: Ints, rows: Observed, order: Array) -> Floats:
+    def log_terms(self, space: Space, leaves: Ints, rows: Observed, order: arrays.Array) -> Floats:
         terms = np.empty((space.modelled, len(leaves)))
         for column, term in enumerate(terms):
             probabilities(self.histograms(space), column, leaves, rows.codes[column].take(order), 0, term)
@@ -277,20 +268,11 @@ class KernelLeaves(Leaves):
             marginals[column, : bins.size] = bins.rows / bins.rows.sum()
             spread = np.cumsum(bins.rows * bins.spread)
             quantiles[column, 1 : bins.size + 1] = spread / max(spread[-1], 1)
-        histograms = Histograms(
-            forest.leaf_rows,
-            offsets(self.entry_counts.ravel()),
-            self.entry_codes,
-            self.entry_rows,
-            self.smoothing,
-            self.bandwidths,
-            np.array([bins.size for bins in space.bins], np.int64),
-            marginals,
-            quantiles,
-            np.empty(shape, np.uint8),
-            np.empty(shape, np.uint8),
-            np.empty(shape, np.float32),
-        )
+        entries: tuple[Any, Any, Any] = offsets(self.entry_counts.ravel()), self.entry_codes, self.entry_rows
+        sizes = np.array([bins.size for bins in space.bins], np.int64)
+        by_column = self.smoothing, self.bandwidths, sizes, marginals, quantiles
+        bounds = np.empty(shape, np.uint8), np.empty(shape, np.uint8), np.empty(shape, np.float32)
+        histograms = Histograms(forest.leaf_rows, *entries, *by_column, *bounds)
         for tree in forest.arrays:
             summarise_bounds(histograms, tree)
         vars(self)["_histograms"] = histograms
@@ -433,8 +415,8 @@ class KernelPosterior(evidence.Posterior):
         masses = np.empty(len(leaves))
         codes = np.zeros(len(leaves) * draw, np.uint8)
         for tree, rows in self._space.forest.by_tree(leaves):
-            arrays = leaves[rows], regions[rows], shares, masses[rows], codes[rows]
-            confine(self._histograms, tree, column, *arrays, state)
+            of_tree = leaves[rows], regions[rows], shares, masses[rows], codes[rows]
+            confine(self._histograms, tree, column, *of_tree, state)
         return masses, codes
 
 

@@ -11,19 +11,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from arfsynth.core.arrays import (
-    Bools,
-    Bytes,
-    Codes,
-    Floats,
-    Index,
-    Ints,
-    Longs,
-    Singles,
-    offsets,
-    require,
-    require_range,
-)
+from arfsynth.core import arrays
+from arfsynth.core.arrays import Codes, Floats, Ints, Longs, Singles, offsets, require, require_range
 from arfsynth.core.kernels import borrow, kernel, subroutine
 from arfsynth.core.streams import State, locate, uniform
 from arfsynth.forest.forde.linked.curves import curve_mass, curve_quantile, curve_share
@@ -113,7 +102,7 @@ def draw_codes(link: LinkArrays, rows: Ints, variates: Floats, codes: Codes) -> 
 
 
 @subroutine
-def _choose_band(masses: Singles, factors: Singles, row: Index, share: float) -> tuple[int, float]:
+def _choose_band(masses: Singles, factors: Singles, row: arrays.Index, share: float) -> tuple[int, float]:
     """Find the band on which a share of the tilted distribution falls, and how far into its mass."""
     chosen, inside = 0, 0.0
     for band in range(masses.shape[1]):
@@ -124,7 +113,7 @@ def _choose_band(masses: Singles, factors: Singles, row: Index, share: float) ->
 
 
 @subroutine
-def _end_before(entry_ends: NDArray[np.uint16], first: Index, entry: Index) -> float:
+def _end_before(entry_ends: NDArray[np.uint16], first: arrays.Index, entry: arrays.Index) -> float:
     """Sum a tip's entries, which start at `first`, up to but without `entry`."""
     return float(entry_ends[entry - 1]) if entry > first else 0.0
 
@@ -205,7 +194,7 @@ class Tilts:
         require_range(self.outputs, products, 0, terms - 1, "tilts")
         require(self.columns[self.outputs] == np.repeat(order, self.counts), "tilts")
 
-    def arrays(self) -> TiltArrays:
+    def as_arrays(self) -> TiltArrays:
         terms = self.cuts, bands_of_codes(self.cuts), self.columns, self.values
         return TiltArrays(*terms, offsets(self.counts), self.inputs, self.outputs, self.weights)
 
@@ -261,7 +250,7 @@ class Chains(NamedTuple):
     term_weights: Singles  # (terms,)
     first_split: Longs  # (links + 1,)
     splits: Ints  # (splits, 4)
-    subsets: Bytes  # (subsets, 32)
+    subsets: arrays.Bytes  # (subsets, 32)
     first_tip: Longs  # (links + 1,)
     first_entry: Longs  # (tips + 1,)
     entry_codes: Codes  # (entries,)
@@ -324,7 +313,7 @@ def reach(
 def follow(
     chains: Chains,
     leaf: int,
-    wanted: Bools,  # (columns,)
+    wanted: arrays.Bools,  # (columns,)
     first_row: int,
     stop_row: int,
     codes: Codes,  # (columns + 1, rows)

@@ -96,7 +96,7 @@ class LinkedLeaves(Leaves):
         own = {name: getattr(self, name) for name in Chains._fields if hasattr(self, name)}
         trees = {name: getattr(self.trees, name) for name in Chains._fields if hasattr(self.trees, name)}
         tilts = self.tilts or Tilts.none(self.order.size)
-        arrays: dict[str, Any] = own | trees | firsts | {"tilts": tilts.arrays()}
+        arrays: dict[str, Any] = own | trees | firsts | {"tilts": tilts.as_arrays()}
         return Chains(**arrays)
 
     def draw(self, space: Space, leaves: Ints, rng: np.random.Generator) -> Drawn:

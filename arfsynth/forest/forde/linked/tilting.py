@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import SeedSequence
 
 from arfsynth.core.arrays import Bools, Codes, Floats, Ints, Longs, Singles
 from arfsynth.core.streams import branch, state_from
@@ -35,6 +36,7 @@ _PENALTY = 1 / 30**2  # A weight's prior has a standard deviation of 30.
 _NAT_ROWS = 3_000  # In so many rows, a tilt has to gain one nat.
 _AMPLE_GAIN = 0.002  # In nats for each row.
 _TINY = np.float32(1e-12)
+_Task = tuple[int, Ints, SeedSequence]  # The number of a leaf, its rows, and its seed.
 
 
 class TiltProblem(NamedTuple):
@@ -160,7 +162,7 @@ def match_moments(
     leaves: LinkedLeaves,
     terms: Terms,
     moments: Longs,
-    seed: np.random.SeedSequence,
+    seed: SeedSequence,
 ) -> LinkedLeaves:
     """Tilt the leaves afresh to match `moments` (moments, 2), pairs of terms with the worst first."""
     executor = fitting.executor
@@ -181,12 +183,7 @@ def match_moments(
 
 
 def _tilt_chain(
-    task: tuple[int, Ints, np.random.SeedSequence],
-    training: Training,
-    chains: Chains,
-    terms: Terms,
-    moments: Longs,
-    least_rows: int,
+    task: _Task, training: Training, chains: Chains, terms: Terms, moments: Longs, least_rows: int
 ) -> list[_Tilt]:
     """Go along a chain, and tilt each link in turn."""
     leaf, leaf_rows, seed = task

@@ -13,14 +13,8 @@ from numpy.typing import NDArray
 
 from arfsynth.core.arrays import Bools, Codes, Floats, Ints, Longs, Singles
 from arfsynth.core.kernels import kernel
-from arfsynth.forest.forde.linked.curves import (
-    CURVE_SIZE,
-    SLOPE,
-    align_edges,
-    edges_and_centres,
-    fill_masses,
-    fit_curves,
-)
+from arfsynth.forest.forde.linked import curves as curve
+from arfsynth.forest.forde.linked.curves import align_edges, edges_and_centres, fill_masses, fit_curves
 from arfsynth.forest.grower import Grown
 from arfsynth.forest.trees import find_parents, sum_up
 
@@ -66,7 +60,7 @@ def estimate_tips(grown: Grown, target: LinkTarget, rng: np.random.Generator) ->
     tip[grown.members] = np.repeat(np.arange(tips), np.diff(grown.first_member))
     shares = _class_shares(parents, tip, target, rng)[:, target.classes]
     if not spread.any():
-        no_curves = np.empty((0, CURVE_SIZE), np.float32)
+        no_curves = np.empty((0, curve.CURVE_SIZE), np.float32)
         return Tips(*_quantise(shares), no_curves, np.zeros(len(spread) + 1, np.float32))
     histograms, curves, edges = _estimate_spread(parents, tip, target, rng)
     return Tips(*_quantise(shares * np.where(spread, histograms, 1)), curves, edges)
@@ -142,7 +136,9 @@ def _estimate_spread(
     judging = min(max(_JUDGING_PER_TIP * tips, _FEWEST_JUDGING), _MOST_JUDGING)
     best = _curve_weights(curves, edges, counts, tip[:judging], etas[:judging], codes[:judging])
     # A histogram ignores the predictor, so it weakens a relation wherever the tip's line explains much.
-    whole, left = (_variances(tip, centres[codes] - line, totals) for line in (0, curves[tip, SLOPE] * etas))
+    whole, left = (
+        _variances(tip, centres[codes] - line, totals) for line in (0, curves[tip, curve.SLOPE] * etas)
+    )
     odds = target.smoothing * np.maximum(whole / left, 1) ** 2 * best / (1 - best)
     # A curve knows only ranks, so its tails would carry rows across a gap into the next cluster.
     continuity = np.clip(((1 - target.empty_share) / _UNBROKEN) ** 4, _LEAST_CONTINUITY, 1)
