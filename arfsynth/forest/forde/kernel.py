@@ -268,10 +268,10 @@ class KernelLeaves(Leaves):
             marginals[column, : bins.size] = bins.rows / bins.rows.sum()
             spread = np.cumsum(bins.rows * bins.spread)
             quantiles[column, 1 : bins.size + 1] = spread / max(spread[-1], 1)
-        entries: tuple[Any, Any, Any] = offsets(self.entry_counts.ravel()), self.entry_codes, self.entry_rows
+        entries = offsets(self.entry_counts.ravel()), self.entry_codes, self.entry_rows
         sizes = np.array([bins.size for bins in space.bins], np.int64)
-        by_column = self.smoothing, self.bandwidths, sizes, marginals, quantiles
-        bounds = np.empty(shape, np.uint8), np.empty(shape, np.uint8), np.empty(shape, np.float32)
+        by_column: list[Any] = [self.smoothing, self.bandwidths, sizes, marginals, quantiles]
+        bounds: list[Any] = [np.empty(shape, dtype) for dtype in (np.uint8, np.uint8, np.float32)]
         histograms = Histograms(forest.leaf_rows, *entries, *by_column, *bounds)
         for tree in forest.arrays:
             summarise_bounds(histograms, tree)
