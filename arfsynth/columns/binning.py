@@ -161,7 +161,7 @@ def bin_numbers(positions: Array, rows: Longs, missing_rows: int, gridded: bool,
 
 def cap(positions: Array, rows: Longs, gridded: bool, k: int) -> tuple[Array, Longs]:
     """Move the values beyond the k-th from either end to a round number just inside it."""
-    if len(positions) < 2 or k == 1 or np.array_equal(positions, [0, 1]):  # A flag has no extremes.
+    if len(positions) < 2 or k == 1:
         return positions, rows
     cumulative = np.cumsum(rows)
     first = int(np.searchsorted(cumulative, k))

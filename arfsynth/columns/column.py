@@ -84,7 +84,9 @@ class Column:
     def hides(self, column: pa.Array | pa.ChunkedArray) -> Bools:
         """Mark the training cells that protection hid: pooled levels, and numbers beyond the caps."""
         cells = self.encode(column, column.type)
-        is_hidden = cells.inexact if not self.scale.ordered else cells.values != self.bins.clip(cells.values)
+        is_hidden = (cells.inexact & (not self.scale.ordered)) | (
+            cells.values != self.bins.clip(cells.values)
+        )
         return np.asarray(is_hidden & ~cells.missing)
 
     def codes(self, column: pa.Array | pa.ChunkedArray) -> Codes:

@@ -22,7 +22,7 @@ from arfsynth.columns.identifiers.identifier import Identifier, storage_of
 from arfsynth.columns.identifiers.names import link_people
 from arfsynth.columns.identifiers.recognition import find_substitute, recognise
 from arfsynth.columns.identifiers.templates import Template
-from arfsynth.columns.scales import PLACEHOLDER, CategoryScale, Counts, PresenceScale
+from arfsynth.columns.scales import PLACEHOLDER, BooleanScale, CategoryScale, Counts, PresenceScale
 from arfsynth.columns.survey import MOST_LEVELS, Survey, count_values, counts_by_unit
 from arfsynth.core.arrays import Codes, Floats, Longs, plain, value_type
 from arfsynth.core.errors import DataError, listed, warn
@@ -208,7 +208,7 @@ def _learn_values(
 def _learn_numbers(field: pa.Field, kind: type[AnyScale], counts: Counts, nulls: int, k: int) -> Column:
     is_float = pa.types.is_floating(counts.values.type)
     finite = np.isfinite(counts.values.to_numpy()) if is_float else np.ones(len(counts.rows), bool)
-    too_few = kind.ordered and 0 < int(counts.rows[finite].sum()) < k
+    too_few = 0 < int(counts.rows[finite].sum()) < k
     if too_few:  # Any summary of so few numbers would give them away, even their grid or calendar.
         nulls += int(counts.rows.sum()) if finite.all() else 0
         counts = Counts(counts.values.filter(pa.array(~finite)), counts.rows[~finite])
@@ -221,6 +221,9 @@ def _learn_bins(field: pa.Field, scale: AnyScale, counts: Counts, nulls: int, k:
     present = ~cells.missing & (counts.rows > 0)
     nulls += int(counts.rows[cells.missing].sum())
     positions, rows = tally(cells.values[present], counts.rows[present])
+    if isinstance(scale, BooleanScale) and len(rows) == 2 and rows.min() < k:  # It has no placeholder.
+        bins = bin_levels(positions[[rows.argmax()]], rows.sum(keepdims=True), nulls)
+        return Column(field.name, scale, bins, capped=True)
     # A dictionary's numbers are levels, unless some are rare: numbers have no placeholder.
     if not scale.ordered or (pa.types.is_dictionary(field.type) and (rows >= k).all()):
         return Column(field.name, scale, bin_levels(positions, rows, nulls))

@@ -108,7 +108,7 @@ class WriteSettings:
         None, "Format of the output. Default: by its extension, else CSV.", panel="writing"
     )
     spreadsheet_safe: bool = setting(
-        False, "Keep a spreadsheet from running CSV text cells as formulas.", panel="writing"
+        True, "Keep a spreadsheet from running CSV text cells as formulas.", panel="writing"
     )
     replace: bool = setting(
         False, "Replace tables that the output database or folder already has.", panel="writing"

@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from arfsynth.core.arrays import in_one_piece
 from arfsynth.core.errors import DataError, warn
-from arfsynth.io.layout import Layout, check_names, with_plain_strings
+from arfsynth.io.layout import check_names, with_plain_strings
 from arfsynth.io.source import ReadContext, Source
-from arfsynth.io.typed import open_arrow
+from arfsynth.io.typed import bare_text, open_arrow
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,7 +34,7 @@ class ArrowStream(Protocol):
 
 
 def open_memory(table: object, context: ReadContext) -> Source:
-    return open_arrow(_to_arrow(table, context.like), context)
+    return open_arrow(_to_arrow(table, context), context)
 
 
 def to_frame(table: pa.Table) -> "pd.DataFrame":
@@ -98,7 +98,7 @@ class _NoPandas:
             raise ModuleNotFoundError(name)
 
 
-def _to_arrow(table: object, like: Layout | None) -> pa.Table:
+def _to_arrow(table: object, context: ReadContext) -> pa.Table:
     if isinstance(table, pa.Table):
         return table
     pandas = sys.modules.get("pandas")
@@ -107,19 +107,20 @@ def _to_arrow(table: object, like: Layout | None) -> pa.Table:
     import pandas as pd
 
     if isinstance(table, np.ndarray) and table.ndim == 2:
+        like = context.like
         names = list(like.columns) if like and len(like.columns) == table.shape[1] else None
         table = pd.DataFrame(table, columns=names).infer_objects()
     if not isinstance(table, pd.DataFrame):
         kind = type(table).__name__
         raise DataError(f"a path, a DataFrame, an Arrow stream or a 2-D array is needed, not this {kind}.")
-    return _from_frame(table, like)
+    return _from_frame(table, context)
 
 
-def _from_frame(frame: "pd.DataFrame", like: Layout | None) -> pa.Table:
+def _from_frame(frame: "pd.DataFrame", context: ReadContext) -> pa.Table:
     check_names([str(label) for label in frame.columns])
     # An index without a name only numbers the rows, unless it was saved with the earlier table.
     is_named = any(name is not None and name not in frame.columns for name in frame.index.names)
-    keep_index = is_named or (like is not None and "__index_level_0__" in like.columns)
+    keep_index = is_named or (context.like is not None and "__index_level_0__" in context.like.columns)
     frame = frame.copy(deep=False)
     if not keep_index:
         frame.index = range(len(frame))
@@ -130,6 +131,8 @@ def _from_frame(frame: "pd.DataFrame", like: Layout | None) -> pa.Table:
         if len(cells) and all(isinstance(cell, uuid.UUID) for cell in cells):
             uuids.append(position)
             frame.isetitem(position, column.map(lambda cell: cell.bytes, na_action="ignore"))
+        elif column.dtype == object and context.reads_as_text(str(label)):
+            frame.isetitem(position, column.map(bare_text, na_action="ignore"))
         elif column.dtype.kind == "O" or hasattr(column, "sparse"):
             frame.isetitem(position, _storable(label, column))
     table = pa.Table.from_pandas(frame, preserve_index=keep_index or None, nthreads=1)

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import count, pairwise
 from typing import Literal, TypeAlias
 
 from arfsynth.core.errors import DataError, UsageError
@@ -54,6 +54,7 @@ class TextRow:
 class FoundHeader:
     row: TextRow  # Of no lines, if the table has none.
     names: list[str]
+    repeats: dict[str, str]  # The heading of each column that was renamed, since an earlier one has it too.
     padding: int  # How many empty cells follow the columns in each row.
     stop: int  # The index of the line after it, and after its row of units.
 
@@ -93,8 +94,8 @@ def find_header(rows: list[TextRow], context: ReadContext) -> FoundHeader:
         line = header.start + 1
         context.warn(f"took line {line} as the header. Confirm or change that with --header-line.")
     if header.stop and body and _has_units(body, context):
-        return _name_columns(header, body[1:_TOP_ROWS], body[0].stop)
-    return _name_columns(header, body[:_TOP_ROWS], header.stop)
+        return _name_columns(header, body[1:_TOP_ROWS], body[0].stop, context)
+    return _name_columns(header, body[:_TOP_ROWS], header.stop, context)
 
 
 def usual_width(rows: Sequence[TextRow]) -> int:
@@ -150,6 +151,9 @@ def _below_titles(rows: list[TextRow], has_header: bool | None) -> int:
     """Find the index of the first row that is more than a title, a note or a comment."""
     usual = usual_width(rows)
     width = min(usual, max(row.extent for row in rows))
+    full = next((at for at, row in enumerate(rows) if sum(map(bool, row.cells)) >= width), 0)
+    if full and _heads_columns(rows[full], rows[full + 1 :]):  # The rows above have gaps, as notes do.
+        return full
     for at, row in enumerate(rows):
         is_comment = row.cells[0].startswith("#") and len(row.cells) != usual
         if is_comment or 2 * row.extent <= width:
@@ -167,6 +171,17 @@ def _below_titles(rows: list[TextRow], has_header: bool | None) -> int:
     return 0
 
 
+def _heads_columns(row: TextRow, body: list[TextRow]) -> bool:
+    """Whether most cells of a row are names that differ from their columns, and none is like its column."""
+    if len(body) < 3 or any(_UNIT.fullmatch(cell) or _BOUND.match(cell) for cell in row.cells):
+        return False
+    columns = zip(*(other.cells for other in body if len(other.cells) >= row.extent), strict=False)
+    verdicts = Counter(map(_compare, row.cells, columns))
+    differing = verdicts["unlike"] + verdicts["a word over figures"]
+    is_distinct = len(set(row.cells[: row.extent])) == row.extent
+    return is_distinct and not verdicts["like"] and differing >= max(2, row.extent / 2)
+
+
 def _is_second_header(body: list[TextRow]) -> bool:
     """Whether the first row has words, and no number, above columns of numbers."""
     if len(body) < 3 or any(_FIGURE.fullmatch(cell) for cell in body[0].cells):
@@ -176,12 +191,19 @@ def _is_second_header(body: list[TextRow]) -> bool:
     return len(set(tops) - {""}) >= 2
 
 
-def _name_columns(header: TextRow, body: list[TextRow], stop: int) -> FoundHeader:
-    count = min(len(header.cells), max(row.extent for row in (header, *body)))
-    names = [cell or f"Unnamed: {index}" for index, cell in enumerate(header.cells[:count])]  # As in pandas.
-    check_names(names)
-    padded = [row for row in body if row.extent <= count]
-    return FoundHeader(header, names, max(0, usual_width(padded or [header]) - count), stop)
+def _name_columns(header: TextRow, body: list[TextRow], stop: int, context: ReadContext) -> FoundHeader:
+    widest = max(row.extent for row in (header, *(() if context.is_private else body)))
+    headings = header.cells[:widest]
+    names: dict[str, str] = {}
+    for index, heading in enumerate(headings):
+        stem = heading or f"Unnamed: {index}"  # As in pandas.
+        free = (name for number in count(2) if (name := f"{stem}_{number}") not in (*names, *headings))
+        names[next(free) if stem in names else stem] = heading
+    check_names(list(names))
+    repeats = {name: heading for name, heading in names.items() if heading not in ("", name)}
+    padded = [row for row in body if row.extent <= len(names)]
+    padding = max(0, usual_width(padded or [header]) - len(names))
+    return FoundHeader(header, list(names), repeats, padding, stop)
 
 
 def _looks_like_data(first: TextRow, below_it: Sequence[TextRow]) -> bool:

@@ -6,7 +6,7 @@ A model stores the layout, so it quotes no cell.
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -96,10 +96,11 @@ class Code:
     label: str
     rows: int
     is_missing: bool
+    rows_by_group: tuple[int, ...] = ()  # Of a missing code, in each group of the codebook's predictor.
 
     def __post_init__(self) -> None:
-        if not 0 <= self.rows < 2**53 or not (isinstance(self.value, str) or math.isfinite(self.value)):
-            raise ValueError("not a code")
+        require(all(0 <= rows < 2**53 for rows in (self.rows, *self.rows_by_group)), "code")
+        require(isinstance(self.value, str) or math.isfinite(self.value), "code")
 
 
 @dataclass(frozen=True)
@@ -111,10 +112,13 @@ class Codebook:
     codes: tuple[Code, ...] = ()
     missing_ranges: tuple[tuple[float | str, ...], ...] = ()  # SPSS's declarations, each as (low, high).
     empty_rows: int | None = None  # Missing without a code. None if missing cells are to get no codes.
+    predictor: str = ""  # The variable that best tells which code a missing cell has.
+    cuts: tuple[float, ...] = ()  # Between the predictor's groups. Its missing cells are one more group.
+    empty_by_group: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
-        if any(len(ends) != 2 for ends in self.missing_ranges) or not 0 <= (self.empty_rows or 0) < 2**53:
-            raise ValueError("not a codebook")
+        require(all(len(ends) == 2 for ends in self.missing_ranges), "codebook")
+        require(all(0 <= rows < 2**53 for rows in (self.empty_rows or 0, *self.empty_by_group)), "codebook")
 
     def keeping(self, is_kept: Callable[[Code], bool]) -> "Codebook":
         return replace(self, codes=tuple(filter(is_kept, self.codes)))
@@ -137,6 +141,7 @@ class ColumnLayout:
     path: tuple[str, ...] = ()  # In a nested record, the keys that lead to it.
     piece: Piece | None = None
     codebook: Codebook | None = None
+    heading: str = ""  # Its name in the header, if another column has that too.
 
     def __post_init__(self) -> None:
         is_known = self.stored_type in ("", "uuid", "json", *TEXT_TYPES)
@@ -214,6 +219,14 @@ class Layout:
     @property
     def has_header(self) -> bool:
         return self.dialect.header != "" if self.dialect else self.sheet_has_header
+
+    def heading(self, name: str) -> str:
+        return (name in self.columns and self.columns[name].heading) or name
+
+    def with_headings(self, repeats: Mapping[str, str]) -> "Layout":
+        """Record the headings of the columns that were renamed."""
+        columns = {name: replace(own, heading=repeats.get(name, "")) for name, own in self.columns.items()}
+        return replace(self, columns=columns) if repeats else self
 
     @cached_property
     def cell_names(self) -> list[str]:

@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Iterable
 from functools import cache
 from typing import Literal
+from urllib.parse import unquote
 
 _DOT = r"(?:\.| (?i:dot) | ?[(\[](?i:dot)[)\]] ?)"
 _USUAL_DOMAINS = "com|org|net|edu|gov|info|io|eu|us|uk|ca|au|de|at|ch|fr|es|it|nl|br"
@@ -34,6 +35,15 @@ STREET_ADDRESS = re.compile(
     re.IGNORECASE,
 )
 """A street with its house number. `is_street_address` takes more, and so needs many values to be sure."""
+SECRET_NAME = r"(?:pass(?:word|wd|phrase|wort)|pwd|secret|token|(?:api|access|private|account)[_-]?key)"
+_SECRET = re.compile(
+    r"://[^\s/:@]*:[^\s/]+@"  # The password in a URL.
+    rf"""|{SECRET_NAME}\w{{0,8}}(?:["']\s*:\s*["']?|\s*=\s*["']?|:)(?!null|false|true)[^\s"'&;,}}]"""
+    r"|[?&](?:key|auth|pass|sig|signature|session\w*|sid|jwt|credential)=[^\s&]"
+    r"|\bbearer [\w.~+/-]{16}|\beyJ[\w-]{8,}\.[\w-]{8}|PRIVATE KEY-----"
+    r"|(?:^/|://)\S*?[/=](?=[a-z]*\d[a-z\d]*\d)(?=\d*[a-z])[a-z\d]{16}",  # A link that is its own key.
+    re.IGNORECASE,
+)
 
 _CARD = re.compile(r"[1-6]\d{3}(?:[ -]?\d){8,15}")
 _PHONE = re.compile(r"\(?\+?\(?\d[\d ()./-]{5,22}\d(?: ?(?:x|ext\.?) ?\d{1,6})?")
@@ -77,6 +87,27 @@ UNSPACED_SCRIPTS = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]")
 
 def count_digits(text: str) -> int:
     return sum(map(str.isdigit, text))
+
+
+def unescaped(value: str) -> str:
+    """Undo the escapes of URLs and JSON, which would hide a detail from the patterns."""
+    return re.sub(r"\\u([\da-fA-F]{4})", lambda code: chr(int(code[1], 16)), unquote(unquote(value)))
+
+
+def quotes_secret(value: str) -> bool:
+    """Whether it holds a password or a token, as a URL, a connection string or JSON text may."""
+    return bool(_SECRET.search(value) or _SECRET.search(unescaped(value)))
+
+
+def is_personal(value: str, *, names: bool = True) -> bool:
+    """Whether text that would be published, such as a key or a literal in SQL, has a personal detail."""
+    value = unescaped(value[:2000])
+    if re.search(r"[\w+-]@[\w-]+\.[A-Za-z]{2}", value) or quotes_secret(value) or quotes_number(value):
+        return True
+    if is_card(value) or SOCIAL_SECURITY.search(value) or (is_phone(value) and FULL_PHONE.match(value)):
+        return True
+    is_name = names and " " in value and value.istitle() and is_known_full_name(value)
+    return is_name or bool(names and STREET_ADDRESS.match(value))
 
 
 def is_card(value: str) -> bool:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Union, cast
 
@@ -14,13 +15,14 @@ import pyarrow as pa
 
 from arfsynth.core.errors import DataError, UsageError, listed, warn
 from arfsynth.core.executors import SILENT, Progress
-from arfsynth.core.settings import ColumnSettings, ReadSettings, TableSettings
+from arfsynth.core.settings import ColumnSettings, ReadSettings, TableSettings, split_compression
 from arfsynth.io.files import blocks_of, compression_of, open_bytes, recognise_format, unpacked
 from arfsynth.io.folders import chosen_file, holds_tables, suffix_of, table_files
 from arfsynth.io.formats import load_format
 from arfsynth.io.frames import ArrowStream, open_memory
 from arfsynth.io.keys import cast_source, guess_keys, require_tables, with_declared, with_linked_types
 from arfsynth.io.layout import Layout, is_encoding
+from arfsynth.io.nesting import SplitRecords, has_lists
 from arfsynth.io.schema import (
     ONE_TABLE,
     ColumnDefinition,
@@ -40,6 +42,8 @@ if TYPE_CHECKING:
 TableLike: TypeAlias = Union[str, os.PathLike[str], "pd.DataFrame", ArrowStream, npt.NDArray[Any], Source]
 DatasetLike: TypeAlias = TableLike | Mapping[str, TableLike] | Dataset
 CheckRules: TypeAlias = Callable[[TableDefinition, Source, SqlDialect], tuple[str, ...]]
+
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 _MIGRATIONS = {"alembic_version", "django_migrations", "schema_migrations", "migrations", "knex_migrations"}
 _MIGRATIONS |= {"flyway_schema_history", "databasechangelog", "_prisma_migrations", "__efmigrationshistory"}
@@ -83,6 +87,7 @@ def _open_file(given: str, context: ReadContext) -> Source:
     path = _rereadable(given, context)
     if path.is_dir() and context.settings.table is not None:
         path = chosen_file(path, context.settings.table)
+        context = replace(context, settings=replace(context.settings, table=None))
     if path.is_file() and compression_of(path) not in (None, "gzip"):  # CSV is read straight from gzip.
         path = context.temporary_copy(unpacked(path))
     if (format := recognise_format(path, context.name)) in ("csv", "json"):
@@ -90,6 +95,10 @@ def _open_file(given: str, context: ReadContext) -> Source:
         format = recognise_format(path, context.name)
     if format != "csv" and path.is_file() and compression_of(path):
         path = context.temporary_copy(unpacked(path))
+    if format == "json" and context.settings.table is not None and has_lists(path):
+        paths = SplitRecords(path, context, {}).paths
+        require_tables([context.settings.table], paths)
+        path = paths[context.settings.table]
     source: Source = load_format(format).open_file(path, context)
     return source
 
@@ -130,9 +139,29 @@ def is_database(subject: object, settings: ReadSettings) -> bool:
         return bool(described) or holds_tables(Path(subject))
     if isinstance(subject, Mapping) or is_sql(subject):
         return True
+    if isinstance(subject, str | os.PathLike) and Path(subject).is_file():
+        with reading(os.fspath(subject)):
+            if _holds_several(Path(subject), settings):
+                return True
     if described and (not isinstance(subject, str | os.PathLike) or Path(subject).exists()):
         raise UsageError("the settings describe several tables, but this is one. Say which with --table.")
     return False
+
+
+def _holds_several(path: Path, settings: ReadSettings) -> bool:
+    """Whether a file is a workbook of several tables, or JSON with lists."""
+    suffix = Path(split_compression(path.name)[0]).suffix
+    if suffix in (".json", ".jsonl", ".ndjson"):
+        return not settings.columns and has_lists(path)  # Settings for one table may drop the lists.
+    is_whole_book = path.suffix.lower() in _WORKBOOKS and settings.sheet is None
+    return is_whole_book and len(_sheets(path, path.stat().st_mtime_ns)[1]) > 1
+
+
+@lru_cache(maxsize=4)
+def _sheets(path: Path, _modified: int) -> tuple[list[str], list[str], list[str]]:
+    """Look through a workbook once, since that is slow."""
+    found: tuple[list[str], list[str], list[str]] = load_format("xlsx").table_sheets(path)
+    return found
 
 
 @contextmanager
@@ -154,14 +183,15 @@ def open_dataset(
         yield subject
         return
     unit: str | None = getattr(settings, "unit", None)
-    if not is_database(subject, settings):
+    is_alone = like and like.is_one_table and isinstance(subject, str | os.PathLike) and not is_sql(subject)
+    if is_alone or not is_database(subject, settings):
         earlier = list(like.tables.values())[-1].layout if like else None
         with open_table(cast(TableLike, subject), settings, like=earlier) as source:
             schema = Schema.of_table(source.layout, settings.columns)
             yield Dataset(source.name, schema, {ONE_TABLE: source}, unit, getattr(settings, "order", None))
         return
     with ExitStack() as cleanup:
-        store = _find(subject, settings, cleanup, progress)
+        store = _find(subject, settings, cleanup, progress, like)
         with reading(store.name):
             require_tables(like.tables if like else store.declared, store.tables)
         dataset = _open_like(store, like) if like else _open(store, announce, check_rules)
@@ -179,24 +209,29 @@ class _Store:
     origin: str = ""
     definition: Definition | None = None
     declared: dict[str, TableSettings] = field(default_factory=dict)
+    sheets: dict[str, str] = field(default_factory=dict)  # The title of each table, in a workbook.
+    details: dict[str, dict[str, Any]] = field(default_factory=dict)  # More fields of each `Table`.
 
     def open(self, table: str, as_text: Collection[str] = (), like: Table | None = None) -> Source:
         own = dict(self.declared.get(table, TableSettings()).columns or {})
         own |= {name: replace(own.get(name, ColumnSettings()), type="text") for name in as_text}
-        settings = replace(self.settings, columns=own)
+        settings = replace(self.settings, columns=own, sheet=self.sheets.get(table, self.settings.sheet))
         context = ReadContext(f"table {table!r}", settings, like.layout if like else None, self.cleanup)
         given = self.tables[table]
-        if not self.definition and isinstance(given, str | os.PathLike | Source):
+        is_inside = self.definition or self.sheets or self.details
+        if not is_inside and isinstance(given, str | os.PathLike | Source):
             return self.cleanup.enter_context(open_table(given, settings, like=context.like))
         with reading(context.name):
             if self.definition:
                 from arfsynth.io.sql import transfer  # It loads SQLAlchemy.
 
                 return transfer.open_exported(given, self.definition.relations[table], context)
-            return open_memory(given, context)
+            return _open_file(str(given), context) if is_inside else open_memory(given, context)
 
 
-def _find(subject: Any, settings: ReadSettings, cleanup: ExitStack, progress: Progress) -> _Store:
+def _find(
+    subject: Any, settings: ReadSettings, cleanup: ExitStack, progress: Progress, like: Schema | None
+) -> _Store:
     declared = dict(getattr(settings, "tables", None) or {})
     if isinstance(subject, Mapping):
         if not subject or not all(isinstance(name, str) for name in subject):
@@ -205,11 +240,13 @@ def _find(subject: Any, settings: ReadSettings, cleanup: ExitStack, progress: Pr
     address = os.fspath(subject)
     if not is_sql(address):
         if Path(address).is_file():
-            raise UsageError(f"{address} is one table, where a database or a folder of tables is needed.")
+            store = _Store(address, {}, settings, cleanup, path_fingerprint(address), declared=declared)
+            with reading(address):
+                return _in_one_file(store, like)
         with reading(address):
             files = table_files(Path(address))
         return _Store(address, files, settings, cleanup, path_fingerprint(address), declared=declared)
-    from arfsynth.io.sql import transfer  # It loads SQLAlchemy.
+    from arfsynth.io.sql import reflection, transfer  # They load SQLAlchemy.
 
     with transfer.open_snapshot(address) as snapshot:
         names = snapshot.definition.relations
@@ -220,7 +257,30 @@ def _find(subject: Any, settings: ReadSettings, cleanup: ExitStack, progress: Pr
             for name in progress.track(names, "Reading", len(names))
         }
         origin = snapshot.session.fingerprint()
-    return _Store(name_of(address), paths, settings, cleanup, origin, snapshot.definition, declared)
+    definition = snapshot.definition
+    definition = reflection.redacted(definition) if getattr(settings, "protect", False) else definition
+    return _Store(name_of(address), paths, settings, cleanup, origin, definition, declared)
+
+
+def _in_one_file(store: _Store, like: Schema | None) -> _Store:
+    """Find the tables of a workbook, or of JSON with lists."""
+    path = Path(store.name)
+    earlier = next(iter(like.tables.values())).layout if like else None
+    context = ReadContext(store.name, store.settings, earlier, store.cleanup)
+    if path.suffix.lower() not in _WORKBOOKS:
+        path = context.temporary_copy(unpacked(path)) if compression_of(path) else path
+        split = SplitRecords(_as_utf8(path, context), context, store.declared)
+        declared = store.declared | {name: split.settings(name) for name in split.paths}
+        settings = replace(store.settings, encoding=None)
+        return replace(store, settings=settings, tables=split.paths, declared=declared, details=split.details)
+    titles, tables, others = _sheets(path, path.stat().st_mtime_ns)
+    if others:
+        context.warn(f"left out {listed(map(repr, others))}, as no table. --sheet reads one alone.")
+    for title in tables:
+        is_kept = title in like.tables if like else context.k == 1
+        store.sheets[title if is_kept else load_format("xlsx").public_title(title, titles)] = title
+    declared = {name: TableSettings() for name in store.sheets} | store.declared  # In the workbook's order.
+    return replace(store, tables=dict.fromkeys(store.sheets, path), declared=declared)
 
 
 def _open(store: _Store, announce: bool, check_rules: CheckRules | None) -> Dataset:
@@ -235,6 +295,7 @@ def _open(store: _Store, announce: bool, check_rules: CheckRules | None) -> Data
     for name, relation in relations.items():
         own = declared.get(name, TableSettings())
         tables[name] = _table(relation, sources[name], own, store.tables[name])
+        tables[name] = replace(tables[name], **store.details.get(name, {}))
         if check_rules and store.definition and relation.checks:
             checks = check_rules(relation, sources[name], store.definition.dialect)
             tables[name] = replace(tables[name], checks=checks)

@@ -137,6 +137,8 @@ class Table:
     copy: bool = False
     overrides: dict[str, ColumnSettings] = field(default_factory=dict)
     suffix: str = ".parquet"  # Of its file, in a folder.
+    list_path: tuple[str, ...] = ()  # If its rows are the items of a list, the keys to that in its parent.
+    lists_objects: bool = False  # Whether those items are objects, rather than single values.
 
     def __post_init__(self) -> None:
         require(list(self.columns) == list(self.layout.columns), "columns")

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from arfsynth.core.arrays import Longs
 from arfsynth.core.errors import DataError, UsageError, warn
-from arfsynth.core.settings import ReadSettings
+from arfsynth.core.settings import ModelSettings, ReadSettings
 from arfsynth.io.layout import Layout
 
 _PART_ROWS = 1 << 17
@@ -82,6 +82,20 @@ class ReadContext:
     settings: ReadSettings
     like: Layout | None  # An earlier table, whose types the columns get.
     cleanup: ExitStack  # Closed with the table.
+
+    @property
+    def k(self) -> int:
+        """How many people must share a key or a name for it to be published. 1 if nothing will be."""
+        return self.settings.k_for() if isinstance(self.settings, ModelSettings) and not self.like else 1
+
+    @property
+    def is_private(self) -> bool:
+        """Whether the table is read for a differentially private fit."""
+        return getattr(self.settings, "epsilon", None) is not None and not self.like
+
+    def reads_as_text(self, column: str) -> bool:
+        """Whether to take each cell as text on its own, so that no row decides how the others are stored."""
+        return self.is_private and self.settings.column(column).type is not None
 
     def warn(self, message: str) -> None:
         warn(f"{self.name}: {message}")

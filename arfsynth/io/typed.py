@@ -2,12 +2,15 @@
 
 import datetime as dt
 import json
+import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any, Protocol, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -24,6 +27,7 @@ from arfsynth.io.inference import (
     requests_for,
 )
 from arfsynth.io.layout import TEXT_TYPES, ColumnLayout, Layout, check_cell_sizes, check_names
+from arfsynth.io.patterns import is_personal
 from arfsynth.io.source import ReadContext, Source, reading, rows_per_part
 from arfsynth.io.spellings import Hints
 from arfsynth.io.spellings.kinds import kind_of, plain_spelling
@@ -31,6 +35,7 @@ from arfsynth.io.stored import Leaf, leaves_of, verbatim_schema
 from arfsynth.io.zones import zone_named
 
 _CATEGORY_LEVELS = 50  # A categorical with more may be dates that were merely compressed.
+_IDLE_ZEROS = r"(?:(\.\d*[1-9])|\.)0*([-+].*|)$"
 _IN_SECONDS = {dt.datetime: pa.timestamp("s"), dt.time: pa.time32("s"), dt.timedelta: pa.duration("s")}
 _PANDAS_KEYS = ("name", "field_name", "pandas_type", "numpy_type")
 _PANDAS_DETAILS = ("encoding", "timezone", "precision", "scale", "num_categories", "ordered", "labels")
@@ -102,10 +107,17 @@ def open_typed(
     runs: Callable[[], Iterator[StoredRows]],
     context: ReadContext,
     details: Details | None = None,
+    usual_keys: Collection[str] | None = None,
 ) -> Source:
-    """Open a table whose rows `runs()` yields in order, as often as it is called."""
+    """Open a table whose rows `runs()` yields in order, as often as it is called.
+
+    If even its outermost names are keys of records, `usual_keys` has the columns that most records have.
+    """
     found, settings = _without_dropped_records(leaves_of(schema, context.like), context.settings)
+    found = _with_public_keys(found, runs(), context, usual_keys) if context.k > 1 else found
     context = replace(context, settings=settings)
+    if context.is_private:  # The first record must not decide the order of the keys.
+        found.sort(key=lambda leaf: (usual_keys is None and schema.get_field_index(leaf.path[0]), leaf.path))
     check_names(names := [leaf.field.name for leaf in found])
     leaves = dict(zip(matched_names(names, settings, context.like), found, strict=True))
     requests = [replace(request, was_typed=True) for request in requests_for(list(leaves), context)]
@@ -118,6 +130,8 @@ def open_typed(
         leaf = leaves[request.name]
         for field, layout in _describe(request, leaf, parsed.get(request.name)):
             fields.append(field)
+            if context.reads_as_text(request.name):
+                layout = replace(layout, stored_type="")
             columns[field.name] = replace(layout, **(details or {}).get(leaf.field.name, {}))
     whole = _layout(schema, fields, columns)
     by_name = {column.field.name: column for pieces in parsed.values() for column in pieces}
@@ -155,6 +169,32 @@ def _without_dropped_records(leaves: list[Leaf], settings: ReadSettings) -> tupl
     inside = tuple(f"{name}." for name in dropped)
     rest = {name: own for name, own in overrides.items() if not f"{name}.".startswith(inside)}
     return kept, replace(settings, columns=rest)
+
+
+def _with_public_keys(
+    leaves: list[Leaf], runs: Iterator[StoredRows], context: ReadContext, usual: Collection[str] | None
+) -> list[Leaf]:
+    """Leave out the keys of records that are rare or personal, since they would become published names."""
+    keyed = {leaf.field.name: leaf for leaf in leaves if usual is not None or len(leaf.path) > 1}
+    keyed = {name: leaf for name, leaf in keyed.items() if name not in (context.settings.columns or ())}
+    unit = getattr(context.settings, "unit", None)
+    units = {leaf.field.name: leaf for leaf in leaves if leaf.field.name == unit}
+    owners: dict[str, set[object]] = {name: set() for name in keyed}
+    filled = Counter[str]()
+    total = 0
+    for rows in runs if keyed else ():
+        columns = _select(rows, keyed | units)
+        people = plain(columns[str(unit)]) if units else pa.array(np.arange(len(rows)) + total)
+        for name, seen in owners.items():
+            filled[name] += len(rows) - columns[name].null_count
+            if len(seen) < context.k:
+                seen.update(people.filter(columns[name].is_valid()).unique()[: context.k].to_pylist())
+        total += len(rows)
+    usual = [name for name in keyed if not 0 < 2 * filled[name] < total] if usual is None else usual
+    rare = {name for name in keyed if context.is_private or len(owners[name]) < context.k}.difference(usual)
+    if hidden := rare | {name for name, leaf in keyed.items() if any(map(is_personal, leaf.path))}:
+        context.warn(f"left out rare or personal keys: {len(hidden):,}. To keep one, name it in [columns].")
+    return [leaf for leaf in leaves if leaf.field.name not in hidden]
 
 
 def _describe(
@@ -213,7 +253,7 @@ def _recognise(
     context: ReadContext,
 ) -> dict[str, list[TextColumn]]:
     """Infer the columns or pieces in each stored column that is to be parsed, by that column's name."""
-    asked = {request.name for request in requests if _is_asked(request, leaves[request.name].field.type)}
+    asked = {r.name for r in requests if _is_asked(r, leaves[r.name].field.type, context)}
     summaries = {r.name: r.summary() for r in requests if r.name in asked or _is_open(r, leaves[r.name])}
     while summaries and (rows := next(runs, None)) is not None:
         for column, values in _select(rows, {column: leaves[column] for column in summaries}).items():
@@ -235,11 +275,12 @@ def _recognise(
     return parsed
 
 
-def _is_asked(request: ColumnRequest, stored: pa.DataType) -> bool:
+def _is_asked(request: ColumnRequest, stored: pa.DataType, context: ReadContext) -> bool:
     """Whether the settings, or the earlier table, give a column another type than it is stored in."""
     kind = kind_of(stored)
     if request.settings.type:
-        return request.settings.type != kind
+        is_categorical = kind == "text" and pa.types.is_dictionary(stored)
+        return request.settings.type != kind or (context.is_private and not is_categorical)
     is_other = request.type is not None and kind_of(request.type) != "text"
     return kind == "text" and bool(request.settings.format or request.pieces or is_other)
 
@@ -260,15 +301,20 @@ def _as_cells(values: pa.ChunkedArray) -> pa.DictionaryArray:
     """Format values of any type as the trimmed cells that a CSV file would hold."""
     array = plain(values)
     spelling = plain_spelling(array.type) if pa.types.is_temporal(array.type) else None
-    return trim((spelling.spell(array) if spelling else array.cast(pa.string())).dictionary_encode())
+    text = spelling.spell(array) if spelling else array.cast(pa.string())
+    if spelling or pa.types.is_decimal(array.type):  # The column's unit or scale must not show in a cell.
+        text = pc.replace_substring_regex(text, _IDLE_ZEROS, r"\1\2")
+    return trim(text.dictionary_encode())
 
 
 _IN_SECONDS[pa.time64("us")] = pa.time32("s")
 
 
-def to_column(cells: Sequence[Any]) -> tuple[pa.Array, bool]:
+def to_column(cells: Sequence[Any], as_text: bool = False) -> tuple[pa.Array, bool]:
     """Convert Python cells to an array of their one type, or else to text, and tell if types were mixed."""
     kinds = frozenset(map(type, cells)) - {type(None)}
+    if as_text:
+        return pa.array([None if cell is None else bare_text(cell) for cell in cells], pa.string()), True
     if kinds == {dt.date, dt.datetime}:
         cells = [dt.datetime.combine(cell, dt.time()) if type(cell) is dt.date else cell for cell in cells]
         kinds -= {dt.date}
@@ -285,6 +331,11 @@ def to_text(cell: object) -> str:
     if isinstance(cell, float):
         return f"{Decimal(repr(cell)):f}" if 1e-20 < abs(cell) < 1e20 else repr(cell)
     return str(cell).lower() if isinstance(cell, bool) else str(cell)
+
+
+def bare_text(cell: object) -> str:
+    """Format a cell as `_as_cells` would in a column of its own type."""
+    return cell if isinstance(cell, str) else re.sub(_IDLE_ZEROS, r"\1\2", to_text(cell))
 
 
 def trim(cells: pa.DictionaryArray, spaced: bool = False) -> pa.DictionaryArray:

@@ -25,6 +25,7 @@ from arfsynth.core.settings import WriteSettings, split_compression
 from arfsynth.io.folders import file_name, table_files
 from arfsynth.io.formats import load_format
 from arfsynth.io.layout import Layout
+from arfsynth.io.nesting import is_nested, joined
 from arfsynth.io.output import (
     PathLike,
     WriteContext,
@@ -187,7 +188,7 @@ class Destination:
 
     def check(self) -> None:
         """Refuse, before the work starts, what `write` would refuse."""
-        check_kind(self.address)
+        check_kind(self.address, self.schema)
         own = self.schema.definition
         if is_sql_output(self.address):
             self._target().check()
@@ -195,8 +196,13 @@ class Destination:
                 parts = "defaults, checks, indexes, views and triggers"
                 warn(f"{parts} go only into a database of the same kind.")
             return
-        with self._draft():
-            self._replaced_files()
+        if _is_folder(self.address):
+            with self._draft():
+                self._replaced_files()
+        else:
+            self.refuse_source()
+            check_format(self.address, self._file_settings)
+            check_output(self.address, self.inputs)
         if own and any(relation.checks for relation in own.relations.values()):
             warn("in files, a check constraint holds only as far as it can be written as a rule.")
 
@@ -219,6 +225,9 @@ class Destination:
         if is_sql_output(self.address):
             self._load(iter(batches))
             return
+        if not _is_folder(self.address):
+            self._write_file(_gathered(self.schema, batches))
+            return
         folder = Path(self.address)
         with self._draft() as draft:
             self._fill(draft, batches)
@@ -239,6 +248,24 @@ class Destination:
                 relation = target.definition.relations[name]
                 given = [column for column, declared in relation.columns.items() if not declared.is_generated]
                 loader.insert(relation, conformed(self.schema, name, rows).select(given))
+
+    @property
+    def _file_settings(self) -> WriteSettings:
+        return replace(self.writing, format=self.writing.format or ("jsonl" if self.address == "-" else None))
+
+    def _write_file(self, tables: dict[str, pa.Table]) -> None:
+        """Write a workbook with a sheet for each table, or records with their lists."""
+        if self.writing.format_of(self.address) == "xlsx":
+            layouts = {name: table.layout for name, table in self.schema.tables.items()}
+            sheets = (
+                (name, conformed(self.schema, name, rows), layouts[name]) for name, rows in tables.items()
+            )
+            with replace_file(self.address) as file:
+                load_format("xlsx").save_sheets(file, sheets)
+            return
+        records = joined(self.schema, tables)
+        with open_writer(self.address, records.schema, None, self._file_settings) as writer:
+            writer.write(records)
 
     def _target(self) -> "SqlTarget":
         """Load the source's own definition into a database of its kind, and else a portable one."""
@@ -289,15 +316,28 @@ class Destination:
             yield Path(own, "draft")
 
 
-def check_kind(address: str) -> None:
-    """Refuse an output that can hold only one table."""
-    path = Path(address)
-    is_folder = address.endswith("/") or path.is_dir() or not (path.suffix or path.exists())
-    if address == "-" or not (is_sql_output(address) or is_folder):
+def check_kind(address: str, schema: Schema | None = None) -> None:
+    """Refuse an output that cannot hold the tables of a schema or, without one, of any."""
+    format = WriteSettings().format_of(address)
+    holds_lists = address == "-" or format in ("json", "jsonl", "parquet", "feather")
+    can_nest = holds_lists and (schema is None or is_nested(schema))
+    if not (can_nest or format == "xlsx" or is_sql_output(address) or _is_folder(address)):
         raise UsageError(
-            "several tables need -o with a .sqlite file, a postgresql:// URL or a folder/. "
+            "several tables need -o with a .sqlite or .xlsx file, a postgresql:// URL or a folder/. "
             "For one of them, give --table."
         )
+
+
+def _is_folder(address: str) -> bool:
+    path = Path(address)
+    return address != "-" and (address.endswith("/") or path.is_dir() or not (path.suffix or path.exists()))
+
+
+def _gathered(schema: Schema, batches: Batches) -> dict[str, pa.Table]:
+    pieces = {name: [no_rows(table.layout.schema)] for name, table in schema.tables.items()}
+    for name, rows in batches:
+        pieces[name].append(rows.cast(schema.tables[name].layout.schema))
+    return {name: pa.concat_tables(own[1:] or own) for name, own in pieces.items()}
 
 
 def _stored(schema: Schema, name: str) -> pa.Schema:

@@ -190,9 +190,13 @@ def test_markers_among_numbers_are_missing(tmp_path):
     assert pa.types.is_integer(fake["a"].type) and 130 < fake["a"].null_count < 270
 
 
-def test_a_rare_flag_stays_rare_even_under_protection():
-    fake = sample(learn({"flag": np.arange(1000) < 2, "x": np.arange(1000) % 7}, protect=True), 50_000)
-    assert 50 < fake["flag"].to_numpy().sum() < 200
+@pytest.mark.parametrize("type", [bool, int, float])
+@pytest.mark.parametrize(("people", "is_kept"), [(2, False), (5, True), (995, True), (998, False)])
+def test_a_flag_needs_k_rows_on_each_side(type, people, is_kept):
+    table = {"flag": (np.arange(1000) < people).astype(type), "x": np.arange(1000) % 7}
+    model = learn(table)
+    assert set(sample(model, 20_000)["flag"].to_pylist()) == ({0, 1} if is_kept else {people > 500})
+    assert np.isfinite(log_density(model, table)).all()
 
 
 @each_kind

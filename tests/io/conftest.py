@@ -40,7 +40,7 @@ def layout_of(save):
 def rewrite(save, tmp_path):
     """Read a table and write it again in its own layout."""
 
-    def rewrite(content, name="out.csv", safe=False, **settings):
+    def rewrite(content, name="out.csv", safe=True, **settings):
         table = save(content) if isinstance(content, str | bytes) else content
         with (
             open_table(table, build(ReadSettings, settings)) as source,

@@ -13,6 +13,7 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
+import arfsynth
 from arfsynth import DataError, DataWarning, UsageError
 from arfsynth.io import open_table, open_writer, read_table
 
@@ -113,7 +114,6 @@ def test_a_file_without_a_header(read, rewrite):
         ("a,b\n" + "1,2,\n" * 99 + "1,2,secret\n", "line 101 has 3 cells, not 2"),
         ("a,b\n1,2,3\n4,5,6\n", "line 2 has 3 cells"),
         ('a,b\n1,"secret\n2,x\n', "line 2 has a quote"),
-        ("a,b,a\n1,2,3\n", "named 'a'"),
         ("a,b\né,1\n".encode("latin-1"), "--encoding"),
         (b"a,b\n" + b"1,2\n" * 600_000 + b"\xe9,1\n", "--encoding"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cannot be read"),
@@ -167,10 +167,14 @@ def test_extensions_choose_the_output(rewrite):
     assert rewrite(CLEAN, "out.tsv").read_text() == CLEAN.replace(",", "\t")
 
 
-def test_spreadsheet_safe(rewrite):
-    content = "=a,n\n=1+1,-1\n@x,2\n-2+3,3\n-4.5,4\n"
-    assert rewrite(content).read_text() == content
-    assert rewrite(content, safe=True).read_text() == "'=a,n\n'=1+1,-1\n'@x,2\n'-2+3,3\n-4.5,4\n"
+def test_formulas_are_escaped_and_other_text_is_not(rewrite, tmp_path):
+    formulas = ["=1+1", " =A1", "+SUM(A1:A2)", "-2+3", "@SUM(1)", "-cmd|' /C calc'!A0", "+B2", "\t=x"]
+    harmless = ["-5", "-1e+5", "+44 20 7946 0000", "+44 (0)20 7946-0000", "@handle", "@ab12", "-", "+ve", "="]
+    table = pa.table({"=a": formulas + harmless})
+    arfsynth.synthesize(pa.table({"a": ["=1+1"] * 20}), tmp_path / "made.csv", trees=1, jobs=1)
+    assert set((tmp_path / "made.csv").read_text().split()) == {"a", "'=1+1"}
+    assert rewrite(table).read_text().splitlines() == ["'=a", *(f"'{cell}" for cell in formulas), *harmless]
+    assert rewrite(table, safe=False).read_text().splitlines() == ["=a", *formulas, *harmless]
 
 
 @pytest.mark.parametrize("name", ["t.csv", "t.csv.gz", "t.parquet"])

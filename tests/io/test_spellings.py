@@ -290,7 +290,7 @@ def test_scores_are_no_durations(rewrite):
 @pytest.mark.parametrize("settings", [{}, {"columns": {"x": {"type": "duration"}}}])
 @pytest.mark.parametrize("rows", [20, 2000])
 @pytest.mark.parametrize(("form", "stray"), [("{}:30", "1:75"), ("{} days 01:30:00", "0 days 02:14:60")])
-def test_a_stray_duration_is_carried_with_a_warning(read, form, stray, rows, settings):
-    with pytest.warns(DataWarning, match="over 59 in 1 of its cells"):
+def test_a_stray_duration_is_unreadable(read, form, stray, rows, settings):
+    with pytest.warns(DataWarning, match="1 unreadable cell"):
         table = read("\n".join(["x", *map(form.format, range(30, 30 + rows)), stray]), **settings)
-    assert table["x"][-1].as_py() == timedelta(hours=2, minutes=15)
+    assert table["x"].null_count == 1 and table["x"][-1].as_py() is None

@@ -30,6 +30,15 @@ def _login(column: ValueProfile) -> Detection | None:
     return None
 
 
+def _secret(column: ValueProfile) -> Detection | None:
+    """Detect passwords and tokens. As keys, they would keep the parts that their values share."""
+    if column.share(patterns.quotes_secret) >= 0.3:
+        return Detection("url" if column.share(patterns.URL.match) >= 0.7 else "text", "holds secrets")
+    if column.header.says(headers.PASSWORD) and column.header.last_word in headers.PASSWORD | {"key"}:
+        return None if column.is_flag else Detection("key", "named like a login")
+    return None
+
+
 def _labelled_key(column: ValueProfile) -> Detection | None:
     header = column.header
     keyed = header.says(headers.KEY)
@@ -262,13 +271,13 @@ def detect(column: ValueProfile) -> Detection | None:
     """Run the detectors for a column of text or numbers. The first to answer decides, so sure ones lead."""
     detectors = [_card, _labelled_number, _counter, _labelled_key, _long_number]
     if column.storage == "text":
-        detectors = [_email, _card, _standard_format, _labelled_number, _phone, _address, _labelled_name]
-        detectors += [_free_text, _login, _labelled_key, _name, _handle, _code]
+        detectors = [_secret, _email, _card, _standard_format, _labelled_number, _phone, _address]
+        detectors += [_labelled_name, _free_text, _login, _labelled_key, _name, _handle, _code]
     return next(filter(None, (detector(column) for detector in detectors)), None)
 
 
 LONG_NUMBER = re.compile(r"(?:\d\D{0,2}){6}")
-_WORTH_TESTING = r"\p{Nd}|@|(?i:\bat\b)|:.*:"
+_WORTH_TESTING = r"\p{Nd}|@|(?i:\bat\b)|[:=]|PRIVATE KEY|(?i:bearer)"
 _LONGEST_CELL = 2000
 _DASHES = dict.fromkeys(map(ord, "‐‑‒–—−"), "-")
 # As spreadsheets keep a long number from being rounded, or as a column of floats leaves it.
@@ -312,10 +321,13 @@ def personal_cells(name: str, values: pa.Array, rows: Longs, least: int = 1) -> 
 
 def kind_of_cell(value: str, header: Header, *, any_number: bool = True) -> Kind | None:
     """Name the personal detail that a cell is or quotes. With `any_number`, any long number counts."""
-    value = unicodedata.normalize("NFKC", value[:_LONGEST_CELL]).translate(_DASHES).strip()
+    if patterns.quotes_secret(value[:_LONGEST_CELL]):
+        return "text"
+    value = patterns.unescaped(value[:_LONGEST_CELL])
+    value = unicodedata.normalize("NFKC", value).translate(_DASHES).strip()
     value = wrapped[1] if (wrapped := _WRAPPED_NUMBER.fullmatch(value)) else value
     if patterns.EMAIL.search(value):
-        return "email" if " " not in value else "text"
+        return "text" if re.search('[ /?"]', value) else "email"
     if patterns.is_time_or_quantity(value) and not patterns.is_ip(value):
         return None
     if kind := _standard_kind(value, header):

@@ -27,6 +27,7 @@ from arfsynth.columns.identifiers.templates import (
     Word,
     weight_of,
 )
+from arfsynth.io import patterns
 
 Path = tuple[str | None, ...]
 Recognise = Callable[[str, pa.Array], Identifier | None]
@@ -115,7 +116,7 @@ class _DocumentSchema:
             if found := self._recognise(name, pa.array(cells)):
                 return _made_up(found, is_text)
         spelled = {(n, json.dumps(v)) for n, v in self._found[path] if not isinstance(v, dict | list)}
-        counts = Counter(text for _, text in spelled if not kind_of_cell(text.strip('"'), Header.read(name)))
+        counts = Counter(text for _, text in spelled if not _is_private(name, text))
         common = sorted(text for text, count in counts.items() if count >= self._least and len(text) < 100)
         if common and (sum(map(counts.__getitem__, common)) >= len(spelled) / 2):
             shares = (max(round(40 * counts[text] / len(spelled)), 1) for text in common)
@@ -131,6 +132,10 @@ def _walk(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         items = value.items() if isinstance(value, dict) else ((None, item) for item in value[:_MOST_ITEMS])
         for step, item in items:
             yield from _walk(item, (*path, step))
+
+
+def _is_private(key: str, text: str) -> bool:
+    return patterns.quotes_secret(f'"{key}": {text}') or bool(kind_of_cell(text.strip('"'), Header.read(key)))
 
 
 def _made_up(identifier: Identifier, is_text: bool) -> list[Slot]:

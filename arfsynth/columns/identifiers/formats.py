@@ -246,7 +246,7 @@ def _whole_numbers(column: ValueProfile) -> list[Template]:
 
 
 def _key(column: ValueProfile) -> list[Template]:
-    templates = _learn_masks(column.values)
+    templates = _learn_masks([value for value in column.values if not patterns.quotes_secret(value)])
     # "C9", "C10", "C100": a counter that is not padded may go on growing.
     longest = max(templates, key=lambda template: len(template.slots)).slots
     stems = {value.rstrip(DIGITS) for value in column.values}

@@ -16,7 +16,7 @@ KEY = _words("""id uid uuid guid key pk ref reference identifier identifiant ide
     serial mrn ip pid ptid patid subj subjid usubjid hhid respid seqn номер 编号 番号""")
 NUMBER = _words("no nr nbr num number nummer numero nro code codigo codice")
 ROW = _words("row rownum rowid rownames index idx unnamed seq line zeile")
-PASSWORD = _words("password passwort")
+PASSWORD = _words("password passwort passwd passphrase pwd secret apikey")
 LOGIN = PASSWORD | _words("username login handle nickname screenname benutzername")
 PHONE = _words("""phone telephone tel mobile cell cellphone fax msisdn whatsapp telefon telefono telefone
     telefoon handy mobil movil celular cellulare portable rufnummer телефон 电话 手机 電話 電話番号""")

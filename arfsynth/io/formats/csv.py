@@ -93,6 +93,7 @@ class CsvHead:
 
     dialect: Dialect
     names: list[str]
+    repeats: dict[str, str]
     data_offset: int  # In bytes.
     data_line: int
     spaced: bool  # Whether a space follows each separator.
@@ -129,7 +130,7 @@ def read_head(top: bytes, context: ReadContext) -> CsvHead:
     dialect = Dialect(sniffed, ".", line_end, settings.encoding or "utf-8", has_mark, stored, found.padding)
     offset = 3 * has_mark + len("".join(lines[: found.stop]).encode())
     spaced = any(f'{sniffed} "' in line for line in lines[:_TOP_LINES])
-    return CsvHead(dialect, names, offset, found.stop + 1, spaced)
+    return CsvHead(dialect, names, found.repeats, offset, found.stop + 1, spaced)
 
 
 def split_rows(lines: Iterable[str], separator: str, *, strict: bool = False) -> Any:
@@ -412,6 +413,7 @@ def open_file(path: Path, context: ReadContext) -> Source:
     dialect = replace(head.dialect, decimal=decimal, header=header)
     schema = pa.schema(column.field for column in columns).serialize().to_pybytes()
     layout = Layout(schema, {column.field.name: column.layout for column in columns}, dialect)
+    layout = layout.with_headings(head.repeats)
 
     def parts() -> Iterator[CsvPart]:
         offset = 0
@@ -431,8 +433,11 @@ def open_writer(context: WriteContext) -> AbstractContextManager[Writer]:
     return text_writer(context, encoder.header(), encoder.rows)
 
 
-_FORMULA = r"^\s*[-=+@]|^[\t\r]"
-_SIGNED_NUMBER = r"^\s*[-+][$€£¥₹₩]?[\d.,' ]*\d([eE][-+]?\d+)? ?[%€]?\s*$"
+# After a sign or an @, a formula needs a call, a link, a reference or a sum. "-5" and "@handle" have none.
+_FORMULA = (
+    r"^\s*[=＝]\s*[^=\s]|^\s*[-+@＋－＠](?s:.*)(?:[\pL_][\w.]*\s*\(|[|!=])"
+    r"|^\s*[-+](?s:.*)(?:\b[A-Za-z]{1,3}\$?\d+\b|[\d)\"]\s*[+*^&]\s*[\d(\"])"
+)
 
 
 @dataclass(frozen=True)
@@ -449,6 +454,7 @@ class CsvEncoder:
         names = list(self._layouts)
         line = dialect.header
         is_intact = self.layout is not None and names == self.layout.cell_names
+        names = list(map(self.layout.heading, names)) if self.layout else names
         cells = self._escape_formulas(pa.array(names))
         if line is None or not is_intact or (line and cells.to_pylist() != names):
             line = dialect.separator.join(self._quoted(cells).to_pylist()) + self.dialect.padding
@@ -478,7 +484,7 @@ class CsvEncoder:
         whole = in_one_piece(column) if pa.types.is_dictionary(column.type) else plain(column)
         encoded = whole.dictionary_encode()
         text = spell_column(name, plain(encoded.dictionary), self._layouts[name], self.dialect.decimal)
-        if kind_of(column.type) not in ("integer", "number"):
+        if kind_of(column.type) == "text":
             text = self._escape_formulas(text)
         text = pa.concat_arrays([text, pa.nulls(1, pa.string())])
         cells = join(self._quoted(text.fill_null(self._layouts[name].marker)), ending)
@@ -488,8 +494,7 @@ class CsvEncoder:
         if not self.spreadsheet_safe:
             return text
         is_formula = pc.match_substring_regex(text, _FORMULA)
-        is_number = pc.match_substring_regex(text, _SIGNED_NUMBER)
-        return pc.if_else(pc.and_not(is_formula, is_number), join("'", text), text)
+        return pc.if_else(is_formula, join("'", text), text) if is_formula.true_count else text
 
     def _quoted(self, text: pa.Array) -> pa.Array:
         lone_blank = r"|^\s*$" if len(self._layouts) == 1 else ""  # It would pass for a blank line.

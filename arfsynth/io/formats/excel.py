@@ -4,40 +4,53 @@ import datetime as dt
 import re
 import tempfile
 import zipfile
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
-from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
+from xml.etree import ElementTree
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import python_calamine as calamine
 import xlsxwriter
+from xlsxwriter.utility import xl_cell_to_rowcol
 
 from arfsynth.core.arrays import SECONDS_PER_DAY, plain, seconds
 from arfsynth.core.errors import DataError, UsageError, listed, suggest
 from arfsynth.io.header import TextRow, find_header, is_totals_row, keeps_empty_rows, top_rows
 from arfsynth.io.layout import Layout, spell_column
 from arfsynth.io.output import WriteContext, Writer, collecting
+from arfsynth.io.patterns import is_given_name, is_personal
 from arfsynth.io.source import ReadContext, Source
 from arfsynth.io.spellings.kinds import kind_of
+from arfsynth.io.spellings.strftime import NAMES
 from arfsynth.io.stored import as_stored
 from arfsynth.io.typed import open_arrow, to_column, to_text
 
 _MOST_CELLS = 100_000_000
+_MOST_ROWS = 1_048_575
+_MOST_CHARACTERS = 32_767
+_MOST_DIGITS = 15
+_EPOCH = 25_569  # Excel's number for 1 January 1970. Its dates before March 1900, number 61, are wrong.
+_TIME_FORMATS = {"date": "yyyy-mm-dd", "timestamp": "yyyy-mm-dd hh:mm:ss"}
+_TIME_FORMATS |= {"time": "hh:mm:ss", "duration": "[h]:mm:ss"}
+_UNSAVED_FORMULA = re.compile(rb"(?<!t=.str.>)<f>[^<]*</f>(<v ?/>|<v></v>)?</c>")
+_PADDED_FORMAT = re.compile(r"00[-0 ]*")  # Such as 00000 or 000-00-0000.
+_KEY_NAME = re.compile(r"(?i:(?<![a-z])(?:id|key|code))$|[a-z]I[dD]$")
 
 
 def open_file(path: Path, context: ReadContext) -> Source:
-    try:
-        with path.open("rb") as file:
-            sheet = _choose_sheet(calamine.load_workbook(file), context)
-            grid = _grid(sheet)
-    except calamine.PasswordError:
-        raise DataError("it is protected by a password. Save a copy without one.") from None
-    except calamine.CalamineError:
-        raise DataError("it is not a whole workbook.") from None
+    with _open_book(path) as book:
+        sheet = _choose_sheet(book, context)
+        title = public_title(sheet.name, book.sheet_names) if context.k > 1 else sheet.name
+        grid = _grid(sheet)
+    xml, padded = _sheet_xml(path, sheet.name)
+    left = sheet.start[1] if sheet.start else 0
+    _pad_codes(grid, left, xml, padded)
     first = (context.settings.header_line or 1) - 1
     rows = (TextRow(at, at + 1, _texts(cells)) for at, cells in enumerate(grid) if at >= first)
     if not (top := top_rows(rows)):
@@ -46,21 +59,111 @@ def open_file(path: Path, context: ReadContext) -> Source:
     body = _data_rows(grid[header.stop or top[0].start :], context)
     if any(cell is not None for cells in body for cell in cells[len(header.names) :]):
         context.warn("left out cells to the right of the table, which have no heading.")
-    columns = {column: to_column([cells[at] for cells in body]) for at, column in enumerate(header.names)}
+    shown = _shown_columns(header.names, left, xml, context)
+    columns = {n: to_column([cells[at] for cells in body], context.reads_as_text(n)) for at, n in shown}
     blank = [column for column, (values, _) in columns.items() if pa.types.is_null(values.type)]
-    if body and blank and _has_unsaved_formulas(path):
+    if body and blank and _UNSAVED_FORMULA.search(xml):
         context.warn(f"{listed(map(repr, blank))} may be formulas without results. Save it in Excel.")
     table = pa.table({column: values for column, (values, _) in columns.items()})
     details = {column: {"stored_type": ""} for column, (_, is_mixed) in columns.items() if is_mixed}
     source = open_arrow(table, context, details)
-    layout = replace(source.layout, sheet=sheet.name, sheet_has_header=header.row.stop > 0)
-    return replace(source, layout=layout)
+    layout = replace(source.layout, sheet=title, sheet_has_header=header.row.stop > 0)
+    return replace(source, layout=layout.with_headings(header.repeats))
+
+
+@contextmanager
+def _open_book(path: Path) -> Iterator[Any]:
+    try:
+        with path.open("rb") as file:
+            yield calamine.load_workbook(file)
+    except calamine.PasswordError:
+        raise DataError("it is protected by a password. Save a copy without one.") from None
+    except calamine.CalamineError:
+        raise DataError("it is not a whole workbook.") from None
+
+
+def _visible(book: Any) -> list[str]:
+    usual = calamine.SheetTypeEnum.WorkSheet, calamine.SheetVisibleEnum.Visible
+    return [sheet.name for sheet in book.sheets_metadata if (sheet.typ, sheet.visible) == usual]
+
+
+def table_sheets(path: Path) -> tuple[list[str], list[str], list[str]]:
+    """List the titles of all sheets, of the visible ones that hold a table, and of those with other content.
+
+    A short sheet is a cover page or notes, unless its first full row names a key or another sheet's column.
+    """
+    with _open_book(path) as book:
+        titles = _visible(book)
+        tops = {t: book.get_sheet_by_name(t).to_python(nrows=60) for t in titles if len(titles) > 1}
+    wide = {t: [cells for cells in top if len(cells) - cells.count("") > 1] for t, top in tops.items()}
+    headings = {title: set(map(str, rows[0])) - {""} for title, rows in wide.items() if len(rows) > 1}
+    uses = Counter(chain.from_iterable(headings.values()))
+    tables = [
+        title
+        for title, names in headings.items()
+        if len(wide[title]) >= 20 or any(uses[name] > 1 or _KEY_NAME.search(name) for name in names)
+    ]
+    return book.sheet_names, tables, [title for title, top in tops.items() if top and title not in tables]
+
+
+def public_title(title: str, titles: list[str]) -> str:
+    """Replace a sheet's title with its number, if it has a name, a date or another detail of a person."""
+    words = re.findall(r"[^\W\d_]{2,}", title)
+    names = (word for word in words if word.title() not in (*NAMES["B"], *NAMES["b"], "Sheet", "Data"))
+    has_name = any(not word.islower() and is_given_name(word) for word in names)
+    has_number = re.search(r"\d{5}|\d+[-./]\d+[-./]\d", title)
+    return f"Sheet{titles.index(title) + 1}" if has_name or has_number or is_personal(title) else title
+
+
+def _sheet_xml(path: Path, title: str) -> tuple[bytes, dict[bytes, str]]:
+    """Read what calamine leaves out of an .xlsx file: a sheet's XML, and the styles that pad with zeros."""
+    is_other_format = suppress(KeyError, StopIteration, zipfile.BadZipFile, ElementTree.ParseError)
+    with is_other_format, zipfile.ZipFile(path) as archive:
+
+        def find(part: str, tag: str) -> list[dict[str, str]]:
+            found = ElementTree.fromstring(archive.read(f"xl/{part}")).iterfind(".//{*}" + tag)
+            return [{key.rpartition("}")[2]: value for key, value in each.items()} for each in found]
+
+        link = next(each["id"] for each in find("workbook.xml", "sheet") if each["name"] == title)
+        part = next(r["Target"] for r in find("_rels/workbook.xml.rels", "Relationship") if r["Id"] == link)
+        xml = archive.read(part[1:] if part.startswith("/") else f"xl/{part}")
+        if "xl/styles.xml" not in archive.namelist():
+            return xml, {}
+        formats = {f["numFmtId"]: f["formatCode"].replace("\\", "") for f in find("styles.xml", "numFmt")}
+        styles = [formats.get(each.get("numFmtId", ""), "") for each in find("styles.xml", "cellXfs/{*}xf")]
+        return xml, {b"%d" % at: code for at, code in enumerate(styles) if _PADDED_FORMAT.fullmatch(code)}
+    return b"", {}
+
+
+def _pad_codes(grid: list[list[Any]], left: int, xml: bytes, padded: dict[bytes, str]) -> None:
+    """Turn whole numbers that are shown with leading zeros into that text."""
+    for address, style in re.findall(rb'<(?:\w+:)?c r="(\w+)"[^>]* s="(\d+)"', xml) if padded else ():
+        row, column = xl_cell_to_rowcol(address.decode())
+        if style in padded and row < len(grid) and 0 <= column - left < len(grid[row]):
+            cell = grid[row][column - left]
+            if type(cell) is int and cell >= 0:
+                digits = f"{cell:0{padded[style].count('0')}}"
+                fits = len(digits) == padded[style].count("0")
+                spelled = padded[style].replace("0", "{}").format(*digits)
+                grid[row][column - left] = spelled if fits else digits
+
+
+def _shown_columns(names: list[str], left: int, xml: bytes, context: ReadContext) -> list[tuple[int, str]]:
+    """Number the columns, without those that are hidden and that neither the settings nor a model name."""
+    named = {*(context.settings.columns or ()), *(context.like.cell_names if context.like else ())}
+    hidden = []
+    for tag in re.findall(rb'<(?:\w+:)?col [^>]*hidden="(?:1|true)"[^>]*>', xml[: xml.find(b"sheetData")]):
+        first, last = sorted(int(end) - left for end in re.findall(rb'(?:min|max)="(\d+)"', tag))
+        hidden += [name for name in names[max(first - 1, 0) : max(last, 0)] if name not in named]
+    if hidden:
+        context.warn(f"left out the hidden {listed(map(repr, hidden))}. To read one, name it in [columns].")
+    return [(at, name) for at, name in enumerate(names) if name not in hidden]
 
 
 def _choose_sheet(book: Any, context: ReadContext) -> Any:
     """Open the sheet that was asked for, else the earlier table's, else the first visible table."""
     names = book.sheet_names
-    asked = context.settings.sheet
+    asked = context.settings.sheet or context.settings.table
     like = context.like
     if asked is not None and not (like and len(names) == 1):
         known = {str(n): own for n, own in enumerate(names, 1)} | {own.casefold(): own for own in names}
@@ -68,10 +171,11 @@ def _choose_sheet(book: Any, context: ReadContext) -> Any:
             sheets = suggest(asked, names) or f" It has {listed(map(repr, names), 10)}."
             raise UsageError(f"it has no sheet {asked!r}.{sheets}")
         return book.get_sheet_by_name(known[asked.casefold()])
-    if like and like.sheet in names:
-        return book.get_sheet_by_name(like.sheet)
-    usual = calamine.SheetTypeEnum.WorkSheet, calamine.SheetVisibleEnum.Visible
-    shown = [sheet.name for sheet in book.sheets_metadata if (sheet.typ, sheet.visible) == usual]
+    if like and like.sheet:
+        renamed = (own for own in names if like.sheet == public_title(own, names))
+        if known_title := like.sheet if like.sheet in names else next(renamed, None):
+            return book.get_sheet_by_name(known_title)
+    shown = _visible(book)
     sizes = {sheet.name: sheet.height * sheet.width for sheet in map(book.get_sheet_by_name, shown)}
     filled = [own for own in shown if sizes[own]]
     if not filled:
@@ -95,15 +199,6 @@ def _grid(sheet: Any) -> list[list[Any]]:
     return grid
 
 
-def _has_unsaved_formulas(path: Path) -> bool:
-    """Whether a program wrote formulas that no spreadsheet has calculated yet."""
-    if not zipfile.is_zipfile(path):
-        return False
-    with zipfile.ZipFile(path) as archive:
-        sheets = (archive.read(part) for part in archive.namelist() if part.startswith("xl/worksheets/"))
-        return any(re.search(rb"(?<!t=.str.>)<f>[^<]*</f>(<v ?/>|<v></v>)?</c>", xml) for xml in sheets)
-
-
 def _value(cell: Any) -> Any:
     if type(cell) is float:
         return int(cell) if cell.is_integer() and abs(cell) < 2**53 else cell
@@ -119,7 +214,7 @@ def _data_rows(rows: list[list[Any]], context: ReadContext) -> list[list[Any]]:
     counts = [len(cells) - cells.count(None) for cells in rows]
     end = max((at + 1 for at, count in enumerate(counts) if count > 1), default=len(rows))
     has_notes = counts[end : end + 1] == [0] and any(counts[end:]) and max(counts) > 2
-    if has_notes and context.settings.empty_rows != "keep":
+    if has_notes and context.settings.empty_rows != "keep" and not context.is_private:
         context.warn("left out the notes below the table. If they are rows, give --empty-rows keep.")
         del rows[end:], counts[end:]
 
@@ -134,42 +229,41 @@ def _data_rows(rows: list[list[Any]], context: ReadContext) -> list[list[Any]]:
     return rows if keeps_empty_rows(counts.count(0), has_gaps, context) else filled
 
 
-_MOST_ROWS = 1_048_575
-_MOST_CHARACTERS = 32_767
-_MOST_DIGITS = 15
-_EPOCH = 25_569  # Excel's number for 1 January 1970. Its dates before March 1900, number 61, are wrong.
-_TIME_FORMATS = {
-    "date": "yyyy-mm-dd",
-    "timestamp": "yyyy-mm-dd hh:mm:ss",
-    "time": "hh:mm:ss",
-    "duration": "[h]:mm:ss",
-}
-
-
 def open_writer(context: WriteContext) -> AbstractContextManager[Writer]:
-    return collecting(context.schema, partial(_save, context.file, context.layout), _MOST_ROWS)
+    def save(table: pa.Table) -> None:
+        title = (context.layout and context.layout.sheet) or "Sheet1"
+        save_sheets(context.file, [(title, as_stored(table, context.layout, flat=True), context.layout)])
+
+    return collecting(context.schema, save, _MOST_ROWS)
 
 
-def _save(file: BinaryIO, layout: Layout | None, table: pa.Table) -> None:
-    table = as_stored(table, layout, flat=True)
+def save_sheets(file: BinaryIO, sheets: Iterable[tuple[str, pa.Table, Layout | None]]) -> None:
+    """Write a workbook. Each sheet has a title, flat columns in their stored form, and their layout."""
     with tempfile.TemporaryDirectory(prefix="arfsynth-") as folder:
         book = xlsxwriter.Workbook(path := Path(folder, "book"), {"constant_memory": True, "tmpdir": folder})
         book.use_zip64()
         book.set_properties({"created": dt.datetime(1980, 1, 1)})  # So that equal tables give equal files.
-        title = re.sub(r"[][:*?/\\']", "_", layout.sheet or "")[:31] if layout else ""
-        sheet = book.add_worksheet(title or None)
         formats = {kind: book.add_format({"num_format": text}) for kind, text in _TIME_FORMATS.items()}
-        first = int(layout is None or layout.has_header)
-        kinds = list(map(kind_of, table.schema.types))
-        for at, column in enumerate(table.column_names):
-            sheet.set_column(at, at, min(max(len(column) + 2, 20 if kinds[at] == "timestamp" else 12), 50))
-        _write_rows(sheet, 0, [table.column_names] * first, [None] * table.num_columns)
-        for batch in table.to_batches(1 << 14):
-            columns = map(_cells, table.column_names, batch.columns)
-            _write_rows(sheet, first, zip(*columns, strict=True), list(map(formats.get, kinds)))
-            first += len(batch)
+        for title, table, layout in sheets:
+            title = re.sub(r"[][:*?/\\']", "_", title)[:31]
+            if len(table) > _MOST_ROWS or title.lower() in map(str.lower, book.sheetnames):
+                raise DataError(f"{title!r} has too many rows or too long a name for a sheet.")
+            _fill_sheet(book.add_worksheet(title), table, layout, formats)
         book.close()
         file.write(path.read_bytes())
+
+
+def _fill_sheet(sheet: Any, table: pa.Table, layout: Layout | None, formats: dict[str, Any]) -> None:
+    first = int(layout is None or layout.has_header)
+    headings = list(map(layout.heading, table.column_names)) if layout else table.column_names
+    kinds = list(map(kind_of, table.schema.types))
+    for at, heading in enumerate(headings):
+        sheet.set_column(at, at, min(max(len(heading) + 2, 20 if kinds[at] == "timestamp" else 12), 50))
+    _write_rows(sheet, 0, [headings] * first, [None] * table.num_columns)
+    for batch in table.to_batches(1 << 14):
+        columns = map(_cells, table.column_names, batch.columns)
+        _write_rows(sheet, first, zip(*columns, strict=True), list(map(formats.get, kinds)))
+        first += len(batch)
 
 
 def _cells(name: str, column: pa.Array) -> list[Any]:

@@ -4,7 +4,7 @@ import json
 import pickle
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -36,15 +36,11 @@ _EXPECTED = "A table is one object on each line, or one array of objects."
 
 def open_file(path: Path, context: ReadContext) -> Source:
     """Parse the file once, into batches on disk, since only the last record settles the columns."""
-    columns = _RecordColumns({name for name, own in (context.settings.columns or {}).items() if own.drop})
-    records = _unless_transposed(_records(path))
+    columns = _RecordColumns(context)
+    records = read_records(path)
     batches = iter(lambda: list(islice(records, _BATCH_ROWS)), [])
-    try:
+    with parsing():
         kept = context.temporary_copy(pickle.dumps((len(batch), columns.add(batch))) for batch in batches)
-    except UnicodeError:
-        raise DataError(NOT_UTF8) from None
-    except RecursionError:
-        raise DataError(f"its records are nested more than {_DEEPEST} deep.") from None
     if not columns.rows:
         raise DataError("it is empty.")
 
@@ -54,18 +50,28 @@ def open_file(path: Path, context: ReadContext) -> Source:
                 yield columns.table(*pickle.load(file))
 
     details = {".".join(keys): {"stored_type": ""} for keys in columns.mixed}
-    return open_typed(columns.table(0, {}).schema, runs, context, details)
+    return open_typed(columns.table(0, {}).schema, runs, context, details, columns.usual())
+
+
+@contextmanager
+def parsing() -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError:
+        raise DataError(NOT_UTF8) from None
+    except RecursionError:
+        raise DataError(f"its records are nested more than {_DEEPEST} deep.") from None
 
 
 class _RecordColumns:
     """The keys that lead to each value, and its type, over all the records so far."""
 
-    def __init__(self, dropped: set[str]) -> None:
+    def __init__(self, context: ReadContext) -> None:
         self.rows = 0
         self.mixed: set[Keys] = set()  # Those with values of several types, which are read as text.
         self._types: dict[Keys, pa.DataType] = {}
         self._uses: Counter[Keys] = Counter()
-        self._dropped = dropped
+        self._context = context
 
     def add(self, records: list[dict[str, Any]]) -> dict[Keys, pa.Array]:
         self.rows += len(records)
@@ -77,6 +83,10 @@ class _RecordColumns:
                 types = {_LIST if _LIST in types else pa.string()}
             self._types[keys] = pa.float64() if len(types) > 1 else next(iter(types), pa.null())
         return arrays
+
+    def usual(self) -> set[str]:
+        """Name the keys that at least half of the records have."""
+        return {".".join(keys) for keys, count in self._uses.items() if 2 * count >= self.rows}
 
     def table(self, rows: int, arrays: dict[Keys, pa.Array]) -> pa.Table:
         """Assemble one batch, with every column in its final type."""
@@ -98,7 +108,7 @@ class _RecordColumns:
             keys = (*parents, key)
             cells = [record.get(key) for record in records]
             kinds = set(map(type, cells)) - {type(None)}
-            if ".".join(keys) in self._dropped:
+            if self._context.settings.column(".".join(keys)).drop:
                 yield keys, pa.nulls(len(cells))
             elif kinds == {dict}:
                 yield from self._flatten([cell or {} for cell in cells], keys)
@@ -107,7 +117,7 @@ class _RecordColumns:
             elif dict in kinds:
                 raise DataError(f"{'.'.join(keys)!r} is an object in only some records. Make it one in all.")
             else:
-                array, is_mixed = to_column(cells)
+                array, is_mixed = to_column(cells, self._context.reads_as_text(".".join(keys)))
                 self.mixed.update([keys] * is_mixed)
                 yield keys, array
 
@@ -126,8 +136,9 @@ class _RecordColumns:
         return list(uses)
 
 
-def _unless_transposed(records: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """Refuse one object of objects, as pandas writes by default: it has row labels among its keys."""
+def read_records(path: Path) -> Iterator[dict[str, Any]]:
+    """Yield the records. One object of objects, as pandas writes, is refused: its keys are row labels."""
+    records = _records(path)
     first = list(islice(records, 2))
     if len(first) == 1 and len(first[0]) > 1 and all(type(cell) is dict for cell in first[0].values()):
         raise DataError(f"it is one object of objects. {_EXPECTED} In pandas, give orient='records'.")
@@ -183,6 +194,10 @@ def _values(name: str, column: pa.Array | pa.ChunkedArray) -> pa.Array:
     if pa.types.is_struct(column.type):
         records = plain(column)
         return pc.if_else(records.is_valid(), _objects(column.type.names, records.flatten()), "null")
+    if pa.types.is_list(column.type):
+        lists = plain(column)
+        items = pa.ListArray.from_arrays(lists.offsets, _values(name, lists.values))
+        return join("[", pc.binary_join(items, ","), "]").fill_null("null")
     if isinstance(column.type, pa.BaseExtensionType):
         column = pa.array([None if cell is None else str(cell) for cell in column.to_pylist()], pa.string())
     encoded = plain(column).dictionary_encode()

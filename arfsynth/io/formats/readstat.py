@@ -8,8 +8,10 @@ import math
 import re
 import tempfile
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyreadstat
 
-from arfsynth.core.arrays import plain
+from arfsynth.core.arrays import SECONDS_PER_DAY, Floats, Longs, first_day_of, month_of, plain, seconds
 from arfsynth.core.errors import DataError, listed, warn
 from arfsynth.io.files import recognise_format
 from arfsynth.io.layout import Code, Codebook, spell_column
@@ -28,33 +30,81 @@ from arfsynth.io.spellings.kinds import kind_of
 from arfsynth.io.stored import as_stored
 from arfsynth.io.typed import open_arrow, to_column, to_text
 
+_RESERVED = {
+    "dta": r"byte|int|long|float|double|str\d+|strL|if|in|using|with"
+    r"|_(all|b|coef|cons|n|N|pi|pred|rc|se|skip)",
+    "sav": r"(?i)all|and|by|eq|ge|gt|le|lt|ne|not|or|to|with|_.*|.*\.",
+}
+_CREATED = re.compile(rb"\d\d [A-Z][a-z]{2} (\d{4} \d\d:\d\d|\d{4}:\d\d:\d\d)")
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+_LONGEST_LABEL = {"dta": 32_000, "sav": 120}  # In bytes.
+_MOST_CUTS = 24
+
+# Times are numbers, and only their display format tells what they count. The first match decides.
+_TIME_FORMATS = {
+    "dta": {"time": "%-?t[cC](?!.*[DNYM][DNYo])[Hh]", "timestamp": "%-?t[cC]", "date": "%-?t?d"}
+    | {"week": "%-?tw", "month": "%-?tm", "quarter": "%-?tq", "half": "%-?th"},
+    "sav": {"timestamp": "DATETIME|YMDHMS", "time": "[DM]?TIME", "date": "[AEJS]?DATE|QYR|MOYR|WKYR"},
+    "sas": {
+        "timestamp": "DATETIME|DATEAMPM|MDYAMPM|DT(DATE|MONYY)|(E|B|IS)8601D[TNZ]",
+        "time": "TIME|HHMM|TOD|MMSS|(E|B|IS)8601TM",
+        "date": "(WEEK|WORD)?DAT[EX]|DDMMYY|MMDDYY|YYMM|YYMON|MONYY|MMYY|YYQ|JULIAN|(E|B|IS)8601DA",
+    },
+}
+_USUAL_DISPLAYS = {
+    "dta": {"date": "%td", "timestamp": "%tc", "time": "%tcHH:MM:SS"},
+    "sav": {"date": "DATE11", "timestamp": "DATETIME20", "time": "TIME8"},
+}
+_MONTHS = {"month": 1, "quarter": 3, "half": 6}  # Counted from 1960, which is 120 months before 1970.
+_EPOCHS = {"dta": -3653 * SECONDS_PER_DAY, "sas": -3653 * SECONDS_PER_DAY, "sav": -141_428 * SECONDS_PER_DAY}
+# The seconds in one unit of a date, and in one of any other time.
+_SECONDS = {"dta": (SECONDS_PER_DAY, 0.001), "sas": (SECONDS_PER_DAY, 1), "sav": (1, 1)}
+_TIME_TYPES = {
+    "timestamp": (pa.timestamp("s"), pa.timestamp("us")),
+    "time": (pa.time32("s"), pa.time64("us")),
+    "duration": (pa.duration("s"), pa.duration("us")),
+}
+
 
 def open_file(path: Path, context: ReadContext) -> Source:
-    variables, metadata = _read(path, context.name, context.settings.encoding)
+    format = recognise_format(path, context.name)
+    variables, metadata = _read(path, format, context.settings.encoding)
     columns = {}
-    details = {}
+    codebooks = {}
+    numbers = {}
     for column in metadata.column_names:
-        cells = list(map(_value, variables.pop(column)))
+        cells = list(map(_value, variables[column]))
         codebook = _codebook(column, cells, metadata, counts_missing=context.like is None)
         is_missing = {code.value for code in codebook.codes if code.is_missing}
         cells = [None if cell in is_missing else cell for cell in cells] if is_missing else cells
         labels = {code.value: code.label for code in codebook.codes if not code.is_missing}
         if labels and _reads_as_labels(column, set(cells) - {None}, labels, context):
             columns[column] = _labelled(cells, labels)
+        elif (times := _to_times(column, cells, codebook.format, format, context)) is not None:
+            columns[column] = times
         else:
-            columns[column] = _typed(cells, metadata.readstat_variable_types[column])
-        details[column] = {"codebook": codebook}
+            stored = metadata.readstat_variable_types[column]
+            columns[column] = _typed(cells, stored, context.reads_as_text(column))
+        codebooks[column] = codebook
+        if metadata.readstat_variable_types[column] != "string" and not context.settings.column(column).drop:
+            numbers[column] = np.array(cells, float)
+    groups = cache(lambda name: _cut(numbers[name], context.k))
+    details = {}
+    names = list(codebooks)
+    for at, (column, codebook) in enumerate(codebooks.items()):
+        near = dict.fromkeys(names[:20] + names[max(at - 40, 0) : at + 20])  # Where a survey has filters.
+        candidates = ((name, *groups(name)) for name in near if name != column and name in numbers)
+        details[column] = {"codebook": _with_predictor(codebook, variables[column], candidates, context.k)}
     return open_arrow(pa.table(columns), context, details)
 
 
-def _read(path: Path, name: str, encoding: str | None) -> Any:
+def _read(path: Path, format: str, encoding: str | None) -> Any:
     """Read the cells of each variable, and the metadata."""
-    format = recognise_format(path, name)
     read: Any = partial(getattr(pyreadstat, f"read_{format.replace('sas', 'sas7bdat')}"), user_missing=True)
     with path.open("rb") as file:
         read = pyreadstat.read_xport if file.read(6) == b"HEADER" else read
     try:
-        return read(path, output_format="dict", encoding=encoding)
+        return read(path, output_format="dict", encoding=encoding, disable_datetime_conversion=True)
     except (UnicodeError, pyreadstat.ReadstatError, pyreadstat.PyreadstatError, OverflowError) as error:
         if isinstance(error, UnicodeError) or "encoding" in str(error):
             cause = "its text is not in the encoding that it claims"
@@ -116,20 +166,103 @@ def _labelled(cells: list[Any], labels: dict[Any, str]) -> pa.DictionaryArray:
     return pa.DictionaryArray.from_arrays(indices, pa.array(levels.values(), pa.string()), ordered=True)
 
 
-def _typed(cells: list[Any], stored: str) -> pa.Array:
-    values = to_column(cells)[0]
+def _typed(cells: list[Any], stored: str, as_text: bool) -> pa.Array:
+    values = to_column(cells, as_text)[0]
     if pa.types.is_null(values.type):
         return values.cast(pa.string() if stored == "string" else pa.float64())
     return values.cast(pa.float32()) if stored == "float" and pa.types.is_floating(values.type) else values
 
 
-_RESERVED = {
-    "dta": r"byte|int|long|float|double|str\d+|strL|if|in|using|with"
-    r"|_(all|b|coef|cons|n|N|pi|pred|rc|se|skip)",
-    "sav": r"(?i)all|and|by|eq|ge|gt|le|lt|ne|not|or|to|with|_.*|.*\.",
-}
-_CREATED = re.compile(rb"\d\d [A-Z][a-z]{2} (\d{4} \d\d:\d\d|\d{4}:\d\d:\d\d)")
-_GOLDEN_RATIO = (5**0.5 - 1) / 2
+def _time_kind(display: str, format: str) -> str | None:
+    """Tell from a variable's display format what its numbers count, if they are times."""
+    return next((kind for kind, pattern in _TIME_FORMATS[format].items() if re.match(pattern, display)), None)
+
+
+def _to_times(
+    column: str, cells: list[Any], display: str, format: str, context: ReadContext
+) -> pa.Array | None:
+    """Convert a variable to dates, timestamps, times of day or durations. None if it is to stay as it is."""
+    known = context.like.schema if context.like and column in context.like.columns else None
+    asked = kind_of(known.field(column).type) if known else context.settings.column(column).type
+    kind = _time_kind(display, format)
+    if kind is None or asked in ("integer", "number") or any(isinstance(cell, str) for cell in cells):
+        return None
+    counts = np.array(cells, float)
+    missing = ~(np.abs(counts) < 1e15)
+    counts[missing] = 0
+    if kind in _MONTHS:
+        days = first_day_of(counts.astype(np.int64) * _MONTHS[kind] - 120)
+    elif kind == "week":  # Each year has 52, which start on 1 January.
+        days = first_day_of(counts.astype(np.int64) // 52 * 12 - 120) + counts % 52 * 7
+    else:
+        elapsed = counts * _SECONDS[format][kind != "date"] + (kind != "time") * _EPOCHS[format]
+        days = elapsed // SECONDS_PER_DAY
+    if kind not in ("timestamp", "time"):
+        return pa.array(days.astype(np.int32), pa.date32(), mask=missing)
+    is_clock = asked == "time" or (asked != "duration" and not days.any())
+    types = _TIME_TYPES["timestamp" if kind == "timestamp" else "time" if is_clock else "duration"]
+    microseconds = (elapsed * 1e3).round().astype(np.int64) * 1000
+    values = pa.array(microseconds, types[1], mask=missing)
+    return values if (microseconds % 10**6).any() else values.cast(types[0])
+
+
+def _from_times(values: pa.Array, display: str, format: str) -> tuple[list[Any], str]:
+    """Convert times to a program's numbers. They keep their display format, if it is one of their kind."""
+    own = kind_of(values.type).replace("duration", "time")
+    kind = _time_kind(display, format)
+    if kind != own and not (own == "date" and kind in ("week", *_MONTHS)):
+        kind = own
+        display = _USUAL_DISPLAYS[format][own]
+    elapsed = np.asarray(seconds(values).fill_null(0))
+    days = (elapsed // SECONDS_PER_DAY).astype(np.int64)
+    if kind in _MONTHS:
+        counts = (month_of(days) + 120) // _MONTHS[kind]
+    elif kind == "week":
+        years = month_of(days) // 12
+        counts = (years + 10) * 52 + ((days - first_day_of(years * 12)) // 7).clip(max=51)
+    else:
+        counts = ((elapsed - (kind != "time") * _EPOCHS[format]) / _SECONDS[format][kind != "date"]).round(6)
+    return pa.array(counts, pa.float64(), mask=np.asarray(values.is_null())).to_pylist(), display
+
+
+def _cut(numbers: Floats, k: int) -> tuple[tuple[float, ...], Longs]:
+    """Choose round cuts, each with `k` rows or more on either side, and return them with each row's group."""
+    ordered = np.sort(numbers[np.isfinite(numbers)])
+    inner = ordered[k : len(ordered) - k + 1]
+    cuts = np.unique(inner)
+    if len(cuts) > _MOST_CUTS:
+        cuts = np.quantile(inner, np.linspace(0, 1, _MOST_CUTS), method="lower")
+    rounded = tuple(sorted({float(f"{cut:.3g}") for cut in cuts}))
+    return rounded, _groups(numbers, rounded)
+
+
+def _groups(numbers: Floats, cuts: tuple[float, ...]) -> Longs:
+    return np.where(np.isnan(numbers), len(cuts) + 1, np.searchsorted(cuts, numbers, "right"))
+
+
+def _with_predictor(
+    codebook: Codebook, cells: list[Any], candidates: Iterable[tuple[str, tuple[float, ...], Longs]], k: int
+) -> Codebook:
+    """Find the variable that best tells why a cell is missing, as a filter question does for "not asked".
+
+    A candidate is a name with the result of `_cut`. The best has the highest penalised log-likelihood.
+    """
+    reasons: list[Any] = [code.value for code in codebook.codes if code.is_missing and code.rows]
+    reasons += [None] * bool(codebook.empty_rows)
+    if len(reasons) < 2 or codebook.empty_rows is None:
+        return codebook
+    reason = np.array([reasons.index(cell) if cell in reasons else -1 for cell in map(_value, cells)])
+    rows = np.flatnonzero(reason >= 0)
+    scored = []
+    for name, cuts, groups in [("", (), 0 * reason), *candidates]:
+        table = np.zeros((len(reasons), len(cuts) + 2), np.int64)
+        np.add.at(table, (reason[rows], groups[rows]), 1)
+        fit = (table * np.log(table.clip(1) / table.sum(0).clip(1))).sum()
+        scored.append((fit - 2 * (len(reasons) - 1) * np.count_nonzero(table.sum(0)), name, cuts, table))
+    _, name, cuts, table = max(scored, key=lambda each: each[0])
+    by_group = dict(zip(reasons, map(tuple, (table * (table >= k)).tolist()), strict=True))
+    codes = tuple(replace(code, rows_by_group=by_group.get(code.value, ())) for code in codebook.codes)
+    return replace(codebook, codes=codes, predictor=name, cuts=cuts, empty_by_group=by_group.get(None, ()))
 
 
 def open_writer(context: WriteContext) -> AbstractContextManager[Writer]:
@@ -144,12 +277,19 @@ def _save(context: WriteContext, table: pa.Table) -> None:
     columns: dict[str, Any] = {}
     keys = ("column_labels", "variable_value_labels", "variable_format", "missing")
     options: dict[str, dict[str, Any]] = {key: {} for key in keys}
-    for original, column in _legal_names(table.column_names, format, name).items():
+    names = _legal_names(table.column_names, format, name)
+    variables = {}
+    for original, column in names.items():
         known = layout.columns.get(original) if layout else None
         codebook = (known and known.codebook) or Codebook(original if column != original else "")
-        cells, codes = _cells(original, table[original], codebook, format)
+        variables[original] = _cells(original, table[original], codebook, format)
+    for original, column in names.items():
+        cells, codes, codebook = variables[original]
+        missing = _missing_codes(codebook, any(isinstance(cell, str) for cell in cells), format)
+        predictor = variables[codebook.predictor][0] if codebook.predictor in variables else None
+        cells = _with_missing_codes(cells, missing, codebook, predictor)
         columns[column] = pd.Series(cells, dtype=_dtype(cells))
-        details = (codebook.title, *_declarations(cells, codes, codebook, format))
+        details = (codebook.title, *_declarations(cells, codes + missing, codebook, format))
         for key, detail in zip(keys, details, strict=True):
             options[key] |= {column: detail} if detail else {}
     options["missing_user_values" if format == "dta" else "missing_ranges"] = options.pop("missing")
@@ -186,8 +326,8 @@ def _legal_names(names: list[str], format: str, output: str) -> dict[str, str]:
 
 def _cells(
     name: str, column: pa.ChunkedArray, codebook: Codebook, format: str
-) -> tuple[list[Any], list[Code]]:
-    """Convert a column to cells, with codes for the labels of a categorical. Also returns all its codes."""
+) -> tuple[list[Any], list[Code], Codebook]:
+    """Convert a column to cells, with codes for labels. Also returns the codes, and the codebook to write."""
     values = plain(column)
     kind = kind_of(column.type)
     codes = [code for code in codebook.codes if not code.is_missing]
@@ -197,11 +337,13 @@ def _cells(
         levels = pa.chunked_array([chunk.dictionary for chunk in column.chunks]) if is_categorical else text
         codes += _new_codes(levels.filter(pc.is_in(levels, text)).unique().drop_null().to_pylist(), codebook)
         cells = list(map({code.label: code.value for code in codes}.get, text.to_pylist()))
-    elif kind in ("text", "duration") or getattr(values.type, "tz", None):
+        if any(len(code.label.encode()) > _LONGEST_LABEL[format] for code in codes):  # Cut, they might merge.
+            cells = text.to_pylist()
+    elif kind == "text" or getattr(values.type, "tz", None):
         cells = spell_column(name, values).to_pylist()
-    elif kind in ("date", "timestamp", "time"):
-        coarse = {"timestamp": pa.timestamp("us"), "time": pa.time64("us")}.get(kind, values.type)
-        return values.cast(coarse, safe=False).to_pylist(), []
+    elif pa.types.is_temporal(values.type):
+        cells, display = _from_times(values, codebook.format, format)
+        codebook = replace(codebook, format=display)
     elif kind == "integer" and any(abs(end or 0) > 2**53 for end in pc.min_max(values).as_py().values()):
         cells = values.cast(pa.string()).to_pylist()  # Doubles would round them.
     else:
@@ -209,8 +351,7 @@ def _cells(
         cells = numbers.to_pylist()
     is_text = any(isinstance(cell, str) for cell in cells)
     codes = [c for c in codes if isinstance(c.value, str) == is_text and not (is_text and format == "dta")]
-    missing = _missing_codes(codebook, is_text, format)
-    return _with_missing_codes(cells, missing, codebook.empty_rows), codes + missing
+    return cells, codes, codebook
 
 
 def _new_codes(levels: list[str], codebook: Codebook) -> list[Code]:
@@ -234,17 +375,26 @@ def _missing_codes(codebook: Codebook, is_text: bool, format: str) -> list[Code]
     return [code for code in missing if codebook.missing_ranges and isinstance(code.value, str) == is_text]
 
 
-def _with_missing_codes(cells: list[Any], missing: list[Code], empty_rows: int | None) -> list[Any]:
-    """Give the missing cells those codes, in their real shares, evenly spread."""
-    if empty_rows is None or not any(code.rows for code in missing):
+def _with_missing_codes(
+    cells: list[Any], missing: list[Code], codebook: Codebook, predictor: list[Any] | None
+) -> list[Any]:
+    """Give the missing cells codes, evenly spread, in the real shares of their group of the predictor."""
+    if codebook.empty_rows is None or not any(code.rows for code in missing):
         return cells
-    places = [place for place, cell in enumerate(cells) if cell is None]
-    edges = np.cumsum([*(code.rows for code in missing), empty_rows], dtype=float)
-    chosen = edges.searchsorted(np.arange(len(places)) * _GOLDEN_RATIO % 1 * edges[-1], "right")
-    values = [*(code.value for code in missing), None]
-    for place, index in zip(places, chosen.tolist(), strict=True):
-        cells[place] = values[index]
-    return cells
+    values = np.array([*(code.value for code in missing), None], object)
+    overall = [*(code.rows for code in missing), codebook.empty_rows]
+    by_group = [*(code.rows_by_group for code in missing), codebook.empty_by_group]
+    numbers = [None if isinstance(cell, str) else cell for cell in predictor or ()]
+    groups = _groups(np.array(numbers, float), codebook.cuts) if predictor else np.full(len(cells), -1)
+    filled = np.array(cells, object)
+    is_missing = np.array([cell is None for cell in cells], bool)
+    for group in np.unique(groups[is_missing]):
+        own = [rows[group] if 0 <= group < len(rows) else 0 for rows in by_group]
+        edges = np.cumsum(own if any(own) else overall, dtype=float)
+        places = np.flatnonzero(is_missing & (groups == group))
+        steps = np.arange(len(places)) * _GOLDEN_RATIO % 1
+        filled[places] = values[edges.searchsorted(steps * edges[-1], "right")]
+    return list(filled)
 
 
 def _declarations(
@@ -253,7 +403,7 @@ def _declarations(
     """Return a variable's value labels, display format and missing values, as pyreadstat takes them."""
     labels = {_value(code.value): code.label for code in codes if code.label}
     numbers = [cell for cell in cells if isinstance(cell, int | float)]
-    own_formats = r"%-?[\dt].*(?<!s)" if format == "dta" else r"[A-Z]{1,6}\d+\.\d+"
+    own_formats = r"%-?([td].*|\d.*(?<!s))" if format == "dta" else r"(?!A\d)[A-Z]{1,8}\d+(\.\d+)?"
     is_own = bool(numbers) and re.fullmatch(own_formats, codebook.format)
     if format == "dta":
         labels = {value: label for value, label in labels.items() if not isinstance(value, float)}

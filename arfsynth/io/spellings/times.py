@@ -308,10 +308,6 @@ _DURATIONS: dict[Style, str] = {
 }
 _LIKE_A_DURATION = r"-?(\d+:\d|\d+ day|PT\d+[.HMS]|P-?\d+DT).*|P\d+D"
 OVER_59 = r"^-?(\d+ days?,? ?\+?)?\d+(:\d\d)?:[6-9]\d"
-_CARRIED = (
-    "minutes or seconds are over 59 in {:,} of its cells, and are carried: 1:75 would be 2:15. "
-    'Correct those cells, or set its type to "text".'
-)
 
 
 @dataclass(frozen=True)
@@ -329,7 +325,8 @@ class DurationSpelling:
         lengths = {"days": DAY, "hours": 3600, "minutes": 60, "seconds": 1}
         seconds = np.sum([groups.number(part) * length for part, length in lengths.items()], axis=0)
         ticks = to_ticks(seconds, groups.nanoseconds(), type.unit) * (1 - 2 * groups.lengths("sign"))
-        return pa.array(ticks, type, mask=sum(map(groups.lengths, lengths)) == 0)
+        is_over = self.style != "iso" and np.maximum(groups.number("minutes"), groups.number("seconds")) > 59
+        return pa.array(ticks, type, mask=(sum(map(groups.lengths, lengths)) == 0) | is_over)
 
     def spell(self, values: pa.Array) -> pa.Array:
         ticks = integers(values)
@@ -372,5 +369,4 @@ def match_durations(shapes: Shapes, over_59: int, hints: Hints) -> Match[Duratio
         seconds=style != "clock" or any(cell["seconds"] for cell in cells),
     )
     type = pa.duration(unit_for(spelling.decimals))
-    remark = _CARRIED.format(over_59) if over_59 else None
-    return Match(spelling, type, found.total(), _DURATIONS[style], "lengths of time", remark=remark)
+    return Match(spelling, type, found.total() - over_59, _DURATIONS[style], "lengths of time")

@@ -3,6 +3,7 @@
 Clauses and names are found in SQL by its tokens, so that comments and quoted text do not mislead.
 """
 
+import re
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -17,6 +18,7 @@ from sqlglot.tokens import Token, TokenType
 
 from arfsynth.core.arrays import value_type
 from arfsynth.core.errors import warn
+from arfsynth.io.patterns import SECRET_NAME, is_personal
 from arfsynth.io.schema import (
     CheckDefinition,
     ColumnDefinition,
@@ -35,6 +37,9 @@ Selection: TypeAlias = dict[str, tuple[str, pa.DataType]]
 """The SQL that reads each column of a table, and its type."""
 
 _QUOTED = (TokenType.STRING, TokenType.IDENTIFIER)
+_TEXT_IN_SQL = re.compile(r"""'(?:[^']|'')*'|"(?:[^"]|"")*"|--[^\n]*|/\*.*?\*/""", re.DOTALL)
+_BEFORE_A_SECRET = re.compile(rf"""(?i){SECRET_NAME}"?(?:\s*=|\b[^,;'=]*\bdefault)[\s(]*$""")
+_CHECKING = ("TABLE", "CONSTRAINT", "TYPE", "DOMAIN")  # What their literals allow, the rows must still have.
 
 
 def checks_in(sql: str, columns: Collection[str], dialect: SqlDialect) -> list[CheckDefinition]:
@@ -213,3 +218,40 @@ def _type(type: pa.DataType, column: ColumnDefinition) -> Any:
     plain = {"number": sa.Double(), "boolean": sa.Boolean(), "date": sa.Date(), "time": sa.Time()}
     text = sa.JSON() if column.is_json else sa.String(column.length) if column.length else sa.Text()
     return plain.get(kind_of(type), text)
+
+
+def redacted(definition: Definition) -> Definition:
+    """Replace the literals, and drop the comments, that have personal details or secrets."""
+    names = {name for table in definition.relations.values() for name in (table.name, *table.columns)}
+    stand_ins: dict[str, str] = {}
+
+    def stand_in(text: str) -> str:
+        made_up = f"redacted{len(stand_ins) + 1}" + "@example.org" * ("@" in text)
+        return stand_ins.setdefault(text, "{}" if text.startswith("{") else made_up)
+
+    def clean(found: re.Match[str], is_checking: bool) -> str:
+        before = found.string[max(0, found.start() - 80) : found.start()]
+        if found[0][0] in "-/":
+            return "" if is_personal(found[0]) else found[0]
+        mark, text = found[0][0], found[0][1:-1]
+        is_default = re.search(r"(?i)\bdefault[\s(]*$", before) is not None
+        is_private = is_personal(text, names=mark == "'" and (is_default or not is_checking))
+        is_private |= bool(text and mark == "'" and _BEFORE_A_SECRET.search(before))
+        return f"'{stand_in(text)}'" if is_private and (mark == "'" or text not in names) else found[0]
+
+    def cleaned(sql: str, is_checking: bool = True) -> str:
+        return _TEXT_IN_SQL.sub(partial(clean, is_checking=is_checking), sql)
+
+    statements = tuple(replace(s, sql=cleaned(s.sql, s.kind in _CHECKING)) for s in definition.statements)
+    relations = {}
+    for name, relation in definition.relations.items():
+        checks = (
+            replace(c, condition=cleaned(c.condition), distinct=tuple(map(cleaned, c.distinct)))
+            for c in relation.checks
+        )
+        columns = dict(relation.columns)
+        for key, column in columns.items():
+            if choices := tuple(stand_ins.get(choice, choice) for choice in column.choices):
+                columns[key] = replace(column, choices=choices, blank=choices[0])
+        relations[name] = replace(relation, columns=columns, checks=tuple(checks))
+    return replace(definition, relations=relations, statements=statements)

@@ -1,8 +1,10 @@
 """A connection to a database, inside one transaction."""
 
+import os
+import shutil
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,7 @@ import sqlalchemy as sa
 
 from arfsynth.core.errors import DataError, UsageError
 from arfsynth.io.formats import missing_extra
+from arfsynth.io.source import temporary_folder
 from arfsynth.io.sql import dialect_of, fingerprint, is_server, name_of, path_fingerprint
 
 _WAIT_SECONDS = 30
@@ -49,10 +52,12 @@ class Session:
 def connect(address: str, *, writable: bool = False, name: str | None = None) -> Iterator[Session]:
     """Open a session that sees one snapshot or, if `writable`, commits its changes if all goes well."""
     name = name or name_of(address)
-    engine = _engine(address, writable)
+    cleanup = ExitStack()
+    opened = address if writable or is_server(address) else _readable(Path(address), cleanup)
+    engine = _engine(opened, writable)
     failure = sa.exc.DBAPIError, engine.dialect.loaded_dbapi.Error
     try:
-        with engine.connect() as connection:
+        with cleanup, engine.connect() as connection:
             session = Session(address, connection)
             if session.dialect == "sqlite":
                 session.run("BEGIN IMMEDIATE" if writable else "BEGIN")
@@ -63,6 +68,20 @@ def connect(address: str, *, writable: bool = False, name: str | None = None) ->
         # The driver's details quote rows.
         cause = str(getattr(error, "orig", error)).partition("\n")[0].partition(" with text '")[0]
         raise DataError(f"cannot {'write' if writable else 'read'} {name}: {cause.rstrip('. ')}.") from None
+
+
+def _readable(path: Path, cleanup: ExitStack) -> str:
+    """Copy a database in WAL mode out of a read-only folder, where SQLite cannot make its shared index."""
+    path = path.resolve()
+    if os.access(path.parent, os.W_OK) or Path(f"{path}-shm").exists():  # Or a writer has it open.
+        return str(path)
+    with path.open("rb") as file:
+        if file.read(20)[18:] != b"\2\2":
+            return str(path)
+    folder = temporary_folder(cleanup)
+    for part in filter(Path.exists, (path, Path(f"{path}-wal"))):
+        shutil.copyfile(part, folder / part.name)
+    return str(folder / path.name)
 
 
 def _engine(address: str, writable: bool) -> sa.Engine:

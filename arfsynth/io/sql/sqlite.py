@@ -2,7 +2,7 @@
 
 import re
 import sqlite3
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -193,11 +193,14 @@ class SqliteLoader:
             self._create("TABLE")
 
     def insert(self, relation: TableDefinition, rows: pa.Table) -> None:
-        places = ", ".join("?" * rows.num_columns)
-        sql = f"INSERT OR ABORT INTO {relation.sql} ({quote(*rows.column_names)}) VALUES ({places})"
+        for batch in rows.to_batches(max(1, _BATCH_CELLS // rows.num_columns)):
+            self.insert_rows(relation, rows.column_names, zip(*map(_bound, batch.columns), strict=True))
+
+    def insert_rows(self, relation: TableDefinition, names: list[str], rows: Iterable[Any]) -> None:
+        places = ", ".join("?" * len(names))
+        sql = f"INSERT OR ABORT INTO {relation.sql} ({quote(*names)}) VALUES ({places})"
         with self._confined():
-            for batch in rows.to_batches(max(1, _BATCH_CELLS // rows.num_columns)):
-                self._session.driver.executemany(sql, zip(*map(_bound, batch.columns), strict=True))
+            self._session.driver.executemany(sql, rows)
 
     def finish(self) -> None:
         session = self._session

@@ -40,11 +40,16 @@ class Snapshot:
             raise UsageError(f"it has no table {name!r}.{suggest(name, names)}")
         return names[0] if name is None else name
 
-    def export(self, name: str, folder: Path, dropped: Collection[str] = ()) -> Path:
+    def export(
+        self, name: str, folder: Path, dropped: Collection[str] = (), as_text: Collection[str] = ()
+    ) -> Path:
         """Copy a table to a Parquet file in the folder, in key order, without blobs and unknown types."""
         engine = _READERS[self.session.dialect]
         relation = self.definition.relations[name]
         selected = engine.selection(self.session, self.definition.relations, name)
+        if engine is sqlite:  # There one cell can decide the type of a column.
+            selected |= {each: (f"CAST({quote(each)} AS TEXT)", pa.string()) for each in as_text}
+            selected = {each: selected[each] for each in relation.columns if each in selected}
         known = {*selected, *dropped}
         if unread := [n for n, c in relation.columns.items() if not (n in known or c.is_generated)]:
             warn(f"in {name!r}, blobs and unknown types are left null or empty: {listed(map(repr, unread))}.")
@@ -129,8 +134,27 @@ class SqlTarget:
         with writing(self.address), draft_folder(path.parent) as folder:
             with connect(f"{folder}/draft", writable=True, name=self.address) as session:
                 yield session
-            if keep:
-                Path(folder, "draft").replace(path)
+            if keep and not _claim(Path(folder, "draft"), path):
+                self._merge(f"{folder}/draft")
+
+    def _merge(self, draft: str) -> None:
+        """Load the rows of a finished file into a database that has appeared in its place."""
+        with connect(draft) as source, self.open() as loader:
+            assert isinstance(loader, sqlite.SqliteLoader)
+            for relation in self.definition.relations.values():
+                names = [name for name, column in relation.columns.items() if not column.is_generated]
+                loader.insert_rows(relation, names, source.run(f"SELECT {quote(*names)} FROM {relation.sql}"))
+
+
+def _claim(draft: Path, path: Path) -> bool:
+    """Give a file a name, unless that is taken. A rename would replace what another job has just written."""
+    try:
+        path.hardlink_to(draft)
+    except OSError:  # It is taken, or the file system has no links.
+        if path.exists():
+            return False
+        draft.replace(path)
+    return True
 
 
 def fingerprint_of(address: str) -> str:
@@ -143,7 +167,9 @@ def open_one_table(address: str, context: ReadContext) -> Source:
     with open_snapshot(address) as snapshot:
         with reading(context.name):
             table = snapshot.choose(context.settings.table)
-        path = snapshot.export(table, temporary_folder(context.cleanup), context.settings.columns or ())
+        named = context.settings.columns or ()
+        folder = temporary_folder(context.cleanup)
+        path = snapshot.export(table, folder, named, list(filter(context.reads_as_text, named)))
     with reading(name := f"table {table!r} of {context.name}"):
         return open_exported(path, snapshot.definition.relations[table], replace(context, name=name))
 

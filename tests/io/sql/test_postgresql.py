@@ -5,7 +5,7 @@ from dataclasses import replace
 import pyarrow as pa
 import pytest
 
-from arfsynth import ArfsynthError, DataWarning, UsageError, read_table
+from arfsynth import ArfsynthError, DataWarning, UsageError, read_table, synthesize
 from arfsynth.core.settings import WriteSettings
 from arfsynth.io.schema import Statement
 from arfsynth.io.writer import Destination
@@ -160,3 +160,16 @@ def test_no_password_reaches_a_message(postgresql_server, url):
     with pytest.raises(ArfsynthError) as error:
         read_table(url.format(server=postgresql_server.rpartition("@")[2].partition("/")[0]))
     assert "hunter2" not in repr(error.value)
+
+
+def test_personal_literals_are_replaced_alike_in_types_and_defaults(postgresql):
+    source = postgresql("""
+        CREATE TYPE who AS ENUM ('nobody', 'SECRET@example.org', 'SECRET2@example.org');
+        CREATE TABLE t (id int PRIMARY KEY, w who DEFAULT 'SECRET@example.org',
+            j jsonb DEFAULT '{"token": "SECRET"}');
+        INSERT INTO t SELECT i, 'nobody', '{}' FROM generate_series(1, 40) i;
+    """)
+    made = postgresql()
+    synthesize(source.address, made.address, trees=1, jobs=1)
+    made.run("INSERT INTO t (id) VALUES (-1)")
+    assert made.rows("SELECT w::text, j FROM t WHERE id < 0") == [("redacted1@example.org", {})]

@@ -1,0 +1,274 @@
+"""Under the default settings, private values stay out of the output, and no data is lost or misread."""
+
+import json
+import os
+import shutil
+import sqlite3
+from contextlib import closing
+from datetime import date, datetime, time, timedelta
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pyreadstat
+import pytest
+import python_calamine
+import xlsxwriter
+
+import arfsynth
+from arfsynth import DataError, DataWarning, UsageError, read_table
+from arfsynth.io import open_writer
+
+pytestmark = pytest.mark.filterwarnings("ignore::arfsynth.DataWarning")
+
+QUICK = {"trees": 2, "max_rounds": 0, "seed": 0, "jobs": 1}
+ROWS = 300
+PLANS = [("basic", "plus", "premium")[n % 3] for n in range(ROWS)]
+X = np.random.default_rng(0).normal(50, 9, ROWS).round(1).tolist()
+
+
+@pytest.fixture
+def through(tmp_path):
+    """Synthesize an input into a file of this name, and return its path."""
+
+    def through(source, name, **settings):
+        arfsynth.synthesize(source, tmp_path / name, **QUICK | settings)
+        return tmp_path / name
+
+    return through
+
+
+@pytest.fixture
+def json_lines(save):
+    return lambda records: save("".join(json.dumps(record) + "\n" for record in records), "in.jsonl")
+
+
+@pytest.fixture
+def workbook(tmp_path):
+    def workbook(sheets, hidden=(), formats=None):
+        with xlsxwriter.Workbook(tmp_path / "in.xlsx") as book:
+            for title, rows in sheets.items():
+                sheet = book.add_worksheet(title)
+                for at, code in (formats or {}).items():
+                    sheet.set_column(at, at, 9, book.add_format({"num_format": code}))
+                for at in hidden:
+                    sheet.set_column(at, at, options={"hidden": True})
+                for at, cells in enumerate(rows):
+                    sheet.write_row(at, 0, cells)
+        return tmp_path / "in.xlsx"
+
+    return workbook
+
+
+def sheets_of(path):
+    book = python_calamine.load_workbook(path)
+    return {title: book.get_sheet_by_name(title).to_python() for title in book.sheet_names}
+
+
+def records_in(path):
+    return list(map(json.loads, path.read_text().splitlines()))
+
+
+@pytest.mark.parametrize("as_frame", [False, True])
+def test_rare_and_personal_keys_are_left_out(through, json_lines, as_frame):
+    keys = ["Secret Project"] * 4 + ["jo@example.org"] * 50 + ["guests"] * 5 + ["team"] * (ROWS - 59)
+    records = [{"x": x, "seen": {key: "read"}} for x, key in zip(X, keys, strict=True)]
+    made = records_in(through(pd.DataFrame(records) if as_frame else json_lines(records), "out.jsonl"))
+    assert {key for record in made for key in record["seen"] or ()} == {"guests", "team"}
+
+
+def test_a_key_counts_people_and_can_be_asked_for(through, json_lines):
+    path = json_lines({"who": n // 10, "x": X[n]} | ({"own": 1} if n < 10 else {}) for n in range(ROWS))
+    assert "own" not in records_in(through(path, "out.jsonl", unit="who"))[0]
+    assert "own" in records_in(through(path, "out.jsonl", unit="who", columns={"own": {}}))[0]
+
+
+@pytest.mark.parametrize(
+    ("title", "made"),
+    [("Jo Secret", "Sheet1"), ("P 1961-03-04", "Sheet1"), ("Sales May 2024", "Sales May 2024")],
+)
+def test_personal_titles_and_hidden_columns_are_left_out(through, workbook, title, made):
+    path = workbook({title: [["plan", "list", "x"], *zip(PLANS, PLANS, X, strict=True)]}, hidden=[1])
+    assert {own: rows[0] for own, rows in sheets_of(through(path, "out.xlsx")).items()} == {
+        made: ["plan", "x"]
+    }
+    assert (
+        "list"
+        in read_table(path, arfsynth.ReadSettings(columns={"list": arfsynth.ColumnSettings()}))[
+            :0
+        ].schema.names
+    )
+
+
+def test_personal_literals_in_sql_are_replaced(through, tmp_path):
+    with closing(sqlite3.connect(path := tmp_path / "in.sqlite")) as database:
+        database.executescript(
+            """
+            CREATE TABLE t (  -- It's SECRET@example.org who knows.
+                id integer PRIMARY KEY, plan text DEFAULT 'basic' CHECK (plan NOT LIKE '%@corp.org'),
+                owner text DEFAULT 'SECRET@example.org', password varchar(9) NOT NULL DEFAULT 'SECRET');
+            CREATE VIEW v AS SELECT 'https://u:SECRET@db/x' FROM t
+                WHERE owner IN ('Mary Miller', '+44 20 7946 0000');
+        """
+        )
+        database.executemany("INSERT INTO t VALUES (NULL, ?, 'a', 'b')", zip(PLANS))
+        database.commit()
+    with closing(sqlite3.connect(made := through(path, "out.sqlite"))) as database:
+        assert database.execute("SELECT * FROM v").fetchall() == []
+    assert not any(text in made.read_bytes() for text in (b"SECRET", b"Miller", b"7946"))
+    assert b"DEFAULT 'basic'" in made.read_bytes() and b"'%@corp.org'" in made.read_bytes()
+
+
+SECRETS = [
+    "postgres://app:SECRET@db/prod",
+    "Server=db;User Id=app;Password=SECRET;",
+    "https://example.org/reset?token=SECRET",
+    "https://example.org/hooks/SECRET8f3a9c1e77b2d4f6",
+    "/signup?email=SECRET%40example.org",
+    '{"api_key": "SECRET"}',
+    '{"to": "SECRET\\u0040example.org"}',
+    "Bearer SECRETabcdefghijklmnop",
+]
+HARMLESS = ["https://example.org/plans?page=2", "/reset-password", '{"token": null}', "Secret: the film"]
+
+
+def test_secrets_in_cells_stay_out_however_frequent(through):
+    table = {f"c{n}": [cell] * 40 + PLANS[40:] for n, cell in enumerate(SECRETS + HARMLESS)}
+    table["dsn"] = [f"db{n}.corp;pwd=SECRET" for n in range(ROWS)]
+    table["meta"] = [json.dumps({"n": n, "password": "SECRET"}) for n in range(ROWS)]
+    table["passwd"] = ["SECRET", "letmein"] * (ROWS // 2)
+    made = read_table(through(pa.table(table), "out.parquet"))
+    cells = {cell for column in made.columns for cell in column.to_pylist()}
+    assert cells > set(HARMLESS) and not any("SECRET" in cell for cell in cells)
+
+
+def test_a_database_that_appears_during_the_load_keeps_its_tables(tmp_path):
+    rows = pa.table({"x": X})
+    with open_writer(path := tmp_path / "out.sqlite", rows.schema) as writer:
+        writer.write(rows)
+        with closing(sqlite3.connect(path)) as other:
+            other.executescript("CREATE TABLE other (a); INSERT INTO other VALUES (1)")
+    with closing(sqlite3.connect(path)) as database:
+        assert database.execute("SELECT a, count(x) FROM other, out").fetchall() == [(1, ROWS)]
+
+
+def test_a_log_is_read_from_a_folder_that_cannot_be_written(tmp_path, monkeypatch):
+    (folder := tmp_path / "closed").mkdir()
+    with closing(sqlite3.connect(tmp_path / "a.db")) as database:
+        database.executescript("PRAGMA journal_mode = WAL; CREATE TABLE t (a); INSERT INTO t VALUES (7)")
+        for name in ("a.db", "a.db-wal"):
+            shutil.copy(tmp_path / name, folder)
+    monkeypatch.setattr(os, "access", lambda *_: False)  # Nothing is closed to root.
+    assert read_table(folder / "a.db").to_pydict() == {"a": [7]}
+    assert sorted(path.name for path in folder.iterdir()) == ["a.db", "a.db-wal"]
+
+
+def test_the_sheets_of_a_workbook_are_related_tables(through, workbook):
+    customers = [["customer_id", "plan"], *enumerate(PLANS[:100], 1)]
+    orders = [["order_id", "customer_id", "x"], *([n + 1, n % 100 + 1, X[n]] for n in range(ROWS))]
+    path = workbook({"Cover": [["By", "Jo"], ["On", "Monday"]], "orders": orders, "customers": customers})
+    with pytest.warns(DataWarning, match="left out 'Cover'"):
+        made = sheets_of(through(path, "out.xlsx"))
+    assert [(title, rows[0]) for title, rows in made.items()] == [
+        ("orders", orders[0]),
+        ("customers", customers[0]),
+    ]
+    assert {row[1] for row in made["orders"][1:]} <= {row[0] for row in made["customers"][1:]}
+    assert through(path, "out.csv", table="customers").read_text().startswith("customer_id,plan\n")
+    with pytest.raises(UsageError, match=r"is the source|also an input"):
+        through(path, "in.xlsx")
+
+
+@pytest.mark.parametrize("name", ["out.jsonl", "out.parquet"])
+def test_lists_in_json_are_child_tables(through, json_lines, name):
+    def record(n):
+        items = [{"size": "SML"[n % 3], "marks": [1, 2][: j + n % 2]} for j in range(n % 4)]
+        own = {"SECRET": [1] * 9} if n < 2 else {}
+        return {"plan": PLANS[n], "items": items, "meta": {"x": X[n], "tags": ["new", "gift"][: n % 3]}} | own
+
+    path = through(json_lines(map(record, range(ROWS))), name)
+    made = records_in(path) if name.endswith("jsonl") else pq.read_table(path).to_pylist()
+    assert {tuple(sorted(each)) for each in made} == {("items", "meta", "plan")}
+    items = [item for each in made for item in each["items"]]
+    assert 1.2 < len(items) / len(made) < 1.8 and {tuple(item) for item in items} == {("size", "marks")}
+    assert {mark for item in items for mark in item["marks"]} == {1, 2}
+    assert np.mean([each["meta"]["tags"] in ([], ["new"], ["new", "gift"]) for each in made]) > 0.9
+
+
+def test_a_key_that_is_only_sometimes_a_list_is_refused(through, json_lines):
+    with pytest.raises(DataError, match="'tags' is a list in only some records"):
+        through(json_lines([{"tags": ["a"]}, {"tags": "a"}]), "out.jsonl")
+
+
+def test_notes_of_several_cells_are_no_header(read, workbook):
+    notes = [["Staff"], ["Printed by payroll", None, None, "page 1"], ["for", "internal", None, "use"]]
+    rows = [["plan", "x", "age", "score"], *([PLANS[n], X[n], 20 + n % 40, n % 7] for n in range(60))]
+    text = "\n".join(",".join(str(cell or "") for cell in cells) for cells in notes + rows)
+    for table in (read(workbook({"Data": notes + rows})), read(text)):
+        assert table.column_names == rows[0] and len(table) == 60
+
+
+def test_repeated_headings_come_back(through, save, workbook):
+    rows = [["note", "x", "note", "note_2"], *([PLANS[n], X[n], f"d{n % 2}", n % 2] for n in range(ROWS))]
+    path = save("\n".join(",".join(map(str, cells)) for cells in rows))
+    assert read_table(path).column_names == ["note", "x", "note_3", "note_2"]
+    assert through(path, "out.tsv").read_text().startswith("note\tx\tnote\tnote_2\n")
+    assert sheets_of(through(workbook({"Data": rows}), "out.xlsx"))["Data"][0] == rows[0]
+
+
+def test_numbers_that_excel_pads_are_codes(read, workbook):
+    rows = [["zip", "plus4", "n"], [501, 21340001, 5], [10001, 100010002, 6]]
+    made = read(workbook({"Data": rows}, formats={0: "00000", 1: "00000\\-0000", 2: "0"}))
+    assert made.to_pydict() == {"zip": ["00501", "10001"], "plus4": ["02134-0001", "10001-0002"], "n": [5, 6]}
+
+
+@pytest.mark.parametrize(
+    ("format", "display", "number", "value"),
+    [
+        ("dta", "%tdDD/NN/CCYY", 22000, date(2020, 3, 26)),
+        ("dta", "%dD_m_Y", -1, date(1959, 12, 31)),
+        ("dta", "%tm", 722, date(2020, 3, 1)),
+        ("dta", "%tqCCYY!qq", 241, date(2020, 4, 1)),
+        ("dta", "%tw", 3121, date(2020, 1, 8)),
+        ("dta", "%tcCCYY-NN-DD_HH:MM", 86_400_500, datetime(1960, 1, 2, 0, 0, 0, 500_000)),
+        ("dta", "%tcHH:MM:SS", 3_600_000, time(1)),
+        ("dta", "%tcHH:MM", 129_600_000, timedelta(hours=36)),
+        ("sav", "EDATE10", 12_219_379_200, date(1970, 1, 1)),
+        ("sav", "MOYR8", 12_219_379_200, date(1970, 1, 1)),
+        ("sav", "YMDHMS19", 12_219_379_261, datetime(1970, 1, 1, 0, 1, 1)),
+        ("sav", "TIME8", 129_600, timedelta(hours=36)),
+        ("sav", "DTIME11", -60, timedelta(minutes=-1)),
+    ],
+)
+def test_times_in_stata_and_spss(read, rewrite, tmp_path, format, display, number, value):
+    write, load = (getattr(pyreadstat, f"{verb}_{format}") for verb in ("write", "read"))
+    write(
+        pd.DataFrame({"v": [number, None]}), path := tmp_path / f"in.{format}", variable_format={"v": display}
+    )
+    assert read(path)["v"].to_pylist() == [value, None]
+    written, metadata = load(rewrite(path, f"out.{format}"), disable_datetime_conversion=True)
+    assert written["v"][0] == number and metadata.original_variable_types["v"] == display
+
+
+def test_long_levels_do_not_merge_in_spss(read, rewrite):
+    levels = ["x" * 130 + end for end in "ab"]
+    assert (
+        read(rewrite(pa.table({"v": pa.array(levels).dictionary_encode()}), "out.sav"))["v"].to_pylist()
+        == levels
+    )
+
+
+@pytest.mark.parametrize("format", ["dta", "sav"])
+def test_a_missing_code_follows_its_filter_question(through, tmp_path, format):
+    refused, not_asked = ("a", "b") if format == "dta" else (-9.0, -8.0)
+    works = [float(n % 3 > 0) for n in range(ROWS)]
+    pay = [not_asked if not works[n] else refused if n % 4 == 0 else X[n] for n in range(ROWS)]
+    missing = {"missing_user_values" if format == "dta" else "missing_ranges": {"pay": [refused, not_asked]}}
+    write, load = (getattr(pyreadstat, f"{verb}_{format}") for verb in ("write", "read"))
+    write(
+        pd.DataFrame({"x": X[::-1], "pay": pay, "works": works}), path := tmp_path / f"in.{format}", **missing
+    )
+    made = load(through(path, f"out.{format}"), user_missing=True)[0]
+    assert set(made["works"][made["pay"] == not_asked]) == {0}
+    assert set(made["works"][made["pay"] == refused]) == {1}
