@@ -23,7 +23,6 @@ from arfsynth.model.scoring import calibrate_people
 from arfsynth.model.tables import LinkedTables
 from arfsynth.model.units import SplitTable, split_table
 
-_MOST_COLUMNS = 500  # Of a private fit.
 _MOST_NAMES = 50
 
 
@@ -99,10 +98,8 @@ def fit_private(
     names = source.schema.names
     if settings.unit and settings.unit not in names:
         raise UsageError(f"{source.name} has no column {settings.unit!r}.{suggest(settings.unit, names)}")
-    if len(names) > _MOST_COLUMNS:
-        raise DataError(
-            f"{source.name} has {len(names):,} columns. The limit with --epsilon is {_MOST_COLUMNS}."
-        )
+    if len(names) > (most := fitting.MOST_COLUMNS):
+        raise DataError(f"{source.name} has {len(names):,} columns. The limit with --epsilon is {most}.")
     if not source.rows:
         raise DataError(f"{source.name} has no rows.")
     account = fitting.open_account(settings, len(names), *filter(None, [noise]))

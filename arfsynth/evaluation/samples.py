@@ -25,6 +25,7 @@ from arfsynth.core.errors import DataError, listed, warn
 from arfsynth.core.settings import ReadSettings
 from arfsynth.evaluation.estimates import count_people, midranks
 from arfsynth.io.source import Source
+from arfsynth.io.spellings.kinds import kind_of
 from arfsynth.model.arrays import hash_keys, is_quantity
 from arfsynth.model.groups import Groups
 from arfsynth.model.samples import kth_longest
@@ -166,7 +167,12 @@ def sample_tables(
             identifiers.setdefault(unit, key)
         for role, table in typed.items():
             typed[role], people[role] = _sort_by_person(table, unit, k)
-    schema = pa.schema(f.with_type(pa.string()) if f.name in identifiers else f for f in typed["real"].schema)
+    as_text = set(identifiers)
+    if getattr(reading, "epsilon", None):  # A starved private fit may have given a column any type.
+        as_text |= {
+            name for name in names if len({_family(table[name].type) for table in typed.values()}) > 1
+        }
+    schema = pa.schema(f.with_type(pa.string()) if f.name in as_text else f for f in typed["real"].schema)
     plain = {role: to_plain(table, schema, sources[role].name) for role, table in typed.items()}
     compared = [name for name in names if name not in identifiers]
     encoders = {name: _learn_encoder(name, plain, k, people.get("real")) for name in compared}
@@ -209,6 +215,10 @@ def _plain_column(column: pa.ChunkedArray, real_type: pa.DataType) -> pa.Array |
     if "binary" in str(column.type):
         return pa.array([cell and cell.hex() for cell in column.to_pylist()], pa.large_string())
     return column.cast(pa.large_string())
+
+
+def _family(type: pa.DataType) -> str:
+    return kind_of(type).replace("integer", "number").replace("date", "timestamp")
 
 
 def _draw(source: Source, size: int, rng: Generator) -> pa.Table:

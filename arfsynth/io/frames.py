@@ -2,18 +2,17 @@
 
 import json
 import sys
-import uuid
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import pyarrow as pa
 
-from arfsynth.core.arrays import in_one_piece
+from arfsynth.core.arrays import in_one_piece, plain
 from arfsynth.core.errors import DataError, warn
 from arfsynth.io.layout import check_names, with_plain_strings
 from arfsynth.io.source import ReadContext, Source
-from arfsynth.io.typed import bare_text, open_arrow
+from arfsynth.io.typed import as_cells, bare_text, open_arrow
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,7 +33,21 @@ class ArrowStream(Protocol):
 
 
 def open_memory(table: object, context: ReadContext) -> Source:
-    return open_arrow(_to_arrow(table, context), context)
+    converted = _to_arrow(table, context)
+    saved = converted.schema.pandas_metadata if context.is_private and converted is not table else None
+    # One row can decide the dtypes that pandas infers, so a private fit gets those columns as text.
+    inferred = [c["field_name"] for c in (saved or {}).get("columns", ()) if _is_inferred(c)]
+    for name in inferred:
+        converted = converted.set_column(
+            converted.column_names.index(name), name, plain(as_cells(converted[name]))
+        )
+    return open_arrow(converted, context, {name: {"stored_type": ""} for name in inferred})
+
+
+def _is_inferred(column: dict[str, Any]) -> bool:
+    return (
+        column["numpy_type"] in ("object", "bool", "int64", "float64") or column["pandas_type"] == "datetime"
+    )
 
 
 def to_frame(table: pa.Table) -> "pd.DataFrame":
@@ -127,12 +140,12 @@ def _from_frame(frame: "pd.DataFrame", context: ReadContext) -> pa.Table:
     frame.columns, labels = _storable_labels(frame.columns)
     uuids = []
     for position, (label, column) in enumerate(frame.items()):
-        cells = column.dropna() if column.dtype == object else ()
+        cells = column.dropna() if column.dtype == object and not context.is_private else ()
         if len(cells) and all(isinstance(cell, uuid.UUID) for cell in cells):
             uuids.append(position)
             frame.isetitem(position, column.map(lambda cell: cell.bytes, na_action="ignore"))
-        elif column.dtype == object and context.reads_as_text(str(label)):
-            frame.isetitem(position, column.map(bare_text, na_action="ignore"))
+        elif column.dtype == object and context.is_private:
+            frame.isetitem(position, column.map(bare_text, na_action="ignore").astype(object))
         elif column.dtype.kind == "O" or hasattr(column, "sparse"):
             frame.isetitem(position, _storable(label, column))
     table = pa.Table.from_pandas(frame, preserve_index=keep_index or None, nthreads=1)

@@ -92,6 +92,8 @@ def find_header(rows: list[TextRow], context: ReadContext) -> FoundHeader:
         )
     if at:
         line = header.start + 1
+        if context.is_private:
+            raise DataError(f"line {line} seems to be the header. With --epsilon, say so with --header-line.")
         context.warn(f"took line {line} as the header. Confirm or change that with --header-line.")
     if header.stop and body and _has_units(body, context):
         return _name_columns(header, body[1:_TOP_ROWS], body[0].stop, context)

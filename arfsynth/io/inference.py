@@ -42,6 +42,7 @@ class ColumnRequest:
     known_type: pa.DataType | None = None
     is_extra: bool = False  # The earlier table lacks it, so it is probably not needed.
     was_typed: bool = False  # Its file stores it as text, so that in doubt it can stay text.
+    is_private: bool = False  # No one cell may then split it into pieces, or make it unreadable.
     pieces: Mapping[int, "ColumnRequest"] = field(default_factory=dict)  # By index, those that are asked for.
 
     @property
@@ -89,7 +90,7 @@ def requests_for(names: Sequence[str], context: ReadContext) -> list[ColumnReque
         own = context.settings.column(name)
         if like and name in known:
             return ColumnRequest(name, own, known[name], value_type(like.schema.field(name).type))
-        return ColumnRequest(name, own, is_extra=like is not None)
+        return ColumnRequest(name, own, is_extra=like is not None, is_private=context.is_private)
 
     pieces: dict[str, dict[int, ColumnRequest]] = defaultdict(dict)
     for name in (overrides.keys() | {name for name in known if known[name].piece}) - present:
@@ -228,7 +229,7 @@ class _TypeInference:
     def _found_literals(self, shapes: Shapes, hints: Hints) -> tuple[str, ...]:
         request = self.request
         is_configured = replace(request.settings, missing=None) != ColumnSettings()
-        is_settled = request.known or request.is_extra or is_configured
+        is_settled = request.known or request.is_extra or is_configured or request.is_private
         if is_settled or not (literals := find_literals(shapes, self.summary.levels)):
             return ()
         cells = match_piece(shapes, Piece("", 0, literals)).cells
@@ -306,6 +307,9 @@ class _TypeInference:
         return self._text(reason)
 
     def _typed(self, match: Match[Spelling | None], shapes: Shapes) -> TextColumn:
+        if match.doubt and self.request.is_private:
+            self._warn(match.doubt)
+            return self._text("ambiguous")
         if match.doubt:
             raise self._error(match.doubt)
         if match.remark:

@@ -152,7 +152,8 @@ def _holds_several(path: Path, settings: ReadSettings) -> bool:
     """Whether a file is a workbook of several tables, or JSON with lists."""
     suffix = Path(split_compression(path.name)[0]).suffix
     if suffix in (".json", ".jsonl", ".ndjson"):
-        return not settings.columns and has_lists(path)  # Settings for one table may drop the lists.
+        # Settings for one table may drop the lists, and a private fit leaves them out.
+        return not (settings.columns or getattr(settings, "epsilon", None)) and has_lists(path)
     is_whole_book = path.suffix.lower() in _WORKBOOKS and settings.sheet is None
     return is_whole_book and len(_sheets(path, path.stat().st_mtime_ns)[1]) > 1
 

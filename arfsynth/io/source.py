@@ -54,6 +54,7 @@ class Source:
     layout: Layout
     rows: int
     parts: Callable[[], Iterator[Part]]
+    record_keys: tuple[str, ...] = ()  # The columns that are there only because some row has them.
 
     @property
     def schema(self) -> pa.Schema:
@@ -90,12 +91,8 @@ class ReadContext:
 
     @property
     def is_private(self) -> bool:
-        """Whether the table is read for a differentially private fit."""
+        """Whether it is read for a private fit, in which no row may decide how the others are stored."""
         return getattr(self.settings, "epsilon", None) is not None and not self.like
-
-    def reads_as_text(self, column: str) -> bool:
-        """Whether to take each cell as text on its own, so that no row decides how the others are stored."""
-        return self.is_private and self.settings.column(column).type is not None
 
     def warn(self, message: str) -> None:
         warn(f"{self.name}: {message}")

@@ -85,12 +85,12 @@ class TypedPart:
 
     def _convert(self, stored: dict[str, pa.ChunkedArray], field: pa.Field) -> pa.Array | pa.ChunkedArray:
         if column := self.parsed.get(field.name):
-            return column.parse(_as_cells(stored[column.source]))
+            return column.parse(as_cells(stored[column.source]))
         values = stored[field.name].cast(field.type)
         if field.type == pa.string():
             check_cell_sizes(field.name, values)
         if missing := self.layout.columns[field.name].missing:
-            is_missing = pc.is_in(_as_cells(values).dictionary_decode(), pa.array(missing))
+            is_missing = pc.is_in(as_cells(values).dictionary_decode(), pa.array(missing))
             return values.take(pc.if_else(is_missing, None, pa.array(range(len(values)), pa.int64())))
         return values
 
@@ -114,7 +114,9 @@ def open_typed(
     If even its outermost names are keys of records, `usual_keys` has the columns that most records have.
     """
     found, settings = _without_dropped_records(leaves_of(schema, context.like), context.settings)
-    found = _with_public_keys(found, runs(), context, usual_keys) if context.k > 1 else found
+    keyed = {leaf.field.name: leaf for leaf in found if usual_keys is not None or len(leaf.path) > 1}
+    hidden = _private_keys(keyed, found, runs(), context, usual_keys) if context.k > 1 else ()
+    found = [leaf for leaf in found if leaf.field.name not in hidden]
     context = replace(context, settings=settings)
     if context.is_private:  # The first record must not decide the order of the keys.
         found.sort(key=lambda leaf: (usual_keys is None and schema.get_field_index(leaf.path[0]), leaf.path))
@@ -130,7 +132,7 @@ def open_typed(
         leaf = leaves[request.name]
         for field, layout in _describe(request, leaf, parsed.get(request.name)):
             fields.append(field)
-            if context.reads_as_text(request.name):
+            if context.is_private and request.settings.type:
                 layout = replace(layout, stored_type="")
             columns[field.name] = replace(layout, **(details or {}).get(leaf.field.name, {}))
     whole = _layout(schema, fields, columns)
@@ -142,7 +144,7 @@ def open_typed(
             yield TypedPart(offset, context.name, rows, leaves, whole, by_name)
             offset += len(rows)
 
-    return Source(context.name, whole, sum(map(len, runs())), parts)
+    return Source(context.name, whole, sum(map(len, runs())), parts, tuple(keyed))
 
 
 def _check_types(types: Mapping[str, pa.DataType]) -> None:
@@ -171,18 +173,21 @@ def _without_dropped_records(leaves: list[Leaf], settings: ReadSettings) -> tupl
     return kept, replace(settings, columns=rest)
 
 
-def _with_public_keys(
-    leaves: list[Leaf], runs: Iterator[StoredRows], context: ReadContext, usual: Collection[str] | None
-) -> list[Leaf]:
-    """Leave out the keys of records that are rare or personal, since they would become published names."""
-    keyed = {leaf.field.name: leaf for leaf in leaves if usual is not None or len(leaf.path) > 1}
+def _private_keys(
+    keyed: dict[str, Leaf],
+    leaves: list[Leaf],
+    runs: Iterator[StoredRows],
+    context: ReadContext,
+    usual: Collection[str] | None,
+) -> set[str]:
+    """Find the keys that are rare or personal. A private fit finds the rare ones itself, through noise."""
     keyed = {name: leaf for name, leaf in keyed.items() if name not in (context.settings.columns or ())}
     unit = getattr(context.settings, "unit", None)
     units = {leaf.field.name: leaf for leaf in leaves if leaf.field.name == unit}
-    owners: dict[str, set[object]] = {name: set() for name in keyed}
+    owners: dict[str, set[object]] = {name: set() for name in keyed if not context.is_private}
     filled = Counter[str]()
     total = 0
-    for rows in runs if keyed else ():
+    for rows in runs if owners else ():
         columns = _select(rows, keyed | units)
         people = plain(columns[str(unit)]) if units else pa.array(np.arange(len(rows)) + total)
         for name, seen in owners.items():
@@ -191,10 +196,10 @@ def _with_public_keys(
                 seen.update(people.filter(columns[name].is_valid()).unique()[: context.k].to_pylist())
         total += len(rows)
     usual = [name for name in keyed if not 0 < 2 * filled[name] < total] if usual is None else usual
-    rare = {name for name in keyed if context.is_private or len(owners[name]) < context.k}.difference(usual)
+    rare = {name for name, seen in owners.items() if len(seen) < context.k}.difference(usual)
     if hidden := rare | {name for name, leaf in keyed.items() if any(map(is_personal, leaf.path))}:
         context.warn(f"left out rare or personal keys: {len(hidden):,}. To keep one, name it in [columns].")
-    return [leaf for leaf in leaves if leaf.field.name not in hidden]
+    return hidden
 
 
 def _describe(
@@ -255,9 +260,12 @@ def _recognise(
     """Infer the columns or pieces in each stored column that is to be parsed, by that column's name."""
     asked = {r.name for r in requests if _is_asked(r, leaves[r.name].field.type, context)}
     summaries = {r.name: r.summary() for r in requests if r.name in asked or _is_open(r, leaves[r.name])}
+    if context.is_private:  # Whether a column's cells are trimmed must not depend on what they hold.
+        asked |= {name for name in summaries if not pa.types.is_dictionary(leaves[name].field.type)}
+        summaries = {name: each for name, each in summaries.items() if name in asked}
     while summaries and (rows := next(runs, None)) is not None:
         for column, values in _select(rows, {column: leaves[column] for column in summaries}).items():
-            summaries[column].add(_as_cells(values))
+            summaries[column].add(as_cells(values))
         summaries = {c: each for c, each in summaries.items() if c in asked or not is_surely_text(each)}
     for column in summaries.keys() - asked:
         summary = summaries[column]
@@ -297,11 +305,16 @@ def _select(rows: StoredRows, leaves: Mapping[str, Leaf]) -> dict[str, pa.Chunke
     return {name: leaf.read(table) for name, leaf in leaves.items()}
 
 
-def _as_cells(values: pa.ChunkedArray) -> pa.DictionaryArray:
+def as_cells(values: pa.ChunkedArray) -> pa.DictionaryArray:
     """Format values of any type as the trimmed cells that a CSV file would hold."""
     array = plain(values)
     spelling = plain_spelling(array.type) if pa.types.is_temporal(array.type) else None
     text = spelling.spell(array) if spelling else array.cast(pa.string())
+    if pa.types.is_float64(array.type):  # Arrow would give a long whole number an exponent.
+        is_whole = pc.and_(pc.equal(pc.floor(array), array), pc.less(pc.abs(array), 2.0**63))
+        text = pc.coalesce(
+            pc.if_else(is_whole, array, None).cast(pa.int64(), safe=False).cast(pa.string()), text
+        )
     if spelling or pa.types.is_decimal(array.type):  # The column's unit or scale must not show in a cell.
         text = pc.replace_substring_regex(text, _IDLE_ZEROS, r"\1\2")
     return trim(text.dictionary_encode())
@@ -334,7 +347,7 @@ def to_text(cell: object) -> str:
 
 
 def bare_text(cell: object) -> str:
-    """Format a cell as `_as_cells` would in a column of its own type."""
+    """Format a cell as `as_cells` would in a column of its own type."""
     return cell if isinstance(cell, str) else re.sub(_IDLE_ZEROS, r"\1\2", to_text(cell))
 
 

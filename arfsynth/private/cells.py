@@ -1,11 +1,12 @@
-"""Parse and mask single cells for the curator. No function here lets one cell bear on another."""
+"""Classify, mask and parse single cells for the curator. No function lets one cell bear on another."""
 
 from typing import Literal, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.io.spellings.kinds import Spelling
+from arfsynth.core.settings import ColumnType
+from arfsynth.io.spellings.kinds import OTHER_MARKERS, PROGRAM_MARKERS, Spelling
 from arfsynth.io.spellings.strftime import NAMES
 
 Style = Literal["number", "moment", "word", "code"]
@@ -44,6 +45,21 @@ _REWRITES: dict[Style, list[tuple[str, str]]] = {
         (r"\d", "#"),
     ],
 }
+_MONTH = rf"(?:{'|'.join(NAMES['B'] + NAMES['b'])})"
+_DATE = rf"(?:\d{{1,4}}[-/.]\d\d?[-/.]\d{{2,4}}|\d{{4}}[-/]\d\d|[\w,]* ?[\d-]* ?{_MONTH}[-,. \d]*\d)"
+_DAY_DIGITS = r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])"
+_AMOUNT = r"[-+−(]?[$€£¥₹₩]? ?[-−]?(?:{})(?: ?[%‰€$£]| \pL[\pL/²³]{{0,5}})?[-)]?"
+# A cell is of the first of these types whose pattern it matches.
+CELL_TYPES: dict[ColumnType, str] = {
+    "boolean": "(?i)true|false|yes|no|[tfyn]|wahr|falsch|vrai|faux",
+    "date": f"{_DATE}|{_DAY_DIGITS}",
+    "timestamp": rf"{_DATE}[,T ]+\d\d?:\d\d.{{0,24}}",
+    "time": r"(?:[01]?\d|2[0-3]):[0-5]\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm])?",
+    "duration": r"-?(?:\d+:\d\d(?::[\d.]+)?|\d+ days?,? [-+\d:.]+|P[\d.TDHMS]*\d[DHMS])",
+    "integer": _AMOUNT.format(r"0|[1-9]\d{0,17}|[1-9]\d{0,2}(?:[, '’\x{a0}\x{202f}]\d{3})+"),
+    "number": _AMOUNT.format(r"(?:0?|[1-9](?:\d|[.,' ]\d{3})*)[.,]\d+(?:[eE][-+]?\d+)?|\d[eE][-+]?\d+"),
+    "text": "(?s).*",
+}
 
 
 class Reading(NamedTuple):
@@ -58,6 +74,13 @@ class Reading(NamedTuple):
             if values.null_count:
                 values = pc.coalesce(values, spelling.parse(cells, self.type))
         return values
+
+
+def type_of(cells: pa.Array) -> pa.Array:
+    """Find each cell's index in `CELL_TYPES`, or null if it may mean missing."""
+    matches = [pc.match_substring_regex(cells, f"^(?:{pattern})$") for pattern in CELL_TYPES.values()]
+    found = pc.case_when(pc.make_struct(*matches), *range(len(matches)))
+    return pc.if_else(pc.is_in(cells, pa.array(["", *PROGRAM_MARKERS, *OTHER_MARKERS])), None, found)
 
 
 def pattern_of(cells: pa.Array, style: Style) -> pa.Array:

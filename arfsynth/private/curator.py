@@ -4,6 +4,7 @@ A method either changes each row by a rule that reads no other row, and returns 
 to which each row adds at most 1. So one person moves any query by no more than the rows that they have.
 """
 
+import json
 import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,7 +18,7 @@ from arfsynth.columns.scales import Positions, Scale
 from arfsynth.constraints.rulebook import Combinations
 from arfsynth.core.arrays import Array, Floats, Longs, plain
 from arfsynth.io.source import Source, read_cells
-from arfsynth.private.cells import Reading, Style, pattern_of
+from arfsynth.private.cells import CELL_TYPES, Reading, Style, pattern_of, type_of
 from arfsynth.private.marginals import BinnedColumn, Candidates, Views
 from arfsynth.private.noise import Noise
 
@@ -35,6 +36,7 @@ class Curator:
         self._positions: dict[str, Floats] = {}  # NaN where missing.
         self._codes: dict[str, Array] = {}
         self._tables = self._first_cell = np.zeros(0, np.int64)
+        self.record_keys = source.record_keys  # Which of them exist is private, but not whether any can.
         self._rows = len(table)
         self._noise = noise
         self._floor = 1
@@ -70,6 +72,21 @@ class Curator:
         rows = max(round(self._noise.counts(np.array([self._rows]), scale, "row count")[0]), 1)
         self._floor = 1 + rows // _MOST_KEYS
         return rows
+
+    def frequent_names(self, names: Sequence[str], scale: float) -> set[str]:
+        """Find the sets of these columns in which many rows have all their values, and join them."""
+        parts = [
+            pc.if_else(self._values[name].is_valid(), f",{json.dumps(name)}", "") for name in sorted(names)
+        ]
+        sets = pc.binary_join_element_wise(pa.repeat("", self._rows), *parts, "")
+        return {
+            name for found in self._frequent(sets, scale, "names") for name in json.loads(f"[{found[1:]}]")
+        }
+
+    def count_types(self, name: str, scale: float) -> Floats:
+        """Count the cells of each of the `CELL_TYPES`."""
+        counts = np.bincount(self._each(name, type_of).drop_null().to_numpy(), minlength=len(CELL_TYPES))
+        return self._noise.counts(counts, scale, "types")
 
     def frequent_patterns(self, name: str, style: Style, scale: float) -> dict[str, float]:
         patterns = self._each(name, lambda cells: pattern_of(cells, style))

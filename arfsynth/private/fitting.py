@@ -34,13 +34,14 @@ from arfsynth.private.columns import cost, count_levels, is_noise, learn_columns
 from arfsynth.private.curator import Curator
 from arfsynth.private.grids import PublicColumn, learn_grid, public_column
 from arfsynth.private.histograms import Allowance
-from arfsynth.private.layout import learn_spellings
+from arfsynth.private.layout import NAME_QUERIES, learn_kinds, learn_names, learn_spellings
 from arfsynth.private.marginals import BinnedColumn, Candidates, Views
 from arfsynth.private.mixture import Loss, Measurement, Mixture
 from arfsynth.private.noise import Noise
 
-# A column's spelling or a second look at its levels, its frequent values, and its format as an identifier.
-_THRESHOLDS_PER_COLUMN = 3
+MOST_COLUMNS = 500
+# A column's spelling, its levels or frequent values, a second look at those, and its format as an identifier.
+_THRESHOLDS_PER_COLUMN = 4
 _COUNT_SHARE = 0.01
 _COLUMN_SHARE = 0.3
 _MOST_COLUMN_SHARE = 0.5
@@ -68,15 +69,21 @@ def fit_model(
     """Spend the account, on which the curator answers."""
     with progress.stage("Columns"):
         rows = curator.count_rows(account.scale(account.rho * _COUNT_SHARE))
-        if settings.dp_delta is None:
-            account.lower_delta(10.0 ** -math.ceil(math.log10(10 * rows)))
-        histograms = sum(cost(kind_of(field.type), settings.column(field.name)) for field in public.schema)
-        least, most = (
-            account.scale(account.left * share / histograms) for share in (_MOST_COLUMN_SHARE, _COLUMN_SHARE)
+        delta = settings.dp_delta or 10.0 ** -math.ceil(math.log10(10 * rows))
+        if curator.record_keys:  # Then even the number of columns is private, so plan for the most.
+            account.tighten(delta, NAME_QUERIES + _THRESHOLDS_PER_COLUMN * MOST_COLUMNS)
+            public = learn_names(public, settings, curator, rows)
+        else:
+            account.tighten(delta, None)
+        kinds = learn_kinds(public, settings, curator, rows)
+        histograms = sum(
+            cost(kinds.get(f.name, kind_of(f.type)), settings.column(f.name)) for f in public.schema
         )
+        shares = (_MOST_COLUMN_SHARE, _COLUMN_SHARE)
+        least, most = (account.scale(account.left * share / histograms) for share in shares)
         scale = min(max(rows / _WANTED_SIGNAL, least), most)
         allowance = Allowance(curator, rows, scale, account.left * (1 - _MOST_COLUMN_SHARE))
-        encoding = _learn_encoding(public, settings, allowance)
+        encoding = _learn_encoding(learn_spellings(public, kinds, settings, allowance), settings, allowance)
     with threadpool_limits(1):  # The matrices are small, and their sums must not depend on the threads.
         leaves = _fit_mixture(encoding.columns, allowance, progress)
     noisy = tuple(column.name for column in encoding.columns if is_noise(column, allowance))
@@ -111,9 +118,8 @@ def calibrate(model: Density) -> Calibration | None:
     return Calibration.summarise([scores])
 
 
-def _learn_encoding(public: Layout, settings: ModelSettings, allowance: Allowance) -> Encoding:
+def _learn_encoding(layout: Layout, settings: ModelSettings, allowance: Allowance) -> Encoding:
     """Learn every column, and have the curator encode it. Rules are never checked against the rows."""
-    layout = learn_spellings(public, settings, allowance)
     schema = layout.schema
     known = {f.name: public_column(f.name, value_type(f.type), settings.column(f.name)) for f in schema}
     rules = Rules(settings.rules, schema, {})

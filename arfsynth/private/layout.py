@@ -1,7 +1,7 @@
-"""Decide what is public of a table's layout, and learn how its text spells values from frequent patterns.
+"""Decide what is public of a table's layout, and learn the rest through noise: keys, types and spellings.
 
 The layout that the reader found follows the rows in many ways, so no part of it is taken over unless it is
-named here. One row can add a thousands separator or a time zone, or swap every other row's day and month.
+named here. One row can add a key, a decimal place or a time zone, or swap every other row's day and month.
 """
 
 import json
@@ -9,46 +9,55 @@ import re
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from arfsynth.core.arrays import value_type
-from arfsynth.core.errors import ArfsynthError
-from arfsynth.core.settings import ColumnSettings, ColumnType, ReadSettings
+from arfsynth.core.errors import ArfsynthError, DataError, warn
+from arfsynth.core.settings import ColumnSettings, ColumnType, ModelSettings, ReadSettings
 from arfsynth.io.inference import ColumnRequest, infer_types
 from arfsynth.io.layout import ColumnLayout, Dialect, Layout
 from arfsynth.io.spellings import Hints
-from arfsynth.io.spellings.kinds import NATURAL_TYPES, Spelling, kind_of, plain_spelling
-from arfsynth.io.spellings.numbers import NumberSpelling
+from arfsynth.io.spellings.kinds import NATURAL_TYPES, Spelling, plain_spelling
+from arfsynth.io.spellings.numbers import THOUSANDS, NumberSpelling
 from arfsynth.io.spellings.times import MomentSpelling
-from arfsynth.private.cells import Reading, Style
+from arfsynth.private.cells import CELL_TYPES, Reading, Style
+from arfsynth.private.curator import Curator
 from arfsynth.private.histograms import Allowance
 
 Mark: TypeAlias = Literal[".", ","]
 Spelled: TypeAlias = tuple[Spelling, pa.DataType]
 
 _STYLES: dict[ColumnType, Style] = {"integer": "number", "number": "number", "boolean": "word"}
-_THOUSANDS = ("", ",", ".", " ", "\u00a0", "\u202f", "'", "’")
+_FAMILIES: list[list[ColumnType]] = [
+    ["text"],
+    ["boolean"],
+    ["integer", "number"],
+    ["date", "timestamp"],
+    ["time", "duration"],
+]
+_TYPE_SHARES = (0.05, 0.01)  # Of the budget: the most, and the least.
+_NAME_SHARE = 0.04
+NAME_QUERIES = 2
 _DAY_FIRST_SHARE = 0.2  # Three dates in five have a day above 12.
 _CHOSEN_DTYPE = re.compile(r"(U?Int|Float)\d+|boolean|string")  # pandas infers the others from the cells.
-_ROOMY_DECIMAL = pa.decimal128(38, 9)
 
 
 def public_layout(found: Layout, settings: ReadSettings) -> Layout:
-    """Keep the names, the header's punctuation and the types. A parsed column gets the plain spelling."""
+    """Keep the names, the header's punctuation, and the stored types. What must be parsed is text."""
     types, columns = {}, {}
     for name, column in found.columns.items():
         own = settings.column(name)
         types[name] = _public_type(found, name, own)
         columns[name] = ColumnLayout(
-            "as in the settings" if own.type else "recognised, and taken to be public",
-            column.spelling and plain_spelling(types[name]),
-            tuple(own.missing or ()),
+            "as in the settings" if own.type else "as stored",
+            missing=tuple(own.missing or ()),
             stored_type=column.stored_type,
             path=column.path,
             piece=column.piece,
+            heading=column.heading,
         )
     schema = pa.schema(types.items(), _pandas_metadata(found, types)).serialize().to_pybytes()
     if dialect := found.dialect:
@@ -59,15 +68,13 @@ def public_layout(found: Layout, settings: ReadSettings) -> Layout:
 
 
 def _public_type(layout: Layout, name: str, own: ColumnSettings) -> pa.DataType:
-    """Find a column's type, less the widths that a program sets by the values that it meets."""
+    """Find the type of a column's cells, less the widths that a program sets by the values that it meets."""
     type = layout.stored_schema.field(name).type
-    if layout.columns[name].spelling or own.type == "integer":
-        return NATURAL_TYPES[kind_of(type)]
+    if layout.columns[name].spelling or own.type not in (None, "text"):
+        return pa.string()
     if pa.types.is_dictionary(type) and str(type.value_type).endswith("string"):
         return pa.dictionary(pa.int32(), pa.string(), type.ordered and own.levels is not None)
     type = value_type(type)
-    if pa.types.is_decimal(type) and _pandas_columns(layout).get(name, {}).get("numpy_type") == "object":
-        return _ROOMY_DECIMAL
     return {pa.uint64(): pa.int64(), pa.null(): pa.string()}.get(type, type)
 
 
@@ -76,7 +83,9 @@ def _pandas_metadata(layout: Layout, types: Mapping[str, pa.DataType]) -> dict[s
     if not (saved := layout.stored_schema.pandas_metadata):
         return None
     columns = []
-    for name, entry in _pandas_columns(layout).items():
+    for entry in saved["columns"]:
+        if (name := entry["field_name"]) not in layout.columns:
+            continue
         kept = {"name": entry["name"], "field_name": name, "pandas_type": "object", "numpy_type": "object"}
         is_unchanged = types[name] == layout.stored_schema.field(name).type
         if is_unchanged and _CHOSEN_DTYPE.fullmatch(entry["numpy_type"]):
@@ -86,23 +95,65 @@ def _pandas_metadata(layout: Layout, types: Mapping[str, pa.DataType]) -> dict[s
     return {"pandas": json.dumps(names | {"columns": columns})}
 
 
-def _pandas_columns(layout: Layout) -> dict[str, dict[str, Any]]:
-    entries = (layout.stored_schema.pandas_metadata or {}).get("columns", ())
-    return {entry["field_name"]: entry for entry in entries if entry["field_name"] in layout.columns}
+def learn_names(public: Layout, settings: ModelSettings, curator: Curator, rows: int) -> Layout:
+    """Keep those keys of records that the settings name, or that many records have."""
+    named = {*(settings.columns or ()), settings.unit}
+    kept = {name for name in public.columns if name in named or name not in curator.record_keys}
+    scale = max(rows / 200, curator.scale(curator.left * _NAME_SHARE))
+    for _ in range(NAME_QUERIES):  # Without the commonest keys, more records agree on the rest.
+        kept |= curator.frequent_names([name for name in public.columns if name not in kept], scale)
+    advice = "To keep a key, give it a type in a config file."
+    if not kept:
+        raise DataError(f"no key is in enough records for this budget. {advice}")
+    if rare := len(public.columns) - len(kept):
+        warn(f"left out {rare:,} key{'s' * (rare > 1)} that too few records have. {advice}")
+    names = [name for name in public.columns if name in kept]
+    return public.with_schema(
+        pa.schema(map(public.stored_schema.field, names)), {n: public.columns[n] for n in names}
+    )
 
 
-def learn_spellings(public: Layout, settings: ReadSettings, allowance: Allowance) -> Layout:
-    """Add the spellings to the layout. The curator then holds values in the place of text."""
+def learn_kinds(public: Layout, settings: ReadSettings, curator: Curator, rows: int) -> dict[str, ColumnType]:
+    """Find the columns of text that hold something else, and their types: declared, or by noisy counts."""
+    texts = [field.name for field in public.schema if field.type == pa.string()]
+    cells = [name for name in texts if public.columns[name].stored_type not in ("uuid", "json")]
+    kinds = {name: _declared_kind(settings.column(name)) for name in cells}
+    unknown = [name for name in cells if not kinds[name]]
+    for coarsest in (rows / 15, 0):  # Columns with few values get a second, closer look.
+        least, most = (curator.scale(curator.left * share / max(len(unknown), 1)) for share in _TYPE_SHARES)
+        scale = max(least, min(coarsest, most))
+        counts = {
+            name: dict(zip(CELL_TYPES, curator.count_types(name, scale), strict=True)) for name in unknown
+        }
+        kinds |= {name: _choose_kind(counts[name], scale) for name in unknown}
+        unknown = [name for name in unknown if max(counts[name].values()) < 4 * scale]
+    return {name: kind for name, kind in kinds.items() if kind and kind != "text"}
+
+
+def _declared_kind(own: ColumnSettings) -> ColumnType | None:
+    if own.type or not own.format:
+        return own.type
+    has_day, has_clock = re.search("%[dmbByYj]", own.format), re.search("%[HI]", own.format)
+    return "timestamp" if has_day and has_clock else "date" if has_day else "time"
+
+
+def _choose_kind(counts: Mapping[ColumnType, float], scale: float) -> ColumnType:
+    """Choose the type that reads most cells, unless clearly some are of another."""
+    family = max(_FAMILIES, key=lambda kinds: sum(counts[kind] for kind in kinds))
+    cells = sum(counts[kind] for kind in family)
+    others = max(count for kind, count in counts.items() if kind not in family)
+    if cells < 2.5 * scale or others > max(3.5 * scale, cells / 50):
+        return "text"
+    return family[-1] if counts[family[-1]] > min(3 * scale, cells / 2) else family[0]
+
+
+def learn_spellings(
+    public: Layout, kinds: Mapping[str, ColumnType], settings: ReadSettings, allowance: Allowance
+) -> Layout:
+    """Add the types and spellings of the columns in `kinds`, and have the curator parse them."""
     curator = allowance.curator
     columns = dict(public.columns)
     schema = public.stored_schema
-    kinds = {}
-    for name, column in public.columns.items():
-        if column.spelling and (public.dialect or column.stored_type):
-            kinds[name] = kind_of(schema.field(name).type)
-        elif column.spelling:  # It is stored as another type than the declared one, and not as text.
-            curator.parse(name, _reading(column.spelling, schema.field(name).type))
-            columns[name] = replace(column, spelling=None)
     scale = allowance.for_majority
     patterns = {
         n: curator.frequent_patterns(n, _STYLES.get(kind, "moment"), scale) for n, kind in kinds.items()
@@ -112,13 +163,18 @@ def learn_spellings(public: Layout, settings: ReadSettings, allowance: Allowance
     for name, kind in kinds.items():
         own = ColumnSettings(type=kind, format=settings.column(name).format)
         orders = [False, True] if settings.day_first is None else [settings.day_first]
-        options = [_recognised(patterns[name], own, decimal, day_first) for day_first in orders]
-        spelling, type = options[0]
-        if options[0] != options[-1]:  # The day comes first if many cells can be read in that way alone.
+        options = [found for first in orders if (found := _recognised(patterns[name], own, decimal, first))]
+        if patterns[name] and not (options or settings.column(name).type):
+            continue  # Its frequent patterns have no one spelling, so it stays text.
+        usual = MomentSpelling(own.format) if own.format else plain_spelling(NATURAL_TYPES[kind], decimal)
+        assert usual
+        spelling, type = options[0] if options else (usual, NATURAL_TYPES[kind])
+        if len(set(options)) > 1:  # The day comes first if many cells can be read in that way alone.
             only_second = curator.count_readable(name, _reading(*options[0]), _reading(*options[1]), scale)
             spelling, type = options[only_second > _DAY_FIRST_SHARE * sum(patterns[name].values())]
         curator.parse(name, _reading(spelling, type))
-        columns[name] = replace(columns[name], spelling=spelling)
+        reason = "as in the settings" if settings.column(name).type else "from noisy counts of its cells"
+        columns[name] = replace(columns[name], spelling=spelling, reason=reason)
         schema = schema.set(schema.get_field_index(name), pa.field(name, type))
     dialect = public.dialect and replace(public.dialect, decimal=decimal)
     return replace(public, arrow_schema=schema.serialize().to_pybytes(), columns=columns, dialect=dialect)
@@ -140,14 +196,10 @@ def _decimal_mark(
 
 def _recognised(
     patterns: Mapping[str, float], own: ColumnSettings, decimal: Mark, day_first: bool
-) -> Spelled:
-    """Run the ordinary reader on the patterns. Failing that, take the declared or the plain spelling."""
-    assert own.type
-    natural = NATURAL_TYPES[own.type]
-    usual = MomentSpelling(own.format) if own.format else plain_spelling(natural, decimal)
-    assert usual
+) -> Spelled | None:
+    """Run the ordinary reader on the patterns. None if it finds no spelling."""
     if not patterns:
-        return usual, natural
+        return None
     request = ColumnRequest("", own)
     summary = request.summary()
     copies = [round(20 * rows / max(patterns.values())) for rows in patterns.values()]
@@ -156,17 +208,19 @@ def _recognised(
         with warnings.catch_warnings(action="ignore"):
             [found] = infer_types("", [request], {"": summary}, Hints(None, decimal, day_first), ())
     except ArfsynthError:
-        return usual, natural
-    spelling = found.layout.spelling or usual
-    return spelling, natural if isinstance(spelling, NumberSpelling) else found.field.type
+        return None
+    if not (spelling := found.layout.spelling):
+        return None
+    return spelling, NATURAL_TYPES[own.type or "number"] if isinstance(
+        spelling, NumberSpelling
+    ) else found.field.type
 
 
 def _reading(spelling: Spelling, type: pa.DataType) -> Reading:
     """Read a spelling, and what too few cells may show: a thousands separator, no unit, the plain one."""
     if isinstance(spelling, NumberSpelling):
-        grouped = (replace(spelling, thousands=mark) for mark in _THOUSANDS if mark != spelling.decimal)
+        grouped = (replace(spelling, thousands=mark) for mark in THOUSANDS if mark != spelling.decimal)
         variants = (spelling, NumberSpelling(spelling.decimal), *grouped)
         return Reading(tuple(dict.fromkeys(variants)), pa.float64())  # No cell can overflow a float.
-    plain = plain_spelling(type)
-    assert plain
-    return Reading((spelling, plain), type)
+    midnight = plain_spelling(pa.date32()) if pa.types.is_timestamp(type) else None
+    return Reading(tuple(filter(None, (spelling, plain_spelling(type), midnight))), type)

@@ -49,11 +49,12 @@ class Noise:
     def left(self) -> float:
         return self.rho - sum(self.spent.values())
 
-    def lower_delta(self, delta: float) -> None:
-        """Tighten δ, which must happen before any of it is spent."""
+    def tighten(self, delta: float, thresholds: int | None) -> None:
+        """Lower δ, or plan for another number of thresholds. That must happen before any of δ is spent."""
         if self._thresholds_left < self._thresholds:
             raise RuntimeError("δ is already in use")
         self.delta = min(self.delta, delta)
+        self._thresholds = self._thresholds_left = thresholds or self._thresholds
 
     def scale(self, rho: float) -> float:
         """Find the scale of noise, in rows, at which any of the three mechanisms costs at most `rho`."""

@@ -20,7 +20,7 @@ class Query(NamedTuple):
     floor: int = 0
 
 
-def record(table, replaying=None, seed=0, **settings):
+def record(table, /, replaying=None, seed=0, **settings):
     """Fit, and return the synthesizer and its queries. `replaying` holds those whose answers to reuse."""
     queries, rng = [], np.random.default_rng(seed)
 
@@ -56,7 +56,7 @@ def record(table, replaying=None, seed=0, **settings):
         return model.fit(pa.table(table) if isinstance(table, dict) else table), queries
 
 
-def learn(table, **settings):
+def learn(table, /, **settings):
     return record(table, **settings)[0]
 
 

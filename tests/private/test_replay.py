@@ -54,7 +54,7 @@ def cells(rows=ROWS):
     )
 
 
-def assert_indistinguishable(table, neighbour, folder, sensitivity=1, **settings):
+def assert_indistinguishable(table, neighbour, folder, sensitivity=1, /, **settings):
     model, queries = record(table, **settings)
     replayed, others = record(neighbour, replaying=queries, **settings)
     model.save(folder / "one.arf")
@@ -117,7 +117,11 @@ def test_a_frame_keeps_nothing_that_pandas_inferred(tmp_path):
         )
 
     neighbour = frame([("new", Decimal("123456.789"), None, None)])
-    assert_indistinguishable(frame([]), neighbour, tmp_path, columns={"count": {"type": "integer"}})
+    assert_indistinguishable(
+        frame([]),
+        neighbour,
+        tmp_path,
+    )
 
 
 def test_with_declarations_and_rules(tmp_path):

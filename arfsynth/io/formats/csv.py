@@ -129,7 +129,7 @@ def read_head(top: bytes, context: ReadContext) -> CsvHead:
     stored = None if STAND_IN in written else written
     dialect = Dialect(sniffed, ".", line_end, settings.encoding or "utf-8", has_mark, stored, found.padding)
     offset = 3 * has_mark + len("".join(lines[: found.stop]).encode())
-    spaced = any(f'{sniffed} "' in line for line in lines[:_TOP_LINES])
+    spaced = context.is_private or any(f'{sniffed} "' in line for line in lines[:_TOP_LINES])
     return CsvHead(dialect, names, found.repeats, offset, found.stop + 1, spaced)
 
 

@@ -60,7 +60,7 @@ def open_file(path: Path, context: ReadContext) -> Source:
     if any(cell is not None for cells in body for cell in cells[len(header.names) :]):
         context.warn("left out cells to the right of the table, which have no heading.")
     shown = _shown_columns(header.names, left, xml, context)
-    columns = {n: to_column([cells[at] for cells in body], context.reads_as_text(n)) for at, n in shown}
+    columns = {n: to_column([cells[at] for cells in body], context.is_private) for at, n in shown}
     blank = [column for column, (values, _) in columns.items() if pa.types.is_null(values.type)]
     if body and blank and _UNSAVED_FORMULA.search(xml):
         context.warn(f"{listed(map(repr, blank))} may be formulas without results. Save it in Excel.")
@@ -68,7 +68,8 @@ def open_file(path: Path, context: ReadContext) -> Source:
     details = {column: {"stored_type": ""} for column, (_, is_mixed) in columns.items() if is_mixed}
     source = open_arrow(table, context, details)
     layout = replace(source.layout, sheet=title, sheet_has_header=header.row.stop > 0)
-    return replace(source, layout=layout.with_headings(header.repeats))
+    keys = () if layout.has_header else tuple(layout.columns)  # The widest row decides how many there are.
+    return replace(source, layout=layout.with_headings(header.repeats), record_keys=keys)
 
 
 @contextmanager
@@ -180,7 +181,8 @@ def _choose_sheet(book: Any, context: ReadContext) -> Any:
     filled = [own for own in shown if sizes[own]]
     if not filled:
         raise DataError("it is empty.")
-    first = next(own for own in filled if 10 * sizes[own] >= max(sizes.values()))  # Not a cover page.
+    # A much smaller sheet is a cover page.
+    first = next(own for own in filled if context.is_private or 10 * sizes[own] >= max(sizes.values()))
     if len(filled) > 1:
         context.warn(f"read sheet {first!r} of {listed(map(repr, filled))}. Choose one with --sheet.")
     return book.get_sheet_by_name(first)

@@ -107,6 +107,9 @@ class _RecordColumns:
         for key in self._keys(records, parents):
             keys = (*parents, key)
             cells = [record.get(key) for record in records]
+            if self._context.is_private and list in map(type, cells):
+                self._context.warn("left out its lists, since --epsilon works on one table.")
+                cells = [None if type(cell) is list else cell for cell in cells]
             kinds = set(map(type, cells)) - {type(None)}
             if self._context.settings.column(".".join(keys)).drop:
                 yield keys, pa.nulls(len(cells))
@@ -117,7 +120,7 @@ class _RecordColumns:
             elif dict in kinds:
                 raise DataError(f"{'.'.join(keys)!r} is an object in only some records. Make it one in all.")
             else:
-                array, is_mixed = to_column(cells, self._context.reads_as_text(".".join(keys)))
+                array, is_mixed = to_column(cells, self._context.is_private and bool(kinds))
                 self.mixed.update([keys] * is_mixed)
                 yield keys, array
 

@@ -93,7 +93,7 @@ class _ParquetBatch:
 
 def open_file(path: Path, context: ReadContext) -> Source:
     paths = parts_in(path) if path.is_dir() else [path]
-    unit = "us" if any(map(_outgrows_nanoseconds, paths)) else "ns"
+    unit = "us" if context.is_private or any(map(_outgrows_nanoseconds, paths)) else "ns"
     schemas = []
     group_rows = []
     for part in paths:

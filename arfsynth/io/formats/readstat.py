@@ -84,17 +84,19 @@ def open_file(path: Path, context: ReadContext) -> Source:
             columns[column] = times
         else:
             stored = metadata.readstat_variable_types[column]
-            columns[column] = _typed(cells, stored, context.reads_as_text(column))
+            columns[column] = _typed(cells, stored, context.is_private)
         codebooks[column] = codebook
         if metadata.readstat_variable_types[column] != "string" and not context.settings.column(column).drop:
             numbers[column] = np.array(cells, float)
     groups = cache(lambda name: _cut(numbers[name], context.k))
-    details = {}
+    details: dict[str, dict[str, Any]] = {}
     names = list(codebooks)
     for at, (column, codebook) in enumerate(codebooks.items()):
         near = dict.fromkeys(names[:20] + names[max(at - 40, 0) : at + 20])  # Where a survey has filters.
         candidates = ((name, *groups(name)) for name in near if name != column and name in numbers)
         details[column] = {"codebook": _with_predictor(codebook, variables[column], candidates, context.k)}
+        if context.is_private and column in numbers:
+            details[column]["stored_type"] = ""
     return open_arrow(pa.table(columns), context, details)
 
 
@@ -155,6 +157,8 @@ def _reads_as_labels(column: str, values: set[Any], labels: dict[Any, str], cont
         return kind_of(known) == "text" and (pa.types.is_dictionary(known) or are_numbers)
     if asked := context.settings.column(column).type:
         return asked == "text" and are_numbers
+    if context.is_private:  # The labels alone must tell: those of a category count up from 0 or 1.
+        return len(labels) > 1 and set(labels) in ({*range(len(labels))}, {*range(1, len(labels) + 1)})
     return bool(values) and values <= labels.keys() and are_numbers
 
 
@@ -199,7 +203,11 @@ def _to_times(
         days = elapsed // SECONDS_PER_DAY
     if kind not in ("timestamp", "time"):
         return pa.array(days.astype(np.int32), pa.date32(), mask=missing)
-    is_clock = asked == "time" or (asked != "duration" and not days.any())
+    is_long = display.startswith("D") if context.is_private else days.any()
+    is_clock = asked == "time" or (asked != "duration" and not is_long)
+    if context.is_private:
+        elapsed = elapsed.round()
+        missing |= (kind == "time" and is_clock) & (elapsed // SECONDS_PER_DAY != 0)
     types = _TIME_TYPES["timestamp" if kind == "timestamp" else "time" if is_clock else "duration"]
     microseconds = (elapsed * 1e3).round().astype(np.int64) * 1000
     values = pa.array(microseconds, types[1], mask=missing)

@@ -175,6 +175,12 @@ def selection(session: Session, relations: Relations, table: str) -> Selection:
     return {name: selected for name, selected in found.items() if selected}
 
 
+def by_cell(relation: TableDefinition) -> Selection:
+    """Choose SQL and types, by the declarations alone, for the columns whose values would decide them."""
+    unscaled = (name for name, column in relation.columns.items() if column.declared in ("numeric", "money"))
+    return {name: (f"nullif({quote(name)}::numeric, 'NaN')::float8", pa.float64()) for name in unscaled}
+
+
 def _selected(session: Session, relation: TableDefinition, name: str) -> tuple[str, pa.DataType] | None:
     column = relation.columns[name]
     sql = quote(name)

@@ -119,6 +119,18 @@ def selection(session: Session, relations: Relations, table: str) -> Selection:
     return selected
 
 
+def by_cell(relation: TableDefinition) -> Selection:
+    """Choose SQL and types, by the declarations alone, for the columns whose values would decide them."""
+    selected = {}
+    for name, column in relation.columns.items():
+        sql = quote(name)
+        if _declared_type(column.declared) == pa.bool_():
+            selected[name] = f"iif({sql} IN (0, 1), {sql} = 1, NULL)", pa.bool_()
+        elif not re.search("(?i)BLOB|CHAR|CLOB|TEXT", column.declared):
+            selected[name] = f"iif(typeof({sql}) = 'blob', NULL, CAST({sql} AS TEXT))", pa.string()
+    return selected
+
+
 def _as_in_parent(
     session: Session, relations: Relations, table: str, column: str, path: Collection[tuple[str, str]] = ()
 ) -> str | None:

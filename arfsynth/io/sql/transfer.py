@@ -40,15 +40,13 @@ class Snapshot:
             raise UsageError(f"it has no table {name!r}.{suggest(name, names)}")
         return names[0] if name is None else name
 
-    def export(
-        self, name: str, folder: Path, dropped: Collection[str] = (), as_text: Collection[str] = ()
-    ) -> Path:
+    def export(self, name: str, folder: Path, dropped: Collection[str] = (), by_cell: bool = False) -> Path:
         """Copy a table to a Parquet file in the folder, in key order, without blobs and unknown types."""
         engine = _READERS[self.session.dialect]
         relation = self.definition.relations[name]
         selected = engine.selection(self.session, self.definition.relations, name)
-        if engine is sqlite:  # There one cell can decide the type of a column.
-            selected |= {each: (f"CAST({quote(each)} AS TEXT)", pa.string()) for each in as_text}
+        if by_cell:
+            selected |= engine.by_cell(relation)
             selected = {each: selected[each] for each in relation.columns if each in selected}
         known = {*selected, *dropped}
         if unread := [n for n, c in relation.columns.items() if not (n in known or c.is_generated)]:
@@ -167,11 +165,14 @@ def open_one_table(address: str, context: ReadContext) -> Source:
     with open_snapshot(address) as snapshot:
         with reading(context.name):
             table = snapshot.choose(context.settings.table)
-        named = context.settings.columns or ()
         folder = temporary_folder(context.cleanup)
-        path = snapshot.export(table, folder, named, list(filter(context.reads_as_text, named)))
+        path = snapshot.export(table, folder, context.settings.columns or (), context.is_private)
+    relation = snapshot.definition.relations[table]
     with reading(name := f"table {table!r} of {context.name}"):
-        return open_exported(path, snapshot.definition.relations[table], replace(context, name=name))
+        source = open_exported(path, relation, replace(context, name=name))
+    untyped = _READERS[dialect_of(address)].by_cell(relation) if context.is_private else {}
+    columns = {n: replace(c, stored_type="") if n in untyped else c for n, c in source.layout.columns.items()}
+    return replace(source, layout=replace(source.layout, columns=columns))
 
 
 def open_exported(path: Path, relation: TableDefinition, context: ReadContext) -> Source:
