@@ -65,12 +65,12 @@ class ReadSettings:
     )
     sheet: str | None = setting(
         None,
-        "Name or number of a workbook's sheet. Default: the first with data.",
+        "Name or number of a workbook's sheet. Default: all that hold a table.",
         metavar="NAME",
         panel="reading",
     )
     table: str | None = setting(
-        None, "Read only this table of a database or a folder.", metavar="NAME", panel="reading"
+        None, "Read only this table of an input that has several.", metavar="NAME", panel="reading"
     )
     header: bool | None = setting(
         None, "Whether the first row names the columns. Default: found.", panel="reading"

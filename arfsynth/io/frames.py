@@ -2,6 +2,7 @@
 
 import json
 import sys
+import uuid
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Protocol
 
