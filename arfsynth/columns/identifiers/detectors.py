@@ -80,9 +80,11 @@ def _long_number(column: ValueProfile) -> Detection | None:
     """Detect numbers of one length, nine digits or more. Measurements that large differ in length."""
     if column.distinct < FEW or column.header.is_impersonal:
         return None
-    if column.median(len) < 9 or not column.is_one_length:
+    if not 9 <= column.median(len) <= 38 or not column.is_one_length:
         return None
-    if column.share(patterns.is_timestamp) > 0.9 or column.share(lambda digits: digits.endswith("00")) > 0.5:
+    # Measurements are rounded, in decimal or by having been stored in single precision.
+    rounded = column.share(lambda digits: digits.endswith("00") or float(np.float32(digits)) == int(digits))
+    if column.share(patterns.is_timestamp) > 0.9 or rounded > 0.5:
         return None
     return Detection("account", "long numbers of one length", guessed=True)
 

@@ -201,3 +201,7 @@ print({"faker", "pandas"} & set(sys.modules))
 """
     command = [sys.executable, "-c", script, sample_data / "penguins.csv", sample_data / "customers.csv"]
     assert subprocess.run(command, capture_output=True, text=True, check=True).stdout == "set()\n"
+
+
+def test_large_measurements_that_were_single_precision_are_no_account_numbers(identify):
+    assert identify("gas", (np.arange(700, 990) * 1e7).astype(np.float32).astype(np.int64)) is None
