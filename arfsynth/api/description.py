@@ -323,8 +323,8 @@ def describe_protection(found: Inspection, most: int = _MOST_NAMES) -> list[str]
     keys = [c.name for c in columns if c.repeats and c.identifier in ("key", "uuid", "account")]
     if keys and settings.unit is None:
         lines.append(
-            f"Keys that repeat: {listed(keys, _MOST_NAMES)}. What one person has in {settings.k} rows, "
-            "such as a date of birth, is kept. Name the person's key with --unit."
+            f"Keys that repeat: {listed(keys, _MOST_NAMES)}. To keep each person's rows together, "
+            "name the person's key with --unit."
         )
     return lines or ["Found nothing to protect."]
 

@@ -45,7 +45,7 @@ from arfsynth.model.file import is_model, load_model
 from arfsynth.model.model import Model, TableModel
 from arfsynth.model.outline import describe_tables, warn_of_orphans
 from arfsynth.model.tables import in_memory
-from arfsynth.model.units import PEOPLE, advise_on_unit
+from arfsynth.model.units import PEOPLE, survey_people
 
 _COMMONEST = 5
 _MOST_NAMES = 200
@@ -69,13 +69,14 @@ def inspect_with(subject: DatasetLike, settings: Settings, progress: Progress = 
         warn_of_orphans(outline.tables)
         if not dataset.schema.is_one_table:
             return _of_tables(dataset.schema, outline.models, settings)
-        source, own, units = dataset.source, settings, None
+        source = dataset.source
+        people: Sequence[Column] = ()
         if split:  # Protection counts people, in their sampled rows.
-            source = in_memory(source.name, split.sample.known, source.layout)
-            own, units = split.settings, split.sample.row_units
-        table = survey_table(source, own, run.executor, progress, units=units)
-        people = survey_table(outline.tables.sources[PEOPLE], own, run.executor).columns if split else ()
-    advise_on_unit(table, settings)
+            rows = in_memory(source.name, split.sample.known, source.layout)
+            table = survey_table(rows, split.settings, run.executor, progress, units=split.sample.people)
+            people = survey_table(outline.tables.sources[PEOPLE], split.settings, run.executor).columns
+        else:
+            table = survey_people(source, settings, settings.unit, run.executor, progress)
     ruled = _ruled(source.layout, settings.rules)
     laws = laws_of(table.survey, [column for column in table.columns if column.name not in ruled], settings)
     columns = {column.name: column for column in (*table.columns, *people)}

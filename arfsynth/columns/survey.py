@@ -22,7 +22,8 @@ def count_by_unit(column: pa.Array | pa.ChunkedArray, units: Ints, k: int) -> Co
     """Count sorted values. One that k units have keeps all its rows, and a rarer one a row per unit.
 
     Among numbers and times, any k counted rows that are next to each other belong to k units. `units` (rows,)
-    numbers each row's unit from 0.
+    numbers each row's unit from 0. If a row is about several, it is (several, rows), and only rows that have
+    no unit in common count as different.
     """
     cells = plain(column)
     if cells.null_count == len(cells):
@@ -31,12 +32,15 @@ def count_by_unit(column: pa.Array | pa.ChunkedArray, units: Ints, k: int) -> Co
     values = values.take(pc.sort_indices(values))
     present = cells.is_valid().to_numpy(zero_copy_only=False)
     ranks = pc.index_in(cells.drop_null(), values).to_numpy().astype(np.int64)
-    count = int(units.max()) + 1
-    rank, unit = np.divmod(np.unique(ranks * count + units[present]), count)
-    is_common = np.bincount(rank) >= k
-    counted = ~is_common[rank]
+    people = np.atleast_2d(units)[:, present].astype(np.int64)
+    order = np.lexsort((people[0], ranks))
+    rank, people = ranks[order], people.take(order, axis=1)
+    counted = np.ones(len(rank), bool)
+    _thin(people, rank, k, np.full(people.max() + 1, -k), counted)
+    is_common = np.bincount(rank[counted], None, len(values)) >= k
+    counted &= ~is_common[rank]
     if pa.types.is_primitive(values.type) or pa.types.is_decimal(values.type):
-        _thin(unit, k, np.full(count, -k), counted)
+        _thin(people, 0 * rank, k, np.full(people.max() + 1, -k), counted)
     rows = np.where(is_common, np.bincount(ranks), np.bincount(rank[counted], None, len(values)))
     return Counts(values, rows)
 
@@ -48,14 +52,16 @@ def units_in(groups: Longs, units: Ints) -> Longs:
 
 
 @kernel
-def _thin(units: Longs, k: int, last_counted: Longs, counted: Bools) -> None:
-    """Stop counting each row whose unit is among the last k - 1 that were counted."""
+def _thin(people: Longs, runs: Longs, k: int, last_counted: Longs, counted: Bools) -> None:
+    """Stop counting each row that shares one of its `people` with the last k - 1 counted in its run."""
     total = 0
-    for row in range(len(units)):
-        counted[row] &= total - last_counted[units[row]] >= k
-        if counted[row]:
-            last_counted[units[row]] = total
-            total += 1
+    for row in range(len(runs)):
+        total += k * (runs[row] != runs[row - 1])
+        for role in range(len(people)):
+            counted[row] &= total - last_counted[people[role, row]] >= k
+        for role in range(len(people) * counted[row]):
+            last_counted[people[role, row]] = total
+        total += counted[row]
 
 
 MOST_LEVELS = 250_000
@@ -76,6 +82,11 @@ class Survey(NamedTuple):
     shuffle: Shuffle  # The sample is the first rows in this order.
     units: Ints | None = None
     """Whose each row of the sample is, if a unit has several rows. Then k counts units."""
+    people: Ints | None = None
+    """(people, rows): all whom each row is about, its unit first. k of them must have any value."""
+
+    def by_people(self, people: Ints) -> "Survey":
+        return self._replace(units=people[0], people=people)
 
 
 def survey_part(part: Part, rows: int, shuffle: Shuffle) -> Survey:
@@ -111,9 +122,9 @@ def merge_surveys(parts: Iterable[Survey]) -> Survey:
 
 def counts_by_unit(survey: Survey, index: int, k: int) -> Counts:
     """Count a column of the sample so that k rows are k units. A dictionary's levels keep their order."""
-    assert survey.units is not None
+    assert survey.people is not None
     counts = survey.counts[index]
-    thinned = count_by_unit(survey.sample.column(index), survey.units, k)
+    thinned = count_by_unit(survey.sample.column(index), survey.people, k)
     has_order = counts and pa.types.is_dictionary(survey.schema.field(index).type)
     return _add(Counts(counts.values, 0 * counts.rows), thinned) if counts and has_order else thinned
 

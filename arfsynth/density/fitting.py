@@ -59,7 +59,7 @@ def survey_table(
 ) -> Surveyed:
     """Count a table's values, and decide how each column is modelled.
 
-    `held_out` more rows were set aside. With `units`, a number for each row, k counts units and not rows.
+    `held_out` more rows were set aside. With `units`, as for `count_by_unit`, k counts units and not rows.
     """
     if not source.rows:
         raise DataError(f"{source.name} has no rows.")
@@ -73,8 +73,8 @@ def survey_table(
     surveys = executor.map(survey_part, source.parts(), source.rows, Shuffle(branch(seed, 0)))
     survey = merge_surveys(progress.track(surveys, "Reading"))
     if units is not None:
-        units = units[np.argsort(survey.shuffle.priorities(0, source.rows))]
-        survey = survey._replace(units=units[: len(survey.sample)])
+        people = np.atleast_2d(units)[:, np.argsort(survey.shuffle.priorities(0, source.rows))]
+        survey, units = survey.by_people(people[:, : len(survey.sample)]), people[0]
     columns = in_forest_order(learn_columns(survey, source.rows, settings, held_out))
     return Surveyed(source, seed, survey, columns, context, units)
 
@@ -97,7 +97,8 @@ def fit_density(
     rows = next(executor.map(_count_rows, [None], training))
 
     def fit_without(held_out: range, attempt: int, progress: Progress) -> Density:
-        whole = bool(encoding.context) or table.units is not None
+        # Only link trees count units, so those are then the only trees.
+        whole = bool(encoding.context) or (table.units is not None and settings.leaves == "linked")
         plan = FAMILIES[settings.leaves].plan(
             settings, rows - len(held_out), len(encoding.columns), context=encoding.context, whole=whole
         )

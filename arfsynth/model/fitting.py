@@ -48,7 +48,7 @@ from arfsynth.model.references import ParentFeature, ReferenceModel, class_of_ro
 from arfsynth.model.samples import RowSample, as_they_are, sample_table
 from arfsynth.model.stages import StageFitter, without_personal
 from arfsynth.model.tables import ColumnPath, Link, row_name, with_columns
-from arfsynth.model.units import advise_on_unit, check_rules
+from arfsynth.model.units import check_rules, survey_people
 
 _MOST_FEATURES = 24  # Of the owner, and of each other parent.
 _MOST_LEVELS = 50  # Of a copied column of text that serves as a feature.
@@ -215,8 +215,9 @@ class TableFitter:
         source = self.tables.sources[self.name]
         settings = self._root_settings(source.schema.names)
         held_out = dataset.held_out.get(self.name, 0)
-        table = survey_table(source, settings, dataset.executor, dataset.progress, held_out=held_out)
-        advise_on_unit(table, dataset.settings)
+        table = survey_people(
+            source, settings, dataset.settings.unit, dataset.executor, dataset.progress, held_out
+        )
         density = fit_density(
             table, settings, dataset.executor, dataset.progress, calibrate=dataset.calibrate
         )

@@ -1,6 +1,6 @@
 """The real rows that a child table is learned from: a bounded sample of whole sets of siblings."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -46,6 +46,9 @@ class RowSample:
     levels: Arrays = field(default_factory=dict)
     """Of the dictionary columns, whose order the output keeps."""
 
+    others: Sequence[Ints] = ()
+    """For each row, the further people whom it refers to. They are numbered as the units are."""
+
     @property
     def follows(self) -> Bools:
         """Whether the row above is the sibling before it."""
@@ -55,6 +58,11 @@ class RowSample:
     def row_units(self) -> Ints:
         return self.units[self.groups.unit]
 
+    @property
+    def people(self) -> Ints:
+        """(people, rows): all whom each row is about, its unit first."""
+        return np.array([self.row_units, *self.others])
+
     def filter(self, is_kept: Bools) -> "RowSample":
         """Keep some rows. An owner that keeps any must keep its first."""
         sizes = np.bincount(self.groups.unit[is_kept], minlength=len(self.groups))
@@ -63,6 +71,7 @@ class RowSample:
             self, counts=self.counts[has_rows], units=self.units[has_rows], groups=Groups(sizes[has_rows])
         )
         rows = np.flatnonzero(is_kept)
+        kept = replace(kept, others=[people[rows] for people in self.others])
         return replace(kept, rows=self.rows[rows], known=take(self.known, rows), position=self.position[rows])
 
     def cut(self, longest: int) -> "RowSample":
@@ -76,7 +85,8 @@ class RowSample:
         rows = np.arange(len(self.rows)) if rows is None else rows
         ones = np.ones(len(rows), np.int64)
         units = self.row_units[rows]
-        return RowSample(self.rows[rows], take(self.known, rows), Groups(ones), 0 * ones, ones, units)
+        alone = RowSample(self.rows[rows], take(self.known, rows), Groups(ones), 0 * ones, ones, units)
+        return replace(alone, others=[people[rows] for people in self.others])
 
     def is_shared(self, values: pa.Array) -> bool:
         """Say whether siblings never differ in these values, as they would by chance."""
@@ -95,7 +105,7 @@ class RowSample:
         shuffle = Shuffle(np.random.SeedSequence(settings.seed))
         survey = survey_part(LoadedPart(pa.table(values)), 0, shuffle)
         order = np.argsort(survey.priorities)
-        survey = survey._replace(sample=survey.sample.take(order), units=self.row_units[order])
+        survey = survey._replace(sample=survey.sample.take(order)).by_people(self.people[:, order])
         return learn_columns(survey, len(self.rows), settings, rows - len(self.rows))
 
 
@@ -117,7 +127,6 @@ def sample_table(
     owner = plans[name].owner
     source = tables.sources[name]
     owners = owners_of(tables, name, owner)
-    units = units_of(tables, plans, name)
     if not (owners >= NOWHERE).any():
         none = np.zeros(0, np.int64)
         return RowSample(none, tables.take(name, none), Groups(none), none, none, none.astype(np.int32))
@@ -125,10 +134,9 @@ def sample_table(
     def sample(moments: Array | None, order: str | None) -> RowSample:
         columns = len(source.schema) + _CONTEXT_COLUMNS
         index, position, counts = choose_rows(index_siblings(owners, moments), columns, k, bool(order), rng)
-        firsts = index.rows[index.groups.first[:-1]]
-        of_owner = np.unique(np.where(units[firsts] < 0, ~firsts, units[firsts]), return_inverse=True)[1]
+        units, *others = _people_of(tables, plans, name, index)
         rows = index.rows, tables.take(name, index.rows), index.groups, position
-        return RowSample(*rows, counts, of_owner.astype(np.int32), order).cut(longest)
+        return RowSample(*rows, counts, units[index.groups.first[:-1]], order, others=others).cut(longest)
 
     order = tables.schema.tables[name].order
     if order and not is_quantity(source.schema.field(order).type):
@@ -141,6 +149,28 @@ def sample_table(
     if order:
         raise DataError(f"{name}: {order!r} has an empty cell, but every row needs its order.")
     return unordered
+
+
+def _people_of(tables: LinkedTables, plans: Mapping[str, TablePlan], name: str, index: UnitIndex) -> Ints:
+    """Number the people whom the indexed rows are about, as (people, rows), each row's unit first.
+
+    The others are those of the learned tables of people that the row picks. A missing one is someone new.
+    """
+    plan = plans[name]
+    firsts = index.rows[index.groups.first[index.groups.unit]]
+    roles = [(plan.top, units_of(tables, plans, name)[firsts], firsts)]
+    for number, reference in enumerate(
+        tables.schema.tables[name].references if plan.owner is not None else ()
+    ):
+        above = plans[reference.parent]
+        if above.is_personal and above.kind == "learned" and number not in (plan.owner, *plan.deferred):
+            units = np.append(units_of(tables, plans, reference.parent), [NOWHERE] * 2)
+            roles.append((above.top, units[tables.parents(name, number)[index.rows]], index.rows))
+    keys = [
+        np.where(units < 0, ~rows, units) * len(plans) + list(plans).index(top) for top, units, rows in roles
+    ]
+    keys = [keys[0], *(each for each in keys[1:] if (each != keys[0]).any())]
+    return np.unique(keys, return_inverse=True)[1].reshape(len(keys), -1).astype(np.int32)
 
 
 def owners_of(tables: LinkedTables, name: str, owner: int | None) -> Ints:

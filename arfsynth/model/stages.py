@@ -74,7 +74,7 @@ class StageFitter:
             rules = [rule for rule in rules if rule not in kept or not plan.later]
             settings = self._settings(arrays, given, placed, kept, branch(seed, number))
             source = in_memory("the table", arrays)
-            units = sample.row_units[chosen]
+            units = sample.people[:, chosen]
             table = survey_table(source, settings, self.executor, context=given, units=units)
             drawn = tuple(each.name for each in plan.drawn)
             density = fit_density(table, settings, self.executor)

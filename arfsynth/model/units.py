@@ -14,12 +14,13 @@ from arfsynth.constraints.kinds import Constraint
 from arfsynth.constraints.rules import parse_rule
 from arfsynth.core.arrays import Bools, Longs, plain
 from arfsynth.core.errors import DataError, UsageError, listed, warn
+from arfsynth.core.executors import Executor, Progress
 from arfsynth.core.settings import ModelSettings, Settings
-from arfsynth.density.fitting import Surveyed
+from arfsynth.density.fitting import Surveyed, survey_table
 from arfsynth.io.layout import Layout
 from arfsynth.io.schema import ONE_TABLE, Reference, Schema
 from arfsynth.io.source import Source
-from arfsynth.model.arrays import Arrays, as_arrays, differ, numbers_of, take
+from arfsynth.model.arrays import Arrays, Hashes, as_arrays, differ, hash_keys, numbers_of, take
 from arfsynth.model.columns import without_rare_labels
 from arfsynth.model.groups import Groups, index_units, read_rows
 from arfsynth.model.history import COUNT, check_names, derived
@@ -33,6 +34,9 @@ from arfsynth.model.tables import ColumnPath, LinkedTables, in_memory
 PEOPLE = "people"
 _LEADING = 2  # A key that nothing else gives away still stands among the first columns.
 _MOST_KEYS = 8
+_OWN_KINDS = ("email", "phone", "name", "card", "iban", "account")  # Each is one person's.
+_KEY_KINDS = ("key", "uuid")
+_MANY_REPEATS = 0.1  # Of the rows.
 _LEAST_UNITS = 10
 _MOST_PAIRS = 2_000
 _LEAST_REPEATS = 0.02  # Of the table's rows.
@@ -68,13 +72,49 @@ def find_unit(sample: pa.Table, schema: pa.Schema, rows: int, identifiers: Colle
     return max(found, key=lambda suspect: len(suspect.constants), default=None)
 
 
-def advise_on_unit(table: Surveyed, settings: Settings) -> None:
-    """Warn if the user has not said whose rows these are, and a key seems to tell."""
-    source = table.source
-    identifiers = [column.name for column in table.columns if column.identifier]
-    sample = table.survey.sample
-    if settings.unit is None and (found := find_unit(sample, source.schema, source.rows, identifiers)):
+def survey_people(
+    source: Source,
+    settings: Settings,
+    unit: str | None,
+    executor: Executor,
+    progress: Progress,
+    held_out: int = 0,
+) -> Surveyed:
+    """Survey a lone table. Without a `unit`, rows that share a personal identifier are one person's."""
+    table = survey_table(source, settings, executor, progress, held_out=held_out)
+    identifiers = {column.name: column.identifier.kind for column in table.columns if column.identifier}
+    if unit is not None:
+        return table
+    if found := find_unit(table.survey.sample, source.schema, source.rows, identifiers):
         warn(f"{source.name}: {found.advice}")
+    keys = [
+        name
+        for name, kind in identifiers.items()
+        if kind in _KEY_KINDS and headers.Header.read(name).says(headers.CUSTOMER)
+    ]
+    names = [*keys, *(name for name, kind in identifiers.items() if kind in _OWN_KINDS)]
+    if not (names and settings.protect):
+        return table
+    parts = (part.read() for part in source.parts())
+    hashes = np.hstack(
+        [[np.where(is_missing(rows[n]), 0, hash_keys(rows[n])) for n in names] for rows in parts]
+    )
+    people = [each for each in map(_number_people, hashes) if _repeats_matter(np.bincount(each), settings.k)]
+    if not people:
+        return table
+    units = np.array(people) + source.rows * np.arange(len(people))[:, None]
+    return survey_table(source, settings, executor, progress, held_out=held_out, units=units.astype(np.int32))
+
+
+def _number_people(hashes: Hashes) -> Longs:
+    """Number each row by the first that has its identifier. One without, whose hash is 0, is someone new."""
+    _, firsts, kinds = np.unique(hashes, return_index=True, return_inverse=True)
+    return np.where(hashes == 0, np.arange(len(hashes)), firsts[kinds])
+
+
+def _repeats_matter(rows: Longs, k: int) -> bool:
+    """Say whether people have so many rows that a few of them could pass for k. Namesakes alone do not."""
+    return bool(rows.max() >= max(k - 1, 2) or rows[rows > 1].sum() > _MANY_REPEATS * rows.sum())
 
 
 def _candidates(sample: pa.Table, schema: pa.Schema, identifiers: Collection[str]) -> list[tuple[str, bool]]:

@@ -168,7 +168,7 @@ def test_the_commands_take_a_database(saved, tmp_path):
         "select * from line",
     ):
         assert rows(filled, query) == rows(real, query)
-    with pytest.raises((UsageError, DataError), match="input|source"):
+    with pytest.raises((UsageError, DataError), match=r"input|source"):
         run("impute", model, holed, "-o", holed, "--replace")
 
 
@@ -177,7 +177,7 @@ def test_impute_does_not_replace_the_folder_that_it_reads(model, clinic, tmp_pat
     for name, table in clinic.items():
         table.to_parquet(folder / f"{name}.parquet")
     model.save(tmp_path / "model")
-    with pytest.raises((UsageError, DataError), match="input|source"):
+    with pytest.raises((UsageError, DataError), match=r"input|source"):
         run("impute", tmp_path / "model", folder, "-o", folder, "--replace")
 
 

@@ -1,0 +1,74 @@
+"""k counts people, even where nobody named a unit, and where a row is about two of them."""
+
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from arfsynth import inspect
+from arfsynth.columns.survey import count_by_unit
+from tests.model import schemas
+from tests.pipeline import each_kind, learn
+
+SPELLINGS = {"email": "u{}@example.org", "patient_id": "P{:06}", "phone": "+44 20 7946 {:04}"}
+
+
+def one_with_many_rows(identifier):
+    rng = np.random.default_rng(0)
+    person = np.r_[[0] * 40, 1:400]
+    return pd.DataFrame({
+        identifier: [SPELLINGS[identifier].format(7 * n + 3) for n in person],
+        "salary": np.where(person == 0, 1_234_567, rng.integers(300, 900, len(person)) * 100),
+        "illness": np.where(person == 0, "leprosy", rng.choice(["cold", "none"], len(person))),
+    })  # fmt: skip
+
+
+@each_kind
+@pytest.mark.parametrize("identifier", SPELLINGS)
+def test_rows_that_share_an_identifier_are_one_persons(identifier, leaves):
+    made = learn(one_with_many_rows(identifier), leaves=leaves).sample(3000, seed=0)
+    assert made["salary"].max() < 90_000 and "leprosy" not in set(made["illness"])
+
+
+def test_inspect_counts_people_too_and_no_unit_counts_rows():
+    table = one_with_many_rows("email")
+    assert "leprosy" not in str(inspect(table).to_dict())
+    assert "leprosy" in str(inspect(table, unit="").to_dict())
+
+
+def test_a_persons_rows_are_found_beyond_the_sample(monkeypatch):
+    monkeypatch.setattr("arfsynth.columns.survey._SAMPLE_ROWS", 100)
+    table = one_with_many_rows("email")[34:]
+    assert learn(table).sample(3000, seed=0)["salary"].max() < 90_000
+
+
+@pytest.mark.parametrize("roles", [["sender"], ["recipient"], ["sender", "recipient"]])
+def test_a_value_of_one_persons_messages_is_rare_in_either_role(roles):
+    rng = np.random.default_rng(0)
+    messages = pd.DataFrame(rng.integers(1, 200, (1500, 2)), columns=["sender", "recipient"])
+    for place, role in enumerate(roles):
+        messages.loc[40 * place : 40 * place + 39, role] = 0
+    is_theirs = (messages == 0).any(axis=1)
+    messages["topic"] = np.where(is_theirs, "leprosy", rng.choice(["work", "home"], 1500))
+    messages["amount"] = np.where(is_theirs, rng.integers(10**6, 10**7, 1500), rng.integers(999, size=1500))
+    keys = {"users": {"key": "id"}, "messages": {"references": {"sender": "users", "recipient": "users"}}}
+    model = schemas.learn({"users": pd.DataFrame({"id": range(200)}), "messages": messages}, tables=keys)
+    made = model.sample(scale=3, seed=0)["messages"]
+    assert made["amount"].max() < 1100 and {"work", "home"} <= set(made["topic"]) - {"leprosy"}
+    assert "leprosy" not in set(made["topic"])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_few_people_are_in_all_the_rows_of_an_interval_that_counts_k(seed):
+    rng = np.random.default_rng(seed)
+    people = rng.integers(9, size=(2, 120)).astype(np.int32)
+    values = people[rng.integers(2, size=120), range(120)] * 3 + rng.integers(2, size=120)
+    counts = count_by_unit(pa.array(values), people, 3)
+    distinct = counts.values.to_numpy()
+    assert counts.rows.sum() >= 3
+    for low, stop in combinations(range(len(distinct) + 1), 2):
+        inside = people[:, (values >= distinct[low]) & (values <= distinct[stop - 1])]
+        is_covered = any(np.isin(inside, few).any(axis=0).all() for few in combinations(range(9), 2))
+        assert counts.rows[low:stop].sum() < 3 or not is_covered
