@@ -111,13 +111,15 @@ class Lawbook:
 
     def calibrated(self, rows: DrawnRows, rng: np.random.Generator) -> tuple[Self, list[Bools]]:
         """Fit each step's exempt share to these draws. Also returns the rows that each step then rejects."""
-        steps, enforced = [], []
+        steps, enforced, rejected = [], [], []
         for step in self.steps:
             steps.append(step.calibrated(rows))
             enforced.append(_enforced(steps[-1], rows.count, rng))
             steps[-1].apply(rows, enforced[-1], rng)
+            rejected.append(rows.rejected)
+            rows.rejected = np.zeros(rows.count, bool)
         book = replace(self, steps=tuple(steps))
-        return book, book.verdicts(rows, enforced, rng)
+        return book, list(np.logical_or(rejected, book.verdicts(rows, enforced, rng)))
 
 
 def _enforced(step: AnyStep, count: int, rng: np.random.Generator) -> Bools:

@@ -17,8 +17,8 @@ from arfsynth.columns.column import Column
 from arfsynth.columns.scales import PLACEHOLDER, to_floats
 from arfsynth.columns.survey import Survey, count_by_unit, count_values
 from arfsynth.constraints import kinds, steps
-from arfsynth.constraints.expressions import syntax
-from arfsynth.constraints.expressions.evaluation import columns_of, conjuncts
+from arfsynth.constraints.expressions import parse_formula, syntax
+from arfsynth.constraints.expressions.evaluation import columns_of, conjuncts, invert
 from arfsynth.constraints.expressions.syntax import Call, ColumnName, Compare, Expression, quote_name
 from arfsynth.constraints.kinds import AnyLaw, Equation, Function, Lookup, Ordering, compute, names_in
 from arfsynth.constraints.lawbook import Lawbook
@@ -29,7 +29,7 @@ from arfsynth.constraints.search.equations import equation
 from arfsynth.constraints.search.lookups import band_table, lookup_table
 from arfsynth.constraints.search.sample import Sample, Variable
 from arfsynth.constraints.steps import AnyStep, Gap, Refinement, Rejection, Repair, Residual, Slot, in_range
-from arfsynth.core.arrays import Array, Longs
+from arfsynth.core.arrays import Array, Longs, plain
 from arfsynth.core.errors import DataError, UsageError, warn
 from arfsynth.core.settings import ModelSettings
 
@@ -42,15 +42,23 @@ _TELLING = 0.01  # In nats a row: a column that says this much about another mus
 _MOST_COMPARED = 40
 
 
-def learn_laws(
-    survey: Survey, columns: Sequence[Column], settings: ModelSettings, context: Collection[str] = ()
+def plan_laws(
+    laws: Sequence[AnyLaw],
+    survey: Survey,
+    columns: Sequence[Column],
+    settings: ModelSettings,
+    context: Collection[str],
+    barred: Sequence[AnyStep],
 ) -> tuple[Lawbook | None, tuple[Column, ...]]:
-    """Build the lawbook, which has yet to be calibrated, and add its residuals to the columns."""
+    """Build the lawbook, which has yet to be calibrated, and add its residuals to the columns.
+
+    No step will set the same column in the same way as a `barred` one.
+    """
     schema = survey.schema
     slots = {c.name: Slot(-1, c, schema.field(c.name).type) for c in columns if _is_lawful(c, schema)}
-    if not (laws := laws_of(survey, columns, settings, context)):
+    if not laws:
         return None, tuple(columns)
-    book = Lawbook(Planner(survey.sample, slots, context).plan(laws))
+    book = Lawbook(Planner(survey.sample, slots, context, barred).plan(laws))
     residuals = [_residual(name, step, survey, slots, settings) for name, step in book.residuals.items()]
     return book, (*columns, *residuals)
 
@@ -207,7 +215,10 @@ def _blank(node: syntax.Node, sample: Sample) -> tuple[str, bool] | None:
 class Planner:
     """Chooses steps, so that one sets each column and they form no cycle. `table` has shuffled real rows."""
 
-    def __init__(self, table: pa.Table, slots: Mapping[str, Slot], context: Collection[str]) -> None:
+    def __init__(
+        self, table: pa.Table, slots: Mapping[str, Slot], context: Collection[str], barred: Sequence[AnyStep]
+    ) -> None:
+        self._barred = {(type(step), step.changes) for step in barred}
         self._table = table
         self._head = table[:_JUDGED_ROWS]
         self._slots = slots
@@ -217,6 +228,8 @@ class Planner:
         self._steps: list[AnyStep] = []
 
     def plan(self, laws: Sequence[AnyLaw]) -> tuple[AnyStep, ...]:
+        outputs = {law.column for law in laws if isinstance(law, Equation | Lookup)} | self._taken
+        laws = [self._rearranged(law, outputs) if isinstance(law, Equation) else law for law in laws]
         functions = [law for law in laws if isinstance(law, Equation | Lookup)]
         orderings = [law for law in laws if isinstance(law, Ordering)]
         for law in self._to_refine(functions):
@@ -239,12 +252,31 @@ class Planner:
         rest = [Rejection(law=law) for law in laws if not self._has(law)]
         return (*sorted(self._steps, key=lambda step: rank[str(step.changes)]), *rest)
 
+    def _rearranged(self, law: Equation, outputs: Collection[str]) -> Equation:
+        """If an equation may not give its column, solve it for a free input that it fits as well."""
+        barred = [name for name in law.columns if (Residual, name) in self._barred]
+        for name in law.columns[1:] if barred == [law.column] else ():  # One other form is worth a fit.
+            column = Variable(quote_name(name), name, plain(self._table[name]))
+            formula = (
+                name not in outputs
+                and column.kind == "number"
+                and invert(law.column, parse_formula(law.formula), name)
+            )
+            with suppress(UsageError, DataError):  # The types do not allow the inverse.
+                if (
+                    formula
+                    and (other := equation(column, formula)).breaks(self._table).sum() <= law.exceptions
+                ):
+                    return replace(other, rows=law.rows, exceptions=law.exceptions)
+        return law
+
     def _has(self, law: AnyLaw) -> bool:
         return any(step.kept is law for step in self._steps)
 
     def _can_set(self, step: AnyStep) -> bool:
         name = str(step.changes)
         is_free = name not in (self._context if isinstance(step, Repair) else self._taken)
+        is_free &= (type(step), name) not in self._barred
         is_cyclic = any(self._reach.leads(name, other) for other in step.columns if other != name)
         return is_free and not is_cyclic and len(self._slots[name].column.bins.low) > 0
 
@@ -257,10 +289,17 @@ class Planner:
 
     def _constructing(self, law: Function) -> AnyStep:
         if isinstance(law, Equation):
-            return Residual(law=law, residual=self._residual_name(law.column))
+            name = self._residual_name(law.column)
+            return Residual(law=law, residual=name, is_uncapped=self._is_running_total(law))
         step = steps.Substitution(law=law)
         has_gaps = step.residuals(self._table, self._slots).missing.any()
         return replace(step, residual=self._residual_name(law.column)) if has_gaps else step
+
+    def _is_running_total(self, law: Equation) -> bool:
+        """Whether the column follows from its previous value, and never falls."""
+        if (previous := f"previous({law.column})") not in law.columns:
+            return False
+        return not (to_floats(self._table[law.column]) < to_floats(self._table[previous])).any()
 
     def _is_telling_weekday(self, law: Function) -> bool:
         """Whether a weekday of three columns informs others. Rejection then lets the trees see it."""

@@ -120,6 +120,7 @@ class Rulebook:
 
 _MOST_DECIMALS = 12
 _USUAL_SHARE = 0.99
+_SUMMING_ERROR = 1e-9  # Of the last place, as in 0.1 + 0.2.
 
 
 class _DistinctRows(NamedTuple):
@@ -171,7 +172,8 @@ def usual_decimals(values: pa.Array) -> int | None:
     numbers = values.drop_null().to_numpy()
     numbers = numbers[np.abs(numbers) < 2.0**50]
     for places in range(_MOST_DECIMALS + 1 if len(numbers) else 0):
-        fits = numbers.astype(np.float64).round(places).astype(numbers.dtype) == numbers
+        rounded = numbers.astype(np.float64).round(places).astype(numbers.dtype)
+        fits = np.abs(rounded - numbers) <= _SUMMING_ERROR * 10.0**-places
         if fits.mean() >= _USUAL_SHARE:
             return places
     return None

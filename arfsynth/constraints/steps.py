@@ -375,6 +375,7 @@ class Residual(Step):
 
     law: Equation
     residual: str
+    is_uncapped: bool = False  # For a running total, which would otherwise stick at its upper cap.
 
     @property
     def output(self) -> str:
@@ -399,7 +400,7 @@ class Residual(Step):
         is_exact = (residuals == 0) & (codes != MISSING)
         rows.rejected |= base.missing & ~is_exact & rows.is_open(self.output)
         values = _to_atoms(rows.slots[self.output].column.bins, base.values, self.law.relative)
-        _put(rows, self.columns, ~base.missing, values, residuals, codes == MISSING)
+        _put(rows, self.columns, ~base.missing, values, residuals, codes == MISSING, self.is_uncapped)
         rows.rejected |= self._unsolved(rows)
 
     def solve(self, rows: DrawnRows) -> None:
@@ -427,7 +428,7 @@ class Residual(Step):
         values = compute(self.law.formula, table)
         below, above = (_nearest(slot, values, nudge) for nudge in (-_TIE, _TIE))
         is_tie = self._holds(table, below.values != above.values)
-        point = _log_in_range(slot, table) - np.log(2) * is_tie
+        point = _log_in_range(slot, table, self.is_uncapped) - np.log(2) * is_tie
         return DensityFactor(np.where(below.missing, -np.inf, point), np.where(below.missing, 0, -np.inf))
 
     def _holds(self, table: pa.Table, among: Bools) -> Bools:
@@ -536,18 +537,25 @@ def _can_draw(bins: Bins, positions: Array) -> Bools:
     return np.asarray(span | np.isin(positions, bins.atoms))
 
 
-def in_range(bins: Bins, positions: Array) -> Bools:
-    return np.asarray((positions >= bins.low[0]) & (positions <= bins.high[-1]))
+def in_range(bins: Bins, positions: Array, is_uncapped: bool = False) -> Bools:
+    return np.asarray((positions >= bins.low[0]) & ((positions <= bins.high[-1]) | is_uncapped))
 
 
 def _put(
-    rows: DrawnRows, columns: tuple[str, ...], where: Bools, base: Array, offsets: Array, missing: Bools
+    rows: DrawnRows,
+    columns: tuple[str, ...],
+    where: Bools,
+    base: Array,
+    offsets: Array,
+    missing: Bools,
+    is_uncapped: bool = False,
 ) -> None:
     """Set `columns[0]` to base + offsets. Reject a value beyond its caps, unless given cells force it."""
     name = columns[0]
     bins = rows.slots[columns[0]].column.bins
     values = base + offsets.astype(base.dtype)
-    beyond = where & ~missing & ~in_range(bins, values) & ~(rows.are_known(columns[1:]) & (offsets == 0))
+    is_forced = rows.are_known(columns[1:]) & (offsets == 0)
+    beyond = where & ~missing & ~in_range(bins, values, is_uncapped) & ~is_forced
     rows.rejected |= beyond & rows.is_open(name)
     rows.put(name, where, Positions(np.where(beyond, bins.clip(values), values), missing, beyond))
 
@@ -560,9 +568,10 @@ def _to_atoms(bins: Bins, positions: Array, relative: float) -> Array:
     return np.where(np.abs(atoms - positions) < relative * np.abs(atoms), atoms, positions)
 
 
-def _log_in_range(slot: Slot, table: pa.Table) -> Floats:
+def _log_in_range(slot: Slot, table: pa.Table, is_uncapped: bool = False) -> Floats:
     cells = slot.encode(table[slot.column.name])
-    return np.where(cells.missing | in_range(slot.column.bins, cells.values), 0, np.log(LEAST_TOLERATED))
+    is_allowed = cells.missing | in_range(slot.column.bins, cells.values, is_uncapped)
+    return np.where(is_allowed, 0, np.log(LEAST_TOLERATED))
 
 
 def _differences(ticks: Array, missing: Bools) -> Positions:

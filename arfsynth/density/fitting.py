@@ -1,5 +1,6 @@
 """Fit a density in two passes over a table: one surveys its columns, and one bins its rows for the trees."""
 
+import itertools
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,10 +17,11 @@ from arfsynth.columns.learning import (
     widen_dictionaries,
 )
 from arfsynth.columns.survey import Survey, merge_surveys, survey_part
-from arfsynth.constraints.learning import learn_laws
+from arfsynth.constraints.learning import laws_of, plan_laws
 from arfsynth.constraints.rulebook import learn_rules
+from arfsynth.constraints.steps import AnyStep
 from arfsynth.core.arrays import Array, Codes, Floats, Ints
-from arfsynth.core.errors import DataError
+from arfsynth.core.errors import DataError, warn
 from arfsynth.core.executors import SILENT, Executor, Progress
 from arfsynth.core.settings import Settings
 from arfsynth.core.streams import Shuffle, branch
@@ -32,6 +34,8 @@ from arfsynth.forest.forde.family import Fitting
 from arfsynth.forest.forde.leaves import Training
 from arfsynth.forest.forge import Scores
 from arfsynth.io.source import Part, Source
+
+_MOST_PLANS = 4  # Of how to keep the laws. Each costs a fit.
 
 
 class Surveyed(NamedTuple):
@@ -87,14 +91,15 @@ def fit_density(
     *,
     calibrate: bool = False,
 ) -> Density:
-    """Find the table's laws and fit its forest. `calibrate` adds percentiles, and changes nothing else."""
+    """Find the table's laws and fit its forest. `calibrate` adds percentiles, and changes nothing else.
+
+    Where a step that keeps a found law spoils the table, the laws are planned again without it.
+    """
     assert settings.epsilon is None, "a forest must never pass for private"
-    encoding = _learn_encoding(table, settings, executor)
     sample = table.survey.sample
-    drawn = [c for c in encoding.columns[encoding.context :] if c.name in encoding.index_of]
+    lawless = _learn_encoding(table, settings, executor)
+    drawn = [c for c in lawless.columns[lawless.context :] if c.name in lawless.index_of]
     warn_of_numbered_dates(drawn, sample, settings)
-    training = _bin_rows(table, encoding, executor, progress)
-    rows = next(executor.map(_count_rows, [None], training))
 
     def fit_without(held_out: range, attempt: int, progress: Progress) -> Density:
         # Only link trees count units, so those are then the only trees.
@@ -113,8 +118,29 @@ def fit_density(
         return held_out_scores(fitted.space, fitted.leaves, encoding.columns, observed)
 
     needed = max(settings.min_rows or 1, settings.k)
-    spare = spare_rows(rows)[: min(len(sample), max(rows - needed, 0)) if settings.percentiles else 0]
-    density = calibrate_laws(fit_without(spare, 0, progress), sample, branch(table.seed, 3))
+    laws = laws_of(table.survey, lawless.columns, settings, table.context)
+    barred: list[AnyStep] = []
+    fixed: set[str] = set()
+    for plans in itertools.count(1):
+        book, columns = plan_laws(
+            laws, table.survey, lawless.columns, settings, {*table.context, *fixed}, barred
+        )
+        columns = in_forest_order(columns, table.context, book.outputs if book else ())
+        encoding = replace(lawless, columns=columns, lawbook=book)
+        training = _bin_rows(table, encoding, executor, progress)
+        rows = next(executor.map(_count_rows, [None], training))
+        spare = spare_rows(rows)[: min(len(sample), max(rows - needed, 0)) if settings.percentiles else 0]
+        density, spoilers, warnings = calibrate_laws(
+            fit_without(spare, 0, progress), sample, branch(table.seed, 3)
+        )
+        if not spoilers or plans > _MOST_PLANS:
+            break
+        barred += spoilers
+        if plans == _MOST_PLANS:  # Only rejection is left, which can be given up without another fit.
+            fixed = {name for law in laws for name in law.columns}
+            fixed -= {name for law in laws if law.declared for name in law.columns}
+    for message in warnings:
+        warn(message)
     if not (calibrate and settings.percentiles):
         return density
     scores = [score(density, spare)] if spare else []
@@ -130,9 +156,8 @@ def _learn_encoding(table: Surveyed, settings: Settings, executor: Executor) -> 
     rulebook = None
     if settings.rules:
         rulebook, columns = learn_rules(table.source, table.survey, columns, settings, executor)
-    lawbook, columns = learn_laws(table.survey, columns, settings, table.context)
-    columns = in_forest_order(columns, table.context, lawbook.outputs if lawbook else ())
-    return Encoding(settings.for_model(), layout, columns, rulebook, len(table.context), lawbook)
+    columns = in_forest_order(columns, table.context)
+    return Encoding(settings.for_model(), layout, columns, rulebook, len(table.context))
 
 
 def _bin_rows(table: Surveyed, encoding: Encoding, executor: Executor, progress: Progress) -> Training:

@@ -1,64 +1,68 @@
-"""Fit a model's laws to its own draws, and warn where keeping one distorts a column."""
+"""Fit a density's laws to a trial draw, and find the steps that spoil the table."""
 
-from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from arfsynth.columns.bins import Bins
+from arfsynth.columns.bins import MISSING, Bins
+from arfsynth.columns.column import Column
+from arfsynth.constraints.kinds import Constraint
 from arfsynth.constraints.lawbook import Lawbook
-from arfsynth.constraints.steps import AnyStep, DrawnRows, KnownCells, Rejection, Repair
+from arfsynth.constraints.steps import AnyStep, DrawnRows, KnownCells, Rejection
 from arfsynth.core.arrays import Array, Bools
-from arfsynth.core.errors import listed, warn
+from arfsynth.core.errors import listed
 from arfsynth.density.density import Density
 from arfsynth.forest.forde.leaves import Drawn
+from arfsynth.forest.forde.terms import bin_means
 from arfsynth.forest.forge import forge, forge_given
 
 _PILOT_ROWS = 16_384
 _MOST_CELLS = 2_000_000
 _PASSING_ERROR = 4e-4  # The standard error to which the share of passing draws is estimated.
-_NOTICEABLE = 0.03
-_INTOLERABLE = 0.1
-"""How far rejection moves a column's distribution function, or its levels' shares."""
-_MOST_REPAIRED = 0.05  # How far repairs may raise a column's share of gaps or zeros unremarked.
+_NOTICEABLE, _INTOLERABLE = 0.03, 0.1  # How far rejection moves a distribution function, or levels' shares.
 _LEAST_LEVEL_ROWS = 40
 _VANISHING = 0.8  # Of a level's share.
+_MOST_REJECTED = 0.95
+_MEAN_ERRORS, _MEAN_DEVIATIONS = 2, 0.06  # A mean may be off by the larger of these.
+_MISSING_SHARE = 0.05
+_BLAME = 0.15  # The laws are to blame for an error if they add this share of the tolerance to it.
 
 
-def calibrate_laws(density: Density, sample: pa.Table, seed: np.random.SeedSequence) -> Density:
-    """The model with each step's exempt share, and the share of draws that pass. `sample` has real rows."""
-    rng, book = np.random.default_rng(seed), density.lawbook
+class Trial(NamedTuple):
+    """A density whose laws are calibrated, and what its trial draw showed."""
+
+    density: Density
+    spoilers: list[AnyStep]  # Steps that keep found laws, and that a new fit should do without.
+    warnings: list[str]
+
+
+def calibrate_laws(density: Density, sample: pa.Table, seed: np.random.SeedSequence) -> Trial:
+    """Set each step's exempt share, and the share of draws that pass. `sample` has shuffled real rows."""
+    rng = np.random.default_rng(seed)
     most = max(_MOST_CELLS // len(density.columns), 2_000)
-    if book:
-        drawn, rows = _pilot(density, sample, min(_PILOT_ROWS, most), rng)
-        repaired = (step.changes for step in book.steps if isinstance(step, Repair))
-        unrepaired = {name: rows.drawn(name)[0].copy() for name in repaired}
-        book, rejections = book.calibrated(rows, rng)
-        steps, kept = list(book.steps), ~rows.rejected
-        for place, (step, rejected) in enumerate(zip(book.steps, rejections, strict=True)):
-            steps[place] = _judged(density, step, drawn, kept, rejected)
-            kept = kept & ~rejected if steps[place] is step else kept
-        _judge_repairs(density, unrepaired, rows, kept)
-        book, passing = Lawbook(tuple(steps)), kept.mean()
+    trial = Trial(density, [], [])
+    if density.lawbook:
+        book, kept = _judge_steps(trial, density.lawbook, sample, min(_PILOT_ROWS, most), rng)
+        passing = kept.mean()
         if (needed := int(passing * (1 - passing) / _PASSING_ERROR**2)) > len(kept):
             passing = book.keep(_pilot(density, sample, min(needed, most), rng)[1], rng).mean()
         density = replace(density, lawbook=replace(book, passing=max(float(passing), 1e-3)))
     if density.rulebook and not density.context:
-        _judge_rules(density, sample, min(_PILOT_ROWS, most), rng)
-    return density
+        _judge_rules(density, sample, min(_PILOT_ROWS, most), rng, trial.warnings)
+    return trial._replace(density=density)
 
 
 def _pilot(
     density: Density, sample: pa.Table, count: int, rng: np.random.Generator
 ) -> tuple[Drawn, DrawnRows]:
-    """Draws to which no law has been applied. Any context is that of real rows."""
-    encoding, known = density.encoding, {}
+    """Draw rows to which no law has been applied. Any context is that of real rows."""
+    encoding = density.encoding
+    known = {}
     if density.context:
         real = sample.select([column.name for column in encoding.given]).take(np.arange(count) % len(sample))
-        known = {
-            name: KnownCells(real[name].combine_chunks(), np.ones(count, bool)) for name in real.column_names
-        }
+        known = {n: KnownCells(real[n].combine_chunks(), np.ones(count, bool)) for n in real.column_names}
         context = encoding.context_codes({name: cells.values for name, cells in known.items()})
         drawn = forge_given(density.space, density.leaves, context, rng)
     else:
@@ -66,61 +70,130 @@ def _pilot(
     return drawn, DrawnRows(encoding.slots, drawn, known)
 
 
-def _judged(density: Density, step: AnyStep, drawn: Drawn, among: Bools, rejected: Bools) -> AnyStep:
-    """The step or, if a law that nobody asked for would cost the table its shape, one that lets it go."""
-    if not (law := step.kept) or not (moves := dict(_moves(density, drawn, among, rejected))):
-        return step
-    if isinstance(step, Rejection) and not law.declared and max(moves.values()) > _INTOLERABLE:
-        warn(f"the law {law.text!r} is not kept, since that would distort {listed(moves)}.")
-        return replace(step, tolerated=1.0)
-    way_out = "" if law.declared else " To let it go, veto it."
-    warn(f"the {'rule' if law.declared else 'law'} {law.text!r} {_distortion(moves)}{way_out}")
-    return step
+def _judge_steps(
+    trial: Trial, book: Lawbook, sample: pa.Table, count: int, rng: np.random.Generator
+) -> tuple[Lawbook, Bools]:
+    """Calibrate the steps, and add to the trial what they spoil. Also marks the draws that pass.
+
+    A found law that is kept by rejection is given up at once. Any other step shapes the forest.
+    """
+    drawn, rows = _pilot(trial.density, sample, count, rng)
+    errors = _Errors(trial.density, sample[:_PILOT_ROWS])
+    kept = np.ones(count, bool)
+    unlawful = errors.of(drawn, kept)
+    book, rejections = book.calibrated(rows, rng)
+    before = errors.of(drawn, kept)
+    steps = list(book.steps)
+    effects = []  # What each step that stays adds to each column's error.
+    for place, (step, rejected) in enumerate(zip(book.steps, rejections, strict=True)):
+        law = step.kept or next(law for law in book.laws if {*law.columns} <= {*step.columns})
+        lost = (kept & rejected).sum()
+        after = errors.of(drawn, kept & ~rejected) if lost >= _LEAST_LEVEL_ROWS else before
+        added = {} if after is before else {name: after[name] - before[name] for name in after}
+        if step.changes in after:
+            added[step.changes] = after[step.changes] - unlawful[step.changes]
+        moves = _moves(trial.density, drawn, kept, rejected)
+        is_futile = lost > _MOST_REJECTED * kept.sum()
+        is_harsh = is_futile or max(moves.values(), default=0) > _INTOLERABLE
+        if isinstance(step, Rejection) and not law.declared:
+            spoiled = [name for name in added if added[name] > _BLAME and after[name] > 1]
+            if spoiled or is_harsh:
+                what = "the table" if is_futile else listed(spoiled or moves)
+                trial.warnings.append(f"{law.title} is not kept, since that would distort {what}.")
+                steps[place] = replace(step, tolerated=1.0)
+                continue
+        elif is_harsh and not law.declared:
+            trial.spoilers.append(step)
+            continue
+        if moves and (law.declared or isinstance(step, Rejection)):
+            way_out = "" if law.declared else " To let it go, veto it."
+            trial.warnings.append(f"{law.title} {_describe(moves)}{way_out}")
+        if step.changes and not (moves and law.declared):
+            effects.append((step, law, added))
+        kept &= ~rejected
+        before = after
+    final = errors.of(drawn, kept)
+    _blame(trial, effects, [name for name in final if final[name] > max(1, unlawful[name] + _BLAME)])
+    return Lawbook(tuple(steps)), kept
 
 
-def _judge_repairs(density: Density, unrepaired: Mapping[str, Array], rows: DrawnRows, kept: Bools) -> None:
-    """A repair only ever adds gaps or zeros, which shows where the trees could not learn its premise."""
-    gains = {}
-    for name in (name for name in unrepaired if name in density.layout.columns):
-        size, codes = rows.slots[name].column.bins.size, (unrepaired[name], rows.drawn(name)[0][kept])
-        before, after = (np.bincount(each, minlength=size) / max(len(each), 1) for each in codes)
-        gains[name] = (after - before).max()
-    if swollen := [name for name, gain in gains.items() if gain > _MOST_REPAIRED]:
-        warn(
-            f"keeping what is missing or zero together adds such cells to {listed(swollen)}, in up to "
-            f"{max(gains.values()):.0%} of the rows. To avoid that, veto the columns or drop their rules."
-        )
+def _blame(
+    trial: Trial, effects: list[tuple[AnyStep, Constraint, dict[str, float]]], spoiled: list[str]
+) -> None:
+    """Blame each spoiled column on the step that added most to its error."""
+    for name in spoiled if effects else ():
+        step, law, added = max(effects, key=lambda effect: effect[2].get(name, 0))
+        if added.get(name, 0) > 0 and law.declared:
+            trial.warnings.append(f"{law.title} moves the mean or the missing share of {name!r}.")
+        elif added.get(name, 0) > 0 and step not in trial.spoilers:
+            trial.spoilers.append(step)
 
 
-def _judge_rules(density: Density, sample: pa.Table, count: int, rng: np.random.Generator) -> None:
-    """What no step keeps, such as a rule about a derived column, is left to rejection as well."""
-    encoding, (drawn, rows) = density.encoding, _pilot(density, sample, count, rng)
+class _Errors:
+    """Compares the means and the missing shares of drawn rows with those of real ones, capped alike."""
+
+    def __init__(self, density: Density, real: pa.Table) -> None:
+        self._rows = len(real)
+        self._columns = [
+            (
+                index,
+                column,
+                bin_means(column.bins),
+                np.bincount(column.codes(real[column.name]), minlength=256),
+            )
+            for index, column in _drawn_columns(density)
+        ]
+
+    def of(self, drawn: Drawn, among: Bools) -> dict[str, float]:
+        """Compute each column's larger error, as a share of what is tolerated, chance included."""
+        errors = {}
+        for index, column, values, real in self._columns:
+            made = np.bincount(drawn.codes[index][among], minlength=256)
+            missing = abs(made[MISSING] / max(made.sum(), 1) - real[MISSING] / self._rows)
+            errors[column.name] = missing / (_MISSING_SHARE + 1 / np.sqrt(made.sum() + 1))
+            counts = [rows[: len(values)] * column.bins.finite for rows in (real, made)]
+            if values.any() and counts[0].any() and counts[1].any():
+                mean, shifted = (np.average(values, weights=rows) for rows in counts)
+                deviation = np.sqrt(np.average((values - mean) ** 2, weights=counts[0])) + 1e-12
+                allowed = max(_MEAN_ERRORS / np.sqrt(counts[0].sum()), _MEAN_DEVIATIONS)
+                allowed = np.hypot(allowed, 4 / np.sqrt(counts[1].sum()))
+                errors[column.name] = max(errors[column.name], abs(shifted - mean) / deviation / allowed)
+        return errors
+
+
+def _drawn_columns(density: Density) -> list[tuple[int, Column]]:
+    """List the table's own columns that the forest draws, each with its index there."""
+    columns = list(enumerate(density.encoding.modelled))[density.context :]
+    return [(index, column) for index, column in columns if column.name in density.layout.columns]
+
+
+def _judge_rules(
+    density: Density, sample: pa.Table, count: int, rng: np.random.Generator, warnings: list[str]
+) -> None:
+    """Warn of the rules that no step keeps, such as one about a derived column, if rejection distorts."""
+    drawn, rows = _pilot(density, sample, count, rng)
     lawful = density.lawbook.keep(rows, rng) if density.lawbook else np.ones(count, bool)
-    table = encoding.decode(drawn, np.zeros(count, np.int64), 0)
-    for check in encoding.rules.parts:
+    table = density.encoding.decode(drawn, np.zeros(count, np.int64), 0)
+    for rule in density.encoding.rules.parts:
         # A rule about one column is meant to move it.
-        if len(check.columns) > 1 and (moves := dict(_moves(density, drawn, lawful, ~check.passes(table)))):
-            warn(f"{check.title} {_distortion(moves)}")
+        if len(rule.columns) > 1 and (moves := _moves(density, drawn, lawful, rule.breaks(table))):
+            warnings.append(f"{rule.title} {_describe(moves)}")
 
 
-def _distortion(moves: dict[str, float]) -> str:
+def _describe(moves: dict[str, float]) -> str:
     name = max(moves, key=moves.__getitem__)
     return f"is kept by drawing again, which moves the distribution of {name!r} by {moves[name]:.0%}."
 
 
-def _moves(density: Density, drawn: Drawn, among: Bools, rejected: Bools) -> Iterator[tuple[str, float]]:
-    """The columns whose distribution changes noticeably without the rejected rows, and by how much."""
-    if (among & rejected).sum() < _LEAST_LEVEL_ROWS:
-        return
-    for index, column in list(enumerate(density.encoding.modelled))[density.context :]:
-        codes = drawn.codes[index]
-        before = np.bincount(codes[among], minlength=column.bins.size)
-        after = np.bincount(codes[among & ~rejected], minlength=column.bins.size)
-        if (
-            column.name in density.layout.columns
-            and (move := _move(column.bins, before, after)) > _NOTICEABLE
-        ):
-            yield column.name, move
+def _moves(density: Density, drawn: Drawn, among: Bools, rejected: Bools) -> dict[str, float]:
+    """Find the columns whose distribution changes noticeably without the rejected rows, and by how much."""
+    moves = {}
+    for index, column in _drawn_columns(density) if (among & rejected).sum() >= _LEAST_LEVEL_ROWS else ():
+        before = np.bincount(drawn.codes[index][among], minlength=column.bins.size)
+        after = np.bincount(drawn.codes[index][among & ~rejected], minlength=column.bins.size)
+        if (move := _move(column.bins, before, after)) > _NOTICEABLE:
+            moves[column.name] = move
+    return moves
 
 
 def _move(bins: Bins, before: Array, after: Array) -> float:

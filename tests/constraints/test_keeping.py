@@ -272,7 +272,7 @@ def test_repairs_that_swell_a_columns_gaps_are_warned_of():
     rng = np.random.default_rng(6)
     table = {name: with_gaps(rng.normal(size=300), 0.1, rng) for name in "abcz"}
     rules = [f"if {name} is missing then z is missing" for name in "abc"]
-    with pytest.warns(DataWarning, match="adds such cells to '?z"):
+    with pytest.warns(DataWarning, match="missing share of 'z'"):
         learn(table, rules=rules, laws=False, trees=1, max_rounds=0)
 
 

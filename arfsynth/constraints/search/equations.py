@@ -213,7 +213,7 @@ def _product(factors: Sequence[Variable], powers: Floats, result: int) -> str | 
         text = _scaled(" / ".join([" * ".join(above), *below]), constant)
     else:
         text = " / ".join([_scaled("1", constant).removesuffix(" * 1"), *below])
-    return "-" * (constant < 0) + text
+    return f"-{text}" if constant < 0 else text
 
 
 def scale_between(column: Variable, product: Floats) -> float:

@@ -125,7 +125,8 @@ def _evident_lookup(sample: Sample, column: Variable, keys: Sequence[Variable]) 
         return None
     law, covered = found
     present = (column.codes > 0) & np.all([_is_specific(key) for key in keys], axis=0)
-    if 2 * (covered & present).sum() < present.sum() or len(law.entries.columns[-1].drop_null().unique()) < 2:
+    is_constant = len(law.entries.columns[-1].drop_null().unique()) < 2
+    if is_constant or not present.any() or 2 * (covered & present).sum() < present.sum():
         return None
     # Rows that disagree count against the law even where they have left their key without an entry.
     group = distinct_rows([key.codes for key in keys])[1][present]

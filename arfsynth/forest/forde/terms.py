@@ -54,7 +54,7 @@ def make_terms(columns: Sequence[Bins]) -> Terms:
     cuts = np.empty((len(columns), MOST_BANDS + 1), np.int32)
     terms = [(0, np.ones(MOST_BANDS), False, False)]
     for column, bins in enumerate(columns):
-        means = _means(bins)
+        means = bin_means(bins)
         starts = _cut(bins, means)
         cuts[column] = np.append(starts, np.full(MOST_BANDS + 1 - len(starts), bins.size))
         for values, linear, own in _terms_of(bins, means, starts):
@@ -64,7 +64,7 @@ def make_terms(columns: Sequence[Bins]) -> Terms:
     return Terms(cuts, bands, owners.astype(np.int32), tables.astype(np.float32), linears, owns)
 
 
-def _means(bins: Bins) -> Floats:
+def bin_means(bins: Bins) -> Floats:
     """Compute the mean value in each finite bin of a number, scaled into [-1, 1]."""
     if not (bins.ordered and bins.finite.any()):
         return np.zeros(bins.size)

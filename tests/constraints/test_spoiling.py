@@ -1,0 +1,61 @@
+"""A found law must not cost the table its means or its missing shares."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from arfsynth.constraints.search import find_laws
+from tests.pipeline import learn
+
+lenient = pytest.mark.filterwarnings("ignore::arfsynth.core.errors.DataWarning")
+
+
+def assert_alike(real, made):
+    assert (real.isna().mean() - made.isna().mean()).abs().max() < 0.07
+    assert ((real.mean() - made.mean()) / real.std()).abs().max() < 0.15
+
+
+@lenient
+def test_a_lookup_beside_inequalities_keeps_the_means():
+    rng = np.random.default_rng(0)
+    firm = np.repeat(np.arange(346), 5)
+    size = rng.normal(1.2, 2, 346)[firm]
+    real = pd.DataFrame({"firm": firm + 1, "capital": (size + 2.7).round(4)})
+    real["research"] = (size + rng.normal(0, 0.2, len(firm))).round(4)
+    for lag in range(5):
+        real[f"patents{lag}"] = rng.poisson(np.exp(np.minimum(size + 0.5, 6.2)))
+    real["total"] = real.groupby("firm")["patents0"].transform("sum")
+    assert_alike(real, learn(real, unit="", trees=2).sample(5000, seed=0))
+
+
+def test_the_noise_of_sums_does_not_hide_a_columns_rounding():
+    """With no allowance for rounding, only the rows with a missing cell would keep the law."""
+    rng = np.random.default_rng(0)
+    whole, share = rng.uniform([100, 0.1], [900, 0.4], (200, 2)).T
+    part = (whole * share).round(1) + 500 - 500
+    assert np.mean(part != part.round(1)) > 0.01
+    table = pa.table({"whole": whole, "share": share, "part": part})
+    [law] = find_laws(table, 5)
+    assert law.column == "part" and law.rounding == pytest.approx(0.05) and not law.exceptions
+
+
+def test_a_running_total_passes_its_cap_and_keeps_its_law():
+    rng = np.random.default_rng(0)
+    person = np.repeat(np.arange(200), 10)
+    real = pd.DataFrame({"person": person + 1000, "visit": np.tile(np.arange(1, 11), 200)})
+    real["amount"] = rng.lognormal(3 + rng.normal(0, 0.8, 200)[person], 0.4).round(2)
+    real["total"] = real.groupby("person")["amount"].cumsum().round(2)
+    model = learn(real, unit="person", order="visit", trees=1)
+    made = model.sample(units=1000, seed=0)
+    assert (made.groupby("person")["total"].diff() - made["amount"]).abs().max() < 0.011
+    assert made["total"].max() > real.groupby("person")["total"].max().nlargest(5).min()
+    assert np.isfinite(model.score_samples(made.nlargest(1, "total")[["person"]].merge(made))).all()
+
+
+def test_a_key_that_is_pooled_or_missing_wherever_a_column_has_values():
+    row = np.arange(600)
+    key = [None if n % 3 == 0 else f"rare {n}" if n < 500 else "ab"[n % 2] for n in range(600)]
+    value = pa.array((row // 3 % 4 + (row % 3 == 0)) % 4, mask=row >= 500)
+    laws = find_laws(pa.table({"key": key, "other": row // 3 % 4, "value": value}), 5)
+    assert not any(law.text.startswith("value = lookup") for law in laws)
