@@ -131,7 +131,7 @@ class _Kernel:
                 numba.config.CACHE_DIR = usual
 
     def __call__(self, *arguments: Any) -> Any:
-        signatures = len(self.compiled.signatures)
+        overloads = len(self.compiled.overloads)  # Listing `signatures` would hash every type.
         _SKIP_BLAS.is_active = True
         try:
             result = self.compiled(*arguments)
@@ -142,14 +142,14 @@ class _Kernel:
             result = self.compiled(*arguments)
         finally:
             _SKIP_BLAS.is_active = False
-        if len(self.compiled.signatures) > signatures:
+        if len(self.compiled.overloads) > overloads:
             for each in _KERNELS:  # Those that it calls may have been compiled too.
                 each.write_checksums()
         return result
 
     def write_checksums(self) -> None:
-        if self.folder and len(self.compiled.signatures) > self.checked:
-            self.checked = len(self.compiled.signatures)
+        if self.folder and len(self.compiled.overloads) > self.checked:
+            self.checked = len(self.compiled.overloads)
             with suppress(OSError):
                 for file in self.folder.glob("*/*.nb[ic]"):
                     stored = file.with_name(f"{file.name}.crc")
