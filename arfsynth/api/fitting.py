@@ -15,6 +15,7 @@ from arfsynth.density.density import Density
 from arfsynth.io.reader import DatasetLike, open_dataset
 from arfsynth.io.schema import ONE_TABLE, Dataset
 from arfsynth.io.source import Source
+from arfsynth.model.aliases import aliases_of, rename_settings, with_aliases
 from arfsynth.model.fitting import DatasetFitter
 from arfsynth.model.model import Model, lone_root
 from arfsynth.model.outline import Outline, outline_tables, warn_of_orphans
@@ -59,7 +60,7 @@ def fit_dataset(
         return Model.of_density(density)
     refuse_circular_keys(dataset)
     with run.progress.stage("Reading"):
-        outline, split = outline_dataset(dataset, settings)
+        outline, split, settings = outline_dataset(dataset, settings)
     if not whole:  # Else the holdout has warned, and may have made more.
         warn_of_orphans(outline.tables)
     held_out = {n: own.rows - dataset.sources[n].rows for n, own in (whole or dataset).sources.items()}
@@ -67,18 +68,23 @@ def fit_dataset(
     return calibrate_people(model, split, run.executor, run.progress) if split and calibrate else model
 
 
-def outline_dataset(dataset: Dataset, settings: Settings) -> tuple[Outline, SplitTable | None]:
-    """Find a dataset's tables and how they are related. A lone table with a unit is split in two."""
+def outline_dataset(dataset: Dataset, settings: Settings) -> tuple[Outline, SplitTable | None, Settings]:
+    """Find a dataset's tables and how they are related. A lone table with a unit is split in two.
+
+    Also returns the settings, with any aliases of columns.
+    """
     if not dataset.schema.is_one_table:
-        tables = LinkedTables.join(dataset)
-        return Outline(tables, outline_tables(tables, settings)), None
+        tables = LinkedTables.join(with_aliases(dataset))
+        return Outline(tables, outline_tables(tables, settings)), None, settings
     if dataset.unit:
-        split = split_table(dataset.source, settings, branch(np.random.SeedSequence(settings.seed), 0, 0))
-        return split.outline(), split
+        source = with_aliases(dataset).source
+        settings = rename_settings(settings, aliases_of(source.layout))
+        split = split_table(source, settings, branch(np.random.SeedSequence(settings.seed), 0, 0))
+        return split.outline(), split, settings
     overrides = dict(settings.columns or {})
     table = replace(dataset.schema.tables[ONE_TABLE], rules=tuple(settings.rules), overrides=overrides)
     tables = LinkedTables(replace(dataset.schema, tables={ONE_TABLE: table}), dataset.sources)
-    return Outline(tables, {ONE_TABLE: lone_root(dataset.source.rows)}), None
+    return Outline(tables, {ONE_TABLE: lone_root(dataset.source.rows)}), None, settings
 
 
 def fit_private(

@@ -2,21 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 
-from arfsynth.api.running import Input, Output, Run
+from arfsynth.api.running import Input, Output, Run, open_like
 from arfsynth.api.usage import refuse_conflicts
 from arfsynth.constraints.rules import parse_filter
 from arfsynth.core.errors import UsageError
 from arfsynth.core.hints import check_number, values_of
 from arfsynth.density.sampling import RowRequest
 from arfsynth.io.keys import require_tables
-from arfsynth.io.reader import TableLike, open_table
 from arfsynth.io.schema import ONE_TABLE
 from arfsynth.io.source import Source
+from arfsynth.model.aliases import real_stream
 from arfsynth.model.generating import Generator
 from arfsynth.model.model import Model
 from arfsynth.model.plan import written
@@ -71,7 +71,7 @@ class Generating:
         people = RowRequest(count, self.where, self.balance, self.shares or {}, source, per_row, run.verbatim)
         seed = np.random.SeedSequence(self.seed)
         generator = Generator(model, people, scale, self.rows, seed, run.executor, run.cleanup, run.progress)
-        streams = generator.streams()
+        streams = {name: real_stream(stream) for name, stream in generator.streams().items()}
         name = ONE_TABLE if model.schema.is_one_table else given.settings.table
         require_tables(filter(None, [name]), streams)
         return streams[name] if name else streams
@@ -103,4 +103,4 @@ def _open_given(model: Model, given: Input, run: Run) -> Source | None:
     is_alone = model.schema.is_one_table
     reading = given.settings if is_alone else replace(given.settings, table=None)
     like = model.layout if is_alone else model.root.layout if model.root else None
-    return run.cleanup.enter_context(open_table(cast(TableLike, given.data), reading, like=like))
+    return open_like(given.data, reading, like, run)

@@ -41,6 +41,7 @@ from arfsynth.evaluation.result import Evaluation
 from arfsynth.io.layout import Layout
 from arfsynth.io.reader import DatasetLike
 from arfsynth.io.schema import ONE_TABLE, Schema, Table
+from arfsynth.model.aliases import real_schema
 from arfsynth.model.file import is_model, load_model
 from arfsynth.model.model import Model, TableModel
 from arfsynth.model.outline import describe_tables, warn_of_orphans
@@ -65,23 +66,24 @@ def inspect_with(subject: DatasetLike, settings: Settings, progress: Progress = 
     check_settings(replace(settings, epsilon=None, dp_delta=None, unit_rows=None), subject)
     with open_run(settings, progress) as run:
         dataset = open_to_fit(subject, replace(settings, epsilon=None), run, announce=False)
-        outline, split = outline_dataset(dataset, settings)
+        outline, split, aliased = outline_dataset(dataset, settings)
         warn_of_orphans(outline.tables)
         if not dataset.schema.is_one_table:
             return _of_tables(dataset.schema, outline.models, settings)
         source = dataset.source
         people: Sequence[Column] = ()
         if split:  # Protection counts people, in their sampled rows.
-            rows = in_memory(source.name, split.sample.known, source.layout)
+            rows = in_memory(source.name, split.sample.known, split.source.layout)
             table = survey_table(rows, split.settings, run.executor, progress, units=split.sample.people)
             people = survey_table(outline.tables.sources[PEOPLE], split.settings, run.executor).columns
         else:
             table = survey_people(source, settings, settings.unit, run.executor, progress)
-    ruled = _ruled(source.layout, settings.rules)
-    laws = laws_of(table.survey, [column for column in table.columns if column.name not in ruled], settings)
+    layout = (split.source if split else source).layout
+    ruled = _ruled(layout, aliased.rules)
+    laws = laws_of(table.survey, [column for column in table.columns if column.name not in ruled], aliased)
     columns = {column.name: column for column in (*table.columns, *people)}
     found = tuple(LawFacts(law.text, law.exceptions, law.rows) for law in laws if not law.declared)
-    described = _of_columns(dataset.source.layout, columns, settings)
+    described = _of_columns(layout, columns, aliased)
     return Inspection(dataset.source.rows, described, settings, None, _of_units(outline.models), found)
 
 
@@ -89,7 +91,7 @@ def inspect_model(model: Model, bytes: int | None = None) -> Inspection:
     """Describe a model whose file, if it has one, is of this size. Of its forests, that of the people."""
     settings = Settings(**values_of(model.settings))
     if not (model.schema.is_one_table and (root := model.root)):
-        return _of_tables(model.schema, model.tables, settings)
+        return _of_tables(real_schema(model.schema), model.tables, settings)
     books = (
         zip(d.settings.rules, d.rulebook.broken_rows, strict=True) for d in model.densities if d.rulebook
     )
@@ -145,7 +147,8 @@ def _of_columns(layout: Layout, columns: Mapping[str, Column], settings: Setting
         name, read = field.name, layout.overrides(field.name)
         facts = ColumnFacts(name, str(read.type), str(field.type), read.format, layout.columns[name].reason)
         facts = replace(facts, rule=ruled.get(name))
-        described.append(facts if facts.rule else _with_values(facts, columns[name], layout))
+        facts = facts if facts.rule else _with_values(facts, columns[name], layout)
+        described.append(replace(facts, name=layout.columns[name].real_name or name))
     return tuple(described)
 
 

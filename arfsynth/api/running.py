@@ -22,6 +22,7 @@ from arfsynth.io.source import Source
 from arfsynth.io.sql import is_sql_output
 from arfsynth.io.stored import as_stored, can_copy
 from arfsynth.io.writer import Destination, as_table, check_delivery, check_kind, conformed, open_delivery
+from arfsynth.model.aliases import aliases_of, real_layout, real_schema, rename_source, with_aliases
 from arfsynth.model.generating import Stream
 from arfsynth.model.model import Model
 
@@ -99,7 +100,7 @@ class Target:
         return replace(self, writing=replace(self.writing, output_table=self.writing.output_table or table))
 
     def _destination(self, schema: Schema) -> Destination:
-        return Destination(self.path, schema, self.writing, self.trusted, self.inputs)
+        return Destination(self.path, real_schema(schema), self.writing, self.trusted, self.inputs)
 
 
 def write_job(
@@ -126,6 +127,7 @@ def named_batches(streams: Mapping[str, Stream]) -> Iterator[tuple[str, pa.Table
 def stored_batches(output: Output, schema: Schema) -> Iterator[Any]:
     """Yield Arrow tables with their columns as the source stored them, and names if there are several."""
     if isinstance(output, dict):
+        schema = real_schema(schema)
         return ((name, conformed(schema, name, rows, flat=False)) for name, rows in named_batches(output))
     return (as_stored(batch, output.layout) for batch in _batches(output))
 
@@ -197,16 +199,22 @@ def open_real(model: Model, given: Input, run: Run) -> RealTable | dict[str, Rea
     name = ONE_TABLE if model.schema.is_one_table else reading.table or (None if is_whole else model.people)
     require_tables(filter(None, [name]), model.tables)
     if name and (model.schema.is_one_table or (model.tables[name].density and not isinstance(data, Mapping))):
-        like = model.schema.tables[name].layout
-        source = run.cleanup.enter_context(open_table(cast(TableLike, data), reading, like=like))
+        source = open_like(data, reading, model.schema.tables[name].layout, run)
         return _alone(model, name, source)._replace(verbatim=can_copy(source.layout, run.verbatim))
     refuse_conflicts(child=name or "a database", parents=is_whole)
-    dataset = run.cleanup.enter_context(open_dataset(data, whole, run.progress, like=model.schema))
+    opened = open_dataset(data, whole, run.progress, like=real_schema(model.schema))
+    dataset = with_aliases(run.cleanup.enter_context(opened), like=model.schema)
     tables = {
         each: _alone(model, each, source) if model.tables[each].density else RealTable(model, each, dataset)
         for each, source in dataset.sources.items()
     }
     return tables[name] if name else tables
+
+
+def open_like(data: DatasetLike, reading: ReadSettings, like: Layout | None, run: Run) -> Source:
+    """Open a table with the types and the aliases of one of a model's."""
+    opened = open_table(cast(TableLike, data), reading, like=like and real_layout(like))
+    return rename_source(run.cleanup.enter_context(opened), aliases_of(like))
 
 
 def _alone(model: Model, name: str, source: Source) -> RealTable:

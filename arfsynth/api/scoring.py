@@ -30,6 +30,7 @@ from arfsynth.io.inference import matched_names
 from arfsynth.io.source import Part, Source
 from arfsynth.io.stored import verbatim_schema
 from arfsynth.io.writer import Prepare
+from arfsynth.model.aliases import real_stream
 from arfsynth.model.generating import Stream
 from arfsynth.model.groups import Groups
 from arfsynth.model.model import Model
@@ -116,7 +117,7 @@ class Scoring:
 
     def stream(self, real: RealTable, batches: Callable[[Prepare], Iterator[Any]]) -> Stream:
         layout = real.source.layout.for_copies(set(self.keep) - set(_RESULTS.names))
-        return Stream(self.schema(real.source), layout, batches)
+        return real_stream(Stream(self.schema(real.source), layout, batches))
 
     def schema(self, source: Source) -> pa.Schema:
         """The kept columns come first. One with the name of a result gets `_input` added."""

@@ -22,6 +22,7 @@ from arfsynth.core.settings import ExecutorSettings, ReadSettings, Settings
 from arfsynth.evaluation.batch import BatchSummary
 from arfsynth.io import TableLike, to_frame
 from arfsynth.io.reader import DatasetLike
+from arfsynth.model.aliases import real_layout
 from arfsynth.model.file import load_model, save_model
 from arfsynth.model.model import Model
 
@@ -185,7 +186,7 @@ class Synthesizer(DensityMixin, BaseEstimator, Settings):  # type: ignore[misc]
             delattr(self, name)
         self.__model = model
         if model.schema.is_one_table:
-            self.feature_names_in_ = np.array(model.layout.schema.names, object)
+            self.feature_names_in_ = np.array(real_layout(model.layout).schema.names, object)
             self.n_features_in_ = len(self.feature_names_in_)
         else:
             self.table_names_in_ = list(model.schema.tables)

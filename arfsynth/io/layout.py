@@ -142,6 +142,7 @@ class ColumnLayout:
     piece: Piece | None = None
     codebook: Codebook | None = None
     heading: str = ""  # Its name in the header, if another column has that too.
+    real_name: str = ""  # Its name in the input, if a model knows it by an alias.
 
     def __post_init__(self) -> None:
         is_known = self.stored_type in ("", "uuid", "json", *TEXT_TYPES)

@@ -15,7 +15,6 @@ import pyarrow.compute as pc
 
 from arfsynth.columns.scales import is_missing
 from arfsynth.core.arrays import Floats, Longs
-from arfsynth.core.errors import DataError
 from arfsynth.model.arrays import Arrays, differ, hash_keys, is_number, is_quantity, numbers_of, to_rows
 from arfsynth.model.groups import Groups
 
@@ -34,12 +33,10 @@ _FEW_LEVELS = 32
 _TYPICAL = 0.1  # The share of a column's variation that lies between owners, beyond chance.
 
 
-def check_names(table: str, names: Collection[str]) -> None:
-    """Refuse a column that a `derived` one would take the place of. Each kind of those is listed above."""
+def computed_names(names: Collection[str]) -> list[str]:
+    """List the columns whose names a `derived` one could have too. Each kind of those is listed above."""
     taken = {derived(kind, name) for kind in _OF_A_COLUMN for name in names}
-    for name in names:
-        if name in taken or _OF_NO_COLUMN.fullmatch(name):
-            raise DataError(f"{table}: column {name!r} has the name of one that is computed here. Rename it.")
+    return [name for name in names if name in taken or _OF_NO_COLUMN.fullmatch(name)]
 
 
 def derived(kind: str, name: str) -> str:

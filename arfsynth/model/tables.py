@@ -15,7 +15,7 @@ from arfsynth.io.layout import Layout
 from arfsynth.io.schema import Dataset, Reference, Schema
 from arfsynth.io.source import LoadedPart, Part
 from arfsynth.model.arrays import Arrays, Hashes, any_missing, hash_rows, take, to_column, to_rows
-from arfsynth.model.history import check_names, derived
+from arfsynth.model.history import derived
 
 NOWHERE, ORPHAN = -1, -2
 """In place of a parent's row: the reference is null, or no row has its key."""
@@ -90,7 +90,6 @@ class LinkedTables:
         """Look up the parent of every reference, and count each parent's children."""
         tables = cls(database.schema, database.sources)
         for name, table in database.schema.tables.items():
-            check_names(name, table.columns)
             for number, reference in enumerate(table.references):
                 parent = database.sources[reference.parent]
                 rows = _look_up(tables.sources[name], reference, parent)

@@ -23,7 +23,7 @@ from arfsynth.io.source import Source
 from arfsynth.model.arrays import Arrays, Hashes, as_arrays, differ, hash_keys, numbers_of, take
 from arfsynth.model.columns import without_rare_labels
 from arfsynth.model.groups import Groups, index_units, read_rows
-from arfsynth.model.history import COUNT, check_names, derived
+from arfsynth.model.history import COUNT, derived
 from arfsynth.model.laws import Copy
 from arfsynth.model.model import MOST_ROWS, TableModel
 from arfsynth.model.outline import Outline
@@ -186,7 +186,6 @@ def split_table(source: Source, settings: Settings, seed: np.random.SeedSequence
     assert settings.unit
     if not source.rows:
         raise DataError(f"{source.name} has no rows.")
-    check_names(source.name, source.schema.names)
     index = index_units(source, settings.unit, settings.order)
     k = settings.k_for()
     if len(index.groups) < k:

@@ -135,12 +135,3 @@ def test_an_undeclared_unit_is_warned_of(visits, sample_data, recwarn):
     for name in ("customers.csv", "penguins.csv"):
         inspect(sample_data / name)
     assert not recwarn
-
-
-@pytest.mark.parametrize("name", ["count(*)", "mean(fee)"])
-def test_a_column_named_like_a_computed_one_is_refused(visits, name):
-    table = visits.rename_columns({"systolic": name})
-    with pytest.raises(DataError, match="Rename it"):
-        inspect(table, **KEYS)
-    with pytest.raises(DataError, match="Rename it"):
-        inspect({"visits": table}, tables={"visits": {"key": "patient_id, visit"}})
