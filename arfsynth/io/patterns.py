@@ -38,8 +38,16 @@ STREET_ADDRESS = re.compile(
 SECRET_NAME = r"(?:pass(?:word|wd|phrase|wort)|pwd|secret|token|(?:api|access|private|account)[_-]?key)"
 _SECRET = re.compile(
     r"://[^\s/:@]*:[^\s/]+@"  # The password in a URL.
-    rf"""|{SECRET_NAME}\w{{0,8}}(?:["']\s*:\s*["']?|\s*=\s*["']?|:)(?!null|false|true)[^\s"'&;,}}]"""
+    # In a connection string without a scheme, as Go's drivers and Oracle's take.
+    r"|(?<![\w/.-])[\w.-]+:[^\s/@:]+@(?:[/(]|[a-z][\w.-]*[/(]|[\w.-]+:\d+\b)"
+    r"|(?<![\w/.-])\w+/[^\s/@]+@(?://|\(|[\w.-]+:\d+\b)|(?:oracle:\w+:|sqlplus )\w+/\S"
+    rf"""|{SECRET_NAME}\w{{0,8}}(?:["']\s*(?::|=>)\s*\[?["']?|\s*=\s*["']?|:)"""
+    r"""(?!null|false|true|\[\])[^\s"'&;,}\]]"""
+    rf"|<{SECRET_NAME}>[^<]|--{SECRET_NAME} [^\s-]|authorization\W{{1,5}}(?:basic|bearer|digest|token) \S"
+    r"""|(?:signature|credential|sess(?:ion)?[_-]?id)=[^\s&;]|cookie["']?: ?["']?[\w.-]+=[^\s;]{8}"""
     r"|[?&](?:key|auth|pass|sig|signature|session\w*|sid|jwt|credential)=[^\s&]"
+    r"|(?-i:\b(?:[sr]k_(?:live|test)_|gh[opsu]_|github_pat_|glpat-|xox[abps]-|AKIA|AIza)[\w-]{16})"
+    r"|(?:://hooks\.|/webhooks?/\d)\S*/\w{16}|/bot\d+:[\w-]{16}"
     r"|\bbearer [\w.~+/-]{16}|\beyJ[\w-]{8,}\.[\w-]{8}|PRIVATE KEY-----"
     r"|(?:^/|://)\S*?[/=](?=[a-z]*\d[a-z\d]*\d)(?=\d*[a-z])[a-z\d]{16}",  # A link that is its own key.
     re.IGNORECASE,
@@ -90,8 +98,16 @@ def count_digits(text: str) -> int:
 
 
 def unescaped(value: str) -> str:
-    """Undo the escapes of URLs and JSON, which would hide a detail from the patterns."""
-    return re.sub(r"\\u([\da-fA-F]{4})", lambda code: chr(int(code[1], 16)), unquote(unquote(value)))
+    """Undo the escapes of URLs, HTML and JSON, even JSON in JSON, which would hide a detail."""
+    value = unquote(unquote(value)).replace("&amp;", "&").replace("&quot;", '"')
+    value = re.sub(r"""\\+(["'/])""", r"\1", value)
+    return re.sub(r"\\+u([\da-fA-F]{4})", lambda code: chr(int(code[1], 16)), value)
+
+
+def quotes_address(value: str) -> bool:
+    """Whether a street address is one of the values in JSON text, XML or a URL."""
+    parts = re.split(r"""["'=>/]""" if "://" in value else r"""["'=>]""", value)[1:]
+    return any(STREET_ADDRESS.match(part.replace("+", " ")) for part in parts)
 
 
 def quotes_secret(value: str) -> bool:
@@ -107,7 +123,7 @@ def is_personal(value: str, *, names: bool = True) -> bool:
     if is_card(value) or SOCIAL_SECURITY.search(value) or (is_phone(value) and FULL_PHONE.match(value)):
         return True
     is_name = names and " " in value and value.istitle() and is_known_full_name(value)
-    return is_name or bool(names and STREET_ADDRESS.match(value))
+    return is_name or bool(names and (STREET_ADDRESS.match(value) or quotes_address(value)))
 
 
 def is_card(value: str) -> bool:

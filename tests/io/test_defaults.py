@@ -129,8 +129,36 @@ SECRETS = [
     '{"api_key": "SECRET"}',
     '{"to": "SECRET\\u0040example.org"}',
     "Bearer SECRETabcdefghijklmnop",
+    "https://files.example.org/f?X-Amz-Signature=SECRET",
+    "https://example.org/f?page=2&amp;sig=SECRET",
+    "/login;jsessionid=SECRET",
+    "Cookie: id=SECRETabc",
+    "app:SECRET@tcp(db:3306)/prod",
+    "app:SECRET@db/prod",
+    "scott/SECRET@//db:1521/orcl",
+    "jdbc:oracle:thin:scott/SECRET@orcl",
+    json.dumps({"body": json.dumps({"password": "SECRET"})}),
+    json.dumps({"padding": "so on " * 500, "password": "SECRET"}),
+    '{"Authorization": "Basic SECRET"}',
+    "<password>SECRET</password>",
+    "login --password SECRET",
+    "ghp_SECRETabcdefghijklmnop",
+    "https://hooks.example.org/services/T0/B0/SECRETabcdefghijklmnop",
+    '{"address": "221 SECRET Street, London"}',
+    "https://example.org/map?q=221+SECRET+Street",
 ]
 HARMLESS = ["https://example.org/plans?page=2", "/reset-password", '{"token": null}', "Secret: the film"]
+HARMLESS += [
+    "actions/checkout@v4",
+    "npm:react@latest",
+    "https://example.org/npm/vue@next/dist",
+    "1/2 mile road",
+]
+HARMLESS += [
+    '{"authorization": "approved"}',
+    '{"tokens": []}',
+    "https://example.org/hooks/useSyncExternalStore",
+]
 
 
 def test_secrets_in_cells_stay_out_however_frequent(through):

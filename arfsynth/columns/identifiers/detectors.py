@@ -279,7 +279,7 @@ def detect(column: ValueProfile) -> Detection | None:
 
 
 LONG_NUMBER = re.compile(r"(?:\d\D{0,2}){6}")
-_WORTH_TESTING = r"\p{Nd}|@|(?i:\bat\b)|[:=]|PRIVATE KEY|(?i:bearer)"
+_WORTH_TESTING = r"\p{Nd}|@|(?i:\bat\b)|[:=]|PRIVATE KEY|(?i:bearer)|--|</|[_-]\w{16}|AKIA|AIza"
 _LONGEST_CELL = 2000
 _DASHES = dict.fromkeys(map(ord, "‐‑‒–—−"), "-")
 # As spreadsheets keep a long number from being rounded, or as a column of floats leaves it.
@@ -317,7 +317,10 @@ def personal_cells(name: str, values: pa.Array, rows: Longs, least: int = 1) -> 
     if of_things and _matches(text, r"\d").mean() > 0.5:  # Such as stations and shops.
         expected.add("address")
     for index, value in zip(tested, text.take(tested).to_pylist(), strict=True):
-        found[index] = kind_of_cell(value, header, any_number=not are_usual) not in expected
+        # A long cell that repeats may be published, so all of it is read, in pieces that overlap.
+        starts = range(0, len(value) if rows[index] > 1 else 1, _LONGEST_CELL - 200)
+        pieces = (value[at : at + _LONGEST_CELL] for at in starts if not at or at + 200 < len(value))
+        found[index] = any(kind_of_cell(p, header, any_number=not are_usual) not in expected for p in pieces)
     return found
 
 
@@ -335,7 +338,7 @@ def kind_of_cell(value: str, header: Header, *, any_number: bool = True) -> Kind
     if kind := _standard_kind(value, header):
         return kind
     addresses = () if header.says(headers.VERSION) else patterns.QUOTED_IP.findall(value)
-    if patterns.quotes_number(value) or any(map(patterns.is_ip, addresses)):
+    if patterns.quotes_number(value) or patterns.quotes_address(value) or any(map(patterns.is_ip, addresses)):
         return "text"
     if patterns.STREET_ADDRESS.match(value):
         return "address"
