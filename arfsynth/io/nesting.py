@@ -5,8 +5,8 @@ The tables get keys and an order of their own, which are gone again when the lis
 
 import json
 import re
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -20,8 +20,8 @@ from arfsynth.core.arrays import offsets, plain
 from arfsynth.core.errors import DataError
 from arfsynth.core.settings import TableSettings
 from arfsynth.io.files import unpacked
-from arfsynth.io.formats.json import parsing, read_records
-from arfsynth.io.patterns import is_personal
+from arfsynth.io.formats.json import Keys, parsing, read_records, read_wrapper
+from arfsynth.io.patterns import is_personal, is_personal_title
 from arfsynth.io.schema import Reference, Schema
 from arfsynth.io.source import ReadContext, temporary_folder
 from arfsynth.io.stored import as_stored, nest
@@ -41,77 +41,174 @@ def has_lists(path: Path) -> bool:
 
 
 class SplitRecords:
-    """Writes the records of a JSON file, and the items of their lists, to a file of JSON Lines for each."""
+    """Writes the records of a JSON file, and the items of their lists, to a file of JSON Lines for each.
+
+    If the file is one object around its lists, the items of those are the records, of one table for each.
+    """
 
     def __init__(self, path: Path, context: ReadContext, declared: Mapping[str, TableSettings]) -> None:
         self.paths: dict[str, Path] = {}
-        self._places: dict[str, tuple[str, tuple[str, ...]]] = {}  # Each list's parent, and its keys there.
+        self._roots: dict[str, Keys] = {}  # The tables of records, and the keys to each in the file.
+        self._places: dict[str, tuple[str, Keys]] = {}  # Each list's parent, and its keys there.
         self._with_objects: set[str] = set()
-        self._values: set[tuple[str, tuple[str, ...]]] = set()  # The places of what is not a list.
+        self._values: set[tuple[str, Keys]] = set()  # The places of what is not a list.
         self._declared = declared
         self._folder = temporary_folder(context.cleanup)
         self._files: dict[str, TextIO] = {}
         self._rows = Counter[str]()
-        self._owners: dict[str, set[int]] = {}  # Up to k of the records that have an item in each list.
+        self._record = 0
+        self._owners = defaultdict[tuple[str, Keys], set[int]](set)  # Up to k records, by table and key.
         self._k = context.k
         with parsing(), ExitStack() as self._open:
-            for record in read_records(path):
-                self._add(RECORDS, record, {})
-        rare = {name for name, owners in self._owners.items() if len(owners) < self._k} - {RECORDS, *declared}
+            if (wrapper := read_wrapper(path, context.name)) is not None:
+                self._unwrap(wrapper, context)
+            else:
+                self._add_records(RECORDS, (), read_records(path))
         for name, place in self._places.items():  # A parent comes before its lists.
             if place in self._values:
                 raise DataError(f"{name!r} is a list in only some records. Make it one in all.")
-            if name in rare or place[0] not in self.paths or (self._k > 1 and is_personal(name)):
+            is_rare = len(self._owners[name, ()]) < self._k and name not in declared
+            if is_rare and self._rows[name] and self._record < self._k:
+                raise DataError(
+                    f"its lists lie in fewer than k = {self._k} records. Make their items the records."
+                )
+            if is_rare or place[0] not in self.paths or (self._k > 1 and is_personal(name)):
                 self.paths.pop(name, None)
         if count := len(self._places.keys() - self.paths.keys()):
             context.warn(f"left out empty, rare or personal lists: {count:,}.")
+        if count := sum(self._drop_rare_keys(name) for name in self._places if name in self.paths):
+            context.warn(
+                f"left out rare keys in lists: {count:,}. To keep one, name it in its table's columns."
+            )
 
     @property
     def details(self) -> dict[str, dict[str, Any]]:
         """The fields of each `Table` that tell how to put its rows back."""
-        lists = {name: keys for name, (_, keys) in self._places.items()} | {RECORDS: ()}
+        lists = {name: keys for name, (_, keys) in self._places.items()} | self._roots
         return {n: {"list_path": keys, "lists_objects": n in self._with_objects} for n, keys in lists.items()}
 
-    def settings(self, name: str) -> TableSettings:
-        """Add a table's keys to what the config says of it."""
-        own = self._declared.get(name, TableSettings())
-        if name == RECORDS:
-            return replace(own, key=(_ROW,))
-        references = {**(own.references or {}), _PARENT: self._places[name][0]}
-        return replace(own, key=(_ROW,), references=references, order=_POSITION)
+    @property
+    def linked(self) -> dict[str, TableSettings]:
+        """The settings of each table whose keys are made here, with what the config says of it."""
+        linked = {}
+        for name in (name for name in self.paths if not self._roots.get(name)):
+            own = replace(self._declared.get(name, TableSettings()), key=(_ROW,))
+            if name in self._places:
+                references = {**(own.references or {}), _PARENT: f"{self._places[name][0]}({_ROW})"}
+                own = replace(own, references=references, order=_POSITION)
+            linked[name] = own
+        return linked
 
-    def _add(self, table: str, record: dict[str, Any], links: dict[str, int]) -> None:
+    def _unwrap(self, wrapper: dict[str, Any], context: ReadContext) -> None:
+        members = dict(_members(wrapper))
+        lists = {keys: items for keys, items in members.items() if isinstance(items, list) and items}
+        if not any(isinstance(items[0], dict) for items in lists.values()):
+            raise DataError("it is one object, with no list of objects. In pandas, give orient='records'.")
+        if self._k > 1 and any(is_personal_title(key) for keys in lists for key in keys):
+            raise DataError("the keys of its lists look like people's details. Make them values in one list.")
+        if count := len(members) - len(lists):
+            context.warn(f"left out single values and empty lists beside its tables: {count:,}.")
+        for keys, items in lists.items():
+            self._add_records(".".join(keys), keys, items)
+
+    def _add_records(self, table: str, keys: Keys, records: Iterable[Any]) -> None:
+        self._roots[table] = keys
+        is_numbered = not keys or any(
+            isinstance(value, list) for record in records for _, value in _members(record)
+        )
+        for record in records:
+            self._record += 1
+            self._add(
+                table, record, keys[-1] if keys else "", {_ROW: self._rows[table] + 1} if is_numbered else {}
+            )
+
+    def _add(self, table: str, item: Any, key: str, links: dict[str, int]) -> None:
+        """Write a row. An item that is no object is the value of a column named `key`."""
         if table not in self._files:
             self.paths[table] = self._folder / f"{len(self.paths)}.jsonl"
             self._files[table] = self._open.enter_context(self.paths[table].open("w", encoding="ascii"))
         self._rows[table] += 1
-        if len(owners := self._owners.setdefault(table, set())) < self._k:
-            owners.add(self._rows[RECORDS])
-        cells = {_ROW: self._rows[table]} | links | self._without_lists(table, record, ())
-        print(json.dumps(cells), file=self._files[table])
+        self._own(table, ())
+        self._with_objects.update([table] * isinstance(item, dict))
+        cells = self._without_lists(table, item if isinstance(item, dict) else {key: item}, ())
+        # The first column of a wrapped table may be its own key.
+        print(json.dumps(cells | links if self._roots.get(table) else links | cells), file=self._files[table])
 
-    def _without_lists(self, table: str, record: dict[str, Any], parents: tuple[str, ...]) -> dict[str, Any]:
+    def _own(self, table: str, keys: Keys) -> None:
+        if len(owners := self._owners[table, keys]) < self._k:
+            owners.add(self._record)
+
+    def _without_lists(self, table: str, record: dict[str, Any], parents: Keys) -> dict[str, Any]:
         kept = {}
         for key, value in record.items():
             keys = (*parents, key)
             if not isinstance(value, list | None):
                 self._values.add((table, keys))
+            if table in self._places and not isinstance(value, list):
+                self._own(table, keys)
             if ".".join(keys) in self._dropped(table) or not isinstance(value, dict | list):
                 kept[key] = value
             elif isinstance(value, dict):
                 kept[key] = self._without_lists(table, value, keys)
             else:
-                child = ".".join(keys if table == RECORDS and key != RECORDS else (table, *keys))
+                child = ".".join(keys if self._roots.get(table) == () and key != RECORDS else (table, *keys))
                 self._places.setdefault(child, (table, keys))
                 for position, item in enumerate(value, 1):
-                    self._with_objects.update([child] * isinstance(item, dict))
-                    links = {_PARENT: self._rows[table], _POSITION: position}
-                    self._add(child, item if isinstance(item, dict) else {key: item}, links)
+                    links = {_ROW: self._rows[child] + 1, _PARENT: self._rows[table], _POSITION: position}
+                    self._add(child, item, key, links)
         return kept
+
+    def _drop_rare_keys(self, table: str) -> int:
+        """Rewrite a list's file without the keys that few records have, in however many items. Count them."""
+        named = [f"{name}." for name in self._declared.get(table, TableSettings()).columns or ()]
+        least = len(self._owners[table, ()])
+        rare = {keys for (own, keys), owners in self._owners.items() if own == table and len(owners) < least}
+        rare = {keys for keys in rare if not any(name.startswith(".".join((*keys, ""))) for name in named)}
+
+        def pruned(record: dict[str, Any], parents: Keys) -> dict[str, Any]:
+            kept = ((key, value) for key, value in record.items() if (*parents, key) not in rare)
+            return {key: pruned(v, (*parents, key)) if isinstance(v, dict) else v for key, v in kept}
+
+        if rare:
+            whole = self.paths[table]
+            self.paths[table] = whole.with_suffix(".pruned")
+            with whole.open(encoding="ascii") as lines, self.paths[table].open("w", encoding="ascii") as file:
+                file.writelines(json.dumps(pruned(json.loads(line), ())) + "\n" for line in lines)
+        return len(rare)
 
     def _dropped(self, table: str) -> list[str]:
         columns = self._declared[table].columns if table in self._declared else None
         return [name for name, own in (columns or {}).items() if own.drop]
+
+
+def _members(value: Any, parents: Keys = ()) -> Iterator[tuple[Keys, Any]]:
+    """Yield all that an object holds, except objects, with the keys that lead there."""
+    if isinstance(value, dict):
+        for key, member in value.items():
+            yield from _members(member, (*parents, key))
+    else:
+        yield parents, value
+
+
+def is_wrapped(schema: Schema) -> bool:
+    """Whether the tables came from one JSON object around lists."""
+    return all(table.list_path for table in schema.tables.values())
+
+
+def wrapped(schema: Schema, tables: Mapping[str, pa.Table]) -> pa.Table:
+    """Put the tables back into their object, which is the result's only row."""
+    paths = {name: own.list_path for name, own in schema.tables.items() if _PARENT not in own.columns}
+    lists = {
+        name: pa.ListArray.from_arrays([0, len(tables[name])], _items(schema, tables, name)) for name in paths
+    }
+    return nest(pa.table(lists), paths)
+
+
+def _items(schema: Schema, tables: Mapping[str, pa.Table], name: str) -> pa.Array:
+    items = joined(schema, tables, name)
+    if not items.num_columns:  # All its keys were left out.
+        return pa.nulls(len(tables[name]))
+    return plain(items.to_struct_array() if schema.tables[name].lists_objects else items[0])
 
 
 def is_nested(schema: Schema) -> bool:
@@ -126,14 +223,10 @@ def joined(schema: Schema, tables: Mapping[str, pa.Table], name: str = RECORDS) 
     paths = {column: own.path for column, own in layout.columns.items()}
     for child, own in schema.tables.items():
         if own.list_path and Reference((_PARENT,), name, (_ROW,)) in own.references:
-            items = joined(schema, tables, child)
             parents = np.asarray(pc.index_in(tables[child][_PARENT], plain(flat[_ROW])))
             order = np.lexsort((np.asarray(tables[child][_POSITION]), parents))
-            values = pa.nulls(len(order))  # All its keys may have been left out.
-            if items.num_columns:
-                values = items.to_struct_array() if own.lists_objects else items[0]
             starts = offsets(np.bincount(parents, minlength=len(flat)))
             column = ".".join(own.list_path)
-            columns[column] = pa.ListArray.from_arrays(starts, plain(values).take(order))
+            columns[column] = pa.ListArray.from_arrays(starts, _items(schema, tables, child).take(order))
             paths[column] = own.list_path
     return nest(pa.table(columns), paths)

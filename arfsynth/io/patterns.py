@@ -10,6 +10,8 @@ from functools import cache
 from typing import Literal
 from urllib.parse import unquote
 
+from arfsynth.io.spellings.strftime import NAMES
+
 _DOT = r"(?:\.| (?i:dot) | ?[(\[](?i:dot)[)\]] ?)"
 _USUAL_DOMAINS = "com|org|net|edu|gov|info|io|eu|us|uk|ca|au|de|at|ch|fr|es|it|nl|br"
 # Written so that both Python and Arrow read it.
@@ -72,6 +74,11 @@ _STREET_WORD = re.compile(
 _NAME_WORD = r"[^\W\d_]+(?:['’-][^\W\d_]+)*\.?"
 _NAME = re.compile(rf"{_NAME_WORD}(?:,? {{1,2}}{_NAME_WORD}){{0,4}}")
 TITLED_NAME = re.compile(rf"(?i:mrs?|miss|dr|prof|herr|frau|mme)\.? {_NAME.pattern}")
+_DETAIL_IN_TITLE = re.compile(
+    r"\d{5}|\d+[-./]\d+[-./]\d"
+    r"|(?<![^\W_])(?:Mrs?|Ms|Mx|Miss|Dr|Prof|Herr|Frau|Mme|Sra?|MRS?|mrs?|dr)[. _]+[^\W\d_]{2}"
+    r"|^(?!U\.[SK]\.)(?:[A-Z]\. ?){1,2}[^\W\d_]{2}[\w'’-]*$|^[\w'’-]+, ?(?:[A-Z]\.? ?){1,2}$"  # Initials.
+)
 _QUOTED_PHONE = re.compile(
     r"(?<![\w.,/-])(?<!\d:)(?:[+0]\d(?:[ ()/-]{0,2}\d){8,}|\(?\d{3}\)?[ .-]\d{3}[.-]\d{4})\b"
 )
@@ -124,6 +131,17 @@ def is_personal(value: str, *, names: bool = True) -> bool:
         return True
     is_name = names and " " in value and value.istitle() and is_known_full_name(value)
     return is_name or bool(names and (STREET_ADDRESS.match(value) or quotes_address(value)))
+
+
+def is_personal_title(title: str) -> bool:
+    """Whether the title of a sheet or a list has a name, a date or another detail of a person."""
+    words = re.findall(r"[^\W\d_]{2,}", title)
+    names = (word for word in words if word.title() not in (*NAMES["B"], *NAMES["b"], "Sheet", "Data"))
+    if any(not word.islower() and is_given_name(word) for word in names) or _DETAIL_IN_TITLE.search(title):
+        return True
+    return is_personal(title) or (
+        len(words) == 2 and is_given_name(words[0]) and is_known_full_name(" ".join(words))
+    )
 
 
 def is_card(value: str) -> bool:

@@ -19,6 +19,7 @@ from arfsynth.core.settings import ColumnSettings, ReadSettings, TableSettings, 
 from arfsynth.io.files import blocks_of, compression_of, open_bytes, recognise_format, unpacked
 from arfsynth.io.folders import chosen_file, holds_tables, suffix_of, table_files
 from arfsynth.io.formats import load_format
+from arfsynth.io.formats.json import read_wrapper
 from arfsynth.io.frames import ArrowStream, open_memory
 from arfsynth.io.keys import cast_source, guess_keys, require_tables, with_declared, with_linked_types
 from arfsynth.io.layout import Layout, is_encoding
@@ -95,12 +96,23 @@ def _open_file(given: str, context: ReadContext) -> Source:
         format = recognise_format(path, context.name)
     if format != "csv" and path.is_file() and compression_of(path):
         path = context.temporary_copy(unpacked(path))
-    if format == "json" and context.settings.table is not None and has_lists(path):
-        paths = SplitRecords(path, context, {}).paths
-        require_tables([context.settings.table], paths)
-        path = paths[context.settings.table]
+    if format == "json":
+        path = _chosen_list(path, context)
     source: Source = load_format(format).open_file(path, context)
     return source
+
+
+def _chosen_list(path: Path, context: ReadContext) -> Path:
+    """Find the records of the table that is asked for, or of the only list in one object. Else all are."""
+    table = context.settings.table
+    if (table is None and read_wrapper(path, context.name) is None) or not has_lists(path):
+        return path
+    split = SplitRecords(path, context, {})
+    if table is None and len(split.paths) > 1:
+        raise UsageError(f"it holds the tables {listed(map(repr, split.paths))}. Choose one with --table.")
+    table = next(iter(split.paths)) if table is None else table
+    require_tables([table], split.paths)
+    return split.paths[table]
 
 
 def _as_utf8(path: Path, context: ReadContext) -> Path:
@@ -210,6 +222,7 @@ class _Store:
     origin: str = ""
     definition: Definition | None = None
     declared: dict[str, TableSettings] = field(default_factory=dict)
+    linked: dict[str, TableSettings] = field(default_factory=dict)  # Of the tables whose keys need no guess.
     sheets: dict[str, str] = field(default_factory=dict)  # The title of each table, in a workbook.
     details: dict[str, dict[str, Any]] = field(default_factory=dict)  # More fields of each `Table`.
 
@@ -271,9 +284,10 @@ def _in_one_file(store: _Store, like: Schema | None) -> _Store:
     if path.suffix.lower() not in _WORKBOOKS:
         path = context.temporary_copy(unpacked(path)) if compression_of(path) else path
         split = SplitRecords(_as_utf8(path, context), context, store.declared)
-        declared = store.declared | {name: split.settings(name) for name in split.paths}
         settings = replace(store.settings, encoding=None)
-        return replace(store, settings=settings, tables=split.paths, declared=declared, details=split.details)
+        return replace(
+            store, settings=settings, tables=split.paths, linked=split.linked, details=split.details
+        )
     titles, tables, others = _sheets(path, path.stat().st_mtime_ns)
     if others:
         context.warn(f"left out {listed(map(repr, others))}, as no table. --sheet reads one alone.")
@@ -288,8 +302,10 @@ def _open(store: _Store, announce: bool, check_rules: CheckRules | None) -> Data
     names = list(dict.fromkeys([*store.declared, *store.tables]))
     sources = {name: store.open(name) for name in names}
     declared = store.declared
-    if not store.definition and not any(own.key or own.references for own in declared.values()):
-        declared = _guessed(store, sources, announce)
+    unlinked = {name: source for name, source in sources.items() if name not in store.linked}
+    if unlinked and not store.definition and not any(own.key or own.references for own in declared.values()):
+        declared = _guessed(store, unlinked, announce and not (store.details and len(unlinked) == 1))
+    declared = declared | store.linked
     relations = with_declared({name: _relation(store, name, sources[name]) for name in names}, declared)
     sources = with_linked_types(relations, sources, store.open)
     tables = {}
@@ -314,7 +330,7 @@ def _guessed(store: _Store, sources: Mapping[str, Source], announce: bool) -> di
             "`arfsynth inspect --write-config` writes them to a config file to check."
         )
     for name, own in store.declared.items():
-        guess = guessed[name]
+        guess = guessed.get(name, own)
         order = own.order or guess.order
         guessed[name] = replace(own, key=guess.key, references=guess.references, order=order)
     return guessed

@@ -25,7 +25,7 @@ from arfsynth.core.settings import WriteSettings, split_compression
 from arfsynth.io.folders import file_name, table_files
 from arfsynth.io.formats import load_format
 from arfsynth.io.layout import Layout
-from arfsynth.io.nesting import is_nested, joined
+from arfsynth.io.nesting import is_nested, is_wrapped, joined, wrapped
 from arfsynth.io.output import (
     PathLike,
     WriteContext,
@@ -263,8 +263,13 @@ class Destination:
             with replace_file(self.address) as file:
                 load_format("xlsx").save_sheets(file, sheets)
             return
-        records = joined(self.schema, tables)
-        with open_writer(self.address, records.schema, None, self._file_settings) as writer:
+        if is_wrapped(self.schema):
+            records = wrapped(self.schema, tables)
+            settings = replace(self.writing, format="jsonl")  # One line, with no array around it.
+        else:
+            records = joined(self.schema, tables)
+            settings = self._file_settings
+        with open_writer(self.address, records.schema, None, settings) as writer:
             writer.write(records)
 
     def _target(self) -> "SqlTarget":
@@ -321,6 +326,8 @@ def check_kind(address: str, schema: Schema | None = None) -> None:
     format = WriteSettings().format_of(address)
     holds_lists = address == "-" or format in ("json", "jsonl", "parquet", "feather")
     can_nest = holds_lists and (schema is None or is_nested(schema))
+    if schema and is_wrapped(schema):
+        can_nest = address == "-" or format == "json"
     if not (can_nest or format == "xlsx" or is_sql_output(address) or _is_folder(address)):
         raise UsageError(
             "several tables need -o with a .sqlite or .xlsx file, a postgresql:// URL or a folder/. "

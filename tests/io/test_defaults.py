@@ -86,7 +86,8 @@ def test_a_key_counts_people_and_can_be_asked_for(through, json_lines):
 
 @pytest.mark.parametrize(
     ("title", "made"),
-    [("Jo Secret", "Sheet1"), ("P 1961-03-04", "Sheet1"), ("Sales May 2024", "Sales May 2024")],
+    [(title, "Sheet1") for title in ("Jo Secret", "P 1961-03-04", "Dr Okonkwo", "C. Okonkwo", "mary_miller")]
+    + [(title, title) for title in ("Sales May 2024", "order items", "U.S. sales")],
 )
 def test_personal_titles_and_hidden_columns_are_left_out(through, workbook, title, made):
     path = workbook({title: [["plan", "list", "x"], *zip(PLANS, PLANS, X, strict=True)]}, hidden=[1])
@@ -222,6 +223,58 @@ def test_lists_in_json_are_child_tables(through, json_lines, name):
     assert 1.2 < len(items) / len(made) < 1.8 and {tuple(item) for item in items} == {("size", "marks")}
     assert {mark for item in items for mark in item["marks"]} == {1, 2}
     assert np.mean([each["meta"]["tags"] in ([], ["new"], ["new", "gift"]) for each in made]) > 0.9
+
+
+def test_a_key_in_a_list_counts_records_not_items(through, json_lines):
+    def record(n):
+        own = {"SECRET": 1, "box": {"SECRET": 2}} if n == 3 else {"gift": PLANS[n // 9]} if n % 9 == 1 else {}
+        return {
+            "x": X[n],
+            "items": [{"q": j, "box": {"w": 1}} | own for j in range(400 if n == 3 else n % 3)],
+        }
+
+    path = json_lines(map(record, range(ROWS)))
+    for made in (through(path, "out.jsonl"), through(path, "out.csv", table="items")):
+        assert "SECRET" not in made.read_text() and "gift" in made.read_text()
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_the_lists_of_one_object_are_related_tables(through, save, indent):
+    users = [{"id": n + 1, "plan": PLANS[n], "tags": ["new"] * (n % 2)} for n in range(100)]
+    orders = [{"id": n + 1, "user_id": n % 100 + 1, "x": X[n]} for n in range(ROWS)]
+    path = save(
+        json.dumps({"by": "Jo", "users": users, "shop": {"orders": orders}}, indent=indent), "in.json"
+    )
+    made = json.loads(through(path, "out.json").read_text())
+    assert list(made) == ["users", "shop"] and len(made["users"]) == 100
+    assert {tuple(user) for user in made["users"]} == {("id", "plan", "tags")}
+    assert {tuple(user["tags"]) for user in made["users"]} == {(), ("new",)}
+    assert {order["user_id"] for order in made["shop"]["orders"]} <= {user["id"] for user in made["users"]}
+    assert through(path, "out.csv", table="shop.orders").read_text().startswith("id,user_id,x\n")
+    with pytest.raises(UsageError, match="Choose one with --table"):
+        read_table(path)
+
+
+@pytest.mark.parametrize("key", ["data", "records"])
+def test_the_only_list_of_one_object_is_the_table(through, save, key):
+    records = [{"plan": plan, "x": x} for plan, x in zip(PLANS, X, strict=True)]
+    path = save(json.dumps({key: records}), "in.json")
+    assert read_table(path).to_pylist() == records
+    made = json.loads(through(path, "out.json").read_text())[key]
+    assert len(made) == ROWS and {record["plan"] for record in made} == set(PLANS)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ({"plan": PLANS, "x": X}, "no list of objects"),
+        ([{"data": [{"x": x} for x in X]}], "fewer than k = 5 records"),
+        ({"Mary Miller": [{"x": x} for x in X]}, "people's details"),
+    ],
+)
+def test_json_that_would_come_out_empty_is_refused(through, save, content, message):
+    with pytest.raises(DataError, match=message):
+        through(save(json.dumps(content), "in.json"), "out.json")
 
 
 def test_a_key_that_is_only_sometimes_a_list_is_refused(through, json_lines):

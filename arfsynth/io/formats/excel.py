@@ -24,10 +24,9 @@ from arfsynth.core.errors import DataError, UsageError, listed, suggest
 from arfsynth.io.header import TextRow, find_header, is_totals_row, keeps_empty_rows, top_rows
 from arfsynth.io.layout import Layout, spell_column
 from arfsynth.io.output import WriteContext, Writer, collecting
-from arfsynth.io.patterns import is_given_name, is_personal
+from arfsynth.io.patterns import is_personal_title
 from arfsynth.io.source import ReadContext, Source
 from arfsynth.io.spellings.kinds import kind_of
-from arfsynth.io.spellings.strftime import NAMES
 from arfsynth.io.stored import as_stored
 from arfsynth.io.typed import open_arrow, to_column, to_text
 
@@ -109,11 +108,7 @@ def table_sheets(path: Path) -> tuple[list[str], list[str], list[str]]:
 
 def public_title(title: str, titles: list[str]) -> str:
     """Replace a sheet's title with its number, if it has a name, a date or another detail of a person."""
-    words = re.findall(r"[^\W\d_]{2,}", title)
-    names = (word for word in words if word.title() not in (*NAMES["B"], *NAMES["b"], "Sheet", "Data"))
-    has_name = any(not word.islower() and is_given_name(word) for word in names)
-    has_number = re.search(r"\d{5}|\d+[-./]\d+[-./]\d", title)
-    return f"Sheet{titles.index(title) + 1}" if has_name or has_number or is_personal(title) else title
+    return f"Sheet{titles.index(title) + 1}" if is_personal_title(title) else title
 
 
 def _sheet_xml(path: Path, title: str) -> tuple[bytes, dict[bytes, str]]:

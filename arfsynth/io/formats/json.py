@@ -4,7 +4,7 @@ import json
 import pickle
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from arfsynth.core.arrays import plain
 from arfsynth.core.errors import DataError
+from arfsynth.core.settings import split_compression
 from arfsynth.io.files import NOT_UTF8
 from arfsynth.io.layout import MAX_COLUMNS, Layout, spell_column
 from arfsynth.io.output import WriteContext, Writer, collecting, text_writer
@@ -146,6 +147,19 @@ def read_records(path: Path) -> Iterator[dict[str, Any]]:
     if len(first) == 1 and len(first[0]) > 1 and all(type(cell) is dict for cell in first[0].values()):
         raise DataError(f"it is one object of objects. {_EXPECTED} In pandas, give orient='records'.")
     yield from chain(first, records)
+
+
+def read_wrapper(path: Path, name: str) -> dict[str, Any] | None:
+    """Read a .json file that is one object around its lists, as {"data": [...]} is. None for any other."""
+    if split_compression(name)[0].endswith(".json"):
+        with parsing(), path.open(encoding="utf-8-sig") as file, suppress(json.JSONDecodeError):
+            lines = filter(str.strip, file)
+            first = next(lines, "").strip()
+            if first.startswith("{"):
+                is_whole = first.endswith("}") and first.count("{") == first.count("}")  # As in JSON Lines.
+                wrapper: dict[str, Any] = json.loads(first + "".join(islice(lines, 1 if is_whole else None)))
+                return wrapper
+    return None
 
 
 def _records(path: Path) -> Iterator[dict[str, Any]]:
