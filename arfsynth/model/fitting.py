@@ -236,7 +236,8 @@ class TableFitter:
             return []
         source = with_columns(self.tables.sources[name], self._layout, list(values), hidden)
         settings = as_they_are(self._root_settings(values), hidden)
-        table = survey_table(source, settings, dataset.executor, held_out=dataset.held_out.get(name, 0))
+        held_out, people = dataset.held_out.get(name, 0), self.tables.people.get(name)
+        table = survey_table(source, settings, dataset.executor, held_out=held_out, units=people)
         columns = self._for_an_application([c for c in table.columns if c.name in values], values)
         columns += [column for column in table.columns if column.name in hidden]
         if not (modelled := {column.name for column in columns if not column.identifier}):

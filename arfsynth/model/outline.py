@@ -17,6 +17,7 @@ from arfsynth.model.columns import learn_filler
 from arfsynth.model.laws import Aggregate, Copy, find_aggregates, find_copies, paths_from, via_text
 from arfsynth.model.linking import find_apart, find_distinct, find_picks
 from arfsynth.model.model import MOST_ROWS, TableModel, late_columns
+from arfsynth.model.people import find_people
 from arfsynth.model.plan import TablePlan, TableVetoes, deferred_links, key_columns, plan_tables
 from arfsynth.model.samples import RowSample, owners_of, sample_table
 from arfsynth.model.tables import NOWHERE, ORPHAN, ColumnPath, LinkedTables
@@ -40,9 +41,19 @@ def outline_tables(tables: LinkedTables, settings: Settings) -> dict[str, TableM
     models: dict[str, TableModel] = {}
     for number, name in enumerate(plans):
         rng = np.random.default_rng(branch(np.random.SeedSequence(settings.seed), number))
+        if plans[name].kind == "learned" and settings.unit != "":
+            _identify_people(tables, name, plans[name], settings)
         sample = sample_table(tables, plans, name, MOST_ROWS, settings.k_for(), rng)
         models[name] = _TableSearch(tables, plans, models, vetoes, name, sample).outline(settings)
     return models
+
+
+def _identify_people(tables: LinkedTables, name: str, plan: TablePlan, settings: Settings) -> None:
+    table = tables.schema.tables[name]
+    own = [column for column in table.columns if column not in tables.schema.referring(name)]
+    known = 0 if plan.top == name else tables.size(plan.top)
+    if (people := find_people(tables.sources[name], own, table.settings(settings), known)) is not None:
+        tables.people[name] = people
 
 
 def warn_of_orphans(tables: LinkedTables) -> None:

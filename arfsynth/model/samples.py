@@ -154,21 +154,25 @@ def sample_table(
 def _people_of(tables: LinkedTables, plans: Mapping[str, TablePlan], name: str, index: UnitIndex) -> Ints:
     """Number the people whom the indexed rows are about, as (people, rows), each row's unit first.
 
-    The others are those of the learned tables of people that the row picks. A missing one is someone new.
+    The others are those of the learned tables of people that the row picks, and those that its identifiers
+    name. A missing one is someone new.
     """
     plan = plans[name]
+
+    def keys_of(top: str, units: Array, rows: Longs) -> list[Longs]:
+        people = tables.people[top][:, units.clip(0)] if top in tables.people else [units]
+        return [np.where(units < 0, ~rows, each) * len(plans) + list(plans).index(top) for each in people]
+
     firsts = index.rows[index.groups.first[index.groups.unit]]
-    roles = [(plan.top, units_of(tables, plans, name)[firsts], firsts)]
-    for number, reference in enumerate(
-        tables.schema.tables[name].references if plan.owner is not None else ()
-    ):
+    keys = keys_of(plan.top, units_of(tables, plans, name)[firsts], firsts)
+    references = () if plan.owner is None else tables.schema.tables[name].references
+    for number, reference in enumerate(references):
         above = plans[reference.parent]
         if above.is_personal and above.kind == "learned" and number not in (plan.owner, *plan.deferred):
             units = np.append(units_of(tables, plans, reference.parent), [NOWHERE] * 2)
-            roles.append((above.top, units[tables.parents(name, number)[index.rows]], index.rows))
-    keys = [
-        np.where(units < 0, ~rows, units) * len(plans) + list(plans).index(top) for top, units, rows in roles
-    ]
+            keys += keys_of(above.top, units[tables.parents(name, number)[index.rows]], index.rows)
+    if name in tables.people:
+        keys += keys_of(name, index.rows, index.rows)
     keys = [keys[0], *(each for each in keys[1:] if (each != keys[0]).any())]
     return np.unique(keys, return_inverse=True)[1].reshape(len(keys), -1).astype(np.int32)
 

@@ -84,6 +84,8 @@ class LinkedTables:
     def __init__(self, schema: Schema, sources: Mapping[str, Source]) -> None:
         self.schema, self.sources = schema, dict(sources)
         self.hidden: dict[str, dict[str, Ints]] = {name: {} for name in schema.tables}
+        self.people: dict[str, Ints] = {}
+        """For a real table whose identifiers repeat: (people, rows), all whom they say each row is about."""
 
     @classmethod
     def join(cls, database: Dataset) -> "LinkedTables":

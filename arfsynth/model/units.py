@@ -20,13 +20,14 @@ from arfsynth.density.fitting import Surveyed, survey_table
 from arfsynth.io.layout import Layout
 from arfsynth.io.schema import ONE_TABLE, Reference, Schema
 from arfsynth.io.source import Source
-from arfsynth.model.arrays import Arrays, Hashes, as_arrays, differ, hash_keys, numbers_of, take
+from arfsynth.model.arrays import Arrays, as_arrays, differ, numbers_of, take
 from arfsynth.model.columns import without_rare_labels
 from arfsynth.model.groups import Groups, index_units, read_rows
 from arfsynth.model.history import COUNT, derived
 from arfsynth.model.laws import Copy
 from arfsynth.model.model import MOST_ROWS, TableModel
 from arfsynth.model.outline import Outline
+from arfsynth.model.people import find_people, people_in
 from arfsynth.model.plan import TablePlan
 from arfsynth.model.samples import RowSample, as_they_are, choose_rows, kth_longest
 from arfsynth.model.tables import ColumnPath, LinkedTables, in_memory
@@ -34,9 +35,6 @@ from arfsynth.model.tables import ColumnPath, LinkedTables, in_memory
 PEOPLE = "people"
 _LEADING = 2  # A key that nothing else gives away still stands among the first columns.
 _MOST_KEYS = 8
-_OWN_KINDS = ("email", "phone", "name", "card", "iban", "account")  # Each is one person's.
-_KEY_KINDS = ("key", "uuid")
-_MANY_REPEATS = 0.1  # Of the rows.
 _LEAST_UNITS = 10
 _MOST_PAIRS = 2_000
 _LEAST_REPEATS = 0.02  # Of the table's rows.
@@ -87,34 +85,10 @@ def survey_people(
         return table
     if found := find_unit(table.survey.sample, source.schema, source.rows, identifiers):
         warn(f"{source.name}: {found.advice}")
-    keys = [
-        name
-        for name, kind in identifiers.items()
-        if kind in _KEY_KINDS and headers.Header.read(name).says(headers.CUSTOMER)
-    ]
-    names = [*keys, *(name for name, kind in identifiers.items() if kind in _OWN_KINDS)]
-    if not (names and settings.protect):
+    people = people_in(source, identifiers, settings.k) if settings.protect else None
+    if people is None:
         return table
-    parts = (part.read() for part in source.parts())
-    hashes = np.hstack(
-        [[np.where(is_missing(rows[n]), 0, hash_keys(rows[n])) for n in names] for rows in parts]
-    )
-    people = [each for each in map(_number_people, hashes) if _repeats_matter(np.bincount(each), settings.k)]
-    if not people:
-        return table
-    units = np.array(people) + source.rows * np.arange(len(people))[:, None]
-    return survey_table(source, settings, executor, progress, held_out=held_out, units=units.astype(np.int32))
-
-
-def _number_people(hashes: Hashes) -> Longs:
-    """Number each row by the first that has its identifier. One without, whose hash is 0, is someone new."""
-    _, firsts, kinds = np.unique(hashes, return_index=True, return_inverse=True)
-    return np.where(hashes == 0, np.arange(len(hashes)), firsts[kinds])
-
-
-def _repeats_matter(rows: Longs, k: int) -> bool:
-    """Say whether people have so many rows that a few of them could pass for k. Namesakes alone do not."""
-    return bool(rows.max() >= max(k - 1, 2) or rows[rows > 1].sum() > _MANY_REPEATS * rows.sum())
+    return survey_table(source, settings, executor, progress, held_out=held_out, units=people)
 
 
 def _candidates(sample: pa.Table, schema: pa.Schema, identifiers: Collection[str]) -> list[tuple[str, bool]]:
@@ -208,7 +182,9 @@ def split_table(source: Source, settings: Settings, seed: np.random.SeedSequence
     encoded = (field.name for field in table.schema if pa.types.is_dictionary(field.type))
     levels = {name: plain(table[name].combine_chunks().dictionary) for name in encoded}
     units = np.arange(len(groups), dtype=np.int32)
-    sample = RowSample(chosen.rows, known, groups, position, counts, units, order, levels)
+    named = find_people(source, [name for name in known if name not in people], settings, len(index.groups))
+    others = () if named is None else list(named[:, chosen.rows] + len(groups))
+    sample = RowSample(chosen.rows, known, groups, position, counts, units, order, levels, others)
     source = replace(source, layout=without_rare_labels(source.layout, known, groups.unit, settings))
     settings = _with_roles(settings, plain(people[settings.unit]))
     people[COUNT] = pa.array(counts.clip(max=MOST_ROWS))

@@ -29,7 +29,7 @@ def one_with_many_rows(identifier):
 @pytest.mark.parametrize("identifier", SPELLINGS)
 def test_rows_that_share_an_identifier_are_one_persons(identifier, leaves):
     made = learn(one_with_many_rows(identifier), leaves=leaves).sample(3000, seed=0)
-    assert made["salary"].max() < 90_000 and "leprosy" not in set(made["illness"])
+    assert keeps_the_secret(made)
 
 
 def test_inspect_counts_people_too_and_no_unit_counts_rows():
@@ -72,3 +72,49 @@ def test_no_few_people_are_in_all_the_rows_of_an_interval_that_counts_k(seed):
         inside = people[:, (values >= distinct[low]) & (values <= distinct[stop - 1])]
         is_covered = any(np.isin(inside, few).any(axis=0).all() for few in combinations(range(9), 2))
         assert counts.rows[low:stop].sum() < 3 or not is_covered
+
+
+def keeps_the_secret(made):
+    return made["salary"].max() < 90_000 and "leprosy" not in set(made["illness"])
+
+
+def test_a_person_is_found_through_gaps_and_letter_case():
+    table = one_with_many_rows("email")
+    table.loc[::5, "email"] = None
+    table.loc[1::5, "email"] = table["email"].str.upper()
+    assert keeps_the_secret(learn(table).sample(3000, seed=0))
+
+
+def test_a_given_and_a_family_name_are_one_identity():
+    table = one_with_many_rows("email")
+    person = table.pop("email").factorize()[0]
+    given = np.array(["Mary", "John", "Linda", "James", "Susan", "David", "Karen", "Paul", "Lisa", "Mark"])
+    family = np.array([a + b for a in ("Ash", "Black", "Brad", "Cald", "Fair") for b in "aeioulmn"])
+    table = table.assign(first_name=given[person % 10], last_name=family[person // 10])
+    assert keeps_the_secret(learn(table).sample(3000, seed=0))
+
+
+def test_a_person_with_many_rows_of_a_root_is_one_in_its_children_too():
+    signups = one_with_many_rows("email").assign(id=lambda table: table.index + 1)
+    events = signups[["id", "salary", "illness"]].rename(columns={"id": "signup"})
+    keys = {"signups": {"key": "id"}, "events": {"references": {"signup": "signups"}}}
+    made = schemas.learn({"signups": signups, "events": events}, tables=keys, laws=False).sample(seed=0)
+    assert all(map(keeps_the_secret, made.values()))
+
+
+def test_beside_a_unit_another_person_counts_too():
+    table = one_with_many_rows("email").assign(sender=lambda table: table.index % 150)
+    assert keeps_the_secret(learn(table, unit="sender").sample(3000, seed=0))
+
+
+@pytest.mark.filterwarnings("ignore:.*repeats, and under it")
+def test_staff_and_stand_ins_for_nobody_are_not_the_rows_people():
+    row = np.arange(600)
+    emails = np.array([f"u{number}@example.org" for number in row])
+    teams = np.array(list("abcdefghijkl"))[row % 12]
+    for identifiers in (
+        {"agent": emails[row % 4]},
+        {"email": emails, "manager_email": emails[row % 12]},
+        {"email": np.where(row % 12, emails, "noreply@example.org")},
+    ):
+        assert set(learn(pd.DataFrame({**identifiers, "team": teams})).sample(seed=0)["team"]) == set(teams)

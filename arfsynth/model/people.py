@@ -1,0 +1,100 @@
+"""Find the people whom a table's rows are about from its identifiers, so that k can count them."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arfsynth.columns.identifiers import headers
+from arfsynth.columns.identifiers.recognition import identifiers_in
+from arfsynth.core.arrays import Ints, Longs, plain
+from arfsynth.core.settings import Settings
+from arfsynth.io.source import Source
+from arfsynth.model.arrays import Hashes, any_missing, differ, hash_rows
+from arfsynth.model.groups import read_rows
+
+_OWN_KINDS = ("email", "phone", "name", "card", "iban", "account")  # Each is one person's.
+_KEY_KINDS = ("key", "uuid")
+_NOBODY = r"^(no-?_?reply|do-?not-?reply|none|unknown|guest|anonymous|n/?a)(@|$)|^[0[:punct:] ]*$"
+_MANY_REPEATS = 0.1  # Of the rows.
+_PEERS = 0.1  # Those who are fewer, against the table's people, are such as their managers or doctors.
+_SAMPLE_ROWS = 1_000
+
+
+def find_people(source: Source, names: Collection[str], settings: Settings, known: int = 0) -> Ints | None:
+    """Do as `people_in`, with the identifiers among these columns."""
+    if not (settings.protect and source.rows and names):
+        return None
+    first = next(rows for part in source.parts() if len(rows := part.read()))
+    sample = first.select(list(names)).take(np.random.default_rng(0).permutation(len(first))[:_SAMPLE_ROWS])
+    kinds = {name: each.kind for name, each in identifiers_in(sample, source.rows, settings).items()}
+    return people_in(source, kinds, settings.k, known)
+
+
+def people_in(source: Source, kinds: Mapping[str, str], k: int, known: int = 0) -> Ints | None:
+    """Number the people whom each row is about, as (people, rows). None if counting rows does as well.
+
+    `kinds` has the kind of each identifier. The rows are `known` to belong to so many people already.
+    """
+    if not (identities := list(_identities(kinds))):
+        return None
+    parts = (part.read() for part in source.parts())
+    hashes = np.hstack([[_hash_identity(rows, names) for names in identities] for rows in parts])
+    sizes = [np.unique(each[each != 0], return_counts=True)[1] for each in hashes]
+    least = max(k, _PEERS * max(known, *map(len, sizes)))
+    roles = [n for n, rows in enumerate(sizes) if len(rows) >= least and _repeats_matter(rows, k)]
+    if not roles:
+        return None
+    roles.sort(key=lambda n: -len(sizes[n]))
+    hashes = np.array([_fill_gaps(source, hashes[n], kinds) for n in roles])
+    return _first_of(hashes.ravel()).reshape(hashes.shape).astype(np.int32)
+
+
+def _identities(kinds: Mapping[str, str]) -> Iterator[Sequence[str]]:
+    """Yield each column, or pair of columns, that tells one person from another."""
+    for name, kind in kinds.items():
+        is_personal = headers.Header.read(name).says(headers.PERSON, headers.ACCOUNT)
+        if kind in _OWN_KINDS or (kind in _KEY_KINDS and is_personal):
+            yield [name]
+    given, family = ([name for name in kinds if kinds[name] == kind] for kind in ("first_name", "last_name"))
+    yield from zip(given, family, strict=False)
+
+
+def _hash_identity(rows: pa.Table, names: Sequence[str]) -> Hashes:
+    """Hash each row's identity, whatever its letter case. It is 0 if missing, or a stand-in for nobody."""
+    cells = [plain(rows[name]) for name in names]
+    if cells[0].type == pa.string():
+        cells = [pc.utf8_lower(pc.utf8_trim_whitespace(text)) for text in cells]
+        cells = [pc.if_else(pc.match_substring_regex(text, _NOBODY), None, text) for text in cells]
+    return np.where(any_missing(cells), 0, hash_rows(cells, len(rows)))
+
+
+def _repeats_matter(rows: Longs, k: int) -> bool:
+    """Say whether people have so many rows that a few of them could pass for k. Namesakes alone do not."""
+    return bool(rows.max() >= max(k - 1, 2) or rows[rows > 1].sum() > _MANY_REPEATS * rows.sum())
+
+
+def _first_of(hashes: Hashes) -> Longs:
+    """Find the first place of each hash. Each 0 is someone new."""
+    _, firsts, kinds = np.unique(hashes, return_index=True, return_inverse=True)
+    return np.where(hashes == 0, np.arange(len(hashes)), firsts[kinds])
+
+
+def _fill_gaps(source: Source, hashes: Hashes, identifiers: Collection[str]) -> Hashes:
+    """Give a row without an identity that of the only person with its values in the people's constants."""
+    if hashes.all():
+        return hashes
+    first = _first_of(hashes)
+    later = np.flatnonzero(first < np.arange(len(first)))[:_SAMPLE_ROWS]
+    own, other = read_rows(source, later), read_rows(source, first[later])
+    names = [name for name in own.column_names if name not in identifiers]
+    if not (constants := [name for name in names if not differ(plain(own[name]), plain(other[name])).any()]):
+        return hashes
+    parts = (part.read() for part in source.parts())
+    values = np.concatenate([hash_rows([plain(rows[n]) for n in constants], len(rows)) for rows in parts])
+    kinds = np.unique(values, return_inverse=True)[1]
+    lowest, highest = np.full(len(kinds), hashes.max()), np.zeros_like(hashes)
+    np.minimum.at(lowest, kinds[hashes != 0], hashes[hashes != 0])
+    np.maximum.at(highest, kinds, hashes)
+    return np.where((hashes == 0) & (lowest == highest)[kinds], highest[kinds], hashes)
