@@ -33,7 +33,9 @@ _NAMES_READ = 40
 
 
 _TOP_ROWS = 60
+_MOST_NOTES = 30
 _SAMPLE_CELLS = 5000
+_DATE = re.compile(r"\d{1,4}([-./])\d\d?\1\d{1,4}\b")
 _FIGURE = re.compile(r"[-+]?[\d.,]*\d")
 _TOTAL = re.compile(r"(grand )?totals?|totale?|sum|summe|gesamt|合計|合计|总计|합계|итого", re.IGNORECASE)
 
@@ -153,6 +155,8 @@ def _below_titles(rows: list[TextRow], has_header: bool | None) -> int:
     """Find the index of the first row that is more than a title, a note or a comment."""
     usual = usual_width(rows)
     width = min(usual, max(row.extent for row in rows))
+    if below_notes := _below_notes(rows, width):
+        return below_notes
     full = next((at for at, row in enumerate(rows) if sum(map(bool, row.cells)) >= width), 0)
     if full and _heads_columns(rows[full], rows[full + 1 :]):  # The rows above have gaps, as notes do.
         return full
@@ -171,6 +175,44 @@ def _below_titles(rows: list[TextRow], has_header: bool | None) -> int:
             )
         return at
     return 0
+
+
+def _below_notes(rows: list[TextRow], width: int) -> int:
+    """Find the index of a row of headings below notes that are wide enough to pass for one. Else 0."""
+    for at in range(1, min(len(rows) - 3, _MOST_NOTES)):
+        row, body = rows[at], rows[at + 1 :]
+        above = rows[at - 1]
+        if 2 * above.extent > width and _looks_like_data(above, body):
+            break
+        words = [cell for cell in row.cells if cell not in _MISSING and not _UNIT.fullmatch(cell)]
+        if row.extent < width or 2 * len(set(words)) < width:
+            continue
+        if not (_has_label(above) or _is_second_header(rows[at:])):
+            continue
+        if any(map(_BOUND.match, row.cells)) or _looks_like_data(row, body) or _is_note(row):
+            continue
+        is_apart = above.stop < row.start and row.stop == body[0].start
+        rivals = [other for other in rows[:at] if other.extent >= width and not _is_note(other)]
+        if not rivals and (is_apart or _is_note(above)):
+            return at
+        if rivals and is_apart:
+            raise DataError(
+                f"line {rivals[0].start + 1} or line {row.start + 1} may be the header. "
+                "Say which with --header-line."
+            )
+        break
+    return 0
+
+
+def _is_note(row: TextRow) -> bool:
+    """Whether a row has labels with values beside them, as in `Owner:, ops` or `Printed, 2024-01-02`."""
+    return _has_label(row) or sum(bool(_DATE.match(cell)) for cell in row.cells) == 1
+
+
+def _has_label(row: TextRow) -> bool:
+    """Whether every other cell, from the first on, ends in a colon, and no other does."""
+    ends = [cell.endswith(":") for cell in row.cells if cell]
+    return len(ends) > 1 and all(ends[::2]) and not any(ends[1::2])
 
 
 def _heads_columns(row: TextRow, body: list[TextRow]) -> bool:

@@ -225,6 +225,31 @@ def test_lists_in_json_are_child_tables(through, json_lines, name):
     assert np.mean([each["meta"]["tags"] in ([], ["new"], ["new", "gift"]) for each in made]) > 0.9
 
 
+def test_short_sheets_are_tables_and_cover_pages_are_not(through, workbook):
+    tables = {
+        "March": [["plan", "x"], *zip(PLANS[:15], X, strict=False)],
+        "rates": [
+            ["Rates", "2024"] + [None] * 2,
+            ["band", "low", "high", "rate"],
+            *([c, 1, 2, 3] for c in "abc"),
+        ],
+        "bands": [["grade", "share"], *zip("abcdef", range(6), strict=True)],
+        "sizes": [["size"], *zip("SML" * 20)],
+    }
+    notes = {
+        "Cover": [["Title", "Sales"], ["By", "Jo"], ["For", "the board"], ["Status", "draft"]],
+        "About": [["Author", "Jo"], ["Rows", 15], ["Source", "the shop"]],
+        "Notes": [["These figures are not final."]] * 25,
+    }
+    made = sheets_of(through(workbook(notes | tables), "out.xlsx"))
+    assert {title: len(rows) - 1 for title, rows in made.items()} == {
+        "March": 15,
+        "rates": 3,
+        "bands": 6,
+        "sizes": 60,
+    }
+
+
 def test_a_key_in_a_list_counts_records_not_items(through, json_lines):
     def record(n):
         own = {"SECRET": 1, "box": {"SECRET": 2}} if n == 3 else {"gift": PLANS[n // 9]} if n % 9 == 1 else {}
@@ -290,6 +315,49 @@ def test_notes_of_several_cells_are_no_header(read, workbook):
         assert table.column_names == rows[0] and len(table) == 60
 
 
+@pytest.mark.parametrize("header", ["plan,x,y,z", "plan,x,min,x", ",x,y,z"])
+@pytest.mark.parametrize(
+    "notes",
+    [
+        "Report,Q3,,\nOwner:,ops,Date:,2024-01-02\n,,,\n",
+        "Owner:,ops,Site:,north\n",
+        "Report,Q3\nPrinted,2024-01-02,by\n\n",
+        "Printed,2024-01-02,by,ops\n",
+        "for,internal,use\n\n",
+    ],
+)
+def test_notes_as_wide_as_the_table_are_no_header(read, notes, header):
+    rows = "".join(f"{PLANS[n]},{X[n]},{n % 3},{n % 4}\n" for n in range(60))
+    assert read(f"{notes}{header}\n{rows}").equals(read(f"{header}\n{rows}"))
+
+
+def test_labelled_notes_above_text_are_no_header(read):
+    assert read("Owner:,ops\nSite:,north\nplan,size\n" + "basic,S\nplus,M\n" * 20).column_names == [
+        "plan",
+        "size",
+    ]
+
+
+def test_two_possible_headers_are_refused(read):
+    with pytest.raises(DataError, match="line 1 or line 3"):
+        read("for,internal,use\n\nplan,x,y\n" + "".join(f"{PLANS[n]},{X[n]},{n % 3}\n" for n in range(60)))
+
+
+@pytest.mark.parametrize(
+    ("code", "value"),
+    [
+        ("000000;@", "000501"),
+        ("[$-409]00000_)", "00501"),
+        ('"ID"0000', "ID0501"),
+        ("00\\.000", "00.501"),
+        ("00.00", 501),
+    ],
+)
+def test_other_formats_that_pad(read, workbook, code, value):
+    made = read(workbook({"Data": [["code", "n"], [501, 1], [502, 2]]}, formats={0: code}))
+    assert made["code"][0].as_py() == value
+
+
 def test_repeated_headings_come_back(through, save, workbook):
     rows = [["note", "x", "note", "note_2"], *([PLANS[n], X[n], f"d{n % 2}", n % 2] for n in range(ROWS))]
     path = save("\n".join(",".join(map(str, cells)) for cells in rows))
@@ -353,3 +421,11 @@ def test_a_missing_code_follows_its_filter_question(through, tmp_path, format):
     made = load(through(path, f"out.{format}"), user_missing=True)[0]
     assert set(made["works"][made["pay"] == not_asked]) == {0}
     assert set(made["works"][made["pay"] == refused]) == {1}
+
+
+def test_a_missing_code_follows_a_limit_of_age(rewrite, tmp_path):
+    ages = np.random.default_rng(0).integers(10, 80, ROWS).astype(float)
+    pay = np.where(ages < 18, -1, np.where(np.arange(ROWS) % 7 == 0, -9, X))
+    frame = pd.DataFrame({"x": X[::-1], "age": ages, "pay": pay})
+    pyreadstat.write_sav(frame, path := tmp_path / "in.sav", missing_ranges={"pay": [-1.0, -9.0]})
+    assert pyreadstat.read_sav(rewrite(path, "out.sav"), user_missing=True)[0]["pay"].tolist() == list(pay)

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, dropwhile
 from pathlib import Path
 from typing import Any, BinaryIO
 from xml.etree import ElementTree
@@ -38,7 +38,7 @@ _EPOCH = 25_569  # Excel's number for 1 January 1970. Its dates before March 190
 _TIME_FORMATS = {"date": "yyyy-mm-dd", "timestamp": "yyyy-mm-dd hh:mm:ss"}
 _TIME_FORMATS |= {"time": "hh:mm:ss", "duration": "[h]:mm:ss"}
 _UNSAVED_FORMULA = re.compile(rb"(?<!t=.str.>)<f>[^<]*</f>(<v ?/>|<v></v>)?</c>")
-_PADDED_FORMAT = re.compile(r"00[-0 ]*")  # Such as 00000 or 000-00-0000.
+_PADDED_FORMAT = re.compile(r"[A-Za-z]*[-(# ]*00[-0 /().]*")  # Such as 00000, 000-00-0000 or ID0000.
 _KEY_NAME = re.compile(r"(?i:(?<![a-z])(?:id|key|code))$|[a-z]I[dD]$")
 
 
@@ -90,7 +90,8 @@ def _visible(book: Any) -> list[str]:
 def table_sheets(path: Path) -> tuple[list[str], list[str], list[str]]:
     """List the titles of all sheets, of the visible ones that hold a table, and of those with other content.
 
-    A short sheet is a cover page or notes, unless its first full row names a key or another sheet's column.
+    A sheet without the form of a table is a cover page or notes, unless its first full row names a key or
+    another sheet's column.
     """
     with _open_book(path) as book:
         titles = _visible(book)
@@ -100,10 +101,30 @@ def table_sheets(path: Path) -> tuple[list[str], list[str], list[str]]:
     uses = Counter(chain.from_iterable(headings.values()))
     tables = [
         title
-        for title, names in headings.items()
-        if len(wide[title]) >= 20 or any(uses[name] > 1 or _KEY_NAME.search(name) for name in names)
+        for title, top in tops.items()
+        if _is_table(top, wide[title])
+        or any(uses[name] > 1 or _KEY_NAME.search(name) for name in headings.get(title, ()))
     ]
     return book.sheet_names, tables, [title for title, top in tops.items() if top and title not in tables]
+
+
+def _is_table(top: list[list[Any]], wide: list[list[Any]]) -> bool:
+    """Whether a sheet's first rows are a table. The `wide` ones have several cells.
+
+    A cover page has labels beside texts that all differ, or beside values of several types.
+    """
+    if not wide:  # One column, unless it is prose.
+        lengths = sorted(len(str(cell).split()) for cells in top for cell in cells if cell != "")
+        return len(lengths) >= 20 and lengths[len(lengths) // 2] <= 3
+    if not 3 <= len(wide) < 20:
+        return len(wide) >= 20
+    header, *body = dropwhile(lambda cells: cells.count("") > min(row.count("") for row in wide) + 1, wide)
+    columns = [[cell for cell in cells if cell != ""] for cells in zip(*body, strict=True)]
+    types = [Counter(map(type, cells)).most_common(1)[0] + (len(cells),) for cells in columns if cells]
+    if any(str(cell).endswith(":") for cell in header) or any(3 * n < 2 * size for _, n, size in types):
+        return False
+    has_levels = any(len(set(cells)) < len(cells) for cells in columns)
+    return has_levels or len(types) > 2 or any(kind is not str for kind, _, _ in types)
 
 
 def public_title(title: str, titles: list[str]) -> str:
@@ -125,10 +146,17 @@ def _sheet_xml(path: Path, title: str) -> tuple[bytes, dict[bytes, str]]:
         xml = archive.read(part[1:] if part.startswith("/") else f"xl/{part}")
         if "xl/styles.xml" not in archive.namelist():
             return xml, {}
-        formats = {f["numFmtId"]: f["formatCode"].replace("\\", "") for f in find("styles.xml", "numFmt")}
+        formats = {f["numFmtId"]: _shown(f["formatCode"]) for f in find("styles.xml", "numFmt")}
         styles = [formats.get(each.get("numFmtId", ""), "") for each in find("styles.xml", "cellXfs/{*}xf")]
         return xml, {b"%d" % at: code for at, code in enumerate(styles) if _PADDED_FORMAT.fullmatch(code)}
     return b"", {}
+
+
+def _shown(code: str) -> str:
+    """Reduce a number format to the zeros and the text that it shows for a positive number, or to nothing."""
+    code = re.sub(r"\[[^]]*\]|_.", "", code.partition(";")[0])  # Without colours, locales and spacing.
+    is_plain = re.fullmatch(r'(?:"[^"0]*"|\\[^0]|[-0 ()])*', code)
+    return re.sub(r'["\\]', "", code) if is_plain else ""
 
 
 def _pad_codes(grid: list[list[Any]], left: int, xml: bytes, padded: dict[bytes, str]) -> None:

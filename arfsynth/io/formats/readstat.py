@@ -38,7 +38,7 @@ _RESERVED = {
 _CREATED = re.compile(rb"\d\d [A-Z][a-z]{2} (\d{4} \d\d:\d\d|\d{4}:\d\d:\d\d)")
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 _LONGEST_LABEL = {"dta": 32_000, "sav": 120}  # In bytes.
-_MOST_CUTS = 24
+_MOST_CUTS = 128
 
 # Times are numbers, and only their display format tells what they count. The first match decides.
 _TIME_FORMATS = {
@@ -240,7 +240,8 @@ def _cut(numbers: Floats, k: int) -> tuple[tuple[float, ...], Longs]:
     cuts = np.unique(inner)
     if len(cuts) > _MOST_CUTS:
         cuts = np.quantile(inner, np.linspace(0, 1, _MOST_CUTS), method="lower")
-    rounded = tuple(sorted({float(f"{cut:.3g}") for cut in cuts}))
+    rows = ordered.searchsorted(cuts, "right") - ordered.searchsorted(cuts)  # A value of k rows is no secret.
+    rounded = tuple(sorted({float(c if n >= k else f"{c:.3g}") for c, n in zip(cuts, rows, strict=True)}))
     return rounded, _groups(numbers, rounded)
 
 
@@ -261,16 +262,34 @@ def _with_predictor(
         return codebook
     reason = np.array([reasons.index(cell) if cell in reasons else -1 for cell in map(_value, cells)])
     rows = np.flatnonzero(reason >= 0)
+    penalty = 2 * (len(reasons) - 1) + 2
     scored = []
     for name, cuts, groups in [("", (), 0 * reason), *candidates]:
         table = np.zeros((len(reasons), len(cuts) + 2), np.int64)
         np.add.at(table, (reason[rows], groups[rows]), 1)
-        fit = (table * np.log(table.clip(1) / table.sum(0).clip(1))).sum()
-        scored.append((fit - 2 * (len(reasons) - 1) * np.count_nonzero(table.sum(0)), name, cuts, table))
+        starts = _splits(table[:, :-1], penalty)
+        table = np.add.reduceat(table, [0, *starts, len(cuts) + 1], axis=1)
+        score = _fit(table).sum() - penalty * np.count_nonzero(table.sum(0))
+        scored.append((score, name, tuple(cuts[start - 1] for start in starts), table))
     _, name, cuts, table = max(scored, key=lambda each: each[0])
     by_group = dict(zip(reasons, map(tuple, (table * (table >= k)).tolist()), strict=True))
     codes = tuple(replace(code, rows_by_group=by_group.get(code.value, ())) for code in codebook.codes)
     return replace(codebook, codes=codes, predictor=name, cuts=cuts, empty_by_group=by_group.get(None, ()))
+
+
+def _fit(table: Longs) -> Floats:
+    """Compute the log-likelihood of each group in a table of counts, of shape (reasons, groups)."""
+    return np.asarray((table * np.log(table.clip(1) / table.sum(0).clip(1))).sum(0))
+
+
+def _splits(table: Longs, penalty: float) -> list[int]:
+    """Find the groups at which the shares of the reasons change, by splitting in two while that pays."""
+    left = table.cumsum(1)
+    gains = _fit(left) + _fit(left[:, -1:] - left) - _fit(left[:, -1:])
+    if gains.max() <= penalty:
+        return []
+    at = int(gains.argmax()) + 1
+    return [*_splits(table[:, :at], penalty), at, *(at + later for later in _splits(table[:, at:], penalty))]
 
 
 def open_writer(context: WriteContext) -> AbstractContextManager[Writer]:
