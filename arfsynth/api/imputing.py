@@ -23,7 +23,7 @@ from arfsynth.io.layout import Layout
 from arfsynth.io.spellings.kinds import kind_of
 from arfsynth.io.stored import verbatim_layout, verbatim_schema, with_filled
 from arfsynth.io.writer import Prepare
-from arfsynth.model.aliases import real_layout, real_stream
+from arfsynth.model.aliases import real_schema, real_stream
 from arfsynth.model.arrays import Arrays, concatenate, take
 from arfsynth.model.generating import Stream
 from arfsynth.model.model import Model
@@ -51,12 +51,16 @@ class Imputing:
         check_number("seed", self.seed, least=0)
         refuse_conflicts(draws=self.draws, best=self.best)
         seed = np.random.SeedSequence(0 if self.seed is None and self.best else self.seed)
-        if not isinstance(real := open_real(model, given, run), dict):
+        columns = split_names(
+            self.columns, [c for each in model.schema.tables.values() for c in each.columns]
+        )
+        if not isinstance(real := open_real(model, given, run, columns), dict):
             return real_stream(self._stream(real, seed, run))
         refuse_conflicts(per_table="--draws" if self.draws else self.columns and "--columns", several=True)
-        for name, table in model.schema.definition.relations.items() if model.schema.definition else ():
+        schema = real_schema(model.schema)
+        for name, table in schema.definition.relations.items() if schema.definition else ():
             stored = {column for column, own in table.columns.items() if not own.is_generated}
-            if name in real and (unread := stored - set(real_layout(real[name].layout).columns)):
+            if name in real and (unread := stored - schema.tables[name].columns.keys()):
                 raise DataError(f"a copy of {name} would lose {listed(sorted(unread))}. Choose a --table.")
         return {n: real_stream(self._stream(real[n], branch(seed, at), run)) for at, n in enumerate(real)}
 

@@ -1,6 +1,6 @@
 """Open a job's input, and deliver its output to a file, a database or Python."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,6 +25,7 @@ from arfsynth.io.writer import Destination, as_table, check_delivery, check_kind
 from arfsynth.model.aliases import aliases_of, real_layout, real_schema, rename_source, with_aliases
 from arfsynth.model.generating import Stream
 from arfsynth.model.model import Model
+from arfsynth.model.scoring import fill_by_laws
 
 Output: TypeAlias = Stream | dict[str, Stream]
 """One table, or all of a database's by name."""
@@ -190,8 +191,13 @@ class RealTable(NamedTuple):
             raise DataError(f"{self.source.name} lacks the model's {lacking}.{hint}")
 
 
-def open_real(model: Model, given: Input, run: Run) -> RealTable | dict[str, RealTable]:
-    """Open a lone table, the chosen one of a database, or else all. A file alone is taken for the people."""
+def open_real(
+    model: Model, given: Input, run: Run, filled: Collection[str] | None = None
+) -> RealTable | dict[str, RealTable]:
+    """Open a lone table, the chosen one of a database, or else all. A file alone is taken for the people.
+
+    With `filled`, laws between tables fill the gaps in those columns, or if it is empty in all.
+    """
     data, reading = given
     assert data is not None
     whole = replace(reading, table=None)
@@ -204,6 +210,7 @@ def open_real(model: Model, given: Input, run: Run) -> RealTable | dict[str, Rea
     refuse_conflicts(child=name or "a database", parents=is_whole)
     opened = open_dataset(data, whole, run.progress, like=real_schema(model.schema))
     dataset = with_aliases(run.cleanup.enter_context(opened), like=model.schema)
+    dataset = dataset if filled is None else fill_by_laws(model, dataset, filled)
     tables = {
         each: _alone(model, each, source) if model.tables[each].density else RealTable(model, each, dataset)
         for each, source in dataset.sources.items()

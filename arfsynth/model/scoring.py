@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from arfsynth.columns.bins import RESERVE
 from arfsynth.columns.scales import is_missing
@@ -17,12 +18,14 @@ from arfsynth.core.executors import Executor, Progress
 from arfsynth.density.density import Calibration
 from arfsynth.density.imputation import Imputation
 from arfsynth.forest.forge import Scores
+from arfsynth.io.keys import cast_source
 from arfsynth.io.schema import ONE_TABLE, Dataset
-from arfsynth.model.arrays import Arrays, as_arrays, differ, take
+from arfsynth.model.arrays import Arrays, as_arrays, differ, put, take
 from arfsynth.model.children import RowScores
 from arfsynth.model.fitting import DatasetFitter
 from arfsynth.model.groups import Groups, UnitIndex, index_units, whole_units
 from arfsynth.model.history import COUNT, derived, flag, origin, summarize
+from arfsynth.model.laws import Aggregate, ChildRows, Copy
 from arfsynth.model.model import FAMILY_SIZE, Model
 from arfsynth.model.outline import hidden_columns
 from arfsynth.model.parents import depths
@@ -70,6 +73,32 @@ def read_siblings(model: Model, dataset: Dataset, name: str) -> tuple[Longs, Ite
             yield Siblings(table, groups, hidden | feature_values(tables, name, hidden, features))
 
     return _places(index), batches()
+
+
+def fill_by_laws(model: Model, dataset: Dataset, chosen: Collection[str]) -> Dataset:
+    """Fill the gaps in copies, and in aggregates of rows that have none. Only in `chosen` columns, if any."""
+    tables = LinkedTables.join(dataset)
+    laws: list[tuple[str, Copy | Aggregate]] = []
+    laws += [(name, copy) for name, own in model.tables.items() for copy in own.copies if copy.is_exact]
+    laws += [(name, each) for name, own in reversed(model.tables.items()) for each in own.aggregates]
+    for name, law in laws:
+        source = tables.sources[name]
+        if law.name not in source.schema.names or (chosen and law.name not in chosen):
+            continue
+        cells = tables.take(name, np.arange(source.rows), [law.name])[law.name]
+        if not len(gaps := np.flatnonzero(is_missing(cells))):
+            continue
+        if isinstance(law, Copy):
+            values = tables.read(name, gaps, [law.cell])[law.cell.label]
+        else:
+            children = ChildRows(tables, law.link, gaps, law.factors)
+            unknown = [children.parent[is_missing(factor)] for factor in children.cells.values()]
+            is_known = ~np.isin(np.arange(len(gaps)), np.concatenate([[], *unknown]))
+            values = pc.if_else(is_known, law.column(children, cells.type), None)
+        filled = put({law.name: cells}, gaps, {law.name: values.cast(cells.type)})
+        wider = with_columns(source, source.layout, source.schema.names, filled)
+        tables.sources[name] = cast_source(replace(source, parts=wider.parts), source.layout)
+    return replace(dataset, sources=tables.sources)
 
 
 def _places(index: UnitIndex) -> Longs:

@@ -192,8 +192,8 @@ def in_memory(name: str, arrays: Mapping[str, pa.Array], like: Layout | None = N
 
 
 def with_columns(source: Source, like: Layout, names: Sequence[str], extra: Arrays) -> Source:
-    """View these columns of a source, with `extra` ones that are in memory."""
-    fields = [*map(like.schema.field, names), *((name, cells.type) for name, cells in extra.items())]
+    """View these columns of a source, with `extra` ones that are in memory and may replace them."""
+    fields = [*map(like.schema.field, names), *((n, c.type) for n, c in extra.items() if n not in names)]
 
     def parts() -> Iterator[Part]:
         for part, span in spans(source):

@@ -120,6 +120,22 @@ def test_gaps_are_filled_in_every_table(model, clinic):
         assert np.sqrt(np.mean(errors[::5].to_numpy() ** 2)) < 0.5 * clinic[name][column].std()
 
 
+def test_laws_between_tables_fill_gaps(clinic):
+    people, visits = clinic.values()
+    visits = visits.assign(age=people["age"].to_numpy()[visits["person"] - 1])
+    people = people.assign(spent=people["id"].map(visits.groupby("person")["cost"].sum()).fillna(0))
+    model = learn({"people": people, "visits": visits}, tables=KEYS)
+    holed = {"people": people.assign(spent=people["spent"].mask(people.index % 3 == 0))}
+    holed["visits"] = visits.assign(age=visits["age"].mask(visits.index % 3 == 0))
+    filled = model.impute(holed, seed=0)
+    assert (filled["people"]["spent"] == people["spent"]).all()
+    assert (filled["visits"]["age"] == visits["age"]).all()
+
+    holed["visits"] = visits.assign(cost=np.nan)
+    spent = model.impute(holed, seed=0)["people"]["spent"]
+    assert spent.isna().equals(holed["people"]["spent"].isna() & people["id"].isin(visits["person"]))
+
+
 def test_gaps_are_filled_in_peoples_rows():
     rng = np.random.default_rng(0)
     frame = skeleton(rng, 300)
