@@ -214,7 +214,8 @@ class States(Transition):
         return "given the earlier rows (some changes never happen)"
 
     def follow(self, moves: Arrays, known: Arrays) -> Followed:
-        values, previous = moves[self.name], self._previous(known)
+        values = moves[self.name]
+        previous = known.get(derived("previous", self.name), pa.nulls(len(values), values.type))
         codes = self.column.codes(values)
         never = self.never[self.column.codes(previous), codes] & ~is_missing(previous) & ~is_missing(values)
         allowed = ~never & ~(self.final[codes] & (known[REMAINING].to_numpy() > 0))

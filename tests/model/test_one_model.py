@@ -252,3 +252,14 @@ def test_a_copied_table_may_not_be_compressed(tmp_path, compression):
     plain["tables"]["kinds"]["stored"] = sink.getvalue()
     with pytest.raises(ModelError, match="bad compression"):
         Synthesizer.load(forge_file(path, plain))
+
+
+def test_a_state_that_only_last_rows_have_needs_no_previous_value():
+    frame = skeleton(rng := np.random.default_rng(0), 600)
+    frame = frame[(frame["id"] % 2 == 0) | ~frame["id"].duplicated()]
+    frame = frame.assign(
+        closed=np.where((frame["id"] % 2 == 1) & (rng.random(len(frame)) < 0.5), "yes", None)
+    )
+    made = learn_panel(frame, laws=False).sample(seed=0)
+    assert made["closed"].notna().any()
+    assert made["closed"][made["id"].duplicated(keep="last")].isna().all()
