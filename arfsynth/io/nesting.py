@@ -17,10 +17,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arfsynth.core.arrays import offsets, plain
-from arfsynth.core.errors import DataError
+from arfsynth.core.errors import DataError, UsageError, listed
 from arfsynth.core.settings import TableSettings
 from arfsynth.io.files import unpacked
 from arfsynth.io.formats.json import Keys, parsing, read_records, read_wrapper
+from arfsynth.io.keys import require_tables
 from arfsynth.io.patterns import is_personal, is_personal_title
 from arfsynth.io.schema import Reference, Schema
 from arfsynth.io.source import ReadContext, temporary_folder
@@ -61,7 +62,8 @@ class SplitRecords:
         self._k = context.k
         with parsing(), ExitStack() as self._open:
             if (wrapper := read_wrapper(path, context.name)) is not None:
-                self._unwrap(wrapper, context)
+                for keys, items in _lists_in(wrapper, context).items():
+                    self._add_records(".".join(keys), keys, items)
             else:
                 self._add_records(RECORDS, (), read_records(path))
         for name, place in self._places.items():  # A parent comes before its lists.
@@ -98,18 +100,6 @@ class SplitRecords:
                 own = replace(own, references=references, order=_POSITION)
             linked[name] = own
         return linked
-
-    def _unwrap(self, wrapper: dict[str, Any], context: ReadContext) -> None:
-        members = dict(_members(wrapper))
-        lists = {keys: items for keys, items in members.items() if isinstance(items, list) and items}
-        if not any(isinstance(items[0], dict) for items in lists.values()):
-            raise DataError("it is one object, with no list of objects. In pandas, give orient='records'.")
-        if self._k > 1 and any(is_personal_title(key) for keys in lists for key in keys):
-            raise DataError("the keys of its lists look like people's details. Make them values in one list.")
-        if count := len(members) - len(lists):
-            context.warn(f"left out single values and empty lists beside its tables: {count:,}.")
-        for keys, items in lists.items():
-            self._add_records(".".join(keys), keys, items)
 
     def _add_records(self, table: str, keys: Keys, records: Iterable[Any]) -> None:
         self._roots[table] = keys
@@ -179,6 +169,36 @@ class SplitRecords:
     def _dropped(self, table: str) -> list[str]:
         columns = self._declared[table].columns if table in self._declared else None
         return [name for name, own in (columns or {}).items() if own.drop]
+
+
+def chosen_records(path: Path, context: ReadContext) -> Path:
+    """Return a file of the table that is asked for, else of a lone object's only list, else `path`."""
+    table = context.settings.table
+    wrapper = read_wrapper(path, context.name) if table is None or context.is_private else None
+    if (table is None and wrapper is None) or not has_lists(path):
+        return path
+    if wrapper is None:
+        paths = SplitRecords(path, context, {}).paths
+        require_tables([str(table)], paths)
+        return paths[str(table)]
+    lists = {".".join(keys): items for keys, items in _lists_in(wrapper, context).items()}
+    if table is None and len(lists) > 1:
+        raise UsageError(f"it holds the tables {listed(map(repr, lists))}. Choose one with --table.")
+    require_tables([table := table or next(iter(lists))], lists)
+    return context.temporary_copy([json.dumps(lists[table]).encode()])
+
+
+def _lists_in(wrapper: dict[str, Any], context: ReadContext) -> dict[Keys, list[Any]]:
+    """Find the tables of a file that is one object."""
+    members = dict(_members(wrapper))
+    lists = {keys: items for keys, items in members.items() if isinstance(items, list) and items}
+    if not any(isinstance(items[0], dict) for items in lists.values()):
+        raise DataError("it is one object, with no list of objects. In pandas, give orient='records'.")
+    if context.k > 1 and any(is_personal_title(key) for keys in lists for key in keys):
+        raise DataError("the keys of its lists look like people's details. Make them values in one list.")
+    if count := len(members) - len(lists):
+        context.warn(f"left out single values and empty lists beside its tables: {count:,}.")
+    return lists
 
 
 def _members(value: Any, parents: Keys = ()) -> Iterator[tuple[Keys, Any]]:

@@ -32,6 +32,7 @@ FULL_PHONE = re.compile(r"[+(]|0\d(?:[ ()./-]{0,2}\d){7}|(?:1[ .-])?\d{3}[ .-]\d
 STREET_ADDRESS = re.compile(
     r"(?:(?:flat|apt|unit)\.? \w+,? )?\d+\w?,? (?:(?!wheel)[^\W\d]+\.? ){1,4}"
     r"(?:street|st|road|rd|avenue|ave|lane|ln|drive|dr|boulevard|blvd|way|court|ct|place|terrace|close)\b"
+    r"|\d+\w?,? (?:[nsew]\w{0,4}\.? )?\d+(?:st|nd|rd|th) (?:street|st|avenue|ave)\b"
     r"|\d+\w?,? (?:rue|avenue|boulevard|chemin) \w|(?:calle|avenida|via|viale|rua|ul\.) [^\W\d][\w ]+,? \d"
     r"|[\w -]{3,}(?:stra(?:ss|ß)e|str\.|weg|platz|gasse|allee|straat|laan|gatan|vej) \d|p\.? ?o\.? box \d",
     re.IGNORECASE,
@@ -91,6 +92,9 @@ _LABELLED_NUMBER = re.compile(
     r"(?<![a-z])(?:phone|tel|mobile|cell|fax|call|ssn|card|acct|account|passport)[\W_]{0,3}(?:\d[ .-]?){7}",
     re.IGNORECASE,
 )
+_LABELLED_ADDRESS = re.compile(
+    r"""(?i)(?:addr(?:ess)?|street)\w{0,8}(?:["']: ?["']|[=>])(?=[^"&<;]* )[^"&<;]*\d"""
+)
 _LONG_CODE = re.compile(r"\+?\d{9,30}|[A-Za-z]{1,4}[ -]?(?:\d ?){6,30}[A-Za-z]?|\d{7,30}-?[A-Za-z]", re.ASCII)
 _LIMITS_OF_TYPES = {2**bits - less for bits in (31, 32, 63) for less in (0, 1)}
 _COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d")
@@ -114,7 +118,8 @@ def unescaped(value: str) -> str:
 def quotes_address(value: str) -> bool:
     """Whether a street address is one of the values in JSON text, XML or a URL."""
     parts = re.split(r"""["'=>/]""" if "://" in value else r"""["'=>]""", value)[1:]
-    return any(STREET_ADDRESS.match(part.replace("+", " ")) for part in parts)
+    is_labelled = _LABELLED_ADDRESS.search(value.replace("+", " "))
+    return bool(is_labelled) or any(STREET_ADDRESS.match(part.replace("+", " ")) for part in parts)
 
 
 def quotes_secret(value: str) -> bool:

@@ -19,11 +19,10 @@ from arfsynth.core.settings import ColumnSettings, ReadSettings, TableSettings, 
 from arfsynth.io.files import blocks_of, compression_of, open_bytes, recognise_format, unpacked
 from arfsynth.io.folders import chosen_file, holds_tables, suffix_of, table_files
 from arfsynth.io.formats import load_format
-from arfsynth.io.formats.json import read_wrapper
 from arfsynth.io.frames import ArrowStream, open_memory
 from arfsynth.io.keys import cast_source, guess_keys, require_tables, with_declared, with_linked_types
 from arfsynth.io.layout import Layout, is_encoding
-from arfsynth.io.nesting import SplitRecords, has_lists
+from arfsynth.io.nesting import SplitRecords, chosen_records, has_lists
 from arfsynth.io.schema import (
     ONE_TABLE,
     ColumnDefinition,
@@ -97,22 +96,9 @@ def _open_file(given: str, context: ReadContext) -> Source:
     if format != "csv" and path.is_file() and compression_of(path):
         path = context.temporary_copy(unpacked(path))
     if format == "json":
-        path = _chosen_list(path, context)
+        path = chosen_records(path, context)
     source: Source = load_format(format).open_file(path, context)
     return source
-
-
-def _chosen_list(path: Path, context: ReadContext) -> Path:
-    """Find the records of the table that is asked for, or of the only list in one object. Else all are."""
-    table = context.settings.table
-    if (table is None and read_wrapper(path, context.name) is None) or not has_lists(path):
-        return path
-    split = SplitRecords(path, context, {})
-    if table is None and len(split.paths) > 1:
-        raise UsageError(f"it holds the tables {listed(map(repr, split.paths))}. Choose one with --table.")
-    table = next(iter(split.paths)) if table is None else table
-    require_tables([table], split.paths)
-    return split.paths[table]
 
 
 def _as_utf8(path: Path, context: ReadContext) -> Path:

@@ -147,6 +147,8 @@ SECRETS = [
     "https://hooks.example.org/services/T0/B0/SECRETabcdefghijklmnop",
     '{"address": "221 SECRET Street, London"}',
     "https://example.org/map?q=221+SECRET+Street",
+    '{"address": "SECRET Mews 4, London"}',
+    '{"to": "350 W 42nd Street, SECRET"}',
 ]
 HARMLESS = ["https://example.org/plans?page=2", "/reset-password", '{"token": null}', "Secret: the film"]
 HARMLESS += [
@@ -287,6 +289,9 @@ def test_the_only_list_of_one_object_is_the_table(through, save, key):
     assert read_table(path).to_pylist() == records
     made = json.loads(through(path, "out.json").read_text())[key]
     assert len(made) == ROWS and {record["plan"] for record in made} == set(PLANS)
+    path = save(json.dumps({key: [records[0] | {"tags": ["a"]}, *records[1:]]}), "in.json")
+    dropped = arfsynth.ReadSettings(columns={"tags": arfsynth.ColumnSettings(drop=True)})
+    assert read_table(path, dropped).to_pylist() == records
 
 
 @pytest.mark.parametrize(
