@@ -254,12 +254,12 @@ def test_a_copied_table_may_not_be_compressed(tmp_path, compression):
         Synthesizer.load(forge_file(path, plain))
 
 
-def test_a_state_that_only_last_rows_have_needs_no_previous_value():
-    frame = skeleton(rng := np.random.default_rng(0), 600)
-    frame = frame[(frame["id"] % 2 == 0) | ~frame["id"].duplicated()]
-    frame = frame.assign(
-        closed=np.where((frame["id"] % 2 == 1) & (rng.random(len(frame)) < 0.5), "yes", None)
-    )
-    made = learn_panel(frame, laws=False).sample(seed=0)
-    assert made["closed"].notna().any()
-    assert made["closed"][made["id"].duplicated(keep="last")].isna().all()
+def test_a_state_that_only_lone_rows_have_needs_no_previous_value():
+    person = np.arange(300).repeat(np.arange(300) % 3)
+    items = pd.DataFrame({"person": person, "gift": np.where(person % 9 == 1, True, None)})
+    items["place"] = items.groupby("person").cumcount()
+    keys = {"people": {"key": "id"}, "items": {"references": {"person": "people"}, "order": "place"}}
+    people = pd.DataFrame({"id": range(300), "x": np.arange(300) % 50})
+    made = learn({"people": people, "items": items}, tables=keys).sample(seed=0)["items"]
+    assert made["gift"].notna().any()
+    assert made["gift"][made["person"].duplicated(keep="last")].isna().all()
