@@ -1,7 +1,7 @@
 """What new rows are held against: rows drawn from a model, its columns' profiles, and its constraints."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -14,8 +14,10 @@ from arfsynth.constraints.kinds import Constraint
 from arfsynth.core.arrays import Floats, Longs, plain
 from arfsynth.density.density import Calibration, Density
 from arfsynth.evaluation import profiles as profiling
+from arfsynth.evaluation.estimates import count_people, identify_people
 from arfsynth.evaluation.explanations import Explainer
 from arfsynth.evaluation.profiles import ColumnProfile, exception_share, law_title
+from arfsynth.model.arrays import hash_keys
 from arfsynth.model.generating import reference_rows
 from arfsynth.model.groups import Groups
 from arfsynth.model.model import Model
@@ -78,8 +80,12 @@ class Baseline:
 
     def tallier(self, below: float) -> "BatchCounter":
         """Prepare to count a batch, in which a row is odd `below` this percentile."""
-        unit = self.model.unit_column
-        return BatchCounter(self.profiles, self.laws, below, unit if unit in self.names else None)
+        settings = self.model.settings
+        unit = self.model.unit_column if self.model.unit_column in self.names else None
+        kinds = {
+            each.name: each.identifier for each in self.profiles if each.identifier and settings.unit != ""
+        }
+        return BatchCounter(self.profiles, self.laws, below, unit, kinds, settings.k)
 
 
 def _constraints(model: Model) -> list[Constraint]:
@@ -119,6 +125,7 @@ class BatchCounts:
     rows: int = 0
     buckets: dict[str, Longs] = field(default_factory=dict)  # By column.
     levels: dict[str, Counter[str]] = field(default_factory=dict)  # By column, the commonest unseen levels.
+    holders: Counter[tuple[str, str]] = field(default_factory=Counter)  # The people who have each of those.
     laws: Counter[str] = field(default_factory=Counter)
 
     def add(self, other: "BatchCounts") -> None:
@@ -130,6 +137,22 @@ class BatchCounts:
         for name, levels in other.levels.items():
             both = self.levels.get(name, Counter()) + levels
             self.levels[name] = Counter(dict(both.most_common(_MOST_UNSEEN)))
+        holders = self.holders + other.holders
+        self.holders = Counter(
+            {(n, level): holders[n, level] for n in self.levels for level in self.levels[n]}
+        )
+
+    def add_unseen(self, profile: ColumnProfile, cells: pa.Array, persons: Longs | None) -> None:
+        """Count a column's commonest levels, without those that identify someone, as a card number does."""
+        levels = cells.unique()
+        codes = pc.index_in(cells, levels).to_numpy().astype(np.int64)
+        rows = np.bincount(codes)
+        order = np.argsort(-rows, kind="stable")[:_MOST_UNSEEN]
+        order = order[~personal_cells(profile.name, levels.take(order), rows[order])]
+        spelled = profile.spell(levels.take(order))
+        self.levels[profile.name] = Counter(dict(zip(spelled, rows[order].tolist(), strict=True)))
+        for level, people in zip(spelled, count_people(codes, persons)[order].tolist(), strict=True):
+            self.holders[profile.name, level] = people
 
 
 @dataclass(frozen=True)
@@ -140,15 +163,20 @@ class BatchCounter:
     laws: Sequence[Constraint]
     below: float
     unit: str | None
+    identifiers: Mapping[str, str]  # Their kinds. They tell people apart, as the unit does.
+    k: int
 
     def __call__(self, table: pa.Table, percentiles: Floats) -> BatchCounts:
         found = BatchCounts(rows=len(table))
         unseen, broken = np.zeros((2, len(table)), bool)
+        units = hash_keys(table[self.unit]).astype(np.int64) if self.unit else None
+        persons = identify_people(table, self.identifiers, self.k, units)
         for profile in self.profiles:
             buckets = profile.buckets(profile.encode(table[profile.name]))
             found.buckets[profile.name] = profile.count(buckets)
             if profile.has_levels and (is_new := buckets > len(profile.tops)).any():
-                found.levels[profile.name] = _commonest(profile, plain(table[profile.name]).filter(is_new))
+                cells = plain(table[profile.name]).filter(is_new)
+                found.add_unseen(profile, cells, None if persons is None else persons[is_new])
                 unseen |= is_new
         for law in self.laws:
             breaks = law.breaks(table)
@@ -158,11 +186,3 @@ class BatchCounter:
         odd = int((percentiles < self.below).sum())
         found.totals.update(people=people, odd=odd, unseen=int(unseen.sum()), broken=int(broken.sum()))
         return found
-
-
-def _commonest(profile: ColumnProfile, cells: pa.Array) -> Counter[str]:
-    """Count the commonest levels, without those that identify someone, as a card number does."""
-    levels, counts = pc.value_counts(cells).flatten()
-    order = np.argsort(-counts.to_numpy(), kind="stable")[:_MOST_UNSEEN]
-    order = order[~personal_cells(profile.name, levels.take(order), counts.to_numpy()[order])]
-    return Counter(dict(zip(profile.spell(levels.take(order)), counts.take(order).to_pylist(), strict=True)))

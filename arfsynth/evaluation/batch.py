@@ -59,7 +59,7 @@ class ColumnSummary:
     change: str  # Where it differs most, in words.
     missing: Share
     unseen: Share | None
-    unseen_levels: dict[str, int]  # The commonest, with their rows. One of fewer than k rows is not named.
+    unseen_levels: dict[str, int]  # The commonest, with their rows. One of under k people is not named.
     out_of_range: Share | None
 
     @property
@@ -186,10 +186,11 @@ class _Tests:
         return Share(count, found, expected, bool(flagged))
 
     def column(self, profile: ColumnProfile, k: int) -> ColumnSummary:
-        """Compare one column. An unseen level is named only if `k` rows have it."""
+        """Compare one column. An unseen level is named only if `k` people have it."""
         counts = self.counts.buckets[profile.name]
         levels = self.counts.levels.get(profile.name, Counter())
         distance, chance = self._distance(profile, counts / counts.sum())
+        named = [each for each in levels.most_common() if self.counts.holders[profile.name, each[0]] >= k]
         unseen = outside = None
         if profile.has_levels:
             unseen = self.share(int(counts[-1]), profile.rare_rows, profile.total_rows)
@@ -208,7 +209,7 @@ class _Tests:
             change=_largest_change(profile, counts / counts.sum()),
             missing=self.share(int(counts[0]), profile.training[0], profile.total_rows),
             unseen=unseen,
-            unseen_levels={level: rows for level, rows in levels.most_common(_MOST_NAMED) if rows >= k},
+            unseen_levels=dict(named[:_MOST_NAMED]),
             out_of_range=outside,
         )
 

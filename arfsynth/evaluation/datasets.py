@@ -17,7 +17,7 @@ from numpy.random import Generator
 
 from arfsynth.columns.identifiers.recognition import identifiers_in
 from arfsynth.columns.scales import to_floats
-from arfsynth.core.arrays import Longs, ticks
+from arfsynth.core.arrays import Ints, Longs, ticks
 from arfsynth.core.errors import DataError
 from arfsynth.core.settings import ColumnSettings, ReadSettings, Settings
 from arfsynth.evaluation.samples import MOST_ROWS, SampledTable, Samples, sample_tables, to_plain
@@ -36,6 +36,7 @@ PERSONAL_KINDS = {"email", "phone", "card", "iban", "account", "address", "ip"}
 
 _Blocks = Iterator[pa.Table]
 _UNIT = derived("unit", "*")
+_PERSON = derived("person", "*")  # Numbered, these columns hold the further people of a row.
 _FIRST_ROWS = 50  # Of each person, so that none dominates.
 _BLOCK_ROWS = 200_000
 _OWNER_COLUMNS = 6  # That a table's own are paired with.
@@ -156,8 +157,11 @@ class RelatedTables:
             blocks = {role: self._beside_owner(self.linked[role], name, stored, unit) for role in roles}
             with ExitStack() as cleanup:
                 spooled = {role: spool_tables(each, name, cleanup) for role, each in blocks.items()}
-                samples = _sample(spooled, self._kinds(name), self.settings.k, rng, unit)
-                samples.identifiers.pop(_UNIT, None)
+                added = [c for c in spooled["real"].schema.names if c.startswith(_PERSON)]
+                kinds = self._kinds(name) | dict.fromkeys(added, "account")
+                samples = _sample(spooled, kinds, self.settings.k, rng, unit)
+                for column in (_UNIT, *added):
+                    samples.identifiers.pop(column, None)
                 own = [column for column in self._own_columns(name) if column in samples.names]
                 self._varying[name] = [c for c in own if len(samples.real.sample[c].unique()) > 1]
                 yield ComparedTable(name, f"{name}.", samples, own, self._varying[name])
@@ -201,13 +205,29 @@ class RelatedTables:
             if number < _OWNER_COLUMNS or f"{parent}.{column}" in self._wanted
         }
         people = units_of(tables, self.plans, name)
+        others = list(self._other_people(tables, name, people)) if unit else []
         for rows in tables.blocks(name, _BLOCK_ROWS):
             known = tables.take(name, rows, stored + [row_name(owner or 0)] * bool(paths))
             fetched = tables.fetch(name, known, paths.values())
             columns = {c: known[c] for c in stored} | {c: fetched[path.label] for c, path in paths.items()}
             if unit:  # A row that is nobody's counts as a person.
                 columns[unit] = np.where(people[rows] < 0, ~rows, people[rows])
+            columns |= {
+                f"{_PERSON}{n}": pa.array(each[rows], mask=each[rows] < 0) for n, each in enumerate(others)
+            }
             yield pa.table(columns)
+
+    def _other_people(self, tables: LinkedTables, name: str, units: Ints) -> Iterator[Ints]:
+        """Number whom else each row is about: whom its unit's identifiers name, and the people it picks."""
+        plan = self.plans[name]
+        if (named := self.linked["real"].people.get(plan.top)) is not None:
+            is_real = tables is self.linked["real"]
+            yield from (np.where(units < 0, -1, each[units.clip(0)]) if is_real else units for each in named)
+        for number, reference in enumerate(self.schema.tables[name].references):
+            above = self.plans[reference.parent]
+            if above.is_personal and above.kind == "learned" and number not in (plan.owner, *plan.deferred):
+                theirs = np.append(units_of(tables, self.plans, reference.parent), [-1, -1])
+                yield theirs[tables.parents(name, number)]
 
     def _kinds(self, name: str) -> dict[str, str | None]:
         table = self.schema.tables[name]

@@ -1,10 +1,14 @@
 """Statistics: estimates with 95 % confidence intervals, and distances between distributions."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
-from arfsynth.core.arrays import Array, Bools, Floats, Longs
+from arfsynth.core.arrays import Array, Bools, Floats, Longs, plain
+from arfsynth.model.people import people_in
+from arfsynth.model.tables import in_memory
 
 _Z = 1.959964
 
@@ -72,6 +76,23 @@ def midranks(ordered: Array, values: Array) -> Floats:
     """Find the share of the sorted array `ordered` that lies below each value, counting ties as half."""
     twice = np.searchsorted(ordered, values) + np.searchsorted(ordered, values, side="right")
     return twice / (2 * max(len(ordered), 1))
+
+
+def identify_people(
+    table: pa.Table, kinds: Mapping[str, str], k: int, units: Longs | None = None
+) -> Longs | None:
+    """Number each row's person by its `units` and by identifiers of these `kinds`. None if rows are people.
+
+    A row that is about several people counts for the one who has the most rows.
+    """
+    rows = in_memory("rows", {name: plain(table[name]) for name in table.column_names})
+    known = 0 if units is None else len(np.unique(units))
+    if not len(table) or (people := people_in(rows, kinds, k, known)) is None:
+        return units
+    if units is not None:
+        people = np.vstack([people.size + np.unique(units, return_inverse=True)[1], people])
+    busiest = np.bincount(people.ravel())[people].argmax(axis=0)
+    return np.array(people[busiest, np.arange(len(table))], np.int64)
 
 
 def count_people(codes: Longs, people: Longs | None, size: int = 0) -> Longs:

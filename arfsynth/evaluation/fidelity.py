@@ -170,7 +170,7 @@ def measure_laws(result: Evaluation, samples: Samples, veto: Sequence[str], rng:
         return
     real = _typed(samples.real, samples)
     order = rng.spawn(1)[0].permutation(len(real))  # A sample of people is sorted by person.
-    units = None if samples.real.people is None else samples.real.people[order].astype(np.int32)
+    units = None if samples.real.persons is None else samples.real.persons[order].astype(np.int32)
     found = find_laws(real.take(order), result.k, units=units)
     laws = without_vetoed(found, veto, samples.real.source.schema)
     synthetic, usual = (

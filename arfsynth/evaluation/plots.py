@@ -27,7 +27,7 @@ Persons = Sequence[Longs | None]  # The person of each real row, and of each syn
 def column_histogram(samples: Samples, column: int, k: int) -> Histogram:
     """Count the compared column of this index in bins that at least `k` people share."""
     name, tables = samples.names[column], (samples.real, samples.synthetic)
-    people = [table.people for table in tables]
+    people = [table.persons for table in tables]
     if not isinstance(encoder := samples.real.encoders[name], LevelCodes):
         real, synthetic = (table.sample[name].to_numpy() for table in tables)
         return number_histogram(real, synthetic, samples.real.schema.field(name).type, k, people)

@@ -37,8 +37,12 @@ class ColumnProfile:
     ordered: bool = False
     rare_rows: float = 0  # At most how many training rows protection hid, as rare levels or extremes.
     placeholder: int | None = None  # The index of the level that stands for the rare ones.
-    is_identifier: bool = False
+    identifier: str | None = None  # Its kind, if it is one.
     is_estimate: bool = False  # Whether its rows are estimated from the model's own, for want of counts.
+
+    @property
+    def is_identifier(self) -> bool:
+        return self.identifier is not None
 
     @property
     def has_levels(self) -> bool:
@@ -129,9 +133,9 @@ def counted_profile(encoding: Encoding, name: str) -> ColumnProfile | None:
     layout = encoding.layout.columns[name]
     column = encoding.columns[encoding.index_of[name]]
     bins = column.bins
-    if role == "identifier":
+    if column.identifier:
         empty = ColumnProfile(name, layout, pa.nulls(0), np.zeros(0), bins.missing_rows, bins.rows.sum())
-        return replace(empty, is_identifier=True)
+        return replace(empty, identifier=column.identifier.kind)
     values, rows = _weighted_values(encoding, name)
     profile = _tally(name, layout, values, rows)
     if isinstance(column.scale, CategoryScale) and column.scale.pooled:

@@ -23,7 +23,7 @@ from arfsynth.columns.scales import to_floats
 from arfsynth.core.arrays import Array, Bools, Floats, Longs, Singles, value_type
 from arfsynth.core.errors import DataError, listed, warn
 from arfsynth.core.settings import ReadSettings
-from arfsynth.evaluation.estimates import count_people, midranks
+from arfsynth.evaluation.estimates import count_people, identify_people, midranks
 from arfsynth.io.source import Source
 from arfsynth.io.spellings.kinds import kind_of
 from arfsynth.model.arrays import hash_keys, is_quantity
@@ -72,6 +72,7 @@ class SampledTable:
     typed: pa.Table  # The sample as it was read.
     sample: pa.Table  # The sample in plain form.
     people: Longs | None  # The person of each sampled row, in rising order, if people have several rows.
+    persons: Longs | None  # The same, or whom its identifiers name. What is shown needs k of them.
 
     @cached_property
     def points(self) -> Points:
@@ -151,7 +152,8 @@ def sample_tables(
 ) -> Samples:
     """Sample the `sources`, whose keys are "real", "synthetic" and perhaps "holdout".
 
-    A level is rare below `k` real rows or, with a `unit`, below `k` values of that column.
+    A level is rare below `k` real people. The column `unit` and the identifiers tell them apart, but
+    with an empty `unit` each row is a person.
     """
     names, notes = _shared_columns(sources)
     size = min(max(_MOST_CELLS // len(names), _LEAST_ROWS), MOST_ROWS)
@@ -167,6 +169,9 @@ def sample_tables(
             identifiers.setdefault(unit, key)
         for role, table in typed.items():
             typed[role], people[role] = _sort_by_person(table, unit, k)
+    persons: dict[str, Longs | None] = dict(people)
+    kinds = {name: found.kind for name, found in identifiers.items() if unit not in ("", name)}
+    persons["real"] = identify_people(typed["real"], kinds, k, people.get("real"))
     as_text = set(identifiers)
     if getattr(reading, "epsilon", None):  # A starved private fit may have given a column any type.
         as_text |= {
@@ -175,8 +180,11 @@ def sample_tables(
     schema = pa.schema(f.with_type(pa.string()) if f.name in as_text else f for f in typed["real"].schema)
     plain = {role: to_plain(table, schema, sources[role].name) for role, table in typed.items()}
     compared = [name for name in names if name not in identifiers]
-    encoders = {name: _learn_encoder(name, plain, k, people.get("real")) for name in compared}
-    tables = [SampledTable(sources[r], schema, encoders, typed[r], plain[r], people.get(r)) for r in sources]
+    encoders = {name: _learn_encoder(name, plain, k, persons.get("real")) for name in compared}
+    tables = [
+        SampledTable(sources[r], schema, encoders, typed[r], plain[r], people.get(r), persons.get(r))
+        for r in sources
+    ]
     return Samples(identifiers, _personal_levels(tables[0], reading), notes, *tables)
 
 

@@ -278,7 +278,7 @@ def _levels_by_frequency(table: SampledTable, name: str, rows: Bools) -> tuple[l
     """List the levels in these rows, and count their people. A level that identifies someone gets none."""
     column = _column(table, name).filter(rows)
     levels = design.levels_of(column)
-    people = None if table.people is None else table.people[rows]
+    people = None if table.persons is None else table.persons[rows]
     counts = count_people(design.codes_of(column, levels).astype(np.int64), people)
     counts[personal_cells(name, pa.array(levels), counts)] = 0
     order = np.argsort(-counts, kind="stable")

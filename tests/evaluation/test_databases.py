@@ -69,3 +69,20 @@ def test_copied_people_are_flagged_as_they_are_in_one_table():
 def test_a_target_must_name_one_column(options, message):
     with pytest.raises(UsageError, match=message):
         measured(shop(1), **options)
+
+
+@pytest.mark.parametrize("through", ["receiver", "email"])
+def test_a_level_of_one_person_in_many_families_is_not_shown(through):
+    rng = np.random.default_rng(0)
+    person = np.r_[[0] * 30, 30:200] if through == "email" else np.arange(200)
+    users = {"id": np.arange(200), "email": [f"u{n}@example.org" for n in person], "x": rng.normal(size=200)}
+    sender, receiver = np.arange(600) % 200, rng.integers(1, 200, 600)
+    receiver[:30] = 0 if through == "receiver" else receiver[:30]
+    memo = np.r_[["canary"] * 30, rng.choice(["rent", "gift"], 570)]
+    transfers = {"sender": sender, "receiver": receiver, "memo": memo, "amount": rng.normal(size=600)}
+    real = {"users": pd.DataFrame(users), "transfers": pd.DataFrame(transfers)}
+    keys = {"users": {"key": "id"}, "transfers": {"references": {"sender": "users", "receiver": "users"}}}
+    result = evaluate(real, real, target="amount", tables=keys, jobs=1)
+    names = str([term.name for term in result.regression.terms])
+    assert "rent" in names
+    assert "canary" not in names

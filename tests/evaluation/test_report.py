@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from typer.testing import CliRunner
 
+from arfsynth import evaluate
 from arfsynth.cli.app import app
 from arfsynth.evaluation.metrics import NEEDS
 from arfsynth.evaluation.plots import number_histogram
@@ -88,3 +89,20 @@ def test_a_failed_check_exits_3_and_still_writes_the_reports(arfsynth, people, t
 def test_every_metric_is_documented():
     page = (Path(__file__).parents[2] / "docs" / "metrics.md").read_text(encoding="utf-8")
     assert [name for name in NEEDS if f"`{name}`" not in page] == []
+
+
+def test_what_one_person_has_in_many_rows_is_not_shown(tmp_path):
+    """Their e-mail address says that the rows are one person's."""
+    rng = np.random.default_rng(0)
+    person = np.r_[[0] * 40, 1:261]
+    real = {
+        "email": [f"u{each}@example.org" for each in person],
+        "salary": np.where(person == 0, 1_234_567, rng.integers(300, 900, 300) * 100),
+        "job": np.where(person == 0, "canary", rng.choice(["nurse", "baker"], 300)),
+        "x": rng.normal(size=300).round(2),
+    }
+    result = evaluate(pa.table(real), pa.table(real), target="x", html=tmp_path / "report.html", jobs=1)
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "nurse" in page
+    assert "canary" not in page + json.dumps(result.to_dict())
+    assert max(float(edge.replace(",", "")) for edge in result.histograms["salary"].edges) < 100_000

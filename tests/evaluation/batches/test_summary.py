@@ -186,3 +186,15 @@ def test_a_column_that_is_protected_by_itself_has_no_rare_level_named(orders):
     summary = model.fit(rows).summarize(rows.mask(rows.index.to_series() < 2, "canary", axis=0))
     named = {column.name: column.unseen_levels for column in summary.columns}
     assert named == {"product": {}, "city": {"canary": 2}}
+
+
+@pytest.mark.parametrize("unit", [None, "email"])
+def test_an_unseen_level_of_one_person_is_not_named(unit):
+    def visits(people, wards):
+        emails = [f"u{each}@example.org" for each in people]
+        return pd.DataFrame({"email": emails, "ward": wards, "x": np.arange(len(emails)) % 7})
+
+    model = Synthesizer(unit=unit, trees=2, seed=0, jobs=1).fit(visits(np.arange(300) // 2, ["a", "b"] * 150))
+    batch = visits([0] * 10 + list(range(1, 61)), ["canary"] * 10 + ["a", "b", "new"] * 20)
+    named = {column.name: column.unseen_levels for column in model.summarize(batch).columns}
+    assert named["ward"] == {"new": 20}
