@@ -22,13 +22,14 @@ from arfsynth.core.settings import TableSettings
 from arfsynth.io.files import unpacked
 from arfsynth.io.formats.json import Keys, parsing, read_records, read_wrapper
 from arfsynth.io.keys import require_tables
-from arfsynth.io.patterns import is_personal, is_personal_title
+from arfsynth.io.patterns import PERIOD, are_personal_titles, is_personal, is_personal_title
 from arfsynth.io.schema import Reference, Schema
 from arfsynth.io.source import ReadContext, temporary_folder
 from arfsynth.io.stored import as_stored, nest
 
 RECORDS = "records"  # The name of the outermost table.
 _ROW, _PARENT, _POSITION = "row#", "parent#", "position#"
+_MANY_LISTS = 5
 _LIST = re.compile(rb'(?<!\\)"\s*:\s*\[')
 
 
@@ -194,11 +195,24 @@ def _lists_in(wrapper: dict[str, Any], context: ReadContext) -> dict[Keys, list[
     lists = {keys: items for keys, items in members.items() if isinstance(items, list) and items}
     if not any(isinstance(items[0], dict) for items in lists.values()):
         raise DataError("it is one object, with no list of objects. In pandas, give orient='records'.")
-    if context.k > 1 and any(is_personal_title(key) for keys in lists for key in keys):
+    if context.k > 1 and _are_keyed_by_person(lists):
         raise DataError("the keys of its lists look like people's details. Make them values in one list.")
     if count := len(members) - len(lists):
         context.warn(f"left out single values and empty lists beside its tables: {count:,}.")
     return lists
+
+
+def _are_keyed_by_person(lists: Mapping[Keys, list[Any]]) -> bool:
+    """Whether the keys to the lists are data. Many lists of one shape are, unless each is a period's."""
+    alike = defaultdict[frozenset[str], list[Keys]](list)
+    for keys, items in lists.items():
+        alike[frozenset(items[0] if isinstance(items[0], dict) else keys[-1:])].append(keys)
+    for group in alike.values():
+        for titles in map(set, zip(*group, strict=False)):
+            is_many = len(titles) >= _MANY_LISTS and not all(map(PERIOD.fullmatch, titles))
+            if is_many or (len(titles) > 1 and are_personal_titles(titles)):
+                return True
+    return any(is_personal_title(key) for keys in lists for key in keys)
 
 
 def _members(value: Any, parents: Keys = ()) -> Iterator[tuple[Keys, Any]]:

@@ -5,7 +5,7 @@ import ipaddress
 import pkgutil
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache
 from typing import Literal
 from urllib.parse import unquote
@@ -49,6 +49,8 @@ _SECRET = re.compile(
     rf"|<{SECRET_NAME}>[^<]|--{SECRET_NAME} [^\s-]|authorization\W{{1,5}}(?:basic|bearer|digest|token) \S"
     r"""|(?:signature|credential|sess(?:ion)?[_-]?id)=[^\s&;]|cookie["']?: ?["']?[\w.-]+=[^\s;]{8}"""
     r"|[?&](?:key|auth|pass|sig|signature|session\w*|sid|jwt|credential)=[^\s&]"
+    rf"""|["'](?:name|key)["']: ?["']\w*{SECRET_NAME}["'], ?["']value["']: ?["'][^"']"""
+    r"""|credentials?["']: ?\[?["'](?!include|omit|same-origin)[^\s"']{8}"""
     r"|(?-i:\b(?:[sr]k_(?:live|test)_|gh[opsu]_|github_pat_|glpat-|xox[abps]-|AKIA|AIza)[\w-]{16})"
     r"|(?:://hooks\.|/webhooks?/\d)\S*/\w{16}|/bot\d+:[\w-]{16}"
     r"|\bbearer [\w.~+/-]{16}|\beyJ[\w-]{8,}\.[\w-]{8}|PRIVATE KEY-----"
@@ -80,6 +82,12 @@ _DETAIL_IN_TITLE = re.compile(
     r"|(?<![^\W_])(?:Mrs?|Ms|Mx|Miss|Dr|Prof|Herr|Frau|Mme|Sra?|MRS?|mrs?|dr)[. _]+[^\W\d_]{2}"
     r"|^(?!U\.[SK]\.)(?:[A-Z]\. ?){1,2}[^\W\d_]{2}[\w'’-]*$|^[\w'’-]+, ?(?:[A-Z]\.? ?){1,2}$"  # Initials.
 )
+PERIOD = re.compile(
+    rf"(?i)(?:[ _-]?(?:{'|'.join((*NAMES['B'], *NAMES['b']))}|(?:fy|[qhw])?\d{{1,4}}(?!\d)))+"
+)
+_NUMBERED = re.compile(
+    r"[^\W\d]+-?(?:\d|(?:19|20)\d\d)|(?:sheet|table|week|wave)\d+"
+)  # As wave2 or sales2024.
 _QUOTED_PHONE = re.compile(
     r"(?<![\w.,/-])(?<!\d:)(?:[+0]\d(?:[ ()/-]{0,2}\d){8,}|\(?\d{3}\)?[ .-]\d{3}[.-]\d{4})\b"
 )
@@ -141,12 +149,23 @@ def is_personal(value: str, *, names: bool = True) -> bool:
 def is_personal_title(title: str) -> bool:
     """Whether the title of a sheet or a list has a name, a date or another detail of a person."""
     words = re.findall(r"[^\W\d_]{2,}", title)
-    names = (word for word in words if word.title() not in (*NAMES["B"], *NAMES["b"], "Sheet", "Data"))
+    ordinary = (*NAMES["B"], *NAMES["b"], "Sheet", "Data", "North", "South", "East", "West")
+    names = (word for word in words if word.title() not in ordinary)
     if any(not word.islower() and is_given_name(word) for word in names) or _DETAIL_IN_TITLE.search(title):
         return True
     return is_personal(title) or (
         len(words) == 2 and is_given_name(words[0]) and is_known_full_name(" ".join(words))
     )
+
+
+def are_personal_titles(titles: Collection[str]) -> bool:
+    """Whether the titles of several tables with the same columns say whose rows each one has."""
+    words = [fold(title) for title in titles if not PERIOD.fullmatch(title)]
+    if any(map(is_personal_title, titles)):
+        return True
+    names = (known_names("first_name") | known_names("last_name")) - _PLACE_WORDS if words else frozenset()
+    own = [word for word in words if word in names or (is_code(word) and not _NUMBERED.fullmatch(word))]
+    return 2 * len(own) >= len(titles)
 
 
 def is_card(value: str) -> bool:

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Union, cast
 
@@ -153,14 +152,7 @@ def _holds_several(path: Path, settings: ReadSettings) -> bool:
         # Settings for one table may drop the lists, and a private fit leaves them out.
         return not (settings.columns or getattr(settings, "epsilon", None)) and has_lists(path)
     is_whole_book = path.suffix.lower() in _WORKBOOKS and settings.sheet is None
-    return is_whole_book and len(_sheets(path, path.stat().st_mtime_ns)[1]) > 1
-
-
-@lru_cache(maxsize=4)
-def _sheets(path: Path, _modified: int) -> tuple[list[str], list[str], list[str]]:
-    """Look through a workbook once, since that is slow."""
-    found: tuple[list[str], list[str], list[str]] = load_format("xlsx").table_sheets(path)
-    return found
+    return is_whole_book and len(load_format("xlsx").sheets_in(path).tables) > 1
 
 
 @contextmanager
@@ -274,12 +266,12 @@ def _in_one_file(store: _Store, like: Schema | None) -> _Store:
         return replace(
             store, settings=settings, tables=split.paths, linked=split.linked, details=split.details
         )
-    titles, tables, others = _sheets(path, path.stat().st_mtime_ns)
+    public, tables, others = load_format("xlsx").sheets_in(path)
     if others:
         context.warn(f"left out {listed(map(repr, others))}, as no table. --sheet reads one alone.")
     for title in tables:
         is_kept = title in like.tables if like else context.k == 1
-        store.sheets[title if is_kept else load_format("xlsx").public_title(title, titles)] = title
+        store.sheets[title if is_kept else public[title]] = title
     declared = {name: TableSettings() for name in store.sheets} | store.declared  # In the workbook's order.
     return replace(store, tables=dict.fromkeys(store.sheets, path), declared=declared)
 

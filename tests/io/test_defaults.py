@@ -143,6 +143,8 @@ SECRETS = [
     '{"Authorization": "Basic SECRET"}',
     "<password>SECRET</password>",
     "login --password SECRET",
+    '{"credentials": ["SECRETa9x"]}',
+    '{"name": "password", "value": "SECRET"}',
     "ghp_SECRETabcdefghijklmnop",
     "https://hooks.example.org/services/T0/B0/SECRETabcdefghijklmnop",
     '{"address": "221 SECRET Street, London"}',
@@ -227,6 +229,19 @@ def test_lists_in_json_are_child_tables(through, json_lines, name):
     assert np.mean([each["meta"]["tags"] in ([], ["new"], ["new", "gift"]) for each in made]) > 0.9
 
 
+@pytest.mark.parametrize(
+    ("titles", "are_kept"),
+    [("Anna Okonkwo Jan", False), ("Kowalski Okonkwo", False), ("ab01 cd02", False)]
+    + [(titles, True) for titles in ("Jan Feb May", "North West", "Q1 Q2", "train test", "2023 2024")],
+)
+def test_sheets_of_one_shape_are_numbered_if_they_are_people(through, workbook, titles, are_kept):
+    rows = [["plan", "x"], *zip(PLANS[:30], X, strict=False)]
+    path = workbook(dict.fromkeys(titles := titles.split(), rows))
+    expected = titles if are_kept else [f"Sheet{n + 1}" for n in range(len(titles))]
+    assert list(sheets_of(through(path, "out.xlsx"))) == expected
+    assert list(sheets_of(through(path, "one.xlsx", sheet=titles[1]))) == expected[1:2]
+
+
 def test_short_sheets_are_tables_and_cover_pages_are_not(through, workbook):
     tables = {
         "March": [["plan", "x"], *zip(PLANS[:15], X, strict=False)],
@@ -299,6 +314,10 @@ def test_the_only_list_of_one_object_is_the_table(through, save, key):
     [
         ({"plan": PLANS, "x": X}, "no list of objects"),
         ([{"data": [{"x": x} for x in X]}], "fewer than k = 5 records"),
+        *(
+            ({key: {"visits": [{"x": x} for x in X]} for key in keys.split()}, "people's details")
+            for keys in ("alice01 bob02", "anna okonkwo", "qx wv zk jj yq")
+        ),
         ({"Mary Miller": [{"x": x} for x in X]}, "people's details"),
     ],
 )

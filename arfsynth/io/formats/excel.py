@@ -8,9 +8,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
+from functools import lru_cache
 from itertools import chain, dropwhile
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 from xml.etree import ElementTree
 
 import pyarrow as pa
@@ -24,7 +25,7 @@ from arfsynth.core.errors import DataError, UsageError, listed, suggest
 from arfsynth.io.header import TextRow, find_header, is_totals_row, keeps_empty_rows, top_rows
 from arfsynth.io.layout import Layout, spell_column
 from arfsynth.io.output import WriteContext, Writer, collecting
-from arfsynth.io.patterns import is_personal_title
+from arfsynth.io.patterns import are_personal_titles, is_personal_title
 from arfsynth.io.source import ReadContext, Source
 from arfsynth.io.spellings.kinds import kind_of
 from arfsynth.io.stored import as_stored
@@ -44,8 +45,8 @@ _KEY_NAME = re.compile(r"(?i:(?<![a-z])(?:id|key|code))$|[a-z]I[dD]$")
 
 def open_file(path: Path, context: ReadContext) -> Source:
     with _open_book(path) as book:
-        sheet = _choose_sheet(book, context)
-        title = public_title(sheet.name, book.sheet_names) if context.k > 1 else sheet.name
+        sheet = _choose_sheet(book, path, context)
+        title = sheets_in(path).public[sheet.name] if context.k > 1 else sheet.name
         grid = _grid(sheet)
     xml, padded = _sheet_xml(path, sheet.name)
     left = sheet.start[1] if sheet.start else 0
@@ -87,8 +88,21 @@ def _visible(book: Any) -> list[str]:
     return [sheet.name for sheet in book.sheets_metadata if (sheet.typ, sheet.visible) == usual]
 
 
-def table_sheets(path: Path) -> tuple[list[str], list[str], list[str]]:
-    """List the titles of all sheets, of the visible ones that hold a table, and of those with other content.
+class Sheets(NamedTuple):
+    """The titles in a workbook."""
+
+    public: dict[str, str]  # What each sheet may be called in an output: its title, or else its number.
+    tables: list[str]  # The visible sheets that hold a table.
+    others: list[str]  # Those with other content.
+
+
+def sheets_in(path: Path) -> Sheets:
+    return _sheets_in(path, path.stat().st_mtime_ns)
+
+
+@lru_cache(maxsize=4)
+def _sheets_in(path: Path, _modified: int) -> Sheets:
+    """Look through a workbook once, since that is slow.
 
     A sheet without the form of a table is a cover page or notes, unless its first full row names a key or
     another sheet's column.
@@ -105,7 +119,12 @@ def table_sheets(path: Path) -> tuple[list[str], list[str], list[str]]:
         if _is_table(top, wide[title])
         or any(uses[name] > 1 or _KEY_NAME.search(name) for name in headings.get(title, ()))
     ]
-    return book.sheet_names, tables, [title for title, top in tops.items() if top and title not in tables]
+    public = {}
+    for number, title in enumerate(book.sheet_names, 1):
+        alike = [other for other, names in headings.items() if names == headings.get(title)]
+        is_personal = are_personal_titles(alike) if len(alike) > 1 else is_personal_title(title)
+        public[title] = f"Sheet{number}" if is_personal else title
+    return Sheets(public, tables, [title for title, top in tops.items() if top and title not in tables])
 
 
 def _is_table(top: list[list[Any]], wide: list[list[Any]]) -> bool:
@@ -125,11 +144,6 @@ def _is_table(top: list[list[Any]], wide: list[list[Any]]) -> bool:
         return False
     has_levels = any(len(set(cells)) < len(cells) for cells in columns)
     return has_levels or len(types) > 2 or any(kind is not str for kind, _, _ in types)
-
-
-def public_title(title: str, titles: list[str]) -> str:
-    """Replace a sheet's title with its number, if it has a name, a date or another detail of a person."""
-    return f"Sheet{titles.index(title) + 1}" if is_personal_title(title) else title
 
 
 def _sheet_xml(path: Path, title: str) -> tuple[bytes, dict[bytes, str]]:
@@ -184,7 +198,7 @@ def _shown_columns(names: list[str], left: int, xml: bytes, context: ReadContext
     return [(at, name) for at, name in enumerate(names) if name not in hidden]
 
 
-def _choose_sheet(book: Any, context: ReadContext) -> Any:
+def _choose_sheet(book: Any, path: Path, context: ReadContext) -> Any:
     """Open the sheet that was asked for, else the earlier table's, else the first visible table."""
     names = book.sheet_names
     asked = context.settings.sheet or context.settings.table
@@ -196,7 +210,7 @@ def _choose_sheet(book: Any, context: ReadContext) -> Any:
             raise UsageError(f"it has no sheet {asked!r}.{sheets}")
         return book.get_sheet_by_name(known[asked.casefold()])
     if like and like.sheet:
-        renamed = (own for own in names if like.sheet == public_title(own, names))
+        renamed = (own for own in names if like.sheet == sheets_in(path).public[own])
         if known_title := like.sheet if like.sheet in names else next(renamed, None):
             return book.get_sheet_by_name(known_title)
     shown = _visible(book)
