@@ -20,6 +20,7 @@ from arfsynth.model.fitting import DatasetFitter
 from arfsynth.model.model import Model, lone_root
 from arfsynth.model.outline import Outline, outline_tables, warn_of_orphans
 from arfsynth.model.parents import refuse_circular_keys
+from arfsynth.model.people import without_rare_keys
 from arfsynth.model.scoring import calibrate_people
 from arfsynth.model.tables import LinkedTables
 from arfsynth.model.units import SplitTable, split_table
@@ -42,7 +43,9 @@ def open_to_fit(data: DatasetLike, settings: Settings, run: Run, *, announce: bo
         settings = replace(settings, units_row=units_row, totals_row=totals_row)
         settings.empty_rows = settings.empty_rows or "skip"
     opened = open_dataset(data, settings, run.progress, announce=announce, check_rules=_check_rules)
-    return run.cleanup.enter_context(opened)
+    dataset = run.cleanup.enter_context(opened)
+    counts_people = settings.epsilon is None and settings.unit != ""
+    return without_rare_keys(dataset, settings) if counts_people else dataset
 
 
 def _check_rules(*table: Any) -> tuple[str, ...]:

@@ -113,7 +113,7 @@ class Imputing:
 
 @dataclass(frozen=True)
 class _FillTask:
-    """What the workers share. Without a density, each run of rows comes with its filled columns."""
+    """What the workers share. Each run of rows comes with its evidence or, without a density, its fills."""
 
     imputing: Imputing
     density: Density | None
@@ -131,7 +131,8 @@ def _runs(
     """Cut one copy of the table into runs. A child table's rows are all filled first, in memory."""
     if real.density or not real.source.rows or not real.model.tables[real.name].densities:
         size = min(_TASK_ROWS, real.density.encoding.block_rows) if real.density else _TASK_ROWS
-        return ((copy, run, {}) for run in slices(real.source, size))
+        runs, evidence = slices(real.source, size), real.evidence or {}
+        return ((copy, run, take(evidence, np.arange(run.rows.start, run.rows.stop))) for run in runs)
     places, batches = read_siblings(real.model, real.dataset, real.name)
     scorer = executor.share(ChildScorer(real.model, real.name))
     filled = concatenate(list(executor.map(_fill_siblings, enumerate(batches), scorer, task, copy)))
@@ -145,18 +146,19 @@ def _fill_siblings(batch: tuple[int, Siblings], scorer: ChildScorer, task: _Fill
 
 
 def _fill_run(run: tuple[int, PartSlice, Arrays], task: _FillTask, prepare: Prepare) -> tuple[Any, Remarks]:
-    copy, (part, span), filled = run
+    copy, (part, span), extra = run
     rows = slice(span.start - part.offset, span.stop - part.offset)
     table = part.read()[rows]
     columns = {field.name: _as(field, table) for field in task.schema if field.name in table.column_names}
     remarks: Remarks = Counter()
     try:
-        columns |= {n: fill_cells(columns[n], is_missing(columns[n]), cells) for n, cells in filled.items()}
-        if task.density:
-            known = pa.table({name: columns[name] for name in columns if name in task.density.layout.columns})
-            imputation = Imputation(task.density, known, task.chosen)
+        if not task.density:
+            columns |= {n: fill_cells(columns[n], is_missing(columns[n]), new) for n, new in extra.items()}
+        else:
+            known = {name: columns[name] for name in columns if name in task.density.layout.columns}
+            imputation = Imputation(task.density, pa.table(known | extra), task.chosen)
             imputation.fill(task.imputing.best, np.random.default_rng(branch(task.seed, copy, span.start)))
-            columns |= imputation.values
+            columns |= {name: cells for name, cells in imputation.values.items() if name not in extra}
             remarks = Counter() if copy else imputation.remarks
     except pa.ArrowInvalid as error:
         raise DataError(f"an imputed value does not fit its column's type: {error}.") from None

@@ -23,9 +23,10 @@ from arfsynth.io.sql import is_sql_output
 from arfsynth.io.stored import as_stored, can_copy
 from arfsynth.io.writer import Destination, as_table, check_delivery, check_kind, conformed, open_delivery
 from arfsynth.model.aliases import aliases_of, real_layout, real_schema, rename_source, with_aliases
+from arfsynth.model.arrays import Arrays
 from arfsynth.model.generating import Stream
 from arfsynth.model.model import Model
-from arfsynth.model.scoring import fill_by_laws
+from arfsynth.model.scoring import fill_by_laws, root_evidence
 
 Output: TypeAlias = Stream | dict[str, Stream]
 """One table, or all of a database's by name."""
@@ -167,6 +168,8 @@ class RealTable(NamedTuple):
     dataset: Dataset
     verbatim: bool = False
     """Whether cells that are only copied can stay as they were written."""
+    evidence: Arrays | None = None
+    """A root's hidden columns, if the whole database is at hand to fill its gaps."""
 
     @property
     def source(self) -> Source:
@@ -215,6 +218,8 @@ def open_real(
         each: _alone(model, each, source) if model.tables[each].density else RealTable(model, each, dataset)
         for each, source in dataset.sources.items()
     }
+    for each, evidence in root_evidence(model, dataset) if filled is not None else ():
+        tables[each] = tables[each]._replace(evidence=evidence)
     return tables[name] if name else tables
 
 

@@ -1,6 +1,7 @@
 """Find the people whom a table's rows are about from its identifiers, so that k can count them."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,10 @@ import pyarrow.compute as pc
 from arfsynth.columns.identifiers import headers
 from arfsynth.columns.identifiers.recognition import identifiers_in
 from arfsynth.core.arrays import Ints, Longs, plain
+from arfsynth.core.errors import warn
 from arfsynth.core.settings import Settings
+from arfsynth.io.keys import cast_source
+from arfsynth.io.schema import Dataset
 from arfsynth.io.source import Source
 from arfsynth.model.arrays import Hashes, any_missing, differ, hash_rows
 from arfsynth.model.groups import read_rows
@@ -49,6 +53,26 @@ def people_in(source: Source, kinds: Mapping[str, str], k: int, known: int = 0) 
     roles.sort(key=lambda n: -len(sizes[n]))
     hashes = np.array([_fill_gaps(source, hashes[n], kinds) for n in roles])
     return _first_of(hashes.ravel()).reshape(hashes.shape).astype(np.int32)
+
+
+def without_rare_keys(dataset: Dataset, settings: Settings) -> Dataset:
+    """Leave out the keys that only the records of fewer than k people have. Readers can count only rows."""
+    tables, sources = dict(dataset.schema.tables), dict(dataset.sources)
+    for name, table in dataset.schema.tables.items():
+        source, own = sources[name], set(table.columns) - dataset.schema.referring(name)
+        keys = own.intersection(source.record_keys).difference(table.overrides, table.key)
+        if not keys or (people := find_people(source, own, table.settings(settings))) is None:
+            continue
+        parts = (part.read() for part in source.parts())
+        has_key = np.hstack([[plain(rows[key]).is_valid() for key in keys] for rows in parts])
+        counts = (min(len(np.unique(role[rows])) for role in people) for rows in has_key)
+        if rare := {key for key, count in zip(keys, counts, strict=True) if 0 < count < settings.k}:
+            warn(f"{source.name}: left out rare keys: {len(rare):,}. To keep one, name it in [columns].")
+            kept = {column: each for column, each in table.layout.columns.items() if column not in rare}
+            layout = table.layout.with_schema(pa.schema(map(table.layout.stored_schema.field, kept)), kept)
+            tables[name] = replace(table, layout=layout, columns={c: table.columns[c] for c in kept})
+            sources[name] = cast_source(source, layout)
+    return replace(dataset, schema=replace(dataset.schema, tables=tables), sources=sources)
 
 
 def _identities(kinds: Mapping[str, str]) -> Iterator[Sequence[str]]:

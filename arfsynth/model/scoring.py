@@ -29,7 +29,7 @@ from arfsynth.model.laws import Aggregate, ChildRows, Copy
 from arfsynth.model.model import FAMILY_SIZE, Model
 from arfsynth.model.outline import hidden_columns
 from arfsynth.model.parents import depths
-from arfsynth.model.references import feature_values
+from arfsynth.model.references import class_of_rows, feature_values
 from arfsynth.model.samples import index_siblings, owners_of, read_order
 from arfsynth.model.tables import NOWHERE, LinkedTables, row_name, with_columns
 from arfsynth.model.units import SplitTable
@@ -99,6 +99,15 @@ def fill_by_laws(model: Model, dataset: Dataset, chosen: Collection[str]) -> Dat
         wider = with_columns(source, source.layout, source.schema.names, filled)
         tables.sources[name] = cast_source(replace(source, parts=wider.parts), source.layout)
     return replace(dataset, sources=tables.sources)
+
+
+def root_evidence(model: Model, dataset: Dataset) -> Iterator[tuple[str, Arrays]]:
+    """Yield for each root the classes of its rows' parents, which its density draws beside its columns."""
+    tables = LinkedTables.join(dataset)
+    for name, own in model.tables.items():
+        picks = [pick for pick in own.picks if own.density and pick.class_name in own.density.layout.columns]
+        rows = np.arange(tables.size(name))
+        yield name, {pick.class_name: class_of_rows(tables, name, pick, rows) for pick in picks}
 
 
 def _places(index: UnitIndex) -> Longs:

@@ -1,5 +1,6 @@
 """k counts people, even where nobody named a unit, and where a row is about two of them."""
 
+import json
 from itertools import combinations
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from arfsynth import inspect
+from arfsynth import DataWarning, inspect, synthesize
 from arfsynth.columns.survey import count_by_unit
 from tests.model import schemas
 from tests.pipeline import each_kind, learn
@@ -118,3 +119,14 @@ def test_staff_and_stand_ins_for_nobody_are_not_the_rows_people():
         {"email": np.where(row % 12, emails, "noreply@example.org")},
     ):
         assert set(learn(pd.DataFrame({**identifiers, "team": teams})).sample(seed=0)["team"]) == set(teams)
+
+
+@pytest.mark.parametrize("more", [{}, {"tags": ["new"]}])
+def test_a_key_in_one_persons_records_is_left_out(more, tmp_path):
+    people = one_with_many_rows("email").to_dict("records")
+    records = [{"email": each["email"], "has": {each["illness"]: 1}} | more for each in people]
+    (tmp_path / "real.jsonl").write_text("\n".join(map(json.dumps, records)))
+    with pytest.warns(DataWarning, match="left out rare keys: 1"):
+        synthesize(tmp_path / "real.jsonl", tmp_path / "made.jsonl", **schemas.QUICK)
+    made = (tmp_path / "made.jsonl").read_text()
+    assert "leprosy" not in made and '"cold":1' in made

@@ -136,6 +136,16 @@ def test_laws_between_tables_fill_gaps(clinic):
     assert spent.isna().equals(holed["people"]["spent"].isna() & people["id"].isin(visits["person"]))
 
 
+def test_a_persons_gap_suits_their_references(clinic):
+    people = clinic["people"].assign(coach=lambda own: (own["id"] % 30 + 1).where(own["plan"] == "gold"))
+    tables = {"coaches": pd.DataFrame({"id": range(1, 31)}), "people": people.astype({"coach": "Int64"})}
+    keys = {"coaches": {"key": "id"}, "people": {"key": "id", "references": {"coach": "coaches"}}}
+    model = learn(tables | {"visits": clinic["visits"]}, tables=KEYS | keys, unit="people")
+    holed = tables["people"].assign(plan=people["plan"].mask(people.index % 2 == 0))
+    filled = model.impute(clinic | tables | {"people": holed}, seed=0)["people"]
+    assert (filled["plan"] == people["plan"]).mean() > 0.98
+
+
 def test_gaps_are_filled_in_peoples_rows():
     rng = np.random.default_rng(0)
     frame = skeleton(rng, 300)
