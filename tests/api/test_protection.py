@@ -18,7 +18,7 @@ from tests.pipeline import density_of
 
 LEAVES = ["linked", "gaussian", "kernel"]
 
-# The person fills more than k rows, so pooling alone would not hide them.
+# The person fills more than k rows, so counting rows would not hide them.
 PERSON = {
     "full_name": "Zebulon Quixotry",
     "email": "zq.canary@quixotry-works.org",
@@ -180,12 +180,13 @@ def test_the_report_shows_no_canary(data, tmp_path, protect):
     ("settings", "exposed"),
     [
         ({"columns": {"email": {"protect": False}}}, {"email"}),
-        ({"columns": {"full_name": {"identifier": "none"}}}, {"full_name"}),
+        ({"unit": "", "columns": {"full_name": {"identifier": "none"}}}, {"full_name"}),
         (
             {"columns": {"diagnosis": {"protect": False}, "salary": {"protect": False}}},
             {"diagnosis", "salary"},
         ),
-        ({"k": 4}, {"diagnosis"}),
+        ({"k": 4}, set()),  # The four rows are one person's.
+        ({"k": 4, "unit": ""}, {"diagnosis"}),
         ({"rules": ["together(diagnosis, ward)", "salary > 0"]}, set()),
         (
             {"protect": False, "columns": {"email": {"protect": True}, "shares": {"protect": True}}},
