@@ -125,7 +125,7 @@ def learn_kinds(public: Layout, settings: ReadSettings, curator: Curator, rows: 
         counts = {
             name: dict(zip(CELL_TYPES, curator.count_types(name, scale), strict=True)) for name in unknown
         }
-        kinds |= {name: _choose_kind(counts[name], scale) for name in unknown}
+        kinds |= {name: _choose_kind(counts[name], scale, settings.column(name)) for name in unknown}
         unknown = [name for name in unknown if max(counts[name].values()) < 4 * scale]
     return {name: kind for name, kind in kinds.items() if kind and kind != "text"}
 
@@ -137,12 +137,34 @@ def _declared_kind(own: ColumnSettings) -> ColumnType | None:
     return "timestamp" if has_day and has_clock else "date" if has_day else "time"
 
 
-def _choose_kind(counts: Mapping[ColumnType, float], scale: float) -> ColumnType:
+def _possible_families(own: ColumnSettings) -> list[list[ColumnType]]:
+    """List the families of types that a column's declared range or levels leave open."""
+    text, booleans, numbers, dates, times = _FAMILIES
+    declared = own.range or own.levels or ()
+    if not declared:
+        return _FAMILIES
+    if all(type(value) in (int, float) for value in declared):
+        return [["number"] if any(float(value) % 1 for value in declared) else numbers]
+    if not any(re.search(r"\d", str(value)) for value in declared):
+        return [text, booleans]
+    shapes = ((r"\d{4}-\d\d-\d\d", dates), (r"\d+:\d\d", times))
+    return [family for shape, family in shapes if re.match(shape, str(declared[0]))] or _FAMILIES
+
+
+def _is_never_text(own: ColumnSettings) -> bool:
+    return bool(own.range or (own.levels and not any(isinstance(level, str) for level in own.levels)))
+
+
+def _choose_kind(counts: Mapping[ColumnType, float], scale: float, own: ColumnSettings) -> ColumnType:
     """Choose the type that reads most cells, unless clearly some are of another."""
-    family = max(_FAMILIES, key=lambda kinds: sum(counts[kind] for kind in kinds))
+    family = max(_possible_families(own), key=lambda kinds: sum(counts[kind] for kind in kinds))
     cells = sum(counts[kind] for kind in family)
     others = max(count for kind, count in counts.items() if kind not in family)
-    if cells < 2.5 * scale or others > max(3.5 * scale, cells / 50):
+    if _is_never_text(own):  # Only the plainest evidence may turn a declaration into an error.
+        is_text = others > max(6 * scale, cells)
+    else:
+        is_text = cells < 2.5 * scale or others > max(3.5 * scale, cells / 50)
+    if is_text:
         return "text"
     return family[-1] if counts[family[-1]] > min(3 * scale, cells / 2) else family[0]
 
@@ -164,7 +186,9 @@ def learn_spellings(
         own = ColumnSettings(type=kind, format=settings.column(name).format)
         orders = [False, True] if settings.day_first is None else [settings.day_first]
         options = [found for first in orders if (found := _recognised(patterns[name], own, decimal, first))]
-        if patterns[name] and not (options or settings.column(name).type):
+        if patterns[name] and not (
+            options or settings.column(name).type or _is_never_text(settings.column(name))
+        ):
             continue  # Its frequent patterns have no one spelling, so it stays text.
         usual = MomentSpelling(own.format) if own.format else plain_spelling(NATURAL_TYPES[kind], decimal)
         assert usual

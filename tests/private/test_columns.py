@@ -90,7 +90,7 @@ def test_values_beyond_what_is_declared_are_clamped_or_pooled():
 )
 def test_a_declaration_must_suit_the_type(column, own):
     with pytest.raises(UsageError, match=f"column '{column}'"):
-        learn({"x": [1, 2], "text": ["a", "b"]}, columns={column: own})
+        learn({"x": [1, 2] * 500, "text": ["a", "b"] * 500}, columns={column: own})
 
 
 SPELLINGS = {

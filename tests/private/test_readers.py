@@ -149,3 +149,20 @@ def test_a_starved_fit_whose_types_are_noise_still_gets_a_report(tmp_path, monke
         rows, tmp_path / "out.csv", rows=50, report=tmp_path / "page.html", epsilon=0.1, jobs=1
     )
     assert "shape" in result.flags
+
+
+@pytest.mark.filterwarnings("ignore::arfsynth.DataWarning")
+@pytest.mark.parametrize("seed", range(5))
+def test_a_declared_domain_settles_the_type_where_noise_drowns_the_cells(seed, tmp_path):
+    columns = {
+        "age": {"range": [18, 90]},
+        "dose": {"range": [0.5, 2]},
+        "day": {"range": ["2024-01-01", "2024-12-31"]},
+        "grade": {"levels": [1, 2, 3]},
+    }
+    (path := tmp_path / "few.csv").write_text("age,dose,day,grade\n" + "40,1.5,2024-03-05,2\n" * 50)
+    made = sample(learn(path, seed=seed, epsilon=0.02, columns=columns), 50)
+    assert all(18 <= age <= 90 for age in made["age"].drop_null().to_pylist())
+    assert pa.types.is_floating(made["dose"].type) and pa.types.is_temporal(made["day"].type)
+    assert pa.types.is_integer(made["grade"].type) or pa.types.is_floating(made["grade"].type)
+    assert made["age"].type != pa.string()
