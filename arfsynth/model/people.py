@@ -55,6 +55,14 @@ def people_in(source: Source, kinds: Mapping[str, str], k: int, known: int = 0) 
     return _first_of(hashes.ravel()).reshape(hashes.shape).astype(np.int32)
 
 
+def has_few_people(sample: pa.Table, kinds: Mapping[str, str], key: str, k: int) -> bool:
+    """Say whether this key tells people apart, and no identifier tells as many as k apart."""
+    identities = list(_identities(kinds))
+    hashes = (_hash_identity(sample, names) for names in identities)
+    is_personal = any(key in names for names in identities)
+    return is_personal and all(np.count_nonzero(np.unique(each)) < k for each in hashes)
+
+
 def without_rare_keys(dataset: Dataset, settings: Settings) -> Dataset:
     """Leave out the keys that only the records of fewer than k people have. Readers can count only rows."""
     tables, sources = dict(dataset.schema.tables), dict(dataset.sources)

@@ -27,7 +27,7 @@ from arfsynth.model.history import COUNT, derived
 from arfsynth.model.laws import Copy
 from arfsynth.model.model import MOST_ROWS, TableModel
 from arfsynth.model.outline import Outline
-from arfsynth.model.people import find_people, people_in
+from arfsynth.model.people import find_people, has_few_people, people_in
 from arfsynth.model.plan import TablePlan
 from arfsynth.model.samples import RowSample, as_they_are, choose_rows, kth_longest
 from arfsynth.model.tables import ColumnPath, LinkedTables, in_memory
@@ -84,6 +84,12 @@ def survey_people(
     if unit is not None:
         return table
     if found := find_unit(table.survey.sample, source.schema, source.rows, identifiers):
+        learned = [name for name in found.constants if name not in identifiers]
+        if learned and has_few_people(table.survey.sample, identifiers, found.key, settings.k_for()):
+            raise DataError(
+                f"{source.name}: {found.key!r} names fewer than k = {settings.k} people, too few to hide "
+                f"their {listed(map(repr, learned), 3)}. If the rows are not about them, give --no-unit."
+            )
         warn(f"{source.name}: {found.advice}")
     people = people_in(source, identifiers, settings.k) if settings.protect else None
     if people is None:

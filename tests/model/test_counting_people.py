@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from arfsynth import DataWarning, inspect, synthesize
+from arfsynth import DataError, DataWarning, inspect, synthesize
 from arfsynth.columns.survey import count_by_unit
 from tests.model import schemas
 from tests.pipeline import each_kind, learn
@@ -130,3 +130,14 @@ def test_a_key_in_one_persons_records_is_left_out(more, tmp_path):
         synthesize(tmp_path / "real.jsonl", tmp_path / "made.jsonl", **schemas.QUICK)
     made = (tmp_path / "made.jsonl").read_text()
     assert "leprosy" not in made and '"cold":1' in made
+
+
+@pytest.mark.filterwarnings("ignore:.*repeats, and under it")
+def test_too_few_people_to_hide_their_constants_are_refused():
+    row = np.arange(600)
+    emails = np.array([f"u{number}@example.org" for number in row])
+    table = pd.DataFrame({"email": emails[row % 3], "salary": 51_234 + 1000 * (row % 3), "hours": row % 11})
+    with pytest.raises(DataError, match=r"'email' names fewer than k = 5 people.*'salary'.*--no-unit"):
+        learn(table)
+    for model in (learn(table, unit=""), learn(table.assign(customer_email=emails))):
+        assert set(model.sample(seed=0)["salary"]) == set(table["salary"])
