@@ -196,7 +196,7 @@ class Binned(NamedTuple):
     """What turns a log-probability per tick into that cell's unit; -inf off the grid or the range."""
 
     def take(self, rows: Array | slice) -> "Binned":
-        return Binned._make(part[rows] for part in self)
+        return Binned._make(part[rows] if isinstance(rows, slice) else part.take(rows) for part in self)
 
 
 def bin_values(bins: Bins, scale: Scale, cells: Positions, reserve: float) -> Binned:

@@ -99,6 +99,9 @@ class Calendar:
 
     def of_days(self, days: Longs) -> dict[str, Longs]:
         """Compute the parts that do not change within a day."""
+        if len(days) and len(days) > np.ptp(days) + 1:  # Each day is then worked out once.
+            span = np.arange(days.min(), days.max() + 1)
+            return {part: cells.take(days - span[0]) for part, cells in self.of_days(span).items()}
         cells = day_cells(days)
         for kind in ("monthday", "yearday"):
             cells["weekday"] = np.where(

@@ -73,30 +73,31 @@ def log_density(space: Space, leaves: Leaves, rows: Observed, *, by_column: bool
 
 def _score(space: Space, leaves: Leaves, rows: Observed, by_column: bool) -> Scores:
     forest = space.forest
-    count = rows.codes.shape[1]
-    total = np.full(count, -np.inf)
+    total = np.full(rows.codes.shape[1], -np.inf)
     surprise = np.zeros(rows.codes.shape) if by_column else None
     scored = space._replace(modelled=len(rows.codes))
-    drawn = slice(space.context, None)
-    unsettled = rows.mixed.keys() - rows.settled
-    shares = {column: rows.mixed[column][1] + rows.columns[column].log_in_bin for column in unsettled}
+    drawn, settled = slice(space.context, None), rows.settled
+    mixed = {
+        j: (p, share + rows.columns[j].log_in_bin) for j, (p, share) in rows.mixed.items() if j not in settled
+    }
     for tree in range(len(forest.trees)):
         tips = forest.trees.drop(tree, rows.codes)
         order = np.argsort(tips.astype(np.min_scalar_type(forest.trees.sizes[tree])), kind="stable")
-        reached = (tips[order] + forest.trees.first_tip[tree]).astype(np.int32)
+        reached = tips.take(order) + np.int32(forest.trees.first_tip[tree])
         terms = leaves.log_terms(scored, reached, rows, order)
-        for column, (point, _) in rows.mixed.items():
-            own = terms[column] + shares[column][order] if column in shares else None
-            terms[column] = point[order] if own is None else _log_add(point[order], own)
-        total[order] = _log_add(total[order], np.log(forest.weights[reached]) + terms[drawn].sum(axis=0))
+        terms[settled] = 0
+        for column, (point, share) in mixed.items():
+            terms[column] = _log_add(point.take(order), terms[column] + share.take(order))
+        in_tree = np.log(forest.weights).take(reached) + terms[drawn].sum(axis=0)
+        total[order] = _log_add(total.take(order), in_tree) if tree else in_tree
         if surprise is not None:
             surprise[drawn, order] -= terms[drawn] / len(forest.trees)
-    for column, binned in enumerate(rows.columns[space.context :], space.context):
-        if column in rows.mixed:
-            continue
-        total += binned.log_in_bin
-        if surprise is not None:
-            surprise[column] -= binned.log_in_bin
+    for column, binned in enumerate(rows.columns[drawn], space.context):
+        if column not in mixed:  # This part is the same in all trees.
+            term = rows.mixed[column][0] if column in settled else binned.log_in_bin
+            total += term
+            if surprise is not None:
+                surprise[column] -= term
     return Scores(total + rows.log_weight, surprise)
 
 

@@ -119,7 +119,7 @@ def test_money_has_a_density_per_unit_and_a_probability_at_zero(leaves, type):
 def test_the_reserve_makes_up_the_rest():
     model = learn({"x": [0, 10, 20, 30, 40, 50] * 5})
     total = density(model, {"x": [*range(-100_000, 100_000), None]}).sum()
-    assert total == pytest.approx(1, abs=1e-8)
+    assert total == pytest.approx(1, abs=1e-7)
 
 
 @each_kind

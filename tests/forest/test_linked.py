@@ -11,6 +11,7 @@ from arfsynth.core.arrays import offsets
 from arfsynth.core.settings import ModelSettings
 from arfsynth.forest.forde.linked import FAMILY, fitting, predictors
 from arfsynth.forest.forde.linked.chains import FLOOR
+from arfsynth.forest.forde.linked.curves import KNOTS, curve_mass, replace_by_masses
 from arfsynth.forest.forde.linked.predictors import KNEES
 from arfsynth.forest.forde.linked.tips import WHOLE
 from tests.pipeline import density_of, learn, no_warnings, sample, with_gaps
@@ -205,3 +206,20 @@ def test_a_gram_matrix_in_blocks_gives_the_same_predictors(table, monkeypatch):
         found.append(np.concatenate([np.append(eta.columns, eta.weights) for eta in chain]))
     assert regressions._block.size <= 20**2
     assert found[1] == pytest.approx(found[0], abs=1e-3)
+
+
+def test_the_masses_of_many_rows_match_those_of_one():
+    rng = np.random.default_rng(0)
+    knots = np.sort(rng.normal(size=(9, KNOTS)))
+    knots[0, 4:7] = knots[0, 4]
+    curves = np.hstack([rng.normal(size=(9, 1)), rng.uniform(0.05, 1, (9, 1)), knots]).astype(np.float32)
+    tip, etas = rng.integers(9, size=600).astype(np.int32), rng.normal(size=600).astype(np.float32)
+    scores = np.sort(3 * rng.normal(size=(7, 600)), axis=0).astype(np.float32)
+    scores[0], scores[-1] = -np.inf, np.inf
+    expected = [
+        [curve_mass(curves, *row) for row in zip(tip, etas, *ends, strict=True)]
+        for ends in itertools.pairwise(scores)
+    ]
+    replace_by_masses(curves, tip, etas, scores)
+    assert scores[:-1] == pytest.approx(np.array(expected), rel=1e-3, abs=1e-12)
+    assert scores[:-1].sum(axis=0) == pytest.approx(1, abs=1e-6)

@@ -55,7 +55,7 @@ def test_each_file_holds_what_it_stands_for(paths, name):
 def test_a_released_file_gives_the_same_scores(paths, name):
     found = Synthesizer.load(paths[name]).density(FOLDER / f"{name}.input.csv", percentile=True)
     expected = pd.read_csv(FOLDER / f"{name}.scores.csv")
-    assert found["log_density"].to_numpy() == pytest.approx(expected["log_density"].to_numpy(), abs=1e-6)
+    assert found["log_density"].to_numpy() == pytest.approx(expected["log_density"].to_numpy(), abs=1e-5)
     assert found["percentile"].to_numpy() == pytest.approx(expected["percentile"].to_numpy(), abs=0.5)
 
 

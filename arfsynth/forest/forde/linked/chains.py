@@ -4,7 +4,6 @@ Link `leaf * columns + step` predicts the column at that step of the leaf's orde
 leaf and go a column at a time, so that one link tree stays in cache.
 """
 
-import math
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -15,7 +14,7 @@ from arfsynth.core import arrays
 from arfsynth.core.arrays import Codes, Floats, Ints, Longs, Singles, offsets, require, require_range
 from arfsynth.core.kernels import borrow, kernel, subroutine
 from arfsynth.core.streams import State, locate, uniform
-from arfsynth.forest.forde.linked.curves import curve_mass, curve_quantile, curve_share
+from arfsynth.forest.forde.linked.curves import curve_quantile, curve_share, decay, replace_by_masses
 from arfsynth.forest.forde.linked.predictors import LinearPredictor, predict
 from arfsynth.forest.forde.linked.tips import WHOLE
 from arfsynth.forest.forde.terms import CONSTANT, MOST_BANDS, bands_of_codes
@@ -26,6 +25,8 @@ FLOOR = 2e-5
 _LARGEST = 1e9
 MOST_TILT = 30.0
 """No band's factor is below exp(-MOST_TILT) times another's."""
+_FEW_ROWS = 256  # Their bands fit in the nearest cache.
+_CODES = np.arange(256, dtype=np.uint8)
 _GOLDEN = (5**0.5 - 1) / 2  # Any run of its multiples, modulo 1, is spread evenly.
 
 
@@ -42,27 +43,39 @@ class LinkArrays(NamedTuple):
     bands: Codes  # (256,)
     tips: Ints  # (rows,)
     etas: Singles  # (rows,)
-    masses: Singles  # (rows, bands): the probability of each band in the row's tip.
-    factors: Singles  # (rows, bands): what the tilt multiplies that by.
+    masses: Singles  # (bands, rows): the probability of each band in the row's tip.
+    factors: Singles  # (bands, rows): what the tilt multiplies that by.
+
+
+@subroutine
+def _histograms(link: LinkArrays, group: Codes, groups: int) -> Singles:
+    """Sum each tip's entries by their codes' `group`, and add its curve's weight: (groups + 1, tips)."""
+    first_entry, entry_codes, entry_ends = link[:3]
+    sums = np.zeros((groups + 1, len(first_entry) - 1), np.float32)
+    for tip in range(sums.shape[1]):
+        end = 0.0
+        for entry in range(np.uint64(first_entry[tip]), np.uint64(first_entry[tip + 1])):
+            sums[group[entry_codes[entry]], tip] += (entry_ends[entry] - end) * (1 / WHOLE)
+            end = float(entry_ends[entry])
+        sums[groups, tip] = (WHOLE - end) * (1 / WHOLE)
+    return sums
 
 
 @subroutine
 def fill_band_masses(link: LinkArrays, masses: Singles) -> None:
-    """Add to `masses` (rows, bands) the probability of each band in each row's tip."""
+    """Fill `masses` (bands + 1, rows), but for its last row, with the probability of each band."""
     link = borrow(link)
-    first_entry, entry_codes, entry_ends, curves, edges, _, cuts, bands, tips, etas, _, _ = link
-    for row in range(len(masses)):
-        tip = np.uint32(tips[row])
-        end = 0.0
-        below = 0.0
-        for entry in range(np.uint64(first_entry[tip]), np.uint64(first_entry[tip + 1])):
-            masses[row, bands[entry_codes[entry]]] += (entry_ends[entry] - end) * (1 / WHOLE)
-            end = float(entry_ends[entry])
-        for band in range(masses.shape[1] if len(curves) and end < WHOLE else 0):
-            if edges[cuts[band + 1]] > edges[cuts[band]]:
-                above = curve_share(curves, tip, etas[row], edges[cuts[band + 1]])
-                masses[row, band] += (1 - end * (1 / WHOLE)) * max(above - below, 0.0)
-                below = above
+    _, _, _, curves, edges, _, cuts, bands, tips, etas, _, _ = link
+    of_tips = _histograms(link, bands, len(masses) - 1)
+    if len(curves):
+        for band in range(len(masses)):
+            masses[band] = edges[cuts[band]]
+        replace_by_masses(curves, tips, etas, masses)
+    weights = of_tips[-1]
+    for band in range(len(masses) - 1):
+        for row in range(len(tips)):
+            own = np.uint32(tips[row])
+            masses[band, row] = of_tips[band, own] + weights[own] * masses[band, row]
 
 
 @subroutine
@@ -85,7 +98,7 @@ def draw_codes(link: LinkArrays, rows: Ints, variates: Floats, codes: Codes) -> 
         low = 0
         high = len(edges) - 1
         below = 0.0
-        if masses.shape[1]:  # Choose a band, and go on inside it.
+        if len(masses):  # Choose a band, and go on inside it.
             band, share = _choose_band(masses, link.factors, row, share)
             low, high = cuts[band], cuts[band + 1]
             start = locate(entry_codes, first - 1, last, low - 0.5) + 1
@@ -105,11 +118,11 @@ def draw_codes(link: LinkArrays, rows: Ints, variates: Floats, codes: Codes) -> 
 def _choose_band(masses: Singles, factors: Singles, row: arrays.Index, share: float) -> tuple[int, float]:
     """Find the band on which a share of the tilted distribution falls, and how far into its mass."""
     chosen, inside = 0, 0.0
-    for band in range(masses.shape[1]):
-        if masses[row, band] > 0 and share >= 0:
+    for band in range(len(masses)):
+        if masses[band, row] > 0 and share >= 0:
             chosen, inside = band, share
-        share -= np.float64(masses[row, band]) * factors[row, band]
-    return chosen, min(inside / factors[row, chosen], masses[row, chosen] * (1 - 1e-6))
+        share -= np.float64(masses[band, row]) * factors[band, row]
+    return chosen, min(inside / factors[chosen, row], masses[chosen, row] * (1 - 1e-6))
 
 
 @subroutine
@@ -122,23 +135,21 @@ def _end_before(entry_ends: NDArray[np.uint16], first: arrays.Index, entry: arra
 def score_codes(link: LinkArrays, rows: Ints, codes: Codes, probabilities: Floats) -> None:
     """For each of `rows`, set its place in `probabilities` to that of its code."""
     link = borrow(link)
-    first_entry, entry_codes, entry_ends, curves, edges, marginal, _, bands, tips, etas, _, factors = link
+    _, _, _, curves, edges, marginal, _, bands, tips, etas, _, factors = link
+    of_tips = _histograms(link, _CODES.copy(), len(edges) - 1)
+    weights, masses = of_tips[-1], np.zeros((2, len(tips)), np.float32)
+    if len(curves):
+        for place in range(len(rows)):
+            row = np.uint32(rows[place])
+            masses[0, row], masses[1, row] = edges[codes[row]], edges[1:][codes[row]]
+        replace_by_masses(curves, tips, etas, masses)
     for place in range(len(rows)):
         row = np.uint32(rows[place])
-        code = codes[row]
-        tip = np.uint32(tips[row])
-        start, stop = first_entry[tip], first_entry[tip + 1]
-        entry = locate(entry_codes, start - 1, stop, code)
-        weight = 0.0
-        if entry >= start and entry_codes[entry] == code:
-            weight = float(entry_ends[entry]) - _end_before(entry_ends, start, entry)
-        if len(curves):
-            rest = WHOLE - _end_before(entry_ends, start, stop)
-            weight += rest * curve_mass(curves, tip, etas[row], edges[code], edges[code + 1])
-        if factors.shape[1]:
-            weight *= factors[row, bands[code]]
-        floor = FLOOR * (marginal[code + 1] - marginal[code])
-        probabilities[row] = weight * ((1 - FLOOR) / WHOLE) + floor
+        code, tip = codes[row], np.uint32(tips[row])
+        mass = of_tips[code, tip] + np.float64(weights[tip]) * masses[0, row]
+        if len(factors):
+            mass *= factors[bands[code], row]
+        probabilities[row] = (1 - FLOOR) * mass + FLOOR * (marginal[1:][code] - marginal[code])
 
 
 class TiltArrays(NamedTuple):
@@ -205,51 +216,47 @@ class Tilts:
 
 
 @subroutine
-def add_tilt(tilts: TiltArrays, link: int, codes: Codes, first_row: int, exponents: Singles) -> None:
-    """Add a link's tilt to `exponents` (count, bands), for the rows of `codes` from `first_row` on."""
-    count, bands = exponents.shape
-    table = np.empty((MOST_BANDS, bands), np.float32)  # By the input's band and the output's.
-    product, stop = tilts.first_product[link], tilts.first_product[link + 1]
-    while product < stop:
-        column = tilts.columns[tilts.inputs[product]]
-        partner = tilts.partners[product]
-        table[:] = 0
-        while (
-            product < stop
-            and tilts.columns[tilts.inputs[product]] == column
-            and tilts.partners[product] == partner
-        ):
-            input, output = tilts.values[tilts.inputs[product]], tilts.values[tilts.outputs[product]]
-            for given in range(tilts.bands[column, 255] + 1):
-                for band in range(bands):
-                    table[given, band] += tilts.weights[product] * input[given] * output[band]
-            product += 1
-        of_column = codes[column, first_row:]
-        band_of = tilts.bands[column]
-        other = tilts.columns[partner]
-        for row in range(count):
-            given = band_of[of_column[row]]
-            scale = np.float32(1)
-            if partner != CONSTANT:
-                scale = tilts.values[partner, tilts.bands[other, codes[other, first_row + row]]]
-            for band in range(bands):
-                exponents[row, band] += scale * table[given, band]
+def fill_factors(tilts: TiltArrays, link: int, codes: Codes, first_row: int, reached: LinkArrays) -> None:
+    """Fill in the factors of a tilted link, under which each row's masses sum to 1."""
+    tilts, codes, reached = borrow((tilts, codes, reached))
+    bands, rows = reached.masses.shape
+    room = np.empty((bands + 2, _FEW_ROWS), np.float32)
+    exponents, peaks, totals = room[:bands], room[bands], room[bands + 1]
+    for start in range(0, rows, _FEW_ROWS):
+        count = min(rows - start, _FEW_ROWS)
+        room[:] = 0
+        _add_tilt(tilts, link, codes, first_row + start, exponents, peaks[:count])
+        peaks[:] = -np.inf
+        for band in range(bands):
+            for row in range(count):
+                peaks[row] = max(peaks[row], exponents[band, row])
+        for band in range(bands):
+            masses = reached.masses[band, start:]
+            for row in range(count):
+                exponents[band, row] = decay(max(exponents[band, row] - peaks[row], np.float32(-MOST_TILT)))
+                totals[row] += masses[row] * exponents[band, row]
+        for band in range(bands):
+            factors = reached.factors[band, start:]
+            for row in range(count):
+                factors[row] = exponents[band, row] / max(totals[row], np.float32(1e-20))
 
 
 @subroutine
-def normalise(masses: Singles, exponents: Singles) -> None:
-    """Replace `exponents` by factors under which each row of `masses` sums to 1. Both are (rows, bands)."""
-    for row in range(len(masses)):
-        peak = exponents[row, 0]
-        total = 0.0
-        for band in range(masses.shape[1]):
-            peak = max(peak, exponents[row, band])
-        for band in range(masses.shape[1]):
-            exponents[row, band] = math.exp(max(exponents[row, band] - peak, np.float32(-MOST_TILT)))
-            total += masses[row, band] * exponents[row, band]
-        scale = np.float32(1 / max(total, 1e-20))
-        for band in range(masses.shape[1]):
-            exponents[row, band] *= scale
+def _add_tilt(
+    tilts: TiltArrays, link: int, codes: Codes, first_row: int, exponents: Singles, inputs: Singles
+) -> None:
+    """Add a link's tilt to `exponents` (bands, rows), from `first_row` on. `inputs` (rows,) is scratch."""
+    for product in range(tilts.first_product[link], tilts.first_product[link + 1]):
+        inputs[:] = tilts.weights[product]
+        for term in (tilts.partners[product], tilts.inputs[product]):
+            column = tilts.columns[term]
+            values, band_of, own = tilts.values[term], tilts.bands[column], codes[column, first_row:]
+            for row in range(len(inputs) if term != CONSTANT else 0):
+                inputs[row] *= values[band_of[own[row]]]
+        for band in range(len(exponents)):
+            output = tilts.values[tilts.outputs[product], band]
+            for row in range(len(inputs)):
+                exponents[band, row] += output * inputs[row]
 
 
 class Chains(NamedTuple):
@@ -301,6 +308,7 @@ def reach(
     splits = chains.splits[chains.first_split[link] : chains.first_split[link + 1]]
     descend(splits, chains.subsets, codes, first_row, tips)
     edges = slice(chains.first_edge[link], chains.first_edge[link + 1])
+    masses = np.zeros((width + 1, count), np.float32)
     reached = LinkArrays(
         chains.first_entry[chains.first_tip[link] : chains.first_tip[link + 1] + 1],
         chains.entry_codes,
@@ -312,14 +320,13 @@ def reach(
         bands,
         tips,
         etas,
-        np.zeros((count, width), np.float32),
-        np.zeros((count, width), np.float32),
+        masses[:width],
+        np.zeros((width, count), np.float32),
     )
     if width:
-        fill_band_masses(reached, reached.masses)
+        fill_band_masses(reached, masses)
     if is_tilted:
-        add_tilt(tilts, link, codes, first_row, reached.factors)
-        normalise(reached.masses, reached.factors)
+        fill_factors(tilts, link, codes, first_row, reached)
     return reached
 
 

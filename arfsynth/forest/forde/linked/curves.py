@@ -6,10 +6,11 @@ can be skewed, two-humped or sharply bounded.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
-from arfsynth.core.arrays import Codes, Floats, Index, Ints, Longs, Singles
+from arfsynth.core.arrays import Floats, Index, Ints, Longs, Singles
 from arfsynth.core.kernels import kernel, subroutine
 from arfsynth.forest.trees import sum_up
 
@@ -26,6 +27,9 @@ _SLOPE_DRIFT = 0.2  # How far a child's slope is expected to lie from its parent
 _NORMAL_ROWS = 0.3  # The weight of a normal shape, which parts equal knots and fills an empty tip.
 _REACH = 8  # Scores beyond this count as this.
 _SIMULATED = 16_384
+_FEW_ROWS = 256
+_NARROWEST = np.float32(1e-20)
+_SERIES = tuple(1 / math.factorial(degree) for degree in range(7, -1, -1))
 
 
 def normal_score(share: Floats) -> Floats:
@@ -104,12 +108,49 @@ def _fit_lines(parents: Ints, tip: Longs, etas: Singles, scores: Floats, lines: 
 
 
 @kernel
-def fill_masses(
-    curves: Singles, tip: Longs, etas: Singles, codes: Codes, edges: Singles, masses: Floats
-) -> None:
-    """Fill `masses` (rows,) with the probability that each row's curve gives to its code."""
-    for row in range(len(tip)):
-        masses[row] = curve_mass(curves, tip[row], etas[row], edges[codes[row]], edges[codes[row] + 1])
+def replace_by_masses(curves: Singles, tip: Ints, etas: Singles, scores: Singles) -> None:
+    """Replace each of the rising `scores` (scores, rows), but the last, by the `curve_mass` up to the next.
+
+    The loops over a few rows have no branches, so that they compile to vector instructions. The tails are
+    summed apart from the pieces between the knots, beside which single precision would lose them.
+    """
+    room = np.empty((CURVE_SIZE + KNOTS + 1, _FEW_ROWS), np.float32)  # Curves, slopes of pieces, last sums.
+    zero, step, end = np.float32(0), np.float32(_STEP), np.float32(_TAIL)
+    for start in range(0, len(tip), _FEW_ROWS):
+        count = min(len(tip) - start, _FEW_ROWS)
+        for row in range(count):
+            curve = np.uint32(tip[start:][row])
+            for index in range(CURVE_SIZE):
+                room[index, row] = curves[curve, index]
+            room[SLOPE, row] *= etas[start:][row]
+        for knot in range(FIRST_KNOT + 1, CURVE_SIZE):
+            for row in range(count):
+                room[KNOTS - 1 + knot, row] = step / max(room[knot, row] - room[knot - 1, row], _NARROWEST)
+        for place in range(len(scores) - 1, -1, -1):
+            own = scores[place, start:]
+            for row in range(count):
+                residual = own[row] - room[SLOPE, row]
+                left, right = residual - room[FIRST_KNOT, row], room[CURVE_SIZE - 1, row] - residual
+                tail = end * decay(min(left, right, zero) / room[TAIL_SCALE, row])
+                inner, tail = (zero, tail) if right > 0 else (end + end, -tail)
+                for knot in range(FIRST_KNOT + 1, CURVE_SIZE):
+                    inner += min(
+                        max((residual - room[knot - 1, row]) * room[KNOTS - 1 + knot, row], zero), step
+                    )
+                own[row] = max((room[-2, row] - inner) + (room[-1, row] - tail), zero)
+                room[-2, row], room[-1, row] = inner, tail
+
+
+@subroutine
+def decay(exponent: Any) -> Any:
+    """Compute exp of a number up to 0 in its own precision, by arithmetic alone. From -45 down it is 0."""
+    real = type(exponent)
+    x, power = max(exponent, real(-45)) * real(1 / 64), real(0)
+    for coefficient in _SERIES:
+        power = power * x + real(coefficient)
+    for _ in range(6):
+        power *= power
+    return power if exponent > real(-45) else real(0)
 
 
 @kernel

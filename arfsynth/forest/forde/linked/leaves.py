@@ -119,8 +119,10 @@ class LinkedLeaves(Leaves):
         wanted[rows.settled] = False
         for leaf, start, stop in runs(leaves):
             follow(self.chains, leaf, wanted, start, stop, codes, np.zeros(1, np.uint64), probabilities)
-        with np.errstate(divide="ignore"):  # The other columns' terms stay 0.
-            return np.log(probabilities, out=probabilities, where=wanted[: space.modelled, None])
+        with np.errstate(divide="ignore"):
+            for column in np.flatnonzero(wanted):  # The other columns' terms stay 0.
+                np.log(probabilities[column], out=probabilities[column])
+        return probabilities
 
 
 def runs(leaves: Ints) -> Iterator[tuple[int, int, int]]:

@@ -64,7 +64,8 @@ def walk_rows(
             _confine(link, cells[column], shares, redraw, state, drawn, weights)
         if redraw:
             draw_codes(link, rows[:free], variates, drawn)
-        score_codes(link, rows[fixed:], drawn, probabilities)
+        if fixed < count:
+            score_codes(link, rows[fixed:], drawn, probabilities)
         for row in rows[fixed:]:
             weights[row] += math.log(probabilities[row])
 
@@ -88,7 +89,7 @@ def _confine(
     of_bin, run_stop = shares
     running, first_code, stop_code = np.empty(512), np.empty(512, np.int64), np.empty(512, np.int64)
     size = len(edges) - 1
-    is_tilted = factors.shape[1] > 0
+    is_tilted = len(factors) > 0
     for row in range(len(tips)):
         if cells[row] < FIRST_REGION:
             continue
@@ -98,7 +99,7 @@ def _confine(
         for entry in range(first_entry[tip], first_entry[tip + 1]):
             own = entry_codes[entry]
             mass = (entry_ends[entry] - end) * ((1 - FLOOR) / WHOLE) * of_bin[region, own]
-            total += mass * factors[row, bands[own]] if is_tilted else mass
+            total += mass * factors[bands[own], row] if is_tilted else mass
             running[items] = total
             first_code[items] = own
             stop_code[items] = own + 1
@@ -135,7 +136,7 @@ def _smooth(link: LinkArrays, row: int, rest: float, code: int, stop: int) -> fl
     """Compute what a row's floor and curve (of share `rest`) give to a run of codes in one band."""
     mass = FLOOR * (link.marginal[stop] - link.marginal[code])
     if rest > 0 and mass > 0:
-        rest *= link.factors[row, link.bands[code]] if link.factors.shape[1] else 1.0
+        rest *= link.factors[link.bands[code], row] if len(link.factors) else 1.0
         low, high = link.edges[code], link.edges[stop]
         mass += rest * curve_mass(link.curves, link.tips[row], link.etas[row], low, high)
     return float(mass)

@@ -245,7 +245,7 @@ def _tilt_chain(
                 least_gain = 0 if is_required else max(repeats * worthwhile, left_out * len(matched))
                 if found := _solve_safely(problem, sums, repeats * _PENALTY, least_gain):
                     tilts[step] = _Tilt(matched, found.weights)
-                    link.factors[:] = found.factors.T
+                    link.factors[:] = found.factors
                     break
         if codes is not real:
             draw_link(link, state, codes[column])
@@ -281,9 +281,8 @@ def _pose(
 ) -> tuple[TiltProblem, Floats]:
     """State the problem for a link in the rows of `codes`, and the sums that its products should have."""
     distinct, output = np.unique(products[:, 2], return_inverse=True)
-    masses = np.ascontiguousarray(link.masses.T) + _TINY
-    values = terms.values[distinct, : link.masses.shape[1]]
-    problem = TiltProblem(masses, _inputs(terms, products, codes), values, output)
+    values = terms.values[distinct, : len(link.masses)]
+    problem = TiltProblem(link.masses + _TINY, _inputs(terms, products, codes), values, output)
     wanted = terms.design(distinct, real)
     if codes is not real:
         own = np.flatnonzero(np.isin(distinct, terms.of_kind("value", "square")))

@@ -15,7 +15,7 @@ from arfsynth.columns.bins import Bins
 from arfsynth.core.arrays import Bools, Codes, Floats, Ints, Longs, Singles
 from arfsynth.core.kernels import kernel
 from arfsynth.forest.forde.linked import curves as curve
-from arfsynth.forest.forde.linked.curves import align_edges, edges_and_centres, fill_masses, fit_curves
+from arfsynth.forest.forde.linked.curves import align_edges, edges_and_centres, fit_curves, replace_by_masses
 from arfsynth.forest.grower import Grown
 from arfsynth.forest.trees import find_parents, sum_up
 
@@ -162,10 +162,10 @@ def _curve_weights(
 ) -> Floats:
     """Weigh the curve against the histogram: by EM for the tree, then one more step for each tip."""
     tips = len(counts)
-    smooth = np.empty(len(tip))
-    fill_masses(curves, tip, etas, codes, edges.astype(np.float32), smooth)
+    masses = np.array([edges.take(codes), edges[1:].take(codes)], np.float32)
+    replace_by_masses(curves, tip.astype(np.int32), etas, masses)
     rough = (counts[tip, codes] - 1) / np.maximum(counts.sum(axis=1)[tip] - 1, 1)  # Without the row itself.
-    smooth = smooth + 1e-9
+    smooth = masses[0].astype(np.float64) + 1e-9
     weight = 0.5
     for _ in range(12):
         credit = weight * smooth / (weight * smooth + (1 - weight) * rough)
