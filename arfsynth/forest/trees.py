@@ -145,7 +145,7 @@ def find_parents(splits: Ints) -> Ints:
     return parents
 
 
-@kernel
+@subroutine
 def sum_up(parents: Ints, values: Floats) -> None:
     """Add each node's `values` (nodes, any) to all its ancestors'."""
     for node in range(len(parents) - 1, 0, -1):

@@ -125,9 +125,9 @@ def test_a_cache_that_can_be_neither_read_nor_written(load_kernel, fallback, fil
 
 def test_a_kernel_does_not_import_scipys_blas():
     code = """
-import sys, numpy
-from arfsynth.forest.trees import sum_up
-sum_up(numpy.zeros(1, "int32"), numpy.zeros((1, 1)))
+import sys
+from arfsynth.forest.trees import Trees
+Trees.stump()
 assert "scipy.linalg" not in sys.modules
 import scipy.linalg
 """

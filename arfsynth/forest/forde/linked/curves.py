@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from arfsynth.core.arrays import Floats, Index, Ints, Longs, Singles
+from arfsynth.core.arrays import Floats, Index, Ints, Singles
 from arfsynth.core.kernels import kernel, subroutine
 from arfsynth.forest.trees import sum_up
 
@@ -25,7 +25,9 @@ _SHARES = (_TAIL + _STEP * np.arange(KNOTS)).clip(0.03, 0.97)
 _TAIL_DEVIATIONS = 0.25
 _SLOPE_DRIFT = 0.2  # How far a child's slope is expected to lie from its parent's.
 _NORMAL_ROWS = 0.3  # The weight of a normal shape, which parts equal knots and fills an empty tip.
-_REACH = 8  # Scores beyond this count as this.
+_REACH, _FINENESS = 8, 256  # Scores beyond the reach count as it.
+_GRID = np.linspace(-_REACH, _REACH, 2 * _REACH * _FINENESS + 1)
+_STRETCH = 4.0 * _REACH  # Moving each tip's residuals to a stretch of their own lets one sort serve all tips.
 _SIMULATED = 16_384
 _FEW_ROWS = 256
 _NARROWEST = np.float32(1e-20)
@@ -38,6 +40,9 @@ def normal_score(share: Floats) -> Floats:
     return np.asarray(4.91 * (share**0.14 - (1 - share) ** 0.14))
 
 
+_NORMAL_KNOTS = normal_score(_SHARES)
+
+
 def edges_and_centres(rows: Floats) -> tuple[Floats, Floats]:
     """Compute the scores at which bins of these sizes meet, from -inf to inf, and their middles."""
     cumulative = np.append(0, np.cumsum(rows))
@@ -46,44 +51,26 @@ def edges_and_centres(rows: Floats) -> tuple[Floats, Floats]:
     return edges, normal_score((shares[:-1] + shares[1:]) / 2)
 
 
-def fit_curves(parents: Ints, tip: Longs, etas: Singles, scores: Floats) -> Singles:
-    """Fit the curves (tips, CURVE_SIZE) to the tip, the linear predictor and the score of each row."""
-    lines = np.empty((len(parents), 3))
-    _fit_lines(parents, tip, etas, scores, lines)
-    intercept, slope, variance = np.hsplit(lines[len(parents) // 2 :], 3)
-    # Moving each tip's residuals to a stretch of their own lets one sort serve all tips.
-    stretch = 4.0 * _REACH * np.arange(len(slope))
-    residuals = (scores - slope[tip, 0] * etas).clip(-2 * _REACH + 1, 2 * _REACH - 1)
-    residuals = np.sort(residuals + stretch[tip])
-    rows = np.bincount(tip, minlength=len(slope))[:, None]
-    ranks = np.cumsum(rows)[:, None] - rows + (_SHARES * rows - 0.5).clip(0, np.maximum(rows - 1, 0))
-    quantiles = np.interp(ranks, np.arange(len(residuals)), residuals) - stretch[:, None]
-    normal = intercept + np.sqrt(variance) * normal_score(_SHARES)
-    knots = np.maximum.accumulate((rows * quantiles + _NORMAL_ROWS * normal) / (rows + _NORMAL_ROWS), axis=1)
-    return np.hstack([slope, _TAIL_DEVIATIONS * np.sqrt(variance), knots]).astype(np.float32)
+def fit_curves(parents: Ints, tip: Ints, etas: Singles, scores: Floats) -> tuple[Singles, Floats]:
+    """Fit the curves (tips, CURVE_SIZE) to the tip, the linear predictor and the score of each row.
 
-
-def align_edges(
-    curves: Singles, tip: Longs, etas: Singles, weights: Floats, shares: Floats, rng: np.random.Generator
-) -> Floats:
-    """Find the scores below which the curves of these rows together have these shares.
-
-    Curves blur the marginal a little. Bins that meet at these scores get their true shares back.
+    Also returns each tip's variance of the scores, as a multiple of what its line leaves.
     """
-    repeats = min(max(_SIMULATED // len(tip), 1), 4)
-    draws = (np.arange(repeats)[:, None] + rng.uniform(1e-9, 1, len(tip))) / repeats
-    _replace_by_quantiles(curves, tip, etas, draws)
-    grid = np.linspace(-_REACH, _REACH, 512 * _REACH + 1)
-    cells = ((draws.ravel() + _REACH) * 256).clip(0, len(grid) - 2).astype(np.int64)
-    below = np.cumsum(np.bincount(cells, np.tile(weights, repeats), len(grid) - 1) + 1e-9)
-    return np.asarray(np.interp(shares, np.append(0, below / below[-1]), grid))
+    lines, residuals = np.zeros((len(parents), 5)), np.empty(len(tip))
+    _fit_lines(parents, tip, etas, scores, lines, residuals)
+    of_tips = lines[len(parents) // 2 :]
+    curves = np.empty((len(of_tips), CURVE_SIZE), np.float32)
+    _place_knots(of_tips, np.sort(residuals), curves)
+    return curves, of_tips[:, -1]
 
 
 @kernel
-def _fit_lines(parents: Ints, tip: Longs, etas: Singles, scores: Floats, lines: Floats) -> None:
-    """Fill `lines` (nodes, 3) with the intercept, slope and residual variance of score on predictor.
+def _fit_lines(
+    parents: Ints, tip: Ints, etas: Singles, scores: Floats, lines: Floats, residuals: Floats
+) -> None:
+    """Fill `lines` (nodes, 5) with the intercept, slope, residual variance, rows and ratio of variances.
 
-    Each node is shrunk towards its parent. `tip`, `etas` and `scores` are (rows,).
+    Each node is shrunk towards its parent. The other arrays are (rows,).
     """
     splits = len(parents) // 2
     moments = np.zeros((len(parents), 6))
@@ -94,17 +81,64 @@ def _fit_lines(parents: Ints, tip: Longs, etas: Singles, scores: Floats, lines: 
     sum_up(parents, moments)
     for node in range(len(parents)):
         n, x, y, xx, xy, yy = moments[node]
-        intercept, slope, variance = 0.0, 0.0, 1.0
+        intercept, slope, variance, ratio = 0.0, 0.0, 1.0, 1.0
         if node:
-            intercept, slope, variance = lines[parents[node]]
+            intercept, slope, variance, _, _ = lines[parents[node]]
         if n > 0:
             x, y = x / n, y / n
             xx, xy, yy = xx - n * x * x, xy - n * x * y, yy - n * y * y
             stiffness = variance / _SLOPE_DRIFT**2
             slope = (xy + stiffness * slope) / (xx + stiffness)
-            intercept = y - slope * x
-            variance = (max(yy - 2 * slope * xy + slope * slope * xx, 0.0) + variance) / (n + 1) + 1e-8
-        lines[node, 0], lines[node, 1], lines[node, 2] = intercept, slope, variance
+            intercept, left = y - slope * x, max(yy - 2 * slope * xy + slope * slope * xx, 0.0)
+            variance, ratio = (left + variance) / (n + 1) + 1e-8, (yy / n + 1e-6) / (left / n + 1e-6)
+        for index, term in enumerate((intercept, slope, variance, n, ratio)):
+            lines[node, index] = term
+    for row in range(len(tip)):
+        residual = scores[row] - lines[splits + tip[row], 1] * etas[row]
+        residuals[row] = min(max(residual, 1 - _STRETCH / 2), _STRETCH / 2 - 1) + _STRETCH * tip[row]
+
+
+@kernel
+def _place_knots(lines: Floats, residuals: Floats, curves: Singles) -> None:
+    """Fill `curves` from the tips' `lines` and their sorted `residuals`."""
+    first, last = 0.0, len(residuals) - 1
+    for tip in range(len(curves)):
+        intercept, slope, variance, rows, _ = lines[tip]
+        curves[tip, SLOPE], curves[tip, TAIL_SCALE] = slope, _TAIL_DEVIATIONS * math.sqrt(variance)
+        position = -math.inf
+        for knot in range(KNOTS):
+            rank = first + max(min(_SHARES[knot] * rows - 0.5, rows - 1), 0.0)
+            low, high = residuals[min(int(rank), last)], residuals[min(int(rank) + 1, last)]
+            quantile = low + (rank - int(rank)) * (high - low) - _STRETCH * tip
+            normal = intercept + math.sqrt(variance) * _NORMAL_KNOTS[knot]
+            position = max(position, (rows * quantile + _NORMAL_ROWS * normal) / (rows + _NORMAL_ROWS))
+            curves[tip, FIRST_KNOT + knot] = position
+        first += rows
+
+
+def align_edges(
+    curves: Singles, tip: Ints, etas: Singles, weights: Floats, shares: Floats, rng: np.random.Generator
+) -> Floats:
+    """Find the scores below which the curves of these rows, with `weights` (tips,), have these shares.
+
+    Curves blur the marginal a little. Bins that meet at these scores get their true shares back.
+    """
+    masses = np.append(0, np.full(len(_GRID) - 1, 1e-9))
+    _simulate(curves, tip, etas, weights, rng.uniform(1e-9, 1, len(tip)), masses)
+    below = masses.cumsum()
+    return np.asarray(np.interp(shares, below / below[-1], _GRID))
+
+
+@kernel
+def _simulate(
+    curves: Singles, tip: Ints, etas: Singles, weights: Floats, variates: Floats, masses: Floats
+) -> None:
+    """Draw a few scores from each row's curve, and add its weight to the `masses` up to each grid point."""
+    repeats = min(max(_SIMULATED // len(tip), 1), 4)
+    for row in range(len(tip)):
+        for repeat in range(repeats):
+            score = curve_quantile(curves, tip[row], etas[row], (repeat + variates[row]) / repeats)
+            masses[1 + int(min(max((score + _REACH) * _FINENESS, 0.0), len(masses) - 2))] += weights[tip[row]]
 
 
 @kernel
@@ -151,14 +185,6 @@ def decay(exponent: Any) -> Any:
     for _ in range(6):
         power *= power
     return power if exponent > real(-45) else real(0)
-
-
-@kernel
-def _replace_by_quantiles(curves: Singles, tip: Longs, etas: Singles, shares: Floats) -> None:
-    """Replace `shares` (repeats, rows) by the quantiles of each row's curve."""
-    for repeat in range(len(shares)):
-        for row in range(len(tip)):
-            shares[repeat, row] = curve_quantile(curves, tip[row], etas[row], shares[repeat, row])
 
 
 @subroutine

@@ -6,14 +6,15 @@ histogram with a smooth curve. Both the shrinkage and the mix are judged by leav
 shrinkage on the rows that did not choose the splits.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from arfsynth.columns.bins import Bins
-from arfsynth.core.arrays import Bools, Codes, Floats, Ints, Longs, Singles
-from arfsynth.core.kernels import kernel
+from arfsynth.core.arrays import Bools, Codes, Floats, Ints, Longs, Singles, offsets
+from arfsynth.core.kernels import kernel, subroutine
 from arfsynth.forest.forde.linked import curves as curve
 from arfsynth.forest.forde.linked.curves import align_edges, edges_and_centres, fit_curves, replace_by_masses
 from arfsynth.forest.grower import Grown
@@ -54,12 +55,11 @@ class Tips(NamedTuple):
 
 def estimate_tips(grown: Grown, target: LinkTarget, rng: np.random.Generator) -> Tips:
     """Estimate the distributions of one link tree's tips."""
-    tips = len(grown.first_member) - 1
     spread = target.spread_rows > 0
-    tip = np.empty(len(target.codes), np.int64)
     parents = find_parents(grown.tree.splits)
-    tip[grown.members] = np.repeat(np.arange(tips), np.diff(grown.first_member))
-    shares = _class_shares(parents, tip, target, rng)[:, target.classes]
+    tip = np.empty(len(target.codes), np.int32)
+    tip[grown.members] = np.arange(len(parents) // 2 + 1, dtype=np.int32).repeat(np.diff(grown.first_member))
+    shares = _class_shares(parents, tip, target, rng).take(target.classes, axis=1)
     if not spread.any():
         no_curves = np.empty((0, curve.CURVE_SIZE), np.float32)
         return Tips(*_quantise(shares), no_curves, np.zeros(len(spread) + 1, np.float32))
@@ -67,116 +67,147 @@ def estimate_tips(grown: Grown, target: LinkTarget, rng: np.random.Generator) ->
     return Tips(*_quantise(shares * np.where(spread, histograms, 1)), curves, edges)
 
 
-def _class_shares(parents: Ints, tip: Longs, target: LinkTarget, rng: np.random.Generator) -> Floats:
-    """Estimate (counts + α p(parent)) / (n + α) for each tip and class, with α by leave-one-out."""
-    classes = int(target.classes.max()) + 1
-    splits = len(parents) // 2
-    cell = (splits + tip) * classes + target.classes.take(target.codes)
-    counts = np.bincount(cell, minlength=len(parents) * classes).reshape(-1, classes).astype(np.float64)
-    sum_up(parents, counts)
-    held_out = np.bincount(cell[target.held_out], minlength=counts.size)
-    cells = np.flatnonzero(held_out)
-    shares = np.empty_like(counts)
-    likeness = _likeness(parents, counts)
-    likelihoods = []
-    for shrinkage in _SHRINKAGES if splits and classes > 1 else _SHRINKAGES[:1]:
-        _shrink(parents, counts, shrinkage * likeness, 1.0, shares)
-        likelihoods.append(held_out[cells] @ np.log(shares.ravel()[cells] + 1e-6))
-    best = _SHRINKAGES[np.argmax(likelihoods)]
-    _shrink(parents, counts, target.smoothing**0.5 * best * likeness, 0.0, shares)
+def _class_shares(parents: Ints, tip: Ints, target: LinkTarget, rng: np.random.Generator) -> Floats:
+    """Estimate each class's share in each tip."""
+    counts, tested, shares = np.zeros((3, len(parents), int(target.classes.max()) + 1))
+    labels = target.classes.take(target.codes)
+    _fill_shares(parents, tip, labels, target.held_out, target.smoothing**0.5, counts, tested, shares)
     # Rounding tiny inherited shares at random keeps tips sparse, and rare classes as common as they are.
-    shares = shares[splits:]
-    least = classes / 8192
-    is_tiny = (shares < least) & (counts[splits:] == 0)
-    shares = np.where(is_tiny, least * (rng.random(shares.shape) * least < shares), shares)
+    shares, counts = shares[len(parents) // 2 :], counts[len(parents) // 2 :]
+    least = shares.shape[1] / 8192
+    shares = np.where(
+        (shares < least) & (counts == 0), least * (rng.random(shares.shape) * least < shares), shares
+    )
     return np.asarray(shares / shares.sum(axis=1, keepdims=True))
 
 
-def _likeness(parents: Ints, counts: Floats) -> Floats:
-    """Compute a factor for each node's α that nears 0 where its rows plainly differ from its parent's.
+@kernel
+def _fill_shares(
+    parents: Ints,
+    tip: Ints,  # (rows,)
+    labels: Codes,  # (rows,)
+    held_out: Bools,  # (rows,)
+    smoothing: float,
+    counts: Floats,  # (nodes, classes), filled in.
+    tested: Floats,  # The same, of the rows that are held out.
+    shares: Floats,  # (nodes, classes)
+) -> None:
+    """Estimate (counts + α p(parent)) / (n + α) for each node and class, with α by leave-one-out."""
+    splits = len(parents) // 2
+    for row in range(len(tip)):
+        counts[splits + tip[row], labels[row]] += 1
+        tested[splits + tip[row], labels[row]] += held_out[row]
+    sum_up(parents, counts)
+    totals, likeness = _likeness(parents, counts)
+    best, greatest = _SHRINKAGES[0], -math.inf
+    for shrinkage in _SHRINKAGES:
+        _shrink(parents, counts, totals, likeness, shrinkage, 1.0, shares)
+        likelihood = 0.0
+        for node in range(splits, len(parents)):
+            for label in range(counts.shape[1]):
+                if tested[node, label]:
+                    likelihood += tested[node, label] * math.log(shares[node, label] + 1e-6)
+        if likelihood > greatest:
+            best, greatest = shrinkage, likelihood
+    _shrink(parents, counts, totals, likeness, smoothing * best, 0.0, shares)
+
+
+@subroutine
+def _likeness(parents: Ints, counts: Floats) -> tuple[Floats, Floats]:
+    """Find each node's rows, and a factor for its α: near 0 where they plainly differ from its parent's.
 
     So one tree can shrink its noisy splits hard and still keep an exact one.
     """
-    totals = counts.sum(axis=1)
-    (node, label) = np.nonzero(counts)
-    above = parents.clip(0)[node]
-    rows = counts[node, label]
-    evidence = np.bincount(node, rows * np.log(rows / totals[node] * totals[above] / counts[above, label]))
-    return np.asarray(1 / (1 + (evidence / _PLAIN_EVIDENCE) ** 2))
-
-
-@kernel
-def _shrink(parents: Ints, counts: Floats, shrinkage: Floats, left_out: float, shares: Floats) -> None:
-    """Fill `shares` from `counts`, both (nodes, classes). With `left_out` 1, a class counts one row less."""
+    totals, likeness = np.empty(len(parents)), np.empty(len(parents))
     for node in range(len(parents)):
-        prior = shrinkage[node] if node else 0.0
-        total = -left_out
+        above, total, evidence = max(parents[node], 0), 0.0, 0.0
         for label in range(counts.shape[1]):
             total += counts[node, label]
-        scale = 1 / max(total + prior, 1e-9)
+        totals[node] = total
         for label in range(counts.shape[1]):
-            inherited = prior * shares[parents[node], label] if node else 0.0
-            shares[node, label] = (max(counts[node, label] - left_out, 0.0) + inherited) * scale
+            rows = counts[node, label]
+            if rows > 0:
+                evidence += rows * math.log(rows / total * totals[above] / counts[above, label])
+        likeness[node] = 1 / (1 + (evidence / _PLAIN_EVIDENCE) ** 2) if node else 0.0
+    return totals, likeness
+
+
+@subroutine
+def _shrink(
+    parents: Ints,
+    counts: Floats,
+    totals: Floats,
+    likeness: Floats,
+    alpha: float,
+    left_out: float,
+    shares: Floats,
+) -> None:
+    """Fill `shares` from `counts`, both (nodes, classes). With `left_out` 1, a class counts one row less."""
+    for node in range(len(parents)):
+        prior, above = alpha * likeness[node], max(parents[node], 0)
+        scale = 1 / max(totals[node] - left_out + prior, 1e-9)
+        for label in range(counts.shape[1]):
+            own = max(counts[node, label] - left_out, 0.0)
+            shares[node, label] = (own + prior * shares[above, label]) * scale
 
 
 def _estimate_spread(
-    parents: Ints, tip: Longs, target: LinkTarget, rng: np.random.Generator
+    parents: Ints, tip: Ints, target: LinkTarget, rng: np.random.Generator
 ) -> tuple[Floats, Singles, Singles]:
     """Estimate each tip's histogram in the spread, the curve that has the rest, and the edges."""
-    tips = len(parents) // 2 + 1
-    size = len(target.classes)
-    inside = target.spread_rows.take(target.codes) > 0
-    tip = tip[inside]
-    codes = target.codes[inside]
-    etas = target.etas[inside]
+    tips, size = len(parents) // 2 + 1, len(target.classes)
+    spread = target.spread_rows > 0
+    inside = spread.take(target.codes)
+    tip, codes, etas = tip[inside], target.codes[inside], target.etas[inside]
     counts = np.bincount(tip * size + codes, minlength=tips * size).reshape(tips, size)
     totals = counts.sum(axis=1)
     edges, centres = edges_and_centres(target.spread_rows)
-    curves = fit_curves(parents, tip, etas, centres[codes])
+    curves, explained = fit_curves(parents, tip, etas, centres.take(codes))
 
-    judging = min(max(_JUDGING_PER_TIP * tips, _FEWEST_JUDGING), _MOST_JUDGING)
-    best = _curve_weights(curves, edges, counts, tip[:judging], etas[:judging], codes[:judging])
+    judging = slice(min(max(_JUDGING_PER_TIP * tips, _FEWEST_JUDGING), _MOST_JUDGING))
+    masses = np.array([edges[:-1], edges[1:]], np.float32).take(codes[judging], axis=1)
+    replace_by_masses(curves, tip[judging], etas, masses)
+    _weigh_curves(counts, totals, tip, codes, masses[0], best := np.zeros(tips))
     # A histogram ignores the predictor, so it weakens a relation wherever the tip's line explains much.
-    whole, left = (
-        _variances(tip, centres[codes] - line, totals) for line in (0, curves[tip, curve.SLOPE] * etas)
-    )
-    odds = target.smoothing * np.maximum(whole / left, 1) ** 2 * best / (1 - best)
+    odds = target.smoothing * np.maximum(explained, 1) ** 2 * best / (1 - best)
     # A curve knows only ranks, so its tails would carry rows across a gap into the next cluster.
-    continuity = np.clip(((1 - target.bins.empty_share) / _UNBROKEN) ** 4, _LEAST_CONTINUITY, 1)
+    continuity = min(max(((1 - target.bins.empty_share) / _UNBROKEN) ** 4, _LEAST_CONTINUITY), 1)
     weights = np.where(totals > 0, continuity * odds / (1 + odds), 1)
 
-    prior = 0.1 * weights.mean() * (target.spread_rows > 0)
-    wanted = np.cumsum(np.bincount(codes, weights[tip], size) * target.bins.smoothing + prior)
-    aligned = align_edges(curves, tip, etas, weights[tip], np.append(0, wanted / wanted[-1]), rng)
+    wanted = np.append(0, weights @ counts * target.bins.smoothing + 0.1 * weights.mean() * spread).cumsum()
+    aligned = align_edges(curves, tip, etas, weights, wanted / wanted[-1], rng)
     histograms = counts * ((1 - weights) / np.maximum(totals, 1))[:, None]
     return histograms, curves, np.where(np.isinf(edges), edges, aligned).astype(np.float32)
 
 
-def _variances(tip: Longs, values: Floats, totals: Longs) -> Floats:
-    means, squares = (np.bincount(tip, part, len(totals)) / totals.clip(1) for part in (values, values**2))
-    return np.asarray(squares - means**2 + 1e-6)
+@kernel
+def _weigh_curves(
+    counts: Longs, totals: Longs, tip: Ints, codes: Codes, masses: Singles, best: Floats
+) -> None:
+    """Fill `best` (tips,) with the curves' weights: by EM for the tree, then one more step for each tip.
 
-
-def _curve_weights(
-    curves: Singles, edges: Floats, counts: Longs, tip: Longs, etas: Singles, codes: Codes
-) -> Floats:
-    """Weigh the curve against the histogram: by EM for the tree, then one more step for each tip."""
-    tips = len(counts)
-    masses = np.array([edges.take(codes), edges[1:].take(codes)], np.float32)
-    replace_by_masses(curves, tip.astype(np.int32), etas, masses)
-    rough = (counts[tip, codes] - 1) / np.maximum(counts.sum(axis=1)[tip] - 1, 1)  # Without the row itself.
-    smooth = masses[0].astype(np.float64) + 1e-9
+    `masses` are what the curves give to the codes of the first rows.
+    """
+    odds, credit, rows = np.empty(len(masses)), np.empty(len(masses)), np.empty(len(best))
+    for row in range(len(masses)):  # Those of its histogram, without the row itself, against its curve.
+        odds[row] = (counts[tip[row], codes[row]] - 1) / max(totals[tip[row]] - 1, 1) / (masses[row] + 1e-9)
     weight = 0.5
     for _ in range(12):
-        credit = weight * smooth / (weight * smooth + (1 - weight) * rough)
-        weight = (credit.sum() + 0.5) / (len(credit) + 1)
-    rows = np.bincount(tip, minlength=tips) + _TREE_WEIGHT_ROWS
-    return np.asarray((np.bincount(tip, credit, tips) + _TREE_WEIGHT_ROWS * weight) / rows)
+        total = 0.5
+        for row in range(len(masses)):
+            credit[row] = weight / (weight + (1 - weight) * odds[row])
+            total += credit[row]
+        weight = total / (len(masses) + 1)
+    best[:], rows[:] = weight, _TREE_WEIGHT_ROWS
+    for row in range(len(masses)):
+        rows[tip[row]] += 1
+        best[tip[row]] += (credit[row] - best[tip[row]]) / rows[tip[row]]
 
 
 def _quantise(histograms: Floats) -> tuple[Ints, Codes, NDArray[np.uint16]]:
-    tip, code = np.nonzero(histograms)
-    running = np.cumsum(histograms[tip, code])
-    before = np.append(0, running)[np.searchsorted(tip, np.arange(len(histograms)))]
-    ends = np.round((running - before[tip]) * WHOLE).astype(np.uint16)
-    return np.bincount(tip, minlength=len(histograms)).astype(np.int32), code.astype(np.uint8), ends
+    is_entry = histograms > 0
+    cells = np.flatnonzero(is_entry)
+    sizes = is_entry.sum(axis=1, dtype=np.int32)
+    running = np.append(0, histograms.take(cells)).cumsum()
+    ends = np.rint((running[1:] - running[offsets(sizes)[:-1]].repeat(sizes)) * WHOLE)
+    return sizes, (cells % histograms.shape[1]).astype(np.uint8), ends.astype(np.uint16)
