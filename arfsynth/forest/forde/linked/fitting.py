@@ -1,8 +1,8 @@
-"""Fit linked leaves. Each ARF leaf is a task of its own."""
+"""Fit linked leaves. Each ARF leaf is a task of its own, or several if its chain is long."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import fields
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,6 +40,7 @@ _MOST_LEAVES = 64  # Each one holds a link tree per column.
 _FEWEST_TIPS, _MOST_TIPS = 8, 2_500  # The bound on those of a link tree.
 _WIDE = 140  # With more columns, that bound falls fast.
 _MOST_CELLS, _MOST_LINKS = 24_000_000, 1_500  # In a default forest: trees × cells, and trees × columns.
+_RUN_LINKS = 512  # Each task regresses on all earlier steps afresh, so shorter runs gain little.
 _DISCRIMINATOR_ROWS = 8_000  # Plenty to place a handful of splits.
 
 
@@ -101,50 +102,56 @@ def plan_linked(settings: ModelSettings, trees: int, rows: int, columns: int) ->
     return ForestPlan(columns, trees, min_leaf, min_rows, mtry, rows, *discriminator, point_rows=point_rows)
 
 
+class _Run(NamedTuple):
+    """Some steps of one leaf's chain, to be fitted."""
+
+    members: Ints
+    bounds: Bools  # (columns, 256): the codes that the leaf admits.
+    seed: SeedSequence  # The leaf's.
+    steps: range
+
+
 def fit_linked(fitting: Fitting, partition: Partition, seed: SeedSequence) -> LinkedLeaves:
     """Fit a chain of link trees in each leaf of the partition."""
-    members = partition.by_leaf()
-    tasks = (
-        (rows, partition.forest.admitted(leaf, fitting.plan.columns), branch(seed, leaf))
-        for leaf, rows in enumerate(members)
-    )
-    chains = fitting.executor.map(_fit_chain, tasks, fitting.training, fitting.plan)
-    parts = list(fitting.progress.track(chains, "FORDE", len(members)))
-    stacked: dict[str, Any] = {
-        field.name: np.concatenate([getattr(part, field.name) for part in parts])
-        for field in fields(LinkedLeaves)
-        if field.name not in ("trees", "scores", "tilts")
-    }
-    return LinkedLeaves(trees=Trees.join([part.trees for part in parts]), scores=parts[0].scores, **stacked)
+    columns = fitting.plan.columns
+    pieces = np.array_split(np.arange(columns), math.ceil(columns / _RUN_LINKS))
+    runs = [
+        _Run(rows, partition.forest.admitted(leaf, columns), branch(seed, leaf), range(own[0], own[-1] + 1))
+        for leaf, rows in enumerate(partition.by_leaf())
+        for own in pieces
+    ]
+    fitted = fitting.executor.map(_fit_run, runs, fitting.training, fitting.plan)
+    orders, scores, links = zip(*fitting.progress.track(fitted, "FORDE", len(runs)), strict=True)
+    return _assemble(np.array(orders[:: len(pieces)], np.int32), scores[0], [*chain.from_iterable(links)])
 
 
-def _fit_chain(task: tuple[Ints, Bools, SeedSequence], training: Training, plan: ForestPlan) -> LinkedLeaves:
-    """Fit one leaf, given its rows, the codes that its bounds admit (columns, 256), and a seed."""
-    members, bounds, seed = task
-    rng = np.random.default_rng(seed)
-    columns = len(training.bins)
+def _fit_run(run: _Run, training: Training, plan: ForestPlan) -> tuple[Longs, Singles, list[_FittedLink]]:
+    """Fit a run's links. Also returns the order of the leaf's chain, and the table of scores."""
+    rng, columns, context = np.random.default_rng(run.seed), len(training.bins), training.context
+    members = rng.permutation(run.members)
     codes = np.zeros((columns + 1, len(members)), np.uint8)  # The last row holds the binned predictor.
-    members = rng.permutation(members)
-    context = training.context
-    training.codes.take(members, axis=1, out=codes[:-1])
+    training.codes.take(members, axis=1, out=codes[:-1], mode="clip")
     scores = score_table(training.bins)
     sizes, ordered = np.append(training.sizes, 256), np.append(training.ordered, True)
     order = draw_order(training, scores, codes, rng)
+    rng = np.random.default_rng(branch(run.seed, run.steps.start)) if run.steps.start else rng
     units = training.units_of(members)
-    regressions = Regressions(training.bins, scores, codes[:-1], order)
-    links = [_given_link(bins) for bins in training.bins[:context]]
+    regressions = Regressions(training.bins, scores, codes[:-1], order[: run.steps.stop])
+    links = [_given_link(training.bins[step]) for step in run.steps if step < context]
     breadth = 2 if context else 1  # A context says much twice, as a previous value and a mean do.
     most_candidates = _MOST_CANDIDATES * (breadth**2 if len(members) >= _MANY_ROWS else breadth)
-    for step, column in enumerate(order[context:].tolist(), context):
+    for step in run.steps[len(links) :]:
         related = regressions.most_related(step, min(step, training.modelled))
         predictor = regressions.predictor(step, related, breadth)
-        candidates = related[:most_candidates]
-        features = Features(codes, sizes, ordered, np.append(order[candidates], columns), units)
-        admitted = bounds[column, : sizes[column]]
+        features = Features(
+            codes, sizes, ordered, np.append(order[related[:most_candidates]], columns), units
+        )
+        column = int(order[step])
+        admitted = run.bounds[column, : sizes[column]]
         links.append(
             _fit_link(features, column, training.bins[column], admitted, predictor, scores, plan, rng)
         )
-    return _assemble(order, scores, links)
+    return order, scores, links
 
 
 def _given_link(bins: Bins) -> _FittedLink:
@@ -209,13 +216,14 @@ def _divide(rows: int, min_rows: int, rng: np.random.Generator) -> tuple[Ints, B
     """
     enough = max(_SPLITTING_PER_TIP * rows // min_rows, _FEWEST_SPLITTING)
     count = min(math.ceil(rows * _SPLITTING), enough, _MOST_SPLITTING)
-    splitting = (np.arange(count) + rng.integers(rows)) % rows
+    splitting = np.arange(count, dtype=np.int32) + np.int32(rng.integers(rows))
+    splitting[rows - splitting[0] :] -= rows
     held_out = np.ones(rows, bool)
     held_out[splitting] = False
-    return splitting.astype(np.int32), held_out
+    return splitting, held_out
 
 
-def _assemble(order: Longs, scores: Singles, links: Sequence[_FittedLink]) -> LinkedLeaves:
+def _assemble(orders: Ints, scores: Singles, links: Sequence[_FittedLink]) -> LinkedLeaves:
     """Lay the links' arrays end to end."""
     predictors, trees, tips, marginals = zip(*links, strict=True)
     intercepts, *terms = zip(*predictors, strict=True)
@@ -224,6 +232,6 @@ def _assemble(order: Longs, scores: Singles, links: Sequence[_FittedLink]) -> Li
     def counted(*fields: Sequence[Array]) -> list[Any]:
         return [np.array([len(array) for array in fields[0]], np.int32), *map(np.concatenate, fields)]
 
-    head: list[Any] = [order[None].astype(np.int32), scores, np.array(intercepts), *counted(*terms)]
+    head: list[Any] = [orders, scores, np.array(intercepts), *counted(*terms)]
     of_tips: list[Any] = [Trees.join(trees), *map(np.concatenate, entries), *counted(curves)]
     return LinkedLeaves(*head, *of_tips, *counted(edges, marginals))

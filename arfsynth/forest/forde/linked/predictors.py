@@ -62,9 +62,11 @@ class Regressions:
         self._step = np.repeat(np.arange(len(order)), np.diff(self._first))
         self._column, self._code = order[self._step].astype(np.int32), np.concatenate(terms).astype(np.int32)
         design = np.empty((len(self._code), self._rows), np.float32)
-        for values, column, code in zip(design, self._column, self._code, strict=True):
-            own = codes[column]
-            values[:] = own == code if code >= 0 else np.maximum(scores[column], KNEES[~code]).take(own)
+        for values, column, code in zip(design, self._column.tolist(), self._code.tolist(), strict=True):
+            if code >= 0:
+                np.equal(codes[column], code, out=values)
+            else:
+                np.maximum(scores[column], KNEES[~code]).take(codes[column], out=values, mode="clip")
         self._mean = design.mean(axis=1)
         design -= self._mean[:, None]
         self._deviation = np.sqrt(np.einsum("ij,ij->i", design, design) / self._rows).clip(1e-3)
@@ -128,7 +130,7 @@ class Regressions:
     def _among(self, terms: Longs) -> Singles:
         """Get the correlations between some sorted terms of earlier steps."""
         if terms[0] >= self._start:
-            return self._block[np.ix_(terms - self._start, terms)]
+            return self._block.take(terms - self._start, axis=0).take(terms, axis=1)
         design = self._design[terms]
         return design @ design.T
 
