@@ -80,8 +80,8 @@ def to_floats(column: pa.Array | pa.ChunkedArray) -> Floats:
 def as_model_type(name: str, column: pa.Array | pa.ChunkedArray, type: pa.DataType) -> pa.Array:
     """Cast a column to the plain form of the model's type, with null for NaN. `name` is for errors."""
     values = plain(column)
-    if pa.types.is_floating(values.type):
-        values = pc.if_else(pc.is_nan(values), None, values)
+    if pa.types.is_floating(values.type) and (is_nan := pc.is_nan(values)).true_count:
+        values = pc.if_else(is_nan, None, values)
     wanted = plain_type(type)
     if values.null_count == len(values):
         return pa.nulls(len(values), wanted)

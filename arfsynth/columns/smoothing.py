@@ -1,7 +1,5 @@
 """Take the sampling noise out of a histogram, whose chance peaks show only where the real rows lie."""
 
-from typing import Literal
-
 import numpy as np
 
 from arfsynth.core.arrays import Floats
@@ -21,24 +19,23 @@ def smooth_histogram(rows: Floats, widths: Floats) -> Floats:
     if len(rows) < _FEWEST_BINS:
         return np.ones(len(rows))
     heights = np.log(rows) - np.log(widths)
-    departures = {reach: heights - _nearby(heights, reach, own=False) for reach in _REACHES}
+    departures = {reach: heights - _nearby(heights, reach, own=False, odd=True) for reach in _REACHES}
     reach = min(_REACHES, key=lambda reach: np.minimum(rows * departures[reach] ** 2, _MOST_ERROR).sum())
-    by_chance = 1 / rows + _nearby(1 / rows, reach, mirror="even") / reach / 1.5
-    noise = 1 / _nearby(departures[reach] ** 2 / by_chance, 4, mirror="even").clip(1)
+    by_chance = 1 / rows + _nearby(1 / rows, reach) / reach / 1.5
+    noise = 1 / _nearby(departures[reach] ** 2 / by_chance, 4).clip(1)
     factors = np.exp(-noise * departures[reach])
     # Rows move only among neighbours, so a curved density is not flattened.
-    factors *= _nearby(rows, reach, mirror="even") / _nearby(rows * factors, reach, mirror="even")
+    factors *= _nearby(rows, reach) / _nearby(rows * factors, reach)
     ranks = (np.cumsum(rows) - rows / 2) / rows.sum()
     inner = np.abs(ranks - 0.5) < 0.5 - _TAIL
     return np.where(inner, factors * (rows @ inner) / (rows * factors @ inner), 1)
 
 
-def _nearby(
-    values: Floats, reach: int, *, own: bool = True, mirror: Literal["odd", "even"] = "odd"
-) -> Floats:
-    """Average each of `values` with its neighbours, under triangular weights."""
-    weights = np.bartlett(2 * reach + 3)[1:-1]
-    weights[reach] = own
-    return np.convolve(
-        np.pad(values, reach, "reflect", reflect_type=mirror), weights / weights.sum(), "valid"
-    )
+def _nearby(values: Floats, reach: int, *, own: bool = True, odd: bool = False) -> Floats:
+    """Average each of `values` with its neighbours, under triangular weights. The ends are mirrored."""
+    weights = reach + 1.0 - np.abs(np.arange(-reach, reach + 1))
+    weights[reach] *= own
+    before, after = values[reach:0:-1], values[-2 : -reach - 2 : -1]
+    if odd:  # So that a slope goes on.
+        before, after = 2 * values[0] - before, 2 * values[-1] - after
+    return np.convolve(np.concatenate([before, values, after]), weights / weights.sum(), "valid")

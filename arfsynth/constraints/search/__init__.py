@@ -41,8 +41,8 @@ class Shuffled:
         rows = min(sample.rows, HEAD_ROWS)
         self._sample = sample
         self._reach = Reach()
-        columns = sample.columns.items()
-        self._arrays = {name: column.values.take(rng.permutation(rows)) for name, column in columns}
+        self._orders = {name: rng.permutation(rows).astype(np.int16) for name in sample.columns}
+        self._arrays: dict[str, pa.Array] = {}
         self.derived: dict[str, Function] = {}
 
     def keeps(self, law: Constraint) -> bool:
@@ -112,6 +112,8 @@ class Shuffled:
         return table
 
     def _table(self, law: Constraint) -> pa.Table:
+        for name in set(law.columns) - self._arrays.keys():
+            self._arrays[name] = self._sample.columns[name].values.take(self._orders[name])
         return pa.table({name: self._arrays[name] for name in law.columns})
 
     def _values(self, law: Function) -> pa.Array:

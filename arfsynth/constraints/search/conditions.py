@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from contextlib import suppress
 from itertools import compress, product
 from typing import NamedTuple
@@ -13,7 +13,7 @@ import pyarrow as pa
 from arfsynth.constraints.expressions.syntax import quote_text
 from arfsynth.constraints.kinds import Condition, Implication, Ordering
 from arfsynth.constraints.search.sample import HEAD_ROWS, MOST_EXCEPTIONS, Sample, Variable, shifted
-from arfsynth.core.arrays import Bools, Longs, Singles
+from arfsynth.core.arrays import Array, Bools, Longs
 from arfsynth.core.errors import UsageError, optional
 from arfsynth.io.compound import is_slot
 
@@ -56,9 +56,10 @@ def orderings(sample: Sample, columns: Sequence[Variable]) -> Iterator[Ordering]
     known = ~np.isnan(head)
     others = shifted(head)
     for low, values, present in zip(columns, head, known, strict=True):
-        broken, by_chance = (values > head).sum(1), (values > others).sum(1)
-        trials = (present & known).sum(1)
-        for index in np.flatnonzero((10 * broken <= by_chance) & ((by_chance > 0) | (trials < 50))).tolist():
+        broken = (values > head).sum(1, np.int16)
+        few = np.flatnonzero(10 * broken <= len(values))
+        by_chance, trials = (values > others[few]).sum(1), (present & known[few]).sum(1)
+        for index in few[(10 * broken[few] <= by_chance) & ((by_chance > 0) | (trials < 50))].tolist():
             if columns[index].kind == low.kind and columns[index] is not low:
                 pairs += _ordering(sample, low, columns[index])
     for _, law in sorted(pairs, key=lambda pair: pair[0]):
@@ -133,15 +134,19 @@ def implications(sample: Sample, columns: Sequence[Variable], echoes: Collection
 
 def _plausible(premises: Sequence[_Event], conclusions: Sequence[_Event]) -> Iterator[tuple[_Event, _Event]]:
     """Screen for the pairs that few of the first rows contradict."""
+    given = np.array([_bits(premise.holds) for premise in premises])
+    for conclusion in conclusions:
+        kept, broken = (
+            np.bitwise_count(given & _bits(m)).sum(1) for m in (conclusion.holds, conclusion.fails)
+        )
+        for premise in np.flatnonzero((broken <= 2 * MOST_EXCEPTIONS * kept) & (kept > 0)).tolist():
+            yield premises[premise], conclusion
 
-    def matrix(masks: Iterable[Bools]) -> Singles:
-        return np.array([mask[: 4 * HEAD_ROWS] for mask in masks], np.float32)
 
-    given = matrix(each.holds for each in premises).T
-    kept = matrix(each.holds for each in conclusions) @ given
-    broken = matrix(each.fails for each in conclusions) @ given
-    for conclusion, premise in np.argwhere((broken <= 2 * MOST_EXCEPTIONS * kept) & (kept > 0)).tolist():
-        yield premises[premise], conclusions[conclusion]
+def _bits(mask: Bools) -> Array:
+    """Pack the first rows of a mask into words."""
+    head = mask[: 4 * HEAD_ROWS]
+    return np.packbits(np.append(head, np.zeros(-len(head) % 64, bool))).view(np.uint64)
 
 
 def _skips(sample: Sample, key: Variable, gap: _Event) -> Iterator[_Event]:

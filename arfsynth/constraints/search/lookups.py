@@ -167,17 +167,21 @@ def _agree_within(keys: Sequence[Variable], codes: Ints) -> Bools:
     rows = np.union1d(rows, partner[rows])
     rows = rows[np.argsort(joint[rows], kind="stable")]
     same = joint[rows[1:]] == joint[rows[:-1]]
-    first, second = (codes[side[same]].T for side in (rows[1:], rows[:-1]))
+    pairs = np.array([rows[1:], rows[:-1]])[:, same]
+    # A quarter of the pairs rule out most columns.
+    first, second = codes[pairs[:, : _PAIRS // 4]]
+    agree = _differences(first.T, second.T)[0] <= 3 * MOST_EXCEPTIONS * pairs.shape[1]
+    first, second = codes[pairs[..., None], np.flatnonzero(agree)].transpose(0, 2, 1)
     differences, trials = _differences(first, second)
-    agree = differences <= 3 * MOST_EXCEPTIONS * trials
-    agree[agree] = 4 * differences[agree] < _differences(first[agree], shifted(second[agree]))[0]
+    by_chance = _differences(first, shifted(second))[0]
+    agree[agree] = (differences <= 3 * MOST_EXCEPTIONS * trials) & (4 * differences < by_chance)
     return np.asarray(agree)
 
 
-def _differences(first: Ints, second: Ints) -> tuple[Longs, Longs]:
+def _differences(first: Ints, second: Ints) -> tuple[Ints, Ints]:
     """Count for each column the pairs of cells that differ, and the pairs that have two values."""
     both = (first > 0) & (second > 0)
-    return np.count_nonzero((first != second) & both, axis=1), np.count_nonzero(both, axis=1)
+    return ((first != second) & both).sum(1, np.int32), both.sum(1, np.int32)
 
 
 def _modes(group: Array, codes: Ints) -> tuple[Longs, Bools]:

@@ -52,24 +52,25 @@ class Relation(NamedTuple):
 def linear_relations(values: Floats) -> Iterator[Relation]:
     """Regress each of `values` (variables, rows; NaN if missing) on those of less variance.
 
-    The inverse of the Gram matrix of the variables that follow from none grows by one at a time.
+    The variables that follow from none make up a basis, whose inverse Cholesky factor grows a row at a time.
     """
     scores, deviations = standardise(values)
     gram = scores @ scores.T / scores.shape[1]
     basis = np.zeros(0, np.int64)
-    inverse = np.zeros((0, 0))
+    factor, precisions = np.zeros_like(gram), np.zeros(len(gram))
     for target in np.argsort(deviations, kind="stable")[np.count_nonzero(deviations == 0) :].tolist():
-        slopes = inverse @ gram[basis, target]
-        unexplained = gram[target, target] - slopes @ gram[basis, target]
+        size, cross = len(basis), gram[target, basis]
+        slopes = factor[:size, :size] @ cross @ factor[:size, :size]
+        unexplained = gram[target, target] - slopes @ cross
         if unexplained < _LOOSE * gram[target, target]:
             noise = max(unexplained, 1e-12) / scores.shape[1]
-            evident = basis[np.abs(slopes) > 3 * np.sqrt(inverse.diagonal() * noise)]
+            evident = basis[np.abs(slopes) > 3 * np.sqrt(precisions[:size] * noise)]
             if relation := refine(values, target, _completed(gram, target, evident, basis, unexplained)):
                 yield relation
         if unexplained > _DEPENDENT:
-            border = np.append(slopes, -1)
+            factor[size, : size + 1] = np.append(slopes, -1) / np.sqrt(unexplained)
+            precisions += factor[size] ** 2
             basis = np.append(basis, target)
-            inverse = np.pad(inverse, (0, 1)) + np.outer(border, border) / unexplained
 
 
 def _completed(gram: Floats, target: int, inputs: Longs, basis: Longs, unexplained: float) -> Longs:
