@@ -3,9 +3,7 @@
 from arfsynth.io.frames import keep_pandas_out as keep_pandas_out
 from arfsynth.io.frames import to_frame as to_frame
 from arfsynth.io.frames import to_kind_of as to_kind_of
-from arfsynth.io.layout import ColumnLayout as ColumnLayout
 from arfsynth.io.layout import Layout as Layout
-from arfsynth.io.output import Writer as Writer
 from arfsynth.io.output import check_output as check_output
 from arfsynth.io.output import replace_file as replace_file
 from arfsynth.io.reader import TableLike as TableLike

@@ -5,6 +5,7 @@ The text of a cell is split into a *template*, which stays in its column, and th
 `tags.2`. A template is a level like any other, so lengths, bounds and nulls are modelled and protected too.
 """
 
+import heapq
 import json
 import re
 import zlib
@@ -12,7 +13,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import cycle, islice
+from itertools import cycle
 from typing import Literal, TypeAlias
 
 import pyarrow as pa
@@ -136,10 +137,8 @@ def learn_compound(kind: Kind, batches: Iterable[pa.ChunkedArray], k: int) -> Co
         return None
     sizes = {template: len(_places(kind, template)) for template in templates}
     usual = commonest(templates)
-    longest = Counter(
-        {template: templates[template] for template in sorted(sizes, key=sizes.__getitem__)[::-1]}
-    )
-    slots = max(sizes[usual], sizes[next(islice(longest.elements(), k - 1, None), usual)])
+    longest = heapq.nlargest(k, (sizes[each] for each in templates for _ in range(min(templates[each], k))))
+    slots = max([sizes[usual], *longest[k - 1 :]])
     return Compound(kind, 0 if kind == "blob" else min(slots or 1, _MOST_SLOTS + 1), usual, is_sorted, is_set)
 
 

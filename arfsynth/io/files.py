@@ -6,15 +6,20 @@ import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import BinaryIO
+from typing import AnyStr, BinaryIO, TypeVar
 
 import pyarrow as pa
 
 from arfsynth.core.errors import DataError
 from arfsynth.core.settings import split_compression
 
+K = TypeVar("K")
+
+NOT_UTF8 = "it is not UTF-8 text. Name its encoding with --encoding (cp1252 or utf-16, say)."
+_COMPRESSIONS = {"gzip": rb"\x1f\x8b", "bz2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)", "xz": rb"\xfd7zXZ\0"}
+_COMPRESSIONS |= {"zstd": rb"\x28\xb5\x2f\xfd", "lz4": rb"\x04\x22\x4d\x18"}
 _SIGNATURES = {
     "parquet": rb"PAR1[^\t\n\r -~]",  # The fifth byte rules out a CSV column named PAR1.
     "feather": rb"ARROW1\0\0|FEA1\0|\xff\xff\xff\xff",
@@ -47,6 +52,16 @@ _SUFFIXES = {".json": "json", ".jsonl": "json", ".ndjson": "json", ".sas7bdat": 
 _SUFFIXES |= {f".{format}": format for format in ("parquet", "feather", "dta", "sav")}
 
 
+def first_match(patterns: Mapping[K, AnyStr], text: AnyStr) -> K | None:
+    """Find the key of the first pattern that matches the start of a text."""
+    return next((key for key, pattern in patterns.items() if re.match(pattern, text)), None)
+
+
+def first_bytes(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(16)
+
+
 def recognise_format(path: Path, name: str) -> str:
     """Recognise a file's format by its first bytes, or else by its name. The default is CSV."""
     if path.is_dir():
@@ -56,27 +71,19 @@ def recognise_format(path: Path, name: str) -> str:
     for signature, what in _NOT_TABLES.items():
         if re.match(signature, start):
             raise DataError(f"it is {what}")
-    by_content = (format for format, signature in _SIGNATURES.items() if re.match(signature, start))
-    return next(by_content, _SUFFIXES.get(Path(split_compression(name)[0]).suffix, "csv"))
+    return first_match(_SIGNATURES, start) or _SUFFIXES.get(Path(split_compression(name)[0]).suffix, "csv")
 
 
 def is_parquet(path: Path) -> bool:
-    with path.open("rb") as file:
-        return re.match(_SIGNATURES["parquet"], file.read(5)) is not None
-
-
-_COMPRESSIONS = {"gzip": rb"\x1f\x8b", "bz2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)", "xz": rb"\xfd7zXZ\0"}
-_COMPRESSIONS |= {"zstd": rb"\x28\xb5\x2f\xfd", "lz4": rb"\x04\x22\x4d\x18"}
+    return first_match(_SIGNATURES, first_bytes(path)) == "parquet"
 
 
 def compression_of(path: Path) -> str | None:
     """Recognise a file's compression by its first bytes, whatever its name."""
-    with path.open("rb") as file:
-        start = file.read(10)
-    if start.startswith(b"PK\x03\x04") and zipfile.is_zipfile(path):
+    if (start := first_bytes(path)).startswith(b"PK\x03\x04") and zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:  # Workbooks are archives too.
             return None if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()) else "zip"
-    return next((name for name, signature in _COMPRESSIONS.items() if re.match(signature, start)), None)
+    return first_match(_COMPRESSIONS, start)
 
 
 def open_bytes(path: Path) -> pa.NativeFile:
@@ -112,6 +119,3 @@ def compress(data: bytes, suffix: str) -> bytes:
     if suffix == ".xz":
         return lzma.compress(data, preset=1)
     return bz2.compress(data) if suffix == ".bz2" else bytes(pa.compress(data, "zstd")) if suffix else data
-
-
-NOT_UTF8 = "it is not UTF-8 text. Name its encoding with --encoding (cp1252 or utf-16, say)."

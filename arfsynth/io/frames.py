@@ -19,11 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _AS_TEXT = ("period", "interval", "boolean", "timedelta64", "date")
-
-
-if TYPE_CHECKING:
-    import pandas as pd
-
+_INFERRED = ("object", "bool", "int64", "float64")  # The dtypes that pandas chooses by the values.
 _PYARROW_BOUND = 32  # From this release on, check `keep_pandas_out` against pyarrow again.
 
 
@@ -37,18 +33,13 @@ def open_memory(table: object, context: ReadContext) -> Source:
     converted = _to_arrow(table, context)
     saved = converted.schema.pandas_metadata if context.is_private and converted is not table else None
     # One row can decide the dtypes that pandas infers, so a private fit gets those columns as text.
-    inferred = [c["field_name"] for c in (saved or {}).get("columns", ()) if _is_inferred(c)]
-    for name in inferred:
-        converted = converted.set_column(
-            converted.column_names.index(name), name, plain(as_cells(converted[name]))
-        )
-    return open_arrow(converted, context, {name: {"stored_type": ""} for name in inferred})
-
-
-def _is_inferred(column: dict[str, Any]) -> bool:
-    return (
-        column["numpy_type"] in ("object", "bool", "int64", "float64") or column["pandas_type"] == "datetime"
-    )
+    columns = (saved or {}).get("columns", ())
+    chosen = (c for c in columns if c["numpy_type"] in _INFERRED or c["pandas_type"] == "datetime")
+    details = {column["field_name"]: {"stored_type": ""} for column in chosen}
+    for name in details:
+        text = plain(as_cells(converted[name]))
+        converted = converted.set_column(converted.column_names.index(name), name, text)
+    return open_arrow(converted, context, details)
 
 
 def to_frame(table: pa.Table) -> "pd.DataFrame":
@@ -63,7 +54,7 @@ def to_frame(table: pa.Table) -> "pd.DataFrame":
     names = [name for name in table.column_names if name not in saved.get("index_columns", ())]
     for position, name in enumerate(names):
         column = table[name]
-        type = table[name].type
+        type = column.type
         if name in backed:
             frame.isetitem(position, pd.arrays.ArrowExtensionArray(column))
         elif pa.types.is_integer(type) and column.null_count:  # Floats would lose digits above 2^53.

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import combinations, islice
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -32,7 +33,7 @@ _ORDER_WORDS = {"year", "season", "line", "position", "sequence", "seq", "step",
 
 def guess_keys(sources: Mapping[str, Source]) -> dict[str, TableSettings]:
     """Guess each table's key, references and order."""
-    samples = {name: _rows(source, source.schema.names, _SAMPLE_PARTS) for name, source in sources.items()}
+    samples = {name: source.read(parts=_SAMPLE_PARTS) for name, source in sources.items()}
     keys = {name: _own_key(name, source, samples[name]) for name, source in sources.items()}
     parents = _Parents(sources, keys)
     references = {name: dict(parents.of_columns(name, sample)) for name, sample in samples.items()}
@@ -62,7 +63,7 @@ def guess_loose(
         table = tables[name]
         taken = {column for each in table.references for column in each.columns}
         taken.update(column for column, own in table.overrides.items() if own.identifier)
-        sample = _rows(sources[name], list(table.columns), _SAMPLE_PARTS)
+        sample = sources[name].read(list(table.columns), _SAMPLE_PARTS)
         free = (column for column in table.columns if column not in taken and _may_be_key(sample[column]))
         for column in (column for column in free if _may_refer(column) or _holds_uuids(sample[column])):
             found = []
@@ -79,7 +80,7 @@ class _Parents:
     def __init__(self, sources: Mapping[str, Source], keys: Mapping[str, tuple[str, ...]]) -> None:
         self._sources = sources
         self._keys = {name: key[0] for name, key in keys.items() if len(key) == 1 and sources[name].rows}
-        self._values = cache(lambda name: _as_text(_rows(sources[name], [self._keys[name]])[0]))
+        self._values = cache(lambda name: _as_text(sources[name].read([self._keys[name]])[0]))
         firsts = [_subject(name)[:1] for name in sources]
         self._prefix = max(firsts, key=firsts.count)
         self._prefix *= firsts.count(self._prefix) > max(len(firsts) / 2, 3)  # As WordPress has "wp_".
@@ -152,7 +153,7 @@ class _Parents:
         for each in (each for each in table.references if each.columns == (tag,)):
             source = self._sources[each.parent]
             texts = [field.name for field in source.schema if kind_of(field.type) == "text"]
-            rows = _rows(source, source.schema.names, _SAMPLE_PARTS).to_pylist()
+            rows = source.read(parts=_SAMPLE_PARTS).to_pylist()
             return {str(row[each.parent_columns[0]]): " ".join(str(row[c]) for c in texts) for row in rows}
         return {}
 
@@ -165,10 +166,8 @@ class _Parents:
         keys = self._values(parent)
         return len(keys.filter(pc.is_in(keys, distinct)).unique()) / len(distinct) if len(distinct) else 1
 
-    def _loose(
-        self, column: str, parent: str, tag: tuple[str, ...] = (), blank: str | None = None
-    ) -> Reference:
-        return Reference((column,), parent, (self._keys[parent],), True, tag, blank)
+    def _loose(self, column: str, parent: str, **details: Any) -> Reference:
+        return Reference((column,), parent, (self._keys[parent],), is_loose=True, **details)
 
 
 def _may_refer(column: str) -> bool:
@@ -201,23 +200,18 @@ def _own_key(table: str, source: Source, sample: pa.Table) -> tuple[str, ...]:
     own = [name for name in names if _subject(name) in ([], _subject(table))]
     found = [name for name in own if _is_key(source, sample, [name], _REPEATED)]
     first = sample.column_names[0]
-    if (
-        not found
-        and first in names
-        and (words_of(first)[-1] in _KEY_WORDS or kind_of(sample[first].type) == "text")
-    ):
-        copies = len(sample) - _count_distinct(sample.select(names))
-        found = [first] * _is_key(source, sample, [first], min(copies / max(len(sample), 1), _REPEATED))
-    return tuple(found[:1])
+    is_telling = words_of(first)[-1] in _KEY_WORDS or kind_of(sample[first].type) == "text"
+    if found or first not in names or not is_telling:
+        return tuple(found[:1])
+    copies = len(sample) - _count_distinct(sample.select(names))
+    return (first,) if _is_key(source, sample, [first], min(copies / max(len(sample), 1), _REPEATED)) else ()
 
 
 def _shared_key(table: str, source: Source, samples: Mapping[str, pa.Table]) -> tuple[str, ...]:
     """Find a key of two or three columns by which another table refers to this one."""
     sample = samples[table]
     for other in (other for name, other in samples.items() if name != table and source.rows):
-        shared = [
-            name for name in sample.column_names if name in other.column_names and _may_be_key(sample[name])
-        ]
+        shared = [c for c in sample.column_names if c in other.column_names and _may_be_key(sample[c])]
         for key in (shared[:size] for size in (2, 3) if size <= len(shared)):
             repeats = _count_distinct(other.select(key)) < len(other)
             if repeats and _is_key(source, sample, key) and _refers(other, key, source):
@@ -241,7 +235,7 @@ def _refers(sample: pa.Table, key: Sequence[str], parent: Source) -> bool:
         return False
     own, theirs = (
         pc.binary_join_element_wise(*(_as_text(rows[name]) for name in key), "\0").drop_null()
-        for rows in (sample, _rows(parent, key))
+        for rows in (sample, parent.read(key))
     )
     return bool((pc.sum(pc.is_in(own, theirs)).as_py() or 0) >= _FOUND * len(own))
 
@@ -261,7 +255,7 @@ def _is_key(source: Source, sample: pa.Table, names: Sequence[str], repeated: fl
         is_whole = not any(column.null_count for column in rows.columns)
         return is_whole and len(rows) - _count_distinct(rows) <= round(repeated * len(rows))
 
-    return holds(sample.select(names)) and (len(sample) == source.rows or holds(_rows(source, names)))
+    return holds(sample.select(names)) and (len(sample) == source.rows or holds(source.read(names)))
 
 
 def _count_distinct(rows: pa.Table) -> int:
@@ -273,11 +267,6 @@ def _may_be_key(values: pa.ChunkedArray) -> bool:
     if pa.types.is_floating(values.type):  # As pandas holds integers with gaps.
         return bool(pc.all(pc.equal(pc.floor(values), values)).as_py())
     return kind_of(values.type) in ("integer", "date") or pa.types.is_string(plain(values[:0]).type)
-
-
-def _rows(source: Source, names: Sequence[str], parts: int | None = None) -> pa.Table:
-    tables = [part.read().select(names) for part in islice(source.parts(), parts)]
-    return pa.concat_tables(tables or [source.schema.empty_table().select(names)])
 
 
 def _as_text(values: pa.ChunkedArray) -> pa.Array:

@@ -1,7 +1,7 @@
 """Infer the type and spelling of columns of text, from their summaries, the settings and an earlier table."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
@@ -13,23 +13,9 @@ from arfsynth.io.layout import ColumnLayout, Layout
 from arfsynth.io.source import ReadContext
 from arfsynth.io.spellings import Hints, Match, Shapes, commonest, is_nearly_all, kinds, matching
 from arfsynth.io.spellings.kinds import PROGRAM_MARKERS, Spelling, TextSummary
-from arfsynth.io.spellings.numbers import (
-    NumberSpelling,
-    Piece,
-    evident_decimal,
-    find_literals,
-    match_numbers,
-    match_piece,
-    usual_literals,
-)
+from arfsynth.io.spellings.numbers import NumberSpelling, Piece, find_literals, match_piece, usual_literals
 from arfsynth.io.spellings.strftime import look_like_times, pattern_of
-from arfsynth.io.spellings.times import (
-    FormatCounts,
-    MomentSpelling,
-    is_day_first,
-    match_durations,
-    match_moments,
-)
+from arfsynth.io.spellings.times import MomentSpelling, is_day_first
 
 
 @dataclass(frozen=True)
@@ -59,7 +45,7 @@ class ColumnRequest:
     def summary(self) -> TextSummary:
         spelling = self.known and self.known.spelling
         earlier = spelling.format if isinstance(spelling, MomentSpelling) else None
-        return TextSummary(self.missing, FormatCounts(self.settings.format, earlier))
+        return TextSummary(self.missing, self.settings.format, earlier)
 
 
 def matched_names(names: Sequence[str], settings: ReadSettings, like: Layout | None) -> list[str]:
@@ -88,8 +74,8 @@ def requests_for(names: Sequence[str], context: ReadContext) -> list[ColumnReque
 
     def request(name: str) -> ColumnRequest:
         own = context.settings.column(name)
-        if like and name in known:
-            return ColumnRequest(name, own, known[name], value_type(like.schema.field(name).type))
+        if name in known:
+            return ColumnRequest(name, own, known[name], value_type(context.known_type(name)))
         return ColumnRequest(name, own, is_extra=like is not None, is_private=context.is_private)
 
     pieces: dict[str, dict[int, ColumnRequest]] = defaultdict(dict)
@@ -151,12 +137,6 @@ class TextColumn:
             raise DataError(f"column {self.field.name!r}: {error}") from None
 
 
-def decimal_mark(summaries: Iterable[TextSummary]) -> str | None:
-    """Find the decimal mark on which all the columns that show one agree."""
-    marks = {evident_decimal(summary.shapes) for summary in summaries if summary.shapes} - {None}
-    return marks.pop() if len(marks) == 1 else None
-
-
 def infer_types(
     source: str,
     requests: Sequence[ColumnRequest],
@@ -170,15 +150,6 @@ def infer_types(
         inference = _TypeInference(source, request, summaries[request.name])
         columns += inference.pieces(hints, names) or [inference.column(hints)]
     return columns
-
-
-def is_surely_text(summary: TextSummary) -> bool:
-    """Whether most of the cells that were counted so far are of no type at all."""
-    if summary.shapes is None:
-        return True
-    with_digits = matching(summary.shapes, r".*\d.*").total()
-    booleans = kinds.match_booleans(summary.shapes, Hints(pa.bool_()))
-    return 2 * (with_digits + (booleans.cells if booleans else 0)) < summary.shapes.total()
 
 
 @dataclass(frozen=True)
@@ -198,9 +169,9 @@ class _TypeInference:
             return self._text(self._origin)
         if shapes is not None and not shapes:
             return self._without_values(hints)
-        match = self._best_match(shapes, self._column_hints(hints)) if shapes else None
+        match = self._best_match(self._column_hints(hints))
         if wanted is not None or self.request.settings.format:
-            return self._as_asked(match)
+            return self._as_asked(match, shapes)
         column = self._as_found(match, shapes) if match and shapes else self._text(_FREE_TEXT)
         is_unknown = shapes and (match is None or match.cells < (1 - _SUSPECT_SHARE) * shapes.total())
         if is_unknown and not self.request.is_extra and look_like_times(self.summary.levels):
@@ -233,7 +204,7 @@ class _TypeInference:
         if is_settled or not (literals := find_literals(shapes, self.summary.levels)):
             return ()
         cells = match_piece(shapes, Piece("", 0, literals)).cells
-        other = self._best_match(shapes, hints)
+        other = self._best_match(hints)
         is_other = other is not None and 2 * other.cells > cells
         return literals if is_nearly_all(cells, shapes) and not is_other else ()
 
@@ -242,11 +213,9 @@ class _TypeInference:
         layout = self._typed(match, shapes).layout
         if asked.known and not shapes:
             layout = replace(layout, spelling=asked.known.spelling)
-        type = (
-            pa.float64() if asked.type is not None and kinds.kind_of(asked.type) == "number" else match.type
-        )
-        missing = layout.missing or asked.missing
-        return TextColumn(pa.field(piece.name, type), replace(layout, piece=piece, missing=missing))
+        is_number = asked.type is not None and kinds.kind_of(asked.type) == "number"
+        layout = replace(layout, piece=piece, missing=layout.missing or asked.missing)
+        return TextColumn(pa.field(piece.name, pa.float64() if is_number else match.type), layout)
 
     def _column_hints(self, hints: Hints) -> Hints:
         """Fill gaps in the table's hints from the column's spelling in the earlier table."""
@@ -257,20 +226,13 @@ class _TypeInference:
             hints = replace(hints, day_first=is_day_first(known.format))
         return replace(hints, type=self.request.type)
 
-    def _best_match(self, shapes: Shapes, hints: Hints) -> Match[Spelling | None] | None:
-        # A tie goes to the earlier: 20240131 is a date, and 12:30 a time of day.
-        matches: list[Match[Spelling | None] | None] = [match_moments(shapes, self.summary.formats, hints)]
-        if not self.request.settings.format:
-            numbers = match_numbers(shapes, self.summary.extremes, self.summary.levels, hints)
-            durations = match_durations(shapes, self.summary.over_59, hints)
-            matches += [kinds.match_booleans(shapes, hints), numbers, durations]
+    def _best_match(self, hints: Hints) -> Match[Spelling | None] | None:
         family = object if hints.type is None else type(kinds.plain_spelling(hints.type))
-        allowed = [match for match in matches if match and isinstance(match.spelling, family)]
+        allowed = [match for match in self.summary.matches(hints) if isinstance(match.spelling, family)]
         return max(allowed, key=lambda match: match.cells, default=None)
 
-    def _as_asked(self, match: Match[Spelling | None] | None) -> TextColumn:
+    def _as_asked(self, match: Match[Spelling | None] | None, shapes: Shapes | None) -> TextColumn:
         wanted = self.request.type
-        shapes = self.summary.shapes
         if match is None or shapes is None or 2 * match.cells < shapes.total():
             format = self.request.settings.format
             what = f"in the format {format}" if wanted is None else f"of type {kinds.kind_of(wanted)}"
@@ -284,8 +246,8 @@ class _TypeInference:
         return self._typed(replace(match, type=type, reason=self._origin), shapes)
 
     def _as_found(self, match: Match[Spelling | None], shapes: Shapes) -> TextColumn:
-        unreadable = shapes.total() - match.cells
         cells = shapes.total()
+        unreadable = cells - match.cells
         is_rare = is_nearly_all(match.cells, shapes)
         if match.spelling is None:
             if match.doubt and is_rare:

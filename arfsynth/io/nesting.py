@@ -80,9 +80,8 @@ class SplitRecords:
         if count := len(self._places.keys() - self.paths.keys()):
             context.warn(f"left out empty, rare or personal lists: {count:,}.")
         if count := sum(self._drop_rare_keys(name) for name in self._places if name in self.paths):
-            context.warn(
-                f"left out rare keys in lists: {count:,}. To keep one, name it in its table's columns."
-            )
+            way_out = "To keep one, name it in its table's columns."
+            context.warn(f"left out rare keys in lists: {count:,}. {way_out}")
 
     @property
     def details(self) -> dict[str, dict[str, Any]]:
@@ -104,14 +103,11 @@ class SplitRecords:
 
     def _add_records(self, table: str, keys: Keys, records: Iterable[Any]) -> None:
         self._roots[table] = keys
-        is_numbered = not keys or any(
-            isinstance(value, list) for record in records for _, value in _members(record)
-        )
+        is_numbered = not keys or any(type(value) is list for each in records for _, value in _members(each))
         for record in records:
             self._record += 1
-            self._add(
-                table, record, keys[-1] if keys else "", {_ROW: self._rows[table] + 1} if is_numbered else {}
-            )
+            links = {_ROW: self._rows[table] + 1} if is_numbered else {}
+            self._add(table, record, keys[-1] if keys else "", links)
 
     def _add(self, table: str, item: Any, key: str, links: dict[str, int]) -> None:
         """Write a row. An item that is no object is the value of a column named `key`."""
@@ -162,7 +158,7 @@ class SplitRecords:
 
         if rare:
             whole = self.paths[table]
-            self.paths[table] = whole.with_suffix(".pruned")
+            self.paths[table] = whole.with_suffix(".pruned.jsonl")
             with whole.open(encoding="ascii") as lines, self.paths[table].open("w", encoding="ascii") as file:
                 file.writelines(json.dumps(pruned(json.loads(line), ())) + "\n" for line in lines)
         return len(rare)
@@ -232,9 +228,8 @@ def is_wrapped(schema: Schema) -> bool:
 def wrapped(schema: Schema, tables: Mapping[str, pa.Table]) -> pa.Table:
     """Put the tables back into their object, which is the result's only row."""
     paths = {name: own.list_path for name, own in schema.tables.items() if _PARENT not in own.columns}
-    lists = {
-        name: pa.ListArray.from_arrays([0, len(tables[name])], _items(schema, tables, name)) for name in paths
-    }
+    items = {name: _items(schema, tables, name) for name in paths}
+    lists = {name: pa.ListArray.from_arrays([0, len(own)], own) for name, own in items.items()}
     return nest(pa.table(lists), paths)
 
 

@@ -23,6 +23,7 @@ from arfsynth.io.folders import TABLE_FILE, files_in, is_part
 from arfsynth.io.layout import Layout
 
 PathLike: TypeAlias = str | os.PathLike[str]
+Encoded: TypeAlias = pa.Table | bytes
 
 _PART = re.compile(r"part-\d+\.parquet")
 _CANNOT_RENAME = (errno.EBUSY, errno.EXDEV, errno.EACCES, errno.EPERM, errno.EROFS)
@@ -41,19 +42,12 @@ def check_output(path: PathLike, inputs: Iterable[object] = (), *, folder: bool 
         target = Path(os.path.realpath(path))
         if target.exists():
             _require_writable(target)
-            if folder and not target.is_dir():
-                raise OSError(errno.ENOTDIR, "It is a file, and this output is a folder of parts")
             if folder:
                 _require_only_parts(target)
             elif target.is_dir():
                 raise OSError(errno.EISDIR, "It is a folder")
         if folder or not target.exists():  # An existing file can be overwritten even if its folder is closed.
-            probe = _temporary_beside(target)
-            try:
-                probe.touch(exist_ok=False)
-            finally:
-                with suppress(OSError):
-                    probe.unlink()
+            tempfile.TemporaryFile(prefix=".", dir=target.parent).close()
 
 
 def refuse_input(path: PathLike, inputs: Iterable[object]) -> None:
@@ -234,15 +228,14 @@ def _require_writable(path: Path) -> None:
 
 
 def _require_only_parts(folder: Path) -> None:
+    if not folder.is_dir():
+        raise OSError(errno.ENOTDIR, "It is a file, and this output is a folder of parts")
     if not all(_PART.fullmatch(entry.name) for entry in folder.iterdir()):
         raise OSError(errno.ENOTEMPTY, "The folder holds other files than parts, which would be lost")
 
 
 def _temporary_beside(target: Path) -> Path:
     return target.parent / f".{target.name[:40]}.{os.urandom(6).hex()}.tmp"
-
-
-Encoded: TypeAlias = pa.Table | bytes
 
 
 @dataclass(frozen=True)

@@ -54,22 +54,8 @@ def open_table(
 
     With `like`, columns get the types of an earlier table and, where their text is ambiguous, its spellings.
     """
-    if isinstance(table, Source):  # It is open already, and typed.
-        yield table
-        return
-    settings = settings or ReadSettings()
-    path = os.fspath(table) if isinstance(table, str | os.PathLike) else None
-    name = "the table" if path is None else "standard input" if path == "-" else name_of(path)
     with ExitStack() as cleanup:
-        context = ReadContext(name, settings, like, cleanup)
-        if path is not None and is_sql(path):
-            from arfsynth.io.sql import transfer  # It loads sqlglot.
-
-            source = transfer.open_one_table(path, context)
-        else:
-            with reading(name):
-                source = open_memory(table, context) if path is None else _open_file(path, context)
-        yield source
+        yield _open_any(table, ReadContext("the table", settings or ReadSettings(), like, cleanup))
 
 
 def read_table(
@@ -77,11 +63,27 @@ def read_table(
 ) -> pa.Table:
     """Read a whole table into memory."""
     with open_table(table, settings, like=like) as source:
-        return pa.concat_tables([part.read() for part in source.parts()] or [source.schema.empty_table()])
+        return source.read()
 
 
-def _open_file(given: str, context: ReadContext) -> Source:
-    path = _rereadable(given, context)
+def _open_any(table: object, context: ReadContext) -> Source:
+    """Open a table. Messages name it by its path, if it has one."""
+    if isinstance(table, Source):  # It is open already, and typed.
+        return table
+    if not isinstance(table, str | os.PathLike):
+        with reading(context.name):
+            return open_memory(table, context)
+    path = os.fspath(table)
+    context = replace(context, name="standard input" if path == "-" else name_of(path))
+    if is_sql(path):
+        from arfsynth.io.sql import transfer  # It loads sqlglot.
+
+        return transfer.open_one_table(path, context)
+    with reading(context.name):
+        return _open_file(_rereadable(path, context), context)
+
+
+def _open_file(path: Path, context: ReadContext) -> Source:
     if path.is_dir() and context.settings.table is not None:
         path = chosen_file(path, context.settings.table)
         context = replace(context, settings=replace(context.settings, table=None))
@@ -94,8 +96,7 @@ def _open_file(given: str, context: ReadContext) -> Source:
         path = context.temporary_copy(unpacked(path))
     if format == "json":
         path = chosen_records(path, context)
-    source: Source = load_format(format).open_file(path, context)
-    return source
+    return cast(Source, load_format(format).open_file(path, context))
 
 
 def _as_utf8(path: Path, context: ReadContext) -> Path:
@@ -195,9 +196,9 @@ class _Store:
     tables: Mapping[str, Any]
     settings: ReadSettings
     cleanup: ExitStack
+    declared: dict[str, TableSettings]
     origin: str = ""
     definition: Definition | None = None
-    declared: dict[str, TableSettings] = field(default_factory=dict)
     linked: dict[str, TableSettings] = field(default_factory=dict)  # Of the tables whose keys need no guess.
     sheets: dict[str, str] = field(default_factory=dict)  # The title of each table, in a workbook.
     details: dict[str, dict[str, Any]] = field(default_factory=dict)  # More fields of each `Table`.
@@ -207,16 +208,14 @@ class _Store:
         own |= {name: replace(own.get(name, ColumnSettings()), type="text") for name in as_text}
         settings = replace(self.settings, columns=own, sheet=self.sheets.get(table, self.settings.sheet))
         context = ReadContext(f"table {table!r}", settings, like.layout if like else None, self.cleanup)
-        given = self.tables[table]
-        is_inside = self.definition or self.sheets or self.details
-        if not is_inside and isinstance(given, str | os.PathLike | Source):
-            return self.cleanup.enter_context(open_table(given, settings, like=context.like))
+        if not (self.definition or self.sheets or self.details):  # It is an input of its own.
+            return _open_any(self.tables[table], context)
         with reading(context.name):
             if self.definition:
                 from arfsynth.io.sql import transfer  # It loads sqlglot.
 
-                return transfer.open_exported(given, self.definition.relations[table], context)
-            return _open_file(str(given), context) if is_inside else open_memory(given, context)
+                return transfer.open_exported(self.tables[table], self.definition.relations[table], context)
+            return _open_file(self.tables[table], context)
 
 
 def _find(
@@ -226,16 +225,13 @@ def _find(
     if isinstance(subject, Mapping):
         if not subject or not all(isinstance(name, str) for name in subject):
             raise DataError("a dict of tables needs at least one, and text for their names.")
-        return _Store("the tables", subject, settings, cleanup, declared=declared)
+        return _Store("the tables", subject, settings, cleanup, declared)
     address = os.fspath(subject)
     if not is_sql(address):
-        if Path(address).is_file():
-            store = _Store(address, {}, settings, cleanup, path_fingerprint(address), declared=declared)
-            with reading(address):
-                return _in_one_file(store, like)
+        store = _Store(address, {}, settings, cleanup, declared, path_fingerprint(address))
         with reading(address):
-            files = table_files(Path(address))
-        return _Store(address, files, settings, cleanup, path_fingerprint(address), declared=declared)
+            is_file = Path(address).is_file()
+            return _in_one_file(store, like) if is_file else replace(store, tables=table_files(Path(address)))
     from arfsynth.io.sql import reflection, transfer  # They load sqlglot.
 
     with transfer.open_snapshot(address) as snapshot:
@@ -245,12 +241,11 @@ def _find(
         paths = {}
         for name in progress.track(names, "Reading", len(names)):
             earlier = like.tables[name].layout if like and name in like.tables else None
-            paths[name] = snapshot.export(
-                name, folder, declared.get(name, TableSettings()).columns or (), earlier
-            )
+            configured = declared.get(name, TableSettings()).columns or ()
+            paths[name] = snapshot.export(name, folder, configured, earlier)
     definition = snapshot.definition
     definition = reflection.redacted(definition) if getattr(settings, "protect", False) else definition
-    return _Store(name_of(address), paths, settings, cleanup, snapshot.origin, definition, declared)
+    return _Store(name_of(address), paths, settings, cleanup, declared, snapshot.origin, definition)
 
 
 def _in_one_file(store: _Store, like: Schema | None) -> _Store:
@@ -261,10 +256,8 @@ def _in_one_file(store: _Store, like: Schema | None) -> _Store:
     if path.suffix.lower() not in _WORKBOOKS:
         path = context.temporary_copy(unpacked(path)) if compression_of(path) else path
         split = SplitRecords(_as_utf8(path, context), context, store.declared)
-        settings = replace(store.settings, encoding=None)
-        return replace(
-            store, settings=settings, tables=split.paths, linked=split.linked, details=split.details
-        )
+        store = replace(store, settings=replace(store.settings, encoding=None))
+        return replace(store, tables=split.paths, linked=split.linked, details=split.details)
     public, tables, others = load_format("xlsx").sheets_in(path)
     if others:
         context.warn(f"left out {listed(map(repr, others))}, as no table. --sheet reads one alone.")
@@ -287,12 +280,13 @@ def _open(store: _Store, announce: bool, check_rules: CheckRules | None) -> Data
     sources = with_linked_types(relations, sources, store.open)
     tables = {}
     for name, relation in relations.items():
-        own = declared.get(name, TableSettings())
-        tables[name] = _table(relation, sources[name], own, store.tables[name])
-        tables[name] = replace(tables[name], **store.details.get(name, {}))
+        details = dict(store.details.get(name, {}))
+        if isinstance(path := store.tables[name], Path):
+            details["suffix"] = suffix_of(path)
         if check_rules and store.definition and relation.checks:
-            checks = check_rules(relation, sources[name], store.definition.dialect)
-            tables[name] = replace(tables[name], checks=checks)
+            details["checks"] = check_rules(relation, sources[name], store.definition.dialect)
+        table = _table(relation, sources[name], declared.get(name, TableSettings()))
+        tables[name] = replace(table, **details)
     searched = [name for name in unlinked if store.declared.get(name, TableSettings()).references != {}]
     for name, reference in list(guess_loose(tables, sources, searched, bool(store.definition))):
         tables[name] = replace(tables[name], references=(*tables[name].references, reference))
@@ -329,11 +323,10 @@ def _relation(store: _Store, name: str, source: Source) -> TableDefinition:
     return replace(relation, columns=columns)
 
 
-def _table(relation: TableDefinition, source: Source, own: TableSettings, given: object) -> Table:
+def _table(relation: TableDefinition, source: Source, own: TableSettings) -> Table:
     keys = relation.columns, relation.key, relation.unique, relation.references
     overrides = {name: column for name, column in (own.columns or {}).items() if not column.drop}
-    suffix = suffix_of(given) if isinstance(given, Path) else ".parquet"
-    return Table(source.layout, *keys, (), tuple(own.rules), own.order, own.copy, overrides, suffix)
+    return Table(source.layout, *keys, (), tuple(own.rules), own.order, own.copy, overrides)
 
 
 def _open_like(store: _Store, schema: Schema) -> Dataset:

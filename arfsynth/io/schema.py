@@ -38,9 +38,7 @@ class ColumnDefinition:
     is_opaque: bool = False  # Its text is in the syntax of a type that only the database knows.
     ignores: Literal["", "case", "case and accents"] = ""  # In comparing keys.
     nulls_are_equal: bool = False  # In a unique set.
-    indexed: tuple[
-        tuple[str, ...], ...
-    ] = ()  # A tsvector's sources, each as (column, configuration, weight).
+    indexed: tuple[tuple[str, ...], ...] = ()  # A tsvector's sources, as (column, configuration, weight).
 
     def __post_init__(self) -> None:
         require(all(len(source) == 3 for source in self.indexed), "tsvector")
@@ -256,9 +254,6 @@ class Dataset:
         """The lone table."""
         (source,) = self.sources.values()
         return source
-
-
-__all__ = ["ColumnDefinition", "Dataset", "Reference", "Schema", "Table"]
 
 
 def _check_keys(tables: Mapping[str, Table | TableDefinition]) -> None:

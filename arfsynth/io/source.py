@@ -1,10 +1,12 @@
 """An open table that is read in parts, and the temporary files that hold one."""
 
+import math
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from itertools import islice
 from operator import methodcaller
 from pathlib import Path
 from typing import Protocol
@@ -63,21 +65,22 @@ class Source:
     def schema(self) -> pa.Schema:
         return self.layout.schema
 
+    def read(self, names: Sequence[str] | None = None, parts: int | None = None) -> pa.Table:
+        """Read all the rows, or only some columns of the first so many parts."""
+        tables = (part.read() for part in islice(self.parts(), parts))
+        chosen = [table if names is None else table.select(names) for table in tables]
+        return pa.concat_tables(chosen or [self.schema.empty_table().select(names or self.schema.names)])
+
     def take(self, rows: Longs) -> pa.Table:
         """Read the rows at these sorted indices."""
         pieces = []
         for part in self.parts():
             offset = part.offset
             for batch in (table := part.read()).to_batches():  # Their dictionaries may not fit in one.
-                pieces.append(batch.take(rows_within(rows, offset, len(batch))))
+                first, last = rows.searchsorted([offset, offset + len(batch)])
+                pieces.append(batch.take(rows[first:last] - offset))
                 offset += len(batch)
         return pa.Table.from_batches(pieces, table.schema)
-
-
-def rows_within(rows: Longs, offset: int, count: int) -> Longs:
-    """Select the sorted indices that lie in a part of `count` rows at `offset`, counted from its start."""
-    first, last = rows.searchsorted([offset, offset + count])
-    return rows[first:last] - offset
 
 
 @dataclass(frozen=True)
@@ -98,6 +101,10 @@ class ReadContext:
     def is_private(self) -> bool:
         """Whether it is read for a private fit, in which no row may decide how the others are stored."""
         return getattr(self.settings, "epsilon", None) is not None and not self.like
+
+    def known_type(self, column: str) -> pa.DataType | None:
+        """Look up a column's type in the earlier table, if that has it."""
+        return self.like.schema.field(column).type if self.like and column in self.like.columns else None
 
     def warn(self, message: str) -> None:
         warn(f"{self.name}: {message}")
@@ -129,10 +136,12 @@ class _SpooledPart:
 class Spool:
     """Keeps batches of rows as files in a folder, or with None in memory, to be read as often as needed."""
 
-    def __init__(self, folder: Path | None) -> None:
+    def __init__(self, folder: Path | None, tables: Iterable[pa.Table] = ()) -> None:
         self._folder = folder
         self._parts: list[Part] = []
         self._rows = 0
+        for table in tables:
+            self.append(table)
 
     def append(self, table: pa.Table) -> None:
         if self._folder is None:
@@ -160,23 +169,31 @@ def spool_tables(
     tables: Iterable[pa.Table], name: str, cleanup: ExitStack, layout: Layout | None = None
 ) -> Source:
     """Write batches to temporary files, and open those as a table."""
-    spool = Spool(temporary_folder(cleanup))
-    for table in tables:
-        spool.append(table)
-    return spool.source(name, layout)
+    return Spool(temporary_folder(cleanup), tables).source(name, layout)
 
 
 def spooled(source: Source, executor: Executor, cleanup: ExitStack) -> Source:
     """Parse a table once, so that its columns can then be read apart, and at no cost."""
     folder = temporary_folder(cleanup) if source.rows > _FEW_ROWS else None
-    spool = Spool(folder)
-    for table in executor.map(methodcaller("read"), source.parts()):
-        spool.append(table)
+    spool = Spool(folder, executor.map(methodcaller("read"), source.parts()))
     return replace(source, parts=spool.source(source.name, source.layout).parts)
 
 
 def rows_per_part(columns: int) -> int:
-    return min(_PART_ROWS, _PART_CELLS // columns)
+    return min(_PART_ROWS, _PART_CELLS // max(columns, 1))
+
+
+def gathered(batches: Iterable[pa.RecordBatch], rows: int, size: float = math.inf) -> Iterator[pa.Table]:
+    """Join batches into tables, each of which ends once it has so many rows, or takes `size` bytes."""
+    waiting, length, taken = [], 0, 0
+    for batch in batches:
+        waiting.append(batch)
+        length, taken = length + len(batch), taken + batch.get_total_buffer_size()
+        if length >= rows or taken >= size:
+            yield pa.Table.from_batches(waiting)
+            waiting, length, taken = [], 0, 0
+    if length:
+        yield pa.Table.from_batches(waiting)
 
 
 @contextmanager

@@ -77,9 +77,8 @@ def as_stored(table: pa.Table, layout: Layout | None, *, flat: bool = False) -> 
 
     With `flat`, records stay dotted columns, UUIDs text, lists JSON and periods dates.
     """
-    if not layout or not any(
-        c.stored_type or c.path or c.piece or c.compound for c in layout.columns.values()
-    ):
+    known = layout.columns.values() if layout else ()
+    if not layout or not any(own.stored_type or own.path or own.piece or own.compound for own in known):
         return table
     table, layouts = join_pieces(table, layout)
     fields = []

@@ -18,20 +18,11 @@ from arfsynth.core.arrays import plain, value_type
 from arfsynth.core.errors import DataError, listed
 from arfsynth.core.settings import ColumnSettings, ReadSettings
 from arfsynth.io.compound import Compound, Kind, learn_compound
-from arfsynth.io.inference import (
-    ColumnRequest,
-    TextColumn,
-    decimal_mark,
-    infer_types,
-    is_surely_text,
-    matched_names,
-    requests_for,
-)
+from arfsynth.io.inference import ColumnRequest, TextColumn, infer_types, matched_names, requests_for
 from arfsynth.io.layout import NEW, TEXT_TYPES, ColumnLayout, Layout, check_cell_sizes, check_names
 from arfsynth.io.patterns import is_personal
 from arfsynth.io.source import ReadContext, Source, reading, rows_per_part, spool_tables
-from arfsynth.io.spellings import Hints
-from arfsynth.io.spellings.kinds import kind_of, plain_spelling
+from arfsynth.io.spellings.kinds import kind_of, plain_spelling, table_hints
 from arfsynth.io.stored import Leaf, leaves_of, no_rows, verbatim_schema
 from arfsynth.io.zones import zone_named
 
@@ -102,7 +93,7 @@ class TypedPart:
 
 def open_arrow(table: pa.Table, context: ReadContext, details: Details | None = None) -> Source:
     """Open a table that is in memory."""
-    size = rows_per_part(max(1, table.num_columns))
+    size = rows_per_part(table.num_columns)
     runs = [table.slice(start, size) for start in range(0, len(table), size)]
     return open_typed(table.schema, runs.__iter__, context, details)
 
@@ -319,21 +310,19 @@ def _recognise(
     """Infer the columns or pieces in each stored column that is to be parsed, by that column's name."""
     asked = {r.name for r in requests if _is_asked(r, leaves[r.name].field.type, context)}
     summaries = {r.name: r.summary() for r in requests if r.name in asked or _is_open(r, leaves[r.name])}
+    categorical = {name for name, leaf in leaves.items() if pa.types.is_dictionary(leaf.field.type)}
     if context.is_private:  # Whether a column's cells are trimmed must not depend on what they hold.
-        asked |= {name for name in summaries if not pa.types.is_dictionary(leaves[name].field.type)}
+        asked |= summaries.keys() - categorical
         summaries = {name: each for name, each in summaries.items() if name in asked}
     while summaries and (rows := next(runs, None)) is not None:
         for column, values in _select(rows, {column: leaves[column] for column in summaries}).items():
             summaries[column].add(as_cells(values))
-        summaries = {c: each for c, each in summaries.items() if c in asked or not is_surely_text(each)}
-    for column in summaries.keys() - asked:
-        summary = summaries[column]
-        has_dates = any(tally.cells for tally in summary.formats.tallies.values())
-        are_many_dates = has_dates and len(summary.levels) > _CATEGORY_LEVELS
-        if pa.types.is_dictionary(leaves[column].field.type) and not are_many_dates:
+        summaries = {c: each for c, each in summaries.items() if c in asked or not each.is_surely_text()}
+    for column in (summaries.keys() - asked) & categorical:
+        has_dates = any(tally.cells for tally in summaries[column].times.tallies.values())
+        if not has_dates or len(summaries[column].levels) <= _CATEGORY_LEVELS:
             del summaries[column]
-    evident = decimal_mark(summaries.values())
-    hints = Hints(None, context.settings.decimal, context.settings.day_first, evident, evident != ",")
+    hints = table_hints(summaries.values(), context.settings)
     parsed: dict[str, list[TextColumn]] = {}
     requests = [request for request in requests if request.name in summaries]
     for found in infer_types(context.name, requests, summaries, hints, leaves.keys()):
@@ -371,15 +360,11 @@ def as_cells(values: pa.ChunkedArray) -> pa.DictionaryArray:
     text = spelling.spell(array) if spelling else array.cast(pa.string())
     if pa.types.is_float64(array.type):  # Arrow would give a long whole number an exponent.
         is_whole = pc.and_(pc.equal(pc.floor(array), array), pc.less(pc.abs(array), 2.0**63))
-        text = pc.coalesce(
-            pc.if_else(is_whole, array, None).cast(pa.int64(), safe=False).cast(pa.string()), text
-        )
+        whole = pc.if_else(is_whole, array, None).cast(pa.int64(), safe=False)
+        text = pc.coalesce(whole.cast(pa.string()), text)
     if spelling or pa.types.is_decimal(array.type):  # The column's unit or scale must not show in a cell.
         text = pc.replace_substring_regex(text, _IDLE_ZEROS, r"\1\2")
     return trim(text.dictionary_encode())
-
-
-_IN_SECONDS[pa.time64("us")] = pa.time32("s")
 
 
 def to_column(cells: Sequence[Any], as_text: bool = False) -> tuple[pa.Array, bool]:

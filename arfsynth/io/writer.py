@@ -20,35 +20,21 @@ import pyarrow.compute as pc
 from arfsynth.core.arrays import plain
 from arfsynth.core.errors import DataError, UsageError, warn
 from arfsynth.core.settings import WriteSettings, split_compression
+from arfsynth.io import output, sql
 from arfsynth.io.folders import file_name, table_files
 from arfsynth.io.formats import load_format
 from arfsynth.io.layout import Layout
 from arfsynth.io.nesting import is_nested, is_wrapped, joined, wrapped
-from arfsynth.io.output import (
-    PathLike,
-    WriteContext,
-    Writer,
-    check_output,
-    draft_folder,
-    is_stream,
-    part_name,
-    refuse_input,
-    replace_file,
-    replace_folder,
-    writing,
-)
+from arfsynth.io.output import PathLike, WriteContext, Writer
 from arfsynth.io.schema import ColumnDefinition, Schema, TableDefinition
-from arfsynth.io.sql import (
-    clash_error,
-    is_server,
-    is_sql_output,
-    output_dialect,
-    path_fingerprint,
-    source_error,
-)
 from arfsynth.io.stored import as_stored, no_rows
 
-TEXT_FORMATS = ("csv", "jsonl")
+if TYPE_CHECKING:
+    from arfsynth.io.sql.transfer import SqlTarget
+
+Batches: TypeAlias = Iterable[tuple[str, pa.Table]]  # Rows with their table's name, in any order.
+Prepare: TypeAlias = Callable[[pa.Table, int], Any]
+"""Takes a batch, and a number that puts it in order among the others."""
 
 # CSV under one of these names would fail only later, in whatever opens it.
 _UNWRITABLE = """
@@ -68,7 +54,7 @@ def check_format(path: str, settings: WriteSettings) -> None:
             f"cannot write {suffix} files. Name a .csv, .parquet, .jsonl, .feather, .xlsx, .dta or .sav "
             "file, or give --format."
         )
-    if compression and format not in TEXT_FORMATS:
+    if compression and format not in ("csv", "jsonl"):
         raise UsageError(f"only CSV and JSON Lines can be written as {compression} files.")
     try:
         load_format(format)
@@ -83,21 +69,17 @@ def open_writer(
     """Write to a file that appears only when complete, or to standard output (`-`), in the given layout."""
     settings = settings or WriteSettings()
     name = os.fspath(path)
-    if is_sql_output(name) and not settings.format:
+    if sql.is_sql_output(name) and not settings.format:
         from arfsynth.io.sql import transfer  # It loads sqlglot.
 
         with transfer.open_table_writer(name, schema, layout, settings) as writer:
             yield writer
         return
     check_format(name, settings)
-    with replace_file(path) as file:
+    with output.replace_file(path) as file:
         context = WriteContext(file, name, schema, layout, settings)
         with load_format(context.format).open_writer(context) as writer:
             yield writer
-
-
-Prepare: TypeAlias = Callable[[pa.Table, int], Any]
-"""Takes a batch, and a number that puts it in order among the others."""
 
 
 class Delivery(NamedTuple):
@@ -114,7 +96,7 @@ def as_table(table: pa.Table, _: int) -> pa.Table:
 
 def check_delivery(path: str, inputs: Iterable[object], writing: WriteSettings, cluster: str | None) -> None:
     """Refuse, before the work starts, an output that `open_delivery` could not write."""
-    if is_sql_output(path) and not writing.format:
+    if sql.is_sql_output(path) and not writing.format:
         from arfsynth.io.sql import transfer  # It loads sqlglot.
 
         transfer.check_table_target(path, inputs, writing)
@@ -122,7 +104,7 @@ def check_delivery(path: str, inputs: Iterable[object], writing: WriteSettings, 
     if path.endswith("/") and not writing.is_parquet(path):
         raise UsageError(f"{path} is a folder, whose parts are Parquet. Name a file for another format.")
     check_format(path, writing)
-    check_output(path, inputs, folder=_is_parts(path, writing, cluster))
+    output.check_output(path, inputs, folder=_is_parts(path, writing, cluster))
 
 
 @contextmanager
@@ -135,22 +117,22 @@ def open_delivery(
             stays_here = cluster and not writer.can_encode_remotely
             yield Delivery(as_table if stays_here else partial(_encode, writer.encode), writer.write)
         return
-    with replace_folder(path) as folder:
+    with output.replace_folder(path) as folder:
         write = partial(_write_part, path, folder, schema, layout)
         numbers = itertools.count()
 
         def accept(draft: str) -> None:
-            (folder / draft).rename(folder / part_name(next(numbers)))
+            (folder / draft).rename(folder / output.part_name(next(numbers)))
 
         yield Delivery(write, accept)
-        if not (folder / part_name(0)).exists():  # Even a table without rows has a schema.
+        if not (folder / output.part_name(0)).exists():  # Even a table without rows has a schema.
             accept(write(schema.empty_table(), 0))
 
 
 def _is_parts(path: str, writing: WriteSettings, cluster: str | None) -> bool:
     if not writing.is_parquet(path) or path == "-":
         return False
-    return path.endswith("/") or os.path.isdir(path) or (bool(cluster) and not is_stream(path))  # noqa: PTH112
+    return path.endswith("/") or os.path.isdir(path) or (bool(cluster) and not output.is_stream(path))  # noqa: PTH112
 
 
 def _encode(encode: Callable[[pa.Table], Any], table: pa.Table, _: int) -> Any:
@@ -172,12 +154,6 @@ def _write_part(
     return draft.name
 
 
-if TYPE_CHECKING:
-    from arfsynth.io.sql.transfer import SqlTarget
-
-Batches: TypeAlias = Iterable[tuple[str, pa.Table]]  # Rows with their table's name, in any order.
-
-
 @dataclass(frozen=True)
 class Destination:
     """A database or a folder, whether the schema's SQL may be trusted, and what must not be replaced."""
@@ -192,9 +168,9 @@ class Destination:
         """Refuse, before the work starts, what `write` would refuse."""
         check_kind(self.address, self.schema)
         own = self.schema.definition
-        if is_sql_output(self.address):
+        if sql.is_sql_output(self.address):
             self._target().check()
-            if own and own.dialect != output_dialect(self.address, own.dialect):
+            if own and own.dialect != sql.output_dialect(self.address, own.dialect):
                 parts = "defaults, checks, indexes, views and triggers"
                 warn(f"{parts} go only into a database of the same kind.")
             return
@@ -204,13 +180,13 @@ class Destination:
         else:
             self.refuse_source()
             check_format(self.address, self._file_settings)
-            check_output(self.address, self.inputs)
+            output.check_output(self.address, self.inputs)
         if own and any(relation.checks for relation in own.relations.values()):
             warn("in files, a check constraint holds only as far as it can be written as a rule.")
 
     def refuse_source(self) -> None:
         """Refuse the source, and the file of any of its tables."""
-        if is_server(self.address):
+        if sql.is_server(self.address):
             from arfsynth.io.sql import transfer  # It loads sqlglot.
 
             own = [transfer.fingerprint_of(self.address)]
@@ -218,18 +194,20 @@ class Destination:
             path = Path(os.path.realpath(self.address))
             files = {file_name(name, table.suffix) for name, table in self.schema.tables.items()}
             is_table = path.name in files or path.name in self.schema.tables
-            own = [path_fingerprint(each) for each in [path] + [path.parent] * is_table]
+            own = [sql.path_fingerprint(each) for each in [path] + [path.parent] * is_table]
         if self.schema.origin in own:
-            raise source_error(self.address)
+            raise sql.source_error(self.address)
 
     def write(self, batches: Batches) -> None:
         """Write all the tables, or nothing."""
-        if is_sql_output(self.address):
+        if sql.is_sql_output(self.address):
             self._load(iter(batches))
-            return
-        if not _is_folder(self.address):
+        elif _is_folder(self.address):
+            self._write_folder(batches)
+        else:
             self._write_file(_gathered(self.schema, batches))
-            return
+
+    def _write_folder(self, batches: Batches) -> None:
         folder = Path(self.address)
         with self._draft() as draft:
             self._fill(draft, batches)
@@ -257,20 +235,14 @@ class Destination:
     def _write_file(self, tables: dict[str, pa.Table]) -> None:
         """Write a workbook with a sheet for each table, or records with their lists."""
         if self.writing.format_of(self.address) == "xlsx":
-            layouts = {name: table.layout for name, table in self.schema.tables.items()}
-            sheets = (
-                (name, conformed(self.schema, name, rows, has_bytes=False), layouts[name])
-                for name, rows in tables.items()
-            )
-            with replace_file(self.address) as file:
+            stored = (conformed(self.schema, name, rows, has_bytes=False) for name, rows in tables.items())
+            sheets = zip(tables, stored, (table.layout for table in self.schema.tables.values()), strict=True)
+            with output.replace_file(self.address) as file:
                 load_format("xlsx").save_sheets(file, sheets)
             return
-        if is_wrapped(self.schema):
-            records = wrapped(self.schema, tables)
-            settings = replace(self.writing, format="jsonl")  # One line, with no array around it.
-        else:
-            records = joined(self.schema, tables)
-            settings = self._file_settings
+        records = (wrapped if is_wrapped(self.schema) else joined)(self.schema, tables)
+        # One object is one line, with no array around it.
+        settings = replace(self.writing, format="jsonl") if is_wrapped(self.schema) else self._file_settings
         with open_writer(self.address, records.schema, None, settings) as writer:
             writer.write(records)
 
@@ -280,14 +252,13 @@ class Destination:
         from arfsynth.io.sql.transfer import SqlTarget
 
         definition = self.schema.definition
-        trusted = self.trusted
-        dialect = output_dialect(self.address, definition.dialect if definition else None)
-        if not (definition and definition.dialect == dialect):
-            stored = {name: _stored(self.schema, name) for name in self.schema.tables}
-            relations = {name: _relation(self.schema, name, stored[name].names) for name in stored}
-            definition = define(dialect, relations, stored)
-            trusted = True
-        return SqlTarget(self.address, definition, self.writing.replace, trusted, self.schema.origin)
+        dialect = sql.output_dialect(self.address, definition.dialect if definition else None)
+        if definition and definition.dialect == dialect:
+            return SqlTarget(self.address, definition, self.writing.replace, self.trusted, self.schema.origin)
+        stored = {name: _stored(self.schema, name) for name in self.schema.tables}
+        relations = {name: _relation(self.schema, name, stored[name].names) for name in stored}
+        portable = define(dialect, relations, stored)
+        return SqlTarget(self.address, portable, self.writing.replace, origin=self.schema.origin)
 
     def _fill(self, folder: Path, batches: Batches) -> None:
         schema = self.schema
@@ -300,31 +271,30 @@ class Destination:
                 opened = open_writer(folder / file_name(name, suffix), layout.schema, layout, self.writing)
                 writers[name] = files.enter_context(opened)
             for name, rows in batches:
-                own = schema.tables[name].layout.schema
-                writers[name].write(
-                    conformed(schema, name, rows, has_bytes=has_bytes)
-                    if schema.definition
-                    else rows.cast(own)
-                )
+                if schema.definition:
+                    writers[name].write(conformed(schema, name, rows, has_bytes=has_bytes))
+                else:
+                    writers[name].write(rows.cast(schema.tables[name].layout.schema))
 
     def _replaced_files(self) -> list[Path]:
         self.refuse_source()
         present = table_files(Path(self.address)) if Path(self.address).exists() else {}
         clashes = {name: path for name, path in present.items() if name in self.schema.tables}
         for path in (each for clash in clashes.values() for each in (clash, *clash.rglob("*"))):
-            if path_fingerprint(path) == self.schema.origin:
-                raise source_error(str(path))
+            if sql.path_fingerprint(path) == self.schema.origin:
+                raise sql.source_error(str(path))
         for path in clashes.values():
-            refuse_input(path, self.inputs)
+            output.refuse_input(path, self.inputs)
         if clashes and not self.writing.replace:
-            raise clash_error(self.address, clashes)
+            raise sql.clash_error(self.address, clashes)
         return list(clashes.values())
 
     @contextmanager
     def _draft(self) -> Iterator[Path]:
         """Make an empty folder on the output's file system."""
         folder = Path(os.path.realpath(self.address))
-        with writing(self.address), draft_folder(folder if folder.exists() else folder.parent) as own:
+        parent = folder if folder.exists() else folder.parent
+        with output.writing(self.address), output.draft_folder(parent) as own:
             Path(own, "draft").mkdir()
             yield Path(own, "draft")
 
@@ -336,7 +306,7 @@ def check_kind(address: str, schema: Schema | None = None) -> None:
     can_nest = holds_lists and (schema is None or is_nested(schema))
     if schema and is_wrapped(schema):
         can_nest = address == "-" or format == "json"
-    if not (can_nest or format == "xlsx" or is_sql_output(address) or _is_folder(address)):
+    if not (can_nest or format == "xlsx" or sql.is_sql_output(address) or _is_folder(address)):
         raise UsageError(
             "several tables need -o with a .sqlite, .duckdb, .sql or .xlsx file, a database's URL or a "
             "folder/. For one of them, give --table."

@@ -278,6 +278,7 @@ def test_a_key_in_a_list_counts_records_not_items(through, json_lines):
     path = json_lines(map(record, range(ROWS)))
     for made in (through(path, "out.jsonl"), through(path, "out.csv", table="items")):
         assert "SECRET" not in made.read_text() and "gift" in made.read_text()
+    assert {file.name for file in through(path, "tables").iterdir()} == {"records.jsonl", "items.jsonl"}
 
 
 @pytest.mark.parametrize("indent", [None, 2])

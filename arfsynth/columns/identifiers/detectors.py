@@ -36,10 +36,8 @@ def _login(column: ValueProfile) -> Detection | None:
 
 def _password(column: ValueProfile) -> Detection | None:
     """Detect hashes of passwords. Those that do not name their scheme need a telling header."""
-    is_named = (
-        column.header.says(headers.PASSWORD - {"secret", "apikey"}) or column.header.last_word == "pass"
-    )
-    least = 0 if is_named or column.header.last_word == "pwhash" else len("$1$")
+    is_named = column.header.says(headers.PASSWORD - {"secret", "apikey"})
+    least = 0 if is_named or column.header.last_word in ("pass", "pwhash") else len("$1$")
     found = column.share(lambda value: (start := settings_of(value)) is not None and len(start) >= least)
     return Detection("password", "holds password hashes") if found >= 0.3 else None
 
@@ -64,9 +62,8 @@ def _labelled_key(column: ValueProfile) -> Detection | None:
         if keyed or (coded and (column.distinct >= FEW or column.median(len) >= 4)):
             return Detection("key", "named like a person's key")
     mostly_distinct = column.distinct >= max(0.9 * column.rows, 5)
-    if keyed and (mostly_distinct or column.distinct > MANY):
-        return Detection("key", "named like a key")
-    if header.abbreviates_key and column.unique and column.rows >= FEW and column.are_codes:
+    abbreviated = header.abbreviates_key and column.unique and column.rows >= FEW
+    if (keyed and (mostly_distinct or column.distinct > MANY)) or (abbreviated and column.are_codes):
         return Detection("key", "named like a key")
     many_and_long = column.distinct > MANY and column.median(len) >= 5
     if numbered and column.are_codes and (mostly_distinct or many_and_long):
@@ -77,9 +74,8 @@ def _labelled_key(column: ValueProfile) -> Detection | None:
 def _counter(column: ValueProfile) -> Detection | None:
     """Detect whole numbers that fill their range without a repeat, as no measurement does."""
     labelled = column.header.says(headers.ROW, headers.KEY)
-    if not column.unique or not (labelled or column.rows >= FEW):
-        return None
-    if column.header.is_about(headers.MEASUREMENT):
+    is_candidate = column.unique and (labelled or column.rows >= FEW)
+    if not is_candidate or column.header.is_about(headers.MEASUREMENT):
         return None
     low, high = (int(end.as_py()) for end in pc.min_max(column.sample).values())
     if low >= 0 and high <= column.rows:
@@ -241,10 +237,9 @@ def _name(column: ValueProfile) -> Detection | None:
         if several_words and column.distinct >= 3 and column.share(patterns.is_known_full_name) >= 0.8:
             return Detection("name", "holds personal names", guessed=not hinted)
         return None
-    full = column.share(patterns.is_known_full_name)
-    if full >= (0.2 if hinted else 0.4) or column.share(patterns.starts_with_given_name) >= 0.7:
-        return Detection("name", "holds personal names", guessed=not hinted)
-    kind = _part_of_name(column)
+    is_full = column.share(patterns.is_known_full_name) >= (0.2 if hinted else 0.4)
+    is_full = is_full or column.share(patterns.starts_with_given_name) >= 0.7
+    kind = "name" if is_full else _part_of_name(column)
     return Detection(kind, "holds personal names", guessed=not hinted) if kind else None
 
 

@@ -8,6 +8,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from itertools import groupby
 from typing import Any
 
 import pyarrow as pa
@@ -174,10 +175,5 @@ def _with_commas(members: list[list[Slot]]) -> list[Slot]:
 
 def _joined(slots: list[Slot]) -> list[Slot]:
     """Join neighbouring literal slots."""
-    joined: list[Slot] = []
-    for slot in slots:
-        if joined and isinstance(slot, str) and isinstance(joined[-1], str):
-            joined[-1] += slot
-        else:
-            joined.append(slot)
-    return joined
+    runs = groupby(slots, lambda slot: isinstance(slot, str))
+    return [slot for is_text, run in runs for slot in (["".join(map(str, run))] if is_text else run)]

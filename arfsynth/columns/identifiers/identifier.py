@@ -11,22 +11,10 @@ from typing import Literal, NamedTuple, get_args
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from arfsynth.columns.identifiers.headers import Header
-from arfsynth.columns.identifiers.templates import (
-    Between,
-    Case,
-    Name,
-    Names,
-    Numbers,
-    Slot,
-    Template,
-    allocate,
-    scramble,
-    subkeys,
-)
-from arfsynth.core.arrays import plain, plain_type, require
+from arfsynth.columns.identifiers.templates import Between, Case, Name, Names, Slot, Template, fill_rows
+from arfsynth.core.arrays import Longs, plain, plain_type, require
 from arfsynth.core.errors import ModelError
 from arfsynth.io.patterns import UNSPACED_SCRIPTS, is_code
 
@@ -114,38 +102,17 @@ class Identifier:
         return sum(template.size(locale) for template in self.format)
 
     def fresh(
-        self, rows: NDArray[np.int64], type: pa.DataType, *, key: int, locale: str, names: Names | None = None
+        self, rows: Longs, type: pa.DataType, *, key: int, locale: str, names: Names | None = None
     ) -> pa.Array:
         """Make a value for each output row number. It depends only on that, `key` and the row's `names`."""
         if isinstance(self.format, Between):
             text = pa.array(rows + self.format.low).cast(pa.large_string())
         else:
-            text = self._fill(self.format, rows.astype(np.uint64), int(key), locale, names or {})
+            text = fill_rows(self.format, rows.astype(np.uint64), self.unique, int(key), locale, names or {})
         try:
             return from_text(text, type)
         except (ValueError, pa.ArrowNotImplementedError):
             raise ModelError(f"The format of a {self.kind} column does not fit its type, {type}.") from None
-
-    def _fill(
-        self, templates: tuple[Template, ...], rows: Numbers, key: int, locale: str, names: Names
-    ) -> pa.Array:
-        choice_key, rank_key, *fill_keys = subkeys(key, len(templates) + 2)
-        weights = [template.weight for template in templates]
-        sizes = [template.size(locale) for template in templates]
-        if self.unique:
-            chosen, ranks = allocate(rows, weights, sizes, choice_key)
-        else:
-            by_weight = np.repeat(np.arange(len(templates)), weights)
-            chosen = by_weight[scramble(rows, choice_key) % np.uint64(len(by_weight))]
-            ranks = scramble(rows, rank_key) % np.array(sizes, np.uint64)[chosen]
-
-        parts = [pa.nulls(0, pa.large_string())]
-        for index in np.flatnonzero(np.bincount(chosen)):
-            members = np.flatnonzero(chosen == index)
-            theirs = {slot: cells.take(members) for slot, cells in names.items()}
-            parts.append(templates[index].fill(ranks[members], fill_keys[index], locale, theirs))
-        row_of_value = np.argsort(chosen.astype(np.uint8), kind="stable")
-        return pc.scatter(pa.concat_arrays(parts), pa.array(row_of_value))
 
 
 CELLS_READ = 2000

@@ -14,7 +14,7 @@ from arfsynth.columns.identifiers.gazetteer import PlacePart, Spelling, gazettee
 from arfsynth.columns.identifiers.identifier import Identifier, ValueProfile
 from arfsynth.columns.identifiers.templates import Numbers, Place, Template
 from arfsynth.columns.scales import PLACEHOLDER, cast_exactly
-from arfsynth.core.arrays import Bools, Longs, offsets, plain
+from arfsynth.core.arrays import Bools, Longs, distinct_rows, offsets, plain
 
 PARTS: dict[PlacePart, frozenset[str]] = {
     "country": headers.COUNTRY,
@@ -44,9 +44,8 @@ def learn_place(part: PlacePart, column: ValueProfile) -> list[Template]:
     spelling: Spelling = "name" if length > 3 or part == "city" else "code"
     spelling = "long code" if (part, length) == ("country", 3) else spelling
     codes = gazetteer()["country"]["code"]
-    votes = Counter(
-        code for name in column.values for code in {str(codes[row]) for row in rows_of(part, name)}
-    )
+    homes = ({str(codes[row]) for row in rows_of(part, name)} for name in column.values)
+    votes = Counter(code for home in homes for code in home)
     least = max(_LEAST_SUPPORT, max(votes.values(), default=0) / 3)
     countries = tuple(sorted(code for code, count in votes.items() if count >= least and part != "country"))
     return [Template((Place(part, spelling, column.case, column.lengths[1], countries),))]
@@ -76,17 +75,11 @@ def fill_places(
     for names in addresses(places):
         slots = [places[name] for name in names]
         cells = [plain(arrays[name]).dictionary_encode(null_encoding="encode") for name in names]
-        distinct, which = np.unique([each.indices for each in cells], axis=1, return_inverse=True)
-        levels = [each.dictionary.to_pylist() for each in cells]
-        options = [
-            _agreeing(slots, [own[j] for own, j in zip(levels, row, strict=True)], locale)
-            for row in distinct.T
-        ]
+        examples, which = distinct_rows([each.indices for each in cells])
+        options = [_agreeing(slots, [each[row].as_py() for each in cells], locale) for row in examples]
         sizes = np.array([len(each) for each in options], np.int64)
-        chosen = offsets(sizes)[which.ravel()] + (
-            lots[names[-1]] % sizes[which.ravel()].astype(np.uint64)
-        ).astype(np.int64)
-        cities = np.concatenate([np.zeros(0, np.int64), *options])[chosen]
+        lot = lots[names[-1]] % sizes[which].astype(np.uint64)
+        cities = np.concatenate([np.zeros(0, np.int64), *options])[offsets(sizes)[which] + lot.astype(int)]
         for name, slot in zip(names, slots, strict=True):
             values = plain(arrays[name])
             made = pa.array(slot.names, values.type).take(cities)
@@ -99,10 +92,9 @@ def _agreeing(slots: list[Place], cells: list[str | None], locale: str) -> Longs
     """List the cities that suit a row's cells. A wish that none of them meets is given up."""
     if _RARE not in cells:
         return np.zeros(1, np.int64)
-    given = [
-        rows_of(slot.part, cell) for slot, cell in zip(slots, cells, strict=True) if cell and cell != _RARE
-    ]
-    rare = [slot for slot, cell in zip(slots, cells, strict=True) if cell == _RARE]
+    pairs = list(zip(slots, cells, strict=True))
+    given = [rows_of(slot.part, cell) for slot, cell in pairs if cell and cell != _RARE]
+    rare = [slot for slot, cell in pairs if cell == _RARE]
     home = [code for slot in slots for code in slot.countries] or [locale[-2:]]
     at_home = [set().union(*(rows_of("country", code) for code in home))] * (slots[0].part != "country")
     cities = set(range(len(slots[0].names)))

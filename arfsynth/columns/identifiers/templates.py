@@ -18,17 +18,18 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from arfsynth.columns.identifiers.gazetteer import PlacePart, Spelling, gazetteer
-from arfsynth.core.arrays import require
+from arfsynth.core.arrays import Bytes, require
 from arfsynth.core.errors import UsageError, suggest
 from arfsynth.io.patterns import fold, name_lists
 
-Characters = NDArray[np.uint8]
+Numbers = NDArray[np.uint64]
 
+_FEISTEL_ROUNDS = 6
 _ZERO = ord("0")
 _DOUBLED = (0, 2, 4, 6, 8, 1, 3, 5, 7, 9)
 
 
-def set_luhn_digit(values: Characters) -> None:
+def set_luhn_digit(values: Bytes) -> None:
     """Overwrite the last digit of each row of ASCII codes (values, width) with Luhn's check digit."""
     places = [place for place, code in enumerate(values[0]) if chr(code).isdigit()]
     if places:
@@ -38,7 +39,7 @@ def set_luhn_digit(values: Characters) -> None:
         values[:, places[-1]] = -total % 10 + _ZERO
 
 
-def set_iban_digits(values: Characters) -> None:
+def set_iban_digits(values: Bytes) -> None:
     """Overwrite the two digits after the country code in each row of ASCII codes (ISO 7064, mod 97)."""
     places = [place for place, code in enumerate(values[0]) if chr(code).isalnum()]
     if len(places) < 4:
@@ -51,11 +52,6 @@ def set_iban_digits(values: Characters) -> None:
     check = 98 - remainder * 100 % 97
     values[:, places[2]] = check // 10 + _ZERO
     values[:, places[3]] = check % 10 + _ZERO
-
-
-Numbers = NDArray[np.uint64]
-
-_FEISTEL_ROUNDS = 6
 
 
 def scramble(numbers: Numbers, key: int) -> Numbers:
@@ -286,6 +282,29 @@ class Template:
         characters = np.frombuffer(data, np.uint8, len(values) * width).reshape(-1, width).copy()
         (set_luhn_digit if self.check == "luhn" else set_iban_digits)(characters)
         return pa.Array.from_buffers(values.type, len(values), [None, offsets, pa.py_buffer(characters)])
+
+
+def fill_rows(
+    templates: tuple[Template, ...], rows: Numbers, unique: bool, key: int, locale: str, names: Names
+) -> pa.Array:
+    """Choose a template for each row number, by the weights, and make its value."""
+    choice_key, rank_key, *fill_keys = subkeys(key, len(templates) + 2)
+    weights = [template.weight for template in templates]
+    sizes = [template.size(locale) for template in templates]
+    if unique:
+        chosen, ranks = allocate(rows, weights, sizes, choice_key)
+    else:
+        by_weight = np.repeat(np.arange(len(templates)), weights)
+        chosen = by_weight[scramble(rows, choice_key) % np.uint64(len(by_weight))]
+        ranks = scramble(rows, rank_key) % np.array(sizes, np.uint64)[chosen]
+
+    parts = [pa.nulls(0, pa.large_string())]
+    for index in np.flatnonzero(np.bincount(chosen)):
+        members = np.flatnonzero(chosen == index)
+        theirs = {slot: cells.take(members) for slot, cells in names.items()}
+        parts.append(templates[index].fill(ranks[members], fill_keys[index], locale, theirs))
+    row_of_value = np.argsort(chosen.astype(np.uint8), kind="stable")
+    return pc.scatter(pa.concat_arrays(parts), pa.array(row_of_value))
 
 
 def weight_of(count: int, total: int) -> int:

@@ -26,86 +26,142 @@ from arfsynth.core.errors import DataError, UsageError, warn
 from arfsynth.core.settings import split_compression
 from arfsynth.io.files import NOT_UTF8, blocks_of, open_bytes
 from arfsynth.io.header import TextRow, find_header, is_totals_row, keeps_empty_rows, top_rows, usual_width
-from arfsynth.io.inference import (
-    ColumnRequest,
-    TextColumn,
-    decimal_mark,
-    infer_types,
-    matched_names,
-    requests_for,
-)
+from arfsynth.io.inference import ColumnRequest, TextColumn, infer_types, matched_names, requests_for
 from arfsynth.io.layout import ColumnLayout, Dialect, Layout, check_cell_sizes, is_separator, spell_column
 from arfsynth.io.output import WriteContext, Writer, text_writer
-from arfsynth.io.source import ReadContext, Source, reading, rows_per_part
-from arfsynth.io.spellings import Hints, Mark, join
-from arfsynth.io.spellings.kinds import kind_of
+from arfsynth.io.source import ReadContext, Source, gathered, reading, rows_per_part
+from arfsynth.io.spellings import Mark, join
+from arfsynth.io.spellings.kinds import kind_of, table_hints
 from arfsynth.io.stored import join_pieces, no_rows
 from arfsynth.io.typed import trim
 
+MAX_ROW_BYTES = 1 << 21
 STAND_IN = "\ufdd0"  # Unicode sets this character aside for a program's own use.
 
-_BARE = re.compile(rb"\r(?<=[^\r\n]\r)\r*+(?=[^\n])")
-_QUOTED = re.compile(rb'"[^"]*"')
-_SEPARATOR = re.compile(rb"[\t;|,]")
-
-
-def has_returns_in_cells(path: Path) -> bool:
-    """Whether a file has carriage returns in the middle of lines, and does not end its lines with them."""
-    for index, block in enumerate(_blocks(path)):
-        if b"\r" in block and _BARE.search(block):
-            return index > 0 or not _end_lines(_QUOTED.sub(b"x", block))
-    return False
-
-
-def _end_lines(top: bytes) -> bool:
-    """Whether the returns end the first line and most others, or else part rows of equal length."""
-    first = re.search(rb"[\r\n]", top)
-    if first and _BARE.match(top, first.start()) and len(_BARE.findall(top)) >= top.count(b"\n"):
-        return True
-    lines = [line for line in top.split(b"\n", 10_000)[:-1] if _BARE.search(line)]
-    widths = {len(_SEPARATOR.findall(piece)) for line in lines for piece in line.split(b"\r") if piece}
-    return len(widths) == 1 and widths == {len(_SEPARATOR.findall(top.splitlines()[0]))} != {0}
-
-
-def _blocks(path: Path) -> Iterator[bytes]:
-    """Yield blocks that end with whole lines where they can, so that no line end is cut in two."""
-    with open_bytes(path) as stream:
-        rest = b""
-        for block in blocks_of(stream, 1 << 22):
-            end = block.rfind(b"\n") + 1 or len(block)
-            yield rest + block[:end]
-            rest = block[end:]
-        yield rest
-
-
-MAX_ROW_BYTES = 1 << 21
-
+_BATCH_BYTES = 1 << 25
+_KEPT_BYTES = 1 << 26  # A file that takes less memory than this is parsed only once.
 _SEPARATORS = "\t;|,"  # By preference: commas turn up inside cells more often than the others.
 _TOP_LINES = 60
 _SNIFFED_LINES = 20
 _SNIFFED_CHARACTERS = 2000  # The sniffer's time grows faster than its sample.
+_BARE = re.compile(rb"\r(?<=[^\r\n]\r)\r*+(?=[^\n])")
+_QUOTED = re.compile(rb'"[^"]*"')
+_SEPARATOR = re.compile(rb"[\t;|,]")
 _QUOTED_CELL = re.compile(r'(?<![^\t;|,\r\n ])"(?:[^"]|"")*+"(?![^\t;|,\r\n ])')
+_TOO_LONG = f"line {{}} starts a row above the limit of {MAX_ROW_BYTES:,} bytes. Is a quote left open?"
+_OPEN_QUOTE = "line {} has a quote that is not closed at the end of its cell."
 
 
 @dataclass(frozen=True)
-class CsvHead:
-    """The dialect and column names of a CSV file, and where its data starts."""
+class CsvBatch:
+    """Rows of cells. Each column is dictionary-encoded, so that work is done once per distinct cell."""
 
+    cells: pa.RecordBatch
+    spaced: bool
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    @cached_property
+    def trimmed(self) -> dict[str, pa.DictionaryArray]:
+        return {name: trim(self.cells[name], self.spaced) for name in self.cells.schema.names}
+
+    def filled(self) -> Longs:
+        """Count the cells of each row that hold something."""
+        counts = np.zeros(len(self), np.int64)
+        for cells in self.trimmed.values():
+            is_filled = pc.binary_length(cells.dictionary).to_numpy() > 0
+            counts += 1 if is_filled.all() else is_filled[cells.indices.to_numpy()]
+        return counts
+
+    def where(self, kept: Bools) -> "CsvBatch":
+        return self if kept.all() else CsvBatch(self.cells.filter(kept), self.spaced)
+
+
+@dataclass(frozen=True)
+class CsvFile:
+    """A file of UTF-8 text, perhaps gzipped: its dialect, its column names, and where its data starts."""
+
+    path: Path
+    has_stand_ins: bool  # For carriage returns inside cells.
     dialect: Dialect
     names: list[str]
     repeats: dict[str, str]
     data_offset: int  # In bytes.
     data_line: int
     spaced: bool  # Whether a space follows each separator.
+    keep_blank_lines: bool
 
     @property
     def width(self) -> int:
         return len(self.names) + self.dialect.trailing_separators
 
+    def batches(self) -> Iterator[CsvBatch]:
+        return map(self._batch, gathered(self._parsed(), rows_per_part(self.width), _BATCH_BYTES))
 
-def read_head(top: bytes, context: ReadContext) -> CsvHead:
-    """Read the head from `top`, the file's first `MAX_ROW_BYTES` in UTF-8."""
+    def check_rows(self) -> None:
+        """Raise an error for the first malformed row. Slow, but it counts lines, which Arrow does not."""
+        with io.TextIOWrapper(self._body(), "utf-8", newline="") as text:
+            rows = _split_rows(text, self.dialect.separator, strict=True)
+            line = self.data_line
+            try:
+                for cells in rows:
+                    self._check_row(cells, line)
+                    line = self.data_line + rows.line_num
+            except csv.Error as error:
+                raise DataError((_TOO_LONG if "limit" in str(error) else _OPEN_QUOTE).format(line)) from None
+            except UnicodeDecodeError:
+                raise DataError(NOT_UTF8) from None
+
+    def _check_row(self, cells: list[str], line: int) -> None:
+        is_whole = len(cells) == self.width  # Then only what follows the columns must be blank.
+        if "".join(cells[len(self.names) :] if is_whole else cells).strip():
+            expected = len(self.names) if is_whole else self.width
+            count = f"{len(cells)} {'cell' if len(cells) == 1 else 'cells'}"
+            way_out = "Mend the line, or check --separator and --header-line."
+            raise DataError(f"line {line} has {count}, not {expected}. {way_out}")
+        if sum(map(len, cells)) > MAX_ROW_BYTES:
+            raise DataError(_TOO_LONG.format(line))
+
+    def _body(self) -> pa.NativeFile:
+        body = open_bytes(self.path)
+        body.read(self.data_offset)
+        return body
+
+    def _parsed(self) -> Iterator[pa.RecordBatch]:
+        names = [str(index) for index in range(self.width)]
+        separator = self.dialect.separator
+        read = pyarrow.csv.ReadOptions(column_names=names, block_size=MAX_ROW_BYTES, use_threads=False)
+        parse = pyarrow.csv.ParseOptions(
+            delimiter=separator,
+            newlines_in_values=True,
+            ignore_empty_lines=not self.keep_blank_lines,
+            invalid_row_handler=lambda row: "error" if row.text.replace(separator, "").strip() else "skip",
+        )
+        convert = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
+        try:
+            yield from pyarrow.csv.open_csv(self._body(), read, parse, convert)
+        except pa.ArrowInvalid as error:
+            if "Empty CSV file" not in str(error):
+                self.check_rows()
+                cause = "a row is too long, or has a space before a quoted cell with a separator."
+                raise DataError(cause) from None  # Arrow's own message would quote the row.
+
+    def _batch(self, table: pa.Table) -> CsvBatch:
+        texts = [column.combine_chunks() for column in table.columns]
+        if self.has_stand_ins:
+            texts = [pc.replace_substring(text, STAND_IN, "\r") for text in texts]
+        columns = [text.dictionary_encode() for text in texts]
+        for padding in columns[len(self.names) :]:
+            if pc.not_equal(pc.utf8_trim_whitespace(padding.dictionary), "").true_count:
+                self.check_rows()
+        return CsvBatch(pa.record_batch(columns[: len(self.names)], self.names), self.spaced)
+
+
+def _read_head(path: Path, has_stand_ins: bool, context: ReadContext) -> CsvFile:
     settings = context.settings
+    with open_bytes(path) as stream:
+        top = stream.read(MAX_ROW_BYTES)
     has_mark = top.startswith(codecs.BOM_UTF8)
     lines = _lines(top)
     declared = re.fullmatch(r'"?sep=(.)"?\s*', lines[0]) if lines else None  # Excel's convention.
@@ -120,7 +176,7 @@ def read_head(top: bytes, context: ReadContext) -> CsvHead:
         raise DataError("it is empty." if first == 0 else f"it has nothing from line {first + 1} on.")
     found = find_header(rows, context)
     header = found.row
-    names = [name.replace(STAND_IN, "\r") for name in found.names]
+    names = matched_names([name.replace(STAND_IN, "\r") for name in found.names], settings, context.like)
     written = "".join(lines[header.start : header.stop]).rstrip("\r\n")
     if len(names) == 1 and not separator and '"' not in written and re.search("[;\t|]", written):
         raise DataError("its separator is not clear. Name it with --separator.")
@@ -130,10 +186,11 @@ def read_head(top: bytes, context: ReadContext) -> CsvHead:
     dialect = Dialect(sniffed, ".", line_end, settings.encoding or "utf-8", has_mark, stored, found.padding)
     offset = 3 * has_mark + len("".join(lines[: found.stop]).encode())
     spaced = context.is_private or any(f'{sniffed} "' in line for line in lines[:_TOP_LINES])
-    return CsvHead(dialect, names, found.repeats, offset, found.stop + 1, spaced)
+    keep = len(names) + found.padding == 1 and settings.empty_rows == "keep"
+    return CsvFile(path, has_stand_ins, dialect, names, found.repeats, offset, found.stop + 1, spaced, keep)
 
 
-def split_rows(lines: Iterable[str], separator: str, *, strict: bool = False) -> Any:
+def _split_rows(lines: Iterable[str], separator: str, *, strict: bool = False) -> Any:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
     return csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ", strict=strict)
 
@@ -179,137 +236,46 @@ def _sniff(lines: list[str]) -> str | None:
 
 
 def _rows(lines: list[str], first: int, separator: str) -> Iterator[TextRow]:
-    reader = split_rows(lines[first:], separator)
+    reader = _split_rows(lines[first:], separator)
     start = first
     for cells in reader:
         yield TextRow(start, first + reader.line_num, [cell.strip() for cell in cells])
         start = first + reader.line_num
 
 
-_BATCH_BYTES = 1 << 25
-_TOO_LONG = f"line {{}} starts a row above the limit of {MAX_ROW_BYTES:,} bytes. Is a quote left open?"
-_OPEN_QUOTE = "line {} has a quote that is not closed at the end of its cell."
+def _has_returns_in_cells(path: Path) -> bool:
+    """Whether a file has carriage returns in the middle of lines, and does not end its lines with them."""
+    for index, block in enumerate(_blocks(path)):
+        if b"\r" in block and _BARE.search(block):
+            return index > 0 or not _end_lines(_QUOTED.sub(b"x", block))
+    return False
 
 
-@dataclass(frozen=True)
-class CsvBatch:
-    """Rows of cells. Each column is dictionary-encoded, so that work is done once per distinct cell."""
-
-    cells: pa.RecordBatch
-    spaced: bool
-
-    def __len__(self) -> int:
-        return len(self.cells)
-
-    @cached_property
-    def trimmed(self) -> dict[str, pa.DictionaryArray]:
-        return {name: trim(self.cells[name], self.spaced) for name in self.cells.schema.names}
-
-    def filled(self) -> Longs:
-        """Count the cells of each row that hold something."""
-        counts = np.zeros(len(self), np.int64)
-        for cells in self.trimmed.values():
-            is_filled = pc.binary_length(cells.dictionary).to_numpy() > 0
-            counts += 1 if is_filled.all() else is_filled[cells.indices.to_numpy()]
-        return counts
-
-    def where(self, kept: Bools) -> "CsvBatch":
-        return self if kept.all() else CsvBatch(self.cells.filter(kept), self.spaced)
+def _end_lines(top: bytes) -> bool:
+    """Whether the returns end the first line and most others, or else part rows of equal length."""
+    first = re.search(rb"[\r\n]", top)
+    if first and _BARE.match(top, first.start()) and len(_BARE.findall(top)) >= top.count(b"\n"):
+        return True
+    lines = [line for line in top.split(b"\n", 10_000)[:-1] if _BARE.search(line)]
+    widths = {len(_SEPARATOR.findall(piece)) for line in lines for piece in line.split(b"\r") if piece}
+    return len(widths) == 1 and widths == {len(_SEPARATOR.findall(top.splitlines()[0]))} != {0}
 
 
-@dataclass(frozen=True)
-class TextFile:
-    """A file of UTF-8 text, perhaps gzipped, whose head has been read."""
-
-    path: Path
-    head: CsvHead
-    keep_blank_lines: bool
-    has_stand_ins: bool  # For carriage returns inside cells.
-
-    def batches(self) -> Iterator[CsvBatch]:
-        most_rows = rows_per_part(self.head.width)
-        blocks: list[pa.RecordBatch] = []
-        rows = size = 0
-        for block in self._blocks():
-            blocks.append(block)
-            rows = rows + len(block)
-            size = size + block.get_total_buffer_size()
-            if rows >= most_rows or size >= _BATCH_BYTES:
-                yield self._batch(blocks)
-                blocks = []
-                rows = 0
-                size = 0
-        if rows:
-            yield self._batch(blocks)
-
-    def check_rows(self) -> None:
-        """Raise an error for the first malformed row. Slow, but it counts lines, which Arrow does not."""
-        head = self.head
-        with open_bytes(self.path) as body:
-            body.read(head.data_offset)
-            text = io.TextIOWrapper(body, "utf-8", newline="")
-            rows = split_rows(text, head.dialect.separator, strict=True)
-            line = head.data_line
-            try:
-                for cells in rows:
-                    _check_row(cells, line, head)
-                    line = head.data_line + rows.line_num
-            except csv.Error as error:
-                raise DataError((_TOO_LONG if "limit" in str(error) else _OPEN_QUOTE).format(line)) from None
-            except UnicodeDecodeError:
-                raise DataError(NOT_UTF8) from None
-
-    def _blocks(self) -> Iterator[pa.RecordBatch]:
-        names = [str(index) for index in range(self.head.width)]
-        separator = self.head.dialect.separator
-        read = pyarrow.csv.ReadOptions(column_names=names, block_size=MAX_ROW_BYTES, use_threads=False)
-        parse = pyarrow.csv.ParseOptions(
-            delimiter=separator,
-            newlines_in_values=True,
-            ignore_empty_lines=not self.keep_blank_lines,
-            invalid_row_handler=lambda row: "error" if row.text.replace(separator, "").strip() else "skip",
-        )
-        convert = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
-        body = open_bytes(self.path)
-        body.read(self.head.data_offset)
-        try:
-            yield from pyarrow.csv.open_csv(body, read, parse, convert)
-        except pa.ArrowInvalid as error:
-            if "Empty CSV file" not in str(error):
-                self.check_rows()
-                cause = "a row is too long, or has a space before a quoted cell with a separator."
-                raise DataError(cause) from None  # Arrow's own message would quote the row.
-
-    def _batch(self, blocks: list[pa.RecordBatch]) -> CsvBatch:
-        texts = [column.combine_chunks() for column in pa.Table.from_batches(blocks).columns]
-        if self.has_stand_ins:
-            texts = [pc.replace_substring(text, STAND_IN, "\r") for text in texts]
-        columns = [text.dictionary_encode() for text in texts]
-        names = self.head.names
-        for padding in columns[len(names) :]:
-            if pc.not_equal(pc.utf8_trim_whitespace(padding.dictionary), "").true_count:
-                self.check_rows()
-        return CsvBatch(pa.record_batch(columns[: len(names)], names), self.head.spaced)
-
-
-def _check_row(cells: list[str], line: int, head: CsvHead) -> None:
-    is_whole = len(cells) == head.width  # Then only what follows the columns must be blank.
-    if "".join(cells[len(head.names) :] if is_whole else cells).strip():
-        expected = len(head.names) if is_whole else head.width
-        count = f"{len(cells)} {'cell' if len(cells) == 1 else 'cells'}"
-        way_out = "Mend the line, or check --separator and --header-line."
-        raise DataError(f"line {line} has {count}, not {expected}. {way_out}")
-    if sum(map(len, cells)) > MAX_ROW_BYTES:
-        raise DataError(_TOO_LONG.format(line))
-
-
-_KEPT_BYTES = 1 << 26  # A file that takes less memory than this is parsed only once.
+def _blocks(path: Path) -> Iterator[bytes]:
+    """Yield blocks that end with whole lines where they can, so that no line end is cut in two."""
+    with open_bytes(path) as stream:
+        rest = b""
+        for block in blocks_of(stream, 1 << 22):
+            end = block.rfind(b"\n") + 1 or len(block)
+            yield rest + block[:end]
+            rest = block[end:]
+        yield rest
 
 
 class CsvScan:
     """The first pass over a file: which rows are data, and a summary of each column."""
 
-    def __init__(self, file: TextFile, requests: Sequence[ColumnRequest], context: ReadContext) -> None:
+    def __init__(self, file: CsvFile, requests: Sequence[ColumnRequest], context: ReadContext) -> None:
         self.summaries = {request.name: request.summary() for request in requests}
         self.filled_rows = 0  # Without the totals row.
         self.empty_rows = 0  # Of nothing but separators.
@@ -365,7 +331,7 @@ class CsvScan:
         cells = [column[-1].as_py() for column in last.trimmed.values()]
 
         def count(index: int) -> int:
-            columns = (batch.trimmed[self._file.head.names[index]] for batch in self.batches())
+            columns = (batch.trimmed[self._file.names[index]] for batch in self.batches())
             return sum(pc.equal(column.dictionary_decode(), cells[index]).true_count for column in columns)
 
         return is_totals_row(cells, count, context)
@@ -392,28 +358,22 @@ class CsvPart:
 
 def open_file(path: Path, context: ReadContext) -> Source:
     """Open a file of UTF-8, whatever encoding the table came in."""
-    settings = context.settings
-    if has_stand_ins := has_returns_in_cells(path):
+    if has_stand_ins := _has_returns_in_cells(path):
         escaped = (_BARE.sub(lambda run: STAND_IN.encode() * len(run[0]), block) for block in _blocks(path))
         path = context.temporary_copy(escaped)
-    with open_bytes(path) as stream:
-        head = read_head(stream.read(MAX_ROW_BYTES), context)
-    head = replace(head, names=matched_names(head.names, settings, context.like))
-    requests = requests_for(head.names, context)
-    file = TextFile(path, head, head.width == 1 and settings.empty_rows == "keep", has_stand_ins)
+    file = _read_head(path, has_stand_ins, context)
+    requests = requests_for(file.names, context)
     scan = CsvScan(file, requests, context)
     has_gaps = len(requests) == 1 or all(summary.markers[""] for summary in scan.summaries.values())
     keep_empty = keeps_empty_rows(scan.empty_rows, has_gaps, context)
 
-    evident = decimal_mark(scan.summaries.values())
-    hints = Hints(None, settings.decimal, settings.day_first, evident, head.dialect.separator == ",")
-    columns = infer_types(context.name, requests, scan.summaries, hints, head.names)
-    header = head.dialect.header if len(requests) == len(head.names) else head.dialect.header and None
-    decimal: Mark = "," if (settings.decimal or evident) == "," else "."
-    dialect = replace(head.dialect, decimal=decimal, header=header)
+    hints = table_hints(scan.summaries.values(), context.settings, file.dialect.separator)
+    columns = infer_types(context.name, requests, scan.summaries, hints, file.names)
+    header = file.dialect.header if len(requests) == len(file.names) else file.dialect.header and None
+    decimal: Mark = "," if (hints.decimal or hints.evident_decimal) == "," else "."
+    dialect = replace(file.dialect, decimal=decimal, header=header)
     schema = pa.schema(column.field for column in columns).serialize().to_pybytes()
-    layout = Layout(schema, {column.field.name: column.layout for column in columns}, dialect)
-    layout = layout.with_headings(head.repeats)
+    layout = Layout(schema, {c.field.name: c.layout for c in columns}, dialect).with_headings(file.repeats)
 
     def parts() -> Iterator[CsvPart]:
         offset = 0

@@ -9,7 +9,7 @@ import pyarrow.feather
 
 from arfsynth.core.errors import DataError
 from arfsynth.io.output import Sink, WriteContext, Writer, collecting
-from arfsynth.io.source import ReadContext, Source, rows_per_part
+from arfsynth.io.source import ReadContext, Source, gathered, rows_per_part
 from arfsynth.io.stored import as_stored, stored_schema
 from arfsynth.io.typed import open_typed
 
@@ -19,24 +19,14 @@ def open_file(path: Path, context: ReadContext) -> Source:
         schema = _open(path)[0]
     except pa.ArrowInvalid:
         raise DataError("it is not a whole Arrow or Feather file.") from None
-    size = rows_per_part(max(1, len(schema)))
+    size = rows_per_part(len(schema))
 
-    def runs() -> Iterator[pa.Table]:
-        """Yield runs of about `size` rows, whatever the size of the file's batches."""
-        waiting: list[pa.RecordBatch] = []
-        rows = 0
+    def pieces() -> Iterator[pa.RecordBatch]:
         for batch in _open(path)[1]:
             batch.validate(full=True)  # Arrow trusts the offsets in a file.
-            for start in range(0, len(batch), size):
-                waiting.append(batch.slice(start, size))
-                if (rows := rows + len(waiting[-1])) >= size:
-                    yield pa.Table.from_batches(waiting)
-                    waiting = []
-                    rows = 0
-        if rows:
-            yield pa.Table.from_batches(waiting)
+            yield from (batch.slice(start, size) for start in range(0, len(batch), size))
 
-    return open_typed(schema, runs, context)
+    return open_typed(schema, lambda: gathered(pieces(), size), context)
 
 
 @contextmanager

@@ -142,8 +142,8 @@ def _batches(
     groups: list[int] = []
     rows = 0
     for group, more in enumerate(group_rows):
-        groups = [*groups, group]
-        rows = rows + more
+        groups.append(group)
+        rows += more
         if rows and (2 * rows >= usual or group == len(group_rows) - 1):
             size = -(-rows // max(1, round(rows / usual)))
             starts = range(0, rows, size)

@@ -22,7 +22,7 @@ import pyreadstat
 
 from arfsynth.core.arrays import SECONDS_PER_DAY, Floats, Longs, first_day_of, month_of, plain, seconds
 from arfsynth.core.errors import DataError, listed, warn
-from arfsynth.io.files import recognise_format
+from arfsynth.io.files import first_bytes, first_match, recognise_format
 from arfsynth.io.layout import Code, Codebook, spell_column
 from arfsynth.io.output import WriteContext, Writer, collecting
 from arfsynth.io.source import ReadContext, Source
@@ -103,8 +103,7 @@ def open_file(path: Path, context: ReadContext) -> Source:
 def _read(path: Path, format: str, encoding: str | None) -> Any:
     """Read the cells of each variable, and the metadata."""
     read: Any = partial(getattr(pyreadstat, f"read_{format.replace('sas', 'sas7bdat')}"), user_missing=True)
-    with path.open("rb") as file:
-        read = pyreadstat.read_xport if file.read(6) == b"HEADER" else read
+    read = pyreadstat.read_xport if first_bytes(path).startswith(b"HEADER") else read
     try:
         return read(path, output_format="dict", encoding=encoding, disable_datetime_conversion=True)
     except (UnicodeError, pyreadstat.ReadstatError, pyreadstat.PyreadstatError, OverflowError) as error:
@@ -152,8 +151,7 @@ def _unique_label(value: Any, labels: dict[Any, str], uses: Counter[str]) -> str
 def _reads_as_labels(column: str, values: set[Any], labels: dict[Any, str], context: ReadContext) -> bool:
     """Whether a variable is to be text or, where nothing says, whether all its values have a label."""
     are_numbers = not any(isinstance(value, str) for value in values)
-    if context.like and column in context.like.columns:
-        known = context.like.schema.field(column).type
+    if (known := context.known_type(column)) is not None:
         return kind_of(known) == "text" and (pa.types.is_dictionary(known) or are_numbers)
     if asked := context.settings.column(column).type:
         return asked == "text" and are_numbers
@@ -177,18 +175,13 @@ def _typed(cells: list[Any], stored: str, as_text: bool) -> pa.Array:
     return values.cast(pa.float32()) if stored == "float" and pa.types.is_floating(values.type) else values
 
 
-def _time_kind(display: str, format: str) -> str | None:
-    """Tell from a variable's display format what its numbers count, if they are times."""
-    return next((kind for kind, pattern in _TIME_FORMATS[format].items() if re.match(pattern, display)), None)
-
-
 def _to_times(
     column: str, cells: list[Any], display: str, format: str, context: ReadContext
 ) -> pa.Array | None:
     """Convert a variable to dates, timestamps, times of day or durations. None if it is to stay as it is."""
-    known = context.like.schema if context.like and column in context.like.columns else None
-    asked = kind_of(known.field(column).type) if known else context.settings.column(column).type
-    kind = _time_kind(display, format)
+    known = context.known_type(column)
+    asked = context.settings.column(column).type if known is None else kind_of(known)
+    kind = first_match(_TIME_FORMATS[format], display)
     if kind is None or asked in ("integer", "number") or any(isinstance(cell, str) for cell in cells):
         return None
     counts = np.array(cells, float)
@@ -217,7 +210,7 @@ def _to_times(
 def _from_times(values: pa.Array, display: str, format: str) -> tuple[list[Any], str]:
     """Convert times to a program's numbers. They keep their display format, if it is one of their kind."""
     own = kind_of(values.type).replace("duration", "time")
-    kind = _time_kind(display, format)
+    kind = first_match(_TIME_FORMATS[format], display)
     if kind != own and not (own == "date" and kind in ("week", *_MONTHS)):
         kind = own
         display = _USUAL_DISPLAYS[format][own]
@@ -302,7 +295,8 @@ def _save(context: WriteContext, table: pa.Table) -> None:
     name, layout, format = context.name, context.layout, context.format
     table = as_stored(table, layout, flat=True)
     columns: dict[str, Any] = {}
-    keys = ("column_labels", "variable_value_labels", "variable_format", "missing")
+    declared = "missing_user_values" if format == "dta" else "missing_ranges"
+    keys = ("column_labels", "variable_value_labels", "variable_format", declared)
     options: dict[str, dict[str, Any]] = {key: {} for key in keys}
     names = _legal_names(table.column_names, format, name)
     variables = {}
@@ -319,7 +313,6 @@ def _save(context: WriteContext, table: pa.Table) -> None:
         details = (codebook.title, *_declarations(cells, codes + missing, codebook, format))
         for key, detail in zip(keys, details, strict=True):
             options[key] |= {column: detail} if detail else {}
-    options["missing_user_values" if format == "dta" else "missing_ranges"] = options.pop("missing")
     kind = {"version": 14} if format == "dta" else {"compress": name.lower().endswith(".zsav")}
     write = partial(getattr(pyreadstat, f"write_{format}"), **kind)
     with tempfile.TemporaryDirectory(prefix="arfsynth-") as folder:

@@ -1,4 +1,4 @@
-"""How typed values are spelled as text. Each type has a spelling, and a `match_` function that finds it.
+"""How typed values are spelled as text. Each type has a spelling, and a `match` function that finds it.
 
 They work on the *shapes* of cells, their text with the digits masked: `1,234.50` has the shape `9,999.99`. A
 typed column has few shapes however many rows it has, so their counts sum up a whole file in bounded memory,
@@ -14,38 +14,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.core.arrays import TICKS_PER_SECOND, Bools, Longs, ticks
+from arfsynth.core.arrays import Bools, Longs
 
-DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}  # Of the fraction of a second, by Arrow's units.
+Shapes: TypeAlias = Counter[str]
+Mark: TypeAlias = Literal[".", ","]
+S = TypeVar("S", covariant=True)
 
-
-class RegexGroups:
-    """The named groups of a regular expression in each cell; empty where a group or cell does not match."""
-
-    def __init__(self, text: pa.Array, pattern: str) -> None:
-        found = pc.extract_regex(text, f"^(?:{pattern})$")
-        self.matched = found.is_valid().to_numpy(zero_copy_only=False)
-        self.found = dict(zip([field.name for field in found.type], found.flatten(), strict=True))
-
-    def text(self, name: str) -> pa.Array:
-        return self.found[name].fill_null("") if name in self.found else pa.repeat("", len(self.matched))
-
-    def lengths(self, name: str) -> Longs:
-        return integers(pc.binary_length(self.text(name)))
-
-    def number(self, name: str, default: int = 0) -> Longs:
-        if name not in self.found:
-            return np.full(len(self.matched), default)
-        return integers(pc.ascii_lpad(self.text(name), 1, str(default)))
-
-    def nanoseconds(self) -> Longs:
-        return self.number("fraction") * 10 ** (9 - self.lengths("fraction"))
-
-
-def integers(values: pa.Array) -> Longs:
-    """Convert digits, booleans or the ticks of times to integers, with zero for null."""
-    values = ticks(values) if pa.types.is_temporal(values.type) else values
-    return np.asarray(values.cast(pa.int64()).fill_null(0).to_numpy())
+FEW_CELLS = 5
+_MOST = 1000
 
 
 def narrow(text: pa.Array) -> pa.Array:
@@ -56,47 +32,8 @@ def narrow(text: pa.Array) -> pa.Array:
     return text
 
 
-def padded(numbers: Longs, width: int = 1) -> pa.Array:
-    return pc.ascii_lpad(pa.array(numbers).cast(pa.string()), width, "0")
-
-
 def join(*pieces: pa.Array | str) -> pa.Array:
     return pc.binary_join_element_wise(*pieces, "")
-
-
-def unit_for(digits: int) -> str:
-    """Choose the coarsest unit that holds so many digits of a second."""
-    return next(unit for unit, held in DIGITS.items() if held >= digits)
-
-
-def to_ticks(seconds: Longs, nanoseconds: Longs, unit: str) -> Longs:
-    """Convert to counts of `unit`, stopping at the ends of its range rather than wrapping round."""
-    per_second = TICKS_PER_SECOND[unit]
-    limit = np.iinfo(np.int64).max // per_second - 1
-    return np.clip(seconds, -limit, limit) * per_second + nanoseconds // (10**9 // per_second)
-
-
-def from_ticks(counts: Longs, unit: str) -> tuple[Longs, Longs]:
-    """Split counts of `unit` into seconds and nanoseconds."""
-    seconds, rest = np.divmod(counts, TICKS_PER_SECOND[unit])
-    return seconds, rest * (10**9 // TICKS_PER_SECOND[unit])
-
-
-Shapes: TypeAlias = Counter[str]
-Mark: TypeAlias = Literal[".", ","]
-
-MAX_SHAPES = 4096  # Numbers of every size and precision stay below this.
-_LONGEST = 400  # So does the largest float, written out in full.
-_MASK = bytes.maketrans(b"012345678", b"9" * 9)
-
-
-def count_shapes(values: pa.StringArray, counts: Longs) -> Shapes | None:
-    """Count the cells of each shape, from distinct, non-empty values and their counts. None if too many."""
-    shapes = pc.utf8_slice_codeunits(_mask_digits(values), 0, _LONGEST).dictionary_encode()
-    if len(shapes.dictionary) > MAX_SHAPES:
-        return None
-    totals = np.bincount(shapes.indices.to_numpy(), counts).astype(np.int64)
-    return Counter(dict(zip(shapes.dictionary.to_pylist(), totals.tolist(), strict=True)))
 
 
 def matching(shapes: Shapes, pattern: str) -> Shapes:
@@ -114,24 +51,6 @@ def is_nearly_all(cells: int, shapes: Shapes) -> bool:
 def commonest(counts: Counter[str]) -> str:
     """Return the most frequent key. Ties go to the least key, so that the order of rows never matters."""
     return min(counts, key=lambda key: (-counts[key], key))
-
-
-def _mask_digits(values: pa.StringArray) -> pa.StringArray:
-    """Replace digits with 9, but for lone ones, which may be booleans, and a leading zero."""
-    _, offsets, data = values.buffers()
-    bounds = np.frombuffer(offsets, np.int32, len(values) + 1, 4 * values.offset)
-    text = np.frombuffer(data, np.uint8)
-    masked = np.frombuffer(bytearray(data).translate(_MASK), np.uint8)
-    starts = bounds[:-1]
-    lone = np.diff(bounds) == 1
-    firsts = starts + ((text[starts] == ord("-")) & ~lone)
-    kept = firsts[lone | (text[firsts] == ord("0"))]
-    masked[kept] = text[kept]
-    return pa.StringArray.from_buffers(len(values), offsets, pa.py_buffer(masked), offset=values.offset)
-
-
-_MOST = 1000
-FEW_CELLS = 5
 
 
 class Levels:
@@ -164,9 +83,6 @@ class Levels:
 
     def _is_frequent(self) -> Bools:
         return self.counts >= min(FEW_CELLS, int(self.counts.sum()) / 50)
-
-
-S = TypeVar("S", covariant=True)
 
 
 @dataclass(frozen=True)

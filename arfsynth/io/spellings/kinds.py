@@ -1,7 +1,7 @@
 """The types of column, the plain spelling of each, and the summary of a column of text that infers them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -9,26 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.core.arrays import value_type
-from arfsynth.core.settings import ColumnType
-from arfsynth.io.spellings import (
-    DIGITS,
-    MAX_SHAPES,
-    Hints,
-    Levels,
-    Mark,
-    Match,
-    Shapes,
-    commonest,
-    count_shapes,
-    integers,
-    matching,
-    narrow,
-)
-from arfsynth.io.spellings.numbers import Extremes, NumberSpelling
-from arfsynth.io.spellings.times import OVER_59, DurationSpelling, FormatCounts, MomentSpelling
+from arfsynth.core.arrays import Longs, value_type
+from arfsynth.core.settings import ColumnType, ReadSettings
+from arfsynth.io.spellings import Hints, Levels, Mark, Match, Shapes, commonest, matching, narrow
+from arfsynth.io.spellings.numbers import Extremes, NumberSpelling, evident_decimal, match_numbers
+from arfsynth.io.spellings.times import DurationSpelling, MomentSpelling, TimeCounts, match_durations
 
+_DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}  # Of the fraction of a second, by Arrow's units.
 _WORDS = {"true": "false", "t": "f", "yes": "no", "y": "n", "wahr": "falsch", "vrai": "faux", "1": "0"}
+_BOOLEAN = f"(?i){'|'.join([*_WORDS, *_WORDS.values()])}"
 
 
 @dataclass(frozen=True)
@@ -46,8 +35,7 @@ class BooleanSpelling:
 
 def match_booleans(shapes: Shapes, hints: Hints) -> Match[BooleanSpelling] | None:
     """Match a column of exactly one pair of words, or of any such words if its type is given."""
-    pattern = f"(?i){'|'.join([*_WORDS, *_WORDS.values()])}"
-    found = matching(shapes, pattern)
+    found = matching(shapes, _BOOLEAN)
     words = {shape.lower() for shape in found}
     if not words:
         return None
@@ -56,7 +44,7 @@ def match_booleans(shapes: Shapes, hints: Hints) -> Match[BooleanSpelling] | Non
     if hints.type is None and not (is_pair and found == shapes and true != "1"):
         return None
     spelling = BooleanSpelling(_as_written(true, found), _as_written(false, found))
-    return Match(spelling, pa.bool_(), found.total(), pattern, f"{spelling.true} or {spelling.false}")
+    return Match(spelling, pa.bool_(), found.total(), _BOOLEAN, f"{spelling.true} or {spelling.false}")
 
 
 def _as_written(word: str, found: Shapes) -> str:
@@ -93,7 +81,7 @@ def kind_of(type: pa.DataType) -> ColumnType:
 def plain_spelling(type: pa.DataType, decimal: Mark = ".") -> Spelling | None:
     """Choose a spelling that this package and pandas both read back as the same type. Text needs none."""
     type = value_type(type)
-    digits = DIGITS[getattr(type, "unit", "s")]
+    digits = _DIGITS[getattr(type, "unit", "s")]
     clock = "%H:%M:%S" + (".%f" if digits else "")
     match kind_of(type):
         case "integer":
@@ -116,19 +104,21 @@ OTHER_MARKERS = (
     *("-", "--", "–", "—", ".", "..", "?"),
     *("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"),
 )
+_MOST_SHAPES = 4096  # Numbers of every size and precision stay below this.
+_LONGEST = 400  # So does the largest float, written out in full.
+_MASK = bytes.maketrans(b"012345678", b"9" * 9)
 
 
 class TextSummary:
     """Counts a column's missing markers, shapes and date formats over its batches, in bounded memory."""
 
-    def __init__(self, missing: Sequence[str], formats: FormatCounts) -> None:
+    def __init__(self, missing: Sequence[str], format: str | None, earlier_format: str | None) -> None:
         self.missing = ("", *missing)
         self.markers: Counter[str] = Counter()  # Cells that are missing, or may be.
         self.shapes: Shapes | None = Counter()  # Of the other cells. None once they can only be text.
         self.extremes = Extremes()
-        self.formats = formats
+        self.times = TimeCounts(format, earlier_format)
         self.levels = Levels()
-        self.over_59 = 0  # Cells such as 1:75.
         self._markers = pa.array([*self.missing, *PROGRAM_MARKERS, *OTHER_MARKERS])
 
     def add(self, cells: pa.DictionaryArray) -> None:
@@ -144,13 +134,59 @@ class TextSummary:
             return
         values = narrow(cells.dictionary.filter(is_value))
         counts = counts[is_value]
-        shapes = count_shapes(values, counts)
-        if shapes is None or len(self.shapes.keys() | shapes) > MAX_SHAPES:
+        shapes = _count_shapes(values, counts)
+        if shapes is None or len(self.shapes.keys() | shapes) > _MOST_SHAPES:
             self.shapes = None
             return
         self.shapes.update(shapes)
         self.extremes.add(values, shapes)
         self.levels.add(values, counts)
-        if any(":" in shape for shape in shapes):
-            self.over_59 += int(counts @ integers(pc.match_substring_regex(values, OVER_59)))
-        self.formats.add(values, counts, shapes)
+        self.times.add(values, counts, shapes)
+
+    def matches(self, hints: Hints) -> list[Match[Spelling | None]]:
+        """List the ways to read it, by preference: 20240131 is a date, and 12:30 a time of day."""
+        if not (shapes := self.shapes):
+            return []
+        found: list[Match[Spelling | None] | None] = [self.times.match(shapes, hints)]
+        if not self.times.format:
+            numbers = match_numbers(shapes, self.extremes, self.levels, hints)
+            found += [match_booleans(shapes, hints), numbers, match_durations(shapes, self.times, hints)]
+        return list(filter(None, found))
+
+    def is_surely_text(self) -> bool:
+        """Whether most of the cells that were counted so far are of no type at all."""
+        if self.shapes is None:
+            return True
+        typed = matching(self.shapes, r".*\d.*") + matching(self.shapes, _BOOLEAN)
+        return 2 * typed.total() < self.shapes.total()
+
+
+def table_hints(summaries: Iterable[TextSummary], settings: ReadSettings, separator: str = "") -> Hints:
+    """Collect what the settings say, and the decimal mark on which all the columns that show one agree."""
+    marks = {evident_decimal(summary.shapes) for summary in summaries if summary.shapes} - {None}
+    evident = marks.pop() if len(marks) == 1 else None
+    comma_separated = separator == "," if separator else evident != ","
+    return Hints(None, settings.decimal, settings.day_first, evident, comma_separated)
+
+
+def _count_shapes(values: pa.StringArray, counts: Longs) -> Shapes | None:
+    """Count the cells of each shape, from distinct, non-empty values and their counts. None if too many."""
+    shapes = pc.utf8_slice_codeunits(_mask_digits(values), 0, _LONGEST).dictionary_encode()
+    if len(shapes.dictionary) > _MOST_SHAPES:
+        return None
+    totals = np.bincount(shapes.indices.to_numpy(), counts).astype(np.int64)
+    return Counter(dict(zip(shapes.dictionary.to_pylist(), totals.tolist(), strict=True)))
+
+
+def _mask_digits(values: pa.StringArray) -> pa.StringArray:
+    """Replace digits with 9, but for lone ones, which may be booleans, and a leading zero."""
+    _, offsets, data = values.buffers()
+    bounds = np.frombuffer(offsets, np.int32, len(values) + 1, 4 * values.offset)
+    text = np.frombuffer(data, np.uint8)
+    masked = np.frombuffer(bytearray(data).translate(_MASK), np.uint8)
+    starts = bounds[:-1]
+    lone = np.diff(bounds) == 1
+    firsts = starts + ((text[starts] == ord("-")) & ~lone)
+    kept = firsts[lone | (text[firsts] == ord("0"))]
+    masked[kept] = text[kept]
+    return pa.StringArray.from_buffers(len(values), offsets, pa.py_buffer(masked), offset=values.offset)

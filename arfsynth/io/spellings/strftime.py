@@ -5,19 +5,21 @@ Arrow's own functions depend on the platform and locale, take 30 February for a 
 
 import datetime as dt
 import re
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from arfsynth.core.arrays import SECONDS_PER_DAY as DAY
-from arfsynth.core.arrays import Bools, Longs, first_day_of, month_of, unique
-from arfsynth.io.spellings import FEW_CELLS, Levels, RegexGroups, integers, join, padded
+from arfsynth.core.arrays import Bools, Longs, first_day_of, month_of, ticks, unique
+from arfsynth.io.spellings import FEW_CELLS, Levels, Shapes, join, matching
 
 _MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
 _WEEKDAYS = ["Thursday", "Friday", "Saturday", "Sunday", "Monday", "Tuesday", "Wednesday"]  # From 1970.
@@ -62,8 +64,40 @@ _ANY_CLOCK = (
 )
 
 
-@dataclass(frozen=True)
-class Moments:
+class RegexGroups:
+    """The named groups of a regular expression in each cell; empty where a group or cell does not match."""
+
+    def __init__(self, text: pa.Array, pattern: str) -> None:
+        found = pc.extract_regex(text, f"^(?:{pattern})$")
+        self.matched = found.is_valid().to_numpy(zero_copy_only=False)
+        self.found = dict(zip([field.name for field in found.type], found.flatten(), strict=True))
+
+    def text(self, name: str) -> pa.Array:
+        return self.found[name].fill_null("") if name in self.found else pa.repeat("", len(self.matched))
+
+    def lengths(self, name: str) -> Longs:
+        return integers(pc.binary_length(self.text(name)))
+
+    def number(self, name: str, default: int = 0) -> Longs:
+        if name not in self.found:
+            return np.full(len(self.matched), default)
+        return integers(pc.ascii_lpad(self.text(name), 1, str(default)))
+
+    def nanoseconds(self) -> Longs:
+        return self.number("fraction") * 10 ** (9 - self.lengths("fraction"))
+
+
+def integers(values: pa.Array) -> Longs:
+    """Convert digits, booleans or the ticks of times to integers, with zero for null."""
+    values = ticks(values) if pa.types.is_temporal(values.type) else values
+    return np.asarray(values.cast(pa.int64()).fill_null(0).to_numpy())
+
+
+def padded(numbers: Longs, width: int = 1) -> pa.Array:
+    return pc.ascii_lpad(pa.array(numbers).cast(pa.string()), width, "0")
+
+
+class Moments(NamedTuple):
     """Readings of a wall clock, counted from 1970, and the clock's offset from UTC."""
 
     seconds: Longs
@@ -200,13 +234,15 @@ _DATES = (
 )
 USUAL_FORMATS = (*(f"{date} {CLOCK}" for date in _DATES), CLOCK)
 """Each matches its date alone too, and with a time of any precision."""
+YEAR_FIRST = {f"%d{mark}%m{mark}%y {CLOCK}": f"%y{mark}%m{mark}%d {CLOCK}" for mark in "/-."}
 
 # Rules out most text and numbers at a glance, and with them version numbers such as 1.2.10.
-PROMISING = re.compile(
+_PROMISING = re.compile(
     r"(?!\d\.\d+\.\d\d$|\d+\.\d\.\d\d$|\d{4}-\d$)"
     r"(\d{8}(\b|T)|\d+([-/: ]\w|\.\d+\.|[A-Za-z]{3}\d)|[A-Za-z]{3,9}[- ]\d)"
 )
 _LONGEST = 60
+_MOST_SHAPES = 16  # Formats are guessed from so many in each batch.
 _PLAIN_NUMBER = re.compile(r"-?\d{1,11}(\.\d*)?")
 # Applied in this order to a shape whose digits are all 9.
 _FIELDS = (
@@ -233,7 +269,22 @@ _FRACTION_OR_OFFSET = re.compile(r"(?<=\d\d[:.]\d\d)[.,]\d{3,9}\b|(?<=[ T])[-+]\
 _WORD = re.compile(r"(?<![%A-Za-z])[A-Za-z]{3,9}(?![A-Za-z])")
 
 
-def usual_formats(shapes: Iterable[str]) -> list[str]:
+def likely_formats(values: pa.Array, shapes: Shapes, earlier: str | None) -> set[str]:
+    """Collect the usual formats that match a shape, and guesses for the commonest of the other shapes."""
+    promising = Counter({shape: count for shape, count in shapes.items() if _PROMISING.match(shape)})
+    usual = {format: matching(promising, pattern_of(format)) for format in _usual_formats(promising)}
+    formats = {format for format, found in usual.items() if found} | ({earlier} if earlier else set())
+    others = (shapes - sum(usual.values(), Counter())).most_common(_MOST_SHAPES)
+    for guess in {format for shape, _ in others for format in _guess_formats(shape)}:
+        with suppress(ValueError):  # It may have a part of a date twice.
+            pattern_of(guess)
+            formats.add(guess)
+    if 2 * matching(shapes, r"\d{6,14}").total() > shapes.total():
+        formats |= DOUBTFUL_FORMATS.intersection(compact_formats(values))
+    return formats | {YEAR_FIRST[format] for format in formats if format in YEAR_FIRST}
+
+
+def _usual_formats(shapes: Shapes) -> list[str]:
     """Select the usual formats whose marks and month names the shapes have: compiling all is slow."""
     text = "\n".join(shapes)
     marks = {*text, " "}
@@ -243,7 +294,7 @@ def usual_formats(shapes: Iterable[str]) -> list[str]:
 
 
 @lru_cache(maxsize=1024)
-def guess_formats(shape: str) -> list[str]:
+def _guess_formats(shape: str) -> list[str]:
     """Guess formats for a shape that is in none of the usual ones."""
     digits = shape.count("9") + shape.count("0")
     if len(shape) > _LONGEST or "%" in shape or digits < 3 or _PLAIN_NUMBER.fullmatch(shape):
@@ -334,8 +385,10 @@ class Coverage:
         """Whether the years run from about 2001 to 2031, as days do that are mistaken for years."""
         return min(self.years) <= 2009 and max(self.years) >= 2027
 
-    def is_calendar(self, format: str) -> bool:
-        """Whether they fill a calendar, as serial numbers and nested codes such as 100203 do not."""
+    def is_plausible(self, format: str) -> bool:
+        """Whether a doubtful format fills a calendar, as serial numbers and codes such as 100203 do not."""
+        if format not in DOUBTFUL_FORMATS:
+            return True
         if "%d" not in format:
             return len(self.months) == 12 and len(self.years) > 1
         return len(self.months) > 2 and len(self.days) >= 15 and max(self.days) >= 28

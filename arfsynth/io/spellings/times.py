@@ -2,91 +2,20 @@
 
 import re
 from collections import Counter, defaultdict
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.core.arrays import SECONDS_PER_DAY, Longs, require, unique
 from arfsynth.core.arrays import SECONDS_PER_DAY as DAY
-from arfsynth.io.spellings import (
-    FEW_CELLS,
-    Hints,
-    Match,
-    RegexGroups,
-    Shapes,
-    from_ticks,
-    integers,
-    is_nearly_all,
-    join,
-    matching,
-    padded,
-    to_ticks,
-    unit_for,
-)
-from arfsynth.io.spellings.strftime import (
-    CLOCK,
-    DOUBTFUL_FORMATS,
-    PROMISING,
-    USUAL_FORMATS,
-    ZONE_NAMES,
-    Coverage,
-    Moments,
-    compact_formats,
-    guess_formats,
-    pattern_of,
-    read_moments,
-    usual_formats,
-    write_moments,
-)
+from arfsynth.core.arrays import TICKS_PER_SECOND, Bools, Longs, require, unique
+from arfsynth.io.spellings import FEW_CELLS, Hints, Match, Shapes, is_nearly_all, join, matching, strftime
+from arfsynth.io.spellings.strftime import ZONE_NAMES, Moments, RegexGroups, integers, padded, pattern_of
 from arfsynth.io.zones import find_zone, local_offsets, utc_offsets
 
-
-class Offsets:
-    """Counts the cells that have each UTC offset, in seconds, and records on which days."""
-
-    def __init__(self) -> None:
-        self.cells: Counter[int] = Counter()
-        self._days: dict[int, Longs] = {}
-        self._names: set[str] = set()
-
-    def add(self, local: Longs, offsets: Longs, counts: Longs, names: pa.Array) -> None:
-        """Count distinct cells: their clock readings, offsets, numbers of rows and names of zones."""
-        self._names.update(ZONE_NAMES.keys() & pc.unique(names).to_pylist())
-        for offset in unique(offsets).tolist():
-            days = (local[offsets == offset] - offset) // SECONDS_PER_DAY
-            self.cells[offset] += int(counts[offsets == offset].sum())
-            self._days[offset] = np.union1d(self._days.get(offset, days[:0]), days)
-
-    def zone(self, cells: int) -> str | None:
-        """Choose the zone of a column of `cells` cells: its one offset, one with summer time, or UTC."""
-        if not self.cells:
-            return None
-        common = self._common(cells)
-        if 2 * sum(self.cells[offset] for offset in common) <= cells:
-            return "UTC"
-        if len(common) == 1:
-            hours, minutes = divmod(abs(common[0]) // 60, 60)
-            return f"{'-' if common[0] < 0 else '+'}{hours:02}:{minutes:02}" if common[0] else "UTC"
-        is_one_place = max(common) - min(common) <= 7200
-        return (is_one_place and find_zone({offset: self._days[offset] for offset in common})) or "UTC"
-
-    def names(self, cells: int) -> tuple[str, ...]:
-        """List the abbreviations, such as CET, of the offsets that are not rare."""
-        return tuple(sorted(name for name in self._names if ZONE_NAMES[name] * 3600 in self._common(cells)))
-
-    def _common(self, cells: int) -> list[int]:
-        # A rarer offset tells where someone was, not where the table's clock is.
-        return [offset for offset, count in self.cells.items() if count >= min(FEW_CELLS, cells)]
-
-
-_MOST_SHAPES = 16  # Formats are guessed from so many in each batch.
 _PLAUSIBLE_YEAR = "^(1[89]|2[01]|9999|$)"  # With another, a run of digits is more likely a number or a code.
-_YEAR_FIRST = {f"%d{mark}%m{mark}%y {CLOCK}": f"%y{mark}%m{mark}%d {CLOCK}" for mark in "/-."}
-_DIGITS = r"\d{6,14}"
 
 
 @dataclass(frozen=True)
@@ -101,7 +30,7 @@ class MomentSpelling:
 
     def parse(self, text: pa.Array, type: pa.DataType) -> pa.Array:
         groups = RegexGroups(text, pattern_of(self.format))
-        moments, valid = read_moments(groups)
+        moments, valid = strftime.read_moments(groups)
         seconds = moments.seconds
         if pa.types.is_date(type):
             return pa.array((seconds // DAY).astype(np.int32), pa.date32(), mask=~valid).cast(type)
@@ -111,112 +40,138 @@ class MomentSpelling:
             zoned = groups.lengths("zone") > 0
             assumed = 0 if zoned[valid].all() else local_offsets(seconds, type.tz) // 60 * 60
             seconds = seconds - np.where(zoned, moments.offset, assumed)
-        ticks = to_ticks(seconds, moments.nanoseconds, type.unit)
+        ticks = _to_ticks(seconds, moments.nanoseconds, type.unit)
         return pa.array(ticks.astype(f"int{type.bit_width}"), mask=~valid).view(type)
 
     def spell(self, values: pa.Array) -> pa.Array:
         if pa.types.is_date(values.type):
             values = values.cast(pa.timestamp("s"))
-        seconds, nanoseconds = from_ticks(integers(values), values.type.unit)
+        seconds, nanoseconds = _from_ticks(integers(values), values.type.unit)
         offset = utc_offsets(seconds, getattr(values.type, "tz", None)) // 60 * 60  # As it is written.
         local = Moments(seconds + offset, nanoseconds, offset)
-        text = write_moments(local, self.format, self.decimals, self.zone_names)
+        text = strftime.write_moments(local, self.format, self.decimals, self.zone_names)
         return pc.if_else(values.is_valid(), text, None)
 
 
-@dataclass
 class _FormatTally:
     """A summary of the cells that are valid in one format."""
 
-    cells: int = 0
-    decimals: int = 0
-    offsets: Offsets = field(default_factory=Offsets)
-    beyond_nanoseconds: bool = False
-    coverage: Coverage = field(default_factory=Coverage)  # Only where the format is in doubt.
+    def __init__(self) -> None:
+        self.cells = 0
+        self.decimals = 0
+        self.beyond_nanoseconds = False
+        self.coverage = strftime.Coverage()  # Only where the format is in doubt.
+        self.offsets: Counter[int] = Counter()  # The cells that have each offset from UTC, in seconds.
+        self._days: dict[int, Longs] = {}  # On which each offset occurs.
+        self._zone_names: set[str] = set()
+
+    def add(self, groups: RegexGroups, moments: Moments, valid: Bools, counts: Longs) -> None:
+        self.cells += int(counts[valid].sum())
+        self.decimals = int(groups.lengths("fraction")[valid].max(initial=self.decimals))
+        self.beyond_nanoseconds |= bool((abs(moments.seconds[valid]) > 9.2e9).any())
+        self._zone_names.update(ZONE_NAMES.keys() & pc.unique(groups.text("zone")).to_pylist())
+        zoned = valid & (groups.lengths("zone") > 0)
+        for offset in unique(moments.offset[zoned]).tolist():
+            own = zoned & (moments.offset == offset)
+            days = (moments.seconds[own] - offset) // DAY
+            self.offsets[offset] += int(counts[own].sum())
+            self._days[offset] = np.union1d(self._days.get(offset, days[:0]), days)
+
+    def arrow_type(self, format: str) -> pa.DataType:
+        unit = _unit_for(min(self.decimals, 6 if self.beyond_nanoseconds else 9))
+        if not re.search("%-?[HIMS]", format):
+            return pa.date32()
+        if not _has_date(format):
+            return pa.time32(unit) if unit in ("s", "ms") else pa.time64(unit)
+        return pa.timestamp(unit, self._zone() if self.offsets else None)
+
+    def zone_names(self) -> tuple[str, ...]:
+        """List the abbreviations, such as CET, of the offsets that are not rare."""
+        return tuple(sorted(name for name in self._zone_names if ZONE_NAMES[name] * 3600 in self._common()))
+
+    def _zone(self) -> str:
+        """Choose the column's one offset, a zone with summer time, or else UTC."""
+        common = self._common()
+        if 2 * sum(self.offsets[offset] for offset in common) <= self.cells or common == [0]:
+            return "UTC"
+        if len(common) == 1:
+            hours, minutes = divmod(abs(common[0]) // 60, 60)
+            return f"{'-' if common[0] < 0 else '+'}{hours:02}:{minutes:02}"
+        is_one_place = max(common) - min(common) <= 7200
+        return (is_one_place and find_zone({offset: self._days[offset] for offset in common})) or "UTC"
+
+    def _common(self) -> list[int]:
+        # A rarer offset tells where someone was, not where the table's clock is.
+        return [offset for offset, count in self.offsets.items() if count >= min(FEW_CELLS, self.cells)]
 
 
-class FormatCounts:
+class TimeCounts:
     """Counts a column's valid cells in each format. Shapes alone cannot tell a day from a month."""
 
     def __init__(self, format: str | None, earlier: str | None) -> None:
         self.format = format  # If it is given, no other is tried.
         self.earlier = earlier  # That of an earlier table, which may be none of the usual ones.
         self.tallies: dict[str, _FormatTally] = defaultdict(_FormatTally)
+        self.over_59 = 0  # Cells such as 1:75.
 
     def add(self, values: pa.Array, counts: Longs, shapes: Shapes) -> None:
-        for format in [self.format] if self.format else self._candidates(values, shapes):
+        if any(":" in shape for shape in shapes):
+            self.over_59 += int(counts @ integers(pc.match_substring_regex(values, _OVER_59)))
+        for format in [self.format] if self.format else strftime.likely_formats(values, shapes, self.earlier):
             groups = RegexGroups(values, pattern_of(format))
-            moments, valid = read_moments(groups)
-            is_guess = format.startswith("%Y%m%d") or format not in USUAL_FORMATS
+            moments, valid = strftime.read_moments(groups)
+            is_guess = format.startswith("%Y%m%d") or format not in strftime.USUAL_FORMATS
             if is_guess and format not in (self.format, self.earlier):
                 valid &= integers(pc.match_substring_regex(groups.text("year"), _PLAUSIBLE_YEAR)) > 0
-            tally = self.tallies[format]
-            zoned = valid & (groups.lengths("zone") > 0)
-            tally.cells += int(counts[valid].sum())
-            tally.decimals = int(groups.lengths("fraction")[valid].max(initial=tally.decimals))
-            zones = groups.text("zone")
-            tally.offsets.add(moments.seconds[zoned], moments.offset[zoned], counts[zoned], zones)
-            tally.beyond_nanoseconds |= bool((abs(moments.seconds[valid]) > 9.2e9).any())
-            if format in DOUBTFUL_FORMATS or "%y" in format:
-                tally.coverage.add(moments.seconds[valid] // DAY)
+            self.tallies[format].add(groups, moments, valid, counts)
+            if format in strftime.DOUBTFUL_FORMATS or "%y" in format:
+                self.tallies[format].coverage.add(moments.seconds[valid] // DAY)
 
-    def _candidates(self, values: pa.Array, shapes: Shapes) -> set[str]:
-        formats = {*_candidates(shapes), *filter(None, [self.earlier])}
-        if 2 * matching(shapes, _DIGITS).total() > shapes.total():
-            formats |= DOUBTFUL_FORMATS.intersection(compact_formats(values))
-        return formats | {_YEAR_FIRST[format] for format in formats if format in _YEAR_FIRST}
+    def match(self, shapes: Shapes, hints: Hints) -> Match[MomentSpelling] | None:
+        """Find the format that explains most cells."""
+        if not (best := self._best_formats(hints.type)):
+            return None
+        best, is_guess = _by_position_of_year(best, self.tallies, self.earlier)
+        format, doubt, remark = _by_order_of_day(best, hints.day_first, is_guess)
+        tally = self.tallies[format]
+        pattern = pattern_of(format)
+        if hints.type is None and 0 < tally.offsets.total() < tally.cells:
+            doubt = 'only some of its times have a zone. Give them all one, or set its type to "text".'
+        if not self.format and (format in strftime.USUAL_FORMATS or format != self.earlier):
+            format = _as_written(format, matching(shapes, pattern))
+        spelling = MomentSpelling(format, tally.decimals, tally.zone_names() if "%Z" in format else ())
+        type = tally.arrow_type(format)
+        noun = "dates" if pa.types.is_date(type) else "times" if pa.types.is_time(type) else "timestamps"
+        return Match(spelling, type, tally.cells, pattern, f"{noun} in the format {format}", doubt, remark)
+
+    def _best_formats(self, type: pa.DataType | None) -> list[str]:
+        """List the formats that suit the type and explain most cells: usual ones, then the fullest."""
+        found = {format: tally for format, tally in self.tallies.items() if tally.cells}
+        if type is not None and not self.format:
+            found = {f: tally for f, tally in found.items() if _has_date(f) != pa.types.is_time(type)}
+        elif not self.format:
+            found = {f: tally for f, tally in found.items() if tally.coverage.is_plausible(f)}
+        most = max((tally.cells for tally in found.values()), default=0)
+        guesses = sorted(found, key=lambda format: (-len(format), format))
+        candidates = filter(None, (*strftime.USUAL_FORMATS, self.earlier, *guesses))
+        return [format for format in candidates if format in found and found[format].cells == most]
 
 
-def _candidates(shapes: Shapes) -> list[str]:
-    """List the usual formats that match a shape, and guesses for the commonest of the other shapes."""
-    promising = Counter({shape: count for shape, count in shapes.items() if PROMISING.match(shape)})
-    usual = {format: matching(promising, pattern_of(format)) for format in usual_formats(promising)}
-    others = shapes - sum(usual.values(), Counter())
-    guesses = {format for shape, _ in others.most_common(_MOST_SHAPES) for format in guess_formats(shape)}
-    formats = [format for format, found in usual.items() if found]
-    for guess in guesses:
-        with suppress(ValueError):  # It may have a part of a date twice.
-            pattern_of(guess)
-            formats.append(guess)
-    return formats
-
-
-def match_moments(shapes: Shapes, formats: FormatCounts, hints: Hints) -> Match[MomentSpelling] | None:
-    """Find the format that explains most cells."""
-    tallies = formats.tallies
-    if hints.type is not None and not formats.format:
-        tallies = {f: tally for f, tally in tallies.items() if _has_date(f) != pa.types.is_time(hints.type)}
-    if hints.type is None and not formats.format:
-        tallies = {f: t for f, t in tallies.items() if f not in DOUBTFUL_FORMATS or t.coverage.is_calendar(f)}
-    most = max((tally.cells for tally in tallies.values()), default=0)
-    if not most:
-        return None
-    guesses = sorted(tallies, key=lambda format: (-len(format), format))  # The fullest first.
-    candidates = filter(None, (formats.format, *USUAL_FORMATS, formats.earlier, *guesses))
-    best = [format for format in candidates if format in tallies and tallies[format].cells == most]
-    best, is_guess = _by_position_of_year(best, tallies, formats.earlier)
+def _by_order_of_day(
+    best: list[str], day_first: bool | None, is_guess: bool
+) -> tuple[str, str | None, str | None]:
+    """Choose between the day and the month first. Also returns the doubt and the remark of a `Match`."""
     by_order = {order: format for format in best[::-1] if (order := is_day_first(format)) is not None}
-    format = best[0]
-    doubt = None
-    remark = None
-    if len(by_order) > 1 and hints.day_first is None:
+    format, doubt, remark = best[0], None, None
+    if len(by_order) > 1 and day_first is None:
         doubt = "its dates may have the day or the month first. Say which with --day-first or --no-day-first."
         doubt += " If the year is first, set its format." * is_guess
     elif len(by_order) > 1:
-        format = by_order[bool(hints.day_first)]
-    if is_guess and (hints.day_first is None or hints.day_first != is_day_first(format)):
+        format = by_order[bool(day_first)]
+    if is_guess and (day_first is None or day_first != is_day_first(format)):
         end = "first" if format.startswith("%y") else "last"
         remark = f"read as dates with the year {end}. Set its format to settle it."
-    tally = tallies[format]
-    pattern = pattern_of(format)
-    if hints.type is None and 0 < tally.offsets.cells.total() < most:
-        doubt = 'only some of its times have a zone. Give them all one, or set its type to "text".'
-    if not formats.format and (format in USUAL_FORMATS or format != formats.earlier):
-        format = _as_written(format, matching(shapes, pattern))
-    spelling = MomentSpelling(format, tally.decimals, tally.offsets.names(most) if "%Z" in format else ())
-    type = _arrow_type(spelling.format, tally)
-    noun = "dates" if pa.types.is_date(type) else "times" if pa.types.is_time(type) else "timestamps"
-    return Match(spelling, type, most, pattern, f"{noun} in the format {spelling.format}", doubt, remark)
+    return format, doubt, remark
 
 
 def _by_position_of_year(
@@ -234,7 +189,7 @@ def _by_position_of_year(
         return first if earlier.startswith("%y") else last, False
     if_first = tallies[first[0]].coverage
     if_last = tallies[last[0]].coverage
-    if first[0] in DOUBTFUL_FORMATS:
+    if first[0] in strftime.DOUBTFUL_FORMATS:
         return first if if_first.span <= if_last.span else last, True
     if if_last.has_days_for_years and 2 * if_first.span < if_last.span:
         return first, True
@@ -251,10 +206,10 @@ def _as_written(format: str, shapes: Shapes) -> str:
     """Adjust a format to the padding, case and clock that the shapes show."""
     cells = [found for shape in sorted(shapes) if (found := re.fullmatch(pattern_of(format), shape))]
     written = format
-    if format in USUAL_FORMATS or format in _YEAR_FIRST.values():
+    if format in strftime.USUAL_FORMATS or format in strftime.YEAR_FIRST.values():
         parts = ("fraction", "second", "minute")
         fullest = max(cells, key=lambda cell: [len(cell[part] or "") for part in parts])
-        written = format.removesuffix(CLOCK).rstrip()
+        written = format.removesuffix(strftime.CLOCK).rstrip()
         written += _clock_as_written(fullest) if fullest["hour"] else ""
     if any(re.search(r"  \d$", cell.string[: cell.end("day")]) for cell in cells if "%d" in format):
         written = written.replace("%d", "%e")
@@ -270,7 +225,7 @@ def _clock_as_written(cell: re.Match[str]) -> str:
     lead = re.search("(T|,? +|)$", cell.string[: cell.start("hour")])
     clock = re.sub(" +", " ", lead[0] if lead else "") + cell.string[cell.start("hour") :]
     for pattern, directive in (
-        (r"\d+:\d\d", "%I:%M" if cell["half"] else CLOCK),
+        (r"\d+:\d\d", "%I:%M" if cell["half"] else strftime.CLOCK),
         (r"(?<=%M):\d\d", ":%S"),
         (r"(?<=%S[.,])\d+", "%f"),
         ("[AaPp][Mm]", "%p"),
@@ -281,15 +236,6 @@ def _clock_as_written(cell: re.Match[str]) -> str:
     ):
         clock = re.sub(pattern, directive, clock, count=1)
     return clock
-
-
-def _arrow_type(format: str, tally: _FormatTally) -> pa.DataType:
-    unit = unit_for(min(tally.decimals, 6 if tally.beyond_nanoseconds else 9))
-    if not re.search("%-?[HIMS]", format):
-        return pa.date32()
-    if not _has_date(format):
-        return pa.time32(unit) if unit in ("s", "ms") else pa.time64(unit)
-    return pa.timestamp(unit, tally.offsets.zone(tally.cells))
 
 
 def _has_date(format: str) -> bool:
@@ -307,7 +253,7 @@ _DURATIONS: dict[Style, str] = {
     rf"(?:T(?:(?P<hours>\d{{1,9}})H)?(?:(?P<minutes>\d{{1,9}})M)?(?:(?P<seconds>\d{{1,9}}){_FRACTION}S)?)?",
 }
 _LIKE_A_DURATION = r"-?(\d+:\d|\d+ day|PT\d+[.HMS]|P-?\d+DT).*|P\d+D"
-OVER_59 = r"^-?(\d+ days?,? ?\+?)?\d+(:\d\d)?:[6-9]\d"
+_OVER_59 = r"^-?(\d+ days?,? ?\+?)?\d+(:\d\d)?:[6-9]\d"
 
 
 @dataclass(frozen=True)
@@ -324,14 +270,14 @@ class DurationSpelling:
         groups = RegexGroups(text, _DURATIONS[self.style])
         lengths = {"days": DAY, "hours": 3600, "minutes": 60, "seconds": 1}
         seconds = np.sum([groups.number(part) * length for part, length in lengths.items()], axis=0)
-        ticks = to_ticks(seconds, groups.nanoseconds(), type.unit) * (1 - 2 * groups.lengths("sign"))
+        ticks = _to_ticks(seconds, groups.nanoseconds(), type.unit) * (1 - 2 * groups.lengths("sign"))
         is_over = self.style != "iso" and np.maximum(groups.number("minutes"), groups.number("seconds")) > 59
         return pa.array(ticks, type, mask=(sum(map(groups.lengths, lengths)) == 0) | is_over)
 
     def spell(self, values: pa.Array) -> pa.Array:
         ticks = integers(values)
         # pandas counts back whole days and then forward: -1 days +23:00:00.
-        seconds, nanoseconds = from_ticks(ticks if self.style == "days" else abs(ticks), values.type.unit)
+        seconds, nanoseconds = _from_ticks(ticks if self.style == "days" else abs(ticks), values.type.unit)
         days = seconds // DAY
         hours = seconds // 3600
         minutes = seconds // 60 % 60
@@ -350,12 +296,12 @@ class DurationSpelling:
         return pc.if_else(values.is_valid(), text, None)
 
 
-def match_durations(shapes: Shapes, over_59: int, hints: Hints) -> Match[DurationSpelling] | None:
+def match_durations(shapes: Shapes, counts: TimeCounts, hints: Hints) -> Match[DurationSpelling] | None:
     """Find the style that explains most cells. Unless the type is given, none for scores such as 78:85."""
     promising = matching(shapes, _LIKE_A_DURATION)
     if not any(":" in shape or "T" in shape or "day" in shape for shape in promising):
         return None
-    if hints.type is None and not is_nearly_all(shapes.total() - over_59, shapes):
+    if hints.type is None and not is_nearly_all(shapes.total() - counts.over_59, shapes):
         return None
     style = max(_DURATIONS, key=lambda style: matching(promising, _DURATIONS[style]).total())
     found = matching(promising, _DURATIONS[style])
@@ -368,5 +314,23 @@ def match_durations(shapes: Shapes, over_59: int, hints: Hints) -> Match[Duratio
         hour_digits=min(len(cell["hours"] or "00") for cell in cells),
         seconds=style != "clock" or any(cell["seconds"] for cell in cells),
     )
-    type = pa.duration(unit_for(spelling.decimals))
-    return Match(spelling, type, found.total() - over_59, _DURATIONS[style], "lengths of time")
+    type = pa.duration(_unit_for(spelling.decimals))
+    return Match(spelling, type, found.total() - counts.over_59, _DURATIONS[style], "lengths of time")
+
+
+def _unit_for(digits: int) -> str:
+    """Choose the coarsest unit that holds so many digits of a second."""
+    return next(unit for unit, ticks in TICKS_PER_SECOND.items() if ticks >= 10**digits)
+
+
+def _to_ticks(seconds: Longs, nanoseconds: Longs, unit: str) -> Longs:
+    """Convert to counts of `unit`, stopping at the ends of its range rather than wrapping round."""
+    per_second = TICKS_PER_SECOND[unit]
+    limit = np.iinfo(np.int64).max // per_second - 1
+    return np.clip(seconds, -limit, limit) * per_second + nanoseconds // (10**9 // per_second)
+
+
+def _from_ticks(counts: Longs, unit: str) -> tuple[Longs, Longs]:
+    """Split counts of `unit` into seconds and nanoseconds."""
+    seconds, rest = np.divmod(counts, TICKS_PER_SECOND[unit])
+    return seconds, rest * (10**9 // TICKS_PER_SECOND[unit])

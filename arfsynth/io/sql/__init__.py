@@ -15,45 +15,32 @@ from pathlib import Path
 
 from arfsynth.core.errors import UsageError, listed
 from arfsynth.core.settings import split_compression
-from arfsynth.io.files import DUMPS, open_bytes
+from arfsynth.io.files import DUMPS, first_bytes, first_match, open_bytes
 from arfsynth.io.schema import SqlDialect
 
 _URL = re.compile(r"([a-z][a-z\d]+)(?:\+\w+)?://(.*)", re.IGNORECASE | re.DOTALL)
-_SERVERS: dict[str, SqlDialect] = {
-    "postgresql": "postgresql",
-    "postgres": "postgresql",
-    "mysql": "mysql",
-    "mariadb": "mysql",
-}
+_SCHEMES: dict[SqlDialect, str] = {"postgresql": "postgres(ql)?$", "mysql": "(mysql|mariadb)$"}
+_SUFFIXES: dict[SqlDialect, str] = {"sqlite": r"(?is).*\.(sqlite3?|db)\Z", "duckdb": r"(?is).*\.d(uck)?db\Z"}
 _SIGNATURES: dict[SqlDialect, bytes] = {"sqlite": rb"SQLite format 3\0", "duckdb": rb"(?s).{8}DUCK.\W\0\0"}
-_SUFFIXES: dict[str, SqlDialect] = {
-    ".sqlite": "sqlite",
-    ".sqlite3": "sqlite",
-    ".db": "sqlite",
-    ".duckdb": "duckdb",
-    ".ddb": "duckdb",
-}
 ARCHIVES = (".dump", ".pgdump")  # In pg_dump's custom format.
 
 
 def is_server(address: object) -> bool:
-    url = _URL.fullmatch(address) if isinstance(address, str) else None
-    return url is not None and url[1].lower() in _SERVERS
+    return isinstance(address, str) and _server_dialect(address) is not None
 
 
 def dialect_of(address: str) -> SqlDialect:
     """Tell a database's kind by its URL, or else by its content, or else by its name."""
-    if url := _URL.fullmatch(address):
-        return _SERVERS[url[1].lower()]
-    return _file_dialect(Path(address)) or _SUFFIXES.get(Path(address).suffix.lower(), "sqlite")
+    return _server_dialect(address) or _file_dialect(address) or first_match(_SUFFIXES, address) or "sqlite"
 
 
-def _file_dialect(path: Path) -> SqlDialect | None:
-    if not path.is_file():
-        return None
-    with path.open("rb") as file:
-        start = file.read(16)
-    return next((dialect for dialect, signature in _SIGNATURES.items() if re.match(signature, start)), None)
+def _server_dialect(address: str) -> SqlDialect | None:
+    url = _URL.fullmatch(address)
+    return first_match(_SCHEMES, url[1].lower()) if url else None
+
+
+def _file_dialect(path: str | os.PathLike[str]) -> SqlDialect | None:
+    return first_match(_SIGNATURES, first_bytes(Path(path))) if Path(path).is_file() else None
 
 
 def dump_dialect(path: Path) -> SqlDialect | None:
@@ -83,7 +70,7 @@ def is_dump_output(address: str) -> bool:
 
 
 def is_sql_output(address: str) -> bool:
-    return _is_url(address) or address.lower().endswith(tuple(_SUFFIXES)) or is_dump_output(address)
+    return _is_url(address) or bool(first_match(_SUFFIXES, address)) or is_dump_output(address)
 
 
 def output_dialect(address: str, source: SqlDialect | None) -> SqlDialect:

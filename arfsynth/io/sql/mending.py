@@ -26,24 +26,22 @@ def mend(session: Session, relations: Relations, name: str, row_id: Sequence[str
         if not any(counts.values()):
             return
         rows = _count(session, f"SELECT 1 FROM {relation.sql}")
+        of_rows = f"of the {rows:,} rows made for {name!r}"
         for check in filter(counts.get, counts):
-            these = f"{counts[check]:,} of the {rows:,} rows made for {name!r}"
             if attempt < _PASSES and _is_of_spans(check):
                 _move_apart(session, relation, check)
             elif attempt < _PASSES:
                 is_replaced = _replace_cells(session, relations, name, check, row_id)
                 if is_replaced and counts[check] > max(_FEW_ROWS, rows / 10):
-                    warn(f"{these} broke {check.text}, and took other rows' cells.")
+                    warn(f"{counts[check]:,} {of_rows} broke {check.text}, and took other rows' cells.")
             elif _references_to(relations, name) or 2 * counts[check] > rows:
                 raise DataError(
-                    f"{these} break {check.text}.\n"
+                    f"{counts[check]:,} {of_rows} break {check.text}.\n"
                     "Give the table a rule that implies it, set `identifier` for its columns, or set `copy`."
                 )
             else:
                 left_out = _leave_out(session, relation, check, row_id)
-                warn(
-                    f"{left_out:,} of the {rows:,} rows made for {name!r} are left out, to keep {check.text}."
-                )
+                warn(f"{left_out:,} {of_rows} are left out, to keep {check.text}.")
 
 
 def require_parents(session: Session, relations: Relations) -> None:
@@ -54,9 +52,8 @@ def require_parents(session: Session, relations: Relations) -> None:
             is_set = " AND ".join(f"child.{quote(column)} IS NOT NULL" for column in reference.columns)
             is_parent = " AND ".join(f"parent.{quote(theirs)} = child.{quote(own)}" for own, theirs in pairs)
             parents = f"SELECT 1 FROM {relations[reference.parent].sql} parent WHERE {is_parent}"
-            if orphans := _count(
-                session, f"SELECT 1 FROM {relation.sql} child WHERE {is_set} AND NOT EXISTS ({parents})"
-            ):
+            query = f"SELECT 1 FROM {relation.sql} child WHERE {is_set} AND NOT EXISTS ({parents})"
+            if orphans := _count(session, query):
                 raise DataError(f"{orphans:,} rows for {name!r} refer to no row of {reference.parent!r}.")
 
 
@@ -86,9 +83,8 @@ def _broken(relation: TableDefinition, check: CheckDefinition, row_id: Sequence[
         span, equal = _span_and_group(check)
         clashes = f"{span} && lag({span}) OVER (PARTITION BY {equal} ORDER BY {span})"
     elif set(check.operators) <= {"="}:
-        clashes = (
-            f"row_number() OVER (PARTITION BY {', '.join(check.distinct)} ORDER BY {', '.join(row_id)}) > 1"
-        )
+        equal = ", ".join(check.distinct)
+        clashes = f"row_number() OVER (PARTITION BY {equal} ORDER BY {', '.join(row_id)}) > 1"
     else:
         values = ", ".join(f"{sql} AS value{at}" for at, sql in enumerate(check.distinct))
         rows = f"(SELECT {ids}, {values} {_covered(relation, check)})"
@@ -189,10 +185,9 @@ def _free_columns(session: Session, relations: Relations, name: str, check: Chec
     fixed.update(*(each.parent_columns for each in _references_to(relations, name)))
     for group in (group for group in (relation.key, *relation.unique) if set(group) & set(check.columns)):
         rest = quote(*(column for column in group if column not in check.columns))
-        is_needed = not rest or session.has_row(
-            f"(SELECT count(*) AS n FROM {relation.sql} GROUP BY {rest}) counts", "n > 1"
-        )
-        fixed.update(group if is_needed else ())
+        counts = f"(SELECT count(*) AS n FROM {relation.sql} GROUP BY {rest}) counts"
+        if not rest or session.has_row(counts, "n > 1"):
+            fixed.update(group)
     return [column for column in check.columns if column in relation.given and column not in fixed]
 
 

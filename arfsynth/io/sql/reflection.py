@@ -152,7 +152,7 @@ def with_unique(
     return replace(relation, unique=tuple(distinct.values()), checks=(*relation.checks, *checks))
 
 
-def resolved(relations: Mapping[str, TableDefinition]) -> dict[str, TableDefinition]:
+def resolved(relations: Relations) -> dict[str, TableDefinition]:
     """Spell the names in each reference as its parent does, and drop those that lead to no key."""
     result = {}
     for name, relation in relations.items():
@@ -161,7 +161,7 @@ def resolved(relations: Mapping[str, TableDefinition]) -> dict[str, TableDefinit
     return result
 
 
-def _resolve(child: str, reference: Reference, relations: Mapping[str, TableDefinition]) -> Reference | None:
+def _resolve(child: str, reference: Reference, relations: Relations) -> Reference | None:
     (name,) = _as_spelled([reference.parent], relations)
     columns = _as_spelled(reference.columns, relations[child].columns)
     if parent := relations.get(name):
@@ -222,9 +222,8 @@ def define(dialect: SqlDialect, relations: Relations, schemas: Mapping[str, pa.S
         for own, column in relations[name].columns.items():
             declared = _type(_TYPES | engine.TYPES, relations[name], schemas[name].field(own))
             columns[own] = ColumnDefinition(column.nullable, declared=declared, is_json=column.is_json)
-        defined[name] = replace(
-            relations[name], namespace=engine.NAMESPACE, name=name, columns=columns, checks=()
-        )
+        keys = relations[name].key, relations[name].unique, relations[name].references
+        defined[name] = TableDefinition(engine.NAMESPACE, name, columns, *keys)
     statements = []
     options = " DEFAULT CHARSET=utf8mb4" if dialect == "mysql" else ""
     for name, table in defined.items():
@@ -249,9 +248,8 @@ def parents_first(relations: Relations) -> list[str]:
     try:
         return list(TopologicalSorter(parents).static_order())
     except CycleError as error:
-        raise DataError(
-            f"{listed(error.args[1][1:])} refer to each other, which DuckDB does not allow."
-        ) from None
+        circle = listed(error.args[1][1:])
+        raise DataError(f"{circle} refer to each other, which DuckDB does not allow.") from None
 
 
 def _type(types: Mapping[str, str], relation: TableDefinition, field: pa.Field) -> str:
