@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from arfsynth.columns.scales import PLACEHOLDER
-from arfsynth.core.config import tables_to_toml, to_toml
+from arfsynth.core.config import to_toml
 from arfsynth.core.errors import UsageError, listed
 from arfsynth.core.notebook import long_table, view
 from arfsynth.core.settings import ColumnSettings, Settings, TableSettings
@@ -151,7 +151,7 @@ class Inspection:
                 references = facts.references or None
                 tables[name] = replace(tables[name], key=facts.key, references=references, order=facts.order)
             plans = {name: facts.notes[:1] for name, facts in self.tables.items()}
-            return tables_to_toml(replace(self.settings, tables=tables), plans)
+            return to_toml(replace(self.settings, tables=tables), plans)
         overrides, remarks = dict(self.settings.columns or {}), {}
         for column in self.columns:
             own = overrides.pop(column.name, ColumnSettings())
@@ -159,7 +159,7 @@ class Inspection:
             remarks[column.name] = [column.reason]
             if column.identifier and not own.identifier:
                 remarks[column.name].append(f"{column.identifier} identifier: {column.identifier_reason}")
-        return to_toml(replace(self.settings, columns=overrides), remarks)
+        return to_toml(replace(self.settings, columns=overrides, tables=None), remarks)
 
     def to_sql(self) -> str:
         """Write all the SQL that loading these tables into a database of their own kind would run."""

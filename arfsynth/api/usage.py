@@ -1,9 +1,8 @@
 """Refuse what cannot be asked for together. Each job states its flags and its input here, before any work."""
 
-import dataclasses
-
 from arfsynth.columns.identifiers.templates import check_locale
 from arfsynth.core.errors import UsageError, listed
+from arfsynth.core.hints import changes, values_of
 from arfsynth.core.settings import PrivacySettings, ReadSettings, RunSettings, Settings
 from arfsynth.io.reader import is_database
 
@@ -60,8 +59,7 @@ def check_settings(settings: Settings, data: object) -> None:
     """Refuse settings that do not go with each other, or with this input."""
     database = is_database(data, settings)
     groups = (PrivacySettings, ReadSettings, RunSettings)
-    used = {*_PRIVATE, *(field.name for group in groups for field in dataclasses.fields(group))}
-    changed = [f.name for f in dataclasses.fields(settings) if getattr(settings, f.name) != f.default]
+    used = {*_PRIVATE, *(name for group in groups for name in values_of(settings, group))}
     refuse_conflicts(
         database=database,
         related=database or settings.unit or settings.order or settings.groups,
@@ -76,7 +74,7 @@ def check_settings(settings: Settings, data: object) -> None:
         epsilon=settings.epsilon,
         unprotected=not settings.protect
         or any(own.protect is False for own in (settings.columns or {}).values()),
-        of_forest=listed(name for name in changed if name not in used),
+        of_forest=listed(name for name in changes(settings) if name not in used),
         dp_delta=settings.dp_delta,
         unit_rows=settings.unit_rows,
     )

@@ -1,6 +1,6 @@
 """The table of commands, and help pages that put the flags that most people need first."""
 
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 from typer.core import TyperCommand
@@ -68,12 +68,11 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
+_VERSION = typer.Option(False, "--version", callback=_print_version, is_eager=True, help="Show the version.")
+
+
 @app.callback()
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
+def _root(version: bool = _VERSION) -> None:
     """Make synthetic tables, and score rows, with Adversarial Random Forests."""
 
 

@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 from arfsynth.cli import options
-from arfsynth.cli.options import Count, ModelPath, Output, Quiet, Text, Texts, option, with_settings
+from arfsynth.cli.options import argument, option, switch, with_settings
 from arfsynth.cli.terminal import show_progress
 from arfsynth.core.errors import DataError, UsageError
 from arfsynth.core.settings import ExecutorSettings, ReadSettings, RunSettings, WriteSettings
@@ -13,57 +13,48 @@ from arfsynth.core.settings import ExecutorSettings, ReadSettings, RunSettings, 
 if TYPE_CHECKING:
     from arfsynth.api.running import Job
 
-_TrustModel = Annotated[
-    bool, option("--trust-model", "Run all the SQL in a database's model, code included.", "related")
-]
+_MODEL = argument("MODEL", "A model file that `fit` wrote.")
+_TRUST_MODEL = switch("--trust-model", "Run all the SQL in a database's model, code included.", "related")
 
 
 @with_settings
 def generate(
-    model_path: ModelPath,
+    model_path: str = _MODEL,
     *,
-    rows: options.Rows = None,
-    units: options.Units = None,
-    scale: options.Scale = None,
-    copies: options.Copies = None,
-    password: options.Password = None,
-    output: Output = "-",
-    where: Annotated[
-        Texts, option("CONDITION", "What every row must satisfy: 'age >= 65'. May be repeated.")
-    ] = None,
-    balance: Annotated[
-        Text, option("COLUMN", "Give this column's classes equal shares.", "conditions")
-    ] = None,
-    share: Annotated[
-        Texts, option("CLASS=SHARE", "With --balance, the share of one class. May be repeated.", "conditions")
-    ] = None,
-    given: Annotated[
-        Text,
-        option(
-            "FILE",
-            "Make a row for each row of a table that fixes some columns. Reading flags apply to it.",
-            "conditions",
-        ),
-    ] = None,
-    per_row: Annotated[
-        Count, option("N", "With --given, so many rows for each. Default: 1.", "conditions", least=1)
-    ] = None,
-    trust_model: _TrustModel = False,
+    rows: int | None = options.ROWS,
+    units: int | None = options.UNITS,
+    scale: float | None = options.SCALE,
+    copies: int | None = options.COPIES,
+    password: str | None = options.PASSWORD,
+    output: str = options.OUTPUT,
+    where: Sequence[str] = option("CONDITION", "What every row must satisfy: 'age >= 65'. May be repeated."),
+    balance: str | None = option("COLUMN", "Give this column's classes equal shares.", "conditions"),
+    share: Sequence[str] = option(
+        "CLASS=SHARE", "With --balance, the share of one class. May be repeated.", "conditions"
+    ),
+    given: str | None = option(
+        "FILE",
+        "Make a row for each row of a table that fixes some columns. Reading flags apply to it.",
+        "conditions",
+    ),
+    per_row: int | None = option(
+        "N", "With --given, so many rows for each. Default: 1.", "conditions", least=1
+    ),
+    trust_model: bool = _TRUST_MODEL,
     writing: WriteSettings,
     run: RunSettings,
-    quiet: Quiet = False,
+    quiet: bool = options.QUIET,
     reading: ReadSettings,
 ) -> None:
     """Write synthetic rows."""
     from arfsynth.api.generating import Generating
 
-    shares = _parse_shares(share or [])
-    job = Generating(rows, units, scale, run.seed, where or (), balance, shares, per_row, password)
+    job = Generating(rows, units, scale, run.seed, where, balance, _parse_shares(share), per_row, password)
     job.check(given=given is not None)
     _run_job(job.copies(copies), model_path, given, reading, output, writing, run, quiet, trust_model, copies)
 
 
-def _parse_shares(stated: list[str]) -> dict[str, float]:
+def _parse_shares(stated: Sequence[str]) -> dict[str, float]:
     shares = {}
     for text in stated:
         label, sign, number = (part.strip() for part in text.rpartition("="))
@@ -80,68 +71,62 @@ def _parse_shares(stated: list[str]) -> dict[str, float]:
 
 @with_settings
 def impute(
-    model_path: ModelPath,
-    data: options.Data,
+    model_path: str = _MODEL,
+    data: str = options.DATA,
     *,
-    output: Output = "-",
-    draws: Annotated[
-        Count, option("M", "Write M completed copies, numbered in a column 'draw'.", least=1)
-    ] = None,
-    best: Annotated[bool, option("--best", "Fill in the best single guess, not a random draw.")] = False,
-    chosen: Annotated[Texts, option("--columns A,B", "Fill only these columns. Default: all.")] = None,
-    trust_model: _TrustModel = False,
+    output: str = options.OUTPUT,
+    draws: int | None = option("M", "Write M completed copies, numbered in a column 'draw'.", least=1),
+    best: bool = switch("--best", "Fill in the best single guess, not a random draw."),
+    chosen: Sequence[str] = option("--columns A,B", "Fill only these columns. Default: all."),
+    trust_model: bool = _TRUST_MODEL,
     reading: ReadSettings,
     writing: WriteSettings,
     run: RunSettings,
-    quiet: Quiet = False,
+    quiet: bool = options.QUIET,
 ) -> None:
     """Fill the missing cells of a table, given the rest of each row."""
     from arfsynth.api.imputing import Imputing
 
-    job = Imputing(chosen or (), draws, best, run.seed)
+    job = Imputing(chosen, draws, best, run.seed)
     _run_job([job], model_path, data, reading, output, writing, run, quiet, trust_model)
 
 
 @with_settings
 def density(
-    model_path: ModelPath,
-    data: options.Data,
+    model_path: str = _MODEL,
+    data: str = options.DATA,
     *,
-    output: Output = "-",
-    scored: Annotated[
-        Texts, option("--columns A,B", "Score only these columns: a marginal density.", "conditions")
-    ] = None,
-    given: Annotated[Texts, option("C,D", "Condition on these columns of each row.", "conditions")] = None,
-    keep: Annotated[Texts, option("COLUMN", "Copy a column to the output. May be repeated.")] = None,
-    percentile: Annotated[
-        bool, option("--percentile", "Add the percentage of unseen real rows that score lower.")
-    ] = False,
-    explain: Annotated[bool, option("--explain", "Add what an odd row has, and what is usual.")] = False,
-    keep_all: Annotated[bool, option("--keep-all", "Copy every column to the output.")] = False,
-    below: Annotated[float | None, option("PERCENTILE", "Write only the rows below this percentile.")] = None,
-    summary: Annotated[
-        bool, option("--summary", "Print a summary of the batch. Rows then go only to -o.", "checks")
-    ] = False,
-    as_json: Annotated[bool, option("--json", "Print that summary as JSON.", "checks")] = False,
-    html: Annotated[Text, option("FILE", "Write that summary as a page.", "checks")] = None,
-    fail_if: Annotated[
-        Texts, option("CONDITION", "Exit with status 3 if, say, 'flags > 0'. May be repeated.", "checks")
-    ] = None,
+    output: str = options.OUTPUT,
+    scored: Sequence[str] = option(
+        "--columns A,B", "Score only these columns: a marginal density.", "conditions"
+    ),
+    given: Sequence[str] = option("C,D", "Condition on these columns of each row.", "conditions"),
+    keep: Sequence[str] = option("COLUMN", "Copy a column to the output. May be repeated."),
+    percentile: bool = switch("--percentile", "Add the percentage of unseen real rows that score lower."),
+    explain: bool = switch("--explain", "Add what an odd row has, and what is usual."),
+    keep_all: bool = switch("--keep-all", "Copy every column to the output."),
+    below: float | None = option("PERCENTILE", "Write only the rows below this percentile."),
+    summary: bool = switch("--summary", "Print a summary of the batch. Rows then go only to -o.", "checks"),
+    as_json: bool = switch("--json", "Print that summary as JSON.", "checks"),
+    html: str | None = option("FILE", "Write that summary as a page.", "checks"),
+    fail_if: Sequence[str] = option(
+        "CONDITION", "Exit with status 3 if, say, 'flags > 0'. May be repeated.", "checks"
+    ),
     reading: ReadSettings,
     writing: WriteSettings,
     run: ExecutorSettings,
-    quiet: Quiet = False,
+    quiet: bool = options.QUIET,
 ) -> None:
     """Write the log-density of each row of a table, or say what is wrong with the batch."""
     from arfsynth.api.scoring import Scoring, Summarizing
     from arfsynth.cli.summary import write_batch
     from arfsynth.io import check_output
 
-    scoring = Scoring(keep or (), percentile, explain, scored or (), given or (), keep_all, below)
+    scoring = Scoring(keep, percentile, explain, scored, given, keep_all, below)
     if not (summary or as_json or html or fail_if):
         _run_job([scoring], model_path, data, reading, output, writing, run, quiet)
         return
-    job = Summarizing(scoring, fail_if or ())
+    job = Summarizing(scoring, fail_if)
     prints = summary or as_json
     if html == "-" and prints:
         raise UsageError("only one summary can go to standard output. Give --html a file.")

@@ -3,50 +3,46 @@
 import dataclasses
 import functools
 import inspect
-import typing
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from types import NoneType
+from typing import Any, Literal, get_args, get_origin
 
 import typer
 
 from arfsynth.core.config import combine
 from arfsynth.core.errors import UsageError
-from arfsynth.core.hints import without_none
 from arfsynth.core.settings import ReadSettings
 
+_PLACEHOLDERS = {int: "N", float: "X"}
 
-def option(spelling: str, text: str, panel: str | None = None, least: int | None = None) -> Any:
-    """Declare an option as the help page spells it, as in "--json", "--rows -n ROWS" or just "FILE"."""
+
+def option(
+    spelling: str, text: str, panel: str | None = None, least: int | None = None, default: Any = None
+) -> Any:
+    """Declare an option as the help page spells it, as in "--rows -n ROWS" or just "FILE"."""
     flags = [word for word in spelling.split() if word.startswith("-")]
     metavar = next((word for word in spelling.split() if word not in flags), None)
-    return typer.Option(*flags, metavar=metavar, help=text, rich_help_panel=panel, min=least)
+    return typer.Option(default, *flags, metavar=metavar, help=text, rich_help_panel=panel, min=least)
+
+
+def switch(spelling: str, text: str, panel: str | None = None) -> Any:
+    return option(spelling, text, panel, default=False)
 
 
 def argument(metavar: str, text: str) -> Any:
     return typer.Argument(metavar=metavar, help=text)
 
 
-Text = str | None
-Texts = list[str] | None
-Count = int | None
-Data = Annotated[str, argument("DATA", "A table's file, a folder, a database, or - for standard input.")]
-ModelPath = Annotated[str, argument("MODEL", "A model file that `fit` wrote.")]
-Rows = Annotated[Count, option("--rows -n ROWS", "How many rows. Default: as many as were fitted.", least=0)]
-Units = Annotated[
-    Count, option("N", "With a unit, how many. Default: as many as were fitted.", "related", least=0)
-]
-Scale = Annotated[
-    float | None, option("X", "The size of the output, as a multiple of the input's.", "related")
-]
-Password = Annotated[
-    Text, option("TEXT", "Give every account this password, hashed as the real ones are.", "related")
-]
-Copies = Annotated[Count, option("M", "Write M independent syntheses, as OUT-1.csv and so on.", least=1)]
-Output = Annotated[str, option("--output -o OUT", "Where to write. Default: standard output.")]
-Quiet = Annotated[bool, option("--quiet -q", "Print only warnings and errors.", "running")]
-_Config = Annotated[Path | None, option("FILE", "A TOML file of settings; flags win.")]
+DATA = argument("DATA", "A table's file, a folder, a database, or - for standard input.")
+ROWS = option("--rows -n ROWS", "How many rows. Default: as many as were fitted.", least=0)
+UNITS = option("N", "With a unit, how many. Default: as many as were fitted.", "related", least=0)
+SCALE = option("X", "The size of the output, as a multiple of the input's.", "related")
+PASSWORD = option("TEXT", "Give every account this password, hashed as the real ones are.", "related")
+COPIES = option("M", "Write M independent syntheses, as OUT-1.csv and so on.", least=1)
+OUTPUT = option("--output -o OUT", "Where to write. Default: standard output.", default="-")
+QUIET = switch("--quiet -q", "Print only warnings and errors.", "running")
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:
@@ -57,10 +53,10 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     parameters = inspect.signature(command).parameters.values()
     groups: dict[str, Any]
     groups = {p.name: p.annotation for p in parameters if dataclasses.is_dataclass(p.annotation)}
-    exposed = []
-    for parameter in parameters:
-        group = groups.get(parameter.name)
-        exposed += _flags(group) if group else [parameter.replace(kind=parameter.KEYWORD_ONLY)]
+    exposed: list[inspect.Parameter] = []
+    for each in parameters:
+        group = groups.get(each.name)
+        exposed += _flags(group) if group else [_parameter(each.name, each.annotation, each.default)]
 
     @functools.wraps(command)
     def gather(config: Path | None = None, **given: Any) -> None:
@@ -88,32 +84,32 @@ def _protect_config(config: Path, arguments: Iterable[object]) -> None:
                 raise UsageError(f"{path} is also the config file. Choose another output.")
 
 
-def _flags(group: Any) -> list[inspect.Parameter]:
-    hints = typing.get_type_hints(group)
-    fields = dataclasses.fields(group)
-    flags = {f.name: _flag(f, hints[f.name]) for f in fields if f.metadata["flag"] is not False}
-    for field in (field for field in fields if field.metadata["off"]):
-        switch = option(f"--no-{field.name}", field.metadata["off"], "related")
-        flags[f"no_{field.name}"] = Annotated[bool | None, switch]
+def _flags(group: Any) -> Iterator[inspect.Parameter]:
+    """Make a group's options. Each is None when absent, so that it does not override the config file."""
     if issubclass(group, ReadSettings):
-        flags = {"config": _Config} | flags
-    kind = inspect.Parameter.KEYWORD_ONLY
-    return [inspect.Parameter(name, kind, default=None, annotation=hint) for name, hint in flags.items()]
+        yield _parameter("config", Path, option("FILE", "A TOML file of settings; flags win."))
+    fields = dataclasses.fields(group)
+    yield from (_flag(field) for field in fields if field.metadata["flag"] is not False)
+    for field in (field for field in fields if field.metadata["off"]):
+        off = switch(f"--no-{field.name}", field.metadata["off"], "related")
+        yield _parameter(f"no_{field.name}", bool, off)
 
 
-def _flag(field: dataclasses.Field[Any], hint: Any) -> Any:
-    """An option that is None when absent, so that it does not override the config file."""
-    hint = without_none(hint)
-    if typing.get_origin(hint) is Sequence:
-        hint = list[str]
-    name = field.name.replace("_", "-")
-    choices = "|".join(typing.get_args(hint)) if typing.get_origin(hint) is Literal else None
-    flag = field.metadata["flag"] or (f"--{name}/--no-{name}" if hint is bool else f"--{name}")
-    text = field.metadata["help"]
+def _flag(field: dataclasses.Field[Any]) -> inspect.Parameter:
+    hint: Any = field.type
+    if NoneType in get_args(hint):
+        hint = get_args(hint)[0]
+    name, text = field.name.replace("_", "-"), field.metadata["help"]
+    usual = f"--{name}/--no-{name}" if hint is bool else _PLACEHOLDERS.get(hint, "")
+    spelling = field.metadata["flag"] or ("|".join(get_args(hint)) if get_origin(hint) is Literal else usual)
     if field.default not in (None, ()) and hint is not bool:
         text += f" Default: {field.default}."
     elif field.default is True:
         text += " Default: on."
-    metavar = field.metadata["metavar"] or choices
-    declared = typer.Option(flag, help=text, metavar=metavar, rich_help_panel=field.metadata["panel"])
-    return Annotated[hint | None, declared]
+    return _parameter(field.name, hint, option(spelling, text, field.metadata["panel"]))
+
+
+def _parameter(name: str, hint: Any, declared: Any) -> inspect.Parameter:
+    if get_origin(hint) is Sequence:  # Typer knows only lists, and would give None for an absent one.
+        hint, declared.default = list[str], ()
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=declared, annotation=hint)

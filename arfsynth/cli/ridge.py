@@ -3,9 +3,9 @@
 import dataclasses
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from arfsynth.cli.options import Text, argument, option, with_settings
+from arfsynth.cli.options import argument, option, with_settings
 from arfsynth.cli.terminal import print_table, printable
 from arfsynth.core.errors import UsageError
 from arfsynth.core.hints import values_of
@@ -17,19 +17,19 @@ if TYPE_CHECKING:
 
 @with_settings
 def ridge(
-    data: Annotated[str, argument("DATA", "A table to fit, - for standard input, or a saved FIT.json.")],
+    data: str = argument("DATA", "A table to fit, - for standard input, or a saved FIT.json."),
     *,
-    target: Annotated[Text, option("Y", "The column to predict.")] = None,
-    strength: Annotated[
-        str, option("--lambda VALUE|auto", "The weight λ of the penalty; 0 is none. Default: auto.")
-    ] = "auto",
+    target: str | None = option("Y", "The column to predict."),
+    strength: str = option(
+        "--lambda VALUE|auto", "The weight λ of the penalty; 0 is none. Default: auto.", default="auto"
+    ),
     settings: RidgeSettings,
-    validation: Annotated[Text, option("FILE", "Choose λ on these rows.", "lambda")] = None,
-    test: Annotated[Text, option("FILE", "Report the error on these rows.")] = None,
-    output: Annotated[Text, option("--output -o FIT.json", "Save the fit as JSON.")] = None,
-    predict: Annotated[Text, option("FILE", "Predict these rows.")] = None,
-    predictions: Annotated[Text, option("OUT", "Where predictions go. Default: standard output.")] = None,
-    plot: Annotated[Text, option("FILE", "Draw what λ does, as PNG or SVG.")] = None,
+    validation: str | None = option("FILE", "Choose λ on these rows.", "lambda"),
+    test: str | None = option("FILE", "Report the error on these rows."),
+    output: str | None = option("--output -o FIT.json", "Save the fit as JSON."),
+    predict: str | None = option("FILE", "Predict these rows."),
+    predictions: str | None = option("OUT", "Where predictions go. Default: standard output."),
+    plot: str | None = option("FILE", "Draw what λ does, as PNG or SVG."),
     read: ReadSettings,
     write: WriteSettings,
 ) -> None:
@@ -77,7 +77,9 @@ def _parse_lambda(text: str) -> float | None:
         raise UsageError(f"--lambda must be a number or auto, not {text!r}.") from None
 
 
-def _check_files(inputs: list[Text], fit: Text, predictions: Text, plot: Text) -> None:
+def _check_files(
+    inputs: list[str | None], fit: str | None, predictions: str | None, plot: str | None
+) -> None:
     from arfsynth.io import check_output
 
     if inputs.count("-") > 1:

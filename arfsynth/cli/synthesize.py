@@ -3,13 +3,13 @@
 import json
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 from arfsynth.cli import options
-from arfsynth.cli.options import Quiet, Text, Texts, argument, option, with_settings
+from arfsynth.cli.options import argument, option, switch, with_settings
 from arfsynth.cli.terminal import is_watched, print_lines, print_table, printable, show_progress
 from arfsynth.core.config import assignments
 from arfsynth.core.errors import UsageError
@@ -21,13 +21,9 @@ if TYPE_CHECKING:
     from arfsynth.model.model import Model
 
 _COMMAND = (sys.executable, "-P", "-m", "arfsynth.forest.forde.linked.leaves")  # -P: no module from the cwd.
-_Target = Annotated[Text, option("COLUMN", "The column to predict, for utility.", "checks")]
-_Predictors = Annotated[
-    Texts, option("A,B", "Regress the target on these. Default: the other columns.", "checks")
-]
-_FailIf = Annotated[
-    Texts, option("CONDITION", "Exit with status 3 if, say, 'membership > 0.6'. May be repeated.", "checks")
-]
+_TARGET = option("COLUMN", "The column to predict, for utility.", "checks")
+_PREDICTORS = option("A,B", "Regress the target on these. Default: the other columns.", "checks")
+_FAIL_IF = option("CONDITION", "Exit with status 3 if, say, 'membership > 0.6'. May be repeated.", "checks")
 
 
 @contextmanager
@@ -51,10 +47,11 @@ def compile_ahead(settings: Settings) -> Iterator[None]:
 
 @with_settings
 def fit(
-    data: options.Data,
-    output: Annotated[str, option("--output -o MODEL", "The model file to write.")],
+    data: str = options.DATA,
+    output: str = option("--output -o MODEL", "The model file to write.", default=...),
+    *,
     settings: Settings,
-    quiet: Quiet = False,
+    quiet: bool = options.QUIET,
 ) -> None:
     """Learn a table or a database, and save the model."""
     from arfsynth.api import fitting
@@ -86,21 +83,21 @@ def _print_fitted(model: "Model") -> None:
 
 @with_settings
 def synthesize(
-    data: options.Data,
+    data: str = options.DATA,
     *,
-    output: options.Output = "-",
-    rows: options.Rows = None,
-    units: options.Units = None,
-    scale: options.Scale = None,
-    copies: options.Copies = None,
-    password: options.Password = None,
-    report: Annotated[Text, option("FILE", "Evaluate the rows: a page, or JSON if named *.json.")] = None,
-    fail_if: _FailIf = None,
-    target: _Target = None,
-    predictors: _Predictors = None,
+    output: str = options.OUTPUT,
+    rows: int | None = options.ROWS,
+    units: int | None = options.UNITS,
+    scale: float | None = options.SCALE,
+    copies: int | None = options.COPIES,
+    password: str | None = options.PASSWORD,
+    report: str | None = option("FILE", "Evaluate the rows: a page, or JSON if named *.json."),
+    fail_if: Sequence[str] = _FAIL_IF,
+    target: str | None = _TARGET,
+    predictors: Sequence[str] = _PREDICTORS,
     writing: WriteSettings,
     settings: Settings,
-    quiet: Quiet = False,
+    quiet: bool = options.QUIET,
 ) -> None:
     """Learn a table or a database, check the synthetic rows, and write them."""
     from arfsynth.api.generating import Generating
@@ -109,7 +106,7 @@ def synthesize(
     from arfsynth.io import keep_pandas_out
 
     size = Generating(rows, units, scale, password=password)
-    job = Synthesis(size, report, fail_if or (), target, predictors or (), [data], copies)
+    job = Synthesis(size, report, fail_if, target, predictors, [data], copies)
     if not job.has_checks:
         keep_pandas_out()
     destination = Target(output, writing, [data], settings.cluster)
@@ -128,20 +125,20 @@ def synthesize(
 
 @with_settings
 def evaluate(
-    real: Annotated[str, argument("REAL", "The rows that the synthesizer learned from.")],
-    synthetic: Annotated[str, argument("SYNTHETIC", "The rows that it made.")],
+    real: str = argument("REAL", "The rows that the synthesizer learned from."),
+    synthetic: str = argument("SYNTHETIC", "The rows that it made."),
     *,
-    holdout: Annotated[Text, option("FILE", "Real rows that it never saw; the attacks need them.")] = None,
-    target: _Target = None,
-    predictors: _Predictors = None,
-    model: Annotated[Text, option("--model MODEL", "Say in the report how this model made the rows.")] = None,
-    fail_if: _FailIf = None,
-    as_json: Annotated[bool, option("--json", "Print JSON instead of the summary.")] = False,
-    html: Annotated[Text, option("FILE", "Also write a report page.")] = None,
+    holdout: str | None = option("FILE", "Real rows that it never saw; the attacks need them."),
+    target: str | None = _TARGET,
+    predictors: Sequence[str] = _PREDICTORS,
+    model: str | None = option("--model MODEL", "Say in the report how this model made the rows."),
+    fail_if: Sequence[str] = _FAIL_IF,
+    as_json: bool = switch("--json", "Print JSON instead of the summary."),
+    html: str | None = option("FILE", "Also write a report page."),
     settings: EvaluationSettings,
-    seed: Annotated[int, option("N", "Seeds the samples and attacks. Default: 0.", "running", least=0)] = 0,
+    seed: int = option("N", "Seeds the samples and attacks. Default: 0.", "running", least=0, default=0),
     run: ThreadSettings,
-    quiet: Quiet = False,
+    quiet: bool = options.QUIET,
 ) -> None:
     """Measure a synthetic table's fidelity, utility and privacy."""
     from arfsynth.api import evaluating
@@ -155,8 +152,8 @@ def evaluate(
         synthetic,
         holdout,
         target=target,
-        predictors=predictors or (),
-        fail_if=fail_if or (),
+        predictors=predictors,
+        fail_if=fail_if,
         model=model,
         html=html,
         settings=settings,
@@ -174,15 +171,13 @@ def evaluate(
 
 @with_settings
 def inspect(
-    subject: Annotated[str, argument("DATA|MODEL", "A table, a database or a model; - is standard input.")],
+    subject: str = argument("DATA|MODEL", "A table, a database or a model; - is standard input."),
     *,
-    as_json: Annotated[bool, option("--json", "Print JSON instead of a table.")] = False,
-    write_config: Annotated[
-        Text, option("FILE", "Write a config file to edit; - is standard output.")
-    ] = None,
-    sql: Annotated[bool, option("--sql", "Print the SQL that defines a database.")] = False,
+    as_json: bool = switch("--json", "Print JSON instead of a table."),
+    write_config: str | None = option("FILE", "Write a config file to edit; - is standard output."),
+    sql: bool = switch("--sql", "Print the SQL that defines a database."),
     settings: Settings,
-    quiet: Quiet = False,
+    quiet: bool = options.QUIET,
 ) -> None:
     """Show how a table or a database is understood, or what a model holds."""
     from arfsynth.api.inspection import inspect_with

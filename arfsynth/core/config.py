@@ -1,19 +1,20 @@
 """Read and write TOML config files."""
 
-import dataclasses
 import os
 import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from arfsynth.core.errors import UsageError, suggest, warn
-from arfsynth.core.hints import build, values_of
+from arfsynth.core.hints import build, changes, values_of
 from arfsynth.core.settings import Settings, TableSettings
 
 T = TypeVar("T")
 
+_NESTED = ("columns", "tables")
 _PREAMBLE = """\
 # Edit this file, and give it to `arfsynth fit --config`. A column takes these keys:
 #   type = "text"         integer, number, text, boolean, date, timestamp, time or duration
@@ -62,37 +63,24 @@ def for_table(settings: Settings, table: str | None = None) -> Settings:
         warn(f"the settings of tables do not apply, since none are for {table!r}.{hint}")
     own = settings.tables.get(table, TableSettings())
     columns = {**(own.columns or {}), **(settings.columns or {})}
-    return dataclasses.replace(
-        settings, columns=columns or None, rules=(*settings.rules, *own.rules), tables=None
-    )
+    return replace(settings, columns=columns or None, rules=(*settings.rules, *own.rules), tables=None)
 
 
 def to_toml(settings: Settings, remarks: Mapping[str, Sequence[str]]) -> str:
-    """Write the settings that are not defaults as a config file, with remarks on columns as comments."""
-    sections = [assignments(settings)]
-    for name, column in (settings.columns or {}).items():
-        sections.append(_section(["columns", name], column, remarks.get(name, ())))
-    return _PREAMBLE + _joined(sections)
+    """Write the settings that are not defaults as a config file, with remarks on its columns or tables."""
+    sections = filter(None, [assignments(settings), *_sections(settings, [], remarks)])
+    preamble = _TABLES_PREAMBLE if settings.tables else _PREAMBLE
+    return preamble + "".join("\n" + "\n".join(lines) + "\n" for lines in sections)
 
 
-def tables_to_toml(settings: Settings, remarks: Mapping[str, Sequence[str]]) -> str:
-    """Write the config file of related tables, with remarks on tables as comments."""
-    sections = [assignments(settings)]
-    for name, table in (settings.tables or {}).items():
-        sections.append(_section(["tables", name], table, remarks.get(name, ())))
-        sections += [
-            _section(["tables", name, "columns", c], own) for c, own in (table.columns or {}).items()
-        ]
-    return _TABLES_PREAMBLE + _joined(sections)
-
-
-def _section(path: Sequence[str], settings: Any, remarks: Sequence[str] = ()) -> list[str]:
-    comments = [f"# {_escaped(remark)}" for remark in remarks]
-    return [f"[{'.'.join(map(_key, path))}]", *comments, *assignments(settings)]
-
-
-def _joined(sections: Sequence[Sequence[str]]) -> str:
-    return "".join("\n" + "\n".join(lines) + "\n" for lines in sections if lines)
+def _sections(settings: Any, path: list[str], remarks: Mapping[str, Sequence[str]]) -> Iterator[list[str]]:
+    """Yield the lines of each column and table of the settings at `path`, and of those within them."""
+    for kind in _NESTED:
+        for name, own in (getattr(settings, kind, None) or {}).items():
+            inner = [*path, kind, _key(name)]
+            comments = [f"# {_escaped(remark)}" for remark in remarks.get(name, ())]
+            yield [f"[{'.'.join(inner)}]", *comments, *assignments(own)]
+            yield from _sections(own, inner, {})
 
 
 def _key(name: str) -> str:
@@ -101,12 +89,7 @@ def _key(name: str) -> str:
 
 def assignments(settings: Any) -> list[str]:
     """Write `key = value` for each setting that is not at its default, columns and tables aside."""
-    return [
-        f"{field.name} = {_literal(value)}"
-        for field in dataclasses.fields(settings)
-        if (value := getattr(settings, field.name)) != field.default
-        and field.name not in ("columns", "tables")
-    ]
+    return [f"{key} = {_literal(value)}" for key, value in changes(settings).items() if key not in _NESTED]
 
 
 def _literal(value: object) -> str:

@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 import numbers
+import operator
 import types
 import typing
 from collections.abc import Collection, Mapping, Sequence
@@ -10,6 +11,8 @@ from functools import cache
 from typing import Any, Literal, TypeVar
 
 from arfsynth.core.errors import UsageError, suggest
+
+T = TypeVar("T")
 
 _KINDS: dict[Any, tuple[Any, str]] = {
     bool: (bool, "true or false"),
@@ -58,7 +61,8 @@ class Builder:
     def refuse(self, hint: Any, value: Any, key: str) -> None:
         origin = typing.get_origin(hint) or hint
         choices = "one of " + ", ".join(map(str, typing.get_args(hint)))
-        _expect(False, key, choices if origin is Literal else _KINDS.get(origin, _KINDS[dict])[1], value)
+        wanted = choices if origin is Literal else _KINDS.get(origin, _KINDS[dict])[1]
+        raise UsageError(f"{key} must be {wanted}, not {value!r}.")
 
     def record(self, cls: Any, values: Mapping[str, Any], prefix: str) -> Any:
         """Build a dataclass. A field with a default may be absent, and one with a range must lie in it."""
@@ -68,11 +72,8 @@ class Builder:
             if name not in fields:
                 raise UsageError(f"unknown setting {prefix + name!r}.{suggest(name, fields)}")
             hint, least, most = fields[name]
-            value = checked[name] = self.build(hint, value, prefix + name)
-            _expect(
-                value is None or least is None or value >= least, prefix + name, f"at least {least}", value
-            )
-            _expect(value is None or most is None or value <= most, prefix + name, f"at most {most}", value)
+            checked[name] = self.build(hint, value, prefix + name)
+            _check_range(prefix + name, checked[name], least, most)
         return cls(**checked)
 
     def convert(self, hint: Any, value: Any, key: str) -> Any:
@@ -83,13 +84,18 @@ class Builder:
 def check_number(key: str, value: object, kind: type = int, least: int | None = None) -> None:
     """Refuse a function's argument, as a setting would be, unless it is None or a number of this kind."""
     if value is not None:
-        number = Builder().build(kind, value, key)
-        _expect(least is None or number >= least, key, f"at least {least}", number)
+        _check_range(key, Builder().build(kind, value, key), least, None)
 
 
 def values_of(settings: Any, cls: type | None = None) -> dict[str, Any]:
     """Map a dataclass's field names to its values, for the fields that `cls` declares."""
     return {field.name: getattr(settings, field.name) for field in dataclasses.fields(cls or settings)}
+
+
+def changes(settings: Any, cls: type | None = None) -> dict[str, Any]:
+    """Do the same for the fields that are not at their defaults."""
+    values, fields = values_of(settings, cls), dataclasses.fields(cls or settings)
+    return {field.name: values[field.name] for field in fields if values[field.name] != field.default}
 
 
 def split_names(lists: str | Sequence[str], known: Collection[str]) -> list[str]:
@@ -111,12 +117,12 @@ def _fields(cls: Any) -> dict[str, tuple[Any, Any, Any]]:
     return {f.name: (hints[f.name], f.metadata.get("least"), f.metadata.get("most")) for f in fields}
 
 
-def _expect(holds: bool, key: str, wanted: str, value: Any) -> None:
-    if not holds:
-        raise UsageError(f"{key} must be {wanted}, not {value!r}.")
+def _check_range(key: str, value: Any, least: float | None, most: float | None) -> None:
+    """Refuse a number beyond either end. NaN is beyond both."""
+    for end, words, is_within in ((least, "at least", operator.ge), (most, "at most", operator.le)):
+        if value is not None and end is not None and not is_within(value, end):
+            raise UsageError(f"{key} must be {words} {end}, not {value!r}.")
 
-
-T = TypeVar("T")
 
 # The headings of `--help` and of the reference, in order. Flags of no panel come before them all.
 PANELS = {
@@ -138,30 +144,23 @@ PANELS = {
 def setting(
     default: T,
     help: str,
+    flag: str | Literal[False] = "",
     *,
-    metavar: str | None = None,
     least: float | None = None,
     most: float | None = None,
-    flag: str | Literal[False] | None = None,
     off: str | None = None,
     panel: str | None = None,
 ) -> T:
-    """Declare a dataclass field as a setting. `flag` renames its flag, or withholds one if False.
+    """Declare a dataclass field as a setting. `flag` is as in "FILE" or "--rule RULE", or False for none.
 
+    By default the flag is named after the field, and its value is shown by its type.
     `off` is the help of a flag `--no-NAME`, which sets a text to "". `panel` is a key of `PANELS`: leave
     it out only for the few flags that most people need.
     """
-    metadata = {"help": help, "metavar": metavar, "least": least, "most": most, "flag": flag, "off": off}
-    return dataclasses.field(default=default, metadata=metadata | {"panel": panel})
+    metadata = {"help": help, "flag": flag, "least": least, "most": most, "off": off, "panel": panel}
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 def build(cls: type[T], values: Mapping[str, Any]) -> T:
     """Make a settings object from untrusted values, or say which one is wrong."""
     return typing.cast(T, Builder().record(cls, values, ""))
-
-
-def without_none(hint: Any) -> Any:
-    """Reduce the hint `X | None` to `X`."""
-    if typing.get_origin(hint) in (types.UnionType, typing.Union):
-        return next(option for option in typing.get_args(hint) if option is not types.NoneType)
-    return hint

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from typing import Literal
 
@@ -24,6 +25,13 @@ _FORMATS: dict[Format, tuple[str, ...]] = {
     "dta": (".dta",),
     "sav": (".sav", ".zsav"),
 }
+
+_reading = partial(setting, panel="reading")
+_writing = partial(setting, panel="writing")
+_model = partial(setting, panel="model")
+_adversary = partial(setting, panel="adversary")
+_protection = partial(setting, panel="protection")
+_lambda = partial(setting, panel="lambda")
 
 
 @dataclass(kw_only=True)
@@ -46,55 +54,30 @@ class ColumnSettings:
 class ReadSettings:
     """How to read a table where the file does not say."""
 
-    encoding: str | None = setting(
-        None, "Text encoding of the input. Default: UTF-8.", metavar="NAME", panel="reading"
+    encoding: str | None = _reading(None, "Text encoding of the input. Default: UTF-8.", "NAME")
+    separator: str | None = _reading(
+        None, "Cell separator of CSV input: one ASCII character, or 'tab'. Default: sniffed.", "CHAR"
     )
-    separator: str | None = setting(
-        None,
-        "Cell separator of CSV input: one ASCII character, or 'tab'. Default: sniffed.",
-        metavar="CHAR",
-        panel="reading",
+    decimal: Literal[".", ","] | None = _reading(
+        None, "Decimal mark, '.' or ',', where numbers such as 1,234 leave it open.", "MARK"
     )
-    decimal: Literal[".", ","] | None = setting(
-        None,
-        "Decimal mark, '.' or ',', where numbers such as 1,234 leave it open.",
-        metavar="MARK",
-        panel="reading",
+    day_first: bool | None = _reading(
+        None, "Whether 01/02/2024 is in February, where a column leaves it open."
     )
-    day_first: bool | None = setting(
-        None, "Whether 01/02/2024 is in February, where a column leaves it open.", panel="reading"
+    sheet: str | None = _reading(
+        None, "Name or number of a workbook's sheet. Default: all that hold a table.", "NAME"
     )
-    sheet: str | None = setting(
-        None,
-        "Name or number of a workbook's sheet. Default: all that hold a table.",
-        metavar="NAME",
-        panel="reading",
+    table: str | None = _reading(None, "Read only this table of an input that has several.", "NAME")
+    header: bool | None = _reading(None, "Whether the first row names the columns. Default: found.")
+    header_line: int | None = _reading(
+        None, "Line of the header, or 0 if there is none. Default: found.", least=0
     )
-    table: str | None = setting(
-        None, "Read only this table of an input that has several.", metavar="NAME", panel="reading"
+    units_row: bool | None = _reading(None, "Whether a row of units follows the header. Default: found.")
+    totals_row: bool | None = _reading(None, "Whether the last row is totals, to leave out. Default: found.")
+    empty_rows: Literal["keep", "skip"] | None = _reading(
+        None, "What to do with rows whose cells are all empty. Default: by the other rows."
     )
-    header: bool | None = setting(
-        None, "Whether the first row names the columns. Default: found.", panel="reading"
-    )
-    header_line: int | None = setting(
-        None,
-        "Line of the header, or 0 if there is none. Default: found.",
-        metavar="N",
-        least=0,
-        panel="reading",
-    )
-    units_row: bool | None = setting(
-        None, "Whether a row of units follows the header. Default: found.", panel="reading"
-    )
-    totals_row: bool | None = setting(
-        None, "Whether the last row is totals, to leave out. Default: found.", panel="reading"
-    )
-    empty_rows: Literal["keep", "skip"] | None = setting(
-        None, "What to do with rows whose cells are all empty. Default: by the other rows.", panel="reading"
-    )
-    columns: Mapping[str, ColumnSettings] | None = setting(
-        None, "Overrides by column name.", flag=False, panel="reading"
-    )
+    columns: Mapping[str, ColumnSettings] | None = setting(None, "Overrides by column name.", flag=False)
 
     def column(self, name: str) -> ColumnSettings:
         """Get a column's overrides, which are all defaults if it has none."""
@@ -105,20 +88,11 @@ class ReadSettings:
 class WriteSettings:
     """How to write a table."""
 
-    format: Format | None = setting(
-        None, "Format of the output. Default: by its extension, else CSV.", panel="writing"
-    )
-    spreadsheet_safe: bool = setting(
-        True, "Keep a spreadsheet from running CSV text cells as formulas.", panel="writing"
-    )
-    replace: bool = setting(
-        False, "Replace tables that the output database or folder already has.", panel="writing"
-    )
-    output_table: str | None = setting(
-        None,
-        "The name of a single table in an output database. Default: the file's.",
-        metavar="NAME",
-        panel="writing",
+    format: Format | None = _writing(None, "Format of the output. Default: by its extension, else CSV.")
+    spreadsheet_safe: bool = _writing(True, "Keep a spreadsheet from running CSV text cells as formulas.")
+    replace: bool = _writing(False, "Replace tables that the output database or folder already has.")
+    output_table: str | None = _writing(
+        None, "The name of a single table in an output database. Default: the file's.", "NAME"
     )
 
     def format_of(self, path: str) -> Format:
@@ -155,23 +129,17 @@ class TableSettings:
 
 @dataclass(kw_only=True)
 class ThreadSettings:
-    jobs: int | None = setting(
-        None, "Threads. Default: the usable cores.", metavar="N", least=1, panel="running"
-    )
+    jobs: int | None = setting(None, "Threads. Default: the usable cores.", least=1, panel="running")
 
 
 @dataclass(kw_only=True)
 class ExecutorSettings(ThreadSettings):
-    cluster: str | None = setting(
-        None, "Run on this Dask scheduler's workers.", metavar="ADDRESS", panel="running"
-    )
+    cluster: str | None = setting(None, "Run on this Dask scheduler's workers.", "ADDRESS", panel="running")
 
 
 @dataclass(kw_only=True)
 class RunSettings(ExecutorSettings):
-    seed: int | None = setting(
-        None, "Makes the run repeatable. Default: every run differs.", metavar="N", least=0
-    )
+    seed: int | None = setting(None, "Makes the run repeatable. Default: every run differs.", least=0)
 
 
 DELTA = 1e-6
@@ -183,12 +151,11 @@ class PrivacySettings:
     """With `epsilon`, the model is differentially private."""
 
     epsilon: float | None = setting(
-        None, "Guarantee differential privacy at this ε; 1 is usual.", metavar="X", least=1e-4, most=1e6
+        None, "Guarantee differential privacy at this ε; 1 is usual.", least=1e-4, most=1e6
     )
     dp_delta: float | None = setting(
         None,
         "With --epsilon, its δ. Default: 1e-6, and lower above 100,000 rows.",
-        metavar="X",
         least=1e-100,
         most=0.1,
         panel="budget",
@@ -196,7 +163,6 @@ class PrivacySettings:
     unit_rows: int | None = setting(
         None,
         f"With --epsilon and --unit, the most rows of one person that count. Default: {UNIT_ROWS}.",
-        metavar="N",
         least=1,
         most=10_000,
         panel="budget",
@@ -210,141 +176,93 @@ class UnitSettings(ReadSettings):
     unit: str | None = setting(
         None,
         "The key of the person, where one has several rows. Default: found.",
-        metavar="COLUMN",
+        "COLUMN",
         off="Each row is a different person, even if a key repeats.",
     )
     order: str | None = setting(
-        None, "What puts a person's rows, or a single series, in order. Default: found.", metavar="COLUMN"
+        None, "What puts a person's rows, or a single series, in order. Default: found.", "COLUMN"
     )
     groups: Sequence[str] | None = setting(
         None,
         "The key of some groups, such as schools. May be repeated. Default: found.",
-        metavar="COLUMN",
-        flag="--group",
+        "--group COLUMN",
         panel="related",
     )
     weight: str | None = setting(
-        None, "A survey weight, under which totals and rates are kept and compared.", metavar="COLUMN"
+        None, "A survey weight, under which totals and rates are kept and compared.", "COLUMN"
     )
-    tables: Mapping[str, TableSettings] | None = setting(
-        None, "Related tables by name.", flag=False, panel="related"
-    )
+    tables: Mapping[str, TableSettings] | None = setting(None, "Related tables by name.", flag=False)
 
 
 @dataclass(kw_only=True)
 class ModelSettings(PrivacySettings, UnitSettings):
     """What a model stores. None means "derive it from the table"."""
 
-    leaves: LeafKind = setting("linked", "What FORDE fits in a leaf.", panel="model")
-    trees: int | None = setting(
+    leaves: LeafKind = _model("linked", "What FORDE fits in a leaf.")
+    trees: int | None = _model(
         None,
         "Trees in the forest: more raise the likelihood, the time and the size. "
         "Default: 8 for linked leaves, or fewer above 3 million cells or 187 columns; else 30.",
-        metavar="N",
         least=1,
         most=10_000,
-        panel="model",
     )
-    min_rows: int | None = setting(
+    min_rows: int | None = _protection(
         None,
         "The least real rows behind any distribution: more is more private, fewer more faithful. "
         "Default: 20 to 30 for linked leaves, else 5; more on large tables.",
-        metavar="N",
         least=1,
         most=10**9,
-        panel="protection",
     )
-    min_leaf: int | None = setting(
-        None,
-        "The least real rows in an ARF leaf. Default: from the table.",
-        metavar="N",
-        least=1,
-        most=10**9,
-        panel="model",
+    min_leaf: int | None = _model(
+        None, "The least real rows in an ARF leaf. Default: from the table.", least=1, most=10**9
     )
     rules: Sequence[str] = setting(
-        (), "A rule that every row must keep. May be repeated.", metavar="RULE", flag="--rule", panel="laws"
+        (), "A rule that every row must keep. May be repeated.", "--rule RULE", panel="laws"
     )
 
     laws: bool = setting(True, "Find the laws that the real rows keep, and keep them too.", panel="laws")
     veto: Sequence[str] = setting(
-        (),
-        "A law not to keep, or a column that none may be about. May be repeated.",
-        metavar="LAW",
-        panel="laws",
+        (), "A law not to keep, or a column that none may be about. May be repeated.", "LAW", panel="laws"
     )
-    protect: bool = setting(
-        True, "Keep identifiers, rare levels and extremes out of the model.", panel="protection"
-    )
-    k: int = setting(
-        5, "A value is rare below this many rows.", metavar="N", least=1, most=10**9, panel="protection"
-    )
-    locale: str = setting(
-        "en_US", "Faker's locale for fresh names and addresses.", metavar="NAME", panel="protection"
-    )
+    protect: bool = _protection(True, "Keep identifiers, rare levels and extremes out of the model.")
+    k: int = _protection(5, "A value is rare below this many rows.", least=1, most=10**9)
+    locale: str = _protection("en_US", "Faker's locale for fresh names and addresses.", "NAME")
 
-    delta: float = setting(
-        0.0, "ARF stops at an accuracy of 0.5 + delta.", metavar="X", least=0, most=0.5, panel="adversary"
+    delta: float = _adversary(0.0, "ARF stops at an accuracy of 0.5 + delta.", least=0, most=0.5)
+    max_rounds: int = _adversary(
+        10, "The most rounds after the first forest, and the most corrections of linked leaves.", least=0
     )
-    max_rounds: int = setting(
-        10,
-        "The most rounds after the first forest, and the most corrections of linked leaves.",
-        metavar="N",
-        least=0,
-        panel="adversary",
-    )
-    early_stop: bool = setting(True, "Stop when the accuracy no longer falls.", panel="adversary")
-    bootstrap: bool = setting(True, "Draw each tree's sample with replacement.", panel="adversary")
-    subsample: float | None = setting(
+    early_stop: bool = _adversary(True, "Stop when the accuracy no longer falls.")
+    bootstrap: bool = _adversary(True, "Draw each tree's sample with replacement.")
+    subsample: float | None = _adversary(
         None,
         "The size of that sample, as a share of the rows. Default: 1, or 0.632 without replacement.",
-        metavar="X",
         least=0.0001,
         most=1,
-        panel="adversary",
     )
-    honest: bool = setting(
-        False,
-        "Choose a tree's splits with half of its sample, and keep those rows out of its leaves.",
-        panel="adversary",
+    honest: bool = _adversary(
+        False, "Choose a tree's splits with half of its sample, and keep those rows out of its leaves."
     )
-    gamma: float = setting(
-        0.0, "The least share of a node in each child.", metavar="X", least=0, most=0.5, panel="adversary"
+    gamma: float = _adversary(0.0, "The least share of a node in each child.", least=0, most=0.5)
+    mtry: int | None = _adversary(
+        None, "Columns tried per split. Default: the square root of their number.", least=1
     )
-    mtry: int | None = setting(
-        None,
-        "Columns tried per split. Default: the square root of their number.",
-        metavar="N",
-        least=1,
-        panel="adversary",
-    )
-    tree_rows: int | None = setting(
+    tree_rows: int | None = _model(
         None,
         "The most rows that fill one tree, sampled uniformly. Default: 250,000, fewer if wide.",
-        metavar="N",
         least=100,
-        panel="model",
     )
 
-    smoothing: float = setting(
-        0.2,
-        "Gaussian and kernel leaves: the Dirichlet prior's weight in rows.",
-        metavar="X",
-        least=1e-6,
-        most=1e6,
-        panel="model",
+    smoothing: float = _model(
+        0.2, "Gaussian and kernel leaves: the Dirichlet prior's weight in rows.", least=1e-6, most=1e6
     )
-    bandwidth: float | None = setting(
+    bandwidth: float | None = _model(
         None,
         "Kernel leaves: the kernel's half-width, as a share of the rows. Default: by leave-one-out.",
-        metavar="X",
         least=0,
         most=1,
-        panel="model",
     )
-    percentiles: bool = setting(
-        True, "Score held-out rows, for density's percentiles and explanations.", panel="model"
-    )
+    percentiles: bool = _model(True, "Score held-out rows, for density's percentiles and explanations.")
 
     def protects(self, name: str) -> bool:
         """Tell whether a column is protected, by its own setting or else by the table's."""
@@ -364,9 +282,6 @@ class Settings(RunSettings, ModelSettings):
     def for_model(self) -> ModelSettings:
         """Drop the settings of the run. With the seed, a model would tell which rows each tree saw."""
         return ModelSettings(**values_of(self, ModelSettings))
-
-
-MAX_DEGREE = 30
 
 
 def check_privacy(settings: Settings) -> None:
@@ -406,38 +321,22 @@ class RidgeSettings:
     features: Sequence[str] = setting(
         (),
         "A column to predict from. May be repeated. Default: every other column but identifiers.",
-        metavar="X",
-        flag="--feature",
+        "--feature X",
     )
-    degree: int = setting(1, "The highest power of each number.", metavar="D", least=1, most=MAX_DEGREE)
-    penalty: Literal["l2", "l1"] = setting("l2", "l2 is ridge regression, l1 the lasso.", panel="model")
-    textbook: bool = setting(
-        False, "Penalise the raw powers and the intercept; standardise nothing.", panel="model"
-    )
+    degree: int = setting(1, "The highest power of each number.", "D", least=1, most=30)
+    penalty: Literal["l2", "l1"] = _model("l2", "l2 is ridge regression, l1 the lasso.")
+    textbook: bool = _model(False, "Penalise the raw powers and the intercept; standardise nothing.")
     # The command declares `--lambda` itself, because it also takes the word "auto".
     lambda_: float | None = setting(None, "The weight of the penalty.", flag=False)
-    noise_variance: float | None = setting(
-        None, "σ². Default: estimated from the residuals.", metavar="VAR", panel="lambda"
+    noise_variance: float | None = _lambda(None, "σ². Default: estimated from the residuals.", "VAR")
+    prior_variance: float | None = _lambda(None, "τ², which sets λ = σ²/τ².", "VAR")
+    folds: int | None = _lambda(
+        None, "Cross-validate in K folds. Default: leave-one-out, or 5 for l1.", "K", least=2, most=100
     )
-    prior_variance: float | None = setting(None, "τ², which sets λ = σ²/τ².", metavar="VAR", panel="lambda")
-    folds: int | None = setting(
-        None,
-        "Cross-validate in K folds. Default: leave-one-out, or 5 for l1.",
-        metavar="K",
-        least=2,
-        most=100,
-        panel="lambda",
-    )
-    seed: int = setting(0, "Deals the rows into folds.", metavar="N", least=0, panel="lambda")
-    lambda_min: float | None = setting(
-        None, "The least λ tried. Default: from the data.", metavar="VALUE", panel="lambda"
-    )
-    lambda_max: float | None = setting(
-        None, "The greatest λ tried. Default: from the data.", metavar="VALUE", panel="lambda"
-    )
-    grid_size: int = setting(
-        100, "How many values of λ are tried.", metavar="N", least=3, most=1000, panel="lambda"
-    )
+    seed: int = _lambda(0, "Deals the rows into folds.", least=0)
+    lambda_min: float | None = _lambda(None, "The least λ tried. Default: from the data.", "VALUE")
+    lambda_max: float | None = _lambda(None, "The greatest λ tried. Default: from the data.", "VALUE")
+    grid_size: int = _lambda(100, "How many values of λ are tried.", least=3, most=1000)
 
     def __post_init__(self) -> None:
         for name in ("noise_variance", "prior_variance", "lambda_min", "lambda_max"):
@@ -466,9 +365,7 @@ class RidgeSettings:
 class EvaluationSettings(UnitSettings):
     """What `evaluate` takes from a config file."""
 
-    k: int = setting(
-        5, "Show nothing of fewer rows than this, or than 5.", metavar="N", least=1, panel="protection"
-    )
+    k: int = _protection(5, "Show nothing of fewer rows than this, or than 5.", least=1)
     veto: Sequence[str] = setting(
-        (), "A law, or a column, that makes no row impossible. May be repeated.", metavar="LAW", panel="laws"
+        (), "A law, or a column, that makes no row impossible. May be repeated.", "LAW", panel="laws"
     )

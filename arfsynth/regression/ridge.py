@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 from arfsynth.core.arrays import Floats, Longs
 from arfsynth.core.config import combine
 from arfsynth.core.errors import DataError, UsageError, warn
-from arfsynth.core.hints import build, values_of
+from arfsynth.core.hints import build, changes, values_of
 from arfsynth.core.settings import ReadSettings, RidgeSettings
 from arfsynth.io.output import check_output, replace_file
 from arfsynth.io.reader import TableLike, open_table
@@ -60,9 +60,8 @@ def fit_ridge(
 
     λ is chosen on `validation` if there is one; `test` is only scored. `plot` is a PNG or SVG to write.
     """
-    usual = values_of(ReadSettings())
-    flags = {name: getattr(read, name) for name in usual if read and getattr(read, name) != usual[name]}
-    read = combine(ReadSettings, config, flags | {n: settings.pop(n) for n in usual if n in settings})
+    flags = {name: settings.pop(name) for name in values_of(ReadSettings()) if name in settings}
+    read = combine(ReadSettings, config, changes(read or ReadSettings(), ReadSettings) | flags)
     chosen = build(RidgeSettings, settings)
     if validation is not None and chosen.folds:
         raise UsageError("give either --folds or --validation.")
