@@ -1,20 +1,22 @@
-"""What `inspect` finds, as data and in words. It has only what protection lets into a model."""
+"""What `inspect` finds, as data and in words, which reports quote too. It has only what a model may hold."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from arfsynth.columns.scales import PLACEHOLDER
-from arfsynth.core.config import to_toml
+from arfsynth.core import __version__
+from arfsynth.core.config import assignments, to_toml
 from arfsynth.core.errors import UsageError, listed
 from arfsynth.core.notebook import long_table, view
 from arfsynth.core.settings import ColumnSettings, Settings, TableSettings
 from arfsynth.density.density import Guarantee
+from arfsynth.evaluation.result import Evaluation
 from arfsynth.forest.arf.adversary import Rounds
-from arfsynth.io.schema import ONE_TABLE, Definition
+from arfsynth.io.schema import ONE_TABLE, Definition, Schema
 from arfsynth.model.structure import Structure
 
-_MOST_NOISY_NAMES = 200
+_MOST_IN_FULL = 200  # Names, in a list that is meant to be complete.
 
 
 @dataclass(frozen=True)
@@ -180,8 +182,8 @@ def describe_guarantee(guarantee: Guarantee) -> list[str]:
     neighbour = "one row"
     if guarantee.unit:
         neighbour = f"one {guarantee.unit}, of whose rows at most {guarantee.unit_rows} count"
-    shares = [f"{purpose} {_percent(rho / guarantee.rho)}" for purpose, rho in guarantee.spent.items()]
-    noise = f"Mostly noise or pooled at this ε: {listed(guarantee.noisy_columns, _MOST_NOISY_NAMES)}."
+    shares = [f"{purpose} {_share(rho / guarantee.rho)}" for purpose, rho in guarantee.spent.items()]
+    noise = f"Mostly noise or pooled at this ε: {listed(guarantee.noisy_columns, _MOST_IN_FULL)}."
     return [
         f"Differentially private at ε = {guarantee.epsilon:g}, δ = {guarantee.delta:g}, "
         f"for adding or removing {neighbour}.",
@@ -190,10 +192,6 @@ def describe_guarantee(guarantee: Guarantee) -> list[str]:
         *[noise] * bool(guarantee.noisy_columns),
         "Warnings, errors and any report that compares with real rows are outside the guarantee.",
     ]
-
-
-def _percent(share: float) -> str:
-    return f"{share:.1%}" if share >= 0.001 else "<0.1%"
 
 
 _TABLE_HEADER = ("Table", "Rows", "Key", "References")
@@ -237,14 +235,12 @@ def describe_cells(found: Inspection) -> tuple[Sequence[str], list[Sequence[str]
 def describe_findings(found: Inspection) -> list[str]:
     """Say how the rows are made, what is protected, and which rules and laws are kept."""
     if not found.tables:
-        weights = [
-            column.name for column in found.columns if column.like_weight and not found.settings.weight
-        ]
-        advice = [
-            f"If {name} is a survey weight, name it with --weight to keep weighted totals."
-            for name in weights
-        ]
-        return [*describe_units(found), *describe_protection(found), *describe_rules(found), *advice[:1]]
+        lines = [*describe_units(found), *describe_protection(found), *describe_rules(found)]
+        if (weights := [c.name for c in found.columns if c.like_weight]) and not found.settings.weight:
+            lines.append(
+                f"If {weights[0]} is a survey weight, name it with --weight to keep weighted totals."
+            )
+        return lines
     notes = (f"{name}: {note}" for name, table in found.tables.items() for note in table.notes)
     return [describe_people(found), *notes, *describe_units(found)]
 
@@ -352,10 +348,49 @@ def describe_protection(found: Inspection, most: int = _MOST_NAMES) -> list[str]
     return lines or ["Found nothing to protect."]
 
 
-def _share(missing: float | None) -> str:
-    if not missing:
+def add_provenance(evaluation: Evaluation, found: Inspection, schema: Schema, *, fitted_here: bool) -> None:
+    """Record how a model made the evaluated rows. If it came from a file, that is the user's word."""
+    method = "its private fitter" if found.guarantee else "adversarial random forests"
+    maker = f"arfsynth {__version__}, with {method}."
+    claimed = "An arfsynth model that was named with --model. That it made these rows was not checked."
+    # Percentiles do not bear on the rows, and rules have a heading of their own.
+    changed = assignments(replace(found.settings, percentiles=True, rules=()))
+    settings = [f"The defaults, but for {', '.join(changed)}." if changed else "The defaults."]
+    if (model := found.model) and not model.guarantee:
+        settings.append(f"At least {model.min_rows:,} real rows stand behind each distribution (min_rows).")
+    made_by = [maker if fitted_here else claimed, describe_size(found)]
+    evaluation.provenance = {"Made by": made_by, "Settings": settings, **_privacy_sections(found)}
+    evaluation.cautions += _cautions(found, schema)
+
+
+def _privacy_sections(found: Inspection) -> dict[str, list[str]]:
+    unit = {"Unit of privacy": [describe_people(found), *describe_units(found)]}
+    if found.tables:
+        return unit | {f"Table {name}": list(table.notes) for name, table in found.tables.items()}
+    protection = describe_protection(found, _MOST_IN_FULL)
+    sections = {"Guarantee": protection} if found.guarantee else unit | {"Protection": protection}
+    return sections | {"Rules and laws": describe_rules(found) or ["None."]}
+
+
+def _cautions(found: Inspection, schema: Schema) -> Iterator[str]:
+    if copied := [name for name, table in found.tables.items() if table.copy]:
+        yield f"The real rows of {listed(copied)} were copied."
+    exempt = [column.name for column in found.columns if not found.settings.protects(column.name)]
+    for name, table in schema.tables.items() if found.tables else ():
+        exempt += [f"{name}.{column}" for column, own in table.overrides.items() if own.protect is False]
+    if found.guarantee:
+        outside = "This report is made from real rows, and is outside the guarantee of differential privacy."
+        yield f"{outside} So is any choice that rests on it, such as whether to release the table."
+    elif not found.settings.protect:
+        yield "Protection was off, so identifiers, rare values and extremes can be real."
+    elif exempt:
+        yield f"Protection was off for {listed(exempt)}, whose rare values can be real."
+
+
+def _share(share: float | None) -> str:
+    if not share:
         return ""
-    return "<0.1%" if missing < 0.001 else ">99.9%" if 0.999 < missing < 1 else f"{missing:.1%}"
+    return "<0.1%" if share < 0.001 else ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"
 
 
 def _values(column: ColumnFacts) -> str:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from arfsynth.api.inspection import add_provenance
+from arfsynth.api.description import add_provenance
+from arfsynth.api.inspection import inspect_model
 from arfsynth.api.usage import check_settings, refuse_conflicts
 from arfsynth.core.config import combine
 from arfsynth.core.errors import UsageError
@@ -65,7 +66,7 @@ def evaluate(
     refuse_conflicts(target=target is not None, predictors=predictors)
     result = measure(real, synthetic, holdout, full, target, predictors, fail_if)
     if maker:
-        add_provenance(result, maker, fitted_here=False)
+        add_provenance(result, inspect_model(maker), maker.schema, fitted_here=False)
     if html:
         write_report(result, html, "html")
     return result

@@ -83,9 +83,8 @@ def fit_dataset(dataset: Dataset, settings: Settings, run: Run, *, calibrate: bo
         _announce(dataset, name, structure, settings)
     try:
         with warnings.catch_warnings(action="ignore", category=DataWarning):  # The first fit gave them.
-            return replace(
-                model, structures=structures, hidden=_fit_hidden(dataset, structures, settings, run)
-            )
+            hidden = _fit_hidden(*_aliased(dataset, settings), structures, run)
+        return replace(model, structures=structures, hidden=hidden)
     except (DataError, UsageError) as error:
         if settings.groups or (settings.order and not settings.unit):
             raise
@@ -99,46 +98,41 @@ def find_structures(dataset: Dataset, outline: Outline, settings: Settings) -> d
         return structures_in(with_aliases(dataset), outline.models, settings)
     structure = outline.structure
     if dataset.unit or (settings.order and structure is None) or choose_aliases(dataset.source.schema.names):
-        source = with_aliases(dataset).source
-        structure = find_structure(source, rename_settings(settings, aliases_of(source.layout)))
+        aliased, settings = _aliased(dataset, settings)
+        structure = find_structure(aliased.source, settings)
     return {ONE_TABLE: structure} if structure and not (dataset.unit and structure.is_simple) else {}
 
 
 def _announce(dataset: Dataset, name: str, structure: Structure, settings: Settings) -> None:
+    found = f"found {structure.sentence}"
     if not dataset.schema.is_one_table:
         if (settings.tables or {}).get(name, TableSettings()).groups is None:
-            warn(
-                f"{name}: found {structure.sentence}. Under [tables.NAME], groups confirms or overrides that."
-            )
-    elif structure.nested:
-        counted = f"k counts each {settings.unit or structure.unit}"
-        warn(f"{dataset.name}: found {structure.sentence}; {counted}. --no-unit turns that off.")
-    elif not settings.order:
-        warn(f"{dataset.name}: found {structure.sentence}. --no-unit turns that off.")
+            warn(f"{name}: {found}. Under [tables.NAME], groups confirms or overrides that.")
+    elif structure.nested or not settings.order:
+        counted = f"; k counts each {settings.unit or structure.unit}" if structure.nested else ""
+        warn(f"{dataset.name}: {found}{counted}. --no-unit turns that off.")
 
 
-def _fit_hidden(dataset: Dataset, structures: Mapping[str, Structure], settings: Settings, run: Run) -> Model:
+def _aliased(dataset: Dataset, settings: Settings) -> tuple[Dataset, Settings]:
+    """Give columns any aliases that they need, and for a lone table in the settings too."""
+    dataset = with_aliases(dataset)
+    is_alone = dataset.schema.is_one_table
+    return dataset, rename_settings(settings, aliases_of(dataset.source.layout)) if is_alone else settings
+
+
+def _fit_hidden(dataset: Dataset, settings: Settings, structures: Mapping[str, Structure], run: Run) -> Model:
     """Fit the dataset with its hidden tables. With only people and their rows, that is as for `--unit`."""
-    dataset, settings = with_aliases(dataset), replace(settings, percentiles=False)
-    seed = np.random.SeedSequence(settings.seed)
-    if dataset.schema.is_one_table:
-        settings = rename_settings(settings, aliases_of(dataset.source.layout))
-    structure = structures.get(ONE_TABLE) if dataset.schema.is_one_table else None
-    if (
-        structure
-        and structure.is_simple
-        and (group_rows(dataset.source, structure.nested[0].key)[1] >= 0).all()
-    ):
-        settings = replace(settings, unit=structure.unit, order=structure.order)
+    settings, seed = replace(settings, percentiles=False), np.random.SeedSequence(settings.seed)
+    lone = structures.get(ONE_TABLE) if dataset.schema.is_one_table else None
+    if lone and lone.is_simple and (group_rows(dataset.source, lone.nested[0].key)[1] >= 0).all():
+        settings = replace(settings, unit=lone.unit, order=lone.order)
         outline = split_table(dataset.source, settings, branch(seed, 0, 0)).outline()
     else:
-        outline, settings = outline_hidden(
-            dataset, structures, settings, np.random.default_rng(branch(seed, 0, 1))
-        )
-    if structure and any(model.plan.kind != "learned" for model in outline.models.values()):
-        raise DataError(
-            f"it takes at least {least_rows(settings)} groups, or rows of a series, to learn from."
-        )
+        rng = np.random.default_rng(branch(seed, 0, 1))
+        outline, settings = outline_hidden(dataset, structures, settings, rng)
+    if lone and any(model.plan.kind != "learned" for model in outline.models.values()):
+        least = least_rows(settings)
+        raise DataError(f"it takes at least {least} groups, or rows of a series, to learn from.")
     return DatasetFitter(outline, settings, run.executor, run.progress).fit()
 
 
@@ -151,9 +145,8 @@ def outline_dataset(dataset: Dataset, settings: Settings) -> tuple[Outline, Spli
         tables = LinkedTables.join(with_aliases(dataset))
         return Outline(tables, outline_tables(tables, settings)), None, settings
     if dataset.unit:
-        source = with_aliases(dataset).source
-        settings = rename_settings(settings, aliases_of(source.layout))
-        split = split_table(source, settings, branch(np.random.SeedSequence(settings.seed), 0, 0))
+        dataset, settings = _aliased(dataset, settings)
+        split = split_table(dataset.source, settings, branch(np.random.SeedSequence(settings.seed), 0, 0))
         return split.outline(), split, settings
     overrides = dict(settings.columns or {})
     table = replace(dataset.schema.tables[ONE_TABLE], rules=tuple(settings.rules), overrides=overrides)
@@ -183,7 +176,7 @@ def fit_private(
         raise DataError(f"{source.name} has {len(names):,} columns. The limit with --epsilon is {most}.")
     if not source.rows:
         raise DataError(f"{source.name} has no rows.")
-    account = fitting.open_account(settings, len(names), *filter(None, [noise]))
+    account = fitting.open_account(settings, len(names), noise)
     with progress.stage("Reading"):
         rows = curator.Curator(source, settings.unit, account)
     public = layout.public_layout(source.layout, settings)

@@ -51,10 +51,8 @@ class Imputing:
         check_number("seed", self.seed, least=0)
         refuse_conflicts(draws=self.draws, best=self.best)
         seed = np.random.SeedSequence(0 if self.seed is None and self.best else self.seed)
-        columns = split_names(
-            self.columns, [c for each in model.schema.tables.values() for c in each.columns]
-        )
-        if not isinstance(real := open_real(model, given, run, columns), dict):
+        known = [column for table in model.schema.tables.values() for column in table.columns]
+        if not isinstance(real := open_real(model, given, run, split_names(self.columns, known)), dict):
             return real_stream(self._stream(real, seed, run))
         refuse_conflicts(per_table="--draws" if self.draws else self.columns and "--columns", several=True)
         schema = real_schema(model.schema)

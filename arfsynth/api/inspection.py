@@ -8,19 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from arfsynth.api.description import (
-    ColumnFacts,
-    Inspection,
-    LawFacts,
-    ModelFacts,
-    TableFacts,
-    UnitFacts,
-    describe_people,
-    describe_protection,
-    describe_rules,
-    describe_size,
-    describe_units,
-)
+from arfsynth.api.description import ColumnFacts, Inspection, LawFacts, ModelFacts, TableFacts, UnitFacts
 from arfsynth.api.fitting import find_structures, open_to_fit, outline_dataset
 from arfsynth.api.running import open_run
 from arfsynth.api.usage import check_settings
@@ -31,15 +19,12 @@ from arfsynth.columns.scales import CategoryScale
 from arfsynth.columns.weights import is_like_weight
 from arfsynth.constraints.learning import laws_of
 from arfsynth.constraints.rules import Rules
-from arfsynth.core import __version__
 from arfsynth.core.arrays import Array, plain, value_type
-from arfsynth.core.config import assignments, combine
-from arfsynth.core.errors import listed
+from arfsynth.core.config import combine
 from arfsynth.core.executors import SILENT, Progress
 from arfsynth.core.hints import values_of
 from arfsynth.core.settings import Settings
 from arfsynth.density.fitting import survey_table
-from arfsynth.evaluation.result import Evaluation
 from arfsynth.io.layout import Layout
 from arfsynth.io.reader import DatasetLike
 from arfsynth.io.schema import ONE_TABLE, Schema, Table
@@ -52,7 +37,6 @@ from arfsynth.model.tables import in_memory
 from arfsynth.model.units import PEOPLE, survey_people
 
 _COMMONEST = 5
-_MOST_NAMES = 200
 
 
 def inspect(
@@ -96,13 +80,10 @@ def inspect_model(model: Model, bytes: int | None = None) -> Inspection:
     """Describe a model whose file, if it has one, is of this size. Of its forests, that of the people."""
     settings = Settings(**values_of(model.settings))
     if not (model.schema.is_one_table and (root := model.root)):
-        return replace(
-            _of_tables(real_schema(model.schema), model.tables, settings), structures=model.structures
-        )
-    books = (
-        zip(d.settings.rules, d.rulebook.broken_rows, strict=True) for d in model.densities if d.rulebook
-    )
-    rules = {text: None if model.guarantee else rows for book in books for text, rows in book}
+        of_tables = _of_tables(real_schema(model.schema), model.tables, settings)
+        return replace(of_tables, structures=model.structures)
+    books = ((each.settings.rules, each.rulebook.broken_rows) for each in model.densities if each.rulebook)
+    rules = {text: None if model.guarantee else n for book in books for text, n in zip(*book, strict=True)}
     rounds = root.rounds
     sizes = bytes, len(root.forest.trees), len(root.forest.leaf_rows), root.min_leaf, root.min_rows
     facts = ModelFacts(*sizes, rounds.accuracies, rounds.stop, rules, model.guarantee, rounds.corrections)
@@ -120,21 +101,12 @@ def inspect_model(model: Model, bytes: int | None = None) -> Inspection:
 
 def _of_tables(schema: Schema, models: Mapping[str, TableModel], settings: Settings) -> Inspection:
     found = describe_tables(schema, models)
-    tables = {
-        name: TableFacts(
-            models[name].rows,
-            {column: str(table.layout.overrides(column).type) for column in table.columns},
-            table.key,
-            table.unique,
-            _references(table, schema),
-            table.order,
-            table.checks,
-            models[name].plan.kind == "copied",
-            models[name].plan.kind == "made up",
-            tuple(found.tables.get(name, ())),
-        )
-        for name, table in schema.tables.items()
-    }
+    tables = {}
+    for name, table in schema.tables.items():
+        rows, kind, notes = models[name].rows, models[name].plan.kind, tuple(found.tables.get(name, ()))
+        types = {column: str(table.layout.overrides(column).type) for column in table.columns}
+        declared = table.key, table.unique, _references(table, schema), table.order, table.checks
+        tables[name] = TableFacts(rows, types, *declared, kind == "copied", kind == "made up", notes)
     rows = sum(model.rows for model in models.values())
     return Inspection(rows, (), settings, None, None, (), tables, tuple(found.unit), schema.definition)
 
@@ -154,8 +126,9 @@ def _of_columns(layout: Layout, columns: Mapping[str, Column], settings: Setting
     for field in layout.stored_schema:
         name, read = field.name, layout.overrides(field.name)
         facts = ColumnFacts(name, str(read.type), str(field.type), read.format, layout.columns[name].reason)
-        facts = replace(facts, rule=ruled.get(name))
-        facts = facts if facts.rule else _with_values(facts, columns[name], layout)
+        facts = (
+            replace(facts, rule=ruled[name]) if name in ruled else _with_values(facts, columns[name], layout)
+        )
         if facts.identifier_reason == CONFIGURED and not settings.column(name).identifier:
             facts = replace(facts, identifier_reason="the key of a group")
         described.append(replace(facts, name=layout.columns[name].real_name or name))
@@ -201,51 +174,3 @@ def _references(table: Table, schema: Schema) -> dict[str, str]:
         for each in table.references
         if not each.is_loose
     }
-
-
-def add_provenance(evaluation: Evaluation, model: Model, *, fitted_here: bool) -> None:
-    """Record how the model made the evaluated rows. If it came from a file, that is the user's word."""
-    found = inspect_model(model)
-    method = "its private fitter" if found.guarantee else "adversarial random forests"
-    maker = f"arfsynth {__version__}, with {method}."
-    claimed = "An arfsynth model that was named with --model. That it made these rows was not checked."
-    evaluation.provenance = {
-        "Made by": [maker if fitted_here else claimed, describe_size(found)],
-        "Settings": _settings(found),
-        **_privacy(found),
-    }
-    cautions = evaluation.cautions
-    if copied := [name for name, table in found.tables.items() if table.copy]:
-        cautions.append(f"The real rows of {listed(copied)} were copied.")
-    exempt = [column.name for column in found.columns if not found.settings.protects(column.name)]
-    for name, table in model.schema.tables.items() if found.tables else ():
-        exempt += [f"{name}.{column}" for column, own in table.overrides.items() if own.protect is False]
-    if found.guarantee:
-        cautions.append(
-            "This report is made from real rows, and is outside the guarantee of differential privacy. "
-            "So is any choice that rests on it, such as whether to release the table."
-        )
-    elif not found.settings.protect:
-        cautions.append("Protection was off, so identifiers, rare values and extremes can be real.")
-    elif exempt:
-        cautions.append(f"Protection was off for {listed(exempt)}, whose rare values can be real.")
-
-
-def _privacy(found: Inspection) -> dict[str, list[str]]:
-    unit = {"Unit of privacy": [describe_people(found), *describe_units(found)]}
-    if found.tables:
-        return unit | {f"Table {name}": list(table.notes) for name, table in found.tables.items()}
-    protection = describe_protection(found, _MOST_NAMES)
-    sections = {"Guarantee": protection} if found.guarantee else unit | {"Protection": protection}
-    return sections | {"Rules and laws": describe_rules(found) or ["None."]}
-
-
-def _settings(found: Inspection) -> list[str]:
-    # Percentiles do not bear on the rows, and rules have a heading of their own.
-    changed = assignments(replace(found.settings, percentiles=True, rules=()))
-    lines = [f"The defaults, but for {', '.join(changed)}." if changed else "The defaults."]
-    if found.model and not found.guarantee:
-        lines.append(
-            f"At least {found.model.min_rows:,} real rows stand behind each distribution (min_rows)."
-        )
-    return lines

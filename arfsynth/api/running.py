@@ -60,11 +60,9 @@ class Job(Protocol):
 
 
 @contextmanager
-def open_run(
-    settings: ExecutorSettings, progress: Progress = SILENT, verbatim: bool = False
-) -> Iterator[Run]:
+def open_run(settings: ExecutorSettings, progress: Progress = SILENT) -> Iterator[Run]:
     with ExitStack() as cleanup, open_executor(settings.jobs, settings.cluster) as executor:
-        yield Run(executor, cleanup, progress, verbatim)
+        yield Run(executor, cleanup, progress)
 
 
 @dataclass(frozen=True)
@@ -123,8 +121,8 @@ def write_job(
     if model.schema.is_one_table:
         target.check()
     verbatim = target.writing.is_csv(target.path) and not is_sql_output(target.path)
-    with open_run(settings, progress, verbatim) as run:
-        output = job.start(model, given, run)
+    with open_run(settings, progress) as run:
+        output = job.start(model, given, run._replace(verbatim=verbatim))
         if not model.schema.is_one_table:
             target = target.named(given.settings.table)
             target.check(model.schema if isinstance(output, dict) else None)
@@ -132,9 +130,8 @@ def write_job(
 
 
 def named_batches(streams: Mapping[str, Stream]) -> Iterator[tuple[str, pa.Table]]:
-    """Yield table after table, each in at least one batch."""
-    for name, stream in streams.items():
-        yield from ((name, batch) for batch in _batches(stream))
+    """Yield table after table, with its name."""
+    return ((name, batch) for name, stream in streams.items() for batch in table_batches(stream))
 
 
 def stored_batches(output: Output, schema: Schema) -> Iterator[Any]:
@@ -142,7 +139,7 @@ def stored_batches(output: Output, schema: Schema) -> Iterator[Any]:
     if isinstance(output, dict):
         schema = real_schema(schema)
         return ((name, conformed(schema, name, rows, flat=False)) for name, rows in named_batches(output))
-    return (as_stored(batch, output.layout) for batch in _batches(output))
+    return (as_stored(batch, output.layout) for batch in table_batches(output))
 
 
 def collect(batches: Iterable[Any], convert: Callable[[pa.Table], Any]) -> Any:
@@ -155,7 +152,8 @@ def collect(batches: Iterable[Any], convert: Callable[[pa.Table], Any]) -> Any:
     return tables.get(None, tables)
 
 
-def _batches(stream: Stream) -> Iterator[pa.Table]:
+def table_batches(stream: Stream) -> Iterator[pa.Table]:
+    """Yield a table's rows, in at least one batch."""
     batch = None
     for batch in stream.batches(as_table):
         yield batch.cast(stream.schema)

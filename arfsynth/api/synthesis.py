@@ -10,18 +10,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from arfsynth.api.description import add_provenance
 from arfsynth.api.fitting import fit_dataset, open_to_fit
 from arfsynth.api.generating import Generating
-from arfsynth.api.inspection import add_provenance
-from arfsynth.api.running import (
-    Input,
-    Run,
-    Target,
-    collect,
-    named_batches,
-    open_run,
-    stored_batches,
-)
+from arfsynth.api.inspection import inspect_model
+from arfsynth.api.running import Input, Run, Target, collect, open_run, stored_batches, table_batches
 from arfsynth.api.usage import check_settings, refuse_conflicts
 from arfsynth.core.config import combine
 from arfsynth.core.errors import DataError, DataWarning, UsageError, warn
@@ -100,11 +93,7 @@ class Synthesis:
         return bool(self.report or self.fail_if)
 
     def run(
-        self,
-        data: DatasetLike,
-        settings: Settings,
-        to: Target | None,
-        progress: Progress = SILENT,
+        self, data: DatasetLike, settings: Settings, to: Target | None, progress: Progress = SILENT
     ) -> tuple[Model, Evaluation | None, Any]:
         """Write the report, and the rows unless a check fails. Without `to`, return the rows."""
         # With a seed, the rows that are checked can be drawn again to be written.
@@ -167,7 +156,7 @@ class Synthesis:
             evaluation = measure(dataset, made, None, settings, *asked, second)
         what = "rows" if dataset.schema.is_one_table else "tables"
         evaluation.subject = f"Synthetic {what} from {Path(dataset.name).name}"
-        add_provenance(evaluation, model, fitted_here=True)
+        add_provenance(evaluation, inspect_model(model), model.schema, fitted_here=True)
         if (self.copies or 1) > 1:
             attacked = f"The attacks had as many rows as all {self.copies} copies together."
             evaluation.notes.append(f"{attacked} The other figures are those of the first copy.")
@@ -203,8 +192,7 @@ def _drawn(job: Generating, model: Model, like: Dataset, run: Run) -> Dataset:
     with warnings.catch_warnings(action="ignore", category=DataWarning):
         output = job.start(model, _NOTHING_GIVEN, run)
         for table, stream in (output if isinstance(output, dict) else {ONE_TABLE: output}).items():
-            batches = (rows for _, rows in named_batches({table: stream}))
-            sources[table] = spool_tables(batches, name, run.cleanup, stream.layout)
+            sources[table] = spool_tables(table_batches(stream), name, run.cleanup, stream.layout)
     return replace(like, name=name, sources=sources)
 
 

@@ -82,9 +82,7 @@ class Baseline:
         """Prepare to count a batch, in which a row is odd `below` this percentile."""
         settings = self.model.settings
         unit = self.model.unit_column if self.model.unit_column in self.names else None
-        kinds = {
-            each.name: each.identifier for each in self.profiles if each.identifier and settings.unit != ""
-        }
+        kinds = {p.name: p.identifier for p in self.profiles if p.identifier and settings.unit != ""}
         return BatchCounter(self.profiles, self.laws, below, unit, kinds, settings.k)
 
 
@@ -138,9 +136,7 @@ class BatchCounts:
             both = self.levels.get(name, Counter()) + levels
             self.levels[name] = Counter(dict(both.most_common(_MOST_UNSEEN)))
         holders = self.holders + other.holders
-        self.holders = Counter(
-            {(n, level): holders[n, level] for n in self.levels for level in self.levels[n]}
-        )
+        self.holders = Counter({key: n for key, n in holders.items() if key[1] in self.levels[key[0]]})
 
     def add_unseen(self, profile: ColumnProfile, cells: pa.Array, persons: Longs | None) -> None:
         """Count a column's commonest levels, without those that identify someone, as a card number does."""

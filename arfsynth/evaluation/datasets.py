@@ -69,11 +69,6 @@ class People:
     counts: dict[str, Longs] = field(default_factory=dict)  # Each person's number of rows.
     starts: dict[str, UnitBatch] = field(default_factory=dict)  # The first rows of a sample of people, plain.
 
-    def summaries_of(self, role: str, people: Longs) -> pa.Table:
-        """Look up the summaries of some people in `starts`."""
-        table, groups = self.starts[role]
-        return self.summaries.by_role[role].rows_with(self.unit, table[self.unit].take(groups.first[people]))
-
 
 class OneTable:
     """A dataset of one table, by role. Each row is a person, unless the settings name a unit."""
@@ -221,9 +216,8 @@ class RelatedTables:
             columns = {c: known[c] for c in stored} | {c: fetched[path.label] for c, path in paths.items()}
             if unit:  # A row that is nobody's counts as a person.
                 columns[unit] = np.where(people[rows] < 0, ~rows, people[rows])
-            columns |= {
-                f"{_PERSON}{n}": pa.array(each[rows], mask=each[rows] < 0) for n, each in enumerate(others)
-            }
+            for number, each in enumerate(others):
+                columns[f"{_PERSON}{number}"] = pa.array(each[rows], mask=each[rows] < 0)
             yield pa.table(columns)
 
     def _other_people(self, tables: LinkedTables, name: str, units: Ints) -> Iterator[Ints]:
@@ -269,11 +263,6 @@ def _starts(table: SampledTable, index: UnitIndex, is_ordered: bool, rng: Genera
         rows = rows[np.lexsort((rng.random(len(rows)), groups.unit))]
     typed = grouping.read_rows(table.source, rows)
     return UnitBatch(to_plain(typed, table.schema, table.source.name), groups)
-
-
-def summary_names(name: str) -> list[str]:
-    """Name the columns that summarise a number."""
-    return [derived(how, name) for how in ("min", "max", "mean")]
 
 
 def _summarise(table: str, columns: Mapping[str, pa.Array], people: Longs, size: int) -> dict[str, pa.Array]:

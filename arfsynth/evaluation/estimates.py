@@ -87,6 +87,12 @@ def midranks(ordered: Array, values: Array) -> Floats:
     return twice / (2 * max(len(ordered), 1))
 
 
+def ranks_of(values: Floats, among: Floats | None = None) -> Floats:
+    """Find the midranks of values among the finite ones of others, or their own. The rest get NaN."""
+    among = values if among is None else among
+    return np.where(np.isfinite(values), midranks(np.sort(among[np.isfinite(among)]), values), np.nan)
+
+
 def identify_people(
     table: pa.Table, kinds: Mapping[str, str], k: int, units: Longs | None = None
 ) -> Longs | None:

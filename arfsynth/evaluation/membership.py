@@ -94,11 +94,9 @@ def _density_ratio(points: Points, is_first: Bools, samples: Samples, rng: Gener
         rows[:, j] = rng.permutation(codes.max() + 1)[codes]
     real, synthetic = np.split(rows, [len(points)])
     trees = int(np.clip(_TREE_BUDGET // len(rows), *_TREES))
+    forest = ExtraTreesClassifier(trees, min_samples_leaf=_LEAF_ROWS, class_weight="balanced", random_state=0)
     scores = np.empty(len(points))
     for half in (is_first, ~is_first):
-        forest = ExtraTreesClassifier(
-            trees, min_samples_leaf=_LEAF_ROWS, class_weight="balanced", random_state=0
-        )
         forest.fit(np.vstack([real[~half], synthetic]), np.repeat([0, 1], [(~half).sum(), len(synthetic)]))
         scores[half] = forest.predict_proba(real[half])[:, 1]
     return scores

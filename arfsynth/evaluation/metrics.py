@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from arfsynth.core.errors import UsageError, suggest
+from arfsynth.evaluation.estimates import Estimate
 
 LEAST_ROWS = 20  # With fewer in any table, a model or an attack has nothing to go on.
 MEMBERSHIP_LIMIT = 0.55  # The AUC if a tenth of the members' rows were copied.
@@ -116,6 +117,12 @@ NEEDS |= {
     for metric in METRICS.values()
     if isinstance(metric.baseline, str)
 }
+
+
+def is_undecided(figures: Mapping[str, Estimate]) -> bool:
+    """Whether the membership tests neither show a leak nor rule out a clear one."""
+    found = figures.get("membership", Estimate(0))
+    return found.low <= MEMBERSHIP_LIMIT and found.high > MEMBERSHIP_LIMIT + MEMBERSHIP_DOUBT
 
 
 def obstacles(met: Mapping[Need, object]) -> dict[str, str]:

@@ -7,10 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from arfsynth.core.arrays import SECONDS_PER_DAY, Array, Floats, Longs, Singles
-from arfsynth.evaluation.datasets import People, summary_names
+from arfsynth.evaluation.datasets import People
 from arfsynth.evaluation.estimates import count_people
 from arfsynth.evaluation.result import Histogram, Trajectories
 from arfsynth.evaluation.samples import MISSING, LevelCodes, Samples
+from arfsynth.model.history import derived
 
 _MOST_BINS = 20
 _MOST_LEVELS = 7
@@ -152,7 +153,8 @@ def _synthetic_lines(people: People, name: str) -> list[Floats]:
     chosen = np.flatnonzero(groups.sizes > 1)[: 4 * _MOST_LINES]
     if not len(chosen):
         return []
-    summaries = people.summaries_of("synthetic", chosen)
-    [matches] = people.summaries.real.occurrences(summaries.select(summary_names(name)))
+    own = people.summaries.synthetic.rows_with(people.unit, table[people.unit].take(groups.first[chosen]))
+    names = [derived(how, name) for how in ("min", "max", "mean")]
+    [matches] = people.summaries.real.occurrences(own.select(names))
     values = table[name].to_numpy()
     return [values[groups.first[i] : groups.first[i + 1]] for i in chosen[matches == 0][:_MOST_LINES]]

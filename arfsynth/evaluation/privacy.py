@@ -20,7 +20,7 @@ from arfsynth.evaluation.membership import Scores, attack_people, judge_membersh
 from arfsynth.evaluation.neighbours import UNKNOWN, closest_distances, gaps, most_probes, nearest_rows
 from arfsynth.evaluation.plots import distance_histogram
 from arfsynth.evaluation.result import Evaluation, Reuse, lack, record
-from arfsynth.evaluation.samples import MISSING, Points, SampledTable, Samples, count_matches, row_keys
+from arfsynth.evaluation.samples import MISSING, Points, Samples, count_matches, row_keys
 
 # An attack is flagged when it wins this share of the people whom it misses among outsiders, as it
 # would if that share of the rows were copied.
@@ -30,17 +30,17 @@ _DESCRIPTIONS = 12
 _LONGEST_DESCRIPTION = 16
 _CLOSE_GUESS = 0.05  # In ranks: a number is guessed if within five percentiles.
 _NAMES = {"name", "first_name", "last_name"}
-_ATTACKS = {
-    "singling_out": "can be singled out",
-    "linkability": "can have two halves of their record linked",
-    "inference": "can have a hidden value guessed",
-}
 
 
 def measure_copies(result: Evaluation, people: People, second: Evaluation | None) -> None:
     """Add the copied people and rows, and flag a holdout that is no fair baseline."""
-    samples = people.summaries
-    _measure_copies(result, samples, "copies", second, *_nouns(people))
+    samples, (one, many) = people.summaries, _nouns(people)
+    usual, duplicates = _measure_copies(result, samples, "copies", second, one, many)
+    result.metrics["duplicates"] = duplicates
+    if leaks(usual, duplicates, _LEAK):  # Honest held-out rows repeat as often as training rows do.
+        cause = f"{usual.value:.1f} % of the held-out {many} equal a training {one}"
+        way_out = f"Hold out {many} that the synthesizer never saw."
+        result.flags["unit"] = f"{cause}, so the baselines hide what leaks. {way_out}"
     if people.starts:
         _measure_copies(result, people.rows, "row_copies", second, "row", "rows")
         keys = samples.holdout.sample.select([people.unit]) if samples.holdout else None
@@ -59,12 +59,15 @@ def measure_attacks(
     synthetic, held_out = np.split(distances, [len(probes[0])])
     record(result, "distance", median(synthetic), median(held_out) if samples.holdout else None)
     if "membership" not in result.unmeasured:
-        near = np.quantile(held_out, _NEAR)
-        record(result, "near_copies", percent(synthetic < near), percent(held_out < near))
+        near, usual = (percent(each < np.quantile(held_out, _NEAR)) for each in (synthetic, held_out))
+        record(result, "near_copies", near, usual)
         result.distances = distance_histogram(held_out, synthetic)
         judge_membership(result, attack_people(samples, rng, jobs) | of_rows)
-        result.metrics |= _attack(samples, most_probes(samples.synthetic), rng, jobs)
-        _flag_attacks(result, *_nouns(people))
+        if leaks(near, usual, _LEAK / 2):
+            one, many = _nouns(people)
+            what = f"synthetic {many} lie very close to a training {one}"
+            result.flags["near_copies"] = _against(near, what, usual, f"held-out {many}")
+        _attack(result, samples, rng, jobs)
     if "rare_values" not in result.unmeasured:
         _measure_rare_values(result, samples, people.constants or ())
 
@@ -83,21 +86,15 @@ def _exact_copies(samples: Samples, names: Sequence[str]) -> tuple[Estimate, Est
 
 def _measure_copies(
     result: Evaluation, samples: Samples, name: str, second: Evaluation | None, one: str, many: str
-) -> None:
+) -> tuple[Estimate, Estimate]:
+    """Add and flag one figure of copies. Returns its baseline, and the share of real duplicates."""
     copies, usual, duplicates = _exact_copies(samples, samples.names)
     record(result, name, copies, usual if samples.holdout else None)
-    if exceeds(copies, usual) and exceeds(
-        copies, second.metrics.get(f"{name}_real", usual) if second else usual
-    ):
+    held_out = second.metrics.get(f"{name}_real", usual) if second else usual
+    if exceeds(copies, usual) and exceeds(copies, held_out):
         what = f"synthetic {many} equal a training {one}"
         result.flags[name] = _against(copies, what, usual, f"real {many}")
-    if name == "row_copies":
-        return
-    result.metrics["duplicates"] = duplicates
-    if leaks(usual, duplicates, _LEAK):  # Honest held-out rows repeat as often as training rows do.
-        cause = f"{usual.value:.1f} % of the held-out {many} equal a training {one}"
-        way_out = f"Hold out {many} that the synthesizer never saw."
-        result.flags["unit"] = f"{cause}, so the baselines hide what leaks. {way_out}"
+    return usual, duplicates
 
 
 def measure_table_copies(result: Evaluation, table: ComparedTable, rng: Generator) -> None:
@@ -111,16 +108,6 @@ def measure_table_copies(result: Evaluation, table: ComparedTable, rng: Generato
     found.copies = copies.value
     if exceeds(copies, most) and leaks(copies, most, _LEAK):
         found.flags["copies"] = _against(copies, "rows equal a training row", usual, "real rows")
-
-
-def _flag_attacks(result: Evaluation, one: str, many: str) -> None:
-    figures, flags = result.metrics, result.flags
-    if leaks(near := figures["near_copies"], usual := figures["near_copies_real"], _LEAK / 2):
-        what = f"synthetic {many} lie very close to a training {one}"
-        flags["near_copies"] = _against(near, what, usual, f"held-out {many}")
-    for name, what in _ATTACKS.items():
-        if name in figures and leaks(members := figures[name], usual := figures[f"{name}_real"], _LEAK):
-            flags[name] = _against(members, f"people in the training rows {what}", usual, "outsiders")
 
 
 def _against(found: Estimate, what: str, usual: Estimate, baseline: str) -> str:
@@ -198,27 +185,27 @@ def _reuse(samples: Samples, name: str, k: int) -> Reuse:
     return Reuse(name, kind, int(np.count_nonzero(of_synthetic)), found, usual, by_chance, flagged)
 
 
-def _attack(samples: Samples, probes: int, rng: Generator, jobs: int) -> dict[str, Estimate]:
-    """Attack up to `probes` members and as many outsiders, and return the figures by name."""
+def _attack(result: Evaluation, samples: Samples, rng: Generator, jobs: int) -> None:
+    """Run each attack on members and outsiders. Two take four searches a person, and so get fewer people."""
+    assert samples.holdout
+    most = most_probes(samples.synthetic)
+    for name, attack, count, what in (
+        ("singling_out", _singled_out, most, "can be singled out"),
+        ("linkability", _linked, most // 3, "can have two halves of their record linked"),
+        ("inference", _inferred, most // 3, "can have a hidden value guessed"),
+    ):
+        if name not in result.unmeasured:
+            members, outsiders = samples.real.points[:count], samples.holdout.points[:count]
+            hits = attack(np.vstack([members, outsiders]), samples, rng, jobs)
+            found, usual = map(percent, np.split(hits, [len(members)]))
+            record(result, name, found, usual)
+            if leaks(found, usual, _LEAK):
+                result.flags[name] = _against(
+                    found, f"people in the training rows {what}", usual, "outsiders"
+                )
 
-    def targets(count: int) -> tuple[Points, Bools]:
-        assert samples.holdout
-        members, outsiders = samples.real.points[:count], samples.holdout.points[:count]
-        return np.vstack([members, outsiders]), np.arange(len(members) + len(outsiders)) < len(members)
 
-    def compare(name: str, hits: Bools) -> dict[str, Estimate]:
-        return {name: percent(hits[is_member]), f"{name}_real": percent(hits[~is_member])}
-
-    people, is_member = targets(probes)
-    figures = compare("singling_out", _singled_out(people, samples, rng))
-    if people.shape[1] > 1:
-        people, is_member = targets(probes // 3)  # These attacks take four searches a person.
-        figures |= compare("linkability", _linked(people, samples.synthetic, rng, jobs))
-        figures |= compare("inference", _inferred(people, samples.synthetic, rng, jobs))
-    return figures
-
-
-def _singled_out(people: Points, samples: Samples, rng: Generator) -> Bools:
+def _singled_out(people: Points, samples: Samples, rng: Generator, jobs: int) -> Bools:
     """Whether some description fits one synthetic row, this person, and no other real row.
 
     A description fixes a few random columns: categories exactly, and numbers to a band of ranks.
@@ -243,20 +230,20 @@ def _singled_out(people: Points, samples: Samples, rng: Generator) -> Bools:
     return np.asarray(((real + holdout == 1) & (synthetic == 1)).any(axis=0))
 
 
-def _linked(people: Points, synthetic: SampledTable, rng: Generator, jobs: int) -> Bools:
+def _linked(people: Points, samples: Samples, rng: Generator, jobs: int) -> Bools:
     """Whether one synthetic row is the nearest to both halves of a person's record, cut at random."""
     left = rng.permuted(np.broadcast_to(np.arange(people.shape[1]) % 2 == 0, people.shape), axis=1)
     probes = np.vstack([people, np.where(left, people, UNKNOWN), np.where(left, UNKNOWN, people)])
-    nearest = nearest_rows(probes, synthetic.every_point(), jobs)
+    nearest = nearest_rows(probes, samples.synthetic.every_point(), jobs)
     to_whole, to_left, to_right = (gaps(people, rows) for rows in np.split(nearest, 3))
     # Such a row exists just when the best whole row is as near as the best two halves together.
     return np.asarray((to_whole - np.where(left, to_left, to_right)).sum(axis=1) < 1e-6)
 
 
-def _inferred(people: Points, synthetic: SampledTable, rng: Generator, jobs: int) -> Bools:
+def _inferred(people: Points, samples: Samples, rng: Generator, jobs: int) -> Bools:
     """Whether one of a person's values, hidden at random, is that of the row nearest to the others."""
     secret = np.arange(len(people)), np.argmax(rng.random(people.shape) + (people != MISSING), axis=1)
     probes = people.copy()
     probes[secret] = UNKNOWN
-    misses: Points = gaps(people, nearest_rows(probes, synthetic.every_point(), jobs))[secret]
+    misses: Points = gaps(people, nearest_rows(probes, samples.synthetic.every_point(), jobs))[secret]
     return misses <= _CLOSE_GUESS

@@ -8,14 +8,7 @@ from typing import Any, Literal, NamedTuple
 from arfsynth.core.errors import ThresholdError, listed
 from arfsynth.core.notebook import long_table, view
 from arfsynth.evaluation.estimates import Estimate
-from arfsynth.evaluation.metrics import (
-    MEMBERSHIP_DOUBT,
-    MEMBERSHIP_LIMIT,
-    METRICS,
-    Metric,
-    ThresholdCheck,
-    Topic,
-)
+from arfsynth.evaluation.metrics import METRICS, Metric, ThresholdCheck, Topic, is_undecided
 
 Status = Literal["clear", "flagged", "unknown"]
 
@@ -336,12 +329,6 @@ def reasons(evaluation: Evaluation, topic: Topic) -> list[str]:
     return [flags[name] for name in flags if (METRICS[name].topic if name in METRICS else "Privacy") == topic]
 
 
-def is_undecided(evaluation: Evaluation) -> bool:
-    """Whether the membership tests neither show a leak nor rule out a clear one."""
-    found = evaluation.metrics.get("membership", Estimate(0))
-    return found.low <= MEMBERSHIP_LIMIT and found.high > MEMBERSHIP_LIMIT + MEMBERSHIP_DOUBT
-
-
 def verdict(evaluation: Evaluation, topic: Topic) -> tuple[Status, str]:
     """Judge one topic, in a sentence."""
     deciding, if_clear, if_flagged = TOPICS[topic]
@@ -349,7 +336,7 @@ def verdict(evaluation: Evaluation, topic: Topic) -> tuple[Status, str]:
         return "flagged", if_flagged
     if lacking := evaluation.unmeasured.get(deciding):
         return "unknown", f"Not established: that needs {lacking}."
-    if topic == "Privacy" and is_undecided(evaluation):
+    if topic == "Privacy" and is_undecided(evaluation.metrics):
         ends = format_estimate(evaluation.metrics[deciding], "")[1]
         return "unknown", f"Too few people were held out to tell: membership may be anything from {ends}."
     if topic == "Fidelity" and 2 * (replaced := sum(evaluation.replaced.values())) > len(evaluation.replaced):
@@ -367,12 +354,9 @@ def conclusion(evaluation: Evaluation) -> tuple[Status, str, list[str]]:
     if failed or privacy == "flagged":
         return "flagged", "Do not release this table as it is.", found
     if privacy == "unknown":
-        needs = evaluation.unmeasured.get("membership")
-        why = (
-            f"The privacy attacks did not run. They need {needs}."
-            if needs
-            else verdict(evaluation, "Privacy")[1]
-        )
+        why = verdict(evaluation, "Privacy")[1]
+        if needs := evaluation.unmeasured.get("membership"):
+            why = f"The privacy attacks did not run. They need {needs}."
         return "unknown", "This report cannot say whether the table is safe to release.", [why, *found]
     is_slight = evaluation.metrics.get("membership", Estimate(0)).low > 0.5
     leak = "Only a slight leak was found" if is_slight else "No leak was found"

@@ -19,18 +19,12 @@ from arfsynth.evaluation import fidelity, membership, metrics, patterns, privacy
 from arfsynth.evaluation.datasets import ComparedTable, OneTable, People, RelatedTables
 from arfsynth.evaluation.estimates import Estimate
 from arfsynth.evaluation.formula import Formula, check_regression, check_target
-from arfsynth.evaluation.metrics import (
-    LEAST_ROWS,
-    MEMBERSHIP_DOUBT,
-    NEEDS,
-    parse_thresholds,
-    require_measurable,
-)
-from arfsynth.evaluation.result import Evaluation, is_undecided, judge_answers, lack
+from arfsynth.evaluation.metrics import LEAST_ROWS, MEMBERSHIP_DOUBT, NEEDS
+from arfsynth.evaluation.result import Evaluation, judge_answers, lack
 from arfsynth.evaluation.samples import Samples
 from arfsynth.evaluation.utility import measure_effects, measure_prediction
 from arfsynth.io.reader import DatasetLike, open_dataset
-from arfsynth.io.schema import ONE_TABLE, Dataset
+from arfsynth.io.schema import Dataset
 from arfsynth.model.hidden import structures_in
 from arfsynth.model.structure import Structure, find_structure
 from arfsynth.model.tables import hash_source
@@ -59,7 +53,7 @@ def measure(
     """
     chosen = for_table(replace(settings, k=max(settings.k, LEAST_K), seed=settings.seed or 0))
     has_holdout = holdout is not None or bool(second_fit)
-    thresholds = parse_thresholds(fail_if, holdout=has_holdout, target=target is not None)
+    thresholds = metrics.parse_thresholds(fail_if, holdout=has_holdout, target=target is not None)
     # On a busy machine, OpenMP's spinning threads make boosting crawl.
     with ExitStack() as cleanup, threadpool_limits(1):
         first = cleanup.enter_context(open_dataset(real, chosen))
@@ -75,13 +69,13 @@ def measure(
         result = evaluator(datasets).evaluate(second)
     if all(isinstance(each, str | os.PathLike) and each != "-" for each in (synthetic, real)):
         result.subject = " against ".join(Path(datasets[role].name).name for role in ("synthetic", "real"))
-    require_measurable(thresholds, result.unmeasured)
+    metrics.require_measurable(thresholds, result.unmeasured)
     if "flags" not in result.unmeasured:
         result.metrics["flags"] = Estimate(len(result.flags))
     figures = {name: found.value for name, found in result.metrics.items()}
     possible = {  # A sample that is too small to tell passes no check.
         "membership": result.metrics.get("membership", Estimate(0)).high - MEMBERSHIP_DOUBT,
-        "flags": len(result.flags) + is_undecided(result),
+        "flags": len(result.flags) + metrics.is_undecided(result.metrics),
     }
     result.checks = [threshold.check(figures, possible) for threshold in thresholds]
     return result
@@ -150,18 +144,14 @@ class _Evaluator:
     def evaluate(self, second: Evaluation | None) -> Evaluation:
         """Measure everything. What needs a holdout comes from the `second` evaluation, if there is one."""
         result, related, rng = self.result, self.related, self.rng
-        structures = (
-            structures_in(self.real, related.models, self.settings)
-            if related
-            else {ONE_TABLE: self.structure}
-        )
+        structures = structures_in(self.real, related.models, self.settings) if related else {}
         for table in self.dataset.tables(rng):
             self._search(table)
             if not related or related.plans[table.name].kind == "learned":
                 if result.related and table.own:
                     relations.measure_table(result.related.table(table.name), table, rng)
                 totals.ask(result, table, self.settings.weight)
-                patterns.ask(result, table, structures.get(table.name, Structure()))
+                patterns.ask(result, table, structures.get(table.name, self.structure))
                 fidelity.note_replaced(result, table)
         people = self._people(second)
         if second:
@@ -216,13 +206,8 @@ class _Evaluator:
 
 def _adopt(result: Evaluation, second: Evaluation) -> None:
     """Take what needs a holdout from the evaluation of a second fit, and whatever that flags."""
-    for name in [
-        "distance",
-        "detect",
-        "utility",
-        "utility_real",
-        *(n for n in NEEDS if "holdout" in NEEDS[n]),
-    ]:
+    attacks = (name for name, needs in NEEDS.items() if "holdout" in needs)
+    for name in ("distance", "detect", "utility", "utility_real", *attacks):
         result.unmeasured.pop(name, None)
         if name in second.metrics:
             result.metrics.setdefault(name, second.metrics[name])

@@ -175,9 +175,7 @@ def sample_tables(
     persons["real"] = identify_people(typed["real"], kinds, k, people.get("real"))
     as_text = set(identifiers)
     if getattr(reading, "epsilon", None):  # A starved private fit may have given a column any type.
-        as_text |= {
-            name for name in names if len({_family(table[name].type) for table in typed.values()}) > 1
-        }
+        as_text |= {n for n in names if len({_family(table[n].type) for table in typed.values()}) > 1}
     schema = pa.schema(f.with_type(pa.string()) if f.name in as_text else f for f in typed["real"].schema)
     plain = {role: to_plain(table, schema, sources[role].name) for role, table in typed.items()}
     compared = [name for name in names if name not in identifiers]

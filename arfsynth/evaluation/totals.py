@@ -88,11 +88,8 @@ def ask(result: Evaluation, compared: ComparedTable, weight: str | None) -> None
         if label != name:
             continue
         top = present & (shown.values >= np.quantile(shown.values[present], 1 - _TOP))
-        if (
-            shown.values.min() >= 0
-            and spread > mean.value / 3
-            and len(np.unique(persons[top])) >= 2 * result.k
-        ):
+        is_unequal = shown.values.min() >= 0 and spread > mean.value / 3
+        if is_unequal and len(np.unique(persons[top])) >= 2 * result.k:
             share = shown.top_share()
             question = f"Top 1 %'s share of {prefix}{name}, %"
             add("top_shares", question, share, synthetic.top_share(), _LEAST_SHARE_GAP * share.value)
@@ -139,12 +136,10 @@ def _outcomes(
                 yield name, f"{name} = {level}, %", [100.0 * (each == j) for each in groups]
 
 
-def weighted(table: SampledTable, values: Floats, weight: str | None) -> _Rows:
+def weighted(table: SampledTable, values: Floats, weight: str | None = None) -> _Rows:
     weights = table.sample[weight].to_numpy() if weight else np.ones(len(values))
-    counts = (np.abs(values) < _LARGEST) & (weights > 0) & (weights < _LARGEST)
-    return _Rows(
-        np.where(counts, values, 0), np.where(counts, weights, 0), _people(table.people, len(values))
-    )
+    used = (np.abs(values) < _LARGEST) & (weights > 0) & (weights < _LARGEST)
+    return _Rows(np.where(used, values, 0), np.where(used, weights, 0), _people(table.people, len(values)))
 
 
 def _people(people: Longs | None, rows: int) -> Longs:
@@ -160,20 +155,15 @@ def _without_dominance(values: Floats, present: Bools, people: Longs, k: int) ->
         base = peaks[ranked[min(max(k, int(len(ranked) ** 0.5 / 2)), len(ranked) - 1)]]
         excess = (values - base).clip(0) * (present & np.isin(people, ranked[:k]))
         totals = np.bincount(people, excess)
-        values = -np.where(
-            excess, base + excess * (limit_dominance(totals) / totals.clip(1e-300))[people], values
-        )
+        kept = limit_dominance(totals) / totals.clip(1e-300)
+        values = -np.where(excess, base + excess * kept[people], values)
     return values
 
 
 def _showable(real: _Rows, groups: Longs, people: Longs, size: int, least: int) -> list[int]:
     """List the first `size` groups that have `least` people, of whom none dominates the group's total."""
-    present = real.weights > 0
-    cells = people * (size + 1) + groups
-    amounts = np.bincount(cells, np.abs(real.weights * real.values), (people.max() + 1) * (size + 1))
-    amounts = amounts.reshape(-1, size + 1)
-    is_safe = amounts.max(axis=0) <= MOST_DOMINANCE * amounts.sum(axis=0)
-    is_safe &= (
-        np.count_nonzero(np.bincount(cells, present, amounts.size).reshape(amounts.shape), axis=0) >= least
-    )
-    return np.flatnonzero(is_safe[:size]).tolist()
+    cells, count = people * (size + 1) + groups, (people.max() + 1) * (size + 1)
+    amounts = np.bincount(cells, np.abs(real.weights * real.values), count).reshape(-1, size + 1)
+    rows = np.bincount(cells, real.weights > 0, count).reshape(-1, size + 1)
+    is_shared = amounts.max(axis=0) <= MOST_DOMINANCE * amounts.sum(axis=0)
+    return np.flatnonzero((is_shared & (np.count_nonzero(rows, axis=0) >= least))[:size]).tolist()
