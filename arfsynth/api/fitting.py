@@ -180,7 +180,7 @@ def fit_private(
     with progress.stage("Reading"):
         rows = curator.Curator(source, settings.unit, account)
     public = layout.public_layout(source.layout, settings)
-    density = fitting.fit_model(rows, account, public, settings, progress)
+    density = fitting.fit_model(rows, public, settings, progress)
     _warn_of(density)
     return replace(density, calibration=fitting.calibrate(density)) if calibrated else density
 

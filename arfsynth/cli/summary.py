@@ -1,6 +1,7 @@
 """Print an evaluation, or a batch's summary."""
 
 import json
+from collections.abc import Sequence
 from typing import TextIO
 
 from arfsynth.cli.terminal import console, print_lines, print_table, printable
@@ -22,6 +23,11 @@ def print_summary(evaluation: Evaluation, stream: TextIO | None = None) -> None:
     def say(text: str = "", style: str | None = None) -> None:
         terminal.print(printable(text), style=style)
 
+    def table(header: Sequence[str], rows: list[list[str]]) -> None:
+        if rows:
+            say()
+            print_table(header, rows, stream=stream)
+
     status, headline, _ = wording.conclusion(evaluation)
     say(headline, _STYLES[status])
     say(wording.sizes(evaluation))
@@ -32,20 +38,15 @@ def print_summary(evaluation: Evaluation, stream: TextIO | None = None) -> None:
         say()
         say(f"{topic}. {sentence}", _STYLES[status])
         print_table(wording.METRIC_HEADER, map(wording.metric_cells, lines), stream=stream)
-        if topic == "Privacy" and evaluation.identifiers:
-            say()
-            rows = ([*wording.identifier_cells(each), _flag(each.flagged)] for each in evaluation.identifiers)
-            print_table((*wording.IDENTIFIER_HEADER, ""), rows, stream=stream)
+        if topic == "Privacy":
+            table(wording.IDENTIFIER_HEADER, [*map(wording.identifier_cells, evaluation.identifiers)])
         for detail in _details(evaluation, topic):
             say(detail)
-        furthest = [each for answers in evaluation.answers.values() for each in answers[:_MOST_NAMED]]
-        if topic == "Fidelity" and furthest:
-            say()
-            print_table(wording.ANSWER_HEADER, map(wording.answer_cells, furthest), stream=stream)
-        if topic == "Fidelity" and evaluation.related:
-            say()
-            rows = ([*wording.table_cells(each), _flag(each.flags)] for each in evaluation.related.tables)
-            print_table(wording.TABLE_HEADER, rows, stream=stream)
+        if topic == "Fidelity":
+            furthest = [each for answers in evaluation.answers.values() for each in answers[:_MOST_NAMED]]
+            table(wording.ANSWER_HEADER, [*map(wording.answer_cells, furthest)])
+            related = evaluation.related.tables if evaluation.related else []
+            table(wording.TABLE_HEADER, [*map(wording.table_cells, related)])
         if topic == "Utility" and evaluation.regression:
             say()
             say(" ".join(wording.regression_sentences(evaluation)))
@@ -61,19 +62,13 @@ def print_summary(evaluation: Evaluation, stream: TextIO | None = None) -> None:
         say(f"{outcome}: --fail-if {check.finding}", _STYLES[status])
 
 
-def _flag(flagged: object) -> str:
-    return "FLAG" if flagged else ""
-
-
 def _details(evaluation: Evaluation, topic: Topic) -> list[str]:
     if topic == "Utility":
         meaning = f"{evaluation.score} in predicting {evaluation.target}; the baseline learned from real rows"
         return [f"utility is the {meaning}."] if evaluation.score else []
     if topic == "Privacy":
-        baseline = ["The baseline is the same figure for held-out rows."] * (
-            "copies_real" in evaluation.metrics
-        )
-        return baseline + wording.privacy_sentences(evaluation)
+        baseline = "The baseline is the same figure for held-out rows."
+        return [baseline] * ("copies_real" in evaluation.metrics) + wording.privacy_sentences(evaluation)
     broken = [law for law in evaluation.laws if law.synthetic.value > law.real.value]
     named = {
         "Furthest columns": _furthest(evaluation.columns),

@@ -78,9 +78,8 @@ def optional(what: str) -> Iterator[None]:
     except (MemoryError, Warning):
         raise
     except Exception as error:
-        warn(
-            f"{_TABLE.get()}: the search for {what} failed ({type(error).__name__}), so one may not be kept."
-        )
+        cause = type(error).__name__
+        warn(f"{_TABLE.get()}: the search for {what} failed ({cause}), so one may not be kept.")
 
 
 def guarded(what: str, found: Iterable[T]) -> Iterator[T]:

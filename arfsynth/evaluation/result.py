@@ -30,7 +30,7 @@ TOPICS: dict[Topic, tuple[str, str, str]] = {
         "A model of the target comes out clearly different on the synthetic rows.",
     ),
 }
-IDENTIFIER_HEADER = ("Identifier", "Kind", "Real values reused", "In held-out rows")
+IDENTIFIER_HEADER = ("Identifier", "Kind", "Real values reused", "In held-out rows", "")
 METRIC_HEADER = ("Metric", "Synthetic (95 %)", "Baseline (95 %)", "")
 TERM_HEADER = ("Term", "Synthetic (95 %)", "Real (95 %)", "")
 TABLE_HEADER = ("Table", "Made", "Real rows", "Synthetic rows", "Columns", "Furthest", "Copied rows", "")
@@ -443,7 +443,8 @@ def answer_cells(answer: Answer) -> list[str]:
 def identifier_cells(reuse: Reuse) -> list[str]:
     """Format a row under `IDENTIFIER_HEADER`."""
     found = f"{reuse.count:,} ({format_estimate(reuse.synthetic)[0]})" + ", may be chance" * reuse.by_chance
-    return [reuse.column, reuse.kind.replace("_", " "), found, format_estimate(reuse.holdout)[0]]
+    held_out = format_estimate(reuse.holdout)[0]
+    return [reuse.column, reuse.kind.replace("_", " "), found, held_out, "FLAG" * reuse.flagged]
 
 
 def metric_cells(line: MetricLine) -> list[str]:
@@ -460,11 +461,11 @@ def term_cells(term: Term) -> list[str]:
 
 
 def table_cells(found: TableFindings) -> list[str]:
-    """Format a row under `TABLE_HEADER`, without the flag."""
+    """Format a row under `TABLE_HEADER`."""
     furthest = f"{found.furthest.name} {format_percent(found.furthest.distance)}" if found.furthest else "–"
     real, synthetic = f"{found.real_rows:,}", f"{found.synthetic_rows:,}"
     shape, copies = format_percent(found.shape), format_percent(found.copies)
-    return [found.name, found.kind, real, synthetic, shape, furthest, copies]
+    return [found.name, found.kind, real, synthetic, shape, furthest, copies, "FLAG" * bool(found.flags)]
 
 
 def format_percent(figure: float | None) -> str:

@@ -13,7 +13,7 @@ from arfsynth.columns.calendar import Calendar, TimePart, plain_calendar
 from arfsynth.columns.column import Column
 from arfsynth.constraints.steps import Slot, residual_scale
 from arfsynth.constraints.timing import Timing, whole_periods
-from arfsynth.core.arrays import ticks_per_day
+from arfsynth.core.arrays import Array, ticks_per_day
 from arfsynth.private.histograms import Allowance, at_least_one
 
 _CELLS: dict[TimePart, int] = {"hour": 24, "weekday": 7}
@@ -25,7 +25,7 @@ def learn_timing(
 ) -> tuple[Timing, list[Column]] | None:
     """Count a column's hours and weekdays. Unless both are flat, returns its step and its new columns."""
     calendar = plain_calendar(column, type, getattr(type, "tz", None) or "")
-    if not calendar or allowance.curator.left < allowance.reserve / 2:
+    if not calendar or allowance.curator.account.left < allowance.reserve / 2:
         return None
     has_hours = calendar.scale.step < ticks_per_day(type)
     has_weeks = len(calendar.weights) >= _FEWEST_DAYS and "month" not in calendar.scale.calendar
@@ -33,17 +33,18 @@ def learn_timing(
     parts = (part for part, is_needed in needed.items() if is_needed)
     step = Timing(column=column.name, calendar=replace(calendar, parts=tuple(parts)))
     found = list(_count_parts(step, column, type, allowance))
-    # By the noise on the counts, and by the chance of the rows themselves.
-    counts = [each.bins.atom_rows for each in found if not each.bins.ordered]
-    squares = [np.sum((rows - rows.mean()) ** 2) / (allowance.scale**2 + rows.mean()) for rows in counts]
-    if all(
-        square < len(rows) + 5 * np.sqrt(2 * len(rows)) for square, rows in zip(squares, counts, strict=True)
-    ):
+    if all(_is_flat(each.bins.atom_rows, allowance.scale) for each in found if not each.bins.ordered):
         return None
     column = whole_periods(Slot(-1, column, type), step.calendar)
     allowance.curator.place(column.name, column.scale, type, *np.concatenate(column.bins.extent).tolist())
     allowance.curator.encode(column.name, column.bins)
     return step, [column, *found]
+
+
+def _is_flat(rows: Array, scale: float) -> bool:
+    """Whether counts differ only by their noise, and by the chance of the rows themselves."""
+    square = np.sum((rows - rows.mean()) ** 2) / (scale**2 + rows.mean())
+    return bool(square < len(rows) + 5 * np.sqrt(2 * len(rows)))
 
 
 def _count_parts(step: Timing, column: Column, type: pa.DataType, allowance: Allowance) -> Iterator[Column]:

@@ -123,7 +123,7 @@ def _find_levels(columns: list[PublicColumn], allowance: Allowance) -> dict[str,
         found[public.name] = identifier or sorted(levels)
         if not identifier and allowance.rows - sum(frequent.values()) > _WORTH_A_LOOK * allowance.rows:
             unfinished[public.name] = levels
-    scale = curator.scale(curator.left * _SECOND_LOOK / max(len(unfinished), 1))
+    scale = curator.account.scale_at(_SECOND_LOOK, len(unfinished))
     for name, levels in unfinished.items():
         more = curator.frequent_levels(name, max(scale, min(allowance.rows / 2000, allowance.scale)))
         found[name] = sorted({*levels, *(level for level in more if level is not None)})

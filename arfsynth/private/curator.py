@@ -17,6 +17,7 @@ from arfsynth.columns.bins import Bins, codes_of
 from arfsynth.columns.scales import Positions, Scale
 from arfsynth.constraints.rulebook import Combinations
 from arfsynth.core.arrays import Array, Floats, Longs, plain
+from arfsynth.core.settings import ColumnType
 from arfsynth.io.source import Source, read_cells
 from arfsynth.private.cells import CELL_TYPES, Reading, Style, pattern_of, type_of
 from arfsynth.private.marginals import BinnedColumn, Candidates, Views
@@ -28,26 +29,18 @@ _MOST_KEYS = 20_000
 class Curator:
     """A column goes from text to values (`parse`), to positions (`place`), to codes (`encode`)."""
 
-    def __init__(self, source: Source, unit: str | None, noise: Noise) -> None:
+    def __init__(self, source: Source, unit: str | None, account: Noise) -> None:
         table = pa.concat_tables(map(read_cells, source.parts()))
         if unit:
-            table = table.filter(_within_cap(plain(table[unit]), noise.sensitivity))
+            table = table.filter(_within_cap(plain(table[unit]), account.sensitivity))
         self._values = {name: plain(table[name]) for name in table.column_names}
         self._positions: dict[str, Floats] = {}  # NaN where missing.
         self._codes: dict[str, Array] = {}
         self._tables = self._first_cell = np.zeros(0, np.int64)
         self.record_keys = source.record_keys  # Which of them exist is private, but not whether any can.
         self._rows = len(table)
-        self._noise = noise
+        self.account = account
         self._floor = 1
-
-    @property
-    def left(self) -> float:
-        """The ρ that is not yet spent."""
-        return self._noise.left
-
-    def scale(self, rho: float) -> float:
-        return self._noise.scale(rho)
 
     def parse(self, name: str, reading: Reading) -> None:
         self._values[name] = self._each(name, reading.parse)
@@ -73,24 +66,21 @@ class Curator:
         self._codes[name] = codes_of(bins, cells)
 
     def count_rows(self, scale: float) -> int:
-        rows = max(round(self._noise.counts(np.array([self._rows]), scale, "row count")[0]), 1)
+        rows = max(round(self.account.counts(np.array([self._rows]), scale, "row count")[0]), 1)
         self._floor = 1 + rows // _MOST_KEYS
         return rows
 
     def frequent_names(self, names: Sequence[str], scale: float) -> set[str]:
         """Find the sets of these columns in which many rows have all their values, and join them."""
-        parts = [
-            pc.if_else(self._values[name].is_valid(), f",{json.dumps(name)}", "") for name in sorted(names)
-        ]
+        parts = [pc.if_else(self._values[n].is_valid(), f",{json.dumps(n)}", "") for n in sorted(names)]
         sets = pc.binary_join_element_wise(pa.repeat("", self._rows), *parts, "")
-        return {
-            name for found in self._frequent(sets, scale, "names") for name in json.loads(f"[{found[1:]}]")
-        }
+        frequent = self._frequent(sets, scale, "names")
+        return {name for found in frequent for name in json.loads(f"[{found[1:]}]")}
 
-    def count_types(self, name: str, scale: float) -> Floats:
+    def count_types(self, name: str, scale: float) -> dict[ColumnType, float]:
         """Count the cells of each of the `CELL_TYPES`."""
         counts = np.bincount(self._each(name, type_of).drop_null().to_numpy(), minlength=len(CELL_TYPES))
-        return self._noise.counts(counts, scale, "types")
+        return dict(zip(CELL_TYPES, self.account.counts(counts, scale, "types"), strict=True))
 
     def frequent_patterns(self, name: str, style: Style, scale: float) -> dict[str, float]:
         patterns = self._each(name, lambda cells: pattern_of(cells, style))
@@ -114,7 +104,7 @@ class Curator:
         """Count the cells that the second reading understands and the first does not."""
         one, other = (self._each(name, reading.parse) for reading in (first, second))
         count = pc.and_(one.is_null(), other.is_valid()).true_count
-        return float(self._noise.counts(np.array([count]), scale, "spellings")[0])
+        return float(self.account.counts(np.array([count]), scale, "spellings")[0])
 
     def count_grids(self, name: str, grids: Sequence[Scale], type: pa.DataType, scale: float) -> Floats:
         """Count the cells that each grid is the first to fit, and then those that none fits. Skip zeros."""
@@ -125,7 +115,7 @@ class Curator:
             first = np.where(cells.inexact, first, index)
             first[cells.missing | ((cells.values == 0) & ~cells.inexact)] = len(grids) + 1
         counts = np.bincount(first[encoded.indices.to_numpy()], minlength=len(grids) + 2)
-        return self._noise.counts(counts[:-1], scale, "precision")
+        return self.account.counts(counts[:-1], scale, "precision")
 
     def histogram(self, name: str, atoms: Floats, cuts: Floats, scale: float) -> Floats:
         """Count the missing cells, those at each atom, and the others before, between and after the cuts."""
@@ -134,7 +124,7 @@ class Curator:
         is_atom = np.append(atoms, np.nan)[atom] == positions
         cell = 1 + np.where(is_atom, atom, len(atoms) + np.searchsorted(cuts, positions, "right"))
         counts = np.bincount(np.where(np.isnan(positions), 0, cell), minlength=len(atoms) + len(cuts) + 2)
-        return self._noise.counts(counts, scale, "histograms")
+        return self.account.counts(counts, scale, "histograms")
 
     def tabulate(self, variables: Sequence[BinnedColumn], views: Views, candidates: Candidates) -> None:
         """Count the rows in each cell of each candidate, for the two queries below."""
@@ -154,10 +144,10 @@ class Curator:
     def worst_marginal(self, expected: Floats, handicaps: Floats, scale: float) -> int:
         """Choose a candidate whose counts are far from those expected, in the sum of absolute errors."""
         errors = np.add.reduceat(abs(self._tables - _whole(expected)), self._first_cell[:-1])
-        return self._noise.choose(errors - _whole(handicaps), scale, "choosing marginals")
+        return self.account.choose(errors - _whole(handicaps), scale, "choosing marginals")
 
     def marginal(self, candidate: int, scale: float) -> Floats:
-        return self._noise.counts(self._table(candidate), scale, "measuring marginals")
+        return self.account.counts(self._table(candidate), scale, "measuring marginals")
 
     def _table(self, candidate: int) -> Longs:
         return self._tables[self._first_cell[candidate] : self._first_cell[candidate + 1]]
@@ -177,7 +167,7 @@ class Curator:
         found = [tuple(k.values()) if isinstance(k, dict) else k for k in keys.filter(above).to_pylist()]
         counts = dict(zip(found, rows.filter(above).to_pylist(), strict=True))
         ordered = {key: counts[key] for key in sorted(counts, key=repr)}
-        return self._noise.frequent(ordered, scale, purpose, self._floor)
+        return self.account.frequent(ordered, scale, purpose, self._floor)
 
 
 def _within_cap(units: pa.Array, cap: int) -> pa.Array:

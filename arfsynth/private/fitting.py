@@ -59,17 +59,17 @@ _LEAST_DEVIATION = 1e-4  # As a share of the rows. The mixture can get no closer
 _CALIBRATION_ROWS, _TRIAL_ROWS = 5_000, 50_000
 
 
-def open_account(settings: ModelSettings, columns: int, noise: type[Noise] = Noise) -> Noise:
+def open_account(settings: ModelSettings, columns: int, noise: type[Noise] | None = None) -> Noise:
     """Open the account of the settings' budget, for a table of so many columns."""
     assert settings.epsilon is not None
     cap = (settings.unit_rows or UNIT_ROWS) if settings.unit else 1
-    return noise(settings.epsilon, settings.dp_delta or DELTA, cap, _THRESHOLDS_PER_COLUMN * columns)
+    delta = settings.dp_delta or DELTA
+    return (noise or Noise)(settings.epsilon, delta, cap, _THRESHOLDS_PER_COLUMN * columns)
 
 
-def fit_model(
-    curator: Curator, account: Noise, public: Layout, settings: ModelSettings, progress: Progress
-) -> Density:
-    """Spend the account, on which the curator answers."""
+def fit_model(curator: Curator, public: Layout, settings: ModelSettings, progress: Progress) -> Density:
+    """Spend the account on which the curator answers."""
+    account = curator.account
     with progress.stage("Columns"):
         rows = curator.count_rows(account.scale(account.rho * _COUNT_SHARE))
         delta = settings.dp_delta or 10.0 ** -math.ceil(math.log10(10 * rows))
@@ -79,26 +79,17 @@ def fit_model(
         else:
             account.tighten(delta, None)
         kinds = learn_kinds(public, settings, curator, rows)
-        histograms = sum(
-            cost(kinds.get(f.name, kind_of(f.type)), settings.column(f.name)) for f in public.schema
-        )
-        shares = (_MOST_COLUMN_SHARE, _COLUMN_SHARE)
-        least, most = (account.scale(account.left * share / histograms) for share in shares)
+        every = {field.name: kind_of(field.type) for field in public.schema} | kinds
+        histograms = sum(cost(kind, settings.column(name)) for name, kind in every.items())
+        least, most = (account.scale_at(share, histograms) for share in (_MOST_COLUMN_SHARE, _COLUMN_SHARE))
         scale = min(max(rows / _WANTED_SIGNAL, least), most)
         allowance = Allowance(curator, rows, scale, account.left * (1 - _MOST_COLUMN_SHARE))
         encoding = _learn_encoding(learn_spellings(public, kinds, settings, allowance), settings, allowance)
     with threadpool_limits(1):  # The matrices are small, and their sums must not depend on the threads.
         leaves = _fit_mixture(encoding.columns, allowance, progress)
-    own = (
-        column
-        for column in encoding.columns
-        if column.name not in (encoding.lawbook.residuals if encoding.lawbook else ())
-    )
-    noisy = tuple(column.name for column in own if is_noise(column, allowance))
-    spent = dict(account.spent)
-    guarantee = Guarantee(
-        account.epsilon, account.delta, account.rho, spent, settings.unit or None, account.sensitivity, noisy
-    )
+    parts = encoding.lawbook.residuals if encoding.lawbook else ()
+    noisy = tuple(c.name for c in encoding.columns if c.name not in parts and is_noise(c, allowance))
+    budget = account.epsilon, account.delta, account.rho, dict(account.spent)
     density = Density(
         settings=settings,
         min_leaf=1,
@@ -111,7 +102,7 @@ def fit_model(
         leaves=leaves,
         calibration=None,
         rulebook=encoding.rulebook,
-        guarantee=guarantee,
+        guarantee=Guarantee(*budget, settings.unit or None, account.sensitivity, noisy),
         lawbook=encoding.lawbook,
     )
     if not encoding.lawbook:
@@ -158,10 +149,8 @@ def _learn_encoding(layout: Layout, settings: ModelSettings, allowance: Allowanc
             learned[place], *parts = timing[1]
             learned += parts
     rulebook = Rulebook((0,) * len(rules.all), decimals, tuple(group for group, _ in joined))
-    lawbook = Lawbook(tuple(steps)) if steps else None
-    return Encoding(
-        settings, layout, in_forest_order(learned), rulebook if settings.rules else None, 0, lawbook
-    )
+    columns, lawbook = in_forest_order(learned), Lawbook(tuple(steps)) if steps else None
+    return Encoding(settings, layout, columns, rulebook if settings.rules else None, 0, lawbook)
 
 
 def _check_rules(rules: Rules, schema: pa.Schema, unit: str | None) -> None:
@@ -219,15 +208,15 @@ def _measure_marginals(
     variables: Sequence[BinnedColumn], views: Views, allowance: Allowance, rng: Generator, progress: Progress
 ) -> tuple[Mixture, Loss]:
     """Run the rounds. Returns the mixture that chose the marginals, and the loss of all measurements."""
-    curator, rows = allowance.curator, allowance.rows
+    curator, account, rows = allowance.curator, allowance.curator.account, allowance.rows
     deviation = max(allowance.scale / rows, _LEAST_DEVIATION)
     own_shares = (variable.rows / variable.rows.sum() for variable in variables)
     measurements = [Measurement((views.full(j),), shares, deviation) for j, shares in enumerate(own_shares)]
     # There are more rounds where the rows stand far above the noise that the whole budget would leave.
-    wanted = 0.1 * len(variables) ** 0.75 * (rows / curator.scale(curator.left)) ** 0.5
+    wanted = 0.1 * len(variables) ** 0.75 * (rows / account.scale_at(1)) ** 0.5
     rounds = int(np.clip(wanted, min(len(variables) / 2, _MOST_ROUNDS) + 1, _MOST_ROUNDS))
-    rho = curator.left / rounds * (1 - 1e-9)
-    selecting, measuring = curator.scale(rho * _SELECTION_SHARE), curator.scale(rho * (1 - _SELECTION_SHARE))
+    rho = account.left / rounds * (1 - 1e-9)
+    selecting, measuring = account.scale(rho * _SELECTION_SHARE), account.scale(rho * (1 - _SELECTION_SHARE))
     candidates = Candidates(views, 1.5 * rows / measuring, rng)
     curator.tabulate(variables, views, candidates)
     handicaps = np.multiply(candidates.sizes, _NOISE_PENALTY * measuring, dtype=np.float64)

@@ -86,8 +86,9 @@ def learn_histogram(name: str, support: Support, atoms: Floats, allowance: Allow
         parts = np.round(rows / target / (1 if zoom else 1.5)).clip(1, _MOST_PARTS).astype(np.int64)
         if support.gridded:
             parts = np.minimum(parts, np.diff(histogram.edges).clip(max=_MOST_PARTS).astype(np.int64))
-        is_crowded = (rows[parts > 1] > excess * target).any() and allowance.curator.left > allowance.reserve
-        if not (is_crowded if zoom else rows.any()):
+        has_budget = allowance.curator.account.left > allowance.reserve
+        is_worthwhile = has_budget and (rows[parts > 1] > excess * target).any()
+        if not (is_worthwhile if zoom else rows.any()):
             break
         places = np.append(0, np.cumsum(np.repeat(1 / parts, parts))).round(9)
         edges = np.interp(places, range(len(histogram.edges)), histogram.edges)

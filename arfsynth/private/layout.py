@@ -23,7 +23,7 @@ from arfsynth.io.spellings import Hints
 from arfsynth.io.spellings.kinds import NATURAL_TYPES, Spelling, plain_spelling
 from arfsynth.io.spellings.numbers import THOUSANDS, NumberSpelling
 from arfsynth.io.spellings.times import MomentSpelling
-from arfsynth.private.cells import CELL_TYPES, Reading, Style
+from arfsynth.private.cells import Reading, Style
 from arfsynth.private.curator import Curator
 from arfsynth.private.histograms import Allowance
 
@@ -99,7 +99,7 @@ def learn_names(public: Layout, settings: ModelSettings, curator: Curator, rows:
     """Keep those keys of records that the settings name, or that many records have."""
     named = {*(settings.columns or ()), settings.unit}
     kept = {name for name in public.columns if name in named or name not in curator.record_keys}
-    scale = max(rows / 200, curator.scale(curator.left * _NAME_SHARE))
+    scale = max(rows / 200, curator.account.scale_at(_NAME_SHARE))
     for _ in range(NAME_QUERIES):  # Without the commonest keys, more records agree on the rest.
         kept |= curator.frequent_names([name for name in public.columns if name not in kept], scale)
     advice = "To keep a key, give it a type in a config file."
@@ -107,10 +107,8 @@ def learn_names(public: Layout, settings: ModelSettings, curator: Curator, rows:
         raise DataError(f"no key is in enough records for this budget. {advice}")
     if rare := len(public.columns) - len(kept):
         warn(f"left out {rare:,} key{'s' * (rare > 1)} that too few records have. {advice}")
-    names = [name for name in public.columns if name in kept]
-    return public.with_schema(
-        pa.schema(map(public.stored_schema.field, names)), {n: public.columns[n] for n in names}
-    )
+    columns = {name: column for name, column in public.columns.items() if name in kept}
+    return public.with_schema(pa.schema(map(public.stored_schema.field, columns)), columns)
 
 
 def learn_kinds(public: Layout, settings: ReadSettings, curator: Curator, rows: int) -> dict[str, ColumnType]:
@@ -120,11 +118,9 @@ def learn_kinds(public: Layout, settings: ReadSettings, curator: Curator, rows: 
     kinds = {name: _declared_kind(settings.column(name)) for name in cells}
     unknown = [name for name in cells if not kinds[name]]
     for coarsest in (rows / 15, 0):  # Columns with few values get a second, closer look.
-        least, most = (curator.scale(curator.left * share / max(len(unknown), 1)) for share in _TYPE_SHARES)
+        least, most = (curator.account.scale_at(share, len(unknown)) for share in _TYPE_SHARES)
         scale = max(least, min(coarsest, most))
-        counts = {
-            name: dict(zip(CELL_TYPES, curator.count_types(name, scale), strict=True)) for name in unknown
-        }
+        counts = {name: curator.count_types(name, scale) for name in unknown}
         kinds |= {name: _choose_kind(counts[name], scale, settings.column(name)) for name in unknown}
         unknown = [name for name in unknown if max(counts[name].values()) < 4 * scale]
     return {name: kind for name, kind in kinds.items() if kind and kind != "text"}
@@ -173,22 +169,17 @@ def learn_spellings(
     public: Layout, kinds: Mapping[str, ColumnType], settings: ReadSettings, allowance: Allowance
 ) -> Layout:
     """Add the types and spellings of the columns in `kinds`, and have the curator parse them."""
-    curator = allowance.curator
-    columns = dict(public.columns)
-    schema = public.stored_schema
-    scale = allowance.for_majority
-    patterns = {
-        n: curator.frequent_patterns(n, _STYLES.get(kind, "moment"), scale) for n, kind in kinds.items()
-    }
+    curator, scale = allowance.curator, allowance.for_majority
+    columns, schema = dict(public.columns), public.stored_schema
+    patterns = {n: curator.frequent_patterns(n, _STYLES.get(kinds[n], "moment"), scale) for n in kinds}
     may_be_comma = bool(public.dialect and public.dialect.separator != ",")
     decimal = settings.decimal or _decimal_mark(patterns, kinds, may_be_comma)
     for name, kind in kinds.items():
-        own = ColumnSettings(type=kind, format=settings.column(name).format)
+        declared = settings.column(name)
+        own = ColumnSettings(type=kind, format=declared.format)
         orders = [False, True] if settings.day_first is None else [settings.day_first]
         options = [found for first in orders if (found := _recognised(patterns[name], own, decimal, first))]
-        if patterns[name] and not (
-            options or settings.column(name).type or _is_never_text(settings.column(name))
-        ):
+        if patterns[name] and not (options or declared.type or _is_never_text(declared)):
             continue  # Its frequent patterns have no one spelling, so it stays text.
         usual = MomentSpelling(own.format) if own.format else plain_spelling(NATURAL_TYPES[kind], decimal)
         assert usual
@@ -197,7 +188,7 @@ def learn_spellings(
             only_second = curator.count_readable(name, _reading(*options[0]), _reading(*options[1]), scale)
             spelling, type = options[only_second > _DAY_FIRST_SHARE * sum(patterns[name].values())]
         curator.parse(name, _reading(spelling, type))
-        reason = "as in the settings" if settings.column(name).type else "from noisy counts of its cells"
+        reason = "as in the settings" if declared.type else "from noisy counts of its cells"
         columns[name] = replace(columns[name], spelling=spelling, reason=reason)
         schema = schema.set(schema.get_field_index(name), pa.field(name, type))
     dialect = public.dialect and replace(public.dialect, decimal=decimal)
@@ -235,9 +226,8 @@ def _recognised(
         return None
     if not (spelling := found.layout.spelling):
         return None
-    return spelling, NATURAL_TYPES[own.type or "number"] if isinstance(
-        spelling, NumberSpelling
-    ) else found.field.type
+    is_number = isinstance(spelling, NumberSpelling)
+    return spelling, NATURAL_TYPES[own.type or "number"] if is_number else found.field.type
 
 
 def _reading(spelling: Spelling, type: pa.DataType) -> Reading:

@@ -60,6 +60,10 @@ class Noise:
         """Find the scale of noise, in rows, at which any of the three mechanisms costs at most `rho`."""
         return max(self.sensitivity / math.sqrt(2 * rho) * (1 + 1e-9), _LEAST_SCALE)
 
+    def scale_at(self, share: float, queries: float = 1) -> float:
+        """Find the scale at which so many queries together cost this share of what is left."""
+        return self.scale(self.left * share / max(queries, 1))
+
     def counts(self, counts: Longs, scale: float, purpose: str) -> Floats:
         """Add discrete Gaussian noise to counts to which each row adds 1 in at most one place."""
         gaussian = measurements.make_gaussian(self._integers, metrics.l2_distance(T="i64"), scale)
@@ -89,10 +93,8 @@ class Noise:
 
     def choose(self, scores: Longs, scale: float, purpose: str) -> int:
         """Choose a high score by the exponential mechanism. Each row may move each score by at most 1."""
-        measure = measures.zero_concentrated_divergence()
-        noisy_max = measurements.make_noisy_max(
-            self._integers, metrics.linf_distance(T="i64"), measure, scale
-        )
+        metric, measure = metrics.linf_distance(T="i64"), measures.zero_concentrated_divergence()
+        noisy_max = measurements.make_noisy_max(self._integers, metric, measure, scale)
         return int(self._release(noisy_max, scores, purpose))
 
     def _release(self, measurement: Any, values: Longs, purpose: str) -> Any:
