@@ -22,6 +22,7 @@ from arfsynth.columns.identifiers.formats import KINDS_BY_STORAGE, kind_of_thing
 from arfsynth.columns.identifiers.identifier import Detection, Identifier, Kind, ThingKind, ValueProfile
 from arfsynth.columns.identifiers.places import PARTS
 from arfsynth.columns.identifiers.templates import Template, weight_of
+from arfsynth.core.arrays import plain
 from arfsynth.core.errors import UsageError, suggest
 from arfsynth.core.settings import ReadSettings
 
@@ -176,6 +177,14 @@ def identifiers_in(sample: pa.Table, rows: int, settings: ReadSettings) -> dict[
         override = settings.column(name).identifier
         column = sample[name].combine_chunks()
         present = rows * (len(column) - column.null_count) // len(column)
-        if found := recognise(name, column, rows=present, distinct=None, override=override):
+        if found := recognise(name, column, rows=present, distinct=_few_levels(column), override=override):
             identifiers[name] = found
     return identifiers
+
+
+def _few_levels(column: pa.Array) -> int | None:
+    """Count a sample's values if they are few, and its second half adds hardly any."""
+    cells = plain(column).drop_null()
+    levels, half = len(cells.unique()), len(cells) // 2
+    known = pc.is_in(cells[half:], cells[:half]).true_count if 0 < levels < identifier.FEW else 0
+    return levels if known > 0.99 * (len(cells) - half) else None
