@@ -184,14 +184,19 @@ def group_rows(source: Source, key: Sequence[str]) -> tuple[Longs, Longs]:
 
 
 def _look_up(child: Source, reference: Reference, parent: Source) -> Ints:
-    parts = (hashes for hashes, _ in hash_source(parent, reference.parent_columns))
-    keys = np.concatenate([np.zeros(0, np.uint64), *parts])
-    order = np.append(np.argsort(keys, kind="stable"), ORPHAN).astype(np.int32)
-    keys, rows = np.append(keys[order[:-1]], np.uint64(0)), [np.zeros(0, np.int32)]
+    keys = np.concatenate(
+        [np.zeros(0, np.uint64), *(h for h, _ in hash_source(parent, reference.parent_columns))]
+    )
+    order = np.append(np.argsort(keys, kind="stable").astype(np.int32), np.int32(ORPHAN))
+    keys.sort()
+    found, start = np.full(child.rows, ORPHAN, np.int32), 0
     for hashes, missing in hash_source(child, reference.columns):
-        places = np.searchsorted(keys[:-1], hashes)
-        rows.append(np.where(missing, NOWHERE, np.where(keys[places] == hashes, order[places], ORPHAN)))
-    found = np.concatenate(rows).astype(np.int32)
+        own, start = found[start : start + len(hashes)], start + len(hashes)
+        rising = np.argsort(hashes)  # In order, the search stays in cache.
+        places = keys.searchsorted(hashes[rising])
+        if len(keys):
+            own[rising] = np.where(keys.take(places, mode="clip") == hashes[rising], order[places], ORPHAN)
+        own[missing] = NOWHERE
     if reference.tag:
         found[~_equals(child, *reference.tag)] = NOWHERE
     if reference.blank is not None:

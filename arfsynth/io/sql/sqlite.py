@@ -7,7 +7,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from itertools import chain, groupby, islice
+from itertools import groupby, islice
 from pathlib import Path
 from sqlite3 import Error as Error
 from typing import Any
@@ -214,7 +214,7 @@ def _declared_type(declared: str) -> pa.DataType:
     return next(type for pattern, type in _DECLARED.items() if re.search(pattern, declared, re.IGNORECASE))
 
 
-_MOST_VARIABLES = 8_192
+_MOST_VARIABLES = 2_048
 _KINDS = ("TABLE", "VIRTUAL TABLE", "INDEX", "VIEW", "TRIGGER")
 _NEVER = {sqlite3.SQLITE_ATTACH, sqlite3.SQLITE_DETACH, sqlite3.SQLITE_RECURSIVE}
 _NEVER |= {sqlite3.SQLITE_TRANSACTION, sqlite3.SQLITE_SAVEPOINT}
@@ -243,6 +243,7 @@ class Loader(BaseLoader):
 
     def start(self, cleanup: ExitStack) -> None:
         run = self._session.run
+        run("PRAGMA cache_size = -65536")  # In KiB. Indexes are filled and checked in random order.
         run("PRAGMA secure_delete = ON")  # What is replaced may be real.
         run("PRAGMA ignore_check_constraints = ON")  # Until they are mended.
         for each in self.clashes():
@@ -254,19 +255,21 @@ class Loader(BaseLoader):
             self._run_all(self._of_kind("TABLE"))
 
     def insert(self, relation: TableDefinition, rows: pa.Table) -> None:
-        for batch in rows.to_batches(max(1, BATCH_CELLS // rows.num_columns)):
-            columns = dict(zip(rows.column_names, map(_bound, batch.columns), strict=True))
-            mixed = (name for name in columns if relation.columns[name].declared == _MIXED)
-            columns |= {name: list(map(_with_own_type, columns[name])) for name in mixed}
-            self.insert_rows(relation, rows.column_names, zip(*columns.values(), strict=True))
+        names = rows.column_names
+        for batch in rows.to_batches(max(1, BATCH_CELLS // len(names))):
+            cells: list[Any] = [None] * (len(batch) * len(names))
+            for place, (name, values) in enumerate(zip(names, map(_bound, batch.columns), strict=True)):
+                is_mixed = relation.columns[name].declared == _MIXED
+                cells[place :: len(names)] = map(_with_own_type, values) if is_mixed else values
+            self.insert_cells(relation, names, cells)
 
-    def insert_rows(self, relation: TableDefinition, names: list[str], rows: Iterable[Any]) -> None:
-        """Many rows to a statement take half the time."""
+    def insert_cells(self, relation: TableDefinition, names: list[str], cells: Iterable[Any]) -> None:
+        """Insert rows whose cells come one after another. Many rows to a statement take half the time."""
         sql = f"INSERT OR ABORT INTO {relation.sql} ({quote(*names)}) VALUES "
-        places, rows = f"({', '.join('?' * len(names))})", iter(rows)
+        places, cells = f"({', '.join('?' * len(names))})", iter(cells)
         with self._confined():
-            while batch := list(islice(rows, max(_MOST_VARIABLES // len(names), 1))):
-                self._session.driver.execute(sql + ", ".join([places] * len(batch)), list(chain(*batch)))
+            while batch := list(islice(cells, max(_MOST_VARIABLES // len(names), 1) * len(names))):
+                self._session.driver.execute(sql + ", ".join([places] * (len(batch) // len(names))), batch)
 
     def finish(self) -> None:
         session = self._session
@@ -315,4 +318,5 @@ def _bound(column: pa.Array) -> list[Any]:
         values = pc.replace_substring_regex(values, r"([+-]\d\d)(\d\d)$", r"\1:\2")
     elif pa.types.is_decimal(values.type):
         values = values.cast(pa.string())  # The column's affinity makes it the nearest number.
-    return list(values.to_pylist())
+    is_plain = pa.types.is_primitive(values.type) and not values.null_count  # numpy is then much faster.
+    return list(values.to_numpy(zero_copy_only=False).tolist() if is_plain else values.to_pylist())

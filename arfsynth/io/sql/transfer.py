@@ -188,7 +188,8 @@ class SqlTarget:
                 raise DataError(f"cannot write {self.address}: another program has just created it.")
             for relation in self.definition.relations.values():
                 names = relation.given
-                loader.insert_rows(relation, names, source.run(f"SELECT {quote(*names)} FROM {relation.sql}"))
+                rows = source.run(f"SELECT {quote(*names)} FROM {relation.sql}")
+                loader.insert_cells(relation, names, chain.from_iterable(rows))
 
 
 def _claim(draft: Path, path: Path) -> bool:
