@@ -5,7 +5,7 @@ Commands import the library inside their functions, so that `--help` starts at o
 
 import gc
 
-from arfsynth.cli.process import run
+from arfsynth.cli.process import reuse_freed_memory, run
 
 
 def main() -> None:
@@ -14,7 +14,8 @@ def main() -> None:
 
 
 def _dispatch() -> None:
-    gc.set_threshold(200_000)  # Imports make many objects and no garbage.
+    gc.set_threshold(2_000_000)  # Imports make many objects and no garbage.
+    reuse_freed_memory()
     from arfsynth.cli.app import app  # Only now, so that an early Ctrl-C is caught too.
 
     try:

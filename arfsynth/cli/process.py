@@ -1,8 +1,10 @@
-"""Run as a process: handle signals, print warnings and errors, and set the exit status."""
+"""Run as a process: tune memory, handle signals, print warnings and errors, and set the exit status."""
 
+import ctypes
 import io
 import logging
 import os
+import platform
 import signal
 import sys
 import threading
@@ -16,8 +18,10 @@ from typing import NoReturn
 
 from arfsynth.cli.terminal import printable
 from arfsynth.core.errors import ArfsynthError, DataWarning
+from arfsynth.core.executors import usable_cores
 
 _RETRY_SECONDS = 0.05
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # From glibc's malloc.h.
 
 
 class _Signalled(BaseException):
@@ -36,6 +40,19 @@ def run(app: Callable[[], object]) -> None:
         signal.signal(stop.args[0], signal.SIG_DFL)
         signal.raise_signal(stop.args[0])
         _leave(128 + stop.args[0])
+
+
+def reuse_freed_memory() -> None:
+    """Have threads, numpy and Arrow share glibc's heap, and keep one block's memory for the next.
+
+    With a heap each they need half as much memory again, and fresh pages cost a tenth of a long run.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_ARENA_MAX, max(usable_cores() // 4, 1))
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 128 << 20)
 
 
 def _report(app: Callable[[], object]) -> None:
