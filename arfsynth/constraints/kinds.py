@@ -3,6 +3,7 @@
 A constraint is a *rule* if a config or a schema declares it, and a *law* if it was found in the data.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,7 +19,7 @@ from arfsynth.constraints.expressions import evaluation
 from arfsynth.constraints.expressions.evaluation import Literals, columns_of, evaluate, holds, values_read
 from arfsynth.constraints.expressions.numeric import is_number
 from arfsynth.constraints.expressions.parser import parse_formula
-from arfsynth.constraints.expressions.syntax import Expression
+from arfsynth.constraints.expressions.syntax import Expression, operands_of
 from arfsynth.core.arrays import Bools, Floats, Longs, plain, require
 
 _MANY_ROWS = 4_096
@@ -63,7 +64,9 @@ class Constraint:
 
     @property
     def title(self) -> str:
-        return f"the {self.kind_name} {self.text!r}"
+        """For messages. A stage's name for a parent's column, "row(0).day", reads as "parent.day"."""
+        text = self.text if self.declared else re.sub(r"(?<=[`.])row\(\d+\)(?=\.)", "parent", self.text)
+        return f"the {self.kind_name} {text!r}"
 
     @property
     def decides(self) -> tuple[str, ...]:
@@ -158,7 +161,7 @@ class Derivation(Condition):
 
     def solved_for(self, name: str) -> "Derivation | None":
         """Rearrange it to derive one of its inputs, if that one can be isolated."""
-        unrounded = self.expression.part(self.expression.root.operands[1])  # type: ignore[attr-defined]
+        unrounded = self.expression.part(operands_of(self.expression.root, "==")[1])
         if text := evaluation.invert(self.column, unrounded, name):
             formula = replace(parse_formula(text), schema=self.formula.schema)
             return replace(self, text=text, column=name, formula=formula)

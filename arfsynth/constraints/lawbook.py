@@ -1,6 +1,5 @@
 """The laws that a model stores: how they change its draws and its density."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -10,7 +9,7 @@ import pyarrow as pa
 
 from arfsynth.columns.numbers import FloatScale
 from arfsynth.constraints.kinds import Constraint
-from arfsynth.constraints.steps import DensityFactor, DrawnRows, Residual, Slot
+from arfsynth.constraints.steps import DensityFactor, DrawnRows, Residual, Slots
 from arfsynth.constraints.timing import AnyStep
 from arfsynth.core.arrays import Bools, Floats, require
 
@@ -52,43 +51,38 @@ class Lawbook:
         for step in self.steps:
             if isinstance(step, Residual):
                 inputs = [sources.get(name, {name}) for name in step.columns[1:]]
-                sources[step.output] = set[str]().union(*inputs)
-                if len(sources[step.output]) < sum(map(len, inputs)):
+                sources[step.changes] = set[str]().union(*inputs)
+                if len(sources[step.changes]) < sum(map(len, inputs)):
                     return True
         return False
 
-    def check(self, slots: Mapping[str, Slot], schema: pa.Schema) -> None:
+    def check(self, slots: Slots, schema: pa.Schema) -> None:
         """Raise ValueError or LookupError unless every step works on these columns."""
         require(not self.residuals.keys() & set(schema.names), "residuals")
         require(len(self.residuals) == sum(len(step.residual_names) for step in self.steps), "residuals")
         require(all(isinstance(slots[name].column.scale, FloatScale) for name in self.residuals), "residuals")
         require(not any(slots[name].column.identifier for name in self.columns), "laws")
         require(all(len(slots[step.changes].column.bins.low) for step in self.steps if step.changes), "laws")
-        nothing = pa.Table.from_batches([], schema)
-        self.factors(self.with_residuals(nothing, slots), slots)
+        self.factors(self.with_residuals(pa.Table.from_batches([], schema), slots), slots)
 
-    def with_residuals(self, table: pa.Table, slots: Mapping[str, Slot]) -> pa.Table:
+    def with_residuals(self, table: pa.Table, slots: Slots) -> pa.Table:
         """Append the residuals of the laws whose columns the table has."""
         for step in (step for step in self.steps if set(step.columns) <= set(table.column_names)):
             for name, values in step.residual_values(table, slots).items():
                 table = table.append_column(name, values)
         return table
 
-    def factors(self, table: pa.Table, slots: Mapping[str, Slot]) -> tuple[dict[str, DensityFactor], Floats]:
+    def factors(self, table: pa.Table, slots: Slots) -> tuple[dict[str, DensityFactor], Floats]:
         """Compute the laws' part of the density: a factor for each output, and the rest's log-weight."""
-        of_outputs = {}
-        others = np.zeros(len(table))
         names = set(table.column_names)
-        for step in (step for step in self.steps if names.issuperset(step.columns)):
-            if step.output:
-                of_outputs[step.output] = step.factor(table, slots)
-            else:
-                others += step.log_weight(table, slots)
-        return of_outputs, others
+        steps = [step for step in self.steps if names.issuperset(step.columns)]
+        weights = (step.log_weight(table, slots) for step in steps if not step.output)
+        of_outputs = {step.output: step.factor(table, slots) for step in steps if step.output}
+        return of_outputs, sum(weights, np.zeros(len(table)))
 
     def keep(self, rows: DrawnRows, rng: np.random.Generator, *, exceptions: bool = True) -> Bools:
         """Apply every step. Returns the rows that keep every law from which they are not exempt."""
-        enforced = [_enforced(step, rows.count, rng) | (not exceptions) for step in self.steps]
+        enforced = [step.enforced(rows.count, rng) | (not exceptions) for step in self.steps]
         for step, where in zip(self.steps, enforced, strict=True):
             step.apply(rows, where, rng)
         return np.asarray(~np.any(self.verdicts(rows, enforced, rng), axis=0) & ~rows.rejected)
@@ -104,28 +98,16 @@ class Lawbook:
                 rows.rejected[:] = False
                 for step, where in zip(self.steps, enforced, strict=True):
                     step.apply(rows, where, rng)
-        return [
-            where & ~rows.are_known(law.columns) & law.breaks(rows.table(law.columns))
-            if (law := step.kept)
-            else rows.rejected
-            for step, where in zip(self.steps, enforced, strict=True)
-        ]
+        return [step.rejects(rows, where) for step, where in zip(self.steps, enforced, strict=True)]
 
     def calibrated(self, rows: DrawnRows, rng: np.random.Generator) -> tuple[Self, list[Bools]]:
         """Fit each step's exempt share to these draws. Also returns the rows that each step then rejects."""
         steps, enforced, rejected = [], [], []
         for step in self.steps:
             steps.append(step.calibrated(rows))
-            enforced.append(_enforced(steps[-1], rows.count, rng))
+            enforced.append(steps[-1].enforced(rows.count, rng))
             steps[-1].apply(rows, enforced[-1], rng)
             rejected.append(rows.rejected)
             rows.rejected = np.zeros(rows.count, bool)
         book = replace(self, steps=tuple(steps))
         return book, list(np.logical_or(rejected, book.verdicts(rows, enforced, rng)))
-
-
-def _enforced(step: AnyStep, count: int, rng: np.random.Generator) -> Bools:
-    """Draw the rows that are not exempt from a step."""
-    if 0 < step.tolerated < 1:
-        return rng.random(count) >= step.tolerated
-    return np.full(count, not step.tolerated)

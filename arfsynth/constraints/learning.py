@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from graphlib import TopologicalSorter
 
@@ -15,12 +15,12 @@ import pyarrow.compute as pc
 from arfsynth.columns.binning import bin_levels, bin_numbers, tally
 from arfsynth.columns.calendar import Calendar
 from arfsynth.columns.column import Column
-from arfsynth.columns.scales import PLACEHOLDER, to_floats
+from arfsynth.columns.scales import PLACEHOLDER, to_floats, unpack
 from arfsynth.columns.survey import Survey, count_by_unit, count_values
 from arfsynth.constraints import kinds, steps, timing
 from arfsynth.constraints.expressions import parse_formula, syntax
-from arfsynth.constraints.expressions.evaluation import columns_of, conjuncts, invert
-from arfsynth.constraints.expressions.syntax import Call, ColumnName, Compare, Expression, quote_name
+from arfsynth.constraints.expressions.evaluation import columns_of, conjuncts, invert, names_under
+from arfsynth.constraints.expressions.syntax import ColumnName, Constant, Expression, Operation
 from arfsynth.constraints.kinds import AnyLaw, Equation, Function, Lookup, Ordering, compute, names_in
 from arfsynth.constraints.lawbook import Lawbook
 from arfsynth.constraints.rules import parse_rule, without_vetoed
@@ -29,7 +29,7 @@ from arfsynth.constraints.search.conditions import Reach
 from arfsynth.constraints.search.equations import equation
 from arfsynth.constraints.search.lookups import band_table, lookup_table
 from arfsynth.constraints.search.sample import Sample, Variable
-from arfsynth.constraints.steps import Gap, Refinement, Rejection, Repair, Residual, Slot, in_range
+from arfsynth.constraints.steps import Gap, Refinement, Rejection, Repair, Residual, Slot, Slots
 from arfsynth.constraints.timing import AnyStep
 from arfsynth.core.arrays import Array, Longs, plain
 from arfsynth.core.errors import DataError, UsageError, warn
@@ -60,8 +60,6 @@ def plan_laws(
     """
     schema = survey.schema
     slots = {c.name: Slot(-1, c, schema.field(c.name).type) for c in columns if _is_lawful(c, schema)}
-    if not (laws or calendars):
-        return None, tuple(columns)
     planned = Planner(survey.sample, slots, context, barred, calendars).plan(laws)
     book = Lawbook(tuple(timing.with_calendars(planned, calendars, survey.sample, slots)))
     timed = {step.column: step.calendar for step in book.steps if isinstance(step, timing.Timing)}
@@ -78,9 +76,7 @@ def laws_of(
     k = {column.name: settings.k_for(column.name) for column in columns}
     table = pa.table({each.name: _without_personal(each, survey.sample[each.name]) for each in columns})
     rules = [parse_rule(text, survey.schema) for text in settings.rules]
-    declared = []
-    if rules:
-        declared = list(declared_laws(rules, Sample(table, k, survey.units, context)))
+    declared = list(declared_laws(rules, Sample(table, k, survey.units, context))) if rules else []
     if not settings.laws:
         return declared
     k = {name: least for name, least in k.items() if name not in settings.veto}
@@ -108,18 +104,14 @@ def _is_lawful(column: Column, schema: pa.Schema) -> bool:
     return schema.get_field_index(column.name) >= 0 and not column.identifier and len(column.bins.low) > 0
 
 
-def _residuals(
-    step: AnyStep, survey: Survey, slots: Mapping[str, Slot], settings: ModelSettings
-) -> Iterator[Column]:
+def _residuals(step: AnyStep, survey: Survey, slots: Slots, settings: ModelSettings) -> Iterator[Column]:
     """Bin a step's residuals like any other columns, with caps of their own."""
     least = settings.k_for(*step.columns)
-    for name, values in step.residual_columns(survey.sample, slots).items():
+    for name, values in step.residual_columns(survey.sample, slots[step.columns[0]]).items():
         counts = count_values(values) if survey.units is None else count_by_unit(values, survey.units, least)
-        counted = counts.rows > 0
-        nulls = math.ceil(
-            values.null_count * max(counts.rows.sum(), 1) / max(len(values) - values.null_count, 1)
-        )
-        scale = steps.residual_scale(slots[str(step.changes)].column.scale)
+        counted, present = counts.rows > 0, max(len(values) - values.null_count, 1)
+        nulls = math.ceil(values.null_count * max(counts.rows.sum(), 1) / present)
+        scale = steps.residual_scale(slots[step.changes].column.scale)
         is_hidden = counts.rows.sum() >= least  # Any summary of fewer would give them away, so they become 0.
         positions, rows = tally(counts.values.to_numpy()[counted] * is_hidden, counts.rows[counted])
         if timing.is_level(name) and (rows >= least).any():
@@ -162,88 +154,68 @@ def _lookup(rule: Lookup, sample: Sample) -> AnyLaw:
 
 def _law(part: Expression, sample: Sample) -> AnyLaw:
     """Classify part of a declared condition by the kind of law that it is."""
-    root, text = part.root, part.spelled
-    if near := _near_equation(part, sample):
-        return replace(near, text=text)
-    if isinstance(root, Compare) and root.operator != "!=":
-        left, right = (part.part(side).spelled for side in root.operands)
-        if root.operator != "==":
-            low, high = (left, right) if "<" in root.operator else (right, left)
-            if all(columns_of(part.part(side)) for side in root.operands):
-                return Ordering(text=text, condition=text, low=low, high=high)
-        for side, formula in zip(root.operands, (right, left), strict=True):
-            if root.operator == "==" and isinstance(side, ColumnName) and side.name not in names_in(formula):
-                column = sample.columns[side.name]
-                if column.kind != "level" and column.is_like(compute(formula, sample.table[:0]).type):
-                    return replace(equation(column, formula), text=text)
-    if (
-        isinstance(root, syntax.Or)
-        and isinstance(premise := root.operands[0], syntax.Not)
-        and len(root.operands) == 2
-    ):
-        premised, concluded = (part.part(node).spelled for node in (premise.operands[0], root.operands[1]))
-        condition = f"not ({premised}) or ({concluded})"
-        if (blank := _blank(root.operands[1], sample)) and blank[0] not in columns_of(part.part(premise)):
-            return kinds.Implication(
-                text=part.text, condition=condition, premise=premised, column=blank[0], missing=blank[1]
-            )
-        return kinds.Condition(text=part.text, condition=condition)
+    text = part.spelled
+    match part.root:
+        case Operation("<=", [Operation("abs", [Operation("-", [ColumnName(name), other])]), tolerance]):
+            if near := _near_equation(part, sample.columns[name], part.part(other), tolerance, sample.table):
+                return replace(near, text=text)
+    match part.root:
+        case Operation("<" | "<=" | ">" | ">=" as sign, sides) if all(map(names_under, sides)):
+            low, high = (part.part(side).spelled for side in (sides if "<" in sign else sides[::-1]))
+            return Ordering(text=text, condition=text, low=low, high=high)
+        case Operation("==", sides):
+            for side, other in (sides, sides[::-1]):
+                formula = part.part(other).spelled
+                if isinstance(side, ColumnName) and side.name not in names_in(formula):
+                    column = sample.columns[side.name]
+                    if column.kind != "level" and column.is_like(compute(formula, sample.table[:0]).type):
+                        return replace(equation(column, formula), text=text)
+        case Operation("or", [Operation("not", [premise]), conclusion]):
+            return _conditional(part.text, part.part(premise), part.part(conclusion), sample)
     return kinds.Condition(text=text, condition=text)
 
 
-def _near_equation(part: Expression, sample: Sample) -> Equation | None:
-    """Read `abs(x - formula) <= tolerance` as an equation, if the tolerance is small beside x's spread."""
-    root = part.root
-    if not (isinstance(root, Compare) and root.operator == "<="):
-        return None
-    match root.operands[0]:
-        case Call(
-            function="abs", operands=[syntax.Arithmetic(operator="-", operands=[ColumnName() as own, other])]
-        ):
-            column = sample.columns[own.name]
-        case _:
-            return None
-    formula = part.part(other)
-    bound = root.operands[1]
-    if column.kind != "number" or own.name in columns_of(formula) or not columns_of(formula):
+def _near_equation(
+    part: Expression, column: Variable, formula: Expression, tolerance: syntax.Node, table: pa.Table
+) -> Equation | None:
+    """Read `abs(column - formula) <= tolerance` as an equation, if that is small beside its spread."""
+    if column.kind != "number" or column.name in columns_of(formula) or not columns_of(formula):
         return None
     law = equation(column, formula.spelled)
-    if isinstance(bound, syntax.Constant) and isinstance(bound.value, Fraction):
-        law = replace(law, slack=max(float(bound.value) - law.rounding, 0))
+    if isinstance(tolerance, Constant) and isinstance(tolerance.value, Fraction):
+        law = replace(law, slack=max(float(tolerance.value) - law.rounding, 0))
     # Any other tolerance must be one that the rounding accounts for.
-    is_same = not (law.breaks(sample.table) & kinds.is_true(part.spelled, sample.table)).any()
+    is_same = not (law.breaks(table) & kinds.is_true(part.spelled, table)).any()
     return law if is_same and law.slack <= _NARROW * np.std(column.numbers[column.codes > 0]) else None
 
 
-def _blank(node: syntax.Node, sample: Sample) -> tuple[str, bool] | None:
-    """Match `x is missing` or `x == 0`. Returns the column, and whether it is the first form."""
-    match node:
-        case syntax.IsMissing(operands=[ColumnName(name=name)]):
-            return name, True
-        case Compare(operator="==", operands=[ColumnName(name=name), syntax.Constant(value=0)]):
-            return (name, False) if sample.columns[name].kind == "number" else None
-    return None
+def _conditional(text: str, premise: Expression, conclusion: Expression, sample: Sample) -> kinds.Condition:
+    """Read `if premise then conclusion`, as an implication if that makes another column missing or zero."""
+    law = kinds.Condition(text=text, condition=f"not ({premise.spelled}) or ({conclusion.spelled})")
+    match conclusion.root:
+        case Operation("is missing", [ColumnName(name)]) | Operation("==", [ColumnName(name), Constant(0)]):
+            missing = conclusion.root.operator == "is missing"
+            if name not in columns_of(premise) and (missing or sample.columns[name].kind == "number"):
+                return kinds.Implication(**vars(law), premise=premise.spelled, column=name, missing=missing)
+    return law
 
 
+@dataclass
 class Planner:
-    """Chooses steps, so that one sets each column and they form no cycle. `table` has shuffled real rows."""
+    """Chooses steps, so that one sets each column and they form no cycle."""
 
-    def __init__(
-        self,
-        table: pa.Table,
-        slots: Mapping[str, Slot],
-        context: Collection[str],
-        barred: Sequence[AnyStep],
-        timed: Collection[str],
-    ) -> None:
-        """The `timed` columns have calendars. Those show the trees their parts, and count gaps forward."""
-        self._barred = {(type(step), step.changes) for step in barred} | {(Refinement, n) for n in timed}
-        self._timed = timed
-        self._table = table
-        self._head = table[:_JUDGED_ROWS]
-        self._slots = slots
-        self._taken = set(context)
-        self._context = context
+    table: pa.Table
+    """Shuffled real rows."""
+    slots: Slots
+    context: Collection[str]
+    barred: Sequence[AnyStep]
+    timed: Collection[str]
+    """The columns that have calendars. Those show the trees their parts, and count gaps forward."""
+
+    def __post_init__(self) -> None:
+        self._barred = {(type(s), s.changes) for s in self.barred} | {(Refinement, n) for n in self.timed}
+        self._head = self.table[:_JUDGED_ROWS]
+        self._taken = set(self.context)
         self._reach = Reach()
         self._steps: list[AnyStep] = []
 
@@ -264,62 +236,47 @@ class Planner:
         premises = Counter(law.premise for law in implications)
         for implication in sorted(implications, key=lambda law: (law.exceptions > 0, -premises[law.premise])):
             self._add(Repair(law=implication))
-        graph: dict[str, set[str]] = {}
-        for step in self._steps:
-            graph.setdefault(str(step.changes), set()).update(set(step.columns) - {step.changes})
-        order = TopologicalSorter({name: sorted(inputs) for name, inputs in graph.items()}).static_order()
-        rank = {name: place for place, name in enumerate(order)}
         rest = [Rejection(law=law) for law in laws if not self._has(law)]
-        return (*sorted(self._steps, key=lambda step: rank[str(step.changes)]), *rest)
+        return *_inputs_first(self._steps), *rest
 
     def _rearranged(self, law: Equation, outputs: Collection[str]) -> Equation:
         """If an equation may not give its column, solve it for a free input that it fits as well."""
         barred = [name for name in law.columns if (Residual, name) in self._barred]
         for name in law.columns[1:] if barred == [law.column] else ():  # One other form is worth a fit.
-            column = Variable(quote_name(name), name, plain(self._table[name]))
-            formula = (
-                name not in outputs
-                and column.kind == "number"
-                and invert(law.column, parse_formula(law.formula), name)
-            )
-            with suppress(UsageError, DataError):  # The types do not allow the inverse.
-                if (
-                    formula
-                    and (other := equation(column, formula)).breaks(self._table).sum() <= law.exceptions
-                ):
-                    return replace(other, rows=law.rows, exceptions=law.exceptions)
+            column = Variable(syntax.quote_name(name), name, plain(self.table[name]))
+            is_free = name not in outputs and column.kind == "number"
+            if is_free and (formula := invert(law.column, parse_formula(law.formula), name)):
+                with suppress(UsageError, DataError):  # The types do not allow the inverse.
+                    if (other := equation(column, formula)).breaks(self.table).sum() <= law.exceptions:
+                        return replace(other, rows=law.rows, exceptions=law.exceptions)
         return law
 
     def _has(self, law: AnyLaw) -> bool:
         return any(step.kept is law for step in self._steps)
 
-    def _can_set(self, step: AnyStep) -> bool:
-        name = str(step.changes)
-        is_free = name not in (self._context if isinstance(step, Repair) else self._taken)
-        is_free &= (type(step), name) not in self._barred
+    def _can_set(self, step: AnyStep, *, again: bool = False) -> bool:
+        """Say whether the step may set its column. With `again`, even if an earlier one does."""
+        name = step.changes
+        taken = self.context if isinstance(step, Repair) else self._taken
         is_cyclic = any(self._reach.leads(name, other) for other in step.columns if other != name)
-        return is_free and not is_cyclic and len(self._slots[name].column.bins.low) > 0
+        return (again or name not in taken) and (type(step), name) not in self._barred and not is_cyclic
 
-    def _add(self, step: AnyStep) -> None:
-        if self._can_set(step):
+    def _add(self, step: AnyStep, *, again: bool = False) -> None:
+        if self._can_set(step, again=again):
             self._steps.append(step)
-            self._taken.add(str(step.changes))
+            self._taken.add(step.changes)
             for name in set(step.columns) - {step.changes}:
                 self._reach.add(name, step.changes)
 
     def _constructing(self, law: Function) -> AnyStep:
-        if isinstance(law, Equation):
-            name = self._residual_name(law.column)
-            return Residual(law=law, residual=name, is_uncapped=self._is_running_total(law))
-        step = steps.Substitution(law=law)
-        has_gaps = step.residuals(self._table, self._slots).missing.any()
-        return replace(step, residual=self._residual_name(law.column)) if has_gaps else step
-
-    def _is_running_total(self, law: Equation) -> bool:
-        """Whether the column follows from its previous value, and never falls."""
-        if (previous := f"previous({law.column})") not in law.columns:
-            return False
-        return not (to_floats(self._table[law.column]) < to_floats(self._table[previous])).any()
+        table, residual = self.table, self._residual_name(law.column)
+        if isinstance(law, Lookup):
+            step = steps.Substitution(law=law)
+            return replace(step, residual=residual) if step.gaps(table).any() else step
+        # A running total follows from its previous value, and never falls.
+        follows = (previous := f"previous({law.column})") in law.columns
+        is_total = follows and not (to_floats(table[law.column]) < to_floats(table[previous])).any()
+        return Residual(law=law, residual=residual, is_uncapped=is_total)
 
     def _is_telling_weekday(self, law: Function) -> bool:
         """Whether a weekday of three columns informs others. Rejection then lets the trees see it."""
@@ -329,7 +286,7 @@ class Planner:
 
     def _residual_name(self, column: str) -> str:
         name = f"residual({column})"
-        while name in self._table.column_names:
+        while name in self.table.column_names:
             name += "'"
         return name
 
@@ -337,7 +294,7 @@ class Planner:
         """Choose for each key the law whose column the trees most need to see, or no other step can keep."""
         best: dict[str, tuple[float, Function]] = {}
         for place, law in enumerate(laws):
-            if len(law.columns) == 2 and law.column not in self._context and self._can_refine(law):
+            if len(law.columns) == 2 and law.column not in self.context and self._can_refine(law):
                 is_spare = any(other.column == law.column for other in laws[:place])
                 tied = (other.columns for other in laws if set(law.columns) & set(other.columns))
                 related = set[str]().union(*tied)
@@ -349,7 +306,7 @@ class Planner:
 
     def _can_refine(self, law: Function) -> bool:
         """Whether the key's bins hide the column, yet each has a key for nearly every value of it."""
-        (_, own, _), (_, key, _) = (self._slots[name] for name in law.columns)
+        (_, own, _), (_, key, _) = (self.slots[name] for name in law.columns)
         has_own_codes = not len(own.bins.span_rows) and len(own.bins.atoms) == len(own.bins.low)
         if not (has_own_codes and key.bins.gridded and len(key.bins.low)):
             return False
@@ -360,14 +317,14 @@ class Planner:
         step = Refinement(law=law)
         swapped = self._head[own.name].take(_neighbours(keys))
         mixed = self._head.set_column(self._head.column_names.index(own.name), own.name, swapped)
-        cell = step.cell_of(mixed, self._slots)
-        unfitting = (step.cells(self._slots).rows(cell, cell + 1) == 0) & law.breaks(mixed)
+        cell = step.cell_of(mixed, self.slots)
+        unfitting = (step.cells(self.slots).weight(cell) == 0) & law.breaks(mixed)
         return bool(unfitting.mean() < _MOST_UNFITTING)
 
     def _telling(self, name: str, related: Collection[str]) -> float:
         """Estimate the most mutual information, beyond chance, of a column with any that is not `related`."""
-        own = self._slots[name].column.codes(self._head[name])
-        others = [slot.column for other, slot in self._slots.items() if other not in related][:_MOST_COMPARED]
+        own = self.slots[name].column.codes(self._head[name])
+        others = [slot.column for other, slot in self.slots.items() if other not in related][:_MOST_COMPARED]
         codes = ((column.codes(self._head[column.name]).astype(np.int64), column.bins) for column in others)
         return max((_information(own, each * 8 // max(bins.size, 8)) for each, bins in codes), default=0.0)
 
@@ -376,61 +333,65 @@ class Planner:
         options = []
         for side, bound, below in ((law.high, law.low, False), (law.low, law.high, True)):
             name = names_in(side)[0]
-            is_bare = side == quote_name(name) and name not in names_in(bound)
-            if not (is_bare and self._slots[name].column.bins.ordered) or (below and name in self._timed):
+            is_bare = side == syntax.quote_name(name) and name not in names_in(bound)
+            if not (is_bare and self.slots[name].column.bins.ordered) or (below and name in self.timed):
                 continue
             step = Gap(column=name, bounds=(bound,), below=below, residual=self._residual_name(name))
             gaps = (each for each in self._steps if isinstance(each, Gap))
             earlier = next((gap for gap in gaps if (gap.column, gap.below) == (name, below)), None)
-            self._taken -= {name} if earlier else set()
-            if self._can_set(step):
+            if self._can_set(step, again=bool(earlier)):
                 sides = sum(side == (other.low if below else other.high) for other in orderings)
                 with suppress(DataError, UsageError):  # The bound is of another type.
                     leak, distortion = self._costs(step)
                     if leak > max(distortion, _NEGLIGIBLE):
                         options.append((distortion - _NEGLIGIBLE * sides, step, earlier))
-            self._taken |= {name} if earlier else set()
         if options:
             _, step, earlier = min(options, key=lambda option: option[0])
             if earlier:
                 self._steps.remove(earlier)
-                self._taken.remove(step.column)
-            self._add(replace(step, bounds=(*earlier.bounds, *step.bounds)) if earlier else step)
+                step = replace(step, bounds=(*earlier.bounds, *step.bounds))
+            self._add(step, again=True)
 
     def _costs(self, step: Gap) -> tuple[float, float]:
         """Estimate the share of draws that would break an ordering, and the share that a gap would spoil.
 
         Both are judged by swapping cells between rows that have much the same bound.
         """
-        slot = self._slots[step.column]
-        table = self._head
-        gaps = step.residuals(table, self._slots)
-        base = step.base(table, slot)
-        cells = slot.encode(table[step.column])
-        rows = np.flatnonzero(~gaps.missing & ~np.isnan(to_floats(compute(step.bounds[0], table))))
+        slot, table = self.slots[step.column], self._head
+        gaps, missing = unpack(step.residuals(table, slot))
+        rows = np.flatnonzero(~missing & ~np.isnan(to_floats(compute(step.bounds[0], table))))
         if not len(rows):
             return 0.0, 0.0
         sign = -1 if step.below else 1
-        base = base[rows]
-        real = cells.values[rows]
-        other = rows[_neighbours(base)]
-        leak = np.mean(sign * (cells.values[other] - base) < 0) - np.mean(gaps.values[rows] < 0)
-        made = base + (sign * gaps.values[other]).astype(base.dtype)
-        beyond = np.mean(~in_range(slot.column.bins, made)) - np.mean(~in_range(slot.column.bins, real))
+        base, real = step.base(table, slot)[rows], slot.encode(table[step.column]).values[rows]
+        gaps, other = gaps[rows], _neighbours(base)
+        leak = np.mean(sign * (real[other] - base) < 0) - np.mean(gaps < 0)
+        made = base + (sign * gaps[other]).astype(base.dtype)
+        beyond = np.mean(~steps.in_range(slot.column.bins, made)) - np.mean(
+            ~steps.in_range(slot.column.bins, real)
+        )
         return float(leak), float(beyond + _lost_heaps(real, made))
+
+
+def _inputs_first(planned: Sequence[AnyStep]) -> list[AnyStep]:
+    """Sort steps so that each follows those that set its inputs."""
+    graph: dict[str, set[str]] = {}
+    for step in planned:
+        graph.setdefault(step.changes, set()).update(set(step.columns) - {step.changes})
+    order = TopologicalSorter({name: sorted(inputs) for name, inputs in graph.items()}).static_order()
+    rank = {name: place for place, name in enumerate(order)}
+    return sorted(planned, key=lambda step: rank[step.changes])
 
 
 def _neighbours(keys: Array) -> Longs:
     """Pair each row with another whose key is about the same."""
-    order = np.argsort(keys, kind="stable")
-    neighbour = np.empty(len(keys), np.int64)
-    for rows in np.array_split(order, np.clip(len(keys) // _LEAST_NEIGHBOURS, 1, _NEIGHBOURHOODS)):
-        neighbour[np.sort(rows)] = np.roll(np.sort(rows), 1)
+    order, neighbour = np.argsort(keys, kind="stable"), np.empty(len(keys), np.int64)
+    stretches = np.array_split(order, np.clip(len(keys) // _LEAST_NEIGHBOURS, 1, _NEIGHBOURHOODS))
     # A key that is frequent enough is one that a tree would tell from all others.
-    _, index, counts = np.unique(keys[order], return_index=True, return_counts=True)
-    for start, count in zip(index.tolist(), counts.tolist(), strict=True):
-        if count >= max(len(keys) // (4 * _NEIGHBOURHOODS), 20):
-            neighbour[order[start : start + count]] = np.roll(order[start : start + count], 1)
+    _, starts, counts = np.unique(keys[order], return_index=True, return_counts=True)
+    frequent = np.flatnonzero(counts >= max(len(keys) // (4 * _NEIGHBOURHOODS), 20))
+    for rows in [*map(np.sort, stretches), *(order[starts[n] :][: counts[n]] for n in frequent)]:
+        neighbour[rows] = np.roll(rows, 1)
     return neighbour
 
 

@@ -134,35 +134,35 @@ def learn_rules(
     source: Source, survey: Survey, columns: Sequence[Column], settings: Settings, executor: Executor
 ) -> tuple[Rulebook, tuple[Column, ...]]:
     """Build the rulebook, and list the columns to model: none derived, and a joint one for each group."""
-    unrounded = Rules(settings.rules, source.schema, {})
-    unrounded.refuse_identifiers({column.name for column in columns if column.identifier})
-    if len(unrounded.derivations) == len(columns):
+    rules = Rules(settings.rules, source.schema, {})
+    rules.refuse_identifiers({column.name for column in columns if column.identifier})
+    if len(rules.derivations) == len(columns):
         raise UsageError("the rules derive every column, so none is left to learn. Write == in one of them.")
-    found = {name: usual_decimals(plain(survey.sample[name])) for name in unrounded.derivations}
+    found = {name: usual_decimals(plain(survey.sample[name])) for name in rules.derivations}
     decimals = {name: places for name, places in found.items() if places is not None}
-    rules = Rules(settings.rules, source.schema, decimals)
+    broken, tallies = _check_rows(source, Rules(settings.rules, source.schema, decimals), executor)
+    if (units := survey.units) is not None:
+        tallies = [_tally_by_unit(survey.sample, members, units, settings.k) for members in rules.groups]
+    joined = [_join(tally, settings, survey, columns) for tally in tallies]
+    replaced = set(rules.derivations).union(*rules.groups)
+    kept = [joint for _, joint in joined] + [column for column in columns if column.name not in replaced]
+    return Rulebook(broken, decimals, tuple(group for group, _ in joined)), tuple(kept)
 
-    broken = np.zeros(len(rules.all), np.int64)
-    tallies = list[_DistinctRows]()
+
+def _check_rows(
+    source: Source, rules: Rules, executor: Executor
+) -> tuple[tuple[int, ...], list[_DistinctRows]]:
+    """Count the rows that break each rule, and tally each group's combinations."""
+    broken, tallies = np.zeros(len(rules.all), np.int64), list[_DistinctRows]()
     for in_part, seen in executor.map(_check_part, source.parts(), rules):
         broken += in_part
-        pairs = zip(tallies, seen, strict=True)
-        tallies = [_tally(*pair) for pair in pairs] if tallies else seen
+        tallies = list(map(_tally, tallies, seen)) or seen
     for rule, rows in zip(rules.all, broken.tolist(), strict=True):
         if rows == source.rows:
             raise DataError(f"every row of {source.name} breaks the rule {rule.text!r}. Is it reversed?")
         if rows:
             warn(f"{rows:,} of {source.rows:,} rows break the rule {rule.text!r}. No synthetic row will.")
-
-    if survey.units is not None:
-        tallies = [
-            _tally_by_unit(survey.sample, members, survey.units, settings.k) for members in rules.groups
-        ]
-    joined = [_join(tally, settings, survey, columns) for tally in tallies]
-    replaced = {*rules.derivations, *(name for group in rules.groups for name in group)}
-    kept = [joint for _, joint in joined] + [column for column in columns if column.name not in replaced]
-    groups = tuple(group for group, _ in joined)
-    return Rulebook(tuple(broken.tolist()), decimals, groups), tuple(kept)
+    return tuple(broken.tolist()), tallies
 
 
 def usual_decimals(values: pa.Array) -> int | None:
@@ -180,14 +180,13 @@ def usual_decimals(values: pa.Array) -> int | None:
 
 
 def _check_part(part: Part, rules: Rules) -> tuple[list[int], list[_DistinctRows]]:
-    """Count the rows of a part that break each rule, and tally each group's combinations."""
     table = part.read()
-    broken = [int(rule.breaks(table).sum()) for rule in rules.all]
-    groups = [
-        pa.table({name: as_model_type(name, table[name], value_type(table[name].type)) for name in members})
-        for members in rules.groups
-    ]
-    return broken, [_tally(_DistinctRows(group, np.ones(len(table), np.int64))) for group in groups]
+    groups = (_DistinctRows(_select(table, names), np.ones(len(table), np.int64)) for names in rules.groups)
+    return [int(rule.breaks(table).sum()) for rule in rules.all], list(map(_tally, groups))
+
+
+def _select(table: pa.Table, names: Sequence[str]) -> pa.Table:
+    return pa.table({name: as_model_type(name, table[name], table[name].type) for name in names})
 
 
 def _tally(*parts: _DistinctRows) -> _DistinctRows:
@@ -202,7 +201,7 @@ def _tally(*parts: _DistinctRows) -> _DistinctRows:
 
 def _tally_by_unit(sample: pa.Table, members: Sequence[str], units: Ints, k: int) -> _DistinctRows:
     """Tally combinations, counting one that fewer than k units have once for each of them."""
-    table = pa.table({name: as_model_type(name, sample[name], sample[name].type) for name in members})
+    table = _select(sample, members)
     examples, kind = distinct_rows([numbered(column) for column in table.columns])
     people = units_in(kind, units)
     return _DistinctRows(table.take(examples), np.where(people >= k, np.bincount(kind), people))
@@ -212,8 +211,7 @@ def _join(
     tally: _DistinctRows, settings: Settings, survey: Survey, columns: Sequence[Column]
 ) -> tuple[Combinations, Column]:
     """Keep the combinations that enough rows have. The others share one level, which is never drawn."""
-    table = tally.table
-    name = _name(tally.table)
+    table, name = tally.table, _name(tally.table)
     k = settings.k_for(*table.column_names)
     # Neighbouring levels share a bin when there are many, so sort by the coarsest member first.
     coarsest_first = sorted(table.column_names, key=lambda member: numbered(table[member]).max())
@@ -222,8 +220,7 @@ def _join(
     for member in (column for column in columns if column.personal and column.name in table.column_names):
         allowed &= ~member.hides(table[member.name])
     kept = order[allowed[order]]
-    pooled = len(table) - len(kept)
-    pooled_rows = int(tally.rows.sum() - tally.rows[kept].sum())
+    pooled, pooled_rows = len(table) - len(kept), int(tally.rows[~allowed].sum())
     if name in survey.schema.names:
         raise UsageError(f"a column is called {name!r}, just like a rule. Rename it.")
     if not len(kept):
@@ -237,17 +234,14 @@ def _join(
     positions = np.arange(len(levels))
     rows = np.append(tally.rows[kept], pooled_rows)[: len(levels)]
     joint = Column(name, CategoryScale(tuple(levels), positions, pooled), bin_levels(positions, rows, 0))
-    members = {
-        member: _like(survey, member, plain(table[member]).take(kept)) for member in table.column_names
-    }
+    members = {each: _like(survey, each, plain(table[each]).take(kept)) for each in table.column_names}
     return Combinations(name, ipc.to_bytes(pa.table(members))), joint
 
 
 def _like(survey: Survey, name: str, values: pa.Array) -> pa.Array:
     """Cast values to their column's type. A dictionary keeps its order, but only the levels in use."""
     index = survey.schema.get_field_index(name)
-    type = survey.schema.field(index).type
-    counts = survey.counts[index]
+    type, counts = survey.schema.field(index).type, survey.counts[index]
     if not pa.types.is_dictionary(type):
         return values.cast(type)
     levels = pa.concat_arrays([counts.values, values] if counts else [values]).drop_null().unique()

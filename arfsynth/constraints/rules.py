@@ -14,7 +14,7 @@ from arfsynth.constraints.expressions import syntax
 from arfsynth.constraints.expressions.evaluation import columns_of, evaluate
 from arfsynth.constraints.expressions.numeric import is_number
 from arfsynth.constraints.expressions.parser import Parser, check_condition, parse_condition, parse_formula
-from arfsynth.constraints.expressions.syntax import Call, ColumnName, Expression, Span, fault, quote_name
+from arfsynth.constraints.expressions.syntax import ColumnName, Expression, Span, fault, quote_name
 from arfsynth.constraints.kinds import Condition, Constraint, Derivation, Lookup, RowFilter, Together
 from arfsynth.core.errors import UsageError, suggest, warn
 
@@ -69,9 +69,15 @@ def parse_rule(text: str, schema: pa.Schema) -> Constraint:
         return _together(parser, schema)
     if parser.next.kind in ("word", "backticked") and words[1] == "=":
         is_table = words[2:4] in (["lookup", "("], ["bands", "("])
-        return (_lookup if is_table else _derivation)(parser, schema)
+        target = Expression(ColumnName(parser.next.value, parser.next.span), text, schema)
+        return (_lookup if is_table else _derivation)(parser, parser.next.value, target)
     check_condition(replace(parse_formula(text), schema=schema))
     return Condition(text=text, condition=text, declared=True)
+
+
+def rules_among(texts: Iterable[str], names: Collection[str], schema: pa.Schema) -> tuple[str, ...]:
+    """Select the rules that name only these columns."""
+    return tuple(text for text in texts if set(parse_rule(text, schema).columns).issubset(names))
 
 
 def parse_filter(text: str, schema: pa.Schema, identifiers: Collection[str] = ()) -> RowFilter:
@@ -177,39 +183,38 @@ def _together(parser: Parser, schema: pa.Schema) -> Together:
     return Together(text=text, members=tuple(names), declared=True)
 
 
-def _lookup(parser: Parser, schema: pa.Schema) -> Lookup:
+def _lookup(parser: Parser, column: str, target: Expression) -> Lookup:
     text = parser.source
-    target = ColumnName(parser.next.span, parser.next.value)
     banded = parser.tokens[2].value.lower() == "bands"
     parser.position = 3
-    keys = [Expression(key, text, schema) for key in parser.parenthesized_list()]
+    keys = list(map(target.part, parser.parenthesized_list()))
     parser.expect_end()
-    _type_of(Expression(target, text, schema))
+    _type_of(target)
     for key in keys:
         type = _type_of(key)
-        if target.name in columns_of(key) or not columns_of(key):
-            raise fault(text, key.root.span, f"A key must name a column other than {target.name!r}.")
+        if column in columns_of(key) or not columns_of(key):
+            raise fault(text, key.root.span, f"A key must name a column other than {column!r}.")
         if banded and (len(keys) > 1 or not (is_number(pa.nulls(0, type)) or pa.types.is_temporal(type))):
             raise fault(text, key.root.span, "bands(...) takes one number, date or time.")
     texts = tuple(key.text for key in keys)
-    return Lookup(text=text, column=target.name, keys=texts, arrow_table=b"", banded=banded, declared=True)
+    return Lookup(text=text, column=column, keys=texts, arrow_table=b"", banded=banded, declared=True)
 
 
-def _derivation(parser: Parser, schema: pa.Schema) -> Derivation:
+def _derivation(parser: Parser, column: str, target: Expression) -> Derivation:
     text = parser.source
-    target = ColumnName(parser.next.span, parser.next.value)
     for token in (token for token in parser.tokens[2:] if token[:2] == ("sign", "=")):
         raise fault(text, token.span, "A rule that starts with 'column =' derives it. To compare, write ==.")
     parser.position = 2
-    formula = Expression(parser.expression(), text, schema)
+    formula = target.part(parser.expression())
     parser.expect_end()
-    span = formula.root.span
-    check_condition(formula.part(syntax.Compare(target.span.to(span), (target, formula.root), "==")))
-    if target.name in columns_of(formula):
-        raise fault(text, span, f"{target.name!r} cannot be derived from itself. To compare, write ==.")
-    condition = f"{quote_name(target.name)} == ({formula.text})"
-    rule = Derivation(text=text, condition=condition, column=target.name, formula=formula, declared=True)
-    rule.derive(pa.Table.from_batches([], schema))
+    check_condition(target.part(parser.applied("==", target.root, target.root, formula.root)))
+    if column in columns_of(formula):
+        raise fault(
+            text, formula.root.span, f"{column!r} cannot be derived from itself. To compare, write ==."
+        )
+    condition = f"{quote_name(column)} == ({formula.text})"
+    rule = Derivation(text=text, condition=condition, column=column, formula=formula, declared=True)
+    rule.derive(pa.Table.from_batches([], target.schema))
     return rule
 
 
@@ -222,8 +227,8 @@ def _rounded(rule: Derivation, decimals: Mapping[str, int]) -> Derivation:
     if rule.column not in decimals:
         return rule
     root = rule.formula.root
-    rounding = Call(root.span, (root, syntax.Constant(root.span, Fraction(decimals[rule.column]))), "round")
-    return replace(rule, formula=rule.formula.part(rounding))
+    places = syntax.Constant(Fraction(decimals[rule.column]), root.span)
+    return replace(rule, formula=rule.formula.part(syntax.Operation("round", (root, places), root.span)))
 
 
 def _in_order(rules: Sequence[Derivation]) -> dict[str, Derivation]:

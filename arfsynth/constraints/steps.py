@@ -3,25 +3,17 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self, cast
+from typing import ClassVar, NamedTuple, Self, TypeAlias, cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from arfsynth.columns import scales
 from arfsynth.columns.bins import MISSING, Bins
 from arfsynth.columns.column import Column
 from arfsynth.columns.numbers import FloatScale
-from arfsynth.columns.scales import (
-    Positions,
-    Scale,
-    advance,
-    as_model_type,
-    is_missing,
-    pack,
-    to_floats,
-    unpack,
-)
+from arfsynth.columns.scales import Positions, is_missing, pack, unpack
 from arfsynth.constraints import kinds
 from arfsynth.constraints.expressions.evaluation import invert
 from arfsynth.constraints.expressions.numeric import is_number
@@ -50,6 +42,13 @@ class Slot(NamedTuple):
     def encode(self, values: pa.Array | pa.ChunkedArray) -> Positions:
         return self.column.encode(_widened(values, self.type), self.type)
 
+    def decode(self, positions: Array, missing: Bools | None = None) -> pa.Array:
+        missing = np.zeros(len(positions), bool) if missing is None else missing
+        return self.column.decode(positions, missing, self.type)
+
+
+Slots: TypeAlias = Mapping[str, Slot]
+
 
 def _widened(values: pa.Array | pa.ChunkedArray, type: pa.DataType) -> pa.Array | pa.ChunkedArray:
     """Convert a formula's dates for a column of timestamps, all of which are midnights."""
@@ -66,7 +65,7 @@ class KnownCells(NamedTuple):
 class DrawnRows:
     """Rows from the forest, which steps change in place. The values of given cells come from `known`."""
 
-    def __init__(self, slots: Mapping[str, Slot], drawn: Drawn, known: Mapping[str, KnownCells]) -> None:
+    def __init__(self, slots: Slots, drawn: Drawn, known: Mapping[str, KnownCells]) -> None:
         self.slots = slots
         self.count = drawn.codes.shape[1]
         self._drawn = drawn
@@ -100,10 +99,9 @@ class DrawnRows:
         if not (rows := rows & self.is_open(name)).any():
             return
         bins = self.slots[name].column.bins
-        (codes, positions) = self.drawn(name)
+        codes, positions = self.drawn(name)
         changed = np.flatnonzero(rows & ((positions != cells.values) | ((codes == MISSING) != cells.missing)))
-        values = cells.values[changed]
-        missing = cells.missing[changed]
+        values, missing = cells.values[changed], cells.missing[changed]
         codes[changed] = np.where(missing, MISSING, bins.code_of(bins.clip(values)))
         positions[changed[~missing]] = values[~missing]
         if len(changed):
@@ -112,13 +110,14 @@ class DrawnRows:
             self.fixed[name] = ~self.is_open(name) | rows
 
     def _decode(self, name: str) -> pa.Array:
-        (_, column, type) = self.slots[name]
-        known = self._known.get(name)
+        slot, known = self.slots[name], self._known.get(name)
         if known and known.rows.all():
             return known.values
         codes, positions = self.drawn(name)
-        values = plain(column.decode(positions, codes == MISSING, type))
-        return pc.if_else(known.rows, as_model_type(name, known.values, type), values) if known else values
+        values = plain(slot.decode(positions, codes == MISSING))
+        if not known:
+            return values
+        return pc.if_else(known.rows, scales.as_model_type(name, known.values, slot.type), values)
 
 
 class DensityFactor(NamedTuple):
@@ -132,6 +131,8 @@ class DensityFactor(NamedTuple):
 class Step:
     """The base of all steps. By itself it changes nothing, and a row that breaks its law is drawn again."""
 
+    gives: ClassVar[bool] = False
+    """Whether the column that it changes is its `output`, on whose own draw nothing may depend."""
     tolerated: float = 0.0
     """The share of the draws that are exempt from it, which gives the law's exceptions their real rate."""
 
@@ -148,40 +149,48 @@ class Step:
         return self.kept.columns if self.kept else ()
 
     @property
-    def output(self) -> str | None:
-        """The column that it gives. Nothing in the forest may depend on that column's own draw."""
-        return None
+    def changes(self) -> str:
+        """The column whose cells it sets, if any."""
+        return self.columns[0]
 
     @property
-    def changes(self) -> str | None:
-        """The column whose cells it sets."""
-        return self.output
+    def output(self) -> str | None:
+        return self.changes if self.gives else None
 
     @property
     def residual_names(self) -> list[str]:
         """The columns that it adds to the forest."""
         return list(filter(None, [getattr(self, "residual", None)]))
 
-    def residuals(self, table: pa.Table, slots: Mapping[str, Slot]) -> Positions:
-        """Compute the residual column of real rows, in the ticks of the output."""
+    def residuals(self, table: pa.Table, slot: Slot) -> pa.Array:
+        """Compute the residual of real rows, in floats that count the ticks of the column that it changes."""
         raise NotImplementedError
 
-    def residual_columns(self, table: pa.Table, slots: Mapping[str, Slot]) -> dict[str, pa.Array]:
-        """Compute all the columns that it adds, by name, as floats that count ticks."""
-        return {
-            name: pack(*self.residuals(table, slots)[:2]).cast(pa.float64()) for name in self.residual_names
-        }
+    def residual_columns(self, table: pa.Table, slot: Slot) -> dict[str, pa.Array]:
+        """Compute likewise all the columns that it adds, by name."""
+        return {name: self.residuals(table, slot) for name in self.residual_names}
 
-    def residual_values(self, table: pa.Table, slots: Mapping[str, Slot]) -> dict[str, pa.Array]:
+    def residual_values(self, table: pa.Table, slots: Slots) -> dict[str, pa.Array]:
         """Compute the same in their own units."""
-        columns = self.residual_columns(table, slots).items()
-        return {name: slots[name].column.decode(*unpack(ticks), slots[name].type) for name, ticks in columns}
+        columns = self.residual_columns(table, slots[self.columns[0]]).items()
+        return {name: slots[name].decode(*unpack(ticks)) for name, ticks in columns}
 
     def apply(self, rows: DrawnRows, enforced: Bools, rng: np.random.Generator) -> None:
         """Make these rows keep the law."""
 
     def solve(self, rows: DrawnRows) -> None:
         """Where the output is fixed, change an input to suit it."""
+
+    def enforced(self, count: int, rng: np.random.Generator) -> Bools:
+        """Draw the rows that are not exempt from it."""
+        if 0 < self.tolerated < 1:
+            return rng.random(count) >= self.tolerated
+        return np.full(count, not self.tolerated)
+
+    def rejects(self, rows: DrawnRows, enforced: Bools) -> Bools:
+        if not (law := self.kept):
+            return rows.rejected
+        return enforced & ~rows.are_known(law.columns) & law.breaks(rows.table(law.columns))
 
     def calibrated(self, rows: DrawnRows) -> Self:
         """Set the share of rows to exempt, from draws to which the step has yet to be applied."""
@@ -190,11 +199,11 @@ class Step:
         leak = law.breaks(rows.table(law.columns)).mean()
         return replace(self, tolerated=min(law.exceptions / law.rows / max(float(leak), 1e-9), 1.0))
 
-    def factor(self, table: pa.Table, slots: Mapping[str, Slot]) -> DensityFactor:
+    def factor(self, table: pa.Table, slots: Slots) -> DensityFactor:
         """Compute what a step with an output does to that column's term of the density."""
         raise NotImplementedError
 
-    def log_weight(self, table: pa.Table, slots: Mapping[str, Slot]) -> Floats:
+    def log_weight(self, table: pa.Table, slots: Slots) -> Floats:
         """Compute what a step without an output adds to each row's log-density."""
         assert self.kept
         return np.asarray(self.kept.breaks(table) * self.log_tolerated)
@@ -207,42 +216,39 @@ class Step:
 @dataclass(frozen=True, kw_only=True)
 class Rejection(Step):
     law: AnyLaw
+    changes: ClassVar[str] = ""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Substitution(Step):
     """Keeps a lookup by overwriting its column, except in exempt rows and where the keys have no entry."""
 
+    gives = True
     law: Lookup
     residual: str | None = None
     """Needed only if cells are missing where the table has a value. It is missing for those, and else 0."""
 
-    @property
-    def output(self) -> str:
-        return self.law.column
-
-    def residuals(self, table: pa.Table, slots: Mapping[str, Slot]) -> Positions:
-        gaps = self._gaps(table, self.law.expected(table))
-        return Positions(np.zeros(len(table)), gaps, np.zeros(len(table), bool))
+    def residuals(self, table: pa.Table, slot: Slot) -> pa.Array:
+        return pack(np.zeros(len(table)), self.gaps(table))
 
     def apply(self, rows: DrawnRows, enforced: Bools, rng: np.random.Generator) -> None:
         entry = self.law.find(rows.table(self.columns[1:]))
-        values = rows.slots[self.output].encode(self.law.entries.columns[-1])
+        values = rows.slots[self.changes].encode(self.law.entries.columns[-1])
         cells = Positions._make(part[entry] for part in values)
         applies = (entry >= 0) & ~cells.inexact
         if self.residual:
             gaps = rows.drawn(self.residual)[0] == MISSING
             has_value = applies & ~cells.missing
             # Where the table has a value, only the residual may make the cell missing; and nowhere else.
-            strays = ~enforced & (rows.drawn(self.output)[0] == MISSING)
-            rows.rejected |= np.where(has_value, strays & ~gaps, gaps) & rows.is_open(self.output)
+            strays = ~enforced & (rows.drawn(self.changes)[0] == MISSING)
+            rows.rejected |= np.where(has_value, strays & ~gaps, gaps) & rows.is_open(self.changes)
             cells = cells._replace(missing=cells.missing | gaps)
             enforced = enforced | gaps
-        rows.put(self.output, applies & enforced, cells)
+        rows.put(self.changes, applies & enforced, cells)
 
-    def factor(self, table: pa.Table, slots: Mapping[str, Slot]) -> DensityFactor:
+    def factor(self, table: pa.Table, slots: Slots) -> DensityFactor:
         expected = self.law.expected(table)
-        gaps = self._gaps(table, expected)
+        gaps = self.gaps(table, expected)
         is_kept = expected.applies & ~self.law.breaks(table, expected) & ~gaps
         share = np.where(expected.applies, self.log_tolerated, 0)
         if not self.tolerated:  # No row that keeps the law is the column's own draw.
@@ -253,9 +259,9 @@ class Substitution(Step):
             return DensityFactor(point, share)
         return DensityFactor(np.where(gaps, 0, point), np.where(gaps, -np.inf, share))
 
-    def _gaps(self, table: pa.Table, expected: Expected) -> Bools:
+    def gaps(self, table: pa.Table, expected: Expected | None = None) -> Bools:
         """Mark the rows whose cell is missing although the lookup has a value for it."""
-        return is_missing(table[self.output]) & ~is_missing(expected.values)
+        return is_missing(table[self.changes]) & ~is_missing((expected or self.law.expected(table)).values)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -286,28 +292,35 @@ class Repair(Step):
     def calibrated(self, rows: DrawnRows) -> Self:
         step = super().calibrated(rows)
         table = rows.table(self.columns)
-        premised, broken = self.premised(table).sum(), self.law.breaks(table).sum()
+        premised, broken = is_true(self.law.premise, table).sum(), self.law.breaks(table).sum()
         gain = 1 + (1 - step.tolerated) * broken / (premised - broken + 1)
         return replace(step, gain=min(float(gain), _MOST_GAIN))
 
-    def log_weight(self, table: pa.Table, slots: Mapping[str, Slot]) -> Floats:
-        return np.where(self.law.breaks(table), self.log_tolerated, self.premised(table) * np.log(self.gain))
-
-    def premised(self, table: pa.Table) -> Bools:
-        return is_true(self.law.premise, table.select(names_in(self.law.premise)))
+    def log_weight(self, table: pa.Table, slots: Slots) -> Floats:
+        gains = is_true(self.law.premise, table) * np.log(self.gain)
+        return np.where(self.law.breaks(table), self.log_tolerated, gains)
 
 
-class KeyIntervals(NamedTuple):
-    """The key's values as short intervals, sorted by *cell*: the key's code, then the law's outcome."""
+class Cells:
+    """Items that are sorted into numbered *cells*, from which they are drawn by weight."""
 
-    low: Array
-    high: Array
-    running: Floats  # (intervals + 1,): the rows before each.
-    first: Longs  # (cells + 1,)
+    def __init__(self, items: Array, cells: Longs, weights: Floats) -> None:
+        order = np.argsort(cells, kind="stable")
+        self._items, self._running = items[order], np.append(0, np.cumsum(weights[order]))
+        self._filled, sizes = np.unique(cells, return_counts=True)
+        self._first = offsets(sizes)
 
-    def rows(self, start: Array, stop: Array) -> Floats:
-        """Count the rows in each run of cells."""
-        return np.asarray(self.running[self.first[stop]] - self.running[self.first[start]])
+    def weight(self, cells: Array, count: int = 1) -> Floats:
+        """Sum the weights in `count` cells from each of these on."""
+        start, stop = self._first[self._filled.searchsorted([cells, cells + count])]
+        return np.asarray(self._running[stop] - self._running[start])
+
+    def draw(self, cells: Array, rng: np.random.Generator) -> tuple[Array, Bools]:
+        """Draw an item from each of these cells. Also marks the cells that have any."""
+        start, stop = self._first[self._filled.searchsorted([cells, cells + 1])]
+        point = self._running[start] + rng.random(len(cells)) * (self._running[stop] - self._running[start])
+        places = np.minimum(self._running.searchsorted(point, "right"), stop).clip(1) - 1
+        return self._items[places], start < stop
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -328,52 +341,35 @@ class Refinement(Step):
     def changes(self) -> str:
         return self.columns[1]
 
-    def cells(self, slots: Mapping[str, Slot]) -> KeyIntervals:
-        if "_cells" not in vars(self):
-            key = slots[self.changes]
+    def cells(self, slots: Slots) -> Cells:
+        """Sort short intervals of the key, as pairs of ends, by its code and then by the law's outcome."""
+        if "_sorted" not in vars(self):
+            (_, own, type), key = (slots[name] for name in self.columns)
             low, high, rows = _intervals(key.column.bins)
-            table = pa.table({self.changes: key.column.decode(low, np.zeros(len(low), bool), key.type)})
-            cell = key.column.bins.code_of(low) * _OUTCOMES + self._outcomes(table, slots)
-            order = np.argsort(cell, kind="stable")
-            first = offsets(np.bincount(cell, minlength=256 * _OUTCOMES))
-            running = np.append(0, np.cumsum(rows[order]))
-            vars(self)["_cells"] = KeyIntervals(low[order], high[order], running, first)
-        return cast(KeyIntervals, vars(self)["_cells"])
+            values, applies = self.law.expected(pa.table({self.changes: key.decode(low)}))
+            codes = own.bin(_widened(values, type), type, 1e-9).codes.astype(np.int64)
+            cells = key.column.bins.code_of(low) * _OUTCOMES + np.where(applies, codes, _OUTCOMES - 1)
+            vars(self)["_sorted"] = Cells(np.column_stack([low, high]), cells, rows)
+        return cast(Cells, vars(self)["_sorted"])
 
-    def cell_of(self, table: pa.Table, slots: Mapping[str, Slot]) -> Longs:
+    def cell_of(self, table: pa.Table, slots: Slots) -> Longs:
         """Find the cell in which each row's key would keep the law."""
         own, key = (slots[name].column.codes(table[name]).astype(np.int64) for name in self.columns)
         return np.asarray(key * _OUTCOMES + own)
 
     def apply(self, rows: DrawnRows, enforced: Bools, rng: np.random.Generator) -> None:
-        table = rows.table(self.columns)
-        cells = self.cells(rows.slots)
-        bins = rows.slots[self.changes].column.bins
         own, key = (rows.drawn(name)[0].astype(np.int64) for name in self.columns)
-        cell = key * _OUTCOMES + own
-        start, stop = cells.first[cell], cells.first[cell + 1]
-        moved = enforced & self.law.breaks(table) & (start < stop)
-        point = cells.running[start] + rng.random(rows.count) * cells.rows(cell, cell + 1)
-        interval = np.searchsorted(cells.running, point, "right") - 1
-        interval = interval.clip(start, np.maximum(stop - 1, start)) * moved
-        positions = bins.draw_between(cells.low[interval], cells.high[interval], rng)
+        ends, has_any = self.cells(rows.slots).draw(key * _OUTCOMES + own, rng)
+        moved = enforced & self.law.breaks(rows.table(self.columns)) & has_any
+        positions = rows.slots[self.changes].column.bins.draw_between(ends[:, 0], ends[:, 1], rng)
         rows.put(self.changes, moved, Positions(positions, ~moved, ~moved))
 
-    def log_weight(self, table: pa.Table, slots: Mapping[str, Slot]) -> Floats:
-        cells = self.cells(slots)
-        cell = self.cell_of(table, slots)
-        of_bin = cell - cell % _OUTCOMES
-        fitting, spoken_of = cells.rows(cell, cell + 1), cells.rows(of_bin, of_bin + _OUTCOMES - 1)
+    def log_weight(self, table: pa.Table, slots: Slots) -> Floats:
+        cells, cell = self.cells(slots), self.cell_of(table, slots)
+        fitting, spoken_of = cells.weight(cell), cells.weight(cell - cell % _OUTCOMES, _OUTCOMES - 1)
         gains = self.law.expected(table).applies & (fitting > 0) & (cell % _OUTCOMES != MISSING)
         gain = self.tolerated + (1 - self.tolerated) * spoken_of / np.where(gains, fitting, 1)
         return np.where(self.law.breaks(table), self.log_tolerated, np.log(np.where(gains, gain, 1)))
-
-    def _outcomes(self, table: pa.Table, slots: Mapping[str, Slot]) -> Longs:
-        (values, applies) = self.law.expected(table)
-        (_, column, type) = slots[self.columns[0]]
-        return np.where(
-            applies, column.bin(_widened(values, type), type, 1e-9).codes.astype(np.int64), _OUTCOMES - 1
-        )
 
 
 def _intervals(bins: Bins) -> tuple[Array, Array, Floats]:
@@ -385,44 +381,58 @@ def _intervals(bins: Bins) -> tuple[Array, Array, Floats]:
     place = ranges(0 * counts, counts)
     start, stop = (np.floor((place + more) * ticks[piece] / counts[piece]) for more in (0, 1))
     shares = (stop - start) / ticks[piece]
-    return advance(low[piece], start), advance(low[piece], stop - 1), rows[piece] * shares
+    return scales.advance(low[piece], start), scales.advance(low[piece], stop - 1), rows[piece] * shares
 
 
 @dataclass(frozen=True, kw_only=True)
-class Residual(Step):
+class _Offset(Step):
+    """Gives a column as a base that others decide, plus a `residual` that the forest draws."""
+
+    gives = True
+    residual: str
+    is_uncapped: bool = False  # For a running total, which would otherwise stick at its upper cap.
+
+    def _offset(self, rows: DrawnRows, where: Bools, base: Array, offsets: Array) -> None:
+        """Set the column. Reject a value beyond a cap, unless a given base is beyond it."""
+        name, bins = self.changes, rows.slots[self.changes].column.bins
+        values, missing = base + offsets.astype(base.dtype), rows.drawn(self.residual)[0] == MISSING
+        is_forced = np.where(values < bins.low[0], base < bins.low[0], base > bins.high[-1])
+        is_forced &= rows.are_known(self.columns[1:])
+        beyond = where & ~missing & ~in_range(bins, values, self.is_uncapped) & ~is_forced
+        rows.rejected |= beyond & rows.is_open(name)
+        rows.put(name, where, Positions(np.where(beyond, bins.clip(values), values), missing, beyond))
+
+    def _log_in_range(self, slot: Slot, table: pa.Table) -> Floats:
+        values, missing, _ = slot.encode(table[self.changes])
+        is_allowed = missing | in_range(slot.column.bins, values, self.is_uncapped)
+        return np.where(is_allowed, 0, np.log(LEAST_TOLERATED))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Residual(_Offset):
     """Keeps an equation: the forest models the column less its formula, which leaves the density exact.
 
     Where the formula has no value, the column's own draw stands.
     """
 
     law: Equation
-    residual: str
-    is_uncapped: bool = False  # For a running total, which would otherwise stick at its upper cap.
 
-    @property
-    def output(self) -> str:
-        return self.law.column
-
-    def residuals(self, table: pa.Table, slots: Mapping[str, Slot]) -> Positions:
-        slot = slots[self.output]
-        base = _nearest(slot, compute(self.law.formula, table))
-        cells = slot.encode(table[self.output])
+    def residuals(self, table: pa.Table, slot: Slot) -> pa.Array:
+        base, cells = _nearest(slot, compute(self.law.formula, table)), slot.encode(table[self.changes])
         holds = base.missing | cells.missing | (cells.values == base.values)
         holds |= self._holds(table, ~holds)
-        return _differences(np.where(holds, 0, cells.values - base.values), cells.missing & ~base.missing)
+        return pack(np.where(holds, 0.0, cells.values - base.values), cells.missing & ~base.missing)
 
     def apply(self, rows: DrawnRows, enforced: Bools, rng: np.random.Generator) -> None:
-        codes, residuals = rows.drawn(self.residual)
+        slot, (codes, residuals) = rows.slots[self.changes], rows.drawn(self.residual)
         if self.law.exceptions and not self.law.slack and enforced.all():  # A best guess is no exception.
             residuals[:] = 0
         nudge = rng.choice([-_TIE, _TIE], rows.count)
-        base = _nearest(
-            rows.slots[self.output], compute(self.law.formula, rows.table(self.columns[1:])), nudge
-        )
+        base = _nearest(slot, compute(self.law.formula, rows.table(self.columns[1:])), nudge)
         is_exact = (residuals == 0) & (codes != MISSING)
-        rows.rejected |= base.missing & ~is_exact & rows.is_open(self.output)
-        values = _to_atoms(rows.slots[self.output].column.bins, base.values, self.law.relative)
-        _put(rows, self.columns, ~base.missing, values, residuals, codes == MISSING, self.is_uncapped)
+        rows.rejected |= base.missing & ~is_exact & rows.is_open(self.changes)
+        values = _to_atoms(slot.column.bins, base.values, self.law.relative)
+        self._offset(rows, ~base.missing, values, residuals)
         rows.rejected |= self._unsolved(rows)
 
     def solve(self, rows: DrawnRows) -> None:
@@ -430,7 +440,7 @@ class Residual(Step):
         for name in sorted(self.columns[1:], key=lambda name: -rows.slots[name].column.bins.size):
             slot = rows.slots[name]
             asked = self._unsolved(rows) & rows.is_open(name)
-            if not (asked.any() and (formula := invert(self.output, parse_formula(self.law.formula), name))):
+            if not (asked.any() and (formula := invert(self.changes, parse_formula(self.law.formula), name))):
                 continue
             table = rows.table(self.columns)
             try:
@@ -438,19 +448,19 @@ class Residual(Step):
             except (UsageError, DataError):  # The types do not allow the inverse, so rejection has to do.
                 continue
             asked &= ~cells.missing & _can_draw(slot.column.bins, cells.values)
-            values = slot.column.decode(np.where(asked, cells.values, rows.drawn(name)[1]), ~asked, slot.type)
+            values = slot.decode(np.where(asked, cells.values, rows.drawn(name)[1]), ~asked)
             solved = table.set_column(self.columns.index(name), name, values)
             rows.put(name, asked & ~self.law.breaks(solved), cells, fix=True)
 
     def calibrated(self, rows: DrawnRows) -> Self:
         return replace(self, tolerated=float(self.law.exceptions > 0 and not self.law.declared))
 
-    def factor(self, table: pa.Table, slots: Mapping[str, Slot]) -> DensityFactor:
-        slot = slots[self.output]
+    def factor(self, table: pa.Table, slots: Slots) -> DensityFactor:
+        slot = slots[self.changes]
         values = compute(self.law.formula, table)
         below, above = (_nearest(slot, values, nudge) for nudge in (-_TIE, _TIE))
         is_tie = self._holds(table, below.values != above.values)
-        point = _log_in_range(slot, table, self.is_uncapped) - np.log(2) * is_tie
+        point = self._log_in_range(slot, table) - np.log(2) * is_tie
         return DensityFactor(np.where(below.missing, -np.inf, point), np.where(below.missing, 0, -np.inf))
 
     def _holds(self, table: pa.Table, among: Bools) -> Bools:
@@ -461,66 +471,62 @@ class Residual(Step):
 
     def _unsolved(self, rows: DrawnRows) -> Bools:
         """Mark the rows that were drawn as keeping the law, but whose fixed output does not."""
-        if self.output not in rows.fixed:
+        if self.changes not in rows.fixed:
             return np.zeros(rows.count, bool)
-        is_asked = rows.fixed[self.output] & ~rows.are_known(self.columns)
+        is_asked = rows.fixed[self.changes] & ~rows.are_known(self.columns)
         is_exact = is_asked & (rows.drawn(self.residual)[1] == 0)
         return np.asarray(is_exact & self.law.breaks(rows.table(self.columns)))
 
 
 @dataclass(frozen=True, kw_only=True)
-class Gap(Step):
+class Gap(_Offset):
     """Keeps orderings: the forest models the distance above the greatest bound, or `below` the least."""
 
     column: str
     bounds: tuple[str, ...]
     below: bool
-    residual: str
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
         inputs = (name for bound in self.bounds for name in names_in(bound))
         return tuple(dict.fromkeys([self.column, *inputs]))
 
-    @property
-    def output(self) -> str:
-        return self.column
-
     def base(self, table: pa.Table, slot: Slot) -> Array:
         """Find the nearest bound. In a row that has none, it is the end of the column's range."""
         lowest, highest = slot.column.bins.extent
         pick, end = (np.minimum, highest) if self.below else (np.maximum, lowest)
-        base = np.repeat(end, len(table))
-        bounded = np.zeros(len(table), bool)
+        base, bounded = np.repeat(end, len(table)), np.zeros(len(table), bool)
         for bound in self.bounds:
             values, missing, _ = _nearest(slot, compute(bound, table))
             base = np.where(missing, base, np.where(bounded, pick(base, values), values))
             bounded |= ~missing
         return base
 
-    def residuals(self, table: pa.Table, slots: Mapping[str, Slot]) -> Positions:
-        cells = slots[self.column].encode(table[self.column])
-        base = self.base(table, slots[self.column])
-        return _differences(base - cells.values if self.below else cells.values - base, cells.missing)
+    def residuals(self, table: pa.Table, slot: Slot) -> pa.Array:
+        (values, missing, _), base = slot.encode(table[self.column]), self.base(table, slot)
+        return pack((base - values if self.below else values - base).astype(np.float64), missing)
 
     def apply(self, rows: DrawnRows, enforced: Bools, rng: np.random.Generator) -> None:
-        (codes, gaps) = rows.drawn(self.residual)
-        table = rows.table(self.columns[1:])
-        base = self.base(table, rows.slots[self.column])
-        everywhere = np.ones(rows.count, bool)
-        _put(rows, self.columns, everywhere, base, -gaps if self.below else gaps, codes == MISSING)
+        gaps = rows.drawn(self.residual)[1]
+        base = self.base(rows.table(self.columns[1:]), rows.slots[self.column])
+        self._offset(rows, np.ones(rows.count, bool), base, -gaps if self.below else gaps)
         if self.column in rows.fixed:  # A row is an exception only if it was drawn as one.
-            actual = self.residuals(rows.table(self.columns), rows.slots)
-            is_exception = (actual.values < 0) & ~actual.missing
-            rows.rejected |= is_exception & (gaps >= 0) & ~rows.are_known(self.columns)
+            rows.rejected |= self._is_beyond(rows) & (gaps >= 0)
+
+    def factor(self, table: pa.Table, slots: Slots) -> DensityFactor:
+        return DensityFactor(self._log_in_range(slots[self.column], table), np.full(len(table), -np.inf))
+
+    def _is_beyond(self, rows: DrawnRows) -> Bools:
+        """Mark the rows that lie on the wrong side of a bound, unless they were given so."""
+        gaps = unpack(self.residuals(rows.table(self.columns), rows.slots[self.column]))[0]
+        return np.asarray((gaps < 0) & ~rows.are_known(self.columns))
 
     def solve(self, rows: DrawnRows) -> None:
         """Move a bound to a fixed output where the two were drawn as equal."""
         if self.column not in rows.fixed:
             return
         codes, gaps = rows.drawn(self.residual)
-        slot = rows.slots[self.column]
-        table = rows.table(self.columns)
+        slot, table = rows.slots[self.column], rows.table(self.columns)
         tied = rows.fixed[self.column] & (gaps == 0) & (codes != MISSING)
         base = self.base(table, slot)
         for name in self.columns[1:]:
@@ -530,11 +536,8 @@ class Gap(Step):
                 possible &= _can_draw(rows.slots[name].column.bins, cells.values)
                 rows.put(name, tied & (own.values == base) & possible, cells, fix=True)
 
-    def factor(self, table: pa.Table, slots: Mapping[str, Slot]) -> DensityFactor:
-        return DensityFactor(_log_in_range(slots[self.column], table), np.full(len(table), -np.inf))
 
-
-def residual_scale(scale: Scale) -> FloatScale:
+def residual_scale(scale: scales.Scale) -> FloatScale:
     """Make a scale with the same ticks, so that the residual's density is in the column's own unit."""
     decimals = 0 if scale.counted else getattr(scale, "decimals", None)
     return FloatScale(decimals, 1 if scale.counted else getattr(scale, "step", 1), scale.counted, False)
@@ -547,7 +550,7 @@ def _nearest(slot: Slot, values: pa.Array, nudge: Floats | float = 0.0) -> Posit
     if is_whole or not (scale.gridded and is_number(values)) or slot.type == pa.uint64():
         cells = slot.encode(values)
         return cells._replace(missing=cells.missing | ~np.isfinite(cells.values))
-    ticks = to_floats(values) / scale.unit
+    ticks = scales.to_floats(values) / scale.unit
     missing = ~np.isfinite(ticks)
     rounded = np.round(np.where(missing, 0, ticks).clip(-(2.0**62), 2.0**62) + nudge)
     return Positions(rounded.astype(slot.column.bins.low.dtype), missing, np.abs(rounded - ticks) > 2 * _TIE)
@@ -563,40 +566,9 @@ def in_range(bins: Bins, positions: Array, is_uncapped: bool = False) -> Bools:
     return np.asarray((positions >= bins.low[0]) & ((positions <= bins.high[-1]) | is_uncapped))
 
 
-def _put(
-    rows: DrawnRows,
-    columns: tuple[str, ...],
-    where: Bools,
-    base: Array,
-    offsets: Array,
-    missing: Bools,
-    is_uncapped: bool = False,
-) -> None:
-    """Set `columns[0]` to base + offsets. Reject a value beyond a cap, unless a given base is beyond it."""
-    name = columns[0]
-    bins = rows.slots[columns[0]].column.bins
-    values = base + offsets.astype(base.dtype)
-    is_forced = rows.are_known(columns[1:]) & np.where(
-        values < bins.low[0], base < bins.low[0], base > bins.high[-1]
-    )
-    beyond = where & ~missing & ~in_range(bins, values, is_uncapped) & ~is_forced
-    rows.rejected |= beyond & rows.is_open(name)
-    rows.put(name, where, Positions(np.where(beyond, bins.clip(values), values), missing, beyond))
-
-
 def _to_atoms(bins: Bins, positions: Array, relative: float) -> Array:
     """Snap positions to the frequent values from which only single precision sets them apart."""
     if relative < SINGLE or not len(bins.atoms):
         return positions
     atoms = bins.atoms[np.searchsorted((bins.atoms[1:] + bins.atoms[:-1]) / 2, positions)]
     return np.where(np.abs(atoms - positions) < relative * np.abs(atoms), atoms, positions)
-
-
-def _log_in_range(slot: Slot, table: pa.Table, is_uncapped: bool = False) -> Floats:
-    cells = slot.encode(table[slot.column.name])
-    is_allowed = cells.missing | in_range(slot.column.bins, cells.values, is_uncapped)
-    return np.where(is_allowed, 0, np.log(LEAST_TOLERATED))
-
-
-def _differences(ticks: Array, missing: Bools) -> Positions:
-    return Positions(np.where(missing, 0.0, ticks), missing, np.zeros(len(ticks), bool))

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeAlias, cast
+from typing import TypeAlias, cast
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ from arfsynth.columns.column import Column
 from arfsynth.columns.scales import is_missing, unpack
 from arfsynth.columns.survey import Survey
 from arfsynth.constraints import steps
-from arfsynth.constraints.steps import LEAST_TOLERATED, DensityFactor, DrawnRows, Gap, Slot, Step, in_range
+from arfsynth.constraints.steps import LEAST_TOLERATED, Cells, DrawnRows, Gap, Slot, Slots, in_range
 from arfsynth.core.arrays import Array, Bools, Floats, Longs, plain
 from arfsynth.core.settings import ModelSettings
 from arfsynth.forest.forde.evidence import Region
@@ -23,16 +23,8 @@ _CELLS = {"weekday": 512, "month": 12}  # Each part is below this.
 _MARGIN = 0.02  # In nats a row. Gaps are weighed unless that is worse by more.
 
 
-class _Days(NamedTuple):
-    """A calendar's days, sorted by *cell*: the code of their bin, and then their parts."""
-
-    day: Longs
-    cell: Longs
-    running: Floats  # (days + 1,): the weight before each.
-
-
 @dataclass(frozen=True, kw_only=True)
-class Timing(Step):
+class Timing(steps.Step):
     """Moves a time, inside its bin, to a day that has the drawn parts, and to the drawn time of day.
 
     Each such day is as likely as its weight. The bins hold whole days, and each a whole period.
@@ -46,45 +38,37 @@ class Timing(Step):
         return (self.column,)
 
     @property
-    def changes(self) -> str:
-        return self.column
-
-    @property
     def residual_names(self) -> list[str]:
         return [_name(part, self.column) for part in self.calendar.parts]
 
-    def residual_columns(self, table: pa.Table, slots: Mapping[str, Slot]) -> dict[str, pa.Array]:
-        return _named(self.calendar.split(_times(slots[self.column], table)), self.column)
+    def residual_columns(self, table: pa.Table, slot: Slot) -> dict[str, pa.Array]:
+        return _named(self.calendar.split(_times(slot, table)), self.column)
 
     def apply(self, rows: DrawnRows, enforced: Bools, rng: np.random.Generator) -> None:
         slot, codes = rows.slots[self.column], rows.drawn(self.column)[0].astype(np.int64)
         drawn = dict(zip(self.calendar.parts, map(rows.drawn, self.residual_names), strict=True))
         parts = {str(part): positions.astype(np.int64) for part, (_, positions) in drawn.items()}
-        days, missing = self._days(slot), codes == MISSING
-        start, stop = (days.cell.searchsorted(_cell(codes, parts), side) for side in ("left", "right"))
-        point = days.running[start] + rng.random(rows.count) * (days.running[stop] - days.running[start])
-        day = days.day[np.minimum(days.running.searchsorted(point, "right"), stop).clip(1) - 1]
+        (day, has_any), missing = self._cells(slot).draw(_cell(codes, parts), rng), codes == MISSING
         clock = parts.get("hour", 0) * self.calendar.hour_ticks(slot.type) + parts.get("clock", 0 * day)
         cells = slot.encode(self.calendar.times(LocalTimes(day, clock, missing), slot.type))
-        fits = missing | ((start < stop) & in_range(slot.column.bins, cells.values))
+        fits = missing | (has_any & in_range(slot.column.bins, cells.values))
         for of_part, _ in drawn.values():
             fits &= (of_part == MISSING) == missing
         rows.rejected |= ~fits & rows.is_open(self.column)
         rows.put(self.column, fits, cells)
 
-    def log_weight(self, table: pa.Table, slots: Mapping[str, Slot]) -> Floats:
+    def log_weight(self, table: pa.Table, slots: Slots) -> Floats:
         """Replace the even spread over the bin by the day's share of its cell."""
         slot, calendar = slots[self.column], self.calendar
-        bins, days, cells = slot.column.bins, self._days(slot), slot.encode(table[self.column])
+        bins, cells = slot.column.bins, slot.encode(table[self.column])
         day = calendar.local(_times(slot, table)).day.clip(*calendar.days[[0, -1]])
         codes = bins.code_of(bins.clip(cells.values))
-        cell = _cell(codes, calendar.of_days(day))
-        start, stop = (days.running[days.cell.searchsorted(cell, side)] for side in ("left", "right"))
-        share = calendar.weights[day - calendar.first_day] / (stop - start).clip(1e-300)
+        of_cell = self._cells(slot).weight(_cell(codes, calendar.of_days(day)))
+        share = calendar.weights[day - calendar.first_day] / of_cell.clip(1e-300)
         gain = np.where(share > 0, share * bins.width(bins.low, bins.high)[codes - 1], LEAST_TOLERATED)
         return np.where(cells.missing | cells.inexact | ~in_range(bins, cells.values), 0, np.log(gain))
 
-    def regions(self, region: Region, slots: Mapping[str, Slot]) -> dict[int, Region]:
+    def regions(self, region: Region, slots: Slots) -> dict[int, Region]:
         """List, by column, what must be drawn for the time to have a chance of ending up in a region."""
         slot, calendar = slots[self.column], self.calendar
         bins, touched = slot.column.bins, np.flatnonzero(region.shares[1:])
@@ -92,7 +76,7 @@ class Timing(Step):
         if not len(touched):
             return regions
         ends = bins.clip(np.append(region.low[0], region.high[-1]))
-        (first, last), clock, _ = calendar.local(slot.column.decode(ends, np.zeros(2, bool), slot.type))
+        (first, last), clock, _ = calendar.local(slot.decode(ends))
         parts = calendar.of_days(np.arange(first, last + 1))
         allowed = {part: (np.unique(values),) * 2 for part, values in parts.items()}
         hour, clock = np.divmod(clock, calendar.hour_ticks(slot.type))
@@ -106,15 +90,15 @@ class Timing(Step):
             regions[index] = Region(column.bins, region.missing, low.astype(float), high.astype(float))
         return regions
 
-    def _days(self, slot: Slot) -> _Days:
+    def _cells(self, slot: Slot) -> Cells:
+        """Sort the days that have any weight by the code of their bin, and then by their parts."""
         if "_sorted" not in vars(self):
             calendar, bins = self.calendar, slot.column.bins
-            day = calendar.days[calendar.weights > 0]
-            codes = bins.code_of(bins.clip(calendar.midnights(day, slot.column, slot.type)))
-            order = np.argsort(cell := _cell(codes, calendar.of_days(day)), kind="stable")
-            running = np.append(0, np.cumsum(calendar.weights[day[order] - calendar.first_day]))
-            vars(self)["_sorted"] = _Days(day[order], cell[order], running)
-        return cast(_Days, vars(self)["_sorted"])
+            days = calendar.days[is_open := calendar.weights > 0]
+            codes = bins.code_of(bins.clip(calendar.midnights(days, slot.column, slot.type)))
+            cells = _cell(codes, calendar.of_days(days))
+            vars(self)["_sorted"] = Cells(days, cells, calendar.weights[is_open])
+        return cast(Cells, vars(self)["_sorted"])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,28 +117,25 @@ class DayGap(Gap):
     def _kinds(self) -> list[str]:
         return ["days", *("wait", "arrival") * ("clock" in self.calendar.parts)]
 
-    def residual_columns(self, table: pa.Table, slots: Mapping[str, Slot]) -> dict[str, pa.Array]:
-        slot = slots[self.column]
-        return _named(self.calendar.gaps(_bound(self, slot, table), _times(slot, table)), self.column)
+    def residual_columns(self, table: pa.Table, slot: Slot) -> dict[str, pa.Array]:
+        return _named(self.calendar.gaps(*_ends(self, slot, table)), self.column)
 
     def apply(self, rows: DrawnRows, enforced: Bools, rng: np.random.Generator) -> None:
         slot, is_open = rows.slots[self.column], rows.is_open(self.column)
         gaps = dict(zip(self._kinds, map(plain, rows.table(self.residual_names).columns), strict=True))
-        times, fits = self.calendar.after(_bound(self, slot, rows.table(self.columns[1:])), gaps)
+        times, fits = self.calendar.after(slot.decode(self.base(rows.table(self.columns[1:]), slot)), gaps)
         cells = slot.encode(times)
         fits &= cells.missing | (in_range(slot.column.bins, cells.values) & ~cells.inexact)
         rows.put(self.column, is_open, cells._replace(values=slot.column.bins.clip(cells.values)))
-        is_early = self.residuals(rows.table(self.columns), rows.slots).values < 0
-        rows.rejected |= np.where(is_open, ~fits, is_early & ~rows.are_known(self.columns))
+        rows.rejected |= np.where(is_open, ~fits, self._is_beyond(rows))
 
     def solve(self, rows: DrawnRows) -> None:
         """Rejection has to do."""
 
-    def factor(self, table: pa.Table, slots: Mapping[str, Slot]) -> DensityFactor:
-        slot, (point, share) = slots[self.column], super().factor(table, slots)
-        times = _times(slot, table)
-        widths = np.where(is_missing(times), 1, self.calendar.widths(_bound(self, slot, table), times))
-        return DensityFactor(point + np.log(widths.clip(LEAST_TOLERATED)), share)
+    def factor(self, table: pa.Table, slots: Slots) -> steps.DensityFactor:
+        (bound, times), (point, share) = _ends(self, slots[self.column], table), super().factor(table, slots)
+        widths = np.where(is_missing(times), 1, self.calendar.widths(bound, times))
+        return steps.DensityFactor(point + np.log(widths.clip(LEAST_TOLERATED)), share)
 
 
 AnyStep: TypeAlias = (
@@ -186,16 +167,15 @@ def find_calendars(
 
 
 def with_calendars(
-    planned: Sequence[AnyStep], calendars: Mapping[str, Calendar], table: pa.Table, slots: Mapping[str, Slot]
+    planned: Sequence[AnyStep], calendars: Mapping[str, Calendar], table: pa.Table, slots: Slots
 ) -> Iterator[AnyStep]:
     """Add a step for each time that no law decides, and count the gaps to the others in days."""
     decided = {step.changes for step in planned if step.output}
     yield from (Timing(column=name, calendar=own) for name, own in calendars.items() if name not in decided)
     for step in planned:
         if isinstance(step, Gap) and step.column in calendars and not step.below:
-            slot = slots[step.column]
-            if calendar := for_gaps(calendars[step.column], _bound(step, slot, table), _times(slot, table)):
-                step = DayGap(column=step.column, bounds=step.bounds, calendar=calendar)
+            calendar = for_gaps(calendars[step.column], *_ends(step, slots[step.column], table))
+            step = DayGap(column=step.column, bounds=step.bounds, calendar=calendar) if calendar else step
         yield step
 
 
@@ -209,11 +189,9 @@ def for_gaps(calendar: Calendar, earlier: pa.Array, later: pa.Array) -> Calendar
             ticks = [calendar.scale.encode(times, times.type).values for times in (earlier, later)]
             return entropy(ticks[1] - ticks[0])
         gaps = (unpack(values.drop_null())[0] for values in option.gaps(earlier, later).values())
-        own = (
-            sum(entropy(ticks) * len(ticks) for ticks in gaps)
-            - np.log(option.widths(earlier, later).clip(1)).sum()
-        )
-        return float(own / max(len(later), 1) - _MARGIN * (1 + option.weighs_gaps))
+        nats = sum(entropy(ticks) * len(ticks) for ticks in gaps)
+        nats -= np.log(option.widths(earlier, later).clip(1)).sum()
+        return float(nats / max(len(later), 1) - _MARGIN * (1 + option.weighs_gaps))
 
     counted = [calendar] if "clock" in calendar.parts else []
     return min([None, *counted, replace(calendar, weighs_gaps=True)], key=cost)
@@ -224,7 +202,7 @@ def whole_periods(slot: Slot, calendar: Calendar) -> Column:
     _, column, type = slot
     bins = column.bins
     starts = [calendar.first_day]
-    for day in calendar.local(column.decode(bins.low, np.zeros(len(bins.low), bool), type)).day.tolist():
+    for day in calendar.local(slot.decode(bins.low)).day.tolist():
         if min(day - starts[-1], calendar.days[-1] + 1 - day) >= calendar.period:
             starts.append(day)
     low = np.unique(bins.clip(calendar.midnights(np.array(starts), column, type)))
@@ -232,9 +210,8 @@ def whole_periods(slot: Slot, calendar: Calendar) -> Column:
     codes = low.searchsorted(bins.clip(calendar.midnights(calendar.days, column, type)), "right") - 1
     shares = np.bincount(codes, calendar.weights, len(low)) / calendar.weights.sum()
     rows, none = np.round(shares * bins.rows[1:].sum()).clip(1).astype(np.int64), low[:0]
-    joined = Bins(
-        True, True, bins.missing_rows, low, high, none, none, none > 0, low, high, rows, bins.protected
-    )
+    atoms, spans = (none, none, none > 0), (low, high, rows)
+    joined = Bins(True, True, bins.missing_rows, low, high, *atoms, *spans, bins.protected)
     return replace(column, bins=joined)
 
 
@@ -251,12 +228,12 @@ def _cell(codes: Array, parts: Mapping[str, Longs]) -> Longs:
 
 def _times(slot: Slot, table: pa.Table) -> pa.Array:
     """Read a column in the model's own type."""
-    positions, missing, _ = slot.encode(table[slot.column.name])
-    return slot.column.decode(positions, missing, slot.type)
+    return slot.decode(*slot.encode(table[slot.column.name])[:2])
 
 
-def _bound(gap: Gap, slot: Slot, table: pa.Table) -> pa.Array:
-    return slot.column.decode(gap.base(table, slot), np.zeros(len(table), bool), slot.type)
+def _ends(gap: Gap, slot: Slot, table: pa.Table) -> tuple[pa.Array, pa.Array]:
+    """Read the times at which a gap starts and ends."""
+    return slot.decode(gap.base(table, slot)), _times(slot, table)
 
 
 def _name(part: str, column: str) -> str:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from arfsynth import inspect
+from arfsynth.constraints.kinds import Condition
 from tests.model.panels import draw, each_unit, learn_panel, running, skeleton, steps_of
 from tests.pipeline import model_of
 
@@ -74,3 +75,8 @@ def test_slow_columns_keep_the_laws_of_a_row():
     made = draw(learn_panel(frame, laws=True))
     assert made.eval("age == t - born and cost == price * n and price <= top").mean() > 0.99
     assert steps_of(made, "price").std() < 6
+
+
+def test_a_warning_names_a_parents_column_in_words():
+    text = "`row(0).row(1).joined` <= shipped"
+    assert Condition(text=text, condition=text).title == "the law '`parent.parent.joined` <= shipped'"

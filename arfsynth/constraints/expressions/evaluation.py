@@ -9,11 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.constraints.expressions import operations
-from arfsynth.constraints.expressions import syntax as nodes
+from arfsynth.constraints.expressions import operations, syntax
 from arfsynth.constraints.expressions.numeric import is_number, nearest
 from arfsynth.constraints.expressions.operations import Value, describe, is_null_type, to_arrow, unranked
-from arfsynth.constraints.expressions.syntax import Expression, Node, OperandError, fault
+from arfsynth.constraints.expressions.syntax import ColumnName, Expression, Node, OperandError, Operation
 from arfsynth.constraints.expressions.temporal import Temporal, in_zone_of
 from arfsynth.core.arrays import Bools
 from arfsynth.core.errors import suggest
@@ -60,45 +59,29 @@ class Evaluator:
             with np.errstate(all="ignore"):
                 yield
         except OperandError as error:
-            raise fault(self.source, node.span, str(error)) from None
+            raise syntax.fault(self.source, node.span, str(error)) from None
 
     def truth(self, node: Node) -> pa.Array:
         value = unranked(self.value(node))
         if not is_null_type(value) and describe(value) != "true or false":
             problem = f"This is {describe(value)}, where true or false is needed. Compare it with something."
-            raise fault(self.source, node.span, problem)
+            raise syntax.fault(self.source, node.span, problem)
         return to_arrow(value, self.table.num_rows).cast(pa.bool_())
 
     def value(self, node: Node) -> Value:
         with self.errors_at(node):
             match node:
-                case nodes.Constant(value=constant):
-                    return constant
-                case nodes.ColumnName():
+                case syntax.Constant(value):
+                    return value
+                case ColumnName():
                     return self._column(node)
-                case nodes.Not(operands=[operand]):
+                case Operation("not", [operand]):
                     return pc.invert(self.truth(operand))
-                case nodes.And(operands=operands):
-                    return reduce(pc.and_kleene, map(self.truth, operands))
-                case nodes.Or(operands=operands):
-                    return reduce(pc.or_kleene, map(self.truth, operands))
-            assert isinstance(node, nodes.Operation)
-            return self._apply(node, [self.value(operand) for operand in node.operands])
+                case Operation("and" | "or" as keyword, operands):
+                    return reduce(getattr(pc, f"{keyword}_kleene"), map(self.truth, operands))
+            return operations.apply(node.operator, list(map(self.value, node.operands)), len(self.table))
 
-    def _apply(self, node: nodes.Operation, values: list[Value]) -> Value:
-        match node:
-            case nodes.Arithmetic(operator=sign):
-                return operations.calculate(sign, *values)
-            case nodes.Compare(operator=sign):
-                return operations.compare(sign, *values)
-            case nodes.Call(function=function):
-                return operations.call(function, values)
-            case nodes.In():
-                return operations.is_in(values[0], values[1:], self.table.num_rows)
-        assert isinstance(node, nodes.IsMissing)
-        return to_arrow(values[0], self.table.num_rows).is_null()
-
-    def _column(self, node: nodes.ColumnName) -> Value:
+    def _column(self, node: ColumnName) -> Value:
         if self.table.schema.get_field_index(node.name) >= 0:
             column = self.table[node.name]
             return operations.from_column(
@@ -113,7 +96,7 @@ class Evaluator:
         cut_short = [name for name in names if self.source.startswith(name, node.span.start)]
         whole = max(cut_short, key=len, default="")
         hint = f" Did you mean `{whole}`?" if len(whole) > len(node.name) else suggest(node.name, names)
-        raise OperandError(f"There is no column {node.name!r}.{hint} {nodes.QUOTING_HINT}")
+        raise OperandError(f"There is no column {node.name!r}.{hint} {syntax.QUOTING_HINT}")
 
 
 class Literals(NamedTuple):
@@ -131,31 +114,30 @@ class Literals(NamedTuple):
 
 def columns_of(expression: Expression) -> tuple[str, ...]:
     """List the columns that an expression names, in order of first mention."""
-    return tuple(dict.fromkeys(_names(expression.root)))
+    return tuple(dict.fromkeys(names_under(expression.root)))
 
 
 def values_read(expression: Expression) -> set[str]:
     """List the columns of which an expression asks more than whether they are missing."""
-    return set(_names(expression.root, skip_missing_tests=True))
+    return set(names_under(expression.root, skip_missing_tests=True))
 
 
 def conjuncts(expression: Expression) -> tuple[Expression, ...]:
     """Split a condition into the parts that must all hold, down to the links of chains and `between`."""
-    if isinstance(expression.root, nodes.And):
-        return tuple(part for node in expression.root.operands for part in conjuncts(expression.part(node)))
-    return (expression,)
+    parts = map(expression.part, syntax.operands_of(expression.root, "and"))
+    return tuple(each for part in parts for each in conjuncts(part)) or (expression,)
 
 
 def literals_of(expression: Expression, column: str) -> Literals:
     """List the constants with which a column is compared: where the expression's truth may change."""
     evaluator = Evaluator(expression.source, pa.Table.from_batches([], expression.schema))
-    bare = nodes.ColumnName(expression.root.span, column)
+    bare = ColumnName(column, expression.root.span)
     like = unranked(evaluator.value(bare))
     found = []
     complete = True
     for operands in _compared(expression.root):
         others = [operand for operand in operands if operand != bare]
-        if len(others) == len(operands) - 1 and not any(name for node in others for name in _names(node)):
+        if len(others) == len(operands) - 1 and not any(map(names_under, others)):
             found += [evaluator.value(node) for node in others]
         else:
             complete = False
@@ -163,9 +145,7 @@ def literals_of(expression: Expression, column: str) -> Literals:
     if is_null_type(like):
         return Literals(pa.nulls(0), complete)
     with np.errstate(over="ignore"):
-        values = {
-            value for constant in found for value in _around(operations.coerce(constant, like), like, type)
-        }
+        values = {value for each in found for value in _around(operations.coerce(each, like), like, type)}
     if isinstance(like, Temporal):
         return Literals(pa.array(sorted(values), like.ticks.type).view(type), complete)
     if pa.types.is_floating(type):  # Arrow makes half floats only by casting.
@@ -173,27 +153,28 @@ def literals_of(expression: Expression, column: str) -> Literals:
     return Literals(pa.array(sorted(values), type), complete)
 
 
-def _names(node: Node, skip_missing_tests: bool = False) -> Iterator[str]:
-    if isinstance(node, nodes.ColumnName):
-        yield node.name
-    elif isinstance(node, nodes.Operation):
-        is_skipped = skip_missing_tests and isinstance(node, nodes.IsMissing)
-        for operand in node.operands:
-            if not (is_skipped and isinstance(operand, nodes.ColumnName)):
-                yield from _names(operand, skip_missing_tests)
+def names_under(node: Node, skip_missing_tests: bool = False) -> list[str]:
+    """List each mention of a column."""
+    match node:
+        case Operation("is missing", [ColumnName()]) if skip_missing_tests:
+            return []
+        case Operation(_, operands):
+            return [name for operand in operands for name in names_under(operand, skip_missing_tests)]
+    return [node.name] if isinstance(node, ColumnName) else []
 
 
 def _compared(node: Node) -> Iterator[tuple[Node, ...]]:
     """Yield the operands of each test that `and`, `or` and `not` combine."""
-    if isinstance(node, nodes.And | nodes.Or | nodes.Not):
-        for operand in node.operands:
-            yield from _compared(operand)
-    elif isinstance(node, nodes.In):
-        yield from ((node.operands[0], option) for option in node.operands[1:])
-    elif isinstance(node, nodes.Compare | nodes.IsMissing):
-        yield node.operands
-    else:
-        yield node, nodes.Constant(node.span, True)
+    match node:
+        case Operation("and" | "or" | "not", operands):
+            yield from (test for operand in operands for test in _compared(operand))
+        case Operation("in", [value, *options]):
+            yield from ((value, option) for option in options)
+        case _:
+            yield syntax.operands_of(node, *syntax.COMPARISONS, "is missing") or (
+                node,
+                syntax.Constant(True, node.span),
+            )
 
 
 def _around(constant: Value, like: Value, type: pa.DataType) -> list[Any]:
@@ -215,20 +196,17 @@ _UNDOING = {"log": "exp({})", "log10": "(10 ^ {})", "exp": "log({})", "sqrt": "(
 def invert(column: str, formula: Expression, unknown: str) -> str | None:
     """Solve `column = formula` for one input. None unless that occurs once and can be isolated."""
 
-    def has_unknown(node: Node) -> bool:
-        return unknown in columns_of(formula.part(node))
-
-    solution = nodes.quote_name(column)
-    rest = formula.root
-    while not isinstance(rest, nodes.ColumnName):
-        if isinstance(rest, nodes.Call) and rest.function in _UNDOING:
-            solution = _UNDOING[rest.function].format(solution)
-            rest = rest.operands[0]
-            continue
-        if not isinstance(rest, nodes.Arithmetic) or sum(map(has_unknown, rest.operands)) != 1:
+    solution, rest = syntax.quote_name(column), formula.root
+    while not isinstance(rest, ColumnName):
+        if not isinstance(rest, Operation):
             return None
-        sign = rest.operator
-        on_left = has_unknown(rest.operands[0])
+        if (sign := rest.operator) in _UNDOING:
+            solution, rest = _UNDOING[sign].format(solution), rest.operands[0]
+            continue
+        has_unknown = [unknown in names_under(operand) for operand in rest.operands]
+        if sign not in _INVERSE or sum(has_unknown) != 1:
+            return None
+        on_left = has_unknown[0]
         rest, other = rest.operands if on_left else rest.operands[::-1]
         text = formula.part(other).text
         known = f"({text}1)" if text in ("+", "-") else f"({text})"  # A bare sign stands for a factor of ±1.

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.constraints.expressions.syntax import OperandError
+from arfsynth.constraints.expressions.syntax import COMPARISONS, OperandError
 from arfsynth.core.arrays import Floats, plain
 
 OPERATORS = {
@@ -23,7 +23,7 @@ OPERATORS = {
     "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
 }  # fmt: skip
 _ARROW_NAMES = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
-COMPARATORS = dict(zip(("==", "!=", "<", "<=", ">", ">="), _ARROW_NAMES, strict=True))
+COMPARATORS = dict(zip(COMPARISONS, _ARROW_NAMES, strict=True))
 REAL_FUNCTIONS = {"log": np.log, "log10": np.log10, "exp": np.exp, "sqrt": np.sqrt}
 _EPSILON = float(np.finfo(np.float64).eps)
 _MOST_DIGITS = 76  # Of Arrow's widest decimal.

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 
 from arfsynth.constraints.expressions import numeric, temporal
 from arfsynth.constraints.expressions.numeric import REAL_FUNCTIONS, Inexact, is_number, round_to
-from arfsynth.constraints.expressions.syntax import NUMBER, OperandError
-from arfsynth.constraints.expressions.temporal import DAY, Kind, Temporal, align, from_arrow, read_temporal
+from arfsynth.constraints.expressions.syntax import ARITHMETIC, COMPARISONS, NUMBER, OperandError
+from arfsynth.constraints.expressions.temporal import DAY, Temporal, align, from_arrow, read_temporal
 from arfsynth.core.arrays import first_day_of, plain
 from arfsynth.core.errors import suggest
 from arfsynth.io.zones import to_local
@@ -35,18 +35,6 @@ DATE_PARTS = {
 }
 CLOCK_PARTS = {"hour": pc.hour, "minute": pc.minute, "second": pc.second}
 PARTS = DATE_PARTS | CLOCK_PARTS
-_TEMPORAL_RESULTS: dict[tuple[Kind, str, Kind], Kind] = {
-    ("moment", "-", "moment"): "duration",
-    ("time", "-", "time"): "duration",
-    ("moment", "+", "duration"): "moment",
-    ("moment", "-", "duration"): "moment",
-    ("duration", "+", "moment"): "moment",
-    ("time", "+", "duration"): "time",
-    ("time", "-", "duration"): "time",
-    ("duration", "+", "time"): "time",
-    ("duration", "+", "duration"): "duration",
-    ("duration", "-", "duration"): "duration",
-}
 
 
 @dataclass(frozen=True)
@@ -212,9 +200,6 @@ def is_in(value: Value, options: list[Value], rows: int) -> pa.Array:
 
 
 def calculate(sign: str, left: Value, right: Value) -> Value:
-    left, right = unranked(left), unranked(right)
-    if is_null_type(left) or is_null_type(right):
-        return left if is_null_type(left) else right
     left, right = as_number(_read_operand(left, sign, right)), as_number(_read_operand(right, sign, left))
     if is_number(left) and is_number(right):
         return numeric.calculate(sign, left, right)
@@ -239,8 +224,13 @@ def _add_temporal(sign: str, left: Value, right: Value) -> Temporal | None:
     left, right = _count_days(left, right), _count_days(right, left)
     if not (isinstance(left, Temporal) and isinstance(right, Temporal)):
         return None
-    kind = _TEMPORAL_RESULTS.get((left.kind, sign, right.kind))
-    if kind is None:
+    if right.kind == "duration":
+        kind = left.kind
+    elif left.kind == "duration" and sign == "+":
+        kind = right.kind
+    elif left.kind == right.kind and sign == "-":
+        kind = "duration"
+    else:
         return None
     left, right = align(left, right)
     zone = (left.zone or right.zone) if kind == "moment" else None
@@ -267,38 +257,41 @@ def _scale_duration(sign: str, left: Value, right: Value) -> Value:
     return numeric.calculate(sign, left, right) if is_number(left) and is_number(right) else None
 
 
-def call(function: str, arguments: list[Value]) -> Value:
-    first, *others = arguments = [unranked(argument) for argument in arguments]
-    if blanks := [argument for argument in arguments if is_null_type(argument)]:
+def apply(operator: str, values: list[Value], rows: int) -> Value:
+    """Apply any operator but "and", "or" and "not", or any function."""
+    if operator in COMPARISONS:
+        return compare(operator, *values)
+    if operator == "in":
+        return is_in(values[0], values[1:], rows)
+    if operator == "is missing":
+        return to_arrow(values[0], rows).is_null()
+    values = list(map(unranked, values))
+    if blanks := list(filter(is_null_type, values)):
         return blanks[0]
-    if function == "round":
-        return _round(days_as_number(first), *others)
-    if function == "date" or function in PARTS:
-        return _date(*arguments) if function == "date" else _date_part(function, first)
-    if function in ("floor", "mod", *REAL_FUNCTIONS):
-        return _of_numbers(function, [days_as_number(argument) for argument in arguments])
-    if function == "abs":
-        if describe(first) not in ("a number", "a duration"):
-            raise OperandError(f"abs does not apply to {describe(first)}.")
-        return _extreme("max", first, calculate("*", first, Fraction(-1)))
-    return reduce(lambda left, right: _extreme(function, left, right), arguments)
+    if operator in ARITHMETIC:
+        return calculate(operator, *values)
+    if operator in ("min", "max"):
+        return reduce(partial(_extreme, operator), values)
+    if operator == "abs":
+        if describe(values[0]) not in ("a number", "a duration"):
+            raise OperandError(f"abs does not apply to {describe(values[0])}.")
+        return _extreme("max", values[0], calculate("*", values[0], Fraction(-1)))
+    if operator == "date" or operator in PARTS:
+        return _date(*values) if operator == "date" else _date_part(operator, *values)
+    return _of_numbers(operator, *map(days_as_number, values))
 
 
-def _of_numbers(function: str, numbers: list[Value]) -> Value:
-    for number in numbers:
+def _of_numbers(function: str, first: Value, second: Value = Fraction(0)) -> Value:
+    for number in [first, second] if function == "mod" else [first]:
         if not is_number(number):
             raise OperandError(f"{function} does not apply to {describe(number)}.")
     if function in REAL_FUNCTIONS:
-        return numeric.apply(REAL_FUNCTIONS[function], *numbers)
-    return numeric.mod(*numbers) if function == "mod" else numeric.floor(*numbers)
-
-
-def _round(value: Value, places: Value = Fraction(0)) -> Value:
-    if not is_number(value):
-        raise OperandError(f"round does not apply to {describe(value)}.")
-    if not isinstance(places, Fraction) or places.denominator != 1 or abs(places) > 20:
+        return numeric.apply(REAL_FUNCTIONS[function], first)
+    if function != "round":
+        return numeric.mod(first, second) if function == "mod" else numeric.floor(first)
+    if not isinstance(second, Fraction) or second.denominator != 1 or abs(second) > 20:
         raise OperandError("The places to round to are a whole number from -20 to 20.")
-    return numeric.round_to(value, int(places))
+    return round_to(first, int(second))
 
 
 def _extreme(function: str, left: Value, right: Value) -> Value:

@@ -20,11 +20,10 @@ from functools import lru_cache
 import pyarrow as pa
 
 from arfsynth.constraints.expressions import syntax
-from arfsynth.constraints.expressions import syntax as nodes
 from arfsynth.constraints.expressions.evaluation import columns_of, holds
 from arfsynth.constraints.expressions.numeric import REAL_FUNCTIONS
 from arfsynth.constraints.expressions.operations import PARTS
-from arfsynth.constraints.expressions.syntax import QUOTING_HINT, Expression, Node, Span, Token, fault
+from arfsynth.constraints.expressions.syntax import Expression, Node, Operation, Span, Token, fault
 from arfsynth.core.errors import UsageError, suggest
 
 DEEPEST_NESTING = 25
@@ -58,72 +57,62 @@ class Parser:
             node, height = waiting.pop()
             if height > TALLEST_TREE:
                 raise fault(self.source, root.span, f"Over {TALLEST_TREE} operations are applied in a row.")
-            if isinstance(node, nodes.Operation):
+            if isinstance(node, Operation):
                 waiting += [(operand, height + 1) for operand in node.operands]
             if not waiting:
                 return root
         raise fault(self.source, root.span, "A chain of comparisons cannot be part of another.")
 
     def _disjunction(self) -> Node:
-        return self._joined("or", nodes.Or, self._conjunction)
+        return self._joined("or", self._conjunction)
 
     def _conjunction(self) -> Node:
-        return self._joined("and", nodes.And, self._negation)
+        return self._joined("and", self._negation)
 
-    def _joined(self, keyword: str, join: type[nodes.Operation], operand: Callable[[], Node]) -> Node:
-        operands = [operand()]
+    def _joined(self, keyword: str, operand: Callable[[], Node]) -> Node:
+        first, others = operand(), []
         while self.accept(keyword):
-            operands.append(operand())
-        return _join(join, operands)
+            others.append(operand())
+        return self.applied(keyword, first, first, *others) if others else first
 
     def _negation(self) -> Node:
         if keyword := self.accept("not"):
-            operand = self._nested(self._negation)
-            return nodes.Not(self._since(keyword.span), (operand,))
+            return self.applied("not", keyword, self._nested(self._negation))
         return self._test()
 
     def _test(self) -> Node:
         left = self._sum()
-        test: Node
-        if self.accept("is"):
-            negated = self.accept("not")
+        asks_missing, negated = self.accept("is"), self.accept("not")
+        if asks_missing:
             if self.next.kind != "word" or self.next.value.lower() != "missing":
                 raise self.unexpected("'missing' or 'not missing'")
             self.position += 1
-            test = nodes.IsMissing(self._since(left.span), (left,))
+            test = self.applied("is missing", left, left)
+        elif self.accept("in"):
+            test = self.applied("in", left, left, *self.parenthesized_list())
+        elif self.accept("between"):
+            low = self._sum()
+            self.expect("and")
+            at_most = self.applied("<=", left, left, self._sum())
+            test = self.applied("and", left, self.applied(">=", left, left, low), at_most)
+        elif negated:
+            raise self.unexpected("'in' or 'between'")
         else:
-            negated = self.accept("not")
-            if self.accept("in"):
-                options = self.parenthesized_list()
-                test = nodes.In(self._since(left.span), (left, *options))
-            elif self.accept("between"):
-                test = self._between(left)
-            elif negated:
-                raise self.unexpected("'in' or 'between'")
-            else:
-                test = self._chain(left)
-        return nodes.Not(test.span, (test,)) if negated else test
-
-    def _between(self, middle: Node) -> Node:
-        low = self._sum()
-        self.expect("and")
-        high = self._sum()
-        span = self._since(middle.span)
-        ends = nodes.Compare(span, (middle, low), ">="), nodes.Compare(span, (middle, high), "<=")
-        return nodes.And(span, ends)
+            return self._chain(left)
+        return self.applied("not", left, test) if negated else test
 
     def _chain(self, left: Node) -> Node:
         links = []
-        while sign := self.accept("==", "=", "!=", "<", "<=", ">", ">="):
-            right = self._sum()
-            operator = "==" if sign.value == "=" else sign.value
-            links.append(nodes.Compare(self._since(left.span), (left, right), operator))
-            left = right
-        directions = {link.operator[0] for link in links}
-        if len(links) > 1 and directions not in ({"<"}, {">"}):
+        while sign := self.accept("=", *syntax.COMPARISONS):
+            links.append(self.applied("==" if sign.value == "=" else sign.value, left, left, self._sum()))
+            left = links[-1].operands[1]
+        if len(links) <= 1:
+            return links[0] if links else left
+        chain = self.applied("and", links[0], *links)
+        if {link.operator[0] for link in links} not in ({"<"}, {">"}):
             problem = "A chain of comparisons must run one way, as in 1 <= x < 5. Join others with 'and'."
-            raise fault(self.source, self._since(links[0].span), problem)
-        return _join(nodes.And, list(links)) if links else left
+            raise fault(self.source, chain.span, problem)
+        return chain
 
     def _sum(self) -> Node:
         return self._arithmetic(("+", "-"), self._product)
@@ -134,38 +123,34 @@ class Parser:
     def _arithmetic(self, signs: tuple[str, str], operand: Callable[[], Node]) -> Node:
         left = operand()
         while sign := self.accept(*signs):
-            right = operand()
-            left = nodes.Arithmetic(self._since(left.span), (left, right), sign.value)
+            left = self.applied(sign.value, left, left, operand())
         return left
 
     def _signed(self) -> Node:
         if sign := self.accept("+", "-"):
-            factor = nodes.Constant(sign.span, Fraction(f"{sign.value}1"))
-            operand = self._nested(self._signed)
-            return nodes.Arithmetic(self._since(sign.span), (factor, operand), "*")
+            factor = syntax.Constant(Fraction(f"{sign.value}1"), sign.span)
+            return self.applied("*", sign, factor, self._nested(self._signed))
         base = self._atom()
-        if self.accept("^"):
-            exponent = self._nested(self._signed)
-            return nodes.Arithmetic(self._since(base.span), (base, exponent), "^")
-        return base
+        return self.applied("^", base, base, self._nested(self._signed)) if self.accept("^") else base
 
     def _atom(self) -> Node:
         token = self.next
         if self.accept("("):
             inner = self._nested(self._disjunction)
             self.expect(")")
-            return replace(inner, span=self._since(token.span))
+            return replace(inner, span=self._since(token))
         if self.accept("true", "false"):
-            return nodes.Constant(token.span, token.value == "true")
+            return syntax.Constant(token.value == "true", token.span)
         if token.kind in ("sign", "end"):
             raise self.unexpected("a column or a value")
         self.position += 1
         if token.kind in ("number", "text"):
-            value = Fraction(token.value) if token.kind == "number" else token.value
-            return nodes.Constant(token.span, value)
+            return syntax.Constant(
+                Fraction(token.value) if token.kind == "number" else token.value, token.span
+            )
         if token.kind == "word" and self.next[:2] == ("sign", "("):
             return self._call(token)
-        return nodes.ColumnName(token.span, token.value)
+        return syntax.ColumnName(token.value, token.span)
 
     def _call(self, name: Token) -> Node:
         function = name.value.lower()
@@ -176,12 +161,11 @@ class Parser:
                 rule = "together" if function == "together" else f"column = {function}"
                 problem = f"{rule}(...) is a whole rule, and cannot be part of an expression."
             raise fault(self.source, name.span, problem)
-        arguments = self.parenthesized_list()
+        call = self.applied(function, name, *self.parenthesized_list())
         fewest, most, example = FUNCTIONS[function]
-        if not fewest <= len(arguments) <= (most or len(arguments)):
-            problem = f"The number of arguments is wrong. Write {example}."
-            raise fault(self.source, self._since(name.span), problem)
-        return nodes.Call(self._since(name.span), arguments, function)
+        if not fewest <= len(call.operands) <= (most or len(call.operands)):
+            raise fault(self.source, call.span, f"The number of arguments is wrong. Write {example}.")
+        return call
 
     def parenthesized_list(self) -> tuple[Node, ...]:
         self.expect("(")
@@ -221,16 +205,15 @@ class Parser:
 
     def unexpected(self, wanted: str) -> UsageError:
         could_be_a_name = self.next.kind in ("word", "number") or self.next.value in syntax.KEYWORDS
-        hint = f" {QUOTING_HINT}" if could_be_a_name else ""
+        hint = f" {syntax.QUOTING_HINT}" if could_be_a_name else ""
         return fault(self.source, self.next.span, f"Expected {wanted}.{hint}")
 
-    def _since(self, first: Span) -> Span:
-        return first.to(self.tokens[self.position - 1].span)
+    def applied(self, operator: str, start: Node | Token, *operands: Node) -> Operation:
+        """Make the node that spans the text from `start` to the last token that was taken."""
+        return Operation(operator, operands, self._since(start))
 
-
-def _join(join: type[nodes.Operation], operands: list[Node]) -> Node:
-    first, last = operands[0], operands[-1]
-    return first if len(operands) == 1 else join(first.span.to(last.span), tuple(operands))
+    def _since(self, start: Node | Token) -> Span:
+        return Span(start.span.start, self.tokens[self.position - 1].span.stop)
 
 
 def parse_condition(text: str, schema: pa.Schema) -> Expression:
@@ -249,8 +232,7 @@ def parse_formula(text: str) -> Expression:
     root = parser.expression()
     if keyword:
         parser.expect("then")
-        conclusion = parser.expression()
-        root = nodes.Or(keyword.span.to(conclusion.span), (nodes.Not(root.span, (root,)), conclusion))
+        root = parser.applied("or", keyword, Operation("not", (root,), root.span), parser.expression())
     parser.expect_end()
     return Expression(root, text, pa.schema([]))
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import pyarrow as pa
 
@@ -16,9 +16,6 @@ class Span(NamedTuple):
 
     start: int
     stop: int
-
-    def to(self, last: "Span") -> "Span":
-        return Span(self.start, last.stop)
 
 
 class OperandError(Exception):
@@ -43,9 +40,12 @@ def _quote(text: str) -> str:
 
 LONGEST_TEXT = 10_000
 KEYWORDS = frozenset({"and", "or", "not", "in", "is", "between", "if", "then", "true", "false"})
+COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+ARITHMETIC = ("+", "-", "*", "/", "^")
 NUMBER = re.compile(r"(?:\d{1,100}(?:\.\d{0,100})?|\.\d{1,100})(?:[eE][-+]?\d{1,3})?", re.ASCII)
 QUOTING_HINT = "Text and dates go in quotes, and awkward column names in `backticks`."
 
+_VISIBLE = re.compile(r"\S")
 _SIGN = re.compile(r"[=!<>]=|[-+*/^(),<>=]")
 _QUOTED = re.compile(r"""(["'`])((?:(?!\1).|\1\1)*+)\1""", re.DOTALL)
 _INSTEAD = {"&": "Write 'and'.", "|": "Write 'or'.", "!": "Write 'not'.", "[": "A list goes in ( )."}
@@ -64,14 +64,10 @@ def tokenize(source: str) -> Iterator[Token]:
     if broken := re.search(r"[\ud800-\udfff]", source):
         raise fault(source, Span(*broken.span()), "This is not valid Unicode text.")
     position = 0
-    while position < len(source):
-        if source[position].isspace():
-            position += 1
-        else:
-            token = _token_at(source, position)
-            position = token.span.stop
-            yield token
-    yield Token("end", "", Span(position, position))
+    while start := _VISIBLE.search(source, position):
+        yield (token := _token_at(source, start.start()))
+        position = token.span.stop
+    yield Token("end", "", Span(len(source), len(source)))
 
 
 def _token_at(source: str, start: int) -> Token:
@@ -114,60 +110,35 @@ def quote_text(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Node:
-    span: Span = field(compare=False, repr=False)
-
-
-@dataclass(frozen=True)
-class ColumnName(Node):
+class ColumnName:
     name: str
+    span: Span = field(compare=False)
 
 
 @dataclass(frozen=True)
-class Constant(Node):
+class Constant:
     value: Fraction | str | bool  # Quoted text has no type of its own: it takes that of the other operand.
+    span: Span = field(compare=False)
 
 
 @dataclass(frozen=True)
-class Operation(Node):
-    operands: tuple[Node, ...]
+class Operation:
+    """A sign, a function, or one of "and", "or", "not", "in" and "is missing", with its operands.
 
-
-@dataclass(frozen=True)
-class Arithmetic(Operation):
-    operator: str
-
-
-@dataclass(frozen=True)
-class Call(Operation):
-    function: str
-
-
-@dataclass(frozen=True)
-class Compare(Operation):
-    """Of two operands. Chains and `between` are parsed into an `And` of these."""
+    A comparison has two. Chains and `between` are parsed into an "and" of comparisons.
+    """
 
     operator: str
+    operands: tuple["Node", ...]
+    span: Span = field(compare=False)
 
 
-class In(Operation):
-    """Whether the first operand equals one of the others."""
+Node: TypeAlias = ColumnName | Constant | Operation
 
 
-class IsMissing(Operation):
-    pass
-
-
-class Not(Operation):
-    pass
-
-
-class And(Operation):
-    pass
-
-
-class Or(Operation):
-    pass
+def operands_of(node: Node, *operators: str) -> tuple[Node, ...]:
+    """List the operands of a node that applies one of these operators. Any other has none."""
+    return node.operands if isinstance(node, Operation) and node.operator in operators else ()
 
 
 @dataclass(frozen=True)
@@ -186,10 +157,10 @@ class Expression:
     @property
     def spelled(self) -> str:
         """Text that parses on its own, which that of a link of a chain or an end of `between` does not."""
-        if isinstance(self.root, Compare):
-            sides = [self.part(side) for side in self.root.operands]
-            left, right = (side.text if isinstance(side.root, Compare) else side.spelled for side in sides)
-            return f"{left} {self.root.operator} {right}"
+        if isinstance(self.root, Operation) and self.root.operator in COMPARISONS:
+            sides = map(self.part, self.root.operands)
+            texts = (side.text if operands_of(side.root, *COMPARISONS) else side.spelled for side in sides)
+            return f" {self.root.operator} ".join(texts)
         return quote_name(self.root.name) if isinstance(self.root, ColumnName) else self.text
 
     def part(self, node: Node) -> "Expression":

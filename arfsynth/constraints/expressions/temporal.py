@@ -101,8 +101,7 @@ def _constant(kind: Kind, seconds: Fraction, zone: str | None = None) -> Tempora
 
 
 def _read_moment(text: str) -> Temporal | None:
-    match = _MOMENT.fullmatch(text)
-    if not match:
+    if not (match := _MOMENT.fullmatch(text)):
         return None
     try:
         days = (datetime.date.fromisoformat(match[1]) - datetime.date(1970, 1, 1)).days
