@@ -15,7 +15,7 @@ import pyarrow as pa
 from arfsynth.constraints.expressions.syntax import quote_name
 from arfsynth.core.settings import Settings
 from arfsynth.io.layout import Layout
-from arfsynth.io.schema import Dataset, Schema
+from arfsynth.io.schema import Dataset, Reference, Schema
 from arfsynth.io.source import Part, Source
 from arfsynth.io.writer import Prepare
 from arfsynth.model.generating import Stream
@@ -134,27 +134,25 @@ def _rename_layout(layout: Layout, renames: Renames) -> Layout:
     return layout.with_schema(_rename_fields(layout.stored_schema, renames), _rename_keys(columns, renames))
 
 
+def _rename_reference(reference: Reference, own: Renames, of_parent: Renames) -> Reference:
+    columns = _rename(reference.columns, own)
+    return replace(reference, columns=columns, parent_columns=_rename(reference.parent_columns, of_parent))
+
+
 def _rename_schema(schema: Schema, renames: Mapping[str, Renames]) -> Schema:
     if not any(renames.values()):
         return schema
     tables = {}
     for name, table in schema.tables.items():
         own = renames[name]
-        references = (
-            replace(
-                r,
-                columns=_rename(r.columns, own),
-                parent_columns=_rename(r.parent_columns, renames[r.parent]),
-            )
-            for r in table.references
-        )
+        references = tuple(_rename_reference(each, own, renames[each.parent]) for each in table.references)
         tables[name] = replace(
             table,
             layout=_rename_layout(table.layout, own),
             columns=_rename_keys(table.columns, own),
             key=_rename(table.key, own),
             unique=tuple(_rename(names, own) for names in table.unique),
-            references=tuple(references),
+            references=references,
             checks=rename_expressions(table.checks, own),
             rules=rename_expressions(table.rules, own),
             order=table.order and own.get(table.order, table.order),

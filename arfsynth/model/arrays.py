@@ -26,6 +26,10 @@ def as_arrays(table: pa.Table, schema: pa.Schema) -> Arrays:
     return {field.name: as_model_type(field.name, table[field.name], field.type) for field in shared}
 
 
+def plain_columns(table: pa.Table) -> Arrays:
+    return {name: plain(table[name]) for name in table.column_names}
+
+
 def length(known: Arrays) -> int:
     return len(next(iter(known.values())))
 
@@ -62,6 +66,11 @@ def is_text(type: pa.DataType) -> bool:
     return bool(pa.types.is_string(type) or pa.types.is_large_string(type))
 
 
+def are_alike(a: pa.DataType, b: pa.DataType) -> bool:
+    """Say whether values of two types can be compared."""
+    return bool(a == b) or (is_number(a) and is_number(b))
+
+
 def numbers_of(values: pa.Array) -> Floats:
     """Convert quantities or booleans to floats, with NaN for what is missing or infinite."""
     values = ticks(values) if pa.types.is_temporal(values.type) else values
@@ -71,12 +80,10 @@ def numbers_of(values: pa.Array) -> Floats:
 
 def sortable(values: pa.Array) -> Array:
     """Convert quantities to numbers in the same order, with missing ones last."""
-    if pa.types.is_decimal(values.type):
-        values = values.cast(pa.float64())
+    values = values.cast(pa.float64()) if pa.types.is_decimal(values.type) else values
     values = ticks(values) if pa.types.is_temporal(values.type) else values
-    return np.array(
-        values.fill_null(np.iinfo(str(values.type)).max if pa.types.is_integer(values.type) else np.inf)
-    )
+    last = np.iinfo(str(values.type)).max if pa.types.is_integer(values.type) else np.inf
+    return np.array(values.fill_null(last))
 
 
 def to_numbers(values: pa.Array, type: pa.DataType, decimals: int) -> pa.Array:

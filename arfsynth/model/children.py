@@ -22,17 +22,7 @@ import pyarrow.compute as pc
 
 from arfsynth.constraints.kinds import AnyLaw, Constraint
 from arfsynth.constraints.steps import KnownCells
-from arfsynth.core.arrays import (
-    Bools,
-    Codes,
-    Floats,
-    Longs,
-    offsets,
-    plain,
-    plain_type,
-    ranges,
-    require,
-)
+from arfsynth.core.arrays import Bools, Codes, Floats, Longs, offsets, plain, plain_type, ranges, require
 from arfsynth.core.errors import DataError
 from arfsynth.density.density import Density
 from arfsynth.density.imputation import Imputation
@@ -42,7 +32,6 @@ from arfsynth.model.groups import Groups
 from arfsynth.model.history import COUNT, History, Memory, derived, kind_of, origin, place
 from arfsynth.model.transitions import DaySteps, Followed, ForecastSteps, States, Steps, Sticky, Transition
 
-Transitions: TypeAlias = Sequence[Transition]
 Which: TypeAlias = Literal["first", "later", "all"]
 """Of a unit's rows."""
 
@@ -51,13 +40,6 @@ SOUND, CAPPED, CLAMPED, BROKEN = range(4)
 
 _REDRAWS = (8, 128)  # Candidates for each faulty row. A call costs more than a few of them do.
 _MOST_CANDIDATES = 131_072
-
-
-class Attempt(NamedTuple):
-    """Drawn columns, and the fault of each row."""
-
-    values: Arrays
-    faults: Longs
 
 
 class RowScores(NamedTuple):
@@ -77,94 +59,97 @@ class Stage:
     laws: tuple[AnyLaw, ...] = ()
     """Those about the values, if the model sees only their moves. They are kept by drawing again."""
 
-    def draw(
-        self,
-        transitions: Transitions,
-        known: Arrays,
-        checks: list[Constraint],
-        rng: np.random.Generator,
-    ) -> Attempt:
-        """Draw values for each row of `known`. A faulty row is drawn again, given the same context."""
-        known = context_of(transitions, self._completed(known), self.rows)
+
+@dataclass
+class StageColumns:
+    """What a stage's density sees of its columns. A first row has nothing to move from."""
+
+    rows: Which
+    transitions: Sequence[Transition]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(each.name for each in self.transitions)
+
+    def applies(self, position: Longs) -> Bools:
+        """Mark the rows that the stage draws."""
+        return np.asarray(((position == 0) == (self.rows == "first")) | (self.rows == "all"))
+
+    def context(self, known: Arrays) -> Arrays:
+        """Add the transitions' hints to what is known."""
+        hints = [each.hints(known) for each in self.transitions if self.rows != "first"]
+        return known | {name: values for of_transition in hints for name, values in of_transition.items()}
+
+    def moves(self, known: Arrays) -> Arrays:
+        if self.rows == "first":
+            return {each.name: known[each.name] for each in self.transitions}
+        return {name: values for each in self.transitions for name, values in each.moves(known).items()}
+
+    def follow(self, moves: Arrays, known: Arrays) -> Iterator[tuple[Transition, Followed]]:
+        for each in self.transitions:
+            is_first = self.rows == "first"
+            yield each, each.start(moves[each.name], known) if is_first else each.follow(moves, known)
+
+
+@dataclass
+class _FittedStage(StageColumns):
+    density: Density
+    laws: Sequence[AnyLaw]
+    checks: list[Constraint]
+
+    def draw(self, known: Arrays, rng: np.random.Generator) -> tuple[Arrays, Longs]:
+        """Draw values for each row of `known`, and their faults. A faulty row is drawn again."""
+        schema, count = self.density.layout.schema, length(known)
+        absent = [c.name for c in self.density.encoding.given if c.name not in known]  # In a first row.
+        known = self.context(known | {n: pa.nulls(count, plain_type(schema.field(n).type)) for n in absent})
         codes = self.density.encoding.context_codes(known)
-        values, faults = self._attempt(transitions, known, codes, checks, rng)
+        values, faults = self._attempt(known, codes, rng)
         for candidates in _REDRAWS:
             if not len(faulty := np.flatnonzero(faults)):
                 break
-            candidates = min(candidates, _MOST_CANDIDATES // len(faulty) + 2)
-            rows = faulty.repeat(candidates)
-            more = self._attempt(transitions, take(known, rows), codes.take(rows, axis=1), checks, rng)
-            chosen, faults = best_of(faults, faulty, more.faults)
-            values = take(concatenate([values, more.values]), chosen)
-        return Attempt(values, faults)
+            rows = faulty.repeat(min(candidates, _MOST_CANDIDATES // len(faulty) + 2))
+            more, their_faults = self._attempt(take(known, rows), codes.take(rows, axis=1), rng)
+            chosen, faults = best_of(faults, faulty, their_faults)
+            values = take(concatenate([values, more]), chosen)
+        return values, faults
 
-    def score(self, transitions: Transitions, known: Arrays) -> RowScores:
-        """Score these columns given the context, in rows of which everything is known."""
-        total, by_column = self.density.score(self._modelled(transitions, known), by_column=True)
+    def score(self, known: Arrays) -> RowScores:
+        """Score its columns given the context, in rows of which everything is known."""
+        total, by_column = self.density.score(self._table(known), by_column=True)
         assert by_column is not None
-        surprise = {name: np.zeros(len(total)) for name in self.names}
+        surprise = {each.name: np.zeros(len(total)) for each in self.transitions}
         drawn = list(zip(self.density.encoding.modelled, by_column, strict=True))[self.density.context :]
         for column, terms in drawn:
-            name = next(name for name in (column.name, origin(column.name), *self.names) if name in surprise)
+            name = next(name for name in (column.name, origin(column.name), *surprise) if name in surprise)
             surprise[name] += terms
-        for transition in transitions if self.rows != "first" else ():
+        for transition in self.transitions if self.rows != "first" else ():
             log_factor = transition.log_factor(known)
             total += log_factor
             surprise[transition.name] -= log_factor
         return RowScores(total, surprise)
 
-    def impute(
-        self,
-        transitions: Transitions,
-        known: Arrays,
-        chosen: Collection[str],
-        best: bool,
-        rng: np.random.Generator,
-    ) -> Arrays:
-        """Fill the missing cells of the `chosen` columns, given the context and the stage's other cells."""
-        filled = [each for each in transitions if each.name in chosen]
-        table = self._modelled(transitions, known)
-        moves = moves_of(filled, known, self.rows)
+    def impute(self, known: Arrays, filled: StageColumns, best: bool, rng: np.random.Generator) -> Arrays:
+        """Fill the missing cells of some of its columns, given the context and its other cells."""
+        table, moves = self._table(known), filled.moves(known)
         present = {n: pa.repeat(False, len(table)) for n in moves if n == derived("missing", origin(n))}
         table = pa.table(as_arrays(table, self.density.layout.schema) | present)
         imputation = Imputation(self.density, table, moves.keys() - present.keys())
-        imputation.fill(
-            best, rng, optional=[name for name in moves if kind_of(name) in ("new", "wait", "arrival")]
-        )
-        values = self._follow(filled, imputation.values, known)
-        return {name: pc.coalesce(known[name], followed.values) for name, followed in values.items()}
+        imputation.fill(best, rng, optional=[n for n in moves if kind_of(n) in ("new", "wait", "arrival")])
+        followed = filled.follow(imputation.values, known)
+        return {each.name: pc.coalesce(known[each.name], values) for each, (values, _) in followed}
 
-    def _modelled(self, transitions: Transitions, known: Arrays) -> pa.Table:
-        return pa.table(context_of(transitions, known, self.rows) | moves_of(transitions, known, self.rows))
+    def _table(self, known: Arrays) -> pa.Table:
+        return pa.table(self.context(known) | self.moves(known))
 
-    def _follow(self, transitions: Transitions, moves: Arrays, known: Arrays) -> dict[str, Followed]:
-        if self.rows == "first":
-            return {each.name: each.start(moves[each.name], known) for each in transitions}
-        return {each.name: each.follow(moves, known) for each in transitions}
-
-    def _completed(self, known: Arrays) -> Arrays:
-        """Add nulls for the context that a first row lacks."""
-        schema, count = self.density.layout.schema, length(known)
-        absent = [c.name for c in self.density.encoding.given if c.name not in known]
-        return known | {name: pa.nulls(count, plain_type(schema.field(name).type)) for name in absent}
-
-    def _attempt(
-        self,
-        transitions: Transitions,
-        known: Arrays,
-        codes: Codes,
-        checks: list[Constraint],
-        rng: np.random.Generator,
-    ) -> Attempt:
-        encoding = self.density.encoding
-        count = codes.shape[1]
+    def _attempt(self, known: Arrays, codes: Codes, rng: np.random.Generator) -> tuple[Arrays, Longs]:
+        encoding, count = self.density.encoding, codes.shape[1]
         drawn = forge_given(self.density.space, self.density.leaves, codes, rng)
         given = {name: KnownCells(values, np.ones(count, bool)) for name, values in known.items()}
         faults = np.where(encoding.keep_laws(drawn, rng, given), SOUND, CLAMPED)
         table = encoding.decode(drawn, np.zeros(count, np.int64), 0, known)
         moves = {name: plain(table[name]) for name in table.column_names if name not in known}
         values = {}
-        for each, followed in zip(transitions, self._follow(transitions, moves, known).values(), strict=True):
+        for each, followed in self.follow(moves, known):
             values[each.name] = followed.values
             wanders = isinstance(each, Steps) and not (each.direction or each.floor or each.ceiling)
             faults = np.maximum(faults, np.where(followed.allowed, SOUND, CAPPED if wanders else CLAMPED))
@@ -172,9 +157,9 @@ class Stage:
             faults[law.breaks(pa.table(known | values))] = CLAMPED
         for index, group in encoding.groups.items():  # The rare combinations are never drawn.
             faults[drawn.positions[index] >= len(group.table)] = BROKEN
-        for check in checks:
+        for check in self.checks:
             faults[check.breaks(pa.table(known | values))] = BROKEN
-        return Attempt(values, faults)
+        return values, faults
 
 
 def best_of(faults: Longs, faulty: Longs, of_candidates: Longs) -> tuple[Longs, Longs]:
@@ -186,24 +171,6 @@ def best_of(faults: Longs, faulty: Longs, of_candidates: Longs) -> tuple[Longs, 
     best = np.arange(0, runs.size, runs.shape[1]) + runs.argmin(axis=1)
     chosen[faulty] = np.where(of_candidates[best] < faults[faulty], len(faults) + best, faulty)
     return chosen, np.append(faults, of_candidates)[chosen]
-
-
-def context_of(transitions: Transitions, known: Arrays, rows: Which) -> Arrays:
-    """Add the transitions' hints to what is known."""
-    hints = [each.hints(known) for each in transitions if rows != "first"]
-    return known | {name: values for of_transition in hints for name, values in of_transition.items()}
-
-
-def moves_of(transitions: Transitions, known: Arrays, rows: Which) -> Arrays:
-    """Compute what a stage models. A first row has nothing to move from."""
-    if rows == "first":
-        return {each.name: known[each.name] for each in transitions}
-    return {name: values for each in transitions for name, values in each.moves(known).items()}
-
-
-def applies(rows: Which, position: Longs) -> Bools:
-    """Mark the rows that a stage draws."""
-    return np.ones(len(position), bool) if rows == "all" else (position == 0) == (rows == "first")
 
 
 AnyTransition: TypeAlias = Transition | States | Sticky | Steps | DaySteps | ForecastSteps
@@ -228,7 +195,7 @@ class Children:
     def __post_init__(self) -> None:
         for other in ("first", "later"):
             drawn = [name for stage in self.stages if stage.rows != other for name in stage.names]
-            require(sorted(drawn) == sorted(self._by_name) and len(drawn) == len(self.transitions), "stages")
+            require(sorted(drawn) == sorted(self.names) and len(drawn) == len(set(drawn)), "stages")
         require([stage.density.context > 0 for stage in self.stages], "stages")
         own = {each.name for each in self._followed}
         require([name in own or origin(name) in own for name in self.history.names], "history")
@@ -257,7 +224,7 @@ class Children:
     @property
     def names(self) -> list[str]:
         """The columns that it draws."""
-        return list(self._by_name)
+        return [each.name for each in self.transitions]
 
     @cached_property
     def context(self) -> set[str]:
@@ -271,7 +238,7 @@ class Children:
         total = np.zeros(len(position))
         surprise = {name: np.zeros(len(position)) for name in self.names}
         for stage, block in self._blocks(np.ones(len(position), bool), position):
-            terms = stage.score(self._transitions_of(stage), take(known, block))
+            terms = stage.score(take(known, block))
             total[block] += terms.log_density
             for name, of_column in terms.surprise.items():
                 surprise[name][block] += of_column
@@ -283,27 +250,20 @@ class Children:
         """Fill the missing cells of the `chosen` columns, given their row and the earlier rows."""
         known = describe(self._followed, self.history, rows, groups, groups.position)
         for stage, block in self._blocks(any_missing([rows[name] for name in chosen]), groups.position):
-            if set(stage.names).intersection(chosen):
-                filled = stage.impute(self._transitions_of(stage), take(known, block), chosen, best, rng)
+            if own := [each for each in stage.transitions if each.name in chosen]:
+                filled = stage.impute(take(known, block), StageColumns(stage.rows, own), best, rng)
                 known = put(known, block, filled)
         return {name: known[name] for name in chosen}
 
-    def _blocks(self, rows: Bools, position: Longs) -> Iterator[tuple[Stage, Longs]]:
+    def _blocks(self, rows: Bools, position: Longs) -> Iterator[tuple[_FittedStage, Longs]]:
         """Yield each stage with blocks of those of these rows that it draws."""
-        for stage in self.stages:
-            own = np.flatnonzero(rows & applies(stage.rows, position))
+        for stage in self._fitted:
+            own = np.flatnonzero(rows & stage.applies(position))
             yield from ((stage, own[at : at + _SCORED_ROWS]) for at in range(0, len(own), _SCORED_ROWS))
 
     @property
     def _followed(self) -> list[Transition]:
         return [*filter(None, [self.given_order]), *self.transitions]
-
-    @cached_property
-    def _by_name(self) -> dict[str, Transition]:
-        return {each.name: each for each in self.transitions}
-
-    def _transitions_of(self, stage: Stage) -> list[Transition]:
-        return [self._by_name[name] for name in stage.names]
 
     def _draw_once(
         self, parents: Arrays, given: Arrays, rng: np.random.Generator
@@ -320,35 +280,36 @@ class Children:
             known |= place(np.full(units, position), counts[:units])
             known |= take(given, first_row[:units] + position)
             known = _with_results(filter(None, [self.given_order]), known)
-            for stage, checks in zip(self.stages, self._checks, strict=True):
+            for stage in self._fitted:
                 if stage.rows in ("all", "later" if position else "first"):
-                    transitions = self._transitions_of(stage)
-                    outcome = stage.draw(transitions, known, checks, rng)
-                    known = _with_results(transitions, known | outcome.values)
-                    faults[:units] = np.maximum(faults[:units], outcome.faults)
-                    clamped[:units] += outcome.faults == CLAMPED
-            batches.append({name: known[name] for name in self._by_name})
+                    values, of_stage = stage.draw(known, rng)
+                    known = _with_results(stage.transitions, known | values)
+                    faults[:units] = np.maximum(faults[:units], of_stage)
+                    clamped[:units] += of_stage == CLAMPED
+            batches.append({name: known[name] for name in self.names})
             memory.remember(known, active[position + 1])
         rows = np.concatenate([first_row[:units] + position for position, units in enumerate(active[:-1])])
         owners = np.argsort(longest_first)
         return take(concatenate(batches), np.argsort(rows)), faults[owners], clamped[owners]
 
     @cached_property
-    def _checks(self) -> list[list[Constraint]]:
-        """The rules to check at each stage. In later rows, one of the first stage waits for its columns."""
-        checks = [list(stage.density.encoding.rules.parts) for stage in self.stages]
-        later = [number for number, stage in enumerate(self.stages) if stage.rows == "later"]
-        for check in list(checks[0]) if later else ():
-            drawing = [number for number in later if set(check.columns) & set(self.stages[number].names)]
-            checks[max(drawing, default=later[0])].append(check)
-        return checks
+    def _fitted(self) -> list[_FittedStage]:
+        """The stages with their rules. In later rows, a rule of the first stage waits for its columns."""
+        by_name, fitted = {each.name: each for each in self.transitions}, []
+        for stage in self.stages:
+            own, checks = [by_name[name] for name in stage.names], list(stage.density.encoding.rules.parts)
+            fitted.append(_FittedStage(stage.rows, own, stage.density, stage.laws, checks))
+        later = [stage for stage in fitted if stage.rows == "later"]
+        for check in list(fitted[0].checks) if later else ():
+            drawing = (s for s in reversed(later) if not set(s.names).isdisjoint(check.columns))
+            next(drawing, later[0]).checks.append(check)
+        return fitted
 
 
 def describe(
-    transitions: Iterable[Transition], history: History, rows: Arrays, groups: Groups, position: Longs
+    transitions: Sequence[Transition], history: History, rows: Arrays, groups: Groups, position: Longs
 ) -> Arrays:
     """Compute all that is known of real rows, under the names that it has while rows are drawn."""
-    transitions = list(transitions)
     known = rows | place(position, rows[COUNT].to_numpy())
     known |= {derived("previous", each.name): groups.previous(rows[each.name]) for each in transitions}
     known = _with_results(transitions, known)

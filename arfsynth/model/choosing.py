@@ -6,7 +6,7 @@ that a law gives must be drawn as it is, by the last stage.
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import product
 from typing import NamedTuple
@@ -24,12 +24,13 @@ from arfsynth.columns.times import TimeScale
 from arfsynth.constraints.kinds import AnyLaw, Equation, Lookup, Ordering
 from arfsynth.constraints.search import find_laws
 from arfsynth.constraints.timing import for_gaps
-from arfsynth.core.arrays import Bools, Codes, Ints, Longs, is_dated, ticks_per_day
+from arfsynth.core.arrays import Bools, Codes, Longs, is_dated, ticks_per_day
 from arfsynth.core.errors import DataError
 from arfsynth.forest.forde.linked.curves import edges_and_centres
 from arfsynth.model.arrays import (
     MOST_DECIMALS,
     Arrays,
+    are_alike,
     differ,
     is_number,
     is_quantity,
@@ -37,13 +38,12 @@ from arfsynth.model.arrays import (
     take,
     to_numbers,
 )
-from arfsynth.model.forecasts import Forecast, learn_forecast
+from arfsynth.model.evidence import EVIDENCE
+from arfsynth.model.forecasts import learn_forecast
 from arfsynth.model.grids import AnyGrid, AtomGrid, Grid, MonthGrid
-from arfsynth.model.groups import Groups
-from arfsynth.model.history import POSITION, REMAINING, derived, origin
+from arfsynth.model.history import POSITION, REMAINING, RealRows, derived, origin
 from arfsynth.model.transitions import DaySteps, ForecastSteps, Paths, States, Steps, Sticky, Transition
 
-_FREQUENT = 10
 _LEAST_UNEXPLAINED = 0.02  # Of a number's variance: a link tree sees its previous value only in bins.
 
 
@@ -51,14 +51,13 @@ def information(column: Column, now: pa.Array, before: pa.Array) -> float:
     """Estimate the mutual information with the previous value, from the correlation of normal scores."""
     scores = np.append(0, edges_and_centres(column.bins.rows[1:])[1])
     x, y = scores[column.codes(now)], scores[column.codes(before)]
-    if len(x) < _FREQUENT or not (np.ptp(x) and np.ptp(y)):
+    if len(x) < EVIDENCE or not (np.ptp(x) and np.ptp(y)):
         return 0.0
     return float(-0.5 * np.log(max(1 - np.corrcoef(x, y)[0, 1] ** 2, _LEAST_UNEXPLAINED)))
 
 
 _FEW_VALUES, _ROWS_PER_VALUE = (8, 16), 200
 _MOST_STATES = 32
-_EVIDENCE = 10  # What never happens is a law only if chance would have made it happen this often.
 _FILLING = 0.02
 _ON_GRID = 0.98
 _FORECAST_MARGIN = 0.1  # In nats a row. Steps drift, which their entropy does not show.
@@ -66,23 +65,7 @@ _EVENTS = 0.3  # A state that changes in this share of the rows is a kind of eve
 _STICKY = 0.1  # The share of rows that stay as they were, beyond chance.
 
 
-@dataclass(frozen=True)
-class RealRows:
-    """Real rows, sorted by unit, with their parent's columns and `REMAINING`."""
-
-    columns: Arrays
-    groups: Groups
-    follows: Bools
-    """Whether the row above is the one before it in its unit."""
-    parent: tuple[str, ...]
-    order: str | None
-    k: int
-    units: Ints
-    """Whom k counts for each row."""
-    is_series: bool = False
-
-
-class _Changes:
+class Changes:
     """A column's values beside their previous ones, in the rows that have both."""
 
     def __init__(self, column: Column, real: RealRows) -> None:
@@ -96,9 +79,9 @@ class _Changes:
     def direction(self) -> int:
         rises = int(np.count_nonzero(pc.greater(self.now, self.before)))
         falls = int(self.changed.sum()) - rises
-        if self.column.name == self.real.order or (rises >= _EVIDENCE and not falls):
+        if self.column.name == self.real.order or (rises >= EVIDENCE and not falls):
             return 1
-        return -1 if falls >= _EVIDENCE and not rises else 0
+        return -1 if falls >= EVIDENCE and not rises else 0
 
     @property
     def is_sticky(self) -> bool:
@@ -121,9 +104,9 @@ class _Changes:
         return np.asarray(steps.moves(known)[derived("move", steps.name)].to_numpy())
 
 
-def choose_transition(column: Column, real: RealRows, as_it_is: bool) -> Transition:
+def choose_transition(changes: Changes, as_it_is: bool) -> Transition:
     """Choose how to draw a column. `as_it_is` is for one that a law or a rule computes."""
-    changes, name = _Changes(column, real), column.name
+    column, real, name = changes.column, changes.real, changes.column.name
     can_step = bool(real.order) and _has_ticks(changes)
     if name == real.order and not can_step:
         raise DataError(f"the order {name!r} has infinite values, or too wide a range for its precision.")
@@ -150,7 +133,7 @@ def choose_transition(column: Column, real: RealRows, as_it_is: bool) -> Transit
     return plain if cost(np.ones_like(changed)) < of_steps else steps
 
 
-def _has_ticks(changes: _Changes) -> bool:
+def _has_ticks(changes: Changes) -> bool:
     column = changes.column
     if not (column.scale.ordered and column.bins.finite.any()):
         return False
@@ -158,21 +141,21 @@ def _has_ticks(changes: _Changes) -> bool:
     return bool(is_narrow) and not np.isnan(numbers_of(changes.values.drop_null())).any()
 
 
-def _states(changes: _Changes) -> Transition:
+def _states(changes: Changes) -> Transition:
     """Find the changes that never happen, and the values that no row follows."""
     column, size = changes.column, changes.column.bins.size
     if size > _MOST_STATES or len(column.bins.span_rows):
         return Transition(column.name)
     seen = np.zeros((size, size))
     np.add.at(seen, (column.codes(changes.before), column.codes(changes.now)), 1)
-    never = (seen == 0) & (np.outer(seen.sum(axis=1), seen.sum(axis=0)) >= _EVIDENCE * max(seen.sum(), 1))
+    never = (seen == 0) & (np.outer(seen.sum(axis=1), seen.sum(axis=0)) >= EVIDENCE * max(seen.sum(), 1))
     leads_to = np.linalg.matrix_power((seen > 0) | np.eye(size, dtype=bool), size)
     one_way = leads_to & ~leads_to.T
-    never |= one_way.T & (seen[one_way].sum() >= _EVIDENCE)
+    never |= one_way.T & (seen[one_way].sum() >= EVIDENCE)
     never[MISSING] = never[:, MISSING] = False
     codes, goes_on = column.codes(changes.values), changes.real.columns[REMAINING].to_numpy() > 0
     final = np.bincount(codes, goes_on, size) == 0
-    final &= np.bincount(codes, minlength=size) * goes_on.mean() >= _EVIDENCE
+    final &= np.bincount(codes, minlength=size) * goes_on.mean() >= EVIDENCE
     is_event = not column.bins.ordered and size > 3 and changes.changed.sum() > _EVENTS * len(changes.now)
     paths = _paths(codes, size, changes.real) if is_event else None
     has_rules = (never | final).any() or paths
@@ -189,115 +172,94 @@ def _paths(codes: Codes, size: int, real: RealRows) -> Paths | None:
     def never(among: Bools) -> Bools:
         """Mark, for each set of rows, the codes that it lacks although chance would have given it many."""
         by_chance = among.sum(axis=-1, keepdims=True) * states.mean(axis=1)
-        return np.asarray((among @ states.T == 0) & (by_chance >= _EVIDENCE) & (np.arange(size) != MISSING))
+        return np.asarray((among @ states.T == 0) & (by_chance >= EVIDENCE) & (np.arange(size) != MISSING))
 
     needs = never(~has_had & is_whole & (position > 0)) & (states @ (position == 0) == 0)
     is_longest = (counts := position + remaining) == counts.max()  # A few such histories were cut short.
     is_last = (remaining == 0) & ~(is_longest & (is_longest[position == 0].mean() < 0.1))
     bars = never(has_had)
-    np.fill_diagonal(bars, (np.diag(has_had @ states.T) == 0) & (states.sum(axis=1) >= 2 * _EVIDENCE))
+    np.fill_diagonal(bars, (np.diag(has_had @ states.T) == 0) & (states.sum(axis=1) >= 2 * EVIDENCE))
     rules = never(position == 0), never(is_last), needs, bars
     return Paths(*rules) if any(each.any() for each in rules) else None
 
 
 def with_time(
-    chosen: Mapping[str, Transition],
-    columns: Mapping[str, Column],
-    real: RealRows,
-    as_they_are: Collection[str],
+    chosen: Sequence[Transition], changes: Mapping[str, Changes], as_they_are: Collection[str]
 ) -> list[Transition]:
     """Give rising times their calendars, numbers their forecasts, and the order their shocks."""
-    chosen = dict(chosen)
-    for name, steps in chosen.items():
-        if isinstance(steps, Steps) and steps.direction > 0:
-            chosen[name] = _on_calendar(steps, columns, real)
-    if not isinstance(order := chosen.get(real.order or ""), Steps):
-        return list(chosen.values())
+    columns = [each.column for each in changes.values()]
+    done = {own.name: _on_calendar(own, changes[own.name], columns) for own in chosen}
+    real = changes[chosen[0].name].real
+    if not isinstance(order := done.get(real.order or ""), Steps):
+        return list(done.values())
     zone = order.calendar.zone if order.calendar else getattr(real.columns[order.name].type, "tz", "")
     forecasts, shocks, known = {}, {}, dict(real.columns)
-    for name, own in chosen.items():
-        changes = _Changes(columns[name], real)
-        is_free = is_number(changes.values.type) and not (changes.direction or isinstance(own, States))
-        if not (is_free and (real.is_series or name not in as_they_are) and _has_ticks(changes)):
+    for name, own in changes.items():
+        type = own.values.type
+        is_free = is_number(type) and not (own.direction or isinstance(done[name], States))
+        if not (is_free and (real.is_series or name not in as_they_are) and _has_ticks(own)):
             continue
-        grid, type = Grid(columns[name]), changes.values.type
-        ticks, missing, _ = grid.ticks(changes.values, type)
-        known[name] = grid.values(ticks.clip(*grid.extent), missing, type)
-        if found := learn_forecast(name, known, order.name, zone or "", real.groups, real.units, real.k):
+        known[name] = Grid(own.column).nearest(own.values, type)
+        if found := learn_forecast(name, replace(real, columns=known), zone or ""):
             forecasts[name] = forecast = found[0]
             if found[1]:
                 shocks[name] = found[1]
                 known[derived("shock", name)] = pa.array(found[1].at(known[order.name]))
             known |= forecast.residuals(known)
             known |= forecast.history.recall(known, real.groups)
-    for name, own_forecast in forecasts.items():
-        forecast = own_forecast.with_others(forecasts, known)
-        if name in as_they_are:
-            chosen[name] = replace(chosen[name], forecast=forecast)
-        else:
-            chosen[name] = _with_forecast(chosen[name], forecast, _Changes(columns[name], real), known)
-    return list((chosen | {order.name: replace(order, shocks=shocks)}).values())
+    for name, alone in forecasts.items():
+        hinted = replace(done[name], forecast=alone.with_others(forecasts, known))
+        done[name] = hinted if name in as_they_are else _with_forecast(hinted, changes[name], known)
+    return list((done | {order.name: replace(order, shocks=shocks)}).values())
 
 
-def _on_calendar(steps: Steps, columns: Mapping[str, Column], real: RealRows) -> Steps:
-    """Show the trees a time's parts, and count its steps in days if that describes them best."""
-    column, values = columns[steps.name], real.columns[steps.name]
-    others = [each for each in columns.values() if not pa.types.is_temporal(real.columns[each.name].type)]
-    if not (calendar := learn_calendar(column, real.columns, others, real.units, real.k)):
+def _on_calendar(steps: Transition, changes: Changes, columns: Sequence[Column]) -> Transition:
+    """Show the trees a rising time's parts, and count its steps in days if that describes them best."""
+    if not (isinstance(steps, Steps) and steps.direction > 0):
         return steps
-    changes = _Changes(column, real)
+    real, times = changes.real, changes.values
+    others = [each for each in columns if not pa.types.is_temporal(real.columns[each.name].type)]
+    if not (calendar := learn_calendar(changes.column, real.columns, others, real.units, real.k)):
+        return steps
     # Where a step lands depends on the hour and the weekday from which it starts.
-    has_hours = "clock" in calendar.parts and not ticks_per_day(values.type) // 24 % calendar.scale.step
+    has_hours = "clock" in calendar.parts and not ticks_per_day(times.type) // 24 % calendar.scale.step
     parts: list[TimePart] = ["hour", "weekday"] if has_hours else ["weekday"]
     calendar = replace(calendar, parts=tuple(dict.fromkeys([*calendar.parts, *parts])))
-    in_days = (
-        type(steps.grid) is Grid and steps.stride == 1 and for_gaps(calendar, changes.before, changes.now)
-    )
-    if not in_days:
-        return replace(steps, calendar=calendar)
-    return DaySteps(**vars(replace(steps, calendar=in_days, fills=False)))
+    is_plain = type(steps.grid) is Grid and steps.stride == 1
+    if is_plain and (in_days := for_gaps(calendar, changes.before, changes.now)):
+        return DaySteps(**vars(replace(steps, calendar=in_days, fills=False)))
+    return replace(steps, calendar=calendar)
 
 
-def _with_forecast(own: Transition, forecast: Forecast, changes: _Changes, known: Arrays) -> Transition:
+def _with_forecast(own: Transition, changes: Changes, known: Arrays) -> Transition:
     """Step from the forecast if that describes the values best. Else it is only context."""
-    real, column = changes.real, changes.column
-    known = take(
-        known | {derived("previous", own.name): real.groups.previous(changes.values)},
-        np.flatnonzero(changes.rows),
-    )
-    bands = np.array_split(
-        np.argsort(numbers_of(forecast.values(known))), min(len(changes.now) // 200 + 1, 8)
-    )
+    forecast = own.forecast
+    assert forecast
+    grid, type = Grid(changes.column), changes.now.type
+    forecasts = forecast.values(take(known, np.flatnonzero(changes.rows)))
+    bands = np.array_split(np.argsort(numbers_of(forecasts)), min(len(forecasts) // 200 + 1, 8))
 
     def cost(ticks: Longs) -> float:
         return float(np.mean([entropy(ticks[band]) for band in bands]))
 
-    forecasts = to_numbers(forecast.values(known), changes.now.type, MOST_DECIMALS)
-    now, before, due = (
-        Grid(column).ticks(each, each.type).values for each in (changes.now, changes.before, forecasts)
-    )
+    rounded = to_numbers(forecasts, type, MOST_DECIMALS)
+    now, before, due = (grid.ticks(each, type).values for each in (changes.now, changes.before, rounded))
     # In plain steps a series would wander far from its trend, but only they let a value stand still.
-    wanders = real.is_series and changes.changed.mean() > 0.5
+    wanders = changes.real.is_series and changes.changed.mean() > 0.5
     of_steps = np.inf if wanders else cost(now - before) + _FORECAST_MARGIN
     if changes.has_few_values or cost(now - due) >= min(cost(now), of_steps):
-        own = Transition(own.name) if wanders and isinstance(own, Steps) else own
-        return replace(own, forecast=forecast)
+        return Transition(own.name, forecast=forecast) if wanders and isinstance(own, Steps) else own
     floor, ceiling = _bound(changes, 1), _bound(changes, -1)
-    return ForecastSteps(own.name, Grid(column), floor=floor, ceiling=ceiling, forecast=forecast)
+    return ForecastSteps(own.name, grid, floor=floor, ceiling=ceiling, forecast=forecast)
 
 
-def grids_for_order(column: Column, real: RealRows) -> list[AnyGrid]:
-    """List the grids along which an order can run on past its real values."""
-    return [grid for grid in _grids(_Changes(column, real)) if not isinstance(grid, AtomGrid)]
-
-
-def _best_steps(changes: _Changes) -> tuple[float, Steps]:
+def _best_steps(changes: Changes) -> tuple[float, Steps]:
     """Find the steps whose moves have the least entropy. Returns that entropy too."""
     name, real, direction, options = changes.column.name, changes.real, changes.direction, []
-    for grid, restarts in product(_grids(changes), [False] if direction else [False, True]):
+    for grid, restarts in product(grids_of(changes), [False] if direction else [False, True]):
         steps = Steps(name, grid, grid.least_stride, direction, restarts=restarts)
         moves = changes.moves(steps)
-        if not restarts and np.count_nonzero(moves) >= _EVIDENCE:
+        if not restarts and np.count_nonzero(moves) >= EVIDENCE:
             steps = replace(steps, stride=steps.stride * int(np.gcd.reduce(moves)))
         options.append((entropy(changes.moves(steps)), steps))
     cost, steps = min(options, key=lambda option: option[0])
@@ -315,21 +277,20 @@ def _best_steps(changes: _Changes) -> tuple[float, Steps]:
     if direction:
         moves, filling = changes.moves(steps), replace(steps, fills=True)
         beyond_least = (changes.moves(filling) == -direction) & (direction * moves > steps.least)
-        steps = filling if beyond_least.sum() >= max(_EVIDENCE, _FILLING * len(moves)) else steps
+        steps = filling if beyond_least.sum() >= max(EVIDENCE, _FILLING * len(moves)) else steps
     return cost, steps
 
 
-def _grids(changes: _Changes) -> Iterator[AnyGrid]:
+def grids_of(changes: Changes) -> Iterator[AnyGrid]:
     """Yield the grids that reach nearly all the real values."""
     column, type = changes.column, changes.values.type
     yield Grid(column)
     if np.isin(column.encode(changes.values.drop_null(), type).values, column.bins.atoms).mean() >= _ON_GRID:
         yield AtomGrid(column)
-    if not (
-        is_dated(type) and changes.direction and isinstance(column.scale, TimeScale) and not column.scale.mask
-    ):
+    scale = column.scale
+    if not (is_dated(type) and changes.direction and isinstance(scale, TimeScale) and not scale.mask):
         return
-    if (per_day := ticks_per_day(type) // column.scale.step) <= 86_400 and changes.changed.sum() >= _EVIDENCE:
+    if (per_day := ticks_per_day(type) // scale.step) <= 86_400 and changes.changed.sum() >= EVIDENCE:
         months = MonthGrid(column, per_day)
         steps = changes.moves(Steps(column.name, months))[changes.changed]
         off = np.abs((steps + months.slack) % months.least_stride - months.slack)
@@ -337,22 +298,17 @@ def _grids(changes: _Changes) -> Iterator[AnyGrid]:
             yield months
 
 
-def _bound(changes: _Changes, side: int) -> str | None:
+def _bound(changes: Changes, side: int) -> str | None:
     """Find the parent's column that no value lies below (1) or above (-1), though it would another unit's."""
     real, groups, numbers, crossings = changes.real, changes.real.groups, numbers_of(changes.values), {}
     others = groups.first[(groups.unit + 1) % len(groups)]  # Units are in random order.
     for name in real.parent:
-        if _are_comparable(real.columns[name].type, changes.values.type):
+        if are_alike(real.columns[name].type, changes.values.type):
             bound = numbers_of(real.columns[name])
             if not (side * (numbers - bound) < 0).any():
                 crossings[name] = groups.count(side * (numbers - bound[others]) < 0)
     tightest = max(crossings, key=crossings.__getitem__, default=None)
-    return tightest if tightest and crossings[tightest] >= _EVIDENCE else None
-
-
-def _are_comparable(a: pa.DataType, b: pa.DataType) -> bool:
-    kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
-    return bool(a == b) or all(any(is_kind(type) for is_kind in kinds) for type in (a, b))
+    return tightest if tightest and crossings[tightest] >= EVIDENCE else None
 
 
 _MOST_ROWS = 20_000

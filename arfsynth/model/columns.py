@@ -100,12 +100,14 @@ class Filler:
         return pc.if_else(sources < 0, made, values.take(sources.clip(0)))
 
 
-def learn_filler(name: str, values: pa.Array, declared: ColumnDefinition, k: int) -> Filler:
+def learn_filler(name: str, values: pa.Array, table: Table, k: int, is_made_up: bool) -> Filler:
     """Learn a column's format and magnitude. Of its nulls, keep only whether it has none, some or all."""
-    present = values.drop_null()
-    choices = declared.choices or declared.examples
-    filler = Filler(name, 0.0 if not values.null_count else 0.3 if len(present) else 1.0, choices)
-    if choices or pa.types.is_boolean(values.type) or pa.types.is_null(values.type):
+    present, declared = values.drop_null(), table.columns[name]
+    null_share = 0.0 if not values.null_count else 0.3 if len(present) else 1.0
+    filler = Filler(name, null_share, declared.choices or declared.examples)
+    if is_made_up and (levels := _enumeration(name, values, table)):
+        return replace(filler, choices=levels)
+    if filler.choices or pa.types.is_boolean(values.type) or pa.types.is_null(values.type):
         return filler
     if is_number(values.type):
         return _numbers(filler, present)
@@ -114,15 +116,14 @@ def learn_filler(name: str, values: pa.Array, declared: ColumnDefinition, k: int
     return _text(filler, present, declared, k)
 
 
-def with_enumeration(filler: Filler, values: pa.Array, table: Table) -> Filler:
-    """Draw a small table's statuses and roles from those that its application knows. Blanks stay."""
-    is_keyed = any(filler.name in names for names in (table.key, *table.unique))
+def _enumeration(name: str, values: pa.Array, table: Table) -> tuple[str, ...]:
+    """List a small table's statuses or roles, if its application knows them. Blanks stay too."""
+    is_keyed = any(name in names for names in (table.key, *table.unique))
     is_discrete = is_text(values.type) or values.type == pa.bool_() or pa.types.is_integer(values.type)
     if not is_discrete or (is_keyed and len(values.unique()) == len(values)):
-        return filler
+        return ()
     levels = sorted(values.drop_null().unique().cast(pa.string()).to_pylist())
-    is_kept = levels in (["0"], [""]) or is_enumeration(filler.name, levels)
-    return replace(filler, choices=tuple(levels), format=None) if is_kept else filler
+    return tuple(levels) if levels in (["0"], [""]) or is_enumeration(name, levels) else ()
 
 
 def _numbers(filler: Filler, values: pa.Array) -> Filler:
@@ -280,11 +281,7 @@ def _made_unique(name: str, values: pa.Array, found: Identifier | None, is_key: 
         return replace(found, unique=True)
     # Lists of words overlap and run out. So one is used, and then the same with a number.
     first = max(found.format, key=lambda template: template.weight)
-    if any(isinstance(slot, Word | Place) for slot in first.slots) and found.kind not in (
-        "email",
-        "name",
-        "address",
-    ):
-        numbered = Template((*first.slots, "-", Between(2, 10**6)), 0)
-        return replace(found, unique=True, format=(first, numbered))
+    is_listed = any(isinstance(slot, Word | Place) for slot in first.slots)
+    if is_listed and found.kind not in ("email", "name", "address"):
+        found = replace(found, format=(first, Template((*first.slots, "-", Between(2, 10**6)), 0)))
     return replace(found, unique=True)

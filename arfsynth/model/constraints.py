@@ -1,9 +1,9 @@
 """List what a schema demands of a table's rows, and mend the synthetic rows that break it."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 import numpy as np
@@ -38,18 +38,18 @@ _ROUNDS = 60
 _FAITHFUL_ROUNDS = 6  # In which a row takes its values from another, and a parent by popularity.
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Predicate(Constraint):
     """A constraint that no rule can state. `test` takes the columns, and marks the bad rows."""
 
-    names: tuple[str, ...]
-    """They may be hidden columns."""
     test: Callable[..., Bools]
-    declared: bool = True
+    names: Sequence[str]
+    """They may be hidden columns."""
+    declared: bool = field(default=True, kw_only=True)
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return self.names
+        return tuple(self.names)
 
     def breaks(self, table: pa.Table) -> Bools:
         return self.test(*(plain(table[name]) for name in self.names))
@@ -82,36 +82,35 @@ class Repeats:
 
 def constraints_of(table: Table, model: TableModel, given: Collection[str] = ()) -> list[Constraint]:
     """List a table's constraints, less those that fresh keys keep. The user fixed the `given` columns."""
-    tests: list[tuple[str, Sequence[str], Callable[..., Bools]]] = []
-    for name, column in table.columns.items():
-        if not column.nullable or name in table.key:
-            tests.append((f"{name} is not null", [name], is_missing))
-        if column.length is not None:
-            text = f"{name} has at most {column.length} characters"
-            tests.append((text, [name], partial(_is_longer, column.length)))
-        if column.choices:
-            tests.append((f"{name} is of its type", [name], partial(_is_other, column.choices)))
-    for number, each in enumerate(table.references):
-        text = f"{', '.join(each.columns)} refers to {each.parent}"
-        tests += [(text, [row_name(number), *each.columns], _is_orphan)] * (not each.is_loose)
-    constraints: list[Constraint] = [Predicate(text=t, names=tuple(n), test=test) for t, n, test in tests]
     rules = Rules((*table.checks, *table.rules), table.layout.schema, {}).parts
-    constraints += rules
-    for text, groups in (("parents differ", model.apart), ("parents do not repeat", model.distinct)):
-        for group in groups:
-            test = _is_same if text == "parents differ" else Repeats()
-            rows = tuple(map(row_name, group))
-            constraints.append(Predicate(text=text, names=rows, test=test, declared=False))
+    constraints = [*_of_cells(table), *rules]
+    for rows in (list(map(row_name, pair)) for pair in model.apart):
+        constraints.append(Predicate(_is_same, rows, text="parents differ", declared=False))
+    for rows in (list(map(row_name, group)) for group in model.distinct):
+        constraints.append(Predicate(Repeats(), rows, text="parents do not repeat", declared=False))
     counters = {n for n, c in model.by_name.items() if (i := c.identifier) and isinstance(i.format, Between)}
     counters -= {*given, *model.shared, *(name for rule in rules for name in rule.columns)}
-    joined: dict[tuple[str, ...], tuple[str, ...]] = {
-        (key.name,): key.columns for key in model.joined if key.name not in given
-    }
-    for names in (joined.get(names, names) for names in (table.key, *table.unique)):
+    joined = {key.name: key.columns for key in model.joined if key.name not in given}
+    for names in (joined.get(own[0], own) if len(own) == 1 else own for own in (table.key, *table.unique)):
         if names and counters.isdisjoint(names):
             test = Repeats([table.columns[name] for name in names])
-            constraints.append(Predicate(text=f"{', '.join(names)} is unique", names=names, test=test))
+            constraints.append(Predicate(test, names, text=f"{', '.join(names)} is unique"))
     return constraints
+
+
+def _of_cells(table: Table) -> Iterator[Constraint]:
+    """Yield what the columns' definitions and the foreign keys demand."""
+    for name, column in table.columns.items():
+        if not column.nullable or name in table.key:
+            yield Predicate(is_missing, [name], text=f"{name} is not null")
+        if (most := column.length) is not None:
+            yield Predicate(partial(_is_longer, most), [name], text=f"{name} has at most {most} characters")
+        if column.choices:
+            yield Predicate(partial(_is_other, column.choices), [name], text=f"{name} is of its type")
+    for number, each in enumerate(table.references):
+        if not each.is_loose:
+            text = f"{', '.join(each.columns)} refers to {each.parent}"
+            yield Predicate(_is_orphan, [row_name(number), *each.columns], text=text)
 
 
 def _is_longer(length: int, values: pa.Array) -> Bools:
@@ -135,8 +134,7 @@ def _is_same(a: pa.Array, b: pa.Array) -> Bools:
 
 
 def _repeats(constraint: Constraint) -> Repeats | None:
-    is_unique = isinstance(constraint, Predicate) and isinstance(constraint.test, Repeats)
-    return constraint.test if is_unique else None  # type: ignore[attr-defined]
+    return test if isinstance(test := getattr(constraint, "test", None), Repeats) else None
 
 
 @dataclass(frozen=True)

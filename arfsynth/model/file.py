@@ -79,16 +79,12 @@ def _unwrap(content: Any, path: str | os.PathLike[str]) -> Model:
     """Build the model inside a file's content, if this version can read it."""
     if type(content) is not dict or content.get("format") != "arfsynth":
         raise ModelError(f"{path} is a pickle, but not an arfsynth model.")
-    require(type(content["version"]) is int and content["version"] >= 1, "version")
-    if content["version"] > FORMAT_VERSION:
-        raise ModelError(
-            f"{path} has format version {content['version']}, newer than this arfsynth reads "
-            f"({FORMAT_VERSION}). Upgrade arfsynth."
-        )
-    require(content["checksum"] == checksum(content["model"]), "checksum")
-    if content["version"] < FORMAT_VERSION:
-        return upgrade(content["model"], content["version"])
-    return from_plain(Model, content["model"])
+    require(type(version := content["version"]) is int and version >= 1, "version")
+    if version > FORMAT_VERSION:
+        cause = f"{path} has format version {version}, newer than this arfsynth reads ({FORMAT_VERSION})"
+        raise ModelError(f"{cause}. Upgrade arfsynth.")
+    require(content["checksum"] == checksum(plain := content["model"]), "checksum")
+    return upgrade(plain, version) if version < FORMAT_VERSION else from_plain(Model, plain)
 
 
 @contextmanager
@@ -105,14 +101,13 @@ def _blaming(path: str | os.PathLike[str], *errors: type[Exception]) -> Iterator
 
 def is_model(path: str | os.PathLike[str]) -> bool:
     """Whether a file starts like a model rather than like a table."""
-    start = _MAGIC
     if os.fspath(path) == "-":
         stream = getattr(sys.stdin, "buffer", None)
-        return isinstance(stream, io.BufferedReader) and not stream.isatty() and stream.peek()[:2] == start
+        return isinstance(stream, io.BufferedReader) and not stream.isatty() and stream.peek()[:2] == _MAGIC
     if not Path(path).is_file():
         return False
     with Path(path).open("rb") as file:
-        return file.read(2) == start
+        return file.read(2) == _MAGIC
 
 
 def checksum(plain: Any, running: int = 0) -> int:

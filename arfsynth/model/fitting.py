@@ -22,7 +22,7 @@ from arfsynth.density.fitting import fit_density, survey_table
 from arfsynth.io.layout import Layout
 from arfsynth.model.arrays import Arrays, is_quantity, take, to_rows
 from arfsynth.model.children import Children
-from arfsynth.model.choosing import RealRows, grids_for_order
+from arfsynth.model.choosing import Changes, grids_of
 from arfsynth.model.columns import (
     made_up_identifiers,
     named_as_things,
@@ -30,7 +30,7 @@ from arfsynth.model.columns import (
     with_substitutes,
     without_rare_labels,
 )
-from arfsynth.model.history import COUNT, choose_summaries, derived, flag, kind_of, place, summarize
+from arfsynth.model.history import COUNT, choose_summaries, derived, flag, kind_of, summarize
 from arfsynth.model.laws import Aggregate, ChildRows, Copy, follows
 from arfsynth.model.linking import choose_features, repeats_of
 from arfsynth.model.model import (
@@ -43,12 +43,20 @@ from arfsynth.model.model import (
     extent,
     late_columns,
 )
-from arfsynth.model.outline import Outline, fixed_columns, hidden_columns, needed_early, own_values
-from arfsynth.model.plan import TableVetoes, choose_people, is_minor, key_columns, waits_for, written
+from arfsynth.model.outline import Outline, fixed_columns, hidden_columns, needed_early
+from arfsynth.model.plan import (
+    TableVetoes,
+    choose_people,
+    is_minor,
+    key_columns,
+    own_columns,
+    waits_for,
+    written,
+)
 from arfsynth.model.references import ParentFeature, ReferenceModel, class_of_rows, feature_values
 from arfsynth.model.samples import RowSample, as_they_are, sample_series, sample_table
 from arfsynth.model.series import PIECE_ROWS, learn_timeline, parts_of
-from arfsynth.model.stages import StageFitter, without_personal
+from arfsynth.model.stages import StageFitter, real_rows, without_personal
 from arfsynth.model.tables import FEW_ROWS, MADE_UP, ColumnPath, Link, row_name, with_columns
 from arfsynth.model.units import check_rules, survey_people
 
@@ -183,7 +191,7 @@ class TableFitter:
 
     @cached_property
     def _own(self) -> Arrays:
-        return own_values(self.schema, self.name, self.sample)
+        return {name: self.sample.known[name] for name in own_columns(self.schema, self.name)}
 
     @cached_property
     def _layout(self) -> Layout:
@@ -240,13 +248,11 @@ class TableFitter:
         return replace(self.model, parts=parts, columns=(*self.model.columns, *followers), order=sample.order)
 
     def _fit_lone_root(self) -> Density:
-        dataset = self.dataset
-        source = self.tables.sources[self.name]
+        dataset, source = self.dataset, self.tables.sources[self.name]
+        executor, progress = dataset.executor, dataset.progress
         settings = self._root_settings(source.schema.names)
-        table = survey_people(source, settings, dataset.outline.structure, dataset.executor, dataset.progress)
-        density = fit_density(
-            table, settings, dataset.executor, dataset.progress, calibrate=dataset.calibrate
-        )
+        table = survey_people(source, settings, dataset.outline.structure, executor, progress)
+        density = fit_density(table, settings, executor, progress, calibrate=dataset.calibrate)
         warn_of_losses([c for c in density.columns if c.name in density.encoding.index_of], settings)
         return density
 
@@ -288,9 +294,7 @@ class TableFitter:
         """Fit what siblings share, then the classes of their other parents, then each row's values."""
         dataset, name, sample = self.dataset, self.name, self.sample
         columns = self._columns(values)
-        shared = [
-            column for column in columns if not sample.is_series and sample.is_shared(values[column.name])
-        ]
+        shared = [c for c in columns if not sample.is_series and sample.is_shared(values[c.name])]
         own = [column for column in columns if column.name not in {each.name for each in shared}]
         of_owner = dataset.owner_features(name)
         context = feature_values(self.tables, name, sample.known, of_owner)
@@ -304,15 +308,13 @@ class TableFitter:
             summaries = choose_summaries(varying, sample.groups, sample.order)
             common |= summarize(summaries, varying, sample.groups, sample.order)
         of_family = take(context, firsts) | {FAMILY_SIZE: pa.array(sample.counts)}
-        parts = TableParts(self._part(sample.alone(firsts), common, columns, of_family))
+        of_siblings = self._part(sample.alone(firsts), common, columns, of_family)
         context |= take(common, sample.groups.unit)
 
         picks, classes = self._classify(context)
         looked_up = {name for each in self.model.lookups for name in (*each.key, *each.constants)}
         early = self._drawn([column for column in own if column.name in looked_up])
-        parts = replace(
-            parts, classes=self._part(sample, classes | early, columns, context, laws=bool(early))
-        )
+        of_classes = self._part(sample, classes | early, columns, context, laws=bool(early))
         if sample.is_series:
             early |= self._fit_timeline(columns)
         of_picks = [feature for pick in picks for feature in dataset.picked_features(name, pick)]
@@ -326,7 +328,7 @@ class TableFitter:
         drawn |= {gap: sample.known[gap] for gap in gaps if gap in sample.known}
         self.model = replace(
             self.model,
-            parts=replace(parts, values=self._part(sample, drawn, columns, context)),
+            parts=TableParts(of_siblings, of_classes, self._part(sample, drawn, columns, context)),
             columns=tuple(columns),
             shared=tuple(column.name for column in shared),
             picks=tuple(picks),
@@ -340,16 +342,8 @@ class TableFitter:
         sample, k = self.sample, self.settings.k_for()
         (column,) = (column for column in columns if column.name == sample.order)
         times = sample.known[column.name]
-        real = RealRows(
-            sample.known | place(sample.position, sample.counts[sample.groups.unit]),
-            sample.groups,
-            sample.follows,
-            (),
-            column.name,
-            k,
-            sample.row_units,
-        )
-        timeline = learn_timeline(grids_for_order(column, real), times, k)
+        changes = Changes(column, real_rows(sample, sample.known, [column.name], k))
+        timeline = learn_timeline(grids_of(changes), times, k)
         density = None if timeline.stride else self._part(sample.alone(), {column.name: times}, [column], {})
         is_whole = bool(sample.counts.max() > PIECE_ROWS)
         parts = parts_of(times, {c.name: sample.known[c.name] for c in columns if not c.identifier})
@@ -378,11 +372,9 @@ class TableFitter:
         """Select what is drawn of these columns: of an identifier, only its gaps and its changes."""
         drawn = {column.name: self._own[column.name] for column in columns if not column.identifier}
         flags = []
-        for column in columns:
-            if column.identifier and self._own[column.name].null_count:
-                flags.append(derived("missing", column.name))
-            if column.identifier and not column.identifier.unique and self.schema.is_one_table:
-                flags.append(derived("changed", column.name))
+        for name, found in ((column.name, column.identifier) for column in columns if column.identifier):
+            flags += [derived("missing", name)] if self._own[name].null_count else []
+            flags += [derived("changed", name)] if self.schema.is_one_table and not found.unique else []
         return drawn | {name: flag(name, self._own, self.sample.groups) for name in flags}
 
     @cached_property
@@ -400,29 +392,27 @@ class TableFitter:
 
     def _classify(self, context: Arrays) -> tuple[list[ReferenceModel], Arrays]:
         """Divide the parents of each reference into classes. Also returns the columns to learn of them."""
-        dataset, name, sample = self.dataset, self.name, self.sample
-        picks = []
-        drawn: Arrays = {}
+        picks, drawn = [], Arrays()
         for pick in self.model.picks:
             if pick.reference not in self.model.plan.deferred and not pick.sides:
-                parent = dataset.parent(name, pick.reference)
-                if dataset.models[parent].is_list and not (pick.via or pick.is_one_to_one):
-                    pick = replace(pick, by_row=True)
-                elif not pick.via:
-                    coarse = [each for each in dataset.features[parent] if each.column or each.is_row]
-                    rows = self.tables.parents(name, pick.reference)[sample.rows]
-                    of_parent = self.tables.take(parent, rows, [each.cell.name for each in coarse])
-                    features = choose_features(coarse, of_parent, context | drawn, sample)
-                    pick = replace(pick, features=tuple(features))
-                classes = class_of_rows(self.tables, name, pick, sample.rows)
+                pick = pick if pick.via else self._with_features(pick, context | drawn)
+                classes = class_of_rows(self.tables, self.name, pick, self.sample.rows)
                 if len(classes.unique()) > 1 or (pick.by_row and not classes.null_count):
                     drawn[pick.class_name] = classes
                     pick = replace(pick, classes=self._common(classes))
-                repeats = repeats_of(self.tables, name, self.model.plan.owner, pick, sample)
-                if repeats is not None:
-                    drawn[pick.repeat_name] = repeats
+                drawn |= repeats_of(self.table, self.model.plan.owner, pick, self.sample)
             picks.append(pick)
         return picks, drawn
+
+    def _with_features(self, pick: ReferenceModel, context: Arrays) -> ReferenceModel:
+        """Choose what tells the parents' classes apart. In a list, each row is one."""
+        parent = self.dataset.parent(self.name, pick.reference)
+        if self.dataset.models[parent].is_list and not pick.is_one_to_one:
+            return replace(pick, by_row=True)
+        coarse = [each for each in self.dataset.features[parent] if each.column or each.is_row]
+        rows = self.tables.parents(self.name, pick.reference)[self.sample.rows]
+        of_parent = self.tables.take(parent, rows, [each.cell.name for each in coarse])
+        return replace(pick, features=tuple(choose_features(coarse, of_parent, context, self.sample)))
 
     def _common(self, classes: pa.Array) -> tuple[str, ...]:
         """List the classes that k units have."""
@@ -491,11 +481,9 @@ class TableFitter:
             raise UsageError(f"In {rule.text!r}: the order is drawn first, so no rule can decide it.")
         vetoes = self.dataset.vetoes.among(self.name, [*values, *context])
         settings = replace(self.settings, laws=laws and self.settings.laws, percentiles=False)
-        known = context | values
         order = next((c for c in columns if c.name == sample.order and c.name in context), None)
-        return StageFitter(
-            sample, known, learned, rules, vetoes, settings, self.dataset.executor, order
-        ).fit()
+        fitter = StageFitter(sample, context | values, learned, rules, vetoes, settings, order)
+        return fitter.fit(self.dataset.executor)
 
     def _rules_of(self, drawn: Collection[str], context: Collection[str]) -> list[Constraint]:
         """List the rules that a model of these columns is the first to see whole."""

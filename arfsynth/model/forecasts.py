@@ -17,7 +17,7 @@ from arfsynth.columns.times import local_ticks
 from arfsynth.core.arrays import Array, Bools, Floats, Longs, is_dated, require, ticks_per_day
 from arfsynth.model.arrays import Arrays, numbers_of
 from arfsynth.model.groups import Groups
-from arfsynth.model.history import POSITION, History, derived, lagged
+from arfsynth.model.history import POSITION, History, RealRows, derived, lagged
 
 _LONGEST_SEASON = 200
 _SLOPE_PRIOR = 20  # In squared rows. A slope counts half once a unit has about six.
@@ -36,10 +36,9 @@ class Shocks:
     zone: str = ""
 
     def __post_init__(self) -> None:
+        parts = self.knots, self.trend, *self.seasons.values()
         require(self.knots.ndim == 1 and self.knots.shape == self.trend.shape != (0,), "shocks")
-        require(
-            [np.isfinite(each).all() for each in (self.knots, self.trend, *self.seasons.values())], "shocks"
-        )
+        require([np.isfinite(each).all() for each in parts], "shocks")
 
     def at(self, times: pa.Array) -> Floats:
         """Beyond the last knot the trend stays level."""
@@ -48,9 +47,8 @@ class Shocks:
             return shocks
         day, hour = _day_and_hour(times, self.zone)
         cells = day_cells(day) | {"hour": hour}
-        return sum(
-            (np.append(own, 0).take(cells[kind], mode="clip") for kind, own in self.seasons.items()), shocks
-        )
+        effects = (np.append(own, 0).take(cells[kind], mode="clip") for kind, own in self.seasons.items())
+        return sum(effects, shocks)
 
 
 @dataclass(frozen=True)
@@ -68,17 +66,15 @@ class Forecast:
     """The columns whose last residuals it reads too, as in a vector autoregression."""
 
     def __post_init__(self) -> None:
-        require(
-            [0 < lag <= _LONGEST_SEASON + 1 for lag in self.lags] and np.isfinite(self.shift or 0), "forecast"
-        )
-        terms = 5 + len(self.lags) + len(self.others)
-        require(self.weights.shape == (terms,) and np.isfinite(self.weights).all(), "forecast")
+        require([0 < lag <= _LONGEST_SEASON + 1 for lag in self.lags], "forecast")
+        require(self.weights.shape == (5 + len(self.lags) + len(self.others),), "forecast")
+        require(np.isfinite([*self.weights, self.shift or 0]), "forecast")
 
     @property
     def history(self) -> History:
         """The summaries that it reads."""
         residual, moment = derived("residual", self.name), derived("moment", self.name)
-        return History((residual,), (), (), (residual, moment), lags={residual: self.lags})
+        return History(previous=(residual,), mean=(residual, moment), lags={residual: self.lags})
 
     def scaled(self, values: pa.Array) -> Floats:
         numbers = numbers_of(values)
@@ -94,9 +90,8 @@ class Forecast:
         """Compute (terms, rows): 1, the last residual, the level, the slope, the `lags` and `others`."""
         residual, count = derived("residual", self.name), known[POSITION].to_numpy().astype(np.float64)
         level = self._read(known, derived("mean", residual), 0)
-        covariance = (
-            self._read(known, derived("mean", derived("moment", self.name)), 0) - level * (count - 1) / 2
-        )
+        moment = self._read(known, derived("mean", derived("moment", self.name)), 0)
+        covariance = moment - level * (count - 1) / 2
         rise = covariance * count / (count * (count**2 - 1) / 12 + _SLOPE_PRIOR) * (count + 1) / 2
         names = [_last_residual(self.name), *(lagged(residual, lag) for lag in self.lags)]
         last, *earlier = (self._read(known, name, level) for name in names)
@@ -127,19 +122,18 @@ class Forecast:
         return np.where(np.isnan(numbers), default, numbers)
 
 
-def learn_forecast(
-    name: str, known: Arrays, order: str, zone: str, groups: Groups, units: Array, k: int
-) -> tuple[Forecast, Shocks | None] | None:
+def learn_forecast(name: str, real: RealRows, zone: str) -> tuple[Forecast, Shocks | None] | None:
     """Fit a forecast to real rows. None if it says little more than the previous value and the mean do."""
+    known, groups, times = real.columns, real.groups, real.columns[str(real.order)]
     numbers = numbers_of(known[name])
-    is_known = ~np.isnan(numbers) & ~np.isnan(numbers_of(known[order]))
+    is_known = ~np.isnan(numbers) & ~np.isnan(numbers_of(times))
     rows = is_known & (groups.position > 0)
-    if rows.sum() < 10 * k + 20 or not np.ptp(numbers[rows]):
+    if rows.sum() < 10 * real.k + 20 or not np.ptp(numbers[rows]):
         return None
     blank = Forecast(name, _shift(numbers, groups, rows), (), np.zeros(5))
     scaled = blank.scaled(known[name])
-    shocks = _learn_shocks(scaled[is_known], known[order].filter(is_known), zone, units[is_known], k)
-    shock = shocks.at(known[order]) if shocks else np.zeros(len(scaled))
+    shocks = _learn_shocks(scaled[is_known], times.filter(is_known), zone, real.units[is_known], real)
+    shock = shocks.at(times) if shocks else np.zeros(len(scaled))
 
     def fit(lags: tuple[int, ...], shock: Floats, terms: slice) -> tuple[Forecast, Floats]:
         forecast = replace(blank, lags=lags, weights=np.zeros(len(lags) + 5))
@@ -156,12 +150,8 @@ def learn_forecast(
         forecast, errors = fit((2, season, season + 1), shock, slice(None))
     plain = fit((), 0 * shock, slice(4))[1]
     chance = 2 * (len(forecast.weights) + (len(shocks.knots) if shocks else 0)) / rows.sum()
-    is_series = units.max() >= len(groups)  # Its trend is what joins its pieces.
-    return (
-        (forecast, shocks)
-        if is_series or errors @ errors < (1 - _LEAST_GAIN - chance) * (plain @ plain)
-        else None
-    )
+    is_better = errors @ errors < (1 - _LEAST_GAIN - chance) * (plain @ plain)
+    return (forecast, shocks) if is_better or real.is_series else None  # A series' trend joins its pieces.
 
 
 def _last_residual(name: str) -> str:
@@ -172,49 +162,40 @@ def _shift(numbers: Floats, groups: Groups, rows: Bools) -> float | None:
     """Choose logarithms if changes grow with the level. Returns what makes every number positive then."""
     if np.nanmin(numbers) < 0:
         return None
-    shift = (
-        0.0
-        if np.nanmin(numbers) > 0
-        else float(10 ** np.floor(np.log10(np.nanmedian(numbers[numbers > 0]) / 10)))
-    )
+    usual = np.nanmedian(numbers[numbers > 0])
+    shift = 0.0 if np.nanmin(numbers) > 0 else float(10 ** np.floor(np.log10(usual / 10)))
     logs = np.log(numbers + shift)
     steps = [np.nanmean(np.abs(np.diff(each, prepend=0))[rows]) + 1e-300 for each in (numbers, logs)]
     return shift if np.log(steps[1]) + logs[rows].mean() < np.log(steps[0]) else None
 
 
-def _learn_shocks(values: Floats, times: pa.Array, zone: str, units: Array, k: int) -> Shocks | None:
+def _learn_shocks(values: Floats, times: pa.Array, zone: str, units: Array, real: RealRows) -> Shocks | None:
     """Separate what times add from the units' own levels. Each knot is a mean over at least k units."""
-    units = np.unique(units, return_inverse=True)[1].astype(np.int32)
-    is_series = units.max() == len(units) - 1
+    units, k = np.unique(units, return_inverse=True)[1].astype(np.int32), real.k
 
     def less_levels(shock: Floats | float) -> Floats:
-        return values if is_series else values - means_by(units, values - shock)[0][units]
+        return values if real.is_series else values - means_by(units, values - shock)[0][units]
 
-    shocks = Shocks(np.zeros(1), np.zeros(1), {}, zone)
+    effects = {}
     if is_dated(times.type):
-        shocks = replace(
-            shocks, seasons=seasonal_effects(*_day_and_hour(times, zone), less_levels(0), units, k)
-        )
+        effects = seasonal_effects(*_day_and_hour(times, zone), less_levels(0), units, k)
+    shocks = Shocks(np.zeros(1), np.zeros(1), effects, zone)
     seasons, moments = shocks.at(times), numbers_of(times)
     period = np.unique(moments, return_inverse=True)[1]
     units_before = np.cumsum(counts := units_in(period, units)) - counts
     errors = less_levels(seasons) - seasons
-    options = [(errors - errors.mean(), shocks if shocks.seasons else None)]
-    for size in [_SERIES_RUN * k] if is_series else k * 4 ** np.arange(8):
+    options = [(errors - errors.mean(), shocks if effects else None)]
+    for size in [_SERIES_RUN * k] if real.is_series else k * 4 ** np.arange(8):
         run = np.unique(units_before // size, return_inverse=True)[1][period]
-        trend = np.zeros(len(values))
-        for _ in range(0 if (is_kept := units_in(run, units) >= k).sum() < 2 else 1 if is_series else 4):
-            knots, means = (
-                each[is_kept] for each in means_by(run, moments, less_levels(seasons + trend) - seasons)
-            )
-            trend = np.interp(moments, knots, means)
-            options += [
-                (less_levels(seasons + trend) - seasons - trend, replace(shocks, knots=knots, trend=means))
-            ]
+        trend, is_kept = np.zeros(len(values)), units_in(run, units) >= k
+        for _ in range(0 if is_kept.sum() < 2 else 1 if real.is_series else 4):
+            means = means_by(run, moments, less_levels(seasons + trend) - seasons)
+            shocks = Shocks(means[0][is_kept], means[1][is_kept], effects, zone)
+            trend = np.interp(moments, shocks.knots, shocks.trend)
+            options.append((less_levels(seasons + trend) - seasons - trend, shocks))
     noise = min(np.mean(errors**2) for errors, _ in options)
-    return min(
-        options, key=lambda each: each[0] @ each[0] + 4 * noise * len(each[1].knots if each[1] else ())
-    )[1]
+    costs = [errors @ errors + 4 * noise * len(own.knots if own else ()) for errors, own in options]
+    return options[np.argmin(costs)][1]
 
 
 def _season(errors: Floats, groups: Groups) -> int:

@@ -32,10 +32,6 @@ class Grid:
         low, high = self._tick_of(np.concatenate(self.column.bins.extent)).tolist()
         return low, high
 
-    @cached_property
-    def base(self) -> "Grid":
-        return Grid(self.column)
-
     @property
     def least_stride(self) -> int:
         return 1
@@ -44,6 +40,10 @@ class Grid:
     def slack(self) -> int:
         """The ticks by which a step may miss a whole number of strides."""
         return 0
+
+    @cached_property
+    def base(self) -> "Grid":
+        return Grid(self.column)
 
     @property
     def log_width(self) -> float:
@@ -65,6 +65,11 @@ class Grid:
 
     def values(self, ticks: Longs, missing: Bools, type: pa.DataType) -> pa.Array:
         return plain(self.column.decode(self._position_of(ticks), missing, type))
+
+    def nearest(self, values: pa.Array, type: pa.DataType) -> pa.Array:
+        """Move values onto the grid, within its extent."""
+        ticks, missing, _ = self.ticks(values, type)
+        return self.values(ticks.clip(*self.extent), missing, type)
 
     def _tick_of(self, positions: Array) -> Longs:
         ticks = np.round(positions / self._width) if positions.dtype.kind == "f" else positions

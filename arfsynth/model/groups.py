@@ -11,19 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from arfsynth.columns.scales import is_missing
-from arfsynth.core.arrays import (
-    Array,
-    Bools,
-    Floats,
-    Longs,
-    in_one_piece,
-    offsets,
-    plain,
-    unique,
-)
+from arfsynth.core.arrays import Array, Bools, Floats, Longs, in_one_piece, offsets, plain, unique
 from arfsynth.core.errors import DataError, UsageError, suggest
 from arfsynth.io import Source
-from arfsynth.model.arrays import hash_keys, is_quantity, sortable
+from arfsynth.model.arrays import hash_keys, is_quantity, plain_columns, sortable
 
 
 @dataclass(frozen=True)
@@ -89,12 +80,10 @@ _BATCH_CELLS = 1_000_000
 _NEWEST_FIRST = 0.9  # From this share of backward steps on, a file lists each unit's rows in reverse.
 
 
-@dataclass(frozen=True)
-class UnitIndex:
-    """The row numbers of each unit of a table, in order."""
+class UnitIndex(NamedTuple):
+    """The row numbers of a table, unit after unit, and each unit's in order."""
 
     rows: Longs
-    """Row numbers, unit after unit."""
     groups: Groups
 
 
@@ -159,7 +148,7 @@ def whole_units(source: Source, index: UnitIndex) -> Iterator[UnitBatch]:
     pieces: list[list[tuple[int, int]]] = [[] for _ in batches]
     with tempfile.TemporaryFile(prefix="arfsynth-") as file:
         for part in source.parts():
-            table = _plain_table(part.read())
+            table = pa.table(plain_columns(part.read()))
             numbers = batch_of[part.offset : part.offset + len(table)]
             table = table.take(np.argsort(numbers, kind="stable")).combine_chunks()
             ends = offsets(np.bincount(numbers, minlength=len(batches)))
@@ -180,8 +169,9 @@ def read_rows(source: Source, rows: Longs) -> pa.Table:
     return pa.table(list(map(in_one_piece, table.columns)), names=table.column_names).take(_ranks(rows))
 
 
-def _plain_table(table: pa.Table) -> pa.Table:
-    return pa.table([plain(column) for column in table.columns], names=table.column_names)
+def first_part(source: Source) -> pa.Table:
+    """Read the first part that has any rows."""
+    return next(rows for part in source.parts() if len(rows := part.read()))
 
 
 def _ranks(rows: Longs) -> Longs:

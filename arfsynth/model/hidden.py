@@ -7,18 +7,20 @@ conditions its rows, and is never written.
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from arfsynth.columns.scales import is_missing
-from arfsynth.constraints.rules import parse_rule
+from arfsynth.constraints.rules import rules_among
 from arfsynth.core.arrays import Floats, Longs, plain
 from arfsynth.core.errors import in_table, optional
 from arfsynth.core.settings import ColumnSettings, Settings, TableSettings
 from arfsynth.io.schema import ONE_TABLE, ColumnDefinition, Dataset, Reference, Schema, Table
 from arfsynth.io.source import Source
 from arfsynth.model.arrays import Arrays, as_arrays, is_number, numbers_of, put
+from arfsynth.model.evidence import doubled_ranks
 from arfsynth.model.groups import read_rows
 from arfsynth.model.history import derived
 from arfsynth.model.keys import Related
@@ -29,6 +31,9 @@ from arfsynth.model.plan import is_minor, key_columns
 from arfsynth.model.series import DATE, joined_date
 from arfsynth.model.structure import Group, Structure, find_structure
 from arfsynth.model.tables import FEW_ROWS, ColumnPath, LinkedTables, group_rows, in_memory, with_columns
+
+Grouping: TypeAlias = tuple[Longs, Longs]
+"""The first row of each group, and the group of each row."""
 
 _MOST_EFFECTS, _MOST_TRIED = 8, 40
 _LEAST_SHARE = 0.01  # Of a column's variance.
@@ -59,12 +64,10 @@ def outline_hidden(
     """Outline a dataset with its hidden tables, as a database. Also returns the settings to fit that with."""
     tables, sources = dict(dataset.schema.tables), dict(dataset.sources)
     if dataset.schema.is_one_table:
-        own = structures[ONE_TABLE]
-        groups = [group for group in own.nested if group.key == (settings.unit,)] or own.nested
-        overrides = dict(settings.columns or {})
-        tables[ONE_TABLE] = replace(
-            tables[ONE_TABLE], rules=tuple(settings.rules), overrides=overrides, copy=False
-        )
+        nested = structures[ONE_TABLE].nested
+        groups = [group for group in nested if group.key == (settings.unit,)] or nested
+        rules, overrides = tuple(settings.rules), dict(settings.columns or {})
+        tables[ONE_TABLE] = replace(tables[ONE_TABLE], rules=rules, overrides=overrides, copy=False)
         unit = _name(ONE_TABLE, groups[0]) if groups else ""
         settings = replace(settings, unit=unit, order=None, columns=None, rules=())
     for name, structure in structures.items():
@@ -76,12 +79,12 @@ def outline_hidden(
     models = outline_tables(linked, settings)
     for name, model in models.items():
         copies = {copy.name: copy for copy in (*model.copies, *_copies(linked, name, dataset.sources))}
-        lookups = structures[name].lookups if name in structures else ()
         # A group's constants condition its rows, so none can wait to be their sum.
         aggregates = model.aggregates if name in dataset.sources else ()
-        is_series = name in structures and not structures[name].nested
-        models[name] = replace(model, copies=tuple(copies.values()), aggregates=aggregates, lookups=lookups)
-        models[name] = replace(models[name], order=structures[name].order) if is_series else models[name]
+        models[name] = replace(model, copies=tuple(copies.values()), aggregates=aggregates)
+    for name, own in structures.items():
+        order = models[name].order if own.nested else own.order
+        models[name] = replace(models[name], lookups=own.lookups, order=order)
     return Outline(linked, models), settings
 
 
@@ -119,7 +122,7 @@ def _split(
             own = in_memory(_name(name, group), cells, source.layout)
             references = [each for each in table.references if set(each.all_columns) <= set(names)]
             references += [_reference(name, chain[level - 1])] if level else []
-            yield own.name, _parent(table, own, group, references), own
+            yield own.name, _parent(table, own, group, tuple(references)), own
     references = [*table.references, *(_reference(name, chain[-1]) for chain in chains)]
     yield name, replace(table, references=tuple(references), order=table.order or structure.order), source
 
@@ -128,42 +131,29 @@ def _first_known(source: Source, names: Sequence[str], firsts: Longs, groups: Lo
     """Read each group's first value in these columns that is not missing."""
     cells = as_arrays(read_rows(source, firsts).select(names), source.schema)
     for name in (name for name in names if cells[name].null_count):
-        whole = _read(source, name).cast(cells[name].type)
+        whole = plain(source.read([name])[name]).cast(cells[name].type)
         rows = np.flatnonzero(~is_missing(whole) & (groups >= 0))
         known, first = np.unique(groups[rows], return_index=True)
         cells = put(cells, known, {name: whole.take(rows[first])})
     return cells
 
 
-def _read(source: Source, name: str) -> pa.Array:
-    return pa.concat_arrays([plain(part.read()[name]) for part in source.parts()])
-
-
 def _reference(table: str, group: Group) -> Reference:
     return Reference(group.key, _name(table, group), group.key)
 
 
-def _parent(table: Table, source: Source, group: Group, references: Sequence[Reference]) -> Table:
+def _parent(table: Table, source: Source, group: Group, references: tuple[Reference, ...]) -> Table:
     """Describe a hidden table. It gets the rules about its columns. A number within a group is its order."""
     columns = {name: table.columns.get(name, ColumnDefinition()) for name in source.schema.names}
-    checks, rules = (
-        tuple(text for text in texts if columns.keys() >= set(parse_rule(text, table.layout.schema).columns))
-        for texts in (table.checks, table.rules)
-    )
+    checks, rules = (rules_among(own, columns, table.layout.schema) for own in (table.checks, table.rules))
     overrides = {name: own for name, own in table.overrides.items() if name in columns}
     overrides |= dict.fromkeys(columns.keys() - table.columns.keys(), ColumnSettings(identifier="none"))
     order = group.key[-1] if len(group.key) > 1 else None
-    return Table(
-        source.layout, columns, group.key, (), tuple(references), checks, rules, order, False, overrides
-    )
+    return Table(source.layout, columns, group.key, (), references, checks, rules, order, False, overrides)
 
 
 def _effects(
-    source: Source,
-    chain: Sequence[Group],
-    groups: Sequence[tuple[Longs, Longs]],
-    taken: set[str],
-    rng: np.random.Generator,
+    source: Source, chain: Sequence[Group], groups: list[Grouping], taken: set[str], rng: np.random.Generator
 ) -> list[Arrays]:
     """Draw each level's effects on the columns that vary within it, and keep the largest."""
     found: list[list[tuple[float, str, Floats]]] = [[] for _ in chain]
@@ -171,7 +161,7 @@ def _effects(
     names = [name for name in source.schema.names if name not in keys][:_MOST_TRIED]
     for name in names:
         depth = sum(name not in group.constants for group in chain)
-        if depth and (scores := _scores(_read(source, name))) is not None:
+        if depth and (scores := _scores(plain(source.read([name])[name]))) is not None:
             items = groups[depth][0] if depth < len(chain) else np.arange(source.rows)
             members = [items, *(firsts for firsts, _ in groups[:depth][::-1])]
             parents = [groups[depth - 1 - n][1][rows] for n, rows in enumerate(members[:-1])]
@@ -187,13 +177,9 @@ def _scores(cells: pa.Array) -> Floats | None:
         if pa.types.is_temporal(cells.type) or len(cells.drop_null().unique()) != 2:
             return None
         cells = cells.dictionary_encode().indices
-    numbers = numbers_of(cells)
-    known = np.sort(numbers[~np.isnan(numbers)])
-    if not len(known) or known[0] == known[-1]:
+    ranks = doubled_ranks(numbers_of(cells))
+    if np.isnan(ranks).all() or not np.nanstd(ranks):
         return None
-    ranks = np.where(
-        np.isnan(numbers), np.nan, known.searchsorted(numbers) + known.searchsorted(numbers, "right")
-    )
     return np.asarray((ranks - np.nanmean(ranks)) / np.nanstd(ranks))
 
 

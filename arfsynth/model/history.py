@@ -15,8 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arfsynth.columns.scales import is_missing
-from arfsynth.core.arrays import Floats, Longs
-from arfsynth.model.arrays import Arrays, differ, hash_keys, is_number, is_quantity, numbers_of, to_rows
+from arfsynth.core.arrays import Bools, Floats, Ints, Longs
+from arfsynth.model.arrays import Arrays, differ, hash_keys, is_number, is_quantity, numbers_of
+from arfsynth.model.evidence import level_codes
 from arfsynth.model.groups import Groups
 
 COUNT, POSITION, REMAINING = "count(*)", "position(*)", "remaining(*)"
@@ -24,21 +25,9 @@ COUNT, POSITION, REMAINING = "count(*)", "position(*)", "remaining(*)"
 
 _OF_A_COLUMN = {
     *("previous", "missed", "first", "mean", "total", "earlier", "missing", "changed", "jump", "new"),
-    *("move", "step", "back", "room", "due", "average", "mode", "levels", "copied"),
-    *(
-        "days",
-        "wait",
-        "arrival",
-        "clock",
-        "hour",
-        "weekday",
-        "month",
-        "shock",
-        "residual",
-        "moment",
-        "forecast",
-    ),
-    "effect",
+    *("move", "step", "back", "room", "due", "average", "mode", "levels", "copied", "effect"),
+    *("days", "wait", "arrival", "clock", "hour", "weekday", "month"),
+    *("shock", "residual", "moment", "forecast"),
 }
 _OF_NO_COLUMN = re.compile(r"(count|position|remaining)\(\*\)|(row|wish|repeat|depth)\(\d+\)|count\(.+:\d+\)")
 _LEAST_OWNERS = 200
@@ -75,15 +64,31 @@ def origin(name: str) -> str:
 
 
 @dataclass(frozen=True)
+class RealRows:
+    """Real rows, sorted by unit, with their parent's columns and their `place`."""
+
+    columns: Arrays
+    groups: Groups
+    follows: Bools
+    """Whether the row above is the one before it in its unit."""
+    units: Ints
+    """Whom k counts for each row."""
+    is_series: bool
+    parent: tuple[str, ...]
+    order: str | None
+    k: int
+
+
+@dataclass(frozen=True)
 class History:
     """The columns of which each summary is kept. All of them are null in a unit's first row."""
 
-    previous: tuple[str, ...]
+    previous: tuple[str, ...] = ()
     """The last value that was not missing."""
-    missed: tuple[str, ...]
+    missed: tuple[str, ...] = ()
     """Whether the row before had none."""
-    first: tuple[str, ...]
-    mean: tuple[str, ...]
+    first: tuple[str, ...] = ()
+    mean: tuple[str, ...] = ()
     order: str | None = None
     total: tuple[str, ...] = ()
     """Where rows tie in the `order`: the sum so far at the last row's moment, and at the moment before."""
@@ -160,9 +165,8 @@ class Memory:
             known[derived("mean", name)] = _mean(*self._sums[name])
         self._recent.appendleft({name: rows[name] for name in history.lags})
         for name, lag in history.lagged:
-            known |= (
-                {lagged(name, lag): self._recent[lag - 1][name][:units]} if lag <= len(self._recent) else {}
-            )
+            if lag <= len(self._recent):
+                known[lagged(name, lag)] = self._recent[lag - 1][name][:units]
         self.known = known | (self._totals(rows, history.order, units) if history.order else {})
 
     def _totals(self, rows: Arrays, order: str, units: int) -> Arrays:
@@ -246,12 +250,10 @@ def summarize(names: Sequence[str], values: Arrays, groups: Groups, order: str |
 
 def _distinct(values: pa.Array, groups: Groups) -> tuple[Longs, Longs, Groups]:
     """Find each owner's distinct values: a row that has each, how many do, and their runs by owner."""
-    _, rows, counts = np.unique(groups.unit << 32 | _codes(values), return_index=True, return_counts=True)
+    _, rows, counts = np.unique(
+        groups.unit << 32 | level_codes(values), return_index=True, return_counts=True
+    )
     return rows, counts, Groups(np.bincount(groups.unit[rows]))
-
-
-def _codes(values: pa.Array) -> Longs:
-    return to_rows(values.dictionary_encode(null_encoding="encode").indices)
 
 
 def _between_owners(values: pa.Array, groups: Groups) -> float:
@@ -265,6 +267,6 @@ def _between_owners(values: pa.Array, groups: Groups) -> float:
         ranks = np.where(np.isnan(numbers), np.nan, np.searchsorted(np.sort(numbers), numbers))
         gaps = [np.nansum(np.abs(ranks[later] - ranks[rows])) for rows in (own, other)]
     else:
-        codes = _codes(values)
+        codes = level_codes(values)
         gaps = [np.count_nonzero(codes[later] != codes[rows]) for rows in (own, other)]
     return float(1 - gaps[0] / gaps[1]) if gaps[1] else 0.0

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from arfsynth.core.arrays import require
 from arfsynth.model.arrays import Arrays, is_text
-from arfsynth.model.laws import EVIDENCE
+from arfsynth.model.evidence import EVIDENCE
 
 _ROWS_READ = 200
 _MOST_LETTERS = 4  # That all the keys share. More might be someone's name.
@@ -31,9 +31,8 @@ class JoinedKey:
         parts = [self.texts[0]]
         for column, text in zip(self.columns, self.texts[1:], strict=True):
             parts += [_spelled(known[column], self.is_compact), text]
-        return pc.coalesce(
-            pc.binary_join_element_wise(*parts, "").cast(known[self.name].type), known[self.name]
-        )
+        joined = pc.binary_join_element_wise(*parts, "")
+        return pc.coalesce(joined.cast(known[self.name].type), known[self.name])
 
 
 def find_joined(rows: Arrays, keys: Sequence[str], parts: Sequence[str]) -> Iterator[JoinedKey]:

@@ -6,6 +6,7 @@ cell that may be personal or secret is withheld.
 
 import re
 from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -51,35 +52,33 @@ class Kept(NamedTuple):
     """For each column that changes, the row that each cell is taken from, or `MADE_UP`."""
 
 
+@dataclass
 class Usage:
     """Counts the people who use each row of a table of things, through any chain of references."""
 
-    def __init__(
-        self,
-        tables: LinkedTables,
-        people_of: Callable[[str], Longs | None],
-        skipped: Collection[Link],
-        k: int,
-    ) -> None:
-        """`people_of` numbers the person of each row, if a table is about people. `skipped` breaks cycles."""
-        self._tables, self.people_of, self._skipped, self._k = tables, people_of, skipped, k
-        self._found: dict[str, tuple[Longs, Longs]] = {}
+    tables: LinkedTables
+    people_of: Callable[[str], Longs | None]
+    """Numbers the person of each row, if a table is about people."""
+    skipped: Collection[Link]
+    """The references that close a cycle."""
+    k: int
+    _found: dict[str, tuple[Longs, Longs]] = field(default_factory=dict)
 
     def is_popular(self, name: str) -> Bools:
         """Mark the rows that k people use."""
-        return np.bincount(self._users(name)[0], minlength=self._tables.size(name)) >= self._k
+        return np.bincount(self._users(name)[0], minlength=self.tables.size(name)) >= self.k
 
     def _users(self, name: str) -> tuple[Longs, Longs]:
         """Pair each row with up to k of the people who use it."""
         if name not in self._found:
             pairs = [np.zeros(0, np.int64)]
-            for link in (link for link in self._tables.links_to(name) if link not in self._skipped):
+            for link in (link for link in self.tables.links_to(name) if link not in self.skipped):
                 people = self.people_of(link.child)
                 rows, people = self._users(link.child) if people is None else (np.arange(len(people)), people)
-                parents = self._tables.parents(link.child, link.reference)[rows].astype(np.int64)
+                parents = self.tables.parents(link.child, link.reference)[rows].astype(np.int64)
                 pairs.append(unique((parents << 32 | people)[(parents >= 0) & (people >= 0)]))
             distinct = unique(np.concatenate(pairs))
-            distinct = distinct[Groups.of_sorted(distinct >> 32).position < self._k]
+            distinct = distinct[Groups.of_sorted(distinct >> 32).position < self.k]
             self._found[name] = distinct >> 32, distinct & 0xFFFFFFFF
         return self._found[name]
 
@@ -129,9 +128,7 @@ class _Candidate:
 
     def as_ledger(self) -> Kept:
         """Keep a framework's own columns, which look like secrets but must match its files."""
-        private = {
-            c: cells for c, cells in self._private().items() if not names.LEDGER_COLUMN.search(c.lower())
-        }
+        private = {c: own for c, own in self._private().items() if not names.LEDGER_COLUMN.search(c.lower())}
         private |= {column: np.ones(self.size, bool) for column in filter(names.OPERATOR.search, self.own)}
         return Kept("a ledger of the schema", self._withheld(private))
 
@@ -188,9 +185,11 @@ class _Candidate:
         donors = np.where(is_popular, rows, np.resize(rows[is_popular], self.size))
         private = self._private()
         for column in () if is_catalogue else cells:  # Its rows may be stories about somebody.
-            private[column] |= self._kind(column, cells[column]) == "text"
-        for column in (column for column in cells if column in keyed or self._is_varied(cells[column])):
-            private[column] |= ~is_popular & (not self._is_counter(column, cells[column]))
+            private[column] |= self._kind(column) == "text"
+        for column, values in cells.items():
+            is_counter = column in self.table.key and pa.types.is_integer(values.type)
+            is_varied = is_text(values.type) and 2 * len(values.unique()) > self.size
+            private[column] |= ~is_popular & (is_varied or (column in keyed and not is_counter))
         return Kept("a lookup that k people use", self._withheld(private, donors, keyed))
 
     @cached_property
@@ -209,16 +208,12 @@ class _Candidate:
 
     def _is_link(self, least: int) -> bool:
         """Say whether a row only ties so many kept tables together, but for its own key and its stamps."""
-        fields = map(self.table.layout.schema.field, self.own)
-        stamps = {field.name for field in fields if pa.types.is_timestamp(field.type)}
+        stamps = {c for c in self.own if pa.types.is_timestamp(self.table.layout.schema.field(c).type)}
         linked = {column for each in self.inside for column in each.columns}
         groups = [set(group) for group in (self.table.key, *self.table.unique) if linked.issubset(group)]
         others = set(self.own).difference(stamps, self.table.key, *groups)
         is_set = any(len(group - linked) <= 2 - least and not group & stamps for group in groups)
         return len(self.inside) >= least and ((is_set and not others) or not self.own)
-
-    def _is_varied(self, values: pa.Array) -> bool:
-        return is_text(values.type) and 2 * len(values.unique()) > self.size
 
     def _is_label(self, column: str) -> bool:
         """Say whether a column names each row in words."""
@@ -234,20 +229,13 @@ class _Candidate:
         values = self._cells[column].drop_null()
         if not is_text(values.type) or not len(values) or Header.read(column).is_impersonal:
             return False
-        shaped = [
-            " " in text and text.istitle() and patterns.is_name_shaped(text) for text in values.to_pylist()
-        ]
-        return bool(np.mean(shaped) >= 0.8) or self._kind(column, values) in _NAME_KINDS
+        shaped = [" " in t and t.istitle() and patterns.is_name_shaped(t) for t in values.to_pylist()]
+        return bool(np.mean(shaped) >= 0.8) or self._kind(column) in _NAME_KINDS
 
-    def _is_counter(self, column: str, values: pa.Array) -> bool:
-        return column in self.table.key and pa.types.is_integer(values.type)
-
-    def _kind(self, column: str, values: pa.Array) -> str | None:
-        present = values.drop_null()
+    def _kind(self, column: str) -> str | None:
+        cells = self._cells[column].drop_null()
         override = self.table.overrides.get(column, ColumnSettings()).identifier
-        found = recognise(
-            column, present, rows=len(present), distinct=len(present.unique()), override=override
-        )
+        found = recognise(column, cells, rows=len(cells), distinct=len(cells.unique()), override=override)
         return found.kind if found else None
 
     def _private(self, mixed: Collection[str] = ()) -> dict[str, Bools]:
@@ -256,7 +244,7 @@ class _Candidate:
         for column, values in self._cells.items():
             own, header = self.table.overrides.get(column, ColumnSettings()), Header.read(column)
             is_private = own.identifier not in (None, "none")
-            is_private |= column not in mixed and self._kind(column, values) in _PERSONAL_KINDS
+            is_private |= column not in mixed and self._kind(column) in _PERSONAL_KINDS
             is_private |= is_text(values.type) and names.is_private(header)
             private[column] = np.full(self.size, is_private and own.protect is not False)
             if is_text(values.type) and own.protect is not False:
@@ -298,6 +286,5 @@ def _is_plain(subject: str, text: str) -> bool:
     if text.lower() in ("", "0", "1", "true", "false", "yes", "no"):
         return True
     is_technical = names.TECHNICAL_SETTING.search(subject) and not re.search(r"[A-Z][a-z]{2}|@", text)
-    return bool(is_technical or _PLAIN_SETTING.fullmatch(text)) and not names.PRIVATE_SETTING.search(
-        f"{subject} {text}"
-    )
+    is_harmless = bool(is_technical or _PLAIN_SETTING.fullmatch(text))
+    return is_harmless and not names.PRIVATE_SETTING.search(f"{subject} {text}")

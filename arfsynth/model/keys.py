@@ -16,8 +16,7 @@ import pyarrow.compute as pc
 from arfsynth.columns.binning import FINITE_BINS
 from arfsynth.columns.identifiers import headers
 from arfsynth.columns.identifiers.headers import Header
-from arfsynth.columns.identifiers.recognition import identifiers_in
-from arfsynth.core.arrays import Floats, Longs, unique
+from arfsynth.core.arrays import Floats, Longs, is_dated, unique
 from arfsynth.core.errors import DataError, listed
 from arfsynth.core.settings import Settings
 from arfsynth.io.source import Source
@@ -29,15 +28,15 @@ from arfsynth.model.arrays import (
     is_number,
     is_quantity,
     is_text,
+    length,
     numbers_of,
 )
-from arfsynth.model.people import has_few_people
-from arfsynth.model.series import DATE
+from arfsynth.model.evidence import SLIPS, is_law
+from arfsynth.model.people import has_few_people, kinds_in
+from arfsynth.model.series import DATE, date_parts, joined_date
 
 MANY = 20
 """Groups. Fewer are the levels of a category, unless they are people."""
-SLIPS = 0.02
-"""Of the pairs of rows that would have differed by chance, the share that may differ after all."""
 HEAD_ROWS = 2_000
 CONTACT_KINDS = ("email", "phone", "card", "iban", "account", "name")
 
@@ -46,7 +45,6 @@ _MOST_KEYS, _MOST_TRIED = 8, 40
 _MOST_PAIRS = 4_000
 _LEAST_REPEATS = 0.02  # Of the table's rows.
 _FILLED = 0.2  # Of the times, for a panel to be the only sign of a key.
-_EVIDENCE = 10  # Pairs of rows.
 _KEY_WORDS = headers.KEY, headers.PERSON, headers.NAME, headers.PHONE, headers.ACCOUNT, headers.GROUP
 
 
@@ -86,6 +84,9 @@ class Key:
     def lies_in(self, outer: "Key") -> bool:
         return self is not outer and set(outer.names) <= {*self.names, *self.constants}
 
+    def has_groups_of(self, other: "Key") -> bool:
+        return self.lies_in(other) and other.lies_in(self)
+
     def carries_variance(self) -> bool:
         """Say whether, in some column, a row is nearer to its pair than to a row with the next label."""
         for name in self._columns.keys() - {*self.names, *self.constants}:
@@ -105,9 +106,7 @@ class Key:
     def _fixes(self, values: pa.Array) -> bool:
         first = values.take(self.first)
         by_chance = differ(first, values.take(np.roll(self.second, len(self.second) // 2))).sum()
-        return bool(
-            by_chance >= _EVIDENCE and differ(first, values.take(self.second)).sum() <= SLIPS * by_chance
-        )
+        return is_law(differ(first, values.take(self.second)).sum(), by_chance)
 
     def _distances(self, values: pa.Array, others: Longs) -> Floats:
         """Measure how far the pairs' first rows are from others: in ranks, or for levels as 0 or 1."""
@@ -175,43 +174,37 @@ class Related(NamedTuple):
     has_owner: bool
 
 
+@dataclass
 class KeySearch:
-    """Searches some rows of a `source`, whose `times` could be the order."""
+    """Searches some rows of a `source`. If some of its columns make up a date, that is added to them."""
 
-    def __init__(
-        self,
-        columns: Arrays,
-        source: Source,
-        settings: Settings,
-        times: Sequence[str],
-        related: Related | None,
-    ) -> None:
-        self.columns, self.source, self.settings, self.times = columns, source, settings, times
+    columns: Arrays
+    source: Source
+    settings: Settings
+    related: Related | None
+
+    def __post_init__(self) -> None:
+        columns, source, settings = self.columns, self.source, self.settings
+        self.date_parts = date_parts(columns)
+        if self.date_parts:
+            columns[DATE] = joined_date(columns, self.date_parts)
+        order = DATE if settings.order in self.date_parts else settings.order
+        self.times = [order] if order else _times(columns)
         self.declared = [*filter(None, [settings.unit]), *(settings.groups or ())]
-        self.related = related
-        self.barred = related.keys if related else ()
+        self.barred = self.related.keys if self.related else ()
         names = [name for name in source.schema.names if name in self.declared or self._may_label(name)]
         head = pa.table({name: columns[name][:HEAD_ROWS] for name in names})
-        found = identifiers_in(head, source.rows, settings) if names else {}
-        self.kinds = {name: identifier.kind for name, identifier in found.items()}
-        self.labels = {
-            name: Label(
-                Header.read(name), source.schema.get_field_index(name), self.kinds.get(name), columns[name]
-            )
-            for name in names
-        }
+        self.kinds = kinds_in(head, source.rows, settings) if names else {}
+        place = source.schema.get_field_index
+        self.labels = {n: Label(Header.read(n), place(n), self.kinds.get(n), columns[n]) for n in names}
         # A sample of a large table holds both rows of a pair only now and then.
-        self._least_repeats = _LEAST_REPEATS * len(next(iter(columns.values()))) ** 2 / source.rows
+        self._least_repeats = _LEAST_REPEATS * length(columns) ** 2 / source.rows
 
     def _may_label(self, name: str) -> bool:
         """Say whether a column could hold labels. Whole numbers need a telling name or place, or a time."""
         values, header, own = self.columns[name], Header.read(name), self.settings.column(name)
-        if (
-            name in self.barred
-            or name in self.times
-            or own.identifier == "none"
-            or values.null_count == len(values)
-        ):
+        is_barred = name in (*self.barred, *self.times) or own.identifier == "none"
+        if is_barred or values.null_count == len(values):
             return False
         is_telling = header.says(*_KEY_WORDS) or header.abbreviates_key or bool(own.identifier)
         if is_number(values.type):
@@ -246,28 +239,23 @@ class KeySearch:
         """Say whether some time never repeats in a group, which has at least this share of all its values."""
         times = (self.columns[name] for name in self.times)
         ties = (key.ties(each) for each in times if len(key.rows) >= filled * key.count * len(each.unique()))
-        return any(by_chance >= _EVIDENCE and own <= SLIPS * by_chance for own, by_chance in ties)
+        return any(is_law(own, by_chance) for own, by_chance in ties)
 
     def keys(self) -> list[Key]:
         """List the keys with evidence, and those that hold their groups. Of equal keys, the best named."""
-        singles = [
-            key for key in self.candidates if self.is_declared(key) or key.repeats >= self._least_repeats
-        ]
-        keys = [key for key in singles if self.is_declared(key) or self._has_evidence(key)]
+        is_declared = self.is_declared
+        singles = [key for key in self.candidates if is_declared(key) or key.repeats >= self._least_repeats]
+        keys = [key for key in singles if is_declared(key) or self._has_evidence(key)]
         if not any(self.label(key).is_personal for key in keys):
             keys += [key for key in singles if self._is_of_people(key, keys)][:1]
         for key in keys if not (self.related or self.declared) else ():
             self._refuse_few(key)
-        keys = [key for key in keys if self.is_declared(key) or key.count >= self._least_groups]
-        keys += [
-            outer for outer in singles if outer not in keys and any(self._holds(outer, key) for key in keys)
-        ]
-        keys = [
-            key for n, key in enumerate(keys) if not any(key.lies_in(o) and o.lies_in(key) for o in keys[:n])
-        ]
+        keys = [key for key in keys if is_declared(key) or key.count >= self._least_groups]
+        keys += [outer for outer in singles if outer not in keys and self._holds(outer, keys)]
+        keys = [key for n, key in enumerate(keys) if not any(map(key.has_groups_of, keys[:n]))]
         if pair := next((pair for key in keys for pair in self._pairs(key, singles)), None):
             keys = [*(key for key in keys if key.names != pair.names[1:]), pair]
-        return [key for key in keys if self.is_declared(key) or not self._is_category(key, keys)]
+        return [key for key in keys if is_declared(key) or not self._is_category(key, keys)]
 
     @cached_property
     def _least_groups(self) -> float:
@@ -306,11 +294,11 @@ class KeySearch:
                 f"their {listed(map(repr, learned), 3)}. If the rows are not about them, give --no-unit."
             )
 
-    def _holds(self, outer: Key, key: Key) -> bool:
+    def _holds(self, outer: Key, keys: Sequence[Key]) -> bool:
         """Say whether a column is a key of groups of groups: by name, or as a counter before their key."""
-        label = self.label(outer)
-        is_telling = label.is_named or (label.is_counter and label.place < self.label(key).place)
-        return is_telling and outer.count >= MANY and key.lies_in(outer)
+        label, inner = self.label(outer), (self.label(key) for key in keys if key.lies_in(outer))
+        is_telling = (label.is_named or (label.is_counter and label.place < own.place) for own in inner)
+        return outer.count >= MANY and any(is_telling)
 
     def _pairs(self, key: Key, singles: Sequence[Key]) -> Iterator[Key]:
         """Yield the groups that a number tells apart within each of a key's, as classes in a school."""
@@ -341,3 +329,10 @@ class KeySearch:
             return label.is_worded
         units = key.rows if inner is None else inner.rows[np.unique(inner.group, return_index=True)[1]]
         return bool(np.bincount(key.group[np.isin(key.rows, units)]).min() >= self.settings.k_for())
+
+
+def _times(columns: Arrays) -> list[str]:
+    """List the columns that could be an order: dates and timestamps, and then numbers that are named so."""
+    numbers = (name for name, values in columns.items() if is_number(values.type))
+    named = [name for name in numbers if Header.read(name).last_word in headers.TIME]
+    return [name for name, values in columns.items() if is_dated(values.type)] + named

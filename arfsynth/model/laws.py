@@ -5,7 +5,7 @@ A law is accepted only if chance would have broken it in many of the real rows.
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, reduce
+from functools import reduce
 from itertools import combinations
 from typing import Literal
 
@@ -17,14 +17,16 @@ from arfsynth.core.arrays import Array, Bools, Floats, Longs, require
 from arfsynth.io.schema import Schema
 from arfsynth.model.arrays import (
     Arrays,
+    are_alike,
     decimals_of,
     differ,
-    equal,
     is_number,
     is_quantity,
     numbers_of,
     to_numbers,
 )
+from arfsynth.model.evidence import EVIDENCE as EVIDENCE
+from arfsynth.model.evidence import SLIPS, breaking_share, is_law, rank_correlation
 from arfsynth.model.history import derived
 from arfsynth.model.plan import key_columns
 from arfsynth.model.tables import ColumnPath, Link, LinkedTables
@@ -128,36 +130,11 @@ def via_text(schema: Schema, table: str, number: int, via: ColumnPath) -> str:
     return f"{table}.{columns} is the {reference.parent} of its {via.table(schema, table)}"
 
 
-EVIDENCE = 10
-"""The rows that chance would have made break a law."""
-SLIPS = 0.02
-"""Of those, the share that may break it after all."""
-
-_MOST_EXCEPTIONS = 0.5  # The same, for a column that is a copy in most rows.
+_MOST_EXCEPTIONS = 0.5  # Of those by chance, for a column that is a copy in most rows.
 _MOST_CHILDREN = 50_000
 _MOST_FACTORS = 16
 _CLOSE = 0.9  # The rank correlation from which a column is drawn given a sum that it does not equal.
 _RELATED = 0.5
-
-
-def breaking_share(values: pa.Array, others: pa.Array) -> float:
-    """Count the rows in which two columns differ, as a share of those that would by chance."""
-    is_equal = equal(values, others)
-    if np.count_nonzero(is_equal & ~is_missing(values)) < EVIDENCE / 2:
-        return 1.0
-    by_chance = np.count_nonzero(~equal(values, others.take(_shuffle(len(others)))))
-    return float(np.count_nonzero(~is_equal) / by_chance) if by_chance >= EVIDENCE else 1.0
-
-
-@lru_cache(maxsize=1)
-def _shuffle(rows: int) -> pa.Array:
-    return pa.array(np.random.default_rng(0).permutation(rows))
-
-
-def always_equal(values: pa.Array, others: pa.Array) -> bool:
-    """Say whether two columns are equal, but for slips, in the rows that have both."""
-    both = ~is_missing(values) & ~is_missing(others)
-    return breaking_share(values.filter(both), others.filter(both)) <= SLIPS
 
 
 def paths_from(
@@ -167,12 +144,9 @@ def paths_from(
     if steps == 1:
         return [ColumnPath((number,), "") for number in references]
     near = paths_from(schema, table, references, waiting, steps - 1)
-    return near + [
-        ColumnPath((*cell.path, number), "")
-        for cell in near
-        for number in range(len(schema.tables[cell.table(schema, table)].references))
-        if len(cell.path) == steps - 1 and Link(cell.table(schema, table), number) not in waiting
-    ]
+    ends = [(cell.path, cell.table(schema, table)) for cell in near if len(cell.path) == steps - 1]
+    links = ((path, Link(end, n)) for path, end in ends for n in range(len(schema.tables[end].references)))
+    return near + [ColumnPath((*path, link.reference), "") for path, link in links if link not in waiting]
 
 
 def find_copies(
@@ -191,7 +165,7 @@ def find_copies(
         for name in names:
             values = rows[name].filter(is_linked)
             fills_gaps = bool((~is_linked & ~is_missing(rows[name])).any())
-            for cell in (cell for cell in theirs if _are_alike(values.type, theirs[cell].type)):
+            for cell in (cell for cell in theirs if are_alike(values.type, theirs[cell].type)):
                 share = breaking_share(values, theirs[cell])
                 is_exact = share <= SLIPS and (not fills_gaps or is_linked.mean() > 1 - SLIPS)
                 if share < best.get(name, (_MOST_EXCEPTIONS,))[0]:
@@ -211,26 +185,19 @@ def find_aggregates(
     for link in sorted(links, key=lambda link: -tables.size(link.child)) if names else ():
         counts = tables.hidden[table][link.count_name][sample]
         size = max(int(np.searchsorted(np.cumsum(counts), _MOST_CHILDREN)), 2 * EVIDENCE)
-        if np.count_nonzero(counts[:size] > 1) < EVIDENCE:
+        has_several, is_empty = counts[:size] > 1, counts[:size] == 0
+        if has_several.sum() < EVIDENCE:
             continue
-        factors = _factors(tables, link)
-        children, is_empty = ChildRows(tables, link, sample[:size], factors), counts[:size] == 0
-        varied = {cell for cell in factors if _varies(link, cell, children)}
-        nulls = {name for name in names if 2 * is_missing(rows[name][:size])[is_empty].sum() > is_empty.sum()}
-        for candidate in _candidates(link, factors, varied, children):
-            values = candidate.of(children)
-            for name in (name for name in names if name not in exact):
-                column = rows[name][:size]
-                if not _are_alike(column.type, values.type):
+        columns = {name: rows[name][:size] for name in names}
+        nulls = {name for name in names if 2 * is_missing(columns[name])[is_empty].sum() > is_empty.sum()}
+        for candidate, values, is_varied in _candidates(tables, link, sample[:size]):
+            for name, column in columns.items():
+                if name in exact or not are_alike(column.type, values.type):
                     continue
                 found = replace(candidate, name=name, decimals=decimals[name], is_null_if_empty=name in nulls)
-                if _holds(found, column, values, counts[:size] > 1):
+                if _holds(found, column.filter(has_several), values.filter(has_several)):
                     exact[name] = found
-                elif (
-                    candidate.function == "sum"
-                    and distinct[name] > EVIDENCE
-                    and varied.issuperset(candidate.factors)
-                ):
+                elif candidate.function == "sum" and distinct[name] > EVIDENCE and is_varied:
                     closeness = rank_correlation(column.filter(~is_empty), values.filter(~is_empty))
                     if closeness > close.get(name, (_CLOSE,))[0]:
                         label = derived("total", candidate.formula(tables.schema))
@@ -244,20 +211,6 @@ def find_aggregates(
 def follows(values: pa.Array, aggregates: Sequence[pa.Array]) -> bool:
     """Whether a column is so closely related to a sum or a mean that it should be drawn after that."""
     return is_number(values.type) and any(abs(rank_correlation(values, a)) > _RELATED for a in aggregates)
-
-
-def rank_correlation(values: pa.Array, others: pa.Array) -> float:
-    """Compute Spearman's correlation, or 0 for too few rows."""
-    numbers = np.array([numbers_of(values), numbers_of(others)])
-    numbers = numbers[:, ~np.isnan(numbers).any(axis=0)]
-    if numbers.shape[1] < 3 * EVIDENCE or not np.ptp(numbers, axis=1).all():
-        return 0.0
-    ranks = [np.searchsorted(np.sort(x), x) + np.searchsorted(np.sort(x), x, "right") for x in numbers]
-    return float(np.corrcoef(ranks)[0, 1])
-
-
-def _are_alike(a: pa.DataType, b: pa.DataType) -> bool:
-    return bool(a == b) or (is_number(a) and is_number(b))
 
 
 def _factors(tables: LinkedTables, link: Link) -> list[ColumnPath]:
@@ -274,28 +227,29 @@ def _factors(tables: LinkedTables, link: Link) -> list[ColumnPath]:
 
 
 def _candidates(
-    link: Link, factors: Sequence[ColumnPath], varied: Collection[ColumnPath], children: ChildRows
-) -> Iterator[Aggregate]:
-    """Yield the aggregates to try, products first: a factor that is always 1 still belongs in a total."""
-    yield Aggregate("", link, "count")
+    tables: LinkedTables, link: Link, parents: Longs
+) -> Iterator[tuple[Aggregate, pa.Array, bool]]:
+    """Yield the aggregates to try, each with its values, and whether its factors all vary among siblings.
+
+    If one does not, the children may copy their parent. Products come first, since a factor that is always 1
+    still belongs in a total.
+    """
+    factors = _factors(tables, link)
+    children = ChildRows(tables, link, parents, factors)
     numbers = [cell for cell in factors if is_number(children.cells[cell.label].type)]
-    for pair in [*combinations(numbers, 2), *zip(numbers)]:
-        yield Aggregate("", link, "sum", pair)
-    for cell in filter(varied.__contains__, factors):
-        functions: list[Function] = ["min", "max", "mean"]
-        yield from (Aggregate("", link, each, (cell,)) for each in functions[: 2 + (cell in numbers)])
+    tried = [Aggregate("", link, "sum", cells) for cells in [*combinations(numbers, 2), *zip(numbers)]]
+    varied = set()
+    for cell in factors:
+        low, high, mean = (Aggregate("", link, function, (cell,)) for function in ("min", "max", "mean"))
+        if differ(low.of(children), high.of(children)).sum() >= EVIDENCE:
+            varied.add(cell)
+            tried += [low, high, mean] if cell in numbers else [low, high]
+    for each in (Aggregate("", link, "count"), *tried):
+        yield each, each.of(children), varied.issuperset(each.factors)
 
 
-def _varies(link: Link, cell: ColumnPath, children: ChildRows) -> bool:
-    """Say whether a column varies among siblings. If not, it may be the children who copy their parent."""
-    low, high = (Aggregate("", link, function, (cell,)).of(children) for function in ("min", "max"))
-    return bool(differ(low, high).sum() >= EVIDENCE)
-
-
-def _holds(aggregate: Aggregate, column: pa.Array, values: pa.Array, has_several: Bools) -> bool:
-    """Say whether an aggregate holds among the parents of several children, to the column's rounding."""
-    column, values = column.filter(has_several), values.filter(has_several)
+def _holds(aggregate: Aggregate, column: pa.Array, values: pa.Array) -> bool:
+    """Say whether an aggregate's values are the column's, to its rounding."""
     if (broken := aggregate.is_broken(column, values).sum()) > SLIPS * len(values):
         return False
-    by_chance = aggregate.is_broken(column, values.take(np.roll(np.arange(len(values)), 1))).sum()
-    return bool(by_chance >= EVIDENCE and broken <= SLIPS * by_chance)
+    return is_law(broken, aggregate.is_broken(column, values.take(np.roll(np.arange(len(values)), 1))).sum())

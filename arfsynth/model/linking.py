@@ -12,10 +12,12 @@ from arfsynth.columns.scales import is_missing
 from arfsynth.core.arrays import Longs, unique
 from arfsynth.core.errors import optional
 from arfsynth.io.patterns import is_personal
+from arfsynth.io.schema import Table
 from arfsynth.model.arrays import Arrays, is_quantity, numbers_of, to_column, to_rows
-from arfsynth.model.laws import EVIDENCE, SLIPS, always_equal, paths_from
+from arfsynth.model.evidence import EVIDENCE, SLIPS, always_equal, is_law, level_codes
+from arfsynth.model.laws import paths_from
 from arfsynth.model.parents import depths, roots_of
-from arfsynth.model.plan import TablePlan, deferred_links, units_of
+from arfsynth.model.plan import TablePlan, deferred_links, own_columns, units_of
 from arfsynth.model.references import Agreement, ParentFeature, ReferenceModel, Restriction
 from arfsynth.model.samples import RowSample
 from arfsynth.model.table_names import SHORT_LISTS, title_of
@@ -29,108 +31,198 @@ _COMPARED_ROWS = 20_000
 _BY_CHANCE = 1e-6
 
 
-def find_picks(
-    tables: LinkedTables,
-    plans: Mapping[str, TablePlan],
-    name: str,
-    sample: RowSample,
-    lawful: Collection[int],
-    columns: Sequence[str],
-) -> list[ReferenceModel]:
-    """Describe each reference but the owner, in the order of dealing: first those that may decide others.
+class ReferenceSearch:
+    """Searches a sample of one table for what is true of its references, each known by its number."""
 
-    Only the `lawful` references, and these `columns`, are searched for laws that tie them to others.
-    """
-    plan, table, order = plans[name], tables.schema.tables[name], list(plans)
-    waiting = deferred_links(plans)
+    def __init__(
+        self, tables: LinkedTables, plans: Mapping[str, TablePlan], name: str, sample: RowSample
+    ) -> None:
+        self.tables, self.plans, self.name, self.sample = tables, plans, name, sample
+        self.schema, self.table, self.plan = tables.schema, tables.schema.tables[name], plans[name]
+        self.waiting = deferred_links(plans)
+        self.parent = [reference.parent for reference in self.table.references]
+        self.rows = [tables.parents(name, number) for number in range(len(self.parent))]
+        self.counts = [tables.hidden[each][Link(name, n).count_name] for n, each in enumerate(self.parent)]
+        """By reference: the parent table, its row for each of this table's, and the children of its rows."""
 
-    def turn(number: int) -> tuple[int, ...]:
-        is_optional = (tables.parents(name, number) < 0).mean() > 0.5 if tables.size(name) else False
-        reference = table.references[number]
-        place = -order.index(reference.parent), list(table.columns).index(reference.columns[0])
-        return number in plan.deferred, not reference.tag, bool(is_optional), *place
+    def picks(self, lawful: Collection[int], columns: Sequence[str]) -> list[ReferenceModel]:
+        """Describe each reference but the owner, in the order of dealing: first those that may decide others.
 
-    placed, picks = [] if plan.owner is None else [plan.owner], []
-    for number in sorted(set(range(len(table.references))) - set(placed), key=turn):
-        pick = _counted(tables, name, number, placed)
-        if number in plan.deferred:
-            pick = _closing(tables, name, pick)
-        earlier = [each for each in placed if each in lawful and number in lawful]
-        paths = paths_from(tables.schema, name, earlier, waiting, steps=3)
-        agreements = [*_declared(tables, name, number, placed), *pick.agreements]
-        if via := None if number in plan.deferred else _find_via(tables, name, number, sample.known, paths):
-            cells = tables.fetch(name, sample.known, [ColumnPath((), row_name(number)), via])
-            own, theirs = map(is_missing, cells.values())
-            is_together = bool(own.any() and (own == theirs).all())
-            pick = replace(pick, via=via, is_null_with_via=is_together, is_one_to_one=False)
-        elif sides := () if number in plan.deferred else _find_sides(tables, name, number, earlier):
-            pick = replace(pick, sides=sides, is_one_to_one=False)
-        else:
-            with optional("a shared parent"):
-                agreements += _found(tables, name, number, sample.known, paths, waiting)
-        if plan.kind == "made up" and not pick.is_decided:
-            pick = _as_enumeration(tables, plans, name, pick)
-        picks.append(replace(pick, agreements=tuple(agreements)))
-        placed += [number] * (number not in plan.deferred)
-    trees = [pick for pick in picks if pick.is_tree and plan.kind != "copied"]
-    for pick in (pick for pick in trees if pick.reference in lawful):
-        with optional("a law along a tree"):
-            picks[picks.index(pick)] = _along_tree(tables, name, pick, trees, columns)
-    return sorted(picks, key=lambda pick: bool(pick.thread))
+        Only the `lawful` references, and these `columns`, are searched for laws that tie them to others.
+        """
+        placed, picks = list(self.plan.owning), []
+        for number in sorted(set(range(len(self.parent))) - set(placed), key=self._turn):
+            picks.append(self._pick(number, placed, [n for n in placed if n in lawful and number in lawful]))
+            placed += [number] * (number not in self.plan.deferred)
+        trees = [pick for pick in picks if pick.is_tree and self.plan.kind != "copied"]
+        for pick in (pick for pick in trees if pick.reference in lawful):
+            with optional("a law along a tree"):
+                picks[picks.index(pick)] = self._along_tree(pick, trees, columns)
+        return sorted(picks, key=lambda pick: bool(pick.thread))
 
+    @optional("a value that all parents share")
+    def restriction(self, number: int, k: int) -> Restriction | None:
+        """Find the value that all the parents by a reference have, and that most others lack."""
+        tables, plans, parent = self.tables, self.plans, self.parent[number]
+        chosen, rng = np.flatnonzero(self.counts[number]), np.random.default_rng(0)
+        is_telling = plans[parent].kind == "learned" and k <= len(chosen) < 0.9 * tables.size(parent)
+        if not is_telling or len(unique(units_of(tables, plans, parent)[chosen])) < k:
+            return None
+        table = self.schema.tables[parent]
+        names = own_columns(self.schema, parent)
+        names += [row_name(n) for n, r in enumerate(table.references) if plans[r.parent].kind == "copied"]
+        chosen = rng.permutation(chosen)[:_COMPARED_ROWS]
+        usual = rng.integers(tables.size(parent), size=_COMPARED_ROWS // 10)
+        found = []
+        for column, values in tables.take(parent, np.append(chosen, usual), names).items():
+            own, others = values[: len(chosen)], values[len(chosen) :]
+            if not own.null_count and len(own.unique()) == 1 and len(others.unique()) <= _LEVELS:
+                share = pc.mean(pc.equal(others, own[0]).fill_null(False)).as_py()
+                found.append((share, column, own[:1].cast(pa.string())[0].as_py()))
+        share, column, text = min(found, default=(1, "", ""))
+        is_evident = share ** len(chosen) < _BY_CHANCE
+        return Restriction(number, column, text) if is_evident and not is_personal(text) else None
 
-@optional("a value that all parents share")
-def find_restriction(
-    tables: LinkedTables, plans: Mapping[str, TablePlan], name: str, number: int, k: int
-) -> Restriction | None:
-    """Find the value that all the parents by a reference have, and that most others lack."""
-    parent, rng = tables.schema.tables[name].references[number].parent, np.random.default_rng(0)
-    chosen = np.flatnonzero(tables.hidden[parent][Link(name, number).count_name])
-    if plans[parent].kind != "learned" or not k <= len(chosen) < 0.9 * tables.size(parent):
+    def distinct(self, picks: Sequence[ReferenceModel]) -> Iterator[tuple[int, ...]]:
+        """Find the pairs of references that make a link table, whether or not a key says so."""
+        dealt = [p.reference for p in picks if not p.is_decided and p.reference not in self.plan.deferred]
+        rng = np.random.default_rng(0)
+        for pair in combinations([*self.plan.owning, *dealt], 2):
+            rows = np.array([to_rows(self.sample.known[row_name(number)]) for number in pair])
+            first, second = rows[:, (rows >= 0).all(axis=0)]
+            repeats = [len(first) - len(unique(first << 32 | b)) for b in (second, rng.permutation(second))]
+            if repeats[0] == 0 and repeats[1] >= EVIDENCE / 2:
+                yield pair
+
+    def apart(self) -> Iterator[tuple[int, ...]]:
+        """Find the pairs of references to one table that never meet, as a sender and a recipient do not."""
+        rows = self.rows
+        for a, b in combinations(set(range(len(rows))) - set(self.plan.deferred), 2):
+            if self.parent[a] == self.parent[b] and not ((rows[a] == rows[b]) & (rows[a] >= 0)).any():
+                yield a, b
+
+    def _turn(self, number: int) -> tuple[int, ...]:
+        reference, rows = self.table.references[number], self.rows[number]
+        place = -list(self.plans).index(reference.parent)
+        column = list(self.table.columns).index(reference.columns[0])
+        is_optional = 2 * np.count_nonzero(rows < 0) > len(rows)
+        return number in self.plan.deferred, not reference.tag, bool(is_optional), place, column
+
+    def _pick(self, number: int, placed: Sequence[int], earlier: Sequence[int]) -> ReferenceModel:
+        """Describe a reference that is dealt after those that are `placed`. The `earlier` may decide it."""
+        pick, is_deferred = self._counted(number, placed), number in self.plan.deferred
+        pick = self._closing(pick) if is_deferred else pick
+        paths = paths_from(self.schema, self.name, earlier, self.waiting, steps=3)
+        agreements = [*self._declared(number, placed), *pick.agreements]
+        if not is_deferred and (decided := self._via(pick, paths) or self._sides(pick, earlier)):
+            return replace(decided, is_one_to_one=False, agreements=tuple(agreements))
+        with optional("a shared parent"):
+            agreements += self._shared_parents(number, paths)
+        parent = self.parent[number]
+        is_listed = self.plans[parent].kind == "copied" and SHORT_LISTS.search(title_of(parent))
+        if self.plan.kind == "made up" and is_listed:  # Keep which roles are in use, but not who has which.
+            pick = replace(pick, by_row=True, classes=tuple(map(str, np.flatnonzero(self.counts[number]))))
+        return replace(pick, agreements=tuple(agreements))
+
+    def _counted(self, number: int, placed: Collection[int]) -> ReferenceModel:
+        table, rows = self.table, self.rows[number]
+        columns = set(table.references[number].columns)
+        is_declared = any(own and columns.issuperset(own) for own in (table.key, *table.unique))
+        earlier = [self.rows[other] == NOWHERE for other in table.alternatives(number) if other in placed]
+        rows = rows[np.all(earlier, axis=0)] if earlier else rows
+        null_share = float((rows == NOWHERE).sum() / max(len(rows), 1))
+        is_one_to_one = is_declared or bool(self.counts[number].max(initial=0) == 1)
+        return ReferenceModel(number, null_share, is_one_to_one)
+
+    def _closing(self, pick: ReferenceModel) -> ReferenceModel:
+        """Find whether a reference forms a tree, or a cycle that always leads back to its first row."""
+        tables, parent, rows = self.tables, self.parent[pick.reference], self.rows[pick.reference]
+        own = np.flatnonzero(rows >= 0)
+        if parent != self.name:
+            numbers = [each.reference for each in tables.links_to(self.name) if each.child == parent]
+            back = [row_name(n) for n in numbers if (tables.parents(parent, n)[rows[own]] == own).all()]
+            back = back if len(own) else []
+            return replace(pick, agreements=tuple(Agreement(ColumnPath((), OWN_ROW), each) for each in back))
+        if (depth := depths(rows)) is None:
+            return pick
+        tables.hidden[parent][pick.depth_name] = depth
+        has_own_roots = bool((rows[own] == own).any() and pick.null_share == 0)
+        roots = float((depth == 0).sum() / max(len(rows), 1))
+        return replace(pick, null_share=roots, is_tree=True, has_own_roots=has_own_roots)
+
+    def _along_tree(
+        self, pick: ReferenceModel, trees: Sequence[ReferenceModel], columns: Sequence[str]
+    ) -> ReferenceModel:
+        """Find that it leads to the root of another tree, or else the columns that rise or stay along it."""
+        parents, hidden = self.rows[pick.reference], self.tables.hidden[self.name]
+        for other in (other for other in trees if hidden[other.depth_name].max(initial=0) > 1):
+            if (parents == roots_of(self.rows[other.reference], pick.has_own_roots)).all():
+                return replace(pick, is_tree=False, thread=(other.reference,))
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(hidden[pick.depth_name]))[:_COMPARED_ROWS]
+        own, above = (self.tables.take(self.name, each, columns) for each in (rows, parents[rows]))
+        for name in sorted(columns, key=lambda name: not pa.types.is_temporal(own[name].type)):
+            if always_equal(own[name], above[name]):
+                pick = replace(pick, agreements=(*pick.agreements, Agreement(ColumnPath((), name), name)))
+            elif is_quantity(own[name].type) and not pick.ranked_by:
+                steps = numbers_of(own[name]) - numbers_of(above[name])
+                falls, rises = np.count_nonzero(steps < 0), np.count_nonzero(steps > 0)
+                if (more := max(falls, rises)) >= 2 * EVIDENCE and min(falls, rises) <= SLIPS * more:
+                    pick = replace(pick, ranked_by=name, is_falling=bool(falls > rises))
+        return pick
+
+    @optional("a reference that another decides")
+    def _via(self, pick: ReferenceModel, paths: Sequence[ColumnPath]) -> ReferenceModel | None:
+        """Find that one of these paths always leads to the same parent."""
+        own = self.sample.known[row_name(pick.reference)]
+        for cell, rows in self._rows_of(self.parent[pick.reference], paths):
+            if always_equal(own, rows):
+                is_together = is_missing(own).any() and (is_missing(own) == is_missing(rows)).all()
+                return replace(pick, via=cell, is_null_with_via=bool(is_together))
         return None
-    if len(unique(units_of(tables, plans, parent)[chosen])) < k:
+
+    def _sides(self, pick: ReferenceModel, earlier: Sequence[int]) -> ReferenceModel | None:
+        """Find two earlier references of which this one is always the one or the other."""
+        number = pick.reference
+        for pair in combinations((n for n in earlier if self.parent[n] == self.parent[number]), 2):
+            own, *sides = (self.rows[each][self.rows[number] >= 0] for each in (number, *pair))
+            shuffled = np.random.default_rng(0).permutation(own)
+            misses, by_chance = ((each != sides).all(axis=0).sum() for each in (own, shuffled))
+            if is_law(misses, by_chance):
+                return replace(pick, sides=pair)
         return None
-    table = tables.schema.tables[parent]
-    names = [c for c in table.columns if c not in tables.schema.referring(parent)]
-    names += [row_name(n) for n, each in enumerate(table.references) if plans[each.parent].kind == "copied"]
-    chosen = rng.permutation(chosen)[:_COMPARED_ROWS]
-    usual = rng.integers(tables.size(parent), size=_COMPARED_ROWS // 10)
-    found = []
-    for column, values in tables.take(parent, np.append(chosen, usual), names).items():
-        own, others = values[: len(chosen)], values[len(chosen) :]
-        if not own.null_count and len(own.unique()) == 1 and len(others.unique()) <= _LEVELS:
-            share = pc.mean(pc.equal(others, own[0]).fill_null(False)).as_py()
-            found.append((share, column, own[:1].cast(pa.string())[0].as_py()))
-    share, column, text = min(found, default=(1, "", ""))
-    is_evident = share ** len(chosen) < _BY_CHANCE
-    return Restriction(number, column, text) if is_evident and not is_personal(text) else None
 
+    def _declared(self, number: int, placed: Sequence[int]) -> list[Agreement]:
+        """List the agreements of a reference that shares columns with earlier ones, or with itself."""
+        references, others = self.table.references, set(placed).difference(self.table.alternatives(number))
+        given = {column for each in others for column in references[each].all_columns}
+        given |= set(references[number].columns) - self.schema.referring(self.name)
+        pairs = zip(references[number].columns, references[number].parent_columns, strict=True)
+        return [Agreement(ColumnPath((), own), theirs) for own, theirs in pairs if own in given]
 
-def find_distinct(
-    sample: RowSample, plan: TablePlan, picks: Sequence[ReferenceModel]
-) -> list[tuple[int, ...]]:
-    """Find the pairs of references that make a link table, whether or not a key says so."""
-    numbers = [
-        pick.reference for pick in picks if not pick.is_decided and pick.reference not in plan.deferred
-    ]
-    rng, found = np.random.default_rng(0), list[tuple[int, ...]]()
-    for pair in combinations([*([] if plan.owner is None else [plan.owner]), *numbers], 2):
-        rows = np.array([to_rows(sample.known[row_name(number)]) for number in pair])
-        first, second = rows[:, (rows >= 0).all(axis=0)]
-        repeats = [len(first) - len(unique(first << 32 | b)) for b in (second, rng.permutation(second))]
-        found += [pair] * (repeats[0] == 0 and repeats[1] >= EVIDENCE / 2)
-    return found
+    def _shared_parents(self, number: int, paths: Sequence[ColumnPath]) -> Iterator[Agreement]:
+        """Find where two of a row's parents always share a parent, as a customer and their clerk a branch.
 
+        Where the nearest path to that parent is null, another may lead there.
+        """
+        schema, parent = self.schema, self.parent[number]
+        steps = sorted(self.plans[parent].early(len(schema.tables[parent].references)))
+        agreed = set()  # All that lies beyond these agrees too.
+        for path in paths_from(schema, parent, steps, self.waiting):
+            if path.path[:1] in agreed or not (others := self._rows_of(path.table(schema, parent), paths)):
+                continue
+            (theirs,) = self.tables.fetch(self.name, self.sample.known, [path.row.via(number)]).values()
+            is_open = ~is_missing(theirs)
+            for cell, rows in others:
+                if (is_open & ~is_missing(rows)).any() and always_equal(theirs, rows):
+                    yield Agreement(cell, path.row.label)
+                    agreed.add(path.path)
+                    is_open &= is_missing(rows) & (number not in self.plan.deferred)
 
-def find_apart(tables: LinkedTables, name: str, plan: TablePlan) -> list[tuple[int, ...]]:
-    """Find the pairs of references to one table that never meet, as a sender and a recipient do not."""
-    references = tables.schema.tables[name].references
-    return [
-        (a, b)
-        for a, b in combinations(set(range(len(references))) - set(plan.deferred), 2)
-        if references[a].parent == references[b].parent
-        and not ((tables.parents(name, a) == tables.parents(name, b)) & (tables.parents(name, a) >= 0)).any()
-    ]
+    def _rows_of(self, parent: str, paths: Sequence[ColumnPath]) -> list[tuple[ColumnPath, pa.Array]]:
+        """Read the hidden columns along these paths that hold a row of `parent`."""
+        cells = [path.row for path in paths if path.table(self.schema, self.name) == parent]
+        fetched = self.tables.fetch(self.name, self.sample.known, cells)
+        return [(cell, fetched[cell.label]) for cell in cells]
 
 
 def choose_features(
@@ -152,154 +244,18 @@ def choose_features(
     return chosen
 
 
-def repeats_of(
-    tables: LinkedTables, name: str, owner: int | None, pick: ReferenceModel, sample: RowSample
-) -> pa.Array | None:
+def repeats_of(table: Table, owner: int | None, pick: ReferenceModel, sample: RowSample) -> Arrays:
     """Mark the rows that have their previous sibling's parent, if that is more common than by chance."""
     if owner is None or pick.is_decided:
-        return None
-    owning = {*tables.schema.tables[name].references[owner].columns, row_name(owner)}
-    if not all(each.cell.path[:1] == (owner,) or each.cell.label in owning for each in pick.agreements):
-        return None
+        return {}
+    owning = {*table.references[owner].columns, row_name(owner)}
+    if not all(each.cell.first_step in owning for each in pick.agreements):
+        return {}
     rows, later = to_rows(sample.known[row_name(pick.reference)]), sample.groups.position > 0
     is_same = (rows == np.roll(rows, 1)) & (rows >= 0) & later
     by_chance = np.sum((np.bincount(rows[rows >= 0]) / len(rows)) ** 2) * later.sum()
-    return pa.array(is_same) if is_same.sum() > by_chance + 4 * np.sqrt(by_chance) + EVIDENCE else None
-
-
-def _counted(tables: LinkedTables, name: str, number: int, placed: Collection[int]) -> ReferenceModel:
-    table, rows = tables.schema.tables[name], tables.parents(name, number)
-    reference = table.references[number]
-    most = tables.hidden[reference.parent][Link(name, number).count_name].max(initial=0)
-    is_declared = any(own and set(own) <= set(reference.columns) for own in (table.key, *table.unique))
-    earlier = [
-        tables.parents(name, other) == NOWHERE for other in table.alternatives(number) if other in placed
-    ]
-    rows = rows[np.all(earlier, axis=0)] if earlier else rows
-    null_share = float((rows == NOWHERE).sum() / max(len(rows), 1))
-    return ReferenceModel(number, null_share, is_declared or bool(most == 1))
-
-
-def _as_enumeration(
-    tables: LinkedTables, plans: Mapping[str, TablePlan], name: str, pick: ReferenceModel
-) -> ReferenceModel:
-    """Keep which rows of a list such as the roles are in use, though not who has which."""
-    parent = tables.schema.tables[name].references[pick.reference].parent
-    if plans[parent].kind != "copied" or not SHORT_LISTS.search(title_of(parent)):
-        return pick
-    used = np.flatnonzero(tables.hidden[parent][Link(name, pick.reference).count_name])
-    return replace(pick, by_row=True, classes=tuple(map(str, used)))
-
-
-def _closing(tables: LinkedTables, name: str, pick: ReferenceModel) -> ReferenceModel:
-    """Find whether a reference forms a tree, or a cycle that always leads back to the row that starts it."""
-    parent = tables.schema.tables[name].references[pick.reference].parent
-    rows = tables.parents(name, pick.reference)
-    own = np.flatnonzero(rows >= 0)
-    if parent == name:
-        if (depth := depths(rows)) is None:
-            return pick
-        tables.hidden[name][pick.depth_name] = depth
-        has_own_roots = bool((rows[own] == own).any() and pick.null_share == 0)
-        roots = float((depth == 0).sum() / max(len(rows), 1))
-        return replace(pick, null_share=roots, is_tree=True, has_own_roots=has_own_roots)
-    numbers = [link.reference for link in tables.links_to(name) if link.child == parent and len(own)]
-    numbers = [n for n in numbers if (tables.parents(parent, n)[rows[own]] == own).all()]
-    back = [Agreement(ColumnPath((), OWN_ROW), row_name(number)) for number in numbers]
-    return replace(pick, agreements=tuple(back))
-
-
-def _along_tree(
-    tables: LinkedTables,
-    name: str,
-    pick: ReferenceModel,
-    trees: Sequence[ReferenceModel],
-    columns: Sequence[str],
-) -> ReferenceModel:
-    """Find that it leads to the root of another tree, or else the columns that rise or stay along it."""
-    parents = tables.parents(name, pick.reference)
-    for other in (other for other in trees if tables.hidden[name][other.depth_name].max(initial=0) > 1):
-        if (parents == roots_of(tables.parents(name, other.reference), pick.has_own_roots)).all():
-            return replace(pick, is_tree=False, thread=(other.reference,))
-    below_roots = np.flatnonzero(tables.hidden[name][pick.depth_name])
-    rows = np.random.default_rng(0).permutation(below_roots)[:_COMPARED_ROWS]
-    own, above = (tables.take(name, each, columns) for each in (rows, parents[rows]))
-    for column in sorted(columns, key=lambda column: not pa.types.is_temporal(own[column].type)):
-        if always_equal(own[column], above[column]):
-            pick = replace(pick, agreements=(*pick.agreements, Agreement(ColumnPath((), column), column)))
-        elif is_quantity(own[column].type) and not pick.ranked_by:
-            steps = numbers_of(own[column]) - numbers_of(above[column])
-            fewer, more = sorted([np.count_nonzero(steps < 0), np.count_nonzero(steps > 0)])
-            if more >= 2 * EVIDENCE and fewer <= SLIPS * more:
-                pick = replace(pick, ranked_by=column, is_falling=bool(np.count_nonzero(steps < 0) == more))
-    return pick
-
-
-def _find_sides(tables: LinkedTables, name: str, number: int, earlier: Sequence[int]) -> tuple[int, ...]:
-    """Find two earlier references of which this one is always the one or the other."""
-    references, rows = tables.schema.tables[name].references, tables.parents(name, number)
-    alike = [other for other in earlier if references[other].parent == references[number].parent]
-    for pair in combinations(alike, 2):
-        own, *sides = (tables.parents(name, each)[rows >= 0] for each in (number, *pair))
-        shuffled = np.random.default_rng(0).permutation(own)
-        misses, by_chance = ((each != sides).all(axis=0).sum() for each in (own, shuffled))
-        if by_chance >= EVIDENCE and misses <= SLIPS * by_chance:
-            return pair
-    return ()
-
-
-def _declared(tables: LinkedTables, name: str, number: int, placed: Sequence[int]) -> list[Agreement]:
-    """List the agreements of a reference that shares columns with earlier ones, or with itself."""
-    references = tables.schema.tables[name].references
-    others = set(placed).difference(tables.schema.tables[name].alternatives(number))
-    given = {column for each in others for column in references[each].all_columns}
-    given |= set(references[number].columns) - tables.schema.referring(name)
-    pairs = zip(references[number].columns, references[number].parent_columns, strict=True)
-    return [Agreement(ColumnPath((), own), theirs) for own, theirs in pairs if own in given]
-
-
-def _row_cells(tables: LinkedTables, name: str, paths: Sequence[ColumnPath], parent: str) -> list[ColumnPath]:
-    """List the hidden columns along the paths that hold a row of `parent`."""
-    return [path.row for path in paths if path.table(tables.schema, name) == parent]
-
-
-@optional("a reference that another decides")
-def _find_via(
-    tables: LinkedTables, name: str, number: int, known: Arrays, paths: Sequence[ColumnPath]
-) -> ColumnPath | None:
-    cells = _row_cells(tables, name, paths, tables.schema.tables[name].references[number].parent)
-    fetched = tables.fetch(name, known, cells)
-    return next((cell for cell in cells if always_equal(known[row_name(number)], fetched[cell.label])), None)
-
-
-def _found(
-    tables: LinkedTables,
-    name: str,
-    number: int,
-    known: Arrays,
-    paths: Sequence[ColumnPath],
-    waiting: Collection[Link],
-) -> Iterator[Agreement]:
-    """Find where two of a row's parents always share a parent, as a customer and their clerk a branch.
-
-    Where the nearest path to that parent is null, another may lead there.
-    """
-    schema = tables.schema
-    parent = schema.tables[name].references[number].parent
-    steps = [n for n in range(len(schema.tables[parent].references)) if Link(parent, n) not in waiting]
-    agreed = set()  # All that lies beyond these agrees too.
-    for path in (path for path in paths_from(schema, parent, steps, waiting) if path.path[:1] not in agreed):
-        if not (cells := _row_cells(tables, name, paths, path.table(schema, parent))):
-            continue
-        fetched = tables.fetch(name, known, [path.row.via(number), *cells])
-        theirs = fetched[path.row.via(number).label]
-        is_open = ~is_missing(theirs)
-        for cell in cells:
-            is_set = ~is_missing(fetched[cell.label])
-            if (is_open & is_set).any() and always_equal(theirs, fetched[cell.label]):
-                yield Agreement(cell, path.row.label)
-                agreed.add(path.path)
-                is_open &= ~is_set & (Link(name, number) not in waiting)
+    is_common = is_same.sum() > by_chance + 4 * np.sqrt(by_chance) + EVIDENCE
+    return {pick.repeat_name: pa.array(is_same)} if is_common else {}
 
 
 def _coarse(values: pa.Array) -> Longs:
@@ -307,8 +263,7 @@ def _coarse(values: pa.Array) -> Longs:
     if is_quantity(values.type):
         numbers = np.nan_to_num(numbers_of(values), nan=-np.inf)
         values = to_column(np.searchsorted(np.sort(numbers), numbers) * _LEVELS // 2 // max(len(numbers), 1))
-    levels = values.cast(pa.large_string()) if pa.types.is_null(values.type) else values
-    codes = levels.dictionary_encode(null_encoding="encode").indices.to_numpy()
+    codes = level_codes(values.cast(pa.large_string()) if pa.types.is_null(values.type) else values)
     return np.asarray(np.argsort(np.argsort(-np.bincount(codes)))[codes].clip(max=_LEVELS - 1))
 
 

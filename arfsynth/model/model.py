@@ -21,7 +21,7 @@ from arfsynth.model.columns import Filler
 from arfsynth.model.history import COUNT, derived
 from arfsynth.model.joined import JoinedKey
 from arfsynth.model.laws import Aggregate, Copy
-from arfsynth.model.plan import TablePlan, choose_people, written
+from arfsynth.model.plan import TablePlan, choose_people, own_columns, written
 from arfsynth.model.references import ParentFeature, ReferenceModel, Restriction
 from arfsynth.model.series import Timeline
 from arfsynth.model.structure import Group, Structure
@@ -140,14 +140,11 @@ class Model:
             self._check_columns(name, list(self.tables)[:place])
         if self.schema.is_one_table:
             self._check_lone_table()
-        for name, table in self.schema.tables.items() if self.hidden else ():
-            assert self.hidden
-            is_shown = name in written(self.schema)
-            require(
-                not is_shown or table.columns.keys() <= self.hidden.schema.tables[name].columns.keys(),
-                "tables",
-            )
-            require(self.hidden.people and not self.hidden.hidden, "tables")
+        if hidden := self.hidden:
+            require(hidden.people and not hidden.hidden, "tables")
+            theirs = hidden.schema.tables
+            for name in written(self.schema):
+                require(self.schema.tables[name].columns.keys() <= theirs[name].columns.keys(), "tables")
 
     @classmethod
     def of_density(cls, density: Density) -> "Model":
@@ -170,9 +167,8 @@ class Model:
     def people(self) -> str | None:
         """The table of people, to which sizes and conditions apply. None if no table is learned."""
         plans = {name: table.plan for name, table in self.tables.items()}
-        return choose_people(
-            plans, {name: table.rows for name, table in self.tables.items()}, self.settings.unit
-        )
+        sizes = {name: table.rows for name, table in self.tables.items()}
+        return choose_people(plans, sizes, self.settings.unit)
 
     @property
     def root(self) -> Density | None:
@@ -243,7 +239,7 @@ class Model:
         own, references = self.tables[name], self.schema.tables[name].references
         owner, numbers = own.plan.owner, range(len(references))
         require(0 <= own.unowned <= own.rows < 2**31 and own.plan.top in self.tables, "size of a table")
-        linked = [pick.reference for pick in own.picks] + ([] if owner is None else [owner])
+        linked = [pick.reference for pick in own.picks] + own.plan.owning
         require(sorted(linked) == list(numbers) and owner not in own.plan.deferred, "references")
         require([n in own.plan.deferred or references[n].parent in earlier for n in numbers], "order")
         require([n in numbers for group in (*own.distinct, *own.apart) for n in group], "references")
@@ -253,7 +249,7 @@ class Model:
             require(Link(name, owner).count_name in self.tables[references[owner].parent].drawn, "counts")
         cells = [feature.cell for feature in (*own.owner_features, *own.picked_features, *own.row_features)]
         cells += [copy.cell for copy in own.copies] + [pick.via for pick in own.picks if pick.via]
-        cells += [ColumnPath((each.reference,), each.name) for each in own.restrictions]
+        cells += [each.cell for each in own.restrictions]
         cells += [ColumnPath((), column) for key in own.joined for column in (key.name, *key.columns)]
         for pick in own.picks:
             others = (*pick.sides, *pick.thread)
@@ -263,15 +259,14 @@ class Model:
         cells += [ColumnPath((), column) for each in own.lookups for column in (*each.key, *each.constants)]
         require([self._has(name, cell) for cell in cells], "cells")
         for each in own.aggregates:
-            reference = self.schema.tables[each.link.child].references[each.link.reference]
-            require(
-                [reference.parent == name, *(self._has(each.link.child, c) for c in each.factors)], "laws"
-            )
+            child, number = each.link.child, each.link.reference
+            require(self.schema.tables[child].references[number].parent == name, "laws")
+            require([self._has(child, cell) for cell in each.factors], "laws")
 
     def _check_columns(self, name: str, earlier: list[str]) -> None:
         own = self.tables[name]
         schema = self.schema.tables[name].layout.schema
-        names = set(schema.names) - self.schema.referring(name)
+        names = set(own_columns(self.schema, name))
         for column in own.columns:
             column.check(schema.field(column.name).type)
         if own.plan.kind == "copied":

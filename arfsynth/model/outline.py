@@ -1,7 +1,7 @@
 """Outline and describe each table before any is fitted: its plan, order, references and laws."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,14 +13,14 @@ from arfsynth.core.settings import Settings
 from arfsynth.core.streams import branch
 from arfsynth.io.schema import Schema
 from arfsynth.model.arrays import Arrays, equal
-from arfsynth.model.columns import Filler, learn_filler, with_enumeration
+from arfsynth.model.columns import learn_filler
 from arfsynth.model.joined import JoinedKey, find_joined
 from arfsynth.model.laws import Aggregate, Copy, find_aggregates, find_copies, paths_from, via_text
-from arfsynth.model.linking import find_apart, find_distinct, find_picks, find_restriction
+from arfsynth.model.linking import ReferenceSearch
 from arfsynth.model.model import MOST_ROWS, TableModel, late_columns
 from arfsynth.model.people import identify_people
-from arfsynth.model.plan import TablePlan, TableVetoes, deferred_links, key_columns, plan_tables
-from arfsynth.model.references import ReferenceModel, Restriction, class_of_rows
+from arfsynth.model.plan import TablePlan, TableVetoes, key_columns, own_columns, plan_tables
+from arfsynth.model.references import ReferenceModel, class_of_rows
 from arfsynth.model.samples import RowSample, owners_of, sample_table
 from arfsynth.model.structure import Structure
 from arfsynth.model.tables import FEW_ROWS, NOWHERE, ORPHAN, ColumnPath, LinkedTables, row_name
@@ -49,7 +49,7 @@ def outline_tables(tables: LinkedTables, settings: Settings) -> dict[str, TableM
             identify_people(tables, name, settings.k, known)
         sample = sample_table(tables, plans, name, MOST_ROWS, settings.k_for(), rng)
         with in_table(name):
-            models[name] = _TableSearch(tables, plans, models, vetoes, name, sample).outline(settings)
+            models[name] = _TableSearch(tables, plans, name, sample).outline(models, vetoes, settings)
     return models
 
 
@@ -76,95 +76,69 @@ def needed_early(schema: Schema, models: Mapping[str, TableModel]) -> set[tuple[
     return needed
 
 
-def own_values(schema: Schema, name: str, sample: RowSample) -> Arrays:
-    """Select the sampled columns that no reference fills."""
-    referring = schema.referring(name)
-    return {column: sample.known[column] for column in schema.tables[name].columns if column not in referring}
-
-
 def _summed(models: Mapping[str, TableModel], name: str) -> set[str]:
     """List the columns of a table that its parents aggregate."""
     aggregates = (each for model in models.values() for each in model.aggregates if each.link.child == name)
     return {cell.name for each in aggregates for cell in each.factors if not cell.path}
 
 
-@dataclass(frozen=True)
-class _TableSearch:
-    """Searches one table's sample. `models` has the outlines of the tables before it."""
+class _TableSearch(ReferenceSearch):
+    """Searches a table's sample for its laws too."""
 
-    tables: LinkedTables
-    plans: Mapping[str, TablePlan]
-    models: Mapping[str, TableModel]
-    vetoes: TableVetoes
-    name: str
-    sample: RowSample
-
-    def outline(self, settings: Settings) -> TableModel:
-        tables, name, sample = self.tables, self.name, self.sample
-        plan = self.plans[name]
-        table = tables.schema.tables[name]
-        vetoed = {column for own, column in self.vetoes.columns if own == name}
-        lawful = [n for n, r in enumerate(table.references) if settings.laws and vetoed.isdisjoint(r.columns)]
-        own = own_values(tables.schema, name, sample)
-        free = [c for c in own if c not in vetoed | key_columns(tables.schema, name) and settings.laws]
-        picks = find_picks(tables, self.plans, name, sample, lawful, free)
-        unowned = int((owners_of(tables, name, plan.owner) == NOWHERE).sum())
-        model = TableModel(plan, tables.size(name), unowned, picks=tuple(picks))
+    def outline(
+        self, models: Mapping[str, TableModel], vetoes: TableVetoes, settings: Settings
+    ) -> TableModel:
+        """`models` has the outlines of the tables before it."""
+        name, plan, k = self.name, self.plan, settings.k_for()
+        own = {column: self.sample.known[column] for column in own_columns(self.schema, name)}
+        vetoed = {column for table, column in vetoes.columns if table == name}
+        references = enumerate(self.table.references if settings.laws else ())
+        lawful = [number for number, each in references if vetoed.isdisjoint(each.columns)]
+        free = [c for c in own if c not in vetoed | key_columns(self.schema, name) and settings.laws]
+        picks = tuple(self.picks(lawful, free))
+        unowned = int((owners_of(self.tables, name, plan.owner) == NOWHERE).sum())
+        filled = plan.withheld if plan.kind == "copied" else own
+        fillers = tuple(learn_filler(c, own[c], self.table, k, plan.kind == "made up") for c in filled)
+        model = TableModel(plan, self.tables.size(name), unowned, picks=picks, fillers=fillers)
         if plan.kind == "copied":
-            return replace(model, fillers=self._fillers({c: own[c] for c in plan.withheld}, settings))
+            return model
         if settings.laws:
+            found = filter(None, (self.restriction(n, k) for n in set(lawful) - set(plan.deferred)))
             model = replace(
                 model,
-                copies=tuple(guarded("a copy of a parent's column", self._copies(own))),
-                aggregates=tuple(guarded("a sum of children", self._aggregates(own))),
-                restrictions=self._restrictions(set(lawful) - set(plan.deferred), settings.k_for()),
+                copies=tuple(guarded("a copy of a parent's column", self._copies(own, models, vetoes))),
+                aggregates=tuple(guarded("a sum of children", self._aggregates(own, vetoes))),
+                restrictions=tuple(each for each in found if not vetoes.cover(name, each.cell)),
                 joined=tuple(guarded("a key of other columns", self._joined(own, vetoed))),
             )
-        fillers = self._fillers(own, settings)
-        model = replace(model, distinct=tuple(find_distinct(sample, plan, picks)), fillers=fillers)
-        return replace(model, apart=tuple(find_apart(tables, name, plan)), order=sample.order)
-
-    def _restrictions(self, numbers: Iterable[int], k: int) -> tuple[Restriction, ...]:
-        found = filter(None, (find_restriction(self.tables, self.plans, self.name, n, k) for n in numbers))
-        return tuple(r for r in found if not self.vetoes.cover(self.name, ColumnPath((r.reference,), r.name)))
+        distinct, apart = tuple(self.distinct(picks)), tuple(self.apart())
+        return replace(model, distinct=distinct, apart=apart, order=self.sample.order)
 
     def _joined(self, own: Arrays, vetoed: set[str]) -> Iterator[JoinedKey]:
-        table = self.tables.schema.tables[self.name]
+        table = self.table
         keys = [c for c in own if (c,) in (table.key, *table.unique) and c not in vetoed]
-        late = {c for number in self.plans[self.name].deferred for c in table.references[number].all_columns}
+        late = {c for number in self.plan.deferred for c in table.references[number].all_columns}
         yield from find_joined(self.sample.known, keys, [c for c in table.columns if c not in late | vetoed])
 
-    def _fillers(self, own: Arrays, settings: Settings) -> tuple[Filler, ...]:
-        table = self.tables.schema.tables[self.name]
-        fillers = tuple(learn_filler(c, own[c], table.columns[c], settings.k_for()) for c in own)
-        if self.plans[self.name].kind != "made up":
-            return fillers
-        return tuple(with_enumeration(each, own[each.name], table) for each in fillers)
-
-    def _copies(self, own: Arrays) -> Iterator[Copy]:
-        schema, name = self.tables.schema, self.name
-        plan = self.plans[name]
-        numbers = [n for n in range(len(schema.tables[name].references)) if n not in plan.deferred]
-        numbers.sort(key=lambda number: number != plan.owner)
-        paths = paths_from(schema, name, numbers, deferred_links(self.plans))
-        keys = key_columns(schema, name)
-        summed = _summed(self.models, name)
+    def _copies(self, own: Arrays, models: Mapping[str, TableModel], vetoes: TableVetoes) -> Iterator[Copy]:
+        schema, name, plan = self.schema, self.name, self.plan
+        paths = paths_from(schema, name, plan.early(len(self.parent)), self.waiting)
+        keys, summed = key_columns(schema, name), _summed(models, name)
         free = [column for column in own if column not in keys]
         for copy in find_copies(self.tables, name, self.sample.known, free, paths):
             # A column that is drawn, or that a parent sums, cannot wait for a sum.
             can_wait = copy.is_exact and copy.name not in summed
-            is_late = copy.cell.name in late_columns(self.models, schema, copy.cell.table(schema, name))
+            is_late = copy.cell.name in late_columns(models, schema, copy.cell.table(schema, name))
             is_possible = (can_wait or not is_late) and (copy.is_exact or plan.kind == "learned")
-            if is_possible and not self.vetoes.cover(name, ColumnPath((), copy.name), copy.cell):
+            if is_possible and not vetoes.cover(name, ColumnPath((), copy.name), copy.cell):
                 yield copy
 
-    def _aggregates(self, own: Arrays) -> Iterator[Aggregate]:
-        tables, name = self.tables, self.name
-        fixed = fixed_columns(tables.schema, name, self.sample.order)
-        values = {c: own[c] for c in own if c not in fixed and (name, c) not in self.vetoes.columns}
-        links = [link for link in tables.links_to(name) if link not in deferred_links(self.plans)]
-        found = find_aggregates(tables, name, self.sample.rows, values, links)
-        yield from (each for each in found if not self.vetoes.cover(each.link.child, *each.factors))
+    def _aggregates(self, own: Arrays, vetoes: TableVetoes) -> Iterator[Aggregate]:
+        fixed = fixed_columns(self.schema, self.name, self.sample.order)
+        values = {c: own[c] for c in own if c not in fixed and (self.name, c) not in vetoes.columns}
+        links = [link for link in self.tables.links_to(self.name) if link not in self.waiting]
+        found = find_aggregates(self.tables, self.name, self.sample.rows, values, links)
+        yield from (each for each in found if not vetoes.cover(each.link.child, *each.factors))
 
 
 def fixed_columns(schema: Schema, name: str, order: str | None) -> set[str]:
@@ -176,10 +150,9 @@ def hidden_columns(tables: LinkedTables, name: str, model: TableModel, rows: Arr
     """Compute what is drawn beside these real rows' columns: depths, sides, and which cells are copies."""
     hidden = tables.take(name, rows, [pick.depth_name for pick in model.picks if pick.is_tree])
     hidden |= {pick.class_name: class_of_rows(tables, name, pick, rows) for pick in model.picks if pick.sides}
-    for copy in model.copies:
-        if not copy.is_exact:
-            cells = tables.read(name, rows, [ColumnPath((), copy.name), copy.cell])
-            hidden[copy.flag_name] = pa.array(equal(*cells.values()))
+    for copy in (copy for copy in model.copies if not copy.is_exact):
+        cells = tables.read(name, rows, [ColumnPath((), copy.name), copy.cell])
+        hidden[copy.flag_name] = pa.array(equal(*cells.values()))
     return hidden
 
 

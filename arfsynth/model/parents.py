@@ -1,6 +1,7 @@
 """Give synthetic rows their parents, keys and copies. A reference that closes a cycle is filled last."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -29,41 +30,37 @@ from arfsynth.model.references import Dealer, Deck, ReferenceModel, hash_table
 from arfsynth.model.tables import NOWHERE, OWN_ROW, Link, LinkedTables, row_name
 
 
+@dataclass
 class Parents:
     """Deals one table's rows their parents, by all references that neither own them nor close a cycle."""
 
-    def __init__(
-        self,
-        tables: LinkedTables,
-        name: str,
-        model: TableModel,
-        late: Collection[str],
-        rng: np.random.Generator,
-    ) -> None:
-        self._tables, self._name, self._model, self._rng = tables, name, model, rng
-        self._table = tables.schema.tables[name]
+    tables: LinkedTables
+    name: str
+    model: TableModel
+    late: Collection[str]
+    rng: np.random.Generator
+
+    def __post_init__(self) -> None:
+        model, self._table = self.model, self.tables.schema.tables[self.name]
         self._picks = [p for p in model.picks if not (p.reference in model.plan.deferred or model.keeps(p))]
         self.references = [pick.reference for pick in self._picks]
-        self.copies = [copy for copy in model.copies if copy.is_exact and copy.name not in late]
+        self.copies = [copy for copy in model.copies if copy.is_exact and copy.name not in self.late]
 
     @cached_property
     def _dealers(self) -> dict[int, Dealer]:
-        tables, name, restrictions = self._tables, self._name, self._model.restrictions
-        return {pick.reference: Dealer(tables, name, pick, restrictions, self._rng) for pick in self._picks}
+        tables, name, restrictions = self.tables, self.name, self.model.restrictions
+        return {pick.reference: Dealer(tables, name, pick, restrictions, self.rng) for pick in self._picks}
 
     def deal(self, known: Arrays, groups: Groups) -> Arrays:
         """Give the rows parents of their classes. A reference without classes gets any, or by chance none."""
-        count = len(groups.unit)
         for pick in self._picks:
-            known = known | key_values(self._tables, self._name, self._model, known)
+            known = known | key_values(self.tables, self.name, self.model, known)
             drawn = self._classes(known, pick)
+            repeats = known.get(pick.repeat_name, pa.repeat(False, len(drawn)))
             is_new = (groups.position == 0) | is_missing(drawn) | np.roll(is_missing(drawn), 1)
-            if pick.repeat_name in known:
-                is_new |= to_rows(known[pick.repeat_name].cast(pa.int8())) < 1
-            else:
-                is_new[:] = True
+            is_new |= to_rows(repeats.cast(pa.int8())) < 1
             parents = self._dealers[pick.reference].deal(known, pc.if_else(is_new, drawn, None))
-            latest_new = np.maximum.accumulate(np.arange(count) * is_new)
+            latest_new = np.maximum.accumulate(np.arange(len(drawn)) * is_new)
             known[row_name(pick.reference)] = to_column(parents[latest_new])
         return self._followed(known)
 
@@ -77,16 +74,14 @@ class Parents:
 
     def _classes(self, known: Arrays, pick: ReferenceModel) -> pa.Array:
         """Get the classes that were drawn. Of several alternatives, a row has one."""
-        others = [each for each in self._picks if each.reference in self._table.alternatives(pick.reference)]
-        drawn, count = known.get(pick.class_name), length(known)
-        if drawn is None or self._table.alternatives(pick.reference):
-            wishes = [known[each.class_name] for each in (pick, *others) if each.class_name in known]
-            is_open = np.all([np.ones(count, bool), *map(is_missing, wishes)], axis=0)
-            by_chance = is_open & (self._rng.random(count) >= pick.null_share)
-            known_ones = in_turn(pick.classes, count, self._rng) if drawn is None and pick.classes else ""
-            drawn = pc.if_else(
-                by_chance, known_ones, pa.nulls(count, pa.string()) if drawn is None else drawn
-            )
+        count, alternatives = length(known), self._table.alternatives(pick.reference)
+        is_drawn, drawn = pick.class_name in known, known.get(pick.class_name, pa.nulls(count, pa.string()))
+        if alternatives or not is_drawn:
+            others = (each.class_name for each in self._picks if each.reference in alternatives)
+            wishes = [drawn, *(known[name] for name in others if name in known)]
+            by_chance = np.all(list(map(is_missing, wishes)), 0) & (self.rng.random(count) >= pick.null_share)
+            any_class = in_turn(pick.classes, count, self.rng) if pick.classes and not is_drawn else ""
+            drawn = pc.if_else(by_chance, any_class, drawn)
         return pc.if_else(self._has_alternative(known, pick), None, drawn)
 
     def _has_alternative(self, known: Arrays, pick: ReferenceModel) -> Bools:
@@ -101,7 +96,7 @@ class Parents:
         was_null = {pick.reference: is_missing(known[row_name(pick.reference)]) for pick in picks}
         known = known | {row_name(pick.reference): pa.nulls(count, pa.int64()) for pick in picks}
         for pick in picks:
-            known |= key_values(self._tables, self._name, self._model, known)
+            known |= key_values(self.tables, self.name, self.model, known)
             parents = self._dealers[pick.reference].deal_again(known, count, evenly)
             stays_null = was_null[pick.reference] & (pick is not first and pick.null_share > 0)
             stays_null |= self._has_alternative(known, pick)
@@ -114,15 +109,14 @@ class Parents:
         return self._followed(known | {a: known[b], b: known[a]})
 
     def _followed(self, known: Arrays) -> Arrays:
-        keys = key_values(self._tables, self._name, self._model, known)
-        return known | keys | copy_columns(self._tables, self._name, known, self.copies, self._rng)
+        keys = key_values(self.tables, self.name, self.model, known)
+        return known | keys | copy_columns(self.tables, self.name, known, self.copies, self.rng)
 
 
 def key_values(tables: LinkedTables, name: str, model: TableModel, known: Arrays) -> Arrays:
     """Look up the foreign keys. A column of several references follows the first that has a parent."""
     references, values = tables.schema.tables[name].references, dict[str, pa.Array]()
-    owner = [] if model.plan.owner is None else [model.plan.owner]
-    for number in [*owner, *(pick.reference for pick in model.picks)]:
+    for number in [*model.plan.owning, *(pick.reference for pick in model.picks)]:
         reference, rows = references[number], to_rows(known[row_name(number)])
         is_ready = reference.parent in tables.sources and (rows >= 0).any()  # Copied rows know theirs early.
         keys = tables.take(reference.parent, rows, reference.parent_columns) if is_ready else {}
@@ -203,7 +197,9 @@ def close_cycle(
     if pick.thread:
         return roots_of(tables.parents(table, pick.thread[0]), pick.has_own_roots or is_required)
     parent = tables.schema.tables[table].references[pick.reference].parent
-    own, theirs = _agreeing(tables, table, parent, pick)
+    tables.hidden[table][OWN_ROW] = np.arange(tables.size(table), dtype=np.int32)
+    own = hash_table(tables, table, [each.cell for each in pick.agreements])
+    theirs = hash_table(tables, parent, [each.theirs for each in pick.agreements])
     weights = tables.hidden[parent].get(Link(table, pick.reference).count_name)
     if weights is None or pick.is_one_to_one:
         weights = np.ones(len(theirs), np.int32)
@@ -229,13 +225,6 @@ def close_cycle(
         free = np.delete(np.arange(len(theirs)), parents[parents >= 0])
         parents[lacking] = np.resize(rng.permutation(free if len(free) else len(theirs)), len(lacking))
     return parents.astype(np.int32)
-
-
-def _agreeing(tables: LinkedTables, table: str, parent: str, pick: ReferenceModel) -> tuple[Hashes, Hashes]:
-    """Hash the columns in which rows must agree with their parents: for each row, and for each parent."""
-    tables.hidden[table][OWN_ROW] = np.arange(tables.size(table), dtype=np.int32)
-    own = hash_table(tables, table, [each.cell for each in pick.agreements])
-    return own, hash_table(tables, parent, [each.theirs for each in pick.agreements])
 
 
 def _ranks(tables: LinkedTables, table: str, pick: ReferenceModel, rng: np.random.Generator) -> Longs:

@@ -1,7 +1,7 @@
 """Find the people whom a table's rows are about from its identifiers, so that k can count them."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,9 +16,9 @@ from arfsynth.core.settings import ModelSettings, Settings
 from arfsynth.io.keys import cast_source
 from arfsynth.io.schema import Dataset
 from arfsynth.io.source import Source
-from arfsynth.model import table_names
 from arfsynth.model.arrays import Hashes, any_missing, differ, hash_rows
-from arfsynth.model.groups import read_rows
+from arfsynth.model.groups import first_part, read_rows
+from arfsynth.model.table_names import TRAITS, is_of_people, is_of_things
 from arfsynth.model.tables import LinkedTables
 
 _OWN_KINDS = ("email", "phone", "name", "card", "iban", "account")  # Each is one person's.
@@ -28,6 +28,7 @@ _BARE = re.compile(r"(?i)name|label|\w*value")
 _MANY_REPEATS = 0.1  # Of the rows.
 _PEERS = 0.1  # Those who are fewer, against the table's people, are such as their managers or doctors.
 _SAMPLE_ROWS = 1_000
+_STAFF = headers.PERSON - headers.CUSTOMER
 
 
 def find_people(source: Source, names: Collection[str], settings: Settings, known: int = 0) -> Ints | None:
@@ -64,20 +65,23 @@ def has_few_people(sample: pa.Table, kinds: Mapping[str, str], key: str, k: int)
 
 def identify_people(tables: LinkedTables, name: str, k: int, known: int) -> None:
     """Note whom a table's own identifiers say that each row is about."""
-    referring = tables.schema.referring(name)
-    kinds = {
-        column: kind for column, kind in _sample_kinds(tables, name)[1].items() if column not in referring
-    }
-    if (people := people_in(tables.sources[name], kinds, k, known)) is not None:
+    referring, kinds = tables.schema.referring(name), _sample_kinds(tables, name)[1]
+    own = {column: kind for column, kind in kinds.items() if column not in referring}
+    if (people := people_in(tables.sources[name], own, k, known)) is not None:
         tables.people[name] = people
+
+
+def kinds_in(sample: pa.Table, rows: int, settings: ModelSettings) -> dict[str, str]:
+    """Name the kind of each identifier in a sample of so many rows."""
+    return {name: found.kind for name, found in identifiers_in(sample, rows, settings).items()}
 
 
 def holds_people(tables: LinkedTables, name: str) -> bool:
     """Say whether a table holds people, by its name or by what identifies its rows."""
-    if table_names.is_of_people(name):
+    if is_of_people(name):
         return True
     kinds = _sample_kinds(tables, name)[1]
-    if table_names.is_of_things(name):  # A colour may be called Rose, and a setting may be an address.
+    if is_of_things(name):  # A colour may be called Rose, and a setting may be an address.
         kinds = {column: kind for column, kind in kinds.items() if not _BARE.fullmatch(column)}
     found = set(kinds.values())
     return bool(found & {"email", "first_name", "last_name"}) or {"name", "phone"} <= found
@@ -101,8 +105,8 @@ def _sample_kinds(tables: LinkedTables, name: str) -> tuple[pa.Table, dict[str, 
         table, size = tables.schema.tables[name], tables.size(name)
         rows = np.random.default_rng(0).choice(size, min(size, _SAMPLE_ROWS), replace=False)
         sample = pa.table(tables.take(name, rows, table.columns))
-        found = identifiers_in(sample, size, ModelSettings(columns=table.overrides)) if size else {}
-        tables.identified[name] = sample, {column: each.kind for column, each in found.items()}
+        kinds = kinds_in(sample, size, ModelSettings(columns=table.overrides)) if size else {}
+        tables.identified[name] = sample, kinds
     return tables.identified[name]
 
 
@@ -131,9 +135,8 @@ def with_staff_protected(dataset: Dataset, settings: Settings) -> tuple[Dataset,
     tables = dict(dataset.schema.tables)
     for name, table in tables.items() if settings.protect and settings.unit != "" else ():
         own = settings if dataset.schema.is_one_table else table.settings(settings)
-        floors = _staff_floors(
-            dataset.sources[name], table.columns.keys() - dataset.schema.referring(name), own
-        )
+        names = table.columns.keys() - dataset.schema.referring(name)
+        floors = _staff_floors(dataset.sources[name], names, own)
         if raised := {c: replace(own.column(c), k=k) for c, k in floors.items() if not own.column(c).k}:
             tables[name] = replace(table, overrides={**table.overrides, **raised})
             if dataset.schema.is_one_table:
@@ -144,18 +147,13 @@ def with_staff_protected(dataset: Dataset, settings: Settings) -> tuple[Dataset,
 def _staff_floors(source: Source, names: Collection[str], settings: Settings) -> dict[str, int]:
     """For each column that describes people whom k does not count, find more rows than k - 1 of them have."""
     read = {name: headers.Header.read(name) for name in source.schema.names if name in names}
-    if not source.rows or not any(header.says(headers.PERSON - headers.CUSTOMER) for header in read.values()):
+    if not source.rows or not any(header.says(_STAFF) for header in read.values()):
         return {}
     sample, kinds = _first_kinds(source, read, settings)
     described = {}
     for identity in map(tuple, _identities(kinds)):
-        words = read[identity[0]].words & (headers.PERSON - headers.CUSTOMER)
-        firsts = _first_of(_hash_identity(sample, identity))
-        own = (
-            name
-            for name in read
-            if name not in kinds and words and read[name].says(words, table_names.TRAITS)
-        )
+        words, firsts = read[identity[0]].words & _STAFF, _first_of(_hash_identity(sample, identity))
+        own = (name for name in read if name not in kinds and words and read[name].says(words, TRAITS))
         described[identity] = [name for name in own if _is_constant(plain(sample[name]), firsts)]
     if not any(described.values()):
         return {}
@@ -170,13 +168,11 @@ def _is_constant(cells: pa.Array, firsts: Longs) -> bool:
     return bool(differ(cells, cells.take(firsts)).sum() < 0.5 * differ(cells, cells.take(firsts[::-1])).sum())
 
 
-def _first_kinds(
-    source: Source, names: Collection[str], settings: Settings
-) -> tuple[pa.Table, dict[str, str]]:
+def _first_kinds(source: Source, names: Iterable[str], settings: Settings) -> tuple[pa.Table, dict[str, str]]:
     """Sample a table's first part, and name the kind of each identifier in it."""
-    first = next(rows for part in source.parts() if len(rows := part.read()))
-    sample = first.select(list(names)).take(np.random.default_rng(0).permutation(len(first))[:_SAMPLE_ROWS])
-    return sample, {name: each.kind for name, each in identifiers_in(sample, source.rows, settings).items()}
+    first = first_part(source).select(list(names))
+    sample = first.take(np.random.default_rng(0).permutation(len(first))[:_SAMPLE_ROWS])
+    return sample, kinds_in(sample, source.rows, settings)
 
 
 def _hash_people(source: Source, identities: Sequence[Sequence[str]]) -> Hashes:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from arfsynth.core.arrays import Array
+from arfsynth.core.arrays import Array, require
 from arfsynth.core.hints import Builder
 
 T = TypeVar("T")
@@ -80,9 +80,7 @@ def _narrowest(array: Array) -> Array:
 
 def _array(plain: dict[str, Any], wanted: Any, name: str) -> Array:
     dtype, stored = plain["dtype"], plain["stored"]
-    if not (dtype in _DTYPES and stored in _DTYPES and np.can_cast(stored, dtype) and plain["shape"]):
-        raise ValueError(f"bad {name}")
-    if wanted is not Any and np.dtype(wanted) != dtype:
-        raise ValueError(f"bad {name}")
+    require(dtype in _DTYPES and stored in _DTYPES and np.can_cast(stored, dtype), name)
+    require(bool(plain["shape"]) and (wanted is Any or np.dtype(wanted) == dtype), name)
     array = np.frombuffer(plain["data"], "u1" if stored == "|b1" else stored)
     return array.astype(dtype).reshape(plain["shape"])

@@ -41,6 +41,14 @@ class TablePlan:
     withheld: tuple[str, ...] = ()
     """The columns of a copied table in which some cells are not the real ones."""
 
+    @property
+    def owning(self) -> list[int]:
+        return [] if self.owner is None else [self.owner]
+
+    def early(self, count: int) -> list[int]:
+        """List those of so many references that are not deferred, the owner first."""
+        return self.owning + [n for n in range(count) if n != self.owner and n not in self.deferred]
+
 
 def plan_tables(tables: LinkedTables, settings: ModelSettings) -> dict[str, TablePlan]:
     """Plan each table. Parents come before their children."""
@@ -81,9 +89,8 @@ def units_of(tables: LinkedTables, plans: Mapping[str, TablePlan], name: str) ->
     if plan.top == name:
         return np.arange(tables.size(name), dtype=np.int32)
     units = np.full(tables.size(name), -1, np.int32)
-    for number in sorted(range(len(references)), key=lambda number: number != plan.owner):
-        parent = references[number].parent
-        if number not in plan.deferred and plans[parent].top == plan.top:
+    for number in plan.early(len(references)):
+        if plans[parent := references[number].parent].top == plan.top:
             rows = tables.parents(name, number)
             open_rows = (units < 0) & (rows >= 0)
             units[open_rows] = units_of(tables, plans, parent)[rows[open_rows]]
@@ -132,8 +139,7 @@ class _TablePlanner:
         top = name if self.unit == "" else above.top
         plan = TablePlan("learned", top, above.is_personal, owner, deferred, tuple(others))
         units = units_of(self.tables, self.plans | {name: plan}, name)
-        count = np.count_nonzero(np.bincount(units[units >= 0])) + np.count_nonzero(units < 0)
-        is_few = above.kind == "made up" or bool(count < self.least)
+        is_few = above.kind == "made up" or _count_units(units) < self.least
         if owner is None and self.unit is None:
             is_few = is_few or repeats_few_people(self.tables, name, self.settings)
         if is_few:
@@ -147,8 +153,7 @@ class _TablePlanner:
         """Count the units to which a reference leads. Of 500 clerks, two may handle every rental."""
         units = units_of(self.tables, self.plans, self.tables.schema.tables[name].references[number].parent)
         rows = self.tables.parents(name, number)
-        units = units[rows[rows >= 0]]
-        return int(np.count_nonzero(np.bincount(units[units >= 0])) + np.count_nonzero(units < 0))
+        return _count_units(units[rows[rows >= 0]])
 
     def _choose_owner(self, name: str, reached: Mapping[int, int]) -> int | None:
         """Choose whom the rows are about, and then among their tables the one with the fewest children."""
@@ -192,19 +197,25 @@ class _TablePlanner:
 
     def _lends_to_people(self, name: str, top: str) -> bool:
         """Whether the rows of people beyond `top` refer to it, as rentals do to a store's stock."""
-        return not self.children[name].isdisjoint(self._below(self.crowds, {name, top}))
+        return not self.children[name].isdisjoint(_reached(self.children, self.crowds, {name, top}))
 
     def _serves_people(self, name: str) -> bool:
         """Whether it holds enough people to learn from, or is referred to by the rows of such people."""
-        return not self._below({name}).isdisjoint(self._below(self.crowds))
+        return not _reached(self.children, {name}).isdisjoint(_reached(self.children, self.crowds))
 
-    def _below(self, names: set[str], barred: Collection[str] = ()) -> set[str]:
-        """List these tables, and all whose references lead to them without passing a `barred` one."""
-        found: set[str] = set()
-        while names := names.difference(found, barred):
-            found |= names
-            names = {child for name in names for child in self.children[name]}
-        return found
+
+def _count_units(units: Ints) -> int:
+    """A row that belongs to none is one of its own."""
+    return int(np.count_nonzero(np.bincount(units[units >= 0])) + np.count_nonzero(units < 0))
+
+
+def _reached(edges: Mapping[str, Iterable[str]], names: set[str], barred: Collection[str] = ()) -> set[str]:
+    """List these tables, and all to which the edges lead from them without passing a `barred` one."""
+    found: set[str] = set()
+    while names := names.difference(found, barred):
+        found |= names
+        names = {other for name in names for other in edges[name]}
+    return found
 
 
 def _break_cycles(tables: LinkedTables, people: Collection[str]) -> tuple[list[str], set[Link]]:
@@ -215,17 +226,10 @@ def _break_cycles(tables: LinkedTables, people: Collection[str]) -> tuple[list[s
 
     def can_wait(link: Link) -> tuple[int, ...]:
         table, rows = schema.tables[link.child], tables.parents(link.child, link.reference)
-        columns = table.references[link.reference].columns
-        is_optional = any(table.columns[name].nullable for name in columns)
-        is_key = set(columns) <= key_columns(schema, link.child)
-        return (
-            not table.references[link.reference].tag,
-            not is_key,
-            bool((rows < 0).any()),
-            is_optional,
-            -len(rows),
-            parents[link] in people,
-        )
+        reference = table.references[link.reference]
+        is_optional = bool((rows < 0).any()), any(table.columns[name].nullable for name in reference.columns)
+        is_key = set(reference.columns) <= key_columns(schema, link.child)
+        return (not reference.tag, not is_key, *is_optional, -len(rows), parents[link] in people)
 
     while True:
         graph: dict[str, list[str]] = {name: [] for name in schema.tables}
@@ -244,6 +248,12 @@ def key_columns(schema: Schema, name: str) -> set[str]:
     references = (each for table in schema.tables.values() for each in table.references)
     referred = (column for each in references if each.parent == name for column in each.parent_columns)
     return {*schema.tables[name].key, *referred}
+
+
+def own_columns(schema: Schema, name: str) -> list[str]:
+    """List the columns that no reference fills."""
+    referring = schema.referring(name)
+    return [column for column in schema.tables[name].columns if column not in referring]
 
 
 def choose_people(plans: Mapping[str, TablePlan], sizes: Mapping[str, int], unit: str | None) -> str | None:
@@ -279,10 +289,8 @@ class TableVetoes:
 
 def waits_for(schema: Schema, order: Iterable[str]) -> dict[str, set[str]]:
     """List for each table the earlier ones that its references lead to, or whose references lead to it."""
-    reached = {name: {name} for name in order}
-    for seen in reached.values():
-        while more := {each.parent for name in seen for each in schema.tables[name].references} - seen:
-            seen |= more
+    parents = {name: [each.parent for each in table.references] for name, table in schema.tables.items()}
+    reached = {name: _reached(parents, {name}) for name in order}
     names = list(reached)
     return {
         name: {other for other in names[:place] if other in reached[name] or name in reached[other]}

@@ -74,9 +74,13 @@ class Restriction:
     name: str
     text: str
 
+    @property
+    def cell(self) -> ColumnPath:
+        return ColumnPath((self.reference,), self.name)
+
     def allows(self, tables: LinkedTables, table: str) -> Bools:
         """Mark the parents that have it, or all if none has."""
-        parent = tables.schema.tables[table].references[self.reference].parent
+        parent = self.cell.table(tables.schema, table)
         values = tables.take(parent, np.arange(tables.size(parent)), [self.name])[self.name]
         is_allowed = np.asarray(pc.equal(values.cast(pa.string()), self.text).fill_null(False))
         return is_allowed if is_allowed.any() else ~is_allowed
@@ -167,78 +171,75 @@ class Deck:
         return parents
 
 
+@dataclass
 class Dealer:
     """Deals the parents of one reference to all of a synthetic table's rows, a block at a time."""
 
-    def __init__(
-        self,
-        tables: LinkedTables,
-        table: str,
-        pick: ReferenceModel,
-        restrictions: Sequence[Restriction],
-        rng: np.random.Generator,
-    ) -> None:
-        self._tables, self._table, self._pick, self._rng = tables, table, pick, rng
-        self._parent = tables.schema.tables[table].references[pick.reference].parent
-        self._is_taken = np.zeros(tables.size(self._parent), bool)
-        counts = tables.hidden[self._parent].get(Link(table, pick.reference).count_name)
-        self._weights = np.ones(len(self._is_taken), np.int32) if counts is None else counts.clip(0)
-        self._agreeing = hash_table(
-            tables, self._parent, list(dict.fromkeys(a.theirs for a in pick.agreements))
-        )
+    tables: LinkedTables
+    table: str
+    pick: ReferenceModel
+    restrictions: Sequence[Restriction]
+    rng: np.random.Generator
+
+    def __post_init__(self) -> None:
+        tables, pick = self.tables, self.pick
+        parent = self._parent = tables.schema.tables[self.table].references[pick.reference].parent
+        self._is_taken = np.zeros(tables.size(parent), bool)
+        counts = tables.hidden[parent].get(Link(self.table, pick.reference).count_name)
+        self._weights = np.ones(tables.size(parent), np.int32) if counts is None else counts.clip(0)
+        self._agreeing = hash_table(tables, parent, list(dict.fromkeys(a.theirs for a in pick.agreements)))
         self._unrestricted = self._agreeing.copy()
-        for each in (each for each in restrictions if each.reference == pick.reference):
-            self._agreeing[~each.allows(tables, table)] += np.uint64(1)  # No row asks for such a pile.
+        for each in (each for each in self.restrictions if each.reference == pick.reference):
+            self._agreeing[~each.allows(tables, self.table)] += np.uint64(1)  # No row asks for such a pile.
         self._classes = np.zeros_like(self._agreeing)
-        for rows in tables.blocks(self._parent, _BLOCK_ROWS):
-            self._classes[rows] = self._number(pick.class_of(tables, self._parent, rows))
+        for rows in tables.blocks(parent, _BLOCK_ROWS):
+            self._classes[rows] = self._number(pick.class_of(tables, parent, rows))
 
     def deal(self, known: Arrays, classes: pa.Array) -> Longs:
         """Deal a parent for each class that is not null: of that class if there is one, and else of any."""
         inherited = self._inherited(known, len(classes), classes)
-        is_wanted = inherited >= 0 if self._pick.is_null_with_via else ~is_missing(classes)
+        is_wanted = inherited >= 0 if self.pick.is_null_with_via else ~is_missing(classes)
         parents = np.where(is_wanted, inherited, NOWHERE)
         agreeing = self._agreeing_with(known, len(classes))
         if len(rows := np.flatnonzero(is_wanted & (parents < 0))):
             piles = scramble(agreeing, 1) ^ self._number(classes)
-            parents[rows] = self._by_class.deal(piles[rows], self._rng)
+            parents[rows] = self._by_class.deal(piles[rows], self.rng)
         if len(rows := np.flatnonzero(is_wanted & (parents < 0))):
-            parents[rows] = self._any_class.deal(agreeing[rows], self._rng)
-        return self._each_once(parents) if self._pick.is_one_to_one else parents
+            parents[rows] = self._any_class.deal(agreeing[rows], self.rng)
+        return self._each_once(parents) if self.pick.is_one_to_one else parents
 
     def deal_again(self, known: Arrays, count: int, evenly: bool) -> Longs:
         """Deal other parents, for rows that break a constraint with theirs."""
         deck, inherited = self._even if evenly else self._any_class, self._inherited(known, count)
-        return np.where(inherited < 0, deck.deal(self._agreeing_with(known, count), self._rng), inherited)
+        return np.where(inherited < 0, deck.deal(self._agreeing_with(known, count), self.rng), inherited)
 
     def _inherited(self, known: Arrays, count: int, classes: pa.Array | None = None) -> Longs:
-        if self._pick.sides:
+        if self.pick.sides:
             side = pa.array(np.full(count, "")) if classes is None else classes
             side = to_rows(pc.index_in(side, pa.array(["0", "1"])))
-            is_second = np.where(side < 0, self._rng.random(count) < 0.5, side)
-            return np.where(is_second, *(to_rows(known[row_name(n)]) for n in self._pick.sides[::-1]))
-        via = self._pick.via
-        if not via:
+            is_second = np.where(side < 0, self.rng.random(count) < 0.5, side)
+            return np.where(is_second, *(to_rows(known[row_name(n)]) for n in self.pick.sides[::-1]))
+        if not (via := self.pick.via):
             return np.full(count, NOWHERE)
-        return to_rows(self._tables.fetch(self._table, known, [via])[via.label])
+        return to_rows(self.tables.fetch(self.table, known, [via])[via.label])
 
     def _agreeing_with(self, known: Arrays, count: int) -> Hashes:
         """Hash what each row's parent must have. A null leaves that open, so it is taken from any parent."""
-        fetched = self._tables.fetch(self._table, known, [each.cell for each in self._pick.agreements])
+        fetched = self.tables.fetch(self.table, known, [each.cell for each in self.pick.agreements])
         cells: dict[ColumnPath, pa.Array] = {}
-        for each in self._pick.agreements:
+        for each in self.pick.agreements:
             own = fetched[each.cell.label]
             cells[each.theirs] = pc.coalesce(cells.get(each.theirs, own), own)
         if gaps := [cell for cell in cells if cells[cell].null_count]:
             whole = [cell for cell in cells if cell not in gaps]
-            deck = Deck(hash_table(self._tables, self._parent, whole), self._weights, self._rng)
-            parents = deck.deal(hash_rows([cells[cell] for cell in whole], count), self._rng)
-            lent = self._tables.read(self._parent, parents, gaps)
+            deck = Deck(hash_table(self.tables, self._parent, whole), self._weights, self.rng)
+            parents = deck.deal(hash_rows([cells[cell] for cell in whole], count), self.rng)
+            lent = self.tables.read(self._parent, parents, gaps)
             cells |= {c: pc.coalesce(cells[c], lent[c.label].cast(cells[c].type)) for c in gaps}
         return hash_rows(list(cells.values()), count)
 
     def _number(self, classes: pa.Array) -> Hashes:
-        named = pa.array(self._pick.classes, pa.string())
+        named = pa.array(self.pick.classes, pa.string())
         return (to_rows(pc.index_in(classes, named)) + 1).astype(np.uint64)
 
     def _each_once(self, parents: Longs) -> Longs:
@@ -249,23 +250,23 @@ class Dealer:
         self._is_taken[parents[kept]] = True
         if len(rows := np.setdiff1d(dealt, kept, assume_unique=True)):
             free = np.flatnonzero(~self._is_taken)
-            deck = Deck(self._agreeing[free], np.ones(len(free), np.int32), self._rng)
-            others = deck.deal(self._agreeing[parents[rows]], self._rng)
+            deck = Deck(self._agreeing[free], np.ones(len(free), np.int32), self.rng)
+            others = deck.deal(self._agreeing[parents[rows]], self.rng)
             parents[rows[others >= 0]] = free[others[others >= 0]]
             self._is_taken[parents[rows]] = True
         return parents
 
     @cached_property
     def _by_class(self) -> Deck:
-        return Deck(scramble(self._agreeing, 1) ^ self._classes, self._weights, self._rng)
+        return Deck(scramble(self._agreeing, 1) ^ self._classes, self._weights, self.rng)
 
     @cached_property
     def _any_class(self) -> Deck:
-        return Deck(self._agreeing, self._weights, self._rng)
+        return Deck(self._agreeing, self._weights, self.rng)
 
     @cached_property
     def _even(self) -> Deck:
-        return Deck(self._unrestricted, np.ones_like(self._weights), self._rng)
+        return Deck(self._unrestricted, np.ones_like(self._weights), self.rng)
 
 
 def hash_table(tables: LinkedTables, name: str, cells: Sequence[ColumnPath]) -> Hashes:

@@ -2,7 +2,8 @@
 
 import calendar
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +17,7 @@ from arfsynth.core.arrays import Floats, Longs, first_day_of, is_dated, require,
 from arfsynth.core.errors import DataError
 from arfsynth.model.arrays import Arrays, is_number, is_text, numbers_of
 from arfsynth.model.children import Children
-from arfsynth.model.grids import AnyGrid
+from arfsynth.model.grids import AnyGrid, AtomGrid
 from arfsynth.model.groups import Groups
 from arfsynth.model.history import COUNT, derived
 
@@ -35,10 +36,8 @@ def date_parts(columns: Arrays) -> tuple[str, ...]:
     """Name the columns of a year, a month or quarter, and perhaps a day, if no column has whole dates."""
     if any(is_dated(each.type) for each in columns.values()):
         return ()
-    named = (next((name for name in columns if name.strip().lower() in words), None) for words in _PARTS)
-    parts = tuple(
-        filter(None, [year := next(named), year and (month := next(named)), year and month and next(named)])
-    )
+    named = (next((name for name in columns if name.strip().lower() in words), "") for words in _PARTS)
+    parts = tuple(takewhile(bool, named))
     for size in range(len(parts), 1, -1):
         if joined_date(columns, parts[:size]).null_count <= (1 - _ON_GRID) * len(columns[parts[0]]):
             return parts[:size]
@@ -55,14 +54,8 @@ def joined_date(columns: Arrays, parts: tuple[str, ...]) -> pa.Array:
     month = 3 * month - 2 if Header.read(parts[1]).last_word in ("quarter", "qtr") else month
     months = (year.clip(0, 10_000) * 12 + month.clip(0, 13) - 1970 * 12 - 1).astype(np.int64)
     days = first_day_of(months) + day - 1
-    exists = (
-        (year >= 1000)
-        & (year <= 9999)
-        & (month >= 1)
-        & (month <= 12)
-        & (day >= 1)
-        & (days < first_day_of(months + 1))
-    )
+    exists = (year >= 1000) & (year <= 9999) & (month >= 1) & (month <= 12)
+    exists &= (day >= 1) & (days < first_day_of(months + 1))
     return pack((days * exists).astype(np.int32), ~exists).view(pa.date32())
 
 
@@ -103,10 +96,8 @@ class Timeline:
     def __post_init__(self) -> None:
         require(0 <= self.stride < 2**62 and abs(self.start) < 2**62, "timeline")
         require([part in DATE_PARTS for part in self.parts.values()], "timeline")
-        require(
-            self.shares.shape in [(1,), (_MINUTES,)] and 0 <= self.shares.min() <= self.shares.max() <= 1,
-            "timeline",
-        )
+        require(self.shares.shape in [(1,), (_MINUTES,)], "timeline")
+        require((self.shares >= 0) & (self.shares <= 1), "timeline")
 
     def draw(self, rows: int, types: Mapping[str, pa.DataType], rng: np.random.Generator) -> Arrays:
         """Draw the order of the first so many rows, and its parts."""
@@ -133,7 +124,7 @@ class Timeline:
 def learn_timeline(grids: Iterable[AnyGrid], times: pa.Array, k: int) -> Timeline:
     """Find the commonest step between a series' sorted times, on the grid that makes it commonest."""
     options = []
-    for grid in grids:
+    for grid in (grid for grid in grids if not isinstance(grid, AtomGrid)):  # It cannot run on.
         ticks = unique(grid.ticks(times, times.type).values)
         steps, counts = np.unique(np.diff(ticks), return_counts=True)
         stride = int(steps[counts.argmax()]) if len(steps) else 0
@@ -143,16 +134,13 @@ def learn_timeline(grids: Iterable[AnyGrid], times: pa.Array, k: int) -> Timelin
         return Timeline(grid, 0, 0, np.ones(1))
     every = np.arange(ticks[0], min(ticks[-1] + 1, ticks[0] + 100 * stride * len(ticks)), stride)
     timeline = Timeline(grid, int(ticks[0]), stride, np.full(1, min(len(ticks) / len(every), 1.0)))
-    if is_number(times.type) or len(ticks) > _ON_GRID * len(every) or not is_dated(times.type):
+    if len(ticks) > _ON_GRID * len(every) or not is_dated(times.type):
         return timeline
     zone = getattr(times.type, "tz", None) or ""
-    due, seen = (
-        np.bincount(_minute(t, zone), None, _MINUTES)
-        for t in (grid.values(every, every != every, times.type), times)
-    )
-    return Timeline(
-        grid, int(ticks[0]), stride, np.where(due >= k, seen / due.clip(1), timeline.shares).clip(0, 1), zone
-    )
+    scheduled = grid.values(every, np.zeros(len(every), bool), times.type)
+    due, seen = (np.bincount(_minute(each, zone), minlength=_MINUTES) for each in (scheduled, times))
+    shares = np.where(due >= k, seen / due.clip(1), timeline.shares).clip(0, 1)
+    return replace(timeline, shares=shares, zone=zone)
 
 
 def parts_of(times: pa.Array, columns: Arrays) -> dict[str, str]:

@@ -4,7 +4,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import or_
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,25 +17,27 @@ from arfsynth.core.settings import ColumnSettings, Settings
 from arfsynth.core.streams import branch
 from arfsynth.density.fitting import fit_density, survey_table
 from arfsynth.model.arrays import Arrays, differ, is_quantity, length, take
-from arfsynth.model.children import (
-    AnyTransition,
-    Children,
-    Stage,
-    Which,
-    applies,
-    context_of,
-    describe,
-    moves_of,
-)
-from arfsynth.model.choosing import RealRows, RowLaws, choose_transition, find_row_laws, is_lawful, with_time
+from arfsynth.model.children import AnyTransition, Children, Stage, StageColumns, Which, describe
+from arfsynth.model.choosing import Changes, RowLaws, choose_transition, find_row_laws, is_lawful, with_time
 from arfsynth.model.groups import Groups
-from arfsynth.model.history import COUNT, POSITION, REMAINING, History, derived, kind_of, origin, place
+from arfsynth.model.history import (
+    COUNT,
+    POSITION,
+    REMAINING,
+    History,
+    RealRows,
+    derived,
+    kind_of,
+    origin,
+    place,
+)
 from arfsynth.model.samples import RowSample
 from arfsynth.model.series import DATE
 from arfsynth.model.tables import in_memory
 from arfsynth.model.transitions import Steps, Sticky, Transition
 
 _MANY_UNITS = 200  # So many first rows get a density of their own, since they have no rows before them.
+_TIMELY = ("", "shock", "clock", "hour", "weekday", "month")  # The kinds of column that need no earlier row.
 _TIES = 0.1  # From this share of the rows on, those of one moment are summed up.
 
 
@@ -51,65 +52,50 @@ class StageFitter:
     rules: Sequence[Constraint]
     vetoes: Sequence[Veto]
     settings: Settings
-    executor: Executor
     given_order: Column | None = None
     """The order, if it is drawn before them."""
 
-    def fit(self) -> Children:
-        sample, groups = self.sample, self.sample.groups
-        names = [column.name for column in self._followed]
-        order = sample.order if sample.order in names else None
-        rows = {COUNT: pa.array(sample.counts[groups.unit])} | self.known
+    def fit(self, executor: Executor) -> Children:
+        sample, seed = self.sample, np.random.SeedSequence(self.settings.seed)
+        columns = [*filter(None, [self.given_order]), *self.columns]
+        followed = sorted(columns, key=lambda column: column.name != sample.order)
+        rows = {COUNT: pa.array(sample.counts[sample.groups.unit])} | self.known
         rows |= {column.name: without_personal(column, rows[column.name]) for column in self.columns}
-        placed = rows | place(sample.position, sample.counts[groups.unit])
-        context = tuple(name for name in self.known if name not in names)
-        seed = np.random.SeedSequence(self.settings.seed)
-        k = self.settings.k_for()
-        real = RealRows(placed, groups, sample.follows, context, order, k, sample.row_units, sample.is_series)
-        transitions, laws = self._choose(real, branch(seed, 9))
-        history = plan_history(transitions, rows, groups, order)
-        known = describe(transitions, history, rows, groups, sample.position)
-        is_whole = sample.follows | (sample.position == 0)  # Else the row before it was not sampled.
+        real = real_rows(sample, rows, [column.name for column in followed], self.settings.k_for())
+        transitions, laws = self._choose(followed, real, np.random.default_rng(branch(seed, 9)))
+        history = plan_history(transitions, rows, sample.groups, real.order)
+        known = describe(transitions, history, rows, sample.groups, sample.position)
         given = transitions.pop(0) if self.given_order else None
         assert given is None or isinstance(given, Steps)
-        stages = []
-        rules, usable = self.rules, known
-        apart = laws.across or (bool(order) and int(np.sum(groups.sizes > 1)) >= _MANY_UNITS)
-        for number, plan in enumerate(plan_stages(transitions, order, apart)):
-            chosen = np.flatnonzero(is_whole & applies(plan.rows, sample.position))
-            if sample.is_series:
-                chosen, usable = _of_series(known, chosen, plan.rows)
-            seen, moves = plan.tables(take(usable, chosen), rows)
+        apart = laws.across or (bool(real.order) and int(np.sum(sample.groups.sizes > 1)) >= _MANY_UNITS)
+        stages, rules = [], self.rules
+        for number, plan in enumerate(plan_stages(transitions, real.order, apart)):
+            chosen, usable = plan.select(sample, known)
+            seen, moves = plan.tables(usable, rows)
             arrays = seen | moves
             kept = [rule for rule in rules if plan.sees_values and set(rule.columns).issubset(arrays)]
             rules = [rule for rule in rules if rule not in kept or not plan.later]
-            settings = self._settings(arrays, seen, placed, kept, branch(seed, number))
-            source = in_memory("the table", arrays)
-            units = sample.people[:, chosen]
-            table = survey_table(source, settings, self.executor, context=seen, units=units)
-            drawn = tuple(each.name for each in plan.drawn)
-            density = fit_density(table, settings, self.executor)
-            stages.append(Stage(density, drawn, plan.rows, plan.unseen(laws.within, pa.table(arrays))))
+            settings = replace(self._settings(arrays, seen, real.columns), rules=[rule.text for rule in kept])
+            settings.seed = int(branch(seed, number).generate_state(1)[0])
+            source, units = in_memory("the table", arrays), sample.people[:, chosen]
+            table = survey_table(source, settings, executor, context=seen, units=units)
+            density = fit_density(table, settings, executor)
+            stages.append(Stage(density, plan.names, plan.rows, plan.unseen(laws.within, pa.table(arrays))))
         return Children(tuple(transitions), history, tuple(stages), given)
 
-    @cached_property
-    def _followed(self) -> list[Column]:
-        """The columns that have a transition. The order comes first."""
-        columns = [*filter(None, [self.given_order]), *self.columns]
-        return sorted(columns, key=lambda column: column.name != self.sample.order)
-
-    def _choose(self, real: RealRows, seed: np.random.SeedSequence) -> tuple[list[AnyTransition], RowLaws]:
+    def _choose(
+        self, columns: Sequence[Column], real: RealRows, rng: np.random.Generator
+    ) -> tuple[list[AnyTransition], RowLaws]:
         """Choose each column's transition. Also returns the laws that had a say in that."""
-        columns = {column.name: column for column in self._followed}
-        last = drawn_last(self.rules, columns.keys() - {real.order})
-        chosen = {name: choose_transition(column, real, name in last) for name, column in columns.items()}
-        if not self.settings.laws:
-            return with_time(chosen, columns, real, last), RowLaws([], set(), across=False)
-        k = {name: self.settings.k_for(name) for name in [*real.parent, *columns] if name not in self._vetoed}
-        laws = find_row_laws(real, list(chosen.values()), k, np.random.default_rng(seed))
-        chosen |= {name: choose_transition(columns[name], real, as_it_is=True) for name in laws.outputs}
+        changes = {column.name: Changes(column, real) for column in columns}
+        last = drawn_last(self.rules, changes.keys() - {real.order})
+        chosen = [choose_transition(own, name in last) for name, own in changes.items()]
+        names = [*real.parent, *changes] if self.settings.laws else []
+        k = {name: self.settings.k_for(name) for name in names if name not in self._vetoed}
+        laws = find_row_laws(real, chosen, k, rng)
+        chosen = [choose_transition(changes[t.name], True) if t.name in laws.outputs else t for t in chosen]
         within = [law for law in laws.within if not any(veto.stops(law) for veto in self.vetoes)]
-        return with_time(chosen, columns, real, last | laws.outputs), laws._replace(within=within)
+        return with_time(chosen, changes, last | laws.outputs), laws._replace(within=within)
 
     @cached_property
     def _vetoed(self) -> set[str]:
@@ -121,14 +107,7 @@ class StageFitter:
             name = origin(name)
         return name
 
-    def _settings(
-        self,
-        names: Collection[str],
-        context: Collection[str],
-        own: Collection[str],
-        rules: Sequence[Constraint],
-        seed: np.random.SeedSequence,
-    ) -> Settings:
+    def _settings(self, names: Collection[str], context: Collection[str], own: Collection[str]) -> Settings:
         """Make the settings of a stage with these columns. A derived column is protected as its origin is.
 
         Identifiers and made-up levels are filled in later, once all stages have drawn.
@@ -139,24 +118,16 @@ class StageFitter:
         vetoes = [name for name in names if not is_lawful(name, own) or self._origin(name) in self._vetoed]
         laws = (veto for veto in self.vetoes if not veto.is_column and veto.columns.issubset(names))
         vetoes += [veto.text for veto in laws if not veto.columns.issubset(context)]
-        texts = [rule.text for rule in rules]
-        own_seed = int(seed.generate_state(1)[0])
-        return replace(self.settings, columns=columns, rules=texts, veto=vetoes, seed=own_seed)
+        return replace(self.settings, columns=columns, veto=vetoes)
 
 
-def _of_series(known: Arrays, chosen: Longs, rows: Which) -> tuple[Longs, Arrays]:
-    """Choose a stage's rows and columns in a series. A piece can start at any row, and has any length."""
-    known = known | {name: pa.repeat(1, length(known)) for name in (COUNT, REMAINING)}
-    if rows != "first":
-        return chosen, known
-    at_start = {
-        name: cells
-        for name, cells in known.items()
-        if kind_of(name) in ("", "shock", "clock", "hour", "weekday", "month") or name == DATE
-    }
-    return np.arange(length(known)), at_start | {
-        name: pa.repeat(0, length(known)) for name in (COUNT, POSITION, REMAINING)
-    }
+def real_rows(sample: RowSample, rows: Arrays, followed: Collection[str], k: int) -> RealRows:
+    """Describe a sample's `rows`, of whose columns those that are not `followed` are the parent's."""
+    placed = rows | place(sample.position, sample.counts[sample.groups.unit])
+    parent = tuple(name for name in rows if name not in (*followed, COUNT))
+    order = sample.order if sample.order in followed else None
+    units = sample.row_units
+    return RealRows(placed, sample.groups, sample.follows, units, sample.is_series, parent, order, k)
 
 
 def drawn_last(rules: Sequence[Constraint], changing: Collection[str]) -> set[str]:
@@ -166,40 +137,47 @@ def drawn_last(rules: Sequence[Constraint], changing: Collection[str]) -> set[st
     return set().union(*kept)
 
 
-class StagePlan(NamedTuple):
-    """A stage that is yet to be fitted: its rows, the columns that it draws, and those drawn after it."""
+@dataclass
+class StagePlan(StageColumns):
+    """A stage that is yet to be fitted, with the columns that are drawn after it."""
 
-    rows: Which
-    drawn: list[Transition]
-    later: list[Transition]
+    later: Sequence[Transition]
 
     @property
     def sees_values(self) -> bool:
         """Whether it draws its columns as they are, rather than their moves."""
-        return self.rows == "first" or not _moves(self.drawn[0])
+        return self.rows == "first" or not _moves(self.transitions[0])
+
+    def select(self, sample: RowSample, known: Arrays) -> tuple[Longs, Arrays]:
+        """Choose the real rows to learn from. A piece of a series can start at any, and has any length."""
+        is_whole = sample.follows | (sample.position == 0)  # Else the row before it was not sampled.
+        chosen, count = np.flatnonzero(is_whole & self.applies(sample.position)), length(known)
+        if sample.is_series and self.rows == "first":
+            at_start = {name: known[name] for name in known if kind_of(name) in _TIMELY or name == DATE}
+            at_start |= dict.fromkeys((COUNT, POSITION, REMAINING), pa.repeat(0, count))
+            return np.arange(count), at_start
+        if sample.is_series:
+            known = known | dict.fromkeys((COUNT, REMAINING), pa.repeat(1, count))
+        return chosen, take(known, chosen)
 
     def tables(self, known: Arrays, own: Collection[str]) -> tuple[Arrays, Arrays]:
         """Select its context, and what it draws. Summaries that never vary are left out."""
-        unknown = {name for each in self.drawn + self.later for name in [each.name, *each.results(known)]}
-        context = {n: v for n, v in context_of(self.drawn, known, self.rows).items() if n not in unknown}
-        context = {n: v for n, v in context.items() if n in own or (_is_seen(n) and _varies(v))}
-        return context, moves_of(self.drawn, known, self.rows)
+        unknown = {name for t in (*self.transitions, *self.later) for name in [t.name, *t.results(known)]}
+        context = {name: values for name, values in self.context(known).items() if name not in unknown}
+        return {n: v for n, v in context.items() if n in own or _is_telling(n, v)}, self.moves(known)
 
     def unseen(self, laws: Sequence[AnyLaw], real: pa.Table) -> tuple[AnyLaw, ...]:
         """List the exact laws that its density cannot keep, since it draws their last column as a move.
 
         First rows may also be too few to show an ordering of the later ones, though the `real` ones keep it.
         """
-        drawn, later = ({each.name for each in group} for group in (self.drawn, self.later))
-        exact = [law for law in laws if not (law.exceptions or self.sees_values)]
-        for law in laws if self.rows == "first" else ():
-            if (
-                isinstance(law, Ordering)
-                and not law.exceptions
-                and set(law.columns) <= set(real.column_names)
-            ):
-                exact += [law] * (not law.breaks(real).any())
-        return tuple(law for law in exact if drawn & set(law.columns) and later.isdisjoint(law.columns))
+        drawn, later = set(self.names), {each.name for each in self.later}
+        laws = [law for law in laws if drawn.intersection(law.columns) and later.isdisjoint(law.columns)]
+        laws = [law for law in laws if not law.exceptions]
+        if self.rows != "first":
+            return () if self.sees_values else tuple(laws)
+        seen = (law for law in laws if set(law.columns) <= set(real.column_names))
+        return tuple(law for law in seen if isinstance(law, Ordering) and not law.breaks(real).any())
 
 
 def plan_stages(transitions: Sequence[Transition], order: str | None, apart: bool) -> list[StagePlan]:
@@ -209,7 +187,7 @@ def plan_stages(transitions: Sequence[Transition], order: str | None, apart: boo
     last: list[Which] = ["first", "later"] if apart else ["all"]
     plans = [StagePlan("first", moves, rest), StagePlan("later", clock, moving + rest)]
     plans += [StagePlan("later", moving, rest), *(StagePlan(rows, rest, []) for rows in last)]
-    return [plan for plan in plans if plan.drawn]
+    return [plan for plan in plans if plan.transitions]
 
 
 def plan_history(
@@ -235,15 +213,11 @@ def plan_history(
     return reduce(or_, (each.history for each in transitions), history)
 
 
-def _varies(values: pa.Array) -> bool:
-    return values.null_count < len(values) and len(values.drop_null().unique()) > 1
-
-
-def _is_seen(name: str) -> bool:
-    """Say whether the trees see a derived column. What only a forecast or a summary reads, they do not."""
-    return not (
-        {kind_of(name), kind_of(origin(name))} & {"residual", "moment"} or kind_of(name).startswith("is ")
-    )
+def _is_telling(name: str, values: pa.Array) -> bool:
+    """Say whether a derived column varies, and is more than an input of a forecast or a summary."""
+    kinds = kind_of(name), kind_of(origin(name))
+    is_internal = "residual" in kinds or "moment" in kinds or kinds[0].startswith("is ")
+    return not is_internal and values.null_count < len(values) and len(values.drop_null().unique()) > 1
 
 
 def _moves(transition: Transition) -> bool:

@@ -7,17 +7,16 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from arfsynth.columns.identifiers import headers
 from arfsynth.columns.identifiers.headers import Header
 from arfsynth.columns.scales import is_missing
-from arfsynth.core.arrays import is_dated, plain
 from arfsynth.core.errors import UsageError, listed, suggest
 from arfsynth.core.settings import Settings
 from arfsynth.io.source import Source
-from arfsynth.model.arrays import Arrays, as_arrays, differ, is_number
-from arfsynth.model.groups import check_keys
-from arfsynth.model.keys import CONTACT_KINDS, HEAD_ROWS, MANY, SLIPS, Key, KeySearch, Related
-from arfsynth.model.series import DATE, date_parts, is_regular, joined_date
+from arfsynth.model.arrays import as_arrays, differ, is_number, plain_columns, take
+from arfsynth.model.evidence import SLIPS
+from arfsynth.model.groups import check_keys, first_part
+from arfsynth.model.keys import CONTACT_KINDS, HEAD_ROWS, MANY, Key, KeySearch, Related
+from arfsynth.model.series import DATE, is_regular
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 200_000, 4_000_000
 _MOST_GAPS = 0.1  # The share of an order that may be missing.
@@ -33,6 +32,11 @@ class Group:
     @property
     def label(self) -> str:
         return " and ".join(self.key)
+
+    def line(self, above: Collection[str] = ()) -> str:
+        """Name it, with the constants that are not those of a group `above` it."""
+        own = [name for name in self.constants if name not in above]
+        return f"{self.label}: {listed(own, 12)}" if own else self.label
 
 
 @dataclass(frozen=True)
@@ -64,31 +68,25 @@ class Structure:
 
     @property
     def sentence(self) -> str:
-        order = listed(self.date_parts) or self.order
         if not self.nested:
-            return f"one series, in order of {order}"
+            return f"one series{self._in_order}"
         groups = " in ".join(group.label for group in reversed(self.nested))
         crossed = "".join(f", crossed with {group.label}" for group in self.crossed)
-        return f"rows in groups by {groups}{crossed}" + f", in order of {order}" * bool(order)
+        return f"rows in groups by {groups}{crossed}{self._in_order}"
 
     def drawing(self) -> list[str]:
         """Draw the groups as a tree, each with the columns that are its own."""
         lines, above = [], set[str]()
         for depth, group in enumerate(self.nested):
-            own = [name for name in group.constants if name not in above]
-            lines.append(
-                f"{'   ' * (depth - 1)}{'└─ ' * bool(depth)}{group.label}"
-                + f": {listed(own, 12)}" * bool(own)
-            )
+            lines.append("   " * (depth - 1) + "└─ " * bool(depth) + group.line(above))
             above |= {*group.key, *group.constants}
         indent = "   " * (len(self.nested) - 1)
-        order = f", in order of {listed(self.date_parts) or self.order}" * bool(self.order)
-        lines.append(f"{indent}└─ rows{order}" if self.nested else f"One series{order}.")
-        for group in (*self.crossed, *self.lookups):
-            lines.append(
-                f"{indent}   × {group.label}" + f": {listed(group.constants, 12)}" * bool(group.constants)
-            )
-        return lines
+        lines.append(f"{indent}└─ rows{self._in_order}" if self.nested else f"One series{self._in_order}.")
+        return lines + [f"{indent}   × {group.line()}" for group in (*self.crossed, *self.lookups)]
+
+    @property
+    def _in_order(self) -> str:
+        return f", in order of {listed(self.date_parts) or self.order}" if self.order else ""
 
 
 def find_structure(source: Source, settings: Settings, related: Related | None = None) -> Structure:
@@ -99,34 +97,15 @@ def find_structure(source: Source, settings: Settings, related: Related | None =
     names = source.schema.names
     for name in (name for name in settings.groups or () if name not in names):
         raise UsageError(f"{source.name} has no column {name!r} for --group.{suggest(name, names)}")
-    head = next(rows for part in source.parts() if len(rows := part.read()))[:HEAD_ROWS]
-    search, _ = _search(head, source, settings, related)
-    if not (search.candidates or settings.order or any(_is_unique(search.columns[t]) for t in search.times)):
+    head = KeySearch(plain_columns(first_part(source)[:HEAD_ROWS]), source, settings, related)
+    if not (head.candidates or settings.order or any(_is_unique(head.columns[t]) for t in head.times)):
         return Structure()
     rng = np.random.default_rng(0)
     size = min(source.rows, _SAMPLE_ROWS, _SAMPLE_CELLS // len(names))
     sample = as_arrays(source.take(np.sort(rng.choice(source.rows, size, replace=False))), source.schema)
-    search, parts = _search(pa.table(sample).take(rng.permutation(size)), source, settings, related)
-    found = _arrange(search, keys, parts) if (keys := search.keys()) else Structure(order=_series(search))
-    return replace(found, date_parts=parts if found.order == DATE else ())
-
-
-def _search(
-    rows: pa.Table, source: Source, settings: Settings, related: Related | None
-) -> tuple[KeySearch, tuple[str, ...]]:
-    """Prepare to search some rows. Also returns any columns that make up a date, which is added to them."""
-    columns = {name: plain(rows[name]) for name in rows.column_names}
-    if parts := date_parts(columns):
-        columns[DATE] = joined_date(columns, parts)
-    times = [DATE if settings.order in parts else settings.order] if settings.order else _times(columns)
-    return KeySearch(columns, source, settings, times, related), parts
-
-
-def _times(columns: Arrays) -> list[str]:
-    """List the columns that could be an order: dates and timestamps, and then numbers that are named so."""
-    numbers = (name for name, values in columns.items() if is_number(values.type))
-    named = [name for name in numbers if Header.read(name).last_word in headers.TIME]
-    return [name for name, values in columns.items() if is_dated(values.type)] + named
+    search = KeySearch(take(sample, rng.permutation(size)), source, settings, related)
+    found = _arrange(search, keys) if (keys := search.keys()) else Structure(order=_series(search))
+    return replace(found, date_parts=search.date_parts if found.order == DATE else ())
 
 
 def _is_unique(values: pa.Array) -> bool:
@@ -135,17 +114,17 @@ def _is_unique(values: pa.Array) -> bool:
 
 def _series(search: KeySearch) -> str | None:
     """Find a time that has one row per step. Unasked, a whole number counts only if it is a year."""
-    for name in search.times if search.settings.order or len(search.source.schema) > 1 else ():
+    if search.settings.order:
+        return search.times[0]
+    for name in search.times if len(search.source.schema) > 1 else ():
         values = search.columns[name]
         is_time = not is_number(values.type) or Header.read(name).last_word in ("year", "yr")
-        if search.settings.order or (
-            is_time and _is_unique(values) and is_regular(values, search.source.rows)
-        ):
+        if is_time and _is_unique(values) and is_regular(values, search.source.rows):
             return name
     return None
 
 
-def _arrange(search: KeySearch, keys: Sequence[Key], parts: Collection[str]) -> Structure:
+def _arrange(search: KeySearch, keys: Sequence[Key]) -> Structure:
     """Give the rows to a declared unit, or else to people, or else to their smallest groups."""
     unit = search.settings.unit
     owner = min(keys, key=lambda key: (key.names != (unit,), not search.label(key).is_personal, -key.count))
@@ -158,17 +137,14 @@ def _arrange(search: KeySearch, keys: Sequence[Key], parts: Collection[str]) -> 
     nested = sorted(filter(is_nested, keys), key=lambda key: key.count)
     nested = [outer for outer, inner in pairwise(nested) if inner.lies_in(outer)] + nested[-1:]
     owned = {name for key in nested for name in (*key.names, *key.constants)}
-    crossed = [
-        key for key in keys if owned.isdisjoint(key.names) and key.count >= MANY and not key.lies_in(owner)
-    ]
-    crossed = [key for key in crossed if not any(other.lies_in(key) for other in crossed)]
+    others = [key for key in keys if owned.isdisjoint(key.names) and not key.lies_in(owner)]
+    others = [key for key in others if key.count >= MANY]
+    crossed = [key for key in others if not any(other.lies_in(key) for other in others)]
     order = _order(search, nested[-1])
-    taken = owned.union(parts, *(key.constants for key in crossed))
+    taken = owned.union(search.date_parts, *(key.constants for key in crossed))
     return Structure(
         tuple(Group(key.names, key.constants) for key in nested),
-        tuple(
-            Group(key.names, tuple(name for name in key.constants if name not in owned)) for key in crossed
-        ),
+        tuple(Group(key.names, tuple(c for c in key.constants if c not in owned)) for key in crossed),
         tuple(_lookups(search, [*nested, *crossed], order, taken)),
         order,
     )
@@ -178,9 +154,7 @@ def _order(search: KeySearch, key: Key) -> str | None:
     """Choose the first time that changes within groups, and is filled in. A number must hardly tie."""
     if search.settings.order or search.settings.unit:
         return search.times[0] if search.settings.order else None
-    ages = (
-        name for name, values in search.columns.items() if name.lower() == "age" and is_number(values.type)
-    )
+    ages = (name for name, cells in search.columns.items() if name.lower() == "age" and is_number(cells.type))
     for name in [*search.times, *ages]:
         values = search.columns[name]
         changes = name not in key.constants and differ(values.take(key.first), values.take(key.second)).any()

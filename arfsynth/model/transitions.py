@@ -45,7 +45,7 @@ class Transition:
     @property
     def history(self) -> History:
         """The summaries that it needs, beside those that every column of its type has."""
-        return self.forecast.history if self.forecast else History((), (), (), ())
+        return self.forecast.history if self.forecast else History()
 
     def hints(self, known: Arrays) -> Arrays:
         """Compute more context for the density that draws the move."""
@@ -60,12 +60,21 @@ class Transition:
         return 0.0
 
     def results(self, known: Arrays) -> Arrays:
-        """Compute context for later columns and rows, once the value is known: whether it changed."""
-        values = known[self.name]
-        previous = known.get(derived("previous", self.name), pa.nulls(len(values), values.type))
-        missing = is_missing(values) | is_missing(previous)
-        residuals = self.forecast.residuals(known) if self.forecast else {}
-        return {derived("jump", self.name): pack(differ(values, previous), missing)} | residuals
+        """Compute context for later columns and rows, once the value is known."""
+        own = self._changes(known[self.name], self._previous(known, known[self.name]))
+        return self._named(own) | (self.forecast.residuals(known) if self.forecast else {})
+
+    def _changes(self, values: pa.Array, previous: pa.Array) -> Arrays:
+        """Say by kind how the values differ from the previous ones: here, only whether they do."""
+        return {"jump": pack(differ(values, previous), is_missing(values) | is_missing(previous))}
+
+    def _previous(self, known: Arrays, like: pa.Array | None = None) -> pa.Array:
+        """Get the previous values. A first row has none, and gets nulls `like` these."""
+        name = derived("previous", self.name)
+        return known[name] if like is None or name in known else pa.nulls(len(like), like.type)
+
+    def _named(self, by_kind: Arrays) -> Arrays:
+        return {derived(kind, self.name): values for kind, values in by_kind.items()}
 
     def start(self, values: pa.Array, known: Arrays) -> Followed:
         """Check the values of first rows, which are drawn as they are."""
@@ -74,9 +83,6 @@ class Transition:
     def follow(self, moves: Arrays, known: Arrays) -> Followed:
         """Rebuild the values from drawn moves: the inverse of `moves`."""
         return self.start(moves[self.name], known)
-
-    def _previous(self, known: Arrays) -> pa.Array:
-        return known[derived("previous", self.name)]
 
 
 @dataclass(frozen=True)
@@ -93,10 +99,6 @@ class Paths:
     def __post_init__(self) -> None:
         require(self.needs.shape == self.bars.shape == self.never_first.shape * 2, "paths")
         require(self.never_last.shape == self.never_first.shape, "paths")
-
-    @cached_property
-    def remembered(self) -> list[int]:
-        return [int(code) for code in np.flatnonzero((self.needs | self.bars).any(axis=1))]
 
 
 @dataclass(frozen=True)
@@ -122,17 +124,16 @@ class States(Transition):
     @property
     def history(self) -> History:
         """The mean of a state's indicator is above 0 once the unit has had it."""
-        return super().history | History((), (), (), tuple(self._indicators.values()))
+        return super().history | History(mean=tuple(self._indicators.values()))
 
     def results(self, known: Arrays) -> Arrays:
         codes = self.column.codes(known[self.name]) if self.paths else None
-        return super().results(known) | {
-            name: pa.array(codes == code) for code, name in self._indicators.items()
-        }
+        indicators = {name: pa.array(codes == code) for code, name in self._indicators.items()}
+        return super().results(known) | indicators
 
     def start(self, values: pa.Array, known: Arrays) -> Followed:
         """A state that is not allowed gives way to the previous one, or else to the commonest that is."""
-        previous = known.get(derived("previous", self.name), pa.nulls(len(values), values.type))
+        previous = self._previous(known, values)
         before = np.where(is_missing(previous), MISSING, self.column.codes(previous))
         barred, rows = self._barred(before, known), np.arange(len(values))
         allowed = ~barred[rows, self.column.codes(values)] | is_missing(values)
@@ -149,9 +150,8 @@ class States(Transition):
         is_last = known[REMAINING].to_numpy()[:, None] == 0
         barred = self.never[previous] | (self.final & ~is_last)
         if paths := self.paths:
-            barred |= (paths.never_last & is_last) | (
-                paths.never_first & (known[POSITION].to_numpy()[:, None] == 0)
-            )
+            is_first = known[POSITION].to_numpy()[:, None] == 0
+            barred |= paths.never_last & is_last | paths.never_first & is_first
             for code, name in self._indicators.items():
                 has_had = numbers_of(known.get(derived("mean", name), pa.nulls(len(previous)))) > 0
                 barred |= np.where(has_had[:, None], paths.bars[code], paths.needs[code])
@@ -159,9 +159,9 @@ class States(Transition):
 
     @cached_property
     def _indicators(self) -> dict[int, str]:
-        return {
-            code: derived(f"is {code}", self.name) for code in (self.paths.remembered if self.paths else ())
-        }
+        """By code, the columns that mark the states which others need or are barred by."""
+        codes = np.flatnonzero((self.paths.needs | self.paths.bars).any(axis=1)) if self.paths else ()
+        return {int(code): derived(f"is {code}", self.name) for code in codes}
 
 
 @dataclass(frozen=True)
@@ -234,7 +234,7 @@ class Steps(Transition):
     @property
     def history(self) -> History:
         parts = ("step", *(self.calendar.parts if self.calendar else ()))
-        return super().history | History(tuple(derived(part, self.name) for part in parts), (), (), ())
+        return super().history | History(tuple(derived(part, self.name) for part in parts))
 
     def hints(self, known: Arrays) -> Arrays:
         """Compute steps that the trees could not work out from bins.
@@ -276,20 +276,20 @@ class Steps(Transition):
         return np.where(ticks.missing, 0.0, log_factor)
 
     def results(self, known: Arrays) -> Arrays:
-        """Compute the step on the column's own grid, the logarithm of its size, and what a time brings."""
-        values = known[self.name]
-        grid = self.grid.base
-        previous = known.get(derived("previous", self.name), pa.nulls(len(values), values.type))
-        now, before = grid.ticks(values, values.type), grid.ticks(previous, values.type)
+        times = known[self.name]
+        shocks = {derived("shock", name): pa.array(own.at(times)) for name, own in self.shocks.items()}
+        return super().results(known) | shocks
+
+    def _changes(self, values: pa.Array, previous: pa.Array) -> Arrays:
+        """Compute the step on the column's own grid, the logarithm of its size, and a time's parts."""
+        now, before = (self.grid.base.ticks(each, values.type) for each in (values, previous))
         steps, missing = now.values - before.values, now.missing | before.missing
         # Processors differ in a logarithm's last bit, and that would move a value at a bin's edge.
         jumps = np.log1p(np.abs(steps.astype(np.float64))).astype(np.float32).astype(np.float64)
         own = {"step": pack(steps, missing), "jump": pack(jumps, missing)}
         for part, cells in self.calendar.split(values).items() if self.calendar else ():
             own[part] = cells if part == "clock" else cells.cast(pa.string())
-        shocks = {derived("shock", name): pa.array(each.at(values)) for name, each in self.shocks.items()}
-        residuals = self.forecast.residuals(known) if self.forecast else {}
-        return {derived(kind, self.name): cells for kind, cells in own.items()} | shocks | residuals
+        return own
 
     def start(self, values: pa.Array, known: Arrays) -> Followed:
         ticks = self.grid.ticks(values, values.type)
@@ -349,10 +349,8 @@ class Steps(Transition):
         floor, ceiling = self._bound(known, self.floor, 1, type), self._bound(known, self.ceiling, -1, type)
         low, high = np.minimum(first, ceiling - needed), np.maximum(last, floor + needed)
         is_outside = ((low < first) | (high > last)) & (floor > -FARTHEST) & (ceiling < FARTHEST)
-        return (
-            np.where(is_outside, floor, np.maximum(floor, low)),
-            np.where(is_outside, ceiling, np.minimum(ceiling, high)),
-        )
+        low, high = np.maximum(floor, low), np.minimum(ceiling, high)
+        return np.where(is_outside, floor, low), np.where(is_outside, ceiling, high)
 
     def _bound(self, known: Arrays, name: str | None, inward: int, type: pa.DataType) -> Longs:
         if name is None:
@@ -372,8 +370,7 @@ class DaySteps(Steps):
 
     def moves(self, known: Arrays) -> Arrays:
         assert self.calendar
-        gaps = self.calendar.gaps(self._earlier(known), known[self.name])
-        return {derived(kind, self.name): values for kind, values in gaps.items()}
+        return self._named(self.calendar.gaps(self._earlier(known), known[self.name]))
 
     def log_factor(self, known: Arrays) -> Floats:
         assert self.calendar
@@ -419,9 +416,8 @@ class ForecastSteps(Steps):
 
     def log_factor(self, known: Arrays) -> Floats:
         known, size = self._forecast(known)
-        return super().log_factor(known) - (
-            0 if size is None else np.log(size) * ~is_missing(known[self.name])
-        )
+        log_size = 0 if size is None else np.log(size) * ~is_missing(known[self.name])
+        return super().log_factor(known) - log_size
 
     def follow(self, moves: Arrays, known: Arrays) -> Followed:
         known, size = self._forecast(known)
@@ -433,11 +429,6 @@ class ForecastSteps(Steps):
         """Put the forecast in the previous value's place. Also returns its size in ticks, if errors grow."""
         assert self.forecast
         type, shift = self._previous(known).type, self.forecast.shift
-        ticks, missing, _ = self.grid.ticks(
-            to_numbers(self.forecast.values(known), type, MOST_DECIMALS), type
-        )
-        values = self.grid.values(ticks.clip(*self.grid.extent), missing, type)
-        known = known | {derived("previous", self.name): values}
-        if shift is None:
-            return known, None
-        return known, ((numbers_of(values) + shift) / self.grid.tick).clip(1)
+        values = self.grid.nearest(to_numbers(self.forecast.values(known), type, MOST_DECIMALS), type)
+        size = None if shift is None else ((numbers_of(values) + shift) / self.grid.tick).clip(1)
+        return known | {derived("previous", self.name): values}, size

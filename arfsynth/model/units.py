@@ -1,6 +1,6 @@
 """A lone table with several rows per person: count them, and split it into people and their rows."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ import pyarrow as pa
 from arfsynth.columns.identifiers.recognition import recognise
 from arfsynth.columns.scales import is_missing
 from arfsynth.constraints.kinds import Constraint
-from arfsynth.constraints.rules import parse_rule
+from arfsynth.constraints.rules import parse_rule, rules_among
 from arfsynth.core.arrays import Bools, plain
 from arfsynth.core.errors import DataError, UsageError, warn
 from arfsynth.core.executors import Executor, Progress
@@ -37,11 +37,7 @@ _KEYS_READ = 20_000
 
 
 def survey_people(
-    source: Source,
-    settings: Settings,
-    structure: Structure | None,
-    executor: Executor,
-    progress: Progress,
+    source: Source, settings: Settings, structure: Structure | None, executor: Executor, progress: Progress
 ) -> Surveyed:
     """Survey a lone table. k counts the largest groups of its `structure`, and whom its identifiers name.
 
@@ -50,14 +46,11 @@ def survey_people(
     if structure and structure.unit and settings.protect:
         keys = [group.key[0] for group in structure.nested]
         firsts, groups = group_rows(source, [structure.unit])
+        head = read_rows(source, firsts[:_KEYS_READ])
         for key in keys:
-            settings = _with_key(
-                settings, key, plain(read_rows(source, firsts[:_KEYS_READ])[key]).drop_null()
-            )
+            settings = _with_key(settings, key, plain(head[key]).drop_null())
         units = np.where(groups < 0, len(firsts) + np.arange(source.rows), groups)
-        named = find_people(
-            source, [name for name in source.schema.names if name not in keys], settings, len(firsts)
-        )
+        named = find_people(source, [c for c in source.schema.names if c not in keys], settings, len(firsts))
         people = np.vstack([units, *(() if named is None else named + units.max() + 1)]).astype(np.int32)
         return survey_table(source, settings, executor, progress, units=people)
     table = survey_table(source, settings, executor, progress)
@@ -133,13 +126,11 @@ def split_table(source: Source, settings: Settings, seed: np.random.SeedSequence
 def split_schema(people: Layout, rows: Layout, settings: ModelSettings) -> Schema:
     """Relate the people to their rows. A rule goes to the people if it names only their columns."""
     key = (str(settings.unit),)
-    parent, child = (Schema.of_table(layout).tables[ONE_TABLE] for layout in (people, rows))
-    constant = [t for t in settings.rules if people.columns.keys() >= set(parse_rule(t, rows.schema).columns)]
-    changing = [text for text in settings.rules if text not in constant]
-    overrides = dict(settings.columns or {})
-    parent = replace(parent, key=key, rules=tuple(constant), overrides=overrides)
-    references = (Reference(key, PEOPLE, key),)
-    child = replace(child, references=references, rules=tuple(changing), overrides=overrides)
+    parent, child = (Schema.of_table(own, settings.columns).tables[ONE_TABLE] for own in (people, rows))
+    constant = rules_among(settings.rules, people.columns, rows.schema)
+    changing = tuple(text for text in settings.rules if text not in constant)
+    parent = replace(parent, key=key, rules=constant)
+    child = replace(child, references=(Reference(key, PEOPLE, key),), rules=changing)
     return Schema({PEOPLE: parent, ONE_TABLE: child}, is_one_table=True)
 
 
@@ -178,9 +169,7 @@ def _with_key(settings: Settings, name: str, keys: pa.Array) -> Settings:
     return replace(settings, columns={**(settings.columns or {}), name: role})
 
 
-def check_rules(
-    rules: Sequence[Constraint], constants: Collection[str], identifiers: Collection[str]
-) -> None:
+def check_rules(rules: Iterable[Constraint], constants: set[str], identifiers: Collection[str]) -> None:
     """Refuse a rule about changing columns that decides a constant, or reads an identifier."""
     for rule in rules:
         if fixed := set(rule.decides).intersection(constants):

@@ -8,6 +8,9 @@ import pyarrow as pa
 import pytest
 
 from arfsynth import synthesize
+from arfsynth.model.forecasts import learn_forecast
+from arfsynth.model.groups import Groups
+from arfsynth.model.history import RealRows, place
 from tests.pipeline import QUICK, density_of, learn
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*found (rows in groups|one series)")
@@ -221,3 +224,11 @@ def test_an_event_log_keeps_its_paths():
     made = synthesize(pd.DataFrame(rows, columns=["case", "event", "time"]), **QUICK)
     paths = made.groupby("case")["event"].agg(" ".join)[:-1]  # The last may be cut short.
     assert paths.str.fullmatch("open .*close").all() and not paths.str.contains("pay.*pay|refund.*pay").any()
+
+
+def test_noise_gets_no_forecast_however_its_people_are_numbered():
+    groups = Groups(np.full(200, 5))
+    noise = np.random.default_rng(0).normal(size=1_000)
+    columns = {"t": pa.array(groups.position), "x": pa.array(noise)} | place(groups.position, 5)
+    real = RealRows(columns, groups, groups.position > 0, 2 * groups.unit, False, (), "t", 5)
+    assert learn_forecast("x", real, "") is None
