@@ -97,13 +97,11 @@ class Grid:
 class AtomGrid(Grid):
     """Counts a column's frequent values, such as the years in which a survey was held."""
 
+    log_width = 0.0
+
     def __post_init__(self) -> None:
         super().__post_init__()
         require(len(self.column.bins.atoms) > 0 and np.isfinite(self.column.bins.atoms).all(), "grid")
-
-    @property
-    def log_width(self) -> float:
-        return 0.0
 
     def _tick_of(self, positions: Array) -> Longs:
         atoms = self.column.bins.atoms

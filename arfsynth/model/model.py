@@ -142,9 +142,9 @@ class Model:
             self._check_lone_table()
         if hidden := self.hidden:
             require(hidden.people and not hidden.hidden, "tables")
-            theirs = hidden.schema.tables
             for name in written(self.schema):
-                require(self.schema.tables[name].columns.keys() <= theirs[name].columns.keys(), "tables")
+                own, theirs = (model.schema.tables[name].columns.keys() for model in (self, hidden))
+                require(own <= theirs, "tables")
 
     @classmethod
     def of_density(cls, density: Density) -> "Model":

@@ -105,6 +105,7 @@ class Paths:
 class States(Transition):
     """A column of few values, such as an event's kind, that no real unit has in some orders."""
 
+    description = "given the earlier rows (some changes never happen)"
     column: Column
     never: Bools
     """By the code of the previous value, and that of the next."""
@@ -116,10 +117,6 @@ class States(Transition):
         require(self.never.shape == self.final.shape * 2 == (self.column.bins.size,) * 2, "changes of state")
         require(not (self.never[MISSING].any() or self.never[:, MISSING].any()), "changes of state")
         require(not self.paths or self.paths.needs.shape == self.never.shape, "paths")
-
-    @property
-    def description(self) -> str:
-        return "given the earlier rows (some changes never happen)"
 
     @property
     def history(self) -> History:
@@ -168,11 +165,8 @@ class States(Transition):
 class Sticky(Transition):
     """A column of many values that often stays as it was. Its move is the new value, or null."""
 
+    description = "as before, or anew"
     has_gaps: bool
-
-    @property
-    def description(self) -> str:
-        return "as before, or anew"
 
     def moves(self, known: Arrays) -> Arrays:
         values = known[self.name]
@@ -396,13 +390,11 @@ class DaySteps(Steps):
 class ForecastSteps(Steps):
     """A number that steps from its forecast. If that is of a logarithm, the move is the relative error."""
 
+    description = "around a forecast"
+
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.forecast and not self.direction and self.stride == 1, "steps")
-
-    @property
-    def description(self) -> str:
-        return "around a forecast"
 
     def moves(self, known: Arrays) -> Arrays:
         known, size = self._forecast(known)
