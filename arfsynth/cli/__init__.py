@@ -18,7 +18,4 @@ def _dispatch() -> None:
     reuse_freed_memory()
     from arfsynth.cli.app import app  # Only now, so that an early Ctrl-C is caught too.
 
-    try:
-        app(prog_name="arfsynth")
-    finally:
-        gc.freeze()  # Or leaving would spend a fifth of a second on looking for garbage.
+    app(prog_name="arfsynth")

@@ -1,5 +1,6 @@
 """Run as a process: tune memory, handle signals, print warnings and errors, and set the exit status."""
 
+import atexit
 import ctypes
 import io
 import logging
@@ -63,7 +64,8 @@ def _report(app: Callable[[], object]) -> None:
             if isinstance(exit.__context__, BrokenPipeError):  # Typer makes it a failure.
                 _leave(0)
             sys.stdout.flush()
-            raise
+            atexit._run_exitfuncs()  # The rest of Python's shutdown only frees objects, and slowly.
+            _leave(int(exit.code or 0))
     except BrokenPipeError:
         _leave(0)
     except Exception as error:

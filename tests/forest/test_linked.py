@@ -160,7 +160,8 @@ def test_among_many_columns_few_count_as_related_by_chance():
 @pytest.mark.parametrize(
     ("rows", "columns", "asked", "trees"),
     [
-        (30_000, 100, None, 8),
+        (25_000, 100, None, 8),
+        (40_000, 10, None, 6),
         (10**7, 20, None, 4),
         (10**7, 90, None, 2),
         (100, 1000, None, 1),
