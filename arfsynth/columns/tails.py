@@ -60,6 +60,8 @@ def with_tails(bins: Bins, real: Amounts, k: int) -> Bins:
     for side in (positions, -positions):
         amounts = Amounts(side, rows, people)
         pieces = _with_upper_tail(pieces, amounts, bins.gridded, k, _LEAST_LOSS * error).mirrored()
+    if np.array_equal(pieces.span_low, bins.span_low):  # It got no tail.
+        return bins
     return replace(bins, **{name: part + part.dtype.type(0) for name, part in pieces._asdict().items()})
 
 

@@ -154,7 +154,8 @@ def find_calendars(
     survey: Survey, columns: Sequence[Column], settings: ModelSettings, context: Collection[str]
 ) -> dict[str, Calendar]:
     """Learn the calendar of each column of times that has one. Only linked leaves can follow it."""
-    own = [column for column in columns if column.name in survey.schema.names]
+    names = set(survey.schema.names)
+    own = [column for column in columns if column.name in names]
     drawn = (c for c in own if c.name not in context and has_days(c, survey.schema.field(c.name).type))
     calendars = {}
     for column in drawn if settings.leaves == "linked" else ():

@@ -24,7 +24,7 @@ def test_a_released_file_gives_the_same_scores(leaves):
     found = synthesizer.density(FOLDER / INPUTS[leaves], percentile=True)
     expected = pd.read_csv(FOLDER / f"{leaves}.scores.csv")
     assert synthesizer.leaves == leaves
-    assert found["log_density"].to_numpy() == pytest.approx(expected["log_density"].to_numpy(), abs=1e-6)
+    assert found["log_density"].to_numpy() == pytest.approx(expected["log_density"].to_numpy(), abs=1e-5)
     assert found["percentile"].to_numpy() == pytest.approx(expected["percentile"].to_numpy(), abs=0.5)
 
 

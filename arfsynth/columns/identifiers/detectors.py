@@ -384,7 +384,8 @@ def _long_numbers(header: Header, values: pa.Array) -> Bools:
 
     Among measurements, only card numbers are marked.
     """
-    numbers = np.nan_to_num(np.abs(values.cast(pa.float64(), safe=False).to_numpy()), posinf=0)
+    numbers = np.abs(values.cast(pa.float64(), safe=False).to_numpy())
+    numbers[~np.isfinite(numbers)] = 0
     found = np.zeros(len(numbers), bool)
     if numbers.max(initial=0) >= 1e8:
         usual = np.quantile(numbers, 0.5, method="lower")

@@ -192,12 +192,14 @@ def profile_column(
 ) -> ValueProfile | None:
     """Profile a sample of a column. None for numbers with fractions, which are measurements."""
     sample = plain(sample).drop_null()
-    first = pc.unique(sample[:CELLS_READ])
+    first = sample[:CELLS_READ]
+    if storage == "number" and not pa.types.is_integer(first.type):
+        first = first.filter(pc.is_finite(first))
+        if pc.not_equal(pc.trunc(first), first).true_count:
+            return None
+        sample = sample.filter(pc.is_finite(sample))
+    first = first.unique()
     if storage == "number":
-        if not pa.types.is_integer(first.type):
-            sample, first = sample.filter(pc.is_finite(sample)), first.filter(pc.is_finite(first))
-            if pc.any(pc.not_equal(pc.trunc(first), first)).as_py():
-                return None
         values = [str(abs(int(number))) for number in first[: 2 * _VALUES_TESTED].to_pylist()]
     elif storage == "bytes":
         values = [value[:_LONGEST_VALUE].hex() for value in first.to_pylist()]

@@ -136,11 +136,16 @@ def _plausible(premises: Sequence[_Event], conclusions: Sequence[_Event]) -> Ite
     """Screen for the pairs that few of the first rows contradict."""
     given = np.array([_bits(premise.holds) for premise in premises])
     for conclusion in conclusions:
-        kept, broken = (
-            np.bitwise_count(given & _bits(m)).sum(1) for m in (conclusion.holds, conclusion.fails)
-        )
-        for premise in np.flatnonzero((broken <= 2 * MOST_EXCEPTIONS * kept) & (kept > 0)).tolist():
+        holds, fails = _bits(conclusion.holds), _bits(conclusion.fails)
+        most = 2 * MOST_EXCEPTIONS * _count(holds)
+        left = np.flatnonzero(_count(given[:, :8] & fails[:8]) <= most)  # A few rows rule out most.
+        kept, broken = _count(given[left] & holds), _count(given[left] & fails)
+        for premise in left[(broken <= 2 * MOST_EXCEPTIONS * kept) & (kept > 0)].tolist():
             yield premises[premise], conclusion
+
+
+def _count(bits: Array) -> Longs:
+    return np.asarray(np.bitwise_count(bits).sum(axis=-1))
 
 
 def _bits(mask: Bools) -> Array:
