@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from arfsynth.columns.bins import MISSING, Bins
-from arfsynth.core.arrays import Array, Bools, Codes, Floats, Ints, Longs, distinct_rows
+from arfsynth.core.arrays import Array, Bools, Codes, Floats, Ints, Longs, distinct_rows, unique
 from arfsynth.forest.forde import Posterior, posterior_of
 from arfsynth.forest.forde.evidence import FIRST_REGION, FREE, Effort, Evidence, Weighted, is_fixed, prune
 from arfsynth.forest.forde.leaves import Axis, Drawn, Leaves, Observed, Space
 
-_SELDOM = 0.02  # Scoring this share of the rows twice costs less than one column does in all.
+_SELDOM = 0.05  # Scoring this share of the rows twice costs less than one column does in all.
 _GUESSING = Effort(96, 768)
 _SCORING = Effort(256, 4096)
 _MOST_SUMMED = 256
@@ -54,51 +54,52 @@ class Scores(NamedTuple):
 
 
 def log_density(space: Space, leaves: Leaves, rows: Observed, *, by_column: bool = False) -> Scores:
-    """Score rows under the whole forest.
-
-    Where a law gives a column in nearly all rows, the others are scored apart. Only they need its own term.
-    """
-    needs = {column: ~np.isneginf(share) for column, (_, share) in rows.mixed.items()}
-    seldom = {column: need for column, need in needs.items() if 0 < need.sum() < _SELDOM * len(need)}
-    if not seldom:
-        return _score(space, leaves, rows, by_column)
-    outright = {column: (rows.mixed[column][0], np.full(rows.codes.shape[1], -np.inf)) for column in seldom}
-    scores = _score(space, leaves, rows._replace(mixed={**rows.mixed, **outright}), by_column)
-    others = np.flatnonzero(np.any(list(seldom.values()), axis=0))
-    for whole, part in zip(scores, _score(space, leaves, rows.take(others), by_column), strict=True):
-        if whole is not None:
-            whole[..., others] = part
-    return scores
-
-
-def _score(space: Space, leaves: Leaves, rows: Observed, by_column: bool) -> Scores:
-    forest = space.forest
+    """Score rows under the whole forest."""
+    forest, drawn = space.forest, slice(space.context, None)
     total = np.full(rows.codes.shape[1], -np.inf)
     surprise = np.zeros(rows.codes.shape) if by_column else None
-    scored = space._replace(modelled=len(rows.codes))
-    drawn, settled = slice(space.context, None), rows.settled
-    mixed = {
-        j: (p, share + rows.columns[j].log_in_bin) for j, (p, share) in rows.mixed.items() if j not in settled
-    }
+    needs = {column: share > -np.inf for column, (_, share) in rows.mixed.items()}
     for tree in range(len(forest.trees)):
         tips = forest.trees.drop(tree, rows.codes)
         order = np.argsort(tips.astype(np.min_scalar_type(forest.trees.sizes[tree])), kind="stable")
         reached = tips.take(order) + np.int32(forest.trees.first_tip[tree])
-        terms = leaves.log_terms(scored, reached, rows, order)
-        terms[settled] = 0
-        for column, (point, share) in mixed.items():
-            terms[column] = _log_add(point.take(order), terms[column] + share.take(order))
+        terms = _terms(space._replace(modelled=len(rows.codes)), leaves, reached, rows, order, needs)
         in_tree = np.log(forest.weights).take(reached) + terms[drawn].sum(axis=0)
         total[order] = _log_add(total.take(order), in_tree) if tree else in_tree
         if surprise is not None:
             surprise[drawn, order] -= terms[drawn] / len(forest.trees)
-    for column, binned in enumerate(rows.columns[drawn], space.context):
-        if column not in mixed:  # This part is the same in all trees.
-            term = rows.mixed[column][0] if column in settled else binned.log_in_bin
-            total += term
-            if surprise is not None:
-                surprise[column] -= term
+    for column, binned in enumerate(rows.columns[drawn], space.context):  # What is the same in all trees.
+        term = np.where(needs[column], 0, rows.mixed[column][0]) if column in needs else binned.log_in_bin
+        total += term
+        if surprise is not None:
+            surprise[column] -= term
     return Scores(total + rows.log_weight, surprise)
+
+
+def _terms(
+    space: Space, leaves: Leaves, reached: Ints, rows: Observed, order: Longs, needs: dict[int, Bools]
+) -> Floats:
+    """Compute one tree's terms. A column that a law gives has one only in the rows that `needs` marks.
+
+    Where those are few, they are scored apart.
+    """
+    needing = {
+        column: np.flatnonzero(need.take(order) if need.any() else ()) for column, need in needs.items()
+    }
+    seldom = [column for column, places in needing.items() if len(places) < _SELDOM * len(order)]
+    terms = leaves.log_terms(space, reached, rows._replace(unused=seldom), order)
+    if apart := [column for column in seldom if len(needing[column])]:
+        places = unique(np.concatenate([needing[column] for column in apart]))
+        others = rows._replace(unused=set(range(len(terms))).difference(apart))
+        own = leaves.log_terms(space, reached[places], others, order[places])
+        terms[np.array(apart)[:, None], places] = own[apart]
+    for column, places in needing.items():
+        parts = *rows.mixed[column], rows.columns[column].log_in_bin
+        point, share, in_bin = (part.take(order.take(places)) for part in parts)
+        mixed = _log_add(point, terms[column].take(places) + share + in_bin)
+        terms[column] = 0
+        terms[column, places] = mixed
+    return terms
 
 
 def _log_add(a: Floats, b: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """The interface of a forest's leaves, and the rows that they are fitted on, draw and score."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -64,17 +64,8 @@ class Observed(NamedTuple):
     mixed: Mapping[int, tuple[Floats, Floats]] = {}
     """For a column that a law gives, the logs of `point` and `share`. Its term is point + share · term."""
     log_weight: Floats | float = 0.0
-
-    def take(self, rows: Array) -> "Observed":
-        mixed = {column: (point[rows], share[rows]) for column, (point, share) in self.mixed.items()}
-        log_weight = np.broadcast_to(self.log_weight, self.codes.shape[1])[rows]
-        columns = [binned.take(rows) for binned in self.columns]
-        return Observed(self.codes.take(rows, axis=1), columns, mixed, log_weight)
-
-    @property
-    def settled(self) -> list[int]:
-        """The columns that laws give outright in all these rows, so that their own terms do not count."""
-        return [column for column, (_, share) in self.mixed.items() if np.isneginf(share).all()]
+    unused: Collection[int] = ()
+    """The columns whose own terms do not count, and may be left at 0."""
 
 
 class Leaves(ABC):
@@ -94,10 +85,7 @@ class Leaves(ABC):
 
     @abstractmethod
     def log_terms(self, space: Space, leaves: Ints, rows: Observed, order: Array) -> Floats:
-        """Compute each term of log q(x | leaf), less its `log_in_bin`: (modelled columns, rows in `order`).
-
-        The terms of the columns in `rows.settled` are not used, and may be left at 0.
-        """
+        """Compute each term of log q(x | leaf), less its `log_in_bin`: (modelled, rows in `order`)."""
 
 
 @dataclass(frozen=True)

@@ -48,17 +48,20 @@ class LinkArrays(NamedTuple):
 
 
 @subroutine
-def _histograms(link: LinkArrays, group: Codes, groups: int) -> Singles:
-    """Sum each tip's entries by their codes' `group`, and add its curve's weight: (groups + 1, tips)."""
+def _histograms(link: LinkArrays, group: Codes, groups: int) -> NDArray[np.uint16]:
+    """Sum each reached tip's entries by `group` of codes, and append its curve's: (tips, groups + 1)."""
     first_entry, entry_codes, entry_ends = link[:3]
-    sums = np.zeros((groups + 1, len(first_entry) - 1), np.float32)
-    for tip in range(sums.shape[1]):
-        end = 0.0
-        for entry in range(np.uint64(first_entry[tip]), np.uint64(first_entry[tip + 1])):
-            sums[group[entry_codes[entry]], tip] += (entry_ends[entry] - end) * (1 / WHOLE)
-            end = float(entry_ends[entry])
-        sums[groups, tip] = (WHOLE - end) * (1 / WHOLE)
-    return sums
+    parts = np.zeros((len(first_entry) - 1, groups + 1), np.uint16)
+    for tip in link.tips:
+        parts[np.uint32(tip), groups] = WHOLE
+    for tip in range(len(parts)):
+        end = 0
+        if parts[tip, groups]:
+            for entry in range(np.uint64(first_entry[tip]), np.uint64(first_entry[tip + 1])):
+                parts[tip, group[entry_codes[entry]]] += entry_ends[entry] - end
+                end = entry_ends[entry]
+            parts[tip, groups] -= end
+    return parts
 
 
 @subroutine
@@ -66,16 +69,18 @@ def fill_band_masses(link: LinkArrays, masses: Singles) -> None:
     """Fill `masses` (bands + 1, rows), but for its last row, with the probability of each band."""
     link = borrow(link)
     _, _, _, curves, edges, _, cuts, bands, tips, etas, _, _ = link
-    of_tips = _histograms(link, bands, len(masses) - 1)
+    width = len(masses) - 1
+    parts = _histograms(link, bands, width)
     if len(curves):
         for band in range(len(masses)):
             masses[band] = edges[cuts[band]]
         replace_by_masses(curves, tips, etas, masses)
-    weights = of_tips[-1]
-    for band in range(len(masses) - 1):
+    for row in range(len(tips)):
+        masses[width, row] = parts[np.uint32(tips[row]), width]
+    for band in range(width):
         for row in range(len(tips)):
-            own = np.uint32(tips[row])
-            masses[band, row] = of_tips[band, own] + weights[own] * masses[band, row]
+            own = np.float32(parts[np.uint32(tips[row]), band])
+            masses[band, row] = (own + masses[width, row] * masses[band, row]) * np.float32(1 / WHOLE)
 
 
 @subroutine
@@ -136,8 +141,8 @@ def score_codes(link: LinkArrays, rows: Ints, codes: Codes, probabilities: Float
     """For each of `rows`, set its place in `probabilities` to that of its code."""
     link = borrow(link)
     _, _, _, curves, edges, marginal, _, bands, tips, etas, _, factors = link
-    of_tips = _histograms(link, _CODES.copy(), len(edges) - 1)
-    weights, masses = of_tips[-1], np.zeros((2, len(tips)), np.float32)
+    size = np.uint32(len(edges) - 1)
+    parts, masses = _histograms(link, _CODES.copy(), len(edges) - 1), np.zeros((2, len(tips)), np.float32)
     if len(curves):
         for place in range(len(rows)):
             row = np.uint32(rows[place])
@@ -146,10 +151,10 @@ def score_codes(link: LinkArrays, rows: Ints, codes: Codes, probabilities: Float
     for place in range(len(rows)):
         row = np.uint32(rows[place])
         code, tip = codes[row], np.uint32(tips[row])
-        mass = of_tips[code, tip] + np.float64(weights[tip]) * masses[0, row]
+        mass = parts[tip, code] + np.float64(parts[tip, size]) * masses[0, row]
         if len(factors):
             mass *= factors[bands[code], row]
-        probabilities[row] = (1 - FLOOR) * mass + FLOOR * (marginal[1:][code] - marginal[code])
+        probabilities[row] = (1 - FLOOR) / WHOLE * mass + FLOOR * (marginal[1:][code] - marginal[code])
 
 
 class TiltArrays(NamedTuple):

@@ -113,10 +113,10 @@ class LinkedLeaves(Leaves):
 
     def log_terms(self, space: Space, leaves: Ints, rows: Observed, order: Array) -> Floats:
         codes = np.zeros((len(space.bins) + 1, len(leaves)), np.uint8)
-        rows.codes.take(order, axis=1, out=codes[: space.modelled])
+        rows.codes.take(order, axis=1, out=codes[: space.modelled], mode="clip")
         probabilities, wanted = np.zeros((space.modelled, len(leaves))), np.zeros(len(space.bins), bool)
         wanted[space.context : space.modelled] = True
-        wanted[rows.settled] = False
+        wanted[list(rows.unused)] = False
         for leaf, start, stop in runs(leaves):
             follow(self.chains, leaf, wanted, start, stop, codes, np.zeros(1, np.uint64), probabilities)
         with np.errstate(divide="ignore"):
