@@ -241,7 +241,7 @@ def score_parts(scorer: Scorer, real: RealTable, run: Run, prepare: Prepare) -> 
 def _score_part(part: Part, scorer: Scorer, prepare: Prepare) -> Scored:
     table = part.read()
     if isinstance(scorer.model, Density):
-        size = scorer.model.encoding.block_rows
+        size = 2 * scorer.model.encoding.block_rows  # Most parts are then one block.
         blocks = (table[start : start + size] for start in range(0, len(table) or 1, size))
         results = pa.concat_tables(scorer.results(block, scorer.log_density(block)) for block in blocks)
     else:

@@ -111,9 +111,13 @@ class Column:
 
 
 def _distinct(column: pa.Array | pa.ChunkedArray, bins: Bins) -> tuple[pa.Array, Array | slice]:
-    """Return the distinct values and each cell's index among them, so that work is done once per value."""
+    """List values, and find each cell's index among them, so that work is done once per value."""
     array = plain(column)
     if not bins.gridded or len(array) < _WORTH_ENCODING or array.null_count == len(array):
         return array, slice(None)
+    if array.type == pa.int64() and not array.null_count:
+        numbers = array.to_numpy()
+        if int(high := numbers.max()) - int(low := numbers.min()) < len(numbers) // 16:  # No need to hash.
+            return pa.array(low + np.arange(high - low + 1)), numbers - low
     encoded = array.dictionary_encode(null_encoding="encode")
     return encoded.dictionary, encoded.indices.to_numpy().astype(np.intp)
