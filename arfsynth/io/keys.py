@@ -5,7 +5,8 @@ Columns that a foreign key links are given one type, so that their values can be
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from typing import TypeAlias
 
 import pyarrow as pa
@@ -16,7 +17,7 @@ from arfsynth.core.hints import split_names
 from arfsynth.core.settings import TableSettings
 from arfsynth.io.layout import Layout
 from arfsynth.io.schema import Reference, Relations, TableDefinition
-from arfsynth.io.source import Part, Source
+from arfsynth.io.source import ChangedPart, Part, Source
 from arfsynth.io.spellings.kinds import kind_of
 
 
@@ -128,30 +129,21 @@ def cast_source(source: Source, layout: Layout) -> Source:
     """Restrict a source to the columns of a layout, in its types."""
 
     def parts() -> Iterator[Part]:
-        return (_CastPart(part.offset, part, source.name, layout.schema) for part in source.parts())
+        cast = partial(_cast, source.name, layout.schema)
+        return (ChangedPart(part.offset, part, cast) for part in source.parts())
 
     return replace(source, layout=layout, parts=parts)
 
 
-@dataclass(frozen=True)
-class _CastPart:
-    offset: int
-    part: Part
-    source: str
-    schema: pa.Schema
-
-    def read(self) -> pa.Table:
-        table = self.part.read()
-        columns = []
-        for field in self.schema:
-            is_empty = table[field.name].null_count == len(table)
-            try:
-                columns.append((pa.nulls(len(table)) if is_empty else table[field.name]).cast(field.type))
-            except pa.ArrowException:
-                raise DataError(
-                    f"{self.source}: column {field.name!r} must have the type {field.type}, "
-                    "like the column that it is compared with, but one of its values does not."
-                ) from None
-        return pa.table(columns, schema=self.schema)
-
-    read_verbatim = read
+def _cast(name: str, schema: pa.Schema, table: pa.Table) -> pa.Table:
+    columns = []
+    for field in schema:
+        is_empty = table[field.name].null_count == len(table)
+        try:
+            columns.append((pa.nulls(len(table)) if is_empty else table[field.name]).cast(field.type))
+        except pa.ArrowException:
+            raise DataError(
+                f"{name}: column {field.name!r} must have the type {field.type}, "
+                "like the column that it is compared with, but one of its values does not."
+            ) from None
+    return pa.table(columns, schema=schema)

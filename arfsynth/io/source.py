@@ -52,6 +52,22 @@ class LoadedPart:
 
 
 @dataclass(frozen=True)
+class ChangedPart:
+    """Another part's rows, after a change that can be pickled."""
+
+    offset: int
+    part: Part
+    change: Callable[[pa.Table], pa.Table]
+    has_verbatim: bool = False  # Whether the change also suits the text as it was written.
+
+    def read(self) -> pa.Table:
+        return self.change(self.part.read())
+
+    def read_verbatim(self) -> pa.Table:
+        return self.change(self.part.read_verbatim()) if self.has_verbatim else self.read()
+
+
+@dataclass(frozen=True)
 class Source:
     """A table whose types are known. `parts()` goes through its rows in order, as often as asked."""
 

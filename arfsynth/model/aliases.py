@@ -5,7 +5,7 @@ Datasets are renamed on their way into a model, and rows get their real names ba
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from typing import Any, TypeAlias
@@ -16,7 +16,7 @@ from arfsynth.constraints.expressions.syntax import quote_name
 from arfsynth.core.settings import Settings
 from arfsynth.io.layout import Layout
 from arfsynth.io.schema import Dataset, Reference, Schema
-from arfsynth.io.source import Part, Source
+from arfsynth.io.source import ChangedPart, Part, Source
 from arfsynth.io.writer import Prepare
 from arfsynth.model.generating import Stream
 from arfsynth.model.history import computed_names
@@ -71,7 +71,8 @@ def real_stream(stream: Stream) -> Stream:
 
 def rename_source(source: Source, renames: Renames) -> Source:
     def parts() -> Iterator[Part]:
-        return (_RenamedPart(part.offset, part, renames) for part in source.parts())
+        rename = partial(_rename_columns, renames=renames)
+        return (ChangedPart(part.offset, part, rename, has_verbatim=True) for part in source.parts())
 
     return replace(source, layout=_rename_layout(source.layout, renames), parts=parts) if renames else source
 
@@ -90,19 +91,6 @@ def rename_expressions(texts: Sequence[str], renames: Renames) -> tuple[str, ...
     """A name with brackets is always in backticks."""
     quoted = {quote_name(name): quote_name(new) for name, new in renames.items()}
     return tuple(re.sub(r"(`[^`]*`)+", lambda name: quoted.get(name[0], name[0]), text) for text in texts)
-
-
-@dataclass(frozen=True)
-class _RenamedPart:
-    offset: int
-    part: Part
-    renames: Renames
-
-    def read(self) -> pa.Table:
-        return _rename_columns(self.part.read(), self.renames)
-
-    def read_verbatim(self) -> pa.Table:
-        return _rename_columns(self.part.read_verbatim(), self.renames)
 
 
 def _prepare_renamed(prepare: Prepare, renames: Renames, rows: pa.Table, number: int) -> Any:

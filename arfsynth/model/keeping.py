@@ -5,7 +5,7 @@ cell that may be personal or secret is withheld.
 """
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -57,8 +57,9 @@ class Usage:
     """Counts the people who use each row of a table of things, through any chain of references."""
 
     tables: LinkedTables
-    people_of: Callable[[str], Longs | None]
-    """Numbers the person of each row, if a table is about people."""
+    personal: Collection[str]
+    people_of: Callable[[str, Longs], Longs]
+    """Numbers the people of some rows of a `personal` table."""
     skipped: Collection[Link]
     """The references that close a cycle."""
     k: int
@@ -71,16 +72,19 @@ class Usage:
     def _users(self, name: str) -> tuple[Longs, Longs]:
         """Pair each row with up to k of the people who use it."""
         if name not in self._found:
-            pairs = [np.zeros(0, np.int64)]
+            pairs = np.zeros(0, np.int64)
             for link in (link for link in self.tables.links_to(name) if link not in self.skipped):
-                people = self.people_of(link.child)
-                rows, people = self._users(link.child) if people is None else (np.arange(len(people)), people)
-                parents = self.tables.parents(link.child, link.reference)[rows].astype(np.int64)
-                pairs.append(unique((parents << 32 | people)[(parents >= 0) & (people >= 0)]))
-            distinct = unique(np.concatenate(pairs))
-            distinct = distinct[Groups.of_sorted(distinct >> 32).position < self.k]
-            self._found[name] = distinct >> 32, distinct & 0xFFFFFFFF
+                for rows, people in self._used_by(link.child):
+                    parents = self.tables.parents(link.child, link.reference)[rows].astype(np.int64)
+                    pairs = unique(np.append(pairs, (parents << 32 | people)[(parents >= 0) & (people >= 0)]))
+                    pairs = pairs[Groups.of_sorted(pairs >> 32).position < self.k]
+            self._found[name] = pairs >> 32, pairs & 0xFFFFFFFF
         return self._found[name]
+
+    def _used_by(self, name: str) -> Iterable[tuple[Longs, Longs]]:
+        if name not in self.personal:
+            return [self._users(name)]
+        return ((rows, self.people_of(name, rows)) for rows in self.tables.blocks(name))
 
 
 def judge(
@@ -96,7 +100,7 @@ def judge(
     if names.is_sensitive(name) or candidate.describes_people():
         return None
     if names.SETTINGS.search(candidate.title) and size <= _MOST_SETTINGS:
-        is_owned = any(size > 1 or usage.people_of(each.parent) is not None for each in candidate.outside)
+        is_owned = any(size > 1 or each.parent in usage.personal for each in candidate.outside)
         if not is_owned and (size == 1 or not has_people) and (settings := candidate.as_settings()):
             return settings
     return None if has_people else candidate.as_reference_data() or candidate.as_lookup(usage)
@@ -171,7 +175,7 @@ class _Candidate:
         keyed = set(self.table.key).union(*self.table.unique)
         for each in self.outside:  # A product may have a supplier or an editor, but it must be nobody's own.
             is_staff = names.is_of_providers(each.parent) or names.OPERATOR.search(each.columns[0])
-            if keyed.intersection(each.columns) or not (is_staff or usage.people_of(each.parent) is None):
+            if keyed.intersection(each.columns) or (each.parent in usage.personal and not is_staff):
                 return None
         if not (self._is_shared() and (is_catalogue or (self.size < FEW_ROWS and not self.outside))):
             return None

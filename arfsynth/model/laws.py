@@ -25,8 +25,7 @@ from arfsynth.model.arrays import (
     numbers_of,
     to_numbers,
 )
-from arfsynth.model.evidence import EVIDENCE as EVIDENCE
-from arfsynth.model.evidence import SLIPS, breaking_share, is_law, rank_correlation
+from arfsynth.model.evidence import EVIDENCE, SLIPS, breaking_share, is_law, rank_correlation
 from arfsynth.model.history import derived
 from arfsynth.model.plan import key_columns
 from arfsynth.model.tables import ColumnPath, Link, LinkedTables

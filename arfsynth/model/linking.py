@@ -66,7 +66,7 @@ class ReferenceSearch:
         tables, plans, parent = self.tables, self.plans, self.parent[number]
         chosen, rng = np.flatnonzero(self.counts[number]), np.random.default_rng(0)
         is_telling = plans[parent].kind == "learned" and k <= len(chosen) < 0.9 * tables.size(parent)
-        if not is_telling or len(unique(units_of(tables, plans, parent)[chosen])) < k:
+        if not is_telling or len(unique(units_of(tables, plans, parent, chosen))) < k:
             return None
         table = self.schema.tables[parent]
         names = own_columns(self.schema, parent)

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from arfsynth.constraints.rules import Veto, parse_vetoes
-from arfsynth.core.arrays import Ints, Longs
+from arfsynth.core.arrays import Array, Ints, Longs
 from arfsynth.core.errors import UsageError, suggest
 from arfsynth.core.settings import ModelSettings
 from arfsynth.io.schema import ONE_TABLE, Schema
@@ -65,7 +65,7 @@ def plan_tables(tables: LinkedTables, settings: ModelSettings) -> dict[str, Tabl
     # Who uses a table shows in a first plan, which keeps only what the config asks for.
     planner = _TablePlanner(tables, settings, counted, deferred, kept)
     plans = planner.plan_all(order)
-    usage = Usage(tables, planner.people_of, deferred, settings.k)
+    usage = Usage(tables, {n for n in plans if plans[n].is_personal}, planner.people_of, deferred, settings.k)
     for name in (name for name in order if name not in kept and name != unit and not schema.is_one_table):
         if found := judge(tables, name, kept, usage, name in people):
             kept[name] = found
@@ -83,17 +83,19 @@ def least_rows(settings: ModelSettings) -> int:
     return _GROUPS_OF_K * settings.k if settings.protect else 2
 
 
-def units_of(tables: LinkedTables, plans: Mapping[str, TablePlan], name: str) -> Ints:
-    """Find the row of the top table that each of a table's rows belongs to; negative if there is none."""
+def units_of(
+    tables: LinkedTables, plans: Mapping[str, TablePlan], name: str, rows: Array | None = None
+) -> Ints:
+    """Find the row of the top table that each of these rows, or all, belongs to. Negative for none."""
     plan, references = plans[name], tables.schema.tables[name].references
+    rows = np.arange(tables.size(name), dtype=np.int32) if rows is None else rows
     if plan.top == name:
-        return np.arange(tables.size(name), dtype=np.int32)
-    units = np.full(tables.size(name), -1, np.int32)
+        return rows.astype(np.int32).clip(-1)
+    units = np.full(len(rows), -1, np.int32)
     for number in plan.early(len(references)):
         if plans[parent := references[number].parent].top == plan.top:
-            rows = tables.parents(name, number)
-            open_rows = (units < 0) & (rows >= 0)
-            units[open_rows] = units_of(tables, plans, parent)[rows[open_rows]]
+            is_open = (units < 0) & (rows >= 0)
+            units[is_open] = units_of(tables, plans, parent, tables.parents(name, number)[rows[is_open]])
     return units
 
 
@@ -117,12 +119,10 @@ class _TablePlanner:
             self.plans[name] = self._plan(name)
         return self.plans
 
-    def people_of(self, name: str) -> Longs | None:
-        """Number each row's person, among those of all tables. None for a table of things."""
+    def people_of(self, name: str, rows: Array) -> Longs:
+        """Number these rows' people, among those of all tables."""
         plan = self.plans[name]
-        if not plan.is_personal:
-            return None
-        units = units_of(self.tables, self.plans, name).astype(np.int64)
+        units = units_of(self.tables, self.plans, name, rows).astype(np.int64)
         return np.where(units < 0, -1, units + sum(self.tables.size(n) for n in self.people if n < plan.top))
 
     def _plan(self, name: str) -> TablePlan:
@@ -138,8 +138,8 @@ class _TablePlanner:
         above = TablePlan("learned", name, is_person) if owner is None else self._above(name, owner)
         top = name if self.unit == "" else above.top
         plan = TablePlan("learned", top, above.is_personal, owner, deferred, tuple(others))
-        units = units_of(self.tables, self.plans | {name: plan}, name)
-        is_few = above.kind == "made up" or _count_units(units) < self.least
+        units = self._count_units(self.plans | {name: plan}, name, self.tables.blocks(name))
+        is_few = above.kind == "made up" or units < self.least
         if owner is None and self.unit is None:
             is_few = is_few or repeats_few_people(self.tables, name, self.settings)
         if is_few:
@@ -151,9 +151,18 @@ class _TablePlanner:
 
     def _units_reached(self, name: str, number: int) -> int:
         """Count the units to which a reference leads. Of 500 clerks, two may handle every rental."""
-        units = units_of(self.tables, self.plans, self.tables.schema.tables[name].references[number].parent)
-        rows = self.tables.parents(name, number)
-        return _count_units(units[rows[rows >= 0]])
+        parent = self.tables.schema.tables[name].references[number].parent
+        reached = map(self.tables.parents(name, number).take, self.tables.blocks(name))
+        return self._count_units(self.plans, parent, (rows[rows >= 0] for rows in reached))
+
+    def _count_units(self, plans: Mapping[str, TablePlan], name: str, blocks: Iterable[Array]) -> int:
+        """Count the units of some blocks of a table's rows. A row that belongs to none is one of its own."""
+        seen, alone = np.zeros(self.tables.size(plans[name].top), bool), 0
+        for rows in blocks:
+            units = units_of(self.tables, plans, name, rows)
+            seen[units[units >= 0]] = True
+            alone += int(np.count_nonzero(units < 0))
+        return int(np.count_nonzero(seen)) + alone
 
     def _choose_owner(self, name: str, reached: Mapping[int, int]) -> int | None:
         """Choose whom the rows are about, and then among their tables the one with the fewest children."""
@@ -202,11 +211,6 @@ class _TablePlanner:
     def _serves_people(self, name: str) -> bool:
         """Whether it holds enough people to learn from, or is referred to by the rows of such people."""
         return not _reached(self.children, {name}).isdisjoint(_reached(self.children, self.crowds))
-
-
-def _count_units(units: Ints) -> int:
-    """A row that belongs to none is one of its own."""
-    return int(np.count_nonzero(np.bincount(units[units >= 0])) + np.count_nonzero(units < 0))
 
 
 def _reached(edges: Mapping[str, Iterable[str]], names: set[str], barred: Collection[str] = ()) -> set[str]:

@@ -17,8 +17,8 @@ from arfsynth.core.settings import ColumnSettings, Settings
 from arfsynth.core.streams import Shuffle
 from arfsynth.io.source import LoadedPart, Source
 from arfsynth.model.arrays import Arrays, differ, equal, is_number, is_quantity, numbers_of, sortable, take
+from arfsynth.model.evidence import EVIDENCE
 from arfsynth.model.groups import Groups, UnitIndex
-from arfsynth.model.laws import EVIDENCE
 from arfsynth.model.plan import TablePlan, units_of
 from arfsynth.model.series import PIECE_ROWS, pieces_of
 from arfsynth.model.tables import NOWHERE, LinkedTables
@@ -26,6 +26,7 @@ from arfsynth.model.tables import NOWHERE, LinkedTables
 _MOST_ROWS = 200_000
 _MOST_CELLS = 3_000_000  # A stage has about three columns of context for each of the table's.
 _LEAST_UNITS = 200
+_SPARE = 4
 _SHORTEST_RUN = 20
 _FEW_GAPS = 0.05  # A time that more rows lack, as a return is, is no order.
 _CONTEXT_COLUMNS = 8  # About how many features of its parents a row has, for the budget.
@@ -136,9 +137,14 @@ def sample_table(
         none = np.zeros(0, np.int64)
         return RowSample(none, tables.take(name, none), Groups(none), none, none, none.astype(np.int32))
 
-    def sample(moments: Array | None, order: str | None) -> RowSample:
-        columns = len(source.schema) + _CONTEXT_COLUMNS
-        index, position, counts = choose_rows(index_siblings(owners, moments), columns, k, bool(order), rng)
+    among = _some_families(tables, name, owners, k, rng)
+
+    def sample(order: str | None) -> RowSample:
+        index = index_siblings(
+            owners[among], sortable(tables.take(name, among, [order])[order]) if order else None
+        )
+        index, columns = UnitIndex(among[index.rows], index.groups), len(source.schema) + _CONTEXT_COLUMNS
+        index, position, counts = choose_rows(index, columns, k, bool(order), rng)
         units, *others = _people_of(tables, plans, name, index)
         rows = index.rows, tables.take(name, index.rows), index.groups, position
         return RowSample(*rows, counts, units[index.groups.first[:-1]], order, others=others).cut(longest)
@@ -147,12 +153,27 @@ def sample_table(
     if order and not is_quantity(source.schema.field(order).type):
         raise UsageError(f"{name}: the order must be numbers, dates or times, which {order!r} is not.")
     if owner is None or longest == 1:
-        return sample(None, None)
+        return sample(None)
     if not order:
-        unordered = sample(None, None)
+        unordered = sample(None)
         if not (order := next(iter(_likely_orders(tables, name, owner, unordered)), None)):
             return unordered
-    return sample(read_order(source, order), order)
+    return sample(order)
+
+
+def _some_families(tables: LinkedTables, name: str, owners: Ints, k: int, rng: np.random.Generator) -> Longs:
+    """List the rows of enough random owners to choose a sample among. Sorting all would take long."""
+    is_chosen = np.zeros(owners.max() + 3, bool)  # A negative owner reaches the two spare places.
+    is_chosen[owners] = True
+    families = np.count_nonzero(is_chosen[:-2]) + np.count_nonzero(owners == NOWHERE)
+    share = _SPARE * max(_MOST_ROWS / len(owners), max(_LEAST_UNITS, 4 * k) / families)
+    if share >= 1:
+        return np.arange(len(owners))
+    is_chosen &= rng.random(len(is_chosen), np.float32) < share
+    blocks = tables.blocks(name)
+    return np.concatenate(
+        [b[np.where(owners[b] < 0, rng.random(len(b)) < share, is_chosen[owners[b]])] for b in blocks]
+    )
 
 
 def sample_series(tables: LinkedTables, name: str, order: str, rng: np.random.Generator) -> RowSample:
@@ -187,11 +208,11 @@ def _people_of(tables: LinkedTables, plans: Mapping[str, TablePlan], name: str, 
         return [np.where(units < 0, ~rows, each) * len(plans) + list(plans).index(top) for each in people]
 
     firsts = index.rows[index.groups.first[index.groups.unit]]
-    keys = keys_of(plan.top, units_of(tables, plans, name)[firsts], firsts)
+    keys = keys_of(plan.top, units_of(tables, plans, name, firsts), firsts)
     for number in plan.also_about:
         parent = tables.schema.tables[name].references[number].parent
-        units = np.append(units_of(tables, plans, parent), [NOWHERE] * 2)
-        keys += keys_of(plans[parent].top, units[tables.parents(name, number)[index.rows]], index.rows)
+        units = units_of(tables, plans, parent, tables.parents(name, number)[index.rows])
+        keys += keys_of(plans[parent].top, units, index.rows)
     if name in tables.people:
         keys += keys_of(name, index.rows, index.rows)
     keys = [keys[0], *(each for each in keys[1:] if (each != keys[0]).any())]

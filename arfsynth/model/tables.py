@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,7 @@ from arfsynth.density.sampling import spans
 from arfsynth.io import Source
 from arfsynth.io.layout import Layout
 from arfsynth.io.schema import Dataset, Reference, Schema
-from arfsynth.io.source import LoadedPart, Part
+from arfsynth.io.source import ChangedPart, LoadedPart, Part
 from arfsynth.model.arrays import Arrays, Hashes, any_missing, hash_rows, take, to_column, to_rows
 from arfsynth.model.history import derived
 
@@ -110,8 +111,9 @@ class LinkedTables:
                 if table.alternatives(number) and not reference.tag:
                     rows = rows.clip(NOWHERE)
                 tables.hidden[name][row_name(number)] = rows
-                counts = np.bincount(rows[rows >= 0], minlength=parent.rows).astype(np.int32)
-                tables.hidden[reference.parent][Link(name, number).count_name] = counts
+                counts = np.zeros(parent.rows + 2, np.int32)  # A negative row reaches the two spare places.
+                np.add.at(counts, rows, np.int32(1))
+                tables.hidden[reference.parent][Link(name, number).count_name] = counts[:-2]
         return tables
 
     def size(self, table: str) -> int:
@@ -162,7 +164,7 @@ class LinkedTables:
         """Read these columns, by label, for these rows of a table."""
         return self.fetch(table, self.take(table, rows, {cell.first_step for cell in cells}), cells)
 
-    def blocks(self, table: str, size: int) -> Iterator[Longs]:
+    def blocks(self, table: str, size: int = 1 << 20) -> Iterator[Longs]:
         """Cut a table's row numbers into blocks of this size."""
         rows = self.size(table)
         return (np.arange(start, min(start + size, rows)) for start in range(0, rows, size))
@@ -236,23 +238,13 @@ def with_columns(source: Source, like: Layout, names: Sequence[str], extra: Arra
     def parts() -> Iterator[Part]:
         for part, span in spans(source):
             own = take(extra, np.arange(span.start, span.stop))  # A slice would be pickled whole.
-            yield _WiderPart(part.offset, part, names, own)
+            yield ChangedPart(part.offset, part, partial(_widened, names, own))
 
     return Source(source.name, _layout(pa.schema(fields), like), source.rows, parts)
 
 
-@dataclass(frozen=True)
-class _WiderPart:
-    offset: int
-    part: Part
-    names: Sequence[str]
-    extra: Arrays
-
-    def read(self) -> pa.Table:
-        table = self.part.read()
-        return pa.table({name: table[name] for name in self.names} | self.extra)
-
-    read_verbatim = read
+def _widened(names: Sequence[str], extra: Arrays, table: pa.Table) -> pa.Table:
+    return pa.table({name: table[name] for name in names} | extra)
 
 
 def _layout(schema: pa.Schema, like: Layout | None) -> Layout:

@@ -224,3 +224,12 @@ def test_the_masses_of_many_rows_match_those_of_one():
     replace_by_masses(curves, tip, etas, scores)
     assert scores[:-1] == pytest.approx(np.array(expected), rel=1e-3, abs=1e-12)
     assert scores[:-1].sum(axis=0) == pytest.approx(1, abs=1e-6)
+
+
+def test_a_chain_that_is_fitted_in_several_runs_keeps_its_correlations(monkeypatch):
+    monkeypatch.setattr(fitting, "_RUN_LINKS", 3)
+    rng = np.random.default_rng(0)
+    values = (rng.normal(size=(2, 3000)).repeat(4, axis=0) + rng.normal(size=(8, 3000))).round(2)
+    model = learn({f"x{j}": column for j, column in enumerate(values)}, laws=False)
+    made = np.array(sample(model, 20_000).columns)
+    assert np.corrcoef(made) == pytest.approx(np.corrcoef(values), abs=0.05)

@@ -9,6 +9,8 @@ from pyarrow import csv
 
 from arfsynth import UsageError
 from arfsynth.columns.identifiers import check_locale, recognise
+from arfsynth.columns.identifiers.recognition import identifiers_in
+from arfsynth.core.settings import ReadSettings
 
 RNG = np.random.default_rng(0)
 CITIES = ["New York", "San Jose", "Santa Maria", "Los Angeles", "Hong Kong", "Buenos Aires", "Cape Town"]
@@ -205,3 +207,10 @@ print({"faker", "pandas"} & set(sys.modules))
 
 def test_large_measurements_that_were_single_precision_are_no_account_numbers(identify):
     assert identify("gas", (np.arange(700, 990) * 1e7).astype(np.float32).astype(np.int64)) is None
+
+
+def test_a_sample_of_a_few_repeated_levels_is_not_taken_for_many():
+    levels = ["Rose", "Violet", "Hazel", "Olive", "Amber", "Ruby", "Jade", "Pearl"]
+    mixed, person_by_person = pa.table({"shade": levels * 250}), pa.table({"shade": sorted(levels * 250)})
+    assert not identifiers_in(mixed, 1_000_000, ReadSettings())
+    assert identifiers_in(person_by_person, 1_000_000, ReadSettings())["shade"].kind == "first_name"
