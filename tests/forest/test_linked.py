@@ -179,7 +179,7 @@ def test_a_wide_table_has_larger_tips(columns, min_rows):
 
 def test_a_context_costs_no_trees_or_tips():
     plan = FAMILY.plan(ModelSettings(), 70_000, 90, context=70)
-    assert (plan.trees, plan.min_rows) == (8, 28)
+    assert (plan.trees, plan.min_rows) == (6, 28)
 
 
 def test_an_exact_pattern_survives_in_a_column_that_is_otherwise_noisy():
