@@ -83,22 +83,8 @@ class Lawbook:
     def keep(self, rows: DrawnRows, rng: np.random.Generator, *, exceptions: bool = True) -> Bools:
         """Apply every step. Returns the rows that keep every law from which they are not exempt."""
         enforced = [step.enforced(rows.count, rng) | (not exceptions) for step in self.steps]
-        for step, where in zip(self.steps, enforced, strict=True):
-            step.apply(rows, where, rng)
-        return np.asarray(~np.any(self.verdicts(rows, enforced, rng), axis=0) & ~rows.rejected)
-
-    def verdicts(self, rows: DrawnRows, enforced: list[Bools], rng: np.random.Generator) -> list[Bools]:
-        """Solve for the inputs of fixed outputs, and then mark the rows that each step rejects."""
-        if self.outputs & rows.fixed.keys():
-            fixed = dict(rows.fixed)
-            for _ in range(_SWEEPS if self._has_tied_inputs else 1):
-                rows.fixed = dict(fixed)
-                for step in reversed(self.steps):
-                    step.solve(rows)
-                rows.rejected[:] = False
-                for step, where in zip(self.steps, enforced, strict=True):
-                    step.apply(rows, where, rng)
-        return [step.rejects(rows, where) for step, where in zip(self.steps, enforced, strict=True)]
+        rejected = [step.applied(rows, where, rng) for step, where in zip(self.steps, enforced, strict=True)]
+        return np.asarray(~np.any(self._verdicts(rows, enforced, rejected, rng), axis=0))
 
     def calibrated(self, rows: DrawnRows, rng: np.random.Generator) -> tuple[Self, list[Bools]]:
         """Fit each step's exempt share to these draws. Also returns the rows that each step then rejects."""
@@ -106,8 +92,20 @@ class Lawbook:
         for step in self.steps:
             steps.append(step.calibrated(rows))
             enforced.append(steps[-1].enforced(rows.count, rng))
-            steps[-1].apply(rows, enforced[-1], rng)
-            rejected.append(rows.rejected)
-            rows.rejected = np.zeros(rows.count, bool)
+            rejected.append(steps[-1].applied(rows, enforced[-1], rng))
         book = replace(self, steps=tuple(steps))
-        return book, list(np.logical_or(rejected, book.verdicts(rows, enforced, rng)))
+        return book, book._verdicts(rows, enforced, rejected, rng)
+
+    def _verdicts(
+        self, rows: DrawnRows, enforced: list[Bools], rejected: list[Bools], rng: np.random.Generator
+    ) -> list[Bools]:
+        """Solve for the inputs of fixed outputs, and then mark the rows that each step rejects."""
+        steps = list(zip(self.steps, enforced, strict=True))
+        if self.outputs & rows.fixed.keys():
+            fixed = dict(rows.fixed)
+            for _ in range(_SWEEPS if self._has_tied_inputs else 1):
+                rows.fixed = dict(fixed)
+                for step in reversed(self.steps):
+                    step.solve(rows)
+                rejected = [step.applied(rows, where, rng) for step, where in steps]
+        return [own | where & step.breaks(rows) for (step, where), own in zip(steps, rejected, strict=True)]

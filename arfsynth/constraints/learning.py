@@ -42,6 +42,7 @@ _LEAST_NEIGHBOURS = 30  # But no stretch of fewer rows, as in a column that is m
 _NEGLIGIBLE = 0.02  # A share of the rows that rejection may take.
 _MOST_UNFITTING = 0.1  # The share of draws for which a key's bin may have no value that fits.
 _TELLING = 0.01  # In nats a row: a column that says this much about another must stay in the trees' sight.
+_MORE_HEAPED = 0.5  # A formula would smear the frequent values of such a column.
 _MOST_COMPARED = 40
 
 
@@ -244,12 +245,18 @@ class Planner:
         barred = [name for name in law.columns if (Residual, name) in self._barred]
         for name in law.columns[1:] if barred == [law.column] else ():  # One other form is worth a fit.
             column = Variable(syntax.quote_name(name), name, plain(self.table[name]))
-            is_free = name not in outputs and column.kind == "number"
+            is_heaped = self._heaped(name) > self._heaped(law.column) + _MORE_HEAPED
+            is_free = name not in outputs and column.kind == "number" and not is_heaped
             if is_free and (formula := invert(law.column, parse_formula(law.formula), name)):
                 with suppress(UsageError, DataError):  # The types do not allow the inverse.
                     if (other := equation(column, formula)).breaks(self.table).sum() <= law.exceptions:
                         return replace(other, rows=law.rows, exceptions=law.exceptions)
         return law
+
+    def _heaped(self, name: str) -> float:
+        """Compute the share of a column's rows that have a frequent value, as round amounts do."""
+        bins = self.slots[name].column.bins
+        return float(bins.atom_rows.sum() / bins.rows[1:].sum())
 
     def _has(self, law: AnyLaw) -> bool:
         return any(step.kept is law for step in self._steps)

@@ -187,10 +187,17 @@ class Step:
             return rng.random(count) >= self.tolerated
         return np.full(count, not self.tolerated)
 
-    def rejects(self, rows: DrawnRows, enforced: Bools) -> Bools:
+    def applied(self, rows: DrawnRows, enforced: Bools, rng: np.random.Generator) -> Bools:
+        """Apply the step, and return the rows that it rejects on the way."""
+        rows.rejected = np.zeros(rows.count, bool)
+        self.apply(rows, enforced, rng)
+        return rows.rejected
+
+    def breaks(self, rows: DrawnRows) -> Bools:
+        """Mark the rows that break its law, unless all its cells were given."""
         if not (law := self.kept):
-            return rows.rejected
-        return enforced & ~rows.are_known(law.columns) & law.breaks(rows.table(law.columns))
+            return np.zeros(rows.count, bool)
+        return ~rows.are_known(law.columns) & law.breaks(rows.table(law.columns))
 
     def calibrated(self, rows: DrawnRows) -> Self:
         """Set the share of rows to exempt, from draws to which the step has yet to be applied."""
@@ -284,10 +291,16 @@ class Repair(Step):
         return self.law.column
 
     def apply(self, rows: DrawnRows, enforced: Bools, rng: np.random.Generator) -> None:
-        if (broken := self.law.breaks(rows.table(self.columns)) & enforced).any():
+        table = rows.table(self.columns)
+        if self.law.missing:
+            due = self.law.breaks(table) & enforced
+        else:  # Even a 0 is fixed, and so solved for: it may be a formula's that was clipped.
+            due = is_true(self.law.premise, table) & (rows.drawn(self.changes)[0] != MISSING) & enforced
+        if due.any():
             zero = np.zeros(rows.count, rows.slots[self.changes].column.bins.low.dtype)
-            missing = np.full(rows.count, self.law.missing)
-            rows.put(self.changes, broken, Positions(zero, missing, ~broken), fix=True)
+            rows.put(
+                self.changes, due, Positions(zero, np.full(rows.count, self.law.missing), ~due), fix=True
+            )
 
     def calibrated(self, rows: DrawnRows) -> Self:
         step = super().calibrated(rows)

@@ -59,3 +59,15 @@ def test_a_key_that_is_pooled_or_missing_wherever_a_column_has_values():
     value = pa.array((row // 3 % 4 + (row % 3 == 0)) % 4, mask=row >= 500)
     laws = find_laws(pa.table({"key": key, "other": row // 3 % 4, "value": value}), 5)
     assert not any(law.text.startswith("value = lookup") for law in laws)
+
+
+def test_rows_whose_formula_must_come_to_zero_keep_their_share():
+    """Half of them are drawn with more paid than lent, and so with a balance that is clipped to 0."""
+    rng = np.random.default_rng(0)
+    real = pd.DataFrame({"lent": 500 * rng.integers(2, 60, 3000), "is_repaid": rng.random(3000) < 0.1})
+    real["paid"] = (real["lent"] * np.where(real["is_repaid"], 1, rng.uniform(0.02, 0.3, 3000))).round(2)
+    real["balance"] = (real["lent"] - real["paid"]).round(2)
+    rules = ["balance == lent - paid", "if is_repaid then balance == 0"]
+    made = learn(real, rules=rules, laws=False, protect=True).sample(20_000, seed=0)
+    assert made["is_repaid"].mean() == pytest.approx(real["is_repaid"].mean(), abs=0.01)
+    assert (made["paid"] == made["lent"])[made["is_repaid"]].all()
