@@ -248,20 +248,35 @@ def fill_factors(tilts: TiltArrays, link: int, codes: Codes, first_row: int, rea
 
 @subroutine
 def _add_tilt(
-    tilts: TiltArrays, link: int, codes: Codes, first_row: int, exponents: Singles, inputs: Singles
+    tilts: TiltArrays, link: int, codes: Codes, first_row: int, exponents: Singles, sums: Singles
 ) -> None:
-    """Add a link's tilt to `exponents` (bands, rows), from `first_row` on. `inputs` (rows,) is scratch."""
-    for product in range(tilts.first_product[link], tilts.first_product[link + 1]):
-        inputs[:] = tilts.weights[product]
-        for term in (tilts.partners[product], tilts.inputs[product]):
-            column = tilts.columns[term]
-            values, band_of, own = tilts.values[term], tilts.bands[column], codes[column, first_row:]
-            for row in range(len(inputs) if term != CONSTANT else 0):
-                inputs[row] *= values[band_of[own[row]]]
-        for band in range(len(exponents)):
-            output = tilts.values[tilts.outputs[product], band]
-            for row in range(len(inputs)):
-                exponents[band, row] += output * inputs[row]
+    """Add a link's tilt to `exponents` (bands, rows), from `first_row` on. `sums` (rows,) is scratch."""
+    first, stop = tilts.first_product[link], tilts.first_product[link + 1]
+    outputs = tilts.outputs[first:stop]
+    for output in range(outputs.min(), outputs.max() + 1):
+        sums[:] = 0
+        is_used = False
+        for product in range(first, stop):
+            if tilts.outputs[product] == output:
+                _add_product(tilts, product, codes, first_row, sums)
+                is_used = True
+        for band in range(len(exponents) * is_used):
+            value = tilts.values[output, band]
+            for row in range(len(sums)):
+                exponents[band, row] += value * sums[row]
+
+
+@subroutine
+def _add_product(tilts: TiltArrays, product: int, codes: Codes, first_row: int, sums: Singles) -> None:
+    """Add a product's weight · input · partner to `sums` (rows,)."""
+    weight, term, partner = tilts.weights[product], tilts.inputs[product], tilts.partners[product]
+    column, other = tilts.columns[term], tilts.columns[partner]
+    values, bands, own = tilts.values[term], tilts.bands[column], codes[column, first_row:]
+    for row in range(len(sums)):
+        value = weight if term == CONSTANT else weight * values[bands[own[row]]]
+        if partner != CONSTANT:
+            value *= tilts.values[partner, tilts.bands[other, codes[other, first_row + row]]]
+        sums[row] += value
 
 
 class Chains(NamedTuple):
