@@ -202,7 +202,7 @@ class ModelSettings(PrivacySettings, UnitSettings):
     trees: int | None = _model(
         None,
         "Trees in the forest: more raise the likelihood, the time and the size. "
-        "Default: 8 for linked leaves, or fewer above 25,000 rows, 3 million cells or 187 columns; else 30.",
+        "Default: 8 for linked leaves, or fewer above 3 million cells or 187 columns; else 30.",
         least=1,
         most=10_000,
     )

@@ -160,8 +160,7 @@ def test_among_many_columns_few_count_as_related_by_chance():
 @pytest.mark.parametrize(
     ("rows", "columns", "asked", "trees"),
     [
-        (25_000, 100, None, 8),
-        (40_000, 10, None, 6),
+        (30_000, 100, None, 8),
         (10**7, 20, None, 4),
         (10**7, 90, None, 2),
         (100, 1000, None, 1),
@@ -179,7 +178,7 @@ def test_a_wide_table_has_larger_tips(columns, min_rows):
 
 def test_a_context_costs_no_trees_or_tips():
     plan = FAMILY.plan(ModelSettings(), 70_000, 90, context=70)
-    assert (plan.trees, plan.min_rows) == (6, 28)
+    assert (plan.trees, plan.min_rows) == (8, 28)
 
 
 def test_an_exact_pattern_survives_in_a_column_that_is_otherwise_noisy():

@@ -40,7 +40,6 @@ _MOST_LEAVES = 64  # Each one holds a link tree per column.
 _FEWEST_TIPS, _MOST_TIPS = 8, 2_500  # The bound on those of a link tree.
 _WIDE = 140  # With more columns, that bound falls fast.
 _MOST_CELLS, _MOST_LINKS = 24_000_000, 1_500  # In a default forest: trees × cells, and trees × columns.
-_USEFUL_ROWS, _USEFUL_TREES = 200_000, 6  # Beyond both trees × rows and trees, rows get no better.
 _RUN_LINKS = 512  # Each task regresses on all earlier steps afresh, so shorter runs gain little.
 _DISCRIMINATOR_ROWS = 8_000  # Plenty to place a handful of splits.
 
@@ -87,8 +86,7 @@ class _FittedLink(NamedTuple):
 
 def affordable_trees(rows: int, columns: int) -> int:
     """Bound the trees. More add little to a long table, and cost most in a wide one."""
-    useful = max(_USEFUL_ROWS // rows, _USEFUL_TREES)
-    return min(useful, max(_MOST_CELLS // (rows * columns), 2), max(_MOST_LINKS // columns, 1))
+    return min(max(_MOST_CELLS // (rows * columns), 2), max(_MOST_LINKS // columns, 1))
 
 
 def plan_linked(settings: ModelSettings, trees: int, rows: int, columns: int) -> ForestPlan:
