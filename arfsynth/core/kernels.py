@@ -23,6 +23,8 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, event
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.extending import intrinsic, register_jitable, typeof_impl
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -126,7 +128,10 @@ class _Kernel:
             self.folder = _cache_folder(self.name)
             usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(self.folder or "")
             try:
-                return _jit(self.function, cache=bool(self.folder))
+                compiled = _jit(self.function)
+                if self.folder:
+                    compiled._cache = _QuickCache(self.function)
+                return compiled
             finally:
                 numba.config.CACHE_DIR = usual
 
@@ -157,8 +162,16 @@ class _Kernel:
                         stored.write_bytes(_checksum(file))
 
 
+class _QuickCache(FunctionCache):  # type: ignore[misc]
+    """Loads machine code without first importing all that compiling would need, which takes 0.1 s."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
+
+
 class _SkipBlas(threading.local):
-    """An import hook. To load a kernel numba tries scipy's BLAS, which takes 0.2 s and no kernel uses."""
+    """An import hook. To load some kernels numba tries scipy's BLAS, which takes 0.2 s and no kernel uses."""
 
     is_active = False
 

@@ -252,8 +252,10 @@ def _add_tilt(
 ) -> None:
     """Add a link's tilt to `exponents` (bands, rows), from `first_row` on. `sums` (rows,) is scratch."""
     first, stop = tilts.first_product[link], tilts.first_product[link + 1]
-    outputs = tilts.outputs[first:stop]
-    for output in range(outputs.min(), outputs.max() + 1):
+    lowest = highest = tilts.outputs[first]
+    for product in range(first, stop):
+        lowest, highest = min(lowest, tilts.outputs[product]), max(highest, tilts.outputs[product])
+    for output in range(lowest, highest + 1):
         sums[:] = 0
         is_used = False
         for product in range(first, stop):
