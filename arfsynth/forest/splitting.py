@@ -81,28 +81,37 @@ def try_column(
 
     If that beats `to_beat`, `subset` gets the codes that go right.
     """
+    if _is_constant(node.rows, size, column):
+        return math.nan
     count = _fill_histogram(node, size, classes, column, bins)
     occupied, best = node.occupied, -math.inf
-    if count > 1:
-        if not ordered:
-            _sort_by_key(node, count)
-        cost = 0.5 * math.log(count - 1) if ordered else _SUBSET_COST * (count - 2)
-        # Missing has the lowest code, so it is tried on the left, and then on the right.
-        for turn in range(2 if ordered and occupied[0] == 0 and count > 2 else 1):
-            if turn:
-                for place in range(count - 1):
-                    occupied[place] = occupied[place + 1]
-                occupied[count - 1] = 0
-            gain, cut = _sweep(node, count, classes, least_real, least_rows)
-            best = max(best, gain - cost)
-            if gain - cost > to_beat:
-                to_beat = gain - cost
-                _write_subset(node, count, cut, ordered, subset)
+    if not ordered:
+        _sort_by_key(node, count)
+    cost = 0.5 * math.log(count - 1) if ordered else _SUBSET_COST * (count - 2)
+    # Missing has the lowest code, so it is tried on the left, and then on the right.
+    for turn in range(2 if ordered and occupied[0] == 0 and count > 2 else 1):
+        if turn:
+            for place in range(count - 1):
+                occupied[place] = occupied[place + 1]
+            occupied[count - 1] = 0
+        gain, cut = _sweep(node, count, classes, least_real, least_rows)
+        best = max(best, gain - cost)
+        if gain - cost > to_beat:
+            to_beat = gain - cost
+            _write_subset(node, count, cut, ordered, subset)
     for place in range(count):
         node.last_in_bin[occupied[place]] = -1
         for statistic in range(STATISTICS):
             node.histogram[occupied[place], statistic] = 0
-    return best if count > 1 else math.nan
+    return best
+
+
+@subroutine
+def _is_constant(rows: Ints, size: int, column: Codes) -> bool:
+    member, first = 1, column[np.uint32(rows[0])]
+    while member < size and column[np.uint32(rows[member])] == first:
+        member += 1
+    return member == size
 
 
 @subroutine

@@ -18,7 +18,8 @@ KNOTS = 12
 SLOPE, TAIL_SCALE, FIRST_KNOT = range(3)
 CURVE_SIZE = FIRST_KNOT + KNOTS
 _TAIL = 0.02  # The share beyond each outer knot.
-_STEP = (1 - 2 * _TAIL) / (KNOTS - 1)
+_PIECES = KNOTS - 1
+_STEP = (1 - 2 * _TAIL) / _PIECES
 # The outer knots are drawn in a little. A flat piece over a thinning flank would inflate the variance, and
 # along a chain that wears correlations down.
 _SHARES = (_TAIL + _STEP * np.arange(KNOTS)).clip(0.03, 0.97)
@@ -148,7 +149,8 @@ def replace_by_masses(curves: Singles, tip: Ints, etas: Singles, scores: Singles
     The loops over a few rows have no branches, so that they compile to vector instructions. The tails are
     summed apart from the pieces between the knots, beside which single precision would lose them.
     """
-    room = np.empty((CURVE_SIZE + KNOTS + 1, _FEW_ROWS), np.float32)  # Curves, slopes of pieces, last sums.
+    # For each row: its curve, its pieces' slopes, and its two sums at the score before.
+    room = np.empty((CURVE_SIZE + _PIECES + 2, _FEW_ROWS), np.float32)
     zero, step, end = np.float32(0), np.float32(_STEP), np.float32(_TAIL)
     for start in range(0, len(tip), _FEW_ROWS):
         count = min(len(tip) - start, _FEW_ROWS)
@@ -159,7 +161,7 @@ def replace_by_masses(curves: Singles, tip: Ints, etas: Singles, scores: Singles
             room[SLOPE, row] *= etas[start:][row]
         for knot in range(FIRST_KNOT + 1, CURVE_SIZE):
             for row in range(count):
-                room[KNOTS - 1 + knot, row] = step / max(room[knot, row] - room[knot - 1, row], _NARROWEST)
+                room[_PIECES + knot, row] = step / max(room[knot, row] - room[knot - 1, row], _NARROWEST)
         for place in range(len(scores) - 1, -1, -1):
             own = scores[place, start:]
             for row in range(count):
@@ -168,9 +170,8 @@ def replace_by_masses(curves: Singles, tip: Ints, etas: Singles, scores: Singles
                 tail = end * decay(min(left, right, zero) / room[TAIL_SCALE, row])
                 inner, tail = (zero, tail) if right > 0 else (end + end, -tail)
                 for knot in range(FIRST_KNOT + 1, CURVE_SIZE):
-                    inner += min(
-                        max((residual - room[knot - 1, row]) * room[KNOTS - 1 + knot, row], zero), step
-                    )
+                    rise = (residual - room[knot - 1, row]) * room[_PIECES + knot, row]
+                    inner += min(max(rise, zero), step)
                 own[row] = max((room[-2, row] - inner) + (room[-1, row] - tail), zero)
                 room[-2, row], room[-1, row] = inner, tail
 
