@@ -14,7 +14,13 @@ from arfsynth.core import arrays
 from arfsynth.core.arrays import Codes, Floats, Ints, Longs, Singles, offsets, require, require_range
 from arfsynth.core.kernels import borrow, kernel, subroutine
 from arfsynth.core.streams import State, locate, uniform
-from arfsynth.forest.forde.linked.curves import curve_quantile, curve_share, decay, replace_by_masses
+from arfsynth.forest.forde.linked.curves import (
+    FEW_ROWS,
+    curve_quantile,
+    curve_share,
+    decay,
+    replace_by_masses,
+)
 from arfsynth.forest.forde.linked.predictors import LinearPredictor, predict
 from arfsynth.forest.forde.linked.tips import WHOLE
 from arfsynth.forest.forde.terms import CONSTANT, MOST_BANDS, bands_of_codes
@@ -25,7 +31,6 @@ FLOOR = 2e-5
 _LARGEST = 1e9
 MOST_TILT = 30.0
 """No band's factor is below exp(-MOST_TILT) times another's."""
-_FEW_ROWS = 256  # Their bands fit in the nearest cache.
 _CODES = np.arange(256, dtype=np.uint8)
 _GOLDEN = (5**0.5 - 1) / 2  # Any run of its multiples, modulo 1, is spread evenly.
 
@@ -225,10 +230,10 @@ def fill_factors(tilts: TiltArrays, link: int, codes: Codes, first_row: int, rea
     """Fill in the factors of a tilted link, under which each row's masses sum to 1."""
     tilts, codes, reached = borrow((tilts, codes, reached))
     bands, rows = reached.masses.shape
-    room = np.empty((bands + 2, _FEW_ROWS), np.float32)
+    room = np.empty((bands + 2, FEW_ROWS), np.float32)
     exponents, peaks, totals = room[:bands], room[bands], room[bands + 1]
-    for start in range(0, rows, _FEW_ROWS):
-        count = min(rows - start, _FEW_ROWS)
+    for start in range(0, rows, FEW_ROWS):
+        count = min(rows - start, FEW_ROWS)
         room[:] = 0
         _add_tilt(tilts, link, codes, first_row + start, exponents, peaks[:count])
         peaks[:] = -np.inf

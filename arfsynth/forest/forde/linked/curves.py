@@ -30,7 +30,8 @@ _REACH, _FINENESS = 8, 256  # Scores beyond the reach count as it.
 _GRID = np.linspace(-_REACH, _REACH, 2 * _REACH * _FINENESS + 1)
 _STRETCH = 4.0 * _REACH  # Moving each tip's residuals to a stretch of their own lets one sort serve all tips.
 _SIMULATED = 16_384
-_FEW_ROWS = 256
+FEW_ROWS = 256
+"""Kernels work on so many rows at a time, which fit in the nearest cache."""
 _NARROWEST = np.float32(1e-20)
 _SERIES = tuple(1 / math.factorial(degree) for degree in range(7, -1, -1))
 
@@ -150,10 +151,10 @@ def replace_by_masses(curves: Singles, tip: Ints, etas: Singles, scores: Singles
     summed apart from the pieces between the knots, beside which single precision would lose them.
     """
     # For each row: its curve, its pieces' slopes, and its two sums at the score before.
-    room = np.empty((CURVE_SIZE + _PIECES + 2, _FEW_ROWS), np.float32)
+    room = np.empty((CURVE_SIZE + _PIECES + 2, FEW_ROWS), np.float32)
     zero, step, end = np.float32(0), np.float32(_STEP), np.float32(_TAIL)
-    for start in range(0, len(tip), _FEW_ROWS):
-        count = min(len(tip) - start, _FEW_ROWS)
+    for start in range(0, len(tip), FEW_ROWS):
+        count = min(len(tip) - start, FEW_ROWS)
         for row in range(count):
             curve = np.uint32(tip[start:][row])
             for index in range(CURVE_SIZE):
