@@ -208,6 +208,10 @@ def _derivation(parser: Parser, column: str, target: Expression) -> Derivation:
     formula = target.part(parser.expression())
     parser.expect_end()
     check_condition(target.part(parser.applied("==", target.root, target.root, formula.root)))
+    if pa.types.is_null(_type_of(target)):
+        raise fault(
+            text, target.root.span, "This column is empty, so it has no type. Set one in a config file."
+        )
     if column in columns_of(formula):
         raise fault(
             text, formula.root.span, f"{column!r} cannot be derived from itself. To compare, write ==."

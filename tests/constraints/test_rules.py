@@ -231,3 +231,19 @@ def test_a_rulebook_that_does_not_suit_its_model_is_refused(model, texts):
     rulebook = replace(density.rulebook, broken_rows=(0,) * len(texts))
     with pytest.raises(ValueError):
         replace(density, settings=replace(density.settings, rules=texts), rulebook=rulebook)
+
+
+@pytest.mark.parametrize("test", ["a is not missing", "g not in (1, 2)", "g not between 1 and 2"])
+def test_a_negated_test_keeps_its_sense_beside_an_or(test):
+    rng = np.random.default_rng(0)
+    g = rng.integers(1, 5, 1000)
+    a, b = rng.integers(1, 9, (2, 1000))
+    table = {"g": g, "a": pa.array(a, mask=g < 3), "b": b * (g > 2)}
+    made = sample(learn(table, rules=[f"{test} or b == 0"], laws=False), 2000)
+    assert satisfies(made, f"{test} or b == 0").all()
+    assert satisfies(made, "b > 0").mean() == pytest.approx(np.mean(g > 2), abs=0.05)
+
+
+def test_an_empty_column_cannot_be_derived():
+    with pytest.raises(UsageError, match="column is empty"):
+        learn({"a": np.arange(50) % 7, "b": pa.nulls(50)}, rules=["b = 2 * a"])

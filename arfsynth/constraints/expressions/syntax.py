@@ -156,12 +156,21 @@ class Expression:
 
     @property
     def spelled(self) -> str:
-        """Text that parses on its own, which that of a link of a chain or an end of `between` does not."""
-        if isinstance(self.root, Operation) and self.root.operator in COMPARISONS:
-            sides = map(self.part, self.root.operands)
-            texts = (side.text if operands_of(side.root, *COMPARISONS) else side.spelled for side in sides)
-            return f" {self.root.operator} ".join(texts)
-        return quote_name(self.root.name) if isinstance(self.root, ColumnName) else self.text
+        """Text that parses to this tree on its own.
+
+        `text` may not: the links of a chain or of `between` share theirs, and so do a test and its `not`.
+        """
+        match self.root:
+            case ColumnName(name):
+                return quote_name(name)
+            case Operation("and", operands):
+                return " and ".join(self.part(each).spelled for each in operands)
+            case Operation(operator, operands) if operator in (*COMPARISONS, "in", "is missing"):
+                parts = map(self.part, operands)
+                first, *others = (p.text if isinstance(p.root, Operation) else p.spelled for p in parts)
+                rest = f"({', '.join(others)})" if operator == "in" else "".join(others)
+                return f"{first} {operator} {rest}".rstrip()
+        return self.text
 
     def part(self, node: Node) -> "Expression":
         return replace(self, root=node)
