@@ -175,9 +175,10 @@ def _learn_column(index: int, survey: Survey, rows: int, settings: Settings, hel
     protect = settings.protects(field.name)
     sample = plain(survey.sample.column(index))
     is_weight = field.name == settings.weight
+    people = survey.people if protect else None
     phrases = None
     if protect and counts and storage_of(field.type) == "text" and not (own.identifier or own.rare):
-        phrases = Phrasebook(field.name, sample, survey.people, settings.k)
+        phrases = Phrasebook(field.name, sample, people, settings.k)
     found = None
     if rows > nulls and (protect or own.identifier) and not is_weight:
         distinct = int(np.count_nonzero(counts.rows)) if counts else None
@@ -185,10 +186,11 @@ def _learn_column(index: int, survey: Survey, rows: int, settings: Settings, hel
         present = rows - nulls + more
         distinct = distinct and distinct + more
         kind = own.identifier
-        found = recognise(field.name, sample, rows=present, distinct=distinct, override=kind, k=settings.k)
+        found = recognise(
+            field.name, sample, rows=present, distinct=distinct, override=kind, k=settings.k, people=people
+        )
         if counts is None and not (found or kind) and storage_of(sample.type) == "text":
-            cells = sample.drop_null()
-            found = find_substitute(field.name, cells, cells, 1.0, settings.k, own.rare)
+            found = find_substitute(field.name, sample, sample, 1.0, settings.k, own.rare, people)
             found = found and replace(found, reason="too many different values", guessed=own.rare is None)
         if found and not (found.reason == FREE_TEXT and phrases and phrases.is_short_and_repeats):
             bins = bin_levels(np.zeros(1, np.int64), np.array([rows - nulls]), nulls)
@@ -212,7 +214,7 @@ def _learn_column(index: int, survey: Survey, rows: int, settings: Settings, hel
         column = _with_tails(column, counts, sample, survey.people, k)
     if is_weight:
         column = _with_role(column, "weight")
-    column = _with_substitute(column, field, sample, k, own.rare)
+    column = _with_substitute(column, field, sample, k, own.rare, people)
     return _with_phrases(column, phrases, found) if phrases else column
 
 
@@ -322,7 +324,7 @@ def _date_format(values: pa.Array) -> str | None:
 
 
 def _with_substitute(
-    column: Column, field: pa.Field, sample: pa.Array, k: int, override: str | None
+    column: Column, field: pa.Field, sample: pa.Array, k: int, override: str | None, people: Ints | None
 ) -> Column:
     """Give a column made-up values for its pooled levels, where those are better than the placeholder."""
     scale = column.scale
@@ -331,10 +333,9 @@ def _with_substitute(
         return column
     if is_ordinal and override is None:  # A made-up level would have no place in the order.
         return column
-    cells = plain(sample).drop_null()
-    distinct = cells.unique()
+    distinct = sample.unique()
     pooled = distinct.filter(pc.invert(pc.is_in(distinct.cast(pa.large_binary()), scale.kept)))
-    substitute = find_substitute(column.name, cells, pooled, rare_share(column), k, override)
+    substitute = find_substitute(column.name, sample, pooled, rare_share(column), k, override, people)
     return replace(column, substitute=substitute)
 
 

@@ -1,5 +1,6 @@
 """Nothing that fewer than k rows hold can be read from the model or the output."""
 
+import json
 from datetime import date, datetime
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 from arfsynth import DataError
 from arfsynth.columns.binning import bin_numbers
+from arfsynth.core.errors import DataWarning
 from tests.pipeline import each_kind, learn, no_warnings, sample
 
 pytestmark = no_warnings
@@ -99,3 +101,23 @@ def test_a_column_can_be_left_unprotected():
 def test_fewer_than_k_rows_are_refused():
     with pytest.raises(DataError, match="--no-protect"):
         learn({"x": [1, 2, 3, 4]}, protect=True)
+
+
+@pytest.mark.parametrize("distinct", [4, 5000], ids=["rare levels", "identifiers"])
+def test_a_format_keeps_no_text_of_one_person_with_many_rows(distinct, tmp_path):
+    rng = np.random.default_rng(0)
+    person = np.repeat(np.arange(15), 30)
+    names = ["Kowalczyköwna" if each == 0 else "Pat" for each in person]
+    files = [f"{name}-{row:04}" for row, name in enumerate(names)]
+    own = [{"dx": "fabry", "hospice": True} if each == 0 else {"dx": "flu"} for each in person]
+    pulses = 100 * person + rng.integers(distinct, size=450)
+    notes = [
+        json.dumps(a | {"pulse": int(b), "file": c * (distinct > 4)})
+        for a, b, c in zip(own, pulses, files, strict=True)
+    ]
+    with pytest.warns(DataWarning, match="'meta'"):
+        model = learn({"patient_id": person + 1000, "scan_ref": files, "meta": notes}, unit="patient_id")
+    held = saved(model, tmp_path)
+    assert not any(word in held for word in (b"Kowalczyk", b"fabry", b"hospice"))
+    made = sample(model).to_pandas()
+    assert made["scan_ref"].str.startswith("Pat-").mean() > 0.8 and made["meta"].str.contains("flu").all()

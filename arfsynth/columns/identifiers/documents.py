@@ -7,7 +7,7 @@ import json
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from itertools import groupby
 from typing import Any
 
@@ -31,7 +31,7 @@ from arfsynth.columns.identifiers.templates import (
 from arfsynth.io import patterns
 
 Path = tuple[str | None, ...]
-Recognise = Callable[[str, pa.Array], Identifier | None]
+Recognise = Callable[[str, pa.Array, list[int]], Identifier | None]  # Of a key, its values and their cells.
 
 _DOCUMENTS_READ = 500
 _COMMON = 0.05  # The least share of the documents that a key or a value must be in.
@@ -60,9 +60,9 @@ def are_documents(column: ValueProfile) -> bool:
 def learn_documents(column: ValueProfile, k: int, recognise: Recognise) -> list[Template]:
     """Learn a template for each set of common keys that `k` documents have. The rest get all common keys."""
     parsed = map(parse, column.sample[:_DOCUMENTS_READ].to_pylist())
-    documents = [document for document in parsed if document is not None] or [{}]
-    schema = _DocumentSchema(documents, max(k, math.ceil(_COMMON * len(documents))), recognise)
-    seen = Counter(schema.paths.intersection(path for path, _ in _walk(each)) for each in documents)
+    documents = {cell: document for cell, document in enumerate(parsed) if document is not None} or {0: {}}
+    schema = _DocumentSchema(column, documents, max(k, math.ceil(_COMMON * len(documents))), recognise)
+    seen = Counter(schema.paths.intersection(path for path, _ in _walk(each)) for each in documents.values())
     shapes = Counter({shape: count for shape, count in seen.most_common(_MOST_SHAPES) if count >= k})
     shapes[schema.paths] += len(documents) - shapes.total()
     return [Template(schema.slots(shape), weight_of(n, len(documents))) for shape, n in (+shapes).items()]
@@ -71,17 +71,23 @@ def learn_documents(column: ValueProfile, k: int, recognise: Recognise) -> list[
 class _DocumentSchema:
     """The common paths of some documents, and the values found at each."""
 
-    def __init__(self, documents: list[Any], least: int, recognise: Recognise) -> None:
+    def __init__(
+        self, column: ValueProfile, documents: dict[int, Any], least: int, recognise: Recognise
+    ) -> None:
         self._found: dict[Path, list[tuple[int, Any]]] = defaultdict(list)
-        for number, document in enumerate(documents):
+        for cell, document in documents.items():
             for path, value in _walk(document):
-                self._found[path].append((number, value))
+                self._found[path].append((cell, value))
+        self._column = column
         self._least = least
         self._recognise = recognise
         self._scalars = dict[Path, list[Slot]]()
-        common = [path for path, found in self._found.items() if len(dict(found)) >= least and path]
+        common = [path for path, found in self._found.items() if path and self._is_common(dict(found))]
         self._order = [(), *sorted((p for p in common if not kind_of_cell(p[-1] or "", _NO_HEADER)), key=len)]
         self.paths = frozenset(self._order[:MOST_SLOTS])
+
+    def _is_common(self, cells: Collection[int]) -> bool:
+        return len(cells) >= self._least and self._column.is_common(list(cells))
 
     def slots(self, shape: frozenset[Path]) -> tuple[Slot, ...]:
         """Build the slots of a document with these paths, less the last ones if it would be too long."""
@@ -114,13 +120,17 @@ class _DocumentSchema:
         is_whole = type(values[0]) is int
         if is_text or (is_whole and max(map(abs, values)) < 2**63):
             cells = [value.encode(errors="replace").decode() for value in values] if is_text else values
-            if found := self._recognise(name, pa.array(cells)):
+            places = [cell for cell, value in self._found[path] if type(value) is type(values[0])]
+            if found := self._recognise(name, pa.array(cells), places):
                 return _made_up(found, is_text)
         spelled = {(n, json.dumps(v)) for n, v in self._found[path] if not isinstance(v, dict | list)}
-        counts = Counter(text for _, text in spelled if not _is_private(name, text))
-        common = sorted(text for text, count in counts.items() if count >= self._least and len(text) < 100)
-        if common and (sum(map(counts.__getitem__, common)) >= len(spelled) / 2):
-            shares = (max(round(40 * counts[text] / len(spelled)), 1) for text in common)
+        held = defaultdict(list)
+        for cell, text in spelled:
+            held[text].append(cell)
+        frequent = (text for text in sorted(held) if len(text) < 100 and self._is_common(held[text]))
+        common = [text for text in frequent if not _is_private(name, text)]
+        if common and sum(len(held[text]) for text in common) >= len(spelled) / 2:
+            shares = (max(round(40 * len(held[text]) / len(spelled)), 1) for text in common)
             return [Choice(tuple(t for t, share in zip(common, shares, strict=True) for _ in range(share)))]
         if is_text:
             return _dates(values) or ['"', Word("word", "lower"), '"']

@@ -14,7 +14,14 @@ from functools import partial
 import pyarrow.compute as pc
 
 from arfsynth.columns.identifiers import headers
-from arfsynth.columns.identifiers.identifier import KINDS, Kind, Storage, ValueProfile, count_words
+from arfsynth.columns.identifiers.identifier import (
+    CELLS_READ,
+    KINDS,
+    Kind,
+    Storage,
+    ValueProfile,
+    count_words,
+)
 from arfsynth.columns.identifiers.passwords import settings_of
 from arfsynth.columns.identifiers.places import learn_place, part_of_place
 from arfsynth.columns.identifiers.templates import (
@@ -43,7 +50,7 @@ _SYMBOL = re.compile(r"[^\W_]")
 _RUN = re.compile(r"\d+|[^\W\d_]+")
 
 
-def _learn_masks(values: list[str], prefix: str = r"[A-Za-z]*") -> list[Template]:
+def _learn_masks(column: ValueProfile, values: list[str], prefix: str = r"[^\W\d_]*") -> list[Template]:
     """Learn a template, with a slot per character, for each common shape. No two of them share a value.
 
     `prefix` matches the start of a value that is worth keeping when many values share it.
@@ -60,7 +67,8 @@ def _learn_masks(values: list[str], prefix: str = r"[A-Za-z]*") -> list[Template
     starts = {value: match[0] if (match := re.match(prefix, value)) else "" for value in values}
     pieces = Counter(piece for value in values for piece in {starts[value], *_RUN.findall(value)})
     support = max(min(_TEXT_SUPPORT, len(values)), _SHAPE_SUPPORT)
-    shared = {piece for piece, count in pieces.items() if count >= support and piece not in starts} | {""}
+    shared = {piece for piece, count in pieces.items() if count >= support and piece not in starts}
+    shared = shared - _runs_of_few(column, shared) | {""}
     templates: list[Template] = []
     for shape in shapes:
         for kept, group in _split_by_prefix(shape, starts, shared):
@@ -68,6 +76,15 @@ def _learn_masks(values: list[str], prefix: str = r"[A-Za-z]*") -> list[Template
             if not any(_overlap(template, earlier) for earlier in templates):
                 templates.append(template)
     return templates
+
+
+def _runs_of_few(column: ValueProfile, runs: set[str]) -> set[str]:
+    """Find those of some runs that fewer than k people have, such as the name in one person's file names."""
+    cells = defaultdict(list)
+    for cell, text in enumerate(column.sample[:CELLS_READ].to_pylist() if column.people is not None else ()):
+        for run in runs.intersection(_RUN.findall(text)):
+            cells[run].append(cell)
+    return {run for run, held in cells.items() if not column.is_common(held)}
 
 
 def _group(values: Iterable[str], key: Callable[[str], str]) -> list[list[str]]:
@@ -241,7 +258,7 @@ def _whole_numbers(column: ValueProfile) -> list[Template]:
 
 
 def _key(column: ValueProfile) -> list[Template]:
-    templates = _learn_masks([value for value in column.values if not patterns.quotes_secret(value)])
+    templates = _learn_masks(column, [value for value in column.values if not patterns.quotes_secret(value)])
     # "C9", "C10", "C100": a counter that is not padded may go on growing.
     longest = max(templates, key=lambda template: len(template.slots)).slots
     stems = {value.rstrip(DIGITS) for value in column.values}
@@ -266,7 +283,7 @@ def _password(column: ValueProfile) -> list[Template]:
 def _phone(column: ValueProfile) -> list[Template]:
     """Keep the country code, or the trunk zero."""
     numbers = [value for value in column.values if count_digits(value) >= 7 and "@" not in value]
-    return _learn_masks(numbers or column.values, r"\(?(?:(?:\+|00|(?=[1-9]\d{10}))(?:[17]|\d\d)|0)?")
+    return _learn_masks(column, numbers or column.values, r"\(?(?:(?:\+|00|(?=[1-9]\d{10}))(?:[17]|\d\d)|0)?")
 
 
 def _card(column: ValueProfile) -> list[Template]:
@@ -274,7 +291,7 @@ def _card(column: ValueProfile) -> list[Template]:
     if column.storage == "number":
         numbers = [number for number in numbers if len(number) <= 18]
     # The first digit names the card network.
-    templates = _learn_masks(numbers, r"\d") if numbers else [Template(("4", *[OneOf(DIGITS)] * 15))]
+    templates = _learn_masks(column, numbers, r"\d") if numbers else [Template(("4", *[OneOf(DIGITS)] * 15))]
     return [replace(template, slots=(*template.slots[:-1], "0"), check="luhn") for template in templates]
 
 
@@ -286,7 +303,7 @@ def _iban(column: ValueProfile) -> list[Template]:
     for country in sorted({iban[:2] for iban in ibans}):
         national = [iban[4:] for iban in ibans if iban.startswith(country)]
         if len(set(national)) >= 5:
-            slots = _learn_masks(national, prefix="")[0].slots
+            slots = _learn_masks(column, national, prefix="")[0].slots
             templates.append(Template((country, "00", *slots), weight_of(len(national), len(ibans)), "iban"))
     templates.sort(key=lambda template: -template.weight)
     return templates[:32] or [Template(("DE00", *[OneOf(DIGITS)] * 18), check="iban")]
@@ -388,7 +405,7 @@ _LEARNERS: dict[Kind, Callable[[ValueProfile], list[Template]]] = {
     "phone": _phone,
     "card": _card,
     "iban": _iban,
-    "account": lambda column: _learn_masks(column.values, r"[A-Za-z]+|0?"),
+    "account": lambda column: _learn_masks(column, column.values, r"[^\W\d_]+|0?"),
     "ip": _ip,
     "name": _name,
     "first_name": partial(_one_name, "first_name"),

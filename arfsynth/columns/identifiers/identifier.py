@@ -4,7 +4,7 @@ Identifiers are read and made as text, whatever Arrow type stores them.
 """
 
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, get_args
 
@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from arfsynth.columns.identifiers.headers import Header
 from arfsynth.columns.identifiers.templates import Between, Case, Name, Names, Slot, Template, fill_rows
-from arfsynth.core.arrays import Longs, plain, plain_type, require
+from arfsynth.core.arrays import Ints, Longs, plain, plain_type, require
 from arfsynth.core.errors import ModelError
 from arfsynth.io.patterns import UNSPACED_SCRIPTS, is_code
 
@@ -142,6 +142,12 @@ class ValueProfile:
     values: list[str]  # Distinct values from the start of the sample, as text.
     rows: int
     distinct: int
+    people: Ints | None = None  # (people, cells): whom each cell of text is about, if a person has several.
+    k: int = 1
+
+    def is_common(self, cells: Sequence[int]) -> bool:
+        """Whether these cells of the sample are about k people."""
+        return self.people is None or all(len(set(each[cells].tolist())) >= self.k for each in self.people)
 
     @property
     def largest(self) -> int:
@@ -188,10 +194,18 @@ class ValueProfile:
 
 
 def profile_column(
-    name: str, sample: pa.Array, storage: Storage, rows: int, distinct: int | None
+    name: str,
+    sample: pa.Array,
+    storage: Storage,
+    rows: int,
+    distinct: int | None,
+    people: Ints | None = None,
+    k: int = 1,
 ) -> ValueProfile | None:
     """Profile a sample of a column. None for numbers with fractions, which are measurements."""
-    sample = plain(sample).drop_null()
+    sample = plain(sample)
+    people = people[:, np.asarray(sample.is_valid())] if people is not None and storage == "text" else None
+    sample = sample.drop_null()
     first = sample[:CELLS_READ]
     if storage == "number" and not pa.types.is_integer(first.type):
         first = first.filter(pc.is_finite(first))
@@ -208,7 +222,7 @@ def profile_column(
     if distinct is None:  # Too many to count: unique, unless the sample shows otherwise.
         seen = len(pc.unique(sample))
         distinct = rows * seen // max(len(sample), 1)
-    return ValueProfile(Header.read(name), storage, sample, values, rows, distinct)
+    return ValueProfile(Header.read(name), storage, sample, values, rows, distinct, people, k)
 
 
 def count_words(text: str) -> int:

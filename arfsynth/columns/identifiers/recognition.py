@@ -22,7 +22,7 @@ from arfsynth.columns.identifiers.formats import KINDS_BY_STORAGE, kind_of_thing
 from arfsynth.columns.identifiers.identifier import Detection, Identifier, Kind, ThingKind, ValueProfile
 from arfsynth.columns.identifiers.places import PARTS
 from arfsynth.columns.identifiers.templates import Template, weight_of
-from arfsynth.core.arrays import plain
+from arfsynth.core.arrays import Array, Ints, plain
 from arfsynth.core.errors import UsageError, suggest
 from arfsynth.core.settings import ReadSettings
 
@@ -31,17 +31,25 @@ _LONGEST_KEY = 128  # In hexadecimal digits.
 
 
 def recognise(
-    name: str, sample: pa.Array, *, rows: int, distinct: int | None, override: str | None = None, k: int = 5
+    name: str,
+    sample: pa.Array,
+    *,
+    rows: int,
+    distinct: int | None,
+    override: str | None = None,
+    k: int = 5,
+    people: Ints | None = None,
 ) -> Identifier | None:
     """Return the column's kind and format, or None if it is one to model.
 
     `sample` is a uniform sample of the column in random order. `rows` counts the cells present in the whole
     column, and `distinct` their different values (None for too many). `override` is a kind, or "none".
+    With `people`, as a survey has them, the format keeps no text that fewer than `k` of them have.
     """
     if override == "none":
         return None
     storage = identifier.storage_of(sample.type)
-    column = identifier.profile_column(name, sample, storage, rows, distinct) if storage else None
+    column = identifier.profile_column(name, sample, storage, rows, distinct, people, k) if storage else None
     if override is not None:
         kind = _known_kind(name, override, "none")
         if column is None or kind not in KINDS_BY_STORAGE[column.storage]:
@@ -75,8 +83,9 @@ def identifier_of(column: ValueProfile, kind: Kind, reason: str, k: int) -> Iden
     if kind != "json":
         return Identifier(kind, reason, False, learn_format(kind, column))
 
-    def of_member(key: str, cells: pa.Array) -> Identifier | None:
-        found = recognise(key, cells, rows=len(cells), distinct=len(cells.unique()), k=k)
+    def of_member(key: str, values: pa.Array, cells: list[int]) -> Identifier | None:
+        people = None if column.people is None else column.people[:, cells]
+        found = recognise(key, values, rows=len(values), distinct=len(values.unique()), k=k, people=people)
         return None if found and found.kind == "json" else found
 
     return Identifier(kind, reason, False, tuple(learn_documents(column, k, of_member)))
@@ -131,11 +140,16 @@ PLACEHOLDER_KIND = "placeholder"
 CONFIGURED = "set in the configuration"
 SWAMPED = 0.25  # From this share of the cells on, the placeholder spoils a column.
 _SOME_RARE = 0.05  # From this share on, real places take its place.
-_CELLS_READ = 2000
 
 
 def find_substitute(
-    name: str, sample: pa.Array, pooled: pa.Array, share: float, k: int, override: str | None = None
+    name: str,
+    sample: pa.Array,
+    pooled: pa.Array,
+    share: float,
+    k: int,
+    override: str | None = None,
+    people: Ints | None = None,
 ) -> Identifier | None:
     """Choose made-up values for the pooled levels of a column of text, or None to keep the placeholder.
 
@@ -144,30 +158,31 @@ def find_substitute(
     """
     if override == PLACEHOLDER_KIND:
         return None
-    whole = _profile(name, sample)
-    cells = sample.filter(pc.is_in(sample, pooled))[:_CELLS_READ]
-    rare = _profile(name, cells) if len(cells) >= k else whole
+
+    def profile(rows: Array | slice) -> ValueProfile:
+        cells = sample[rows] if isinstance(rows, slice) else sample.take(rows)
+        theirs = None if people is None else people[:, rows]
+        column = identifier.profile_column(name, cells, "text", len(cells) - cells.null_count, 1, theirs, k)
+        assert column
+        return column
+
+    whole = profile(slice(None))
+    rows = np.flatnonzero(np.asarray(pc.is_in(sample, pooled.drop_null())))[: identifier.CELLS_READ]
+    rare = profile(rows) if len(rows) >= k else whole
     if override is not None:
         asked = _known_kind(name, override, PLACEHOLDER_KIND)
         return identifier_of(rare, asked, CONFIGURED, k)
     if are_documents(whole):
         return identifier_of(whole, "json", "the placeholder is no JSON", k)
-    kinds = [kind_of_cell(cell, whole.header) for cell in cells.to_pylist()]
+    kinds = [kind_of_cell(cell, whole.header) for cell in sample.take(rows).to_pylist()]
     kind, count = Counter[Kind | None](kinds).most_common(1)[0] if kinds else (None, 0)
     if kind not in (None, "text") and count >= max(k, len(kinds) / 2):
-        alike = _profile(name, cells.filter(pa.array([each == kind for each in kinds])))
+        alike = profile(rows[[each == kind for each in kinds]])
         return identifier_of(alike, kind, "personal details among the levels", k)
     kind = kind_of_thing(whole) if share >= _SOME_RARE else None
     if kind and (share >= SWAMPED or kind in PARTS):
         return identifier_of(whole if kind in PARTS else rare, kind, "many values are rare", k)
     return None
-
-
-def _profile(name: str, cells: pa.Array) -> ValueProfile:
-    """Profile text whose values need not stay unique."""
-    column = identifier.profile_column(name, cells, "text", len(cells), 1)
-    assert column
-    return column
 
 
 def identifiers_in(sample: pa.Table, rows: int, settings: ReadSettings) -> dict[str, Identifier]:
