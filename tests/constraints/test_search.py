@@ -198,6 +198,19 @@ def test_three_columns_make_a_valid_date():
     assert texts(parts | {"name": pc.strftime(DAYS, "%a")})[1] == "name = lookup(weekday(date(y, m, d)))"
 
 
+@pytest.mark.parametrize(
+    ("values", "law"),
+    [
+        (pc.day_of_year(DAYS), "n = day_of_year(date(y, m, d))"),
+        (pc.iso_week(DAYS), "n = week(date(y, m, d))"),
+        (pc.strftime(DAYS, "%Y%m%d").cast(pa.int64()), "n = 10000 * y + 100 * m + d"),
+    ],
+)
+def test_a_date_in_three_columns_gives_its_other_parts_and_is_not_rounded_from_them(values, law):
+    found = texts({"y": pc.year(DAYS), "m": pc.month(DAYS), "d": pc.day(DAYS), "n": values})
+    assert [terms(text) for text in found if " = " in text or "abs(" in text] == [terms(law)]
+
+
 def test_what_follows_from_other_laws_is_left_out():
     low, high = np.minimum(A, B) - C / 9, np.maximum(A, B) + C[::-1] / 9
     assert sorted(texts({"a": A, "b": B, "low": low, "high": high})) == [

@@ -216,11 +216,12 @@ def _candidates(
     """Yield each law's forms: strict before loose, one input before several, formulas before lookups."""
     parted = islice(filter(_has_parts, columns), _MOST_PARTED)
     parts = [part for column in parted for part in _parts(sample, column)]
-    texts = [f"weekday({date})" for date in dates]  # That of a date in three columns is a part of the day's.
-    weekdays = [Variable(text, names_in(text)[-1], kinds.compute(text, sample.table)) for text in texts]
-    weekdays = [day for day in weekdays if not any(day.values.equals(part.values) for part in parts)]
+    # Those of a date in three columns count as parts of the day's column.
+    texts = [f"{name}({date})" for date in dates for name in ("weekday", "week", "day_of_year")]
+    of_dates = [Variable(text, names_in(text)[-1], kinds.compute(text, sample.table)) for text in texts]
+    of_dates = [each for each in of_dates if not any(each.values.equals(part.values) for part in parts)]
     searches = (
-        equations.parts(columns, parts + weekdays),
+        equations.parts(columns, parts + of_dates),
         equations.intervals(columns, parts),
         equations.logarithms(columns),
         equations.products(sample, columns),
@@ -228,7 +229,14 @@ def _candidates(
     )
     proposals = chain.from_iterable(guarded("an equation", each) for each in searches)
     confirmed = [forms for proposal in proposals if (forms := confirm(sample, proposal))]
-    yield from sorted(confirmed, key=lambda forms: (forms[0].slack > 0, len(forms[0].columns) > 2))
+    confirmed = [forms for forms in confirmed if not all(_mimics_calendar(sample, f, dates) for f in forms)]
+
+    def rank(forms: Sequence[Equation]) -> tuple[bool, ...]:
+        """A number such as 20240131 is best made from a date's columns, since few others spell a date."""
+        spells_date = any(set(names_in(date)) < set(forms[0].columns) for date in dates)
+        return forms[0].slack > 0, len(forms[0].columns) > 2 and not spells_date, not spells_date
+
+    yield from sorted(confirmed, key=rank)
 
     derived = shuffled.derived
 
@@ -246,7 +254,7 @@ def _candidates(
     most = _MOST_LAWS_PER_COLUMN * len(columns) + 50
     # The calendar tells exactly where a month ends, while bands of the date could only guess.
     stated = {law.formula for law in derived.values() if isinstance(law, Equation)}
-    calendar = [part for part in parts + weekdays if part.text.startswith(_CALENDAR)]
+    calendar = [part for part in parts + of_dates if part.text.startswith(_CALENDAR)]
     calendar = [part for part in calendar if part.text not in stated]
     for law in islice(lookups.lookups(sample, calendar, columns, is_open), most):
         if not law.exceptions and len({names_in(key) for key in law.keys}) == 1:
@@ -255,6 +263,15 @@ def _candidates(
     banded = lookups.bands(sample, sorted(ranked, key=lambda column: column.name in sums), free)
     tables = chain(guarded("a lookup", banded), lookups.lookups(sample, keys + parts, columns, is_open))
     yield from ([law] for law in islice(tables, most))
+
+
+def _mimics_calendar(sample: Sample, law: Equation, dates: Sequence[str]) -> bool:
+    """Whether it gives a part of a date by rounding, as `(day_of_year - day) / 30.4 + 1` does the month.
+
+    Such a law would stand in the way of the exact ones.
+    """
+    is_part = any(law.column in names_in(date) for date in dates)
+    return is_part and bool(np.nanmedian(law.excess(sample.table)) + law.rounding > 1e-6)
 
 
 def _conditions(sample: Sample, columns: list[Variable], shuffled: Shuffled) -> Iterator[AnyLaw]:
