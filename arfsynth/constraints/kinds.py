@@ -64,9 +64,8 @@ class Constraint:
 
     @property
     def title(self) -> str:
-        """For messages. A stage's name for a parent's column, "row(0).day", reads as "parent.day"."""
-        text = self.text if self.declared else re.sub(r"(?<=[`.])row\(\d+\)(?=\.)", "parent", self.text)
-        return f"the {self.kind_name} {text!r}"
+        """For messages."""
+        return f"the {self.kind_name} {self.text if self.declared else with_parents_in_words(self.text)!r}"
 
     @property
     def decides(self) -> tuple[str, ...]:
@@ -289,6 +288,11 @@ class Lookup(Constraint):
 
 Function: TypeAlias = Equation | Lookup
 AnyLaw: TypeAlias = Equation | Lookup | Ordering | Implication | Condition
+
+
+def with_parents_in_words(text: str) -> str:
+    """Make a stage's name for a parent's column, "row(0).day", read as "parent.day"."""
+    return re.sub(r"(?<![^`.])row\(\d+\)(?=\.)", "parent", text)
 
 
 def compute(formula: str, table: pa.Table) -> pa.Array:

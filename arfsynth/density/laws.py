@@ -1,5 +1,7 @@
 """Fit a density's laws to a trial draw, and find the steps that spoil the table."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,7 +10,7 @@ import pyarrow as pa
 
 from arfsynth.columns.bins import MISSING, Bins
 from arfsynth.columns.column import Column
-from arfsynth.constraints.kinds import Constraint
+from arfsynth.constraints.kinds import Constraint, with_parents_in_words
 from arfsynth.constraints.lawbook import Lawbook
 from arfsynth.constraints.steps import DrawnRows, KnownCells, Rejection
 from arfsynth.constraints.timing import AnyStep, Timing
@@ -29,6 +31,15 @@ _MOST_REJECTED = 0.95
 _MEAN_ERRORS, _MEAN_DEVIATIONS = 2, 0.06  # A mean may be off by the larger of these.
 _MISSING_SHARE = 0.05
 _BLAME = 0.15  # The laws are to blame for an error if they add this share of the tolerance to it.
+# The hidden columns that a model draws beside a table's own, and what a warning calls them.
+_HIDDEN = {
+    r"(?:move|step|jump|new|changed|residual|days|wait|arrival)\((.+)\)": r"the changes in '\1'",
+    r"(?:missing|copied|effect|clock|hour|weekday|month)\((.+)\)": r"'\1'",
+    r"(?:wish|repeat|depth)\(\d+\)": "the choice of parents",
+    r"count\((?:\*|.+:\d+)\)": "the number of child rows",
+}
+
+_Effect = tuple[AnyStep, Constraint, dict[str, float]]  # A step, its law, and what it adds to each error.
 
 
 class Trial(NamedTuple):
@@ -85,9 +96,7 @@ def _judge_steps(
     book, rejections = book.calibrated(rows, rng)
     before = errors.of(drawn, kept)
     steps = list(book.steps)
-    effects: list[
-        tuple[AnyStep, Constraint, dict[str, float]]
-    ] = []  # What each step that stays adds to each column's error.
+    effects: list[_Effect] = []
     for place, (step, rejected) in enumerate(zip(book.steps, rejections, strict=True)):
         if isinstance(step, Timing):
             kept &= ~rejected
@@ -104,16 +113,16 @@ def _judge_steps(
         if isinstance(step, Rejection) and not law.declared:
             spoiled = [name for name in added if added[name] > _BLAME and after[name] > 1]
             if spoiled or is_harsh:
-                what = "the table" if is_futile else listed(spoiled or moves)
-                trial.warnings.append(f"{law.title} is not kept, since that would distort {what}.")
+                what = "the table" if is_futile else _in_words(spoiled or moves)
+                trial.warnings.append(f"{_title(law)} is not kept, since that would distort {what}.")
                 steps[place] = replace(step, tolerated=1.0)
                 continue
         elif is_harsh and not law.declared:
             trial.spoilers.append(step)
             continue
         if moves and (law.declared or isinstance(step, Rejection)):
-            way_out = "" if law.declared else " To let it go, veto it."
-            trial.warnings.append(f"{law.title} {_describe(moves)}{way_out}")
+            way_out = "" if law.declared else " To let it go, veto it or one of its columns."
+            trial.warnings.append(f"{_title(law)} {_describe(moves)}{way_out}")
         if step.changes and not (moves and law.declared):
             effects.append((step, law, added))
         kept &= ~rejected
@@ -123,14 +132,12 @@ def _judge_steps(
     return Lawbook(tuple(steps)), kept
 
 
-def _blame(
-    trial: Trial, effects: list[tuple[AnyStep, Constraint, dict[str, float]]], spoiled: list[str]
-) -> None:
+def _blame(trial: Trial, effects: list[_Effect], spoiled: list[str]) -> None:
     """Blame each spoiled column on the step that added most to its error."""
     for name in spoiled if effects else ():
         step, law, added = max(effects, key=lambda effect: effect[2].get(name, 0))
         if added.get(name, 0) > 0 and law.declared:
-            trial.warnings.append(f"{law.title} moves the mean or the missing share of {name!r}.")
+            trial.warnings.append(f"{law.title} moves the mean or the missing share of {_in_words([name])}.")
         elif added.get(name, 0) > 0 and step not in trial.spoilers:
             trial.spoilers.append(step)
 
@@ -140,15 +147,10 @@ class _Errors:
 
     def __init__(self, density: Density, real: pa.Table) -> None:
         self._rows = len(real)
-        self._columns = [
-            (
-                index,
-                column,
-                bin_means(column.bins),
-                np.bincount(column.codes(real[column.name]), minlength=256),
-            )
-            for index, column in _drawn_columns(density)
-        ]
+        self._columns = []
+        for index, column in _drawn_columns(density):
+            counts = np.bincount(column.codes(real[column.name]), minlength=256)
+            self._columns.append((index, column, bin_means(column.bins), counts))
 
     def of(self, drawn: Drawn, among: Bools) -> dict[str, float]:
         """Compute each column's larger error, as a share of what is tolerated, chance included."""
@@ -188,7 +190,22 @@ def _judge_rules(
 
 def _describe(moves: dict[str, float]) -> str:
     name = max(moves, key=moves.__getitem__)
-    return f"is kept by drawing again, which moves the distribution of {name!r} by {moves[name]:.0%}."
+    what = _in_words([name])
+    return f"is kept by drawing again, which moves the distribution of {what} by {moves[name]:.0%}."
+
+
+def _title(law: Constraint) -> str:
+    """Name a law by its text or, if that has hidden columns, by what it is about."""
+    is_hidden = any(re.fullmatch(pattern, name) for pattern in _HIDDEN for name in law.columns)
+    return f"a law about {_in_words(law.columns)}" if is_hidden and not law.declared else law.title
+
+
+def _in_words(names: Iterable[str]) -> str:
+    def one(name: str) -> str:
+        found = (m.expand(words) for pattern, words in _HIDDEN.items() if (m := re.fullmatch(pattern, name)))
+        return next(found, repr(with_parents_in_words(name)))
+
+    return listed(dict.fromkeys(map(one, names)))
 
 
 def _moves(density: Density, drawn: Drawn, among: Bools, rejected: Bools) -> dict[str, float]:

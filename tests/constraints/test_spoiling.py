@@ -5,8 +5,12 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from arfsynth.constraints.kinds import Condition
+from arfsynth.constraints.learning import Planner
 from arfsynth.constraints.search import find_laws
-from tests.pipeline import learn
+from arfsynth.core.errors import DataWarning
+from arfsynth.density.laws import _title
+from tests.pipeline import density_of, learn
 
 lenient = pytest.mark.filterwarnings("ignore::arfsynth.core.errors.DataWarning")
 
@@ -71,3 +75,27 @@ def test_rows_whose_formula_must_come_to_zero_keep_their_share():
     made = learn(real, rules=rules, laws=False, protect=True).sample(20_000, seed=0)
     assert made["is_repaid"].mean() == pytest.approx(real["is_repaid"].mean(), abs=0.01)
     assert (made["paid"] == made["lent"])[made["is_repaid"]].all()
+
+
+@pytest.mark.parametrize(("is_round", "solved_for"), [(False, "lent"), (True, "paid")])
+def test_a_barred_equation_is_not_solved_for_round_amounts(is_round, solved_for):
+    """`lent = balance + paid` would smear them."""
+    rng = np.random.default_rng(0)
+    lent = 500.0 * rng.integers(20, 60, 3000) + (not is_round) * rng.uniform(0, 500, 3000).round(2)
+    paid = rng.uniform(0, 4000, 3000).round(2)
+    table = pa.table({"lent": lent, "paid": paid, "balance": (lent - paid).round(2)})
+    model = density_of(learn(table, rules=["balance == lent - paid"], laws=False))
+    [step] = model.lawbook.steps
+    [other] = Planner(table, model.encoding.slots, (), [step], ()).plan([step.law])
+    assert (step.output, other.output) == ("balance", solved_for)
+
+
+def test_a_warning_names_no_hidden_column():
+    """A column is named as a stage's is. Only rejection can keep the rule, and that moves it."""
+    x, y = np.random.default_rng(0).normal(size=(2, 2000))
+    with pytest.warns(DataWarning) as caught:
+        learn({"move(x)": x, "y": y}, rules=["`move(x)` * (y + 9) > 0"], laws=False)
+    assert any("moves the distribution of the changes in 'x' by" in str(each.message) for each in caught)
+    text = "`wish(0)` <= `row(1).day` + `move(x)`"
+    about = "a law about the choice of parents, 'parent.day', the changes in 'x'"
+    assert _title(Condition(text=text, condition=text)) == about
