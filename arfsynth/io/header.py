@@ -8,9 +8,13 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import count, pairwise
 from typing import Literal, TypeAlias
 
+import numpy as np
+
+from arfsynth.core.arrays import Longs
 from arfsynth.core.errors import DataError, UsageError
 from arfsynth.core.settings import ReadSettings
 from arfsynth.io.layout import check_names
@@ -29,9 +33,8 @@ _UNIT = re.compile(
     r"|min|h|days|years|EUR|USD|GBP|CHF"
 )
 _BOUND = re.compile(r"[-+<>~≤≥$€£ ]*\d")
+_PROSE = re.compile(r":(?!\d)|\S+ \S+ \S*[^\W\d]")
 _NAMES_READ = 40
-
-
 _TOP_ROWS = 60
 _MOST_NOTES = 30
 _SAMPLE_CELLS = 5000
@@ -107,16 +110,45 @@ def usual_width(rows: Sequence[TextRow]) -> int:
     return max(widths, key=lambda width: (widths[width], width), default=0)
 
 
-def is_totals_row(cells: Sequence[str], count_in_column: Callable[[int], int], context: ReadContext) -> bool:
-    """Whether the last row is to be left out: it is a word for "total" that no other row has, and figures.
+def find_end(
+    filled: Longs,
+    cells: Callable[[int], list[str]],
+    count_like: Callable[[int, int], int],
+    context: ReadContext,
+) -> int:
+    """Count the rows above a table's totals and notes, from the number of `filled` cells in each.
 
-    `count_in_column(index)` counts the rows that have the same cell at that index.
+    `cells(row)` reads a row, and `count_like(row, column)` counts the cells of a column that equal that one.
     """
+    end = len(filled)
+    if notes := _notes_at_end(filled, cells, context):
+        context.warn("left out the notes below the table. If they are rows, give --empty-rows keep.")
+        end = notes
+    rows = np.flatnonzero(filled[:end])[-2:].tolist()
+    if rows and _is_totals_row(cells(rows[-1]), partial(count_like, rows[-1]), context):
+        end = rows[0] + 1 if len(rows) > 1 else 0
+    return end
+
+
+def _notes_at_end(filled: Longs, cells: Callable[[int], list[str]], context: ReadContext) -> int:
+    """Find the empty row after which only lone cells follow, unless such rows are usual. Else 0."""
+    if filled.max(initial=0) <= 2 or context.settings.empty_rows == "keep" or context.is_private:
+        return 0
+    start = int(np.flatnonzero(filled > 1)[-1]) + 1
+    notes = np.flatnonzero(filled[start:]) + start
+    if not len(notes) or filled[start] or 10 * np.count_nonzero(filled[:start] == 1) > start:
+        return 0
+    # A row to score or to fill may well have a single known cell.
+    return start if not context.like or any(_PROSE.search("".join(cells(at))) for at in notes.tolist()) else 0
+
+
+def _is_totals_row(cells: Sequence[str], count_like: Callable[[int], int], context: ReadContext) -> bool:
+    """Whether the last row is to be left out: it is a word for "total" that no other row has, and figures."""
     if context.settings.totals_row is not None:
         return context.settings.totals_row
     label, *figures = filter(None, cells)
     are_figures = figures and all(re.search(r"\d", figure) for figure in figures)
-    if not (are_figures and _TOTAL.fullmatch(label.rstrip(": "))) or count_in_column(cells.index(label)) > 1:
+    if not (are_figures and _TOTAL.fullmatch(label.rstrip(": "))) or count_like(cells.index(label)) > 1:
         return False
     context.warn("left out the last row as totals. Confirm that with --totals-row, or give --no-totals-row.")
     return True

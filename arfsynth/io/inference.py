@@ -29,6 +29,7 @@ class ColumnRequest:
     is_extra: bool = False  # The earlier table lacks it, so it is probably not needed.
     was_typed: bool = False  # Its file stores it as text, so that in doubt it can stay text.
     is_private: bool = False  # No one cell may then split it into pieces, or make it unreadable.
+    had_numbers: bool = False  # Some of its cells were stored as numbers, so their points are decimal marks.
     pieces: Mapping[int, "ColumnRequest"] = field(default_factory=dict)  # By index, those that are asked for.
 
     @property
@@ -222,6 +223,8 @@ class _TypeInference:
         known = self.request.known and self.request.known.spelling
         if isinstance(known, NumberSpelling) and not (hints.decimal or hints.evident_decimal):
             hints = replace(hints, decimal=known.decimal)
+        if self.request.had_numbers and any("." in shape for shape in self.summary.shapes or ()):
+            hints = replace(hints, decimal=".")
         if isinstance(known, MomentSpelling) and hints.day_first is None:
             hints = replace(hints, day_first=is_day_first(known.format))
         return replace(hints, type=self.request.type)

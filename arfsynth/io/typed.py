@@ -121,7 +121,9 @@ def open_typed(
         found.sort(key=lambda leaf: (usual_keys is None and schema.get_field_index(leaf.path[0]), leaf.path))
     check_names(names := [leaf.field.name for leaf in found])
     leaves = dict(zip(matched_names(names, settings, context.like), found, strict=True))
-    requests = [replace(request, was_typed=True) for request in requests_for(list(leaves), context)]
+    numeric = {name for name, leaf in leaves.items() if _has_numbers(leaf, details or {}, context)}
+    requests = requests_for(list(leaves), context)
+    requests = [replace(each, was_typed=True, had_numbers=each.name in numeric) for each in requests]
     leaves = {request.name: leaves[request.name] for request in requests}
     _check_types({leaf.field.name: value_type(leaf.field.type) for leaf in leaves.values()})
     parsed = _recognise(requests, leaves, runs(), context)
@@ -144,6 +146,12 @@ def open_typed(
             offset += len(rows)
 
     return Source(context.name, whole, sum(map(len, runs())), parts, tuple(keyed))
+
+
+def _has_numbers(leaf: Leaf, details: Details, context: ReadContext) -> bool:
+    """Whether a column was stored as numbers, or as cells of several types."""
+    is_mixed = "stored_type" in details.get(leaf.field.name, ()) and not context.is_private
+    return is_mixed or kind_of(leaf.field.type) == "number"
 
 
 def _compounds(schema: pa.Schema, runs: Runs, context: ReadContext) -> dict[str, Compound]:
@@ -322,9 +330,9 @@ def _recognise(
         has_dates = any(tally.cells for tally in summaries[column].times.tallies.values())
         if not has_dates or len(summaries[column].levels) <= _CATEGORY_LEVELS:
             del summaries[column]
-    hints = table_hints(summaries.values(), context.settings)
-    parsed: dict[str, list[TextColumn]] = {}
     requests = [request for request in requests if request.name in summaries]
+    hints = table_hints((summaries[r.name] for r in requests if not r.had_numbers), context.settings)
+    parsed: dict[str, list[TextColumn]] = {}
     for found in infer_types(context.name, requests, summaries, hints, leaves.keys()):
         if found.source in asked or found.layout.spelling:
             parsed.setdefault(found.source, []).append(found)
@@ -364,7 +372,10 @@ def as_cells(values: pa.ChunkedArray) -> pa.DictionaryArray:
         text = pc.coalesce(whole.cast(pa.string()), text)
     if spelling or pa.types.is_decimal(array.type):  # The column's unit or scale must not show in a cell.
         text = pc.replace_substring_regex(text, _IDLE_ZEROS, r"\1\2")
-    return trim(text.dictionary_encode())
+    cells = text.dictionary_encode()
+    return pa.DictionaryArray.from_arrays(
+        cells.indices, pc.utf8_trim_whitespace(cells.dictionary), safe=False
+    )
 
 
 def to_column(cells: Sequence[Any], as_text: bool = False) -> tuple[pa.Array, bool]:
@@ -393,12 +404,3 @@ def to_text(cell: object) -> str:
 def bare_text(cell: object) -> str:
     """Format a cell as `as_cells` would in a column of its own type."""
     return cell if isinstance(cell, str) else re.sub(_IDLE_ZEROS, r"\1\2", to_text(cell))
-
-
-def trim(cells: pa.DictionaryArray, spaced: bool = False) -> pa.DictionaryArray:
-    """Trim the whitespace around cells. `spaced` says that a space may come before a quoted cell."""
-    text = cells.dictionary
-    if spaced:  # Arrow takes a quote after a space for part of the cell.
-        quoted = pc.extract_regex(text, r'^ +"(?P<inside>.*)" *$').flatten()[0]
-        text = pc.coalesce(pc.replace_substring(quoted, '""', '"'), text)
-    return pa.DictionaryArray.from_arrays(cells.indices, pc.utf8_trim_whitespace(text), safe=False)

@@ -1,5 +1,4 @@
 import bz2
-import csv
 import gzip
 import io
 import lzma
@@ -68,6 +67,7 @@ def test_untidy_files_give_the_clean_table(read, content):
         ("Trees,,\n,,\n" + CLEAN, "--header-line", {"header_line": 3}),
         ("Trees, 2024\n" + CLEAN.replace(",", ";").replace(".", ","), "--header-line", {"header_line": 2}),
         (CLEAN + "Total,4.0,6\n\n", "--totals-row", {"totals_row": True}),
+        (CLEAN + ",,\nTotal,4.0,2.5\n", "--totals-row", {"totals_row": True}),
         (CLEAN.replace("elm", ",,\nelm"), "--empty-rows", {"empty_rows": "skip"}),
     ],
 )
@@ -75,6 +75,31 @@ def test_rows_that_are_not_data_are_left_out_with_a_warning_that_a_flag_ends(rea
     with pytest.warns(DataWarning, match=flag):
         assert read(content) == read(CLEAN)
     assert read(content, **settings) == read(CLEAN)
+
+
+@pytest.mark.parametrize("footer", [",,\nSource: the parish,,\n", "Total,4.0,6\n,,\nNotes:,,\nDraft,,\n,,\n"])
+def test_notes_below_the_table_are_left_out(read, layout_of, footer):
+    for like in (None, layout_of(CLEAN)):
+        with pytest.warns(DataWarning, match="notes below|as totals"):
+            assert read(CLEAN + footer, like=like) == read(CLEAN)
+
+
+def test_sparse_rows_at_the_end_are_no_notes(read, layout_of):
+    assert len(read(CLEAN + ",,\nfir,,\n", like=layout_of(CLEAN))) == 5
+    assert len(read(CLEAN + ",1.5,\n,,\nfir,,\n")) == 6
+
+
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+def test_joined_files_lose_their_later_headers(read, mark):
+    with pytest.warns(DataWarning, match="repeat its header"):
+        assert read((mark + CLEAN) * 3) == pa.concat_tables([read(CLEAN)] * 3)
+    assert len(read("yes,no\nyes,no\nyes,yes\nno,no\n", header=True)) == 3
+
+
+def test_an_escaped_formula_reads_back_as_it_was(read, rewrite):
+    table = pa.table({"=a": ["=A1", "- see (2)", "'tis", "'-5"], "n": [1, 2, 3, 4]})
+    assert "'=A1" in rewrite(table).read_text()
+    assert read(rewrite(table)) == table
 
 
 def test_rows_that_only_resemble_those_are_data(read, layout_of):
@@ -113,6 +138,8 @@ def test_a_file_without_a_header(read, rewrite):
         ("a;b\n1;2\n1;2;secret\n3;4\n", "line 3 has 3 cells, not 2"),
         ("a,b\n" + "1,2,\n" * 99 + "1,2,secret\n", "line 101 has 3 cells, not 2"),
         ("a,b\n1,2,3\n4,5,6\n", "line 2 has 3 cells"),
+        ("a b c\n" + "1 secret 3\n" * 5, "--separator"),
+        ('"a,b,c"\n' + '"1,secret,3"\n' * 5, "quote no whole line"),
         ('a,b\n1,"secret\n2,x\n', "line 2 has a quote"),
         ("a,b\né,1\n".encode("latin-1"), "--encoding"),
         (b"a,b\n" + b"1,2\n" * 600_000 + b"\xe9,1\n", "--encoding"),
@@ -226,12 +253,9 @@ def test_carriage_returns_that_end_rows_still_do(read):
     assert read(CLEAN.replace("\nelm", "\relm")) == read(CLEAN.replace("\n", "\r") + "\n") == read(CLEAN)
 
 
-def test_the_sniffer_sees_no_quotes(read, monkeypatch):
-    samples, sniff = [], csv.Sniffer.sniff
-    monkeypatch.setattr(csv.Sniffer, "sniff", lambda *given: samples.append(given[1]) or sniff(*given))
+def test_stray_quotes_do_not_hide_the_separator(read):
     cell = "x" + ' "a' * 600
     assert read("n;text\n" + f"1;{cell}\n" * 30)["text"].to_pylist() == [cell] * 30
-    assert samples and '"' not in "".join(samples)
 
 
 @pytest.mark.parametrize(

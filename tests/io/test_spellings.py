@@ -294,3 +294,20 @@ def test_a_stray_duration_is_unreadable(read, form, stray, rows, settings):
     with pytest.warns(DataWarning, match="1 unreadable cell"):
         table = read("\n".join(["x", *map(form.format, range(30, 30 + rows)), stray]), **settings)
     assert table["x"].null_count == 1 and table["x"][-1].as_py() is None
+
+
+def test_accounting_formats_are_numbers(read, rewrite):
+    text = 'a,b\n $5.00 ,x\n $-   ,y\n $(3.50),x\n" $1,200.00 ",y\n'
+    assert read(text)["a"].to_pylist() == [5, 0, -3.5, 1200]
+    assert rewrite(text).read_text().split()[1:4] == ["$5.00,x", "$0.00,y", "($3.50),x"]
+
+
+def test_sept_is_a_month(read):
+    assert list(map(str, read("a\n1 Sept 2024\n13 Oct 2024\n")["a"])) == ["2024-09-01", "2024-10-13"]
+
+
+@pytest.mark.parametrize("settings", [{}, {"decimal": ","}])
+def test_a_decimal_comma_does_not_apply_to_stored_numbers(read, save, settings):
+    lines = [f'{{"a": {a}, "b": "2,5", "c": "1.500"}}\n' for a in (1.125, 2.375, '"NA"')]
+    table = read(save("".join(lines), "table.jsonl"), **settings)
+    assert table.to_pydict() == {"a": [1.125, 2.375, None], "b": [2.5] * 3, "c": [1500] * 3}

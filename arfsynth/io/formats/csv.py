@@ -9,10 +9,10 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, islice, pairwise
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ from arfsynth.core.arrays import Bools, Longs, in_one_piece, plain
 from arfsynth.core.errors import DataError, UsageError, warn
 from arfsynth.core.settings import split_compression
 from arfsynth.io.files import NOT_UTF8, blocks_of, open_bytes
-from arfsynth.io.header import TextRow, find_header, is_totals_row, keeps_empty_rows, top_rows, usual_width
+from arfsynth.io.header import TextRow, find_end, find_header, keeps_empty_rows, top_rows, usual_width
 from arfsynth.io.inference import ColumnRequest, TextColumn, infer_types, matched_names, requests_for
 from arfsynth.io.layout import ColumnLayout, Dialect, Layout, check_cell_sizes, is_separator, spell_column
 from arfsynth.io.output import WriteContext, Writer, text_writer
@@ -33,7 +33,6 @@ from arfsynth.io.source import ReadContext, Source, gathered, reading, rows_per_
 from arfsynth.io.spellings import Mark, join
 from arfsynth.io.spellings.kinds import kind_of, table_hints
 from arfsynth.io.stored import join_pieces, no_rows
-from arfsynth.io.typed import trim
 
 MAX_ROW_BYTES = 1 << 21
 STAND_IN = "\ufdd0"  # Unicode sets this character aside for a program's own use.
@@ -42,14 +41,16 @@ _BATCH_BYTES = 1 << 25
 _KEPT_BYTES = 1 << 26  # A file that takes less memory than this is parsed only once.
 _SEPARATORS = "\t;|,"  # By preference: commas turn up inside cells more often than the others.
 _TOP_LINES = 60
-_SNIFFED_LINES = 20
-_SNIFFED_CHARACTERS = 2000  # The sniffer's time grows faster than its sample.
 _BARE = re.compile(rb"\r(?<=[^\r\n]\r)\r*+(?=[^\n])")
 _QUOTED = re.compile(rb'"[^"]*"')
 _SEPARATOR = re.compile(rb"[\t;|,]")
-_QUOTED_CELL = re.compile(r'(?<![^\t;|,\r\n ])"(?:[^"]|"")*+"(?![^\t;|,\r\n ])')
 _TOO_LONG = f"line {{}} starts a row above the limit of {MAX_ROW_BYTES:,} bytes. Is a quote left open?"
 _OPEN_QUOTE = "line {} has a quote that is not closed at the end of its cell."
+# After a sign or an @, a formula needs a call, a link, a reference or a sum. "-5" and "@handle" have none.
+_FORMULA = (
+    r"\s*[=＝]\s*[^=\s]|\s*[-+@＋－＠](?s:.*)(?:[\pL_][\w.]*\s*\(|[|!=])"
+    r"|\s*[-+](?s:.*)(?:\b[A-Za-z]{1,3}\$?\d+\b|[\d)\"]\s*[+*^&]\s*[\d(\"])"
+)
 
 
 @dataclass(frozen=True)
@@ -58,13 +59,14 @@ class CsvBatch:
 
     cells: pa.RecordBatch
     spaced: bool
+    had_headers: bool = False
 
     def __len__(self) -> int:
         return len(self.cells)
 
     @cached_property
     def trimmed(self) -> dict[str, pa.DictionaryArray]:
-        return {name: trim(self.cells[name], self.spaced) for name in self.cells.schema.names}
+        return {name: _trimmed(self.cells[name], self.spaced) for name in self.cells.schema.names}
 
     def filled(self) -> Longs:
         """Count the cells of each row that hold something."""
@@ -77,6 +79,43 @@ class CsvBatch:
     def where(self, kept: Bools) -> "CsvBatch":
         return self if kept.all() else CsvBatch(self.cells.filter(kept), self.spaced)
 
+    def head(self, rows: int) -> "CsvBatch":
+        """Take the first rows. The others' cells leave the dictionaries, since they may not fit the types."""
+        if rows >= len(self):
+            return self
+        columns = [column[:rows].dictionary_decode().dictionary_encode() for column in self.cells.columns]
+        return CsvBatch(pa.record_batch(columns, self.cells.schema.names), self.spaced)
+
+    def without(self, headings: Sequence[str]) -> "CsvBatch":
+        """Leave out the header, as joined files repeat it, unless each heading is in other rows too."""
+        matches = []
+        for cells, heading in zip(self.cells.columns, headings, strict=False):
+            is_same = pc.equal(pc.utf8_trim(cells.dictionary, '\ufeff" '), heading)
+            if not is_same.true_count:
+                return self
+            matches.append(np.asarray(is_same.take(cells.indices)))
+        is_header = np.all(matches, axis=0)
+        if not any(np.array_equal(match, is_header) for match in matches):
+            return self
+        return CsvBatch(self.cells.filter(~is_header), self.spaced, had_headers=True)
+
+
+def _trimmed(cells: pa.DictionaryArray, spaced: bool) -> pa.DictionaryArray:
+    text = cells.dictionary
+    if spaced:  # Arrow takes a quote after a space for part of the cell.
+        quoted = pc.extract_regex(text, r'^ +"(?P<inside>.*)" *$').flatten()[0]
+        text = pc.coalesce(pc.replace_substring(quoted, '""', '"'), text)
+    return pa.DictionaryArray.from_arrays(
+        cells.indices, pc.utf8_trim_whitespace(_unescaped(text)), safe=False
+    )
+
+
+def _unescaped(text: pa.Array) -> pa.Array:
+    """Remove the ' that keeps a formula from running, so that output reads back as it was made."""
+    if not pc.starts_with(text, "'").true_count:
+        return text
+    return pc.replace_substring_regex(text, f"^'({_FORMULA})", r"\1")
+
 
 @dataclass(frozen=True)
 class CsvFile:
@@ -87,6 +126,7 @@ class CsvFile:
     dialect: Dialect
     names: list[str]
     repeats: dict[str, str]
+    headings: list[str]  # A row of these is no data. Empty if it might be.
     data_offset: int  # In bytes.
     data_line: int
     spaced: bool  # Whether a space follows each separator.
@@ -155,7 +195,8 @@ class CsvFile:
         for padding in columns[len(self.names) :]:
             if pc.not_equal(pc.utf8_trim_whitespace(padding.dictionary), "").true_count:
                 self.check_rows()
-        return CsvBatch(pa.record_batch(columns[: len(self.names)], self.names), self.spaced)
+        batch = CsvBatch(pa.record_batch(columns[: len(self.names)], self.names), self.spaced)
+        return batch.without(self.headings)
 
 
 def _read_head(path: Path, has_stand_ins: bool, context: ReadContext) -> CsvFile:
@@ -176,10 +217,11 @@ def _read_head(path: Path, has_stand_ins: bool, context: ReadContext) -> CsvFile
         raise DataError("it is empty." if first == 0 else f"it has nothing from line {first + 1} on.")
     found = find_header(rows, context)
     header = found.row
-    names = matched_names([name.replace(STAND_IN, "\r") for name in found.names], settings, context.like)
+    names = _unescaped(pc.replace_substring(pa.array(found.names), STAND_IN, "\r")).to_pylist()
+    names = matched_names(names if len(set(names)) == len(names) else found.names, settings, context.like)
     written = "".join(lines[header.start : header.stop]).rstrip("\r\n")
-    if len(names) == 1 and not separator and '"' not in written and re.search("[;\t|]", written):
-        raise DataError("its separator is not clear. Name it with --separator.")
+    if len(names) == 1 and not separator and (re.fullmatch('[^"]*[;\t|][^"]*', written) or _is_unsplit(rows)):
+        raise DataError("its separator is not clear. Name it with --separator, and quote no whole line.")
     last = lines[(header.stop or rows[0].stop) - 1]
     line_end: Any = "\r\n" if last.endswith("\r\n") else "\r" if last.endswith("\r") else "\n"
     stored = None if STAND_IN in written else written
@@ -187,7 +229,9 @@ def _read_head(path: Path, has_stand_ins: bool, context: ReadContext) -> CsvFile
     offset = 3 * has_mark + len("".join(lines[: found.stop]).encode())
     spaced = context.is_private or any(f'{sniffed} "' in line for line in lines[:_TOP_LINES])
     keep = len(names) + found.padding == 1 and settings.empty_rows == "keep"
-    return CsvFile(path, has_stand_ins, dialect, names, found.repeats, offset, found.stop + 1, spaced, keep)
+    is_telling = len(names) > 1 and re.search(r"[^\W\d]{2}", written) and not context.is_private
+    columns = names, found.repeats, header.cells if is_telling else []
+    return CsvFile(path, has_stand_ins, dialect, *columns, offset, found.stop + 1, spaced, keep)
 
 
 def _split_rows(lines: Iterable[str], separator: str, *, strict: bool = False) -> Any:
@@ -211,35 +255,28 @@ def _lines(top: bytes) -> list[str]:
 
 
 def _sniff(lines: list[str]) -> str | None:
-    """Guess the separator. The sniffer is retried further down, since a title may confuse it."""
-    # The sniffer would take minutes over thousands of quotes, so it sees none.
-    text = _QUOTED_CELL.sub("x", "".join(lines[: 10 * _TOP_LINES])).replace('"', "").replace("'", "")
-    filled = (line for line in re.split("[\r\n]+", text) if line.strip())
-    sample = list(islice(filled, 2 * _SNIFFED_LINES))
-    if any(len(line) > _SNIFFED_CHARACTERS for line in sample):
-        sample = [line[:_SNIFFED_CHARACTERS] for line in sample]
-        windows = [[line] for line in sample]  # Cut lines no longer agree on their number of cells.
-    else:
-        windows = [sample[at : at + _SNIFFED_LINES] for at in range(max(1, min(len(sample) - 1, 10)))]
-        windows.append(sample[:1])  # With ragged rows, the header alone may tell.
-    sniffer = csv.Sniffer()
-    sniffer.preferred = list(_SEPARATORS)
-    for window in windows:
-        with suppress(csv.Error):
-            # Only what the window's first line holds can separate a header there.
-            if candidates := "".join(mark for mark in _SEPARATORS if window and mark in window[0]):
-                separator = sniffer.sniff("\n".join(window), candidates).delimiter
-                rows = (row for row in _rows(lines, 0, separator) if row.extent)
-                if usual_width(list(islice(rows, _TOP_LINES))) > 1:
-                    return separator
-    return None
+    """Choose the separator that gives most of the first rows one width, if any splits them."""
+
+    def agreement(separator: str) -> float:
+        rows = list(islice((row for row in _rows(lines, 0, separator) if row.extent), _TOP_LINES))
+        width = usual_width(rows)
+        return sum(len(row.cells) == width for row in rows) / len(rows) if width > 1 else 0
+
+    best = max(_SEPARATORS, key=agreement)
+    return best if agreement(best) else None
+
+
+def _is_unsplit(rows: list[TextRow]) -> bool:
+    """Whether the cells of a lone column are rows themselves, set apart by spaces or quoted whole."""
+    widths = ({len(re.split(mark, row.cells[0])) for row in rows} for mark in (" +", *"\t;,"))
+    return len(rows) > 3 and any(len(own) == 1 and min(own) > 2 for own in widths)
 
 
 def _rows(lines: list[str], first: int, separator: str) -> Iterator[TextRow]:
     reader = _split_rows(lines[first:], separator)
     start = first
     for cells in reader:
-        yield TextRow(start, first + reader.line_num, [cell.strip() for cell in cells])
+        yield TextRow(start, first + reader.line_num, [cell.lstrip("\ufeff").strip() for cell in cells])
         start = first + reader.line_num
 
 
@@ -277,64 +314,63 @@ class CsvScan:
 
     def __init__(self, file: CsvFile, requests: Sequence[ColumnRequest], context: ReadContext) -> None:
         self.summaries = {request.name: request.summary() for request in requests}
-        self.filled_rows = 0  # Without the totals row.
-        self.empty_rows = 0  # Of nothing but separators.
-        self.has_totals = False
+        self.rows = 0  # Above the totals and notes.
+        self.empty_rows = 0  # Those among them of nothing but separators.
         self._file = file
-        self._kept: list[CsvBatch] | None = None
-        self._has_line_breaks = False
-        for batch, following in pairwise(chain(self._filled_batches(), [None])):
-            assert batch is not None
-            if following is None and self._ends_in_totals(batch, context):
-                self.has_totals = True
-                batch = CsvBatch(batch.cells[:-1], batch.spaced)
+        self._kept: list[CsvBatch] | None = []
+        self._has_line_breaks = self._has_headers = False
+        for batch in self._above_end(context):
             self._count(batch)
         if self._has_line_breaks:  # An open quote would have swallowed rows without a word from Arrow.
             file.check_rows()
-
-    def batches(self) -> Iterator[CsvBatch]:
-        """Yield all rows, empty ones and totals included."""
-        return self._file.batches() if self._kept is None else iter(self._kept)
+        if self._has_headers:
+            context.warn("left out the rows that repeat its header.")
 
     def data_batches(self, keep_empty: bool) -> Iterator[CsvBatch]:
-        seen = 0
-        for batch in self.batches():
-            if self.has_totals or (self.empty_rows and not keep_empty):
-                is_filled = batch.filled() > 0
-                is_data = is_filled & (seen + np.cumsum(is_filled) <= self.filled_rows)
-                seen += int(is_filled.sum())
-                batch = batch.where(is_data | (~is_filled & keep_empty))
-            if len(batch):
+        left = self.rows
+        for whole in self._batches():
+            batch = whole.head(left)
+            left -= len(batch)
+            if len(batch := batch.where(batch.filled() > 0) if self.empty_rows and not keep_empty else batch):
                 yield batch
 
-    def _filled_batches(self) -> Iterator[CsvBatch]:
-        kept: list[CsvBatch] = []
+    def _batches(self) -> Iterator[CsvBatch]:
+        return self._file.batches() if self._kept is None else iter(self._kept)
+
+    def _above_end(self, context: ReadContext) -> Iterator[CsvBatch]:
+        held: list[CsvBatch] = []  # The last batch that has a value, and those after it.
         size = 0
         for batch in self._file.batches():
             size += batch.cells.get_total_buffer_size()
-            kept = [*kept, batch] if size <= _KEPT_BYTES else []
-            filled = batch.where(batch.filled() > 0)
-            self.empty_rows += len(batch) - len(filled)
-            if len(filled):
-                yield filled
-        self._kept = kept if size <= _KEPT_BYTES else None
+            self._kept = [*(self._kept or ()), batch] if size <= _KEPT_BYTES else None
+            self._has_headers |= batch.had_headers
+            texts = (bytes(column.dictionary.buffers()[2]) for column in batch.cells.columns)
+            self._has_line_breaks |= any(b"\n" in text or b"\r" in text for text in texts)
+            if batch.filled().any():
+                yield from held
+                held = []
+            held.append(batch)
+        if held and (end := self._end_in(held[0], context)) < len(held[0]):
+            held = [held[0].head(end)]
+        yield from held
+
+    def _end_in(self, last: CsvBatch, context: ReadContext) -> int:
+        def cells(row: int) -> list[str]:
+            return [column[row].as_py() for column in last.trimmed.values()]
+
+        def count_like(row: int, at: int) -> int:
+            columns = (batch.trimmed[self._file.names[at]] for batch in self._batches())
+            return sum(pc.equal(column.dictionary_decode(), cells(row)[at]).true_count for column in columns)
+
+        return find_end(last.filled(), cells, count_like, context)
 
     def _count(self, batch: CsvBatch) -> None:
-        self.filled_rows += len(batch)
+        filled = batch.where(batch.filled() > 0)
+        self.rows += len(batch)
+        self.empty_rows += len(batch) - len(filled)
         for name, summary in self.summaries.items():
-            check_cell_sizes(name, batch.cells[name].dictionary)
-            summary.add(batch.trimmed[name])
-        texts = (bytes(column.dictionary.buffers()[2]) for column in batch.cells.columns)
-        self._has_line_breaks |= any(b"\n" in text or b"\r" in text for text in texts)
-
-    def _ends_in_totals(self, last: CsvBatch, context: ReadContext) -> bool:
-        cells = [column[-1].as_py() for column in last.trimmed.values()]
-
-        def count(index: int) -> int:
-            columns = (batch.trimmed[self._file.names[index]] for batch in self.batches())
-            return sum(pc.equal(column.dictionary_decode(), cells[index]).true_count for column in columns)
-
-        return is_totals_row(cells, count, context)
+            check_cell_sizes(name, filled.cells[name].dictionary)
+            summary.add(filled.trimmed[name])
 
 
 @dataclass(frozen=True)
@@ -382,7 +418,7 @@ def open_file(path: Path, context: ReadContext) -> Source:
                 yield CsvPart(offset, context.name, batch, columns)
                 offset += len(batch)
 
-    return Source(context.name, layout, scan.filled_rows + keep_empty * scan.empty_rows, parts)
+    return Source(context.name, layout, scan.rows if keep_empty else scan.rows - scan.empty_rows, parts)
 
 
 def open_writer(context: WriteContext) -> AbstractContextManager[Writer]:
@@ -391,13 +427,6 @@ def open_writer(context: WriteContext) -> AbstractContextManager[Writer]:
         dialect = replace(dialect, separator="\t", header=dialect.header and None)
     encoder = CsvEncoder(context.schema, context.layout, dialect, context.settings.spreadsheet_safe)
     return text_writer(context, encoder.header(), encoder.rows)
-
-
-# After a sign or an @, a formula needs a call, a link, a reference or a sum. "-5" and "@handle" have none.
-_FORMULA = (
-    r"^\s*[=＝]\s*[^=\s]|^\s*[-+@＋－＠](?s:.*)(?:[\pL_][\w.]*\s*\(|[|!=])"
-    r"|^\s*[-+](?s:.*)(?:\b[A-Za-z]{1,3}\$?\d+\b|[\d)\"]\s*[+*^&]\s*[\d(\"])"
-)
 
 
 @dataclass(frozen=True)
@@ -453,7 +482,7 @@ class CsvEncoder:
     def _escape_formulas(self, text: pa.Array) -> pa.Array:
         if not self.spreadsheet_safe:
             return text
-        is_formula = pc.match_substring_regex(text, _FORMULA)
+        is_formula = pc.match_substring_regex(text, f"^(?:{_FORMULA})")
         return pc.if_else(is_formula, join("'", text), text) if is_formula.true_count else text
 
     def _quoted(self, text: pa.Array) -> pa.Array:

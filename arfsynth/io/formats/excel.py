@@ -9,11 +9,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from functools import lru_cache
-from itertools import chain, dropwhile
+from itertools import chain, compress, dropwhile
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 from xml.etree import ElementTree
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import python_calamine as calamine
@@ -22,7 +23,7 @@ from xlsxwriter.utility import xl_cell_to_rowcol
 
 from arfsynth.core.arrays import SECONDS_PER_DAY, plain, seconds
 from arfsynth.core.errors import DataError, UsageError, listed, suggest
-from arfsynth.io.header import TextRow, find_header, is_totals_row, keeps_empty_rows, top_rows
+from arfsynth.io.header import TextRow, find_end, find_header, keeps_empty_rows, top_rows
 from arfsynth.io.layout import Layout, spell_column
 from arfsynth.io.output import WriteContext, Writer, collecting
 from arfsynth.io.patterns import are_personal_titles, is_personal_title
@@ -250,22 +251,15 @@ def _texts(cells: list[Any]) -> list[str]:
 
 def _data_rows(rows: list[list[Any]], context: ReadContext) -> list[list[Any]]:
     """Leave out the notes below the table, its totals and, as a rule, its empty rows."""
-    counts = [len(cells) - cells.count(None) for cells in rows]
-    end = max((at + 1 for at, count in enumerate(counts) if count > 1), default=len(rows))
-    has_notes = counts[end : end + 1] == [0] and any(counts[end:]) and max(counts) > 2
-    if has_notes and context.settings.empty_rows != "keep" and not context.is_private:
-        context.warn("left out the notes below the table. If they are rows, give --empty-rows keep.")
-        del rows[end:], counts[end:]
+    counts = np.array([len(cells) - cells.count(None) for cells in rows], int)
 
-    def count_like_last(at: int) -> int:
-        return sum(cells[at] == rows[-1][at] for cells in rows)
+    def count_like(row: int, at: int) -> int:
+        return sum(cells[at] == rows[row][at] for cells in rows)
 
-    if rows and counts[-1] and is_totals_row(_texts(rows[-1]), count_like_last, context):
-        end = max((at + 1 for at, count in enumerate(counts[:-1]) if count), default=0)
-        del rows[end:], counts[end:]
-    filled = [cells for cells, count in zip(rows, counts, strict=True) if count]
+    rows = rows[: find_end(counts, lambda row: _texts(rows[row]), count_like, context)]
+    filled = list(compress(rows, counts))
     has_gaps = all(None in column or len(filled[0]) == 1 for column in zip(*filled, strict=True))
-    return rows if keeps_empty_rows(counts.count(0), has_gaps, context) else filled
+    return rows if keeps_empty_rows(len(rows) - len(filled), has_gaps, context) else filled
 
 
 def open_writer(context: WriteContext) -> AbstractContextManager[Writer]:

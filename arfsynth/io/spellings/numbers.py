@@ -39,7 +39,8 @@ class NumberSpelling:
     def pattern(self) -> str:
         prefix = re.escape(self.prefix)
         rest = f"(?:{self._digits}){re.escape(self.suffix)}"
-        return rf"(?:[-+−]?{prefix}|{prefix}[-−]){rest}|\({prefix}{rest}\)|{prefix}{rest}-|{_INFINITY}"
+        signed = rf"(?:[-+−]?{prefix}|{prefix}[-−]){rest}|\({prefix}{rest}\)|{prefix}{rest}-|{_INFINITY}"
+        return rf"{signed}|{prefix}(?:\({rest}\)|-)" if prefix else signed  # In accounts, $- is zero.
 
     @property
     def _digits(self) -> str:
@@ -62,6 +63,8 @@ class NumberSpelling:
 
     def _bare(self, text: pa.Array) -> pa.Array:
         """Reduce numbers to what Arrow reads, and anything else to null."""
+        if self.prefix:
+            text = pc.if_else(pc.equal(text, f"{self.prefix}-"), f"{self.prefix}0{self.suffix}", text)
         text = pc.if_else(pc.match_substring_regex(text, f"^(?:{self.pattern})$"), text, None)
         digits = pc.extract_regex(text, f"(?P<digits>{self._digits}|(?i:inf))").flatten()[0]
         if self.thousands:
@@ -172,7 +175,7 @@ def _count_twins(cells: dict[float, set[str]], mark: str) -> int:
 
 _CURRENCY = "[$€£¥₹₩]"
 _UNIT = "%|°[CF]?|[kcm]?m|[km]?g|lbs?|ml|kWh|EUR|USD|GBP|CHF"
-_AFFIXES = re.compile(rf"[-+−(]?((?:{_CURRENCY} ?)?)[-−]?[\d.,].*?((?:\s?(?:{_UNIT}|{_CURRENCY}))?)[-)]?")
+_AFFIXES = re.compile(rf"[-+−(]?((?:{_CURRENCY} ?)?)[-−(]?[\d.,].*?((?:\s?(?:{_UNIT}|{_CURRENCY}))?)[-)]?")
 _WHICH_MARK = "its mark may set off decimals or thousands. Give the decimal mark with --decimal."
 _LONG = 19  # Digits from which an integer may not fit in 64 bits.
 
@@ -261,10 +264,10 @@ def _is_settled(found: Shapes, hints: Hints) -> bool:
 
 
 def _with_details(spelling: NumberSpelling, found: Shapes) -> NumberSpelling:
-    positional = [shape for shape in found if not re.search("[eEiI]", shape)]
+    positional = [shape for shape in found if not re.search(r"[eEiI]|^\D*$", shape)]
     decimals = [shape.partition(spelling.decimal)[2].count("9") for shape in positional]
     styles: dict[Literal["-1", "−1", "1-", "(1)"], str]
-    styles = {"-1": r"\D*-.+", "−1": ".*−.*", "1-": ".+-", "(1)": r"\(.*"}
+    styles = {"-1": r"\D*-.+", "−1": ".*−.*", "1-": r".*\d.*-", "(1)": r".*\)"}
     return replace(
         spelling,
         decimals=min(decimals, default=0),

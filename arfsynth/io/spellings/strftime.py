@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import product
 from typing import NamedTuple
 
@@ -53,9 +53,13 @@ _DIRECTIVES = {
     "z": _ZONE,
     "Z": _ZONE,
     "%": "%",
-    **{key: f"(?P<month_name>(?i:{'|'.join(NAMES[key])}))" for key in "bB"},
+    "b": f"(?P<month_name>(?i:Sept|{'|'.join(NAMES['b'])}))",
+    "B": f"(?P<month_name>(?i:{'|'.join(NAMES['B'])}))",
     **{key: f"(?i:{'|'.join(NAMES[key])})" for key in "aA"},
 }
+_PARTS = {"Y": pc.year, "y": pc.year, "m": pc.month, "d": pc.day, "e": pc.day, "j": pc.day_of_year}
+_PARTS |= {"G": pc.iso_year, "V": pc.iso_week, "u": partial(pc.day_of_week, count_from_zero=False)}
+_PARTS |= {"H": pc.hour, "I": pc.hour, "M": pc.minute, "S": pc.second}
 _TOKEN = re.compile(r"%[-^:]*.?|[^%]+", re.DOTALL)
 _USUAL_CLOCK = re.compile(r"(?:^|T|,? )%-?[HI]:%M(?::%S(?:[.,]%f)?)?(?: ?%p)?(?: ?(?:%:*z|%Z|Z|UTC))?$")
 _ANY_CLOCK = (
@@ -186,23 +190,8 @@ def _write(moments: Moments, directive: str, decimals: int, zone_names: Sequence
 
 
 def _part(seconds: Longs, key: str) -> Longs:
-    if key in "HI":
-        hour = seconds // 3600 % 24
-        return hour if key == "H" else (hour - 1) % 12 + 1
-    if key in "MS":
-        return seconds // (60 if key == "M" else 1) % 60
-    days = seconds // DAY
-    if key == "u":
-        return (days + 3) % 7 + 1
-    if key in "GV":  # A week belongs to the year of its Thursday.
-        days = (days + 3) // 7 * 7
-    months = month_of(days)
-    if key in "de":
-        return days - first_day_of(months) + 1
-    year = months // 12 + 1970
-    if key in "jV":
-        return (days - _new_year(year)) // (7 if key == "V" else 1) + 1
-    return {"m": months % 12 + 1, "y": year % 100, "Y": year, "G": year}[key]
+    part = integers(_PARTS[key](pa.array(seconds, pa.timestamp("s"))))
+    return part % 100 if key == "y" else (part - 1) % 12 + 1 if key == "I" else part
 
 
 def _new_year(year: Longs) -> Longs:
