@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 
 from arfsynth.core.arrays import plain
 from arfsynth.core.errors import DataError, UsageError, warn
-from arfsynth.core.settings import WriteSettings, split_compression
+from arfsynth.core.settings import Format, WriteSettings, split_compression
 from arfsynth.io import output, sql
 from arfsynth.io.folders import file_name, table_files
 from arfsynth.io.formats import load_format
@@ -166,7 +166,7 @@ class Destination:
 
     def check(self) -> None:
         """Refuse, before the work starts, what `write` would refuse."""
-        check_kind(self.address, self.schema)
+        check_kind(self.address, self.schema, self.writing.format)
         own = self.schema.definition
         if sql.is_sql_output(self.address):
             self._target().check()
@@ -179,7 +179,7 @@ class Destination:
                 self._replaced_files()
         else:
             self.refuse_source()
-            check_format(self.address, self._file_settings)
+            check_format(self.address, self.writing)
             output.check_output(self.address, self.inputs)
         if own and any(relation.checks for relation in own.relations.values()):
             warn("in files, a check constraint holds only as far as it can be written as a rule.")
@@ -228,10 +228,6 @@ class Destination:
                 relation = target.definition.relations[name]
                 loader.insert(relation, conformed(self.schema, name, rows).select(relation.given))
 
-    @property
-    def _file_settings(self) -> WriteSettings:
-        return replace(self.writing, format=self.writing.format or ("jsonl" if self.address == "-" else None))
-
     def _write_file(self, tables: dict[str, pa.Table]) -> None:
         """Write a workbook with a sheet for each table, or records with their lists."""
         if self.writing.format_of(self.address) == "xlsx":
@@ -240,9 +236,10 @@ class Destination:
             with output.replace_file(self.address) as file:
                 load_format("xlsx").save_sheets(file, sheets)
             return
-        records = (wrapped if is_wrapped(self.schema) else joined)(self.schema, tables)
-        # One object is one line, with no array around it.
-        settings = replace(self.writing, format="jsonl") if is_wrapped(self.schema) else self._file_settings
+        if is_wrapped(self.schema):  # One object is one line, with no array around it.
+            records, settings = wrapped(self.schema, tables), replace(self.writing, format="jsonl")
+        else:
+            records, settings = joined(self.schema, tables), _for_file(self.address, self.writing)
         with open_writer(self.address, records.schema, None, settings) as writer:
             writer.write(records)
 
@@ -299,18 +296,28 @@ class Destination:
             yield Path(own, "draft")
 
 
-def check_kind(address: str, schema: Schema | None = None) -> None:
+def check_kind(address: str, schema: Schema | None = None, format: Format | None = None) -> None:
     """Refuse an output that cannot hold the tables of a schema or, without one, of any."""
-    format = WriteSettings().format_of(address)
-    holds_lists = address == "-" or format in ("json", "jsonl", "parquet", "feather")
-    can_nest = holds_lists and (schema is None or is_nested(schema))
+    formats = ["xlsx"]
     if schema and is_wrapped(schema):
-        can_nest = address == "-" or format == "json"
-    if not (can_nest or format == "xlsx" or sql.is_sql_output(address) or _is_folder(address)):
+        formats += ["json", "jsonl"] if address == "-" else ["json"]
+    elif schema is None or is_nested(schema):
+        formats += ["json", "jsonl", "parquet", "feather"]
+    is_file = not (sql.is_sql_output(address) or _is_folder(address))
+    if is_file and _for_file(address, WriteSettings(format=format)).format_of(address) not in formats:
+        if format:
+            raise UsageError(
+                f"one {format} file cannot hold these tables. Give -o a folder/, or give --table."
+            )
         raise UsageError(
             "several tables need -o with a .sqlite, .duckdb, .sql or .xlsx file, a database's URL or a "
             "folder/. For one of them, give --table."
         )
+
+
+def _for_file(address: str, writing: WriteSettings) -> WriteSettings:
+    """Make JSON Lines the default for several tables on standard output."""
+    return replace(writing, format=writing.format or ("jsonl" if address == "-" else None))
 
 
 def _is_folder(address: str) -> bool:
