@@ -59,7 +59,7 @@ def first_match(patterns: Mapping[K, AnyStr], text: AnyStr) -> K | None:
 
 def first_bytes(path: Path) -> bytes:
     with path.open("rb") as file:
-        return file.read(16)
+        return file.read(64)
 
 
 def recognise_format(path: Path, name: str) -> str:

@@ -11,12 +11,14 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from arfsynth.core.errors import DataError, UsageError, suggest
-from arfsynth.io.files import is_parquet
+from arfsynth.io.files import first_bytes, is_parquet
 
 TABLE_FILE = re.compile(
-    r"([^.~].*?)(\.(?:(?:csv|tsv|jsonl|ndjson)(?:\.(?:gz|bz2|xz|zst))?|parquet|pq|feather|xlsx|dta|sav))",
+    r"([^.~].*?)(?:(\.(?:(?:csv|tsv|jsonl|ndjson)(?:\.(?:gz|bz2|xz|zst))?|json|parquet|pq|feather|arrow|xlsx|dta"
+    r"|z?sav))|\.(?:xls[bm]?|ods|sas7bdat|xpt))",  # The second group has the suffixes that can be written.
     re.IGNORECASE,
 )
+_RECORDS = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*[{\]]")  # Other JSON beside tables describes them.
 
 
 def table_files(folder: Path) -> dict[str, Path]:
@@ -30,14 +32,16 @@ def table_files(folder: Path) -> dict[str, Path]:
 
 def _table_name(path: Path) -> str | None:
     if match := TABLE_FILE.fullmatch(path.name):
-        return unquote(match[1])
+        is_table = path.suffix.lower() != ".json" or (path.is_file() and _RECORDS.match(first_bytes(path)))
+        return unquote(match[1]) if is_table else None
     is_table = path.is_dir() and path.name[0] not in "._" and any(path.rglob("*.parquet"))
     return path.name if is_table else None
 
 
 def suffix_of(path: Path) -> str:
+    """Choose the suffix of a table's output: its own, if that can be written."""
     match = TABLE_FILE.fullmatch(path.name)
-    return match[2] if match else ".parquet"
+    return (match and match[2]) or ".parquet"
 
 
 def file_name(table: str, suffix: str) -> str:
@@ -49,7 +53,7 @@ def holds_tables(folder: Path) -> bool:
     """Whether a folder holds several tables, rather than the Parquet parts of one."""
     names = [path for path in folder.iterdir() if _table_name(path)]
     parts = [next(path.rglob("*.parquet"), None) if path.is_dir() else path for path in names]
-    parquet = [path for path in parts if path and suffix_of(path).lower() in (".parquet", ".pq")]
+    parquet = [path for path in parts if path and path.suffix.lower() in (".parquet", ".pq")]
     if not parquet or any(re.match(r"part[-_.]?\d|.*=", path.name) for path in names):
         return bool(names) and not parquet
     try:

@@ -52,7 +52,7 @@ class SplitRecords:
         self.paths: dict[str, Path] = {}
         self._roots: dict[str, Keys] = {}  # The tables of records, and the keys to each in the file.
         self._places: dict[str, tuple[str, Keys]] = {}  # Each list's parent, and its keys there.
-        self._with_objects: set[str] = set()
+        self._has_objects = defaultdict[str, set[bool]](set)  # Whether each table's items are objects.
         self._values: set[tuple[str, Keys]] = set()  # The places of what is not a list.
         self._declared = declared
         self._folder = temporary_folder(context.cleanup)
@@ -77,6 +77,8 @@ class SplitRecords:
                 )
             if is_rare or place[0] not in self.paths or (self._k > 1 and is_personal(name)):
                 self.paths.pop(name, None)
+        if mixed := [name for name in self.paths if len(self._has_objects[name]) > 1]:
+            raise DataError(f"only some items of {mixed[0]!r} are objects. Make all of them so, or drop it.")
         if count := len(self._places.keys() - self.paths.keys()):
             context.warn(f"left out empty, rare or personal lists: {count:,}.")
         if count := sum(self._drop_rare_keys(name) for name in self._places if name in self.paths):
@@ -87,7 +89,9 @@ class SplitRecords:
     def details(self) -> dict[str, dict[str, Any]]:
         """The fields of each `Table` that tell how to put its rows back."""
         lists = {name: keys for name, (_, keys) in self._places.items()} | self._roots
-        return {n: {"list_path": keys, "lists_objects": n in self._with_objects} for n, keys in lists.items()}
+        return {
+            n: {"list_path": keys, "lists_objects": any(self._has_objects[n])} for n, keys in lists.items()
+        }
 
     @property
     def linked(self) -> dict[str, TableSettings]:
@@ -116,8 +120,12 @@ class SplitRecords:
             self._files[table] = self._open.enter_context(self.paths[table].open("w", encoding="ascii"))
         self._rows[table] += 1
         self._own(table, ())
-        self._with_objects.update([table] * isinstance(item, dict))
-        cells = self._without_lists(table, item if isinstance(item, dict) else {key: item}, ())
+        if item is not None:
+            self._has_objects[table].add(isinstance(item, dict))
+        record = item if isinstance(item, dict) else {} if item is None else {key: item}
+        cells = self._without_lists(table, record, ())
+        if taken := cells.keys() & links:
+            raise DataError(f"the key {min(taken)!r} is needed to link its lists. Rename it.")
         # The first column of a wrapped table may be its own key.
         print(json.dumps(cells | links if self._roots.get(table) else links | cells), file=self._files[table])
 

@@ -332,6 +332,55 @@ def test_a_key_that_is_only_sometimes_a_list_is_refused(through, json_lines):
         through(json_lines([{"tags": ["a"]}, {"tags": "a"}]), "out.jsonl")
 
 
+def test_a_null_among_objects_adds_no_key(through, json_lines):
+    made = records_in(through(json_lines([{"x": x, "l": [{"a": 1}, None]} for x in X]), "out.jsonl"))
+    assert {key for record in made for item in record["l"] for key in item} == {"a"}
+
+
+@pytest.mark.parametrize(
+    ("record", "message"),
+    [({"l": [{"a": 1}, "b"]}, "only some items of 'l'"), ({"row#": 7, "l": [1]}, "'row#' is needed")],
+)
+def test_lists_that_would_come_back_in_another_shape_are_refused(through, json_lines, record, message):
+    with pytest.raises(DataError, match=message):
+        through(json_lines([record] * 30), "out.jsonl")
+
+
+@pytest.mark.parametrize(("name", "format"), [("-", "csv"), ("out.json", "dta"), ("out.xlsx", "csv")])
+def test_a_flat_format_is_refused_for_several_tables(json_lines, tmp_path, monkeypatch, name, format):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UsageError, match=f"one {format} file cannot hold"):
+        arfsynth.synthesize(json_lines([{"x": x, "l": [1]} for x in X]), name, format=format, **QUICK)
+
+
+def test_the_line_of_a_slip_in_one_object_is_named(read, save):
+    with pytest.raises(DataError, match="line 5 is not valid"):
+        read(save('\n{"data": [\n\n{"a": 1},\n{"a" 2}\n]}', "table.json"))
+
+
+@pytest.mark.filterwarnings("ignore:no keys are declared")
+def test_a_folder_has_tables_in_any_format(tmp_path):
+    (real := tmp_path / "real").mkdir()
+    frame = pd.DataFrame({"x": X})
+    frame.to_json(real / "a.json", orient="records", indent=2)
+    frame.to_feather(real / "b.arrow")
+    pyreadstat.write_xport(frame, real / "c.xpt")
+    (real / "datapackage.json").write_text('{"resources": [{"name": "a"}]}')
+    arfsynth.synthesize(real, made := tmp_path / "made", **QUICK)
+    rows = {path.name: len(read_table(path)) for path in made.iterdir()}
+    assert rows == dict.fromkeys(["a.json", "b.arrow", "c.parquet"], ROWS)
+    (made / "b.arrow").unlink(), (made / "c.parquet").unlink()
+    with pytest.raises(UsageError, match="already has 'a'"):
+        arfsynth.synthesize(real, made, **QUICK)
+
+
+def test_a_long_cover_page_is_not_the_table(read, workbook):
+    cover = [[f"Field {n}:", f"text {n}"] for n in range(8)]
+    path = workbook({"About": cover, "Data": [["plan", "x"], *zip(PLANS[:30], X, strict=False)]})
+    with pytest.warns(DataWarning, match="read sheet 'Data'"):
+        assert read(path).column_names == ["plan", "x"]
+
+
 def test_notes_of_several_cells_are_no_header(read, workbook):
     notes = [["Staff"], ["Printed by payroll", None, None, "page 1"], ["for", "internal", None, "use"]]
     rows = [["plan", "x", "age", "score"], *([PLANS[n], X[n], 20 + n % 40, n % 7] for n in range(60))]

@@ -151,8 +151,9 @@ def test_what_surrounds_a_sheet_s_table_is_left_out(read, workbook, rows, flag, 
 
 def test_choosing_a_sheet(read, rewrite, workbook, layout_of):
     path = workbook(Blank=[], Notes=[["note"], ["none"]], Data=ROWS)
-    with pytest.warns(DataWarning, match="read sheet 'Notes'.*--sheet"):
-        assert read(path).column_names == ["note"]
+    with pytest.warns(DataWarning, match="read sheet 'Data'.*--sheet"):
+        assert read(path).to_pydict() == TREES
+    assert read(path, sheet="Notes").column_names == ["note"]
     assert read(path, sheet="data").to_pydict() == read(path, sheet="3").to_pydict() == TREES
     assert read(path, like=layout_of(path, sheet="Data")).to_pydict() == TREES
     assert python_calamine.load_workbook(rewrite(path, "out.xlsx", sheet="Data")).sheet_names == ["Data"]

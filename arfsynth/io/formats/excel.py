@@ -219,8 +219,9 @@ def _choose_sheet(book: Any, path: Path, context: ReadContext) -> Any:
     filled = [own for own in shown if sizes[own]]
     if not filled:
         raise DataError("it is empty.")
-    # A much smaller sheet is a cover page.
-    first = next(own for own in filled if context.is_private or 10 * sizes[own] >= max(sizes.values()))
+    tables = sheets_in(path).tables or filled
+    least = max(sizes[own] for own in tables) / 10  # A much smaller sheet is a cover page.
+    first = filled[0] if context.is_private else next(own for own in tables if sizes[own] >= least)
     if len(filled) > 1:
         context.warn(f"read sheet {first!r} of {listed(map(repr, filled))}. Choose one with --sheet.")
     return book.get_sheet_by_name(first)

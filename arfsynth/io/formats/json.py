@@ -4,7 +4,7 @@ import json
 import pickle
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -151,15 +151,21 @@ def read_records(path: Path) -> Iterator[dict[str, Any]]:
 
 def read_wrapper(path: Path, name: str) -> dict[str, Any] | None:
     """Read a .json file that is one object around its lists, as {"data": [...]} is. None for any other."""
-    if split_compression(name)[0].endswith(".json"):
-        with parsing(), path.open(encoding="utf-8-sig") as file, suppress(json.JSONDecodeError):
-            lines = filter(str.strip, file)
-            first = next(lines, "").strip()
-            if first.startswith("{"):
-                is_whole = first.endswith("}") and first.count("{") == first.count("}")  # As in JSON Lines.
-                wrapper: dict[str, Any] = json.loads(first + "".join(islice(lines, 1 if is_whole else None)))
-                return wrapper
-    return None
+    if not split_compression(name)[0].endswith(".json"):
+        return None
+    with parsing(), path.open(encoding="utf-8-sig") as file:
+        lines = filter(str.strip, file)
+        first = next(lines, "").strip()
+        is_whole = first.endswith("}") and first.count("{") == first.count("}")
+        if not first.startswith("{") or (is_whole and next(lines, None)):  # As in JSON Lines.
+            return None
+        file.seek(0)
+        try:
+            return dict(json.load(file))
+        except json.JSONDecodeError as error:
+            if error.msg == "Extra data":
+                return None
+            raise DataError(f"line {error.lineno} is not valid JSON.") from None
 
 
 def _records(path: Path) -> Iterator[dict[str, Any]]:
