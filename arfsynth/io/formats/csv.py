@@ -76,6 +76,10 @@ class CsvBatch:
             counts += 1 if is_filled.all() else is_filled[cells.indices.to_numpy()]
         return counts
 
+    def has_line_breaks(self) -> bool:
+        texts = (bytes(column.dictionary.buffers()[2]) for column in self.cells.columns)
+        return any(b"\n" in text or b"\r" in text for text in texts)
+
     def where(self, kept: Bools) -> "CsvBatch":
         return self if kept.all() else CsvBatch(self.cells.filter(kept), self.spaced)
 
@@ -331,21 +335,23 @@ class CsvScan:
         for whole in self._batches():
             batch = whole.head(left)
             left -= len(batch)
-            if len(batch := batch.where(batch.filled() > 0) if self.empty_rows and not keep_empty else batch):
+            if self.empty_rows and not keep_empty:
+                batch = batch.where(batch.filled() > 0)
+            if len(batch):
                 yield batch
 
     def _batches(self) -> Iterator[CsvBatch]:
         return self._file.batches() if self._kept is None else iter(self._kept)
 
     def _above_end(self, context: ReadContext) -> Iterator[CsvBatch]:
+        """Parse the file, keep it if it is small, and yield the rows above any totals and notes."""
         held: list[CsvBatch] = []  # The last batch that has a value, and those after it.
         size = 0
         for batch in self._file.batches():
             size += batch.cells.get_total_buffer_size()
             self._kept = [*(self._kept or ()), batch] if size <= _KEPT_BYTES else None
             self._has_headers |= batch.had_headers
-            texts = (bytes(column.dictionary.buffers()[2]) for column in batch.cells.columns)
-            self._has_line_breaks |= any(b"\n" in text or b"\r" in text for text in texts)
+            self._has_line_breaks |= batch.has_line_breaks()
             if batch.filled().any():
                 yield from held
                 held = []
