@@ -16,6 +16,7 @@ from arfsynth.core.arrays import Floats
 from arfsynth.core.errors import ThresholdError, listed
 from arfsynth.core.notebook import long_table, view
 from arfsynth.evaluation.baseline import BatchCounter, BatchCounts
+from arfsynth.evaluation.estimates import is_beyond_chance
 from arfsynth.evaluation.metrics import ThresholdCheck
 from arfsynth.evaluation.profiles import ColumnProfile, exception_share, law_title
 from arfsynth.evaluation.report import render
@@ -175,14 +176,11 @@ class _Tests:
 
     def share(self, count: int, usual: float, training_rows: float) -> Share:
         """Flag a count that is twice the training share or five points more, and higher by Fisher's test."""
-        from scipy.stats import hypergeom
-
         found, expected = 100 * count / self.counts.rows, 100 * usual / training_rows
         people = self.counts.totals["people"]
         hits = count * people // self.counts.rows
         matters = found - expected > min(expected, 5)
-        total = math.ceil(training_rows) + people
-        flagged = matters and hypergeom.sf(hits - 1, total, hits + math.ceil(usual), people) < self.alpha
+        flagged = matters and is_beyond_chance(hits, people, usual, training_rows, self.alpha)
         return Share(count, found, expected, bool(flagged))
 
     def column(self, profile: ColumnProfile, k: int) -> ColumnSummary:

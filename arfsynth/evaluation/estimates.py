@@ -1,5 +1,6 @@
 """Statistics: estimates with 95 % confidence intervals, and distances between distributions."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -47,6 +48,18 @@ def exceeds(found: Estimate, usual: Estimate) -> bool:
 def leaks(found: Estimate, usual: Estimate, share: float) -> bool:
     """Whether one percentage is significantly above another, by this share of the way to 100."""
     return found.low > usual.high and found.value - usual.value > share * (100 - usual.value)
+
+
+def against(found: Estimate, what: str, usual: Estimate, baseline: str) -> str:
+    """Set a percentage beside its baseline, in a sentence."""
+    return f"{found.value:.1f} % of the {what}, against {usual.value:.1f} % of {baseline}."
+
+
+def is_beyond_chance(hits: int, rows: int, usual: float, usual_rows: float, alpha: float) -> bool:
+    """Whether `hits` among `rows` are more than the `usual` ones among `usual_rows`, by Fisher's test."""
+    from scipy.stats import hypergeom
+
+    return bool(hypergeom.sf(hits - 1, rows + math.ceil(usual_rows), hits + math.ceil(usual), rows) < alpha)
 
 
 def percent(hits: Bools, z: float = _Z) -> Estimate:

@@ -17,7 +17,7 @@ from arfsynth.core.arrays import Bools, Floats
 from arfsynth.evaluation.datasets import ComparedTable
 from arfsynth.evaluation.estimates import Estimate, auc, midranks, percent
 from arfsynth.evaluation.metrics import LEAST_ROWS, MEMBERSHIP_LIMIT
-from arfsynth.evaluation.neighbours import closest_distances, most_probes
+from arfsynth.evaluation.neighbours import find_neighbours, most_probes
 from arfsynth.evaluation.result import Evaluation, lack
 from arfsynth.evaluation.samples import MISSING, Points, SampledTable, Samples, count_matches
 from arfsynth.model.groups import Groups
@@ -73,10 +73,10 @@ def _score(points: Points, people: Groups, samples: Samples, rng: Generator, job
     other half stands for the population, members and outsiders alike.
     """
     is_first = (rng.permutation(len(people)) % 2 == 0)[people.unit]
-    to_synthetic = closest_distances(points, samples.synthetic.every_point(), jobs)
+    to_synthetic = find_neighbours(points, samples.synthetic.every_point(), jobs).distances[0]
     to_population = np.empty(len(points))
     for half in (is_first, ~is_first):
-        to_population[half] = closest_distances(points[half], [points[~half]], jobs)
+        to_population[half] = find_neighbours(points[half], [points[~half]], jobs).distances[0]
     scores = {
         "closest row": -to_synthetic,
         "ratio of distances": np.log((to_population + _TOUCHING) / (to_synthetic + _TOUCHING)),

@@ -5,6 +5,7 @@ The distance is Gower's, summed: the difference of ranks for each number, and 1 
 
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,36 +24,38 @@ def most_probes(table: SampledTable) -> int:
     return int(np.clip(_SEARCH_BUDGET // (table.source.rows * len(table.encoders)), *_PROBES))
 
 
-def closest_distances(probes: Points, stream: Iterable[Points], jobs: int) -> Singles:
-    """Find each probe's distance to the closest of all the rows in the stream."""
-    return np.asarray(gaps(probes, nearest_rows(probes, stream, jobs)).sum(axis=1))
-
-
 def gaps(a: Points, b: Points) -> Points:
     """Compute each column's part of the distance between corresponding rows."""
     return np.asarray(np.minimum(np.abs(a - b), 1))
 
 
-def nearest_rows(probes: Points, stream: Iterable[Points], jobs: int) -> Points:
-    """Find the exact nearest neighbour of each probe among all the rows in the stream."""
+class Neighbours(NamedTuple):
+    """Each probe's nearest row, and its `distances` (3, probes) to that one and the next two."""
+
+    rows: Points
+    distances: Singles
+
+
+def find_neighbours(probes: Points, stream: Iterable[Points], jobs: int) -> Neighbours:
+    """Find the exact nearest neighbours of each probe among all the rows in the stream."""
     nearest = np.empty_like(probes)
-    least = np.full(len(probes), np.inf, np.float32)
+    least = np.full((len(probes), 3), np.inf, np.float32)
     blocks = [slice(start, start + _BLOCK) for start in range(0, len(probes), _BLOCK)]
 
     def search(block: slice, rows: Points) -> None:
         index = np.full(len(least[block]), -1, np.int32)
-        _find_nearer(probes[block].T.copy(), rows, least[block], index, np.empty_like(least[block]))
+        _find_nearer(probes[block].T.copy(), rows, least[block], index, np.empty(len(index), np.float32))
         nearest[block][index >= 0] = rows[index[index >= 0]]
 
     with ThreadPoolExecutor(jobs) as threads:
         for rows in stream:
             list(threads.map(search, blocks, [rows] * len(blocks)))
-    return nearest
+    return Neighbours(nearest, least.T)
 
 
 @kernel
 def _find_nearer(probes: Points, rows: Points, least: Points, index: Ints, distance: Points) -> None:
-    """Update each probe's `least` (probes,) distance, and the `index` (probes,) of the row that has it.
+    """Update each probe's `least` (probes, 3) distances, and the `index` (probes,) of its nearest row.
 
     `rows` is (rows, columns), `probes` (columns, probes) so that loops vectorise, and `distance` scratch.
     """
@@ -64,6 +67,9 @@ def _find_nearer(probes: Points, rows: Points, least: Points, index: Ints, dista
             for p in range(len(distance)):
                 distance[p] += min(abs(probes[j, p] - cell), np.float32(1))
         for p in range(len(distance)):
-            if distance[p] < least[p]:
-                least[p] = distance[p]
-                index[p] = i
+            if distance[p] < least[p, 2]:
+                if distance[p] < least[p, 0]:
+                    index[p] = i
+                least[p, 2] = max(least[p, 1], distance[p])
+                least[p, 1] = min(least[p, 1], max(least[p, 0], distance[p]))
+                least[p, 0] = min(least[p, 0], distance[p])

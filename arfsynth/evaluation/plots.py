@@ -10,7 +10,7 @@ from arfsynth.core.arrays import SECONDS_PER_DAY, Array, Floats, Longs, Singles
 from arfsynth.evaluation.datasets import People
 from arfsynth.evaluation.estimates import count_people
 from arfsynth.evaluation.result import Histogram, Trajectories
-from arfsynth.evaluation.samples import MISSING, LevelCodes, Samples
+from arfsynth.evaluation.samples import LevelCodes, Samples
 from arfsynth.model.history import derived
 
 _MOST_BINS = 20
@@ -33,7 +33,7 @@ def column_histogram(samples: Samples, column: int, k: int) -> Histogram:
         real, synthetic = (table.sample[name].to_numpy() for table in tables)
         return number_histogram(real, synthetic, samples.real.schema.field(name).type, k, people)
     shown = min(encoder.common, _MOST_LEVELS)
-    codes = [np.minimum(table.points[:, column], shown).astype(int) - MISSING for table in tables]
+    codes = [np.minimum(table.pooled[:, column], shown + 1).astype(int) for table in tables]
     real, synthetic = _shares(codes, shown + 2, k, people)
     levels = (*encoder.levels[:shown].to_pylist(), "(other)")[: shown + bool(real[-1] or synthetic[-1])]
     bars = slice(1, 1 + len(levels))

@@ -1,25 +1,22 @@
-"""Measure and flag what a synthetic table gives away: copies, real identifiers, rare values and attacks.
+"""Measure and flag what a synthetic table gives away of whole rows: copies, near copies and attacks.
 
 A sample of rows is compared with every row of the other table, so a large table hides no copies. Each attack
 runs alike on members (training rows) and on outsiders (held-out rows): only the excess on members is a leak.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.random import Generator
 
-from arfsynth.core.arrays import Array, Bools, Longs
-from arfsynth.core.errors import listed
-from arfsynth.evaluation.datasets import PERSONAL_KINDS, ComparedTable, People
-from arfsynth.evaluation.estimates import Estimate, exceeds, leaks, median, percent
+from arfsynth.core.arrays import Array, Bools, Longs, Singles
+from arfsynth.evaluation.datasets import ComparedTable, People
+from arfsynth.evaluation.estimates import Estimate, against, exceeds, is_beyond_chance, leaks, median, percent
 from arfsynth.evaluation.membership import Scores, attack_people, judge_membership
-from arfsynth.evaluation.neighbours import UNKNOWN, closest_distances, gaps, most_probes, nearest_rows
+from arfsynth.evaluation.neighbours import UNKNOWN, find_neighbours, gaps, most_probes
 from arfsynth.evaluation.plots import distance_histogram
-from arfsynth.evaluation.result import Evaluation, Reuse, lack, record
+from arfsynth.evaluation.result import Evaluation, record
 from arfsynth.evaluation.samples import MISSING, Points, Samples, count_matches, row_keys
 
 # An attack is flagged when it wins this share of the people whom it misses among outsiders, as it
@@ -29,7 +26,9 @@ _NEAR = 0.05
 _DESCRIPTIONS = 12
 _LONGEST_DESCRIPTION = 16
 _CLOSE_GUESS = 0.05  # In ranks: a number is guessed if within five percentiles.
-_NAMES = {"name", "first_name", "last_name"}
+_CLOSENESS = (0.05, 0.1, 0.2)  # A row shadows its nearest if that is this share as far as the next.
+_BLUR = 0.01  # Added to both distances, since within a percentile of each other rows coincide by chance.
+_FALSE_ALARMS = 0.002
 
 
 def measure_copies(result: Evaluation, people: People, second: Evaluation | None) -> None:
@@ -44,7 +43,7 @@ def measure_copies(result: Evaluation, people: People, second: Evaluation | None
     if people.starts:
         _measure_copies(result, people.rows, "row_copies", second, "row", "rows")
         keys = samples.holdout.sample.select([people.unit]) if samples.holdout else None
-        if keys and (shared := np.count_nonzero(samples.real.occurrences(keys))):
+        if keys and (shared := np.count_nonzero(samples.real.occurrences(keys, fold=lambda cells: cells))):
             cause = f"{shared:,} held-out people have training rows too, so the baselines hide what leaks"
             result.flags["unit"] = f"{cause}. Hold out whole people."
 
@@ -54,22 +53,22 @@ def measure_attacks(
 ) -> None:
     """Attack a row for each person. `of_rows` holds the membership tests that ran on their single rows."""
     samples = people.summaries
-    probes = [t.points[: most_probes(samples.real)] for t in (samples.synthetic, samples.holdout) if t]
-    distances = closest_distances(np.vstack(probes), samples.real.every_point(), jobs)
-    synthetic, held_out = np.split(distances, [len(probes[0])])
-    record(result, "distance", median(synthetic), median(held_out) if samples.holdout else None)
+    closest = _closest(samples, samples.names, jobs)
+    synthetic = closest["synthetic"][0]
+    record(result, "distance", median(synthetic), median(closest["holdout"][0]) if samples.holdout else None)
     if "membership" not in result.unmeasured:
+        one, many = _nouns(people)
+        held_out = closest["holdout"][0]
         near, usual = (percent(each < np.quantile(held_out, _NEAR)) for each in (synthetic, held_out))
         record(result, "near_copies", near, usual)
         result.distances = distance_histogram(held_out, synthetic)
         judge_membership(result, attack_people(samples, rng, jobs) | of_rows)
         if leaks(near, usual, _LEAK / 2):
-            one, many = _nouns(people)
             what = f"synthetic {many} lie very close to a training {one}"
-            result.flags["near_copies"] = _against(near, what, usual, f"held-out {many}")
+            result.flags["near_copies"] = against(near, what, usual, f"held-out {many}")
+        elif shadows := _find_shadows(samples, samples.names, closest, jobs, one, many):
+            result.flags["near_copies"] = shadows
         _attack(result, samples, rng, jobs)
-    if "rare_values" not in result.unmeasured:
-        _measure_rare_values(result, samples, people.constants or ())
 
 
 def _nouns(people: People) -> tuple[str, str]:
@@ -93,11 +92,11 @@ def _measure_copies(
     held_out = second.metrics.get(f"{name}_real", usual) if second else usual
     if exceeds(copies, usual) and exceeds(copies, held_out):
         what = f"synthetic {many} equal a training {one}"
-        result.flags[name] = _against(copies, what, usual, f"real {many}")
+        result.flags[name] = against(copies, what, usual, f"real {many}")
     return usual, duplicates
 
 
-def measure_table_copies(result: Evaluation, table: ComparedTable, rng: Generator) -> None:
+def measure_table_copies(result: Evaluation, table: ComparedTable, rng: Generator, jobs: int) -> None:
     """Add the copied rows of one of several tables. A narrow one also gets shuffled columns as a baseline."""
     assert result.related
     found, samples, names = result.related.table(table.name), table.samples, table.own
@@ -107,82 +106,51 @@ def measure_table_copies(result: Evaluation, table: ComparedTable, rng: Generato
     most = max(usual, percent(samples.real.occurrences(shuffled)[0] > 0), key=lambda each: each.value)
     found.copies = copies.value
     if exceeds(copies, most) and leaks(copies, most, _LEAK):
-        found.flags["copies"] = _against(copies, "rows equal a training row", usual, "real rows")
+        found.flags["copies"] = against(copies, "rows equal a training row", usual, "real rows")
+    elif shadows := _find_shadows(samples, names, _closest(samples, names, jobs), jobs, "row", "rows"):
+        found.flags["near_copies"] = shadows
 
 
-def _against(found: Estimate, what: str, usual: Estimate, baseline: str) -> str:
-    return f"{found.value:.1f} % of the {what}, against {usual.value:.1f} % of {baseline}."
+def _closest(samples: Samples, names: Sequence[str], jobs: int) -> dict[str, Singles]:
+    """Find, by role, some rows' distances (2, rows) to the closest two training rows but themselves."""
+    found = {}
+    for role, table in samples.by_role.items():
+        distances = _distances(table.points[: most_probes(samples.real)], samples, names, jobs)
+        found[role] = distances[1:] if role == "real" else distances[:2]
+    return found
 
 
-def _measure_rare_values(result: Evaluation, samples: Samples, names: Sequence[str]) -> None:
-    """Add the shares of members and of outsiders who have a rare constant that is in the synthetic table."""
-    assert samples.holdout
-    hits = {}
-    for name in names:
-        asked = [table.sample.select([name]) for table in (samples.real, samples.holdout)]
-        real, synthetic, holdout = (np.concatenate(t.occurrences(*asked)) for t in samples.by_role.values())
-        is_present = pa.concat_tables(asked)[name].is_valid().to_numpy()
-        is_hit = is_present & (real + holdout < result.k) & (synthetic > 0)
-        hits[name] = [percent(side) for side in np.split(is_hit, [len(asked[0])])]
-    leaking = [name for name, pair in hits.items() if exceeds(*pair)]
-    members, outsiders = max((hits[n] for n in leaking or hits), key=lambda p: p[0].value - p[1].value)
-    record(result, "rare_values", members, outsiders)
-    if leaking:
-        cause = f"People's own values of {listed(leaking, 3)} are in the synthetic table: those of "
-        result.flags["rare_values"] = cause + _against(members, "training people", outsiders, "outsiders")
+def _distances(probes: Points, samples: Samples, names: Sequence[str], jobs: int) -> Singles:
+    columns = np.flatnonzero(np.isin(samples.names, names))
+    stream = (points.take(columns, axis=1) for points in samples.real.every_point())
+    return find_neighbours(probes.take(columns, axis=1), stream, jobs).distances
 
 
-def find_reuse(samples: Samples, k: int) -> list[Reuse]:
-    """Look for real values in each identifier column, and in each category that has personal levels."""
-    return [_reuse(samples, name, k) for name in [*samples.identifiers, *samples.personal_levels]]
+def _find_shadows(
+    samples: Samples, names: Sequence[str], closest: dict[str, Singles], jobs: int, one: str, many: str
+) -> str | None:
+    """Say so if too many synthetic rows lie far closer to one training row than to the next.
 
+    Real rows seldom do, however dense or sparse they are. So this finds a few copies, which move no average.
+    """
 
-def measure_identifiers(result: Evaluation, people: People | None, second: Evaluation | None) -> None:
-    """Add the figures of the worst of the result's `identifiers` that chance does not explain."""
-    if people and people.starts:  # An identifier that never changes counts once for each person.
-        constant = {each.column: each for each in find_reuse(people.summaries, result.k)}
-        result.identifiers = [constant.get(each.column, each) for each in result.identifiers]
-    if second:
-        others = {each.column: each for each in second.identifiers}
-        result.identifiers = [_beside(each, others.get(each.column, each)) for each in result.identifiers]
-    if not result.identifiers:
-        lack(result, "an identifier column in both tables", "identifiers")
-        return
-    worst = max(result.identifiers, key=lambda each: (each.flagged, not each.by_chance, each.synthetic.value))
-    figures = (worst.synthetic, worst.holdout)
-    record(result, "identifiers", *((0, 0 if worst.holdout else None) if worst.by_chance else figures))
-    if leaking := [each.column for each in result.identifiers if each.flagged]:
-        result.flags["identifiers"] = f"Real values reappear in {listed(leaking, 3)}."
+    def shadows(distances: Singles, closeness: float) -> Bools:
+        return np.asarray(distances[0] + _BLUR < closeness * (distances[1] + _BLUR))
 
+    def outnumber(hits: Bools, usual: Bools) -> bool:
+        is_clear = is_beyond_chance(hits.sum(), len(hits), usual.sum(), len(usual), _FALSE_ALARMS)
+        return is_clear and bool(hits.mean() > 2 * usual.mean())
 
-def _beside(own: Reuse, second: Reuse) -> Reuse:
-    """Take the baseline from a second fit. Only with that can real names be told from common ones."""
-    judge = second if second.flagged or own.kind in _NAMES else own
-    return replace(own, holdout=second.holdout, by_chance=judge.by_chance, flagged=judge.flagged)
-
-
-def _reuse(samples: Samples, name: str, k: int) -> Reuse:
-    identifier = samples.identifiers.get(name)
-    kind = identifier.kind if identifier else "some cells"
-    cells = [table.sample[name].drop_null() for table in (samples.synthetic, samples.holdout) if table]
-    if not identifier:
-        cells = [each.filter(pc.is_in(each, samples.personal_levels[name])) for each in cells]
-    # Values whose last two digits trade places show how often the format matches by chance.
-    swapped = pc.replace_substring_regex(cells[0], r"(\d)(\d)(\D*)$", r"\2\1\3")
-    asked = [pa.table({name: each}) for each in (swapped.filter(pc.not_equal(swapped, cells[0])), *cells)]
-    of_made_up, of_synthetic, *of_holdout = samples.real.occurrences(*asked)
-    found, made_up = percent(of_synthetic > 0), percent(of_made_up > 0)
-    usual = percent(of_holdout[0] > 0) if of_holdout else None
-    if kind in _NAMES:
-        # Invented names are common names. Real ones passed through all match, the rare ones included.
-        rare, *rare_held_out = (percent((n > 0) & (n < k)) for n in (of_synthetic, *of_holdout))
-        flagged = found.value >= 90 and exceeds(rare, rare_held_out[0] if of_holdout else Estimate(0))
-        by_chance = not flagged and 0 < found.value < 100
-    else:
-        by_chance = kind != "email" and made_up.value > 0 and 0 < found.value <= 2 * made_up.high
-        personal = (not identifier or identifier.unique or kind in PERSONAL_KINDS) and found.low > 1
-        flagged = not by_chance and (personal or (usual is not None and exceeds(found, usual)))
-    return Reuse(name, kind, int(np.count_nonzero(of_synthetic)), found, usual, by_chance, flagged)
+    real = np.hstack([each for role, each in closest.items() if role != "synthetic"])
+    for closeness in _CLOSENESS:
+        hits, usual = shadows(closest["synthetic"], closeness), shadows(real, closeness)
+        if outnumber(hits, usual):
+            # Where the real rows fill a grid, as countries by years do, shuffled columns land on them too.
+            shuffled = np.random.default_rng(0).permuted(samples.synthetic.points[: len(hits)], axis=0)
+            if outnumber(hits, shadows(_distances(shuffled, samples, names, jobs), closeness)):
+                what = f"synthetic {many} lie far closer to one training {one} than to any other"
+                return against(percent(hits), what, percent(usual), f"real {many}")
+    return None
 
 
 def _attack(result: Evaluation, samples: Samples, rng: Generator, jobs: int) -> None:
@@ -200,9 +168,7 @@ def _attack(result: Evaluation, samples: Samples, rng: Generator, jobs: int) -> 
             found, usual = map(percent, np.split(hits, [len(members)]))
             record(result, name, found, usual)
             if leaks(found, usual, _LEAK):
-                result.flags[name] = _against(
-                    found, f"people in the training rows {what}", usual, "outsiders"
-                )
+                result.flags[name] = against(found, f"people in the training rows {what}", usual, "outsiders")
 
 
 def _singled_out(people: Points, samples: Samples, rng: Generator, jobs: int) -> Bools:
@@ -234,7 +200,7 @@ def _linked(people: Points, samples: Samples, rng: Generator, jobs: int) -> Bool
     """Whether one synthetic row is the nearest to both halves of a person's record, cut at random."""
     left = rng.permuted(np.broadcast_to(np.arange(people.shape[1]) % 2 == 0, people.shape), axis=1)
     probes = np.vstack([people, np.where(left, people, UNKNOWN), np.where(left, UNKNOWN, people)])
-    nearest = nearest_rows(probes, samples.synthetic.every_point(), jobs)
+    nearest = find_neighbours(probes, samples.synthetic.every_point(), jobs).rows
     to_whole, to_left, to_right = (gaps(people, rows) for rows in np.split(nearest, 3))
     # Such a row exists just when the best whole row is as near as the best two halves together.
     return np.asarray((to_whole - np.where(left, to_left, to_right)).sum(axis=1) < 1e-6)
@@ -245,5 +211,5 @@ def _inferred(people: Points, samples: Samples, rng: Generator, jobs: int) -> Bo
     secret = np.arange(len(people)), np.argmax(rng.random(people.shape) + (people != MISSING), axis=1)
     probes = people.copy()
     probes[secret] = UNKNOWN
-    misses: Points = gaps(people, nearest_rows(probes, samples.synthetic.every_point(), jobs))[secret]
+    misses: Points = gaps(people, find_neighbours(probes, samples.synthetic.every_point(), jobs).rows)[secret]
     return misses <= _CLOSE_GUESS

@@ -13,9 +13,10 @@ from threadpoolctl import threadpool_limits
 from arfsynth.columns.weights import check_weight
 from arfsynth.core.arrays import Array
 from arfsynth.core.config import for_table
+from arfsynth.core.errors import listed
 from arfsynth.core.executors import usable_cores
 from arfsynth.core.settings import Settings
-from arfsynth.evaluation import fidelity, membership, metrics, patterns, privacy, relations, totals
+from arfsynth.evaluation import fidelity, membership, metrics, patterns, privacy, relations, reuse, totals
 from arfsynth.evaluation.datasets import ComparedTable, OneTable, People, RelatedTables
 from arfsynth.evaluation.estimates import Estimate
 from arfsynth.evaluation.formula import Formula, check_regression, check_target
@@ -147,6 +148,8 @@ class _Evaluator:
         structures = structures_in(self.real, related.models, self.settings) if related else {}
         for table in self.dataset.tables(rng):
             self._search(table)
+            if related and len(table.varying) >= 2:  # With fewer, any realistic row equals a real one.
+                privacy.measure_table_copies(result, table, rng, self.jobs)
             if not related or related.plans[table.name].kind == "learned":
                 if result.related and table.own:
                     relations.measure_table(result.related.table(table.name), table, rng)
@@ -164,6 +167,8 @@ class _Evaluator:
             measure_effects(result, self.with_target, self.formula.column, self.formula.predictors, rng)
         if people:
             result.notes[:0] = people.rows.notes
+            if strange := listed(people.rows.unsearched, 12):
+                result.cautions.append(f"No leak was looked for in {strange}, which the real table lacks.")
             fidelity.measure_fidelity(result, people.rows, rng)
             if people.starts:
                 relations.measure_histories(result, people, rng)
@@ -178,17 +183,15 @@ class _Evaluator:
         if table.name == formula.table:
             self.with_target, lacking = samples, "the tables share no column"
             check_regression(formula.column, formula.predictors, samples.names, samples.identifiers, lacking)
-        found = privacy.find_reuse(samples, result.k)
+        found = reuse.find_reuse(samples, result.k)
         result.identifiers += [replace(each, column=table.prefix + each.column) for each in found]
-        if result.related and len(table.varying) >= 2:  # With fewer, any realistic row equals a real one.
-            privacy.measure_table_copies(result, table, self.rng)
         self.tests_of_rows |= membership.attack_rows(table, self.rng, self.jobs)
 
     def _people(self, second: Evaluation | None) -> People | None:
         """Sum up the people, and search them for copies and real identifiers."""
         people = self.dataset.people(self.rng, self.cleanup)
         _note_obstacles(self.result, people, self.with_target)
-        privacy.measure_identifiers(self.result, people, second)
+        reuse.measure_identifiers(self.result, people, second)
         if people:
             privacy.measure_copies(self.result, people, second)
         return people
@@ -198,6 +201,8 @@ class _Evaluator:
         result = self.result
         if people:
             privacy.measure_attacks(result, people, self.tests_of_rows, self.rng, self.jobs)
+        if people and "rare_values" not in result.unmeasured:
+            reuse.measure_rare_values(result, people.summaries, people.constants or ())
         if people and "detect" not in result.unmeasured:
             fidelity.measure_detector(result, people.rows, self.rng, self.jobs)
         if self.with_target and "utility" not in result.unmeasured:

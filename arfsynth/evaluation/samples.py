@@ -4,7 +4,7 @@ A table passes through two forms. Its *plain* form has only float and text colum
 (rows, columns) matrix with a rank from 0 to 1 for a number, and a whole-number code for a category.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
@@ -31,6 +31,7 @@ from arfsynth.model.groups import Groups
 from arfsynth.model.samples import kth_longest
 
 Points: TypeAlias = Singles
+Fold: TypeAlias = Callable[[pa.ChunkedArray], pa.ChunkedArray]  # Gives each value one spelling.
 
 MISSING = -1  # At least 1 away from every rank and code, as two different codes are.
 MOST_ROWS = 50_000
@@ -49,6 +50,8 @@ class Ranks:
         values = column.to_numpy()
         return np.where(np.isnan(values), MISSING, midranks(self.ordered, values))
 
+    pool = encode
+
 
 @dataclass(frozen=True)
 class LevelCodes:
@@ -58,8 +61,22 @@ class LevelCodes:
     common: int
 
     def encode(self, column: pa.ChunkedArray) -> Floats:
-        codes = pc.index_in(column, self.levels).fill_null(len(self.levels)).to_numpy()
-        return np.where(column.is_null().to_numpy(), MISSING, codes)
+        """Tell all levels apart, but not by their case: a copy in capitals is still a copy."""
+        return _index_in(in_any_case(column), in_any_case(self.levels))
+
+    def pool(self, column: pa.ChunkedArray) -> Floats:
+        """Tell only the common levels apart, as they are spelled."""
+        return _index_in(column, self.levels[: self.common])
+
+
+def _index_in(column: pa.ChunkedArray, levels: pa.Array) -> Floats:
+    codes = pc.index_in(column, levels).fill_null(len(levels)).to_numpy()
+    return np.where(column.is_null().to_numpy(), MISSING, codes)
+
+
+def in_any_case(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Lower and trim plain text. Numbers stay as they are."""
+    return cells if pa.types.is_floating(cells.type) else pc.utf8_trim_whitespace(pc.utf8_lower(cells))
 
 
 @dataclass(frozen=True)
@@ -81,8 +98,8 @@ class SampledTable:
     @cached_property
     def pooled(self) -> Points:
         """The points with each category's rare levels as one, shifted so that missing is 0."""
-        tops = [each.common if isinstance(each, LevelCodes) else 1 for each in self.encoders.values()]
-        return np.minimum(self.points, np.array(tops, np.float32)) - MISSING
+        columns = [encoder.pool(self.sample[name]) for name, encoder in self.encoders.items()]
+        return np.stack(columns, axis=1, dtype=np.float32) - MISSING
 
     def encode(self, table: pa.Table) -> Points:
         """Turn a plain table into points."""
@@ -109,11 +126,11 @@ class SampledTable:
         rows = pa.concat_tables(part.filter(pc.is_in(part[name], keys.combine_chunks())) for part in parts)
         return rows.take(pc.index_in(keys, rows[name].combine_chunks()))
 
-    def occurrences(self, *asked: pa.Table) -> list[Longs]:
+    def occurrences(self, *asked: pa.Table, fold: Fold = in_any_case) -> list[Longs]:
         """Count, for each row of each plain table in `asked`, the rows of this whole table that equal it."""
-        wanted = row_keys(pa.concat_tables(asked).columns)
+        wanted = row_keys(map(fold, pa.concat_tables(asked).columns))
         parts = self.every_part(asked[0].column_names)
-        counts = sum(count_matches(wanted, row_keys(part.columns)) for part in parts)
+        counts = sum(count_matches(wanted, row_keys(map(fold, part.columns))) for part in parts)
         return np.split(np.asarray(counts), np.cumsum([len(table) for table in asked[:-1]]))
 
 
@@ -137,6 +154,12 @@ class Samples:
     def names(self) -> list[str]:
         """The compared columns."""
         return list(self.real.encoders)
+
+    @property
+    def unsearched(self) -> list[str]:
+        """The columns that only the synthetic table has, and that could hold anything."""
+        real = set(self.real.source.schema.names)
+        return [name for name in self.synthetic.source.schema.names if name not in real]
 
     @property
     def least_rows(self) -> int:

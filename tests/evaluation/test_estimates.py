@@ -5,7 +5,7 @@ from sklearn.metrics import r2_score, roc_auc_score
 
 from arfsynth.evaluation import estimates
 from arfsynth.evaluation.estimates import kolmogorov_smirnov, total_variation
-from arfsynth.evaluation.neighbours import UNKNOWN, nearest_rows
+from arfsynth.evaluation.neighbours import UNKNOWN, find_neighbours
 
 
 @pytest.mark.parametrize("hits", [0, 3, 40])
@@ -47,5 +47,6 @@ def test_nearest_rows_match_brute_force_and_ignore_unknown_cells():
     rows[:, 0], probes[:, 0] = rng.integers(5, size=(2, 600))
     probes[:, 3] = UNKNOWN
     distances = np.abs(probes[:, None, 1:3] - rows[:, 1:3]).sum(axis=2) + (probes[:, None, 0] != rows[:, 0])
-    found = nearest_rows(probes, np.array_split(rows, 3), jobs=2)
+    found, least = find_neighbours(probes, np.array_split(rows, 3), jobs=2)
     np.testing.assert_array_equal(found, rows[distances.argmin(axis=1)])
+    np.testing.assert_allclose(least.T, 1 + np.sort(distances, axis=1)[:, :3], atol=1e-6)

@@ -1,0 +1,94 @@
+"""Leaks that move no average, or that hide behind another spelling, get no all-clear."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from arfsynth import evaluate
+from arfsynth.evaluation.result import conclusion
+
+pytestmark = pytest.mark.usefixtures("fewest_trees")
+
+
+def measures(seed, rows=1000):
+    return pd.DataFrame(np.random.default_rng(seed).lognormal(size=(rows, 6)).round(3), columns=[*"abcdef"])
+
+
+def mixed(leaked, fresh):
+    return pd.concat([leaked, fresh[len(leaked) :]], ignore_index=True)
+
+
+@pytest.mark.parametrize("jitter", [1, 1.002])
+def test_copies_of_a_dozen_outliers_are_flagged(jitter):
+    real = measures(0)
+    synthetic = mixed(real.nlargest(12, "a") * jitter, measures(1))
+    found = evaluate(real, synthetic, measures(2, 300), fail_if=["flags > 0"], jobs=1)
+    assert list(found.flags) == ["near_copies"]
+    assert "far closer to one training row" in found.flags["near_copies"]
+    assert found.checks[0].failed
+
+
+def test_copies_in_capitals_are_copies_and_still_unfaithful():
+    real, holdout = (measures(seed, 300).map(lambda x: "large" if x > 1 else "small") for seed in (0, 2))
+    found = evaluate(real, real.map(lambda cell: f"{cell.upper()} "), holdout, jobs=1)
+    assert found.metrics["copies"].value == 100
+    assert "shape" in found.flags
+
+
+def with_column(name, spell, seed):
+    numbers = np.random.default_rng(seed).choice(10**9, 1000, replace=False)
+    return measures(seed)[["a", "b"]].assign(**{name: [spell(f"{n:09}") for n in numbers]})
+
+
+@pytest.mark.parametrize(
+    ("name", "spell", "respell", "count"),
+    [
+        ("email", "ann{}@mail.com".format, str, 1),
+        ("email", "ann{}@example.org".format, str.upper, 200),
+        ("iban", "DE44500105175{}".format, str, 1),
+        ("phone", lambda n: f"(0{n[:3]}) {n[3:6]}-{n[6:]}", lambda cell: cell.replace("-", " "), 7),
+    ],
+)
+def test_real_identifiers_are_flagged_however_few_or_respelled(name, spell, respell, count):
+    real, fresh = (with_column(name, spell, seed) for seed in (0, 1))
+    assert not evaluate(real, fresh, jobs=1).identifiers[0].flagged
+    leaky = fresh.assign(**{name: mixed(real[name][:count].map(respell), fresh[name])})
+    [found] = evaluate(real, leaky, jobs=1).identifiers
+    assert (found.count, found.flagged) == (count, True)
+
+
+def test_real_names_are_flagged_though_each_part_is_common():
+    def named(seed):
+        first, last = np.random.default_rng(seed).choice([*"abcdefghij"], (2, 1000, 2))
+        names = {
+            "first_name": ["Ann" + "".join(n) for n in first],
+            "last_name": ["Mc" + "".join(n) for n in last],
+        }
+        return measures(seed)[["a", "b"]].assign(**names)
+
+    real, fresh, holdout = map(named, range(3))
+    assert not evaluate(real, fresh, holdout, jobs=1).flags
+    leaky = fresh.assign(**mixed(real[:400], fresh)[["first_name", "last_name"]])
+    assert list(evaluate(real, leaky, holdout, jobs=1).flags) == ["identifiers"]
+
+
+def test_jittered_rows_of_a_child_table_are_flagged_under_other_parents():
+    def clinic(seed):
+        people = measures(seed, 300)[["a", "b"]].assign(id=range(300))
+        owners = np.random.default_rng(seed).choice(300, 100)
+        return {"people": people, "labs": measures(seed + 10, 100).assign(person_id=owners)}
+
+    keys = {"people": {"key": "id"}, "labs": {"references": {"person_id": "people"}}}
+    real, fresh = clinic(0), clinic(1)
+    assert not evaluate(real, fresh, tables=keys, jobs=1).flags
+    labs = (real["labs"] * 1.002).assign(person_id=fresh["labs"]["person_id"])
+    assert "labs: " in evaluate(real, fresh | {"labs": labs}, tables=keys, jobs=1).flags["near_copies"]
+
+
+def test_a_column_that_was_not_searched_gets_no_all_clear():
+    real = measures(0)
+    with pytest.warns(match="only the synthetic table"):
+        found = evaluate(real, measures(1).assign(old_a=real["a"]), measures(2), jobs=1)
+    status, _, grounds = conclusion(found)
+    assert status == "unknown"
+    assert "old_a" in grounds[-1]
