@@ -188,7 +188,7 @@ def describe_guarantee(guarantee: Guarantee) -> list[str]:
         f"Differentially private at ε = {guarantee.epsilon:g}, δ = {guarantee.delta:g}, "
         f"for adding or removing {neighbour}.",
         f"The budget, ρ = {guarantee.rho:.3g} in zero-concentrated terms, went on: {', '.join(shares)}.",
-        "Taken to be public: the columns' names and types, and the settings. The number of rows is noisy.",
+        "Taken to be public: the columns' names, stored types and the settings. The number of rows is noisy.",
         *[noise] * bool(guarantee.noisy_columns),
         "Warnings, errors and any report that compares with real rows are outside the guarantee.",
     ]
@@ -321,7 +321,7 @@ def describe_protection(found: Inspection, most: int = _MOST_NAMES) -> list[str]
         types = listed([f"{column.name} ({column.type})" for column in found.columns], max(most, _MOST_TYPES))
         return [*describe_guarantee(found.guarantee), f"Types: {types}. A config file can declare them."]
     if found.settings.epsilon is not None:
-        return ["This shows the real rows, outside any guarantee. A private fit takes only names and types."]
+        return ["This shows the real rows, outside any guarantee. A private fit learns them through noise."]
     columns, settings = found.columns, found.settings
     counted = "units" if found.units or any(each.nested for each in found.structures.values()) else "rows"
     exempt = [name for name, own in (settings.columns or {}).items() if own.protect is False and not own.drop]

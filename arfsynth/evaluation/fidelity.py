@@ -21,8 +21,8 @@ from arfsynth.core.errors import listed
 from arfsynth.evaluation import estimates
 from arfsynth.evaluation.datasets import ComparedTable
 from arfsynth.evaluation.estimates import Estimate, auc, kolmogorov_smirnov, percent, total_variation
+from arfsynth.evaluation.findings import BrokenLaw, Divergence, Findings, lack, record
 from arfsynth.evaluation.plots import column_histogram
-from arfsynth.evaluation.result import BrokenLaw, Divergence, Evaluation, lack, record
 from arfsynth.evaluation.samples import MISSING, LevelCodes, Points, SampledTable, Samples
 
 MOST_FEATURES = 200
@@ -35,7 +35,7 @@ _FOLDS = 3
 _PERMUTED_ROWS = 2000
 
 
-def measure_fidelity(result: Evaluation, samples: Samples, rng: Generator) -> None:
+def measure_fidelity(result: Findings, samples: Samples, rng: Generator) -> None:
     """Add the distances of the columns and of their pairs, with flags, and the histograms."""
     result.columns, result.pairs, flags = compare_columns(samples, samples.names, rng)
     result.flags |= flags
@@ -49,7 +49,7 @@ def measure_fidelity(result: Evaluation, samples: Samples, rng: Generator) -> No
         result.notes.append(f"The boosted trees saw {MOST_FEATURES} columns drawn at random.")
 
 
-def measure_detector(result: Evaluation, samples: Samples, rng: Generator, jobs: int) -> None:
+def measure_detector(result: Findings, samples: Samples, rng: Generator, jobs: int) -> None:
     """Add how well boosted trees tell the synthetic rows from real ones, held out if there are such."""
     detected, result.giveaways = _detect(samples, rng, jobs)
     result.metrics["detect"] = detected
@@ -62,7 +62,7 @@ def measure_detector(result: Evaluation, samples: Samples, rng: Generator, jobs:
         )
 
 
-def note_replaced(result: Evaluation, table: ComparedTable) -> None:
+def note_replaced(result: Findings, table: ComparedTable) -> None:
     """Note which columns have lost their content: identifiers but keys, and those of mostly rare levels."""
     real, k = table.samples.real, result.k
     for name, found in table.samples.identifiers.items():
@@ -169,7 +169,7 @@ def _detect(samples: Samples, rng: Generator, jobs: int) -> tuple[Estimate, dict
     return found, {samples.names[features[j]]: float(losses[j]) for j in worst_first}
 
 
-def measure_laws(result: Evaluation, samples: Samples, veto: Sequence[str], rng: Generator) -> None:
+def measure_laws(result: Findings, samples: Samples, veto: Sequence[str], rng: Generator) -> None:
     """Add the share of rows that break a law of the real table, as a total that does not add up does."""
     if len(samples.real.sample) < LEAST_ROWS:
         lack(result, f"at least {LEAST_ROWS} real rows", "impossible")

@@ -16,9 +16,9 @@ from sklearn.ensemble import ExtraTreesClassifier
 from arfsynth.core.arrays import Bools, Floats
 from arfsynth.evaluation.datasets import ComparedTable
 from arfsynth.evaluation.estimates import Estimate, auc, midranks, percent
+from arfsynth.evaluation.findings import Findings, lack
 from arfsynth.evaluation.metrics import LEAST_ROWS, MEMBERSHIP_LIMIT
 from arfsynth.evaluation.neighbours import find_neighbours, most_probes
-from arfsynth.evaluation.result import Evaluation, lack
 from arfsynth.evaluation.samples import MISSING, Points, SampledTable, Samples, count_matches
 from arfsynth.model.groups import Groups
 
@@ -116,7 +116,7 @@ def _among(points: Points, rows: Points) -> Bools:
     return np.column_stack([count_matches(*columns) > 0 for columns in zip(points.T, rows.T, strict=True)])
 
 
-def judge_membership(result: Evaluation, tests: Mapping[str, Scores]) -> None:
+def judge_membership(result: Findings, tests: Mapping[str, Scores]) -> None:
     """Add the AUC of the strongest test and the most members that any exposes, with their flags."""
     result.membership_tests = {name: auc(*scores) for name, scores in tests.items()}
     found = result.metrics["membership"] = strongest_auc(list(tests.values()))

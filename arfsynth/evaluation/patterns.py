@@ -12,7 +12,7 @@ from arfsynth.columns.times import local_ticks
 from arfsynth.core.arrays import Floats, Longs, is_dated, plain, ticks_per_day
 from arfsynth.evaluation.datasets import ComparedTable
 from arfsynth.evaluation.estimates import Estimate, around, count_people, percent, ranks_of
-from arfsynth.evaluation.result import Answer, Evaluation, Histogram
+from arfsynth.evaluation.findings import Answer, Findings, Histogram
 from arfsynth.evaluation.samples import SampledTable
 from arfsynth.evaluation.totals import weighted
 from arfsynth.model.arrays import Arrays, any_missing, as_arrays, differ, hash_rows, is_number
@@ -31,7 +31,7 @@ _MOST_SERIES_ROWS = 2_000_000
 _LEAST_GAP = 0.2  # Worth a flag, as a share of a group's size, of a cell's share, or of a correlation.
 
 
-def ask(result: Evaluation, compared: ComparedTable, structure: Structure) -> None:
+def ask(result: Findings, compared: ComparedTable, structure: Structure) -> None:
     """Add the answers about a table's groups, its calendars and, if it is a series, its lags."""
     samples, order, parts = compared.samples, structure.order, structure.date_parts
     tables = samples.real, samples.synthetic
@@ -101,7 +101,7 @@ def intraclass(values: Floats, groups: Longs) -> Estimate:
 
 
 def _of_calendar(
-    result: Evaluation, tables: Sequence[SampledTable], prefix: str, name: str, numbers: Sequence[str]
+    result: Findings, tables: Sequence[SampledTable], prefix: str, name: str, numbers: Sequence[str]
 ) -> Iterator[Answer]:
     """Compare the shares of the hours, the weekdays and the months, and some numbers' means in each."""
     is_date = pa.types.is_date(tables[0].schema.field(name).type)
@@ -179,7 +179,7 @@ def _in_order(table: SampledTable, structure: Structure, numbers: Sequence[str])
     """Read a series' numbers in order, with the order itself as `DATE`."""
     parts = structure.date_parts
     names = [*(parts or [str(structure.order)]), *numbers]
-    rows = pa.concat_tables(part.read().select(names) for part in table.source.parts())
+    rows = table.source.read(names)
     columns: Arrays = {name: plain(rows[name]) for name in names}
     times = to_floats(joined_date(columns, parts) if parts else columns[names[0]])
     order = np.argsort(times, kind="stable")

@@ -9,7 +9,7 @@ import pyarrow as pa
 from arfsynth.core.arrays import SECONDS_PER_DAY, Array, Floats, Longs, Singles
 from arfsynth.evaluation.datasets import People
 from arfsynth.evaluation.estimates import count_people
-from arfsynth.evaluation.result import Histogram, Trajectories
+from arfsynth.evaluation.findings import Histogram, Trajectories
 from arfsynth.evaluation.samples import LevelCodes, Samples
 from arfsynth.model.history import derived
 

@@ -13,10 +13,10 @@ from numpy.random import Generator
 from arfsynth.core.arrays import Array, Bools, Longs, Singles
 from arfsynth.evaluation.datasets import ComparedTable, People
 from arfsynth.evaluation.estimates import Estimate, against, exceeds, is_beyond_chance, leaks, median, percent
+from arfsynth.evaluation.findings import Findings, record
 from arfsynth.evaluation.membership import Scores, attack_people, judge_membership
 from arfsynth.evaluation.neighbours import UNKNOWN, find_neighbours, gaps, most_probes
 from arfsynth.evaluation.plots import distance_histogram
-from arfsynth.evaluation.result import Evaluation, record
 from arfsynth.evaluation.samples import MISSING, Points, Samples, count_matches, row_keys
 
 # An attack is flagged when it wins this share of the people whom it misses among outsiders, as it
@@ -31,7 +31,7 @@ _BLUR = 0.01  # Added to both distances, since within a percentile of each other
 _FALSE_ALARMS = 0.002
 
 
-def measure_copies(result: Evaluation, people: People, second: Evaluation | None) -> None:
+def measure_copies(result: Findings, people: People, second: Findings | None) -> None:
     """Add the copied people and rows, and flag a holdout that is no fair baseline."""
     samples, (one, many) = people.summaries, _nouns(people)
     usual, duplicates = _measure_copies(result, samples, "copies", second, one, many)
@@ -49,7 +49,7 @@ def measure_copies(result: Evaluation, people: People, second: Evaluation | None
 
 
 def measure_attacks(
-    result: Evaluation, people: People, of_rows: dict[str, Scores], rng: Generator, jobs: int
+    result: Findings, people: People, of_rows: dict[str, Scores], rng: Generator, jobs: int
 ) -> None:
     """Attack a row for each person. `of_rows` holds the membership tests that ran on their single rows."""
     samples = people.summaries
@@ -84,7 +84,7 @@ def _exact_copies(samples: Samples, names: Sequence[str]) -> tuple[Estimate, Est
 
 
 def _measure_copies(
-    result: Evaluation, samples: Samples, name: str, second: Evaluation | None, one: str, many: str
+    result: Findings, samples: Samples, name: str, second: Findings | None, one: str, many: str
 ) -> tuple[Estimate, Estimate]:
     """Add and flag one figure of copies. Returns its baseline, and the share of real duplicates."""
     copies, usual, duplicates = _exact_copies(samples, samples.names)
@@ -96,7 +96,7 @@ def _measure_copies(
     return usual, duplicates
 
 
-def measure_table_copies(result: Evaluation, table: ComparedTable, rng: Generator, jobs: int) -> None:
+def measure_table_copies(result: Findings, table: ComparedTable, rng: Generator, jobs: int) -> None:
     """Add the copied rows of one of several tables. A narrow one also gets shuffled columns as a baseline."""
     assert result.related
     found, samples, names = result.related.table(table.name), table.samples, table.own
@@ -153,7 +153,7 @@ def _find_shadows(
     return None
 
 
-def _attack(result: Evaluation, samples: Samples, rng: Generator, jobs: int) -> None:
+def _attack(result: Findings, samples: Samples, rng: Generator, jobs: int) -> None:
     """Run each attack on members and outsiders. Two take four searches a person, and so get fewer people."""
     assert samples.holdout
     most = most_probes(samples.synthetic)

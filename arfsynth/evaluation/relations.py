@@ -7,12 +7,12 @@ from numpy.random import Generator
 from arfsynth.columns.scales import is_missing
 from arfsynth.core.arrays import Longs
 from arfsynth.core.errors import listed
-from arfsynth.evaluation import result as findings
+from arfsynth.evaluation import findings
 from arfsynth.evaluation.datasets import ComparedTable, People, RelatedTables
 from arfsynth.evaluation.estimates import divergence_limit, kolmogorov_smirnov, midranks, percent
 from arfsynth.evaluation.fidelity import compare_columns
+from arfsynth.evaluation.findings import Findings, Related, Relationship, lack, record
 from arfsynth.evaluation.plots import number_histogram, trajectories
-from arfsynth.evaluation.result import Evaluation, Related, Relationship, lack, record
 from arfsynth.model.arrays import differ, equal
 from arfsynth.model.groups import UnitBatch
 from arfsynth.model.laws import ChildRows, via_text
@@ -26,7 +26,7 @@ _COMPARED = ("real", "synthetic")
 _MOST_ROWS = 20_000
 
 
-def measure_histories(result: Evaluation, people: People, rng: Generator) -> None:
+def measure_histories(result: Findings, people: People, rng: Generator) -> None:
     """Add the rows per person, and how closely each column follows its previous value."""
     real, synthetic = people.counts["real"], people.counts["synthetic"]
     distance, chance, flagged = _compare_counts(real, synthetic, rng)
@@ -94,7 +94,7 @@ def measure_table(found: findings.TableFindings, table: ComparedTable, rng: Gene
     found.flags |= flags
 
 
-def measure_references(result: Evaluation, related: Related, dataset: RelatedTables, rng: Generator) -> None:
+def measure_references(result: Findings, related: Related, dataset: RelatedTables, rng: Generator) -> None:
     """Add the broken keys, the rows per parent and the laws across tables, and each table's flags."""
     real, synthetic = dataset.linked["real"], dataset.linked["synthetic"]
     faults = {name: _count_broken_keys(synthetic, name) for name in dataset.schema.tables}
@@ -120,7 +120,7 @@ def measure_references(result: Evaluation, related: Related, dataset: RelatedTab
         result.notes.append(f"The attacks ran on the families of {dataset.top}. {rest}")
 
 
-def _flag_references(result: Evaluation, related: Related, with_broken_keys: list[str]) -> None:
+def _flag_references(result: Findings, related: Related, with_broken_keys: list[str]) -> None:
     if with_broken_keys:
         result.flags["orphans"] = f"Rows refer to nothing, or repeat a key, in {listed(with_broken_keys, 3)}."
     if wrong := [each.name for each in related.references if each.flagged]:

@@ -11,7 +11,7 @@ from arfsynth.core.arrays import Longs
 from arfsynth.core.errors import listed
 from arfsynth.evaluation.datasets import PERSONAL_KINDS, People
 from arfsynth.evaluation.estimates import Estimate, against, exceeds, percent
-from arfsynth.evaluation.result import Evaluation, Reuse, lack, record
+from arfsynth.evaluation.findings import Findings, Reuse, lack, record
 from arfsynth.evaluation.samples import Samples, in_any_case
 
 _NAMES = {"name", "first_name", "last_name"}
@@ -22,7 +22,7 @@ _UNGUESSABLE = {"email": r"\w@\w", "card": r"\d{13}", "iban": r"\w{15}", "uuid":
 _EXAMPLE = r"[@.](example\.(com|net|org)|example|invalid|test)$"
 
 
-def measure_rare_values(result: Evaluation, samples: Samples, names: Sequence[str]) -> None:
+def measure_rare_values(result: Findings, samples: Samples, names: Sequence[str]) -> None:
     """Add the shares of members and of outsiders who have a rare constant that is in the synthetic table."""
     hits = {name: _found_again(samples, [name], result.k) for name in names}
     leaking = [name for name, pair in hits.items() if exceeds(*pair)]
@@ -48,7 +48,7 @@ def find_reuse(samples: Samples, k: int) -> list[Reuse]:
     return [_reuse(samples, name, k) for name in [*samples.identifiers, *samples.personal_levels]]
 
 
-def measure_identifiers(result: Evaluation, people: People | None, second: Evaluation | None) -> None:
+def measure_identifiers(result: Findings, people: People | None, second: Findings | None) -> None:
     """Add the figures of the worst of the result's `identifiers` that chance does not explain."""
     if people and people.starts:  # An identifier that never changes counts once for each person.
         constant = {each.column: each for each in find_reuse(people.summaries, result.k)}

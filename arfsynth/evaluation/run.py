@@ -19,9 +19,10 @@ from arfsynth.core.settings import Settings
 from arfsynth.evaluation import fidelity, membership, metrics, patterns, privacy, relations, reuse, totals
 from arfsynth.evaluation.datasets import ComparedTable, OneTable, People, RelatedTables
 from arfsynth.evaluation.estimates import Estimate
+from arfsynth.evaluation.findings import judge_answers, lack
 from arfsynth.evaluation.formula import Formula, check_regression, check_target
 from arfsynth.evaluation.metrics import LEAST_ROWS, MEMBERSHIP_DOUBT, NEEDS
-from arfsynth.evaluation.result import Evaluation, judge_answers, lack
+from arfsynth.evaluation.result import Evaluation
 from arfsynth.evaluation.samples import Samples
 from arfsynth.evaluation.utility import measure_effects, measure_prediction
 from arfsynth.io.reader import DatasetLike, open_dataset

@@ -15,7 +15,7 @@ from arfsynth.core.arrays import Bools, Floats, Longs
 from arfsynth.core.errors import UsageError
 from arfsynth.evaluation.datasets import ComparedTable
 from arfsynth.evaluation.estimates import Estimate, around
-from arfsynth.evaluation.result import Answer, Evaluation
+from arfsynth.evaluation.findings import Answer, Findings
 from arfsynth.evaluation.samples import LevelCodes, SampledTable, Samples
 from arfsynth.model.arrays import is_number
 
@@ -56,7 +56,7 @@ class _Rows(NamedTuple):
         return self.ratios(100 * top, self.values, 0 * self.people, 1)[0]
 
 
-def ask(result: Evaluation, compared: ComparedTable, weight: str | None) -> None:
+def ask(result: Findings, compared: ComparedTable, weight: str | None) -> None:
     """Add the answers about a table's own columns to the result's."""
     samples, own, prefix = compared.samples, compared.own, compared.prefix
     if weight and weight not in samples.names:

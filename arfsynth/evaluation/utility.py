@@ -19,8 +19,8 @@ from arfsynth.core.arrays import SECONDS_PER_DAY, Bools, Floats, Longs
 from arfsynth.core.errors import listed
 from arfsynth.evaluation.estimates import Estimate, auc, count_people, r_squared
 from arfsynth.evaluation.fidelity import MOST_FEATURES, boosting_options
+from arfsynth.evaluation.findings import Findings, Regression, Term, lack, record
 from arfsynth.evaluation.metrics import LEAST_ROWS
-from arfsynth.evaluation.result import Evaluation, Regression, Term, lack, record
 from arfsynth.evaluation.samples import MISSING, Points, SampledTable, Samples
 from arfsynth.regression import design
 from arfsynth.regression.design import Design, Feature, OneHot, Polynomial
@@ -57,7 +57,7 @@ class _CompleteRows(NamedTuple):
 
 
 def measure_effects(
-    result: Evaluation, samples: Samples, target: str, predictors: Sequence[str], rng: Generator
+    result: Findings, samples: Samples, target: str, predictors: Sequence[str], rng: Generator
 ) -> None:
     """Add the comparison of the regressions, with its flags."""
     try:  # It has a random stream of its own, so that --predictors changes no other figure.
@@ -66,7 +66,7 @@ def measure_effects(
         lack(result, str(lacking), "effects_kept", "overlap")
 
 
-def measure_prediction(result: Evaluation, samples: Samples, target: str, rng: Generator) -> None:
+def measure_prediction(result: Findings, samples: Samples, target: str, rng: Generator) -> None:
     """Add the scores of the boosted trees, with their flag."""
     column = samples.names.index(target)
     features = np.sort(rng.permutation(np.delete(np.arange(len(samples.names)), column))[:MOST_FEATURES])
@@ -120,7 +120,7 @@ def _score_regressor(x: Points, y: Floats, test: Points, truth: Floats, categori
 
 
 def _compare_regressions(
-    result: Evaluation, samples: Samples, target: str, asked: Sequence[str], rng: Generator
+    result: Findings, samples: Samples, target: str, asked: Sequence[str], rng: Generator
 ) -> None:
     k = result.k
     predictors = list(asked) or _default_predictors(samples.real, target, k)
@@ -200,7 +200,7 @@ def _chance_overlap(real: Coefficients, size_ratio: float) -> float:
 
 
 def _measure_effects_kept(
-    result: Evaluation, real: Coefficients, synthetic: Coefficients, effects: Bools, rng: Generator
+    result: Findings, real: Coefficients, synthetic: Coefficients, effects: Bools, rng: Generator
 ) -> None:
     """Add the median ratio of the clear effects. Its interval covers the sampling of the synthetic rows."""
     clear = effects & (np.abs(real.estimates) > real.margins)

@@ -169,7 +169,7 @@ def _read(source: Source, names: list[str]) -> pa.Table:
     _require_columns(source, names)
     if not source.rows:
         raise DataError(f"{source.name} has no rows.")
-    return pa.concat_tables(part.read().select(names) for part in source.parts())
+    return source.read(names)
 
 
 def _require_columns(source: Source, names: Iterable[str]) -> None:
