@@ -94,6 +94,7 @@ def _outcomes(tables: list[SampledTable], target: str, column: int) -> tuple[boo
         codes = [table.points[:, column].astype(float) for table in tables]
         return True, [np.where(code == MISSING, np.nan, np.minimum(code, _MOST_CLASSES)) for code in codes]
     values = [table.sample[target].to_numpy() for table in tables]
+    values = [np.where(np.abs(each) < design.LARGEST, each, np.nan) for each in values]
     distinct = np.unique(values[0][np.isfinite(values[0])])
     if len(distinct) == 2:
         return True, [np.where(np.isnan(value), np.nan, value > distinct.mean()) for value in values]

@@ -16,7 +16,10 @@ def pool(estimates: Any, errors: Any, *, size_ratio: float = 1.0, level: float =
     `size_ratio` is a copy's rows over the real table's. The result has a row for each quantity, with its
     `estimate`, its standard `error`, and the ends `low` and `high` of its confidence interval.
     """
-    values, deviations = (pd.DataFrame(each, dtype=float) for each in (estimates, errors))
+    try:
+        values, deviations = (pd.DataFrame(each, dtype=float) for each in (estimates, errors))
+    except (TypeError, ValueError):
+        raise UsageError("pool takes two lists, with a number or an array of them for each copy.") from None
     if values.empty or values.shape != deviations.shape or set(values) != set(deviations):
         raise UsageError("pool needs the same estimates and standard errors from each of one or more copies.")
     if not (0 < size_ratio < np.inf and 0 < level < 1):

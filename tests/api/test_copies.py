@@ -46,3 +46,5 @@ def test_pooling_follows_the_rule_and_aligns_by_name():
     assert arfsynth.pool([1, 3], [2, 2]).error[0] == pytest.approx(6**0.5)
     with pytest.raises(UsageError):
         arfsynth.pool([1, 3], [2])
+    with pytest.raises(UsageError, match="two lists"):
+        arfsynth.pool(1, 2)
