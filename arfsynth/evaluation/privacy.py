@@ -59,15 +59,18 @@ def measure_attacks(
     if "membership" not in result.unmeasured:
         one, many = _nouns(people)
         held_out = closest["holdout"][0]
-        near, usual = (percent(each < np.quantile(held_out, _NEAR)) for each in (synthetic, held_out))
+        # A held-out number has its own rank. A synthetic one falls between two, half a rank closer.
+        ranks = sum(len(table.sample) for table in (samples.real, samples.holdout) if table)
+        as_held_out = synthetic + (synthetic > 0) * (~samples.categorical).sum() / ranks / 2
+        near, usual = (percent(each < np.quantile(held_out, _NEAR)) for each in (as_held_out, held_out))
         record(result, "near_copies", near, usual)
         result.distances = distance_histogram(held_out, synthetic)
         judge_membership(result, attack_people(samples, rng, jobs) | of_rows)
         if leaks(near, usual, _LEAK / 2):
             what = f"synthetic {many} lie very close to a training {one}"
             result.flags["near_copies"] = against(near, what, usual, f"held-out {many}")
-        elif shadows := _find_shadows(samples, samples.names, closest, jobs, one, many):
-            result.flags["near_copies"] = shadows
+        else:
+            result.flags |= _flag_shadows(samples, samples.names, closest, jobs, (one, many))
         _attack(result, samples, rng, jobs)
 
 
@@ -96,7 +99,7 @@ def _measure_copies(
     return usual, duplicates
 
 
-def measure_table_copies(result: Findings, table: ComparedTable, rng: Generator, jobs: int) -> None:
+def measure_table_copies(result: Findings, table: ComparedTable, rng: Generator) -> None:
     """Add the copied rows of one of several tables. A narrow one also gets shuffled columns as a baseline."""
     assert result.related
     found, samples, names = result.related.table(table.name), table.samples, table.own
@@ -107,8 +110,12 @@ def measure_table_copies(result: Findings, table: ComparedTable, rng: Generator,
     found.copies = copies.value
     if exceeds(copies, most) and leaks(copies, most, _LEAK):
         found.flags["copies"] = against(copies, "rows equal a training row", usual, "real rows")
-    elif shadows := _find_shadows(samples, names, _closest(samples, names, jobs), jobs, "row", "rows"):
-        found.flags["near_copies"] = shadows
+
+
+def find_near_copies(table: ComparedTable, jobs: int) -> dict[str, str]:
+    """Flag one of several tables if its rows shadow training rows."""
+    closest = _closest(table.samples, table.own, jobs)
+    return _flag_shadows(table.samples, table.own, closest, jobs, ("row", "rows"))
 
 
 def _closest(samples: Samples, names: Sequence[str], jobs: int) -> dict[str, Singles]:
@@ -126,10 +133,10 @@ def _distances(probes: Points, samples: Samples, names: Sequence[str], jobs: int
     return find_neighbours(probes.take(columns, axis=1), stream, jobs).distances
 
 
-def _find_shadows(
-    samples: Samples, names: Sequence[str], closest: dict[str, Singles], jobs: int, one: str, many: str
-) -> str | None:
-    """Say so if too many synthetic rows lie far closer to one training row than to the next.
+def _flag_shadows(
+    samples: Samples, names: Sequence[str], closest: dict[str, Singles], jobs: int, nouns: tuple[str, str]
+) -> dict[str, str]:
+    """Flag too many synthetic rows that lie far closer to one training row than to the next.
 
     Real rows seldom do, however dense or sparse they are. So this finds a few copies, which move no average.
     """
@@ -148,9 +155,9 @@ def _find_shadows(
             # Where the real rows fill a grid, as countries by years do, shuffled columns land on them too.
             shuffled = np.random.default_rng(0).permuted(samples.synthetic.points[: len(hits)], axis=0)
             if outnumber(hits, shadows(_distances(shuffled, samples, names, jobs), closeness)):
-                what = f"synthetic {many} lie far closer to one training {one} than to any other"
-                return against(percent(hits), what, percent(usual), f"real {many}")
-    return None
+                what = f"synthetic {nouns[1]} lie far closer to one training {nouns[0]} than to any other"
+                return {"near_copies": against(percent(hits), what, percent(usual), f"real {nouns[1]}")}
+    return {}
 
 
 def _attack(result: Findings, samples: Samples, rng: Generator, jobs: int) -> None:

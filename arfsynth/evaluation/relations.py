@@ -5,22 +5,32 @@ import pyarrow as pa
 from numpy.random import Generator
 
 from arfsynth.columns.scales import is_missing
-from arfsynth.core.arrays import Longs
+from arfsynth.core.arrays import Array, Longs
 from arfsynth.core.errors import listed
 from arfsynth.evaluation import findings
 from arfsynth.evaluation.datasets import ComparedTable, People, RelatedTables
-from arfsynth.evaluation.estimates import divergence_limit, kolmogorov_smirnov, midranks, percent
+from arfsynth.evaluation.estimates import (
+    against,
+    divergence_limit,
+    kolmogorov_smirnov,
+    leaks,
+    midranks,
+    percent,
+)
 from arfsynth.evaluation.fidelity import compare_columns
 from arfsynth.evaluation.findings import Findings, Related, Relationship, lack, record
 from arfsynth.evaluation.plots import number_histogram, trajectories
+from arfsynth.evaluation.samples import count_matches
 from arfsynth.model.arrays import differ, equal
 from arfsynth.model.groups import UnitBatch
 from arfsynth.model.laws import ChildRows, via_text
 from arfsynth.model.model import TableModel
+from arfsynth.model.plan import key_columns
 from arfsynth.model.tables import ORPHAN, Link, LinkedTables, hash_source, row_name
 
 _CONSTANT_SLIPS = 1  # The percentage of rows in which a constant may change.
 _LAW_SLIPS = 2  # The points by which synthetic rows may break a law more often than real ones.
+_COPIED_SETS = 0.25  # The leak that is flagged. A synthesizer that favours the common sets gives a lesser.
 _LEAST_PARENTS = 20
 _COMPARED = ("real", "synthetic")
 _MOST_ROWS = 20_000
@@ -102,6 +112,7 @@ def measure_references(result: Findings, related: Related, dataset: RelatedTable
     for name, table in dataset.schema.tables.items():
         for number in range(len(table.references)):
             related.references.append(_relationship(dataset, Link(name, number), rng))
+        related.table(name).flags = _copied_sets(dataset, name) | related.table(name).flags
         usual, made = (_broken_laws(t, name, dataset.models[name], rng) for t in (real, synthetic))
         related.laws += [findings.CrossTableLaw(text, usual[text], made[text]) for text in made]
     if compared := [each for each in related.references if each.distance is not None]:
@@ -144,6 +155,33 @@ def _count_broken_keys(tables: LinkedTables, name: str) -> int:
         rows = np.flatnonzero(~missing)
         is_broken[np.delete(rows, np.unique(hashes[rows], return_index=True)[1])] = True
     return int(is_broken.sum())
+
+
+def _copied_sets(dataset: RelatedTables, name: str) -> dict[str, str]:
+    """Flag owners whose rows are together a real owner's, though each row alone may be common."""
+    plan, table = dataset.plans[name], dataset.schema.tables[name]
+    if plan.kind != "learned" or plan.owner is None:
+        return {}
+    labels = key_columns(dataset.schema, name) - dataset.schema.referring(name)
+    labels |= set(table.references[plan.owner].columns)
+    if not (columns := [column for column in table.columns if column not in labels]):
+        return {}
+    real, synthetic = (_hash_sets(dataset.linked[role], name, plan.owner, columns) for role in _COMPARED)
+    found, usual = percent(np.isin(synthetic, real)), percent(count_matches(real, real) > 1)
+    if not leaks(found, usual, _COPIED_SETS):
+        return {}
+    what = f"{table.references[plan.owner].parent} with several rows have just those of a real one"
+    return {"copies": against(found, what, usual, "real ones")}
+
+
+def _hash_sets(tables: LinkedTables, name: str, owner: int, columns: list[str]) -> Array:
+    """Hash the rows of each owner that has several, in any order."""
+    owners = tables.parents(name, owner)
+    hashes = [each for each, _ in hash_source(tables.sources[name], columns)]
+    sizes = np.bincount(owners[owners >= 0])
+    sums = np.zeros(len(sizes), np.uint64)
+    np.add.at(sums, owners[owners >= 0], np.concatenate([sums[:0], *hashes])[owners >= 0])
+    return sums[sizes > 1]
 
 
 def _relationship(dataset: RelatedTables, link: Link, rng: Generator) -> Relationship:

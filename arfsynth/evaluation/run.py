@@ -149,8 +149,8 @@ class _Evaluator:
         structures = structures_in(self.real, related.models, self.settings) if related else {}
         for table in self.dataset.tables(rng):
             self._search(table)
-            if related and len(table.varying) >= 2:  # With fewer, any realistic row equals a real one.
-                privacy.measure_table_copies(result, table, rng, self.jobs)
+            if result.related and len(table.varying) >= 2:
+                result.related.table(table.name).flags |= privacy.find_near_copies(table, self.jobs)
             if not related or related.plans[table.name].kind == "learned":
                 if result.related and table.own:
                     relations.measure_table(result.related.table(table.name), table, rng)
@@ -186,6 +186,8 @@ class _Evaluator:
             check_regression(formula.column, formula.predictors, samples.names, samples.identifiers, lacking)
         found = reuse.find_reuse(samples, result.k)
         result.identifiers += [replace(each, column=table.prefix + each.column) for each in found]
+        if result.related and len(table.varying) >= 2:  # With fewer, any realistic row equals a real one.
+            privacy.measure_table_copies(result, table, self.rng)
         self.tests_of_rows |= membership.attack_rows(table, self.rng, self.jobs)
 
     def _people(self, second: Evaluation | None) -> People | None:

@@ -79,6 +79,22 @@ def test_rows_that_repeat_by_nature_are_no_copies():
     assert not found.flags
 
 
+@pytest.mark.usefixtures("fewest_trees")
+def test_fresh_rows_with_one_number_are_no_near_copies():
+    rng = np.random.default_rng(0)
+    for _ in range(5):
+        tables = [
+            {"day": rng.integers(999, size=300), "shop": rng.choice([*"abcdef"], 300)} for _ in range(3)
+        ]
+        assert "near_copies" not in evaluate(*map(pa.table, tables), jobs=1).flags
+
+
+def test_a_target_too_large_to_square_counts_as_missing(real, people):
+    incomes = np.append([1e200] * 5, real["income"][5:])
+    found = evaluate(replaced(real, income=incomes), people(400, 3), target="income", jobs=1)
+    assert found.metrics["utility_real"].value > 0.9
+
+
 def test_sampling_does_not_hide_a_copy(people, monkeypatch):
     monkeypatch.setattr("arfsynth.evaluation.samples.MOST_ROWS", 150)
     real = people(6000, 1)

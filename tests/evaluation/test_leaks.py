@@ -85,6 +85,22 @@ def test_jittered_rows_of_a_child_table_are_flagged_under_other_parents():
     assert "labs: " in evaluate(real, fresh | {"labs": labs}, tables=keys, jobs=1).flags["near_copies"]
 
 
+def test_copied_baskets_are_flagged_though_each_line_is_common():
+    def shop(seed):
+        rng = np.random.default_rng(seed)
+        lines = {
+            "order_id": rng.integers(300, size=900),
+            "product": rng.choice([*"abcdefghijklmnopqrst"], 900),
+        }
+        return {"orders": measures(seed, 300).assign(id=range(300)), "lines": pd.DataFrame(lines)}
+
+    keys = {"orders": {"key": "id"}, "lines": {"references": {"order_id": "orders"}}}
+    real, fresh = shop(0), shop(1)
+    assert not evaluate(real, fresh, tables=keys, jobs=1).flags
+    lines = real["lines"].assign(order_id=299 - real["lines"]["order_id"])[::-1]
+    assert "lines: 100.0 %" in evaluate(real, fresh | {"lines": lines}, tables=keys, jobs=1).flags["copies"]
+
+
 def test_a_column_that_was_not_searched_gets_no_all_clear():
     real = measures(0)
     with pytest.warns(match="only the synthetic table"):
