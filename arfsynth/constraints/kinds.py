@@ -113,7 +113,11 @@ class Condition(Constraint):
 
     def parts(self) -> list[Constraint]:
         parts = evaluation.conjuncts(self.expression)
-        return [replace(self, condition=part.spelled) for part in parts] if len(parts) > 1 else [self]
+        if len(parts) == 1 or not all(
+            map(columns_of, parts)
+        ):  # No row can be checked against `1 == 1` alone.
+            return [self]
+        return [replace(self, condition=part.spelled) for part in parts]
 
     def literals(self, column: str, schema: pa.Schema) -> Literals:
         return evaluation.literals_of(replace(self.expression, schema=schema), column)

@@ -247,3 +247,10 @@ def test_a_negated_test_keeps_its_sense_beside_an_or(test):
 def test_an_empty_column_cannot_be_derived():
     with pytest.raises(UsageError, match="column is empty"):
         learn({"a": np.arange(50) % 7, "b": pa.nulls(50)}, rules=["b = 2 * a"])
+
+
+def test_a_part_of_a_condition_may_name_no_column():
+    model = learn({"a": np.arange(200) % 20}, rules=["true and a > 2"])
+    assert set(ask(model, 100, "1 == 1 and a < 5")["a"].to_pylist()) == {3, 4}
+    with pytest.raises(DataError, match="satisf"):
+        ask(model, 1, "1 == 2 and a < 5")
