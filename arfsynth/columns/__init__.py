@@ -1,7 +1,5 @@
 """Columns: typed Arrow values ⇄ positions on a line (a *scale*, one file per type) ⇄ bin codes.
 
-
-
 Numbers and times get bins of about equal rows, a bin for each value that fills one alone, and a cut at each
 wide empty gap. Inside a bin a value is one of two things:
 

@@ -44,8 +44,7 @@ def trim_spans(
     positions: Array, is_atom: Bools, cuts: Longs, gaps: Longs, low: Array, high: Array, gridded: bool
 ) -> tuple[Array, Array]:
     """Move the ends of the spans between `cuts` out of the gaps, to a little beyond their values."""
-    low = low.copy()
-    high = high.copy()
+    low, high = low.copy(), high.copy()
     span = np.flatnonzero(np.isin(cuts, gaps))
     borders = np.concatenate([[0], cuts, [len(positions)]])
     last, first = cuts[span] - 1, cuts[span]
@@ -113,9 +112,8 @@ def bin_levels(positions: Array, rows: Longs, missing_rows: int, borders: Longs 
 
 def bin_numbers(positions: Array, rows: Longs, missing_rows: int, gridded: bool, k: int) -> Bins:
     """Build quantile bins of at least `k` rows, with a bin of its own for each frequent value."""
-    if (
-        finite := np.isfinite(positions)
-    ).any() and not finite.all():  # A rare infinity is only one more extreme.
+    finite = np.isfinite(positions)
+    if finite.any() and not finite.all():  # A rare infinity is only one more extreme.
         ends = positions[finite][[0, -1]]
         positions, rows = tally(np.where(finite | (rows >= k), positions, positions.clip(*ends)), rows)
     finite = np.isfinite(positions)

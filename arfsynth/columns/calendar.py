@@ -89,9 +89,8 @@ class Calendar:
         """Invert `local`."""
         ticks = local.day * per_day(type) + local.clock * self.scale.step + self.scale.phase
         values = pack(ticks.astype(f"i{type.bit_width // 8}"), local.missing)
-        return (from_local(values.view(pa.timestamp(type.unit)), self.zone) if self.zone else values).view(
-            type
-        )
+        zoned = from_local(values.view(pa.timestamp(type.unit)), self.zone) if self.zone else values
+        return zoned.view(type)
 
     def midnights(self, days: Longs, column: Column, type: pa.DataType) -> Array:
         """Find the first position of each of these days."""
@@ -104,9 +103,8 @@ class Calendar:
             return {part: cells.take(days - span[0]) for part, cells in self.of_days(span).items()}
         cells = day_cells(days)
         for kind in ("monthday", "yearday"):
-            cells["weekday"] = np.where(
-                np.isin(cells[kind], self.special_days), 7 + cells[kind], cells["weekday"]
-            )
+            is_special = np.isin(cells[kind], self.special_days)
+            cells["weekday"][is_special] = 7 + cells[kind][is_special]
         return {part: cells[part] for part in self.parts if part in cells}
 
     def hour_ticks(self, type: pa.DataType) -> int:
@@ -130,17 +128,13 @@ class Calendar:
         days = now.day - before.day
         if self.weighs_gaps:
             start, width = self._extent(now.day)
-            point = scramble(
-                (now.day << 32 ^ before.day ^ now.clock << 16).astype(np.uint64), 1
-            ) >> np.uint64(1)
-            weighed = start + point.astype(np.int64) % width.clip(1) - self._extent(before.day + 1)[0] + 1
+            noise = scramble((now.day << 32 ^ before.day ^ now.clock << 16).astype(np.uint64), 1) >> 1
+            weighed = start + noise.astype(np.int64) % width.clip(1) - self._extent(before.day + 1)[0] + 1
             days = np.where(days > 0, weighed, days)
         gaps = {"days": pack(days, missing)}
         if "clock" in self.parts:
-            gaps |= {
-                "wait": pack(now.clock - before.clock, missing | is_new),
-                "arrival": pack(now.clock, missing | ~is_new),
-            }
+            gaps["wait"] = pack(now.clock - before.clock, missing | is_new)
+            gaps["arrival"] = pack(now.clock, missing | ~is_new)
         return gaps
 
     def after(self, earlier: pa.Array, gaps: Mapping[str, pa.Array]) -> tuple[pa.Array, Bools]:
@@ -151,13 +145,11 @@ class Calendar:
         if self.weighs_gaps:
             point = self._extent(before.day + 1)[0] + days - 1
             beyond = (point - self._starts[-1]).clip(0) // _DAY_WIDTH
-            day = np.where(
-                days > 0, self.first_day + self._starts.searchsorted(point, "right") - 1 + beyond, day
-            )
+            weighed = self.first_day + self._starts.searchsorted(point, "right") - 1 + beyond
+            day = np.where(days > 0, weighed, day)
         if "clock" in self.parts:
-            (wait, no_wait), (new, no_clock) = (
-                unpack(gaps[kind].cast(pa.int64())) for kind in ("wait", "arrival")
-            )
+            wait, no_wait = unpack(gaps["wait"].cast(pa.int64()))
+            new, no_clock = unpack(gaps["arrival"].cast(pa.int64()))
             clock = np.where(days == 0, clock + wait, new)
             is_possible = (no_wait == (missing | (days != 0))) & (no_clock == (missing | (days == 0)))
             is_possible &= missing | ((clock >= 0) & (clock < per_day(earlier.type) // self.scale.step))
@@ -224,9 +216,8 @@ def learn_calendar(
     `units` (rows,) numbers the unit of each row.
     """
     times = table[column.name]
-    if not has_days(column, times.type) or times.null_count == len(times):
+    if not isinstance(column.scale, TimeScale) or times.null_count == len(times):
         return None
-    assert isinstance(column.scale, TimeScale)
     if not (calendar := plain_calendar(column, times.type, _zone(column.scale, times.drop_null()))):
         return None
     first, last = calendar.days[[0, -1]]
@@ -249,9 +240,8 @@ def learn_calendar(
     for scores in _scores(others, table, rows):
         for kind, effects in seasonal_effects(day[rows], hours, scores, units[rows], k).items():
             found.add(kind)
-            special |= {
-                int(c): abs(effects[c]) for c in np.flatnonzero(effects) if kind in ("monthday", "yearday")
-            }
+            if kind in ("monthday", "yearday"):
+                special |= {int(cell): abs(effects[cell]) for cell in np.flatnonzero(effects)}
     if not (has_pattern or found) or not weights.any():
         return None
     needed: dict[TimePart, object] = {"clock": has_clock}
@@ -334,9 +324,8 @@ def _scores(columns: Sequence[Column], table: Mapping[str, pa.Array], rows: Long
         if bins.ordered:
             yield (np.cumsum(bins.rows) - bins.rows / 2)[codes] / bins.rows.sum()
         common = np.argsort(-bins.rows)[: min(_MOST_LEVELS, np.count_nonzero(bins.rows) - 1)]
-        yield from (
-            (codes == code).astype(np.float64) for code in common if code == MISSING or not bins.ordered
-        )
+        for code in common[common == MISSING] if bins.ordered else common:
+            yield (codes == code).astype(np.float64)
 
 
 def seasonal_effects(day: Longs, hour: Longs, values: Floats, units: Array, k: int) -> dict[str, Floats]:
@@ -346,12 +335,11 @@ def seasonal_effects(day: Longs, hour: Longs, values: Floats, units: Array, k: i
     """
     cells = day_cells(day) | {"hour": hour}
     effects: dict[str, Floats] = {}
-    has_seasons = np.ptp(day) > _YEARS_FOR_SEASONS * 365 - 32
     # Rows of one day, or of one month, share its luck, and so count as one against chance.
     tests = [("hour", 7, np.arange(len(day))), ("weekday", 28, day), ("monthday", 61, day)]
-    for kind, window, period in tests + [("month", 365, month_of(day)), ("yearday", 28, day)] * int(
-        has_seasons
-    ):
+    if np.ptp(day) > _YEARS_FOR_SEASONS * 365 - 32:
+        tests += [("month", 365, month_of(day)), ("yearday", 28, day)]
+    for kind, window, period in tests:
         knots, trend = means_by(day // window, day, values)
         cell, residuals = cells[kind], values - np.interp(day, knots, trend)
         of_period, means = means_by(period, cell, residuals)
@@ -359,9 +347,8 @@ def seasonal_effects(day: Longs, hour: Longs, values: Floats, units: Array, k: i
         periods, sums, squares = (np.bincount(of_period, means**power) for power in range(3))
         mean = sums / periods.clip(1)
         noise = (squares - periods * mean**2).clip(0)
-        variance = np.maximum(
-            noise / (periods - 1).clip(1), noise.sum() / max(np.sum((periods - 1).clip(0)), 1)
-        )
+        pooled = noise.sum() / max(np.sum((periods - 1).clip(0)), 1)
+        variance = np.maximum(noise / (periods - 1).clip(1), pooled)
         is_whole = kind not in ("monthday", "yearday")
         differs = _stand_out(periods * mean**2 / variance.clip(1e-12), periods >= 3, is_whole)
         if differs.any() and np.count_nonzero(periods) > 1:

@@ -39,8 +39,7 @@ class Column:
 
     def check(self, type: pa.DataType) -> None:
         """Raise ValueError unless scale, bins and the type in the table's schema belong together."""
-        scale = self.scale
-        bins = self.bins
+        scale, bins = self.scale, self.bins
         require(scale.suits(value_type(type)), f"type of column {self.name!r}")
         require(not bins.ordered or (scale.ordered and scale.gridded == bins.gridded), "bins")
         require(isinstance(scale, FloatScale) == (bins.low.dtype.kind == "f"), "bins")
@@ -53,9 +52,8 @@ class Column:
         if not self.identifier:
             ends = np.concatenate([bins.low, bins.high])
             with np.errstate(divide="raise", over="raise", invalid="raise"):
-                scales.cast_exactly(self.decode(ends, np.zeros(len(ends), bool), type), type).validate(
-                    full=True
-                )
+                values = self.decode(ends, np.zeros(len(ends), bool), type)
+                scales.cast_exactly(values, type).validate(full=True)
 
     @property
     def most_values(self) -> float:
@@ -84,10 +82,8 @@ class Column:
     def hides(self, column: pa.Array | pa.ChunkedArray) -> Bools:
         """Mark the training cells that protection hid: pooled levels, and numbers beyond the caps."""
         cells = self.encode(column, column.type)
-        is_hidden = (cells.inexact & (not self.scale.ordered)) | (
-            cells.values != self.bins.clip(cells.values)
-        )
-        return np.asarray(is_hidden & ~cells.missing)
+        is_pooled = cells.inexact & (not self.scale.ordered)
+        return np.asarray((is_pooled | (cells.values != self.bins.clip(cells.values))) & ~cells.missing)
 
     def codes(self, column: pa.Array | pa.ChunkedArray) -> Codes:
         """Look up the bin of each training cell."""

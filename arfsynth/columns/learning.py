@@ -59,7 +59,7 @@ def _group_levels(columns: Sequence[Column], sample: pa.Table) -> list[Column]:
     codes = np.array([column.codes(sample[column.name]) for column in columns])
     for _, index, scale in sorted(large):  # Brands before their products.
         column = columns[index]
-        values = sample[columns[index].name]
+        values = sample[column.name]
         cells = column.encode(values, values.type)
         levels = np.where(cells.missing, len(scale.levels), cells.values)
         strengths = _associations(levels, codes, [other.bins for other in columns], len(scale.levels))
@@ -159,7 +159,7 @@ def widen_dictionaries(layout: Layout, columns: Sequence[Column]) -> Layout:
     for column in columns:
         index = schema.get_field_index(column.name)
         field = schema.field(index)
-        type = schema.field(index).type
+        type = field.type
         is_narrow = pa.types.is_dictionary(type) and type.index_type.bit_width < 32
         if is_narrow and column.most_values > np.iinfo(str(type.index_type)).max + 1:
             wider = pa.dictionary(pa.int32(), type.value_type, type.ordered)
@@ -230,9 +230,8 @@ def _with_phrases(column: Column, phrases: Phrasebook, free_text: Identifier | N
 
 def _is_amount(type: pa.DataType) -> bool:
     """Whether values of an ordered type add up, as dates do not."""
-    return bool(
-        pa.types.is_duration(type) or not (pa.types.is_temporal(type) or pa.types.is_dictionary(type))
-    )
+    is_time = pa.types.is_temporal(type) and not pa.types.is_duration(type)
+    return not (is_time or pa.types.is_dictionary(type))
 
 
 def _with_tails(column: Column, counts: Counts, sample: pa.Array, people: Ints | None, k: int) -> Column:
@@ -403,8 +402,7 @@ def _loss(column: Column, k: int) -> tuple[str, str] | None:
 
 def rare_share(column: Column) -> float:
     """Compute the placeholder's share of the cells that are not missing."""
-    scale = column.scale
-    bins = column.bins
+    scale, bins = column.scale, column.bins
     if not (isinstance(scale, CategoryScale) and scale.pooled):
         return 0.0
     return float(np.sum(bins.atom_rows[bins.atoms == scale.positions[-1]]) / bins.atom_rows.sum())

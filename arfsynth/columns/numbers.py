@@ -166,8 +166,7 @@ class DecimalScale(Scale):
         decimals = min(counts.values.type.scale, _DIGITS - math.floor(math.log10(largest)) - 1)
         digits = _unscaled(counts.values, decimals)
         while decimals > 0 and not (digits % 10).any():
-            decimals = decimals - 1
-            digits = digits // 10
+            decimals, digits = decimals - 1, digits // 10
         return cls(decimals, round_step(digits, k))
 
     def encode(self, array: pa.Array, type: pa.DataType) -> Positions:

@@ -9,7 +9,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import pairwise
+from itertools import filterfalse, pairwise
 from random import Random
 
 import numpy as np
@@ -62,9 +62,7 @@ class Phrasebook:
         is_personal = personal_cells(self._name, levels.dictionary, np.ones(len(levels.dictionary), np.int64))
         is_rare = ~is_personal & ~np.asarray(pc.is_in(levels.dictionary.cast(kept.type), kept))
         rare = np.flatnonzero(is_rare[levels.indices.to_numpy()])
-        common = {
-            word for word in self._common(self._texts) - _names_in(self._texts) if not _DETAIL.search(word)
-        }
+        common = set(filterfalse(_DETAIL.search, self._common(self._texts) - _names_in(self._texts)))
         texts = [[word for word in text if word in common] for text in self._texts]
         written, left = (sum(len(each[row]) for row in rare) for each in (self._texts, texts))
         if len(rare) < self._k or left <= _LEAST_COMMON * written:
@@ -75,12 +73,9 @@ class Phrasebook:
         rng = Random(0)
         made = (_walk(chain, longest, rng) for _ in range(min(10 * len(rare), _MOST_TEXTS)))
         taken = {_END, *kept.cast(pa.large_string()).to_pylist()}
-        options = tuple(text for text in made if text not in taken)
-        return (
-            Identifier("text", "common words and phrases", False, (Template((Choice(options),)),))
-            if options
-            else None
-        )
+        if not (options := tuple(text for text in made if text not in taken)):
+            return None
+        return Identifier("text", "common words and phrases", False, (Template((Choice(options),)),))
 
     @cached_property
     def _texts(self) -> list[list[str]]:

@@ -105,10 +105,8 @@ def merge_surveys(parts: Iterable[Survey]) -> Survey:
     """Merge the surveys of a table's parts. The sample ends up in shuffled order."""
     parts = iter(parts)
     first = next(parts)
-    counts = first.counts
-    nulls = first.nulls
-    samples = [first.sample]
-    priorities = [first.priorities]
+    counts, nulls = first.counts, first.nulls
+    samples, priorities = [first.sample], [first.priorities]
     for part in parts:
         pairs = zip(counts, part.counts, strict=True)
         counts = [_bounded(_add(a, b), len(counts)) if a and b else None for a, b in pairs]

@@ -88,9 +88,8 @@ def _with_upper_tail(pieces: _Pieces, real: Amounts, gridded: bool, k: int, leas
     is_rest = (positions >= base) & (positions < cap)
     beyond, rest = rows[positions >= cap].sum(), rows[is_rest].sum()
     # Uniform spans overstate a thinning tail, and most of all in the last bin. The tail makes up for that.
-    total -= float(
-        np.clip(rows[is_rest] @ (mean - distance(base, positions[is_rest])), -total / 2, total / 2)
-    )
+    overstated = rows[is_rest] @ (mean - distance(base, positions[is_rest]))
+    total -= float(np.clip(overstated, -total / 2, total / 2))
     # The bins may have counted only some of a person's rows. The tail gets its real share of the last one.
     count = max(round(beyond * (counted + 1) / (rest + 1)), k)
     steps, span_rows = _shape(total / beyond, distance(cap, positions.max(keepdims=True))[0], count, gridded)

@@ -20,7 +20,7 @@ from arfsynth.constraints.expressions.evaluation import Literals, columns_of, ev
 from arfsynth.constraints.expressions.numeric import is_number
 from arfsynth.constraints.expressions.parser import parse_formula
 from arfsynth.constraints.expressions.syntax import Expression, operands_of
-from arfsynth.core.arrays import Bools, Floats, Longs, plain, require
+from arfsynth.core.arrays import Bools, Floats, Longs, plain, require, row_keys
 
 _MANY_ROWS = 4_096
 SINGLE = 3e-7
@@ -278,16 +278,12 @@ class Lookup(Constraint):
             points = to_floats(keys[0])
             band = np.searchsorted(to_floats(self.entries.column(0)), points, "right") - 1
             return np.where(np.isnan(points), -1, band)
-        (key, known), *others = map(_alike, self.keys, keys, map(plain, self.entries.columns))
-        # Number each row, and each entry, by the first entry that agrees with it so far.
-        of_row, of_entry = _index_in(key, known, -1), _index_in(known, known, -1)
-        for key, known in others:
-            rows, entries = (
-                pa.array(np.where(before < 0, -1, before * len(known) + _index_in(values, known, -(2**62))))
-                for before, values in ((of_row, key), (of_entry, known))
-            )
-            of_row, of_entry = _index_in(rows, entries, -1), _index_in(entries, entries, -1)
-        return of_row
+        pairs = list(map(_alike, self.keys, keys, map(plain, self.entries.columns)))
+        if len(pairs) == 1:
+            return _index_in(*pairs[0])
+        of_rows = np.array([_index_in(key, known) for key, known in pairs], np.int32)
+        of_entries = np.array([_index_in(known, known) for _, known in pairs], np.int32)
+        return _index_in(row_keys(of_rows), row_keys(of_entries))
 
 
 Function: TypeAlias = Equation | Lookup
@@ -324,5 +320,5 @@ def _alike(name: str, values: pa.Array, known: pa.Array) -> tuple[pa.Array, pa.A
     return as_model_type(name, values, known.type), known
 
 
-def _index_in(values: pa.Array, known: pa.Array, absent: int) -> Longs:
-    return np.asarray(pc.index_in(values, known).cast(pa.int64()).fill_null(absent).to_numpy())
+def _index_in(values: pa.Array, known: pa.Array) -> Longs:
+    return np.asarray(pc.index_in(values, known).cast(pa.int64()).fill_null(-1).to_numpy())

@@ -192,7 +192,7 @@ def _near_equation(
 
 def _conditional(text: str, premise: Expression, conclusion: Expression, sample: Sample) -> kinds.Condition:
     """Read `if premise then conclusion`, as an implication if that makes another column missing or zero."""
-    law = kinds.Condition(text=text, condition=f"not ({premise.spelled}) or ({conclusion.spelled})")
+    law = kinds.Condition(text=text, condition=text)
     match conclusion.root:
         case Operation("is missing", [ColumnName(name)]) | Operation("==", [ColumnName(name), Constant(0)]):
             missing = conclusion.root.operator == "is missing"
@@ -374,10 +374,8 @@ class Planner:
         gaps, other = gaps[rows], _neighbours(base)
         leak = np.mean(sign * (real[other] - base) < 0) - np.mean(gaps < 0)
         made = base + (sign * gaps[other]).astype(base.dtype)
-        beyond = np.mean(~steps.in_range(slot.column.bins, made)) - np.mean(
-            ~steps.in_range(slot.column.bins, real)
-        )
-        return float(leak), float(beyond + _lost_heaps(real, made))
+        made_beyond, real_beyond = (np.mean(~steps.in_range(slot.column.bins, each)) for each in (made, real))
+        return float(leak), float(made_beyond - real_beyond + _lost_heaps(real, made))
 
 
 def _inputs_first(planned: Sequence[AnyStep]) -> list[AnyStep]:

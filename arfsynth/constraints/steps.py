@@ -298,9 +298,8 @@ class Repair(Step):
             due = is_true(self.law.premise, table) & (rows.drawn(self.changes)[0] != MISSING) & enforced
         if due.any():
             zero = np.zeros(rows.count, rows.slots[self.changes].column.bins.low.dtype)
-            rows.put(
-                self.changes, due, Positions(zero, np.full(rows.count, self.law.missing), ~due), fix=True
-            )
+            blanks = Positions(zero, np.full(rows.count, self.law.missing), ~due)
+            rows.put(self.changes, due, blanks, fix=True)
 
     def calibrated(self, rows: DrawnRows) -> Self:
         step = super().calibrated(rows)
@@ -548,6 +547,9 @@ class Gap(_Offset):
                 possible = ~own.missing & ~cells.missing
                 possible &= _can_draw(rows.slots[name].column.bins, cells.values)
                 rows.put(name, tied & (own.values == base) & possible, cells, fix=True)
+
+
+LawStep: TypeAlias = Residual | Gap | Substitution | Refinement | Repair | Rejection
 
 
 def residual_scale(scale: scales.Scale) -> FloatScale:

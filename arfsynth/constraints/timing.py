@@ -138,16 +138,7 @@ class DayGap(Gap):
         return steps.DensityFactor(point + np.log(widths.clip(LEAST_TOLERATED)), share)
 
 
-AnyStep: TypeAlias = (
-    steps.Residual
-    | Gap
-    | steps.Substitution
-    | steps.Refinement
-    | steps.Repair
-    | steps.Rejection
-    | Timing
-    | DayGap
-)
+AnyStep: TypeAlias = steps.LawStep | Timing | DayGap
 
 
 def find_calendars(

@@ -61,10 +61,7 @@ class Fresh(NamedTuple):
         done = dict(arrays)
         indices = {column.name: index for index, column in enumerate(self.columns)}
         made_up = [column for column in self.columns if column.substitute and column.name in arrays]
-        keys = {
-            column.name: self.key + indices.get(column.copy_of or "", indices[column.name])
-            for column in made_up
-        }
+        keys = {c.name: self.key + indices.get(c.copy_of or "", indices[c.name]) for c in made_up}
         places = {column.name: place for column in made_up if (place := place_of(column.substitute))}
         lots = {name: scramble(self.rows.astype(np.uint64), keys[name]) for name in places}
         done |= fill_places(places, arrays, lots, self.locale, where)
@@ -104,13 +101,6 @@ class Fresh(NamedTuple):
             start, stop = int(rows[0] * per_row), int((rows[-1] + 1) * per_row)
             if start + present <= (capacity if rows[-1] + 1 == self.total else stop):
                 return np.where(missing, 0, start + np.cumsum(~missing) - 1)
-        raise _too_many(column.name, capacity)
-
-
-def check_capacity(column: Column, rows: int, locale: str) -> None:
-    """Refuse so many rows that a unique identifier's format would run out of values."""
-    capacity = column.identifier.capacity(locale) if column.identifier else None
-    if capacity is not None and capacity < rows * _present(column):
         raise _too_many(column.name, capacity)
 
 
@@ -231,8 +221,9 @@ class Encoding:
     def check_capacity(self, rows: int, given: Collection[str] = ()) -> None:
         """Refuse more rows than a unique identifier's format has values."""
         for column in self.columns:
-            if column.name not in given:
-                check_capacity(column, rows, self.settings.locale)
+            capacity = column.identifier.capacity(self.settings.locale) if column.identifier else None
+            if column.name not in given and capacity is not None and capacity < rows * _present(column):
+                raise _too_many(column.name, capacity)
 
     @property
     def given(self) -> tuple[Column, ...]:

@@ -130,15 +130,13 @@ def fit_density(
         training = _bin_rows(table, encoding, executor, progress)
         rows = next(executor.map(_count_rows, [None], training))
         spare = spare_rows(rows)[: min(len(sample), max(rows - needed, 0)) if settings.percentiles else 0]
-        density, spoilers, warnings = calibrate_laws(
-            fit_without(spare, 0, progress), sample, branch(table.seed, 3)
-        )
+        fitted = fit_without(spare, 0, progress)
+        density, spoilers, warnings = calibrate_laws(fitted, sample, branch(table.seed, 3))
         if not spoilers or plans > _MOST_PLANS:
             break
         barred += spoilers
-        calendars = {
-            name: own for name, own in calendars.items() if name not in {s.changes for s in spoilers}
-        }
+        for step in spoilers:
+            calendars.pop(step.changes, None)
         if plans == _MOST_PLANS:  # Laws tied to a spoiler are left to rejection, which can be given up later.
             fixed = _tied({name for step in barred for name in step.columns}, laws)
             fixed -= {name for law in laws if law.declared for name in law.columns}

@@ -195,7 +195,7 @@ def _postcode(column: ValueProfile) -> list[Template]:
 
 def _title(column: ValueProfile) -> list[Template]:
     """Make titles of ordinary words, about as many and as long as in the real ones."""
-    (shortest, longest) = column.lengths
+    shortest, longest = column.lengths
     counts = sorted(map(count_words, column.values)) or [2]
     word = Word("word", "capitalized" if column.case == "natural" else column.case)
     templates = []

@@ -73,9 +73,8 @@ JOB = _words("job occupation profession position beruf")
 TITLE = _words("title headline album track song film movie book productname itemname titel titre titulo")
 WEBSITE = _words("url website site web homepage link domain")
 _CONTACT_WORDS = NAME | FIRST_NAME | LAST_NAME | FULL_NAME | LOGIN | CUSTOMER
-_CONTACT_WORDS |= _words(
-    "first last given family full e mail email address work home personal primary contact"
-)
+_CONTACT_WORDS |= _words("""first last given family full e mail email address work home personal primary
+    contact""")
 _NOT_KEYS = re.compile(r"[aio]id$|^(?:fluid|acid|bid|grid|kid|lipid|mid|valid|amino|mono|piano|geno)$")
 _PLACEHOLDERS = _words("col column field var unnamed")
 

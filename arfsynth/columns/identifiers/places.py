@@ -21,9 +21,8 @@ PARTS: dict[PlacePart, frozenset[str]] = {
     "region": headers.REGION,
     "city": headers.CITY,
 }
-_PLACE_WORD = re.compile(
-    "|".join(sorted(frozenset().union(*PARTS.values(), {"code", "name"}), key=len, reverse=True))
-)
+_PLACE_WORDS = headers.COUNTRY | headers.REGION | headers.CITY | {"code", "name"}
+_PLACE_WORD = re.compile("|".join(sorted(_PLACE_WORDS, key=len, reverse=True)))
 _RARE = PLACEHOLDER.decode()
 _LEAST_KNOWN = 0.2  # A "state" or a "region" may be something else, as "pending" and "north" are.
 _LEAST_SUPPORT = 5  # Different values that lie in a country, for the model to name it.

@@ -84,9 +84,8 @@ class Evaluator:
     def _column(self, node: ColumnName) -> Value:
         if self.table.schema.get_field_index(node.name) >= 0:
             column = self.table[node.name]
-            return operations.from_column(
-                column.combine_chunks() if column.num_chunks else pa.nulls(0, column.type)
-            )
+            whole = column.combine_chunks() if column.num_chunks else pa.nulls(0, column.type)
+            return operations.from_column(whole)
         names = self.table.column_names
         if node.name in names:
             raise OperandError(f"More than one column is called {node.name!r}.")
@@ -170,11 +169,10 @@ def _compared(node: Node) -> Iterator[tuple[Node, ...]]:
             yield from (test for operand in operands for test in _compared(operand))
         case Operation("in", [value, *options]):
             yield from ((value, option) for option in options)
+        case Operation(operator, operands) if operator in (*syntax.COMPARISONS, "is missing"):
+            yield operands
         case _:
-            yield syntax.operands_of(node, *syntax.COMPARISONS, "is missing") or (
-                node,
-                syntax.Constant(True, node.span),
-            )
+            yield node, syntax.Constant(True, node.span)
 
 
 def _around(constant: Value, like: Value, type: pa.DataType) -> list[Any]:
@@ -195,7 +193,6 @@ _UNDOING = {"log": "exp({})", "log10": "(10 ^ {})", "exp": "log({})", "sqrt": "(
 
 def invert(column: str, formula: Expression, unknown: str) -> str | None:
     """Solve `column = formula` for one input. None unless that occurs once and can be isolated."""
-
     solution, rest = syntax.quote_name(column), formula.root
     while not isinstance(rest, ColumnName):
         if not isinstance(rest, Operation):

@@ -158,8 +158,7 @@ def calculate(sign: str, left: Number, right: Number) -> Number:
     if sign == "/" and isinstance(right, Fraction):
         if right == 0:
             raise OperandError("This divides by zero.")
-        sign = "*"
-        right = 1 / right
+        sign, right = "*", 1 / right
     if isinstance(left, Fraction) and isinstance(right, Fraction):
         result = OPERATORS[sign](left, right)
         if max(result.numerator.bit_length(), result.denominator.bit_length()) > _MOST_BITS:

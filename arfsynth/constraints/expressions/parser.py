@@ -145,9 +145,8 @@ class Parser:
             raise self.unexpected("a column or a value")
         self.position += 1
         if token.kind in ("number", "text"):
-            return syntax.Constant(
-                Fraction(token.value) if token.kind == "number" else token.value, token.span
-            )
+            value = Fraction(token.value) if token.kind == "number" else token.value
+            return syntax.Constant(value, token.span)
         if token.kind == "word" and self.next[:2] == ("sign", "("):
             return self._call(token)
         return syntax.ColumnName(token.value, token.span)

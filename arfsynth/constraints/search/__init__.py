@@ -68,11 +68,10 @@ class Shuffled:
 
         A total stays much the same, while a small difference of two large columns does not.
         """
-        column = self._sample.columns[law.column]
         if not isinstance(law, Equation):
             return 0.0
-        made = to_floats(self._values(law))
-        real = column.numbers
+        column = self._sample.columns[law.column]
+        made, real = to_floats(self._values(law)), column.numbers
         made, real = np.sort(made[np.isfinite(made)]), np.sort(real[np.isfinite(real)])
         if not len(made):
             return 1.0
@@ -118,7 +117,7 @@ class Shuffled:
 
     def _values(self, law: Function) -> pa.Array:
         column = self._sample.columns[law.column]
-        (values, applies) = law.expected(self._table(law))
+        values, applies = law.expected(self._table(law))
         before = self._arrays[law.column]
         if isinstance(law, Equation) and column.kind in ("number", "boolean"):
             places = round(-np.log10(column.step or 1))
@@ -243,9 +242,8 @@ def _candidates(
     def is_open(column: Variable, keys: Sequence[Variable]) -> bool:
         """Whether to try these keys. A column with a law gains only from a free key, drawn to suit it."""
         is_given = all(each.name in sample.context for each in (column, *keys))
-        return not is_given and (
-            column.name not in derived or (len(keys) == 1 and keys[0].name not in derived)
-        )
+        has_free_key = len(keys) == 1 and keys[0].name not in derived
+        return not is_given and (column.name not in derived or has_free_key)
 
     sums = {name for name, law in derived.items() if isinstance(law, Equation) and len(law.columns) > 2}
     # The finest keys are tried first. Of two that fix each other, that is the one without gaps.
@@ -288,9 +286,8 @@ def _conditions(sample: Sample, columns: list[Variable], shuffled: Shuffled) -> 
     orderings = guarded("an ordering", conditions.orderings(sample, columns))
     ordered = [law for law in islice(orderings, most) if not shuffled.keeps(law)]
     yield from ordered
-    yield from islice(
-        conditions.ranges(sample, [c for c in columns if c.name not in shuffled.derived]), most + 32
-    )
+    free = [column for column in columns if column.name not in shuffled.derived]
+    yield from islice(conditions.ranges(sample, free), most + 32)
     implied = {f"if {law.high} == 0 then {law.low} == 0" for law in ordered if not law.exceptions}
     for found in islice(conditions.implications(sample, columns, echoes), most):
         is_about_gaps = " is missing" in found.text  # The shuffled table fills every cell that it can.

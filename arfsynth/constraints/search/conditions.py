@@ -8,7 +8,6 @@ from itertools import compress, product
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from arfsynth.constraints.expressions.syntax import quote_text
 from arfsynth.constraints.kinds import Condition, Implication, Ordering
@@ -71,8 +70,7 @@ def orderings(sample: Sample, columns: Sequence[Variable]) -> Iterator[Ordering]
 def _ordering(sample: Sample, low: Variable, high: Variable) -> Iterator[tuple[float, Ordering]]:
     """Test `low <= high`. If it is significant, yield the distance between the two and the law."""
     both = ~np.isnan(low.numbers + high.numbers)
-    a = low.numbers[both]
-    b = high.numbers[both]
+    a, b = low.numbers[both], high.numbers[both]
     exceptions = int((a > b).sum())
     chance = (a > shifted(b)).sum() / max(len(a), 1)
     is_likely = chance >= (_CLEAR_CHANCE if exceptions else _LEAST_CHANCE)
@@ -158,8 +156,8 @@ def _skips(sample: Sample, key: Variable, gap: _Event) -> Iterator[_Event]:
     """Find the ranges of a whole number, such as an age, in which a column is never filled."""
     if key.kind != "number" or key.step != 1 or not 2 < key.distinct <= _MOST_CODES:
         return
-    filled = key.numbers[gap.fails & (key.codes > 0)]
     present = key.codes > 0
+    filled = key.numbers[gap.fails & present]
     if len(filled) < _SCREENED_ROWS // 8:
         return
     low, high = filled.min(), filled.max()
@@ -189,12 +187,10 @@ def _implies(sample: Sample, premise: _Event, conclusion: _Event) -> bool:
 
 def _implication(premise: _Event, conclusion: _Event) -> Condition:
     text = f"if {premise.text} then {conclusion.text}"
-    condition = f"not ({premise.text}) or ({conclusion.text})"
     if not conclusion.is_blank:
-        return Condition(text=text, condition=condition)
-    column = conclusion.column.name
-    missing = conclusion.text.endswith("missing")
-    return Implication(text=text, condition=condition, premise=premise.text, column=column, missing=missing)
+        return Condition(text=text, condition=text)
+    column, missing = conclusion.column.name, conclusion.text.endswith("missing")
+    return Implication(text=text, condition=text, premise=premise.text, column=column, missing=missing)
 
 
 def _blanks(column: Variable, with_zero: bool) -> Iterator[_Event]:
@@ -210,12 +206,11 @@ def _blanks(column: Variable, with_zero: bool) -> Iterator[_Event]:
 
 
 def _levels(column: Variable, most: int = _MOST_LEVELS) -> Iterator[_Event]:
-    is_text = column.values.type == pa.string()
-    most = most if is_text else 2 if column.kind in ("number", "boolean") else 0
+    most = most if column.is_text else 2 if column.kind in ("number", "boolean") else 0
     if column.distinct > most:
         return
     for code, value in enumerate(column.values.drop_null().unique().to_pylist(), 1):
-        text = f"{column.text} == {quote_text(value) if is_text else str(value).lower()}"
+        text = f"{column.text} == {quote_text(value) if column.is_text else str(value).lower()}"
         yield _Event(column, text, column.codes == code, (column.codes != code) & (column.codes > 0), False)
 
 
@@ -230,9 +225,7 @@ def _negated(text: str) -> str:
 
 def ranges(sample: Sample, columns: Sequence[Variable]) -> Iterator[Condition]:
     """Find the numbers whose size a category all but fixes, as its kind of test does a result's."""
-    kinds = [
-        each for each in columns if each.values.type == pa.string() and 2 <= each.distinct <= _MOST_KINDS
-    ]
+    kinds = [each for each in columns if each.is_text and 2 <= each.distinct <= _MOST_KINDS]
     numbers = [each for each in columns if each.kind == "number" and each.distinct > _MOST_CODES]
     if not (kinds and numbers):
         return
@@ -255,8 +248,8 @@ def _range(sample: Sample, column: Variable, level: _Event) -> Condition | None:
         return None
     step = 10 ** np.floor(np.log10(width / 2))
     low, high = np.round(np.array([values[trim] - width / 2, values[-trim] + width / 2]) / step) * step
-    bounds = f"{column.text} >= {low:.12g} and {column.text} <= {high:.12g}"
-    law = Condition(text=f"if {level.text} then {bounds}", condition=f"not ({level.text}) or ({bounds})")
+    text = f"if {level.text} then {column.text} >= {low:.12g} and {column.text} <= {high:.12g}"
+    law = Condition(text=text, condition=text)
     return sample.checked(law) if low <= values[0] and values[-1] <= high else None
 
 

@@ -177,9 +177,8 @@ def _head(variables: Sequence[Variable]) -> Floats:
 
 def _logarithm(result: Variable, source: Variable, text: str, relation: relations.Relation) -> Proposal:
     slope = relation.slopes[0]
-    constant = relation.constant
+    constant = relation.constant if abs(relation.constant) > result.step else 0.0
     argument = text.format(source.text)
-    constant *= abs(constant) > result.step
     term = _scaled(f"log({argument})", slope)
     if _is_whole(decimal := slope * np.log(10)):
         term = _scaled(f"log10({argument})", round(decimal))
@@ -331,9 +330,8 @@ def _confirmed(sample: Sample, column: Variable, formula: str) -> Equation | Non
     if (excess > law.slack).sum() > 2 * MOST_EXCEPTIONS * np.isfinite(excess).sum():
         return None
     excess = law.excess(sample.table)
-    stated = column.numbers
     law = replace(law, rows=sample.rows, exceptions=int((excess > law.slack).sum()))
-    stated = stated[np.isfinite(excess)]
+    stated = column.numbers[np.isfinite(excess)]
     apart = np.abs(stated - shifted(stated)) > 2 * (law.rounding + law.slack) - column.step / 2
     chance = float(apart.sum() / max(len(stated), 1))
     # Two flags that mostly agree are related, and no more than that.

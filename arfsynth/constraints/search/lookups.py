@@ -145,7 +145,7 @@ def _evident_lookup(sample: Sample, column: Variable, keys: Sequence[Variable]) 
 
 def _is_specific(key: Variable) -> Bools:
     """Mark the rows whose key is neither missing nor pooled."""
-    pooled = key.values.index(PLACEHOLDER.decode()).as_py() if key.values.type == pa.string() else -1
+    pooled = key.values.index(PLACEHOLDER.decode()).as_py() if key.is_text else -1
     return np.asarray((key.codes > 0) & (key.codes != (key.codes[pooled] if pooled >= 0 else 0)))
 
 

@@ -49,6 +49,10 @@ class Variable:
             return "boolean"
         return "number" if is_number(self.values) and not (np.abs(self.numbers) > _EXACT).any() else "level"
 
+    @property
+    def is_text(self) -> bool:
+        return bool(self.values.type == pa.string())
+
     def is_like(self, type: pa.DataType) -> bool:
         """Whether values of this type can stand in the column: no date for a timestamp, say."""
         return _time_kind(type) == _time_kind(self.values.type)
@@ -139,7 +143,7 @@ class Sample:
     def _variable(self, name: str, column: pa.ChunkedArray) -> Variable:
         """Prepare a column, pooling its rare levels as the model will."""
         variable = Variable(quote_name(name), name, as_model_type(name, column, plain(column[:0]).type))
-        if variable.values.type != pa.string() or not len(column):
+        if not variable.is_text or not len(column):
             return variable
         is_rare = self.support(variable.codes) < self.k[name]
         is_rare[0] = False
