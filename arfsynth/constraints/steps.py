@@ -459,6 +459,11 @@ class Residual(_Offset):
                 cells = _nearest(slot, compute(formula, table))
             except (UsageError, DataError):  # The types do not allow the inverse, so rejection has to do.
                 continue
+            if "^" in self.law.formula:  # Of a square's two roots, take the one on the side of the draw.
+                is_other = rows.drawn(name)[1] * np.sign(cells.values) < 0
+                other = slot.decode(-cells.values, ~(asked & is_other))
+                is_other &= ~self.law.breaks(table.set_column(self.columns.index(name), name, other))
+                cells = cells._replace(values=np.where(is_other, -cells.values, cells.values))
             asked &= ~cells.missing & _can_draw(slot.column.bins, cells.values)
             values = slot.decode(np.where(asked, cells.values, rows.drawn(name)[1]), ~asked)
             solved = table.set_column(self.columns.index(name), name, values)

@@ -81,8 +81,7 @@ class Queries:
             for name in rule.columns[1:] if rule.column in done.known else ():
                 others = [other for other in rule.columns if other != name]
                 rows = np.all([done.is_known(other) for other in others], axis=0) & ~done.is_known(name)
-                is_grouped = encoding.index_of.get(name) in encoding.groups
-                if is_grouped or not rows.any() or not (inverse := rule.solved_for(name)):
+                if not (rows.any() and (inverse := _inverse(encoding, rule, name))):
                     continue
                 table = pa.table({n: as_model_type(n, done.values[n], schema.field(n).type) for n in others})
                 with suppress(UsageError):  # The types do not allow the inverse, so rejection has to do.
@@ -92,6 +91,15 @@ class Queries:
                     done.values[name] = replace_cells(before, rows, values)
                     done.known[name] = done.is_known(name) | rows
         return done
+
+
+def _inverse(encoding: Encoding, rule: Derivation, name: str) -> Derivation | None:
+    """Solve a derivation for an input, unless that is in a group, or may be the negative root of a square."""
+    if (index := encoding.index_of.get(name)) is None:
+        return rule.solved_for(name)
+    inverse, is_signed = rule.solved_for(name), (encoding.columns[index].bins.low < 0).any()
+    is_root = inverse is not None and "^ (1 /" in inverse.text
+    return None if index in encoding.groups or (is_root and is_signed) else inverse
 
 
 def evidence_of(

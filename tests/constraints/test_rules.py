@@ -254,3 +254,10 @@ def test_a_part_of_a_condition_may_name_no_column():
     assert set(ask(model, 100, "1 == 1 and a < 5")["a"].to_pylist()) == {3, 4}
     with pytest.raises(DataError, match="satisf"):
         ask(model, 1, "1 == 2 and a < 5")
+
+
+@pytest.mark.parametrize("rules", [["y = x ^ 2"], ["y == x ^ 2"]])
+def test_a_given_square_has_roots_of_both_signs(rules):
+    x = np.random.default_rng(0).integers(-300, 301, 2000)
+    made = ask_given(learn({"x": x, "y": x * x}, rules=rules, laws=False), {"y": [10_000]}, per_row=400)
+    assert satisfies(made, "abs(x) == 100").all() and 0.3 < satisfies(made, "x < 0").mean() < 0.7
