@@ -36,7 +36,7 @@ _MODEL_ERROR = 5  # Points by which the model's own rows may miss the distributi
 _MOST_LEVELS = 50
 _MOST_NAMED = 5
 
-Findings = Iterator[tuple[bool, str]]  # Whether it is flagged, and a sentence.
+Sentences = Iterator[tuple[bool, str]]  # Whether it is flagged, and a sentence.
 
 
 @dataclass(frozen=True)
@@ -261,7 +261,7 @@ def flag_batch(summary: BatchSummary, wanted: Collection[str]) -> None:
     summary.metrics |= {"rows": summary.rows} | {name: len(getattr(summary, name)) for name in _COUNTED}
 
 
-def _of_table(summary: BatchSummary, wanted: Collection[str]) -> Findings:
+def _of_table(summary: BatchSummary, wanted: Collection[str]) -> Sentences:
     if not summary.rows:
         yield True, "There are no rows."
     for matters in (True, False):
@@ -276,7 +276,7 @@ def _of_table(summary: BatchSummary, wanted: Collection[str]) -> Findings:
             yield broken.flagged, f"{title[0].upper()}{title[1:]} is broken by {_share_text(broken)}."
 
 
-def _of_column(column: ColumnSummary) -> Findings:
+def _of_column(column: ColumnSummary) -> Sentences:
     name, missing = column.name, column.missing
     if column.is_blank:
         yield missing.flagged, f"{name} has gone blank. It was missing in {missing.expected:.1f} % of rows."

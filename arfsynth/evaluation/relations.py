@@ -112,7 +112,7 @@ def measure_references(result: Findings, related: Related, dataset: RelatedTable
     for name, table in dataset.schema.tables.items():
         for number in range(len(table.references)):
             related.references.append(_relationship(dataset, Link(name, number), rng))
-        related.table(name).flags = _copied_sets(dataset, name) | related.table(name).flags
+        _flag_copied_sets(related.table(name), dataset)
         usual, made = (_broken_laws(t, name, dataset.models[name], rng) for t in (real, synthetic))
         related.laws += [findings.CrossTableLaw(text, usual[text], made[text]) for text in made]
     if compared := [each for each in related.references if each.distance is not None]:
@@ -142,6 +142,10 @@ def _flag_references(result: Findings, related: Related, with_broken_keys: list[
     for table in related.tables:
         for metric, reason in table.flags.items():
             result.flags[metric] = f"{result.flags.get(metric, '')} {table.name}: {reason}".strip()
+    # A check on `copies` must not pass because the people are new, while one of their tables is not.
+    copied = max((table.copies or 0 for table in related.tables if "copies" in table.flags), default=0)
+    if "copies" in result.metrics and copied > result.metrics["copies"].value:
+        record(result, "copies", copied, None)
 
 
 def _count_broken_keys(tables: LinkedTables, name: str) -> int:
@@ -157,21 +161,21 @@ def _count_broken_keys(tables: LinkedTables, name: str) -> int:
     return int(is_broken.sum())
 
 
-def _copied_sets(dataset: RelatedTables, name: str) -> dict[str, str]:
+def _flag_copied_sets(found: findings.TableFindings, dataset: RelatedTables) -> None:
     """Flag owners whose rows are together a real owner's, though each row alone may be common."""
+    name = found.name
     plan, table = dataset.plans[name], dataset.schema.tables[name]
-    if plan.kind != "learned" or plan.owner is None:
-        return {}
+    if plan.kind != "learned" or plan.owner is None or "copies" in found.flags:
+        return
     labels = key_columns(dataset.schema, name) - dataset.schema.referring(name)
     labels |= set(table.references[plan.owner].columns)
     if not (columns := [column for column in table.columns if column not in labels]):
-        return {}
+        return
     real, synthetic = (_hash_sets(dataset.linked[role], name, plan.owner, columns) for role in _COMPARED)
-    found, usual = percent(np.isin(synthetic, real)), percent(count_matches(real, real) > 1)
-    if not leaks(found, usual, _COPIED_SETS):
-        return {}
-    what = f"{table.references[plan.owner].parent} with several rows have just those of a real one"
-    return {"copies": against(found, what, usual, "real ones")}
+    copies, usual = percent(np.isin(synthetic, real)), percent(count_matches(real, real) > 1)
+    if leaks(copies, usual, _COPIED_SETS):
+        what = f"{table.references[plan.owner].parent} with several rows have just those of a real one"
+        found.copies, found.flags["copies"] = copies.value, against(copies, what, usual, "real ones")
 
 
 def _hash_sets(tables: LinkedTables, name: str, owner: int, columns: list[str]) -> Array:

@@ -98,7 +98,9 @@ def test_copied_baskets_are_flagged_though_each_line_is_common():
     real, fresh = shop(0), shop(1)
     assert not evaluate(real, fresh, tables=keys, jobs=1).flags
     lines = real["lines"].assign(order_id=299 - real["lines"]["order_id"])[::-1]
-    assert "lines: 100.0 %" in evaluate(real, fresh | {"lines": lines}, tables=keys, jobs=1).flags["copies"]
+    found = evaluate(real, fresh | {"lines": lines}, tables=keys, fail_if=["copies > 5"], jobs=1)
+    assert "lines: 100.0 %" in found.flags["copies"]
+    assert found.checks[0].failed
 
 
 def test_a_column_that_was_not_searched_gets_no_all_clear():
