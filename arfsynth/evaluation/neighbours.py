@@ -39,23 +39,24 @@ class Neighbours(NamedTuple):
 def find_neighbours(probes: Points, stream: Iterable[Points], jobs: int) -> Neighbours:
     """Find the exact nearest neighbours of each probe among all the rows in the stream."""
     nearest = np.empty_like(probes)
-    least = np.full((len(probes), 3), np.inf, np.float32)
+    least = np.full((3, len(probes)), np.inf, np.float32)
     blocks = [slice(start, start + _BLOCK) for start in range(0, len(probes), _BLOCK)]
 
     def search(block: slice, rows: Points) -> None:
-        index = np.full(len(least[block]), -1, np.int32)
-        _find_nearer(probes[block].T.copy(), rows, least[block], index, np.empty(len(index), np.float32))
+        found, index = least[:, block].copy(), np.full(len(probes[block]), -1, np.int32)
+        _find_nearer(probes[block].T.copy(), rows, found, index, np.empty_like(found[0]))
+        least[:, block] = found
         nearest[block][index >= 0] = rows[index[index >= 0]]
 
     with ThreadPoolExecutor(jobs) as threads:
         for rows in stream:
             list(threads.map(search, blocks, [rows] * len(blocks)))
-    return Neighbours(nearest, least.T)
+    return Neighbours(nearest, least)
 
 
 @kernel
 def _find_nearer(probes: Points, rows: Points, least: Points, index: Ints, distance: Points) -> None:
-    """Update each probe's `least` (probes, 3) distances, and the `index` (probes,) of its nearest row.
+    """Update each probe's `least` (3, probes) distances, and the `index` (probes,) of its nearest row.
 
     `rows` is (rows, columns), `probes` (columns, probes) so that loops vectorise, and `distance` scratch.
     """
@@ -66,10 +67,11 @@ def _find_nearer(probes: Points, rows: Points, least: Points, index: Ints, dista
             cell = rows[i, j]
             for p in range(len(distance)):
                 distance[p] += min(abs(probes[j, p] - cell), np.float32(1))
-        for p in range(len(distance)):
-            if distance[p] < least[p, 2]:
-                if distance[p] < least[p, 0]:
-                    index[p] = i
-                least[p, 2] = max(least[p, 1], distance[p])
-                least[p, 1] = min(least[p, 1], max(least[p, 0], distance[p]))
-                least[p, 0] = min(least[p, 0], distance[p])
+        is_nearer = False
+        for p in range(len(distance)):  # This loop vectorises, and few rows get past it.
+            is_nearer |= distance[p] < least[2, p]
+        for p in range(len(distance) if is_nearer else 0):
+            index[p] = i if distance[p] < least[0, p] else index[p]
+            least[2, p] = min(least[2, p], max(least[1, p], distance[p]))
+            least[1, p] = min(least[1, p], max(least[0, p], distance[p]))
+            least[0, p] = min(least[0, p], distance[p])
