@@ -40,6 +40,15 @@ def unique(values: Array) -> Array:
     return np.unique(values, return_counts=True)[0]
 
 
+def find_in(rising: Array, values: Array) -> Longs:
+    """Find the first place of each value in a sorted array, or -1."""
+    places, order = np.full(len(values), -1), np.argsort(values)  # In order, the search stays in cache.
+    if len(rising):
+        found = rising.searchsorted(values := values[order])
+        places[order] = np.where(rising.take(found, mode="clip") == values, found, -1)
+    return places
+
+
 def distinct_rows(columns: Sequence[Array] | Array) -> tuple[Longs, Longs]:
     """Group equal rows of integers (columns, rows). Returns each group's first row, and each row's group."""
     kinds = row_keys(np.asarray(columns)).dictionary_encode()

@@ -228,7 +228,7 @@ class RelatedTables:
             yield from (np.where(units < 0, -1, each[units.clip(0)]) if is_real else units for each in named)
         for number in plan.also_about:
             theirs = units_of(tables, self.plans, self.schema.tables[name].references[number].parent)
-            yield np.append(theirs, [-1, -1])[tables.parents(name, number)]
+            yield np.append(theirs, [-1, -1])[tables.parents(name, number).whole()]
 
     def _kinds(self, name: str) -> dict[str, str | None]:
         table = self.schema.tables[name]

@@ -153,7 +153,7 @@ def _count_broken_keys(tables: LinkedTables, name: str) -> int:
     table = tables.schema.tables[name]
     is_broken = np.zeros(tables.size(name), bool)
     for number in range(len(table.references)):
-        is_broken |= tables.parents(name, number) == ORPHAN
+        is_broken |= tables.parents(name, number).whole() == ORPHAN
     for columns in filter(None, (table.key, *table.unique)) if tables.size(name) else ():
         hashes, missing = map(np.concatenate, zip(*hash_source(tables.sources[name], columns), strict=True))
         rows = np.flatnonzero(~missing)
@@ -191,7 +191,7 @@ def _hash_sets(tables: LinkedTables, name: str, owner: int, columns: list[str]) 
 def _relationship(dataset: RelatedTables, link: Link, rng: Generator) -> Relationship:
     reference = dataset.schema.tables[link.child].references[link.reference]
     name = f"{link.child}.{', '.join(reference.columns)} → {reference.parent}"
-    counts = [dataset.linked[role].hidden[reference.parent][link.count_name] for role in _COMPARED]
+    counts = [dataset.linked[role].counts(link).whole() for role in _COMPARED]
     means = [float(each.sum() / max(len(each), 1)) for each in counts]
     if min(map(len, counts)) < _LEAST_PARENTS:
         return Relationship(name, means[0], means[1])

@@ -14,7 +14,8 @@ from arfsynth.columns.identifiers.templates import Between
 from arfsynth.columns.scales import is_missing
 from arfsynth.constraints.kinds import Condition, Constraint, Derivation
 from arfsynth.constraints.rules import Rules
-from arfsynth.core.arrays import Bools, plain
+from arfsynth.core.arrays import Bools, find_in, plain
+from arfsynth.core.disk import DiskArray
 from arfsynth.io.schema import ColumnDefinition, Table
 from arfsynth.model.arrays import (
     Arrays,
@@ -60,7 +61,8 @@ class Repeats:
 
     def __init__(self, declared: Sequence[ColumnDefinition] = ()) -> None:
         self._declared = declared
-        self._seen = np.zeros(0, np.uint64)
+        self._seen = DiskArray(dtype=np.uint64)
+        """Each window of it is sorted."""
 
     def _compared(self, columns: Sequence[pa.Array]) -> Sequence[pa.Array]:
         return list(map(ColumnDefinition.compared, self._declared, columns)) or columns
@@ -70,14 +72,18 @@ class Repeats:
         repeats = ~any_missing(columns)
         rows = np.flatnonzero(repeats)
         hashes, firsts = np.unique(hash_rows(columns, len(repeats))[rows], return_index=True)
-        is_new = np.searchsorted(self._seen, hashes) == np.searchsorted(self._seen, hashes, "right")
-        repeats[rows[firsts[is_new]]] = False
+        for seen in self._seen.windows():
+            is_new = find_in(seen, hashes) < 0
+            hashes, firsts = hashes[is_new], firsts[is_new]
+        repeats[rows[firsts]] = False
         return repeats
 
     def remember(self, columns: Sequence[pa.Array]) -> None:
         columns = self._compared(columns)
-        hashes = np.sort(hash_rows(columns, len(columns[0]))[~any_missing(columns)])
-        self._seen = np.insert(self._seen, np.searchsorted(self._seen, hashes), hashes)
+        start = len(self._seen)
+        self._seen.extend(hash_rows(columns, len(columns[0]))[~any_missing(columns)])
+        for window in self._seen.windows(start):
+            window.sort()
 
 
 def constraints_of(table: Table, model: TableModel, given: Collection[str] = ()) -> list[Constraint]:

@@ -260,7 +260,7 @@ class TableFitter:
         """Fit a density as to a lone table. Returns its columns, or none if all are identifiers."""
         dataset, name = self.dataset, self.name
         picks, classes = self._classify(values)
-        rows = np.arange(self.model.rows)
+        rows = np.arange(self.model.rows, dtype=np.int32)
         hidden = hidden_columns(self.tables, name, self.model, rows)
         drawn = [pick for pick in picks if pick.class_name in classes]
         hidden |= {pick.class_name: class_of_rows(self.tables, name, pick, rows) for pick in drawn}
@@ -443,7 +443,7 @@ class TableFitter:
         part = self._part(alone, counts, counted, context, laws=False)
         features += [ParentFeature(ColumnPath((), c.name), c) for c in counted if _varies(c)]
         dataset.counts |= {column.name: column for column in counted}
-        means = {count: float(self.tables.hidden[name][count].mean()) for count in owned}
+        means = {count: self.tables.hidden[name][count].sum() / model.rows for count in owned}
         parts = replace(model.parts, counts=part)
         self.model = replace(model, parts=parts, row_features=tuple(of_row), mean_children=means)
 

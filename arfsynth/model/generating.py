@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from arfsynth.columns.scales import CategoryScale, cast_exactly, encode_levels
 from arfsynth.core.arrays import Longs, plain
+from arfsynth.core.disk import DiskArray
 from arfsynth.core.errors import DataError
 from arfsynth.core.executors import SILENT, Executor, Progress, side_by_side
 from arfsynth.core.streams import branch
@@ -191,7 +192,7 @@ def _join_block(
     own = model.schema.tables[PEOPLE].layout.schema
     counts = people[COUNT].to_numpy()
     tables = LinkedTables(model.schema, {PEOPLE: in_memory(PEOPLE, as_arrays(people, own))})
-    tables.hidden[PEOPLE][Link(ONE_TABLE, 0).count_name] = counts
+    tables.hidden[PEOPLE][Link(ONE_TABLE, 0).count_name] = DiskArray([counts])
     sampler = TableSampler(model, tables, ONE_TABLE, RowRequest(0), branch(seed, 0, 0), None)
     sampler.drawer = replace(sampler.drawer, total=None)
     rows = _as_written(model, ONE_TABLE, pa.table(concatenate(list(sampler.blocks(first_row)))))
@@ -243,15 +244,15 @@ class _TableStore:
         """The blocks may be made from the table that they replace."""
         layout = self._tables.schema.tables[name].layout
         spool = Spool(self._folder)
-        numbers = {column: [np.zeros(0, np.int32)] for column in hidden}
+        numbers = {column: DiskArray() for column in hidden}
         for known in blocks:
             spool.append(pa.table({column: known[column] for column in layout.columns}))
-            for column, parts in numbers.items():
-                parts.append(to_rows(known[column]).astype(np.int32))
+            for column, own in numbers.items():
+                own.extend(to_rows(known[column]))
         self._spools.get(name, Spool(None)).clear()
         self._spools[name] = spool
         self._tables.sources[name] = spool.source(name, layout)
-        self._tables.hidden[name] |= {column: np.concatenate(parts) for column, parts in numbers.items()}
+        self._tables.hidden[name] |= numbers
 
 
 def _hidden_names(model: Model, name: str) -> list[str]:
@@ -271,7 +272,8 @@ def _close_cycles(
             columns = late.intersection(table.references[pick.reference].columns)
             is_required = not any(table.columns[c].nullable and c not in table.key for c in columns)
             is_required &= table.references[pick.reference].blank is None
-            tables.hidden[name][row_name(pick.reference)] = close_cycle(tables, name, pick, is_required, rng)
+            parents = close_cycle(tables, name, pick, is_required, rng)
+            tables.hidden[name][row_name(pick.reference)] = DiskArray([parents])
 
 
 def _completed(

@@ -24,7 +24,7 @@ from arfsynth.io import patterns
 from arfsynth.model import table_names as names
 from arfsynth.model.arrays import Arrays, is_number, is_text
 from arfsynth.model.groups import Groups
-from arfsynth.model.tables import FEW_ROWS, MADE_UP, Link, LinkedTables
+from arfsynth.model.tables import FEW_ROWS, MADE_UP, Link, LinkedTables, is_set
 
 _MOST_ROWS = 100_000
 _MOST_SETTINGS = 2_000
@@ -113,7 +113,7 @@ class _Candidate:
         self.tables, self.name, self.title = tables, name, names.title_of(name)
         self.table, self.size = tables.schema.tables[name], tables.size(name)
         self.own = [column for column in self.table.columns if column not in tables.schema.referring(name)]
-        used = [r for n, r in enumerate(self.table.references) if (tables.parents(name, n) != -1).any()]
+        used = [r for n, r in enumerate(self.table.references) if tables.parents(name, n).sum(is_set)]
         self.inside = [each for each in used if each.parent in kept]
         self.outside = [each for each in used if each.parent not in kept and each.parent != name]
         """Its references to tables that are not kept."""
@@ -203,7 +203,7 @@ class _Candidate:
     def _uses(self) -> Ints:
         """Count the rows of other tables that refer to each."""
         links = (link for link in self.tables.links_to(self.name) if link.child != self.name)
-        counts = (self.tables.hidden[self.name][link.count_name] for link in links)
+        counts = (self.tables.counts(link).whole() for link in links)
         return sum(counts, np.zeros(self.size, np.int32))
 
     def _is_shared(self) -> bool:

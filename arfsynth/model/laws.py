@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from arfsynth.columns.scales import is_missing
-from arfsynth.core.arrays import Array, Bools, Floats, Longs, require
+from arfsynth.core.arrays import Array, Bools, Floats, Longs, find_in, require
 from arfsynth.io.schema import Schema
 from arfsynth.model.arrays import (
     Arrays,
@@ -113,12 +113,10 @@ class ChildRows:
     """Some columns of all the children of some parents."""
 
     def __init__(self, tables: LinkedTables, link: Link, parents: Array, cells: Sequence[ColumnPath]) -> None:
-        references = tables.parents(link.child, link.reference)
-        place = np.full(max(references.max(initial=0), parents.max(initial=0)) + 3, -1, np.int32)
-        place[parents] = np.arange(len(parents))  # A negative reference reaches the two spare places.
-        rows = np.flatnonzero(place[references] >= 0)
+        references, order = tables.parents(link.child, link.reference), np.argsort(parents)
+        rows = references.where(lambda own: np.isin(own, parents, kind="table"))
         self.parents = len(parents)
-        self.parent: Longs = place[references[rows]].astype(np.int64)
+        self.parent = order[find_in(parents[order], references[rows])]
         self.cells = tables.read(link.child, rows, cells)
 
 
@@ -182,7 +180,7 @@ def find_aggregates(
     exact: dict[str, Aggregate] = {}
     close: dict[str, tuple[float, Aggregate]] = {}
     for link in sorted(links, key=lambda link: -tables.size(link.child)) if names else ():
-        counts = tables.hidden[table][link.count_name][sample]
+        counts = tables.counts(link)[sample]
         size = max(int(np.searchsorted(np.cumsum(counts), _MOST_CHILDREN)), 2 * EVIDENCE)
         has_several, is_empty = counts[:size] > 1, counts[:size] == 0
         if has_several.sum() < EVIDENCE:

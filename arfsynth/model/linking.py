@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from arfsynth.columns.scales import is_missing
 from arfsynth.core.arrays import Longs, unique
+from arfsynth.core.disk import DiskArray
 from arfsynth.core.errors import optional
 from arfsynth.io.patterns import is_personal
 from arfsynth.io.schema import Table
@@ -21,13 +22,14 @@ from arfsynth.model.plan import TablePlan, deferred_links, own_columns, units_of
 from arfsynth.model.references import Agreement, ParentFeature, ReferenceModel, Restriction
 from arfsynth.model.samples import RowSample
 from arfsynth.model.table_names import SHORT_LISTS, title_of
-from arfsynth.model.tables import NOWHERE, OWN_ROW, ColumnPath, Link, LinkedTables, row_name
+from arfsynth.model.tables import NOWHERE, OWN_ROW, ColumnPath, Link, LinkedTables, is_set, row_name
 
 _MOST_FEATURES = 3
 _MOST_CLASSES = 128
 _ROWS_PER_CLASS = 40
 _LEVELS = 16  # Of a column, when its dependence on another is measured.
 _COMPARED_ROWS = 20_000
+_MOST_PARENTS = 1_000_000
 _BY_CHANCE = 1e-6
 
 
@@ -42,7 +44,7 @@ class ReferenceSearch:
         self.waiting = deferred_links(plans)
         self.parent = [reference.parent for reference in self.table.references]
         self.rows = [tables.parents(name, number) for number in range(len(self.parent))]
-        self.counts = [tables.hidden[each][Link(name, n).count_name] for n, each in enumerate(self.parent)]
+        self.counts = [tables.counts(Link(name, number)) for number in range(len(self.parent))]
         """By reference: the parent table, its row for each of this table's, and the children of its rows."""
 
     def picks(self, lawful: Collection[int], columns: Sequence[str]) -> list[ReferenceModel]:
@@ -64,9 +66,12 @@ class ReferenceSearch:
     def restriction(self, number: int, k: int) -> Restriction | None:
         """Find the value that all the parents by a reference have, and that most others lack."""
         tables, plans, parent = self.tables, self.plans, self.parent[number]
-        chosen, rng = np.flatnonzero(self.counts[number]), np.random.default_rng(0)
-        is_telling = plans[parent].kind == "learned" and k <= len(chosen) < 0.9 * tables.size(parent)
-        if not is_telling or len(unique(units_of(tables, plans, parent, chosen))) < k:
+        used, rng = self.counts[number].sum(np.sign), np.random.default_rng(0)
+        if not (plans[parent].kind == "learned" and k <= used < 0.9 * tables.size(parent)):
+            return None
+        lots, share = np.random.default_rng(1), _MOST_PARENTS / used
+        chosen = self.counts[number].where(lambda counts: (counts > 0) & (lots.random(len(counts)) < share))
+        if len(unique(units_of(tables, plans, parent, chosen))) < k:
             return None
         table = self.schema.tables[parent]
         names = own_columns(self.schema, parent)
@@ -96,17 +101,17 @@ class ReferenceSearch:
 
     def apart(self) -> Iterator[tuple[int, ...]]:
         """Find the pairs of references to one table that never meet, as a sender and a recipient do not."""
-        rows = self.rows
-        for a, b in combinations(set(range(len(rows))) - set(self.plan.deferred), 2):
-            if self.parent[a] == self.parent[b] and not ((rows[a] == rows[b]) & (rows[a] >= 0)).any():
+        for a, b in combinations(set(range(len(self.rows))) - set(self.plan.deferred), 2):
+            pairs = zip(self.rows[a].windows(), self.rows[b].windows(), strict=True)
+            if self.parent[a] == self.parent[b] and not any(((x == y) & (x >= 0)).any() for x, y in pairs):
                 yield a, b
 
     def _turn(self, number: int) -> tuple[int, ...]:
-        reference, rows = self.table.references[number], self.rows[number]
+        reference = self.table.references[number]
         place = -list(self.plans).index(reference.parent)
         column = list(self.table.columns).index(reference.columns[0])
-        is_optional = 2 * np.count_nonzero(rows < 0) > len(rows)
-        return number in self.plan.deferred, not reference.tag, bool(is_optional), place, column
+        is_optional = 2 * self.tables.linked(self.name, number) < self.tables.size(self.name)
+        return number in self.plan.deferred, not reference.tag, is_optional, place, column
 
     def _pick(self, number: int, placed: Sequence[int], earlier: Sequence[int]) -> ReferenceModel:
         """Describe a reference that is dealt after those that are `placed`. The `earlier` may decide it."""
@@ -121,22 +126,23 @@ class ReferenceSearch:
         parent = self.parent[number]
         is_listed = self.plans[parent].kind == "copied" and SHORT_LISTS.search(title_of(parent))
         if self.plan.kind == "made up" and is_listed:  # Keep which roles are in use, but not who has which.
-            pick = replace(pick, by_row=True, classes=tuple(map(str, np.flatnonzero(self.counts[number]))))
+            pick = replace(pick, by_row=True, classes=tuple(map(str, self.counts[number].where(np.sign))))
         return replace(pick, agreements=tuple(agreements))
 
     def _counted(self, number: int, placed: Collection[int]) -> ReferenceModel:
         table, rows = self.table, self.rows[number]
         columns = set(table.references[number].columns)
         is_declared = any(own and columns.issuperset(own) for own in (table.key, *table.unique))
-        earlier = [self.rows[other] == NOWHERE for other in table.alternatives(number) if other in placed]
-        rows = rows[np.all(earlier, axis=0)] if earlier else rows
-        null_share = float((rows == NOWHERE).sum() / max(len(rows), 1))
-        is_one_to_one = is_declared or bool(self.counts[number].max(initial=0) == 1)
+        if earlier := [self.rows[other].windows() for other in table.alternatives(number) if other in placed]:
+            windows = zip(rows.windows(), *earlier, strict=True)
+            rows = DiskArray(own[np.equal(others, NOWHERE).all(axis=0)] for own, *others in windows)
+        null_share = (len(rows) - rows.sum(is_set)) / max(len(rows), 1)
+        is_one_to_one = is_declared or 0 < self.counts[number].sum() == self.counts[number].sum(np.sign)
         return ReferenceModel(number, null_share, is_one_to_one)
 
     def _closing(self, pick: ReferenceModel) -> ReferenceModel:
         """Find whether a reference forms a tree, or a cycle that always leads back to its first row."""
-        tables, parent, rows = self.tables, self.parent[pick.reference], self.rows[pick.reference]
+        tables, parent, rows = self.tables, self.parent[pick.reference], self.rows[pick.reference].whole()
         own = np.flatnonzero(rows >= 0)
         if parent != self.name:
             numbers = [each.reference for each in tables.links_to(self.name) if each.child == parent]
@@ -145,7 +151,7 @@ class ReferenceSearch:
             return replace(pick, agreements=tuple(Agreement(ColumnPath((), OWN_ROW), each) for each in back))
         if (depth := depths(rows)) is None:
             return pick
-        tables.hidden[parent][pick.depth_name] = depth
+        tables.hidden[parent][pick.depth_name] = DiskArray([depth])
         has_own_roots = bool((rows[own] == own).any() and pick.null_share == 0)
         roots = float((depth == 0).sum() / max(len(rows), 1))
         return replace(pick, null_share=roots, is_tree=True, has_own_roots=has_own_roots)
@@ -154,11 +160,11 @@ class ReferenceSearch:
         self, pick: ReferenceModel, trees: Sequence[ReferenceModel], columns: Sequence[str]
     ) -> ReferenceModel:
         """Find that it leads to the root of another tree, or else the columns that rise or stay along it."""
-        parents, hidden = self.rows[pick.reference], self.tables.hidden[self.name]
-        for other in (other for other in trees if hidden[other.depth_name].max(initial=0) > 1):
-            if (parents == roots_of(self.rows[other.reference], pick.has_own_roots)).all():
+        parents, hidden = self.rows[pick.reference].whole(), self.tables.hidden[self.name]
+        for other in (other for other in trees if hidden[other.depth_name].whole().max(initial=0) > 1):
+            if (parents == roots_of(self.rows[other.reference].whole(), pick.has_own_roots)).all():
                 return replace(pick, is_tree=False, thread=(other.reference,))
-        rows = np.random.default_rng(0).permutation(np.flatnonzero(hidden[pick.depth_name]))[:_COMPARED_ROWS]
+        rows = np.random.default_rng(0).permutation(hidden[pick.depth_name].where(np.sign))[:_COMPARED_ROWS]
         own, above = (self.tables.take(self.name, each, columns) for each in (rows, parents[rows]))
         for name in sorted(columns, key=lambda name: not pa.types.is_temporal(own[name].type)):
             if always_equal(own[name], above[name]):
@@ -184,7 +190,9 @@ class ReferenceSearch:
         """Find two earlier references of which this one is always the one or the other."""
         number = pick.reference
         for pair in combinations((n for n in earlier if self.parent[n] == self.parent[number]), 2):
-            own, *sides = (self.rows[each][self.rows[number] >= 0] for each in (number, *pair))
+            own, *sides = (
+                self.rows[each][self.rows[number].where(lambda rows: rows >= 0)] for each in (number, *pair)
+            )
             shuffled = np.random.default_rng(0).permutation(own)
             misses, by_chance = ((each != sides).all(axis=0).sum() for each in (own, shuffled))
             if is_law(misses, by_chance):

@@ -23,7 +23,7 @@ from arfsynth.model.plan import TablePlan, TableVetoes, key_columns, own_columns
 from arfsynth.model.references import ReferenceModel, class_of_rows
 from arfsynth.model.samples import RowSample, owners_of, sample_table
 from arfsynth.model.structure import Structure
-from arfsynth.model.tables import FEW_ROWS, NOWHERE, ORPHAN, ColumnPath, LinkedTables, row_name
+from arfsynth.model.tables import FEW_ROWS, ORPHAN, ColumnPath, LinkedTables, is_set, row_name
 
 
 class Outline(NamedTuple):
@@ -56,7 +56,7 @@ def outline_tables(tables: LinkedTables, settings: Settings) -> dict[str, TableM
 def warn_of_orphans(tables: LinkedTables) -> None:
     for name, table in () if tables.schema.is_one_table else tables.schema.tables.items():
         for number, reference in enumerate(table.references):
-            if orphans := int((tables.parents(name, number) == ORPHAN).sum()):
+            if orphans := tables.parents(name, number).sum(lambda rows: rows == ORPHAN):
                 is_text = any(table.layout.schema.field(c).type == pa.string() for c in reference.columns)
                 case = " Letter case counts, except under SQLite's NOCASE." * is_text
                 warn(
@@ -96,7 +96,7 @@ class _TableSearch(ReferenceSearch):
         lawful = [number for number, each in references if vetoed.isdisjoint(each.columns)]
         free = [c for c in own if c not in vetoed | key_columns(self.schema, name) and settings.laws]
         picks = tuple(self.picks(lawful, free))
-        unowned = int((owners_of(self.tables, name, plan.owner) == NOWHERE).sum())
+        unowned = self.tables.size(name) - owners_of(self.tables, name, plan.owner).sum(is_set)
         filled = plan.withheld if plan.kind == "copied" else own
         fillers = tuple(learn_filler(c, own[c], self.table, k, plan.kind == "made up") for c in filled)
         model = TableModel(plan, self.tables.size(name), unowned, picks=picks, fillers=fillers)

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from arfsynth.columns.scales import is_missing
 from arfsynth.core.arrays import Array, Bools, Ints, Longs
+from arfsynth.core.disk import DiskArray
 from arfsynth.core.errors import DataError, listed
 from arfsynth.io.schema import Dataset
 from arfsynth.model.arrays import (
@@ -195,17 +196,17 @@ def close_cycle(
 ) -> Ints:
     """Choose the parent of each of a synthetic table's rows."""
     if pick.thread:
-        return roots_of(tables.parents(table, pick.thread[0]), pick.has_own_roots or is_required)
+        return roots_of(tables.parents(table, pick.thread[0]).whole(), pick.has_own_roots or is_required)
     parent = tables.schema.tables[table].references[pick.reference].parent
-    tables.hidden[table][OWN_ROW] = np.arange(tables.size(table), dtype=np.int32)
+    tables.hidden[table][OWN_ROW] = DiskArray(tables.blocks(table))
     own = hash_table(tables, table, [each.cell for each in pick.agreements])
     theirs = hash_table(tables, parent, [each.theirs for each in pick.agreements])
-    weights = tables.hidden[parent].get(Link(table, pick.reference).count_name)
-    if weights is None or pick.is_one_to_one:
-        weights = np.ones(len(theirs), np.int32)
+    counts = tables.counts(Link(table, pick.reference))
+    weights = np.ones(len(theirs), np.int32) if pick.is_one_to_one else counts.whole()
     if pick.is_tree:
         ranks = _ranks(tables, table, pick, rng)
-        levels = _levels(tables.hidden[table].get(pick.depth_name), own, ranks, pick)
+        drawn = tables.hidden[table].get(pick.depth_name)
+        levels = _levels(None if drawn is None else drawn.whole(), own, ranks, pick)
         parents = _tree(own, levels, weights, rng)
         if pick.ranked_by:
             parents = _outranked(parents, ranks, own + levels.astype(np.uint64), 1, rng)

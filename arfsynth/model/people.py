@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from arfsynth.columns.identifiers import headers
 from arfsynth.columns.identifiers.recognition import identifiers_in
 from arfsynth.core.arrays import Ints, Longs, plain, unique
+from arfsynth.core.disk import DiskArray
 from arfsynth.core.errors import warn
 from arfsynth.core.settings import ModelSettings, Settings
 from arfsynth.io.keys import cast_source
@@ -45,14 +46,15 @@ def people_in(source: Source, kinds: Mapping[str, str], k: int, known: int = 0) 
     """
     if not (identities := list(_identities(kinds))):
         return None
-    sizes = _sizes(hashes := _hash_people(source, identities))
+    hashes = _hash_people(source, identities)
+    sizes = list(map(_sizes, hashes))
     least = max(k, _PEERS * max(known, *map(len, sizes)))
     roles = [n for n, rows in enumerate(sizes) if len(rows) >= least and _repeats_matter(rows, k)]
     if not roles:
         return None
     roles.sort(key=lambda n: -len(sizes[n]))
-    hashes = np.array([_fill_gaps(source, hashes[n], kinds) for n in roles])
-    return _first_of(hashes.ravel()).reshape(hashes.shape).astype(np.int32)
+    filled = np.array([_fill_gaps(source, hashes[n].whole(), kinds) for n in roles])
+    return _first_of(filled.ravel()).reshape(filled.shape).astype(np.int32)
 
 
 def has_few_people(sample: pa.Table, kinds: Mapping[str, str], key: str, k: int) -> bool:
@@ -157,7 +159,7 @@ def _staff_floors(source: Source, names: Collection[str], settings: Settings) ->
         described[identity] = [name for name in own if _is_constant(plain(sample[name]), firsts)]
     if not any(described.values()):
         return {}
-    sizes = dict(zip(described, _sizes(_hash_people(source, list(described))), strict=True))
+    sizes = dict(zip(described, map(_sizes, _hash_people(source, list(described))), strict=True))
     least = max(settings.k, _PEERS * max(map(len, sizes.values())))
     few = {identity: np.sort(rows)[::-1] for identity, rows in sizes.items() if len(rows) < least}
     return {name: int(few[each][: settings.k - 1].sum()) + 1 for each in few for name in described[each]}
@@ -175,15 +177,19 @@ def _first_kinds(source: Source, names: Iterable[str], settings: Settings) -> tu
     return sample, kinds_in(sample, source.rows, settings)
 
 
-def _hash_people(source: Source, identities: Sequence[Sequence[str]]) -> Hashes:
-    """Hash each of the identities of each row, as (identities, rows)."""
-    parts = (part.read() for part in source.parts())
-    return np.hstack([[_hash_identity(rows, names) for names in identities] for rows in parts])
+def _hash_people(source: Source, identities: Sequence[Sequence[str]]) -> list[DiskArray]:
+    """Hash each of the identities of each row."""
+    hashes = [DiskArray(dtype=np.uint64) for _ in identities]
+    for rows in (part.read() for part in source.parts()):
+        for own, names in zip(hashes, identities, strict=True):
+            own.extend(_hash_identity(rows, names))
+    return hashes
 
 
-def _sizes(hashes: Hashes) -> list[Longs]:
-    """Count each person's rows, for each identity."""
-    return [np.unique(each[each != 0], return_counts=True)[1] for each in hashes]
+def _sizes(hashes: DiskArray) -> Ints:
+    """Count each person's rows."""
+    parts = (hashes[hashes.where(is_within)] for is_within in hashes.partitions())
+    return np.concatenate([np.unique(own[own != 0], return_counts=True)[1].astype(np.int32) for own in parts])
 
 
 def _identities(kinds: Mapping[str, str]) -> Iterator[Sequence[str]]:
@@ -205,7 +211,7 @@ def _hash_identity(rows: pa.Table, names: Sequence[str]) -> Hashes:
     return np.where(any_missing(cells), 0, hash_rows(cells, len(rows)))
 
 
-def _repeats_matter(rows: Longs, k: int) -> bool:
+def _repeats_matter(rows: Ints, k: int) -> bool:
     """Say whether people have so many rows that a few of them could pass for k. Namesakes alone do not."""
     return bool(rows.max() >= max(k - 1, 2) or rows[rows > 1].sum() > _MANY_REPEATS * rows.sum())
 

@@ -152,7 +152,7 @@ class _TablePlanner:
     def _units_reached(self, name: str, number: int) -> int:
         """Count the units to which a reference leads. Of 500 clerks, two may handle every rental."""
         parent = self.tables.schema.tables[name].references[number].parent
-        reached = map(self.tables.parents(name, number).take, self.tables.blocks(name))
+        reached = self.tables.parents(name, number).windows()
         return self._count_units(self.plans, parent, (rows[rows >= 0] for rows in reached))
 
     def _count_units(self, plans: Mapping[str, TablePlan], name: str, blocks: Iterable[Array]) -> int:
@@ -170,20 +170,21 @@ class _TablePlanner:
         numbers = [number for number, units in reached.items() if self._may_own(name, number, units)]
 
         def rank(number: int) -> tuple[int, ...]:
-            above, rows = self._above(name, number), self.tables.parents(name, number)
+            above, linked = self._above(name, number), self.tables.linked(name, number)
             alike = (reached[other] for other in numbers if self._above(name, other).top == above.top)
             people = max(alike) if above.is_personal else 0
             is_served = people >= self.least and not is_of_providers(above.top)
-            reference, is_usual = table.references[number], bool((rows >= 0).mean() > 0.5)
+            reference, is_usual = table.references[number], 2 * linked > self.tables.size(name)
             size, place = self.tables.size(reference.parent), list(table.columns).index(reference.columns[0])
-            return above.top == self.unit, is_served, people, is_usual, size, -int((rows < 0).sum()), -place
+            return above.top == self.unit, is_served, people, is_usual, size, linked, -place
 
         return max(numbers, key=rank, default=None)
 
     def _may_own(self, name: str, number: int, units: int) -> bool:
         parent = self.tables.schema.tables[name].references[number].parent
-        above, linked = self.plans[parent], self.tables.parents(name, number) >= 0
-        if not linked.any():
+        above, linked = self.plans[parent], self.tables.linked(name, number)
+        is_usual = 2 * linked > self.tables.size(name)
+        if not linked:
             return False
         if above.kind == "copied":  # It owns only its own history, as a currency does its rates.
             return name not in self.people and units >= self.least and self._is_history(name, number)
@@ -192,10 +193,10 @@ class _TablePlanner:
         if above.is_personal and units < self.least and above.top != self.unit:
             return not (name in self.people or self._lends_to_people(name, above.top))
         if above.is_personal:
-            return name not in self.people or bool(linked.mean() > 0.5)
+            return name not in self.people or is_usual
         is_few = self.tables.size(parent) < FEW_ROWS or (units < self.least and self._serves_people(name))
         is_list = bool(self.people) and is_few
-        return above.kind == "learned" and not (name in self.people or is_list) and bool(linked.mean() > 0.5)
+        return above.kind == "learned" and not (name in self.people or is_list) and is_usual
 
     def _is_history(self, name: str, number: int) -> bool:
         """Whether a reference and one more column of the table's own make a key."""
@@ -229,11 +230,12 @@ def _break_cycles(tables: LinkedTables, people: Collection[str]) -> tuple[list[s
     deferred = {link for link, parent in parents.items() if link.child == parent}
 
     def can_wait(link: Link) -> tuple[int, ...]:
-        table, rows = schema.tables[link.child], tables.parents(link.child, link.reference)
+        table, rows = schema.tables[link.child], tables.size(link.child)
         reference = table.references[link.reference]
-        is_optional = bool((rows < 0).any()), any(table.columns[name].nullable for name in reference.columns)
+        has_gaps = tables.linked(link.child, link.reference) < rows
+        is_nullable = any(table.columns[name].nullable for name in reference.columns)
         is_key = set(reference.columns) <= key_columns(schema, link.child)
-        return (not reference.tag, not is_key, *is_optional, -len(rows), parents[link] in people)
+        return not reference.tag, not is_key, has_gaps, is_nullable, -rows, parents[link] in people
 
     while True:
         graph: dict[str, list[str]] = {name: [] for name in schema.tables}

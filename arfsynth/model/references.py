@@ -16,13 +16,14 @@ from arfsynth.columns.bins import MISSING
 from arfsynth.columns.column import Column
 from arfsynth.columns.identifiers.templates import scramble
 from arfsynth.columns.scales import is_missing
-from arfsynth.core.arrays import Array, Bools, Longs, offsets, require
+from arfsynth.core.arrays import Array, Bools, Longs, find_in, offsets, require
 from arfsynth.model.arrays import Arrays, Hashes, hash_rows, to_rows
 from arfsynth.model.groups import Groups
 from arfsynth.model.history import derived
 from arfsynth.model.tables import NOWHERE, ORPHAN, ColumnPath, Link, LinkedTables, row_name
 
 _BANDS = 6
+_GOLDEN_SECTION = (5**0.5 - 1) / 2
 _BLOCK_ROWS = 1 << 18
 
 
@@ -81,8 +82,10 @@ class Restriction:
     def allows(self, tables: LinkedTables, table: str) -> Bools:
         """Mark the parents that have it, or all if none has."""
         parent = self.cell.table(tables.schema, table)
-        values = tables.take(parent, np.arange(tables.size(parent)), [self.name])[self.name]
-        is_allowed = np.asarray(pc.equal(values.cast(pa.string()), self.text).fill_null(False))
+        is_allowed = np.zeros(tables.size(parent), bool)
+        for rows in tables.blocks(parent):
+            values = tables.take(parent, rows, [self.name])[self.name]
+            is_allowed[rows] = pc.equal(values.cast(pa.string()), self.text).fill_null(False)
         return is_allowed if is_allowed.any() else ~is_allowed
 
 
@@ -149,25 +152,34 @@ class ReferenceModel:
 
 
 class Deck:
-    """Parents in shuffled piles. A pile that is used up starts over."""
+    """Parents in piles, each as often as its weight. A pile that is used up starts over.
+
+    No card is stored. A pile is dealt from a random place, in strides that reach each card once and spread
+    any run of turns evenly over it.
+    """
 
     def __init__(self, piles: Hashes, weights: Array, rng: np.random.Generator) -> None:
         self._keys, pile = np.unique(piles, return_inverse=True)
         weights = np.where(np.bincount(pile, weights)[pile] > 0, weights, 1) if len(pile) else weights
-        cards = rng.permutation(np.repeat(np.arange(len(pile), dtype=np.int32), weights))
-        self._cards = cards[np.argsort(pile[cards], kind="stable")] if len(self._keys) > 1 else cards
-        self._starts = offsets(np.bincount(pile, weights).astype(np.int64))
-        self._dealt = np.zeros(len(self._keys), np.int64)
+        self._parents = rng.permutation(len(pile)).astype(np.int32)
+        self._parents = self._parents[np.argsort(pile[self._parents], kind="stable")]
+        self._ends = np.cumsum(weights[self._parents])
+        self._sizes = np.bincount(pile, weights).astype(np.int64)
+        self._starts, self._dealt = offsets(self._sizes), rng.integers(self._sizes)
+        self._strides = np.rint(self._sizes * _GOLDEN_SECTION).astype(np.int64)
+        while (has_factor := np.gcd(self._strides, self._sizes) > 1).any():
+            self._strides += has_factor
 
     def deal(self, piles: Hashes, rng: np.random.Generator) -> Longs:
         """Deal a parent from each of these piles, or `NOWHERE` if there is no such pile."""
-        parents, rows = np.full(len(piles), NOWHERE), np.flatnonzero(np.isin(piles, self._keys))
-        rows = rng.permutation(rows)
-        pile = np.searchsorted(self._keys, piles[rows])
-        order, groups = np.argsort(pile, kind="stable"), Groups(np.bincount(pile, minlength=len(self._keys)))
-        turns = (self._dealt[groups.unit] + groups.position) % np.diff(self._starts)[groups.unit]
-        parents[rows[order]] = self._cards[self._starts[groups.unit] + turns]
-        self._dealt += groups.sizes
+        parents, pile = np.full(len(piles), NOWHERE), find_in(self._keys, piles)
+        rows = rng.permutation(np.flatnonzero(pile >= 0))
+        rows = rows[np.argsort(pile[rows], kind="stable")]
+        pile, sizes = pile[rows], self._sizes[pile[rows]]
+        turns = (self._dealt[pile] + Groups.of_sorted(pile).position) % sizes
+        cards = self._starts[pile] + turns * self._strides[pile] % sizes
+        parents[rows] = self._parents[self._ends.searchsorted(cards, "right")]
+        np.add.at(self._dealt, pile, 1)
         return parents
 
 
@@ -185,8 +197,7 @@ class Dealer:
         tables, pick = self.tables, self.pick
         parent = self._parent = tables.schema.tables[self.table].references[pick.reference].parent
         self._is_taken = np.zeros(tables.size(parent), bool)
-        counts = tables.hidden[parent].get(Link(self.table, pick.reference).count_name)
-        self._weights = np.ones(tables.size(parent), np.int32) if counts is None else counts.clip(0)
+        self._weights = tables.counts(Link(self.table, pick.reference)).whole().clip(0)
         self._agreeing = hash_table(tables, parent, list(dict.fromkeys(a.theirs for a in pick.agreements)))
         self._unrestricted = self._agreeing.copy()
         for each in (each for each in self.restrictions if each.reference == pick.reference):

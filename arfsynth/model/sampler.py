@@ -183,11 +183,12 @@ class TableSampler:
         """`request.count` rows get no owner."""
         self.tables, self.name, self.request, self.executor = tables, name, request, executor
         self.table, self.model = model.schema.tables[name], model.tables[name]
-        self.owners, self.groups = self._owners()
+        self.total = sum(int(groups.first[-1]) for _, groups in self._families())
+        if self.total >= 2**31:
+            raise DataError(f"{name} would have more than {2**31 - 1:,} rows. Choose a smaller scale.")
         types = {field.name: plain_type(field.type) for field in self.table.layout.schema}
         late = late_columns(model.tables, model.schema, name)
-        total = int(self.groups.first[-1])
-        self.drawer = BlockDrawer(self.model, types, late, model.settings.locale, seed, total)
+        self.drawer = BlockDrawer(self.model, types, late, model.settings.locale, seed, self.total)
         self.parents = Parents(tables, name, self.model, late, np.random.default_rng(branch(seed, 3)))
         self._looked_up: dict[str, tuple[Hashes, pa.Array]] = {}
 
@@ -207,22 +208,25 @@ class TableSampler:
             return self.executor.map(_run_step, blocks, step, self.executor.share(self.drawer))
         return (step(self.drawer, block) for block in blocks)
 
-    def _owners(self) -> tuple[Longs, Groups]:
-        """List the owners that have rows, with `NOWHERE` for each row that has none, and their rows."""
-        counts = np.zeros(0, np.int64)
-        if (owner := self.model.plan.owner) is not None:
-            parent = self.table.references[owner].parent
-            counts = self.tables.hidden[parent][Link(self.name, owner).count_name].astype(np.int64)
-            for each in (each for each in self.model.restrictions if each.reference == owner):
-                counts *= each.allows(self.tables, self.name)
-        unowned = self.request.count
-        if timeline := self.model.timeline:
-            pieces = pieces_of(unowned, max(unowned, 1) if timeline.is_whole else PIECE_ROWS)
-            return np.full(len(pieces), NOWHERE), pieces
-        if counts.sum() + unowned >= 2**31:
-            raise DataError(f"{self.name} would have more than {2**31 - 1:,} rows. Choose a smaller scale.")
-        owners = np.append(np.flatnonzero(counts), np.full(unowned, NOWHERE))
-        return owners, Groups(np.append(counts[counts > 0], np.ones(unowned, np.int64)))
+    def _families(self) -> Iterator[tuple[Longs, Groups]]:
+        """Yield runs of the owners that have rows, with their rows. A row without one has `NOWHERE`."""
+        tables, model, unowned = self.tables, self.model, self.request.count
+        if model.timeline:
+            pieces = pieces_of(unowned, max(unowned, 1) if model.timeline.is_whole else PIECE_ROWS)
+            yield np.full(len(pieces), NOWHERE), pieces
+            return
+        start = 0
+        if (owner := model.plan.owner) is not None:
+            allowed = [
+                each.allows(tables, self.name) for each in model.restrictions if each.reference == owner
+            ]
+            for counts in tables.counts(Link(self.name, owner)).windows():
+                rows = np.flatnonzero(np.all([counts, *(a[start : start + len(counts)] for a in allowed)], 0))
+                yield start + rows, Groups(counts[rows].astype(np.int64))
+                start += len(counts)
+        for start in range(0, unowned, _BLOCK_CELLS):
+            ones = np.ones(min(_BLOCK_CELLS, unowned - start), np.int64)
+            yield NOWHERE * ones, Groups(ones)
 
     def _of_density(self) -> Iterator[Block]:
         assert self.model.density and self.executor
@@ -238,16 +242,18 @@ class TableSampler:
         if model.timeline and self.request.count:
             rng = np.random.default_rng(branch(self.drawer.seed, 5))
             times = model.timeline.draw(self.request.count, self.drawer.types, rng)
-        for start, stop in pairwise(self.groups.cuts(block_rows(self.table, model, self.groups))):
-            groups = Groups(self.groups.sizes[start:stop])
-            rows = np.arange(self.groups.first[start], self.groups.first[stop])
-            known = self._blank(len(rows)) | take(times, rows)
-            if model.plan.kind == "copied":
-                known |= as_arrays(model.copied.take(rows), model.copied.schema)
-            owner = model.plan.owner
-            owners = {} if owner is None else {row_name(owner): to_column(self.owners[start:stop])}
-            context = feature_values(self.tables, self.name, owners, model.owner_features)
-            yield Block(known | take(owners, groups.unit), groups, first_row + int(rows[0]), context, {})
+        done, owner = 0, model.plan.owner
+        for numbers, families in self._families():
+            for start, stop in pairwise(families.cuts(block_rows(self.table, model, families))):
+                groups = Groups(families.sizes[start:stop])
+                rows = done + np.arange(groups.first[-1])
+                known = self._blank(len(rows)) | take(times, rows)
+                if model.plan.kind == "copied":
+                    known |= as_arrays(model.copied.take(rows), model.copied.schema)
+                owners = {} if owner is None else {row_name(owner): to_column(numbers[start:stop])}
+                context = feature_values(self.tables, self.name, owners, model.owner_features)
+                yield Block(known | take(owners, groups.unit), groups, first_row + done, context, {})
+                done += len(rows)
 
     def _blank(self, count: int) -> Arrays:
         types = self.drawer.types | {row_name(n): pa.int64() for n in range(len(self.table.references))}
@@ -303,12 +309,11 @@ class TableSampler:
             if length(known):
                 context = feature_values(tables, name, known, features)
                 yield block._replace(known=known, of_rows=context)
-        total = int(self.groups.first[-1])
         has_parents = all(tables.size(self.table.references[n].parent) for n in parents.references)
         for text, count in dropped.items():
-            if count == total and has_parents:
+            if count == self.total and has_parents:
                 raise DataError(f"{name}: no row could be made to keep {text!r}. Set copy = true, or a rule.")
-            warn(f"{name}: {count:,} of {total:,} rows are left out, since they could not keep {text!r}.")
+            warn(f"{name}: {count:,} of {self.total:,} rows are left out, as they could not keep {text!r}.")
 
     def _constraints(self) -> list[Constraint]:
         """List those that read no late column. A lone table has only rules, which its densities keep."""

@@ -8,10 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arfsynth.columns.column import Column
+from arfsynth.columns.identifiers.templates import scramble
 from arfsynth.columns.learning import learn_columns
 from arfsynth.columns.scales import is_missing
 from arfsynth.columns.survey import survey_part
 from arfsynth.core.arrays import Array, Bools, Ints, Longs, plain
+from arfsynth.core.disk import DiskArray
 from arfsynth.core.errors import UsageError
 from arfsynth.core.settings import ColumnSettings, Settings
 from arfsynth.core.streams import Shuffle
@@ -21,7 +23,7 @@ from arfsynth.model.evidence import EVIDENCE
 from arfsynth.model.groups import Groups, UnitIndex
 from arfsynth.model.plan import TablePlan, units_of
 from arfsynth.model.series import PIECE_ROWS, pieces_of
-from arfsynth.model.tables import NOWHERE, LinkedTables
+from arfsynth.model.tables import NOWHERE, Link, LinkedTables, is_set
 
 _MOST_ROWS = 200_000
 _MOST_CELLS = 3_000_000  # A stage has about three columns of context for each of the table's.
@@ -133,11 +135,10 @@ def sample_table(
     owner = plans[name].owner
     source = tables.sources[name]
     owners = owners_of(tables, name, owner)
-    if not (owners >= NOWHERE).any():
+    among = _some_families(tables, name, owner, k, rng)
+    if not (owners[among] >= NOWHERE).any():
         none = np.zeros(0, np.int64)
         return RowSample(none, tables.take(name, none), Groups(none), none, none, none.astype(np.int32))
-
-    among = _some_families(tables, name, owners, k, rng)
 
     def sample(order: str | None) -> RowSample:
         index = index_siblings(
@@ -161,19 +162,23 @@ def sample_table(
     return sample(order)
 
 
-def _some_families(tables: LinkedTables, name: str, owners: Ints, k: int, rng: np.random.Generator) -> Longs:
+def _some_families(
+    tables: LinkedTables, name: str, owner: int | None, k: int, rng: np.random.Generator
+) -> Longs:
     """List the rows of enough random owners to choose a sample among. Sorting all would take long."""
-    is_chosen = np.zeros(owners.max() + 3, bool)  # A negative owner reaches the two spare places.
-    is_chosen[owners] = True
-    families = np.count_nonzero(is_chosen[:-2]) + np.count_nonzero(owners == NOWHERE)
-    share = _SPARE * max(_MOST_ROWS / len(owners), max(_LEAST_UNITS, 4 * k) / families)
+    owners = owners_of(tables, name, owner)
+    families = len(owners) - owners.sum(is_set)
+    families += 0 if owner is None else tables.counts(Link(name, owner)).sum(np.sign)
+    share = _SPARE * max(_MOST_ROWS / len(owners), max(_LEAST_UNITS, 4 * k) / families) if families else 1
     if share >= 1:
         return np.arange(len(owners))
-    is_chosen &= rng.random(len(is_chosen), np.float32) < share
-    blocks = tables.blocks(name)
-    return np.concatenate(
-        [b[np.where(owners[b] < 0, rng.random(len(b)) < share, is_chosen[owners[b]])] for b in blocks]
-    )
+    key = int(rng.integers(2**63))
+
+    def is_chosen(own: Ints) -> Bools:
+        lots = scramble(own.astype(np.uint64), key) / 2.0**64
+        return np.asarray(np.where(own < 0, rng.random(len(own)), lots) < share)
+
+    return owners.where(is_chosen)
 
 
 def sample_series(tables: LinkedTables, name: str, order: str, rng: np.random.Generator) -> RowSample:
@@ -219,8 +224,9 @@ def _people_of(tables: LinkedTables, plans: Mapping[str, TablePlan], name: str, 
     return np.unique(keys, return_inverse=True)[1].reshape(len(keys), -1).astype(np.int32)
 
 
-def owners_of(tables: LinkedTables, name: str, owner: int | None) -> Ints:
-    return np.full(tables.size(name), NOWHERE, np.int32) if owner is None else tables.parents(name, owner)
+def owners_of(tables: LinkedTables, name: str, owner: int | None) -> DiskArray:
+    nobody = (np.full_like(rows, NOWHERE) for rows in tables.blocks(name))
+    return DiskArray(nobody) if owner is None else tables.parents(name, owner)
 
 
 def choose_rows(

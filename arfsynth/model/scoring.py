@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from arfsynth.columns.bins import RESERVE
 from arfsynth.columns.scales import is_missing
 from arfsynth.core.arrays import Bools, Longs
+from arfsynth.core.disk import DiskArray
 from arfsynth.core.errors import DataWarning
 from arfsynth.core.executors import Executor, Progress
 from arfsynth.density.density import Calibration
@@ -57,9 +58,9 @@ def read_siblings(model: Model, dataset: Dataset, name: str) -> tuple[Longs, Ite
         return _places(index), (Siblings(*batch, {}) for batch in whole_units(source, index))
     tables = LinkedTables.join(dataset)
     for pick in (pick for pick in own.picks if pick.is_tree):
-        found = depths(tables.parents(name, pick.reference))
-        tables.hidden[name][pick.depth_name] = np.zeros(source.rows, np.int32) if found is None else found
-    owners = owners_of(tables, name, own.plan.owner).clip(NOWHERE)
+        found = depths(tables.parents(name, pick.reference).whole())
+        tables.hidden[name][pick.depth_name] = DiskArray([np.zeros(source.rows) if found is None else found])
+    owners = owners_of(tables, name, own.plan.owner).whole().clip(NOWHERE)
     index = index_siblings(owners, read_order(source, own.order) if own.order and source.rows else None)
     rows = np.arange(source.rows)
     parents = tables.take(name, rows, [row_name(n) for n in range(len(model.schema.tables[name].references))])

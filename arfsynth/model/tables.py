@@ -9,13 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from arfsynth.columns.scales import as_model_type
-from arfsynth.core.arrays import Array, Bools, Ints, Longs, plain, plain_type
+from arfsynth.core.arrays import Array, Bools, Ints, Longs, find_in, plain, plain_type
+from arfsynth.core.disk import DiskArray
 from arfsynth.density.sampling import spans
 from arfsynth.io import Source
 from arfsynth.io.layout import Layout
 from arfsynth.io.schema import Dataset, Reference, Schema
 from arfsynth.io.source import ChangedPart, LoadedPart, Part
-from arfsynth.model.arrays import Arrays, Hashes, any_missing, hash_rows, take, to_column, to_rows
+from arfsynth.model.arrays import Arrays, Hashes, any_missing, hash_keys, hash_rows, take, to_column, to_rows
 from arfsynth.model.history import derived
 
 NOWHERE, ORPHAN = -1, -2
@@ -26,6 +27,11 @@ FEW_ROWS = 100
 """A smaller table of things is a list to choose from, rather than the top of a family."""
 OWN_ROW = derived("row", "*")
 """The hidden column of a row's own number. A store's manager agrees with that in where they work."""
+
+
+def is_set(parents: Array) -> Bools:
+    """Mark the references that are not null."""
+    return np.asarray(parents != NOWHERE)
 
 
 def row_name(reference: int) -> str:
@@ -88,11 +94,11 @@ class ColumnPath:
 
 
 class LinkedTables:
-    """Tables whose rows stay in their sources. Only the hidden columns, of integers, are in memory."""
+    """Tables whose rows stay in their sources, with hidden columns of integers."""
 
     def __init__(self, schema: Schema, sources: Mapping[str, Source]) -> None:
         self.schema, self.sources = schema, dict(sources)
-        self.hidden: dict[str, dict[str, Ints]] = {name: {} for name in schema.tables}
+        self.hidden: dict[str, dict[str, DiskArray]] = {name: {} for name in schema.tables}
         self.people: dict[str, Ints] = {}
         """For a real table whose identifiers repeat: (people, rows), all whom they say each row is about."""
         self.identified: dict[str, tuple[pa.Table, dict[str, str]]] = {}
@@ -109,19 +115,27 @@ class LinkedTables:
                 parent = database.sources[reference.parent]
                 rows = _look_up(tables.sources[name], reference, parent)
                 if table.alternatives(number) and not reference.tag:
-                    rows = rows.clip(NOWHERE)
+                    rows = DiskArray(window.clip(NOWHERE) for window in rows.windows())
                 tables.hidden[name][row_name(number)] = rows
-                counts = np.zeros(parent.rows + 2, np.int32)  # A negative row reaches the two spare places.
-                np.add.at(counts, rows, np.int32(1))
-                tables.hidden[reference.parent][Link(name, number).count_name] = counts[:-2]
+                tables.hidden[reference.parent][Link(name, number).count_name] = rows.bincount(parent.rows)
         return tables
 
     def size(self, table: str) -> int:
         return self.sources[table].rows
 
-    def parents(self, table: str, reference: int) -> Ints:
+    def parents(self, table: str, reference: int) -> DiskArray:
         """Get the parent's row for each of a table's rows."""
         return self.hidden[table][row_name(reference)]
+
+    def linked(self, table: str, reference: int) -> int:
+        """Count the rows of a table that have a parent by a reference."""
+        return self.parents(table, reference).sum(lambda rows: rows >= 0)
+
+    def counts(self, link: Link) -> DiskArray:
+        """Get the number of children for each of a parent's rows. Where none was drawn, it is 1."""
+        parent = self.schema.tables[link.child].references[link.reference].parent
+        counts = self.hidden[parent].get(link.count_name)
+        return DiskArray(map(np.ones_like, self.blocks(parent))) if counts is None else counts
 
     def links_to(self, parent: str) -> list[Link]:
         references = ((name, table.references) for name, table in self.schema.tables.items())
@@ -185,31 +199,32 @@ def group_rows(source: Source, key: Sequence[str]) -> tuple[Longs, Longs]:
     return rows[firsts], groups
 
 
-def _look_up(child: Source, reference: Reference, parent: Source) -> Ints:
-    keys = np.concatenate(
-        [np.zeros(0, np.uint64), *(h for h, _ in hash_source(parent, reference.parent_columns))]
-    )
-    order = np.append(np.argsort(keys, kind="stable").astype(np.int32), np.int32(ORPHAN))
-    keys.sort()
-    found, start = np.full(child.rows, ORPHAN, np.int32), 0
-    for hashes, missing in hash_source(child, reference.columns):
-        own, start = found[start : start + len(hashes)], start + len(hashes)
-        rising = np.argsort(hashes)  # In order, the search stays in cache.
-        places = keys.searchsorted(hashes[rising])
-        if len(keys):
-            own[rising] = np.where(keys.take(places, mode="clip") == hashes[rising], order[places], ORPHAN)
-        own[missing] = NOWHERE
-    if reference.tag:
-        found[~_equals(child, *reference.tag)] = NOWHERE
-    if reference.blank is not None:
-        found[_equals(child, reference.columns[0], reference.blank)] = NOWHERE
+def _look_up(child: Source, reference: Reference, parent: Source) -> DiskArray:
+    """Find the first parent that has each row's key, by a partitioned hash join."""
+    keys = DiskArray((hashes for hashes, _ in hash_source(parent, reference.parent_columns)), np.uint64)
+    wanted, found = DiskArray(dtype=np.uint64), DiskArray()
+    for table in (part.read() for part in child.parts()):
+        columns = [plain(table[name]) for name in reference.columns]
+        is_null = any_missing(columns)
+        if reference.tag:
+            is_null |= ~_equals(table[reference.tag[0]], reference.tag[1])
+        if reference.blank is not None:
+            is_null |= _equals(columns[0], reference.blank)
+        wanted.extend(hash_rows(columns, len(table)))
+        found.extend(np.where(is_null, NOWHERE, ORPHAN))
+    for is_within in keys.partitions() if len(keys) else ():
+        rows = keys.where(is_within)
+        distinct, firsts = np.unique(keys[rows], return_index=True)
+        for hashes, parents in zip(wanted.windows(), found.windows(), strict=True):
+            own = np.flatnonzero(is_within(hashes) & (parents == ORPHAN))
+            places = find_in(distinct, hashes[own])
+            parents[own[places >= 0]] = rows[firsts[places[places >= 0]]]
     return found
 
 
-def _equals(source: Source, name: str, text: str) -> Bools:
-    """Mark the rows in which a column of keys is spelled so."""
-    parts = (hashes == hash_rows([pa.array([text])], 1) for hashes, _ in hash_source(source, [name]))
-    return np.concatenate([np.zeros(0, bool), *parts])
+def _equals(keys: pa.Array, text: str) -> Bools:
+    """Mark the keys that are spelled so."""
+    return np.asarray(hash_keys(keys) == hash_keys(pa.array([text])))
 
 
 def _read(source: Source, rows: Array, names: Sequence[str]) -> Arrays:

@@ -236,9 +236,8 @@ def test_whole_families_are_held_out_and_a_copy_is_flagged(real, fake, tmp_path)
         rest, held, share = hold_out(database, settings, cleanup)
         assert (rest.sources["customer"].rows, held.sources["customer"].rows, share) == (160, 40, 0.8)
         for part in map(LinkedTables.join, (rest, held)):
-            assert not any(
-                (rows == ORPHAN).any() for name in ("orders", "line") for rows in part.hidden[name].values()
-            )
+            hidden = (rows.whole() for name in ("orders", "line") for rows in part.hidden[name].values())
+            assert not any(ORPHAN in rows for rows in hidden)
         assert sum(each.sources["line"].rows for each in (rest, held)) == database.sources["line"].rows
         honest, copy = (evaluate(rest, each, held) for each in (fake, rest))
     assert not {"copies", "identifiers", "membership", "orphans", "children", "across"} & set(honest.flags)
