@@ -12,8 +12,8 @@ import sys
 import tempfile
 import threading
 import zlib
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import cache, cached_property, partial
 from pathlib import Path
 from types import ModuleType
@@ -23,8 +23,6 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, event
-from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
 from numba.extending import intrinsic, register_jitable, typeof_impl
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -128,10 +126,7 @@ class _Kernel:
             self.folder = _cache_folder(self.name)
             usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(self.folder or "")
             try:
-                compiled = _jit(self.function)
-                if self.folder:
-                    compiled._cache = _QuickCache(self.function)
-                return compiled
+                return _jit(self.function, cache=bool(self.folder))
             finally:
                 numba.config.CACHE_DIR = usual
 
@@ -139,7 +134,8 @@ class _Kernel:
         overloads = len(self.compiled.overloads)  # Listing `signatures` would hash every type.
         _SKIP_BLAS.is_active = True
         try:
-            result = self.compiled(*arguments)
+            with nullcontext() if overloads else _locked(self.folder):
+                result = self.compiled(*arguments)
         except (OSError, EOFError, pickle.UnpicklingError):  # Only the cache raises these.
             for each in (each for each in _KERNELS if each.folder):
                 shutil.rmtree(str(each.folder), ignore_errors=True)
@@ -162,16 +158,18 @@ class _Kernel:
                         stored.write_bytes(_checksum(file))
 
 
-class _QuickCache(FunctionCache):  # type: ignore[misc]
-    """Loads machine code without first importing all that compiling would need, which takes 0.1 s."""
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        rtsys.initialize(context)
-        return self._load_overload(signature, context)
+@contextmanager
+def _locked(folder: Path | None) -> Iterator[None]:
+    """Wait while another process compiles into a folder, rather than do the same work beside it."""
+    with ExitStack() as stack:
+        with suppress(OSError, AttributeError):  # Windows has no lockf.
+            if folder:
+                os.lockf(stack.enter_context((folder / "lock").open("w")).fileno(), os.F_LOCK, 0)
+        yield
 
 
 class _SkipBlas(threading.local):
-    """An import hook. To load some kernels numba tries scipy's BLAS, which takes 0.2 s and no kernel uses."""
+    """An import hook. To load a kernel numba tries scipy's BLAS, which takes 0.2 s and no kernel uses."""
 
     is_active = False
 
