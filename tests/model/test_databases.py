@@ -3,12 +3,15 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from arfsynth import Synthesizer, evaluate, inspect, write_report
+from arfsynth.core import disk
 from arfsynth.core.errors import DataError, DataWarning, UsageError
 from arfsynth.core.settings import Settings
 from arfsynth.io.reader import open_dataset
+from arfsynth.model.constraints import Repeats
 from arfsynth.model.holdout import hold_out
 from arfsynth.model.parents import depths
 from arfsynth.model.plain import to_plain
@@ -228,6 +231,44 @@ def test_a_deck_deals_each_parent_as_often_as_its_weight():
     deck = Deck(piles, np.array([3, 1, 0, 0]), rng)
     dealt = np.concatenate([deck.deal(np.array([5, 9, 5, 7], np.uint64), rng) for _ in range(4)])
     assert np.bincount(dealt + 1).tolist() == [4, 6, 2, 2, 2]
+
+
+@pytest.mark.parametrize("cards", [1, 2, 30, 1024, 2310])
+def test_a_deck_deals_each_card_once_before_any_twice(cards):
+    rng, pile = np.random.default_rng(cards), np.zeros(cards, np.uint64)
+    deck = Deck(pile, np.ones(cards, int), rng)
+    assert sorted(np.concatenate([deck.deal(some, rng) for some in np.array_split(pile, 3)])) == [
+        *range(cards)
+    ]
+
+
+def test_a_database_that_is_larger_than_a_window(real, monkeypatch, tmp_path):
+    def joined():
+        with open_dataset(real, Settings()) as database:
+            hidden = LinkedTables.join(database).hidden
+        return {
+            (table, name): own.whole().tolist() for table in hidden for name, own in hidden[table].items()
+        }
+
+    in_memory = joined()
+    monkeypatch.setattr(disk, "_WINDOW", 50)
+    assert joined() == in_memory
+    path = stand_in(learn(real), tmp_path / "fake.sqlite")
+    assert rows(path, "pragma foreign_key_check") == []
+    assert value(path, "select count(*) from line") == pytest.approx(
+        len(in_memory["line", "row(0)"]), rel=0.15
+    )
+    wrong = "abs(net - (select total(price * quantity) from line where order_id = id)) > 0.005"
+    assert value(path, f"select count(*) from orders where {wrong}") == 0
+
+
+def test_a_repeat_of_any_earlier_block_is_found(monkeypatch):
+    monkeypatch.setattr(disk, "_WINDOW", 8)
+    repeats, seen = Repeats(), set()
+    for block in np.random.default_rng(0).integers(300, size=(20, 13)):
+        expected = [each in seen or seen.add(each) is not None for each in block.tolist()]
+        assert repeats(pa.array(block)).tolist() == expected
+        repeats.remember([pa.array(block)])
 
 
 def test_whole_families_are_held_out_and_a_copy_is_flagged(real, fake, tmp_path):
