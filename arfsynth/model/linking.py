@@ -261,7 +261,8 @@ def repeats_of(table: Table, owner: int | None, pick: ReferenceModel, sample: Ro
         return {}
     rows, later = to_rows(sample.known[row_name(pick.reference)]), sample.groups.position > 0
     is_same = (rows == np.roll(rows, 1)) & (rows >= 0) & later
-    by_chance = np.sum((np.bincount(rows[rows >= 0]) / len(rows)) ** 2) * later.sum()
+    shares = np.unique(rows[rows >= 0], return_counts=True)[1] / len(rows)
+    by_chance = shares @ shares * later.sum()
     is_common = is_same.sum() > by_chance + 4 * np.sqrt(by_chance) + EVIDENCE
     return {pick.repeat_name: pa.array(is_same)} if is_common else {}
 

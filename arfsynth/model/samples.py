@@ -268,8 +268,8 @@ def index_siblings(owners: Ints, moments: Array | None) -> UnitIndex:
     """Index rows by owner, and then by `moments`. A row without an owner is alone. Orphans are left out."""
     rows = np.argsort(owners, kind="stable") if moments is None else np.lexsort((moments, owners))
     first_alone, first_owned = np.searchsorted(owners[rows], [NOWHERE, 0])
-    sizes = np.bincount(owners[rows[first_owned:]])
-    sizes = np.append(np.ones(first_owned - first_alone, int), sizes[sizes > 0])
+    owned = Groups.of_sorted(owners[rows[first_owned:]])
+    sizes = np.append(np.ones(first_owned - first_alone, int), owned.sizes)
     return UnitIndex(rows[first_alone:], Groups(sizes))
 
 
