@@ -1,4 +1,4 @@
-"""Make the frozen files of a format: `python -m tests.model.frozen FOLDER`.
+"""Make the frozen files of a format: `python -m tests.model.frozen [--ridge] FOLDER`.
 
 They stand for the files that users have saved, so never run this on the folder of a released format. The
 models are gzipped, which leaves a fifth of their bytes.
@@ -70,6 +70,35 @@ def bills(rng, people=120):
     })  # fmt: skip
 
 
+def pupils(rng, schools=30):
+    """Groups within groups, each with a constant and an effect."""
+    group = np.arange(3 * schools).repeat(8)
+    school = group // 3
+    return pd.DataFrame({
+        "school_id": 100 + school,
+        "class_id": 1000 + group,
+        "sector": np.array(["public", "private"])[school % 2],
+        "room": np.array(["east", "west", "north"])[rng.integers(3, size=3 * schools)][group],
+        "score": (50 + 10 * rng.normal(size=schools)[school] + 3 * rng.normal(size=len(group))).round(),
+    })  # fmt: skip
+
+
+def sales(rng, days=730):
+    """A single series with a trend and a weekly season."""
+    day = pd.date_range("2020-01-01", periods=days)
+    level = 200 + np.arange(days) / 4 + 80 * (day.day_of_week > 4)
+    return pd.DataFrame({"day": day, "sold": (level + 5 * rng.normal(size=days)).round()})
+
+
+def claims(rng, rows=1500):
+    """Times in working hours, and a heavy tail."""
+    days = pd.bdate_range("2021-01-01", periods=500)[rng.integers(500, size=rows)]
+    return pd.DataFrame({
+        "filed": days + pd.to_timedelta(rng.integers(9 * 60, 17 * 60, rows), unit="min"),
+        "loss": (1000 * (1 + rng.pareto(1.3, rows))).round(2),
+    })  # fmt: skip
+
+
 def freeze(name, source, scratch, **settings):
     """Returns the path of the model before it is gzipped."""
     Synthesizer(**settings).fit(source).save(path := scratch / f"{name}.arf")
@@ -112,8 +141,12 @@ def main(scratch):
     declared = {"quantity": {"range": [1, 6]}, "shelf": {"levels": ["top", "middle", "low"]}}
     private = orders(rng)[["shelf", "price", "quantity", "returned"]]
     freeze_table("private", private, scratch, epsilon=5, columns=declared)
+    freeze_table("groups", pupils(rng), scratch, **SMALL)
+    freeze_table("series", sales(rng), scratch, **SMALL)
+    freeze_table("calendar", claims(rng), scratch, **SMALL)
     freeze_database(scratch)
-    freeze_ridge(penguins)
+    if "--ridge" in sys.argv:
+        freeze_ridge(penguins)
 
 
 if __name__ == "__main__":
