@@ -8,9 +8,10 @@ from arfsynth.cli.terminal import console, print_lines, print_table, printable
 from arfsynth.evaluation import batch as report
 from arfsynth.evaluation import result as wording
 from arfsynth.evaluation.batch import BatchSummary
+from arfsynth.evaluation.findings import Divergence
 from arfsynth.evaluation.metrics import Topic
 from arfsynth.evaluation.report import write_text
-from arfsynth.evaluation.result import Divergence, Evaluation
+from arfsynth.evaluation.result import Evaluation
 
 _STYLES = {"clear": "bold green", "flagged": "bold red", "unknown": "bold yellow"}
 _MOST_NAMED = 3

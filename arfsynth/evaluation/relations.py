@@ -180,7 +180,7 @@ def _flag_copied_sets(found: findings.TableFindings, dataset: RelatedTables) -> 
 
 def _hash_sets(tables: LinkedTables, name: str, owner: int, columns: list[str]) -> Array:
     """Hash the rows of each owner that has several, in any order."""
-    owners = tables.parents(name, owner)
+    owners = tables.parents(name, owner).whole()
     hashes = [each for each, _ in hash_source(tables.sources[name], columns)]
     sizes = np.bincount(owners[owners >= 0])
     sums = np.zeros(len(sizes), np.uint64)

@@ -8,7 +8,6 @@ from arfsynth.core.errors import ThresholdError, listed
 from arfsynth.core.notebook import long_table, view
 from arfsynth.evaluation.estimates import Estimate
 from arfsynth.evaluation.findings import Answer, Findings, Reuse, TableFindings, Term
-from arfsynth.evaluation.findings import Divergence as Divergence
 from arfsynth.evaluation.findings import reasons as reasons
 from arfsynth.evaluation.metrics import METRICS, Metric, Topic, is_undecided
 

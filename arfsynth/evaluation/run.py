@@ -69,18 +69,27 @@ def measure(
         evaluator = partial(_Evaluator, chosen, structure, formula, cleanup)
         second = evaluator(second_fit).test_on_holdout() if second_fit else None
         result = evaluator(datasets).evaluate(second)
+    if unsearched := listed(_unsearched(first, datasets["synthetic"]), 12):
+        result.cautions.append(f"No leak was looked for in {unsearched}, which the real data lacks.")
     if all(isinstance(each, str | os.PathLike) and each != "-" for each in (synthetic, real)):
         result.subject = " against ".join(Path(datasets[role].name).name for role in ("synthetic", "real"))
     metrics.require_measurable(thresholds, result.unmeasured)
     if "flags" not in result.unmeasured:
-        result.metrics["flags"] = Estimate(len(result.flags))
+        result.metrics["flags"] = Estimate(len(result.flags) + bool(unsearched))
     figures = {name: found.value for name, found in result.metrics.items()}
     possible = {  # A sample that is too small to tell passes no check.
         "membership": result.metrics.get("membership", Estimate(0)).high - MEMBERSHIP_DOUBT,
-        "flags": len(result.flags) + metrics.is_undecided(result.metrics),
+        "flags": len(result.flags) + bool(unsearched) + metrics.is_undecided(result.metrics),
     }
     result.checks = [threshold.check(figures, possible) for threshold in thresholds]
     return result
+
+
+def _unsearched(real: Dataset, synthetic: Dataset) -> Sequence[str]:
+    """List the tables and columns that only the synthetic data has. They could hold anything."""
+    if not real.schema.is_one_table:
+        return synthetic.unread
+    return [name for name in synthetic.source.schema.names if name not in real.source.layout.columns]
 
 
 def _with_keys(settings: Settings, structure: Structure) -> Settings:
@@ -168,8 +177,6 @@ class _Evaluator:
             measure_effects(result, self.with_target, self.formula.column, self.formula.predictors, rng)
         if people:
             result.notes[:0] = people.rows.notes
-            if strange := listed(people.rows.unsearched, 12):
-                result.cautions.append(f"No leak was looked for in {strange}, which the real table lacks.")
             fidelity.measure_fidelity(result, people.rows, rng)
             if people.starts:
                 relations.measure_histories(result, people, rng)

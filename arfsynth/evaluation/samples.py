@@ -75,8 +75,11 @@ def _index_in(column: pa.ChunkedArray, levels: pa.Array) -> Floats:
 
 
 def in_any_case(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Lower and trim plain text. Numbers stay as they are."""
-    return cells if pa.types.is_floating(cells.type) else pc.utf8_trim_whitespace(pc.utf8_lower(cells))
+    """Lower and trim plain text, spell its accents one way, and take empty text for missing. Numbers stay."""
+    if pa.types.is_floating(cells.type):
+        return cells
+    text = pc.utf8_normalize(pc.utf8_trim_whitespace(pc.utf8_lower(cells)), "NFKD")
+    return pc.if_else(pc.equal(text, ""), None, text)
 
 
 @dataclass(frozen=True)
@@ -154,12 +157,6 @@ class Samples:
     def names(self) -> list[str]:
         """The compared columns."""
         return list(self.real.encoders)
-
-    @property
-    def unsearched(self) -> list[str]:
-        """The columns that only the synthetic table has, and that could hold anything."""
-        real = set(self.real.source.schema.names)
-        return [name for name in self.synthetic.source.schema.names if name not in real]
 
     @property
     def least_rows(self) -> int:

@@ -330,10 +330,11 @@ def _table(relation: TableDefinition, source: Source, own: TableSettings) -> Tab
 
 
 def _open_like(store: _Store, schema: Schema) -> Dataset:
-    sources = {}
+    sources, unread = {}, [name for name in store.tables if name not in schema.tables]
     for name, table in schema.tables.items():
         source = store.open(name, like=table)
+        unread += [f"{name}.{column}" for column in source.layout.columns if column not in table.columns]
         if lacking := [column for column in table.columns if column not in source.layout.columns]:
             raise DataError(f"{store.name}: table {name!r} lacks {listed(map(repr, lacking))}.")
         sources[name] = cast_source(source, table.layout)
-    return Dataset(store.name, schema, sources)
+    return Dataset(store.name, schema, sources, unread=tuple(unread))

@@ -248,6 +248,7 @@ class Dataset:
     sources: Mapping[str, Source]
     unit: str | None = None  # A key column of a lone table, or a table. "" if rows are independent.
     order: str | None = None
+    unread: tuple[str, ...] = ()  # The tables, and their columns, that an earlier schema has no place for.
 
     @property
     def source(self) -> Source:

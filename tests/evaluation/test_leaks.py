@@ -1,5 +1,7 @@
 """Leaks that move no average, or that hide behind another spelling, get no all-clear."""
 
+import unicodedata
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -106,7 +108,22 @@ def test_copied_baskets_are_flagged_though_each_line_is_common():
 def test_a_column_that_was_not_searched_gets_no_all_clear():
     real = measures(0)
     with pytest.warns(match="only the synthetic table"):
-        found = evaluate(real, measures(1).assign(old_a=real["a"]), measures(2), jobs=1)
+        found = evaluate(real, measures(1).assign(old_a=real["a"]), measures(2), fail_if=["flags > 0"])
     status, _, grounds = conclusion(found)
-    assert status == "unknown"
+    assert status == "flagged" and found.checks[0].failed and not found.flags
     assert "old_a" in grounds[-1]
+
+
+def test_a_table_that_was_not_searched_gets_no_all_clear():
+    real, fresh, holdout = ({"people": measures(seed, 300).assign(id=range(300))} for seed in range(3))
+    fresh = {"people": fresh["people"].assign(old_a=real["people"]["a"]), "backup": real["people"]}
+    status, _, grounds = conclusion(evaluate(real, fresh, holdout, tables={"people": {"key": "id"}}, jobs=1))
+    assert status == "unknown"
+    assert "backup" in grounds[-1] and "people.old_a" in grounds[-1]
+
+
+def test_copies_are_copies_whatever_their_accents_and_blanks():
+    levels = np.random.default_rng(0).choice(["Orléans", "Malmö", ""], (300, 6))
+    real = pd.DataFrame(levels, columns=[*"abcdef"])
+    respelled = real.map(lambda cell: unicodedata.normalize("NFD", cell) or None)
+    assert evaluate(real, respelled, jobs=1).metrics["copies"].value == 100
