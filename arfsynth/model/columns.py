@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from arfsynth.columns.binning import bin_levels
 from arfsynth.columns.column import Column
 from arfsynth.columns.identifiers import Identifier, headers, recognise
-from arfsynth.columns.identifiers.documents import are_documents
+from arfsynth.columns.identifiers.documents import DOCUMENTS_READ, are_documents
 from arfsynth.columns.identifiers.formats import kind_of_thing
 from arfsynth.columns.identifiers.identifier import MANY, largest_whole_number, profile_column, storage_of
 from arfsynth.columns.identifiers.places import place_of
@@ -20,7 +20,7 @@ from arfsynth.columns.identifiers.recognition import SWAMPED, identifier_of
 from arfsynth.columns.identifiers.templates import Between, Choice, Place, Template, Word
 from arfsynth.columns.learning import rare_share, with_linked_names
 from arfsynth.columns.scales import CategoryScale, PresenceScale
-from arfsynth.core.arrays import Array, require, ticks, ticks_per_day
+from arfsynth.core.arrays import Array, Ints, require, ticks, ticks_per_day
 from arfsynth.core.settings import ColumnSettings, Settings
 from arfsynth.io import Layout
 from arfsynth.io.schema import ColumnDefinition, Table
@@ -54,6 +54,8 @@ _DAYS_PER_SPAN = 1826  # Dates lie in the spans of five years that the real ones
 _USUAL_DAYS = (10_957, 18_262)  # 2000 to 2020.
 _MOST_DECIMALS = 4
 _LONGEST_CODE = 3
+_NO = {"yes": "no", "y": "n", "true": "false", "t": "f", "1": "0"}
+_NO |= {case(yes): case(no) for yes, no in _NO.items() for case in (str.upper, str.title)}
 _LARGEST = 1e37  # Some programs write the greatest float for "unknown". The next power of ten must fit any.
 
 
@@ -100,7 +102,7 @@ class Filler:
         return pc.if_else(sources < 0, made, values.take(sources.clip(0)))
 
 
-def learn_filler(name: str, values: pa.Array, table: Table, k: int, is_made_up: bool) -> Filler:
+def learn_filler(name: str, values: pa.Array, people: Ints, table: Table, k: int, is_made_up: bool) -> Filler:
     """Learn a column's format and magnitude. Of its nulls, keep only whether it has none, some or all."""
     present, declared = values.drop_null(), table.columns[name]
     null_share = 0.0 if not values.null_count else 0.3 if len(present) else 1.0
@@ -113,7 +115,7 @@ def learn_filler(name: str, values: pa.Array, table: Table, k: int, is_made_up: 
         return _numbers(filler, present)
     if pa.types.is_temporal(values.type):
         return _times(filler, present)
-    return _text(filler, present, declared, k)
+    return _text(filler, *_mixed(values, people), declared, k)
 
 
 def _enumeration(name: str, values: pa.Array, table: Table) -> tuple[str, ...]:
@@ -159,16 +161,24 @@ def _times(filler: Filler, values: pa.Array) -> Filler:
     return replace(filler, low=float(first) * day, high=float(last) * day, step=float(step))
 
 
-def _text(filler: Filler, values: pa.Array, declared: ColumnDefinition, k: int) -> Filler:
-    distinct = len(values.unique())
-    profile = profile_column(filler.name, values, storage_of(values.type) or "text", len(values), distinct)
+def _mixed(values: pa.Array, people: Ints) -> tuple[pa.Array, Ints]:
+    """Take the cells that are present, with their people. Formats read the first, so siblings are parted."""
+    rows = np.flatnonzero(np.asarray(values.is_valid()))
+    rows = np.random.default_rng(0).permutation(rows) if len(rows) > DOCUMENTS_READ else rows
+    return values.take(rows), people[:, rows]
+
+
+def _text(filler: Filler, values: pa.Array, people: Ints, declared: ColumnDefinition, k: int) -> Filler:
+    distinct, storage = len(values.unique()), storage_of(values.type) or "text"
+    profile = profile_column(filler.name, values, storage, len(values), distinct, people, k)
     assert profile
     if profile.storage == "text" and (declared.is_json or are_documents(profile)):
         format = identifier_of(profile, "json", "", k) if profile.values else None
         return replace(filler, format=format, choices=() if format else ("{}",))
     if profile.storage == "text" and profile.values and profile.is_flag:
-        return replace(filler, choices=tuple(sorted(profile.values)))
-    if found := recognise(filler.name, values, rows=len(values), distinct=distinct, k=k):
+        noes = (_NO[flag] for flag in profile.values if flag in _NO)  # A lone "yes" is everyone's answer.
+        return replace(filler, choices=tuple(sorted({*profile.values, *noes})))
+    if found := recognise(filler.name, values, rows=len(values), distinct=distinct, k=k, people=people):
         return replace(filler, format=replace(found, unique=False))
     is_worded = profile.median(len) > _LONGEST_CODE and profile.storage == "text"
     is_worded = is_worded and pc.mean(pc.match_substring_regex(values, r"\d")).as_py() < 0.5
@@ -188,13 +198,16 @@ def with_keys(
     return list(by_name.values())
 
 
-def made_up_identifiers(values: Arrays, table: Table, k: int) -> list[Column]:
+def made_up_identifiers(values: Arrays, people: Ints, table: Table, k: int) -> list[Column]:
     """Find the identifiers of a table that is too small to learn from, or to show one to be unique."""
     columns = []
     for name, cells in values.items():
-        override, present = table.overrides.get(name, ColumnSettings()).identifier, cells.drop_null()
-        distinct = len(present.unique())
-        found = recognise(name, cells, rows=len(present), distinct=distinct, override=override, k=k)
+        kind, (present, theirs) = (
+            table.overrides.get(name, ColumnSettings()).identifier,
+            _mixed(cells, people),
+        )
+        rows, distinct = len(present), len(present.unique())
+        found = recognise(name, present, rows=rows, distinct=distinct, override=kind, k=k, people=theirs)
         if found and not (table.columns[name].choices or table.columns[name].examples):
             columns.append(_identifier_column(name, cells, replace(found, unique=found.kind == "row_number")))
     return with_linked_names(columns, pa.table(values))

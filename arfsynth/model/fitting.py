@@ -225,7 +225,7 @@ class TableFitter:
         return replace(self.model, is_list=True, stored=to_bytes(table))
 
     def _make_up(self, values: Arrays) -> TableModel:
-        found = made_up_identifiers(values, self.table, self.settings.k_for())
+        found = made_up_identifiers(values, self.sample.people, self.table, self.settings.k_for())
         found = named_as_things(found, values, self.model.plan.is_personal)
         columns = with_keys(found, values, self.table, None, self.model.fillers)
         children = (self.dataset.plans[link.child] for link in self.tables.links_to(self.name))

@@ -69,6 +69,17 @@ class Usage:
         """Mark the rows that k people use."""
         return np.bincount(self._users(name)[0], minlength=self.tables.size(name)) >= self.k
 
+    def sole_users(self, name: str) -> Ints | None:
+        """Number the rows so that those which one person alone uses are alike. None if nobody has k such."""
+        rows, people = self._users(name)
+        is_sole = np.bincount(rows)[rows] == 1
+        _, firsts, which, counts = np.unique(people[is_sole], True, True, True)
+        if counts.max(initial=0) < self.k:
+            return None
+        numbers = np.arange(self.tables.size(name), dtype=np.int32)
+        numbers[rows[is_sole]] = rows[is_sole][firsts[which]]
+        return numbers
+
     def _users(self, name: str) -> tuple[Longs, Longs]:
         """Pair each row with up to k of the people who use it."""
         if name not in self._found:
@@ -185,7 +196,7 @@ class _Candidate:
         cells = self._cells
         if not is_catalogue and any(map(self._may_be_names, cells)):
             return None
-        rows = np.arange(self.size)
+        rows, self.tables.popular[self.name] = np.arange(self.size), is_popular
         donors = np.where(is_popular, rows, np.resize(rows[is_popular], self.size))
         private = self._private()
         for column in () if is_catalogue else cells:  # Its rows may be stories about somebody.

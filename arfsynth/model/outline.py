@@ -44,9 +44,9 @@ def outline_tables(tables: LinkedTables, settings: Settings) -> dict[str, TableM
     models: dict[str, TableModel] = {}
     for number, name in enumerate(plans):
         rng = np.random.default_rng(branch(np.random.SeedSequence(settings.seed), number))
-        if plans[name].kind == "learned" and settings.unit != "" and settings.protect:
+        if plans[name].kind != "copied" and settings.unit != "" and settings.protect:
             known = 0 if plans[name].top == name else tables.size(plans[name].top)
-            identify_people(tables, name, settings.k, known)
+            identify_people(tables, name, settings.k if plans[name].kind == "learned" else 1, known)
         sample = sample_table(tables, plans, name, MOST_ROWS, settings.k_for(), rng)
         with in_table(name):
             models[name] = _TableSearch(tables, plans, name, sample).outline(models, vetoes, settings)
@@ -98,7 +98,12 @@ class _TableSearch(ReferenceSearch):
         picks = tuple(self.picks(lawful, free))
         unowned = self.tables.size(name) - owners_of(self.tables, name, plan.owner).sum(is_set)
         filled = plan.withheld if plan.kind == "copied" else own
-        fillers = tuple(learn_filler(c, own[c], self.table, k, plan.kind == "made up") for c in filled)
+        people = self.sample.people
+        if name in self.tables.popular:  # All of a lookup's other rows may be one person's.
+            people = np.where(self.tables.popular[name][self.sample.rows], people, -1)
+        fillers = tuple(
+            learn_filler(c, own[c], people, self.table, k, plan.kind == "made up") for c in filled
+        )
         model = TableModel(plan, self.tables.size(name), unowned, picks=picks, fillers=fillers)
         if plan.kind == "copied":
             return model

@@ -70,7 +70,7 @@ def identify_people(tables: LinkedTables, name: str, k: int, known: int) -> None
     referring, kinds = tables.schema.referring(name), _sample_kinds(tables, name)[1]
     own = {column: kind for column, kind in kinds.items() if column not in referring}
     if (people := people_in(tables.sources[name], own, k, known)) is not None:
-        tables.people[name] = people
+        tables.people[name] = np.vstack([tables.people[name], people]) if name in tables.people else people
 
 
 def kinds_in(sample: pa.Table, rows: int, settings: ModelSettings) -> dict[str, str]:

@@ -15,7 +15,7 @@ from arfsynth.core.settings import ModelSettings
 from arfsynth.io.schema import ONE_TABLE, Schema
 from arfsynth.model.keeping import Kept, Usage, judge
 from arfsynth.model.people import holds_people, repeats_few_people
-from arfsynth.model.table_names import is_of_providers
+from arfsynth.model.table_names import is_catalogue, is_of_providers
 from arfsynth.model.tables import FEW_ROWS, ColumnPath, Link, LinkedTables
 
 _GROUPS_OF_K = 4  # With fewer, a column's caps would be most of its real values.
@@ -70,7 +70,21 @@ def plan_tables(tables: LinkedTables, settings: ModelSettings) -> dict[str, Tabl
         if found := judge(tables, name, kept, usage, name in people):
             kept[name] = found
             tables.withheld[name] = found.withheld
-    return planner.plan_all(order) if tables.withheld else plans
+    if settings.protect:
+        _find_belongings(usage, plans, kept)
+    return planner.plan_all(order) if tables.withheld or tables.people else plans
+
+
+def _find_belongings(usage: Usage, plans: Mapping[str, TablePlan], kept: Collection[str]) -> None:
+    """Let k count as one the things that a single customer uses, such as their files. Wares are nobody's."""
+    tops = {name: plans[name].top for name in usage.personal}
+    served = {n for n, top in tops.items() if plans[top].kind == "learned" and not is_of_providers(top)}
+    tables, wares = usage.tables, {n for n in plans if n not in tops and (n in kept or is_catalogue(n))}
+    of_wares = (link for name in plans for link in tables.links_to(name) if link.child in wares)
+    usage = Usage(tables, served, usage.people_of, {*usage.skipped, *of_wares}, usage.k)
+    for name in plans.keys() - tops.keys() - wares:
+        if (people := usage.sole_users(name)) is not None:
+            tables.people[name] = people[None]
 
 
 def is_minor(schema: Schema, plan: TablePlan) -> bool:
@@ -157,10 +171,12 @@ class _TablePlanner:
 
     def _count_units(self, plans: Mapping[str, TablePlan], name: str, blocks: Iterable[Array]) -> int:
         """Count the units of some blocks of a table's rows. A row that belongs to none is one of its own."""
-        seen, alone = np.zeros(self.tables.size(plans[name].top), bool), 0
+        top = plans[name].top
+        seen, alone = np.zeros(self.tables.size(top), bool), 0
         for rows in blocks:
             units = units_of(self.tables, plans, name, rows)
-            seen[units[units >= 0]] = True
+            known = units[units >= 0]
+            seen[self.tables.people[top][0, known] if top in self.tables.people else known] = True
             alone += int(np.count_nonzero(units < 0))
         return int(np.count_nonzero(seen)) + alone
 

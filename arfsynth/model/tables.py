@@ -100,11 +100,13 @@ class LinkedTables:
         self.schema, self.sources = schema, dict(sources)
         self.hidden: dict[str, dict[str, DiskArray]] = {name: {} for name in schema.tables}
         self.people: dict[str, Ints] = {}
-        """For a real table whose identifiers repeat: (people, rows), all whom they say each row is about."""
+        """For a real table whose identifiers or sole users repeat: (people, rows), whom each row is about."""
         self.identified: dict[str, tuple[pa.Table, dict[str, str]]] = {}
         """For a real table: some of its rows, and the kind of each identifier in them."""
         self.withheld: dict[str, dict[str, Longs]] = {}
         """For a real table that is kept, by column: the row that each cell is taken from, or `MADE_UP`."""
+        self.popular: dict[str, Bools] = {}
+        """For a real lookup that is kept: the rows that k people use."""
 
     @classmethod
     def join(cls, database: Dataset) -> "LinkedTables":

@@ -201,3 +201,57 @@ def test_attributes_keep_their_common_values_and_blanks_stay_blank(tmp_path):
     # The format has 10,000 numbers, so chance makes about one of the 100 a real one.
     assert len(values["phone"] & {each for *_, each in cells["meta"]}) <= 4
     assert (made["users"]["page_password"] == "").mean() == pytest.approx(0.9, abs=0.08)
+
+
+OWN_FILES = {  # The columns that tie files to users, then the owners of the common files and of the others.
+    "a small table": ("user_id int references users", range(8), [50]),
+    "a learned table": ("user_id int references users", [*range(30)] + [*range(30, 35)] * 40, [50]),
+    "few addresses": ("email text", [], ["jo@mail.com", "al@mail.com"]),
+}
+
+
+def leaks(fitted):
+    """A format keeps its text letter by letter."""
+    model = model_of(fitted)
+    text = ascii(to_plain(model)).replace("', '", "") + str(
+        {name: table.to_dict() for name, table in fitted.sample(seed=1).items()}
+    )
+    return [secret for secret in ("OKAFOR", "vantikar", "quillmarrow") if secret in text]
+
+
+def own_file(number):
+    return f"OKAFOR-{10007 + 613 * number}", '{"vantikar": "quillmarrow"}'
+
+
+def common_file(number):
+    return f"IMG-{1003 + 31 * number}", '{"kind": "photo"}'
+
+
+@pytest.mark.parametrize("case", OWN_FILES)
+def test_a_format_keeps_no_text_that_only_one_person_has(tmp_path, case):
+    column, many, few = OWN_FILES[case]
+    script = f"create table users (id integer primary key); create table files ({column}, ref, meta json);"
+    files = [(few[n % len(few)], *own_file(n)) for n in range(40)]
+    files += [(user, *common_file(n)) for n, user in enumerate(many)]
+    fitted = learn(make(tmp_path / "files.sqlite", script, {"users": list(zip(range(60))), "files": files}))
+    assert leaks(fitted) == []
+    assert ('{"kind": "photo"}' in set(fitted.sample(seed=1)["files"]["meta"])) == bool(many)
+
+
+@pytest.mark.parametrize(("name", "common"), [("tags", 2), ("blobs", 2), ("blobs", 100)])
+def test_the_things_that_one_person_alone_uses_count_as_one(tmp_path, name, common):
+    script = f"""create table users (id integer primary key);
+        create table {name} (id integer primary key, ref text, meta json);
+        create table uses (user_id int references users, thing int references {name});"""
+    own = range(common, common + 40 + 60 * (name == "blobs"))
+    things = [(n, *(own_file(n) if n in own else common_file(n))) for n in range(own.stop)]
+    uses = [(n % 60, n % common) for n in range(200)] + [(7, n) for n in own]
+    cells = {"users": list(zip(range(60))), name: things, "uses": uses}
+    assert leaks(learn(make(tmp_path / "things.sqlite", script, cells))) == []
+
+
+def test_a_small_table_does_not_tell_that_everyone_said_yes(tmp_path):
+    cells = {"patients": [(n, "Yes", "N") for n in range(6)]}
+    real = make(tmp_path / "few.sqlite", "create table patients (id int, smokes text, gone text)", cells)
+    made = learn(real).sample(seed=1)["patients"]
+    assert (made["smokes"].nunique(), made["gone"].nunique()) == (2, 1)

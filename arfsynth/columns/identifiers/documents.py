@@ -33,7 +33,7 @@ from arfsynth.io import patterns
 Path = tuple[str | None, ...]
 Recognise = Callable[[str, pa.Array, list[int]], Identifier | None]  # Of a key, its values and their cells.
 
-_DOCUMENTS_READ = 500
+DOCUMENTS_READ = 500
 _COMMON = 0.05  # The least share of the documents that a key or a value must be in.
 _DEEPEST = 6
 _MOST_ITEMS = 3
@@ -59,7 +59,7 @@ def are_documents(column: ValueProfile) -> bool:
 
 def learn_documents(column: ValueProfile, k: int, recognise: Recognise) -> list[Template]:
     """Learn a template for each set of common keys that `k` documents have. The rest get all common keys."""
-    parsed = map(parse, column.sample[:_DOCUMENTS_READ].to_pylist())
+    parsed = map(parse, column.sample[:DOCUMENTS_READ].to_pylist())
     documents = {cell: document for cell, document in enumerate(parsed) if document is not None} or {0: {}}
     schema = _DocumentSchema(column, documents, max(k, math.ceil(_COMMON * len(documents))), recognise)
     seen = Counter(schema.paths.intersection(path for path, _ in _walk(each)) for each in documents.values())
