@@ -15,7 +15,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.core.arrays import plain, seconds
+from arfsynth.core.arrays import TICKS_PER_SECOND, plain, seconds
 from arfsynth.core.errors import ModelError, listed, warn
 from arfsynth.io.blobs import HEAD_BYTES
 from arfsynth.io.compound import NUMBER
@@ -185,6 +185,10 @@ def selection(session: Session, relation: TableDefinition, like: Layout | None) 
             is_typed = re.search("(?i)INT|CHAR|TEXT", column.declared)
             unless_blob = f"iif(typeof({quote(name)}) = 'blob', '(blob)', {text})"
             selected[name] = text if is_typed else unless_blob, pa.string()
+        elif like and name in like.columns and pa.types.is_duration(type := like.schema.field(name).type):
+            unit = "ns" if type.unit == "ns" else "us"  # `_bound` wrote them as seconds.
+            ticks = f"CAST(round({quote(name)} * {TICKS_PER_SECOND[unit]}) AS INTEGER)"
+            selected[name] = ticks, pa.duration(unit)
         elif not rank or (rank == 1 and declared == pa.bool_()):
             selected[name] = quote(name), declared
         elif rank == 3 or (declared == pa.float64() and re.search(r",\s*[1-9]", column.declared)):

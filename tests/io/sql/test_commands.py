@@ -4,6 +4,7 @@ import json
 import tomllib
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 from typer.testing import CliRunner
 
@@ -193,3 +194,14 @@ def test_headings_that_differ_only_in_case_fit_into_sqlite(tmp_path):
     (path := tmp_path / "cases.csv").write_text("x,X\n" + "".join(f"{n % 7},{n % 5}\n" for n in range(50)))
     arfsynth.synthesize(path, out := tmp_path / "cases.sqlite", trees=2)
     assert [column[1] for column in select(out, "pragma table_info(cases)")] == ["x", "X_2"]
+
+
+@pytest.mark.parametrize("unit", ["s", "ns"])
+def test_durations_in_sqlite_are_read_back_against_their_model(tmp_path, unit):
+    real = pa.table({"wait": pa.array([n * n + 1000 for n in range(60)], pa.duration(unit))})
+    Synthesizer(trees=1, max_rounds=0, seed=1, jobs=1).fit(real).save(model := tmp_path / "waits.arf")
+    scores = []
+    for made in (tmp_path / "waits.parquet", tmp_path / "waits.sqlite"):
+        run("generate", model, "-o", made, "--seed", 1)
+        scores.append(list(Synthesizer.load(model).density(made)))
+    assert scores[0] == scores[1]
