@@ -29,7 +29,7 @@ _BARE = re.compile(r"(?i)name|label|\w*value")
 _MANY_REPEATS = 0.1  # Of the rows.
 _PEERS = 0.1  # Those who are fewer, against the table's people, are such as their managers or doctors.
 _SAMPLE_ROWS = 1_000
-_STAFF = headers.PERSON - headers.CUSTOMER
+_STAFF = headers.PERSON - headers.CUSTOMER | {"employee"}
 
 
 def find_people(source: Source, names: Collection[str], settings: Settings, known: int = 0) -> Ints | None:
@@ -137,8 +137,7 @@ def with_staff_protected(dataset: Dataset, settings: Settings) -> tuple[Dataset,
     tables = dict(dataset.schema.tables)
     for name, table in tables.items() if settings.protect and settings.unit != "" else ():
         own = settings if dataset.schema.is_one_table else table.settings(settings)
-        names = table.columns.keys() - dataset.schema.referring(name)
-        floors = _staff_floors(dataset.sources[name], names, own)
+        floors = _staff_floors(dataset.sources[name], dataset.schema.referring(name), own)
         if raised := {c: replace(own.column(c), k=k) for c, k in floors.items() if not own.column(c).k}:
             tables[name] = replace(table, overrides={**table.overrides, **raised})
             if dataset.schema.is_one_table:
@@ -146,16 +145,16 @@ def with_staff_protected(dataset: Dataset, settings: Settings) -> tuple[Dataset,
     return replace(dataset, schema=replace(dataset.schema, tables=tables)), settings
 
 
-def _staff_floors(source: Source, names: Collection[str], settings: Settings) -> dict[str, int]:
+def _staff_floors(source: Source, referring: Collection[str], settings: Settings) -> dict[str, int]:
     """For each column that describes people whom k does not count, find more rows than k - 1 of them have."""
-    read = {name: headers.Header.read(name) for name in source.schema.names if name in names}
+    read = {name: headers.Header.read(name) for name in source.schema.names}
     if not source.rows or not any(header.says(_STAFF) for header in read.values()):
         return {}
     sample, kinds = _first_kinds(source, read, settings)
-    described = {}
+    described, free = {}, [name for name in read if name not in kinds and name not in referring]
     for identity in map(tuple, _identities(kinds)):
         words, firsts = read[identity[0]].words & _STAFF, _first_of(_hash_identity(sample, identity))
-        own = (name for name in read if name not in kinds and words and read[name].says(words, TRAITS))
+        own = (name for name in free if words and read[name].says(words, TRAITS))
         described[identity] = [name for name in own if _is_constant(plain(sample[name]), firsts)]
     if not any(described.values()):
         return {}

@@ -16,7 +16,7 @@ from arfsynth.io.schema import ONE_TABLE, Schema
 from arfsynth.model.keeping import Kept, Usage, judge
 from arfsynth.model.people import holds_people, repeats_few_people
 from arfsynth.model.table_names import is_catalogue, is_of_providers
-from arfsynth.model.tables import FEW_ROWS, ColumnPath, Link, LinkedTables
+from arfsynth.model.tables import FEW_ROWS, NOWHERE, ColumnPath, Link, LinkedTables
 
 _GROUPS_OF_K = 4  # With fewer, a column's caps would be most of its real values.
 _MANY_TABLES = 50
@@ -100,16 +100,21 @@ def least_rows(settings: ModelSettings) -> int:
 def units_of(
     tables: LinkedTables, plans: Mapping[str, TablePlan], name: str, rows: Array | None = None
 ) -> Ints:
-    """Find the row of the top table that each of these rows, or all, belongs to. Negative for none."""
+    """Find the row of the top table that each of these rows, or all, belongs to. Negative for none.
+
+    Among some rows, those that lead to a row which is gone have `ORPHAN`: they may all be one person's.
+    """
+    if rows is None:
+        return units_of(tables, plans, name, np.arange(tables.size(name), dtype=np.int32)).clip(NOWHERE)
     plan, references = plans[name], tables.schema.tables[name].references
-    rows = np.arange(tables.size(name), dtype=np.int32) if rows is None else rows
     if plan.top == name:
-        return rows.astype(np.int32).clip(-1)
-    units = np.full(len(rows), -1, np.int32)
+        return rows.astype(np.int32)
+    units = rows.clip(max=NOWHERE).astype(np.int32)
     for number in plan.early(len(references)):
         if plans[parent := references[number].parent].top == plan.top:
             is_open = (units < 0) & (rows >= 0)
-            units[is_open] = units_of(tables, plans, parent, tables.parents(name, number)[rows[is_open]])
+            found = units_of(tables, plans, parent, tables.parents(name, number)[rows[is_open]])
+            units[is_open] = np.where(found == NOWHERE, units[is_open], found)
     return units
 
 
@@ -170,14 +175,14 @@ class _TablePlanner:
         return self._count_units(self.plans, parent, (rows[rows >= 0] for rows in reached))
 
     def _count_units(self, plans: Mapping[str, TablePlan], name: str, blocks: Iterable[Array]) -> int:
-        """Count the units of some blocks of a table's rows. A row that belongs to none is one of its own."""
+        """Count the units of some blocks of a table's rows. A row of nobody is one, and an orphan is none."""
         top = plans[name].top
         seen, alone = np.zeros(self.tables.size(top), bool), 0
         for rows in blocks:
             units = units_of(self.tables, plans, name, rows)
             known = units[units >= 0]
             seen[self.tables.people[top][0, known] if top in self.tables.people else known] = True
-            alone += int(np.count_nonzero(units < 0))
+            alone += int(np.count_nonzero(units == NOWHERE))
         return int(np.count_nonzero(seen)) + alone
 
     def _choose_owner(self, name: str, reached: Mapping[int, int]) -> int | None:

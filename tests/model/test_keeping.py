@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from arfsynth import inspect
+from arfsynth import DataWarning, inspect
 from arfsynth.model.plain import to_plain
 from tests.model.schemas import learn, make, rows, stand_in, value
 from tests.pipeline import model_of
@@ -255,3 +255,32 @@ def test_a_small_table_does_not_tell_that_everyone_said_yes(tmp_path):
     real = make(tmp_path / "few.sqlite", "create table patients (id int, smokes text, gone text)", cells)
     made = learn(real).sample(seed=1)["patients"]
     assert (made["smokes"].nunique(), made["gone"].nunique()) == (2, 1)
+
+
+def test_a_format_keeps_no_text_that_one_person_both_sends_and_gets(tmp_path):
+    script = """create table users (id integer primary key);
+        create table mail (sender int references users, recipient int references users, ref text);"""
+    mail = [(1 + n % 59, 1 + n * 7 % 59, common_file(n)[0]) for n in range(200)]
+    mail += [(*(0, 1 + n % 59)[:: (-1) ** n], own_file(n)[0]) for n in range(100)]
+    cells = {"users": list(zip(range(60))), "mail": mail}
+    assert leaks(learn(make(tmp_path / "mail.sqlite", script, cells))) == []
+
+
+def test_orphans_do_not_count_as_people_to_learn_from(tmp_path):
+    script = (
+        "create table users (id integer primary key); create table events (u int references users, n int)"
+    )
+    cells = {"users": list(zip(range(60))), "events": [(n if n < 3 else 777, n) for n in range(60)]}
+    with pytest.warns(DataWarning, match="refers to no row"):
+        made = learn(make(tmp_path / "gone.sqlite", script, cells)).sample(seed=1)
+    assert len(made["events"]) == 60 and made["events"]["u"].max() < 60
+
+
+def test_what_describes_a_few_referred_employees_is_rare(tmp_path):
+    script = """create table customers (id integer primary key);
+        create table employees (id integer primary key);
+        create table sales (customer_id int references customers, employee_id int references employees,
+            employee_town text);"""
+    sales = [(n % 61, n % 3, ["Ulm", "Hof", "quillmarrow"][n % 3]) for n in range(90)]
+    cells = {"customers": list(zip(range(61))), "employees": list(zip(range(3))), "sales": sales}
+    assert leaks(learn(make(tmp_path / "sales.sqlite", script, cells))) == []

@@ -146,8 +146,13 @@ class ValueProfile:
     k: int = 1
 
     def is_common(self, cells: Sequence[int]) -> bool:
-        """Whether these cells of the sample are about k people."""
-        return self.people is None or all(len(set(each[cells].tolist())) >= self.k for each in self.people)
+        """Whether k of these cells of the sample have no person in common."""
+        if self.people is None:
+            return True
+        left = self.people[:, cells]
+        for _ in range(self.k - 1):
+            left = left[:, ~np.isin(left, left[:, :1]).any(axis=0)]
+        return bool(left.size)
 
     @property
     def largest(self) -> int:
