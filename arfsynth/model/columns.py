@@ -202,10 +202,8 @@ def made_up_identifiers(values: Arrays, people: Ints, table: Table, k: int) -> l
     """Find the identifiers of a table that is too small to learn from, or to show one to be unique."""
     columns = []
     for name, cells in values.items():
-        kind, (present, theirs) = (
-            table.overrides.get(name, ColumnSettings()).identifier,
-            _mixed(cells, people),
-        )
+        kind = table.overrides.get(name, ColumnSettings()).identifier
+        present, theirs = _mixed(cells, people)
         rows, distinct = len(present), len(present.unique())
         found = recognise(name, present, rows=rows, distinct=distinct, override=kind, k=k, people=theirs)
         if found and not (table.columns[name].choices or table.columns[name].examples):
