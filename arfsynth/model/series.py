@@ -2,7 +2,7 @@
 
 import calendar
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import takewhile
 
 import numpy as np
@@ -13,7 +13,17 @@ from arfsynth.columns.identifiers.headers import Header
 from arfsynth.columns.scales import pack
 from arfsynth.columns.times import local_ticks
 from arfsynth.constraints.expressions.operations import DATE_PARTS
-from arfsynth.core.arrays import Floats, Longs, first_day_of, is_dated, require, ticks_per_day, unique
+from arfsynth.core.arrays import (
+    Bools,
+    Floats,
+    Longs,
+    first_day_of,
+    is_dated,
+    offsets,
+    require,
+    ticks_per_day,
+    unique,
+)
 from arfsynth.core.errors import DataError
 from arfsynth.model.arrays import Arrays, is_number, is_text, numbers_of
 from arfsynth.model.children import Children
@@ -30,6 +40,7 @@ _MONTHS = [name.lower() for name in calendar.month_abbr]
 _FEWEST_ROWS = 24
 _ON_GRID = 0.98
 _MINUTES = 7 * 24 * 60
+_MOST_STEPS = 100  # Per row.
 
 
 def date_parts(columns: Arrays) -> tuple[str, ...]:
@@ -92,10 +103,13 @@ class Timeline:
     """Whether it must be drawn in one piece."""
     parts: dict[str, str] = field(default_factory=dict)
     """The columns that are a part of the date, and which part. They follow it past its real span too."""
+    pauses: tuple[tuple[int, int], ...] = ()
+    """The long gaps, each as the steps with a row or without that come before it, and those that it skips."""
 
     def __post_init__(self) -> None:
         require(0 <= self.stride < 2**62 and abs(self.start) < 2**62, "timeline")
         require([part in DATE_PARTS for part in self.parts.values()], "timeline")
+        require([0 <= steps < 2**40 for pause in self.pauses for steps in pause], "timeline")
         require(self.shares.shape in [(1,), (_MINUTES,)], "timeline")
         require((self.shares >= 0) & (self.shares <= 1), "timeline")
 
@@ -111,10 +125,12 @@ class Timeline:
             (times,) = self.density.draw({COUNT: pa.array(np.ones(rows, np.int64))}, rng).values()
             return times.sort()
         found, tried = [pa.nulls(0, type)], 0
+        starts, skipped = np.array(self.pauses, np.int64).reshape(-1, 2).T
         while (lacking := rows - sum(map(len, found))) > 0:
-            if tried > 1000 * rows + _MINUTES or (tried + lacking) * self.stride > 2**62:
+            if tried > 1000 * rows + _MINUTES or (tried + lacking + int(skipped.sum())) * self.stride > 2**62:
                 raise DataError("the series cannot run on for so many rows. Ask for fewer.")
-            ticks = self.start + self.stride * np.arange(tried, tried := tried + max(lacking, 64))
+            steps = np.arange(tried, tried := tried + max(lacking, 64))
+            ticks = self.start + self.stride * (steps + offsets(skipped)[starts.searchsorted(steps, "right")])
             times = self.grid.values(ticks, ticks != ticks, type)
             shares = self.shares[_minute(times, self.zone)] if len(self.shares) > 1 else self.shares
             found.append(times.filter(rng.random(len(ticks)) < shares)[:lacking])
@@ -132,15 +148,37 @@ def learn_timeline(grids: Iterable[AnyGrid], times: pa.Array, k: int) -> Timelin
     usual, grid, ticks, stride = max(options, key=lambda option: option[0])
     if usual < len(times) / 2 or np.mean(np.diff(ticks) % stride == 0) < 0.9:
         return Timeline(grid, 0, 0, np.ones(1))
-    every = np.arange(ticks[0], min(ticks[-1] + 1, ticks[0] + 100 * stride * len(ticks)), stride)
-    timeline = Timeline(grid, int(ticks[0]), stride, np.full(1, min(len(ticks) / len(every), 1.0)))
-    if len(ticks) > _ON_GRID * len(every) or not is_dated(times.type):
-        return timeline
-    zone = getattr(times.type, "tz", None) or ""
-    scheduled = grid.values(every, np.zeros(len(every), bool), times.type)
-    due, seen = (np.bincount(_minute(each, zone), minlength=_MINUTES) for each in (scheduled, times))
-    shares = np.where(due >= k, seen / due.clip(1), timeline.shares).clip(0, 1)
-    return replace(timeline, shares=shares, zone=zone)
+    # A stray time, such as 1900-01-01 for an unknown one, is an extreme like any other.
+    low, high = np.sort(ticks.take([k - 1, len(ticks) - k], mode="clip")).tolist()
+    reach = high - low + k * stride
+    ticks = ticks[(ticks >= low - reach) & (ticks <= high + reach)]
+    steps = (ticks - ticks[0]) // stride
+    is_seen = np.isin(np.arange(min(steps[-1] + 1, _MOST_STEPS * len(steps))), steps)
+    every, zone = ticks[0] + stride * np.arange(len(is_seen)), getattr(times.type, "tz", None) or ""
+    is_weekly = is_dated(times.type) and is_seen.mean() <= _ON_GRID
+    minutes = _minute(grid.values(every, every != every, times.type), zone) if is_weekly else 0 * every
+    is_shut = (np.bincount(minutes) >= k) & (np.bincount(minutes, is_seen) == 0)
+    is_due = _outside_pauses(is_seen, ~is_shut[minutes], k)
+    shares = np.full(_MINUTES if is_weekly else 1, is_seen[is_due & ~is_shut[minutes]].mean())
+    due, seen = (np.bincount(minutes[each], minlength=len(shares)) for each in (is_due, is_due & is_seen))
+    shares = np.where(due >= k, seen / due.clip(1), shares)
+    shares[np.flatnonzero(is_shut)] = 0
+    skips = np.diff(kept := np.flatnonzero(is_due), prepend=kept[0]) - 1
+    pauses = tuple((int(step), int(skips[step])) for step in np.flatnonzero(skips > 0))
+    return Timeline(grid, int(every[kept[0]]), stride, shares, zone, pauses=pauses)
+
+
+def _outside_pauses(is_seen: Bools, is_open: Bools, k: int) -> Bools:
+    """Mark the steps of the runs of k rows or more, between gaps that are too long to be chance."""
+    rows = np.flatnonzero(is_seen)
+    skipped = np.diff(np.cumsum(is_open)[rows]) - 1
+    share = (np.count_nonzero(skipped) + 1) / (len(rows) + 1)
+    runs = np.split(rows, np.flatnonzero(share**skipped < 0.001 / len(rows)) + 1)
+    runs = [run for run in runs if len(run) >= k]
+    is_due = np.full(len(is_seen), sum(map(len, runs)) < 0.9 * len(rows))
+    for run in runs:
+        is_due[run[0] : run[-1] + 1] = True
+    return is_due
 
 
 def parts_of(times: pa.Array, columns: Arrays) -> dict[str, str]:
