@@ -72,6 +72,7 @@ class StageFitter:
         for number, plan in enumerate(plan_stages(transitions, real.order, apart)):
             chosen, usable = plan.select(sample, known)
             seen, moves = plan.tables(usable, rows)
+            seen = {name: seen[name] for name in seen if not (sample.is_series and name in plan.progress)}
             arrays = seen | moves
             kept = [rule for rule in rules if plan.sees_values and set(rule.columns).issubset(arrays)]
             rules = [rule for rule in rules if rule not in kept or not plan.later]
@@ -147,6 +148,15 @@ class StagePlan(StageColumns):
     def sees_values(self) -> bool:
         """Whether it draws its columns as they are, rather than their moves."""
         return self.rows == "first" or not _moves(self.transitions[0])
+
+    @cached_property
+    def progress(self) -> set[str]:
+        """What says how far its one-way columns have come.
+
+        In a series that only says the time again, and would mislead the trees once a draw runs ahead of it.
+        """
+        names = [each.name for each in self.transitions if isinstance(each, Steps) and each.direction]
+        return {derived(kind, name) for kind in ("previous", "room", "due") for name in names}
 
     def select(self, sample: RowSample, known: Arrays) -> tuple[Longs, Arrays]:
         """Choose the real rows to learn from. A piece of a series can start at any, and has any length."""
