@@ -180,10 +180,13 @@ def for_gaps(calendar: Calendar, earlier: pa.Array, later: pa.Array) -> Calendar
         if option is None:
             ticks = [calendar.scale.encode(times, times.type).values for times in (earlier, later)]
             return entropy(ticks[1] - ticks[0])
-        gaps = (unpack(values.drop_null())[0] for values in option.gaps(earlier, later).values())
-        nats = sum(entropy(ticks) * len(ticks) for ticks in gaps)
-        nats -= np.log(option.widths(earlier, later).clip(1)).sum()
-        return float(nats / max(len(later), 1) - _MARGIN * (1 + option.weighs_gaps))
+        days, *gaps = (unpack(values.drop_null())[0] for values in option.gaps(earlier, later).values())
+        moved = days[days != 0]  # Beside the many gaps within a day, the shortest others would look frequent.
+        nats = sum(entropy(ticks) * len(ticks) for ticks in (np.sign(days), moved, *gaps))
+        nats -= np.log(option.widths(earlier, later).clip(1)).sum() + _MARGIN * option.weighs_gaps * len(
+            moved
+        )
+        return float(nats / max(len(later), 1) - _MARGIN)
 
     counted = [calendar] if "clock" in calendar.parts else []
     return min([None, *counted, replace(calendar, weighs_gaps=True)], key=cost)
