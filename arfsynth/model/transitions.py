@@ -132,19 +132,21 @@ class States(Transition):
         """A state that is not allowed gives way to the previous one, or else to the commonest that is."""
         previous = self._previous(known, values)
         before = np.where(is_missing(previous), MISSING, self.column.codes(previous))
-        barred, rows = self._barred(before, known), np.arange(len(values))
+        is_last, rows = known[REMAINING].to_numpy() == 0, np.arange(len(values))
+        barred = self._barred(before, known, is_last)
         allowed = ~barred[rows, self.column.codes(values)] | is_missing(values)
         if allowed.all():
             return Followed(values, allowed)
-        bins = self.column.bins
+        # A history that is too short for any real end, as one cut short is, stops on its way there.
+        barred, bins = self._barred(before, known, is_last & ~barred[:, 1:].all(axis=1)), self.column.bins
         best = (~barred * bins.rows)[:, 1:].argmax(axis=1)
         commonest = plain(self.column.decode(bins.low[best], rows < 0, values.type))
         stays = ~is_missing(previous) & ~barred[rows, before]
         return Followed(pc.if_else(allowed, values, pc.if_else(stays, previous, commonest)), allowed)
 
-    def _barred(self, previous: Array, known: Arrays) -> Bools:
+    def _barred(self, previous: Array, known: Arrays, is_last: Bools) -> Bools:
         """Mark (rows, codes) the states that each row cannot have."""
-        is_last = known[REMAINING].to_numpy()[:, None] == 0
+        is_last = is_last[:, None]
         barred = self.never[previous] | (self.final & ~is_last)
         if paths := self.paths:
             is_first = known[POSITION].to_numpy()[:, None] == 0
