@@ -20,6 +20,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from arfsynth.columns.scales import is_missing
 from arfsynth.constraints.kinds import AnyLaw, Constraint
 from arfsynth.constraints.steps import KnownCells
 from arfsynth.core.arrays import Bools, Codes, Floats, Longs, offsets, plain, plain_type, ranges, require
@@ -153,6 +154,8 @@ class _FittedStage(StageColumns):
             values[each.name] = followed.values
             wanders = isinstance(each, Steps) and not (each.direction or each.floor or each.ceiling)
             faults = np.maximum(faults, np.where(followed.allowed, SOUND, CAPPED if wanders else CLAMPED))
+            if (absence := known.get(derived("shock", derived("missing", each.name)))) is not None:
+                faults[absence.to_numpy() == np.where(is_missing(followed.values), -1, 1)] = CLAMPED
         for law in self.laws:
             faults[law.breaks(pa.table(known | values))] = CLAMPED
         for index, group in encoding.groups.items():  # The rare combinations are never drawn.
@@ -179,6 +182,7 @@ AnyTransition: TypeAlias = Transition | States | Sticky | Steps | DaySteps | For
 # Meeting a column's cap is no reason to start again, or the largest units would seldom come out.
 _NEW_STARTS = ((CAPPED, 3), *[(CLAMPED, 4)] * 8)
 _HOPELESS = 6  # After so many clamped rows of one parent, hardly any new start would have none.
+_MOST_TURNS = 32  # In filling a run of rows with gaps. The rest of a longer one is filled at once.
 _SCORED_ROWS = 16_384  # At once, since a context is wide.
 
 
@@ -247,13 +251,17 @@ class Children:
     def impute(
         self, rows: Arrays, groups: Groups, chosen: Collection[str], best: bool, rng: np.random.Generator
     ) -> Arrays:
-        """Fill the missing cells of the `chosen` columns, given their row and the earlier rows."""
-        known = describe(self._followed, self.history, rows, groups, groups.position)
-        for stage, block in self._blocks(any_missing([rows[name] for name in chosen]), groups.position):
-            if own := [each for each in stage.transitions if each.name in chosen]:
-                filled = stage.impute(take(known, block), StageColumns(stage.rows, own), best, rng)
-                known = put(known, block, filled)
-        return {name: known[name] for name in chosen}
+        """Fill the missing cells of the `chosen` columns, given their row and the earlier rows as filled."""
+        has_gaps = any_missing([rows[name] for name in chosen])
+        turns = Groups.of_sorted(2 * groups.unit + has_gaps).position.clip(max=_MOST_TURNS)
+        for turn in range(turns[has_gaps].max(initial=-1) + 1):
+            known = describe(self._followed, self.history, rows, groups, groups.position)
+            for stage, block in self._blocks(has_gaps & (turns == turn), groups.position):
+                if own := [each for each in stage.transitions if each.name in chosen]:
+                    filled = stage.impute(take(known, block), StageColumns(stage.rows, own), best, rng)
+                    known = put(known, block, filled)
+            rows = rows | {name: known[name] for name in chosen}
+        return {name: rows[name] for name in chosen}
 
     def _blocks(self, rows: Bools, position: Longs) -> Iterator[tuple[_FittedStage, Longs]]:
         """Yield each stage with blocks of those of these rows that it draws."""

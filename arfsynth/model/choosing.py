@@ -20,6 +20,7 @@ from arfsynth.columns.bins import MISSING
 from arfsynth.columns.calendar import TimePart, learn_calendar
 from arfsynth.columns.column import Column
 from arfsynth.columns.scales import is_missing
+from arfsynth.columns.tails import limit_dominance
 from arfsynth.columns.times import TimeScale
 from arfsynth.constraints.kinds import AnyLaw, Equation, Lookup, Ordering
 from arfsynth.constraints.search import find_laws
@@ -39,7 +40,7 @@ from arfsynth.model.arrays import (
     to_numbers,
 )
 from arfsynth.model.evidence import EVIDENCE
-from arfsynth.model.forecasts import learn_forecast
+from arfsynth.model.forecasts import learn_absence, learn_forecast
 from arfsynth.model.grids import AnyGrid, AtomGrid, Grid, MonthGrid
 from arfsynth.model.history import POSITION, REMAINING, RealRows, derived, origin
 from arfsynth.model.transitions import DaySteps, ForecastSteps, Paths, States, Steps, Sticky, Transition
@@ -195,6 +196,8 @@ def with_time(
     zone = order.calendar.zone if order.calendar else getattr(real.columns[order.name].type, "tz", "")
     forecasts, shocks, known = {}, {}, dict(real.columns)
     for name, own in changes.items():
+        if real.is_series and (absence := learn_absence(own.values, known[order.name], real.k)):
+            shocks[derived("missing", name)] = absence
         type = own.values.type
         is_free = is_number(type) and not (own.direction or isinstance(done[name], States))
         if not (is_free and (real.is_series or name not in as_they_are) and _has_ticks(own)):
@@ -272,7 +275,8 @@ def _best_steps(changes: Changes) -> tuple[float, Steps]:
     steps = replace(steps, floor=_bound(changes, 1), ceiling=_bound(changes, -1))
     if direction and real.order and name != real.order:
         elapsed = np.diff(numbers_of(real.columns[real.order]), prepend=0)[changes.rows].sum()
-        rate = changes.moves(steps).sum(dtype=float) * steps.stride / (elapsed or np.inf)
+        totals = np.bincount(real.units[changes.rows], direction * changes.moves(steps))
+        rate = direction * limit_dominance(totals).sum() * steps.stride / (elapsed or np.inf)
         steps = replace(steps, clock=real.order, rate=float(np.nan_to_num(rate)))
     if direction:
         moves, filling = changes.moves(steps), replace(steps, fills=True)

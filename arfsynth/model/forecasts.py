@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from arfsynth.columns.calendar import day_cells, means_by, seasonal_effects
-from arfsynth.columns.scales import pack
+from arfsynth.columns.scales import is_missing, pack
 from arfsynth.columns.survey import units_in
 from arfsynth.columns.times import local_ticks
 from arfsynth.core.arrays import Array, Bools, Floats, Longs, is_dated, require, ticks_per_day
@@ -152,6 +152,19 @@ def learn_forecast(name: str, real: RealRows, zone: str) -> tuple[Forecast, Shoc
     chance = 2 * (len(forecast.weights) + (len(shocks.knots) if shocks else 0)) / rows.sum()
     is_better = errors @ errors < (1 - _LEAST_GAIN - chance) * (plain @ plain)
     return (forecast, shocks) if is_better or real.is_series else None  # A series' trend joins its pieces.
+
+
+def learn_absence(values: pa.Array, times: pa.Array, k: int) -> Shocks | None:
+    """Mark a series' long stretches without a value by 1, and the rest by -1, or by 0 if it has gaps too."""
+    missing = is_missing(values)
+    runs = Groups.of_sorted(missing)
+    is_long = missing & (runs.sizes >= _SERIES_RUN * k)[runs.unit]
+    between = np.bincount(Groups.of_sorted(is_long).unit[~missing])
+    if not (is_long.any() and between.any()) or between[between > 0].min() < k:  # That would date a few rows.
+        return None
+    marks = np.where(is_long, 1.0, -float(np.count_nonzero(missing[~is_long]) < k))
+    ends = np.add.outer(np.flatnonzero(np.diff(marks)), np.arange(2)).ravel()
+    return Shocks(numbers_of(times)[ends], marks[ends], {})
 
 
 def _last_residual(name: str) -> str:

@@ -7,8 +7,11 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from arfsynth import synthesize
-from arfsynth.model.forecasts import learn_forecast
+from arfsynth import Synthesizer, synthesize
+from arfsynth.columns.calendar import Calendar
+from arfsynth.columns.times import TimeScale
+from arfsynth.constraints.timing import for_gaps
+from arfsynth.model.forecasts import learn_absence, learn_forecast
 from arfsynth.model.groups import Groups
 from arfsynth.model.history import RealRows, place
 from tests.pipeline import QUICK, density_of, learn
@@ -196,6 +199,34 @@ def test_a_series_keeps_its_steps_and_its_lags_and_runs_on():
     assert made["demand"].corr(made["price"]) == pytest.approx(real["demand"].corr(real["price"]), abs=0.07)
 
 
+def test_a_series_keeps_its_long_gaps_but_no_stray_day(tmp_path):
+    summers = DAYS[DAYS.month.isin([6, 7])]
+    days = summers.append(pd.to_datetime(["1900-01-01", "2022-12-24", "2025-03-01"]))
+    learn(pa.table({"date": days, "sold": np.random.default_rng(0).poisson(100, len(days))})).save(
+        tmp_path / "model.arf"
+    )
+    assert Synthesizer.load(tmp_path / "model.arf").sample(len(summers)).date.tolist() == summers.tolist()
+
+
+def test_a_column_of_a_series_is_missing_for_the_same_long_stretches():
+    rng, rows = np.random.default_rng(0), np.arange(450)
+    real = pd.DataFrame({"date": DAYS[rows], "late": rng.normal(size=450), "kind": rng.choice([*"ab"], 450)})
+    real = real.assign(late=real.late.where(rows > 150), kind=real.kind.where(abs(rows - 300) > 40))
+    assert synthesize(real, **QUICK).isna().equals(real.isna())
+
+
+def test_a_few_values_among_long_gaps_do_not_keep_their_dates():
+    values = pa.array([1.0 if row % 50 == 0 else None for row in range(300)])
+    assert learn_absence(values, pa.array(range(300)), 5) is None
+
+
+def test_a_series_that_only_rises_follows_its_curve():
+    years = np.arange(1940, 2020)
+    people = 1000 * 1.03 ** (years - 1940) * np.random.default_rng(0).lognormal(0, 0.003, len(years))
+    made = synthesize(pd.DataFrame({"year": years, "people": people.round()}), **QUICK)
+    assert made.people.to_numpy() == pytest.approx(people, rel=0.25)
+
+
 def test_a_childs_dates_stay_in_its_parents_range_beyond_their_own_caps(tmp_path):
     rng = np.random.default_rng(0)
     start, nights, stay = rng.integers(0, 1400, 600), rng.integers(0, 20, 600), rng.integers(0, 600, 200)
@@ -224,6 +255,24 @@ def test_an_event_log_keeps_its_paths():
     made = synthesize(pd.DataFrame(rows, columns=["case", "event", "time"]), **QUICK)
     paths = made.groupby("case")["event"].agg(" ".join)[:-1]  # The last may be cut short.
     assert paths.str.fullmatch("open .*close").all() and not paths.str.contains("pay.*pay|refund.*pay").any()
+
+
+def test_a_history_that_is_cut_short_skips_no_event():
+    paths = [["open", "verify", *["call"] * (case % 2), "close"] for case in range(100)]
+    real = pd.DataFrame({"case": range(100), "event": paths}).explode("event", ignore_index=True)
+    model = learn(real.assign(time=DAYS[: len(real)]))
+    assert model.sample(2, seed=0).event.tolist() == ["open", "verify"]
+
+
+def test_a_few_gaps_of_days_among_many_of_minutes_still_end_on_quiet_days():
+    rng = np.random.default_rng(0)
+    earlier = open_times(rng, 1400)
+    days = rng.integers(1, 8, 1400) * (np.arange(1400) < 200)
+    later = earlier + pd.to_timedelta(days * 1440 + rng.integers(1, 30, 1400), "min")
+    times = (pa.array(each, pa.timestamp("s")) for each in (earlier, later))
+    weights = np.where(DAYS.day_of_week < 5, 1, 0.1)
+    calendar = Calendar(TimeScale(60), "", (DAYS[0] - pd.Timestamp(0)).days, weights, ("clock",))
+    assert not for_gaps(calendar, *times).weighs_gaps
 
 
 def test_noise_gets_no_forecast_however_its_people_are_numbered():

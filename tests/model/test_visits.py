@@ -134,3 +134,16 @@ def test_an_undeclared_unit_is_found(visits, sample_data, recwarn):
     for name in ("customers.csv", "penguins.csv"):
         assert not inspect(sample_data / name).structures
     assert not recwarn
+
+
+def test_a_run_of_gaps_is_filled_from_row_to_row(visits, panel):
+    real = visits.to_pandas()
+    has_gaps = real.assign(visit=real.visit.where(real.visit == 1))
+    assert (panel.impute(has_gaps, columns=["visit"], seed=0).visit == real.visit).mean() > 0.99
+
+
+def test_one_persons_huge_steps_do_not_show_in_the_usual_rate():
+    person, day = np.divmod(np.arange(300), 5)
+    table = {"person": person, "day": day, "km": day * np.where(person, 10 + person, 10**7) + person}
+    parts = model_of(learn(table, unit="person", order="day")).tables["rows"].parts
+    assert 30 < parts.values.transitions[-1].rate < 100
