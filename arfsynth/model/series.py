@@ -76,7 +76,7 @@ def is_regular(times: pa.Array, rows: int) -> bool:
     if len(numbers) < _FEWEST_ROWS:
         return False
     steps = np.diff(numbers)
-    least = np.quantile(steps, 0.01, method="lower")
+    least = np.quantile(steps, 1 - _ON_GRID, method="lower")
     # Months, quarters and years differ a little in length.
     is_whole = np.abs(steps / least - np.round(steps / least)) < 0.12 * np.round(steps / least)
     return bool(is_whole.mean() >= _ON_GRID and np.mean(steps < 1.5 * least) > 0.5 * len(times) / rows)
@@ -134,7 +134,10 @@ class Timeline:
             times = self.grid.values(ticks, ticks != ticks, type)
             shares = self.shares[_minute(times, self.zone)] if len(self.shares) > 1 else self.shares
             found.append(times.filter(rng.random(len(ticks)) < shares)[:lacking])
-        return pa.concat_arrays(found)
+        times = pa.concat_arrays(found)
+        if pa.types.is_integer(type) and (np.diff(numbers_of(times)) < 0).any():
+            raise DataError(f"the series cannot run on for so many rows in the type {type}. Ask for fewer.")
+        return times
 
 
 def learn_timeline(grids: Iterable[AnyGrid], times: pa.Array, k: int) -> Timeline:
@@ -152,7 +155,11 @@ def learn_timeline(grids: Iterable[AnyGrid], times: pa.Array, k: int) -> Timelin
     low, high = np.sort(ticks.take([k - 1, len(ticks) - k], mode="clip")).tolist()
     reach = high - low + k * stride
     ticks = ticks[(ticks >= low - reach) & (ticks <= high + reach)]
-    steps = (ticks - ticks[0]) // stride
+    phases, counts = np.unique(ticks % stride, return_counts=True)
+    ticks = ticks[
+        np.argmax(ticks % stride == phases[counts.argmax()]) :
+    ]  # The first row may be off the beat.
+    steps = (ticks - ticks[0] + stride // 2) // stride
     is_seen = np.isin(np.arange(min(steps[-1] + 1, _MOST_STEPS * len(steps))), steps)
     every, zone = ticks[0] + stride * np.arange(len(is_seen)), getattr(times.type, "tz", None) or ""
     is_weekly = is_dated(times.type) and is_seen.mean() <= _ON_GRID

@@ -32,12 +32,11 @@ from arfsynth.model.history import (
     place,
 )
 from arfsynth.model.samples import RowSample
-from arfsynth.model.series import DATE
 from arfsynth.model.tables import in_memory
 from arfsynth.model.transitions import Steps, Sticky, Transition
 
 _MANY_UNITS = 200  # So many first rows get a density of their own, since they have no rows before them.
-_TIMELY = ("", "shock", "clock", "hour", "weekday", "month")  # The kinds of column that need no earlier row.
+_TIMELY = ("shock", "clock", "hour", "weekday", "month")  # The kinds of column that need no earlier row.
 _TIES = 0.1  # From this share of the rows on, those of one moment are summed up.
 
 
@@ -70,7 +69,7 @@ class StageFitter:
         apart = laws.across or (bool(real.order) and int(np.sum(sample.groups.sizes > 1)) >= _MANY_UNITS)
         stages, rules = [], self.rules
         for number, plan in enumerate(plan_stages(transitions, real.order, apart)):
-            chosen, usable = plan.select(sample, known)
+            chosen, usable = plan.select(sample, known, rows)
             seen, moves = plan.tables(usable, rows)
             seen = {name: seen[name] for name in seen if not (sample.is_series and name in plan.progress)}
             arrays = seen | moves
@@ -158,12 +157,12 @@ class StagePlan(StageColumns):
         names = [each.name for each in self.transitions if isinstance(each, Steps) and each.direction]
         return {derived(kind, name) for kind in ("previous", "room", "due") for name in names}
 
-    def select(self, sample: RowSample, known: Arrays) -> tuple[Longs, Arrays]:
+    def select(self, sample: RowSample, known: Arrays, own: Collection[str]) -> tuple[Longs, Arrays]:
         """Choose the real rows to learn from. A piece of a series can start at any, and has any length."""
         is_whole = sample.follows | (sample.position == 0)  # Else the row before it was not sampled.
         chosen, count = np.flatnonzero(is_whole & self.applies(sample.position)), length(known)
         if sample.is_series and self.rows == "first":
-            at_start = {name: known[name] for name in known if kind_of(name) in _TIMELY or name == DATE}
+            at_start = {name: known[name] for name in known if name in own or kind_of(name) in _TIMELY}
             at_start |= dict.fromkeys((COUNT, POSITION, REMAINING), pa.repeat(0, count))
             return np.arange(count), at_start
         if sample.is_series:

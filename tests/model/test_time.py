@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from arfsynth import Synthesizer, synthesize
+from arfsynth import DataError, Synthesizer, synthesize
 from arfsynth.columns.calendar import Calendar
 from arfsynth.columns.times import TimeScale
 from arfsynth.constraints.timing import for_gaps
@@ -225,6 +225,19 @@ def test_a_series_that_only_rises_follows_its_curve():
     people = 1000 * 1.03 ** (years - 1940) * np.random.default_rng(0).lognormal(0, 0.003, len(years))
     made = synthesize(pd.DataFrame({"year": years, "people": people.round()}), **QUICK)
     assert made.people.to_numpy() == pytest.approx(people, rel=0.25)
+
+
+def test_a_series_keeps_its_beat_after_an_odd_start_and_may_lack_some_identifiers():
+    rng, mondays = np.random.default_rng(0), pd.date_range("2021-01-04", periods=60, freq="7D")
+    emails = [f"ann{row}@example.com" if row % 3 else None for row in range(61)]
+    real = pd.DataFrame({"date": DAYS[:1].append(mondays), "price": rng.random(61), "email": emails})
+    assert synthesize(real, rows=60, **QUICK).date.tolist() == mondays.tolist()
+
+
+def test_a_series_does_not_run_past_the_end_of_its_type():
+    real = pd.DataFrame({"week": np.arange(60, dtype=np.int8), "sold": np.arange(60) ** 2 % 17})
+    with pytest.raises(DataError, match="cannot run on"):
+        synthesize(real, order="week", rows=200, **QUICK)
 
 
 def test_a_childs_dates_stay_in_its_parents_range_beyond_their_own_caps(tmp_path):
