@@ -73,6 +73,9 @@ class Changes:
         self.column, self.real, self.values = column, real, real.columns[column.name]
         previous = real.groups.previous(self.values)
         self.rows = real.follows & ~is_missing(self.values) & ~is_missing(previous)
+        self.after = _end_of_spells(column, real, self.rows) if column.name == real.order else None
+        if self.after:
+            previous = pc.max_element_wise(previous, real.groups.previous(real.columns[self.after]))
         self.now, self.before = self.values.filter(self.rows), previous.filter(self.rows)
         self.changed = differ(self.now, self.before)
 
@@ -103,6 +106,22 @@ class Changes:
         known = {name: self.real.columns[name].filter(self.rows) for name in names}
         known |= {steps.name: self.now, derived("previous", steps.name): self.before}
         return np.asarray(steps.moves(known)[derived("move", steps.name)].to_numpy())
+
+
+def _end_of_spells(order: Column, real: RealRows, rows: Bools) -> str | None:
+    """Find a time that the next row never starts before, as a stay's end is, though by chance it would."""
+    starts = real.columns[order.name]
+    if real.is_series or not (is_dated(starts.type) and order.bins.finite.any()):
+        return None
+    before = numbers_of(real.groups.previous(starts))[rows]
+    steps, crossings = numbers_of(starts)[rows] - before, {}
+    for name, ends in real.columns.items():
+        if ends.type == starts.type and name not in (*real.parent, order.name):
+            lengths = numbers_of(real.groups.previous(ends))[rows] - before
+            if not ((lengths > steps).any() or Grid(order).ticks(ends, ends.type).inexact.any()):
+                crossings[name] = np.count_nonzero(lengths > np.roll(steps, len(steps) // 2))
+    tightest = max(crossings, key=crossings.__getitem__, default=None)
+    return tightest if tightest and crossings[tightest] >= EVIDENCE else None
 
 
 def choose_transition(changes: Changes, as_it_is: bool) -> Transition:
@@ -282,14 +301,15 @@ def _best_steps(changes: Changes) -> tuple[float, Steps]:
         moves, filling = changes.moves(steps), replace(steps, fills=True)
         beyond_least = (changes.moves(filling) == -direction) & (direction * moves > steps.least)
         steps = filling if beyond_least.sum() >= max(EVIDENCE, _FILLING * len(moves)) else steps
-    return cost, steps
+    return cost, replace(steps, after=changes.after)
 
 
 def grids_of(changes: Changes) -> Iterator[AnyGrid]:
     """Yield the grids that reach nearly all the real values."""
     column, type = changes.column, changes.values.type
     yield Grid(column)
-    if np.isin(column.encode(changes.values.drop_null(), type).values, column.bins.atoms).mean() >= _ON_GRID:
+    on_atoms = np.isin(column.encode(changes.values.drop_null(), type).values, column.bins.atoms)
+    if on_atoms.mean() >= _ON_GRID and not changes.after:
         yield AtomGrid(column)
     scale = column.scale
     if not (is_dated(type) and changes.direction and isinstance(scale, TimeScale) and not scale.mask):

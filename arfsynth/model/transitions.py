@@ -214,6 +214,8 @@ class Steps(Transition):
     calendar: Calendar | None = None
     shocks: dict[str, Shocks] = field(default_factory=dict)
     """For the order: what it adds to each of some other columns."""
+    after: str | None = None
+    """For the order: the column that ends a row's spell. The next row's step starts from there."""
 
     def __post_init__(self) -> None:
         require(self.stride > 0 and self.least >= 0 and self.stride * max(self.least, 1) < 2**62, "steps")
@@ -224,6 +226,7 @@ class Steps(Transition):
         notes = [_WAYS[self.direction][self.least > 0]] if self.direction else ["may restart"] * self.restarts
         notes += [f"at least {self.floor}"] if self.floor else []
         notes += [f"at most {self.ceiling}"] if self.ceiling else []
+        notes += [f"after the last {self.after}"] if self.after else []
         notes += ["on a calendar"] * bool(self.calendar)
         return f"in steps ({', '.join(notes)})" if notes else "in steps"
 
@@ -294,7 +297,7 @@ class Steps(Transition):
         return Followed(self.grid.values(nearest, ticks.missing, values.type), allowed)
 
     def follow(self, moves: Arrays, known: Arrays) -> Followed:
-        (move, missing), before = unpack(moves[derived("move", self.name)]), self._previous(known)
+        (move, missing), before = unpack(moves[derived("move", self.name)]), self._start(known)
         previous = self._ticks(known, "previous")
         base, restarted = self._base(previous), (move < 0) & self.restarts
         drawn = np.where(restarted, self.grid.extent[0] + ~move - base, move)
@@ -311,8 +314,16 @@ class Steps(Transition):
         return Followed(pc.if_else(stays, before, values), allowed | missing)
 
     def _ticks(self, known: Arrays, kind: str | None = None) -> Positions:
-        values = known[derived(kind, self.name) if kind else self.name]
+        name = derived(kind, self.name) if kind else self.name
+        values = self._start(known) if kind == "previous" else known[name]
         return self.grid.ticks(values, values.type)
+
+    def _start(self, known: Arrays) -> pa.Array:
+        """Get the values from which the steps are taken."""
+        previous = self._previous(known)
+        return (
+            pc.max_element_wise(previous, known[derived("previous", self.after)]) if self.after else previous
+        )
 
     def _base(self, previous: Positions) -> Longs:
         return np.where(previous.missing, self.grid.extent[self.direction < 0], previous.values)

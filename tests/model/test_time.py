@@ -258,6 +258,18 @@ def test_a_childs_dates_stay_in_its_parents_range_beyond_their_own_caps(tmp_path
     assert both["taken"].between(both["admitted"], both["left_on"]).all()
 
 
+@pytest.mark.parametrize("longest_wait", [0, 40])
+def test_a_persons_stays_do_not_overlap(longest_wait):
+    rng, person = np.random.default_rng(0), np.arange(450) // 3
+    nights, waits = rng.integers(1, 30, 450), rng.integers(0, longest_wait + 1, 450)
+    ends = rng.integers(0, 500, 150)[person] + (nights + waits).reshape(-1, 3).cumsum(axis=1).ravel()
+    real = pd.DataFrame({"patient_id": person, "admitted": DAYS[ends - nights], "left": DAYS[ends]})
+    made = synthesize(real, **QUICK)
+    waits = (made.admitted - made.groupby("patient_id").left.shift()).dt.days
+    assert waits.min() == 0 and waits.mean() == pytest.approx(longest_wait / 2, rel=0.15)
+    assert (made.left - made.admitted).dt.days.mean() == pytest.approx(15, abs=1.5)
+
+
 def test_an_event_log_keeps_its_paths():
     rng, rows = np.random.default_rng(0), []
     for case in range(300):
