@@ -248,6 +248,9 @@ class Steps(Transition):
         low, high = self._bounds(known, self._previous(known).type)
         room = high - previous.values if self.direction > 0 else previous.values - low
         hints = {derived("room", self.name): pack(room / (known[REMAINING].to_numpy() + 1), previous.missing)}
+        if self.after and self.calendar:
+            parts = self.calendar.split(self._start(known)).items()
+            hints |= {derived(part, derived("previous", self.after)): cells for part, cells in parts}
         if self.clock:
             elapsed = numbers_of(known[self.clock]) - numbers_of(known[derived("first", self.clock)])
             first = self._ticks(known, "first")
