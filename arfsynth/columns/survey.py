@@ -46,9 +46,14 @@ def count_by_unit(column: pa.Array | pa.ChunkedArray, units: Ints, k: int) -> Co
 
 
 def units_in(groups: Longs, units: Ints) -> Longs:
-    """Count the units that have a row in each group. Both are numbered from 0, with shape (rows,)."""
-    count = int(units.max(initial=0)) + 1
-    return np.bincount(unique(groups.astype(np.int64) * count + units) // count)
+    """Count the units that have a row in each of the `groups` (rows,), as `count_by_unit` tells them apart."""
+    people, count = np.atleast_2d(units), int(units.max(initial=0)) + 1
+    if len(people) == 1:
+        return np.bincount(unique(groups.astype(np.int64) * count + people[0]) // count)
+    order, counted, never = np.argsort(groups, kind="stable"), np.ones(len(groups), bool), len(groups) + 1
+    runs = groups[order].astype(np.int64)
+    _thin(people.take(order, axis=1).astype(np.int64), runs, never, np.full(count, -never), counted)
+    return np.bincount(runs[counted])
 
 
 @kernel

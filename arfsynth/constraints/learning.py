@@ -77,12 +77,12 @@ def laws_of(
     k = {column.name: settings.k_for(column.name) for column in columns}
     table = pa.table({each.name: _without_personal(each, survey.sample[each.name]) for each in columns})
     rules = [parse_rule(text, survey.schema) for text in settings.rules]
-    declared = list(declared_laws(rules, Sample(table, k, survey.units, context))) if rules else []
+    declared = list(declared_laws(rules, Sample(table, k, survey.people, context))) if rules else []
     if not settings.laws:
         return declared
     k = {name: least for name, least in k.items() if name not in settings.veto}
     known = [law for law in declared if k.keys() >= set(law.columns)]
-    found = find_laws(table, k, units=survey.units, context=context, known=known)
+    found = find_laws(table, k, units=survey.people, context=context, known=known)
 
     def subject(law: AnyLaw) -> tuple[object, ...]:
         return type(law), frozenset(law.columns), getattr(law, "column", None)
@@ -107,9 +107,9 @@ def _is_lawful(column: Column, schema: pa.Schema) -> bool:
 
 def _residuals(step: AnyStep, survey: Survey, slots: Slots, settings: ModelSettings) -> Iterator[Column]:
     """Bin a step's residuals like any other columns, with caps of their own."""
-    least = settings.k_for(*step.columns)
+    least, people = settings.k_for(*step.columns), survey.people
     for name, values in step.residual_columns(survey.sample, slots[step.columns[0]]).items():
-        counts = count_values(values) if survey.units is None else count_by_unit(values, survey.units, least)
+        counts = count_values(values) if people is None else count_by_unit(values, people, least)
         counted, present = counts.rows > 0, max(len(values) - values.null_count, 1)
         nulls = math.ceil(values.null_count * max(counts.rows.sum(), 1) / present)
         scale = steps.residual_scale(slots[step.changes].column.scale)

@@ -141,7 +141,7 @@ def learn_rules(
     found = {name: usual_decimals(plain(survey.sample[name])) for name in rules.derivations}
     decimals = {name: places for name, places in found.items() if places is not None}
     broken, tallies = _check_rows(source, Rules(settings.rules, source.schema, decimals), executor)
-    if (units := survey.units) is not None:
+    if (units := survey.people) is not None:
         tallies = [_tally_by_unit(survey.sample, members, units, settings.k) for members in rules.groups]
     joined = [_join(tally, settings, survey, columns) for tally in tallies]
     replaced = set(rules.derivations).union(*rules.groups)

@@ -183,9 +183,8 @@ def for_gaps(calendar: Calendar, earlier: pa.Array, later: pa.Array) -> Calendar
         days, *gaps = (unpack(values.drop_null())[0] for values in option.gaps(earlier, later).values())
         moved = days[days != 0]  # Beside the many gaps within a day, the shortest others would look frequent.
         nats = sum(entropy(ticks) * len(ticks) for ticks in (np.sign(days), moved, *gaps))
-        nats -= np.log(option.widths(earlier, later).clip(1)).sum() + _MARGIN * option.weighs_gaps * len(
-            moved
-        )
+        nats -= np.log(option.widths(earlier, later).clip(1)).sum()
+        nats -= _MARGIN * option.weighs_gaps * len(moved)
         return float(nats / max(len(later), 1) - _MARGIN)
 
     counted = [calendar] if "clock" in calendar.parts else []

@@ -361,7 +361,7 @@ def find_row_laws(
     earlier = {derived("previous", name): name for name in sorted(changing) if is_quantity(table[name].type)}
     table |= {previous: real.groups.previous(table[name]) for previous, name in earlier.items()}
     rows = rng.permutation(np.flatnonzero(real.follows))[:_MOST_ROWS]
-    sample, units = pa.table(table).take(rows), real.units[rows]
+    sample, units = pa.table(table).take(rows), real.people[:, rows]
     floors = {name: k[earlier.get(name, name)] for name in table}
     laws = find_laws(sample, floors, units=units, context=table.keys() - changing)
 

@@ -343,7 +343,8 @@ class TableFitter:
         (column,) = (column for column in columns if column.name == sample.order)
         times = sample.known[column.name]
         changes = Changes(column, real_rows(sample, sample.known, [column.name], k))
-        timeline = learn_timeline(grids_of(changes), times, k)
+        every = self.tables.take(self.name, np.arange(self.model.rows), [column.name])[column.name]
+        timeline = learn_timeline(grids_of(changes), every.drop_null(), k)  # The sample may lack pieces.
         density = None if timeline.stride else self._part(sample.alone(), {column.name: times}, [column], {})
         is_whole = bool(sample.counts.max() > PIECE_ROWS)
         parts = parts_of(times, {c.name: sample.known[c.name] for c in columns if not c.identifier})

@@ -71,12 +71,16 @@ class RealRows:
     groups: Groups
     follows: Bools
     """Whether the row above is the one before it in its unit."""
-    units: Ints
-    """Whom k counts for each row."""
+    people: Ints
+    """(people, rows): whom k counts for each row, its unit first."""
     is_series: bool
     parent: tuple[str, ...]
     order: str | None
     k: int
+
+    @property
+    def units(self) -> Ints:
+        return np.asarray(self.people[0])
 
 
 @dataclass(frozen=True)

@@ -210,7 +210,8 @@ def _people_of(tables: LinkedTables, plans: Mapping[str, TablePlan], name: str, 
 
     def keys_of(top: str, units: Array, rows: Longs) -> list[Longs]:
         people = tables.people[top][:, units.clip(0)] if top in tables.people else [units]
-        return [np.where(units < 0, ~rows, each) * len(plans) + list(plans).index(top) for each in people]
+        others = np.where(units == NOWHERE, ~rows, units)  # All orphans may be one person's.
+        return [np.where(units < 0, others, each) * len(plans) + list(plans).index(top) for each in people]
 
     firsts = index.rows[index.groups.first[index.groups.unit]]
     keys = keys_of(plan.top, units_of(tables, plans, name, firsts), firsts)

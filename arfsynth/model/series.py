@@ -156,9 +156,8 @@ def learn_timeline(grids: Iterable[AnyGrid], times: pa.Array, k: int) -> Timelin
     reach = high - low + k * stride
     ticks = ticks[(ticks >= low - reach) & (ticks <= high + reach)]
     phases, counts = np.unique(ticks % stride, return_counts=True)
-    ticks = ticks[
-        np.argmax(ticks % stride == phases[counts.argmax()]) :
-    ]  # The first row may be off the beat.
+    first_on_beat = np.argmax(ticks % stride == phases[counts.argmax()])
+    ticks = ticks[first_on_beat:]
     steps = (ticks - ticks[0] + stride // 2) // stride
     is_seen = np.isin(np.arange(min(steps[-1] + 1, _MOST_STEPS * len(steps))), steps)
     every, zone = ticks[0] + stride * np.arange(len(is_seen)), getattr(times.type, "tz", None) or ""

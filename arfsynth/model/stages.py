@@ -11,7 +11,7 @@ import pyarrow as pa
 from arfsynth.columns.column import Column
 from arfsynth.constraints.kinds import AnyLaw, Constraint, Ordering
 from arfsynth.constraints.rules import Veto
-from arfsynth.core.arrays import Longs, plain
+from arfsynth.core.arrays import Ints, Longs, plain
 from arfsynth.core.executors import Executor
 from arfsynth.core.settings import ColumnSettings, Settings
 from arfsynth.core.streams import branch
@@ -67,7 +67,7 @@ class StageFitter:
         given = transitions.pop(0) if self.given_order else None
         assert given is None or isinstance(given, Steps)
         apart = laws.across or (bool(real.order) and int(np.sum(sample.groups.sizes > 1)) >= _MANY_UNITS)
-        stages, rules = [], self.rules
+        stages, rules, people = [], self.rules, _with_earlier_people(sample)
         for number, plan in enumerate(plan_stages(transitions, real.order, apart)):
             chosen, usable = plan.select(sample, known, rows)
             seen, moves = plan.tables(usable, rows)
@@ -77,7 +77,7 @@ class StageFitter:
             rules = [rule for rule in rules if rule not in kept or not plan.later]
             settings = replace(self._settings(arrays, seen, real.columns), rules=[rule.text for rule in kept])
             settings.seed = int(branch(seed, number).generate_state(1)[0])
-            source, units = in_memory("the table", arrays), sample.people[:, chosen]
+            source, units = in_memory("the table", arrays), people[:, chosen]
             table = survey_table(source, settings, executor, context=seen, units=units)
             density = fit_density(table, settings, executor)
             stages.append(Stage(density, plan.names, plan.rows, plan.unseen(laws.within, pa.table(arrays))))
@@ -126,8 +126,14 @@ def real_rows(sample: RowSample, rows: Arrays, followed: Collection[str], k: int
     placed = rows | place(sample.position, sample.counts[sample.groups.unit])
     parent = tuple(name for name in rows if name not in (*followed, COUNT))
     order = sample.order if sample.order in followed else None
-    units = sample.row_units
-    return RealRows(placed, sample.groups, sample.follows, units, sample.is_series, parent, order, k)
+    return RealRows(placed, sample.groups, sample.follows, sample.people, sample.is_series, parent, order, k)
+
+
+def _with_earlier_people(sample: RowSample) -> Ints:
+    """Add to each row's people those of the first and the previous row, whose values its context repeats."""
+    groups, people = sample.groups, sample.people
+    earlier = groups.first[groups.unit], np.arange(len(groups.unit)) - (groups.position > 0)
+    return np.vstack([people, *(people[1:, rows] for rows in earlier)])
 
 
 def drawn_last(rules: Sequence[Constraint], changing: Collection[str]) -> set[str]:

@@ -324,9 +324,9 @@ class Steps(Transition):
     def _start(self, known: Arrays) -> pa.Array:
         """Get the values from which the steps are taken."""
         previous = self._previous(known)
-        return (
-            pc.max_element_wise(previous, known[derived("previous", self.after)]) if self.after else previous
-        )
+        if not self.after:
+            return previous
+        return pc.max_element_wise(previous, known[derived("previous", self.after)])
 
     def _base(self, previous: Positions) -> Longs:
         return np.where(previous.missing, self.grid.extent[self.direction < 0], previous.values)

@@ -9,9 +9,10 @@ import pyarrow as pa
 import pytest
 
 from arfsynth import DataError, DataWarning, inspect, synthesize
-from arfsynth.columns.survey import count_by_unit
+from arfsynth.columns.survey import count_by_unit, units_in
+from arfsynth.model.plain import to_plain
 from tests.model import schemas
-from tests.pipeline import each_kind, learn
+from tests.pipeline import each_kind, learn, model_of
 
 SPELLINGS = {"email": "u{}@example.org", "patient_id": "P{:06}", "phone": "+44 20 7946 {:04}"}
 
@@ -55,10 +56,19 @@ def test_a_value_of_one_persons_messages_is_rare_in_either_role(roles):
     messages["topic"] = np.where(is_theirs, "leprosy", rng.choice(["work", "home"], 1500))
     messages["amount"] = np.where(is_theirs, rng.integers(10**6, 10**7, 1500), rng.integers(999, size=1500))
     keys = {"users": {"key": "id"}, "messages": {"references": {"sender": "users", "recipient": "users"}}}
+    messages["desk"] = messages["topic"].map({"leprosy": "quarantine", "work": "office", "home": "house"})
     model = schemas.learn({"users": pd.DataFrame({"id": range(200)}), "messages": messages}, tables=keys)
     made = model.sample(scale=3, seed=0)["messages"]
     assert made["amount"].max() < 1100 and {"work", "home"} <= set(made["topic"]) - {"leprosy"}
-    assert "leprosy" not in set(made["topic"])
+    stored = ascii(to_plain(model_of(model)))
+    assert "leprosy" not in stored and "quarantine" not in stored
+
+
+def test_rows_count_as_different_people_only_if_they_have_nobody_in_common():
+    groups = np.array([0, 0, 0, 2, 2, 2, 3, 3])
+    people = np.array([[0, 1, 0, 0, 2, 4, 5, 6], [1, 0, 2, 1, 3, 5, 7, 7]])
+    assert units_in(groups, people).tolist() == [1, 0, 3, 1]
+    assert units_in(groups, people[0]).tolist() == [2, 0, 3, 2]
 
 
 @pytest.mark.parametrize("seed", range(5))

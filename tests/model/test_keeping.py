@@ -276,6 +276,17 @@ def test_orphans_do_not_count_as_people_to_learn_from(tmp_path):
     assert len(made["events"]) == 60 and made["events"]["u"].max() < 60
 
 
+def test_the_rows_below_a_deleted_users_are_one_persons(tmp_path):
+    script = """create table users (id integer primary key);
+        create table events (id integer primary key, u int references users);
+        create table details (event int references events, note text);"""
+    events = [(n, n % 60 if n < 120 else 777) for n in range(150)]
+    details = [(n, "fine" if n < 120 else "vantikar") for n in range(150)]
+    cells = {"users": list(zip(range(60))), "events": events, "details": details}
+    with pytest.warns(DataWarning, match="refers to no row"):
+        assert leaks(learn(make(tmp_path / "gone.sqlite", script, cells))) == []
+
+
 def test_what_describes_a_few_referred_employees_is_rare(tmp_path):
     script = """create table customers (id integer primary key);
         create table employees (id integer primary key);

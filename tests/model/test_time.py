@@ -208,6 +208,12 @@ def test_a_series_keeps_its_long_gaps_but_no_stray_day(tmp_path):
     assert Synthesizer.load(tmp_path / "model.arf").sample(len(summers)).date.tolist() == summers.tolist()
 
 
+def test_a_series_that_is_longer_than_its_sample_keeps_its_span(monkeypatch):
+    monkeypatch.setattr("arfsynth.model.samples._MOST_ROWS", 800)
+    real = pd.DataFrame({"date": DAYS, "sold": np.random.default_rng(0).poisson(100, len(DAYS))})
+    assert synthesize(real, **QUICK).date.tolist() == DAYS.tolist()
+
+
 def test_a_column_of_a_series_is_missing_for_the_same_long_stretches():
     rng, rows = np.random.default_rng(0), np.arange(450)
     real = pd.DataFrame({"date": DAYS[rows], "late": rng.normal(size=450), "kind": rng.choice([*"ab"], 450)})
@@ -304,5 +310,5 @@ def test_noise_gets_no_forecast_however_its_people_are_numbered():
     groups = Groups(np.full(200, 5))
     noise = np.random.default_rng(0).normal(size=1_000)
     columns = {"t": pa.array(groups.position), "x": pa.array(noise)} | place(groups.position, 5)
-    real = RealRows(columns, groups, groups.position > 0, 2 * groups.unit, False, (), "t", 5)
+    real = RealRows(columns, groups, groups.position > 0, 2 * groups.unit[None], False, (), "t", 5)
     assert learn_forecast("x", real, "") is None

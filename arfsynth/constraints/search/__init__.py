@@ -138,8 +138,9 @@ def find_laws(
 ) -> list[AnyLaw]:
     """Find the laws that shuffled rows keep, less those that follow from the others or the `known`.
 
-    Nothing in a law rests on fewer than `k` rows or, with `units`, people. If `k` is given by column, only
-    those columns are searched. A `context` column is never the one that a law gives.
+    Nothing in a law rests on fewer than `k` rows or, with `units` as `count_by_unit` takes them, people.
+    If `k` is given by column, only those columns are searched. A `context` column is never the one that a law
+    gives.
     """
     if len(table) < LEAST_ROWS:
         return []

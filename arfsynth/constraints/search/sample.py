@@ -121,7 +121,7 @@ class Sample:
 
     def support(self, groups: Array, rows: Array | slice = slice(None)) -> Longs:
         """Count the units in each group. `groups` has the group of each of `rows`."""
-        return np.bincount(groups) if self.units is None else units_in(groups, self.units[rows])
+        return np.bincount(groups) if self.units is None else units_in(groups, self.units[..., rows])
 
     def checked(self, law: L) -> L:
         """Count a law's exceptions."""
