@@ -46,7 +46,7 @@ def count_by_unit(column: pa.Array | pa.ChunkedArray, units: Ints, k: int) -> Co
 
 
 def units_in(groups: Longs, units: Ints) -> Longs:
-    """Count the units that have a row in each of the `groups` (rows,), as `count_by_unit` tells them apart."""
+    """Count the units in each of the `groups` (rows,), told apart as in `count_by_unit`."""
     people, count = np.atleast_2d(units), int(units.max(initial=0)) + 1
     if len(people) == 1:
         return np.bincount(unique(groups.astype(np.int64) * count + people[0]) // count)
