@@ -1,5 +1,6 @@
 """The parameters of linked leaves. Run as a program, this compiles the kernels that draw and score rows."""
 
+import gc
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -143,4 +144,5 @@ def precompile() -> None:
 
 
 if __name__ == "__main__":
+    gc.disable()  # The compiler makes millions of objects, and the process ends soon.
     precompile()
