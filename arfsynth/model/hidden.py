@@ -73,7 +73,7 @@ def outline_hidden(
     for name, structure in structures.items():
         for hidden, table, source in _split(name, tables[name], sources[name], structure, rng):
             tables[hidden], sources[hidden] = table, source
-    effects = [column for name in tables.keys() - dataset.sources.keys() for column in tables[name].columns]
+    effects = [column for name in tables if name not in dataset.sources for column in tables[name].columns]
     settings = replace(settings, veto=[*settings.veto, *(c for c in effects if c.startswith("effect("))])
     linked = LinkedTables.join(Dataset(dataset.name, Schema(tables), sources))
     models = outline_tables(linked, settings)

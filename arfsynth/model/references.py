@@ -17,13 +17,14 @@ from arfsynth.columns.column import Column
 from arfsynth.columns.identifiers.templates import scramble
 from arfsynth.columns.scales import is_missing
 from arfsynth.core.arrays import Array, Bools, Longs, find_in, offsets, require
+from arfsynth.core.disk import DiskArray
 from arfsynth.model.arrays import Arrays, Hashes, hash_rows, to_rows
 from arfsynth.model.groups import Groups
 from arfsynth.model.history import derived
 from arfsynth.model.tables import NOWHERE, ORPHAN, ColumnPath, Link, LinkedTables, row_name
 
 _BANDS = 6
-_GOLDEN_SECTION = (5**0.5 - 1) / 2
+_BATCH_CARDS = 1 << 21
 _BLOCK_ROWS = 1 << 18
 
 
@@ -152,33 +153,37 @@ class ReferenceModel:
 
 
 class Deck:
-    """Parents in piles, each as often as its weight. A pile that is used up starts over.
+    """Parents in shuffled piles, each as often as its weight. A pile that is used up starts over.
 
-    No card is stored. A pile is dealt from a random place, in strides that reach each card once and spread
-    any run of turns evenly over it.
+    The cards are shuffled in batches that fit in memory, so a pile is a run of cards in each batch.
     """
 
     def __init__(self, piles: Hashes, weights: Array, rng: np.random.Generator) -> None:
         self._keys, pile = np.unique(piles, return_inverse=True)
         weights = np.where(np.bincount(pile, weights)[pile] > 0, weights, 1) if len(pile) else weights
-        self._parents = rng.permutation(len(pile)).astype(np.int32)
-        self._parents = self._parents[np.argsort(pile[self._parents], kind="stable")]
-        self._ends = np.cumsum(weights[self._parents])
-        self._sizes = np.bincount(pile, weights).astype(np.int64)
-        self._starts, self._dealt = offsets(self._sizes), rng.integers(self._sizes)
-        self._strides = np.rint(self._sizes * _GOLDEN_SECTION).astype(np.int64)
-        while (has_factor := np.gcd(self._strides, self._sizes) > 1).any():
-            self._strides += has_factor
+        batches = int(weights.sum()) // _BATCH_CARDS + 1
+        lots, self._cards = rng.integers(batches, size=len(pile)), DiskArray()
+        runs = np.zeros((batches, len(self._keys)), np.int64)
+        for batch in range(batches):
+            copies = (weights + (lots + batch) % batches) // batches  # Over all batches, just the weights.
+            cards = rng.permutation(np.repeat(np.arange(len(pile), dtype=np.int32), copies))
+            self._cards.extend(cards[np.argsort(pile[cards], kind="stable")])
+            runs[batch] = np.bincount(pile, copies)
+        self._starts = offsets(runs.sum(axis=0))
+        self._run_starts = offsets(runs.T.ravel())[:-1]
+        self._shifts = offsets(runs.ravel())[:-1].reshape(runs.shape).T.ravel() - self._run_starts
+        """For each run, pile by pile: how far it is stored from where it would be if piles were whole."""
+        self._dealt = np.zeros(len(self._keys), np.int64)
 
     def deal(self, piles: Hashes, rng: np.random.Generator) -> Longs:
         """Deal a parent from each of these piles, or `NOWHERE` if there is no such pile."""
         parents, pile = np.full(len(piles), NOWHERE), find_in(self._keys, piles)
         rows = rng.permutation(np.flatnonzero(pile >= 0))
         rows = rows[np.argsort(pile[rows], kind="stable")]
-        pile, sizes = pile[rows], self._sizes[pile[rows]]
-        turns = (self._dealt[pile] + Groups.of_sorted(pile).position) % sizes
-        cards = self._starts[pile] + turns * self._strides[pile] % sizes
-        parents[rows] = self._parents[self._ends.searchsorted(cards, "right")]
+        pile = pile[rows]
+        first, stop = self._starts[pile], self._starts[pile + 1]
+        places = first + (self._dealt[pile] + Groups.of_sorted(pile).position) % (stop - first)
+        parents[rows] = self._cards[places + self._shifts[self._run_starts.searchsorted(places, "right") - 1]]
         np.add.at(self._dealt, pile, 1)
         return parents
 

@@ -233,13 +233,14 @@ def test_a_deck_deals_each_parent_as_often_as_its_weight():
     assert np.bincount(dealt + 1).tolist() == [4, 6, 2, 2, 2]
 
 
-@pytest.mark.parametrize("cards", [1, 2, 30, 1024, 2310])
-def test_a_deck_deals_each_card_once_before_any_twice(cards):
-    rng, pile = np.random.default_rng(cards), np.zeros(cards, np.uint64)
-    deck = Deck(pile, np.ones(cards, int), rng)
-    assert sorted(np.concatenate([deck.deal(some, rng) for some in np.array_split(pile, 3)])) == [
-        *range(cards)
-    ]
+@pytest.mark.parametrize("batch", [3, 50, 1000])
+def test_a_deck_of_many_batches_deals_each_card_once(batch, monkeypatch):
+    monkeypatch.setattr("arfsynth.model.references._BATCH_CARDS", batch)
+    rng = np.random.default_rng(batch)
+    piles, weights = rng.integers(7, size=60).astype(np.uint64), rng.geometric(0.2, 60) - 1
+    deck, wanted = Deck(piles, weights, rng), rng.permutation(piles.repeat(weights))
+    dealt = np.concatenate([deck.deal(some, rng) for some in np.array_split(wanted, 3)])
+    assert (piles[dealt] == wanted).all() and np.bincount(dealt, minlength=60).tolist() == weights.tolist()
 
 
 def test_a_database_that_is_larger_than_a_window(real, monkeypatch, tmp_path):
