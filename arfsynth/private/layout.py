@@ -117,13 +117,19 @@ def learn_kinds(public: Layout, settings: ReadSettings, curator: Curator, rows: 
     cells = [name for name in texts if public.columns[name].stored_type not in ("uuid", "json")]
     kinds = {name: _declared_kind(settings.column(name)) for name in cells}
     unknown = [name for name in cells if not kinds[name]]
-    for coarsest in (rows / 15, 0):  # Columns with few values get a second, closer look.
+    for coarsest in (rows / 15, 0):  # A column in doubt gets a second, closer look.
         least, most = (curator.account.scale_at(share, len(unknown)) for share in _TYPE_SHARES)
         scale = max(least, min(coarsest, most))
         counts = {name: curator.count_types(name, scale) for name in unknown}
         kinds |= {name: _choose_kind(counts[name], scale, settings.column(name)) for name in unknown}
-        unknown = [name for name in unknown if max(counts[name].values()) < 4 * scale]
+        unknown = [name for name in unknown if _is_in_doubt(kinds[name], counts[name], scale)]
     return {name: kind for name, kind in kinds.items() if kind and kind != "text"}
+
+
+def _is_in_doubt(kind: ColumnType | None, counts: Mapping[ColumnType, float], scale: float) -> bool:
+    """Whether a column has few values, or is text only for a minority of cells that may be mere noise."""
+    most = max(counts.values())
+    return most < 4 * scale or (kind == "text" and counts["text"] < min(most, 6 * scale))
 
 
 def _declared_kind(own: ColumnSettings) -> ColumnType | None:
