@@ -11,7 +11,7 @@ import pyarrow as pa
 from arfsynth.columns.column import Column
 from arfsynth.constraints.kinds import AnyLaw, Constraint, Ordering
 from arfsynth.constraints.rules import Veto
-from arfsynth.core.arrays import Ints, Longs, plain
+from arfsynth.core.arrays import Longs, plain
 from arfsynth.core.executors import Executor
 from arfsynth.core.settings import ColumnSettings, Settings
 from arfsynth.core.streams import branch
@@ -63,11 +63,13 @@ class StageFitter:
         real = real_rows(sample, rows, [column.name for column in followed], self.settings.k_for())
         transitions, laws = self._choose(followed, real, np.random.default_rng(branch(seed, 9)))
         history = plan_history(transitions, rows, sample.groups, real.order)
-        known = describe(transitions, history, rows, sample.groups, sample.position)
+        # A later row may be about other people, who must not make an earlier row's value look frequent.
+        hidden = {c.name: _protected(c, rows[c.name]) for c in self.columns if sample.others}
+        known = describe(transitions, history, rows | hidden, sample.groups, sample.position) | rows
         given = transitions.pop(0) if self.given_order else None
         assert given is None or isinstance(given, Steps)
         apart = laws.across or (bool(real.order) and int(np.sum(sample.groups.sizes > 1)) >= _MANY_UNITS)
-        stages, rules, people = [], self.rules, _with_earlier_people(sample)
+        stages, rules = [], self.rules
         for number, plan in enumerate(plan_stages(transitions, real.order, apart)):
             chosen, usable = plan.select(sample, known, rows)
             seen, moves = plan.tables(usable, rows)
@@ -77,7 +79,7 @@ class StageFitter:
             rules = [rule for rule in rules if rule not in kept or not plan.later]
             settings = replace(self._settings(arrays, seen, real.columns), rules=[rule.text for rule in kept])
             settings.seed = int(branch(seed, number).generate_state(1)[0])
-            source, units = in_memory("the table", arrays), people[:, chosen]
+            source, units = in_memory("the table", arrays), sample.people[:, chosen]
             table = survey_table(source, settings, executor, context=seen, units=units)
             density = fit_density(table, settings, executor)
             stages.append(Stage(density, plan.names, plan.rows, plan.unseen(laws.within, pa.table(arrays))))
@@ -127,13 +129,6 @@ def real_rows(sample: RowSample, rows: Arrays, followed: Collection[str], k: int
     parent = tuple(name for name in rows if name not in (*followed, COUNT))
     order = sample.order if sample.order in followed else None
     return RealRows(placed, sample.groups, sample.follows, sample.people, sample.is_series, parent, order, k)
-
-
-def _with_earlier_people(sample: RowSample) -> Ints:
-    """Add to each row's people those of the first and the previous row, whose values its context repeats."""
-    groups, people = sample.groups, sample.people
-    earlier = groups.first[groups.unit], np.arange(len(groups.unit)) - (groups.position > 0)
-    return np.vstack([people, *(people[1:, rows] for rows in earlier)])
 
 
 def drawn_last(rules: Sequence[Constraint], changing: Collection[str]) -> set[str]:
@@ -241,7 +236,10 @@ def _moves(transition: Transition) -> bool:
 
 def without_personal(column: Column, values: pa.Array) -> pa.Array:
     """Remove the personal details found among a column's levels, since no stage looks for them."""
-    if not column.personal:
-        return values
+    return _protected(column, values) if column.personal else values
+
+
+def _protected(column: Column, values: pa.Array) -> pa.Array:
+    """Pool rare levels, and cap extremes."""
     positions, missing, _ = column.encode(values, values.type)
     return plain(column.decode(column.bins.clip(positions), missing, values.type))

@@ -64,6 +64,14 @@ def test_a_value_of_one_persons_messages_is_rare_in_either_role(roles):
     assert "leprosy" not in stored and "quarantine" not in stored
 
 
+def test_a_second_role_of_few_people_leaves_common_values_common():
+    rng = np.random.default_rng(0)
+    emails = np.array([f"u{number}@example.org" for number in range(9)])
+    real = pd.DataFrame({"patient_id": np.arange(60).repeat(6), "doctor_email": rng.choice(emails, 360)})
+    real["ward"] = rng.choice(["north", "south"], 360)
+    assert set(learn(real, unit="patient_id").sample(seed=0)["ward"]) == {"north", "south"}
+
+
 def test_rows_count_as_different_people_only_if_they_have_nobody_in_common():
     groups = np.array([0, 0, 0, 2, 2, 2, 3, 3])
     people = np.array([[0, 1, 0, 0, 2, 4, 5, 6], [1, 0, 2, 1, 3, 5, 7, 7]])
