@@ -8,7 +8,7 @@ from arfsynth.cli.terminal import console, print_lines, print_table, printable
 from arfsynth.evaluation import batch as report
 from arfsynth.evaluation import result as wording
 from arfsynth.evaluation.batch import BatchSummary
-from arfsynth.evaluation.findings import Divergence
+from arfsynth.evaluation.findings import Divergence, reasons
 from arfsynth.evaluation.metrics import Topic
 from arfsynth.evaluation.report import write_text
 from arfsynth.evaluation.result import Evaluation
@@ -53,7 +53,7 @@ def print_summary(evaluation: Evaluation, stream: TextIO | None = None) -> None:
             say(" ".join(wording.regression_sentences(evaluation)))
             terms = map(wording.term_cells, evaluation.regression.terms)
             print_table(wording.TERM_HEADER, terms, stream=stream)
-        for reason in wording.reasons(evaluation, topic):
+        for reason in reasons(evaluation, topic):
             say(f"! {reason}", "red")
     say()
     for note in [*wording.omissions(evaluation), *evaluation.cautions, *evaluation.notes]:

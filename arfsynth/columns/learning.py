@@ -195,7 +195,7 @@ def _learn_column(index: int, survey: Survey, rows: int, settings: Settings, hel
         if found and not (found.reason == FREE_TEXT and phrases and phrases.is_short_and_repeats):
             bins = bin_levels(np.zeros(1, np.int64), np.array([rows - nulls]), nulls)
             return Column(field.name, PresenceScale(), bins, found)
-    if survey.units is not None and protect:
+    if survey.people is not None and protect:
         counts = counts_by_unit(survey, index, settings.k)
         nulls = math.ceil(nulls * max(int(counts.rows.sum()), 1) / max(rows - nulls, 1))
     elif counts is None:

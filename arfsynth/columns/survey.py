@@ -85,13 +85,11 @@ class Survey(NamedTuple):
     sample: pa.Table  # Its columns are `plain`.
     priorities: Floats
     shuffle: Shuffle  # The sample is the first rows in this order.
-    units: Ints | None = None
-    """Whose each row of the sample is, if a unit has several rows. Then k counts units."""
     people: Ints | None = None
-    """(people, rows): all whom each row is about, its unit first. k of them must have any value."""
+    """(people, rows): all whom each sampled row is about, its unit first. None if k counts rows."""
 
     def by_people(self, people: Ints) -> "Survey":
-        return self._replace(units=people[0], people=people)
+        return self._replace(people=people)
 
 
 def survey_part(part: Part, rows: int, shuffle: Shuffle) -> Survey:

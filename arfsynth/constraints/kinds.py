@@ -113,9 +113,8 @@ class Condition(Constraint):
 
     def parts(self) -> list[Constraint]:
         parts = evaluation.conjuncts(self.expression)
-        if len(parts) == 1 or not all(
-            map(columns_of, parts)
-        ):  # No row can be checked against `1 == 1` alone.
+        has_constant = not all(map(columns_of, parts))  # No row can be checked against `1 == 1` alone.
+        if len(parts) == 1 or has_constant:
             return [self]
         return [replace(self, condition=part.spelled) for part in parts]
 

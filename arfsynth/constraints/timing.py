@@ -152,7 +152,7 @@ def find_calendars(
     for column in drawn if settings.leaves == "linked" else ():
         table = {each.name: plain(survey.sample[each.name]) for each in own}
         others = [each for each in own if not has_days(each, table[each.name].type)]
-        units = np.arange(len(survey.sample)) if survey.units is None else survey.units
+        units = np.arange(len(survey.sample)) if survey.people is None else survey.people[0]
         if calendar := learn_calendar(column, table, others, units, settings.k_for(column.name)):
             calendars[column.name] = calendar
     return calendars

@@ -7,8 +7,7 @@ from typing import Any, Literal, NamedTuple
 from arfsynth.core.errors import ThresholdError, listed
 from arfsynth.core.notebook import long_table, view
 from arfsynth.evaluation.estimates import Estimate
-from arfsynth.evaluation.findings import Answer, Findings, Reuse, TableFindings, Term
-from arfsynth.evaluation.findings import reasons as reasons
+from arfsynth.evaluation.findings import Answer, Findings, Reuse, TableFindings, Term, reasons
 from arfsynth.evaluation.metrics import METRICS, Metric, Topic, is_undecided
 
 Status = Literal["clear", "flagged", "unknown"]

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from arfsynth import UsageError, evaluate, synthesize
-from arfsynth.evaluation.result import reasons
+from arfsynth.evaluation.findings import reasons
 from tests.model.panels import each_unit, running, skeleton
 
 KEYS = {"unit": "id", "order": "t"}

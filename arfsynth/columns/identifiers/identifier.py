@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from arfsynth.columns.identifiers.headers import Header
 from arfsynth.columns.identifiers.templates import Between, Case, Name, Names, Slot, Template, fill_rows
+from arfsynth.columns.survey import units_in
 from arfsynth.core.arrays import Ints, Longs, plain, plain_type, require
 from arfsynth.core.errors import ModelError
 from arfsynth.io.patterns import UNSPACED_SCRIPTS, is_code
@@ -149,10 +150,7 @@ class ValueProfile:
         """Whether k of these cells of the sample have no person in common."""
         if self.people is None:
             return True
-        left = self.people[:, cells]
-        for _ in range(self.k - 1):
-            left = left[:, ~np.isin(left, left[:, :1]).any(axis=0)]
-        return bool(left.size)
+        return bool(units_in(np.zeros(len(cells), np.int64), self.people[:, cells]).sum() >= self.k)
 
     @property
     def largest(self) -> int:
