@@ -100,7 +100,7 @@ class _TableSearch(ReferenceSearch):
         filled = plan.withheld if plan.kind == "copied" else own
         people = self.sample.people
         if name in self.tables.popular:  # All of a lookup's other rows may be one person's.
-            people = np.where(self.tables.popular[name][self.sample.rows], people, -1)
+            people = np.where(self.tables.popular[name][self.sample.rows], people, people.max() + 1)
         fillers = tuple(
             learn_filler(c, own[c], people, self.table, k, plan.kind == "made up") for c in filled
         )
