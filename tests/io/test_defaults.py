@@ -63,7 +63,8 @@ def workbook(tmp_path):
 
 def sheets_of(path):
     book = python_calamine.load_workbook(path)
-    return {title: book.get_sheet_by_name(title).to_python() for title in book.sheet_names}
+    sheets = (book.get_sheet_by_name(title, load_merged_cells=False) for title in book.sheet_names)
+    return {sheet.name: sheet.to_python() for sheet in sheets}
 
 
 def records_in(path):

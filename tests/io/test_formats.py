@@ -115,6 +115,10 @@ def test_feather_files_and_streams(read, rewrite, tmp_path):
     assert written.schema == table.schema and written.to_pydict() == table.to_pydict()
 
 
+def first_sheet(path):
+    return python_calamine.load_workbook(path).get_sheet_by_index(0, load_merged_cells=False).to_python()
+
+
 @pytest.fixture
 def workbook(tmp_path):
     def workbook(**sheets):
@@ -166,8 +170,7 @@ def test_a_sheet_without_a_header_or_with_text_among_numbers(read, rewrite, work
         read(workbook(Data=ROWS[1:]))
     path = workbook(Data=[["n", "code"], [1, "12"], ["NA", "13"]])
     assert read(path).to_pydict() == {"n": [1, None], "code": [12, 13]}
-    sheet = python_calamine.load_workbook(rewrite(path, "out.xlsx")).get_sheet_by_index(0)
-    assert sheet.to_python() == [["n", "code"], [1, "12"], ["", "13"]]
+    assert first_sheet(rewrite(path, "out.xlsx")) == [["n", "code"], [1, "12"], ["", "13"]]
 
 
 def test_a_spreadsheet_gets_no_formula_and_rounds_nothing(rewrite):
@@ -182,7 +185,7 @@ def test_a_spreadsheet_gets_no_formula_and_rounds_nothing(rewrite):
         }
     )
     path = rewrite(table, "out.xlsx")
-    assert python_calamine.load_workbook(path).get_sheet_by_index(0).to_python() == [
+    assert first_sheet(path) == [
         table.column_names,
         [text[0], 1, "1850-01-01", timedelta(hours=36), 1.1],
         [text[1], str(2**60), date(1900, 3, 1), "", ""],
@@ -292,3 +295,23 @@ def test_thousands_points_in_a_sheet(read, workbook):
 @pytest.mark.parametrize("end", ["\r", "\r\n"])
 def test_line_ends_in_json_lines(read, end):
     assert read(end.join(['{"a": 1}', '{"a": 2}', ""])).to_pydict() == {"a": [1, 2]}
+
+
+@pytest.mark.filterwarnings("error::DeprecationWarning")
+def test_a_merged_cell_counts_for_each_of_its_rows(read, tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "in.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["kind", "n"])
+        sheet.merge_range("A2:A3", "ash")
+        sheet.write_column(1, 1, [1, 2])
+    assert read(path).to_pydict() == {"kind": ["ash", "ash"], "n": [1, 2]}
+
+
+def test_an_open_document_sheet(read, tmp_path):
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'.format
+    rows = "".join(f"<table:table-row>{cell(a)}{cell(b)}</table:table-row>" for a, b in ["kn", "a1", "b2"])
+    with zipfile.ZipFile(path := tmp_path / "in.ods", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        archive.writestr("content.xml", f'<table:table table:name="Trees">{rows}</table:table>')
+    assert read(path).to_pydict() == {"k": ["a", "b"], "n": [1, 2]}

@@ -46,9 +46,9 @@ _KEY_NAME = re.compile(r"(?i:(?<![a-z])(?:id|key|code))$|[a-z]I[dD]$")
 
 def open_file(path: Path, context: ReadContext) -> Source:
     with _open_book(path) as book:
-        sheet = _choose_sheet(book, path, context)
+        sheet, merged = _with_merged(book, _choose_sheet(book, path, context))
         title = sheets_in(path).public[sheet.name] if context.k > 1 else sheet.name
-        grid = _grid(sheet)
+        grid = _grid(sheet, merged)
     xml, padded = _sheet_xml(path, sheet.name)
     left = sheet.start[1] if sheet.start else 0
     _pad_codes(grid, left, xml, padded)
@@ -84,6 +84,19 @@ def _open_book(path: Path) -> Iterator[Any]:
         raise DataError("it is not a whole workbook.") from None
 
 
+def _sheet(book: Any, title: str) -> Any:
+    return book.get_sheet_by_name(title, load_merged_cells=False)
+
+
+def _with_merged(book: Any, title: str) -> tuple[Any, list[Any]]:
+    """Load a sheet and its ranges of merged cells, which calamine cannot find in an .ods file."""
+    try:
+        sheet = book.get_sheet_by_name(title, load_merged_cells=True)
+    except calamine.MergedCellsNotSupported:
+        return _sheet(book, title), []
+    return sheet, sheet.merged_cell_ranges
+
+
 def _visible(book: Any) -> list[str]:
     usual = calamine.SheetTypeEnum.WorkSheet, calamine.SheetVisibleEnum.Visible
     return [sheet.name for sheet in book.sheets_metadata if (sheet.typ, sheet.visible) == usual]
@@ -110,7 +123,7 @@ def _sheets_in(path: Path, _modified: int) -> Sheets:
     """
     with _open_book(path) as book:
         titles = _visible(book)
-        tops = {t: book.get_sheet_by_name(t).to_python(nrows=60) for t in titles if len(titles) > 1}
+        tops = {t: _sheet(book, t).to_python(nrows=60) for t in titles if len(titles) > 1}
     wide = {t: [cells for cells in top if len(cells) - cells.count("") > 1] for t, top in tops.items()}
     headings = {title: set(map(str, rows[0])) - {""} for title, rows in wide.items() if len(rows) > 1}
     uses = Counter(chain.from_iterable(headings.values()))
@@ -199,9 +212,9 @@ def _shown_columns(names: list[str], left: int, xml: bytes, context: ReadContext
     return [(at, name) for at, name in enumerate(names) if name not in hidden]
 
 
-def _choose_sheet(book: Any, path: Path, context: ReadContext) -> Any:
-    """Open the sheet that was asked for, else the earlier table's, else the first visible table."""
-    names = book.sheet_names
+def _choose_sheet(book: Any, path: Path, context: ReadContext) -> str:
+    """Name the sheet that was asked for, else the earlier table's, else the first visible table."""
+    names: list[str] = book.sheet_names
     asked = context.settings.sheet or context.settings.table
     like = context.like
     if asked is not None and not (like and len(names) == 1):
@@ -209,14 +222,14 @@ def _choose_sheet(book: Any, path: Path, context: ReadContext) -> Any:
         if asked.casefold() not in known:
             sheets = suggest(asked, names) or f" It has {listed(map(repr, names), 10)}."
             raise UsageError(f"it has no sheet {asked!r}.{sheets}")
-        return book.get_sheet_by_name(known[asked.casefold()])
+        return known[asked.casefold()]
     if like and like.sheet:
         renamed = (own for own in names if like.sheet == sheets_in(path).public[own])
         if known_title := like.sheet if like.sheet in names else next(renamed, None):
-            return book.get_sheet_by_name(known_title)
-    shown = _visible(book)
-    sizes = {sheet.name: sheet.height * sheet.width for sheet in map(book.get_sheet_by_name, shown)}
-    filled = [own for own in shown if sizes[own]]
+            return known_title
+    shown = (_sheet(book, own) for own in _visible(book))
+    sizes: dict[str, int] = {sheet.name: sheet.height * sheet.width for sheet in shown}
+    filled = [own for own in sizes if sizes[own]]
     if not filled:
         raise DataError("it is empty.")
     tables = sheets_in(path).tables or filled
@@ -224,16 +237,16 @@ def _choose_sheet(book: Any, path: Path, context: ReadContext) -> Any:
     first = filled[0] if context.is_private else next(own for own in tables if sizes[own] >= least)
     if len(filled) > 1:
         context.warn(f"read sheet {first!r} of {listed(map(repr, filled))}. Choose one with --sheet.")
-    return book.get_sheet_by_name(first)
+    return first
 
 
-def _grid(sheet: Any) -> list[list[Any]]:
+def _grid(sheet: Any, merged: list[Any]) -> list[list[Any]]:
     """Read a sheet from its first row, and from its first column with data. None is an empty cell."""
     if sheet.height * sheet.width > _MOST_CELLS:
         raise DataError(f"sheet {sheet.name!r} spans more than the limit of {_MOST_CELLS:,} cells.")
     top, left = sheet.start or (0, 0)
     grid = [[None] * sheet.width] * top + [list(map(_value, cells)) for cells in sheet.to_python()]
-    for (first, column), (last, _) in sheet.merged_cell_ranges or ():  # One value shown for several rows.
+    for (first, column), (last, _) in merged:  # One value shown for several rows.
         if first >= top and 0 <= column - left < sheet.width:
             for cells in grid[first + 1 : last + 1]:
                 cells[column - left] = grid[first][column - left]
