@@ -30,6 +30,7 @@ from arfsynth.model.columns import (
     with_substitutes,
     without_rare_labels,
 )
+from arfsynth.model.grids import rolled_grids
 from arfsynth.model.history import COUNT, choose_summaries, derived, flag, kind_of, summarize
 from arfsynth.model.laws import Aggregate, ChildRows, Copy, follows
 from arfsynth.model.linking import choose_features, repeats_of
@@ -343,8 +344,9 @@ class TableFitter:
         (column,) = (column for column in columns if column.name == sample.order)
         times = sample.known[column.name]
         changes = Changes(column, real_rows(sample, sample.known, [column.name], k))
-        every = self.tables.take(self.name, np.arange(self.model.rows), [column.name])[column.name]
-        timeline = learn_timeline(grids_of(changes), every.drop_null(), k)  # The sample may lack pieces.
+        rows = np.arange(self.model.rows)  # The sample may lack pieces.
+        every = self.tables.take(self.name, rows, [column.name])[column.name].drop_null()
+        timeline = learn_timeline([*grids_of(changes), *rolled_grids(column, every)], every, k)
         density = None if timeline.stride else self._part(sample.alone(), {column.name: times}, [column], {})
         is_whole = bool(sample.counts.max() > PIECE_ROWS)
         parts = parts_of(times, {c.name: sample.known[c.name] for c in columns if not c.identifier})

@@ -4,7 +4,7 @@ Link trees see their context only in bins, and shrink what they learn. So the sh
 and each unit's lasting level and slope, are worked out here, and the trees model what is left.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -22,6 +22,7 @@ from arfsynth.model.history import POSITION, History, RealRows, derived, lagged
 _LONGEST_SEASON = 200
 _SLOPE_PRIOR = 20  # In squared rows. A slope counts half once a unit has about six.
 _LEAST_GAIN = 0.02  # Of the variance that the previous value and the running mean leave.
+_OF_A_UNIT = (2, 3, 4)  # The terms of its level, and then that of its slope.
 _MOST_OTHERS, _LEAST_T = 4, 3.0
 _SERIES_RUN = 4  # A series' trend joins the means of so many times k rows.
 
@@ -103,7 +104,7 @@ class Forecast:
         target = numbers_of(known[derived("residual", self.name)])
         rows = ~np.isnan(target) & (known[POSITION].to_numpy() > 0)
         names = [name for name in names if name != self.name]
-        own = self.terms(known)[:, rows].T
+        own = self.terms(known)[:, rows].T * (self.weights != 0)  # Unused terms stay so.
         both = np.column_stack([target, *(self._read(known, _last_residual(n), 0) for n in names)])[rows]
         rest = both - own @ np.linalg.lstsq(own, both, rcond=1e-7)[0]
         t = np.abs(rest[:, 0] @ rest[:, 1:]) / np.sqrt(rest[:, 0] ** 2 @ rest[:, 1:] ** 2).clip(1e-300)
@@ -135,20 +136,23 @@ def learn_forecast(name: str, real: RealRows, zone: str) -> tuple[Forecast, Shoc
     shocks = _learn_shocks(scaled[is_known], times.filter(is_known), zone, real.units[is_known], real)
     shock = shocks.at(times) if shocks else np.zeros(len(scaled))
 
-    def fit(lags: tuple[int, ...], shock: Floats, terms: slice) -> tuple[Forecast, Floats]:
+    def fit(lags: tuple[int, ...], shock: Floats, unused: Sequence[int]) -> tuple[Forecast, Floats]:
         forecast = replace(blank, lags=lags, weights=np.zeros(len(lags) + 5))
+        terms = np.setdiff1d(range(len(forecast.weights)), unused)
         own = known | {derived("shock", name): pa.array(shock)}
         own |= forecast.history.recall(forecast.residuals(own), groups)
-        design, target = forecast.terms(own)[terms, rows].T, (scaled - shock)[rows]
+        design, target = forecast.terms(own)[terms][:, rows].T, (scaled - shock)[rows]
         forecast.weights[terms] = np.linalg.lstsq(design, target, rcond=1e-7)[0]
         errors = np.zeros(len(rows))
         errors[rows] = target - design @ forecast.weights[terms]
         return forecast, errors
 
-    forecast, errors = fit((2,), shock, slice(None))
+    # A series has no level or slope beside its trend. Fitted to one run, their weights make a draw explode.
+    unused = _OF_A_UNIT if real.is_series else ()
+    forecast, errors = fit((2,), shock, unused)
     if season := _season(errors, groups):
-        forecast, errors = fit((2, season, season + 1), shock, slice(None))
-    plain = fit((), 0 * shock, slice(4))[1]
+        forecast, errors = fit((2, season, season + 1), shock, unused)
+    plain = fit((), 0 * shock, _OF_A_UNIT[-1:])[1]
     chance = 2 * (len(forecast.weights) + (len(shocks.knots) if shocks else 0)) / rows.sum()
     is_better = errors @ errors < (1 - _LEAST_GAIN - chance) * (plain @ plain)
     return (forecast, shocks) if is_better or real.is_series else None  # A series' trend joins its pieces.
@@ -206,9 +210,17 @@ def _learn_shocks(values: Floats, times: pa.Array, zone: str, units: Array, real
             shocks = Shocks(means[0][is_kept], means[1][is_kept], effects, zone)
             trend = np.interp(moments, shocks.knots, shocks.trend)
             options.append((less_levels(seasons + trend) - seasons - trend, shocks))
+    if real.is_series and len(shocks.knots) > 1:  # Level ends would flatten a growth that goes on.
+        shocks = replace(shocks, knots=_extended(shocks.knots), trend=_extended(shocks.trend))
+        options.append((values - shocks.at(times), shocks))
     noise = min(np.mean(errors**2) for errors, _ in options)
     costs = [errors @ errors + 4 * noise * len(own.knots if own else ()) for errors, own in options]
     return options[np.argmin(costs)][1]
+
+
+def _extended(points: Floats) -> Floats:
+    """Add a point at each end, half a step further along."""
+    return np.concatenate([1.5 * points[:1] - points[1] / 2, points, 1.5 * points[-1:] - points[-2] / 2])
 
 
 def _season(errors: Floats, groups: Groups) -> int:

@@ -2,19 +2,33 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from arfsynth.columns.column import Column
-from arfsynth.columns.scales import Positions
-from arfsynth.columns.times import TimeScale
-from arfsynth.core.arrays import Array, Bools, Longs, first_day_of, month_of, plain, require
+from arfsynth.columns.scales import Positions, pack
+from arfsynth.columns.times import TimeScale, local_ticks
+from arfsynth.core.arrays import (
+    Array,
+    Bools,
+    Longs,
+    first_day_of,
+    is_dated,
+    month_of,
+    plain,
+    require,
+    ticks_per_day,
+)
 
 _FINE_TICKS = 2.0**48  # Across a column that has no grid of its own.
 FARTHEST = 2**62 - 1  # The difference of two such ticks does not overflow.
 _MONTH_DAYS = 31
+_MOST_MONTHS = 12_000
+_ROLLS: tuple[Literal["forward", "backward"], ...] = ("forward", "backward")
+_HOLIDAYS = 0.25  # Of the months, as January and May are for the first working day.
 
 
 @dataclass(frozen=True)
@@ -141,6 +155,43 @@ class MonthGrid(Grid):
         months, day = np.divmod(days, _MONTH_DAYS)
         days = np.minimum(first_day_of(months) + day, first_day_of(months + 1) - 1)
         return np.asarray(days * self.per_day + time)
+
+
+@dataclass(frozen=True)
+class RolledGrid(Grid):
+    """Counts months, each dated by one `day` of it, which rolls to a working day as a closing date does."""
+
+    day: int
+    roll: Literal["forward", "backward"]
+    weekmask: tuple[bool, ...]
+    """The working days, from Monday."""
+
+    def __post_init__(self) -> None:
+        require(0 <= self.day < _MONTH_DAYS and len(self.weekmask) == 7 and any(self.weekmask), "grid")
+
+    def ticks(self, values: pa.Array, type: pa.DataType) -> Positions:
+        times, missing = local_ticks(values)
+        months = month_of(times // ticks_per_day(type) - self.day + _MONTH_DAYS // 2)
+        return Positions(months, missing, self._dates(months, type) != times)
+
+    def values(self, ticks: Longs, missing: Bools, type: pa.DataType) -> pa.Array:
+        return pack(self._dates(ticks, type).astype(f"i{type.byte_width}"), missing).view(type)
+
+    def _dates(self, months: Longs, type: pa.DataType) -> Longs:
+        days = np.minimum(first_day_of(months) + self.day, first_day_of(months + 1) - 1)
+        rolled = np.busday_offset(days.astype("datetime64[D]"), 0, self.roll, self.weekmask)
+        return rolled.astype(np.int64) * ticks_per_day(type)
+
+
+def rolled_grids(column: Column, times: pa.Array) -> list[RolledGrid]:
+    """List the grid that has most of these dates, if one has all but those that holidays moved."""
+    if not is_dated(times.type) or not 0 < len(times) <= _MOST_MONTHS:
+        return []
+    weekdays = pc.day_of_week(times).to_numpy()
+    weekmask = tuple((np.bincount(weekdays, minlength=7) > 0).tolist())
+    grids = (RolledGrid(column, day, roll, weekmask) for day in range(_MONTH_DAYS) for roll in _ROLLS)
+    best = min(grids, key=lambda grid: grid.ticks(times, times.type).inexact.sum())
+    return [best] if best.ticks(times, times.type).inexact.mean() < _HOLIDAYS else []
 
 
 AnyGrid: TypeAlias = Grid | AtomGrid | MonthGrid

@@ -27,7 +27,7 @@ from arfsynth.core.arrays import (
 from arfsynth.core.errors import DataError
 from arfsynth.model.arrays import Arrays, is_number, is_text, numbers_of
 from arfsynth.model.children import Children
-from arfsynth.model.grids import AnyGrid, AtomGrid
+from arfsynth.model.grids import AnyGrid, AtomGrid, RolledGrid
 from arfsynth.model.groups import Groups
 from arfsynth.model.history import COUNT, derived
 
@@ -41,6 +41,7 @@ _FEWEST_ROWS = 24
 _ON_GRID = 0.98
 _MINUTES = 7 * 24 * 60
 _MOST_STEPS = 100  # Per row.
+_REDRAWS = 50
 
 
 def date_parts(columns: Arrays) -> tuple[str, ...]:
@@ -77,8 +78,9 @@ def is_regular(times: pa.Array, rows: int) -> bool:
         return False
     steps = np.diff(numbers)
     least = np.quantile(steps, 1 - _ON_GRID, method="lower")
-    # Months, quarters and years differ a little in length.
-    is_whole = np.abs(steps / least - np.round(steps / least)) < 0.12 * np.round(steps / least)
+    least = np.median(steps[steps < 1.5 * least])
+    # Months differ a little in length, and so do the steps between their first working days.
+    is_whole = np.abs(steps / least - np.round(steps / least)) < 0.15 * np.round(steps / least)
     return bool(is_whole.mean() >= _ON_GRID and np.mean(steps < 1.5 * least) > 0.5 * len(times) / rows)
 
 
@@ -92,7 +94,7 @@ def pieces_of(rows: int, most: int) -> Groups:
 class Timeline:
     """The times of a series: from the tick `start` on, each `stride` later, or else from a `density`."""
 
-    grid: AnyGrid
+    grid: AnyGrid | RolledGrid
     start: int
     stride: int
     shares: Floats
@@ -105,6 +107,8 @@ class Timeline:
     """The columns that are a part of the date, and which part. They follow it past its real span too."""
     pauses: tuple[tuple[int, int], ...] = ()
     """The long gaps, each as the steps with a row or without that come before it, and those that it skips."""
+    is_unique: bool = False
+    """Whether no time from the density should come twice."""
 
     def __post_init__(self) -> None:
         require(0 <= self.stride < 2**62 and abs(self.start) < 2**62, "timeline")
@@ -122,8 +126,7 @@ class Timeline:
     def _times(self, rows: int, type: pa.DataType, rng: np.random.Generator) -> pa.Array:
         """Draw the first so many times. Those of an irregular series fill its real span."""
         if self.density:
-            (times,) = self.density.draw({COUNT: pa.array(np.ones(rows, np.int64))}, rng).values()
-            return times.sort()
+            return self._irregular(self.density, rows, type, rng)
         found, tried = [pa.nulls(0, type)], 0
         starts, skipped = np.array(self.pauses, np.int64).reshape(-1, 2).T
         while (lacking := rows - sum(map(len, found))) > 0:
@@ -139,8 +142,19 @@ class Timeline:
             raise DataError(f"the series cannot run on for so many rows in the type {type}. Ask for fewer.")
         return times
 
+    def _irregular(
+        self, density: Children, rows: int, type: pa.DataType, rng: np.random.Generator
+    ) -> pa.Array:
+        """Draw a time again if it came before. Where the span has too few, some must come twice."""
+        times = pa.nulls(0, type)
+        for _ in range(_REDRAWS if self.is_unique else 1):
+            if lacking := rows - len(times := times.unique()):
+                drawn = density.draw({COUNT: pa.array(np.ones(lacking, np.int64))}, rng)
+                times = pa.concat_arrays([times, *drawn.values()])
+        return times.sort()
 
-def learn_timeline(grids: Iterable[AnyGrid], times: pa.Array, k: int) -> Timeline:
+
+def learn_timeline(grids: Iterable[AnyGrid | RolledGrid], times: pa.Array, k: int) -> Timeline:
     """Find the commonest step between a series' sorted times, on the grid that makes it commonest."""
     options = []
     for grid in (grid for grid in grids if not isinstance(grid, AtomGrid)):  # It cannot run on.
@@ -150,7 +164,7 @@ def learn_timeline(grids: Iterable[AnyGrid], times: pa.Array, k: int) -> Timelin
         options.append((counts.max(initial=0), grid, ticks, stride))
     usual, grid, ticks, stride = max(options, key=lambda option: option[0])
     if usual < len(times) / 2 or np.mean(np.diff(ticks) % stride == 0) < 0.9:
-        return Timeline(grid, 0, 0, np.ones(1))
+        return Timeline(grid, 0, 0, np.ones(1), is_unique=len(times.unique()) == len(times))
     # A stray time, such as 1900-01-01 for an unknown one, is an extreme like any other.
     low, high = np.sort(ticks.take([k - 1, len(ticks) - k], mode="clip")).tolist()
     reach = high - low + k * stride

@@ -33,7 +33,7 @@ from arfsynth.model.history import (
 )
 from arfsynth.model.samples import RowSample
 from arfsynth.model.tables import in_memory
-from arfsynth.model.transitions import Steps, Sticky, Transition
+from arfsynth.model.transitions import ForecastSteps, Steps, Sticky, Transition
 
 _MANY_UNITS = 200  # So many first rows get a density of their own, since they have no rows before them.
 _TIMELY = ("shock", "clock", "hour", "weekday", "month")  # The kinds of column that need no earlier row.
@@ -73,7 +73,7 @@ class StageFitter:
         for number, plan in enumerate(plan_stages(transitions, real.order, apart)):
             chosen, usable = plan.select(sample, known, rows)
             seen, moves = plan.tables(usable, rows)
-            seen = {name: seen[name] for name in seen if not (sample.is_series and name in plan.progress)}
+            seen = {name: seen[name] for name in seen if not (sample.is_series and plan.misleads(name))}
             arrays = seen | moves
             kept = [rule for rule in rules if plan.sees_values and set(rule.columns).issubset(arrays)]
             rules = [rule for rule in rules if rule not in kept or not plan.later]
@@ -149,14 +149,18 @@ class StagePlan(StageColumns):
         """Whether it draws its columns as they are, rather than their moves."""
         return self.rows == "first" or not _moves(self.transitions[0])
 
-    @cached_property
-    def progress(self) -> set[str]:
-        """What says how far its one-way columns have come.
+    def misleads(self, name: str) -> bool:
+        """Say whether, in a series, a column of context would lead the trees astray.
 
-        In a series that only says the time again, and would mislead the trees once a draw runs ahead of it.
+        Running summaries, and the levels from which steps are taken, only say the time again in the one
+        real run. Once a draw departs from that run, they would drive it further off.
         """
-        names = [each.name for each in self.transitions if isinstance(each, Steps) and each.direction]
-        return {derived(kind, name) for kind in ("previous", "room", "due") for name in names}
+        if name == POSITION or kind_of(name) in ("mean", "back", "first", "room", "due"):
+            return True
+        steps = (each for each in self.transitions if isinstance(each, Steps))
+        levels = [each.name for each in steps if each.direction or isinstance(each, ForecastSteps)]
+        levels += [each.name for each in self.later if each.forecast]
+        return kind_of(name) in ("previous", "forecast") and origin(name) in levels
 
     def select(self, sample: RowSample, known: Arrays, own: Collection[str]) -> tuple[Longs, Arrays]:
         """Choose the real rows to learn from. A piece of a series can start at any, and has any length."""

@@ -233,6 +233,33 @@ def test_a_series_that_only_rises_follows_its_curve():
     assert made.people.to_numpy() == pytest.approx(people, rel=0.25)
 
 
+@pytest.mark.parametrize("seed", [2, 8])
+def test_a_series_of_growing_totals_does_not_run_away(seed):
+    rng, years = np.random.default_rng(seed), np.arange(1930, 2014)
+    parts = np.exp(np.cumsum(rng.normal(0.07, 0.05, (3, 84)) + rng.normal(0, 0.05, 84), axis=1))
+    real = pd.DataFrame({"year": years} | dict(zip("abc", (10 * parts).round(1), strict=True)))
+    made = synthesize(real, seed=0)
+    assert np.log(made / real).abs().mean().max() < 0.35
+    assert made.sum().to_numpy() == pytest.approx(real.sum(), rel=0.3)
+
+
+@pytest.mark.parametrize("rule", ["BMS", "BME", "BQE", "WOM-3FRI"])
+def test_a_series_keeps_the_working_day_of_each_month_and_runs_on(rule):
+    dates = pd.date_range("2001-01-01", periods=70, freq=rule)
+    real = pd.DataFrame({"date": dates[:60], "price": np.random.default_rng(0).random(60)})
+    order = "date" if rule == "WOM-3FRI" else None
+    assert synthesize(real, order=order, rows=70, **QUICK).date.tolist() == dates.tolist()
+
+
+def test_an_irregular_series_of_distinct_days_keeps_them_distinct():
+    rng = np.random.default_rng(0)
+    real = pd.DataFrame(
+        {"date": np.sort(rng.choice(DAYS[:700], 100, replace=False)), "poll": rng.random(100)}
+    )
+    made = synthesize(real, order="date", **QUICK)
+    assert len(made) == made.date.nunique() == 100
+
+
 def test_a_series_keeps_its_beat_after_an_odd_start_and_may_lack_some_identifiers():
     rng, mondays = np.random.default_rng(0), pd.date_range("2021-01-04", periods=60, freq="7D")
     emails = [f"ann{row}@example.com" if row % 3 else None for row in range(61)]
