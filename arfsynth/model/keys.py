@@ -31,7 +31,7 @@ from arfsynth.model.arrays import (
     length,
     numbers_of,
 )
-from arfsynth.model.evidence import SLIPS, is_law
+from arfsynth.model.evidence import SLIPS, is_law, level_codes
 from arfsynth.model.people import has_few_people, kinds_in
 from arfsynth.model.series import DATE, date_parts, joined_date
 
@@ -95,6 +95,23 @@ class Key:
                 return True
         return False
 
+    def determines_in_order(self, name: str) -> bool:
+        """Say whether a constant rises or falls with the key, as a measure's shares and bands do."""
+        own, values = self._columns[self.names[0]], self._columns[name]
+        if not is_number(own.type):
+            return False
+        values = values.take(self.rows[np.argsort(numbers_of(own)[self.rows])]).drop_null()
+        if not is_quantity(values.type) and 2 * len(values.unique()) > self.count:
+            return False
+        steps = np.diff(numbers_of(values) if is_quantity(values.type) else level_codes(values))
+        return bool((steps >= 0).all() or (steps <= 0).all())
+
+    def is_numbered_by(self, values: pa.Array) -> bool:
+        """Say whether these whole numbers count the rows of nearly every group, from 0 or from 1."""
+        numbers, last = numbers_of(values)[self.rows], np.zeros(self.count)
+        np.fmax.at(last, self.group, numbers - np.nanmin(numbers) + 1)
+        return bool(np.mean(last == np.bincount(self.group)) > 1 - SLIPS) and is_law(*self.ties(values))
+
     def ties(self, values: pa.Array) -> tuple[int, int]:
         """Count the rows that repeat one of their group's values, and those that would by chance."""
         codes = values.take(self.rows).dictionary_encode().indices.fill_null(-1).to_numpy().astype(np.int64)
@@ -131,7 +148,7 @@ class Label:
     def is_personal(self) -> bool:
         """Whether it is named as the key of people, and of nothing else."""
         words = self.header.words
-        is_bare = set() < words <= headers.CUSTOMER | headers.NUMBER or words == {"id"}
+        is_bare = (words & headers.CUSTOMER and words <= headers.CUSTOMER | headers.NUMBER) or words == {"id"}
         return bool(is_bare or (self.header.is_about(headers.CUSTOMER) and words & headers.KEY))
 
     @property
@@ -140,13 +157,21 @@ class Label:
         header = self.header
         has_word = header.says(headers.KEY) and (not header.is_impersonal or header.says(headers.GROUP))
         is_record = set() < header.words <= headers.RECORD | headers.NUMBER
-        return has_word or is_record or self.is_personal or self.kind in ("key", "uuid", *CONTACT_KINDS)
+        is_short = header.abbreviates_key and self.place < _LEADING
+        return (
+            has_word
+            or is_record
+            or is_short
+            or self.is_personal
+            or self.kind in ("key", "uuid", *CONTACT_KINDS)
+        )
 
     @property
     def is_group(self) -> bool:
-        """Whether it is named as a kind of group, as "school" and "school_no" are, but not "school_size"."""
-        last_words = headers.GROUP | headers.NUMBER | headers.NAME
-        return self.header.says(headers.GROUP) and self.header.last_word in last_words
+        """Whether it is named as a group, as "school_no" is, but not "school_size" or "years_in_school"."""
+        header, last_words = self.header, headers.GROUP | headers.NUMBER | headers.NAME
+        is_phrase = header.says(headers.PREPOSITION)
+        return header.says(headers.GROUP) and header.last_word in last_words and not is_phrase
 
     @property
     def is_named(self) -> bool:
@@ -246,6 +271,7 @@ class KeySearch:
         is_declared = self.is_declared
         singles = [key for key in self.candidates if is_declared(key) or key.repeats >= self._least_repeats]
         keys = [key for key in singles if is_declared(key) or self._has_evidence(key)]
+        keys = [key for key in keys if is_declared(key) or not self._is_attribute(key, keys)]
         if not any(self.label(key).is_personal for key in keys):
             keys += [key for key in singles if self._is_of_people(key, keys)][:1]
         for key in keys if not (self.related or self.declared) else ():
@@ -283,7 +309,19 @@ class KeySearch:
         things = (self.columns[name] for name in key.constants if Header.read(name).is_about(headers.THING))
         if any(len(values.unique()) > 0.9 * key.count for values in things):
             return False
-        return (len(key.constants) > 1 and key.has_unlike_rows) or self.is_panel(key, _FILLED)
+        constants = [name for name in key.constants if not key.determines_in_order(name)]
+        return (len(constants) > 1 and key.has_unlike_rows) or self.is_panel(key, _FILLED)
+
+    def _is_attribute(self, own: Key, keys: Sequence[Key]) -> bool:
+        """Say whether a column only seems a key, since it describes or numbers the rows of a real one.
+
+        A patient's income is seldom another's too, and their visits count from 1.
+        """
+        label, others = self.label(own), [key for key in keys if key.count > own.count]
+        if not label.is_named:
+            return any(key.lies_in(own) and key.count < 2 * own.count for key in others)
+        may_count = label.is_counter and not (label.is_personal or own.constants)
+        return may_count and any(key.is_numbered_by(label.values) for key in others)
 
     def _refuse_few(self, key: Key) -> None:
         (name,), k = key.names, self.settings.k_for()

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -151,11 +151,16 @@ def _arrange(search: KeySearch, keys: Sequence[Key]) -> Structure:
 
 
 def _order(search: KeySearch, key: Key) -> str | None:
-    """Choose the first time that changes within groups, and is filled in. A number must hardly tie."""
+    """Choose the first time that changes within groups, and is filled in. A number must hardly tie.
+
+    Failing that, a number that counts each group's rows will do.
+    """
     if search.settings.order or search.settings.unit:
         return search.times[0] if search.settings.order else None
     ages = (name for name, cells in search.columns.items() if name.lower() == "age" and is_number(cells.type))
-    for name in [*search.times, *ages]:
+    labels = search.labels.items()
+    counters = (name for name, label in labels if label.is_counter and key.is_numbered_by(label.values))
+    for name in chain(search.times, ages, counters):
         values = search.columns[name]
         changes = name not in key.constants and differ(values.take(key.first), values.take(key.second)).any()
         if changes and is_missing(values).mean() < _MOST_GAPS:

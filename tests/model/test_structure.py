@@ -136,6 +136,40 @@ def test_a_category_with_many_levels_is_no_key(name):
     assert not drawing(pupils().drop(columns="district").rename(columns={"school": name}))
 
 
+def measures():
+    """Tables in which a whole number repeats, and goes with other columns, yet is no key."""
+    rng = np.random.default_rng(0)
+    count, noise = rng.triangular(0, 39, 40, 800).astype(int), rng.normal(size=800).round(2)
+    band = np.array(["low", "fair", "high", "top"])[count // 10]
+    yield pd.DataFrame({"attended": count, "missed": 40 - count, "band": band, "mark": noise})
+    lumpy = noise + rng.normal(size=40)[count].round(2)
+    yield pd.DataFrame({"x": noise, "y": lumpy, "YearsAtCompany": count})
+    yield pd.DataFrame({"x": noise, "NO2": count})
+
+
+@pytest.mark.parametrize("table", list(measures()))
+def test_a_measure_is_no_key(table):
+    assert not drawing(table)
+
+
+def test_a_constant_that_people_seldom_share_is_no_key_of_theirs():
+    rng = np.random.default_rng(0)
+    person, followed = np.repeat(np.arange(300), 4), rng.integers(50, 20_000, 300)
+    constants = {"futime": followed, "sex": rng.integers(2, size=300), "arm": rng.integers(2, size=300)}
+    real = pd.DataFrame({"id": person} | {name: values[person] for name, values in constants.items()})
+    made = synthesize(real.assign(bili=rng.random(1200)), **QUICK)
+    assert made.futime.mean() == pytest.approx(followed.mean(), rel=0.15)
+
+
+def test_a_number_that_counts_a_groups_rows_is_their_order():
+    rng = np.random.default_rng(0)
+    home = np.repeat(np.arange(300), rng.geometric(0.15, 300))
+    real = pd.DataFrame({"hid": home, "trip_id": pd.Series(home).groupby(home).cumcount() + 1})
+    real["spent"] = (rng.normal(size=300)[home] + rng.normal(size=len(home)) + real.trip_id % 2).round(2)
+    made = synthesize(real, **QUICK)
+    assert made.trip_id.tolist() == (made.groupby("hid").cumcount() + 1).tolist()
+
+
 def test_few_large_groups_stay_a_category_with_their_real_labels():
     assert not drawing(pupils().drop(columns=["school", "budget"]))
 

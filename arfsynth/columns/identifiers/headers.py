@@ -59,6 +59,7 @@ GROUP = _words("""school class classroom district cluster site centre center cli
     schule klasse haushalt familie ecole classe menage escuela hogar""")
 TIME = _words("""time year yr month week day hour minute wave visit period round quarter t season occasion
     days weeks months years hours session jahr monat woche tag welle annee mois jour ano mes dia""")
+PREPOSITION = _words("at in per to from with since")
 VERSION = _words("version build release firmware")
 RECORD = _words("order invoice transaction session record case ticket encounter visit claim booking receipt")
 CITY = _words("city town village municipality suburb hometown stadt ort wohnort ville ciudad citta cidade")
