@@ -57,17 +57,16 @@ def first_match(patterns: Mapping[K, AnyStr], text: AnyStr) -> K | None:
     return next((key for key, pattern in patterns.items() if re.match(pattern, text)), None)
 
 
-def first_bytes(path: Path) -> bytes:
+def first_bytes(path: Path, size: int = 64) -> bytes:
     with path.open("rb") as file:
-        return file.read(64)
+        return file.read(size)
 
 
 def recognise_format(path: Path, name: str) -> str:
     """Recognise a file's format by its first bytes, or else by its name. The default is CSV."""
     if path.is_dir():
         return "parquet"
-    with open_bytes(path) as stream:
-        start = stream.read(1 << 12)
+    start = first_bytes(path, 1 << 12)
     for signature, what in _NOT_TABLES.items():
         if re.match(signature, start):
             raise DataError(f"it is {what}")
@@ -94,13 +93,11 @@ def open_bytes(path: Path) -> pa.NativeFile:
             if len(files) != 1:
                 raise DataError(f"it is a zip archive of {len(files):,} files. Unpack it, and name one.")
             return archive.open(files[0])
-    if compression in ("bz2", "xz"):
-        return bz2.open(path) if compression == "bz2" else lzma.open(path)
-    return pa.input_stream(pa.OSFile(bytes(path)), compression=compression)
+    return lzma.open(path) if compression == "xz" else pa.input_stream(pa.OSFile(bytes(path)), compression)
 
 
-def blocks_of(stream: BinaryIO, size: int = 1 << 20) -> Iterator[bytes]:
-    return iter(lambda: stream.read(size), b"")
+def blocks_of(stream: BinaryIO) -> Iterator[bytes]:
+    return iter(lambda: stream.read(1 << 20), b"")
 
 
 def unpacked(path: Path) -> Iterator[bytes]:

@@ -15,7 +15,7 @@ import pyarrow as pa
 from arfsynth.core.errors import DataError, UsageError, listed, warn
 from arfsynth.core.executors import SILENT, Progress
 from arfsynth.core.settings import ColumnSettings, ReadSettings, TableSettings, split_compression
-from arfsynth.io.files import blocks_of, compression_of, open_bytes, recognise_format, unpacked
+from arfsynth.io.files import blocks_of, compression_of, recognise_format, unpacked
 from arfsynth.io.folders import chosen_file, holds_tables, suffix_of, table_files
 from arfsynth.io.formats import load_format
 from arfsynth.io.frames import ArrowStream, open_memory
@@ -87,16 +87,19 @@ def _open_file(path: Path, context: ReadContext) -> Source:
     if path.is_dir() and context.settings.table is not None:
         path = chosen_file(path, context.settings.table)
         context = replace(context, settings=replace(context.settings, table=None))
-    if path.is_file() and compression_of(path) not in (None, "gzip"):  # CSV is read straight from gzip.
-        path = context.temporary_copy(unpacked(path))
+    path = _decompressed(path, context)
     if (format := recognise_format(path, context.name)) in ("csv", "json"):
         path = _as_utf8(path, context)
         format = recognise_format(path, context.name)
-    if format != "csv" and path.is_file() and compression_of(path):
-        path = context.temporary_copy(unpacked(path))
     if format == "json":
         path = chosen_records(path, context)
     return cast(Source, load_format(format).open_file(path, context))
+
+
+def _decompressed(path: Path, context: ReadContext) -> Path:
+    for _ in range(2):  # An archive may hold a compressed file.
+        path = context.temporary_copy(unpacked(path)) if path.is_file() and compression_of(path) else path
+    return path
 
 
 def _as_utf8(path: Path, context: ReadContext) -> Path:
@@ -106,7 +109,7 @@ def _as_utf8(path: Path, context: ReadContext) -> Path:
     if codecs.lookup(encoding).name == "utf-8":
         return path
     try:
-        with open_bytes(path) as stream:
+        with pa.OSFile(bytes(path)) as stream:
             return context.temporary_copy(blocks_of(pa.transcoding_input_stream(stream, encoding, "utf-8")))
     except UnicodeError:
         raise DataError(f"it is not {encoding} text. Check --encoding.") from None
@@ -254,8 +257,7 @@ def _in_one_file(store: _Store, like: Schema | None) -> _Store:
     earlier = next(iter(like.tables.values())).layout if like else None
     context = ReadContext(store.name, store.settings, earlier, store.cleanup)
     if path.suffix.lower() not in _WORKBOOKS:
-        path = context.temporary_copy(unpacked(path)) if compression_of(path) else path
-        split = SplitRecords(_as_utf8(path, context), context, store.declared)
+        split = SplitRecords(_as_utf8(_decompressed(path, context), context), context, store.declared)
         store = replace(store, settings=replace(store.settings, encoding=None))
         return replace(store, tables=split.paths, linked=split.linked, details=split.details)
     public, tables, others = load_format("xlsx").sheets_in(path)

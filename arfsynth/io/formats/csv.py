@@ -24,7 +24,7 @@ import pyarrow.csv
 from arfsynth.core.arrays import Bools, Longs, in_one_piece, plain
 from arfsynth.core.errors import DataError, UsageError, warn
 from arfsynth.core.settings import split_compression
-from arfsynth.io.files import NOT_UTF8, blocks_of, open_bytes
+from arfsynth.io.files import NOT_UTF8, first_bytes
 from arfsynth.io.header import TextRow, find_end, find_header, keeps_empty_rows, top_rows, usual_width
 from arfsynth.io.inference import ColumnRequest, TextColumn, infer_types, matched_names, requests_for
 from arfsynth.io.layout import ColumnLayout, Dialect, Layout, check_cell_sizes, is_separator, spell_column
@@ -123,7 +123,7 @@ def _unescaped(text: pa.Array) -> pa.Array:
 
 @dataclass(frozen=True)
 class CsvFile:
-    """A file of UTF-8 text, perhaps gzipped: its dialect, its column names, and where its data starts."""
+    """A file of UTF-8 text: its dialect, its column names, and where its data starts."""
 
     path: Path
     has_stand_ins: bool  # For carriage returns inside cells.
@@ -168,8 +168,8 @@ class CsvFile:
             raise DataError(_TOO_LONG.format(line))
 
     def _body(self) -> pa.NativeFile:
-        body = open_bytes(self.path)
-        body.read(self.data_offset)
+        body = pa.OSFile(bytes(self.path))
+        body.seek(self.data_offset)
         return body
 
     def _parsed(self) -> Iterator[pa.RecordBatch]:
@@ -205,8 +205,7 @@ class CsvFile:
 
 def _read_head(path: Path, has_stand_ins: bool, context: ReadContext) -> CsvFile:
     settings = context.settings
-    with open_bytes(path) as stream:
-        top = stream.read(MAX_ROW_BYTES)
+    top = first_bytes(path, MAX_ROW_BYTES)
     has_mark = top.startswith(codecs.BOM_UTF8)
     lines = _lines(top)
     declared = re.fullmatch(r'"?sep=(.)"?\s*', lines[0]) if lines else None  # Excel's convention.
@@ -304,13 +303,8 @@ def _end_lines(top: bytes) -> bool:
 
 def _blocks(path: Path) -> Iterator[bytes]:
     """Yield blocks that end with whole lines where they can, so that no line end is cut in two."""
-    with open_bytes(path) as stream:
-        rest = b""
-        for block in blocks_of(stream, 1 << 22):
-            end = block.rfind(b"\n") + 1 or len(block)
-            yield rest + block[:end]
-            rest = block[end:]
-        yield rest
+    with path.open("rb") as file:
+        yield from iter(lambda: file.read(1 << 22) + file.readline(MAX_ROW_BYTES), b"")
 
 
 class CsvScan:
