@@ -1,9 +1,9 @@
 """Dates, times and durations, as counts of ticks to which the arithmetic of numbers applies."""
 
-import datetime
 import re
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import lru_cache
 from typing import Literal
 
 import pyarrow as pa
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from arfsynth.constraints.expressions.numeric import Number, calculate, number_to_arrow, round_to
 from arfsynth.constraints.expressions.syntax import OperandError
 from arfsynth.core import arrays as arrow
+from arfsynth.io.spellings.strftime import RegexGroups, pattern_of, read_moments
 from arfsynth.io.zones import from_local
 
 Kind = Literal["moment", "time", "duration"]
@@ -28,8 +29,6 @@ _UNITS = {
 }
 _AMOUNT = r"\d{1,20}(?:\.\d{1,9})?"
 _CLOCK = re.compile(r"(\d{1,9}):([0-5]\d)(?::([0-5]\d(?:\.\d{1,9})?))?", re.ASCII)
-_OFFSET = re.compile(r"([-+])([01]\d|2[0-3])(?::?([0-5]\d))?", re.ASCII)
-_MOMENT = re.compile(r"(\d{4}-\d\d-\d\d)(?:[T ]([\d:.]+) ?(Z|[-+][\d:]+)?)?", re.ASCII)
 _LENGTH = re.compile(rf"({_AMOUNT}) ?([a-z]++) ?", re.ASCII)
 _ISO_DURATION = re.compile(
     rf"P(?!$)(?:({_AMOUNT})W)?(?:({_AMOUNT})D)?(?:T(?!$)(?:({_AMOUNT})H)?(?:({_AMOUNT})M)?(?:({_AMOUNT})S)?)?"
@@ -84,6 +83,7 @@ def from_arrow(values: pa.Array) -> Temporal:
     return Temporal(kind, arrow.ticks(values), _TICKS[type.unit], getattr(type, "tz", None))
 
 
+@lru_cache(maxsize=1024)  # Each block of rows reads a rule's constants again.
 def read_temporal(text: str, *kinds: Kind) -> Temporal:
     """Parse quoted text as the first of these kinds that it spells."""
     readers = {"moment": _read_moment, "time": _read_time, "duration": _read_duration}
@@ -101,17 +101,11 @@ def _constant(kind: Kind, seconds: Fraction, zone: str | None = None) -> Tempora
 
 
 def _read_moment(text: str) -> Temporal | None:
-    if not (match := _MOMENT.fullmatch(text)):
-        return None
-    try:
-        days = (datetime.date.fromisoformat(match[1]) - datetime.date(1970, 1, 1)).days
-    except ValueError:
-        return None
-    time = _clock_seconds(match[2] or "0:00")
-    offset = _offset_seconds((match[3] or "Z").replace("Z", "+00"))
-    if time is None or time >= DAY or offset is None:
-        return None
-    return _constant("moment", days * DAY + time - offset, "UTC" if match[3] else None)
+    groups = RegexGroups(pa.array([text]), pattern_of("%Y-%m-%d %H:%M"))
+    moments, valid = read_moments(groups)
+    seconds, nanoseconds, offset = (int(part[0]) for part in moments)
+    zone = "UTC" if groups.lengths("zone")[0] else None
+    return _constant("moment", seconds - offset + nanoseconds * _TICKS["ns"], zone) if valid[0] else None
 
 
 def _read_time(text: str) -> Temporal | None:
@@ -134,11 +128,6 @@ def _read_duration(text: str) -> Temporal | None:
 def _clock_seconds(text: str) -> Fraction | None:
     match = _CLOCK.fullmatch(text)
     return int(match[1]) * 3600 + int(match[2]) * 60 + Fraction(match[3] or 0) if match else None
-
-
-def _offset_seconds(text: str) -> int | None:
-    match = _OFFSET.fullmatch(text)
-    return int(f"{match[1]}1") * (int(match[2]) * 3600 + int(match[3] or 0) * 60) if match else None
 
 
 def align(left: Temporal, right: Temporal) -> tuple[Temporal, Temporal]:
