@@ -301,10 +301,15 @@ def _looks_like_data(first: TextRow, below_it: Sequence[TextRow]) -> bool:
 
 
 def _looks_like_units(top: Sequence[str], body: Sequence[Sequence[str]]) -> bool:
-    """Whether a row has units, or mostly words, above columns of figures, and no cell like those below it."""
+    """Whether a row has units, or mostly words, above columns of figures, and no cell like those below it.
+
+    A row of only dashes underlines the header, or says that there are no units.
+    """
     rows = [row for row in body if len(row) >= len(top)]
     if len(rows) < 2 or any(map(_BOUND.match, top)):
         return False
+    if set("".join(top)) == {"-"}:
+        return top not in rows
     words = []
     filled = 0
     for cell, below in zip(top, zip(*rows, strict=False), strict=False):

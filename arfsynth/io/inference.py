@@ -5,13 +5,14 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from arfsynth.core.arrays import value_type
+from arfsynth.core.arrays import plain, value_type
 from arfsynth.core.errors import DataError, UsageError, suggest, warn
 from arfsynth.core.settings import ColumnSettings, ReadSettings
 from arfsynth.io.layout import ColumnLayout, Layout
 from arfsynth.io.source import ReadContext
-from arfsynth.io.spellings import Hints, Match, Shapes, commonest, is_nearly_all, kinds, matching
+from arfsynth.io.spellings import Hints, Levels, Match, Shapes, commonest, is_nearly_all, kinds, matching
 from arfsynth.io.spellings.kinds import PROGRAM_MARKERS, Spelling, TextSummary
 from arfsynth.io.spellings.numbers import NumberSpelling, Piece, find_literals, match_piece, usual_literals
 from arfsynth.io.spellings.strftime import look_like_times, pattern_of
@@ -112,6 +113,10 @@ _UNKNOWN_TIMES = (
     "read as text, though it looks like dates or times, in an unknown spelling. Its values will be pooled "
     'or replaced. Set its format, such as "%d|%m|%Y", in a config file, or its type to "text".'
 )
+_TWINS = (
+    "levels that differ only in letter case, spaces, a period or their Unicode form are kept apart. "
+    'Mend them, or set its type to "text".'
+)
 _SUSPECT_SHARE = 0.2  # Up to this share, the user is told why the column is text.
 
 
@@ -177,6 +182,8 @@ class _TypeInference:
         is_unknown = shapes and (match is None or match.cells < (1 - _SUSPECT_SHARE) * shapes.total())
         if is_unknown and not self.request.is_extra and look_like_times(self.summary.levels):
             self._warn(_UNKNOWN_TIMES)
+        if not (column.layout.spelling or self.request.is_extra):
+            warn_of_twins(self.source, self.request.name, self.summary.levels, self.summary.levels.values)
         return column
 
     def pieces(self, hints: Hints, taken: Collection[str]) -> list[TextColumn]:
@@ -322,6 +329,16 @@ class _TypeInference:
 
     def _error(self, message: str) -> DataError:
         return DataError(f"column {self.request.name!r}: {message}")
+
+
+def warn_of_twins(source: str, name: str, levels: Levels, cells: pa.Array | pa.ChunkedArray) -> None:
+    """Warn if a categorical column spells one level in several ways. None is quoted."""
+    if not (len(levels) and levels.is_categorical()):
+        return
+    distinct = plain(cells).cast(pa.string()).unique()
+    folded = pc.utf8_trim(pc.utf8_lower(pc.utf8_normalize(distinct, "NFKC")), ". ")
+    if len(folded.unique()) < len(distinct):
+        warn(f"{source}: column {name!r}: {_TWINS}")
 
 
 def _example(shapes: Shapes) -> str:

@@ -127,6 +127,7 @@ class Codebook:
 
 TEXT_TYPES = {str(type): type for type in (pa.string(), pa.large_string(), pa.string_view())}
 TEXT_TYPES["category"] = pa.dictionary(pa.int32(), pa.string())
+STORED_AS = "stored as"  # Starts the reason of a column that was not parsed. Model files hold it.
 _PERIOD = re.compile(r"period\[[\w-]{1,16}\]")
 
 
@@ -226,6 +227,12 @@ class Layout:
     @property
     def has_header(self) -> bool:
         return self.dialect.header != "" if self.dialect else self.sheet_has_header
+
+    def has_trimmed(self, name: str) -> bool:
+        """Whether a column is text that lost its padding and its empty cells, as in CSV and under ε."""
+        reason = self.columns.get(name, ColumnLayout("")).reason
+        is_parsed = bool(reason) and not reason.startswith(STORED_AS)
+        return is_parsed and self.schema.field(name).type == pa.string()
 
     def heading(self, name: str) -> str:
         return (name in self.columns and self.columns[name].heading) or name

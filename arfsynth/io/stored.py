@@ -241,6 +241,8 @@ def with_filled(
             continue
         elif layout.dialect or own.stored_type in TEXT_TYPES:
             text = own.spell(plain(after[name]), decimal)
+        elif after[name].type == written[name].type == pa.string():  # It may have been trimmed.
+            text = after[name]
         else:
             columns[name] = after[name]
             continue

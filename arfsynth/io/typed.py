@@ -18,8 +18,15 @@ from arfsynth.core.arrays import plain, value_type
 from arfsynth.core.errors import DataError, listed
 from arfsynth.core.settings import ColumnSettings, ReadSettings
 from arfsynth.io.compound import Compound, Kind, learn_compound
-from arfsynth.io.inference import ColumnRequest, TextColumn, infer_types, matched_names, requests_for
-from arfsynth.io.layout import NEW, TEXT_TYPES, ColumnLayout, Layout, check_cell_sizes, check_names
+from arfsynth.io.inference import (
+    ColumnRequest,
+    TextColumn,
+    infer_types,
+    matched_names,
+    requests_for,
+    warn_of_twins,
+)
+from arfsynth.io.layout import NEW, STORED_AS, TEXT_TYPES, ColumnLayout, Layout, check_cell_sizes, check_names
 from arfsynth.io.patterns import is_personal
 from arfsynth.io.source import ReadContext, Source, reading, rows_per_part, spool_tables
 from arfsynth.io.spellings.kinds import kind_of, plain_spelling, table_hints
@@ -56,6 +63,7 @@ class TypedPart:
     leaves: dict[str, Leaf]
     layout: Layout
     parsed: dict[str, TextColumn]
+    trimmed: Collection[str]  # Text that must match the levels of an earlier table, which were trimmed.
 
     def read(self) -> pa.Table:
         return self._read(self._convert, self.layout.schema)
@@ -85,10 +93,20 @@ class TypedPart:
         values = stored[field.name].cast(field.type)
         if field.type == pa.string():
             check_cell_sizes(field.name, values)
+        if field.name in self.trimmed:
+            values = _trimmed(values)
         if missing := self.layout.columns[field.name].missing:
             is_missing = pc.is_in(as_cells(values).dictionary_decode(), pa.array(missing))
             return values.take(pc.if_else(is_missing, None, pa.array(range(len(values)), pa.int64())))
         return values
+
+
+def _trimmed(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    text = values.cast(pa.string())
+    cells = pc.utf8_trim_whitespace(text)
+    is_empty = pc.equal(cells, "")
+    is_clean = cells.equals(text) and not pc.any(is_empty).as_py()
+    return values if is_clean else pc.if_else(is_empty, None, cells).cast(values.type)
 
 
 def open_arrow(table: pa.Table, context: ReadContext, details: Details | None = None) -> Source:
@@ -138,11 +156,13 @@ def open_typed(
             columns[field.name] = replace(layout, **(details or {}).get(leaf.field.name, {}))
     whole = _layout(schema, fields, columns)
     by_name = {column.field.name: column for pieces in parsed.values() for column in pieces}
+    texts = (field.name for field in whole.schema if value_type(field.type) == pa.string())
+    trimmed = set(filter(context.like.has_trimmed, texts)) if context.like else ()
 
     def parts() -> Iterator[TypedPart]:
         offset = 0
         for rows in runs():
-            yield TypedPart(offset, context.name, rows, leaves, whole, by_name)
+            yield TypedPart(offset, context.name, rows, leaves, whole, by_name, trimmed)
             offset += len(rows)
 
     return Source(context.name, whole, sum(map(len, runs())), parts, tuple(keyed))
@@ -266,7 +286,7 @@ def _describe(
     path = leaf.path * (len(leaf.path) > 1)
     type = leaf.field.type
     if parsed is None:
-        reason = f"stored as {leaf.stored_type or type}"
+        reason = f"{STORED_AS} {leaf.stored_type or type}"
         field = pa.field(request.name, type, leaf.field.nullable or bool(request.missing))
         layout = ColumnLayout(reason, missing=request.missing, stored_type=leaf.stored_type, path=path)
         return [(field, layout)]
@@ -325,7 +345,8 @@ def _recognise(
     while summaries and (rows := next(runs, None)) is not None:
         for column, values in _select(rows, {column: leaves[column] for column in summaries}).items():
             summaries[column].add(as_cells(values))
-        summaries = {c: each for c, each in summaries.items() if c in asked or not each.is_surely_text()}
+            if column not in asked and summaries[column].is_surely_text():
+                warn_of_twins(context.name, column, summaries.pop(column).levels, values)
     for column in (summaries.keys() - asked) & categorical:
         has_dates = any(tally.cells for tally in summaries[column].times.tallies.values())
         if not has_dates or len(summaries[column].levels) <= _CATEGORY_LEVELS:

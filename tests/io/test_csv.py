@@ -222,7 +222,8 @@ def test_commas_in_every_cell_do_not_hide_the_separator(read):
 
 
 @pytest.mark.parametrize(
-    "units", [",kg,cm", ",$,-", "-,(kg),", ",kg/m2,", "Which tree?,Its weight,Its height"]
+    "units",
+    [",kg,cm", ",$,-", "-,(kg),", ",kg/m2,", "----,--,--", ",-,-", "Which tree?,Its weight,Its height"],
 )
 def test_a_row_of_units_is_left_out(read, units):
     rows = "".join(f"{tree},{n}.5,{n}\n" for n, tree in enumerate(["ash", "elm", "oak"] * 4))
@@ -293,3 +294,13 @@ def test_a_zip_archive_of_one_file(read, tmp_path):
 def test_a_file_that_is_no_table_is_named_for_what_it_is(read, content, what):
     with pytest.raises(DataError, match=f"it is {what}"):
         read(content)
+
+
+@pytest.mark.parametrize("twin", ["RÉ MI", "re\u0301 mi", "ré\u00a0mi", "ré mi.", "ｒé mi"])
+@pytest.mark.parametrize("is_typed", [False, True])
+def test_a_level_in_two_spellings_gets_a_warning_that_a_type_ends(read, twin, is_typed):
+    cells = ["ré mi", "fa"] * 20 + [twin]
+    table = pa.table({"note": cells}) if is_typed else "\n".join(["note", *cells])
+    with pytest.warns(DataWarning, match="'note': levels that differ only"):
+        assert read(table)["note"].to_pylist() == cells
+    assert read(table, columns={"note": {"type": "text"}})["note"].to_pylist() == cells

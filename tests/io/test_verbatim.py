@@ -1,5 +1,6 @@
 """Cells that a job only copies come back as they were written."""
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -81,3 +82,26 @@ def test_a_frame_whose_gaps_are_all_markers_is_filled(synthesizer):
     filled = synthesizer.impute(frame)
     assert filled["price"][0] == "1.250" and float(filled["price"][1]) >= 0
     assert filled["day"].str.startswith("2024-01-").all()
+
+
+@pytest.mark.parametrize("dtype", [object, "category"])
+@pytest.mark.parametrize("settings", [{"trees": 1, "percentiles": False}, {"epsilon": 9.0}])
+def test_padded_text_meets_the_levels_of_a_model_that_trimmed_them(tmp_path, dtype, settings):
+    real = pd.DataFrame({"tree": ["ash  ", "elm  ", "birch"] * 99, "n": [1, 2, 3] * 99})
+    real.to_csv(tmp_path / "real.csv", index=False)
+    model = Synthesizer(seed=0, jobs=1, **settings).fit(
+        real if "epsilon" in settings else tmp_path / "real.csv"
+    )
+    padded = pd.DataFrame({"tree": pd.Series(["ash  ", " elm", "  "], dtype=dtype), "n": [1, 2, 3]})
+    padded.to_parquet(tmp_path / "padded.parquet")
+    clean = model.score_samples(padded.assign(tree=["ash", "elm", None]))
+    assert np.array_equal(model.score_samples(tmp_path / "padded.parquet"), clean)
+    assert list(model.density(padded, keep="tree")["tree"]) == list(padded["tree"])
+    if dtype is object:
+        assert list(model.impute(padded, best=True)["tree"]) == ["ash  ", " elm", "birch"]
+
+
+def test_padded_levels_that_a_model_kept_are_still_its_own():
+    real = pd.DataFrame({"tree": ["ash  ", "birch"] * 30})
+    model = Synthesizer(seed=0, jobs=1, trees=1, percentiles=False).fit(real)
+    assert np.exp(model.score_samples(real[:2])) == pytest.approx([0.5, 0.5], abs=0.05)
