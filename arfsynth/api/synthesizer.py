@@ -20,8 +20,8 @@ from arfsynth.core.config import for_table, read_config
 from arfsynth.core.hints import as_list, build, values_of
 from arfsynth.core.settings import ExecutorSettings, ReadSettings, Settings
 from arfsynth.evaluation.batch import BatchSummary
-from arfsynth.io import TableLike, to_frame
-from arfsynth.io.reader import DatasetLike
+from arfsynth.io.frames import to_frame
+from arfsynth.io.reader import DatasetLike, TableLike
 from arfsynth.model.aliases import real_layout
 from arfsynth.model.file import load_model, save_model
 from arfsynth.model.model import Model

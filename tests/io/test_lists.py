@@ -10,7 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from arfsynth import synthesize
-from arfsynth.io import as_stored, open_table
+from arfsynth.io import open_table
+from arfsynth.io.stored import as_stored
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from arfsynth import DataError, DataWarning, Synthesizer, synthesize
-from arfsynth.io import as_stored, open_table, read_table, to_frame, to_kind_of
+from arfsynth.io import open_table, read_table
+from arfsynth.io.frames import to_frame, to_kind_of
+from arfsynth.io.stored import as_stored
 
 pytestmark = pytest.mark.filterwarnings("error::arfsynth.DataWarning")
 

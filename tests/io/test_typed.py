@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from arfsynth import DataError, DataWarning
-from arfsynth.io import Layout, open_table, open_writer, read_table, source, to_frame
+from arfsynth.io import Layout, open_table, open_writer, read_table, source
+from arfsynth.io.frames import to_frame
 
 EVERY_TYPE = pa.table(
     {

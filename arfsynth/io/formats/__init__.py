@@ -15,13 +15,14 @@ _EXTRAS = {"xlsx": "excel", "dta": "stata", "sav": "spss", "sas": "sas"}
 
 
 def load_format(format: str) -> ModuleType:
+    return load_optional(f"{__name__}.{_MODULES.get(format, format)}", "this format", _EXTRAS.get(format))
+
+
+def load_optional(module: str, what: str, extra: str | None) -> ModuleType:
+    """Import a module whose library an extra may have to install."""
     try:
-        return importlib.import_module(f"{__name__}.{_MODULES.get(format, format)}")
-    except ModuleNotFoundError:
-        if not (extra := _EXTRAS.get(format)):
+        return importlib.import_module(module)
+    except ImportError:
+        if not extra:
             raise
-        raise missing_extra("this format", extra) from None
-
-
-def missing_extra(what: str, extra: str) -> DataError:
-    return DataError(f"{what} needs the extra {extra!r}: pip install 'arfsynth[{extra}]'.")
+        raise DataError(f"{what} needs the extra {extra!r}: pip install 'arfsynth[{extra}]'.") from None

@@ -1,8 +1,8 @@
 """Databases and their dumps. This module has only their addresses, since the others are slow to import.
 
-An engine is a module named after its dialect. It has `open_driver`, `execute`, `identify` and `Error` to
-connect; `reflect`, `selection`, `by_cell` and `select` to read; a `Loader`; and its own words in `TYPES`,
-`TEXT`, `HEX` and `NAMESPACE`.
+An engine is a module named after its dialect. It has `open_driver`, `execute`, `Error` and, for a server,
+`identify` to connect; `reflect`, `selection`, `by_cell` and `select` to read; a `Loader`; and its own words
+in `TYPES`, `TEXT`, `HEX` and `NAMESPACE`.
 """
 
 import hashlib

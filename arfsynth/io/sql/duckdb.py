@@ -27,7 +27,6 @@ from arfsynth.io.schema import (
     quote,
     table_name,
 )
-from arfsynth.io.sql import path_fingerprint
 from arfsynth.io.sql.loading import BaseLoader
 from arfsynth.io.sql.mending import mend, require_parents
 from arfsynth.io.sql.reflection import checks_in, items_in, parents_first, resolved, strings_in, with_unique
@@ -70,10 +69,6 @@ def execute(driver: Any, sql: str, values: Sequence[object]) -> Any:
     if len(driver.extract_statements(sql)) != 1:
         raise ModelError("the model is damaged: its SQL does more than define a database.")
     return driver.execute(sql, values)
-
-
-def identify(session: Session) -> str:
-    return path_fingerprint(session.address)
 
 
 _STATEMENTS = """

@@ -1,35 +1,32 @@
 """A connection to a database, inside one transaction."""
 
-import importlib
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
 from arfsynth.core.errors import DataError
-from arfsynth.io.formats import missing_extra
+from arfsynth.io.formats import load_optional
 from arfsynth.io.schema import SqlDialect
-from arfsynth.io.sql import dialect_of, name_of
+from arfsynth.io.sql import dialect_of, is_server, name_of, path_fingerprint
 
 WAIT_SECONDS = 30
 
 
 def load_engine(dialect: SqlDialect) -> ModuleType:
-    try:
-        return importlib.import_module(f"{__package__}.{dialect}")
-    except ImportError:
-        raise missing_extra("this kind of database", dialect) from None
+    return load_optional(f"{__package__}.{dialect}", "this kind of database", dialect)
 
 
+@dataclass(frozen=True)
 class Session:
     """A connection. SQL goes straight to the driver, where `%` and `:` in a name mean nothing."""
 
-    def __init__(self, address: str, dialect: SqlDialect, driver: Any) -> None:
-        self.address = address
-        self.dialect = dialect
-        self.driver = driver
-        self.engine = load_engine(dialect)
+    address: str
+    dialect: SqlDialect
+    engine: ModuleType
+    driver: Any
 
     def run(self, sql: str, values: Sequence[object] = ()) -> Any:
         """Execute exactly one statement, and return its cursor."""
@@ -46,7 +43,7 @@ class Session:
 
     def fingerprint(self) -> str:
         """Identify the database, alike under any of its addresses."""
-        return str(self.engine.identify(self))
+        return str(self.engine.identify(self)) if is_server(self.address) else path_fingerprint(self.address)
 
 
 @contextmanager
@@ -57,7 +54,7 @@ def connect(address: str, *, writable: bool = False, name: str | None = None) ->
     engine = load_engine(dialect)
     try:
         with ExitStack() as cleanup, closing(engine.open_driver(address, writable, cleanup)) as driver:
-            yield Session(address, dialect, driver)
+            yield Session(address, dialect, engine, driver)
             if writable:
                 driver.commit()
     except engine.Error as error:

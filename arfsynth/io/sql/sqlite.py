@@ -22,7 +22,6 @@ from arfsynth.io.compound import NUMBER
 from arfsynth.io.layout import Layout
 from arfsynth.io.schema import ColumnDefinition, Definition, Reference, Statement, TableDefinition, quote
 from arfsynth.io.source import temporary_folder
-from arfsynth.io.sql import path_fingerprint
 from arfsynth.io.sql.loading import BaseLoader
 from arfsynth.io.sql.mending import mend, require_parents
 from arfsynth.io.sql.reflection import checks_in, resolved, with_unique
@@ -88,10 +87,6 @@ def _readable(path: Path, cleanup: ExitStack) -> Path:
 
 def execute(driver: Any, sql: str, values: Sequence[object]) -> Any:
     return driver.execute(sql, values)
-
-
-def identify(session: Session) -> str:
-    return path_fingerprint(session.address)
 
 
 def statements(session: Session) -> list[Statement]:
