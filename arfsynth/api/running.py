@@ -92,9 +92,10 @@ class Target:
             return
         if not schema.is_one_table:
             self._destination(schema).refuse_source()
-        with open_delivery(self.path, output.schema, output.layout, self.writing, self.cluster) as delivery:
-            for batch in progress.track(output.batches(delivery.prepare), stage):
-                delivery.accept(batch)
+        delivery = open_delivery(self.path, output.schema, output.layout, self.writing, self.cluster)
+        with delivery as (prepare, accept):
+            for batch in progress.track(output.batches(prepare), stage):
+                accept(batch)
 
     def named(self, table: str | None) -> Self:
         """Name a single table in an output database after its source, unless it has a name."""

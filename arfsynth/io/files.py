@@ -73,8 +73,10 @@ def recognise_format(path: Path, name: str) -> str:
     return first_match(_SIGNATURES, start) or _SUFFIXES.get(Path(split_compression(name)[0]).suffix, "csv")
 
 
-def is_parquet(path: Path) -> bool:
-    return first_match(_SIGNATURES, first_bytes(path)) == "parquet"
+def is_part(path: Path) -> bool:
+    """Whether a file is Parquet, by its name or by its first bytes."""
+    is_named = path.suffix.lower() in (".parquet", ".pq")
+    return is_named or first_match(_SIGNATURES, first_bytes(path)) == "parquet"
 
 
 def compression_of(path: Path) -> str | None:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from arfsynth.core.errors import DataError, UsageError, suggest
-from arfsynth.io.files import first_bytes, is_parquet
+from arfsynth.io.files import first_bytes, is_part
 
 TABLE_FILE = re.compile(
     r"([^.~].*?)(?:(\.(?:(?:csv|tsv|jsonl|ndjson)(?:\.(?:gz|bz2|xz|zst))?|json|parquet|pq|feather|arrow|xlsx|dta"
@@ -77,10 +77,6 @@ def files_in(folder: Path, parents: tuple[Path, ...] = ()) -> Iterator[Path]:
         for path in folder.iterdir():
             if path.name[0] not in "._" or "=" in path.name:  # Not a writer's side file.
                 yield from files_in(path, (*parents, real)) if path.is_dir() else [path]
-
-
-def is_part(path: Path) -> bool:
-    return path.suffix.lower() in (".parquet", ".pq") or is_parquet(path)
 
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"

@@ -18,8 +18,8 @@ import pyarrow as pa
 
 from arfsynth.core.errors import DataError, UsageError
 from arfsynth.core.settings import WriteSettings, split_compression
-from arfsynth.io.files import compress
-from arfsynth.io.folders import TABLE_FILE, files_in, is_part
+from arfsynth.io.files import compress, is_part
+from arfsynth.io.folders import TABLE_FILE, files_in
 from arfsynth.io.layout import Layout
 
 PathLike: TypeAlias = str | os.PathLike[str]

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -82,13 +82,6 @@ def open_writer(
             yield writer
 
 
-class Delivery(NamedTuple):
-    """`prepare` encodes a batch on any worker, and `accept` appends the result to the output."""
-
-    prepare: Prepare
-    accept: Callable[[Any], None]
-
-
 def as_table(table: pa.Table, _: int) -> pa.Table:
     """Prepare nothing, for a caller that wants the tables themselves."""
     return table
@@ -110,12 +103,12 @@ def check_delivery(path: str, inputs: Iterable[object], writing: WriteSettings, 
 @contextmanager
 def open_delivery(
     path: str, schema: pa.Schema, layout: Layout | None, writing: WriteSettings, cluster: str | None
-) -> Iterator[Delivery]:
-    """Deliver to a file, to standard output, or to a folder of parts that the workers write."""
+) -> Iterator[tuple[Prepare, Callable[[Any], None]]]:
+    """Give what prepares a batch on any worker, and what appends that to a file or a folder of parts."""
     if not _is_parts(path, writing, cluster):
         with open_writer(path, schema, layout, writing) as writer:
             stays_here = cluster and not writer.can_encode_remotely
-            yield Delivery(as_table if stays_here else partial(_encode, writer.encode), writer.write)
+            yield as_table if stays_here else partial(_encode, writer.encode), writer.write
         return
     with output.replace_folder(path) as folder:
         write = partial(_write_part, path, folder, schema, layout)
@@ -124,7 +117,7 @@ def open_delivery(
         def accept(draft: str) -> None:
             (folder / draft).rename(folder / output.part_name(next(numbers)))
 
-        yield Delivery(write, accept)
+        yield write, accept
         if not (folder / output.part_name(0)).exists():  # Even a table without rows has a schema.
             accept(write(schema.empty_table(), 0))
 
