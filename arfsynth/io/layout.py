@@ -229,10 +229,10 @@ class Layout:
         return self.dialect.header != "" if self.dialect else self.sheet_has_header
 
     def has_trimmed(self, name: str) -> bool:
-        """Whether a column is text that lost its padding and its empty cells, as in CSV and under ε."""
-        reason = self.columns.get(name, ColumnLayout("")).reason
-        is_parsed = bool(reason) and not reason.startswith(STORED_AS)
-        return is_parsed and self.schema.field(name).type == pa.string()
+        """Whether a column is text that lost its padding and its empty cells, as in CSV or a sheet."""
+        reason = self.columns[name].reason if name in self.columns else ""
+        is_stored = reason.startswith(STORED_AS) and self.sheet is None
+        return bool(reason) and not is_stored and self.schema.field(name).type == pa.string()
 
     def heading(self, name: str) -> str:
         return (name in self.columns and self.columns[name].heading) or name

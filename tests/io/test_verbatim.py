@@ -84,14 +84,12 @@ def test_a_frame_whose_gaps_are_all_markers_is_filled(synthesizer):
     assert filled["day"].str.startswith("2024-01-").all()
 
 
-@pytest.mark.parametrize("dtype", [object, "category"])
-@pytest.mark.parametrize("settings", [{"trees": 1, "percentiles": False}, {"epsilon": 9.0}])
-def test_padded_text_meets_the_levels_of_a_model_that_trimmed_them(tmp_path, dtype, settings):
+@pytest.mark.parametrize("dtype", [object, pd.CategoricalDtype(ordered=True)])
+@pytest.mark.parametrize("name", ["real.csv", "real.xlsx", "private.parquet"])
+def test_padded_text_meets_the_levels_of_a_model_that_trimmed_them(rewrite, tmp_path, dtype, name):
     real = pd.DataFrame({"tree": ["ash  ", "elm  ", "birch"] * 99, "n": [1, 2, 3] * 99})
-    real.to_csv(tmp_path / "real.csv", index=False)
-    model = Synthesizer(seed=0, jobs=1, **settings).fit(
-        real if "epsilon" in settings else tmp_path / "real.csv"
-    )
+    settings = {"epsilon": 9.0} if "private" in name else {"trees": 1, "percentiles": False}
+    model = Synthesizer(seed=0, jobs=1, **settings).fit(rewrite(real, name))
     padded = pd.DataFrame({"tree": pd.Series(["ash  ", " elm", "  "], dtype=dtype), "n": [1, 2, 3]})
     padded.to_parquet(tmp_path / "padded.parquet")
     clean = model.score_samples(padded.assign(tree=["ash", "elm", None]))
