@@ -315,3 +315,8 @@ def test_an_open_document_sheet(read, tmp_path):
         archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
         archive.writestr("content.xml", f'<table:table table:name="Trees">{rows}</table:table>')
     assert read(path).to_pydict() == {"k": ["a", "b"], "n": [1, 2]}
+
+
+def test_an_indented_object_is_read_whatever_its_name(read, save):
+    text = json.dumps({"a": 1, "b": "x"}, indent=2)
+    assert read(save(text, "one.jsonl")).to_pylist() == [{"a": 1, "b": "x"}]

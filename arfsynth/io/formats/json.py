@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from arfsynth.core.arrays import plain
 from arfsynth.core.errors import DataError
 from arfsynth.core.settings import split_compression
-from arfsynth.io.files import NOT_UTF8
+from arfsynth.io.files import NOT_UTF8, first_bytes
 from arfsynth.io.layout import MAX_COLUMNS, Layout, spell_column
 from arfsynth.io.output import WriteContext, Writer, collecting, text_writer
 from arfsynth.io.source import ReadContext, Source
@@ -151,40 +151,34 @@ def read_records(path: Path) -> Iterator[dict[str, Any]]:
 
 def read_wrapper(path: Path, name: str) -> dict[str, Any] | None:
     """Read a .json file that is one object around its lists, as {"data": [...]} is. None for any other."""
-    if not split_compression(name)[0].endswith(".json"):
-        return None
-    with parsing(), path.open(encoding="utf-8-sig") as file:
-        lines = filter(str.strip, file)
-        first = next(lines, "").strip()
-        is_whole = first.endswith("}") and first.count("{") == first.count("}")
-        if not first.startswith("{") or (is_whole and next(lines, None)):  # As in JSON Lines.
-            return None
-        file.seek(0)
-        try:
-            return dict(json.load(file))
-        except json.JSONDecodeError as error:
-            if error.msg == "Extra data":
-                return None
-            raise DataError(f"line {error.lineno} is not valid JSON.") from None
+    is_object = first_bytes(path, 1 << 12).decode("utf-8-sig", "ignore").lstrip().startswith("{")
+    may_be = is_object and split_compression(name)[0].endswith(".json")
+    return first[0] if may_be and len(first := list(islice(_records(path), 2))) == 1 else None
 
 
 def _records(path: Path) -> Iterator[dict[str, Any]]:
-    with path.open(encoding="utf-8-sig") as file:
-        is_array = file.read(1 << 12).lstrip().startswith("[")
-        file.seek(0)
-        for number, line in enumerate([file.read()] if is_array else file, 1):
-            if not line.strip():
-                continue
+    """Yield the object on each line. The first value may instead take all the lines, or be an array."""
+    with parsing(), path.open(encoding="utf-8-sig") as file:
+        lines = ((number, line) for number, line in enumerate(file, 1) if line.strip())
+        for index, (number, line) in enumerate(lines):
             try:
                 parsed = json.loads(line)
-            except ValueError as error:  # Its message quotes nothing, but its line is not the file's.
-                number += getattr(error, "lineno", 1) - 1 if is_array else 0
-                raise DataError(f"line {number} is not valid JSON. {_EXPECTED}") from None
+            except ValueError:
+                parsed = _parse(line.rstrip() if index else line + file.read(), number)
+            is_array = index == 0 and isinstance(parsed, list)
             for record in parsed if is_array else [parsed]:
                 if not isinstance(record, dict):
                     subject = "the array holds" if is_array else f"line {number} is"
                     raise DataError(f"{subject} no object. {_EXPECTED}")
                 yield record
+
+
+def _parse(text: str, first_line: int) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        line = first_line + getattr(error, "lineno", 1) - 1
+        raise DataError(f"line {line} is not valid JSON. {_EXPECTED}") from None
 
 
 def open_writer(context: WriteContext) -> AbstractContextManager[Writer]:
