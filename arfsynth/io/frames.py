@@ -2,6 +2,7 @@
 
 import json
 import sys
+import uuid
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -59,7 +60,7 @@ def to_frame(table: pa.Table) -> "pd.DataFrame":
         elif pa.types.is_integer(type) and column.null_count:  # Floats would lose digits above 2^53.
             dtype = pd.api.types.pandas_dtype(str(type).replace("int", "Int").replace("u", "U"))
             frame.isetitem(position, dtype.__from_arrow__(column))
-        elif pa.types.is_struct(type):
+        elif type == pa.uuid() or pa.types.is_struct(type):
             frame.isetitem(position, np.array(column.to_pylist(), object))
         elif pa.types.is_dictionary(type) and getattr(type.value_type, "tz", None):
             levels = frame.iloc[:, position].array
@@ -129,12 +130,20 @@ def _from_frame(frame: "pd.DataFrame", context: ReadContext) -> pa.Table:
     if not keep_index:
         frame.index = range(len(frame))
     frame.columns, labels = _storable_labels(frame.columns)
+    uuids = []
     for position, (label, column) in enumerate(frame.items()):
-        if column.dtype == object and context.is_private:
+        cells = column.dropna() if column.dtype == object and not context.is_private else ()
+        if len(cells) and all(isinstance(cell, uuid.UUID) for cell in cells):
+            uuids.append(position)
+            frame.isetitem(position, column.map(lambda cell: cell.bytes, na_action="ignore"))
+        elif column.dtype == object and context.is_private:
             frame.isetitem(position, column.map(bare_text, na_action="ignore").astype(object))
         elif column.dtype.kind == "O" or hasattr(column, "sparse"):
             frame.isetitem(position, _storable(label, column))
     table = pa.Table.from_pandas(frame, preserve_index=keep_index or None, nthreads=1)
+    for position in uuids:
+        cells = table[position].cast(pa.binary(16)).cast(pa.uuid())
+        table = table.set_column(position, table.column_names[position], cells)
     if labels:
         saved = table.schema.pandas_metadata
         saved["column_indexes"][0]["metadata"] = {"labels": labels}

@@ -147,6 +147,8 @@ def literals_of(expression: Expression, column: str) -> Literals:
         values = {value for each in found for value in _around(operations.coerce(each, like), like, type)}
     if isinstance(like, Temporal):
         return Literals(pa.array(sorted(values), like.ticks.type).view(type), complete)
+    if pa.types.is_floating(type):  # Arrow makes half floats only by casting.
+        return Literals(pa.array(sorted(values), pa.float64()).cast(type), complete)
     return Literals(pa.array(sorted(values), type), complete)
 
 

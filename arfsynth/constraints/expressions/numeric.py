@@ -198,8 +198,14 @@ def mod(left: Number, right: Number) -> Number:
     quotient = calculate("/", left, right)
     if isinstance(quotient, Inexact) and is_integer(left) and is_integer(right):  # Floats would lose digits.
         right = right if isinstance(right, Fraction) else pc.if_else(right.cast(pa.bool_()), right, None)
-        return apply_exactly("modulo", left, right)
+        return _remainder(calculate("+", _remainder(left, right), right), right)
     return calculate("-", left, calculate("*", floor(quotient), right))
+
+
+def _remainder(left: Number, right: Number) -> Number:
+    """Compute an integer remainder. It may have the sign of `left`, since Arrow truncates quotients."""
+    whole = round_exactly(floor(apply_exactly("divide", left, right)), 0)
+    return calculate("-", left, calculate("*", whole, right))
 
 
 def compare(sign: str, left: Number, right: Number) -> Any:

@@ -345,5 +345,7 @@ def _write_rows(sheet: Any, first: int, rows: Iterable[Sequence[Any]], formats: 
                 sheet.write_number(row, at, cell, formats[at])
             elif type(cell) is bool:
                 sheet.write_boolean(row, at, cell)
+            elif cell and cell.startswith("<r>"):  # `write_string` would take it for its own XML.
+                sheet.write_rich_string(row, at, "<", "r", cell[2:])
             elif cell:
                 sheet.write_string(row, at, cell)

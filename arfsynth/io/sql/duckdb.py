@@ -107,6 +107,10 @@ def statements(session: Session) -> list[Statement]:
             sql = f"CREATE TYPE {own} AS {session.value(f'SELECT typeof(NULL::{own})')}"
         elif kind in ("SCHEMA", "MACRO"):
             sql = f"CREATE MACRO {own}{sql}" if sql else f"CREATE SCHEMA IF NOT EXISTS {own}"
+        elif kind == "TABLE":  # Before version 2, a reference to the table itself is left blank.
+            for _, names, _, theirs in session.rows(f"{_KEYS} AND constraint_text = ''", [namespace, name]):
+                link = f"FOREIGN KEY ({quote(*names)}) REFERENCES {own} ({quote(*theirs)})"
+                sql = re.sub(r"(?<=, )(?=, |\);$)", link.replace("\\", "\\\\"), sql, count=1)
         found.append(Statement(kind, namespace, name, sql))
     return found
 
