@@ -318,6 +318,7 @@ class _TypeInference:
         """Build the result. Missing cells will be written as the commonest of `markers`."""
         seen = Counter({marker: n for marker, n in self.summary.markers.items() if marker in markers})
         layout = ColumnLayout(reason, spelling, self.request.missing, commonest(seen) if seen else "")
+        layout = replace(layout, width=self.request.known.width) if self.request.known else layout
         return TextColumn(pa.field(self.request.name, type), layout)
 
     def _odd_markers(self) -> Counter[str]:

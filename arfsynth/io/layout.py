@@ -127,6 +127,7 @@ class Codebook:
 
 TEXT_TYPES = {str(type): type for type in (pa.string(), pa.large_string(), pa.string_view())}
 TEXT_TYPES["category"] = pa.dictionary(pa.int32(), pa.string())
+MOST_WIDTH = 1024
 STORED_AS = "stored as"  # Starts the reason of a column that was not parsed. Model files hold it.
 _PERIOD = re.compile(r"period\[[\w-]{1,16}\]")
 
@@ -146,10 +147,12 @@ class ColumnLayout:
     codebook: Codebook | None = None
     heading: str = ""  # Its name in the header, if another column has that too.
     real_name: str = ""  # Its name in the input, if a model knows it by an alias.
+    width: int = 0  # If spaces pad its text to one, as in SQL's CHAR. A reader of CSV trims them.
 
     def __post_init__(self) -> None:
         is_known = self.stored_type in ("", "uuid", "json", *TEXT_TYPES)
         require(is_known or _PERIOD.fullmatch(self.stored_type) is not None, "stored type")
+        require(0 <= self.width <= MOST_WIDTH, "width")
 
     @property
     def is_blob(self) -> bool:
@@ -160,6 +163,7 @@ class ColumnLayout:
         text = cells.dictionary
         text = pc.if_else(pc.is_in(text, pa.array(["", *self.missing])), None, text)
         text = self.piece.extract(narrow(text)) if self.piece else text
+        text = pc.utf8_rpad(text, self.width) if self.width else text
         return (self.spelling.parse(narrow(text), type) if self.spelling else text).take(cells.indices)
 
     def spell(self, values: pa.Array, decimal: Mark = ".") -> pa.Array:

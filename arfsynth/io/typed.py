@@ -26,7 +26,16 @@ from arfsynth.io.inference import (
     requests_for,
     warn_of_twins,
 )
-from arfsynth.io.layout import NEW, STORED_AS, TEXT_TYPES, ColumnLayout, Layout, check_cell_sizes, check_names
+from arfsynth.io.layout import (
+    MOST_WIDTH,
+    NEW,
+    STORED_AS,
+    TEXT_TYPES,
+    ColumnLayout,
+    Layout,
+    check_cell_sizes,
+    check_names,
+)
 from arfsynth.io.patterns import is_personal
 from arfsynth.io.source import ReadContext, Source, reading, rows_per_part, spool_tables
 from arfsynth.io.spellings.kinds import kind_of, plain_spelling, table_hints
@@ -144,13 +153,14 @@ def open_typed(
     requests = [replace(each, was_typed=True, had_numbers=each.name in numeric) for each in requests]
     leaves = {request.name: leaves[request.name] for request in requests}
     _check_types({leaf.field.name: value_type(leaf.field.type) for leaf in leaves.values()})
-    parsed = _recognise(requests, leaves, runs(), context)
+    parsed, widths = _recognise(requests, leaves, runs(), context)
     fields = []
     columns = {}
     for request in requests:
         leaf = leaves[request.name]
         for field, layout in _describe(request, leaf, parsed.get(request.name)):
             fields.append(field)
+            layout = replace(layout, width=widths.get(field.name, 0))
             if context.is_private and request.settings.type:
                 layout = replace(layout, stored_type="")
             columns[field.name] = replace(layout, **(details or {}).get(leaf.field.name, {}))
@@ -334,8 +344,9 @@ def _recognise(
     leaves: dict[str, Leaf],
     runs: Iterator[StoredRows],
     context: ReadContext,
-) -> dict[str, list[TextColumn]]:
-    """Infer the columns or pieces in each stored column that is to be parsed, by that column's name."""
+) -> tuple[dict[str, list[TextColumn]], dict[str, int]]:
+    """Infer, by stored column, the columns or pieces to parse from it, or else the width of its text."""
+    widths = {}
     asked = {r.name for r in requests if _is_asked(r, leaves[r.name].field.type, context)}
     summaries = {r.name: r.summary() for r in requests if r.name in asked or _is_open(r, leaves[r.name])}
     categorical = {name for name, leaf in leaves.items() if pa.types.is_dictionary(leaf.field.type)}
@@ -347,6 +358,7 @@ def _recognise(
             summaries[column].add(as_cells(values))
             if column not in asked and summaries[column].is_surely_text():
                 warn_of_twins(context.name, column, summaries.pop(column).levels, values)
+                widths[column] = _padded_width(plain(values))
     for column in (summaries.keys() - asked) & categorical:
         has_dates = any(tally.cells for tally in summaries[column].times.tallies.values())
         if not has_dates or len(summaries[column].levels) <= _CATEGORY_LEVELS:
@@ -357,7 +369,15 @@ def _recognise(
     for found in infer_types(context.name, requests, summaries, hints, leaves.keys()):
         if found.source in asked or found.layout.spelling:
             parsed.setdefault(found.source, []).append(found)
-    return parsed
+    return parsed, widths
+
+
+def _padded_width(text: pa.Array) -> int:
+    """Find the length that spaces fill these cells up to, or 0."""
+    if not pc.ends_with(text := text.cast(pa.large_string()), " ").true_count:
+        return 0
+    least, most = (end.as_py() for end in pc.min_max(pc.utf8_length(text)).values())
+    return int(most) if least == most <= MOST_WIDTH else 0
 
 
 def _is_asked(request: ColumnRequest, stored: pa.DataType, context: ReadContext) -> bool:

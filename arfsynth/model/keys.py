@@ -158,13 +158,8 @@ class Label:
         has_word = header.says(headers.KEY) and (not header.is_impersonal or header.says(headers.GROUP))
         is_record = set() < header.words <= headers.RECORD | headers.NUMBER
         is_short = header.abbreviates_key and self.place < _LEADING
-        return (
-            has_word
-            or is_record
-            or is_short
-            or self.is_personal
-            or self.kind in ("key", "uuid", *CONTACT_KINDS)
-        )
+        is_identifier = self.kind in ("key", "uuid", *CONTACT_KINDS)
+        return has_word or is_record or is_short or self.is_personal or is_identifier
 
     @property
     def is_group(self) -> bool:

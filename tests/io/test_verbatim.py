@@ -99,7 +99,9 @@ def test_padded_text_meets_the_levels_of_a_model_that_trimmed_them(rewrite, tmp_
         assert list(model.impute(padded, best=True)["tree"]) == ["ash  ", " elm", "birch"]
 
 
-def test_padded_levels_that_a_model_kept_are_still_its_own():
+def test_padded_levels_that_a_model_kept_are_still_its_own(tmp_path):
     real = pd.DataFrame({"tree": ["ash  ", "birch"] * 30})
     model = Synthesizer(seed=0, jobs=1, trees=1, percentiles=False).fit(real)
-    assert np.exp(model.score_samples(real[:2])) == pytest.approx([0.5, 0.5], abs=0.05)
+    real[:2].to_csv(tmp_path / "rows.csv", index=False)
+    for rows in (real[:2], tmp_path / "rows.csv"):
+        assert np.exp(model.score_samples(rows)) == pytest.approx([0.5, 0.5], abs=0.05)

@@ -156,9 +156,10 @@ def test_a_constant_that_people_seldom_share_is_no_key_of_theirs():
     rng = np.random.default_rng(0)
     person, followed = np.repeat(np.arange(300), 4), rng.integers(50, 20_000, 300)
     constants = {"futime": followed, "sex": rng.integers(2, size=300), "arm": rng.integers(2, size=300)}
-    real = pd.DataFrame({"id": person} | {name: values[person] for name, values in constants.items()})
+    alike = person % 280  # Twenty pairs of people happen to agree.
+    real = pd.DataFrame({"id": person} | {name: values[alike] for name, values in constants.items()})
     made = synthesize(real.assign(bili=rng.random(1200)), **QUICK)
-    assert made.futime.mean() == pytest.approx(followed.mean(), rel=0.15)
+    assert made.futime.mean() == pytest.approx(real.futime.mean(), rel=0.15)
 
 
 def test_a_number_that_counts_a_groups_rows_is_their_order():
