@@ -16,7 +16,7 @@ from arfsynth.core.arrays import Floats
 from arfsynth.core.errors import ThresholdError, listed
 from arfsynth.core.notebook import long_table, view
 from arfsynth.evaluation.baseline import BatchCounter, BatchCounts
-from arfsynth.evaluation.estimates import is_beyond_chance
+from arfsynth.evaluation.estimates import outnumbers
 from arfsynth.evaluation.metrics import ThresholdCheck
 from arfsynth.evaluation.profiles import ColumnProfile, exception_share, law_title
 from arfsynth.evaluation.report import render
@@ -176,12 +176,9 @@ class _Tests:
 
     def share(self, count: int, usual: float, training_rows: float) -> Share:
         """Flag a count that is twice the training share or five points more, and higher by Fisher's test."""
-        found, expected = 100 * count / self.counts.rows, 100 * usual / training_rows
-        people = self.counts.totals["people"]
-        hits = count * people // self.counts.rows
-        matters = found - expected > min(expected, 5)
-        flagged = matters and is_beyond_chance(hits, people, usual, training_rows, self.alpha)
-        return Share(count, found, expected, bool(flagged))
+        rows, people = self.counts.rows, self.counts.totals["people"]
+        flagged = outnumbers(count * people // rows, people, usual, training_rows, self.alpha, enough=0.05)
+        return Share(count, 100 * count / rows, 100 * usual / training_rows, flagged)
 
     def column(self, profile: ColumnProfile, k: int) -> ColumnSummary:
         """Compare one column. An unseen level is named only if `k` people have it."""

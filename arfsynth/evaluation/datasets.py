@@ -14,8 +14,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.random import Generator
+from pyarrow.types import is_integer
 
-from arfsynth.columns.identifiers.recognition import identifiers_in
 from arfsynth.columns.scales import to_floats
 from arfsynth.core.arrays import Ints, Longs, ticks
 from arfsynth.core.errors import DataError
@@ -31,9 +31,6 @@ from arfsynth.model.outline import outline_tables
 from arfsynth.model.plan import TableVetoes, choose_people, key_columns, units_of
 from arfsynth.model.tables import ColumnPath, LinkedTables, row_name
 
-# A value of these kinds points at one person, so it leaks even if held-out rows repeat it too.
-PERSONAL_KINDS = {"email", "phone", "card", "iban", "account", "address", "ip"}
-
 _Blocks = Iterator[pa.Table]
 _UNIT = derived("unit", "*")
 _PERSON = derived("person", "*")  # Numbered, these columns hold the further people of a row.
@@ -42,7 +39,6 @@ _BLOCK_ROWS = 200_000
 _OWNER_COLUMNS = 6  # That a table's own are paired with.
 _MOST_SUMMARISED = 40  # Columns of all a person's tables.
 _ATTACKED_TABLES = 2  # Whose single rows are tested for membership, besides the summaries.
-_SPARSE = 10  # Keys that span fewer numbers for each row come from a counter, whatever their name.
 
 
 class ComparedTable(NamedTuple):
@@ -69,6 +65,11 @@ class People:
     counts: dict[str, Longs] = field(default_factory=dict)  # Each person's number of rows.
     starts: dict[str, UnitBatch] = field(default_factory=dict)  # The first rows of a sample of people, plain.
 
+    @property
+    def nouns(self) -> tuple[str, str]:
+        """What the report calls one of the summaries, and several."""
+        return ("row", "rows") if self.constants is None else ("person", "people")
+
 
 class OneTable:
     """A dataset of one table, by role. Each row is a person, unless the settings name a unit."""
@@ -76,6 +77,7 @@ class OneTable:
     def __init__(self, datasets: Mapping[str, Dataset], settings: Settings) -> None:
         self.sources = sources = {role: dataset.source for role, dataset in datasets.items()}
         self.settings = settings
+        self.readings: dict[str, ReadSettings] = {ONE_TABLE: settings}
         self.rows = {role: source.rows for role, source in sources.items()}
         unit = settings.unit
         self._indices = {r: index_units(each, unit, settings.order) for r, each in sources.items() if unit}
@@ -130,6 +132,8 @@ class RelatedTables:
             del self.linked["holdout"]
         counted = [self.top] if self.top else self.plans
         self.rows = {role: sum(map(tables.size, counted)) for role, tables in self.linked.items()}
+        made = [name for name, plan in self.plans.items() if plan.kind != "copied"]
+        self.readings = {name: ReadSettings(columns=self.schema.tables[name].overrides) for name in made}
         self._wanted = wanted
         self._varying: dict[str, list[str]] = {}
 
@@ -140,7 +144,7 @@ class RelatedTables:
             held_out = plan.top == self.top
             roles = [r for r, each in self.linked.items() if each.size(name) and (held_out or r != "holdout")]
             is_compared = plan.kind != "copied" and roles[:2] == ["real", "synthetic"]
-            if not (is_compared and (stored := self._own_columns(name) + self._personal_keys(name))):
+            if not (is_compared and (stored := self._own_columns(name))):
                 continue
             unit = _UNIT if plan.kind == "learned" and plan.top != name else None
             blocks = {role: self._beside_owner(self.linked[role], name, stored, unit) for role in roles}
@@ -236,21 +240,11 @@ class RelatedTables:
 
     def _own_columns(self, name: str) -> list[str]:
         """List the columns that are neither references nor the integer keys that references lead to."""
-        keys = self.schema.referring(name).union(self._integer_keys(name))
-        return [column for column in self.schema.tables[name].columns if column not in keys]
-
-    def _integer_keys(self, name: str) -> list[str]:
-        keys = key_columns(self.schema, name) - self.schema.referring(name)
-        fields = self.schema.tables[name].layout.schema
-        return [field.name for field in fields if field.name in keys and pa.types.is_integer(field.type)]
-
-    def _personal_keys(self, name: str) -> list[str]:
-        """List the integer keys that are no surrogates, but such things as account or phone numbers."""
-        size = self.linked["real"].size(name)
-        keys = pa.table(self.linked["real"].take(name, np.arange(min(size, 1000)), self._integer_keys(name)))
-        found = identifiers_in(keys, len(keys), ReadSettings(columns=self.schema.tables[name].overrides))
-        personal = [column for column, identifier in found.items() if identifier.kind in PERSONAL_KINDS]
-        return [column for column in personal if np.ptp(to_floats(keys[column].drop_null())) > _SPARSE * size]
+        fields, keys = self.schema.tables[name].layout.schema, key_columns(self.schema, name)
+        left_out = self.schema.referring(name) | {
+            f.name for f in fields if f.name in keys and is_integer(f.type)
+        }
+        return [column for column in self.schema.tables[name].columns if column not in left_out]
 
 
 def _starts(table: SampledTable, index: UnitIndex, is_ordered: bool, rng: Generator) -> UnitBatch:

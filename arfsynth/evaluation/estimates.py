@@ -46,8 +46,9 @@ def exceeds(found: Estimate, usual: Estimate) -> bool:
 
 
 def leaks(found: Estimate, usual: Estimate, share: float) -> bool:
-    """Whether one percentage is significantly above another, by this share of the way to 100."""
-    return found.low > usual.high and found.value - usual.value > share * (100 - usual.value)
+    """Whether one percentage is above another by this share of the way to 100, over their whole intervals."""
+    margin = math.hypot(found.value - found.low, usual.high - usual.value)  # Newcombe's, for the difference.
+    return found.low > usual.high and found.value - usual.value - margin > share * (100 - usual.value)
 
 
 def against(found: Estimate, what: str, usual: Estimate, baseline: str) -> str:
@@ -55,10 +56,17 @@ def against(found: Estimate, what: str, usual: Estimate, baseline: str) -> str:
     return f"{found.value:.1f} % of the {what}, against {usual.value:.1f} % of {baseline}."
 
 
-def is_beyond_chance(hits: int, rows: int, usual: float, usual_rows: float, alpha: float) -> bool:
-    """Whether `hits` among `rows` are more than the `usual` ones among `usual_rows`, by Fisher's test."""
+def outnumbers(
+    hits: int, rows: int, usual: float, usual_rows: float, alpha: float, enough: float = 1
+) -> bool:
+    """Whether `hits` among `rows` exceed the `usual` ones among `usual_rows`, by Fisher's test.
+
+    Their share must also be twice as large, or larger by `enough`.
+    """
     from scipy.stats import hypergeom
 
+    if hits / rows - usual / usual_rows <= min(usual / usual_rows, enough):
+        return False
     return bool(hypergeom.sf(hits - 1, rows + math.ceil(usual_rows), hits + math.ceil(usual), rows) < alpha)
 
 

@@ -36,15 +36,15 @@ class Neighbours(NamedTuple):
     distances: Singles
 
 
-def find_neighbours(probes: Points, stream: Iterable[Points], jobs: int) -> Neighbours:
-    """Find the exact nearest neighbours of each probe among all the rows in the stream."""
-    nearest = np.empty_like(probes)
+def find_neighbours(probes: Points, stream: Iterable[Points], jobs: int, apart: bool = False) -> Neighbours:
+    """Find the exact nearest neighbours of each probe in the stream: if `apart`, among rows that differ."""
+    nearest = np.full_like(probes, UNKNOWN)
     least = np.full((3, len(probes)), np.inf, np.float32)
     blocks = [slice(start, start + _BLOCK) for start in range(0, len(probes), _BLOCK)]
 
     def search(block: slice, rows: Points) -> None:
         found, index = least[:, block].copy(), np.full(len(probes[block]), -1, np.int32)
-        _find_nearer(probes[block].T.copy(), rows, found, index, np.empty_like(found[0]))
+        _find_nearer(probes[block].T.copy(), rows, found, index, np.empty_like(found[0]), apart)
         least[:, block] = found
         nearest[block][index >= 0] = rows[index[index >= 0]]
 
@@ -55,7 +55,9 @@ def find_neighbours(probes: Points, stream: Iterable[Points], jobs: int) -> Neig
 
 
 @kernel
-def _find_nearer(probes: Points, rows: Points, least: Points, index: Ints, distance: Points) -> None:
+def _find_nearer(
+    probes: Points, rows: Points, least: Points, index: Ints, distance: Points, apart: bool
+) -> None:
     """Update each probe's `least` (3, probes) distances, and the `index` (probes,) of its nearest row.
 
     `rows` is (rows, columns), `probes` (columns, probes) so that loops vectorise, and `distance` scratch.
@@ -69,6 +71,7 @@ def _find_nearer(probes: Points, rows: Points, least: Points, index: Ints, dista
                 distance[p] += min(abs(probes[j, p] - cell), np.float32(1))
         is_nearer = False
         for p in range(len(distance)):  # This loop vectorises, and few rows get past it.
+            distance[p] = np.inf if apart and distance[p] == 0 else distance[p]
             is_nearer |= distance[p] < least[2, p]
         for p in range(len(distance) if is_nearer else 0):
             index[p] = i if distance[p] < least[0, p] else index[p]

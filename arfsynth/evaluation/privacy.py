@@ -5,19 +5,20 @@ runs alike on members (training rows) and on outsiders (held-out rows): only the
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.random import Generator
 
-from arfsynth.core.arrays import Array, Bools, Longs, Singles
+from arfsynth.core.arrays import Array, Bools, Floats, Longs, Singles
 from arfsynth.evaluation.datasets import ComparedTable, People
-from arfsynth.evaluation.estimates import Estimate, against, exceeds, is_beyond_chance, leaks, median, percent
-from arfsynth.evaluation.findings import Findings, record
+from arfsynth.evaluation.estimates import Estimate, against, exceeds, leaks, median, outnumbers, percent
+from arfsynth.evaluation.findings import Findings, TableFindings, record
 from arfsynth.evaluation.membership import Scores, attack_people, judge_membership
-from arfsynth.evaluation.neighbours import UNKNOWN, find_neighbours, gaps, most_probes
+from arfsynth.evaluation.neighbours import UNKNOWN, Neighbours, find_neighbours, gaps, most_probes
 from arfsynth.evaluation.plots import distance_histogram
-from arfsynth.evaluation.samples import MISSING, Points, Samples, count_matches, row_keys
+from arfsynth.evaluation.samples import MISSING, Points, SampledTable, Samples, count_matches, row_keys
 
 # An attack is flagged when it wins this share of the people whom it misses among outsiders, as it
 # would if that share of the rows were copied.
@@ -29,18 +30,20 @@ _CLOSE_GUESS = 0.05  # In ranks: a number is guessed if within five percentiles.
 _CLOSENESS = (0.05, 0.1, 0.2)  # A row shadows its nearest if that is this share as far as the next.
 _BLUR = 0.01  # Added to both distances, since within a percentile of each other rows coincide by chance.
 _FALSE_ALARMS = 0.002
+_SLACK, _CERTAIN = 3, 15  # Nats above the best real match: that any row may have, and that all add up to.
 
 
 def measure_copies(result: Findings, people: People, second: Findings | None) -> None:
     """Add the copied people and rows, and flag a holdout that is no fair baseline."""
-    samples, (one, many) = people.summaries, _nouns(people)
-    usual, duplicates = _measure_copies(result, samples, "copies", second, one, many)
-    result.metrics["duplicates"] = duplicates
-    if leaks(usual, duplicates, _LEAK):  # Honest held-out rows repeat as often as training rows do.
-        cause = f"{usual.value:.1f} % of the held-out {many} equal a training {one}"
+    one, many = people.nouns
+    copies = _measure_copies(result, people.summaries, "copies", second, one, many)
+    result.metrics["duplicates"] = copies.duplicates
+    if leaks(copies.usual, copies.duplicates, _LEAK):  # Honest held-out rows repeat as training rows do.
+        cause = f"{copies.usual.value:.1f} % of the held-out {many} equal a training {one}"
         way_out = f"Hold out {many} that the synthesizer never saw."
         result.flags["unit"] = f"{cause}, so the baselines hide what leaks. {way_out}"
     if people.starts:
+        samples = people.summaries
         _measure_copies(result, people.rows, "row_copies", second, "row", "rows")
         keys = samples.holdout.sample.select([people.unit]) if samples.holdout else None
         if keys and (shared := np.count_nonzero(samples.real.occurrences(keys, fold=lambda cells: cells))):
@@ -48,116 +51,141 @@ def measure_copies(result: Findings, people: People, second: Findings | None) ->
             result.flags["unit"] = f"{cause}. Hold out whole people."
 
 
-def measure_attacks(
-    result: Findings, people: People, of_rows: dict[str, Scores], rng: Generator, jobs: int
-) -> None:
-    """Attack a row for each person. `of_rows` holds the membership tests that ran on their single rows."""
-    samples = people.summaries
-    closest = _closest(samples, samples.names, jobs)
-    synthetic = closest["synthetic"][0]
-    record(result, "distance", median(synthetic), median(closest["holdout"][0]) if samples.holdout else None)
-    if "membership" not in result.unmeasured:
-        one, many = _nouns(people)
-        held_out = closest["holdout"][0]
-        # A held-out number has its own rank. A synthetic one falls between two, half a rank closer.
-        ranks = sum(len(table.sample) for table in (samples.real, samples.holdout) if table)
-        as_held_out = synthetic + (synthetic > 0) * (~samples.categorical).sum() / ranks / 2
-        near, usual = (percent(each < np.quantile(held_out, _NEAR)) for each in (as_held_out, held_out))
-        record(result, "near_copies", near, usual)
-        result.distances = distance_histogram(held_out, synthetic)
-        judge_membership(result, attack_people(samples, rng, jobs) | of_rows)
-        if leaks(near, usual, _LEAK / 2):
-            what = f"synthetic {many} lie very close to a training {one}"
-            result.flags["near_copies"] = against(near, what, usual, f"held-out {many}")
-        else:
-            result.flags |= _flag_shadows(samples, samples.names, closest, jobs, (one, many))
-        _attack(result, samples, rng, jobs)
+def measure_table_copies(findings: TableFindings, table: ComparedTable) -> None:
+    """Add the copied rows of one of several tables. Many are narrow, so it takes a clear leak to flag one."""
+    copies = _exact_copies(table.samples, table.own)
+    findings.copies = copies.found.value
+    if all(leaks(copies.found, each, _LEAK) for each in (copies.usual, copies.shuffled)):
+        findings.flags["copies"] = against(
+            copies.found, "rows equal a training row", copies.usual, "real rows"
+        )
 
 
-def _nouns(people: People) -> tuple[str, str]:
-    return ("row", "rows") if people.constants is None else ("person", "people")
+class _Copies(NamedTuple):
+    """Percentages of rows that equal a training row."""
+
+    found: Estimate  # Of the synthetic rows.
+    shuffled: Estimate  # Of those with shuffled columns, which land on real rows that fill a grid.
+    duplicates: Estimate  # Of the other training rows.
+    usual: Estimate  # Of the held-out rows, or else the `duplicates`.
 
 
-def _exact_copies(samples: Samples, names: Sequence[str]) -> tuple[Estimate, Estimate, Estimate]:
-    """Find the share of synthetic rows that equal a training row, its baseline, and that of duplicates."""
-    asked = [table.sample.select(names) for table in samples.by_role.values()]
-    of_real, of_synthetic, *of_holdout = samples.real.occurrences(*asked)
+def _exact_copies(samples: Samples, names: Sequence[str]) -> _Copies:
+    real, synthetic, *holdout = (table.sample.select(names) for table in samples.by_role.values())
+    rng = np.random.default_rng(0)
+    shuffled = pa.table([cells.take(rng.permutation(len(cells))) for cells in synthetic.columns], names)
+    of_real, *counts = samples.real.occurrences(real, synthetic, shuffled, *holdout)
+    found, by_chance, *held_out = (percent(each > 0) for each in counts)
     duplicates = percent(of_real > 1)
-    return percent(of_synthetic > 0), percent(of_holdout[0] > 0) if of_holdout else duplicates, duplicates
+    return _Copies(found, by_chance, duplicates, held_out[0] if holdout else duplicates)
 
 
 def _measure_copies(
     result: Findings, samples: Samples, name: str, second: Findings | None, one: str, many: str
-) -> tuple[Estimate, Estimate]:
-    """Add and flag one figure of copies. Returns its baseline, and the share of real duplicates."""
-    copies, usual, duplicates = _exact_copies(samples, samples.names)
-    record(result, name, copies, usual if samples.holdout else None)
-    held_out = second.metrics.get(f"{name}_real", usual) if second else usual
-    if exceeds(copies, usual) and exceeds(copies, held_out):
+) -> _Copies:
+    """Add and flag one figure of copies."""
+    copies = _exact_copies(samples, samples.names)
+    record(result, name, copies.found, copies.usual if samples.holdout else None)
+    held_out = second.metrics.get(f"{name}_real", copies.usual) if second else copies.usual
+    if all(exceeds(copies.found, each) for each in (copies.usual, copies.shuffled, held_out)):
         what = f"synthetic {many} equal a training {one}"
-        result.flags[name] = against(copies, what, usual, f"real {many}")
-    return usual, duplicates
+        result.flags[name] = against(copies.found, what, copies.usual, f"real {many}")
+    return copies
 
 
-def measure_table_copies(result: Findings, table: ComparedTable, rng: Generator) -> None:
-    """Add the copied rows of one of several tables. A narrow one also gets shuffled columns as a baseline."""
-    assert result.related
-    found, samples, names = result.related.table(table.name), table.samples, table.own
-    copies, usual, _ = _exact_copies(samples, names)
-    rows = samples.synthetic.sample
-    shuffled = pa.table({name: rows[name].take(rng.permutation(len(rows))) for name in names})
-    most = max(usual, percent(samples.real.occurrences(shuffled)[0] > 0), key=lambda each: each.value)
-    found.copies = copies.value
-    if exceeds(copies, most) and leaks(copies, most, _LEAK):
-        found.flags["copies"] = against(copies, "rows equal a training row", usual, "real rows")
+def measure_attacks(
+    result: Findings, people: People, of_rows: dict[str, Scores], rng: Generator, jobs: int
+) -> None:
+    """Attack a row for each person. `of_rows` holds the membership tests that ran on their single rows."""
+    samples, (one, many) = people.summaries, people.nouns
+
+    def distances(start: SampledTable, end: SampledTable) -> Singles:
+        probes = start.points[: most_probes(samples.real)]
+        return np.asarray(find_neighbours(probes, end.every_point(), jobs).distances[0])
+
+    synthetic = distances(samples.synthetic, samples.real)
+    record(result, "distance", median(synthetic), None)
+    if not samples.holdout:
+        return
+    held_out = distances(samples.holdout, samples.real)
+    result.metrics["distance_real"] = median(held_out)
+    if "membership" in result.unmeasured:
+        return
+    # A held-out number has its own rank. A synthetic one falls between two, half a rank closer.
+    shift = (~samples.categorical).sum() / (len(samples.real.sample) + len(samples.holdout.sample)) / 2
+    limit = np.quantile(held_out, _NEAR)
+    near, usual = percent(synthetic + (synthetic > 0) * shift < limit), percent(held_out < limit)
+    record(result, "near_copies", near, usual)
+    result.distances = distance_histogram(held_out, synthetic)
+    judge_membership(result, attack_people(samples, rng, jobs) | of_rows)
+    if leaks(near, usual, _LEAK / 2):
+        # Real rows keep apart if each has its own day, and synthetic ones then land on held-out days too.
+        landed = np.mean(distances(samples.synthetic, samples.holdout) + shift < limit)
+        if exceeds(near, Estimate(100 * landed * samples.real.source.rows / samples.holdout.source.rows)):
+            what = f"synthetic {many} lie very close to a training {one}"
+            result.flags["near_copies"] = against(near, what, usual, f"held-out {many}")
+    _attack(result, samples, rng, jobs)
 
 
-def find_near_copies(table: ComparedTable, jobs: int) -> dict[str, str]:
-    """Flag one of several tables if its rows shadow training rows."""
-    closest = _closest(table.samples, table.own, jobs)
-    return _flag_shadows(table.samples, table.own, closest, jobs, ("row", "rows"))
+def flag_few_copies(samples: Samples, names: Sequence[str], jobs: int, one: str = "row") -> dict[str, str]:
+    """Flag the synthetic rows that shadow a training row, if they are too many or match it too well.
+
+    Real rows seldom shadow each other, however dense or sparse they are, and so are the baseline. That finds
+    a few copies, which move no average, and needs no holdout.
+    """
+    most = most_probes(samples.real)
+    real, synthetic = samples.real.points[:most], samples.synthetic.points
+    # Exact copies are cheap to find, so they are also taken from the rows that there is no time to search.
+    later = samples.real.occurrences(samples.synthetic.sample.select(names))[0][most:] == 1
+    probes = np.vstack([synthetic[:most], synthetic[most:][later][: most // 5]])
+    found = _closest(probes, samples, names, jobs)
+    if not (is_shadow := _shadows(found.distances, max(_CLOSENESS))).any():
+        return {}
+    # Where the real rows fill a grid, as countries by years do, shuffled columns land on them too.
+    shuffled = _closest(np.random.default_rng(0).permuted(synthetic[:most], axis=0), samples, names, jobs)
+    baselines = _closest(real, samples, names, jobs).distances[1:], shuffled.distances
+    for closeness in _CLOSENESS:
+        hits, *usual = (_shadows(each, closeness) for each in (found.distances[:, :most], *baselines))
+        if all(outnumbers(hits.sum(), len(hits), 2 * e.sum(), len(e), _FALSE_ALARMS, 0) for e in usual):
+            what = f"output lies far closer to one training {one} than to any other"
+            return {"near_copies": against(percent(hits), what, percent(usual[0]), "the real data")}
+    usual = _match_weights(real, _closest(real, samples, names, jobs, apart=True), samples, names, 0).max()
+    usual += _SLACK + np.log(max(len(synthetic) / len(real), 1))  # More rows have more chances to match.
+    excess = (_match_weights(probes, found, samples, names, 1) - usual)[is_shadow]
+    excess = excess[np.unique(found.rows[is_shadow], axis=0, return_index=True)[1]].clip(0)
+    if excess.sum() < _CERTAIN:
+        return {}
+    cause = f"The output matches a training {one} more closely than chance allows"
+    return {"near_copies": f"{cause}, in {np.count_nonzero(excess):,} of {len(synthetic):,} cases."}
 
 
-def _closest(samples: Samples, names: Sequence[str], jobs: int) -> dict[str, Singles]:
-    """Find, by role, some rows' distances (2, rows) to the closest two training rows but themselves."""
-    found = {}
-    for role, table in samples.by_role.items():
-        distances = _distances(table.points[: most_probes(samples.real)], samples, names, jobs)
-        found[role] = distances[1:] if role == "real" else distances[:2]
-    return found
-
-
-def _distances(probes: Points, samples: Samples, names: Sequence[str], jobs: int) -> Singles:
+def _closest(
+    probes: Points, samples: Samples, names: Sequence[str], jobs: int, apart: bool = False
+) -> Neighbours:
+    """Find the closest training rows, by these columns alone."""
     columns = np.flatnonzero(np.isin(samples.names, names))
     stream = (points.take(columns, axis=1) for points in samples.real.every_point())
-    return find_neighbours(probes.take(columns, axis=1), stream, jobs).distances
+    return find_neighbours(probes.take(columns, axis=1), stream, jobs, apart)
 
 
-def _flag_shadows(
-    samples: Samples, names: Sequence[str], closest: dict[str, Singles], jobs: int, nouns: tuple[str, str]
-) -> dict[str, str]:
-    """Flag too many synthetic rows that lie far closer to one training row than to the next.
+def _shadows(distances: Singles, closeness: float) -> Bools:
+    return np.asarray(distances[0] + _BLUR < closeness * (distances[1] + _BLUR))
 
-    Real rows seldom do, however dense or sparse they are. So this finds a few copies, which move no average.
+
+def _match_weights(
+    probes: Points, closest: Neighbours, samples: Samples, names: Sequence[str], added: int
+) -> Floats:
+    """Weigh each probe's match as record linkage does: each cell by how few real ones are as close to it.
+
+    The probe counts as one of them, so it is `added` unless it is a real row.
     """
-
-    def shadows(distances: Singles, closeness: float) -> Bools:
-        return np.asarray(distances[0] + _BLUR < closeness * (distances[1] + _BLUR))
-
-    def outnumber(hits: Bools, usual: Bools) -> bool:
-        is_clear = is_beyond_chance(hits.sum(), len(hits), usual.sum(), len(usual), _FALSE_ALARMS)
-        return is_clear and bool(hits.mean() > 2 * usual.mean())
-
-    real = np.hstack([each for role, each in closest.items() if role != "synthetic"])
-    for closeness in _CLOSENESS:
-        hits, usual = shadows(closest["synthetic"], closeness), shadows(real, closeness)
-        if outnumber(hits, usual):
-            # Where the real rows fill a grid, as countries by years do, shuffled columns land on them too.
-            shuffled = np.random.default_rng(0).permuted(samples.synthetic.points[: len(hits)], axis=0)
-            if outnumber(hits, shadows(_distances(shuffled, samples, names, jobs), closeness)):
-                what = f"synthetic {nouns[1]} lie far closer to one training {nouns[0]} than to any other"
-                return {"near_copies": against(percent(hits), what, percent(usual), f"real {nouns[1]}")}
-    return {}
+    columns, real = np.isin(samples.names, names), samples.real.points
+    weights = np.zeros(len(probes))
+    for cells, other, known in zip(probes.T[columns], closest.rows.T, np.sort(real.T[columns]), strict=True):
+        reach = np.abs(cells - other) + 1e-6
+        as_close = np.searchsorted(known, cells + reach, "right") - np.searchsorted(known, cells - reach)
+        weights += np.where(reach < 1, np.log((len(real) + added) / (as_close + added)), 0)
+    return weights
 
 
 def _attack(result: Findings, samples: Samples, rng: Generator, jobs: int) -> None:

@@ -16,10 +16,20 @@ from arfsynth.core.config import for_table
 from arfsynth.core.errors import listed
 from arfsynth.core.executors import usable_cores
 from arfsynth.core.settings import Settings
-from arfsynth.evaluation import fidelity, membership, metrics, patterns, privacy, relations, reuse, totals
+from arfsynth.evaluation import (
+    fidelity,
+    membership,
+    metrics,
+    patterns,
+    privacy,
+    relations,
+    reuse,
+    totals,
+    tracing,
+)
 from arfsynth.evaluation.datasets import ComparedTable, OneTable, People, RelatedTables
 from arfsynth.evaluation.estimates import Estimate
-from arfsynth.evaluation.findings import judge_answers, lack
+from arfsynth.evaluation.findings import Reuse, judge_answers, lack
 from arfsynth.evaluation.formula import Formula, check_regression, check_target
 from arfsynth.evaluation.metrics import LEAST_ROWS, MEMBERSHIP_DOUBT, NEEDS
 from arfsynth.evaluation.result import Evaluation
@@ -133,7 +143,8 @@ class _Evaluator:
     def __init__(
         self, settings: Settings, structure: Structure, formula: Formula, cleanup: ExitStack, datasets: ByRole
     ) -> None:
-        self.real, self.structure, self.formula, self.cleanup = datasets["real"], structure, formula, cleanup
+        self.real, self.synthetic = datasets["real"], datasets["synthetic"]
+        self.structure, self.formula, self.cleanup = structure, formula, cleanup
         self.settings = settings = _by_unit(_with_keys(settings, structure), structure, datasets)
         self.rng = np.random.default_rng(settings.seed)
         self.jobs = settings.jobs or usable_cores()
@@ -149,7 +160,7 @@ class _Evaluator:
         """Measure only privacy, and the other figures that need rows which the synthesizer never saw."""
         for table in self.dataset.tables(self.rng):
             self._search(table)
-        self._test(self._people(None))
+        self._test(self._people(None, ()))
         return self.result
 
     def evaluate(self, second: Evaluation | None) -> Evaluation:
@@ -158,15 +169,22 @@ class _Evaluator:
         structures = structures_in(self.real, related.models, self.settings) if related else {}
         for table in self.dataset.tables(rng):
             self._search(table)
-            if result.related and len(table.varying) >= 2:
-                result.related.table(table.name).flags |= privacy.find_near_copies(table, self.jobs)
+            structure = structures.get(table.name, self.structure)
+            # The rows of a series are days, and any synthetic day lies close to the same real one.
+            if len(table.varying) >= 2 and (structure.nested or not structure.order):
+                flags = result.related.table(table.name).flags if result.related else result.flags
+                flags |= privacy.flag_few_copies(table.samples, table.own, self.jobs)
             if not related or related.plans[table.name].kind == "learned":
                 if result.related and table.own:
                     relations.measure_table(result.related.table(table.name), table, rng)
                 totals.ask(result, table, self.settings.weight)
-                patterns.ask(result, table, structures.get(table.name, self.structure))
+                patterns.ask(result, table, structure)
                 fidelity.note_replaced(result, table)
-        people = self._people(second)
+        people = self._people(second, tracing.trace(self.real, self.synthetic, self.dataset.readings))
+        if people and people.constants is not None:
+            result.flags |= privacy.flag_few_copies(
+                people.summaries, people.summaries.names, self.jobs, "person"
+            )
         if second:
             _adopt(result, second)
         else:
@@ -194,14 +212,14 @@ class _Evaluator:
         found = reuse.find_reuse(samples, result.k)
         result.identifiers += [replace(each, column=table.prefix + each.column) for each in found]
         if result.related and len(table.varying) >= 2:  # With fewer, any realistic row equals a real one.
-            privacy.measure_table_copies(result, table, self.rng)
+            privacy.measure_table_copies(result.related.table(table.name), table)
         self.tests_of_rows |= membership.attack_rows(table, self.rng, self.jobs)
 
-    def _people(self, second: Evaluation | None) -> People | None:
+    def _people(self, second: Evaluation | None, traced: Sequence[Reuse]) -> People | None:
         """Sum up the people, and search them for copies and real identifiers."""
         people = self.dataset.people(self.rng, self.cleanup)
         _note_obstacles(self.result, people, self.with_target)
-        reuse.measure_identifiers(self.result, people, second)
+        reuse.measure_identifiers(self.result, people, second, traced)
         if people:
             privacy.measure_copies(self.result, people, second)
         return people

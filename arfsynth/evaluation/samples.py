@@ -180,7 +180,7 @@ def sample_tables(
     if any(source.rows > size for source in sources.values()):
         scope = "The privacy measures compare the sampled rows with every row of the other table."
         notes.append(f"Tables of more than {size:,} rows were sampled. {scope}")
-    typed = {role: _draw(source, size, rng).select(names) for role, source in sources.items()}
+    typed = {role: draw_rows(source, size, rng).select(names) for role, source in sources.items()}
     identifiers = identifiers_in(typed["real"], sources["real"].rows, reading)
     identifiers.pop(getattr(reading, "weight", None) or "", None)
     people: dict[str, Longs] = {}
@@ -248,7 +248,7 @@ def _family(type: pa.DataType) -> str:
     return kind_of(type).replace("integer", "number").replace("date", "timestamp")
 
 
-def _draw(source: Source, size: int, rng: Generator) -> pa.Table:
+def draw_rows(source: Source, size: int, rng: Generator) -> pa.Table:
     """Draw a uniform sample in random order, so that its first rows are a uniform sample too."""
     chosen = np.sort(rng.choice(source.rows, min(size, source.rows), replace=False))
     return source.take(chosen).take(rng.permutation(len(chosen)))

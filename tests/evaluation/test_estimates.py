@@ -50,3 +50,11 @@ def test_nearest_rows_match_brute_force_and_ignore_unknown_cells():
     found, least = find_neighbours(probes, np.array_split(rows, 3), jobs=2)
     np.testing.assert_array_equal(found, rows[distances.argmin(axis=1)])
     np.testing.assert_allclose(least.T, 1 + np.sort(distances, axis=1)[:, :3], atol=1e-6)
+
+
+@pytest.mark.parametrize(("leak", "least", "most"), [(0.05, 0, 0.002), (0.25, 0.95, 1)])
+def test_a_leak_is_flagged_only_beyond_the_tolerated_tenth(leak, least, most):
+    """The attack wins 40 % of the outsiders."""
+    members, outsiders = np.split(np.random.default_rng(0).random((1000, 2400)), [1600], axis=1)
+    found, usual = map(estimates.percent, members < 0.4 + 0.6 * leak), map(estimates.percent, outsiders < 0.4)
+    assert least <= np.mean([estimates.leaks(*pair, 0.1) for pair in zip(found, usual, strict=True)]) <= most

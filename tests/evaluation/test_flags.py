@@ -61,7 +61,7 @@ def test_the_detector_names_the_column_at_fault(judge, people):
 
 def test_without_a_holdout_a_copy_is_flagged_and_the_attacks_are_said_to_be_missing(real):
     found = evaluate(real, real, target="income", jobs=1)
-    assert set(found.flags) == {"copies"}
+    assert set(found.flags) == {"copies", "near_copies"}
     assert all("--holdout" in found.unmeasured[name] and name not in found.metrics for name in ATTACKS)
     assert found.score == "R²"
     assert found.metrics["utility_real"].value > 0.9

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from arfsynth import evaluate
+from arfsynth.evaluation.findings import reasons
 from arfsynth.evaluation.result import conclusion
 
 pytestmark = pytest.mark.usefixtures("fewest_trees")
@@ -127,3 +128,86 @@ def test_copies_are_copies_whatever_their_accents_and_blanks():
     real = pd.DataFrame(levels, columns=[*"abcdef"])
     respelled = real.map(lambda cell: unicodedata.normalize("NFD", cell) or None)
     assert evaluate(real, respelled, jobs=1).metrics["copies"].value == 100
+
+
+def wide(seed, rows):
+    return pd.DataFrame(np.random.default_rng(seed).normal(size=(rows, 12)).round(3)).add_prefix("x")
+
+
+@pytest.mark.parametrize("jitter", [1, 1.001])
+def test_one_copy_of_a_wide_row_is_flagged_without_a_holdout(jitter):
+    real, fresh = pd.concat([wide(0, 500), wide(0, 3)]), wide(1, 500)  # Real duplicates are no excuse.
+    assert not evaluate(real, fresh, jobs=1).flags
+    found = evaluate(real, mixed(real[9:10] * jitter, fresh), jobs=1)
+    assert "in 1 of 500 cases" in found.flags["near_copies"]
+
+
+def test_an_exact_copy_is_found_beyond_the_rows_that_are_searched(monkeypatch):
+    monkeypatch.setattr("arfsynth.evaluation.neighbours._PROBES", (30, 30))
+    real = wide(0, 900)
+    assert "near_copies" in evaluate(real, mixed(real[:1], wide(1, 900)), jobs=1).flags
+
+
+def test_a_series_is_no_copy_for_having_the_same_days():
+    def sales(seed):
+        days = pd.Series(pd.date_range("2020-01-01", periods=1000))
+        sold = np.random.default_rng(seed).integers(60, size=1000)
+        return pd.DataFrame({"day": days, "weekday": days.dt.day_name(), "sold": sold})
+
+    real, is_held = sales(0), np.random.default_rng(2).random(1000) < 0.2
+    assert not reasons(evaluate(real[~is_held], sales(1), real[is_held], jobs=1), "Privacy")
+
+
+def contacts(seed, rows=300):
+    """Names come from short lists, so that two tables share many by chance."""
+    rng = np.random.default_rng(seed)
+    given, family = (rng.choice([a + b for a in "BDGKLMNPRS" for b in ends], rows) for ends in _ENDINGS)
+    numbers = rng.choice(10**7, rows, replace=False)
+    return measures(seed, rows)[["a", "b"]].assign(
+        first_name=given,
+        last_name=family,
+        email=[f"u{n}@mail.com" for n in numbers],
+        phone=[f"(202) {n // 10**4:03}-{n % 10**4:04}" for n in numbers],
+    )
+
+
+_ENDINGS = ("ara", "ené", "ilo", "ona"), ("aston", "ergman", "insky", "orton", "underson", "yles")
+
+
+@pytest.mark.parametrize(
+    ("quote", "count", "kind"),
+    [
+        ("Write to <{0.email}>.".format, 1, "email"),
+        (lambda row: f"rang +1 {row.phone.replace('-', '.')} twice", 5, "phone"),
+        ("Seen: {0.last_name}, {0.first_name}".format, 60, "name"),
+    ],
+)
+def test_real_details_are_traced_into_the_text_of_another_table(quote, count, kind):
+    def clinic(seed, quoted):
+        notes = [*map(quote, quoted.itertuples()), *["Nothing new"] * (300 - len(quoted))]
+        visits = measures(seed + 10, 300)[["c"]].assign(person_id=range(300), note=notes)
+        return {"people": contacts(seed).assign(id=range(300)), "visits": visits}
+
+    keys = {"people": {"key": "id"}, "visits": {"references": {"person_id": "people"}}}
+    real = clinic(0, contacts(0)[:0])
+    assert not reasons(evaluate(real, clinic(1, contacts(1)), tables=keys, jobs=1), "Privacy")
+    found = evaluate(real, clinic(1, contacts(0)[:count]), tables=keys, fail_if=["identifiers > 0"], jobs=1)
+    assert [(each.column, each.kind) for each in found.identifiers if each.flagged] == [("visits.note", kind)]
+    assert found.checks[0].failed
+
+
+def test_an_address_is_traced_though_its_column_is_gone_but_not_for_ending_another():
+    real, fresh = (contacts(seed).assign(tag="none") for seed in (0, 1))
+    for start, is_real in (("", True), ("ann.", False)):
+        leaky = fresh.drop(columns="email").assign(tag=[start + real["email"][0], *fresh["tag"][1:]])
+        with pytest.warns(match="only the real table"):
+            assert ("identifiers" in evaluate(real, leaky, jobs=1).flags) == is_real
+
+
+def test_keys_of_a_few_letters_coincide_by_chance():
+    codes = [a + b for a in "abcdefghijklmnopqrstuvwxyz" for b in "abcdefghijklmnopqrstuvwxyz"]
+    real, fresh = (
+        measures(seed, 300).assign(case_id=np.random.default_rng(seed).permutation(codes)[:300])
+        for seed in (0, 1)
+    )
+    assert [(each.by_chance, each.flagged) for each in evaluate(real, fresh).identifiers] == [(True, False)]
