@@ -30,7 +30,8 @@ _CLOSE_GUESS = 0.05  # In ranks: a number is guessed if within five percentiles.
 _CLOSENESS = (0.05, 0.1, 0.2)  # A row shadows its nearest if that is this share as far as the next.
 _BLUR = 0.01  # Added to both distances, since within a percentile of each other rows coincide by chance.
 _FALSE_ALARMS = 0.002
-_SLACK, _CERTAIN = 3, 15  # Nats above the best real match: that any row may have, and that all add up to.
+_TAIL = 20  # The best matches between real rows, which show how fast better ones get rarer.
+_SLACK, _CERTAIN = 3, 9  # Steps of that beyond the very best: that any row may have, and that all add up to.
 
 
 def measure_copies(result: Findings, people: People, second: Findings | None) -> None:
@@ -128,61 +129,44 @@ def measure_attacks(
 
 
 def flag_few_copies(samples: Samples, names: Sequence[str], jobs: int, one: str = "row") -> dict[str, str]:
-    """Flag the synthetic rows that shadow a training row, if they are too many or match it too well.
+    """Flag a few copies, which move no average. The baseline is how close real rows come to each other."""
+    most, columns = most_probes(samples.real), np.flatnonzero(np.isin(samples.names, names))
+    real, synthetic = (table.points.take(columns, axis=1) for table in (samples.real, samples.synthetic))
 
-    Real rows seldom shadow each other, however dense or sparse they are, and so are the baseline. That finds
-    a few copies, which move no average, and needs no holdout.
-    """
-    most = most_probes(samples.real)
-    real, synthetic = samples.real.points[:most], samples.synthetic.points
+    def closest(probes: Points, apart: bool = False) -> Neighbours:
+        stream = (points.take(columns, axis=1) for points in samples.real.every_point())
+        return find_neighbours(probes, stream, jobs, apart)
+
     # Exact copies are cheap to find, so they are also taken from the rows that there is no time to search.
-    later = samples.real.occurrences(samples.synthetic.sample.select(names))[0][most:] == 1
-    probes = np.vstack([synthetic[:most], synthetic[most:][later][: most // 5]])
-    found = _closest(probes, samples, names, jobs)
-    if not (is_shadow := _shadows(found.distances, max(_CLOSENESS))).any():
-        return {}
+    is_exact = samples.real.occurrences(samples.synthetic.sample.select(names))[0] == 1
+    probes = np.vstack([synthetic[:most], synthetic[most:][is_exact[most:]][: most // 5]])
+    found, reference = closest(probes), real[:most]
     # Where the real rows fill a grid, as countries by years do, shuffled columns land on them too.
-    shuffled = _closest(np.random.default_rng(0).permuted(synthetic[:most], axis=0), samples, names, jobs)
-    baselines = _closest(real, samples, names, jobs).distances[1:], shuffled.distances
+    shuffled = closest(np.random.default_rng(0).permuted(synthetic[:most], axis=0))
+    pairs = found.distances[:2, :most], closest(reference).distances[1:], shuffled.distances[:2]
+    blur = _BLUR + (~samples.categorical[columns]).sum() / len(real)  # Real numbers lie a whole rank apart.
     for closeness in _CLOSENESS:
-        hits, *usual = (_shadows(each, closeness) for each in (found.distances[:, :most], *baselines))
-        if all(outnumbers(hits.sum(), len(hits), 2 * e.sum(), len(e), _FALSE_ALARMS, 0) for e in usual):
+        hits, *usual = (first + blur < closeness * (second + blur) for first, second in pairs)
+        if all(outnumbers(hits.sum(), len(hits), 1.5 * e.sum(), len(e), _FALSE_ALARMS, 0) for e in usual):
             what = f"output lies far closer to one training {one} than to any other"
             return {"near_copies": against(percent(hits), what, percent(usual[0]), "the real data")}
-    usual = _match_weights(real, _closest(real, samples, names, jobs, apart=True), samples, names, 0).max()
-    usual += _SLACK + np.log(max(len(synthetic) / len(real), 1))  # More rows have more chances to match.
-    excess = (_match_weights(probes, found, samples, names, 1) - usual)[is_shadow]
-    excess = excess[np.unique(found.rows[is_shadow], axis=0, return_index=True)[1]].clip(0)
-    if excess.sum() < _CERTAIN:
-        return {}
+    tail = np.sort(_match_weights(reference, closest(reference, apart=True).rows, real, 0))[-_TAIL:]
+    steps = (_match_weights(probes, found.rows, real, 1) - tail[-1]) / max(tail.mean() - tail[0], 1)
+    steps -= _SLACK + np.log(max(len(synthetic) / len(reference), 1))  # More rows have more chances.
+    excess = np.zeros(len(probes))  # By training row.
+    np.maximum.at(excess, np.unique(found.rows, axis=0, return_inverse=True)[1].ravel(), steps)
     cause = f"The output matches a training {one} more closely than chance allows"
-    return {"near_copies": f"{cause}, in {np.count_nonzero(excess):,} of {len(synthetic):,} cases."}
+    reason = f"{cause}, in {np.count_nonzero(excess):,} of {len(synthetic):,} cases."
+    return {"near_copies": reason} if len(tail) == _TAIL and excess.sum() > _CERTAIN else {}
 
 
-def _closest(
-    probes: Points, samples: Samples, names: Sequence[str], jobs: int, apart: bool = False
-) -> Neighbours:
-    """Find the closest training rows, by these columns alone."""
-    columns = np.flatnonzero(np.isin(samples.names, names))
-    stream = (points.take(columns, axis=1) for points in samples.real.every_point())
-    return find_neighbours(probes.take(columns, axis=1), stream, jobs, apart)
-
-
-def _shadows(distances: Singles, closeness: float) -> Bools:
-    return np.asarray(distances[0] + _BLUR < closeness * (distances[1] + _BLUR))
-
-
-def _match_weights(
-    probes: Points, closest: Neighbours, samples: Samples, names: Sequence[str], added: int
-) -> Floats:
+def _match_weights(probes: Points, matches: Points, real: Points, added: int) -> Floats:
     """Weigh each probe's match as record linkage does: each cell by how few real ones are as close to it.
 
     The probe counts as one of them, so it is `added` unless it is a real row.
     """
-    columns, real = np.isin(samples.names, names), samples.real.points
     weights = np.zeros(len(probes))
-    for cells, other, known in zip(probes.T[columns], closest.rows.T, np.sort(real.T[columns]), strict=True):
-        reach = np.abs(cells - other) + 1e-6
+    for cells, reach, known in zip(probes.T, gaps(probes, matches).T + 1e-6, np.sort(real.T), strict=True):
         as_close = np.searchsorted(known, cells + reach, "right") - np.searchsorted(known, cells - reach)
         weights += np.where(reach < 1, np.log((len(real) + added) / (as_close + added)), 0)
     return weights

@@ -16,17 +16,7 @@ from arfsynth.core.config import for_table
 from arfsynth.core.errors import listed
 from arfsynth.core.executors import usable_cores
 from arfsynth.core.settings import Settings
-from arfsynth.evaluation import (
-    fidelity,
-    membership,
-    metrics,
-    patterns,
-    privacy,
-    relations,
-    reuse,
-    totals,
-    tracing,
-)
+from arfsynth.evaluation import fidelity, membership, metrics, patterns, privacy, relations, reuse, totals
 from arfsynth.evaluation.datasets import ComparedTable, OneTable, People, RelatedTables
 from arfsynth.evaluation.estimates import Estimate
 from arfsynth.evaluation.findings import Reuse, judge_answers, lack
@@ -180,7 +170,7 @@ class _Evaluator:
                 totals.ask(result, table, self.settings.weight)
                 patterns.ask(result, table, structure)
                 fidelity.note_replaced(result, table)
-        people = self._people(second, tracing.trace(self.real, self.synthetic, self.dataset.readings))
+        people = self._people(second, reuse.trace(self.real, self.synthetic, self.dataset.readings))
         if people and people.constants is not None:
             result.flags |= privacy.flag_few_copies(
                 people.summaries, people.summaries.names, self.jobs, "person"

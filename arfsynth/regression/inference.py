@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.optimize import minimize
 from scipy.special import expit, stdtrit
 
 from arfsynth.core.arrays import Floats, Longs
@@ -12,8 +13,6 @@ from arfsynth.regression.design import Design, Feature, QRFactor, basis_to_terms
 COLLINEAR = 1e-11  # A direction this much weaker than the strongest, in the basis, is exact collinearity.
 _UNDETERMINED = 1e-6  # A coefficient is undetermined if this share of it lies in the null space.
 _SEPARATED = 1e-9  # Information per row. Less is left only where fitted probabilities have run to 0 or 1.
-_CONVERGED = 1e-12
-_MOST_STEPS = 100
 
 
 @dataclass(frozen=True)
@@ -88,27 +87,19 @@ def _known(mapping: Floats, null_space: Floats) -> Floats:
 
 
 def _maximise_likelihood(basis: Floats, y: Floats, whitening: Floats) -> tuple[Floats, Floats, Floats]:
-    """Fit logistic weights by Newton's method. Returns also their whitening and separating directions."""
+    """Fit logistic weights by maximum likelihood. Returns also their whitening and separating directions."""
     x = basis @ whitening
-    weights = np.zeros(x.shape[1])
 
-    def loss(weights: Floats) -> float:
-        return float(np.logaddexp(0, (1 - 2 * y) * (x @ weights)).sum())
+    def loss(weights: Floats) -> tuple[float, Floats]:
+        return float(np.logaddexp(0, (1 - 2 * y) * (x @ weights)).sum()), x.T @ (expit(x @ weights) - y)
 
-    for _ in range(_MOST_STEPS):
-        fitted = expit(x @ weights)
-        scaled = x * np.sqrt(fitted * (1 - fitted))[:, None]
-        information, axes = np.linalg.eigh(scaled.T @ scaled)
-        alive = information > _SEPARATED
-        inner = axes[:, alive] / np.sqrt(information[alive])
-        gradient = x.T @ (y - fitted)
-        step = inner @ (inner.T @ gradient)
-        if gradient @ step < _CONVERGED:
-            break
-        most = loss(weights) * (1 + _CONVERGED)
-        while loss(weights + step) > most:
-            step /= 2
-        weights += step
+    def curvature(weights: Floats) -> Floats:
+        return np.asarray((x.T * (expit(x @ weights) * expit(-x @ weights))) @ x)
+
+    weights = minimize(loss, np.zeros(len(x.T)), method="trust-exact", jac=True, hess=curvature, tol=1e-12).x
+    information, axes = np.linalg.eigh(curvature(weights))
+    alive = information > _SEPARATED
+    inner = axes[:, alive] / np.sqrt(information[alive])
     return whitening @ weights, whitening @ inner, np.linalg.qr(whitening @ axes[:, ~alive])[0]
 
 

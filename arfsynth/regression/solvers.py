@@ -286,4 +286,4 @@ class Lasso:
         # A term that ties with another, as a category's levels do, is left with a rounding error.
         slopes[np.abs(slopes) * self._sizes[:, None] < 1e-11 * np.linalg.norm(self._y)] = 0
         solutions = self._coordinates.with_intercept(slopes, self._factor.means[:-1], self._factor.means[-1])
-        return solutions, gaps.max() <= 1e-8 * np.mean(self._y**2)
+        return solutions, gaps.max() * len(self._y) <= 1e-8 * self._y @ self._y
