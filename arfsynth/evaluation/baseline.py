@@ -28,7 +28,7 @@ _MOST_CELLS = 2_000_000
 _SCORED_ROWS = 3_000
 _UNCAPPED_WEIGHT = 0.25
 _STRAYS = 0.005
-_MOST_UNSEEN = 100  # Levels kept for each column, the commonest first.
+_MOST_UNSEEN = 100  # Levels kept for each column of a part, the commonest first.
 
 
 @dataclass(frozen=True)
@@ -130,13 +130,11 @@ class BatchCounts:
         self.totals += other.totals
         self.rows += other.rows
         self.laws += other.laws
+        self.holders.update(other.holders)
         for name, counts in other.buckets.items():
             self.buckets[name] = self.buckets.get(name, 0) + counts
         for name, levels in other.levels.items():
-            both = self.levels.get(name, Counter()) + levels
-            self.levels[name] = Counter(dict(both.most_common(_MOST_UNSEEN)))
-        holders = self.holders + other.holders
-        self.holders = Counter({key: n for key, n in holders.items() if key[1] in self.levels[key[0]]})
+            self.levels.setdefault(name, Counter()).update(levels)
 
     def add_unseen(self, profile: ColumnProfile, cells: pa.Array, persons: Longs | None) -> None:
         """Count a column's commonest levels, without those that identify someone, as a card number does."""

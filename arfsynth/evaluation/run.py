@@ -172,9 +172,8 @@ class _Evaluator:
                 fidelity.note_replaced(result, table)
         people = self._people(second, reuse.trace(self.real, self.synthetic, self.dataset.readings))
         if people and people.constants is not None:
-            result.flags |= privacy.flag_few_copies(
-                people.summaries, people.summaries.names, self.jobs, "person"
-            )
+            summaries = people.summaries
+            result.flags |= privacy.flag_few_copies(summaries, summaries.names, self.jobs, "person")
         if second:
             _adopt(result, second)
         else:

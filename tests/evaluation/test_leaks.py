@@ -131,14 +131,14 @@ def test_copies_are_copies_whatever_their_accents_and_blanks():
 
 
 def wide(seed, rows):
-    return pd.DataFrame(np.random.default_rng(seed).normal(size=(rows, 12)).round(3)).add_prefix("x")
+    return pd.DataFrame(np.random.default_rng(seed).normal(size=(rows, 16)).round(3)).add_prefix("x")
 
 
-@pytest.mark.parametrize("jitter", [1, 1.001])
-def test_one_copy_of_a_wide_row_is_flagged_without_a_holdout(jitter):
+@pytest.mark.parametrize("factors", [1, 1.001, [np.nan, *[1] * 15]])
+def test_one_copy_of_a_wide_row_is_flagged_without_a_holdout(factors):
     real, fresh = pd.concat([wide(0, 500), wide(0, 3)]), wide(1, 500)  # Real duplicates are no excuse.
     assert not evaluate(real, fresh, jobs=1).flags
-    found = evaluate(real, mixed(real[9:10] * jitter, fresh), jobs=1)
+    found = evaluate(real, mixed(real[9:10] * factors, fresh), jobs=1)
     assert "in 1 of 500 cases" in found.flags["near_copies"]
 
 
