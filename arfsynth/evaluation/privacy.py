@@ -23,6 +23,7 @@ from arfsynth.evaluation.samples import MISSING, Points, SampledTable, Samples, 
 # An attack is flagged when it wins this share of the people whom it misses among outsiders, as it
 # would if that share of the rows were copied.
 _LEAK = 0.1
+_SURE = 2.576  # Standard errors, for 99 %: any of three attacks may be lucky on a small holdout.
 _NEAR = 0.05
 _DESCRIPTIONS = 12
 _LONGEST_DESCRIPTION = 16
@@ -184,9 +185,10 @@ def _attack(result: Findings, samples: Samples, rng: Generator, jobs: int) -> No
         if name not in result.unmeasured:
             members, outsiders = samples.real.points[:count], samples.holdout.points[:count]
             hits = attack(np.vstack([members, outsiders]), samples, rng, jobs)
-            found, usual = map(percent, np.split(hits, [len(members)]))
+            sides = np.split(hits, [len(members)])
+            found, usual = map(percent, sides)
             record(result, name, found, usual)
-            if leaks(found, usual, _LEAK):
+            if leaks(percent(sides[0], _SURE), percent(sides[1], _SURE), _LEAK):
                 result.flags[name] = against(found, f"people in the training rows {what}", usual, "outsiders")
 
 
