@@ -46,9 +46,8 @@ def exceeds(found: Estimate, usual: Estimate) -> bool:
 
 
 def leaks(found: Estimate, usual: Estimate, share: float) -> bool:
-    """Whether one percentage is above another by this share of the way to 100, over their whole intervals."""
-    margin = math.hypot(found.value - found.low, usual.high - usual.value)  # Newcombe's, for the difference.
-    return found.low > usual.high and found.value - usual.value - margin > share * (100 - usual.value)
+    """Whether one percentage is significantly above another, by this share of the way to 100."""
+    return found.low > usual.high and found.value - usual.value > share * (100 - usual.value)
 
 
 def against(found: Estimate, what: str, usual: Estimate, baseline: str) -> str:

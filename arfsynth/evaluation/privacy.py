@@ -25,6 +25,7 @@ from arfsynth.evaluation.samples import MISSING, Points, SampledTable, Samples, 
 _LEAK = 0.1
 _SURE = 2.576  # Standard errors, for 99 %: any of three attacks may be lucky on a small holdout.
 _NEAR = 0.05
+_MANY_ALIKE = 20
 _DESCRIPTIONS = 12
 _LONGEST_DESCRIPTION = 16
 _CLOSE_GUESS = 0.05  # In ranks: a number is guessed if within five percentiles.
@@ -74,12 +75,19 @@ class _Copies(NamedTuple):
 
 def _exact_copies(samples: Samples, names: Sequence[str]) -> _Copies:
     real, synthetic, *holdout = (table.sample.select(names) for table in samples.by_role.values())
-    rng = np.random.default_rng(0)
-    shuffled = pa.table([cells.take(rng.permutation(len(cells))) for cells in synthetic.columns], names)
-    of_real, *counts = samples.real.occurrences(real, synthetic, shuffled, *holdout)
+    of_real, *counts = samples.real.occurrences(real, synthetic, _shuffled(synthetic), *holdout)
     found, by_chance, *held_out = (percent(each > 0) for each in counts)
     duplicates = percent(of_real > 1)
     return _Copies(found, by_chance, duplicates, held_out[0] if holdout else duplicates)
+
+
+def _shuffled(table: pa.Table) -> pa.Table:
+    """Shuffle each column. Many rows with the same gaps, as those of only a date, stay among themselves."""
+    rng, is_missing = np.random.default_rng(0), [cells.is_null().to_numpy() for cells in table.columns]
+    _, kinds, counts = np.unique(np.packbits(is_missing, 0), axis=1, return_inverse=True, return_counts=True)
+    kinds = np.where(counts[kinds.ravel()] >= _MANY_ALIKE, kinds.ravel(), -1)
+    columns = [cells.take(np.lexsort((rng.random(len(kinds)), kinds))) for cells in table.columns]
+    return pa.table(columns, table.column_names)
 
 
 def _measure_copies(

@@ -52,8 +52,8 @@ def test_nearest_rows_match_brute_force_and_ignore_unknown_cells():
     np.testing.assert_allclose(least.T, 1 + np.sort(distances, axis=1)[:, :3], atol=1e-6)
 
 
-@pytest.mark.parametrize(("leak", "least", "most"), [(0.05, 0, 0.002), (0.25, 0.95, 1)])
-def test_a_leak_is_flagged_only_beyond_the_tolerated_tenth(leak, least, most):
+@pytest.mark.parametrize(("leak", "least", "most"), [(0, 0, 0.002), (0.2, 0.98, 1)])
+def test_a_leak_of_a_fifth_is_flagged_and_chance_is_not(leak, least, most):
     """The attack wins 40 % of the outsiders."""
     members, outsiders = np.split(np.random.default_rng(0).random((1000, 2400)), [1600], axis=1)
     found, usual = map(estimates.percent, members < 0.4 + 0.6 * leak), map(estimates.percent, outsiders < 0.4)

@@ -158,6 +158,17 @@ def test_a_series_is_no_copy_for_having_the_same_days():
     assert not reasons(evaluate(real[~is_held], sales(1), real[is_held], jobs=1), "Privacy")
 
 
+def test_rows_of_only_a_place_and_a_date_are_no_copies():
+    def sales(seed):
+        town, month = np.divmod(np.arange(600), 60)
+        table = wide(seed, 600)[["x0", "x1", "x2"]]
+        table.loc[(town < 3) & (month < 30)] = np.nan
+        return table.assign(town=[f"T{each}" for each in town], month=month)
+
+    assert "copies" not in evaluate(sales(0), sales(1), unit="", jobs=1).flags
+    assert "copies" in evaluate(sales(0), sales(0), unit="", jobs=1).flags
+
+
 def contacts(seed, rows=300):
     """Names come from short lists, so that two tables share many by chance."""
     rng = np.random.default_rng(seed)
