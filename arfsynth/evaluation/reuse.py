@@ -31,6 +31,9 @@ _NAMES = {"name", "first_name", "last_name"}
 _PUNCTUATED = {"phone", "card", "iban", "account"}
 # A value of these kinds points at one person, so it leaks even if held-out rows repeat it too.
 _PERSONAL = {"email", "phone", "card", "iban", "account", "address", "ip"}
+# These show how often a format matches by chance: the last digits or letters trade places, or the last is 1.
+_SLIGHT_CHANGES = (r"(\d)(\d)(\D*)$|(\pL)(\pL)$", r"\2\1\3\5\4"), (r"\d(\D*)$", r"1\1")
+_FEW_DIGITS = 4
 _RECOGNISED_ROWS = 5000
 _MOST_VALUES = 1_000_000
 _DECOYS = (20_000, 300_000)
@@ -111,17 +114,20 @@ def _reuse(samples: Samples, name: str, k: int) -> Reuse:
     cells = [table.sample[name].drop_null() for table in (samples.synthetic, samples.holdout) if table]
     if not identifier:
         cells = [each.filter(pc.is_in(each, samples.personal_levels[name])) for each in cells]
-    # Values whose last two digits, or else letters, trade places show how often the format matches by chance.
-    swapped = pc.replace_substring_regex(cells[0], r"(\d)(\d)(\D*)$|(\pL)(\pL)$", r"\2\1\3\5\4")
-    asked = [pa.table({name: each}) for each in (swapped.filter(pc.not_equal(swapped, cells[0])), *cells)]
-    of_made_up, of_synthetic, *of_holdout = samples.real.occurrences(*asked, fold=fold)
-    found, made_up = percent(of_synthetic > 0), percent(of_made_up > 0)
+    changed = (pc.replace_substring_regex(cells[0], *change) for change in _SLIGHT_CHANGES)
+    decoys = (each.filter(pc.not_equal(each, cells[0])) for each in changed)
+    counts = samples.real.occurrences(*(pa.table({name: each}) for each in (*cells, *decoys)), fold=fold)
+    of_synthetic, *of_holdout = counts[: len(cells)]
+    found = percent(of_synthetic > 0)
+    made_up = max((percent(each > 0) for each in counts[len(cells) :]), key=lambda each: each.value)
     usual = percent(of_holdout[0] > 0) if of_holdout else None
     if kind in _NAMES:
         flagged = _are_real_names(samples, name, of_synthetic, k)
         by_chance = not flagged and 0 < found.value < 100
     else:
-        by_chance = kind != "email" and made_up.value > 0 and 0 < found.value <= 2 * made_up.high
+        is_short = not pc.greater(pc.utf8_length(plain(cells[0])), _FEW_DIGITS).true_count
+        is_crowded = made_up.value > 0 or is_short
+        by_chance = kind != "email" and is_crowded and 0 < found.value <= 2 * made_up.high
         is_personal = not identifier or identifier.unique or kind in _PERSONAL
         is_above = (is_personal and found.low > 1) or (usual is not None and exceeds(found, usual))
         flagged = is_above and not by_chance

@@ -222,3 +222,19 @@ def test_keys_of_a_few_letters_coincide_by_chance():
         for seed in (0, 1)
     )
     assert [(each.by_chance, each.flagged) for each in evaluate(real, fresh).identifiers] == [(True, False)]
+
+
+@pytest.mark.parametrize(
+    ("real", "made", "is_leak"),
+    [
+        (range(1, 28), range(1, 28), False),
+        (range(1, 13), [12, *range(40, 95, 5)], False),
+        (range(1003, 9000, 97), range(1003, 9000, 97), True),
+    ],
+)
+def test_the_short_keys_of_a_few_people_coincide_by_chance_unless_they_are_sparse(real, made, is_leak):
+    real, made = (
+        measures(seed, 5 * len(keys)).assign(subject_id=np.repeat(keys, 5))
+        for seed, keys in enumerate((real, made))
+    )
+    assert ("identifiers" in evaluate(real, made, unit="subject_id", jobs=1).flags) == is_leak
