@@ -183,7 +183,7 @@ class Label:
     def is_counter(self) -> bool:
         """Whether its values count from 0 or 1, with hardly a gap."""
         numbers = numbers_of(self.values.drop_null().unique()) if is_number(self.values.type) else [2]
-        return bool(min(numbers) in (0, 1) and max(numbers) < 1.2 * len(numbers))
+        return bool(min(numbers, default=2) in (0, 1) and max(numbers) < 1.2 * len(numbers))
 
 
 class Related(NamedTuple):

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from arfsynth.columns.identifiers.headers import Header
 from arfsynth.columns.scales import is_missing
-from arfsynth.core.errors import UsageError, listed, suggest
+from arfsynth.core.errors import DataError, UsageError, listed, suggest
 from arfsynth.core.settings import Settings
 from arfsynth.io.source import Source
 from arfsynth.model.arrays import as_arrays, differ, is_number, plain_columns, take
@@ -95,8 +95,11 @@ def find_structure(source: Source, settings: Settings, related: Related | None =
         return Structure()
     check_keys(source, settings.unit, settings.order)
     names = source.schema.names
-    for name in (name for name in settings.groups or () if name not in names):
-        raise UsageError(f"{source.name} has no column {name!r} for --group.{suggest(name, names)}")
+    for name in settings.groups or ():
+        if name not in names:
+            raise UsageError(f"{source.name} has no column {name!r} for --group.{suggest(name, names)}")
+        if source.read([name])[name].null_count == source.rows:
+            raise DataError(f"{source.name}: the column {name!r} for --group is empty.")
     head = KeySearch(plain_columns(first_part(source)[:HEAD_ROWS]), source, settings, related)
     if not (head.candidates or settings.order or any(_is_unique(head.columns[t]) for t in head.times)):
         return Structure()

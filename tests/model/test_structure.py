@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from arfsynth import DataWarning, Synthesizer, UsageError, inspect, synthesize
+from arfsynth import DataError, DataWarning, Synthesizer, UsageError, inspect, synthesize
 from tests.pipeline import QUICK, learn
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*found (rows in groups|one series)")
@@ -192,6 +192,11 @@ def test_teams_that_players_share_keep_their_real_codes(tmp_path):
 def test_a_few_stores_are_no_unit_even_with_an_id():
     store = np.arange(700) % 7
     assert not drawing(pd.DataFrame({"store_id": store, "area": store * 110, "amount": np.arange(700) % 90}))
+
+
+def test_a_declared_group_may_not_be_empty():
+    with pytest.raises(DataError, match="'school' for --group is empty"):
+        learn(pupils().assign(school=np.nan), groups=["school"])
 
 
 def test_the_settings_override_the_search():
