@@ -12,6 +12,7 @@ from arfsynth.model.people import people_in
 from arfsynth.model.tables import in_memory
 
 _Z = 1.959964
+SURE = 2.576  # Standard errors, for 99 %, where any of several tests may be lucky on a small holdout.
 
 
 @dataclass(frozen=True)

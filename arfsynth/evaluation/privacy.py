@@ -13,7 +13,7 @@ from numpy.random import Generator
 
 from arfsynth.core.arrays import Array, Bools, Floats, Longs, Singles
 from arfsynth.evaluation.datasets import ComparedTable, People
-from arfsynth.evaluation.estimates import Estimate, against, exceeds, leaks, median, outnumbers, percent
+from arfsynth.evaluation.estimates import SURE, Estimate, against, exceeds, leaks, median, outnumbers, percent
 from arfsynth.evaluation.findings import Findings, TableFindings, record
 from arfsynth.evaluation.membership import Scores, attack_people, judge_membership
 from arfsynth.evaluation.neighbours import UNKNOWN, Neighbours, find_neighbours, gaps, most_probes
@@ -23,7 +23,6 @@ from arfsynth.evaluation.samples import MISSING, Points, SampledTable, Samples, 
 # An attack is flagged when it wins this share of the people whom it misses among outsiders, as it
 # would if that share of the rows were copied.
 _LEAK = 0.1
-_SURE = 2.576  # Standard errors, for 99 %: any of three attacks may be lucky on a small holdout.
 _NEAR = 0.05
 _MANY_ALIKE = 20
 _DESCRIPTIONS = 12
@@ -196,7 +195,7 @@ def _attack(result: Findings, samples: Samples, rng: Generator, jobs: int) -> No
             sides = np.split(hits, [len(members)])
             found, usual = map(percent, sides)
             record(result, name, found, usual)
-            if leaks(percent(sides[0], _SURE), percent(sides[1], _SURE), _LEAK):
+            if leaks(percent(sides[0], SURE), percent(sides[1], SURE), _LEAK):
                 result.flags[name] = against(found, f"people in the training rows {what}", usual, "outsiders")
 
 

@@ -18,11 +18,11 @@ import pyarrow.compute as pc
 
 from arfsynth.columns.identifiers.identifier import storage_of
 from arfsynth.columns.identifiers.recognition import identifiers_in
-from arfsynth.core.arrays import Longs, plain
+from arfsynth.core.arrays import Bools, Longs, plain
 from arfsynth.core.errors import listed
 from arfsynth.core.settings import ReadSettings
 from arfsynth.evaluation.datasets import People
-from arfsynth.evaluation.estimates import Estimate, against, exceeds, outnumbers, percent
+from arfsynth.evaluation.estimates import SURE, against, exceeds, outnumbers, percent
 from arfsynth.evaluation.findings import Findings, Reuse, lack, record
 from arfsynth.evaluation.samples import MOST_ROWS, Samples, draw_rows, in_any_case
 from arfsynth.io.schema import Dataset
@@ -53,7 +53,7 @@ _UNGUESSABLE = {
 
 def measure_rare_values(result: Findings, samples: Samples, names: Sequence[str]) -> None:
     """Add the shares of members and of outsiders who have a rare constant that is in the synthetic table."""
-    hits = {name: _found_again(samples, name, result.k) for name in names}
+    hits = {name: [*map(percent, _found_again(samples, name, result.k))] for name in names}
     leaking = [name for name, pair in hits.items() if exceeds(*pair)]
     members, outsiders = max((hits[n] for n in leaking or hits), key=lambda p: p[0].value - p[1].value)
     record(result, "rare_values", members, outsiders)
@@ -62,13 +62,13 @@ def measure_rare_values(result: Findings, samples: Samples, names: Sequence[str]
         result.flags["rare_values"] = cause + against(members, "training people", outsiders, "outsiders")
 
 
-def _found_again(samples: Samples, name: str, k: int) -> list[Estimate]:
-    """Find the shares of members and of outsiders whose rare value of this column a synthetic row has."""
+def _found_again(samples: Samples, name: str, k: int) -> list[Bools]:
+    """Mark the members, and the outsiders, whose rare value of this column a synthetic row has."""
     assert samples.holdout
     asked = [table.sample.select([name]) for table in (samples.real, samples.holdout)]
     real, synthetic, holdout = (np.concatenate(t.occurrences(*asked)) for t in samples.by_role.values())
     is_hit = pa.concat_tables(asked)[name].is_valid().to_numpy() & (real + holdout < k) & (synthetic > 0)
-    return [percent(side) for side in np.split(is_hit, [len(asked[0])])]
+    return np.split(is_hit, [len(asked[0])])
 
 
 def find_reuse(samples: Samples, k: int) -> list[Reuse]:
@@ -148,7 +148,7 @@ def _are_real_names(samples: Samples, name: str, matches: Longs, k: int) -> bool
     rare, usual = (percent((each > 0) & (each < k)) for each in (matches, others))
     if percent(matches > 0).value >= 90 and exceeds(rare, usual):
         return True
-    return bool(samples.holdout) and exceeds(*_found_again(samples, name, k))
+    return bool(samples.holdout) and exceeds(*(percent(e, SURE) for e in _found_again(samples, name, k)))
 
 
 class _Details(NamedTuple):
