@@ -9,7 +9,7 @@ model lacks is named too, unless protection pooled so many rows that ordinary on
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, cached_property
 from itertools import cycle
 
 import numpy as np
@@ -234,35 +234,37 @@ class _Distributions:
     def __init__(self, profile: ColumnProfile, cells: Floats, groups: Longs) -> None:
         self._profile = profile
         self._draws = len(cells)
-        known, sizes = np.unique(groups[groups >= 0], return_counts=True)
-        self._groups = known[self._is_large(sizes)]
-        kinds, outcomes = 2 if profile.ordered else len(profile.values) + 2, self._outcomes(cells)
-        rows, groups = self._find(groups)
-        self._counts = np.zeros((len(self._groups), kinds), np.int32)
-        np.add.at(self._counts, (groups, outcomes[rows]), 1)
-        self._of_outcomes = self._tabulate(np.bincount(outcomes, minlength=kinds) / len(cells))
-        present = ~np.isnan(cells[rows]) & profile.ordered
-        self._numbers, ranks = np.unique(cells[rows][present], return_inverse=True)
+        self._kinds = 2 if profile.ordered else len(profile.values) + 2
+        self._shares = np.bincount(self._outcomes(cells), minlength=self._kinds) / len(cells)
+        cells, groups = cells[groups >= 0], groups[groups >= 0]
+        self._groups, groups, self._sizes = np.unique(groups, return_inverse=True, return_counts=True)
+        pairs = groups * self._kinds + self._outcomes(cells)
+        self._pairs, self._counts = np.unique(pairs, return_counts=True)
+        present = ~np.isnan(cells) & profile.ordered
+        self._numbers, ranks = np.unique(cells[present], return_inverse=True)
         self._ranks = np.sort(groups[present] * self._draws + ranks)
         self._starts = np.searchsorted(self._ranks, np.arange(len(self._groups) + 1) * self._draws)
 
     def rarity(self, cells: Floats, groups: Longs) -> Floats:
         """Find each new cell's rarity in its group, or 1 if the group is unknown or too small."""
         rarity = np.ones(len(cells))
-        rows, groups = self._find(groups)
-        rarity[rows] = self._of_outcomes[groups, self._outcomes(cells[rows])]
+        rows = np.flatnonzero(np.isin(groups, self._groups[self._is_large(self._sizes)]))
+        cells = cells[rows]
+        groups = np.searchsorted(self._groups, groups[rows])
+        rarity[rows] = self._of_outcomes(self._outcomes(cells), groups)
         if len(self._numbers):
-            numbers = ~np.isnan(cells[rows]) & self._is_large(np.diff(self._starts))[groups]
+            numbers = ~np.isnan(cells) & self._is_large(np.diff(self._starts))[groups]
             rows = rows[numbers]
-            rarity[rows] = np.minimum(rarity[rows], self._of_numbers(cells[rows], groups[numbers]))
+            rarity[rows] = np.minimum(rarity[rows], self._of_numbers(cells[numbers], groups[numbers]))
         return rarity
 
     def usual(self, group: int) -> str:
         """Say what a group's rows usually have, such as "20 to 85" or "red or green"."""
         group = int(np.searchsorted(self._groups, group))
-        counts = self._counts[group]
-        order = np.argsort(-counts, kind="stable")
-        outcomes = order[: 1 + np.searchsorted(counts[order].cumsum(), _USUAL * counts.sum())].tolist()
+        of_group = self._pairs // self._kinds == group
+        order = np.argsort(-self._counts[of_group], kind="stable")
+        needed = 1 + np.searchsorted(self._counts[of_group][order].cumsum(), _USUAL * self._sizes[group])
+        outcomes = (self._pairs[of_group] % self._kinds)[order[:needed]].tolist()
         if self._profile.is_numeric and not self._profile.ordered:
             outcomes.sort(key=lambda outcome: outcome or math.inf)
             if len(numbers := [outcome for outcome in outcomes if outcome]) > _MOST_NAMED:
@@ -282,23 +284,29 @@ class _Distributions:
         enough = (self._training_rows(draws) >= _LEAST_ROWS) | (draws == self._draws)
         return np.asarray((draws >= _LEAST_DRAWS) & enough)
 
-    def _find(self, groups: Longs) -> tuple[Longs, Longs]:
-        """Find the rows whose group is large enough, and its index."""
-        rows = np.flatnonzero(np.isin(groups, self._groups))
-        return rows, np.searchsorted(self._groups, groups[rows])
+    @cached_property
+    def _tails(self) -> tuple[Floats, Floats]:
+        """The share of a group's outcomes that are no commoner than each pair's, and that occur once."""
+        groups = self._pairs // self._kinds
+        keys = groups * (self._draws + 1) + self._counts
+        ordered = np.sort(keys)
+        running = np.append(0, np.cumsum(ordered % (self._draws + 1)))
+        first, last = ordered.searchsorted(keys - self._counts), ordered.searchsorted(keys, "right")
+        rarer = running[last] - running[first]
+        return rarer / self._sizes[groups], np.bincount(groups, self._counts == 1) / self._sizes
 
-    def _tabulate(self, shares: Floats) -> Floats:
-        """Find each outcome's rarity (groups, outcomes), given its share of all the rows."""
-        profile, sizes = self._profile, self._counts.sum(axis=1, keepdims=True)
-        rarer = np.empty(self._counts.shape)
-        for row, counts, ordered in zip(rarer, self._counts, np.sort(self._counts), strict=True):
-            row[:] = np.append(0, ordered.cumsum())[ordered.searchsorted(counts.clip(1), "right")]
+    def _of_outcomes(self, outcomes: Longs, groups: Longs) -> Floats:
+        profile = self._profile
+        of_pairs, of_lone = self._tails
+        pairs = groups * self._kinds + outcomes
+        found = np.searchsorted(self._pairs, pairs).clip(max=len(self._pairs) - 1)
+        drawn = np.where(self._pairs[found] == pairs, of_pairs[found], of_lone[groups])
         # A group lacks an outcome by luck the more easily, the fewer of its rows would have had it. A level
         # that no row had is as likely as rare levels are common, after Good and Turing.
-        rows = self._training_rows(sizes)
+        rows = self._training_rows(self._sizes)[groups]
+        shares = self._shares[outcomes]
         novelty = 0 if profile.ordered else profile.rare_rows + (profile.rows.clip(1) ** -2).sum()
-        allowance = np.where(shares > 0, 1 / (1 + rows * shares), max(novelty, _LEAST_NOVELTY))
-        return np.asarray(rarer / sizes + allowance / rows)
+        return drawn + np.where(shares > 0, 1 / (1 + rows * shares), max(novelty, _LEAST_NOVELTY)) / rows
 
     def _of_numbers(self, cells: Floats, groups: Longs) -> Floats:
         points = self._profile.points
