@@ -14,7 +14,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.random import Generator
-from pyarrow.types import is_integer
 
 from arfsynth.columns.scales import to_floats
 from arfsynth.core.arrays import Ints, Longs, ticks
@@ -241,9 +240,8 @@ class RelatedTables:
     def _own_columns(self, name: str) -> list[str]:
         """List the columns that are neither references nor the integer keys that references lead to."""
         fields, keys = self.schema.tables[name].layout.schema, key_columns(self.schema, name)
-        left_out = self.schema.referring(name) | {
-            f.name for f in fields if f.name in keys and is_integer(f.type)
-        }
+        integers = {field.name for field in fields if pa.types.is_integer(field.type)}
+        left_out = self.schema.referring(name) | (keys & integers)
         return [column for column in self.schema.tables[name].columns if column not in left_out]
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -23,11 +23,12 @@ from arfsynth.core.arrays import (
     ticks_per_day,
 )
 
+Roll: TypeAlias = Literal["forward", "backward"]
+
 _FINE_TICKS = 2.0**48  # Across a column that has no grid of its own.
 FARTHEST = 2**62 - 1  # The difference of two such ticks does not overflow.
 _MONTH_DAYS = 31
 _MOST_MONTHS = 12_000
-_ROLLS: tuple[Literal["forward", "backward"], ...] = ("forward", "backward")
 _HOLIDAYS = 0.25  # Of the months, as January and May are for the first working day.
 
 
@@ -162,7 +163,7 @@ class RolledGrid(Grid):
     """Counts months, each dated by one `day` of it, which rolls to a working day as a closing date does."""
 
     day: int
-    roll: Literal["forward", "backward"]
+    roll: Roll
     weekmask: tuple[bool, ...]
     """The working days, from Monday."""
 
@@ -189,7 +190,7 @@ def rolled_grids(column: Column, times: pa.Array) -> list[RolledGrid]:
         return []
     weekdays = pc.day_of_week(times).to_numpy()
     weekmask = tuple((np.bincount(weekdays, minlength=7) > 0).tolist())
-    grids = (RolledGrid(column, day, roll, weekmask) for day in range(_MONTH_DAYS) for roll in _ROLLS)
+    grids = (RolledGrid(column, day, roll, weekmask) for day in range(_MONTH_DAYS) for roll in get_args(Roll))
     best = min(grids, key=lambda grid: grid.ticks(times, times.type).inexact.sum())
     return [best] if best.ticks(times, times.type).inexact.mean() < _HOLIDAYS else []
 

@@ -238,3 +238,15 @@ def test_the_short_keys_of_a_few_people_coincide_by_chance_unless_they_are_spars
         for seed, keys in enumerate((real, made))
     )
     assert ("identifiers" in evaluate(real, made, unit="subject_id", jobs=1).flags) == is_leak
+
+
+@pytest.mark.parametrize("are_real", [False, True])
+def test_real_account_numbers_are_found_among_integer_keys(are_real):
+    def bank(seed, seed_of_keys):
+        numbers = np.random.default_rng(seed_of_keys).choice(9 * 10**9, 100, replace=False) + 10**9
+        accounts = measures(seed, 100)[["a", "b"]].assign(account_number=numbers)
+        return {"accounts": accounts, "payments": measures(seed + 9, 300)[["c"]].assign(of=numbers.repeat(3))}
+
+    keys = {"accounts": {"key": "account_number"}, "payments": {"references": {"of": "accounts"}}}
+    found = evaluate(bank(0, 0), bank(1, 0 if are_real else 1), tables=keys, jobs=1)
+    assert ("identifiers" in found.flags) == are_real
