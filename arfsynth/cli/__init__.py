@@ -6,11 +6,12 @@ Commands import the library inside their functions, so that `--help` starts at o
 import gc
 
 from arfsynth.cli.process import reuse_freed_memory, run
+from arfsynth.core.executors import on_long_stack
 
 
 def main() -> None:
     """The `arfsynth` command."""
-    run(_dispatch)
+    on_long_stack(run, _dispatch)
 
 
 def _dispatch() -> None:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from arfsynth.api.description import Inspection
     from arfsynth.model.model import Model
 
-_COMMAND = (sys.executable, "-P", "-m", "arfsynth.forest.forde.linked.leaves")  # -P: no module from the cwd.
+_COMMAND = (sys.executable, "-P", "-m", "arfsynth.forest.forde.linked")  # -P: no module from the cwd.
 _TARGET = option("COLUMN", "The column to predict, for utility.", "checks")
 _PREDICTORS = option("A,B", "Regress the target on these. Default: the other columns.", "checks")
 _FAIL_IF = option("CONDITION", "Exit with status 3 if, say, 'membership > 0.6'. May be repeated.", "checks")

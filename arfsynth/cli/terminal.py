@@ -94,5 +94,5 @@ def show_progress(quiet: bool, output: str | None = None) -> Iterator[Progress]:
 
 @cache
 def _announce_compiling() -> None:
-    message = "Compiling kernels for this machine. This happens once, and takes about 15 seconds."
+    message = "Compiling kernels for this machine. This happens once, and takes about ten seconds."
     print(message, file=sys.stderr)

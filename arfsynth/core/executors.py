@@ -133,6 +133,18 @@ def read_ahead(items: Iterable[T]) -> Iterator[T]:
             yield item
 
 
+def on_long_stack(function: Callable[..., R], *arguments: Any) -> R:
+    """Call a function that recurses deeply, as imports and the compiler do, below one very large frame.
+
+    CPython maps its stack in chunks of 16 KiB, and maps and unmaps one at each call that crosses an end.
+    A large frame gets a chunk of twice its size, so the calls below it never do.
+    """
+    return function(*arguments)
+
+
+on_long_stack.__code__ = on_long_stack.__code__.replace(co_stacksize=1 << 16)
+
+
 def usable_cores() -> int:
     """Count the cores that this process may use, under its affinity and its control group's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -13,7 +13,7 @@ import tempfile
 import threading
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, cached_property, partial
 from pathlib import Path
 from types import ModuleType
@@ -24,6 +24,8 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, event
 from numba.extending import intrinsic, register_jitable, typeof_impl
+
+from arfsynth.core.executors import on_long_stack
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -134,8 +136,7 @@ class _Kernel:
         overloads = len(self.compiled.overloads)  # Listing `signatures` would hash every type.
         _SKIP_BLAS.is_active = True
         try:
-            with nullcontext() if overloads else _locked(self.folder):
-                result = self.compiled(*arguments)
+            result = self.compiled(*arguments) if overloads else self._first_call(*arguments)
         except (OSError, EOFError, pickle.UnpicklingError):  # Only the cache raises these.
             for each in (each for each in _KERNELS if each.folder):
                 shutil.rmtree(str(each.folder), ignore_errors=True)
@@ -147,6 +148,10 @@ class _Kernel:
             for each in _KERNELS:  # Those that it calls may have been compiled too.
                 each.write_checksums()
         return result
+
+    def _first_call(self, *arguments: Any) -> Any:
+        with _locked(self.folder):
+            return on_long_stack(self.compiled, *arguments)
 
     def write_checksums(self) -> None:
         if self.folder and len(self.compiled.overloads) > self.checked:

@@ -3,14 +3,15 @@
 import signal
 import subprocess
 import sys
+from collections import defaultdict
 
 import numba
 import pytest
 
 from arfsynth.cli import synthesize as compiling
 from arfsynth.core.settings import Settings
-from arfsynth.forest.forde.linked import leaves as precompile
-from arfsynth.forest.forde.linked.chains import follow
+from arfsynth.forest.forde.linked.__main__ import precompile
+from arfsynth.forest.forde.linked.chains import draw_link
 
 
 @pytest.fixture
@@ -33,14 +34,19 @@ def compile_something():
 
 
 def test_the_helper_compiles_what_a_fit_calls(fit, data, tmp_path, monkeypatch):
-    calls = []
-    monkeypatch.setattr(
-        "arfsynth.forest.forde.linked.leaves.follow",
-        lambda *arguments: (calls.append(numba.typeof(arguments)), follow(*arguments)),
-    )
-    precompile.precompile()
+    calls = defaultdict(set)
+
+    def record(kernel, *arguments):
+        calls[kernel.name].add(numba.typeof(arguments))
+        return call(kernel, *arguments)
+
+    call = type(draw_link).__call__
+    monkeypatch.setattr(type(draw_link), "__call__", record)
+    precompile()
+    ahead = dict(calls)
+    calls.clear()
     fit(data, tmp_path / "model.arf", trees=1)
-    assert len(calls) > 1 and len(set(calls)) == 1
+    assert len(ahead) > 8 and all(types <= calls[name] for name, types in ahead.items())
 
 
 def test_the_helpers_command_runs():

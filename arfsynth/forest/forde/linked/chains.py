@@ -69,7 +69,7 @@ def _histograms(link: LinkArrays, group: Codes, groups: int) -> NDArray[np.uint1
     return parts
 
 
-@subroutine
+@kernel
 def fill_band_masses(link: LinkArrays, masses: Singles) -> None:
     """Fill `masses` (bands + 1, rows), but for its last row, with the probability of each band."""
     link = borrow(link)
@@ -141,7 +141,7 @@ def _end_before(entry_ends: NDArray[np.uint16], first: arrays.Index, entry: arra
     return float(entry_ends[entry - 1]) if entry > first else 0.0
 
 
-@subroutine
+@kernel
 def score_codes(link: LinkArrays, rows: Ints, codes: Codes, probabilities: Floats) -> None:
     """For each of `rows`, set its place in `probabilities` to that of its code."""
     link = borrow(link)
@@ -225,7 +225,7 @@ class Tilts:
         return TiltArrays(*terms, offsets(self.counts), self.inputs, partners, self.outputs, self.weights)
 
 
-@subroutine
+@kernel
 def fill_factors(tilts: TiltArrays, link: int, codes: Codes, first_row: int, reached: LinkArrays) -> None:
     """Fill in the factors of a tilted link, under which each row's masses sum to 1."""
     tilts, codes, reached = borrow((tilts, codes, reached))
@@ -311,21 +311,21 @@ class Chains(NamedTuple):
     tilts: TiltArrays
 
 
-@kernel
-def reach(
-    chains: Chains, link: int, codes: Codes, first_row: int, count: int, banded: bool | np.bool_
-) -> LinkArrays:
+@subroutine
+def reach(chains: Chains, link: int, codes: Codes, first_row: int, count: int, banded: bool) -> LinkArrays:
     """Find a link's distribution in `count` rows of `codes` (columns + 1, rows), from `first_row` on.
 
     It has the masses of its bands if it is tilted, or if it is asked to be `banded`. The caller of a banded
-    link without a tilt has to fill in its factors.
+    link without a tilt has to fill in its factors. It is no kernel, since the machine code of all that it
+    calls would be made again for it, which takes seconds.
     """
     tilts = chains.tilts
     is_tilted = tilts.first_product[link + 1] > tilts.first_product[link]
-    column = chains.order.ravel()[link] * (is_tilted or banded)
+    has_bands = banded or is_tilted
+    column = chains.order.ravel()[link] if has_bands else 0
     cuts = tilts.cuts[column]
     bands = tilts.bands[column]
-    width = (bands[255] + 1) * (is_tilted or banded)
+    width = int(bands[255]) + 1 if has_bands else 0
     etas, tips = np.empty(count, np.float32), np.empty(count, np.int32)
     terms = slice(chains.first_term[link], chains.first_term[link + 1])
     columns = chains.term_columns[terms]
@@ -355,37 +355,6 @@ def reach(
     if is_tilted:
         fill_factors(tilts, link, codes, first_row, reached)
     return reached
-
-
-@kernel
-def follow(
-    chains: Chains,
-    leaf: int,
-    wanted: arrays.Bools,  # (columns,)
-    first_row: int,
-    stop_row: int,
-    codes: Codes,  # (columns + 1, rows)
-    state: State,
-    probabilities: Floats,  # (modelled columns, rows), or (0, 0)
-) -> None:
-    """Take a run of rows along one leaf's chain, and draw their codes in the `wanted` columns.
-
-    With `probabilities`, fill in those of their codes instead. One kernel compiles faster than two.
-    """
-    rows = np.empty(stop_row - first_row, np.int32)
-    for row in range(len(rows)):
-        rows[row] = row
-    for step in range(chains.order.shape[1]):
-        column = chains.order[leaf, step]
-        if not wanted[column]:
-            continue
-        # A literal False would have `reach` compiled once more, for it.
-        link = reach(chains, leaf * len(wanted) + step, codes, first_row, len(rows), np.bool_(False))
-        own = codes[column, first_row:stop_row]
-        if len(probabilities):
-            score_codes(link, rows, own, probabilities[column, first_row:stop_row])
-        else:
-            draw_link(link, state, own)
 
 
 @kernel

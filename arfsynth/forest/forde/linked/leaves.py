@@ -1,7 +1,6 @@
-"""The parameters of linked leaves. Run as a program, this compiles the kernels that draw and score rows."""
+"""The parameters of linked leaves."""
 
-import gc
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,7 +11,14 @@ from numpy.typing import NDArray
 from arfsynth.core.arrays import Array, Codes, Floats, Ints, Singles, offsets, require, require_range
 from arfsynth.core.streams import state_from
 from arfsynth.forest.forde.leaves import Drawn, Leaves, Observed, Space
-from arfsynth.forest.forde.linked.chains import Chains, Tilts, follow
+from arfsynth.forest.forde.linked.chains import (
+    Chains,
+    LinkArrays,
+    Tilts,
+    draw_link,
+    reach,
+    score_codes,
+)
 from arfsynth.forest.forde.linked.curves import CURVE_SIZE, FIRST_KNOT, TAIL_SCALE
 from arfsynth.forest.forde.linked.predictors import KNEES
 from arfsynth.forest.forde.linked.tips import WHOLE
@@ -107,23 +113,29 @@ class LinkedLeaves(Leaves):
         codes = np.zeros((len(space.bins) + 1, len(leaves)), np.uint8)
         state = state_from(rng)
         codes[: space.context] = context
-        wanted = np.arange(len(space.bins)) >= space.context
-        for leaf, start, stop in runs(leaves):
-            follow(self.chains, leaf, wanted, start, stop, codes, state, np.empty((0, 0)))
+        for link, cells in self._follow(leaves, codes, range(space.context, len(space.bins))):
+            draw_link(link, state, codes[cells])
         return Drawn(codes[:-1], {})
 
     def log_terms(self, space: Space, leaves: Ints, rows: Observed, order: Array) -> Floats:
         codes = np.zeros((len(space.bins) + 1, len(leaves)), np.uint8)
         rows.codes.take(order, axis=1, out=codes[: space.modelled], mode="clip")
-        probabilities, wanted = np.zeros((space.modelled, len(leaves))), np.zeros(len(space.bins), bool)
-        wanted[space.context : space.modelled] = True
-        wanted[list(rows.unused)] = False
-        for leaf, start, stop in runs(leaves):
-            follow(self.chains, leaf, wanted, start, stop, codes, np.zeros(1, np.uint64), probabilities)
+        probabilities, every = np.zeros((space.modelled, len(leaves))), np.arange(_RUN, dtype=np.int32)
+        wanted = set(range(space.context, space.modelled)).difference(rows.unused)
+        for link, cells in self._follow(leaves, codes, wanted):
+            score_codes(link, every[: len(link.tips)], codes[cells], probabilities[cells])
         with np.errstate(divide="ignore"):
-            for column in np.flatnonzero(wanted):  # The other columns' terms stay 0.
+            for column in wanted:  # The other columns' terms stay 0.
                 np.log(probabilities[column], out=probabilities[column])
         return probabilities
+
+    def _follow(self, leaves: Ints, codes: Codes, wanted: Container[int]) -> Iterator[tuple[LinkArrays, Any]]:
+        """Take runs of rows along their chains. Yields each wanted link, with the index of its cells."""
+        for leaf, start, stop in runs(leaves):
+            for link, column in enumerate(self.order[leaf].tolist(), leaf * self.order.shape[1]):
+                if column in wanted:
+                    reached = reach(self.chains, link, codes, start, stop - start, False)
+                    yield reached, (column, slice(start, stop))
 
 
 def runs(leaves: Ints) -> Iterator[tuple[int, int, int]]:
@@ -132,17 +144,3 @@ def runs(leaves: Ints) -> Iterator[tuple[int, int, int]]:
     for leaf in range(len(first_row) - 1):
         for start in range(first_row[leaf], first_row[leaf + 1], _RUN):
             yield leaf, start, min(start + _RUN, first_row[leaf + 1])
-
-
-def precompile() -> None:
-    """Follow a chain of no links, whose arrays have the types and dimensions of a real one's."""
-    ints, singles, floats, codes, ends = (np.empty(0, dtype) for dtype in ("i4", "f4", "f8", "u1", "u2"))
-    predictors = floats, ints, ints, ints, singles
-    tips = ints, codes, ends, ints, singles[None], ints, singles, floats
-    chains = LinkedLeaves(ints[None], singles[None], *predictors, Trees.stump(), *tips).chains
-    follow(chains, 0, np.empty(0, bool), 0, 0, codes[None], np.zeros(1, np.uint64), floats[None])
-
-
-if __name__ == "__main__":
-    gc.disable()  # The compiler makes millions of objects, and the process ends soon.
-    precompile()

@@ -49,7 +49,7 @@ def walk_rows(
         column = chains.order[leaf, step]
         free = 0
         fixed = count
-        link = reach(chains, leaf * chains.order.shape[1] + step, codes, first_row, count, np.bool_(False))
+        link = reach(chains, leaf * chains.order.shape[1] + step, codes, first_row, count, False)
         drawn = codes[column, first_row:]
         for row in range(count):
             cell = cells[column, row]
