@@ -51,9 +51,9 @@ def open_to_fit(data: DatasetLike, settings: Settings, run: Run, *, announce: bo
     opened = open_dataset(data, settings, run.progress, announce=announce, check_rules=_check_rules)
     dataset = run.cleanup.enter_context(opened)
     check_weight(dataset, settings.weight)
-    if not (dataset.schema.is_one_table or settings.cluster):  # Related tables are read many times.
-        sources = {name: spooled(each, run.executor, run.cleanup) for name, each in dataset.sources.items()}
-        dataset = replace(dataset, sources=sources)
+    if not settings.cluster and settings.epsilon is None:  # The curator parses cells itself.
+        how = run.executor, run.cleanup, dataset.schema.is_one_table
+        dataset = replace(dataset, sources={n: spooled(each, *how) for n, each in dataset.sources.items()})
     counts_people = settings.epsilon is None and settings.unit != ""
     return without_rare_keys(dataset, settings) if counts_people else dataset
 

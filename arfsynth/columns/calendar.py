@@ -98,9 +98,6 @@ class Calendar:
 
     def of_days(self, days: Longs) -> dict[str, Longs]:
         """Compute the parts that do not change within a day."""
-        if len(days) and len(days) > np.ptp(days) + 1:  # Each day is then worked out once.
-            span = np.arange(days.min(), days.max() + 1)
-            return {part: cells.take(days - span[0]) for part, cells in self.of_days(span).items()}
         cells = day_cells(days)
         for kind in ("monthday", "yearday"):
             is_special = np.isin(cells[kind], self.special_days)
@@ -179,6 +176,9 @@ class Calendar:
 
 def day_cells(days: Longs) -> dict[str, Longs]:
     """Number each day's weekday and month from 0, its day of the month from 1, and its day of the year."""
+    if len(days) and len(days) > np.ptp(days) + 1:  # Each day is then worked out once.
+        span = np.arange(days.min(), days.max() + 1)
+        return {kind: cells.take(days - span[0]) for kind, cells in day_cells(span).items()}
     months = month_of(days)
     monthday = days - first_day_of(months) + 1
     return {
@@ -359,7 +359,7 @@ def seasonal_effects(day: Longs, hour: Longs, values: Floats, units: Array, k: i
     return effects
 
 
-def means_by(groups: Array, *values: Array) -> list[Floats]:
+def means_by(groups: Longs, *values: Array) -> list[Floats]:
     """Average each of some arrays (rows,) within each group, in the order of the groups."""
-    index = np.unique(groups, return_inverse=True)[1]
-    return [np.bincount(index, each) / np.bincount(index) for each in values]
+    rows = np.bincount(index := groups - groups.min())
+    return [np.bincount(index, each)[rows > 0] / rows[rows > 0] for each in values]

@@ -123,6 +123,12 @@ def side_by_side(work: Callable[[T], object], needs: Mapping[T, Collection[T]], 
                 yield running.pop(ended)
 
 
+def on_threads(work: Callable[[T], R], items: Iterable[T], most: int) -> list[R]:
+    """Map within a task, where the other workers would wait for it."""
+    with _open_threads(most) as threads:
+        return list(threads.map(work, items))
+
+
 def read_ahead(items: Iterable[T]) -> Iterator[T]:
     """Yield the items, fetching each on another thread while the last is in use. None ends them."""
     remaining = iter(items)

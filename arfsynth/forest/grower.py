@@ -31,7 +31,6 @@ class Features(NamedTuple):
     """What a tree may split on."""
 
     codes: Codes  # (columns, rows)
-    sizes: Longs  # (columns,)
     ordered: Bools  # (columns,)
     candidates: Longs  # Indices of columns.
     units: Ints = np.empty(0, np.int32)  # (rows,), or empty if each row is a unit of its own.
@@ -153,10 +152,9 @@ def _choose_split(
             column, candidates[pick] = candidates[pick], candidates[place]
             candidates[place] = column
             codes = features.codes[column]
-            bins = features.sizes[column]
             ordered = features.ordered[column]
             gain = try_column(
-                node, size, classes, codes, bins, ordered, least_real, least_rows, best, subsets[split]
+                node, size, classes, codes, ordered, least_real, least_rows, best, subsets[split]
             )
             if gain > best:
                 best, chosen = gain, column

@@ -70,7 +70,6 @@ def try_column(
     size: int,
     classes: int,
     column: Codes,  # (rows,)
-    bins: int,
     ordered: bool,
     least_real: float,
     least_rows: float,
@@ -83,7 +82,7 @@ def try_column(
     """
     if _is_constant(node.rows, size, column):
         return math.nan
-    count = _fill_histogram(node, size, classes, column, bins)
+    count = _fill_histogram(node, size, classes, column)
     occupied, best = node.occupied, -math.inf
     if not ordered:
         _sort_by_key(node, count)
@@ -115,18 +114,20 @@ def _is_constant(rows: Ints, size: int, column: Codes) -> bool:
 
 
 @subroutine
-def _fill_histogram(node: NodeSample, size: int, classes: int, column: Codes, bins: int) -> int:
+def _fill_histogram(node: NodeSample, size: int, classes: int, column: Codes) -> int:
     """Sum the statistics by bin, and list the occupied bins. Returns their number."""
     histogram, statistics, rows = node.histogram, node.statistics, node.rows
     last_in_bin, previous_in_bin, occupied = node.last_in_bin, node.previous_in_bin, node.occupied
+    low = high = column[np.uint32(rows[0])]
     for member in range(size):
         own = column[np.uint32(rows[member])]
+        low, high = min(low, own), max(high, own)
         add_lanes(histogram, own, statistics, member)
         if classes > 2:
             previous_in_bin[member] = last_in_bin[own]
             last_in_bin[own] = member
     count = 0
-    for code in range(bins):
+    for code in range(low, high + 1):
         occupied[np.uint32(count)] = code
         count += histogram[code, ROWS] > 0
     return count

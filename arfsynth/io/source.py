@@ -188,9 +188,15 @@ def spool_tables(
     return Spool(temporary_folder(cleanup), tables).source(name, layout)
 
 
-def spooled(source: Source, executor: Executor, cleanup: ExitStack) -> Source:
-    """Parse a table once, so that its columns can then be read apart, and at no cost."""
-    folder = temporary_folder(cleanup) if source.rows > _FEW_ROWS else None
+def spooled(source: Source, executor: Executor, cleanup: ExitStack, alone: bool) -> Source:
+    """Parse a table once, so that its columns can then be read apart, and at no cost.
+
+    One that is `alone` is read only a few times, so it is kept only if it is as short as a part, in memory.
+    """
+    is_short = source.rows <= (rows_per_part(len(source.schema)) if alone else _FEW_ROWS)
+    if alone and not is_short:
+        return source
+    folder = None if is_short else temporary_folder(cleanup)
     spool = Spool(folder, executor.map(methodcaller("read"), source.parts()))
     return replace(source, parts=spool.source(source.name, source.layout).parts)
 

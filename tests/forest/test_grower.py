@@ -19,9 +19,7 @@ def grown(codes, classes, *, scores=None, etas=0, ordered=True, least=1, gamma=0
     scores = np.full(rows, np.nan, np.float32) if scores is None else scores.astype(np.float32)
     everyone = np.arange(rows, dtype=np.int32)
     return grow(
-        Features(
-            codes.astype(np.uint8), np.full(columns, 255), np.full(columns, ordered), np.arange(columns)
-        ),
+        Features(codes.astype(np.uint8), np.full(columns, ordered), np.arange(columns)),
         Response(classes.astype(np.uint8), scores, np.full(rows, etas, np.float32), rows),
         Limits(least, gamma, -np.inf, columns),
         everyone,

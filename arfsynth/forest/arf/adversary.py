@@ -127,7 +127,7 @@ def _grow_discriminator(
         estimation = rest
     is_real = np.arange(codes.shape[1]) < len(real)
     no_scores = np.empty(0, np.float32)
-    features = Features(codes, training.sizes, training.ordered, np.arange(training.modelled))
+    features = Features(codes, training.ordered, np.arange(training.modelled))
     response = Response(is_real.view(np.uint8), no_scores, no_scores, len(real))
     limits = Limits(plan.min_leaf, settings.gamma, -math.inf, plan.mtry, plan.sampled_rows)
     grown = grow(features, response, limits, splitting, estimation, state_from(rng))

@@ -7,8 +7,10 @@ most from real ones, and the leaves then match them.
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import SeedSequence
 
 from arfsynth.core.arrays import Bools, Codes, Floats, Longs, Singles
+from arfsynth.core.executors import on_threads
 from arfsynth.core.streams import branch
 from arfsynth.forest.arf.adversary import Rounds, reason_to_stop
 from arfsynth.forest.arf.effects import calendar_moments, find_effects, weighted_moments
@@ -67,18 +69,22 @@ class _Sums(NamedTuple):
         return _Sums(self.rows + other.rows, self.products + other.products, self.squares + other.squares)
 
 
-def discriminate(terms: Terms, halves: list[Half], context: int, rng: np.random.Generator) -> Verdict:
+def discriminate(
+    terms: Terms, halves: list[Half], context: int, rng: np.random.Generator, threads: int = 1
+) -> Verdict:
     """Train on each of two halves and test on the other. The first `context` columns are real in all rows."""
     examined = _examined(terms, rng)
     columns = terms.columns[examined]
     pairs = np.argwhere((columns[:, None] < columns) & (columns >= context))
-    designs = [[terms.design(examined, codes) for codes in half] for half in halves]
-    sums = [[_Sums.of(design) for design in half] for half in designs]
-    accuracies = []
-    for train, test in ((0, 1), (1, 0)):
-        found = _worst(pairs, _z_scores(pairs, *sums[train]))
+    designs = on_threads(lambda half: [terms.design(examined, codes) for codes in half], halves, threads)
+
+    def train_on(side: int) -> tuple[list[_Sums], float]:
+        sums = [_Sums.of(design) for design in designs[side]]
+        found = _worst(pairs, _z_scores(pairs, *sums))
         products = [[design[found[:, 0]] * design[found[:, 1]] for design in half] for half in designs]
-        accuracies.append(_accuracy(products[train], products[test]))
+        return sums, _accuracy(products[side], products[1 - side])
+
+    sums, accuracies = zip(*on_threads(train_on, range(2), threads), strict=True)
     real = sums[0][0].plus(sums[1][0])
     z = _z_scores(pairs, real, sums[0][1].plus(sums[1][1]))
     linear = np.asarray(np.isin(examined, terms.of_kind(*_LINEAR))[pairs].all(axis=1))
@@ -138,7 +144,7 @@ def _accuracy(train: list[Singles], test: list[Singles]) -> float:
 
 
 def correct(
-    fitting: Fitting, partition: Partition, leaves: Leaves, match: MatchMoments, seed: np.random.SeedSequence
+    fitting: Fitting, partition: Partition, leaves: Leaves, match: MatchMoments, seed: SeedSequence
 ) -> tuple[Leaves, Rounds]:
     """Match the moments that the discriminator finds, until it finds nothing on rows that it has not seen.
 
@@ -154,10 +160,8 @@ def correct(
     affordable = min(_MOST_LINEAR, _LINEAR_CELLS // plan.tree_rows)
     is_large = plan.tree_rows >= _LARGE_ROWS and not context
     while True:
-        task = branch(seed, 0, len(accuracies))
-        verdict = next(
-            executor.map(_test_model, [task], training, partition.forest, executor.share(leaves), terms)
-        )
+        model = partition.forest, executor.share(leaves), terms, executor.callers
+        verdict = next(executor.map(_test_model, [branch(seed, 0, len(accuracies))], training, *model))
         accuracies.append(verdict.accuracy)
         stop = reason_to_stop(accuracies, settings, verdict.chance)
         if stop and (len(accuracies) > 1 or (is_large and not len(required)) or not settings.max_rounds):
@@ -187,7 +191,7 @@ def _distinct(moments: Longs) -> Longs:
 
 
 def _test_model(
-    seed: np.random.SeedSequence, training: Training, forest: Forest, leaves: Leaves, terms: Terms
+    seed: SeedSequence, training: Training, forest: Forest, leaves: Leaves, terms: Terms, threads: int
 ) -> Verdict:
     """Run the discriminator on the model's rows and the real ones. A unit's rows all fall in one half."""
     rng = np.random.default_rng(seed)
@@ -202,7 +206,7 @@ def _test_model(
         rows = np.flatnonzero(side == half)[: min(_MOST_ROWS, _MOST_CELLS // len(training.bins))]
         real = training.codes.take(rows, axis=1)
         halves.append(Half(real, _draw_like(real, space, leaves, rng)))
-    return discriminate(terms, halves, training.context, rng)
+    return discriminate(terms, halves, training.context, rng, threads)
 
 
 def _draw_like(real: Codes, space: Space, leaves: Leaves, rng: np.random.Generator) -> Codes:

@@ -132,7 +132,7 @@ def _fit_run(run: _Run, training: Training, plan: ForestPlan) -> tuple[Longs, Si
     codes = np.zeros((columns + 1, len(members)), np.uint8)  # The last row holds the binned predictor.
     training.codes.take(members, axis=1, out=codes[:-1], mode="clip")
     scores = score_table(training.bins)
-    sizes, ordered = np.append(training.sizes, 256), np.append(training.ordered, True)
+    ordered = np.append(training.ordered, True)
     order = draw_order(training, scores, codes, rng)
     rng = np.random.default_rng(branch(run.seed, run.steps.start)) if run.steps.start else rng
     units = training.units_of(members)
@@ -143,11 +143,9 @@ def _fit_run(run: _Run, training: Training, plan: ForestPlan) -> tuple[Longs, Si
     for step in run.steps[len(links) :]:
         related = regressions.most_related(step, min(step, training.modelled))
         predictor = regressions.predictor(step, related, breadth)
-        features = Features(
-            codes, sizes, ordered, np.append(order[related[:most_candidates]], columns), units
-        )
+        features = Features(codes, ordered, np.append(order[related[:most_candidates]], columns), units)
         column = int(order[step])
-        admitted = run.bounds[column, : sizes[column]]
+        admitted = run.bounds[column, : training.sizes[column]]
         links.append(
             _fit_link(features, column, training.bins[column], admitted, predictor, scores, plan, rng)
         )
