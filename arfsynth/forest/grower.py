@@ -15,9 +15,10 @@ from arfsynth.core.streams import State, uniform
 from arfsynth.forest.splitting import (
     REAL,
     SCORED,
-    STATISTICS,
+    SLOTS,
     NodeSample,
     Response,
+    fill_histograms,
     make_node,
     place_unseen_levels,
     sample_classes,
@@ -132,7 +133,7 @@ def _choose_split(
     scored = len(outcome.scores) > 0 and sample_scores(outcome, size, node)
     if classes == 1 and not scored:
         return -1
-    for statistic in range(STATISTICS if scored else SCORED):
+    for statistic in range(SCORED + scored):
         total = 0.0
         for member in range(size):
             total += node.statistics[member, statistic]
@@ -145,22 +146,20 @@ def _choose_split(
     while True:
         best = limits.least_gain * min(limits.small_rows / len(estimation), 1.0) + by_chance
         chosen = -1
-        tried = 0
-        candidates = features.candidates
-        for place in range(len(candidates)):
-            pick = place + int(uniform(state) * (len(candidates) - place))
-            column, candidates[pick] = candidates[pick], candidates[place]
-            candidates[place] = column
-            codes = features.codes[column]
-            ordered = features.ordered[column]
-            gain = try_column(
-                node, size, classes, codes, ordered, least_real, least_rows, best, subsets[split]
-            )
-            if gain > best:
-                best, chosen = gain, column
-            tried += not math.isnan(gain)
-            if tried == limits.columns_tried:
-                break
+        candidates, start, untried = features.candidates, 0, limits.columns_tried
+        while untried and start < len(candidates):
+            count = min(SLOTS, min(untried, len(candidates) - start))
+            for place in range(start, start + count):
+                pick = place + int(uniform(state) * (len(candidates) - place))
+                candidates[place], candidates[pick] = candidates[pick], candidates[place]
+            fill_histograms(node, size, classes, features.codes, candidates[start : start + count])
+            for slot in range(np.uint32(count)):
+                ordered, subset = features.ordered[candidates[start + slot]], subsets[split]
+                gain = try_column(node, slot, size, classes, ordered, least_real, least_rows, best, subset)
+                if gain > best:
+                    best, chosen = gain, candidates[start + slot]
+                untried -= not math.isnan(gain)  # A constant column does not count.
+            start += count
         if chosen < 0:
             return -1
         if size < len(splitting) and not features.ordered[chosen]:

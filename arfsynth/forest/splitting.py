@@ -9,14 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from arfsynth.core.arrays import Bytes, Codes, Floats, Ints, Longs, Singles
+from arfsynth.core.arrays import Bytes, Codes, Floats, Index, Ints, Longs, Singles
 from arfsynth.core.kernels import LANES, add_lanes, subroutine
 from arfsynth.core.streams import State, uniform
 from arfsynth.forest.trees import contains
 
 # What is summed over the rows of a bin.
 ROWS, REAL, KEY, SCORED, MEAN, SPREAD = range(6)
-STATISTICS = 6
+SLOTS = 16
+"""So many columns are summed at once."""
+_BINS = 256 + 16  # With some to spare, so that the slots' first bins do not compete for a place in the cache.
 # A split that settles most of a number's classes, such as when it is missing, goes before any gain in its
 # score. Further down, too few rows of a rare class would be left to fill a tip.
 _DECISIVE_SHARE, _DECISIVE_GAIN = 0.5, 12.0
@@ -36,12 +38,12 @@ class NodeSample(NamedTuple):
     class_rows: Longs  # (256,)
     present: Bytes  # (256,): the classes that occur.
     left_rows: Longs  # (256,)
-    histogram: Singles  # (256, LANES)
-    last_in_bin: Ints  # (256,)
-    previous_in_bin: Ints  # (sample,): with `last_in_bin`, a linked list of the rows of each bin.
+    histograms: Singles  # (SLOTS, _BINS, LANES)
+    last_in_bin: Ints  # (SLOTS, _BINS)
+    previous_in_bin: Ints  # (SLOTS, sample): with `last_in_bin`, a linked list of the rows of each bin.
     occupied: Bytes  # (257,)
     keys: Singles  # (256,)
-    totals: Floats  # (STATISTICS,)
+    totals: Floats  # (SCORED + 1,)
     n_log_n: Floats  # (sample + 1,)
 
 
@@ -54,106 +56,104 @@ def make_node(most_rows: int) -> NodeSample:
         class_rows=np.zeros(256, np.int64),
         present=np.empty(256, np.uint8),
         left_rows=np.zeros(256, np.int64),
-        histogram=np.zeros((256, LANES), np.float32),
-        last_in_bin=np.full(256, -1, np.int32),
-        previous_in_bin=np.empty(most_rows, np.int32),
+        histograms=np.zeros((SLOTS, _BINS, LANES), np.float32),
+        last_in_bin=np.full((SLOTS, _BINS), -1, np.int32),
+        previous_in_bin=np.empty((SLOTS, most_rows + 16), np.int32),
         occupied=np.empty(257, np.uint8),
         keys=np.empty(256, np.float32),
-        totals=np.zeros(STATISTICS),
+        totals=np.zeros(SCORED + 1),
         n_log_n=counts * np.log(np.maximum(counts, 1)),
     )
 
 
 @subroutine
+def fill_histograms(node: NodeSample, size: int, classes: int, codes: Codes, columns: Longs) -> None:
+    """Sum the statistics by bin for some `columns` of `codes` (columns, rows), each in a slot of its own.
+
+    In one column most rows fall in the same bin, and each addition would wait for the last.
+    """
+    histograms, last_in_bin = node.histograms, node.last_in_bin
+    for member in range(size):
+        row = np.uint32(node.rows[member])
+        for slot in range(len(columns)):
+            own = codes[np.uint32(columns[slot]), row]
+            add_lanes(histograms[slot], own, node.statistics, member)
+            if classes > 2:
+                node.previous_in_bin[slot, member] = last_in_bin[slot, own]
+                last_in_bin[slot, own] = member
+
+
+@subroutine
 def try_column(
     node: NodeSample,
+    slot: Index,
     size: int,
     classes: int,
-    column: Codes,  # (rows,)
     ordered: bool,
     least_real: float,
     least_rows: float,
     to_beat: float,
     subset: Bytes,  # (32,)
 ) -> float:
-    """Compute the gain of a column's best split, less what chance would give; NaN if it is constant.
+    """Compute the gain of a slot's best split, less what chance would give, or NaN. This empties the slot.
 
     If that beats `to_beat`, `subset` gets the codes that go right.
     """
-    if _is_constant(node.rows, size, column):
-        return math.nan
-    count = _fill_histogram(node, size, classes, column)
-    occupied, best = node.occupied, -math.inf
+    count, occupied = _list_bins(node, slot, size), node.occupied
+    best = -math.inf if count > 1 else math.nan
     if not ordered:
-        _sort_by_key(node, count)
+        _sort_by_key(node, slot, count)
     cost = 0.5 * math.log(count - 1) if ordered else _SUBSET_COST * (count - 2)
     # Missing has the lowest code, so it is tried on the left, and then on the right.
-    for turn in range(2 if ordered and occupied[0] == 0 and count > 2 else 1):
+    for turn in range(min(2 if ordered and occupied[0] == 0 else 1, count - 1)):
         if turn:
             for place in range(count - 1):
                 occupied[place] = occupied[place + 1]
             occupied[count - 1] = 0
-        gain, cut = _sweep(node, count, classes, least_real, least_rows)
+        gain, cut = _sweep(node, slot, count, classes, least_real, least_rows)
         best = max(best, gain - cost)
         if gain - cost > to_beat:
             to_beat = gain - cost
-            _write_subset(node, count, cut, ordered, subset)
+            _write_subset(node, slot, count, cut, ordered, subset)
     for place in range(count):
-        node.last_in_bin[occupied[place]] = -1
-        for statistic in range(STATISTICS):
-            node.histogram[occupied[place], statistic] = 0
+        node.last_in_bin[slot, occupied[place]] = -1
+        for statistic in range(LANES):
+            node.histograms[slot, occupied[place], statistic] = 0
     return best
 
 
 @subroutine
-def _is_constant(rows: Ints, size: int, column: Codes) -> bool:
-    member, first = 1, column[np.uint32(rows[0])]
-    while member < size and column[np.uint32(rows[member])] == first:
-        member += 1
-    return member == size
-
-
-@subroutine
-def _fill_histogram(node: NodeSample, size: int, classes: int, column: Codes) -> int:
-    """Sum the statistics by bin, and list the occupied bins. Returns their number."""
-    histogram, statistics, rows = node.histogram, node.statistics, node.rows
-    last_in_bin, previous_in_bin, occupied = node.last_in_bin, node.previous_in_bin, node.occupied
-    low = high = column[np.uint32(rows[0])]
-    for member in range(size):
-        own = column[np.uint32(rows[member])]
-        low, high = min(low, own), max(high, own)
-        add_lanes(histogram, own, statistics, member)
-        if classes > 2:
-            previous_in_bin[member] = last_in_bin[own]
-            last_in_bin[own] = member
-    count = 0
-    for code in range(low, high + 1):
-        occupied[np.uint32(count)] = code
-        count += histogram[code, ROWS] > 0
+def _list_bins(node: NodeSample, slot: Index, size: int) -> int:
+    """List the occupied bins of a slot's histogram, and return their number."""
+    count = code = 0
+    while size > 0:
+        rows = int(node.histograms[slot, code, ROWS])
+        node.occupied[np.uint32(count)] = code
+        count, code, size = count + (rows > 0), code + 1, size - rows
     return count
 
 
 @subroutine
-def _sort_by_key(node: NodeSample, count: int) -> None:
+def _sort_by_key(node: NodeSample, slot: Index, count: int) -> None:
     """Order levels by their mean outcome. With one outcome, the best subset is then a prefix."""
-    histogram, keys, occupied = node.histogram, node.keys, node.occupied
+    histogram, keys, occupied = node.histograms[slot], node.keys, node.occupied
     for place in range(count):
         code = occupied[place]
         key = (histogram[code, KEY] + histogram[code, MEAN]) / histogram[code, ROWS]
-        slot = place
-        while slot > 0 and keys[slot - 1] > key:
-            keys[slot] = keys[slot - 1]
-            occupied[slot] = occupied[slot - 1]
-            slot -= 1
-        keys[slot], occupied[slot] = key, code
+        rank = place
+        while rank > 0 and keys[rank - 1] > key:
+            keys[rank] = keys[rank - 1]
+            occupied[rank] = occupied[rank - 1]
+            rank -= 1
+        keys[rank], occupied[rank] = key, code
 
 
 @subroutine
 def _sweep(
-    node: NodeSample, count: int, classes: int, least_real: float, least_rows: float
+    node: NodeSample, slot: Index, count: int, classes: int, least_real: float, least_rows: float
 ) -> tuple[float, int]:
     """Move the occupied bins left one by one. Returns the best gain, and how many had moved."""
-    histogram, totals, n_log_n = node.histogram, node.totals, node.n_log_n
+    histogram, totals, n_log_n = node.histograms[slot], node.totals, node.n_log_n
     left_rows, class_rows = node.left_rows, node.class_rows
     all_rows, all_marked = int(totals[ROWS]), int(totals[KEY])
     entropy = n_log_n[all_rows]
@@ -171,13 +171,13 @@ def _sweep(
         mean += histogram[code, MEAN]
         spread += histogram[code, SPREAD]
         marked += histogram[code, KEY]
-        member = node.last_in_bin[code]
+        member = node.last_in_bin[slot, code]
         while member >= 0:  # Each row that moves changes Σ n log n over the classes in O(1).
             moved = node.classes[np.uint32(member)]
             left, right = np.uint32(left_rows[moved]), np.uint32(class_rows[moved] - left_rows[moved] - 1)
             order += n_log_n[left + 1] - n_log_n[left] + n_log_n[right] - n_log_n[right + 1]
             left_rows[moved] += 1
-            member = node.previous_in_bin[np.uint32(member)]
+            member = node.previous_in_bin[slot, np.uint32(member)]
         if real < least_real or rows < least_rows:
             continue
         if totals[REAL] - real < least_real or all_rows - rows < least_rows:
@@ -205,12 +205,12 @@ def _mixing(n_log_n: Floats, part: int, whole: int) -> float:
 
 
 @subroutine
-def _write_subset(node: NodeSample, count: int, cut: int, ordered: bool, subset: Bytes) -> None:
+def _write_subset(node: NodeSample, slot: Index, count: int, cut: int, ordered: bool, subset: Bytes) -> None:
     """Write the codes that go right. Unseen ones follow their neighbours, or else the majority."""
     occupied = node.occupied
     left = 0.0
     for place in range(cut):
-        left += node.histogram[occupied[place], ROWS]
+        left += node.histograms[slot, occupied[place], ROWS]
     majority = 255 if 2 * left < node.totals[ROWS] else 0
     below, above = np.int64(occupied[cut - 1]), np.int64(occupied[cut])
     first_right = 256 if above == 0 else 1 if below == 0 else (below + above) // 2 + 1
