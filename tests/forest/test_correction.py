@@ -43,6 +43,16 @@ def test_a_regression_on_a_small_table_gets_the_real_answer(trial):
     assert gaps[0] > 0.45 and gaps[1] < 0.15
 
 
+def test_a_short_wide_table_keeps_its_effects_but_not_its_noise():
+    values = np.random.default_rng(0).normal(size=(24, 150))
+    values[1] += 0.5 * values[0]
+    made = sample(learn({f"x{n}": own.round(2) for n, own in enumerate(values)}, trees=4), 20_000)
+    pairs = np.triu_indices(24, 1)
+    real, drawn = (np.corrcoef(each)[pairs] for each in (values, made.to_pandas().T))
+    assert drawn[0] == pytest.approx(real[0], abs=0.06)
+    assert np.polyfit(real[1:], drawn[1:], 1)[0] < 0.55  # It is the members' noise that gives them away.
+
+
 def test_an_interaction_and_a_curve_of_a_skewed_outcome_keep_their_size():
     def coefficients(rows):
         a, b, y = (column.to_numpy() for column in rows.columns)

@@ -31,7 +31,7 @@ _SMALL_ROWS = 2_000
 _LINEAR: tuple[Kind, ...] = ("value", "level")
 _MOST_LINEAR = 768
 _LINEAR_CELLS = 2_000_000  # Moments × rows. A large table's trees leave few of them wrong.
-_ROWS_PER_MOMENT = 12
+_ROWS_PER_MOMENT, _FEWEST_ROWS_PER_MOMENT = 12, 2
 _STUDY_ROWS, _ROWS_PER_T = 500, 250  # With more rows than a small study, a moment needs a t that grows.
 _LARGE_ROWS = 6_000  # From here on a test is keen enough, and what it is unsure of is not worth a tilt.
 
@@ -88,11 +88,13 @@ def discriminate(
     real = sums[0][0].plus(sums[1][0])
     z = _z_scores(pairs, real, sums[0][1].plus(sums[1][1]))
     linear = np.asarray(np.isin(examined, terms.of_kind(*_LINEAR))[pairs].all(axis=1))
+    is_crowded = not context and linear.sum() * _FEWEST_ROWS_PER_MOMENT > real.rows
     if not context:
-        linear[linear] = _worth_matching(pairs[linear], real)
+        linear[linear] = _worth_matching(pairs[linear], real, is_crowded)
     ranked = pairs[linear][np.argsort(-z[linear], kind="stable")]
     chance = sum(codes.shape[1] ** -1 for half in halves for codes in half) ** 0.5 / 4
-    found, certain = _worst(pairs, z), _worst(pairs, z, np.sqrt(2 * np.log(len(pairs) + 1)))
+    certain = _worst(pairs, z, np.sqrt(2 * np.log(len(pairs) + 1)))
+    found = certain if is_crowded else _worst(pairs, z)
     return Verdict(float(np.mean(accuracies)), chance, examined[found], examined[certain], examined[ranked])
 
 
@@ -113,15 +115,17 @@ def _z_scores(pairs: Longs, real: _Sums, synthetic: _Sums) -> Floats:
     return np.asarray(np.abs(difference) / error)
 
 
-def _worth_matching(pairs: Longs, real: _Sums) -> Bools:
+def _worth_matching(pairs: Longs, real: _Sums, is_crowded: bool) -> Bools:
     """Mark the linear moments that tell an analyst more than they tell an attacker.
 
     Where they are many, most are noise. Only in a small study can a large effect hide among those.
+    But matching d moments of n rows gives an attacker an AUC of Φ(√(d / 2n)), too much for a crowded one.
     """
     at = tuple(pairs.T)
     t = np.abs(real.products[at]) / np.sqrt(real.squares[at]).clip(1e-9)
     are_few = len(pairs) * _ROWS_PER_MOMENT <= real.rows
-    return np.asarray(are_few | (t >= min((real.rows - _STUDY_ROWS) / _ROWS_PER_T, _LEAST_Z)))
+    least = _LEAST_Z if is_crowded else min((real.rows - _STUDY_ROWS) / _ROWS_PER_T, _LEAST_Z)
+    return np.asarray(are_few | (t >= least))
 
 
 def _worst(pairs: Longs, z: Floats, least_z: float = 0.0) -> Longs:

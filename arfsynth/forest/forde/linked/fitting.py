@@ -140,8 +140,9 @@ def _fit_run(run: _Run, training: Training, plan: ForestPlan) -> tuple[Longs, Si
     links = [_given_link(training.bins[step]) for step in run.steps if step < context]
     breadth = 2 if context else 1  # A context says much twice, as a previous value and a mean do.
     most_candidates = _MOST_CANDIDATES * (breadth**2 if len(members) >= _MANY_ROWS else breadth)
+    is_crowded = not context and plan.tree_rows < min(columns**2, _SMALL_TABLE)  # Noise would show members.
     for step in run.steps[len(links) :]:
-        related = regressions.most_related(step, min(step, training.modelled))
+        related = regressions.most_related(step, min(step, training.modelled), is_crowded)
         predictor = regressions.predictor(step, related, breadth)
         features = Features(codes, ordered, np.append(order[related[:most_candidates]], columns), units)
         column = int(order[step])

@@ -75,17 +75,18 @@ class Regressions:
         self._start = 0
         self._block = np.empty((0, 0), np.float32)
 
-    def most_related(self, step: int, earlier: int) -> Longs:
+    def most_related(self, step: int, earlier: int, is_crowded: bool = False) -> Longs:
         """Rank the first `earlier` steps by how far beyond chance their terms correlate with this one's.
 
-        The most related come first. Among many steps, those that chance could explain are left out.
+        The most related come first. Among many steps, or many for so few rows, those that chance could
+        explain are left out.
         """
         terms = self._first[earlier]
         excess = (self._with_earlier(step)[:, :terms] ** 2 - 1 / self._rows).sum(axis=0)
         strength = self._rows * np.bincount(self._step[:terms], excess, earlier)
         pairs = np.diff(self._first)[:earlier] * (self._first[step + 1] - self._first[step])
         least = 2 * math.log(earlier / _FEW_COLUMNS) * pairs if earlier > _FEW_COLUMNS else -math.inf
-        related = np.flatnonzero(strength > least)
+        related = np.flatnonzero(strength > (np.maximum(least, pairs) if is_crowded else least))
         return related[np.argsort(-strength[related], kind="stable")]
 
     def predictor(self, step: int, related: Longs, breadth: int = 1) -> LinearPredictor:
