@@ -336,6 +336,7 @@ def _bound(changes: Changes, side: int) -> str | None:
 
 
 _MOST_ROWS = 20_000
+_CROSSING = 0.1
 _LAWFUL = ("previous", "step", "move", "new", "missing")
 
 
@@ -375,14 +376,22 @@ def find_row_laws(
     orderings = [law.columns for law in within if isinstance(law, Ordering)]
     tied = {name for columns in orderings if real.order in columns for name in columns}
     outputs |= {name for name in tied & changing if pa.types.is_temporal(table[name].type)}
-    return RowLaws(within, outputs | _bounds(within, transitions, outputs), bool(across))
+    tight = [names for names in orderings if _is_tight(names, real)]
+    return RowLaws(within, outputs | _bounds(tight, transitions, outputs), bool(across))
 
 
-def _bounds(laws: Sequence[AnyLaw], transitions: Sequence[Transition], outputs: Collection[str]) -> set[str]:
+def _is_tight(names: Sequence[str], real: RealRows) -> bool:
+    """Say whether steps would often cross an ordering. Else the few that do can be drawn again."""
+    low, high = (numbers_of(real.columns[name]) for name in (names[0], names[-1]))
+    reach, room = np.abs(np.diff([low, high], prepend=0)).sum(axis=0), np.abs(high - low)
+    is_known = real.follows & ~np.isnan(reach)
+    return len(names) > 2 or bool(np.sum(is_known & (reach > room)) > _CROSSING * is_known.sum())
+
+
+def _bounds(pairs: list[tuple[str, ...]], transitions: Sequence[Transition], outputs: set[str]) -> set[str]:
     """Choose a few wandering columns, such as a day's high and low, that take part in all their orderings."""
     steps = (each for each in transitions if isinstance(each, Steps) and each.name not in outputs)
     wandering = {each.name for each in steps if not (each.direction or each.restarts)}
-    pairs = [law.columns for law in laws if isinstance(law, Ordering)]
     chosen: set[str] = set()
     while pairs := [names for names in pairs if len(wandering.difference(chosen).intersection(names)) > 1]:
         counts = Counter(name for names in pairs for name in names if name in wandering - chosen)

@@ -60,6 +60,17 @@ def test_steps_keep_their_direction_bounds_and_gaps(rng):
     assert (restarted | steps_of(made, "tenure").between(11, 13)).mean() > 0.95
 
 
+def test_numbers_in_a_loose_order_keep_both_the_order_and_their_small_steps(rng):
+    frame = skeleton(rng, 60, 30)
+    size = each_unit(frame, rng.lognormal(7, 1, 60))
+    for name, share in (("people", 1), ("adults", each_unit(frame, rng.uniform(0.5, 0.8, 60)))):
+        frame[name] = (size * share + running(frame, rng.normal(0, 2, len(frame)))).round(1)
+    made = draw(learn_panel(frame, laws=True))
+    assert (made["adults"] <= made["people"]).all()
+    for name in ("people", "adults"):
+        assert steps_of(made, name).abs().mean() == pytest.approx(steps_of(frame, name).abs().mean(), rel=0.2)
+
+
 def test_levels_stay_change_and_end_as_real_ones_do(rng):
     frame = skeleton(rng, 500)
     moves = running(frame, (rng.random(len(frame)) < 0.1) * rng.integers(1, 40, len(frame)))
