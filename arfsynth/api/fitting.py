@@ -100,7 +100,9 @@ def find_structures(dataset: Dataset, outline: Outline, settings: Settings) -> d
     if dataset.unit or (settings.order and structure is None) or choose_aliases(dataset.source.schema.names):
         aliased, settings = _aliased(dataset, settings)
         structure = find_structure(aliased.source, settings)
-    return {ONE_TABLE: structure} if structure and not (dataset.unit and structure.is_simple) else {}
+    if not structure or (dataset.unit and structure.is_simple and (settings.order or not structure.order)):
+        return {}
+    return {ONE_TABLE: structure}
 
 
 def _announce(dataset: Dataset, name: str, structure: Structure, settings: Settings) -> None:

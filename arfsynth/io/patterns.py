@@ -46,6 +46,7 @@ _SECRET = re.compile(
     r"|(?<![\w/.-])\w+/[^\s/@]+@(?://|\(|[\w.-]+:\d+\b)|(?:oracle:\w+:|sqlplus )\w+/\S"
     rf"""|{SECRET_NAME}\w{{0,8}}(?:["']\s*(?::|=>)\s*\[?["']?|\s*=\s*["']?|:)"""
     r"""(?!null|false|true|\[\])[^\s"'&;,}\]]"""
+    r"""|["'](?:pw|pass|pin|psk|otp)["']: ?(?:["'][^"']|\d{4})"""
     rf"|<{SECRET_NAME}>[^<]|--{SECRET_NAME} [^\s-]|authorization\W{{1,5}}(?:basic|bearer|digest|token) \S"
     r"""|(?:signature|credential|sess(?:ion)?[_-]?id)=[^\s&;]|cookie["']?: ?["']?[\w.-]+=[^\s;]{8}"""
     r"|[?&](?:key|auth|pass|sig|signature|session\w*|sid|jwt|credential)=[^\s&]"

@@ -204,10 +204,13 @@ class Children:
         own = {each.name for each in self._followed}
         require([name in own or origin(name) in own for name in self.history.names], "history")
 
-    def draw(self, parents: Arrays, rng: np.random.Generator, given: Arrays | None = None) -> Arrays:
+    def draw(
+        self, parents: Arrays, rng: np.random.Generator, given: Arrays | None = None, is_mended: bool = False
+    ) -> Arrays:
         """Draw the rows of each owner in turn, in order.
 
         `parents` has a row of context for each owner, with `COUNT`. `given` has one for each row to be drawn.
+        Unless the caller mends them, rows that break a rule are an error.
         """
         groups, given = Groups(parents[COUNT].to_numpy()), given or {}
         values, faults, clamped = self._draw_once(parents, given, rng)
@@ -221,7 +224,7 @@ class Children:
             chosen, faults = best_of(faults, again, their_faults)
             first_row = offsets(np.append(groups.sizes, groups.sizes[tried]))[chosen]
             values = take(concatenate([values, more]), first_row[groups.unit] + groups.position)
-        if (faults == BROKEN).any():
+        if (faults == BROKEN).any() and not is_mended:
             raise DataError("some units' rows could not be made to keep the rules. Is one too strict?")
         return values
 

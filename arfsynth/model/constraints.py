@@ -14,7 +14,7 @@ from arfsynth.columns.identifiers.templates import Between
 from arfsynth.columns.scales import is_missing
 from arfsynth.constraints.kinds import Condition, Constraint, Derivation
 from arfsynth.constraints.rules import Rules
-from arfsynth.core.arrays import Bools, find_in, plain
+from arfsynth.core.arrays import Bools, find_in, is_dated, plain
 from arfsynth.core.disk import DiskArray
 from arfsynth.io.schema import ColumnDefinition, Table
 from arfsynth.model.arrays import (
@@ -33,9 +33,11 @@ from arfsynth.model.arrays import (
 from arfsynth.model.columns import Filler
 from arfsynth.model.model import TableModel
 from arfsynth.model.parents import Parents
-from arfsynth.model.tables import row_name
+from arfsynth.model.precedence import Precedence, moved
+from arfsynth.model.tables import LinkedTables, row_name
 
 _ROUNDS = 60
+_LAWFUL_ROUNDS = 30  # After these, laws give way to what is declared.
 _FAITHFUL_ROUNDS = 6  # In which a row takes its values from another, and a parent by popularity.
 
 
@@ -54,6 +56,22 @@ class Predicate(Constraint):
 
     def breaks(self, table: pa.Table) -> Bools:
         return self.test(*(plain(table[name]) for name in self.names))
+
+
+@dataclass(frozen=True, kw_only=True)
+class InOrder(Predicate):
+    """A law about a time and a parent's. `bounds` reads the times of some parents."""
+
+    law: Precedence
+    bounds: Callable[[pa.Array], pa.Array]
+
+
+def orders_of(tables: LinkedTables, name: str, model: TableModel) -> Iterator[InOrder]:
+    """Yield the laws about a table's times and those of its synthetic parents."""
+    for law in sorted(model.precedences, key=lambda law: not law.is_ceiling):  # Floors have the last word.
+        bounds, names = partial(law.bounds, tables, name), [law.name, law.cell.first_step]
+        test = partial(lambda law, bounds, times, parents: law.breaks(times, bounds(parents)), law, bounds)
+        yield InOrder(test, names, text=law.text(tables.schema, name), declared=False, law=law, bounds=bounds)
 
 
 class Repeats:
@@ -186,9 +204,19 @@ class Mender:
     def _change(self, constraint: Constraint, known: Arrays, broken: Bools, attempt: int) -> Arrays:
         """Propose other cells for the broken rows."""
         rows = take(known, np.flatnonzero(broken))
+        if isinstance(constraint, InOrder):
+            return self._put_in_order(constraint, rows, attempt) if attempt < _LAWFUL_ROUNDS else {}
         names = [name for name in constraint.columns if name in self._fillers]
+        if len(names) > 1 and attempt < _LAWFUL_ROUNDS:  # The sum of the most rows stays true.
+            spared = [each.name for each in self.model.aggregates if each.name in names][:1]
+            names = [name for name in names if name not in spared]
         if isinstance(constraint, Derivation) and constraint.column in names:
             return {constraint.column: constraint.derive(pa.table(rows)).cast(rows[constraint.column].type)}
+        times = [name for name in names if name in self._times]
+        if _repeats(constraint) and times and len(self._times) > 1 and attempt < _LAWFUL_ROUNDS:
+            # Another row's start would not suit its end.
+            days = self.rng.uniform(-1, 1, length(rows)) * (7 + attempt)
+            return moved(rows, times[0], self._times, days)
         parents = self.parents if not names or attempt % 2 == 0 else None
         if parents and (changes := self._other_parents(parents, constraint, rows, attempt)):
             return changes
@@ -199,6 +227,21 @@ class Mender:
             donors = self.rng.choice(np.flatnonzero(~broken), length(rows))
             return take({name: known[name] for name in names}, donors)
         return {name: self._candidates(name, constraint, rows, attempt) for name in names}
+
+    @cached_property
+    def _times(self) -> set[str]:
+        """The times that may move."""
+        times = {field.name for field in self.table.layout.schema if is_dated(field.type)}
+        return times.intersection(self._fillers) - {copy.name for copy in self.model.copies if copy.is_exact}
+
+    def _put_in_order(self, constraint: InOrder, rows: Arrays, attempt: int) -> Arrays:
+        """Try other parents, if nothing else in the row hangs on its own, and then move its times."""
+        law, (reference,) = constraint.law, constraint.law.cell.path
+        if self.parents and self.parents.may_change(reference) and attempt < 2 * _FAITHFUL_ROUNDS:
+            return self.parents.deal_again(rows, reference, evenly=False)
+        days = law.excess(rows[law.name], constraint.bounds(rows[law.cell.first_step]))
+        days = -days if law.is_ceiling else days
+        return moved(rows, law.name, self._times, days) if law.name in self._times else {}
 
     def _other_parents(self, parents: Parents, constraint: Constraint, rows: Arrays, attempt: int) -> Arrays:
         """Deal other parents by a reference that the constraint reads, if it reads any that is dealt."""

@@ -32,7 +32,7 @@ from arfsynth.model.columns import (
 )
 from arfsynth.model.grids import rolled_grids
 from arfsynth.model.history import COUNT, choose_summaries, derived, flag, kind_of, summarize
-from arfsynth.model.laws import Aggregate, ChildRows, Copy, follows
+from arfsynth.model.laws import Aggregate, ChildRows, Copy, follows, totals_of_owners
 from arfsynth.model.linking import choose_features, repeats_of
 from arfsynth.model.model import (
     FAMILY_SIZE,
@@ -244,6 +244,7 @@ class TableFitter:
         columns = (is_root and self._fit_root(early)) or self._fit_children(early)
         self._fit_counts(columns)
         context = feature_values(self.tables, self.name, sample.known, self.model.row_features) | totals
+        context |= {count: sample.known[count] for count in self.model.mean_children}
         last = self._part(sample.alone(), {c.name: values[c.name] for c in followers}, followers, context)
         parts = replace(self.model.parts, followers=last)
         return replace(self.model, parts=parts, columns=(*self.model.columns, *followers), order=sample.order)
@@ -299,6 +300,7 @@ class TableFitter:
         own = [column for column in columns if column.name not in {each.name for each in shared}]
         of_owner = dataset.owner_features(name)
         context = feature_values(self.tables, name, sample.known, of_owner)
+        context |= totals_of_owners(self.tables, self.model.owner_totals, self.model.plan.owner, sample.known)
 
         firsts = sample.groups.first[:-1]
         common = take(self._drawn(shared), firsts)

@@ -1,6 +1,7 @@
 """Generate a model's tables: the people first, under any conditions, and then the rows that refer to them."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -15,7 +16,7 @@ import pyarrow as pa
 from arfsynth.columns.scales import CategoryScale, cast_exactly, encode_levels
 from arfsynth.core.arrays import Longs, plain
 from arfsynth.core.disk import DiskArray
-from arfsynth.core.errors import DataError
+from arfsynth.core.errors import DataError, warn
 from arfsynth.core.executors import SILENT, Executor, Progress, side_by_side
 from arfsynth.core.streams import branch
 from arfsynth.density.density import Density
@@ -24,7 +25,7 @@ from arfsynth.io.layout import Layout
 from arfsynth.io.schema import ONE_TABLE
 from arfsynth.io.source import Spool, temporary_folder
 from arfsynth.io.writer import Prepare, as_table
-from arfsynth.model.arrays import Arrays, as_arrays, concatenate, to_rows
+from arfsynth.model.arrays import Arrays, as_arrays, concatenate, differ, to_rows
 from arfsynth.model.constraints import Mender, constraints_of
 from arfsynth.model.groups import Groups
 from arfsynth.model.history import COUNT
@@ -144,7 +145,10 @@ class Generator:
         def draw(name: str) -> None:
             store.write(name, self._sampler(tables, name).blocks(), _hidden_names(model, name))
 
-        drawn = side_by_side(draw, waits_for(model.schema, model.tables), self.executor.callers)
+        waits = waits_for(model.schema, model.tables)
+        for name, own in model.tables.items():
+            waits[name] |= {each.link.child for each in own.owner_totals}
+        drawn = side_by_side(draw, waits, self.executor.callers)
         list(self.progress.track(drawn, "FORGE", len(model.tables)))
         rng = np.random.default_rng(branch(self.seed, 1, 0))
         late = {name: late_columns(model.tables, model.schema, name) for name in model.tables}
@@ -289,11 +293,16 @@ def _completed(
     constraints = [each for each in constraints_of(table, own) if columns.intersection(each.columns)]
     constraints = [each for each in constraints if set(each.columns).isdisjoint(waiting)]
     mender = Mender(table, own, constraints, columns, None, model.settings.locale, rng)
+    changed = Counter[str]()
     for rows in tables.blocks(name, _LATE_BLOCK_CELLS // (len(table.columns) + len(own.row_features))):
-        known, faults = mender.mend(_complete(own, tables, name, rows, columns, rng))
+        known, faults = mender.mend(computed := _complete(own, tables, name, rows, columns, rng))
         if faults:
             raise DataError(f"{name}: some rows could not keep {min(faults)!r}. Try another scale.")
+        for each in (each for each in own.aggregates if each.name in columns):
+            changed[each.text(model.schema, name)] += int(differ(known[each.name], computed[each.name]).sum())
         yield known
+    for text, count in (+changed).items():
+        warn(f"{name}: {count:,} rows break the law {text!r}, since a declared constraint comes first.")
 
 
 def _complete(
@@ -310,4 +319,5 @@ def _complete(
         stated = known.get(each.name)
         totals[each.name] = each.of(children) if stated is None else each.column(children, stated.type)
     context = feature_values(tables, name, known, own.row_features if own.parts.followers else ()) | totals
+    context |= {count: known[count] for count in own.mean_children}
     return known | totals | draw_alone(own.parts.followers, context, len(rows), rng)

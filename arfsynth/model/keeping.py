@@ -41,6 +41,7 @@ _PLAIN_SETTING = re.compile(
     r"|[A-Z][a-z]+/[A-Za-z_]+|https?://[a-z.-]+(?::\d+)?/?"  # Time zones and sites.
     r"""|(?:a:\d+:)?[\[{](?:[\[\]{}:;,./ "]|\b(?:[A-Z]?[a-z_]{1,40}\d?|\d{1,4})\b(?! \w))*)?"""  # Lists.
 )
+_TWO_NAMES = re.compile(r"""(?:\b[a-z]+ |: |["'(])([A-Z][^\W\d_]+ [A-Z][^\W\d_]+\b)""")
 _SERIALIZED = re.compile(r'\A(?:--- (.*)\n(?:\.\.\.\n)?|"(.*)")\Z')  # One value in YAML or JSON.
 
 
@@ -260,7 +261,7 @@ class _Candidate:
             own, header = self.table.overrides.get(column, ColumnSettings()), Header.read(column)
             is_private = own.identifier not in (None, "none")
             is_private |= column not in mixed and self._kind(column) in _PERSONAL_KINDS
-            is_private |= is_text(values.type) and names.is_private(header)
+            is_private |= names.is_private(header) if is_text(values.type) else names.is_secret_number(header)
             private[column] = np.full(self.size, is_private and own.protect is not False)
             if is_text(values.type) and own.protect is not False:
                 private[column] |= self._private_text(column, values)
@@ -291,6 +292,8 @@ class _Candidate:
 
 
 def _is_full_name(text: str) -> bool:
+    """Say whether it is a name, or has one among other words or in JSON."""
+    text = next(filter(patterns.is_known_full_name, _TWO_NAMES.findall(text)), text)
     is_shaped = " " in text and patterns.is_name_shaped(text)
     return is_shaped and bool(patterns.TITLED_NAME.fullmatch(text) or patterns.is_known_full_name(text))
 

@@ -5,7 +5,7 @@ never change under it, variance that it carries, or a time that never repeats un
 """
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -34,6 +34,7 @@ from arfsynth.model.arrays import (
 from arfsynth.model.evidence import SLIPS, is_law, level_codes
 from arfsynth.model.people import has_few_people, kinds_in
 from arfsynth.model.series import DATE, date_parts, joined_date
+from arfsynth.model.table_names import BIRTH, TRAITS
 
 MANY = 20
 """Groups. Fewer are the levels of a category, unless they are people."""
@@ -44,6 +45,7 @@ _LEADING = 2  # A key that nothing else gives away may still stand among the fir
 _MOST_KEYS, _MOST_TRIED = 8, 40
 _MOST_PAIRS = 4_000
 _LEAST_REPEATS = 0.02  # Of the table's rows.
+_NAMESAKES = 0.1
 _FILLED = 0.2  # Of the times, for a panel to be the only sign of a key.
 _KEY_WORDS = headers.KEY, headers.PERSON, headers.NAME, headers.PHONE, headers.ACCOUNT, headers.GROUP
 
@@ -73,7 +75,7 @@ class Key:
     def constants(self) -> tuple[str, ...]:
         """The other columns that it fixes, but for slips."""
         others = (name for name in self._columns if name not in (*self.names, DATE))
-        return tuple(name for name in others if self._fixes(self._columns[name]))
+        return tuple(name for name in others if self.fixes(self._columns[name]))
 
     @property
     def has_unlike_rows(self) -> bool:
@@ -120,10 +122,11 @@ class Key:
         own, by_chance = (len(group) - len(unique(group << 32 | each)) for each in (codes, shuffled))
         return own, by_chance
 
-    def _fixes(self, values: pa.Array) -> bool:
+    def fixes(self, values: pa.Array, namesakes: float = 0.0) -> bool:
+        """Say whether a column stays the same in its groups, but for slips and this share of `namesakes`."""
         first = values.take(self.first)
         by_chance = differ(first, values.take(np.roll(self.second, len(self.second) // 2))).sum()
-        return is_law(differ(first, values.take(self.second)).sum(), by_chance)
+        return is_law(differ(first, values.take(self.second)).sum() - namesakes * by_chance, by_chance)
 
     def _distances(self, values: pa.Array, others: Longs) -> Floats:
         """Measure how far the pairs' first rows are from others: in ranks, or for levels as 0 or 1."""
@@ -143,13 +146,16 @@ class Label:
     kind: str | None
     """Of identifier, if it is one."""
     values: pa.Array
+    fixes_traits: bool = False
+    """Whether a date of birth, or the like, never changes under it."""
 
     @property
     def is_personal(self) -> bool:
-        """Whether it is named as the key of people, and of nothing else."""
+        """Whether it is named as the key of people, and of nothing else, or has their traits."""
         words = self.header.words
         is_bare = (words & headers.CUSTOMER and words <= headers.CUSTOMER | headers.NUMBER) or words == {"id"}
-        return bool(is_bare or (self.header.is_about(headers.CUSTOMER) and words & headers.KEY))
+        is_keyed = self.header.is_about(headers.CUSTOMER) and words & headers.KEY
+        return bool(is_bare or is_keyed or self.fixes_traits)
 
     @property
     def is_keyed(self) -> bool:
@@ -217,8 +223,24 @@ class KeySearch:
         self.kinds = kinds_in(head, source.rows, settings) if names else {}
         place = source.schema.get_field_index
         self.labels = {n: Label(Header.read(n), place(n), self.kinds.get(n), columns[n]) for n in names}
+        self._find_people()
         # A sample of a large table holds both rows of a pair only now and then.
         self._least_repeats = _LEAST_REPEATS * length(columns) ** 2 / source.rows
+
+    def _find_people(self) -> None:
+        """Unless a name gives people away, take for theirs a column that fixes a birth or two traits."""
+        read = {name: Header.read(name) for name in self.columns}
+        births = {name for name, header in read.items() if header.says(BIRTH)}
+        traits = {name for name, header in read.items() if header.last_word in TRAITS}
+        if not (births or len(traits) > 1) or any(label.is_personal for label in self.labels.values()):
+            return
+        for name, label in self.labels.items():
+            if not (label.is_named or label.header.is_impersonal or label.kind or name in births | traits):
+                key = Key((name,), self.columns)
+                fixed = {each for each in births | traits if key.fixes(self.columns[each], _NAMESAKES)}
+                fixed = {each for each in fixed if not key.determines_in_order(each)}
+                if key.count >= MANY and (fixed & births or len(fixed & traits) > 1) and key.has_unlike_rows:
+                    self.labels[name] = replace(label, fixes_traits=True)
 
     def _may_label(self, name: str) -> bool:
         """Say whether a column could hold labels. Whole numbers need a telling name or place, or a time."""
@@ -359,7 +381,7 @@ class KeySearch:
         if key.count > FINITE_BINS or (not inner and self.is_panel(key)):
             return False
         if label.is_worded or label.is_keyed:
-            return label.is_worded
+            return label.is_worded and not label.fixes_traits
         units = key.rows if inner is None else inner.rows[np.unique(inner.group, return_index=True)[1]]
         return bool(np.bincount(key.group[np.isin(key.rows, units)]).min() >= self.settings.k_for())
 

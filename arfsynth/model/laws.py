@@ -24,11 +24,12 @@ from arfsynth.model.arrays import (
     is_quantity,
     numbers_of,
     to_numbers,
+    to_rows,
 )
 from arfsynth.model.evidence import EVIDENCE, SLIPS, breaking_share, is_law, rank_correlation
 from arfsynth.model.history import derived
 from arfsynth.model.plan import key_columns
-from arfsynth.model.tables import ColumnPath, Link, LinkedTables
+from arfsynth.model.tables import ColumnPath, Link, LinkedTables, row_name
 
 Function = Literal["count", "sum", "mean", "min", "max"]
 
@@ -120,6 +121,21 @@ class ChildRows:
         self.cells = tables.read(link.child, rows, cells)
 
 
+def totals_of_owners(
+    tables: LinkedTables, totals: Sequence[Aggregate], owner: int | None, known: Arrays
+) -> Arrays:
+    """Compute some of their owner's aggregates, by label, for rows whose owner is known."""
+    if owner is None or not totals:
+        return {}
+    rows = to_rows(known[row_name(owner)])
+    owners, which = np.unique(rows.clip(0), return_inverse=True)
+    places, values = pa.array(which, mask=rows < 0), {}
+    for each in totals:
+        column = each.column(ChildRows(tables, each.link, owners, each.factors), pa.float64())
+        values[ColumnPath((owner,), each.name).label] = column.take(places)
+    return values
+
+
 def via_text(schema: Schema, table: str, number: int, via: ColumnPath) -> str:
     """State the law that a row's other parents decide its reference of this number."""
     reference = schema.tables[table].references[number]
@@ -206,8 +222,13 @@ def find_aggregates(
 
 
 def follows(values: pa.Array, aggregates: Sequence[pa.Array]) -> bool:
-    """Whether a column is so closely related to a sum or a mean that it should be drawn after that."""
-    return is_number(values.type) and any(abs(rank_correlation(values, a)) > _RELATED for a in aggregates)
+    """Whether a column is close to a sum or a mean, or never above it, and so should be drawn after it."""
+    for each in aggregates if is_number(values.type) else ():
+        own, total = numbers_of(values), numbers_of(each)
+        is_bounded = is_law(*(int(np.sum(own > bound)) for bound in (total, np.roll(total, len(own) // 2))))
+        if is_bounded or abs(rank_correlation(values, each)) > _RELATED:
+            return True
+    return False
 
 
 def _factors(tables: LinkedTables, link: Link) -> list[ColumnPath]:

@@ -22,6 +22,7 @@ from arfsynth.model.history import COUNT, derived
 from arfsynth.model.joined import JoinedKey
 from arfsynth.model.laws import Aggregate, Copy
 from arfsynth.model.plan import TablePlan, choose_people, own_columns, written
+from arfsynth.model.precedence import Precedence
 from arfsynth.model.references import ParentFeature, ReferenceModel, Restriction
 from arfsynth.model.series import Timeline
 from arfsynth.model.structure import Group, Structure
@@ -72,6 +73,9 @@ class TableModel:
     picks: tuple[ReferenceModel, ...] = ()
     copies: tuple[Copy, ...] = ()
     aggregates: tuple[Aggregate, ...] = ()
+    owner_totals: tuple[Aggregate, ...] = ()
+    """The owner's sums over tables that are drawn earlier, as a payment's context has its invoice's total."""
+    precedences: tuple[Precedence, ...] = ()
     distinct: tuple[tuple[int, ...], ...] = ()
     """Sets of references of which no two real rows have the same parents."""
     apart: tuple[tuple[int, ...], ...] = ()
@@ -250,6 +254,10 @@ class Model:
         cells = [feature.cell for feature in (*own.owner_features, *own.picked_features, *own.row_features)]
         cells += [copy.cell for copy in own.copies] + [pick.via for pick in own.picks if pick.via]
         cells += [each.cell for each in own.restrictions]
+        cells += [cell for each in own.precedences for cell in (each.cell, ColumnPath((), each.name))]
+        require([len(each.cell.path) == 1 for each in own.precedences], "laws")
+        of_owner = () if owner is None else self.tables[references[owner].parent].aggregates
+        require([each in of_owner and each.link.child in earlier for each in own.owner_totals], "laws")
         cells += [ColumnPath((), column) for key in own.joined for column in (key.name, *key.columns)]
         for pick in own.picks:
             others = (*pick.sides, *pick.thread)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from arfsynth.core.arrays import Array
+from arfsynth.core.arrays import Array, is_dated
 from arfsynth.core.errors import guarded, in_table, listed, warn
 from arfsynth.core.settings import Settings
 from arfsynth.core.streams import branch
@@ -20,6 +20,7 @@ from arfsynth.model.linking import ReferenceSearch
 from arfsynth.model.model import MOST_ROWS, TableModel, late_columns
 from arfsynth.model.people import identify_people
 from arfsynth.model.plan import TablePlan, TableVetoes, key_columns, own_columns, plan_tables
+from arfsynth.model.precedence import Precedence, find_precedences
 from arfsynth.model.references import ReferenceModel, class_of_rows
 from arfsynth.model.samples import RowSample, owners_of, sample_table
 from arfsynth.model.structure import Structure
@@ -113,6 +114,8 @@ class _TableSearch(ReferenceSearch):
                 model,
                 copies=tuple(guarded("a copy of a parent's column", self._copies(own, models, vetoes))),
                 aggregates=tuple(guarded("a sum of children", self._aggregates(own, vetoes))),
+                owner_totals=tuple(self._owner_totals(models)),
+                precedences=tuple(guarded("an order of times", self._precedences(own, models, vetoes))),
                 restrictions=tuple(each for each in found if not vetoes.cover(name, each.cell)),
                 joined=tuple(guarded("a key of other columns", self._joined(own, vetoed))),
             )
@@ -137,6 +140,26 @@ class _TableSearch(ReferenceSearch):
             is_possible = (can_wait or not is_late) and (copy.is_exact or plan.kind == "learned")
             if is_possible and not vetoes.cover(name, ColumnPath((), copy.name), copy.cell):
                 yield copy
+
+    def _precedences(
+        self, own: Arrays, models: Mapping[str, TableModel], vetoes: TableVetoes
+    ) -> Iterator[Precedence]:
+        cells = []
+        for number in self.plan.early(len(self.parent)):
+            late = late_columns(models, self.schema, parent := self.parent[number])
+            times = (field.name for field in self.tables.sources[parent].schema if is_dated(field.type))
+            cells += [ColumnPath((number,), name) for name in times if name not in late]
+        fetched = self.tables.fetch(self.name, self.sample.known, cells)
+        found = find_precedences(own, {cell: fetched[cell.label] for cell in cells})
+        yield from (law for law in found if not vetoes.cover(self.name, ColumnPath((), law.name), law.cell))
+
+    def _owner_totals(self, models: Mapping[str, TableModel]) -> Iterator[Aggregate]:
+        """Yield the owner's sums of earlier tables, unless their terms may have to wait themselves."""
+        for each in (each for number in self.plan.owning for each in models[self.parent[number]].aggregates):
+            tables = {each.link.child, *(cell.table(self.schema, each.link.child) for cell in each.factors)}
+            is_ready = all(name in models and not late_columns(models, self.schema, name) for name in tables)
+            if is_ready and each.function == "sum":
+                yield each
 
     def _aggregates(self, own: Arrays, vetoes: TableVetoes) -> Iterator[Aggregate]:
         fixed = fixed_columns(self.schema, self.name, self.sample.order)
@@ -201,6 +224,7 @@ def _lines(schema: Schema, name: str, model: TableModel) -> Iterator[str]:
         yield f"it refers only to rows of {references[each.reference].parent} with one value of {column}"
     yield from (f"{key.name} is written from {', '.join(key.columns)}" for key in model.joined)
     yield from (copy.text(schema, name) for copy in model.copies)
+    yield from (law.text(schema, name) for law in model.precedences)
     yield from (a.text(schema, name) for a in model.aggregates if a.name in schema.tables[name].columns)
 
 

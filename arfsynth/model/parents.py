@@ -104,6 +104,11 @@ class Parents:
             known[row_name(pick.reference)] = to_column(np.where(stays_null, NOWHERE, parents))
         return self._followed(known)
 
+    def may_change(self, reference: int) -> bool:
+        """Say whether a row could as well have another parent by this reference."""
+        is_free = any(p.reference == reference and not (p.is_decided or p.is_one_to_one) for p in self._picks)
+        return is_free and not any(copy.cell.path[0] == reference for copy in self.model.copies)
+
     def swap(self, known: Arrays, first: int, second: int) -> Arrays:
         """Exchange the rows' parents by two references to one table."""
         a, b = row_name(first), row_name(second)

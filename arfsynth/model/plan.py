@@ -186,7 +186,7 @@ class _TablePlanner:
         return int(np.count_nonzero(seen)) + alone
 
     def _choose_owner(self, name: str, reached: Mapping[int, int]) -> int | None:
-        """Choose whom the rows are about, and then among their tables the one with the fewest children."""
+        """Choose whom the rows are about, and of their tables one that all rows have, with few children."""
         table = self.tables.schema.tables[name]
         numbers = [number for number, units in reached.items() if self._may_own(name, number, units)]
 
@@ -197,7 +197,8 @@ class _TablePlanner:
             is_served = people >= self.least and not is_of_providers(above.top)
             reference, is_usual = table.references[number], 2 * linked > self.tables.size(name)
             size, place = self.tables.size(reference.parent), list(table.columns).index(reference.columns[0])
-            return above.top == self.unit, is_served, people, is_usual, size, linked, -place
+            is_always = linked == self.tables.size(name)
+            return above.top == self.unit, is_served, people, is_usual, is_always, size, linked, -place
 
         return max(numbers, key=rank, default=None)
 

@@ -40,9 +40,10 @@ from arfsynth.model.arrays import (
     to_rows,
 )
 from arfsynth.model.children import Children
-from arfsynth.model.constraints import Mender, constraints_of
+from arfsynth.model.constraints import Mender, constraints_of, orders_of
 from arfsynth.model.groups import Groups
 from arfsynth.model.history import COUNT, derived
+from arfsynth.model.laws import totals_of_owners
 from arfsynth.model.model import FAMILY_SIZE, MOST_ROWS, Model, TableModel, late_columns
 from arfsynth.model.parents import Parents, copy_columns
 from arfsynth.model.references import feature_values
@@ -252,6 +253,7 @@ class TableSampler:
                     known |= as_arrays(model.copied.take(rows), model.copied.schema)
                 owners = {} if owner is None else {row_name(owner): to_column(numbers[start:stop])}
                 context = feature_values(self.tables, self.name, owners, model.owner_features)
+                context |= totals_of_owners(self.tables, model.owner_totals, owner, owners)
                 yield Block(known | take(owners, groups.unit), groups, first_row + done, context, {})
                 done += len(rows)
 
@@ -319,7 +321,8 @@ class TableSampler:
         """List those that read no late column. A lone table has only rules, which its densities keep."""
         if self.tables.schema.is_one_table:
             return []
-        constraints = constraints_of(self.table, self.model, self.request.fixed)
+        constraints: list[Constraint] = [*orders_of(self.tables, self.name, self.model)]
+        constraints += constraints_of(self.table, self.model, self.request.fixed)
         constraints += [parse_filter(text, self.table.layout.schema) for text in self.request.where]
         waiting = self.drawer.late.union(map(row_name, self.model.plan.deferred))
         return [each for each in constraints if waiting.isdisjoint(each.columns)]
@@ -338,5 +341,6 @@ def block_rows(table: Table, model: TableModel, groups: Groups) -> int:
 
 
 def draw_alone(part: Children | None, context: Arrays, count: int, rng: np.random.Generator) -> Arrays:
-    """Draw so many rows, none of which has a sibling."""
-    return part.draw(context | {COUNT: pa.array(np.ones(count, np.int64))}, rng) if part else {}
+    """Draw so many rows, none of which has a sibling. Only related tables have such parts, and are mended."""
+    ones = {COUNT: pa.array(np.ones(count, np.int64))}
+    return part.draw(context | ones, rng, is_mended=True) if part else {}

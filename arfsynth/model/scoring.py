@@ -26,7 +26,7 @@ from arfsynth.model.children import RowScores
 from arfsynth.model.fitting import DatasetFitter
 from arfsynth.model.groups import Groups, UnitIndex, index_units, whole_units
 from arfsynth.model.history import COUNT, derived, flag, origin, summarize
-from arfsynth.model.laws import Aggregate, ChildRows, Copy
+from arfsynth.model.laws import Aggregate, ChildRows, Copy, totals_of_owners
 from arfsynth.model.model import FAMILY_SIZE, Model
 from arfsynth.model.outline import hidden_columns
 from arfsynth.model.parents import depths
@@ -71,6 +71,7 @@ def read_siblings(model: Model, dataset: Dataset, name: str) -> tuple[Longs, Ite
     def batches() -> Iterator[Siblings]:
         for table, groups in whole_units(source, index):
             hidden = as_arrays(table.drop_columns(dataset.sources[name].schema.names), source.schema)
+            hidden |= totals_of_owners(tables, own.owner_totals, own.plan.owner, hidden)
             yield Siblings(table, groups, hidden | feature_values(tables, name, hidden, features))
 
     return _places(index), batches()

@@ -158,7 +158,7 @@ def _order(search: KeySearch, key: Key) -> str | None:
 
     Failing that, a number that counts each group's rows will do.
     """
-    if search.settings.order or search.settings.unit:
+    if search.settings.order is not None:
         return search.times[0] if search.settings.order else None
     ages = (name for name, cells in search.columns.items() if name.lower() == "age" and is_number(cells.type))
     labels = search.labels.items()

@@ -49,7 +49,8 @@ _OTHER_PEOPLE = _ending(" ".join(headers.PERSON) + " account profile player work
 _AFFAIRS = _ending(" ".join(headers.RECORD) + " incident loan famil(y|ie) post article message document file")
 LABELS = headers.NAME | _vocabulary("label title code slug key description desc codename")
 SETTING_LABELS = _vocabulary("var variable param parameter property")
-TRAITS = _vocabulary("birth birthday birthdate dob born age sex gender salary wage ssn diagnosis")
+BIRTH = _vocabulary("birth birthday birthdate dob born")
+TRAITS = BIRTH | _vocabulary("age sex gender salary wage ssn diagnosis")
 OPERATOR = re.compile(r"(?i:(?:_|ed)by(?:_?id)?|creator(?:_?id)?|^logs|_user|hostname)$")
 """A column that says who made or changed a row."""
 VALUE = re.compile(r"(?i)val(?:ue)?(?:$|_)")
@@ -57,6 +58,7 @@ PRIVATE_SETTING = re.compile(
     r"(?i)pass|pwd|secret|token|salt|credential|licen[cs]e|(?<![a-z])(?:pin|otp|psk|pw|pay|code)(?![a-z])"
     r"|[a-z_]key|login|user_?name|_user\b|owner|contact|phone|salary|account|card|birth|wi-?fi|auth(?!or)"
     r"|phrase|recovery|mnemonic|seed|pepper|hmac|invit|webhook|community|bearer"
+    r"|^\S*(?:admin|administrator|maintainer|moderator|superuser|operator)s? "
 )
 TECHNICAL_SETTING = re.compile(
     r"(?i)(version|revision|[_.]port|size|timeout|_ttl|interval|period|format|structure)$"
@@ -149,6 +151,12 @@ def is_private(header: Header) -> bool:
     is_key = is_key and not header.says(_PUBLIC_KEYS)
     is_secret = header.says(_SECRET_WORDS) and header.last_word not in _ENUMERATIONS  # Not an `auth_type`.
     return is_key or is_secret or header.says(_PERSONAL_WORDS) or says_person(header)
+
+
+def is_secret_number(header: Header) -> bool:
+    """Say whether a column of numbers is named as a secret, as `safe_pin` is but `token_limit` is not."""
+    is_code = header.last_word in (*headers.PASSWORD, "pin", "otp", "code", "passcode")
+    return is_code and header.says(_SECRET_WORDS)
 
 
 def is_enumeration(column: str, levels: Collection[str]) -> bool:

@@ -42,7 +42,8 @@ PRIVATE = {
 MIXED = {
     "settings": """(name text primary key, value text) values ('theme', 'dark'), ('db_version', '57155'),
         ('smtp_password', 'swordfish'), ('door_pin', '9041'), ('bonus', '91357'), ('gateway', 'pk_7Hq8Zt71'),
-        ('wifi', 'Blue-Horse!'), ('founder', 'Orsolya Vantikar'), ('sender', 'boss@realfirm.com')""",
+        ('wifi', 'Blue-Horse!'), ('admin', 'ulvhild'),
+        ('founder', 'Orsolya Vantikar'), ('sender', 'boss@realfirm.com')""",
     "flyway_schema_history": "(version text, checksum int, installed_by text) values ('1', -77, 'ulvhild')",
     "payment_methods": """(id integer primary key, name text, api_secret text, note text)
         values (1, 'Card', 'quillmarrow', 'ask Xanthe'), (2, 'Maria Garcia', '', null)""",
@@ -54,6 +55,9 @@ MIXED = {
         ('sales', 'sales@realfirm.com'), ('help', 'help@realfirm.com')""",
     "environments": """(id integer primary key, sshKey text, auth_header text, auth_type text, callback text)
         values (1, 'swordfish', 'Bearer quillmarrow', 'basic', 'https://ci.test/?k=Westwing')""",
+    "shipping_modes": """(id integer primary key, name text, safe_pin integer, extra text, description text)
+        values (1, 'Locker', 91357, '{"pw": "swordfish"}', 'Added at the request of Maria Garcia'),
+        (2, 'Door', 24680, '["Maria Garcia"]', '')""",
     "tags": "(id integer primary key, name text) values (1, 'urgent'), (2, 'gift'), (3, 'embezzling')",
 }
 SECRETS = """91357 24680 Zapfeed quillmarrow Vantikar embezzling 170171 Xanthe remission S48213 Bombay 0143

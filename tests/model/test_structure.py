@@ -131,9 +131,28 @@ def test_a_databases_table_hides_groups_too(tmp_path):
     assert icc(made["results"], "score", "school") > 0.35
 
 
-@pytest.mark.parametrize("name", ["zip", "diagnosis", "product_code", "city"])
+@pytest.mark.parametrize("name", ["zip", "diagnosis", "product_code", "cpt_code", "city"])
 def test_a_category_with_many_levels_is_no_key(name):
     assert not drawing(pupils().drop(columns="district").rename(columns={"school": name}))
+
+
+@pytest.mark.parametrize("spelling", ["B{:04}", "Quorr{0}{0} M."])
+def test_a_column_that_fixes_a_date_of_birth_is_a_person_s_key_under_any_name(spelling):
+    rng = np.random.default_rng(0)
+    who, letters = rng.integers(100, size=900), [chr(97 + n // 26) + chr(97 + n % 26) for n in range(100)]
+    labels = [
+        spelling.format(37 * n if "B" in spelling else letters[n % 97]) for n in range(100)
+    ]  # Namesakes.
+    born = np.datetime64("1930-01-01") + rng.integers(9000, size=100)
+    table = {"kg": rng.normal(70, 9, 900).round(1), "dx": np.where(who == 9, "leprosy", "flu")}
+    real = pd.DataFrame(table | {"Resident": np.array(labels)[who], "dob": born[who]})
+    made = synthesize(real, **QUICK)
+    assert "leprosy" not in set(made["dx"]) and made.merge(real, on=["Resident", "dob"]).empty
+
+
+def test_the_order_is_found_when_only_the_unit_is_given():
+    made = synthesize(firms()[["firm_id", "year", "sales"]], unit="firm_id", **QUICK)
+    assert not made.duplicated(["firm_id", "year"]).any()
 
 
 def measures():

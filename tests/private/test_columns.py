@@ -58,7 +58,7 @@ def test_grids_missing_cells_and_sentinels_are_kept():
         "score": np.where(RNG.random(ROWS) < 0.1, 99999, RNG.integers(0, 500, ROWS)),
     }
     made = sample(learn(table)).to_pandas()
-    assert not (made["hundreds"] % 100).any() and pd.to_datetime(made["weekday"]).dt.weekday.max() == 4
+    assert not (made["hundreds"] % 100).any() and pd.to_datetime(made["weekday"]).dt.day_of_week.max() == 4
     assert made["cents"].equals(made["cents"].round(2)) and 0.17 < made["cents"].isna().mean() < 0.23
     assert 0.07 < (made["score"] == 99999).mean() < 0.13 and not made["score"].between(600, 99998).any()
 

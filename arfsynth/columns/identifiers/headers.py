@@ -49,7 +49,7 @@ THING = _words("""product item sku article model brand category type class group
     icd procedure color colour department dept team company employer organization organisation school
     university hospital occupation job title course campaign plan channel language currency version flight
     route file host domain produkt artikel stadt ort land firma produit ville pays producto ciudad pais
-    segment tier level role gender prodotto citta cidade produto""")
+    segment tier level role gender prodotto citta cidade produto cpt hcpcs drg ndc snomed loinc naics""")
 MEASUREMENT = _words("""count total sum amount price cost balance limit salary income wage revenue sales value
     score rank rate ratio percent age weight height length size duration distance quantity qty minutes seconds
     hours days months years year month day date time timestamp epoch ts bytes population volume reading

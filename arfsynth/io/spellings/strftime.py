@@ -333,7 +333,8 @@ def _looks_like_a_time(cell: str) -> bool:
     years = [number for number in numbers if re.fullmatch(r"(19|20)\d\d", number)]
     parts = [int(number) for number in numbers if len(number) <= 2]
     is_short = len(cell) <= 80 and len(re.findall(r"[^\W\d]+", re.sub(r"\(.*\)$", "", cell))) <= 6
-    if not is_short or "@" in cell or len(years) + len(parts) < len(numbers) or max(parts, default=60) > 59:
+    is_other = re.search('[@{"]', cell)  # An address, or JSON.
+    if not is_short or is_other or len(years) + len(parts) < len(numbers) or max(parts, default=60) > 59:
         return False
     return len(years) == 1 or bool(re.search(r"^\d\d?(\W)\w+\1\d\d\b|\b\d\d?:\d\d\b", cell))
 
