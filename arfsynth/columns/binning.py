@@ -40,6 +40,20 @@ def _find_isolated(rows: Longs, is_atom: Bools, gaps: Longs, k: int) -> Bools:
     return isolated & (len(gaps) > 0 and rows[isolated].sum() <= _MOST_ISOLATED * rows.sum())
 
 
+def _find_extremes(positions: Array, rows: Longs, k: int) -> Bools:
+    """Mark the values beyond the k-th short of codes such as -9 or 999, whose rows hide no real extreme."""
+    if not len(rare := np.flatnonzero(rows < k)):
+        return rows < 0
+    left, right = _spreads(positions, _NEIGHBOURS)
+    gap, cuts = distance(positions[:-1], positions[1:]), np.arange(1, len(rows))
+    start = cuts[(gap > right) & (cuts <= min(rare[0], _NEIGHBOURS)) & (positions[:-1] < 0)].max(initial=0)
+    stop = cuts[(gap > left) & (cuts > max(rare[-1], len(rows) - _NEIGHBOURS))].min(initial=len(rows))
+    before = offsets(rows)
+    is_low = (before[1:] - before[start] < k) & (start > 0)
+    is_high = (before[stop] - before[:-1] < k) & (stop < len(rows))
+    return np.asarray((is_low | is_high) & (rows < k) & (before[stop] - before[start] >= 4 * k))
+
+
 def trim_spans(
     positions: Array, is_atom: Bools, cuts: Longs, gaps: Longs, low: Array, high: Array, gridded: bool
 ) -> tuple[Array, Array]:
@@ -124,12 +138,10 @@ def bin_numbers(positions: Array, rows: Longs, missing_rows: int, gridded: bool,
     # Thin bins would make the density of a continuous column noisy, but lookups need every code.
     least = k if repeating and len(rows) <= FINITE_BINS else max(k, int(np.sqrt(rows.sum()) / 2))
     isolated = _find_isolated(rows, is_atom, gaps := find_gaps(positions, is_atom), k)
+    isolated[~isolated] = _find_extremes(positions[~isolated], rows[~isolated], k)
     isolated_positions, isolated_rows = positions[isolated], rows[isolated]
     positions, rows, is_atom = positions[~isolated], rows[~isolated], is_atom[~isolated]
-    uncapped, (positions, rows) = positions, _cap_within_sentinels(positions, rows, gridded, k)
-    if is_capped := not np.array_equal(positions, uncapped):
-        is_atom = _find_atoms(rows, repeating, k)
-    gaps = find_gaps(positions, is_atom) if isolated.any() or is_capped else gaps
+    gaps = find_gaps(positions, is_atom) if isolated.any() else gaps
     bin_cuts, cuts = _choose_cuts(positions, rows, gaps, least, k)
 
     edges = np.where(is_atom[1:], positions[1:], between(positions[:-1], positions[1:], gridded))
@@ -179,21 +191,6 @@ def cap(positions: Array, rows: Longs, gridded: bool, k: int) -> tuple[Array, Lo
         middle = int(np.searchsorted(cumulative, cumulative[-1] / 2))
         low = high = positions[middle] if rows[middle] >= k else gaps[min(middle, len(gaps) - 1)]
     return tally(positions.clip(*trim_caps(positions, np.array([low]), np.array([high]), gridded)), rows)
-
-
-def _cap_within_sentinels(positions: Array, rows: Longs, gridded: bool, k: int) -> tuple[Array, Longs]:
-    """Cap the values short of codes such as -9 or 999, whose many rows hide no real extreme."""
-    if not len(rare := np.flatnonzero(rows < k)):
-        return positions, rows
-    left, right = _spreads(positions, _NEIGHBOURS)
-    gap, cuts = distance(positions[:-1], positions[1:]), np.arange(1, len(rows))
-    start = cuts[(gap > right) & (cuts <= min(rare[0], _NEIGHBOURS)) & (positions[:-1] < 0)].max(initial=0)
-    stop = cuts[(gap > left) & (cuts > max(rare[-1], len(rows) - _NEIGHBOURS))].min(initial=len(rows))
-    if stop - start == len(rows) or rows[start:stop].sum() < 4 * k:
-        return positions, rows
-    low, high = cap(positions[start:stop], rows[start:stop], gridded, k)[0][[0, -1]]
-    inner = positions[start:stop].clip(low if start else positions[0], high if stop < len(rows) else None)
-    return tally(np.concatenate([positions[:start], inner, positions[stop:]]), rows)
 
 
 def tally(positions: Array, rows: Longs) -> tuple[Array, Longs]:

@@ -299,9 +299,9 @@ def _guessed(store: _Store, sources: Mapping[str, Source], announce: bool) -> di
     guessed = guess_keys(sources)
     if announce:
         links = [f"{t}.{c} → {p}" for t, own in guessed.items() for c, p in (own.references or {}).items()]
-        found = f"so these references are guessed: {listed(links, 10)}" if links else "and none is found"
+        found = f"so these are guessed: {listed(links, 10)}" if links else "and none can be guessed"
         warn(
-            f"no keys are declared, {found}.\n"
+            f"no references are declared, {found}.\n"
             "`arfsynth inspect --write-config` writes them to a config file to check."
         )
     for name, own in store.declared.items():

@@ -36,6 +36,13 @@ def test_nothing_lies_between_sentinels_and_values(others, rows, k):
         assert all(other in made for other in set(others) if others.count(other) >= 20)
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize(("usual", "extreme", "code"), [((18, 86), 107, 999), ((0, 7), 17, 99)])
+def test_the_rows_of_a_code_hide_no_extreme(usual, extreme, code, sign):
+    values = sign * np.concatenate([np.resize(np.arange(*usual), 2000), [extreme], [code] * 60])
+    assert set(drawn(values, 5, gridded=True)) == set(values) - {sign * extreme}
+
+
 def test_a_sentinel_does_not_keep_an_outlier_from_protection():
     values = np.concatenate(
         [np.random.default_rng(0).integers(30_000, 90_000, 300), [7_654_321], [10**8] * 9]

@@ -138,11 +138,10 @@ def test_a_category_with_many_levels_is_no_key(name):
 
 @pytest.mark.parametrize("spelling", ["B{:04}", "Quorr{0}{0} M."])
 def test_a_column_that_fixes_a_date_of_birth_is_a_person_s_key_under_any_name(spelling):
+    """Three of the names are two people's."""
     rng = np.random.default_rng(0)
     who, letters = rng.integers(100, size=900), [chr(97 + n // 26) + chr(97 + n % 26) for n in range(100)]
-    labels = [
-        spelling.format(37 * n if "B" in spelling else letters[n % 97]) for n in range(100)
-    ]  # Namesakes.
+    labels = [spelling.format(37 * n if "B" in spelling else letters[n % 97]) for n in range(100)]
     born = np.datetime64("1930-01-01") + rng.integers(9000, size=100)
     table = {"kg": rng.normal(70, 9, 900).round(1), "dx": np.where(who == 9, "leprosy", "flu")}
     real = pd.DataFrame(table | {"Resident": np.array(labels)[who], "dob": born[who]})
