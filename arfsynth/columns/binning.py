@@ -41,13 +41,17 @@ def _find_isolated(rows: Longs, is_atom: Bools, gaps: Longs, k: int) -> Bools:
 
 
 def _find_extremes(positions: Array, rows: Longs, k: int) -> Bools:
-    """Mark the values beyond the k-th short of codes such as -9 or 999, whose rows hide no real extreme."""
+    """Mark the values beyond the k-th short of codes such as -9 or 999, whose rows hide no real extreme.
+
+    A code is negative, or lies far beyond the other values, as a scale's own ceiling does not.
+    """
     if not len(rare := np.flatnonzero(rows < k)):
         return rows < 0
     left, right = _spreads(positions, _NEIGHBOURS)
     gap, cuts = distance(positions[:-1], positions[1:]), np.arange(1, len(rows))
     start = cuts[(gap > right) & (cuts <= min(rare[0], _NEIGHBOURS)) & (positions[:-1] < 0)].max(initial=0)
-    stop = cuts[(gap > left) & (cuts > max(rare[-1], len(rows) - _NEIGHBOURS))].min(initial=len(rows))
+    is_far = gap > np.maximum(left, distance(positions[[start]], positions[:-1].clip(positions[start])) / 2)
+    stop = cuts[is_far & (cuts > max(rare[-1], len(rows) - _NEIGHBOURS))].min(initial=len(rows))
     before = offsets(rows)
     is_low = (before[1:] - before[start] < k) & (start > 0)
     is_high = (before[stop] - before[:-1] < k) & (stop < len(rows))

@@ -359,7 +359,7 @@ def test_the_line_of_a_slip_in_one_object_is_named(read, save):
         read(save('\n{"data": [\n\n{"a": 1},\n{"a" 2}\n]}', "table.json"))
 
 
-@pytest.mark.filterwarnings("ignore:no keys are declared")
+@pytest.mark.filterwarnings("ignore:no references are declared")
 def test_a_folder_has_tables_in_any_format(tmp_path):
     (real := tmp_path / "real").mkdir()
     frame = pd.DataFrame({"x": X})
