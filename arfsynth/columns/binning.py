@@ -50,7 +50,7 @@ def _find_extremes(positions: Array, rows: Longs, k: int) -> Bools:
     left, right = _spreads(positions, _NEIGHBOURS)
     gap, cuts = distance(positions[:-1], positions[1:]), np.arange(1, len(rows))
     start = cuts[(gap > right) & (cuts <= min(rare[0], _NEIGHBOURS)) & (positions[:-1] < 0)].max(initial=0)
-    is_far = gap > np.maximum(left, distance(positions[[start]], positions[:-1].clip(positions[start])) / 2)
+    is_far = gap > np.maximum(left, distance(positions[[start]], positions[:-1].clip(positions[start])) / 4)
     stop = cuts[is_far & (cuts > max(rare[-1], len(rows) - _NEIGHBOURS))].min(initial=len(rows))
     before = offsets(rows)
     is_low = (before[1:] - before[start] < k) & (start > 0)
