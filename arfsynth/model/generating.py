@@ -320,4 +320,4 @@ def _complete(
         totals[each.name] = each.of(children) if stated is None else each.column(children, stated.type)
     context = feature_values(tables, name, known, own.row_features if own.parts.followers else ()) | totals
     context |= {count: known[count] for count in own.mean_children}
-    return known | totals | draw_alone(own.parts.followers, context, len(rows), rng)
+    return known | totals | draw_alone(own.parts.followers, context, len(rows), rng, is_mended=True)

@@ -340,7 +340,9 @@ def block_rows(table: Table, model: TableModel, groups: Groups) -> int:
     return int(np.clip(usual, rows, _MOST_BLOCKS_AT_ONCE * rows))
 
 
-def draw_alone(part: Children | None, context: Arrays, count: int, rng: np.random.Generator) -> Arrays:
-    """Draw so many rows, none of which has a sibling. Only related tables have such parts, and are mended."""
+def draw_alone(
+    part: Children | None, context: Arrays, count: int, rng: np.random.Generator, is_mended: bool = False
+) -> Arrays:
+    """Draw so many rows, none of which has a sibling."""
     ones = {COUNT: pa.array(np.ones(count, np.int64))}
-    return part.draw(context | ones, rng, is_mended=True) if part else {}
+    return part.draw(context | ones, rng, None, is_mended) if part else {}

@@ -37,7 +37,9 @@ def test_nothing_lies_between_sentinels_and_values(others, rows, k):
 
 
 @pytest.mark.parametrize("sign", [1, -1])
-@pytest.mark.parametrize(("usual", "extreme", "code"), [((18, 86), 107, 999), ((18, 71), 78, 99), ((0, 7), 17, 99)])
+@pytest.mark.parametrize(
+    ("usual", "extreme", "code"), [((18, 86), 107, 999), ((18, 71), 78, 99), ((0, 7), 17, 99)]
+)
 def test_the_rows_of_a_code_hide_no_extreme(usual, extreme, code, sign):
     values = sign * np.concatenate([np.resize(np.arange(*usual), 2000), [extreme], [code] * 60])
     assert set(drawn(values, 5, gridded=True)) == set(values) - {sign * extreme}
