@@ -230,7 +230,7 @@ class KeySearch:
     def _find_people(self) -> None:
         """Unless a name gives people away, take for theirs a column that fixes a birth or two traits."""
         read = {name: Header.read(name) for name in self.columns}
-        births = {name for name, header in read.items() if header.says(BIRTH)}
+        births = {name for name, header in read.items() if header.says(BIRTH)} & {*_times(self.columns)}
         traits = {name for name, header in read.items() if header.last_word in TRAITS}
         if not (births or len(traits) > 1) or any(label.is_personal for label in self.labels.values()):
             return

@@ -6,7 +6,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from arfsynth import DataError, DataWarning, Synthesizer
+from arfsynth import DataError, DataWarning, Synthesizer, read_table
 from arfsynth.io.zones import from_local, to_local
 
 pytestmark = pytest.mark.filterwarnings("error::arfsynth.DataWarning")
@@ -105,6 +105,12 @@ def test_the_offset_of_one_row_reaches_no_model(save, tmp_path, others, settings
 def test_an_unknown_spelling_is_pointed_out(read, spell):
     with pytest.warns(DataWarning, match="looks like dates or times.*format"):
         assert read(column(map(spell, MOMENTS)))["x"].type == pa.string()
+
+
+@pytest.mark.filterwarnings("error")
+def test_json_that_holds_a_date_is_not_taken_for_one():
+    cells = [moment.strftime('{"born": "%Y-%m-%d"}') for moment in MOMENTS]
+    assert read_table(pa.table({"x": cells}))["x"].to_pylist() == cells
 
 
 @pytest.mark.parametrize(

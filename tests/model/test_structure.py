@@ -149,7 +149,15 @@ def test_a_column_that_fixes_a_date_of_birth_is_a_person_s_key_under_any_name(sp
     assert "leprosy" not in set(made["dx"]) and made.merge(real, on=["Resident", "dob"]).empty
 
 
+def test_a_column_that_fixes_a_place_of_birth_is_no_key():
+    people = np.random.default_rng(0).integers(40, size=600)
+    places = {"nationality": [f"N{n}" for n in people], "birth_country": [f"C{n // 2}" for n in people]}
+    assert not drawing(pd.DataFrame({"x": np.arange(600) / 7, "y": np.arange(600) % 11 / 3} | places))
+
+
 def test_the_order_is_found_when_only_the_unit_is_given():
+    unordered = synthesize(firms()[["firm_id", "year", "sales"]], unit="firm_id", order="", **QUICK)
+    assert unordered.duplicated(["firm_id", "year"]).any()
     made = synthesize(firms()[["firm_id", "year", "sales"]], unit="firm_id", **QUICK)
     assert not made.duplicated(["firm_id", "year"]).any()
 
