@@ -14,7 +14,7 @@ from arfsynth.columns.identifiers.templates import Between
 from arfsynth.columns.scales import is_missing
 from arfsynth.constraints.kinds import Condition, Constraint, Derivation
 from arfsynth.constraints.rules import Rules
-from arfsynth.core.arrays import Bools, find_in, is_dated, plain
+from arfsynth.core.arrays import Bools, Floats, find_in, is_dated, plain
 from arfsynth.core.disk import DiskArray
 from arfsynth.io.schema import ColumnDefinition, Table
 from arfsynth.model.arrays import (
@@ -25,6 +25,7 @@ from arfsynth.model.arrays import (
     is_text,
     length,
     numbers_of,
+    plain_columns,
     put,
     take,
     to_numbers,
@@ -59,19 +60,29 @@ class Predicate(Constraint):
 
 
 @dataclass(frozen=True, kw_only=True)
-class InOrder(Predicate):
-    """A law about a time and a parent's. `bounds` reads the times of some parents."""
+class InOrder(Constraint):
+    """A law about a time in the table `name` and one of its synthetic parent's."""
 
     law: Precedence
-    bounds: Callable[[pa.Array], pa.Array]
+    tables: LinkedTables
+    name: str
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.law.name, self.law.cell.first_step
+
+    def excess(self, known: Arrays) -> Floats:
+        (theirs,) = self.tables.fetch(self.name, known, [self.law.cell]).values()
+        return self.law.excess(known[self.law.name], theirs)
+
+    def breaks(self, table: pa.Table) -> Bools:
+        return self.excess(plain_columns(table.select(self.columns))) > 0
 
 
 def orders_of(tables: LinkedTables, name: str, model: TableModel) -> Iterator[InOrder]:
     """Yield the laws about a table's times and those of its synthetic parents."""
     for law in sorted(model.precedences, key=lambda law: not law.is_ceiling):  # Floors have the last word.
-        bounds, names = partial(law.bounds, tables, name), [law.name, law.cell.first_step]
-        test = partial(lambda law, bounds, times, parents: law.breaks(times, bounds(parents)), law, bounds)
-        yield InOrder(test, names, text=law.text(tables.schema, name), declared=False, law=law, bounds=bounds)
+        yield InOrder(text=law.text(tables.schema, name), declared=False, law=law, tables=tables, name=name)
 
 
 class Repeats:
@@ -239,8 +250,7 @@ class Mender:
         law, (reference,) = constraint.law, constraint.law.cell.path
         if self.parents and self.parents.may_change(reference) and attempt < 2 * _FAITHFUL_ROUNDS:
             return self.parents.deal_again(rows, reference, evenly=False)
-        days = law.excess(rows[law.name], constraint.bounds(rows[law.cell.first_step]))
-        days = -days if law.is_ceiling else days
+        days = constraint.excess(rows) * (-1 if law.is_ceiling else 1)
         return moved(rows, law.name, self._times, days) if law.name in self._times else {}
 
     def _other_parents(self, parents: Parents, constraint: Constraint, rows: Arrays, attempt: int) -> Arrays:

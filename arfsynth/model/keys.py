@@ -45,7 +45,7 @@ _LEADING = 2  # A key that nothing else gives away may still stand among the fir
 _MOST_KEYS, _MOST_TRIED = 8, 40
 _MOST_PAIRS = 4_000
 _LEAST_REPEATS = 0.02  # Of the table's rows.
-_NAMESAKES = 0.1
+_NAMESAKES = 0.1  # Of the pairs of rows with one name, those that may be two people's.
 _FILLED = 0.2  # Of the times, for a panel to be the only sign of a key.
 _KEY_WORDS = headers.KEY, headers.PERSON, headers.NAME, headers.PHONE, headers.ACCOUNT, headers.GROUP
 

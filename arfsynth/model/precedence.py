@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from arfsynth.columns.scales import pack, unpack
-from arfsynth.core.arrays import SECONDS_PER_DAY, Bools, Floats, is_dated, seconds, ticks, ticks_per_day
+from arfsynth.core.arrays import SECONDS_PER_DAY, Floats, is_dated, seconds, ticks, ticks_per_day
 from arfsynth.io.schema import Schema
-from arfsynth.model.arrays import Arrays, numbers_of, to_rows
+from arfsynth.model.arrays import Arrays, numbers_of
 from arfsynth.model.evidence import is_law
-from arfsynth.model.tables import ColumnPath, LinkedTables
+from arfsynth.model.tables import ColumnPath
 
 _FARTHEST = 20_000  # In days. A time that lies further off stands for "never" or "always".
 
@@ -35,14 +35,6 @@ class Precedence:
             own, bound = np.floor(own), np.floor(bound)
         return own - bound if self.is_ceiling else bound - own
 
-    def bounds(self, tables: LinkedTables, table: str, parents: pa.Array) -> pa.Array:
-        """Read the times of these rows of the parent."""
-        parent = self.cell.table(tables.schema, table)
-        return tables.take(parent, to_rows(parents), [self.cell.name])[self.cell.name]
-
-    def breaks(self, times: pa.Array, theirs: pa.Array) -> Bools:
-        return self.excess(times, theirs) > 0
-
 
 def find_precedences(own: Arrays, of_parents: dict[ColumnPath, pa.Array]) -> Iterator[Precedence]:
     """Find, on each side of each of the parents' times, the rows' time that chance would take across most."""
@@ -52,7 +44,7 @@ def find_precedences(own: Arrays, of_parents: dict[ColumnPath, pa.Array]) -> Ite
         held: dict[Precedence, int] = {}
         for name in names:
             laws = Precedence(name, cell), Precedence(name, cell, is_ceiling=True)
-            counts = {law: [law.breaks(own[name], each).sum() for each in (theirs, others)] for law in laws}
+            counts = {law: [(law.excess(own[name], e) > 0).sum() for e in (theirs, others)] for law in laws}
             if len(sides := {law: counts[law][1] for law in laws if is_law(*counts[law])}) == 1:  # No copy.
                 held |= sides
         yield from {law.is_ceiling: law for law in sorted(held, key=held.__getitem__)}.values()

@@ -11,14 +11,7 @@ from numpy.typing import NDArray
 from arfsynth.core.arrays import Array, Codes, Floats, Ints, Singles, offsets, require, require_range
 from arfsynth.core.streams import state_from
 from arfsynth.forest.forde.leaves import Drawn, Leaves, Observed, Space
-from arfsynth.forest.forde.linked.chains import (
-    Chains,
-    LinkArrays,
-    Tilts,
-    draw_link,
-    reach,
-    score_codes,
-)
+from arfsynth.forest.forde.linked.chains import Chains, LinkArrays, Tilts, draw_link, reach, score_codes
 from arfsynth.forest.forde.linked.curves import CURVE_SIZE, FIRST_KNOT, TAIL_SCALE
 from arfsynth.forest.forde.linked.predictors import KNEES
 from arfsynth.forest.forde.linked.tips import WHOLE
