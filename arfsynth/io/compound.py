@@ -26,21 +26,20 @@ from arfsynth.io.spellings import commonest
 Kind: TypeAlias = Literal["json", "range", "numbers", "bits", "time", "network", "mixed", "blob"]
 NUMBER = r"[-+]?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?"
 
-_SLOT = "□"
+SLOT = "□"
 _STRING = r'(?:[^"\\]|\\.)*'
 _MOST_SLOTS = 32  # One more holds all further values, as a JSON list, so that real cells come back whole.
 _TRIES = 10
 _NOT_VALUES = ("", "null", "infinity", "-infinity")  # They stay in the template, and leave their slot empty.
-_LOCAL_NUMBER = rf"{NUMBER}|[-+]?(?:\d+,\d+|\d{{1,3}}(?:[.,]\d{{3}})+(?:[.,]\d+)?)"
 # For each kind, what captures a value, and what tells a template from a placeholder for rare levels.
 _PATTERNS: dict[Kind, tuple[str, str]] = {
     "json": (rf'"{_STRING}"\s*:|"({_STRING})"|([^\s\[\]{{}},"]+)', r"(?!.*\\u25a1)[\[{].*[\]}]"),
     "range": (r'(?<=[\[(,])"?([^\[\](){},"]*)"?(?=[,\])])', r"empty|\{\}|[\[({].*,.*[\])}]"),
-    "numbers": (rf"({_SLOT}|{NUMBER})", rf".*{_SLOT}.*|-?infinity"),
-    "bits": (rf"([01{_SLOT}])", rf"[01{_SLOT}]*"),
-    "time": (rf"^({_SLOT}|(?!24)[\d:.]+)", rf"({_SLOT}|24:00:00)[-+][\d:]+"),
-    "network": ("^([^/]+)", rf"{_SLOT}/\d+"),
-    "mixed": (rf"^({_SLOT}|{_LOCAL_NUMBER})\Z", ".*"),  # Numbers, among other text.
+    "numbers": (rf"({SLOT}|{NUMBER})", rf".*{SLOT}.*|-?infinity"),
+    "bits": (rf"([01{SLOT}])", rf"[01{SLOT}]*"),
+    "time": (rf"^({SLOT}|(?!24)[\d:.]+)", rf"({SLOT}|24:00:00)[-+][\d:]+"),
+    "network": ("^([^/]+)", rf"{SLOT}/\d+"),
+    "mixed": (rf"^({SLOT})\Z", ".*"),  # Numbers or times among words. Inferring their type splits them.
     "blob": ("(?!)", blobs.KINDS),  # Its template is its kind.
 }
 _VALUES = {kind: re.compile(pattern, re.ASCII) for kind, (pattern, _) in _PATTERNS.items()}
@@ -103,7 +102,7 @@ class Compound:
         if self.kind == "blob":
             return blobs.stand_in(template).hex()
         found = _places(self.kind, template)
-        places = [at for at, each in enumerate(found) if _SLOT in each[0]]
+        places = [at for at, each in enumerate(found) if SLOT in each[0]]
         own = [*own[:_MOST_SLOTS], *_further(own[_MOST_SLOTS:]), *[None] * len(found)]
         values: list[str] = []
         for at in places if self.slots else ():
@@ -116,14 +115,15 @@ class Compound:
             return None
         values = sorted(values, key=_order) if self.is_sorted else values
         texts = [json.dumps(v, ensure_ascii=False)[1:-1] for v in values] if self.kind == "json" else values
-        first, *gaps = template.split(_SLOT, len(values))
+        first, *gaps = template.split(SLOT, len(values))
         return first + "".join(value + text for value, text in zip(texts, gaps, strict=True))
+
+
+MIXED = Compound("mixed", 1, SLOT)
 
 
 def learn_compound(kind: Kind, batches: Iterable[pa.ChunkedArray], k: int) -> Compound | None:
     """Learn from all of a column's cells. There are as many slots as k cells fill. None if none is needed."""
-    if kind == "mixed":
-        return Compound(kind, 1, _SLOT) if is_mixed(batches) else None
     templates = Counter[str]()
     is_sorted = is_set = True
     for batch in batches:
@@ -146,18 +146,7 @@ def is_slot(name: str, table: pa.Table) -> bool:
     """Whether a column holds values for the templates in another."""
     column, _, number = name.rpartition(".")
     is_text = number.isdigit() and column in table.column_names and table[column].type == pa.string()
-    return is_text and bool(pc.any(pc.match_substring(table[column], _SLOT)).as_py())
-
-
-def is_mixed(batches: Iterable[pa.ChunkedArray]) -> bool:
-    """Whether most cells are numbers, but not all."""
-    numbers = cells = 0
-    for batch in batches:
-        numbers += pc.sum(pc.match_substring_regex(batch, f"^({_LOCAL_NUMBER})$")).as_py() or 0
-        cells += pc.sum(pc.not_equal(batch, "")).as_py() or 0
-        if 2 * numbers < cells:
-            return False
-    return numbers < cells
+    return is_text and bool(pc.any(pc.match_substring(table[column], SLOT)).as_py())
 
 
 def _as_text(kind: Kind, cells: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -188,7 +177,7 @@ def _parse(kind: Kind, cell: str, slots: int | None = None) -> tuple[str, list[s
         values.append(json.loads(f'"{value}"') if kind == "json" and "\\" in value else value)
         texts.append(cell[end:start])
         end = stop
-    return _SLOT.join([*texts, cell[end:]]), values
+    return SLOT.join([*texts, cell[end:]]), values
 
 
 def _with_checksum(text: str) -> str:

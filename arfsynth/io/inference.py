@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 
 from arfsynth.core.arrays import plain, value_type
 from arfsynth.core.errors import DataError, UsageError, suggest, warn
-from arfsynth.core.settings import ColumnSettings, ReadSettings
+from arfsynth.core.settings import ColumnSettings, ReadSettings, UnitSettings
+from arfsynth.io.compound import MIXED, SLOT
 from arfsynth.io.layout import ColumnLayout, Layout
 from arfsynth.io.source import ReadContext
 from arfsynth.io.spellings import Hints, Levels, Match, Shapes, commonest, is_nearly_all, kinds, matching
@@ -30,6 +31,8 @@ class ColumnRequest:
     is_extra: bool = False  # The earlier table lacks it, so it is probably not needed.
     was_typed: bool = False  # Its file stores it as text, so that in doubt it can stay text.
     is_private: bool = False  # No one cell may then split it into pieces, or make it unreadable.
+    may_be_mixed: bool = False  # It is read to be synthesized or compared, and is not the unit.
+    keeps_strays: bool = False  # A database declares it as text, so no cell is a typo.
     had_numbers: bool = False  # Some of its cells were stored as numbers, so their points are decimal marks.
     pieces: Mapping[int, "ColumnRequest"] = field(default_factory=dict)  # By index, those that are asked for.
 
@@ -39,15 +42,22 @@ class ColumnRequest:
         return inherited if self.settings.missing is None else tuple(self.settings.missing)
 
     @property
+    def may_split(self) -> bool:
+        """Whether its cells alone decide if it is read as several columns."""
+        is_configured = replace(self.settings, missing=None) != ColumnSettings()
+        return not (self.known or self.is_extra or is_configured or self.is_private)
+
+    @property
     def type(self) -> pa.DataType | None:
         if self.known_type is None and self.settings.type:
             return kinds.NATURAL_TYPES[self.settings.type]
         return self.known_type
 
     def summary(self) -> TextSummary:
-        spelling = self.known and self.known.spelling
+        own = self.pieces.get(0, self)
+        spelling = own.known and own.known.spelling
         earlier = spelling.format if isinstance(spelling, MomentSpelling) else None
-        return TextSummary(self.missing, self.settings.format, earlier)
+        return TextSummary(self.missing, own.settings.format, earlier)
 
 
 def matched_names(names: Sequence[str], settings: ReadSettings, like: Layout | None) -> list[str]:
@@ -78,10 +88,14 @@ def requests_for(names: Sequence[str], context: ReadContext) -> list[ColumnReque
         own = context.settings.column(name)
         if name in known:
             return ColumnRequest(name, own, known[name], value_type(context.known_type(name)))
-        return ColumnRequest(name, own, is_extra=like is not None, is_private=context.is_private)
+        mixed = isinstance(context.settings, UnitSettings) and name != context.settings.unit
+        return ColumnRequest(
+            name, own, is_extra=bool(like), is_private=context.is_private, may_be_mixed=mixed
+        )
 
     pieces: dict[str, dict[int, ColumnRequest]] = defaultdict(dict)
-    for name in (overrides.keys() | {name for name in known if known[name].piece}) - present:
+    split = {name for name in known if like and like.cell_of(name) != name}
+    for name in (overrides.keys() | split) - present:
         column, _, number = name.rpartition(".")
         if column in present and number in ("1", "2", "3"):
             pieces[column][int(number) - 1] = request(name)
@@ -126,21 +140,20 @@ class TextColumn:
 
     field: pa.Field
     layout: ColumnLayout
-
-    @property
-    def source(self) -> str:
-        """The name of the column that holds its cells."""
-        return self.layout.piece.column if self.layout.piece else self.field.name
+    source: str  # The name of the column that holds its cells.
+    slot: "TextColumn | None" = None  # In a mixed column, what takes the cells that have a type.
 
     def unparsed(self) -> "TextColumn":
         """Return the same column, to be read as text."""
-        return TextColumn(self.field.with_type(pa.string()), replace(self.layout, spelling=None))
+        layout = replace(self.layout, spelling=None)
+        return replace(self, field=self.field.with_type(pa.string()), layout=layout)
 
     def parse(self, cells: pa.DictionaryArray) -> pa.Array:
         try:
-            return self.layout.parse(cells, self.field.type)
+            values = self.layout.parse(cells, self.field.type)
         except DataError as error:
             raise DataError(f"column {self.field.name!r}: {error}") from None
+        return pc.if_else(self.slot.parse(cells).is_valid(), SLOT, values) if self.slot else values
 
 
 def infer_types(
@@ -150,11 +163,13 @@ def infer_types(
     hints: Hints,
     names: Collection[str],
 ) -> list[TextColumn]:
-    """Infer a column for each request, or several where a cell holds several numbers. `names` are taken."""
+    """Infer a column for each request, or several for mixed cells or cells of pieces. `names` are taken."""
     columns = []
     for request in requests:
         inference = _TypeInference(source, request, summaries[request.name])
-        columns += inference.pieces(hints, names) or [inference.column(hints)]
+        columns += (
+            inference.mixed(hints, names) or inference.pieces(hints, names) or [inference.column(hints)]
+        )
     return columns
 
 
@@ -186,6 +201,41 @@ class _TypeInference:
             warn_of_twins(self.source, self.request.name, self.summary.levels, self.summary.levels.values)
         return column
 
+    def mixed(self, hints: Hints, taken: Collection[str]) -> list[TextColumn]:
+        """Infer a column of words such as `<5`, and one for the numbers or times among them; or none."""
+        request, name = self.request, f"{self.request.name}.1"
+        is_named = request.settings.type == "text" and list(request.pieces) == [0]
+        is_known = request.known.compound == MIXED if request.known else is_named
+        if name in taken or not (
+            is_known or (request.may_split and (request.may_be_mixed or request.keeps_strays))
+        ):
+            return []
+        asked = request.pieces.get(0, ColumnRequest(name, ColumnSettings()))
+        if request.is_private or asked.settings.drop:
+            raise self._error(f"{name!r} cannot be dropped alone, or set under epsilon. Remove its settings.")
+        inference = replace(self, request=replace(asked, had_numbers=request.had_numbers))
+        match = inference._best_match(inference._column_hints(hints))
+        if not (is_known or (match and self._is_mixed(match))):
+            return []
+        if match and match.spelling:
+            type = match.type if isinstance(match.spelling, NumberSpelling) else asked.type or match.type
+            slot = TextColumn(pa.field(name, type), ColumnLayout(match.reason, match.spelling), request.name)
+        else:
+            slot = replace(inference._without_values(hints), source=request.name)
+        slot = replace(slot, layout=replace(slot.layout, missing=request.missing))
+        words = self._text(f"words, or {SLOT} for the value in {name}")
+        return [replace(words, layout=replace(words.layout, compound=MIXED), slot=slot), slot]
+
+    def _is_mixed(self, match: Match[Spelling | None]) -> bool:
+        if match.spelling is None or pa.types.is_boolean(match.type) or match.doubt:
+            return False
+        shapes = self.summary.shapes or Counter()
+        if self.request.keeps_strays and isinstance(match.spelling, NumberSpelling):
+            markers = (n for marker, n in self.summary.markers.items() if marker not in self.summary.missing)
+            if 0 < shapes.total() + sum(markers) - match.cells <= match.cells:
+                return True
+        return not is_nearly_all(match.cells, shapes) and self.summary.is_mixed(match.pattern)
+
     def pieces(self, hints: Hints, taken: Collection[str]) -> list[TextColumn]:
         """Infer a column for each number in cells such as 125/95; none if the cells are something else."""
         request = self.request
@@ -206,10 +256,7 @@ class _TypeInference:
         return literals
 
     def _found_literals(self, shapes: Shapes, hints: Hints) -> tuple[str, ...]:
-        request = self.request
-        is_configured = replace(request.settings, missing=None) != ColumnSettings()
-        is_settled = request.known or request.is_extra or is_configured or request.is_private
-        if is_settled or not (literals := find_literals(shapes, self.summary.levels)):
+        if not self.request.may_split or not (literals := find_literals(shapes, self.summary.levels)):
             return ()
         cells = match_piece(shapes, Piece("", 0, literals)).cells
         other = self._best_match(hints)
@@ -223,7 +270,9 @@ class _TypeInference:
             layout = replace(layout, spelling=asked.known.spelling)
         is_number = asked.type is not None and kinds.kind_of(asked.type) == "number"
         layout = replace(layout, piece=piece, missing=layout.missing or asked.missing)
-        return TextColumn(pa.field(piece.name, pa.float64() if is_number else match.type), layout)
+        return TextColumn(
+            pa.field(piece.name, pa.float64() if is_number else match.type), layout, piece.column
+        )
 
     def _column_hints(self, hints: Hints) -> Hints:
         """Fill gaps in the table's hints from the column's spelling in the earlier table."""
@@ -319,7 +368,7 @@ class _TypeInference:
         seen = Counter({marker: n for marker, n in self.summary.markers.items() if marker in markers})
         layout = ColumnLayout(reason, spelling, self.request.missing, commonest(seen) if seen else "")
         layout = replace(layout, width=self.request.known.width) if self.request.known else layout
-        return TextColumn(pa.field(self.request.name, type), layout)
+        return TextColumn(pa.field(self.request.name, type), layout, self.request.name)
 
     def _odd_markers(self) -> Counter[str]:
         usual = (*self.summary.missing, *PROGRAM_MARKERS)

@@ -94,7 +94,7 @@ def _must_be_text(group: list[Place], sources: Mapping[str, Source]) -> bool:
     """Whether linked columns were read as different kinds of thing, as when only one holds "A17"."""
     kinds = {(t, c): kind_of(sources[t].schema.field(c).type).replace("integer", "number") for t, c in group}
     if len(set(kinds.values())) == 1:
-        return False
+        return any(sources[table].layout.columns[column].compound for table, column in group)
     others = [place for place, kind in kinds.items() if kind != kinds[group[0]]]
     cells = (part.read()[column] for table, column in others for part in sources[table].parts())
     return any(len(values) > values.null_count for values in cells)

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from arfsynth.core.arrays import require, value_type
 from arfsynth.core.errors import DataError, listed
 from arfsynth.core.settings import ColumnSettings
-from arfsynth.io.compound import Compound
+from arfsynth.io.compound import MIXED, Compound
 from arfsynth.io.spellings import Mark, narrow
 from arfsynth.io.spellings.kinds import Spelling, kind_of, plain_spelling
 from arfsynth.io.spellings.numbers import Piece
@@ -249,16 +249,21 @@ class Layout:
     @cached_property
     def cell_names(self) -> list[str]:
         """The names in the file's header, where the pieces of a cell share one column."""
-        return list(dict.fromkeys(c.piece.column if c.piece else name for name, c in self.columns.items()))
+        return list(dict.fromkeys(map(self.cell_of, self.columns)))
+
+    def cell_of(self, name: str) -> str:
+        """Name the file's column that a piece, or the values of a mixed column, were read from."""
+        whole = name.rpartition(".")[0]
+        is_slot = name.endswith(".1") and self.columns.get(whole, NEW).compound == MIXED
+        return whole if is_slot or self.columns[name].piece else name
 
     def expand(self, names: Sequence[str]) -> list[str]:
         """Replace the name of a nested record, or of a cell of several numbers, with its columns' names."""
         groups: dict[str, list[str]] = {}
         for name, column in self.columns.items():
             records = [".".join(column.path[:depth]) for depth in range(1, len(column.path))]
-            for group in [*records, *([column.piece.column] if column.piece else ())]:
+            for group in [*(record for record in records if record not in self.columns), self.cell_of(name)]:
                 groups.setdefault(group, []).append(name)
-        groups |= {name: [name] for name in self.columns}
         return [own for name in names for own in groups.get(name, [name])]
 
     def for_copies(self, names: Collection[str]) -> "Layout":

@@ -16,8 +16,8 @@ import pyarrow.compute as pc
 
 from arfsynth.core.arrays import plain, value_type
 from arfsynth.core.errors import DataError, listed
-from arfsynth.core.settings import ColumnSettings, ReadSettings
-from arfsynth.io.compound import Compound, Kind, learn_compound
+from arfsynth.core.settings import ReadSettings
+from arfsynth.io.compound import MIXED, Compound, Kind, learn_compound
 from arfsynth.io.inference import (
     ColumnRequest,
     TextColumn,
@@ -149,8 +149,11 @@ def open_typed(
     check_names(names := [leaf.field.name for leaf in found])
     leaves = dict(zip(matched_names(names, settings, context.like), found, strict=True))
     numeric = {name for name, leaf in leaves.items() if _has_numbers(leaf, details or {}, context)}
-    requests = requests_for(list(leaves), context)
-    requests = [replace(each, was_typed=True, had_numbers=each.name in numeric) for each in requests]
+    declared = {field.name for field in schema if _marked(field) == MIXED.kind}
+    requests = [
+        replace(each, was_typed=True, had_numbers=each.name in numeric, keeps_strays=each.name in declared)
+        for each in requests_for(list(leaves), context)
+    ]
     leaves = {request.name: leaves[request.name] for request in requests}
     _check_types({leaf.field.name: value_type(leaf.field.type) for leaf in leaves.values()})
     parsed, widths = _recognise(requests, leaves, runs(), context)
@@ -189,14 +192,15 @@ def _compounds(schema: pa.Schema, runs: Runs, context: ReadContext) -> dict[str,
     fields = [field for field in schema if not context.settings.column(field.name).drop]
     if like := context.like:
         known = {field.name: like.columns.get(field.name, NEW).compound for field in fields}
-        return {n: each for n, each in known.items() if each and f"{n}.1" not in schema.names}
+        return {
+            n: each for n, each in known.items() if each not in (None, MIXED) and f"{n}.1" not in schema.names
+        }
     compounds: dict[str, Compound] = {}
     for field in fields if not context.is_private else ():
         name = field.name
         is_list = _is_plain_list(field.type)
-        kind: Any = "json" if is_list else (field.metadata or {}).get(COMPOUND, b"").decode(errors="replace")
-        is_set = kind == "mixed" and context.settings.column(name) != ColumnSettings()
-        if kind not in get_args(Kind) or is_set or f"{name}.1" in schema.names:
+        kind: Any = "json" if is_list else _marked(field)
+        if kind not in get_args(Kind) or kind == MIXED.kind or f"{name}.1" in schema.names:
             continue
         found = learn_compound(kind, (rows.select([name])[name] for rows in runs()), context.k)
         if is_list or kind == "blob":
@@ -204,6 +208,10 @@ def _compounds(schema: pa.Schema, runs: Runs, context: ReadContext) -> dict[str,
             found = replace(found or Compound(kind, 0, "[]" if is_list else "0 bytes"), arrow_schema=own)
         compounds |= {name: found} if found else {}
     return compounds
+
+
+def _marked(field: pa.Field) -> str:
+    return str((field.metadata or {}).get(COMPOUND, b"").decode(errors="replace"))
 
 
 def _is_plain_list(type: pa.DataType) -> bool:
@@ -367,7 +375,7 @@ def _recognise(
     hints = table_hints((summaries[r.name] for r in requests if not r.had_numbers), context.settings)
     parsed: dict[str, list[TextColumn]] = {}
     for found in infer_types(context.name, requests, summaries, hints, leaves.keys()):
-        if found.source in asked or found.layout.spelling:
+        if found.source in asked or found.layout.spelling or found.slot:
             parsed.setdefault(found.source, []).append(found)
     return parsed, widths
 
@@ -383,11 +391,13 @@ def _padded_width(text: pa.Array) -> int:
 def _is_asked(request: ColumnRequest, stored: pa.DataType, context: ReadContext) -> bool:
     """Whether the settings, or the earlier table, give a column another type than it is stored in."""
     kind = kind_of(stored)
+    if request.pieces and kind == "text":
+        return True
     if request.settings.type:
         is_categorical = kind == "text" and pa.types.is_dictionary(stored)
         return request.settings.type != kind or (context.is_private and not is_categorical)
     is_other = request.type is not None and kind_of(request.type) != "text"
-    return kind == "text" and bool(request.settings.format or request.pieces or is_other)
+    return kind == "text" and bool(request.settings.format or is_other)
 
 
 def _is_open(request: ColumnRequest, leaf: Leaf) -> bool:

@@ -23,6 +23,7 @@ from xlsxwriter.utility import xl_cell_to_rowcol
 
 from arfsynth.core.arrays import SECONDS_PER_DAY, plain, seconds
 from arfsynth.core.errors import DataError, UsageError, listed, suggest
+from arfsynth.io.compound import MIXED, NUMBER
 from arfsynth.io.header import TextRow, find_end, find_header, keeps_empty_rows, top_rows
 from arfsynth.io.layout import Layout, spell_column
 from arfsynth.io.output import WriteContext, Writer, collecting
@@ -304,11 +305,13 @@ def _fill_sheet(sheet: Any, table: pa.Table, layout: Layout | None, formats: dic
     first = int(layout is None or layout.has_header)
     headings = list(map(layout.heading, table.column_names)) if layout else table.column_names
     kinds = list(map(kind_of, table.schema.types))
+    mixed = [name for name, own in layout.columns.items() if own.compound == MIXED] if layout else []
     for at, heading in enumerate(headings):
         sheet.set_column(at, at, min(max(len(heading) + 2, 20 if kinds[at] == "timestamp" else 12), 50))
     _write_rows(sheet, 0, [headings] * first, [None] * table.num_columns)
     for batch in table.to_batches(1 << 14):
-        columns = map(_cells, table.column_names, batch.columns)
+        pairs = zip(table.column_names, batch.columns, strict=True)
+        columns = (_mixed_cells(cells) if name in mixed else _cells(name, cells) for name, cells in pairs)
         _write_rows(sheet, first, zip(*columns, strict=True), list(map(formats.get, kinds)))
         first += len(batch)
 
@@ -335,6 +338,14 @@ def _cells(name: str, column: pa.Array) -> list[Any]:
         fits = pc.less(pc.abs(numbers), largest)
     cells = zip(fits.to_pylist(), numbers.to_pylist(), text.to_pylist(), strict=True)
     return [number if fit else spelled for fit, number, spelled in cells]
+
+
+def _mixed_cells(column: pa.Array) -> list[Any]:
+    """Convert the numbers among a column's words."""
+    return [
+        float(c) if c and re.fullmatch(NUMBER, c, re.ASCII) and len(c) <= _MOST_DIGITS else c
+        for c in column.to_pylist()
+    ]
 
 
 def _write_rows(sheet: Any, first: int, rows: Iterable[Sequence[Any]], formats: list[Any]) -> None:

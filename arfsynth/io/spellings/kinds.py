@@ -106,6 +106,9 @@ OTHER_MARKERS = (
 )
 _MOST_SHAPES = 4096  # Numbers of every size and precision stay below this.
 _LONGEST = 400  # So does the largest float, written out in full.
+_WORD_OR_BOUND = r"(?s)\D+|(?:[<>≤≥~≈]=?|[^\d\s]+ ).*|.*(?:\+| \D+)"
+_FEW_LEVELS = 20
+_FEW_WORDS = 10
 _MASK = bytes.maketrans(b"012345678", b"9" * 9)
 
 
@@ -158,7 +161,18 @@ class TextSummary:
         if self.shapes is None:
             return True
         typed = matching(self.shapes, r".*\d.*") + matching(self.shapes, _BOOLEAN)
-        return 2 * typed.total() < self.shapes.total()
+        return 2 * typed.total() < self.shapes.total() and not self.is_mixed(r".*\d.*")
+
+    def is_mixed(self, pattern: str) -> bool:
+        """Whether it has many values of a pattern, among words and bounds such as `pending` and `<5`.
+
+        A few values are as well kept as levels. Beside others such as V45, they are codes.
+        """
+        shapes = self.shapes or Counter()
+        others = shapes - matching(shapes, pattern)
+        are_many = len(self.levels) > _FEW_LEVELS or not self.levels.is_categorical()
+        is_prose = 2 * others.total() > shapes.total() and len(others) > min(_FEW_WORDS, len(self.levels) / 4)
+        return are_many and not is_prose and 2 * matching(others, _WORD_OR_BOUND).total() > others.total()
 
 
 def table_hints(summaries: Iterable[TextSummary], settings: ReadSettings, separator: str = "") -> Hints:

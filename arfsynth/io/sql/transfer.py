@@ -13,7 +13,6 @@ import pyarrow.parquet as pq
 
 from arfsynth.core.errors import DataError, UsageError, listed, suggest, warn
 from arfsynth.core.settings import WriteSettings
-from arfsynth.io.compound import is_mixed
 from arfsynth.io.formats import parquet
 from arfsynth.io.layout import Layout
 from arfsynth.io.output import Writer, check_output, draft_folder, writing
@@ -96,9 +95,10 @@ class Snapshot:
 
 
 def _field(relation: TableDefinition, name: str, type: pa.DataType) -> pa.Field:
-    """Mark a column whose cells may be split. A key's never are."""
+    """Mark a column whose cells may be split. A key is only tested for being mixed."""
     kind = "blob" if type == pa.binary() else relation.columns[name].compound if type == pa.string() else None
-    return pa.field(name, type, metadata={COMPOUND: kind} if kind and name not in relation.keyed else None)
+    is_marked = kind == "mixed" or (kind and name not in relation.keyed)
+    return pa.field(name, type, metadata={COMPOUND: kind} if is_marked else None)
 
 
 @contextmanager
@@ -239,11 +239,9 @@ def open_exported(path: Path, relation: TableDefinition, context: ReadContext) -
         return parquet.open_file(path, replace(context, settings=settings))
 
     texts = {name: relation.columns[name] for name, type in types.items() if type == pa.string()}
-    keys = relation.keyed.intersection(texts) if not (context.is_private or context.like) else ()
-    cells = pq.ParquetFile(path).iter_batches
-    mixed = {n for n in keys if is_mixed(rows[n] for rows in cells(columns=[n]))}  # A key cannot be split.
-    source = reopened(name for name, column in texts.items() if column.is_only_text or name in mixed)
+    source = reopened(name for name, column in texts.items() if column.is_only_text)
     split = {column.piece.column for column in source.layout.columns.values() if column.piece}
+    split |= {name for name, own in source.layout.columns.items() if own.compound} & relation.keyed
     split.update(_respelled(path, source, texts) if source.rows <= _SMALL_TABLE and not context.like else ())
     return reopened(split) if split else source
 
