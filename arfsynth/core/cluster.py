@@ -23,7 +23,8 @@ from distributed.comm import CommClosedError
 from threadpoolctl import threadpool_limits
 
 from arfsynth.core import __version__
-from arfsynth.core.errors import ArfsynthError, DataWarning
+from arfsynth.core.errors import ArfsynthError, DataWarning, warn
+from arfsynth.core.executors import Executor
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -40,7 +41,7 @@ class _Outcome:
     warnings: list[str]
 
 
-class Cluster:
+class Cluster(Executor):
     """Runs tasks on the workers of one scheduler."""
 
     callers = 1
@@ -74,7 +75,7 @@ class Cluster:
         for item in items:
             call = pickle.dumps((task, item))
             running.append((self._submit(call, arguments), len(call)))
-            while running and (len(running) > 2 * self._threads or running[0][0].done()):
+            while running and (len(running) > self._ahead or running[0][0].done()):
                 self._wait(running[0][0])
                 yield running.popleft()
         while running:
@@ -104,7 +105,7 @@ class Cluster:
                 break
             self._count_threads()  # The result went with its worker, which may have been the last.
         for message in outcome.warnings:
-            warnings.warn(message, DataWarning, stacklevel=2)
+            warn(message)
         return outcome.value
 
     def _count_threads(self) -> None:
@@ -115,7 +116,7 @@ class Cluster:
                 if time.monotonic() > deadline:
                     raise ArfsynthError(obstacle)
                 time.sleep(_POLL_SECONDS / 10)
-        self._threads = sum(each["nthreads"] for each in workers.values())
+        self._ahead = 2 * sum(each["nthreads"] for each in workers.values())
         self._counted = time.monotonic()
 
     def _obstacle(self, workers: dict[str, Any]) -> str | None:
