@@ -14,7 +14,7 @@ from arfsynth.constraints.rules import parse_rule
 from arfsynth.core.errors import UsageError
 from arfsynth.io import Source
 from arfsynth.io.schema import SqlDialect, TableDefinition
-from arfsynth.io.sql.reflection import GLOT
+from arfsynth.io.sql.reflection import GLOT, as_spelled
 
 _ARITHMETIC = {exp.Add: "+", exp.Sub: "-", exp.Mul: "*", exp.Div: "/"}
 _OPERATORS = _ARITHMETIC | {
@@ -22,10 +22,6 @@ _OPERATORS = _ARITHMETIC | {
     **{exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="},
 }
 _FUNCTIONS = {exp.Abs: "abs", exp.Round: "round", exp.Least: "min", exp.Greatest: "max"}
-
-
-class _UntranslatableError(Exception):
-    pass
 
 
 def rules_for(relation: TableDefinition, source: Source, dialect: SqlDialect) -> tuple[str, ...]:
@@ -37,7 +33,7 @@ def rules_for(relation: TableDefinition, source: Source, dialect: SqlDialect) ->
     derived = set(relation.keyed)
     for check in (check for check in relation.checks if not check.distinct):
         for part in _parts(check.condition, dialect):
-            with suppress(_UntranslatableError, UsageError):
+            with suppress(UsageError):
                 text = _rule(part, check.columns, derived)
                 rules[text] = cast(Condition, parse_rule(text, source.schema))
     for rows in source.parts() if rules else ():
@@ -103,7 +99,7 @@ def _text(node: exp.Expression, columns: Collection[str]) -> str:
             return f"{inner(node.left)} {_OPERATORS[type(node)]} {inner(node.right)}"
         case _ if type(node) in _FUNCTIONS:
             return f"{_FUNCTIONS[type(node)]}({', '.join(map(inner, node.iter_expressions()))})"
-    raise _UntranslatableError
+    raise UsageError(f"no rule can express {node.key}.")
 
 
 def _is_all(node: exp.Expression) -> bool:
@@ -111,7 +107,7 @@ def _is_all(node: exp.Expression) -> bool:
 
 
 def _name(node: exp.Column, columns: Collection[str]) -> str:
-    known = {name.lower(): name for name in columns} | {name: name for name in columns}
-    if name := known.get(node.name) or known.get(node.name.lower()):
+    (name,) = as_spelled([node.name], columns)
+    if name in columns:
         return name
-    raise _UntranslatableError
+    raise UsageError(f"{name!r} is no column of the check.")

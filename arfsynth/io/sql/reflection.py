@@ -124,14 +124,13 @@ def _text(sql: str, tokens: Sequence[Token]) -> str:
 
 def _names(tokens: Sequence[Token], columns: Collection[str]) -> tuple[str, ...]:
     """List the columns that the tokens name, in any letter case. Functions and types are not columns."""
-    known = {name.lower(): name for name in columns} | {name: name for name in columns}
     kinds = [None, *(token.token_type for token in tokens), None]
     words = (
         token.text
         for before, token, after in zip(kinds, tokens, kinds[2:], strict=False)
         if token.token_type != TokenType.STRING and before != TokenType.DCOLON and after != TokenType.L_PAREN
     )
-    return tuple(dict.fromkeys(filter(None, (known.get(word) or known.get(word.lower()) for word in words))))
+    return tuple(dict.fromkeys(name for name in as_spelled(words, columns) if name in columns))
 
 
 def with_unique(
@@ -162,17 +161,18 @@ def resolved(relations: Relations) -> dict[str, TableDefinition]:
 
 
 def _resolve(child: str, reference: Reference, relations: Relations) -> Reference | None:
-    (name,) = _as_spelled([reference.parent], relations)
-    columns = _as_spelled(reference.columns, relations[child].columns)
+    (name,) = as_spelled([reference.parent], relations)
+    columns = as_spelled(reference.columns, relations[child].columns)
     if parent := relations.get(name):
-        targets = _as_spelled(reference.parent_columns, parent.columns) or parent.key
+        targets = as_spelled(reference.parent_columns, parent.columns) or parent.key
         if len(targets) == len(columns) and set(targets) in map(set, (parent.key, *parent.unique)):
             return Reference(columns, name, targets)
     warn(f"the reference of {child!r} by {', '.join(columns)} is ignored: it leads to no key of {name!r}.")
     return None
 
 
-def _as_spelled(names: Iterable[str], known: Collection[str]) -> tuple[str, ...]:
+def as_spelled(names: Iterable[str], known: Collection[str]) -> tuple[str, ...]:
+    """Give each name the letter case of the known one, if there is one."""
     folded = {name.lower(): name for name in known}
     return tuple(name if name in known else folded.get(name.lower(), name) for name in names)
 

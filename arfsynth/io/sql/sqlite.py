@@ -6,7 +6,6 @@ import shutil
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from itertools import groupby, islice
 from pathlib import Path
 from sqlite3 import Error as Error
@@ -119,22 +118,7 @@ def _relation(session: Session, table: Statement) -> TableDefinition:
         'SELECT name, type, "notnull", hidden, pk FROM pragma_table_xinfo(?)', [table.name]
     )
     lenient = {name for (name,) in session.run(_LENIENT, [table.name])}
-    columns = {}
-    for name, declared, required, hidden, _ in described:
-        size = re.search(r"(?i)CHAR\D*\(\s*(\d+)\s*\)", declared)
-        is_blob = f"typeof({quote(name)}) = 'blob'"
-        blobs = f"SELECT 2 * total({is_blob}) > count({quote(name)}) FROM {quote(table.name)}"
-        columns[name] = ColumnDefinition(
-            nullable=not required,
-            length=int(size[1]) if size else None,
-            declared=declared,
-            is_json="JSON" in declared.upper(),
-            is_binary=not re.search("(?i)INT|CHAR|TEXT", declared) and bool(session.value(blobs)),
-            is_generated=bool(hidden),
-            blank="" if _declared_type(declared) == pa.string() else "0",
-            compound="mixed",
-            ignores="case" if name in lenient else "",
-        )
+    columns = {row[0]: _column(session, quote(table.name), lenient, *row[:-1]) for row in described}
     checks = tuple(checks_in(table.sql, columns, "sqlite"))
     sets = []
     indexes = []
@@ -150,17 +134,30 @@ def _relation(session: Session, table: Statement) -> TableDefinition:
         references.append(Reference(own, parent, tuple(filter(None, theirs))))
     key = tuple(row[0] for row in sorted(described, key=lambda row: row[-1]) if row[-1])
     relation = TableDefinition(None, table.name, columns, references=tuple(references), checks=checks)
-    relation = with_unique(relation.with_key(key), sets, indexes, "sqlite")
-    return replace(relation, columns={n: _typed(session, relation, n) for n in columns})
+    return with_unique(relation.with_key(key), sets, indexes, "sqlite")
 
 
-def _typed(session: Session, relation: TableDefinition, name: str) -> ColumnDefinition:
-    """Mark a column that converts no cell, and that holds both text and numbers."""
-    column = relation.columns[name]
-    tests = (f"typeof({quote(name)}) IN {types}" for types in ("('text')", "('integer', 'real')"))
-    is_untyped = column.declared.upper() in ("", "ANY", "BLOB") and not column.is_binary
-    is_mixed = is_untyped and all(session.has_row(relation.sql, test) for test in tests)
-    return replace(column, declared=_MIXED) if is_mixed else column
+def _column(
+    session: Session, table: str, lenient: set[str], name: str, declared: str, required: int, hidden: int
+) -> ColumnDefinition:
+    """Describe a column. One that converts no cell is `_MIXED` if it holds both text and numbers."""
+    size = re.search(r"(?i)CHAR\D*\(\s*(\d+)\s*\)", declared)
+    type = f"typeof({quote(name)})"
+    blobs = f"SELECT 2 * total({type} = 'blob') > count({quote(name)}) FROM {table}"
+    is_binary = not re.search("(?i)INT|CHAR|TEXT", declared) and bool(session.value(blobs))
+    has_each = (session.has_row(table, f"{type} IN ({types})") for types in ("'text'", "'integer', 'real'"))
+    is_mixed = declared.upper() in ("", "ANY", "BLOB") and not is_binary and all(has_each)
+    return ColumnDefinition(
+        nullable=not required,
+        length=int(size[1]) if size else None,
+        declared=_MIXED if is_mixed else declared,
+        is_json="JSON" in declared.upper(),
+        is_binary=is_binary,
+        is_generated=bool(hidden),
+        blank="" if _declared_type(declared) == pa.string() else "0",
+        compound="mixed",
+        ignores="case" if name in lenient else "",
+    )
 
 
 def selection(session: Session, relation: TableDefinition, like: Layout | None) -> Selection:
