@@ -1,7 +1,7 @@
 """The types of value, the conversions between them, and what each operator and function does with each."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
 from functools import partial, reduce
 from typing import Any
@@ -19,7 +19,7 @@ from arfsynth.core.errors import suggest
 from arfsynth.io.zones import to_local
 
 Value = Any
-"""A Number, a Temporal, a Ranked, quoted text, a bool, or an Arrow array of another type."""
+"""A Number, a Temporal, quoted text, a bool, or an Arrow array. A dictionary is an ordered category."""
 
 _TRUE_WORDS = ("true", "t", "yes", "y", "1")
 _FALSE_WORDS = ("false", "f", "no", "n", "0")
@@ -37,18 +37,11 @@ CLOCK_PARTS = {"hour": pc.hour, "minute": pc.minute, "second": pc.second}
 PARTS = DATE_PARTS | CLOCK_PARTS
 
 
-@dataclass(frozen=True)
-class Ranked:
-    """An ordered category."""
-
-    codes: pa.DictionaryArray
-
-
 def from_column(column: pa.Array) -> Value:
     """Wrap an Arrow column. NaN becomes null, and floats keep their width, which sets their error."""
     type = column.type
     if pa.types.is_dictionary(type):
-        return Ranked(column) if type.ordered else from_column(column.dictionary_decode())
+        return column if type.ordered else from_column(column.dictionary_decode())
     if pa.types.is_temporal(type) and not pa.types.is_interval(type):
         return from_arrow(column)
     return pc.if_else(pc.is_nan(plain(column)), None, column) if pa.types.is_floating(type) else plain(column)
@@ -62,7 +55,7 @@ def to_arrow(value: Value, rows: int) -> pa.Array:
 
 
 def unranked(value: Value) -> Value:
-    return from_column(value.codes.dictionary_decode()) if isinstance(value, Ranked) else value
+    return from_column(value.dictionary_decode()) if isinstance(value, pa.DictionaryArray) else value
 
 
 def describe(value: Value) -> str:
@@ -163,8 +156,8 @@ def compare(sign: str, left: Value, right: Value) -> Value:
     ordering = sign not in ("==", "!=")
     if is_null_type(left) or is_null_type(right):
         return (left if is_null_type(left) else right).cast(pa.bool_())
-    if ordering and (isinstance(left, Ranked) or isinstance(right, Ranked)):
-        levels = (left if isinstance(left, Ranked) else right).codes.dictionary
+    if ordering and (ranked := [side for side in (left, right) if isinstance(side, pa.DictionaryArray)]):
+        levels = ranked[0].dictionary
         return numeric.compare(sign, _rank(left, levels), _rank(right, levels))
     left, right = unify(unranked(left), unranked(right))
     if isinstance(left, Temporal):
@@ -185,8 +178,8 @@ def _rank(value: Value, levels: pa.Array) -> numeric.Number:
             hint = suggest(str(value), map(str, levels.to_pylist()))
             raise OperandError(f"{str(value)!r} is not a level of this ordered category.{hint}")
         return Fraction(rank)
-    if isinstance(value, Ranked) and value.codes.dictionary.equals(levels):
-        return value.codes.indices
+    if isinstance(value, pa.DictionaryArray) and value.dictionary.equals(levels):
+        return value.indices
     raise OperandError(
         "An ordered category can be ranked only against one of its levels, or a column with the same."
     )
