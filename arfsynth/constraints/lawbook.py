@@ -1,7 +1,8 @@
 """The laws that a model stores: how they change its draws and its density."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 from typing import Self
 
 import numpy as np
@@ -84,7 +85,7 @@ class Lawbook:
         """Apply every step. Returns the rows that keep every law from which they are not exempt."""
         enforced = [step.enforced(rows.count, rng) | (not exceptions) for step in self.steps]
         rejected = [step.applied(rows, where, rng) for step, where in zip(self.steps, enforced, strict=True)]
-        return np.asarray(~np.any(self._verdicts(rows, enforced, rejected, rng), axis=0))
+        return ~reduce(or_, self._verdicts(rows, enforced, rejected, rng), np.zeros(rows.count, bool))
 
     def calibrated(self, rows: DrawnRows, rng: np.random.Generator) -> tuple[Self, list[Bools]]:
         """Fit each step's exempt share to these draws. Also returns the rows that each step then rejects."""

@@ -84,7 +84,7 @@ def complete(
             query, drawn = posterior.draw(density.space, density.leaves, of_busy, batch[busy], rng)
             query = busy[query]
             possible[busy] = np.isin(busy, query)
-        lawful = keep_laws(density.encoding, queries, query, drawn, rng)
+        lawful = queries.keep_laws(density.encoding, query, drawn, rng)
         inside = np.ones(len(query), bool)
         for index, region in conditions.regions.items() if by_forge else ():
             inside &= region.contains(drawn.codes[index], drawn.positions[index])
@@ -110,14 +110,6 @@ def complete(
             blamed = [check for (check, _), verdict in ran if not (len(verdict) and verdict.all())]
             raise Unmet(worst, blamed, int(tried[worst]) * bool(possible[worst]), int(passed[worst]))
     return rows, possible
-
-
-def keep_laws(
-    encoding: Encoding, queries: Queries, query: Longs, drawn: Drawn, rng: Generator, exceptions: bool = True
-) -> Bools:
-    """Make the laws hold in a row for each entry of `query`, around its known cells."""
-    known = queries.cells(query, encoding.lawbook.columns) if encoding.lawbook else {}
-    return encoding.keep_laws(drawn, rng, known, exceptions=exceptions)
 
 
 def _open_checks(encoding: Encoding, checks: list[Constraint], queries: Queries) -> _OpenChecks:
@@ -179,9 +171,7 @@ def _log_joint(density: Density, table: pa.Table, names: Collection[str]) -> Flo
             evidence.binned[index] = density.encoding.bin(density.columns[index], pa.repeat("", len(table)))
             evidence.cells[index, rows] = evidence.binned[index].codes[rows]
     marginal = log_marginal(density.space, density.leaves, evidence)
-    if not density.lawbook:
-        return marginal
-    of_outputs, of_laws = density.lawbook.factors(table.select(list(names)), density.encoding.slots)
+    of_outputs, of_laws = density.encoding.laws.factors(table.select(list(names)), density.encoding.slots)
     for point, share in of_outputs.values():
         of_laws += np.where(np.isfinite(point), point, share)
     return marginal + of_laws

@@ -162,6 +162,10 @@ class Encoding:
         return Rules(self.settings.rules, self.layout.schema, self.rulebook.decimals if self.rulebook else {})
 
     @cached_property
+    def laws(self) -> Lawbook:
+        return self.lawbook or Lawbook(())
+
+    @cached_property
     def groups(self) -> dict[int, Combinations]:
         """By the index of its joint column, each group of columns that go together."""
         named = {group.name: group for group in self.rulebook.groups} if self.rulebook else {}
@@ -175,11 +179,7 @@ class Encoding:
 
     def _is_own(self, index: int) -> bool:
         """Whether one of the forest's columns is also the table's."""
-        return index not in self.groups and self.columns[index].name not in self._residuals
-
-    @property
-    def _residuals(self) -> Collection[str]:
-        return self.lawbook.residuals if self.lawbook else ()
+        return index not in self.groups and self.columns[index].name not in self.laws.residuals
 
     @cached_property
     def slots(self) -> dict[str, Slot]:
@@ -211,7 +211,7 @@ class Encoding:
     @property
     def predictors(self) -> int:
         """How many of those the others may depend on: all but the outputs of laws."""
-        return len(self.modelled) - len(self.lawbook.outputs if self.lawbook else ())
+        return len(self.modelled) - len(self.laws.outputs)
 
     @property
     def block_rows(self) -> int:
@@ -237,11 +237,11 @@ class Encoding:
     def type_of(self, column: Column) -> pa.DataType:
         if column.name in self.index_of:
             return self.layout.schema.field(column.name).type
-        return pa.float64() if column.name in self._residuals else pa.string()
+        return pa.float64() if column.name in self.laws.residuals else pa.string()
 
     def transform(self, table: pa.Table) -> pa.Table:
         """Add the forest's residual and joint columns to a table."""
-        table = self.lawbook.with_residuals(table, self.slots) if self.lawbook else table
+        table = self.laws.with_residuals(table, self.slots)
         return self.rulebook.fold(table) if self.rulebook else table
 
     def bin(self, column: Column, values: pa.Array | pa.ChunkedArray) -> Binned:
@@ -253,19 +253,15 @@ class Encoding:
         table = self.transform(table)
         binned = [self.bin(column, table[column.name]) for column in self.modelled]
         codes = np.array([cells.codes for cells in binned], np.uint8).reshape(len(binned), len(table))
-        if not self.lawbook:
-            return Observed(codes, binned)
-        of_outputs, others = self.lawbook.factors(table, self.slots)
+        of_outputs, others = self.laws.factors(table, self.slots)
         mixed = {self.index_of[name]: factor for name, factor in of_outputs.items()}
-        return Observed(codes, binned, mixed, others - np.log(self.lawbook.passing))
+        return Observed(codes, binned, mixed, others - np.log(self.laws.passing))
 
     def keep_laws(
         self, drawn: Drawn, rng: Generator, known: Mapping[str, KnownCells], exceptions: bool = True
     ) -> Bools:
         """Make the laws hold in drawn rows, in place. Returns the rows in which that worked."""
-        if not self.lawbook:
-            return np.ones(drawn.codes.shape[1], bool)
-        return self.lawbook.keep(DrawnRows(self.slots, drawn, known), rng, exceptions=exceptions)
+        return self.laws.keep(DrawnRows(self.slots, drawn, known), rng, exceptions=exceptions)
 
     def decode(
         self,

@@ -18,7 +18,7 @@ from numpy.random import Generator
 from arfsynth.columns.scales import CategoryScale, is_missing
 from arfsynth.constraints.kinds import Constraint, Derivation, Implication, is_true
 from arfsynth.core.arrays import Bools, plain, value_type
-from arfsynth.density.completion import blank_rows, complete, keep_laws
+from arfsynth.density.completion import blank_rows, complete
 from arfsynth.density.density import Density
 from arfsynth.density.queries import Queries, conditions_of, evidence_of, real_values, replace_cells
 from arfsynth.forest.forge import guess
@@ -71,7 +71,7 @@ class Imputation:
         evidence, unseen = evidence_of(density.encoding, queries, self._conditions.regions)
         if best:
             drawn, possible = guess(density.space, density.leaves, evidence, rng)
-            possible &= keep_laws(encoding, queries, np.arange(len(rows)), drawn, rng, exceptions=False)
+            possible &= queries.keep_laws(encoding, np.arange(len(rows)), drawn, rng, exceptions=False)
         else:
             once = np.ones(len(rows), np.int64)
             drawn, possible = complete(density, self._conditions, queries, evidence, once, rng, tries=_TRIES)
@@ -119,8 +119,7 @@ class Imputation:
 
     def _wanted_missing(self, unfilled: dict[str, Bools]) -> Iterator[tuple[Implication, Bools]]:
         """Yield each law that keeps some of these cells missing, with its rows."""
-        laws = self._density.lawbook.laws if self._density.lawbook else ()
-        for law in (law for law in laws if isinstance(law, Implication)):
+        for law in (step.kept for step in self._encoding.laws.steps if isinstance(step.kept, Implication)):
             if law.missing and law.column in unfilled and self._has(law.columns):
                 others = [unfilled[name] for name in law.columns if name != law.column and name in unfilled]
                 premised = is_true(law.premise, self._table(law.columns)) & ~np.any(others, axis=0)

@@ -180,7 +180,7 @@ def _judge_rules(
 ) -> None:
     """Warn of the rules that no step keeps, such as one about a derived column, if rejection distorts."""
     drawn, rows = _pilot(density, sample, count, rng)
-    lawful = density.lawbook.keep(rows, rng) if density.lawbook else np.ones(count, bool)
+    lawful = density.encoding.laws.keep(rows, rng)
     table = density.encoding.decode(drawn, np.zeros(count, np.int64), 0)
     for rule in density.encoding.rules.parts:
         # A rule about one column is meant to move it.

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.random import Generator
 
 from arfsynth.columns.bins import Binned, is_unseen, pool_unknown
 from arfsynth.columns.column import Column
@@ -23,6 +24,7 @@ from arfsynth.core.arrays import Array, Bools, Floats, Ints, Longs, distinct_row
 from arfsynth.core.errors import DataError, UsageError, suggest
 from arfsynth.density.encoding import Encoding
 from arfsynth.forest.forde.evidence import FIRST_REGION, FREE, Evidence, Region
+from arfsynth.forest.forde.leaves import Drawn
 
 _ANY, _ANY_VALUE = -3, -4  # In place of the number of a member's value.
 _WAY_OUT = "Fit with a lower --k, or with protect = false for the column."
@@ -50,10 +52,13 @@ class Queries:
     def is_known(self, name: str) -> Bools:
         return self.known.get(name, np.zeros(self.count, bool))
 
-    def cells(self, rows: Longs, names: Collection[str]) -> dict[str, KnownCells]:
-        """Select the known cells of these columns in these queries."""
-        known = self.known.keys() & names
-        return {name: KnownCells(self.values[name].take(rows), self.known[name][rows]) for name in known}
+    def keep_laws(
+        self, encoding: Encoding, query: Longs, drawn: Drawn, rng: Generator, exceptions: bool = True
+    ) -> Bools:
+        """Make the laws hold in a row for each entry of `query`, around its known cells."""
+        names = self.known.keys() & encoding.laws.columns
+        cells = {name: KnownCells(self.values[name].take(query), self.known[name][query]) for name in names}
+        return encoding.keep_laws(drawn, rng, cells, exceptions)
 
     def take(self, rows: Longs) -> "Queries":
         values = {name: values.take(rows) for name, values in self.values.items()}
@@ -154,7 +159,7 @@ def _with_residuals(encoding: Encoding, queries: Queries) -> Queries:
     Where only the output is known, the forest's own draw of that column stands in for it.
     """
     values, known, wanted = dict(queries.values), dict(queries.known), dict(queries.wanted)
-    for step in encoding.lawbook.steps if encoding.lawbook else ():
+    for step in encoding.laws.steps:
         for name in step.residual_names[: step.changes in wanted]:  # The first says if there is a value.
             wanted[name] = wanted[str(step.changes)]
         if not ((step.output or step.residual_names) and queries.known.keys() >= set(step.columns)):
@@ -258,7 +263,7 @@ def conditions_of(encoding: Encoding, where: Sequence[str] = ()) -> RowCondition
             culprits = alone[:1] or [check for check, _ in found]
             hint = f"\n{_why_impossible(encoding, index, alone[0])}" if alone else ""
             raise DataError(f"no row can satisfy {titles(culprits)}.{hint}")
-    for step in encoding.lawbook.steps if encoding.lawbook else ():
+    for step in encoding.laws.steps:
         if isinstance(step, Timing) and (region := regions.get(encoding.index_of[step.column])):
             regions |= step.regions(region, encoding.slots)
     return RowConditions(checks, regions)
