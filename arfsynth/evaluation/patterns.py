@@ -16,7 +16,7 @@ from arfsynth.evaluation.findings import Answer, Findings, Histogram
 from arfsynth.evaluation.samples import SampledTable
 from arfsynth.evaluation.totals import weighted
 from arfsynth.model.arrays import Arrays, any_missing, as_arrays, differ, hash_rows, is_number
-from arfsynth.model.series import DATE, joined_date
+from arfsynth.model.series import DATE, joined_date, series_in
 from arfsynth.model.structure import Group, Structure
 from arfsynth.model.tables import group_rows
 
@@ -49,8 +49,8 @@ def ask(result: Findings, compared: ComparedTable, structure: Structure) -> None
             add("groups", _of_groups(tables, group, [] if group in structure.lookups else varying))
     for name in [name for name, type in types.items() if is_dated(type)][:_MOST_TIMES]:
         add("calendar", _of_calendar(result, tables, compared.prefix, name, numbers[:_MOST_TIMES]))
-    if order and not structure.nested and shared.issuperset(parts or [order]):
-        varying = [name for name in numbers if name not in (order, *parts)]
+    if order and not structure.nested and shared.issuperset([*(parts or [order]), *structure.labels]):
+        varying = [name for name in numbers if name not in (order, *parts, *structure.labels)]
         add("autocorrelation", _of_series(tables, structure, varying[:_MOST_COLUMNS]))
 
 
@@ -176,14 +176,15 @@ def _at_lag(correlations: Floats, lag: int) -> Estimate:
 
 
 def _in_order(table: SampledTable, structure: Structure, numbers: Sequence[str]) -> dict[str, Floats]:
-    """Read a series' numbers in order, with the order itself as `DATE`."""
+    """Read the ranks of each series' numbers in order, with the order itself as `DATE`."""
     parts = structure.date_parts
-    names = [*(parts or [str(structure.order)]), *numbers]
+    names = [*(parts or [str(structure.order)]), *structure.labels, *numbers]
     rows = table.source.read(names)
     columns: Arrays = {name: plain(rows[name]) for name in names}
     times = to_floats(joined_date(columns, parts) if parts else columns[names[0]])
-    order = np.argsort(times, kind="stable")
-    return {DATE: times[order]} | {name: to_floats(columns[name])[order] for name in numbers}
+    series = [own[np.argsort(times[own], kind="stable")] for own in series_in(columns, structure.labels)]
+    ranks = {name: [ranks_of(to_floats(columns[name].take(own))) for own in series] for name in numbers}
+    return {DATE: times[np.concatenate(series)]} | {name: np.concatenate(own) for name, own in ranks.items()}
 
 
 def autocorrelations(values: Floats) -> Floats:

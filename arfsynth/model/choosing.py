@@ -215,7 +215,7 @@ def with_time(
     zone = order.calendar.zone if order.calendar else getattr(real.columns[order.name].type, "tz", "")
     forecasts, shocks, known = {}, {}, dict(real.columns)
     for name, own in changes.items():
-        if real.is_series and (absence := learn_absence(own.values, known[order.name], real.k)):
+        if real.is_series and (absence := learn_absence(name, real)):
             shocks[derived("missing", name)] = absence
         type = own.values.type
         is_free = is_number(type) and not (own.direction or isinstance(done[name], States))
@@ -226,11 +226,12 @@ def with_time(
             forecasts[name] = forecast = found[0]
             if found[1]:
                 shocks[name] = found[1]
-                known[derived("shock", name)] = pa.array(found[1].at(known[order.name]))
+                known[derived("shock", name)] = pa.array(found[1].of_rows(known, order.name))
             known |= forecast.residuals(known)
             known |= forecast.history.recall(known, real.groups)
     for name, alone in forecasts.items():
-        hinted = replace(done[name], forecast=alone.with_others(forecasts, known))
+        forecast = alone.with_others(forecasts, known)
+        hinted = replace(done[name], forecast=forecast.stationary() if real.is_series else forecast)
         done[name] = hinted if name in as_they_are else _with_forecast(hinted, changes[name], known)
     return list((done | {order.name: replace(order, shocks=shocks)}).values())
 

@@ -13,6 +13,7 @@ from arfsynth.columns.scales import CategoryScale
 from arfsynth.constraints.ipc import to_bytes
 from arfsynth.constraints.kinds import Constraint
 from arfsynth.constraints.rules import Rules
+from arfsynth.core.arrays import Longs
 from arfsynth.core.errors import UsageError, in_table
 from arfsynth.core.executors import SILENT, Executor, Progress, side_by_side
 from arfsynth.core.settings import Settings
@@ -56,7 +57,7 @@ from arfsynth.model.plan import (
 )
 from arfsynth.model.references import ParentFeature, ReferenceModel, class_of_rows, feature_values
 from arfsynth.model.samples import RowSample, as_they_are, sample_series, sample_table
-from arfsynth.model.series import PIECE_ROWS, learn_timeline, parts_of
+from arfsynth.model.series import PIECE_ROWS, Timeline, Timelines, learn_timeline, parts_of, series_in
 from arfsynth.model.stages import StageFitter, real_rows, without_personal
 from arfsynth.model.tables import FEW_ROWS, MADE_UP, ColumnPath, Link, row_name, with_columns
 from arfsynth.model.units import check_rules, survey_people
@@ -177,7 +178,7 @@ class TableFitter:
             return self.dataset.outline.sample.cut(longest)
         rng = np.random.default_rng(self.seed)
         if self.model.plan.owner is None and self.model.order:
-            return sample_series(self.tables, self.name, self.model.order, rng)
+            return sample_series(self.tables, self.name, self.model.order, self.model.labels, rng)
         sample = sample_table(self.tables, self.dataset.plans, self.name, longest, self.settings.k_for(), rng)
         return replace(sample, known=sample.known | self._gaps_in_copies(sample.known))
 
@@ -341,20 +342,31 @@ class TableFitter:
         return columns
 
     def _fit_timeline(self, columns: Sequence[Column]) -> Arrays:
-        """Fit the times of a series, and return the real ones with their parts."""
-        sample, k = self.sample, self.settings.k_for()
-        (column,) = (column for column in columns if column.name == sample.order)
-        times = sample.known[column.name]
-        changes = Changes(column, real_rows(sample, sample.known, [column.name], k))
-        rows = np.arange(self.model.rows)  # The sample may lack pieces.
-        every = self.tables.take(self.name, rows, [column.name])[column.name].drop_null()
-        timeline = learn_timeline([*grids_of(changes), *rolled_grids(column, every)], every, k)
-        density = None if timeline.stride else self._part(sample.alone(), {column.name: times}, [column], {})
-        is_whole = bool(sample.counts.max() > PIECE_ROWS)
-        parts = parts_of(times, {c.name: sample.known[c.name] for c in columns if not c.identifier})
-        timeline = replace(timeline, density=density, is_whole=is_whole, parts=parts)
-        self.model = replace(self.model, timeline=timeline)
-        return {name: sample.known[name] for name in (column.name, *parts)}
+        """Fit the times of each series, and return the real ones with their parts and labels."""
+        sample, known, k = self.sample, self.sample.known, self.settings.k_for()
+        (order,) = (column for column in columns if column.name == sample.order)
+        grids = list(grids_of(Changes(order, real_rows(sample, known, [order.name], k))))
+        parts = parts_of(known[order.name], {c.name: known[c.name] for c in columns if not c.identifier})
+        every = self.tables.take(self.name, np.arange(self.model.rows), [order.name, *sample.labels])
+        every = take(every, np.flatnonzero(every[order.name].is_valid()))  # The sample may lack pieces.
+
+        def fit(rows: Longs, sampled: Longs) -> Timeline:
+            times, alone = every[order.name].take(rows), sample.alone(sampled)
+            timeline = learn_timeline([*grids, *rolled_grids(order, times)], times, k)
+            drawn = {} if timeline.stride else {order.name: alone.known[order.name]}
+            density, is_whole = self._part(alone, drawn, [order], {}), bool(sample.counts.max() > PIECE_ROWS)
+            return replace(timeline, density=density, is_whole=is_whole, parts=parts)
+
+        series = series_in(every, sample.labels)
+        timelines = tuple(map(fit, series, series_in(known, sample.labels)))
+        labels = pa.table(every).select(sample.labels).take([rows[0] for rows in series])
+        panel = (
+            Timelines(to_bytes(labels), np.array(list(map(len, series))), timelines)
+            if sample.labels
+            else None
+        )
+        self.model = replace(self.model, timeline=(timeline := panel or timelines[0]))
+        return {name: known[name] for name in timeline.names}
 
     def _columns(self, values: Arrays) -> list[Column]:
         settings = as_they_are(self.settings, list(filter(None, [self.sample.order])))

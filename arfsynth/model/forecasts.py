@@ -4,8 +4,9 @@ Link trees see their context only in bins, and shrink what they learn. So the sh
 and each unit's lasting level and slope, are worked out here, and the trees model what is left.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,7 @@ from arfsynth.columns.scales import is_missing, pack
 from arfsynth.columns.survey import units_in
 from arfsynth.columns.times import local_ticks
 from arfsynth.core.arrays import Array, Bools, Floats, Longs, is_dated, require, ticks_per_day
-from arfsynth.model.arrays import Arrays, numbers_of
+from arfsynth.model.arrays import Arrays, Hashes, hash_rows, numbers_of
 from arfsynth.model.groups import Groups
 from arfsynth.model.history import POSITION, History, RealRows, derived, lagged
 
@@ -24,6 +25,7 @@ _SLOPE_PRIOR = 20  # In squared rows. A slope counts half once a unit has about 
 _LEAST_GAIN = 0.02  # Of the variance that the previous value and the running mean leave.
 _OF_A_UNIT = (2, 3, 4)  # The terms of its level, and then that of its slope.
 _MOST_OTHERS, _LEAST_T = 4, 3.0
+_EXPLOSIVE, _DAMPED = 1.001, 0.9  # The largest root. That of an exact season is 1.
 _SERIES_RUN = 4  # A series' trend joins the means of so many times k rows.
 
 
@@ -41,6 +43,9 @@ class Shocks:
         require(self.knots.ndim == 1 and self.knots.shape == self.trend.shape != (0,), "shocks")
         require([np.isfinite(each).all() for each in parts], "shocks")
 
+    def of_rows(self, known: Arrays, order: str) -> Floats:
+        return self.at(known[order])
+
     def at(self, times: pa.Array) -> Floats:
         """Beyond the last knot the trend stays level."""
         shocks = np.nan_to_num(np.interp(numbers_of(times), self.knots, self.trend))
@@ -50,6 +55,38 @@ class Shocks:
         cells = day_cells(day) | {"hour": hour}
         effects = (np.append(own, 0).take(cells[kind], mode="clip") for kind, own in self.seasons.items())
         return sum(effects, shocks)
+
+
+@dataclass(frozen=True)
+class PanelShocks:
+    """The shocks of each series of a panel, by the hash of its `labels`, and those that all share."""
+
+    labels: tuple[str, ...]
+    hashes: Hashes
+    shocks: tuple[Shocks, ...]
+    shared: Shocks | None = None
+
+    def __post_init__(self) -> None:
+        require(self.hashes.shape == (len(self.shocks),), "shocks")
+
+    def of_rows(self, known: Arrays, order: str) -> Floats:
+        hashes = hash_rows([known[name] for name in self.labels], len(known[order]))
+        added = np.zeros(len(hashes))
+        for hash, own in zip(self.hashes, self.shocks, strict=True):
+            added[hashes == hash] = own.at(known[order].filter(hashes == hash))
+        return added + (self.shared.at(known[order]) if self.shared else 0)
+
+
+AnyShocks: TypeAlias = Shocks | PanelShocks
+
+
+def _of_each_series(real: RealRows, learn: Callable[[Bools], Shocks | None]) -> AnyShocks | None:
+    """Learn shocks from all rows or, in a panel, from those of each series."""
+    hashes = hash_rows([real.columns[name] for name in real.labels], len(real.units))
+    found = {hash: shocks for hash in np.unique(hashes) if (shocks := learn(hashes == hash))}
+    if real.labels and found:
+        return PanelShocks(real.labels, np.array(list(found)), tuple(found.values()))
+    return next(iter(found.values()), None)
 
 
 @dataclass(frozen=True)
@@ -112,6 +149,16 @@ class Forecast:
         weights = np.linalg.lstsq(np.hstack([own, both[:, 1:][:, chosen]]), both[:, 0], rcond=1e-7)[0]
         return replace(self, weights=weights, others=tuple(names[n] for n in chosen))
 
+    def stationary(self) -> "Forecast":
+        """Damp an autoregression whose roots would make a draw explode, as one sharp rise can suggest."""
+        places, lags = [1, *range(5, 5 + len(self.lags))], np.array([1, *self.lags])
+        polynomial = np.bincount([0, *lags], [1, *-self.weights[places]])
+        if (root := np.abs(np.roots(polynomial)).max()) < _EXPLOSIVE:
+            return self
+        weights = self.weights.copy()
+        weights[places] *= (_DAMPED / root) ** lags
+        return replace(self, weights=weights)
+
     def values(self, known: Arrays) -> pa.Array:
         """Forecast the column, in its own unit. Single precision hides how processors differ."""
         scaled = self.weights @ self.terms(known) + self._read(known, derived("shock", self.name), 0)
@@ -123,18 +170,27 @@ class Forecast:
         return np.where(np.isnan(numbers), default, numbers)
 
 
-def learn_forecast(name: str, real: RealRows, zone: str) -> tuple[Forecast, Shocks | None] | None:
+def learn_forecast(name: str, real: RealRows, zone: str) -> tuple[Forecast, AnyShocks | None] | None:
     """Fit a forecast to real rows. None if it says little more than the previous value and the mean do."""
     known, groups, times = real.columns, real.groups, real.columns[str(real.order)]
     numbers = numbers_of(known[name])
     is_known = ~np.isnan(numbers) & ~np.isnan(numbers_of(times))
     rows = is_known & (groups.position > 0)
-    if rows.sum() < 10 * real.k + 20 or not np.ptp(numbers[rows]):
+    if rows.sum() < (_SERIES_RUN * real.k if real.is_series else 10 * real.k + 20) or not np.ptp(
+        numbers[rows]
+    ):
         return None
     blank = Forecast(name, _shift(numbers, groups, rows), (), np.zeros(5))
     scaled = blank.scaled(known[name])
-    shocks = _learn_shocks(scaled[is_known], times.filter(is_known), zone, real.units[is_known], real)
-    shock = shocks.at(times) if shocks else np.zeros(len(scaled))
+
+    def learn(of_series: Bools) -> Shocks | None:
+        if np.count_nonzero(own := of_series & is_known) < real.k:
+            return None
+        return _learn_shocks(scaled[own], times.filter(own), zone, real.units[own], real)
+
+    if isinstance(shocks := _of_each_series(real, learn), PanelShocks):
+        shocks = _with_shared(shocks, scaled, is_known, real)
+    shock = shocks.of_rows(known, str(real.order)) if shocks else np.zeros(len(scaled))
 
     def fit(lags: tuple[int, ...], shock: Floats, unused: Sequence[int]) -> tuple[Forecast, Floats]:
         forecast = replace(blank, lags=lags, weights=np.zeros(len(lags) + 5))
@@ -153,13 +209,20 @@ def learn_forecast(name: str, real: RealRows, zone: str) -> tuple[Forecast, Shoc
     if season := _season(errors, groups):
         forecast, errors = fit((2, season, season + 1), shock, unused)
     plain = fit((), 0 * shock, _OF_A_UNIT[-1:])[1]
-    chance = 2 * (len(forecast.weights) + (len(shocks.knots) if shocks else 0)) / rows.sum()
+    chance = (
+        2 * (len(forecast.weights) + (len(shocks.knots) if isinstance(shocks, Shocks) else 0)) / rows.sum()
+    )
     is_better = errors @ errors < (1 - _LEAST_GAIN - chance) * (plain @ plain)
     return (forecast, shocks) if is_better or real.is_series else None  # A series' trend joins its pieces.
 
 
-def learn_absence(values: pa.Array, times: pa.Array, k: int) -> Shocks | None:
+def learn_absence(name: str, real: RealRows) -> AnyShocks | None:
     """Mark a series' long stretches without a value by 1, and the rest by -1, or by 0 if it has gaps too."""
+    values, times = real.columns[name], real.columns[str(real.order)]
+    return _of_each_series(real, lambda rows: _absence(values.filter(rows), times.filter(rows), real.k))
+
+
+def _absence(values: pa.Array, times: pa.Array, k: int) -> Shocks | None:
     missing = is_missing(values)
     runs = Groups.of_sorted(missing)
     is_long = missing & (runs.sizes >= _SERIES_RUN * k)[runs.unit]
@@ -201,7 +264,8 @@ def _learn_shocks(values: Floats, times: pa.Array, zone: str, units: Array, real
     period = np.unique(moments, return_inverse=True)[1]
     units_before = np.cumsum(counts := units_in(period, units)) - counts
     errors = less_levels(seasons) - seasons
-    options = [(errors - errors.mean(), shocks if effects else None)]
+    shocks = replace(shocks, trend=np.full(1, errors.mean())) if real.labels else shocks  # Its own level.
+    options = [(errors - errors.mean(), shocks if effects or real.labels else None)]
     for size in [_SERIES_RUN * k] if real.is_series else k * 4 ** np.arange(8):
         run = np.unique(units_before // size, return_inverse=True)[1][period]
         trend, is_kept = np.zeros(len(values)), units_in(run, units) >= k
@@ -216,6 +280,18 @@ def _learn_shocks(values: Floats, times: pa.Array, zone: str, units: Array, real
     noise = min(np.mean(errors**2) for errors, _ in options)
     costs = [errors @ errors + 4 * noise * len(own.knots if own else ()) for errors, own in options]
     return options[np.argmin(costs)][1]
+
+
+def _with_shared(own: PanelShocks, values: Floats, rows: Bools, real: RealRows) -> PanelShocks:
+    """Add what a time brings for k series or more, beyond their own trends. It ends with the real times."""
+    times, rest = real.columns[str(real.order)], values - own.of_rows(real.columns, str(real.order))
+    series = hash_rows([real.columns[name] for name in real.labels], len(rows))
+    shared = _learn_shocks(
+        rest[rows], times.filter(rows), "", series[rows], replace(real, is_series=False, labels=())
+    )
+    if not shared or len(shared.knots) < 2:
+        return own
+    return replace(own, shared=Shocks(_extended(shared.knots), np.pad(shared.trend, 1), {}))
 
 
 def _extended(points: Floats) -> Floats:

@@ -84,7 +84,7 @@ def outline_hidden(
         models[name] = replace(model, copies=tuple(copies.values()), aggregates=aggregates)
     for name, own in structures.items():
         order = models[name].order if own.nested else own.order
-        models[name] = replace(models[name], lookups=own.lookups, order=order)
+        models[name] = replace(models[name], lookups=own.lookups, order=order, labels=own.labels)
     return Outline(linked, models), settings
 
 

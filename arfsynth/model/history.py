@@ -77,6 +77,8 @@ class RealRows:
     parent: tuple[str, ...]
     order: str | None
     k: int
+    labels: tuple[str, ...] = ()
+    """The columns that tell the series of a panel apart."""
 
     @property
     def units(self) -> Ints:

@@ -24,7 +24,7 @@ from arfsynth.model.laws import Aggregate, Copy
 from arfsynth.model.plan import TablePlan, choose_people, own_columns, written
 from arfsynth.model.precedence import Precedence
 from arfsynth.model.references import ParentFeature, ReferenceModel, Restriction
-from arfsynth.model.series import Timeline
+from arfsynth.model.series import Timeline, Timelines
 from arfsynth.model.structure import Group, Structure
 from arfsynth.model.tables import OWN_ROW, ColumnPath, Link, row_name
 
@@ -94,8 +94,10 @@ class TableModel:
     """A copied table, in Arrow's stream format."""
     lookups: tuple[Group, ...] = ()
     """Columns that `parts.classes` draws, in which all rows with the same key then get the first's value."""
-    timeline: Timeline | None = None
-    """The order of a single series."""
+    labels: tuple[str, ...] = ()
+    """The columns that tell the series of a panel apart."""
+    timeline: Timeline | Timelines | None = None
+    """The order of a series, or the labels and orders of a few."""
     calibrations: tuple[Calibration, ...] = ()
     """For people's rows: one for first rows, which carry their person's terms, and one for any later rows."""
 
@@ -117,7 +119,7 @@ class TableModel:
     def drawn(self) -> list[str]:
         """The columns that are drawn, hidden ones too."""
         own = self.density.layout.schema.names if self.density else []
-        own += [self.timeline.grid.column.name, *self.timeline.parts] if self.timeline else []
+        own += self.timeline.names if self.timeline else []
         return [*own, *(name for part in self.parts.present for name in part.names)]
 
     def keeps(self, pick: ReferenceModel) -> bool:

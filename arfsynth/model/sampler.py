@@ -47,7 +47,6 @@ from arfsynth.model.laws import totals_of_owners
 from arfsynth.model.model import FAMILY_SIZE, MOST_ROWS, Model, TableModel, late_columns
 from arfsynth.model.parents import Parents, copy_columns
 from arfsynth.model.references import feature_values
-from arfsynth.model.series import PIECE_ROWS, pieces_of
 from arfsynth.model.tables import NOWHERE, Link, LinkedTables, row_name
 from arfsynth.model.transitions import Sticky
 
@@ -213,7 +212,7 @@ class TableSampler:
         """Yield runs of the owners that have rows, with their rows. A row without one has `NOWHERE`."""
         tables, model, unowned = self.tables, self.model, self.request.count
         if model.timeline:
-            pieces = pieces_of(unowned, max(unowned, 1) if model.timeline.is_whole else PIECE_ROWS)
+            pieces = model.timeline.pieces(unowned)
             yield np.full(len(pieces), NOWHERE), pieces
             return
         start = 0

@@ -12,7 +12,7 @@ from arfsynth.columns.identifiers.templates import scramble
 from arfsynth.columns.learning import learn_columns
 from arfsynth.columns.scales import is_missing
 from arfsynth.columns.survey import survey_part
-from arfsynth.core.arrays import Array, Bools, Ints, Longs, plain
+from arfsynth.core.arrays import Array, Bools, Ints, Longs, offsets, plain
 from arfsynth.core.disk import DiskArray
 from arfsynth.core.errors import UsageError
 from arfsynth.core.settings import ColumnSettings, Settings
@@ -22,7 +22,7 @@ from arfsynth.model.arrays import Arrays, differ, equal, is_number, is_quantity,
 from arfsynth.model.evidence import EVIDENCE
 from arfsynth.model.groups import Groups, UnitIndex
 from arfsynth.model.plan import TablePlan, units_of
-from arfsynth.model.series import PIECE_ROWS, pieces_of
+from arfsynth.model.series import PIECE_ROWS, pieces_of, series_in
 from arfsynth.model.tables import NOWHERE, Link, LinkedTables, is_set
 
 _MOST_ROWS = 200_000
@@ -55,7 +55,9 @@ class RowSample:
     others: Sequence[Ints] = ()
     """For each row, the further people whom it refers to. They are numbered as the units are."""
     is_series: bool = False
-    """Whether the owners are only pieces of one series, in which each row is a unit."""
+    """Whether the owners are only pieces of series, in which each row is a unit."""
+    labels: tuple[str, ...] = ()
+    """The columns that tell those series apart."""
 
     @property
     def follows(self) -> Bools:
@@ -181,23 +183,28 @@ def _some_families(
     return owners.where(is_chosen)
 
 
-def sample_series(tables: LinkedTables, name: str, order: str, rng: np.random.Generator) -> RowSample:
-    """Sample whole pieces of a series. One in which some number only rises, as a total does, is one piece."""
+def sample_series(
+    tables: LinkedTables, name: str, order: str, labels: tuple[str, ...], rng: np.random.Generator
+) -> RowSample:
+    """Sample whole pieces of series. One in which some number only rises, as a total does, is one piece."""
     source = tables.sources[name]
-    times = tables.take(name, np.arange(source.rows), [order])[order]
-    rows = np.argsort(sortable(times), kind="stable")[: len(times) - is_missing(times).sum()]
-    head = tables.take(name, rows[:_MOST_ROWS], [c for c in source.schema.names if c != order])
+    every = tables.take(name, np.arange(source.rows), [order, *labels])
+    rows = np.argsort(sortable(every[order]), kind="stable")[: source.rows - is_missing(every[order]).sum()]
+    series = [rows[own] for own in series_in(take(every, rows), labels)]
+    head = tables.take(
+        name, max(series, key=len)[:_MOST_ROWS], [c for c in source.schema.names if c != order]
+    )
     steps = (np.diff(numbers_of(cells.drop_null())) for cells in head.values() if is_number(cells.type))
     is_whole = any(np.mean(each > 0) > 0.5 and each.min() >= 0 < np.ptp(each) for each in steps if len(each))
-    pieces = pieces_of(len(rows), len(rows) if is_whole else PIECE_ROWS)
+    pieces = pieces_of(map(len, series), is_whole)
     most = min(_MOST_ROWS, _MOST_CELLS // (len(source.schema) + _CONTEXT_COLUMNS))
-    chosen = np.sort(rng.permutation(len(pieces))[: max(most // PIECE_ROWS, 1)])
-    groups = Groups(pieces.sizes[chosen].clip(max=most))
-    rows = rows[pieces.first[chosen][groups.unit] + groups.position]
+    firsts = pieces.unit[offsets(np.array(list(map(len, series))))[:-1]]  # No series may go unseen.
+    chosen = np.union1d(rng.permutation(len(pieces))[: most // PIECE_ROWS], firsts)
+    groups = Groups(pieces.sizes[chosen].clip(max=most // len(series)))
+    rows = np.concatenate(series)[pieces.first[chosen][groups.unit] + groups.position]
     units = np.zeros(len(groups), np.int32)
-    return RowSample(
-        rows, tables.take(name, rows), groups, groups.position, groups.sizes, units, order, is_series=True
-    )
+    sample = RowSample(rows, tables.take(name, rows), groups, groups.position, groups.sizes, units, order)
+    return replace(sample, is_series=True, labels=labels)
 
 
 def _people_of(tables: LinkedTables, plans: Mapping[str, TablePlan], name: str, index: UnitIndex) -> Ints:

@@ -1,8 +1,9 @@
-"""A single series: the times of its rows, and its pieces, which are drawn side by side as units are."""
+"""Series, alone or in a panel: their times, and their pieces, which are drawn side by side as units are."""
 
 import calendar
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import takewhile
 
 import numpy as np
@@ -13,6 +14,7 @@ from arfsynth.columns.identifiers.headers import Header
 from arfsynth.columns.scales import pack
 from arfsynth.columns.times import local_ticks
 from arfsynth.constraints.expressions.operations import DATE_PARTS
+from arfsynth.constraints.ipc import from_bytes
 from arfsynth.core.arrays import (
     Bools,
     Floats,
@@ -25,7 +27,17 @@ from arfsynth.core.arrays import (
     unique,
 )
 from arfsynth.core.errors import DataError
-from arfsynth.model.arrays import Arrays, is_number, is_text, numbers_of
+from arfsynth.model.arrays import (
+    Arrays,
+    concatenate,
+    hash_rows,
+    is_number,
+    is_text,
+    length,
+    numbers_of,
+    plain_columns,
+    take,
+)
 from arfsynth.model.children import Children
 from arfsynth.model.grids import AnyGrid, AtomGrid, RolledGrid
 from arfsynth.model.groups import Groups
@@ -84,10 +96,16 @@ def is_regular(times: pa.Array, rows: int) -> bool:
     return bool(is_whole.mean() >= _ON_GRID and np.mean(steps < 1.5 * least) > 0.5 * len(times) / rows)
 
 
-def pieces_of(rows: int, most: int) -> Groups:
-    """Cut so many rows into pieces of about equal length."""
-    count = -(-rows // most)
-    return Groups(np.diff(np.arange(count + 1) * rows // max(count, 1)))
+def series_in(known: Arrays, labels: Sequence[str]) -> list[Longs]:
+    """List the rows of each series that these columns tell apart. Without any, all rows are one."""
+    hashes = hash_rows([known[name] for name in labels], length(known))
+    return [np.flatnonzero(hashes == each) for each in unique(hashes)]
+
+
+def pieces_of(sizes: Iterable[int], is_whole: bool) -> Groups:
+    """Cut series of these sizes into pieces of about equal length, unless each must stay whole."""
+    counts = ((rows, min(rows, 1) if is_whole else -(-rows // PIECE_ROWS)) for rows in sizes)
+    return Groups(np.concatenate([np.diff(np.arange(n + 1) * rows // max(n, 1)) for rows, n in counts]))
 
 
 @dataclass(frozen=True)
@@ -116,6 +134,14 @@ class Timeline:
         require([0 <= steps < 2**40 for pause in self.pauses for steps in pause], "timeline")
         require(self.shares.shape in [(1,), (_MINUTES,)], "timeline")
         require((self.shares >= 0) & (self.shares <= 1), "timeline")
+
+    @property
+    def names(self) -> list[str]:
+        """The columns that it draws."""
+        return [self.grid.column.name, *self.parts]
+
+    def pieces(self, rows: int) -> Groups:
+        return pieces_of([rows], self.is_whole)
 
     def draw(self, rows: int, types: Mapping[str, pa.DataType], rng: np.random.Generator) -> Arrays:
         """Draw the order of the first so many rows, and its parts."""
@@ -152,6 +178,40 @@ class Timeline:
                 drawn = density.draw({COUNT: pa.array(np.ones(lacking, np.int64))}, rng)
                 times = pa.concat_arrays([times, *drawn.values()])
         return times.sort()
+
+
+@dataclass(frozen=True)
+class Timelines:
+    """Those of a panel's series, as of each sensor. They keep their labels, and their shares of the rows."""
+
+    stored: bytes
+    """The labels, as a table with a row for each series, in Arrow's stream format."""
+    sizes: Longs
+    timelines: tuple[Timeline, ...]
+
+    def __post_init__(self) -> None:
+        require(self.sizes.shape == (len(self.timelines),) == (length(self.labels),) != (0,), "panel")
+        require((self.sizes > 0) & (self.sizes < 2**31), "panel")
+
+    @cached_property
+    def labels(self) -> Arrays:
+        return plain_columns(from_bytes(self.stored))
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.timelines[0].names, *self.labels]
+
+    def pieces(self, rows: int) -> Groups:
+        return pieces_of(self._shares(rows), self.timelines[0].is_whole)
+
+    def draw(self, rows: int, types: Mapping[str, pa.DataType], rng: np.random.Generator) -> Arrays:
+        """Draw the labels and times of so many rows, series after series."""
+        sizes = self._shares(rows)
+        times = [own.draw(size, types, rng) for own, size in zip(self.timelines, sizes.tolist(), strict=True)]
+        return concatenate(times) | take(self.labels, Groups(sizes).unit)
+
+    def _shares(self, rows: int) -> Longs:
+        return np.diff(offsets(self.sizes) * rows // int(self.sizes.sum()))
 
 
 def learn_timeline(grids: Iterable[AnyGrid | RolledGrid], times: pa.Array, k: int) -> Timeline:

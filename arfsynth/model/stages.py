@@ -128,7 +128,8 @@ def real_rows(sample: RowSample, rows: Arrays, followed: Collection[str], k: int
     placed = rows | place(sample.position, sample.counts[sample.groups.unit])
     parent = tuple(name for name in rows if name not in (*followed, COUNT))
     order = sample.order if sample.order in followed else None
-    return RealRows(placed, sample.groups, sample.follows, sample.people, sample.is_series, parent, order, k)
+    of_rows = placed, sample.groups, sample.follows, sample.people
+    return RealRows(*of_rows, sample.is_series, parent, order, k, sample.labels)
 
 
 def drawn_last(rules: Sequence[Constraint], changing: Collection[str]) -> set[str]:

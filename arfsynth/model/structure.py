@@ -2,23 +2,26 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, pairwise
+from itertools import chain, combinations, pairwise
 
 import numpy as np
 import pyarrow as pa
 
-from arfsynth.columns.identifiers.headers import Header
+from arfsynth.columns.identifiers.headers import ACCOUNT, PERSON, Header
 from arfsynth.columns.scales import is_missing
+from arfsynth.core.arrays import unique
 from arfsynth.core.errors import DataError, UsageError, listed, suggest
 from arfsynth.core.settings import Settings
 from arfsynth.io.source import Source
-from arfsynth.model.arrays import as_arrays, differ, is_number, plain_columns, take
+from arfsynth.model.arrays import as_arrays, differ, hash_rows, is_number, is_text, plain_columns, take
 from arfsynth.model.evidence import SLIPS
 from arfsynth.model.groups import check_keys, first_part
 from arfsynth.model.keys import CONTACT_KINDS, HEAD_ROWS, MANY, Key, KeySearch, Related
-from arfsynth.model.series import DATE, is_regular
+from arfsynth.model.people import kinds_in
+from arfsynth.model.series import DATE, is_regular, series_in
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 200_000, 4_000_000
+_MOST_LABELS, _MOST_SERIES = 8, 100
 _MOST_GAPS = 0.1  # The share of an order that may be missing.
 
 
@@ -41,7 +44,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Structure:
-    """How a table's rows hang together. With an order and no groups, it is a single series."""
+    """How a table's rows hang together. With an order and no groups, it is a series, or a panel of a few."""
 
     nested: tuple[Group, ...] = ()
     """The outermost first."""
@@ -51,6 +54,8 @@ class Structure:
     order: str | None = None
     date_parts: tuple[str, ...] = ()
     """The columns that make up the order, if that is `DATE`."""
+    labels: tuple[str, ...] = ()
+    """The columns that tell a panel's series apart. They keep their real values."""
 
     def __bool__(self) -> bool:
         return bool(self.nested or self.order)
@@ -69,7 +74,7 @@ class Structure:
     @property
     def sentence(self) -> str:
         if not self.nested:
-            return f"one series{self._in_order}"
+            return f"one {self._series}"
         groups = " in ".join(group.label for group in reversed(self.nested))
         crossed = "".join(f", crossed with {group.label}" for group in self.crossed)
         return f"rows in groups by {groups}{crossed}{self._in_order}"
@@ -81,8 +86,12 @@ class Structure:
             lines.append("   " * (depth - 1) + "└─ " * bool(depth) + group.line(above))
             above |= {*group.key, *group.constants}
         indent = "   " * (len(self.nested) - 1)
-        lines.append(f"{indent}└─ rows{self._in_order}" if self.nested else f"One series{self._in_order}.")
+        lines.append(f"{indent}└─ rows{self._in_order}" if self.nested else f"One {self._series}.")
         return lines + [f"{indent}   × {group.line()}" for group in (*self.crossed, *self.lookups)]
+
+    @property
+    def _series(self) -> str:
+        return "series" + f" for each {' and '.join(self.labels)}" * bool(self.labels) + self._in_order
 
     @property
     def _in_order(self) -> str:
@@ -101,30 +110,63 @@ def find_structure(source: Source, settings: Settings, related: Related | None =
         if source.read([name])[name].null_count == source.rows:
             raise DataError(f"{source.name}: the column {name!r} for --group is empty.")
     head = KeySearch(plain_columns(first_part(source)[:HEAD_ROWS]), source, settings, related)
-    if not (head.candidates or settings.order or any(_is_unique(head.columns[t]) for t in head.times)):
+    if not (head.candidates or settings.order or any(_labels(head, t) is not None for t in head.times)):
         return Structure()
     rng = np.random.default_rng(0)
     size = min(source.rows, _SAMPLE_ROWS, _SAMPLE_CELLS // len(names))
     sample = as_arrays(source.take(np.sort(rng.choice(source.rows, size, replace=False))), source.schema)
     search = KeySearch(take(sample, rng.permutation(size)), source, settings, related)
-    found = _arrange(search, keys) if (keys := search.keys()) else Structure(order=_series(search))
+    found = _arrange(search, keys) if (keys := search.keys()) else _series(search)
     return replace(found, date_parts=search.date_parts if found.order == DATE else ())
 
 
-def _is_unique(values: pa.Array) -> bool:
-    return len(values.drop_null().unique()) >= (1 - SLIPS) * len(values) - 1
-
-
-def _series(search: KeySearch) -> str | None:
-    """Find a time that has one row per step. Unasked, a whole number counts only if it is a year."""
-    if search.settings.order:
-        return search.times[0]
-    for name in search.times if len(search.source.schema) > 1 else ():
-        values = search.columns[name]
-        is_time = not is_number(values.type) or Header.read(name).last_word in ("year", "yr")
-        if is_time and _is_unique(values) and is_regular(values, search.source.rows):
-            return name
+def _labels(search: KeySearch, time: str) -> tuple[str, ...] | None:
+    """Find up to two columns of few levels under which a time hardly repeats. None if there are none."""
+    times = search.columns[time]
+    least, distinct = (1 - SLIPS) * len(times) - 1, len(times.drop_null().unique())
+    if distinct >= least:
+        return ()
+    others = {n: c for n, c in search.columns.items() if n not in (*search.times, *search.date_parts)}
+    whole = (n for n, c in others.items() if not c.null_count and (is_text(c.type) or _is_code(c.type)))
+    levels = {n: count for n in whole if 1 < (count := len(others[n].unique())) <= _MOST_SERIES}
+    names = list(levels)[:_MOST_LABELS]
+    for labels in chain(zip(names), combinations(names, 2)):
+        if distinct * np.prod([levels[name] for name in labels]) >= least:
+            hashes = hash_rows([times, *(others[name] for name in labels)], len(times))
+            if len(unique(hashes[~is_missing(times)])) >= least:
+                return labels
     return None
+
+
+def _is_code(type: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(type) or pa.types.is_boolean(type))
+
+
+def _series(search: KeySearch) -> Structure:
+    """Find a time that has one row per step, or per step and label. Unasked, a number must be a year."""
+    for name in search.times:
+        is_time = not is_number(search.columns[name].type) or Header.read(name).last_word in ("year", "yr")
+        labels = _labels(search, name) if is_time or search.settings.order else None
+        if labels is not None and _are_series(search, name, labels):
+            return Structure(order=name, labels=labels)
+    return Structure(order=search.times[0] if search.settings.order else None)
+
+
+def _are_series(search: KeySearch, time: str, labels: Sequence[str]) -> bool:
+    """Say whether nearly all rows lie in regular series of k rows or more, whose labels name no people."""
+    times, rows, settings = search.columns[time], search.source.rows, search.settings
+    series = series_in(search.columns, labels)
+    if len(series) > _MOST_SERIES or len(search.source.schema) < len(labels) + 2:
+        return False
+    named = pa.table({name: search.columns[name][:HEAD_ROWS] for name in labels})
+    if any(Header.read(name).says(PERSON, ACCOUNT) for name in labels) or (
+        labels and kinds_in(named, rows, settings)
+    ):
+        return False
+    if any(min(len(times.take(own).drop_null()) for own in series) < settings.k_for(name) for name in labels):
+        return False
+    regular = (len(own) for own in series if is_regular(times.take(own), rows * len(own) // len(times)))
+    return sum(regular) >= 0.9 * len(times)
 
 
 def _arrange(search: KeySearch, keys: Sequence[Key]) -> Structure:

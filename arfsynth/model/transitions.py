@@ -19,7 +19,7 @@ from arfsynth.columns.identifiers.templates import scramble
 from arfsynth.columns.scales import PLACEHOLDER, Positions, is_missing, pack, unpack
 from arfsynth.core.arrays import Array, Bools, Floats, Longs, plain, require
 from arfsynth.model.arrays import MOST_DECIMALS, Arrays, differ, numbers_of, to_numbers
-from arfsynth.model.forecasts import Forecast, Shocks
+from arfsynth.model.forecasts import AnyShocks, Forecast
 from arfsynth.model.grids import FARTHEST, AnyGrid
 from arfsynth.model.history import POSITION, REMAINING, History, derived, kind_of, origin
 
@@ -212,7 +212,7 @@ class Steps(Transition):
     rate: float = 0.0
     """The order, and the ticks that it moves on average as that grows by one."""
     calendar: Calendar | None = None
-    shocks: dict[str, Shocks] = field(default_factory=dict)
+    shocks: dict[str, AnyShocks] = field(default_factory=dict)
     """For the order: what it adds to each of some other columns."""
     after: str | None = None
     """For the order: the column that ends a row's spell. The next row's step starts from there."""
@@ -278,8 +278,9 @@ class Steps(Transition):
         return np.where(ticks.missing, 0.0, log_factor)
 
     def results(self, known: Arrays) -> Arrays:
-        times = known[self.name]
-        shocks = {derived("shock", name): pa.array(own.at(times)) for name, own in self.shocks.items()}
+        shocks = {
+            derived("shock", n): pa.array(own.of_rows(known, self.name)) for n, own in self.shocks.items()
+        }
         return super().results(known) | shocks
 
     def _changes(self, values: pa.Array, previous: pa.Array) -> Arrays:

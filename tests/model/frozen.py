@@ -90,6 +90,18 @@ def sales(rng, days=730):
     return pd.DataFrame({"day": day, "sold": (level + 5 * rng.normal(size=days)).round()})
 
 
+def branches(rng, days=120):
+    """A panel of series that share their shocks, with words among the numbers."""
+    day, branch = np.divmod(np.arange(5 * days), 5)
+    sold = (100 * (1 + branch) + 20 * rng.normal(size=days)[day] + 5 * rng.normal(size=len(day))).round()
+    return pd.DataFrame({
+        "day": pd.to_datetime(19_000 + day, unit="D"),
+        "branch": np.array(["north", "east", "south", "west", "centre"])[branch],
+        "sold": sold,
+        "waste": [f"{kilos:.1f}" if kilos > 1 else "<1" for kilos in rng.lognormal(1, 1, len(day))],
+    })  # fmt: skip
+
+
 def claims(rng, rows=1500):
     """Times in working hours, and a heavy tail."""
     days = pd.bdate_range("2021-01-01", periods=500)[rng.integers(500, size=rows)]
@@ -144,6 +156,7 @@ def main(scratch):
     freeze_table("groups", pupils(rng), scratch, **SMALL)
     freeze_table("series", sales(rng), scratch, **SMALL)
     freeze_table("calendar", claims(rng), scratch, **SMALL)
+    freeze_table("panel", branches(np.random.default_rng(0)), scratch, **SMALL)
     freeze_database(scratch)
     if "--ridge" in sys.argv:
         freeze_ridge(penguins)

@@ -32,6 +32,7 @@ CLASSES = {
         "database": {"Aggregate", "Copy", "Agreement", "Filler", "ParentFeature", "Statement"},
         "groups": {"Structure", "Group"},
         "series": {"Timeline", "Forecast", "ForecastSteps", "Shocks"},
+        "panel": {"Timelines", "PanelShocks", "Compound"},
         "calendar": {"Calendar", "Timing"},
     },
 }
@@ -124,6 +125,14 @@ def test_a_released_series_keeps_its_trend_and_season(unpacked):
     assert (day.diff()[1:] == pd.Timedelta(days=1)).all()
     design = np.column_stack([np.ones(730), np.arange(730), day.dt.day_of_week > 4])
     assert np.linalg.lstsq(design, made["sold"])[0] == pytest.approx([200, 0.25, 80], rel=0.15)
+
+
+def test_a_released_panel_keeps_its_series_and_its_words(unpacked):
+    made = drawn(unpacked[3]["panel"], n_samples=600)
+    sold = made.pivot(index="day", columns="branch", values="sold")
+    assert sold.mean().sort_values().tolist() == pytest.approx([100, 200, 300, 400, 500], abs=10)
+    assert sold.corr().min(axis=None) > 0.7
+    assert set(made["waste"][pd.to_numeric(made["waste"], errors="coerce").isna()]) == {"<1"}
 
 
 def test_released_times_keep_their_working_hours(unpacked):

@@ -11,7 +11,7 @@ from arfsynth import DataError, Synthesizer, synthesize
 from arfsynth.columns.calendar import Calendar
 from arfsynth.columns.times import TimeScale
 from arfsynth.constraints.timing import for_gaps
-from arfsynth.model.forecasts import learn_absence, learn_forecast
+from arfsynth.model.forecasts import Forecast, learn_absence, learn_forecast
 from arfsynth.model.groups import Groups
 from arfsynth.model.history import RealRows, place
 from tests.pipeline import QUICK, density_of, learn
@@ -221,9 +221,17 @@ def test_a_column_of_a_series_is_missing_for_the_same_long_stretches():
     assert synthesize(real, **QUICK).isna().equals(real.isna())
 
 
+@pytest.mark.parametrize(("last", "before", "root"), [(0.5, 0.24, 0.8), (0, 1, 1), (1.7, -0.6, 0.9)])
+def test_only_an_explosive_forecast_is_damped(last, before, root):
+    weights = Forecast("x", None, (2,), np.array([0, last, 0, 0, 0, before])).stationary().weights
+    assert np.abs(np.linalg.eigvals([[weights[1], weights[5]], [1, 0]])).max() == pytest.approx(root)
+
+
 def test_a_few_values_among_long_gaps_do_not_keep_their_dates():
-    values = pa.array([1.0 if row % 50 == 0 else None for row in range(300)])
-    assert learn_absence(values, pa.array(range(300)), 5) is None
+    rows = np.arange(300)
+    columns = {"t": pa.array(rows), "x": pa.array(np.ones(300), mask=rows % 50 > 0)}
+    real = RealRows(columns, Groups(np.array([300])), rows > 0, rows[None], True, (), "t", 5)
+    assert learn_absence("x", real) is None
 
 
 def test_a_series_that_only_rises_follows_its_curve():
