@@ -18,6 +18,7 @@ from arfsynth.evaluation.run import measure
 from arfsynth.io.output import check_output
 from arfsynth.io.reader import DatasetLike
 from arfsynth.model.file import load_model
+from arfsynth.model.model import Model
 
 
 def evaluate(
@@ -55,12 +56,7 @@ def evaluate(
     given = {k: value for k, value in (values_of(settings) if settings else {}).items() if value is not None}
     chosen = combine(EvaluationSettings, config, given | flags)
     maker = load_model(model) if model else None
-    if maker and chosen.unit is None:
-        chosen = replace(chosen, unit=maker.settings.unit, order=chosen.order or maker.settings.order)
-    if maker and chosen.weight is None:
-        chosen = replace(chosen, weight=maker.settings.weight)
-    if maker and chosen.tables is None and chosen.table is None:
-        chosen = replace(chosen, tables=maker.settings.tables)
+    chosen = _as_fitted(chosen, maker) if maker else chosen
     full = build(Settings, values_of(chosen) | {"k": max(k, chosen.k), "seed": seed, "jobs": jobs})
     check_settings(full, real)
     refuse_conflicts(target=target is not None, predictors=predictors)
@@ -70,3 +66,18 @@ def evaluate(
     if html:
         write_report(result, html, "html")
     return result
+
+
+def _as_fitted(chosen: EvaluationSettings, maker: Model) -> EvaluationSettings:
+    """Take from the model what was not chosen. The report shows nothing that is too rare for the model."""
+    fitted, columns = maker.settings, dict(chosen.columns or {})
+    if chosen.unit is None:
+        chosen = replace(chosen, unit=fitted.unit, order=chosen.order or fitted.order)
+    if chosen.tables is None and chosen.table is None:
+        chosen = replace(chosen, tables=fitted.tables)
+    for alias, layout in maker.layout.columns.items() if maker.schema.is_one_table else ():
+        own = chosen.column(name := layout.real_name or alias)
+        if (k := fitted.column(alias).k or 0) > (own.k or 0):
+            columns[name] = replace(own, k=k)
+    weight = fitted.weight if chosen.weight is None else chosen.weight
+    return replace(chosen, k=max(chosen.k, fitted.k), columns=columns or None, weight=weight)

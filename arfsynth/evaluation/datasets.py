@@ -108,9 +108,11 @@ class OneTable:
                 changing = {name: table[name] for name in rows.names if name not in constants}
                 yield pa.table(own | _summarise("*", changing, groups.unit, len(groups)))
 
-        kinds = {name: found.kind for name, found in rows.identifiers.items()}
         spooled = {role: spool_tables(blocks(role), "people", cleanup) for role in starts}
-        summaries = _sample(spooled, kinds, settings.k, rng, None)
+        kinds = dict.fromkeys(spooled["real"].schema.names, "none")
+        kinds |= {name: found.kind for name, found in rows.identifiers.items()}
+        reading = ReadSettings(columns={c: ColumnSettings(identifier=kind) for c, kind in kinds.items()})
+        summaries = sample_tables(spooled, reading, settings.k, rng)
         counts = {role: index.groups.sizes for role, index in self._indices.items()}
         constants = [name for name in constants if name in summaries.names]
         return People(rows, summaries, settings.veto, constants, unit, settings.order, counts, starts)
@@ -133,6 +135,7 @@ class RelatedTables:
         self.rows = {role: sum(map(tables.size, counted)) for role, tables in self.linked.items()}
         made = [name for name, plan in self.plans.items() if plan.kind != "copied"]
         self.readings = {name: ReadSettings(columns=self.schema.tables[name].overrides) for name in made}
+        self._k = {f"{n}.{c}": own.k for n, t in self.schema.tables.items() for c, own in t.overrides.items()}
         self._wanted = wanted
         self._varying: dict[str, list[str]] = {}
 
@@ -149,11 +152,7 @@ class RelatedTables:
             blocks = {role: self._beside_owner(self.linked[role], name, stored, unit) for role in roles}
             with ExitStack() as cleanup:
                 spooled = {role: spool_tables(each, name, cleanup) for role, each in blocks.items()}
-                added = [c for c in spooled["real"].schema.names if c.startswith(_PERSON)]
-                kinds = self._kinds(name) | dict.fromkeys(added, "account")
-                samples = _sample(spooled, kinds, self.settings.k, rng, unit)
-                for column in (_UNIT, *added):
-                    samples.identifiers.pop(column, None)
+                samples = self._sample(name, spooled, rng, unit)
                 own = [column for column in self._own_columns(name) if column in samples.names]
                 self._varying[name] = [c for c in own if len(samples.real.sample[c].unique()) > 1]
                 indices = {r: self._index(r, name) for r in roles if r != "synthetic" and name in attacked}
@@ -186,7 +185,7 @@ class RelatedTables:
             summarised[name] = columns[: max(_MOST_SUMMARISED // len(members), 2)]
         blocks = {role: self._summaries(tables, top, summarised) for role, tables in self.linked.items()}
         spooled = {role: spool_tables(each, top, cleanup) for role, each in blocks.items()}
-        summaries = _sample(spooled, self._kinds(top), self.settings.k, rng, None)
+        summaries = self._sample(top, spooled, rng, None)
         vetoed = set(map(".".join, TableVetoes(self.settings.veto, self.schema).columns))
         veto = [name for name in summaries.names if vetoed & {f"{top}.{name}", origin(name)}]
         return People(summaries, summaries, veto, [c for c in self._own_columns(top) if c in summaries.names])
@@ -233,9 +232,22 @@ class RelatedTables:
             theirs = units_of(tables, self.plans, self.schema.tables[name].references[number].parent)
             yield np.append(theirs, [-1, -1])[tables.parents(name, number).whole()]
 
-    def _kinds(self, name: str) -> dict[str, str | None]:
+    def _sample(self, name: str, sources: dict[str, Source], rng: Generator, unit: str | None) -> Samples:
+        """Sample a table's rows, with the columns that were put beside them."""
+        columns = {column: self._settings_of(name, column) for column in sources["real"].schema.names}
+        samples = sample_tables(sources, ReadSettings(columns=columns), self.settings.k, rng, unit)
+        for column in [column for column in columns if column.startswith((_UNIT, _PERSON))]:
+            samples.identifiers.pop(column, None)
+        return samples
+
+    def _settings_of(self, name: str, column: str) -> ColumnSettings:
+        """What comes from another table is no identifier, but keeps its k."""
         table = self.schema.tables[name]
-        return {column: table.overrides.get(column, ColumnSettings()).identifier for column in table.columns}
+        if column in table.columns:
+            own = table.overrides.get(column, ColumnSettings())
+            return ColumnSettings(identifier=own.identifier, k=own.k)
+        k = self._k.get(column) or self._k.get(origin(column))
+        return ColumnSettings(identifier="account" if column.startswith(_PERSON) else "none", k=k)
 
     def _own_columns(self, name: str) -> list[str]:
         """List the columns that are neither references nor the integer keys that references lead to."""
@@ -277,11 +289,3 @@ def _summarise(table: str, columns: Mapping[str, pa.Array], people: Longs, size:
             single = found["number_mean"].cast(pa.float32(), safe=False)
             summary[derived("mean", name)] = single.cast(pa.float64())
     return summary
-
-
-def _sample(
-    sources: dict[str, Source], kinds: Mapping[str, str | None], k: int, rng: Generator, unit: str | None
-) -> Samples:
-    """Sample tables that were put together here. Only the columns in `kinds` may be identifiers."""
-    columns = {c: ColumnSettings(identifier=kinds.get(c, "none")) for c in sources["real"].schema.names}
-    return sample_tables(sources, ReadSettings(columns=columns), k, rng, unit)

@@ -42,7 +42,7 @@ def measure_fidelity(result: Findings, samples: Samples, rng: Generator) -> None
     for name, found in {"shape": result.columns, "pairs": result.pairs}.items():
         if found:
             record(result, name, *np.mean([(each.distance, each.chance) for each in found], axis=0).tolist())
-    result.histograms = {name: column_histogram(samples, j, result.k) for j, name in enumerate(samples.names)}
+    result.histograms = {name: column_histogram(samples, j) for j, name in enumerate(samples.names)}
     if len(result.pairs) == _MOST_PAIRS:
         result.notes.append(f"The pairs are {_MOST_PAIRS:,} drawn at random.")
     if len(result.columns) > MOST_FEATURES:
@@ -64,14 +64,14 @@ def measure_detector(result: Findings, samples: Samples, rng: Generator, jobs: i
 
 def note_replaced(result: Findings, table: ComparedTable) -> None:
     """Note which columns have lost their content: identifiers but keys, and those of mostly rare levels."""
-    real, k = table.samples.real, result.k
+    real = table.samples.real
     for name, found in table.samples.identifiers.items():
         if found.kind not in ("key", "row_number", "uuid"):
             result.replaced[table.prefix + name] = True
     for (name, encoder), codes in zip(real.encoders.items(), real.points.T, strict=True):
         if name in table.own:
             rows = np.unique(codes[codes != MISSING], return_counts=True)[1]
-            is_rare = isinstance(encoder, LevelCodes) and 2 * rows[rows < k].sum() > rows.sum()
+            is_rare = isinstance(encoder, LevelCodes) and 2 * rows[rows < real.k[name]].sum() > rows.sum()
             result.replaced[table.prefix + name] = bool(is_rare)
 
 
@@ -178,7 +178,7 @@ def measure_laws(result: Findings, samples: Samples, veto: Sequence[str], rng: G
     real = _typed(samples.real, samples)
     order = rng.spawn(1)[0].permutation(len(real))  # A sample of people is sorted by person.
     units = None if samples.real.persons is None else samples.real.persons[order].astype(np.int32)
-    found = find_laws(real.take(order), result.k, units=units)
+    found = find_laws(real.take(order), samples.real.k, units=units)
     laws = without_vetoed(found, veto, samples.real.source.schema)
     synthetic, usual = (
         np.array([law.breaks(table) for law in laws], bool).reshape(len(laws), len(table))

@@ -104,7 +104,7 @@ def _of_calendar(
     result: Findings, tables: Sequence[SampledTable], prefix: str, name: str, numbers: Sequence[str]
 ) -> Iterator[Answer]:
     """Compare the shares of the hours, the weekdays and the months, and some numbers' means in each."""
-    is_date = pa.types.is_date(tables[0].schema.field(name).type)
+    k, is_date = tables[0].k[name], pa.types.is_date(tables[0].schema.field(name).type)
     cells = [_cells(as_arrays(table.typed.select([name]), table.schema)[name]) for table in tables]
     for part, labels in _LABELS.items():
         size = len(labels)
@@ -113,12 +113,10 @@ def _of_calendar(
         if (occupied := int(np.count_nonzero(people[0]))) < 2 or (part == "hour" and is_date):
             continue
         shares = [_shares(table, codes, size) for table, codes in sides]
-        bars = np.array([[each.value / 100 for each in own] for own in shares]) * (
-            np.array(people) >= result.k
-        )
+        bars = np.array([[each.value / 100 for each in own] for own in shares]) * (np.array(people) >= k)
         real, synthetic = map(tuple, bars.tolist())
         result.calendars[f"{prefix}{name} by {part}"] = Histogram(real, synthetic, tuple(labels))
-        for j in np.flatnonzero((people[0] >= result.k) | (people[0] == 0)):
+        for j in np.flatnonzero((people[0] >= k) | (people[0] == 0)):
             question = f"Rows with the {part} {labels[j]} in {prefix}{name}, %"
             yield Answer(question, shares[0][j], shares[1][j], _LEAST_GAP * 100 / occupied)
         for other in numbers:  # Ranks show nobody's amount.
@@ -127,7 +125,7 @@ def _of_calendar(
                 weighted(table, 100 * ranks_of(table.sample[other].to_numpy(), among)) for table in tables
             )
             means = [rows.means(own[part], size + 1) for rows, own in zip(ranks, cells, strict=True)]
-            for j in np.flatnonzero((people[0] >= max(result.k, _LEAST_PEOPLE)) & (people[1] > 1)):
+            for j in np.flatnonzero((people[0] >= max(k, _LEAST_PEOPLE)) & (people[1] > 1)):
                 question = f"Mean percentile of {prefix}{other} with the {part} {labels[j]} in {name}"
                 yield Answer(question, means[0][j], means[1][j], 6)
 

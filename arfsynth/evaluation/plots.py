@@ -25,10 +25,10 @@ _BAND_STEPS = 40  # Quantiles are rounded to about this part of their range, so 
 Persons = Sequence[Longs | None]  # The person of each real row, and of each synthetic one.
 
 
-def column_histogram(samples: Samples, column: int, k: int) -> Histogram:
-    """Count the compared column of this index in bins that at least `k` people share."""
+def column_histogram(samples: Samples, column: int) -> Histogram:
+    """Count the compared column of this index in bins that at least k people share."""
     name, tables = samples.names[column], (samples.real, samples.synthetic)
-    people = [table.persons for table in tables]
+    k, people = samples.real.k[name], [table.persons for table in tables]
     if not isinstance(encoder := samples.real.encoders[name], LevelCodes):
         real, synthetic = (table.sample[name].to_numpy() for table in tables)
         return number_histogram(real, synthetic, samples.real.schema.field(name).type, k, people)
@@ -119,7 +119,7 @@ def _format_edges(edges: list[float], type: pa.DataType) -> tuple[str, ...]:
     return tuple(moment.replace("T", " ") for moment in moments.astype(f"datetime64[{unit}]").astype(str))
 
 
-def trajectories(people: People, k: int, *, with_lines: bool) -> list[Trajectories]:
+def trajectories(people: People, *, with_lines: bool) -> list[Trajectories]:
     """Follow the changing numbers along people's rows: real quantile bands, and a few synthetic lines."""
     table, groups = people.starts["real"]
     schema = people.rows.real.schema
@@ -127,7 +127,7 @@ def trajectories(people: People, k: int, *, with_lines: bool) -> list[Trajectori
     numbers = [name for name in changing if pa.types.is_floating(table[name].type)]
     found = []
     for name in [name for name in numbers if not pa.types.is_temporal(schema.field(name).type)][:_MOST_PLOTS]:
-        if len(bands := _bands(table[name].to_numpy(), groups.position, k)):
+        if len(bands := _bands(table[name].to_numpy(), groups.position, people.rows.real.k[name])):
             reach = np.ptp(bands) / 4
             lines = _synthetic_lines(people, name) if with_lines else []
             shown = [line[: len(bands)].clip(bands.min() - reach, bands.max() + reach) for line in lines]

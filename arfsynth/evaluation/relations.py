@@ -45,7 +45,7 @@ def measure_histories(result: Findings, people: People, rng: Generator) -> None:
         result.flags["counts"] = "Synthetic people have clearly more or fewer rows than real ones."
     result.count_histogram = number_histogram(real * 1.0, synthetic * 1.0, pa.int64(), result.k)
     is_safe = not findings.reasons(result, "Privacy")  # Or synthetic people may be real ones in disguise.
-    result.trajectories = trajectories(people, result.k, with_lines=is_safe) if people.order else []
+    result.trajectories = trajectories(people, with_lines=is_safe) if people.order else []
     found = []
     for name in people.rows.names:
         is_number = pa.types.is_floating(people.rows.real.sample[name].type)

@@ -89,6 +89,7 @@ class SampledTable:
     source: Source
     schema: pa.Schema  # The real table's types, with identifiers as text.
     encoders: Mapping[str, Ranks | LevelCodes]  # Of the compared columns, which leave out identifiers.
+    k: Mapping[str, int]  # For each of those, how many people must have a value for it to be shown.
     typed: pa.Table  # The sample as it was read.
     sample: pa.Table  # The sample in plain form.
     people: Longs | None  # The person of each sampled row, in rising order, if people have several rows.
@@ -172,8 +173,8 @@ def sample_tables(
 ) -> Samples:
     """Sample the `sources`, whose keys are "real", "synthetic" and perhaps "holdout".
 
-    A level is rare below `k` real people. The column `unit` and the identifiers tell them apart, but
-    with an empty `unit` each row is a person.
+    A level is rare below `k` real people, or its column's own k. The column `unit` and the identifiers tell
+    them apart, but with an empty `unit` each row is a person.
     """
     names, notes = _shared_columns(sources)
     size = min(max(_MOST_CELLS // len(names), _LEAST_ROWS), MOST_ROWS)
@@ -198,10 +199,10 @@ def sample_tables(
         as_text |= {n for n in names if len({_family(table[n].type) for table in typed.values()}) > 1}
     schema = pa.schema(f.with_type(pa.string()) if f.name in as_text else f for f in typed["real"].schema)
     plain = {role: to_plain(table, schema, sources[role].name) for role, table in typed.items()}
-    compared = [name for name in names if name not in identifiers]
-    encoders = {name: _learn_encoder(name, plain, k, persons.get("real")) for name in compared}
+    least = {name: max(k, reading.column(name).k or 1) for name in names if name not in identifiers}
+    encoders = {name: _learn_encoder(name, plain, least[name], persons.get("real")) for name in least}
     tables = [
-        SampledTable(sources[r], schema, encoders, typed[r], plain[r], people.get(r), persons.get(r))
+        SampledTable(sources[r], schema, encoders, least, typed[r], plain[r], people.get(r), persons.get(r))
         for r in sources
     ]
     return Samples(identifiers, _personal_levels(tables[0], reading), notes, *tables)

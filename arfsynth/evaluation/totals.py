@@ -64,7 +64,7 @@ def ask(result: Findings, compared: ComparedTable, weight: str | None) -> None:
     tables = samples.real, samples.synthetic
     groupings = {name: _subgroups(samples, name) for name in samples.names}
     groupings = dict([pair for pair in groupings.items() if pair[1][0]][:_MOST_COLUMNS])
-    least_people = max(result.k, _LEAST_PEOPLE)
+    k = samples.real.k
     persons = _people(samples.real.persons, len(samples.real.sample))
 
     def add(metric: str, question: str, real: Estimate, synthetic: Estimate, least_gap: float) -> None:
@@ -74,10 +74,10 @@ def ask(result: Findings, compared: ComparedTable, weight: str | None) -> None:
     for number, (name, label, columns) in enumerate(_outcomes(samples, own, groupings if weight else {})):
         by = None if name == weight else weight
         real, synthetic = (weighted(table, values, by) for table, values in zip(tables, columns, strict=True))
-        present = real.weights > 0
+        present, least_people = real.weights > 0, max(k[name], _LEAST_PEOPLE)
         if len(np.unique(persons[present])) < least_people or not synthetic.weights.any():
             continue
-        shown = real._replace(values=_without_dominance(real.values, present, persons, result.k))
+        shown = real._replace(values=_without_dominance(real.values, present, persons, k[name]))
         total = real.weights @ np.abs(real.values)
         if (cost := real.weights @ np.abs(real.values - shown.values) / (total or 1)) >= _LEAST_COST:
             result.dominated[prefix + name] = float(f"{100 * cost:.1g}")
@@ -89,7 +89,7 @@ def ask(result: Findings, compared: ComparedTable, weight: str | None) -> None:
             continue
         top = present & (shown.values >= np.quantile(shown.values[present], 1 - _TOP))
         is_unequal = shown.values.min() >= 0 and spread > mean.value / 3
-        if is_unequal and len(np.unique(persons[top])) >= 2 * result.k:
+        if is_unequal and len(np.unique(persons[top])) >= 2 * k[name]:
             share = shown.top_share()
             question = f"Top 1 %'s share of {prefix}{name}, %"
             add("top_shares", question, share, synthetic.top_share(), _LEAST_SHARE_GAP * share.value)
@@ -97,7 +97,7 @@ def ask(result: Findings, compared: ComparedTable, weight: str | None) -> None:
             if other != name:
                 size = len(levels) + 1
                 means = shown.means(groups[0], size), synthetic.means(groups[1], size)
-                for j in _showable(shown, groups[0], persons, len(levels), least_people):
+                for j in _showable(shown, groups[0], persons, len(levels), max(least_people, k[other])):
                     question = f"{title}, where {other} = {levels[j]}"
                     add("subgroups", question, means[0][j], means[1][j], _LEAST_GAPS["subgroups"] * spread)
 

@@ -123,9 +123,9 @@ def _score_regressor(x: Points, y: Floats, test: Points, truth: Floats, categori
 def _compare_regressions(
     result: Findings, samples: Samples, target: str, asked: Sequence[str], rng: Generator
 ) -> None:
-    k = result.k
-    predictors = list(asked) or _default_predictors(samples.real, target, k)
-    features, event = _learn_formula(samples.real, target, predictors, k)
+    k, least = result.k, samples.real.k[target]
+    predictors = list(asked) or _default_predictors(samples.real, target)
+    features, event = _learn_formula(samples.real, target, predictors)
     if not asked and (left_out := [name for name in samples.names if name not in (target, *predictors)]):
         note = f"The regression leaves out {listed(left_out, 8)}, which would cost too many rows or terms."
         result.notes.append(f"{note} --predictors chooses its columns.")
@@ -134,8 +134,8 @@ def _compare_regressions(
     terms = design.independent_terms(real_rows.design)
     if len(real_rows.y) < max(LEAST_ROWS, 2 * len(terms)):
         raise _CannotFit("more complete rows, or fewer predictors (--predictors)")
-    if _people_apart(real_rows.y, real_rows.people) < k:
-        raise _CannotFit(f"a target with at least {k} complete rows on each side")
+    if _people_apart(real_rows.y, real_rows.people) < least:
+        raise _CannotFit(f"a target with at least {least} complete rows on each side")
     real, shown = _fit(real_rows, terms, event is not None, k)
     effects = shown & (terms > 0)
     if not effects.any() or (np.abs(real.estimates) / _EXACT > real.errors)[1:].any():
@@ -230,7 +230,7 @@ def _changed(real: Coefficients, synthetic: Coefficients, effects: Bools, size_r
     return np.asarray(effects & (np.abs(found - real.estimates) > least))
 
 
-def _default_predictors(real: SampledTable, target: str, k: int) -> list[str]:
+def _default_predictors(real: SampledTable, target: str) -> list[str]:
     """Choose the other columns, less those that would cost too many rows or terms."""
     present = {name: _is_complete(real, [name]) for name in real.encoders if name != target}
     complete = _is_complete(real, [target])
@@ -241,7 +241,7 @@ def _default_predictors(real: SampledTable, target: str, k: int) -> list[str]:
         rest = complete & present[name]
         if not room or rest.sum() < least_rows:
             continue
-        if (terms := max(_feature(real, name, rest, k).width - 1, 1)) <= room:
+        if (terms := max(_feature(real, name, rest).width - 1, 1)) <= room:
             complete = rest
             room -= terms
             chosen.add(name)
@@ -249,7 +249,7 @@ def _default_predictors(real: SampledTable, target: str, k: int) -> list[str]:
 
 
 def _learn_formula(
-    real: SampledTable, target: str, predictors: Sequence[str], k: int
+    real: SampledTable, target: str, predictors: Sequence[str]
 ) -> tuple[list[Feature], str | float | None]:
     """Learn the features, and the event of a logistic regression or else None, from the complete real rows.
 
@@ -258,7 +258,7 @@ def _learn_formula(
     rows = _is_complete(real, [target, *predictors])
     if not (predictors and rows.any()):
         raise _CannotFit("predictors that are present where the target is (--predictors)")
-    features = [_feature(real, name, rows, k) for name in predictors]
+    features = [_feature(real, name, rows) for name in predictors]
     if design.count_terms(features) > _MOST_TERMS:
         raise _CannotFit(f"predictors with at most {_MOST_TERMS} terms (--predictors)")
     if pa.types.is_floating((column := _column(real, target)).type):
@@ -268,12 +268,13 @@ def _learn_formula(
     return features, _OTHER if not counts[0] else max(levels) if len(levels) == 2 and counts[1] else levels[0]
 
 
-def _feature(table: SampledTable, name: str, rows: Bools, k: int) -> Feature:
+def _feature(table: SampledTable, name: str, rows: Bools) -> Feature:
     """Learn a feature from these rows. Rare levels are pooled, and the first level is the reference."""
     if pa.types.is_floating((column := _column(table, name)).type):
         return Polynomial.learn(name, "number", column.filter(rows).to_numpy(), degree=1)
     levels, counts = _levels_by_frequency(table, name, rows)
-    common = [level for level in levels[: min((counts >= k).sum(), _MOST_LEVELS)] if level != _OTHER]
+    shown = min((counts >= table.k[name]).sum(), _MOST_LEVELS)
+    common = [level for level in levels[:shown] if level != _OTHER]
     # Of two levels the later is usually the one of interest, as in no and yes.
     ordered = sorted(common) if len(common) == 2 else [*common[:1], *sorted(common[1:])]
     return OneHot(name, "text", [*ordered, _OTHER] if len(common) < len(levels) else ordered)

@@ -1,4 +1,5 @@
 import json
+import re
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 from typer.testing import CliRunner
 
-from arfsynth import evaluate
+from arfsynth import Synthesizer, evaluate
 from arfsynth.cli.app import app
 from arfsynth.evaluation.metrics import NEEDS
 from arfsynth.evaluation.plots import number_histogram
@@ -106,3 +107,41 @@ def test_what_one_person_has_in_many_rows_is_not_shown(tmp_path):
     assert "nurse" in page
     assert "canary" not in page + json.dumps(result.to_dict())
     assert max(float(edge.replace(",", "")) for edge in result.histograms["salary"].edges) < 100_000
+
+
+@pytest.mark.usefixtures("fewest_trees")
+@pytest.mark.parametrize("layout", ["rows", "visits", "database"])
+def test_a_columns_own_k_holds_in_the_report_too(layout, page_of):
+    """35 people have the level and the high fee, which is too few for these columns and enough for others."""
+    rng = np.random.default_rng(0)
+    person = np.arange(300) if layout == "rows" else np.arange(600) // 2
+    table = {
+        "person": person,
+        "diagnosis": np.where(person < 35, "leprosy", np.where(person % 2, "cold", "flu")),
+        "fee": np.where(person < 35, 7777, np.where(person % 2, 10, 20)),
+        "job": np.where(person % 20 == 0, "pilot", "nurse"),
+        "x": rng.normal(size=len(person)).round(2),
+        "weight": rng.uniform(1, 2, len(person)).round(2),
+    }
+    columns = {"diagnosis": {"k": 40}, "fee": {"k": 40}}
+    real, options = pa.table(table), {"columns": columns, "weight": "weight"}
+    if layout == "visits":
+        options["unit"] = "person"
+    if layout == "database":
+        real = {"people": pa.table({"id": range(300), "age": rng.integers(20, 70, 300)}), "visits": real}
+        visits = {"references": {"person": "people"}, "columns": columns}
+        options = {"tables": {"people": {"key": "id"}, "visits": visits}}
+    result = evaluate(real, real, target="x", jobs=1, **options)
+    shown = page_of(result) + json.dumps(result.to_dict())
+    assert "flu" in shown and "pilot" in shown
+    assert "leprosy" not in shown
+    assert not re.search(r"(?<![\d.])7,?777\b", shown)
+
+
+@pytest.mark.parametrize("settings", [{"k": 20}, {"columns": {"the illness": {"k": 20}}}])
+def test_the_report_on_a_model_shows_no_level_that_the_model_pooled(settings, page_of, tmp_path):
+    real = pa.table({"the illness": ["leprosy"] * 10 + ["cold", "flu"] * 70, "age": np.arange(150) % 50})
+    model = Synthesizer(seed=0, trees=2, jobs=1, **settings).fit(real)
+    model.save(tmp_path / "model.arf")
+    page = page_of(evaluate(real, model.sample(seed=0), model=tmp_path / "model.arf", jobs=1))
+    assert "flu" in page and "leprosy" not in page
