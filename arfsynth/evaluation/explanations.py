@@ -9,14 +9,14 @@ model lacks is named too, unless protection pooled so many rows that ordinary on
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import cycle
 
 import numpy as np
 import pyarrow as pa
 
 from arfsynth.constraints.kinds import Constraint
-from arfsynth.core.arrays import Array, Bools, Floats, Longs, plain
+from arfsynth.core.arrays import Array, Bools, Floats, Longs, find_in, offsets, plain
 from arfsynth.evaluation.profiles import ColumnProfile, exception_share, law_title
 from arfsynth.model.groups import Groups
 
@@ -66,7 +66,7 @@ class Explainer:
         groups = self._group(training)
         self._contexts = _choose_contexts(groups, len(judged))
         self._distributions = [
-            [_Distributions(profile, cells, self._joint(groups, context)) for context in contexts]
+            [_distributions(profile, cells, self._joint(groups, context)) for context in contexts]
             for profile, cells, contexts in zip(judged, training, self._contexts, strict=False)
         ]
         rarest = self._rarities(spare)[0].min(axis=0)
@@ -135,11 +135,11 @@ class Explainer:
             for rank, column, index in np.unique(cases, axis=0).tolist():
                 rows = named[(cases == (rank, column, index)).all(axis=1)]
                 context = self._contexts[column][index]
-                usual = cache(self._distributions[column][index].usual)
+                by_group = self._distributions[column][index]
                 where = f" for this {' and '.join(self._names[c] for c in context)}" if context else ""
                 seen = self._judged[column].state(table.select([self._names[column]]).take(rows))
-                pairs = zip(seen, self._joint(groups, context)[rows], strict=True)
-                yield rank, rows, [f"{cell}; {usual(group)} is usual{where}" for cell, group in pairs]
+                usual = (by_group[group].usual for group in self._joint(groups, context)[rows])
+                yield rank, rows, [f"{a}; {b} is usual{where}" for a, b in zip(seen, usual, strict=True)]
 
     def _rarities(self, cells: Floats) -> tuple[Floats, Longs, list[Longs]]:
         """Find, by column and row, the least rarity in any context, the context to name, and the group."""
@@ -148,7 +148,7 @@ class Explainer:
         chosen = np.empty(rarities.shape, np.int64)
         for column, contexts in enumerate(self._contexts):
             pairs = zip(self._distributions[column], contexts, strict=True)
-            each = np.array([own.rarity(cells[column], self._joint(groups, others)) for own, others in pairs])
+            each = np.array([_rarity(own, cells[column], self._joint(groups, on)) for own, on in pairs])
             rarities[column] = each.min(axis=0)
             chosen[column] = (each <= np.maximum(rarities[column], _RARITY_IF_ODD)).argmax(axis=0)
         return rarities, chosen, groups
@@ -225,112 +225,73 @@ def _information(first: Longs, second: Longs) -> float:
     return entropy(first) + entropy(second) - entropy(first * (second.max() + 1) + second)
 
 
-class _Distributions:
-    """One column's distribution in each group of the model's rows. `cells` and `groups` are (rows,).
+def _outcomes(profile: ColumnProfile, cells: Floats) -> Longs:
+    """Find each cell's *outcome*: 0 if it is missing, else 1 for a number, or 1 more than a level's index."""
+    return np.where(np.isnan(cells), 0, 1 if profile.ordered else cells + 1).astype(np.int64)
 
-    A cell's *outcome* is 0 if it is missing, else 1 for a number, or 1 more than a level's index.
+
+class _Distribution:
+    """A column's distribution in one group of the model's rows, whose `cells` these are.
+
+    `overall` counts the outcomes in all of the model's rows, of which it takes `least` to show anything.
     """
 
-    def __init__(self, profile: ColumnProfile, cells: Floats, groups: Longs) -> None:
-        self._profile = profile
-        self._draws = len(cells)
-        self._kinds = 2 if profile.ordered else len(profile.values) + 2
-        self._shares = np.bincount(self._outcomes(cells), minlength=self._kinds) / len(cells)
-        cells, groups = cells[groups >= 0], groups[groups >= 0]
-        self._groups, groups, self._sizes = np.unique(groups, return_inverse=True, return_counts=True)
-        pairs = groups * self._kinds + self._outcomes(cells)
-        self._pairs, self._counts = np.unique(pairs, return_counts=True)
-        present = ~np.isnan(cells) & profile.ordered
-        self._numbers, ranks = np.unique(cells[present], return_inverse=True)
-        self._ranks = np.sort(groups[present] * self._draws + ranks)
-        self._starts = np.searchsorted(self._ranks, np.arange(len(self._groups) + 1) * self._draws)
+    def __init__(self, profile: ColumnProfile, cells: Floats, overall: Longs, least: float) -> None:
+        self._profile, self._overall, self._least = profile, overall, least
+        self._size, self._draws = len(cells), overall.sum()
+        self._outcomes, self._counts = np.unique(_outcomes(profile, cells), return_counts=True)
+        self._numbers = np.sort(cells[~np.isnan(cells) & profile.ordered])
 
-    def rarity(self, cells: Floats, groups: Longs) -> Floats:
-        """Find each new cell's rarity in its group, or 1 if the group is unknown or too small."""
-        rarity = np.ones(len(cells))
-        rows = np.flatnonzero(np.isin(groups, self._groups[self._is_large(self._sizes)]))
-        cells = cells[rows]
-        groups = np.searchsorted(self._groups, groups[rows])
-        rarity[rows] = self._of_outcomes(self._outcomes(cells), groups)
-        if len(self._numbers):
-            numbers = ~np.isnan(cells) & self._is_large(np.diff(self._starts))[groups]
-            rows = rows[numbers]
-            rarity[rows] = np.minimum(rarity[rows], self._of_numbers(cells[numbers], groups[numbers]))
-        return rarity
+    def rarity(self, cells: Floats) -> Floats:
+        rarity = self._of_outcomes(_outcomes(self._profile, cells))
+        if len(self._numbers) < self._least:
+            return rarity
+        return np.where(np.isnan(cells), rarity, np.minimum(rarity, self._of_numbers(cells)))
 
-    def usual(self, group: int) -> str:
-        """Say what a group's rows usually have, such as "20 to 85" or "red or green"."""
-        group = int(np.searchsorted(self._groups, group))
-        of_group = self._pairs // self._kinds == group
-        order = np.argsort(-self._counts[of_group], kind="stable")
-        needed = 1 + np.searchsorted(self._counts[of_group][order].cumsum(), _USUAL * self._sizes[group])
-        outcomes = (self._pairs[of_group] % self._kinds)[order[:needed]].tolist()
+    @cached_property
+    def usual(self) -> str:
+        """What the group's rows usually have, such as "20 to 85" or "red or green"."""
+        order = np.argsort(-self._counts, kind="stable")
+        needed = 1 + np.searchsorted(self._counts[order].cumsum(), _USUAL * self._size)
+        outcomes = self._outcomes[order[:needed]].tolist()
         if self._profile.is_numeric and not self._profile.ordered:
             outcomes.sort(key=lambda outcome: outcome or math.inf)
             if len(numbers := [outcome for outcome in outcomes if outcome]) > _MOST_NAMED:
-                ends = " to ".join(self._name(outcome, group) for outcome in (numbers[0], numbers[-1]))
-                return ends + f" or {self._name(0, group)}" * (0 in outcomes)
-        named = [self._name(outcome, group) for outcome in outcomes[:_MOST_NAMED]]
+                ends = f"{self._name(numbers[0])} to {self._name(numbers[-1])}"
+                return ends + f" or {self._name(0)}" * (0 in outcomes)
+        named = [self._name(outcome) for outcome in outcomes[:_MOST_NAMED]]
         named += [f"one of {len(outcomes) - len(named):,} others"] * (len(outcomes) > len(named))
         return " or ".join(filter(None, [", ".join(named[:-1]), named[-1]]))
 
-    def _outcomes(self, cells: Floats) -> Longs:
-        return np.where(np.isnan(cells), 0, 1 if self._profile.ordered else cells + 1).astype(np.int64)
-
-    def _training_rows(self, draws: Longs) -> Floats:
-        return np.asarray(draws * self._profile.total_rows / self._draws)
-
-    def _is_large(self, draws: Longs) -> Bools:
-        enough = (self._training_rows(draws) >= _LEAST_ROWS) | (draws == self._draws)
-        return np.asarray((draws >= _LEAST_DRAWS) & enough)
-
-    @cached_property
-    def _tails(self) -> tuple[Floats, Floats]:
-        """The share of a group's outcomes that are no commoner than each pair's, and that occur once."""
-        groups = self._pairs // self._kinds
-        keys = groups * (self._draws + 1) + self._counts
-        ordered = np.sort(keys)
-        running = np.append(0, np.cumsum(ordered % (self._draws + 1)))
-        first, last = ordered.searchsorted(keys - self._counts), ordered.searchsorted(keys, "right")
-        rarer = running[last] - running[first]
-        return rarer / self._sizes[groups], np.bincount(groups, self._counts == 1) / self._sizes
-
-    def _of_outcomes(self, outcomes: Longs, groups: Longs) -> Floats:
-        profile = self._profile
-        of_pairs, of_lone = self._tails
-        pairs = groups * self._kinds + outcomes
-        found = np.searchsorted(self._pairs, pairs).clip(max=len(self._pairs) - 1)
-        drawn = np.where(self._pairs[found] == pairs, of_pairs[found], of_lone[groups])
+    def _of_outcomes(self, outcomes: Longs) -> Floats:
+        profile, rising = self._profile, np.sort(self._counts)
+        counts = np.append(self._counts, 1)[find_in(self._outcomes, outcomes)]  # A new one is as a lone one.
+        no_commoner = offsets(rising)[rising.searchsorted(counts, "right")] / self._size
         # A group lacks an outcome by luck the more easily, the fewer of its rows would have had it. A level
         # that no row had is as likely as rare levels are common, after Good and Turing.
-        rows = self._training_rows(self._sizes)[groups]
-        shares = self._shares[outcomes]
+        rows, shares = self._size * profile.total_rows / self._draws, self._overall[outcomes] / self._draws
         novelty = 0 if profile.ordered else profile.rare_rows + (profile.rows.clip(1) ** -2).sum()
-        return drawn + np.where(shares > 0, 1 / (1 + rows * shares), max(novelty, _LEAST_NOVELTY)) / rows
+        allowance = np.where(shares > 0, 1 / (1 + rows * shares), max(novelty, _LEAST_NOVELTY)) / rows
+        return np.asarray(no_commoner + allowance)
 
-    def _of_numbers(self, cells: Floats, groups: Longs) -> Floats:
-        points = self._profile.points
-        sizes = np.diff(self._starts)[groups]
-        ranks = (self._numbers.searchsorted(cells), self._numbers.searchsorted(cells, "right"))
-        starts = self._starts[groups]
-        below, up_to = (self._ranks.searchsorted(groups * self._draws + rank) - starts for rank in ranks)
-        is_high = sizes - below < up_to
-        middle = self._quantile(groups, 0.5)
-        far = np.where(is_high, self._quantile(groups, 1 - _FAR), self._quantile(groups, _FAR))
+    def _of_numbers(self, cells: Floats) -> Floats:
+        points, size = self._profile.points, len(self._numbers)
+        from_on, up_to = size - self._numbers.searchsorted(cells), self._numbers.searchsorted(cells, "right")
+        low, middle, high = self._quantiles(_FAR, 0.5, 1 - _FAR)
+        far = np.where(from_on < up_to, high, low)
         hidden = 1 + self._profile.rare_rows / 2 * ((cells < points[0]) | (cells > points[-1]))
         with np.errstate(all="ignore"):
             # Past the model's rows, the share falls as a power of the distance, as in a heavy tail.
             reach = np.where(far == middle, np.ptp(points[np.isfinite(points)]), np.abs(far - middle))
-            beyond = np.where(is_high, cells - far, far - cells).clip(0)
+            beyond = np.where(from_on < up_to, cells - far, far - cells).clip(0)
             decay = np.nan_to_num(reach / (reach + beyond), nan=1)
-        allowance = hidden * decay**_TAIL_POWER / self._training_rows(sizes)
-        return np.asarray(np.minimum(sizes - below, up_to) / sizes + allowance)
+        allowance = hidden * decay**_TAIL_POWER / (size * self._profile.total_rows / self._draws)
+        return np.asarray(np.minimum(from_on, up_to) / size + allowance)
 
-    def _quantile(self, groups: Longs, share: float) -> Floats:
-        places = self._starts[groups] + (share * np.diff(self._starts)[groups]).astype(np.int64)
-        return np.asarray(self._numbers[self._ranks[places] % self._draws])
+    def _quantiles(self, *shares: float) -> list[float]:
+        return [self._numbers[int(share * len(self._numbers))] for share in shares]
 
-    def _name(self, outcome: int, group: int) -> str:
+    def _name(self, outcome: int) -> str:
         profile = self._profile
         if outcome == 0:
             return "no value"
@@ -338,5 +299,27 @@ class _Distributions:
             return "a rare level"
         if not profile.ordered:
             return profile.spell(profile.values[outcome - 1 : outcome])[0]
-        ends = [self._quantile(np.array([group]), share)[0] for share in ((1 - _USUAL) / 2, (1 + _USUAL) / 2)]
+        ends = self._quantiles((1 - _USUAL) / 2, (1 + _USUAL) / 2)
         return " to ".join(dict.fromkeys(profile.spell_near(ends)))
+
+
+def _distributions(profile: ColumnProfile, cells: Floats, groups: Longs) -> dict[int, _Distribution]:
+    """Find a column's distribution in each large group of the model's rows. Both arrays are (rows,)."""
+    overall = np.bincount(_outcomes(profile, cells), minlength=len(profile.values) + 2)
+    least = max(_LEAST_DRAWS, len(cells) * min(_LEAST_ROWS / profile.total_rows, 1))
+    large = ((group, rows) for group, rows in _members(groups) if group != _NO_GROUP and len(rows) >= least)
+    return {group: _Distribution(profile, cells[rows], overall, least) for group, rows in large}
+
+
+def _rarity(by_group: dict[int, _Distribution], cells: Floats, groups: Longs) -> Floats:
+    """Find each new cell's rarity in its group, or 1 if the group is unknown or too small."""
+    rarity = np.ones(len(cells))
+    for group, rows in _members(groups):
+        if group in by_group:
+            rarity[rows] = by_group[group].rarity(cells[rows])
+    return rarity
+
+
+def _members(groups: Longs) -> Iterator[tuple[int, Longs]]:
+    found, sizes = np.unique(groups, return_counts=True)
+    return zip(found.tolist(), np.split(np.argsort(groups), sizes.cumsum()), strict=False)
