@@ -82,7 +82,7 @@ class Scoring:
 
     def _stream(self, real: RealTable, reading: ReadSettings, run: Run) -> Stream:
         job = self.resolved(real, reading)
-        real.require([*job.scored(real), *job.given])
+        real.require([*job.columns, *job.given])
         scorer = job.scorer(real, job.baseline(real))
         return job.stream(real, lambda prepare: (rows for rows, _ in score_parts(scorer, real, run, prepare)))
 
@@ -95,23 +95,22 @@ class Scoring:
             hint = suggest(name, source.schema.names)
             raise UsageError(f"{source.name} has no column {name!r} to keep.{hint}")
         keep = list(dict.fromkeys([*(source.schema.names if self.keep_all else ()), *named]))
-        job = replace(self, keep=keep, columns=columns, given=given)
         refuse_conflicts(marginal=columns or given, child=not real.density)
-        job._check_subset(real)
-        if job.is_ranked:
+        _check_subset(real, columns, given)
+        scored = columns or [name for name in _scored_names(real) if name not in given]
+        if given and not scored:
+            raise UsageError("every column is given, so none is left to score.")
+        if self.is_ranked:
             require_percentiles(real)
-        return job
+        return replace(self, keep=keep, columns=scored, given=given)
 
     @property
     def is_ranked(self) -> bool:
         return bool(self.percentile or self.explain or self.below)
 
-    def scored(self, real: RealTable) -> list[str]:
-        return list(self.columns) or [name for name in _scored_names(real) if name not in self.given]
-
     def baseline(self, real: RealTable) -> Baseline:
         """Set out what is usual in the columns that both have, less any that were not chosen."""
-        unchosen = set(_scored_names(real)) - {*self.scored(real), *self.given}
+        unchosen = set(_scored_names(real)) - {*self.columns, *self.given}
         names = [name for name in real.source.schema.names if name in real.layout.columns]
         return Baseline(real.model, [name for name in names if name not in unchosen])
 
@@ -132,31 +131,29 @@ class Scoring:
 
     def scorer(self, real: RealTable, baseline: Baseline, ranked: bool = False) -> "Scorer":
         """Gather what the workers need. They work out percentiles if the job needs them, or if `ranked`."""
-        scored = self.scored(real)
+        scored = self.columns
         calibrations = _calibrations(real) if ranked or self.is_ranked else ()
         model = real.density or ChildScorer(real.model, real.name)
-        names = self.schema(real.source).names
-        scorer = Scorer(model, replace(self, columns=scored), names, real.verbatim, calibrations)
+        scorer = Scorer(model, self, self.schema(real.source).names, real.verbatim, calibrations)
         if calibrations and real.density and len(scored) < len(real.density.encoding.scored_names):
             marginal = marginal_calibration(real.density, calibrations[0], scored, scorer.log_density)
             scorer = replace(scorer, calibrations=(marginal,))
         return replace(scorer, explainer=baseline.explainer({*scored, *self.given}) if self.explain else None)
 
-    def _check_subset(self, real: RealTable) -> None:
-        names = real.layout.schema.names
-        for name in [*self.columns, *self.given] if real.density else ():
-            assert real.density
-            if name not in names:
-                raise UsageError(f"the model has no column {name!r}.{suggest(name, names)}")
-            if (role := real.density.encoding.role(name)) in ("identifier", "derived"):
-                cause = "an identifier" if role == "identifier" else role
-                raise UsageError(f"column {name!r} is {cause}, so it has no density. Leave it out.")
-            if name in self.columns and name in self.given:
-                raise UsageError(f"column {name!r} cannot be both scored and given.")
-        if self.given and not self.scored(real):
-            raise UsageError("every column is given, so none is left to score.")
-        if not real.model.tables[real.name].densities:
-            raise UsageError(f"table {real.name!r} was not learned, so it has no density.")
+
+def _check_subset(real: RealTable, columns: Sequence[str], given: Sequence[str]) -> None:
+    names = real.layout.schema.names
+    for name in [*columns, *given]:
+        assert real.density
+        if name not in names:
+            raise UsageError(f"the model has no column {name!r}.{suggest(name, names)}")
+        if (role := real.density.encoding.role(name)) in ("identifier", "derived"):
+            cause = "an identifier" if role == "identifier" else role
+            raise UsageError(f"column {name!r} is {cause}, so it has no density. Leave it out.")
+        if name in columns and name in given:
+            raise UsageError(f"column {name!r} cannot be both scored and given.")
+    if not real.model.tables[real.name].densities:
+        raise UsageError(f"table {real.name!r} was not learned, so it has no density.")
 
 
 def _scored_names(real: RealTable) -> list[str]:
@@ -286,6 +283,7 @@ class Summarizing:
         baseline = asked.baseline(real)
         counter = baseline.tallier(self.summary.below)
         scorer = replace(self._scorer(real, asked, baseline), counter=counter)
+        wanted = [*asked.columns, *asked.given] if self._scoring.columns else real.layout.columns
 
         def batches(prepare: Prepare) -> Iterator[Any]:
             total = BatchCounts()
@@ -295,7 +293,7 @@ class Summarizing:
             if total.rows:
                 scored = len(scorer.calibrations[-1].quantiles) if scorer.calibrations else 0
                 compare_batch(self.summary, total, real.model, counter, scored)
-            flag_batch(self.summary, [*asked.columns, *asked.given] if asked.columns else real.layout.columns)
+            flag_batch(self.summary, wanted)
             self.summary.checks = [threshold.check(self.summary.metrics) for threshold in self._thresholds]
 
         return asked.stream(real, batches)
@@ -303,8 +301,8 @@ class Summarizing:
     def _scorer(self, real: RealTable, asked: Scoring, baseline: Baseline) -> Scorer:
         """Score the columns that the source has, if the model can."""
         present = set(real.source.schema.names)
-        scored, given = ([n for n in names if n in present] for names in (asked.scored(real), asked.given))
-        absent = [name for name in (*asked.scored(real), *asked.given) if name not in present]
+        scored, given = ([n for n in names if n in present] for names in (asked.columns, asked.given))
+        absent = [name for name in (*asked.columns, *asked.given) if name not in present]
         if absent and not (scored and real.density):
             self._remark(real, f"it lacks {listed(absent)}, so no row could be scored.")
             return Scorer(None, asked, asked.schema(real.source).names, real.verbatim)
