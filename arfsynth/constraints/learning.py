@@ -29,7 +29,7 @@ from arfsynth.constraints.search.conditions import Reach
 from arfsynth.constraints.search.equations import equation
 from arfsynth.constraints.search.lookups import band_table, lookup_table
 from arfsynth.constraints.search.sample import Sample, Variable
-from arfsynth.constraints.steps import Gap, Refinement, Rejection, Repair, Residual, Slot, Slots
+from arfsynth.constraints.steps import Gap, Refinement, Rejection, Repair, Residual, Slot, Slots, Tie
 from arfsynth.constraints.timing import AnyStep
 from arfsynth.core.arrays import Array, Longs, plain
 from arfsynth.core.errors import DataError, UsageError, warn
@@ -40,6 +40,7 @@ _JUDGED_ROWS = 8_000
 _NEIGHBOURHOODS = 30  # A link tree tells about so many stretches of an input apart.
 _LEAST_NEIGHBOURS = 30  # But no stretch of fewer rows, as in a column that is mostly empty.
 _NEGLIGIBLE = 0.02  # A share of the rows that rejection may take.
+_MANY_TIES = 0.1  # A share of the rows in which the sides of an ordering are equal, beyond chance.
 _MOST_UNFITTING = 0.1  # The share of draws for which a key's bin may have no value that fits.
 _TELLING = 0.01  # In nats a row: a column that says this much about another must stay in the trees' sight.
 _MORE_HEAPED = 0.5  # A formula would smear the frequent values of such a column.
@@ -232,6 +233,8 @@ class Planner:
                 self._add(self._constructing(law))
         for ordering in orderings:
             self._widen_gap(ordering, orderings)
+        for ordering in orderings:
+            self._keep_ties(ordering)
         # Of columns that are missing together, one must be left to decide for all.
         implications = [law for law in laws if isinstance(law, kinds.Implication)]
         premises = Counter(law.premise for law in implications)
@@ -335,21 +338,26 @@ class Planner:
         codes = ((column.codes(self._head[column.name]).astype(np.int64), column.bins) for column in others)
         return max((_information(own, each * 8 // max(bins.size, 8)) for each, bins in codes), default=0.0)
 
-    def _widen_gap(self, law: Ordering, orderings: Sequence[Ordering]) -> None:
-        """Model one side as a gap from the other, unless rejection would distort the rows less."""
-        options = []
+    def _gaps_of(self, law: Ordering) -> Iterator[Gap]:
+        """Yield a gap for each side that is a bare column."""
         for side, bound, below in ((law.high, law.low, False), (law.low, law.high, True)):
             name = names_in(side)[0]
             is_bare = side == syntax.quote_name(name) and name not in names_in(bound)
-            if not (is_bare and self.slots[name].column.bins.ordered) or (below and name in self.timed):
-                continue
-            step = Gap(column=name, bounds=(bound,), below=below, residual=self._residual_name(name))
+            if is_bare and self.slots[name].column.bins.ordered and not (below and name in self.timed):
+                yield Gap(column=name, bounds=(bound,), below=below, residual=self._residual_name(name))
+
+    def _widen_gap(self, law: Ordering, orderings: Sequence[Ordering]) -> None:
+        """Model one side as a gap from the other, unless rejection would distort the rows less."""
+        options = []
+        for step in self._gaps_of(law):
+            name, below = step.column, step.below
             gaps = (each for each in self._steps if isinstance(each, Gap))
             earlier = next((gap for gap in gaps if (gap.column, gap.below) == (name, below)), None)
             if self._can_set(step, again=bool(earlier)):
+                side = syntax.quote_name(name)
                 sides = sum(side == (other.low if below else other.high) for other in orderings)
                 with suppress(DataError, UsageError):  # The bound is of another type.
-                    leak, distortion = self._costs(step)
+                    leak, distortion, _ = self._costs(step)
                     if leak > max(distortion, _NEGLIGIBLE):
                         options.append((distortion - _NEGLIGIBLE * sides, step, earlier))
         if options:
@@ -359,23 +367,32 @@ class Planner:
                 step = replace(step, bounds=(*earlier.bounds, *step.bounds))
             self._add(step, again=True)
 
-    def _costs(self, step: Gap) -> tuple[float, float]:
-        """Estimate the share of draws that would break an ordering, and the share that a gap would spoil.
+    def _keep_ties(self, law: Ordering) -> None:
+        """Where no gap keeps an ordering, keep at least the rows in which its sides are equal."""
+        for gap in self._gaps_of(law):
+            step = Tie(column=gap.column, bounds=gap.bounds, below=gap.below, residual=gap.residual)
+            with suppress(DataError, UsageError):  # The bound is of another type.
+                if self._can_set(step) and gap.column not in self.timed and self._costs(gap)[2] > _MANY_TIES:
+                    self._add(step)
 
-        Both are judged by swapping cells between rows that have much the same bound.
+    def _costs(self, step: Gap) -> tuple[float, float, float]:
+        """Estimate the shares of draws that would break an ordering, be spoiled by a gap, or lose a tie.
+
+        All are judged by swapping cells between rows that have much the same bound.
         """
         slot, table = self.slots[step.column], self._head
         gaps, missing = unpack(step.residuals(table, slot))
         rows = np.flatnonzero(~missing & ~np.isnan(to_floats(compute(step.bounds[0], table))))
         if not len(rows):
-            return 0.0, 0.0
+            return 0.0, 0.0, 0.0
         sign = -1 if step.below else 1
         base, real = step.base(table, slot)[rows], slot.encode(table[step.column]).values[rows]
         gaps, other = gaps[rows], _neighbours(base)
         leak = np.mean(sign * (real[other] - base) < 0) - np.mean(gaps < 0)
         made = base + (sign * gaps[other]).astype(base.dtype)
         made_beyond, real_beyond = (np.mean(~steps.in_range(slot.column.bins, each)) for each in (made, real))
-        return float(leak), float(made_beyond - real_beyond + _lost_heaps(real, made))
+        ties = np.mean(gaps == 0) - np.mean(real[other] == base)
+        return float(leak), float(made_beyond - real_beyond + _lost_heaps(real, made)), float(ties)
 
 
 def _inputs_first(planned: Sequence[AnyStep]) -> list[AnyStep]:

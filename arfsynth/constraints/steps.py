@@ -554,7 +554,32 @@ class Gap(_Offset):
                 rows.put(name, tied & (own.values == base) & possible, cells, fix=True)
 
 
-LawStep: TypeAlias = Residual | Gap | Substitution | Refinement | Repair | Rejection
+@dataclass(frozen=True, kw_only=True)
+class Tie(Gap):
+    """The forest models only whether a column equals its bound. If not, the column's own draw stands.
+
+    That suits a payment that is often the whole amount and often 0, since a gap would smear the 0.
+    """
+
+    def residuals(self, table: pa.Table, slot: Slot) -> pa.Array:
+        return pa.array(np.where(self._is_tied(table, slot), 0.0, 1.0))
+
+    def apply(self, rows: DrawnRows, enforced: Bools, rng: np.random.Generator) -> None:
+        slot, table = rows.slots[self.column], rows.table(self.columns)
+        is_tied = rows.drawn(self.residual)[1] == 0
+        rows.rejected |= ~is_tied & self._is_tied(table, slot) & rows.is_open(self.column)
+        self._offset(rows, is_tied, self.base(table, slot), np.zeros(rows.count))
+
+    def factor(self, table: pa.Table, slots: Slots) -> DensityFactor:
+        is_tied, tied = self._is_tied(table, slots[self.column]), super().factor(table, slots)
+        return DensityFactor(np.where(is_tied, tied.point, -np.inf), np.where(is_tied, tied.share, 0))
+
+    def _is_tied(self, table: pa.Table, slot: Slot) -> Bools:
+        values, missing, _ = slot.encode(table[self.column])
+        return np.asarray(~missing & (values == self.base(table, slot)))
+
+
+LawStep: TypeAlias = Residual | Gap | Tie | Substitution | Refinement | Repair | Rejection
 
 
 def residual_scale(scale: scales.Scale) -> FloatScale:

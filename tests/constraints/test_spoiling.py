@@ -99,3 +99,20 @@ def test_a_warning_names_no_hidden_column():
     text = "`wish(0)` <= `row(1).day` + `move(x)`"
     about = "a law about the choice of parents, 'parent.day', the changes in 'x'"
     assert _title(Condition(text=text, condition=text)) == about
+
+
+@pytest.mark.parametrize("rules", [[], ["paid <= total"]])
+def test_a_column_that_is_often_its_bound_and_often_zero_keeps_both(rules):
+    """The total is given by a law, so it cannot be the payment plus a gap."""
+    rng = np.random.default_rng(0)
+    real = pd.DataFrame(rng.gamma(3, 50, (2000, 2)).round(2), columns=["goods", "work"])
+    real["total"] = (real["goods"] + real["work"]).round(2)
+    real["paid"] = (real["total"] * rng.choice([0, 0.5, 1, 1], 2000)).round(2)
+    model = learn(real, rules=rules, trees=2)
+    made = model.sample(5000, seed=0)
+    assert_alike(real, made)
+    assert (made["paid"] <= made["total"]).all()
+    assert (made["paid"] == made["total"]).mean() == pytest.approx(0.5, abs=0.04)
+    assert (made["paid"] == 0).mean() == pytest.approx(0.25, abs=0.04)
+    filled = model.impute(real.assign(paid=np.nan), seed=0)
+    assert (filled["paid"] == filled["total"]).mean() == pytest.approx(0.5, abs=0.05)

@@ -73,3 +73,16 @@ def test_levels_extremes_and_tips_rest_on_k_units():
     assert b"Ambleside" not in model.columns[0].scale.levels
     assert rows["pay"].to_numpy().max() < 200
     assert rows["ill"].to_numpy().mean() < 0.9  # A tip of their own would give 1.
+
+
+def test_the_density_of_a_column_that_is_often_its_bound_sums_to_one():
+    rng = np.random.default_rng(0)
+    total = rng.integers(100, 1100, 3000)
+    paid = (total * rng.choice([0, 0.5, 1, 1], 3000)).astype(int)
+    model = learn({"paid": paid, "total": total}, ["total"], protect=False)
+    assert [type(step).__name__ for step in model.lawbook.steps if step.output] == ["Tie"]
+    totals, payments = np.meshgrid(total[:50], np.arange(1100))
+    scores = model.score(pa.table({"paid": payments.ravel(), "total": totals.ravel()})).log_density
+    shares = np.exp(scores).reshape(totals.shape) / 50
+    assert shares.sum() == pytest.approx(1, abs=0.02)
+    assert shares[payments == totals].sum() == pytest.approx(0.5, abs=0.06)
