@@ -23,8 +23,7 @@ from distributed.comm import CommClosedError
 from threadpoolctl import threadpool_limits
 
 from arfsynth.core import __version__
-from arfsynth.core.errors import ArfsynthError, DataWarning, warn
-from arfsynth.core.executors import Executor
+from arfsynth.core.errors import ArfsynthError, DataWarning
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -41,7 +40,7 @@ class _Outcome:
     warnings: list[str]
 
 
-class Cluster(Executor):
+class Cluster:
     """Runs tasks on the workers of one scheduler."""
 
     callers = 1
@@ -75,7 +74,7 @@ class Cluster(Executor):
         for item in items:
             call = pickle.dumps((task, item))
             running.append((self._submit(call, arguments), len(call)))
-            while running and (len(running) > self._ahead or running[0][0].done()):
+            while running and (len(running) > 2 * self._threads or running[0][0].done()):
                 self._wait(running[0][0])
                 yield running.popleft()
         while running:
@@ -105,7 +104,7 @@ class Cluster(Executor):
                 break
             self._count_threads()  # The result went with its worker, which may have been the last.
         for message in outcome.warnings:
-            warn(message)
+            warnings.warn(message, DataWarning, stacklevel=2)
         return outcome.value
 
     def _count_threads(self) -> None:
@@ -116,7 +115,7 @@ class Cluster(Executor):
                 if time.monotonic() > deadline:
                     raise ArfsynthError(obstacle)
                 time.sleep(_POLL_SECONDS / 10)
-        self._ahead = 2 * sum(each["nthreads"] for each in workers.values())
+        self._threads = sum(each["nthreads"] for each in workers.values())
         self._counted = time.monotonic()
 
     def _obstacle(self, workers: dict[str, Any]) -> str | None:

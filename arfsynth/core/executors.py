@@ -11,17 +11,13 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from graphlib import TopologicalSorter
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from threadpoolctl import threadpool_limits
 
 from arfsynth.core.errors import UsageError
 
 T = TypeVar("T")
-R = TypeVar("R")
-
-_MOST_THREADS = 1024  # Each one reads a part ahead.
-_MOST_CALLERS = 4  # Each one holds a table's sample.
 
 
 class Progress:
@@ -41,23 +37,42 @@ class Progress:
 SILENT = Progress()
 
 
-class Executor:
-    """Runs tasks on threads, which suffice since kernels and Arrow release the GIL.
+R = TypeVar("R")
+_MOST_THREADS = 1024  # Each one reads a part ahead.
+_MOST_CALLERS = 4  # Each one holds a table's sample.
 
-    What `share` and `collect` return may only be handed on to tasks, since a `Cluster`'s workers keep it.
-    """
+_NO_DASK = "--cluster needs Dask: pip install 'arfsynth[cluster]'"
 
-    def __init__(self, threads: ThreadPoolExecutor, jobs: int) -> None:
-        self._threads, self._ahead = threads, jobs + 1
-        self.callers = min(jobs, _MOST_CALLERS)
-        """How many threads may hand it tasks at once."""
+
+class Executor(Protocol):
+    """Runs tasks. What `share` and `collect` return may only be handed on to tasks."""
+
+    callers: int
+    """How many threads may hand it tasks at once."""
 
     def share(self, value: T) -> T:
         """Send a large value to the workers once."""
-        return value
 
     def map(self, task: Callable[..., R], items: Iterable[Any], *shared: Any) -> Iterator[R]:
         """Yield `task(item, *shared)` for each item, in order, and never far ahead of the consumer."""
+
+    def collect(
+        self, combine: Callable[[list[R]], T], task: Callable[..., R], items: Iterable[Any], *shared: Any
+    ) -> T:
+        """Combine the results of `map` into a value that stays with the workers."""
+
+
+class Threads:
+    """The executor of one machine. Kernels and Arrow release the GIL."""
+
+    def __init__(self, threads: ThreadPoolExecutor, ahead: int) -> None:
+        self._threads, self._ahead = threads, ahead
+        self.callers = min(ahead - 1, _MOST_CALLERS)
+
+    def share(self, value: T) -> T:
+        return value
+
+    def map(self, task: Callable[..., R], items: Iterable[Any], *shared: Any) -> Iterator[R]:
         running: deque[Future[R]] = deque()
         for item in items:
             running.append(self._threads.submit(task, item, *shared))
@@ -69,7 +84,6 @@ class Executor:
     def collect(
         self, combine: Callable[[list[R]], T], task: Callable[..., R], items: Iterable[Any], *shared: Any
     ) -> T:
-        """Combine the results of `map` into a value that stays with the workers."""
         return combine(list(self.map(task, items, *shared)))
 
 
@@ -82,13 +96,13 @@ def open_executor(jobs: int | None = None, cluster: str | None = None) -> Iterat
             try:
                 from arfsynth.core.cluster import open_cluster
             except ImportError:
-                raise UsageError("--cluster needs Dask: pip install 'arfsynth[cluster]'") from None
+                raise UsageError(_NO_DASK) from None
             with open_cluster(cluster) as workers:
                 yield workers
         else:
             jobs = min(jobs or usable_cores(), _MOST_THREADS)
             with _open_threads(jobs) as threads:
-                yield Executor(threads, jobs)
+                yield Threads(threads, ahead=jobs + 1)
 
 
 def side_by_side(work: Callable[[T], object], needs: Mapping[T, Collection[T]], most: int) -> Iterator[T]:
