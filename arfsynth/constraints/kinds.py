@@ -19,7 +19,7 @@ from arfsynth.constraints.expressions import evaluation
 from arfsynth.constraints.expressions.evaluation import Literals, columns_of, evaluate, holds, values_read
 from arfsynth.constraints.expressions.numeric import is_number
 from arfsynth.constraints.expressions.parser import parse_formula
-from arfsynth.constraints.expressions.syntax import Expression, operands_of
+from arfsynth.constraints.expressions.syntax import Expression, operands_of, quote_name
 from arfsynth.core.arrays import Bools, Floats, Longs, plain, require, row_keys
 
 _MANY_ROWS = 4_096
@@ -223,6 +223,11 @@ class Equation(Constraint):
     @cached_property
     def columns(self) -> tuple[str, ...]:
         return self.column, *names_in(self.formula)
+
+    @property
+    def zeroed(self) -> list[str]:
+        """The inputs that count as 0 where they are missing."""
+        return [name for name in self.columns if f"coalesce({quote_name(name)}, 0)" in self.formula]
 
     def expected(self, table: pa.Table) -> Expected:
         values = compute(self.formula, table)

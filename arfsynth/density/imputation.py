@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from numpy.random import Generator
 
 from arfsynth.columns.scales import CategoryScale, is_missing
-from arfsynth.constraints.kinds import Constraint, Derivation, Implication, is_true
+from arfsynth.constraints.kinds import Constraint, Derivation, Equation, Implication, is_true
 from arfsynth.core.arrays import Bools, plain, value_type
 from arfsynth.density.completion import blank_rows, complete
 from arfsynth.density.density import Density
@@ -49,6 +49,7 @@ class Imputation:
         In the `optional` columns, "missing" is an answer like any other.
         """
         self._remark_on_levels()
+        self._close_zeros()
         self._pass(self._unfilled(self._drawn), best, rng, first=True)
         self.open |= dict.fromkeys(optional, np.zeros(self._count, bool))
         self._pass(self._pending(), best, rng)
@@ -59,6 +60,16 @@ class Imputation:
             if self._has([name]):
                 self._put(name, rows, self._table([name])[name].combine_chunks())
         self._remark()
+
+    def _close_zeros(self) -> None:
+        """Leave a sum's blank terms as they are, where its total counts them as 0."""
+        for law in (law for law in self._encoding.laws.laws if isinstance(law, Equation)):
+            if (names := self.open.keys() & law.zeroed) and self._has(law.columns):
+                adds_up = law.excess(self._table(law.columns)) <= law.slack
+                for name in sorted(names):
+                    remark = f"{name!r} stays missing, by the law {law.text!r}"
+                    self.remarks[remark] += int((self.open[name] & adds_up).sum())
+                    self.open[name] = self.open[name] & ~adds_up
 
     def _pass(self, asked: dict[str, Bools], best: bool, rng: Generator, first: bool = False) -> None:
         density, encoding = self._density, self._encoding

@@ -39,7 +39,8 @@ from arfsynth.model.table_names import BIRTH, TRAITS
 MANY = 20
 """Groups. Fewer are the levels of a category, unless they are people."""
 HEAD_ROWS = 2_000
-CONTACT_KINDS = ("email", "phone", "card", "iban", "account", "name")
+_ACCOUNT_KINDS = ("card", "iban", "account")  # Nobody spells these in two ways, or has a namesake.
+CONTACT_KINDS = ("email", "phone", "name", *_ACCOUNT_KINDS)
 
 _LEADING = 2  # A key that nothing else gives away may still stand among the first columns.
 _MOST_KEYS, _MOST_TRIED = 8, 40
@@ -316,7 +317,8 @@ class KeySearch:
 
     def _has_evidence(self, key: Key) -> bool:
         label = self.label(key)
-        if label.kind in CONTACT_KINDS or (key.count < MANY and not label.is_personal):
+        is_account = label.kind in _ACCOUNT_KINDS and key.count >= MANY
+        if not is_account and (label.kind in CONTACT_KINDS or (key.count < MANY and not label.is_personal)):
             # A few stores or sites are levels. A few of anything else might be people, or namesakes.
             own = [name for name in key.constants if not self.kinds.get(name, "").endswith("_name")]
             return label.is_keyed and bool(own) and not label.header.says(headers.GROUP)

@@ -6,6 +6,7 @@ from collections import Counter
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
@@ -20,6 +21,7 @@ from arfsynth.model.file import to_plain
 from tests.asking import ask, ask_given, fill, satisfies
 from tests.model.test_file import forge_file, slots
 from tests.pipeline import (
+    QUICK,
     assert_frequencies,
     density,
     density_of,
@@ -424,3 +426,19 @@ def test_a_condition_on_an_output_is_drawn_with_a_margin(where):
     inside, with_margin = (each[total].shares[: len(rows)] @ rows for each in (exact, wide))
     assert wide[price] is exact[price] and (wide[total].shares >= exact[total].shares).all()
     assert 1.3 * inside < with_margin < 2.2 * inside
+
+
+@pytest.mark.filterwarnings("ignore:.*stays missing, by the law")
+def test_a_total_counts_blank_terms_as_zero_and_they_stay_blank():
+    rng, shares = np.random.default_rng(0), {"wages": 0.7, "rent": 0.2, "pension": 0.3}
+    parts = pd.DataFrame(rng.gamma(4, 900, (1500, 3)).round(), columns=list(shares))
+    real = parts.where(rng.random(parts.shape) < list(shares.values()))
+    real["total"] = real.sum(axis=1)
+    model = Synthesizer(**QUICK).fit(real)
+    made = model.sample(len(real))
+    assert made["total"].equals(made[list(shares)].sum(axis=1))
+    assert made[list(shares)].notna().mean().to_dict() == pytest.approx(shares, abs=0.05)
+    filled = model.impute(real[:50].assign(wages=np.nan))
+    assert filled[list(shares)][real["wages"][:50].isna()].equals(
+        real[list(shares)][:50][real["wages"][:50].isna()]
+    )

@@ -52,6 +52,8 @@ def cents(values):
 
 LAWS = {
     "t = a + b": {"a": A, "b": B, "t": (A + B).round(2)},
+    "t = a + coalesce(b, 0)": {"a": A, "b": pa.array(B, mask=GONE), "t": (A + B * ~GONE).round(2)},
+    "t = a + c": {"a": A, "c": pa.array(C, mask=GONE), "t": pa.array((A + C).round(2), mask=GONE)},
     "t = b + a - c": {"a": 3 * A, "b": B, "c": C / 4, "t": 3 * A + B - C / 4},
     "t = (a + b) / 2": {"a": A, "b": B * 1.5, "t": ((A + B * 1.5) / 2).round(1)},
     "t = n * a": {"a": A, "n": N, "t": (A * N).round(2)},

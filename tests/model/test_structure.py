@@ -241,3 +241,20 @@ def test_people_are_protected_unasked_in_rows_drawn_either_way():
     model = learn({"id": np.arange(60).repeat(8), "age": ages.repeat(8), "dose": rng.integers(9, size=480)})
     for where in ((), "dose > 3"):
         assert not np.isin(ages, model.sample(2_000, where=where)["age"]).any()
+
+
+def test_a_statement_has_accounts_whose_balances_add_up():
+    rng, account = np.random.default_rng(0), np.arange(100).repeat(15)
+    amount, is_credit = rng.gamma(2, 50, len(account)).round(2), rng.random(len(account)) < 0.4
+    moves = pd.Series(np.where(is_credit, amount, -amount))
+    real = pd.DataFrame({
+        "account_number": [f"{40_000_000 + 7_919 * each}" for each in account],
+        "date": pd.to_datetime(19_000 + np.sort(rng.integers(60, size=(100, 15))).ravel(), unit="D"),
+        "debit": -moves.where(~is_credit),
+        "credit": moves.where(is_credit),
+        "balance": (rng.gamma(9, 500, 100)[account] + moves.groupby(account).cumsum()).round(2),
+    })  # fmt: skip
+    made = synthesize(real, **QUICK)
+    steps = made.groupby("account_number")["balance"].diff().dropna()
+    assert len(steps) > 0.9 * len(made)
+    assert np.allclose(steps, (made["credit"].fillna(0) - made["debit"].fillna(0))[steps.index])

@@ -259,6 +259,8 @@ def apply(operator: str, values: list[Value], rows: int) -> Value:
     if operator == "is missing":
         return to_arrow(values[0], rows).is_null()
     values = list(map(unranked, values))
+    if operator == "coalesce":
+        return _coalesce([value for value in values if not is_null_type(value)] or values, rows)
     if blanks := list(filter(is_null_type, values)):
         return blanks[0]
     if operator in ARITHMETIC:
@@ -285,6 +287,12 @@ def _of_numbers(function: str, first: Value, second: Value = Fraction(0)) -> Val
     if not isinstance(second, Fraction) or second.denominator != 1 or abs(second) > 20:
         raise OperandError("The places to round to are a whole number from -20 to 20.")
     return round_to(first, int(second))
+
+
+def _coalesce(values: list[Value], rows: int) -> pa.Array:
+    for value in (value for value in values if not (is_number(value) or is_null_type(value))):
+        raise OperandError(f"coalesce does not apply to {describe(value)}.")
+    return pc.coalesce(*(to_arrow(value, rows) for value in values))
 
 
 def _extreme(function: str, left: Value, right: Value) -> Value:

@@ -35,6 +35,7 @@ FUNCTIONS = {
     "round": (1, 2, "round(x) or round(x, 2)"),
     "min": (2, None, "min(x, y, ...)"),
     "max": (2, None, "max(x, y, ...)"),
+    "coalesce": (2, None, "coalesce(x, 0)"),
     "mod": (2, 2, "mod(x, 100)"),
     "date": (1, 3, "date(timestamp) or date(year, month, day)"),
     **{name: (1, 1, f"{name}(x)") for name in ("floor", *REAL_FUNCTIONS, *PARTS)},

@@ -194,7 +194,11 @@ def _functions(
             checks.append(forms[0])
     yield from filter(None, (_adopt(forms, shuffled) for forms in inexact))
     tied = {frozenset(law.columns) for law in shuffled.derived.values()}
-    for law in checks:
+    # Such a sum implies those of the terms that some rows have, though shuffled rows have others too.
+    whole = [
+        set(law.columns) for law in shuffled.derived.values() if isinstance(law, Equation) and law.zeroed
+    ]
+    for law in (law for law in checks if not any(each.issuperset(law.columns) for each in whole)):
         if frozenset(law.columns) not in tied and not shuffled.keeps(law):
             tied.add(frozenset(law.columns))
             yield as_comparison(sample, law) if isinstance(law, Equation) else law
@@ -225,6 +229,7 @@ def _candidates(
         equations.intervals(columns, parts),
         equations.logarithms(columns),
         equations.products(sample, columns),
+        equations.sums_with_blanks(sample, columns),
         equations.sums(columns),
     )
     proposals = chain.from_iterable(guarded("an equation", each) for each in searches)

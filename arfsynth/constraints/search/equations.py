@@ -34,19 +34,44 @@ def sums(columns: Sequence[Variable]) -> Iterator[Proposal]:
     """Propose sums and differences with any constant factors: totals, means, changes of unit, dummies."""
     terms = [column for column in columns if column.kind in ("number", "boolean")]
     for relation in plain_relations(_head(terms)) if terms else ():
-        used = [terms[index] for index in (relation.target, *relation.inputs)]
-        weights = np.append(-1, relation.slopes)
-        constant = relation.constant
-        # Rounding halves up shifts the mean, which is no constant of the law.
-        constants = [0.0] * (0 < abs(constant) <= used[0].step / 2) + [constant]
-        sizes = np.abs(weights) * [np.nanstd(term.numbers[:HEAD_ROWS]) for term in used]
-        is_total = [(weights * weight > 0).sum() == 1 for weight in weights]
-        results = np.lexsort([-(sizes / sizes.max()).round(9), np.logical_not(is_total)])[:_MOST_SOLVED]
-        yield [
-            (used[result], _sum(used, -weights / weights[result], -each / weights[result], result))
-            for result in results
-            for each in constants
-        ]
+        yield _solved(terms, relation)
+
+
+def sums_with_blanks(sample: Sample, columns: Sequence[Variable]) -> Iterator[Proposal]:
+    """Propose sums in which a missing term counts as 0, as a statement's blank debit does."""
+    terms = [column for column in columns if column.kind == "number"]
+    blanks = np.isnan(_head(terms))
+    has_blanks = blanks.sum(axis=1) >= relations.LEAST_ROWS
+    if len(terms) < 3 or not has_blanks.any():
+        return
+    filled = [
+        sample.part(t, "coalesce({}, 0)") if has else t for t, has in zip(terms, has_blanks, strict=True)
+    ]
+    for relation in plain_relations(values := _head(filled)):
+        used, weights = list(relation.weights), np.array(list(relation.weights.values()))
+        rows = blanks[used].any(axis=0) & values[used].any(axis=0)  # Those that test the zeros.
+        misses = (weights @ values[used] + relation.constant)[rows]
+        is_sum = len(used) > 2 and (np.abs(weights) == 1).all() and rows.sum() >= relations.LEAST_ROWS
+        if is_sum and _agree(misses, 0 * misses, terms[relation.target].step / 2):
+            fewest = blanks[used].sum(axis=1).min()
+            results = {terms[at].name: terms[at] for at in used if blanks[at].sum() == fewest}
+            yield [(results[t.name], text) for t, text in _solved(filled, relation) if t.name in results]
+
+
+def _solved(terms: Sequence[Variable], relation: relations.Relation) -> Proposal:
+    used = [terms[index] for index in (relation.target, *relation.inputs)]
+    weights = np.append(-1, relation.slopes)
+    constant = relation.constant
+    # Rounding halves up shifts the mean, which is no constant of the law.
+    constants = [0.0] * (0 < abs(constant) <= used[0].step / 2) + [constant]
+    sizes = np.abs(weights) * [np.nanstd(term.numbers[:HEAD_ROWS]) for term in used]
+    is_total = [(weights * weight > 0).sum() == 1 for weight in weights]
+    results = np.lexsort([-(sizes / sizes.max()).round(9), np.logical_not(is_total)])[:_MOST_SOLVED]
+    return [
+        (used[result], _sum(used, -weights / weights[result], -each / weights[result], result))
+        for result in results
+        for each in constants
+    ]
 
 
 def products(sample: Sample, columns: Sequence[Variable]) -> Iterator[Proposal]:

@@ -115,7 +115,7 @@ class Sample:
     def part(self, column: Variable, template: str) -> Variable:
         """Apply a function, such as `year({})`, to a column."""
         text = template.format(column.text)
-        distinct = column.values.dictionary_encode()
+        distinct = column.values.dictionary_encode(null_encoding="encode")
         values = compute(text, pa.table({column.name: distinct.dictionary}))
         return Variable(text, column.name, values.take(distinct.indices))
 

@@ -97,6 +97,7 @@ VERDICTS = {
     "-age ^ 2 == -289": "TFF?",
     "2 ^ 3 ^ 2 > age * 12.7": "TTF?",
     "floor(money) == -3": "FTF?",
+    "coalesce(age, 0.5) == 0.5": "FFFT",
     "mod(-age, 7) == 2": "FTF?",
     "mod(big, 2) == 1": "FTT?",
     "sqrt(age - 40) == 5": "?FT?",
