@@ -7,16 +7,15 @@ import numpy as np
 import pyarrow as pa
 
 from arfsynth.columns.calendar import day_cells, means_by
-from arfsynth.columns.scales import to_floats
 from arfsynth.columns.times import local_ticks
 from arfsynth.core.arrays import Floats, Longs, is_dated, plain, ticks_per_day
+from arfsynth.evaluation import series
 from arfsynth.evaluation.datasets import ComparedTable
 from arfsynth.evaluation.estimates import Estimate, around, count_people, percent, ranks_of
 from arfsynth.evaluation.findings import Answer, Findings, Histogram
 from arfsynth.evaluation.samples import SampledTable
 from arfsynth.evaluation.totals import weighted
-from arfsynth.model.arrays import Arrays, any_missing, as_arrays, differ, hash_rows, is_number
-from arfsynth.model.series import DATE, joined_date, series_in
+from arfsynth.model.arrays import any_missing, as_arrays, differ, hash_rows, is_number
 from arfsynth.model.structure import Group, Structure
 from arfsynth.model.tables import group_rows
 
@@ -27,13 +26,12 @@ _LABELS = {
 }
 _MOST_COLUMNS, _MOST_TIMES = 16, 4
 _LEAST_GROUPS, _LEAST_PEOPLE = 10, 30
-_MOST_SERIES_ROWS = 2_000_000
 _LEAST_GAP = 0.2  # Worth a flag, as a share of a group's size, of a cell's share, or of a correlation.
 
 
 def ask(result: Findings, compared: ComparedTable, structure: Structure) -> None:
     """Add the answers about a table's groups, its calendars and, if it is a series, its lags."""
-    samples, order, parts = compared.samples, structure.order, structure.date_parts
+    samples, order = compared.samples, structure.order
     tables = samples.real, samples.synthetic
     types = {name: samples.real.schema.field(name).type for name in compared.own}
     numbers = [name for name, type in types.items() if is_number(type)]
@@ -49,9 +47,7 @@ def ask(result: Findings, compared: ComparedTable, structure: Structure) -> None
             add("groups", _of_groups(tables, group, [] if group in structure.lookups else varying))
     for name in [name for name, type in types.items() if is_dated(type)][:_MOST_TIMES]:
         add("calendar", _of_calendar(result, tables, compared.prefix, name, numbers[:_MOST_TIMES]))
-    if order and not structure.nested and shared.issuperset([*(parts or [order]), *structure.labels]):
-        varying = [name for name in numbers if name not in (order, *parts, *structure.labels)]
-        add("autocorrelation", _of_series(tables, structure, varying[:_MOST_COLUMNS]))
+    add("autocorrelation", series.lags(samples, structure))
 
 
 def _of_groups(tables: Sequence[SampledTable], group: Group, numbers: Sequence[str]) -> Iterator[Answer]:
@@ -142,51 +138,3 @@ def _cells(times: pa.Array) -> dict[str, Longs]:
     day, rest = np.divmod(ticks, ticks_per_day(times.type))
     cells = day_cells(day) | {"hour": rest * 24 // ticks_per_day(times.type)}
     return {part: np.where(missing, len(labels), cells[part]) for part, labels in _LABELS.items()}
-
-
-def _of_series(
-    tables: Sequence[SampledTable], structure: Structure, numbers: Sequence[str]
-) -> Iterator[Answer]:
-    """Compare repeats of the order, and autocorrelations at 1, 2 and the real series' highest peaks."""
-    if max(table.source.rows for table in tables) > _MOST_SERIES_ROWS:
-        return
-    series = [_in_order(table, structure, numbers) for table in tables]
-    real, synthetic = (percent(np.diff(own[DATE], prepend=np.nan) == 0) for own in series)
-    yield Answer("Rows that repeat the time before, %", real, synthetic, 2)
-    for name in numbers:
-        found = [autocorrelations(own[name]) for own in series]
-        usual = found[0][: min(map(len, found))]
-        inner = usual[3:-1]
-        peaks = 3 + np.flatnonzero((inner > usual[2:-2]) & (inner > usual[4:]) & (inner > 0.2))
-        longer = peaks[peaks > 4 * peaks[0]] if len(peaks) else peaks
-        lags = {1, 2, *(int(own[usual[own].argmax()]) for own in (peaks, longer) if len(own))}
-        for lag in sorted(lag for lag in lags if lag < len(usual)):
-            real, synthetic = (_at_lag(own, lag) for own in found)
-            yield Answer(f"Autocorrelation of {name} at lag {lag:,}", real, synthetic, _LEAST_GAP / 2)
-
-
-def _at_lag(correlations: Floats, lag: int) -> Estimate:
-    """Give an autocorrelation Bartlett's standard error, shrunk as that of a correlation is near 1."""
-    value, earlier = float(correlations[lag]), correlations[1:lag]
-    return around(
-        value, float((1 - value**2) * np.sqrt((1 + 2 * earlier @ earlier) / (4 * len(correlations))))
-    )
-
-
-def _in_order(table: SampledTable, structure: Structure, numbers: Sequence[str]) -> dict[str, Floats]:
-    """Read the ranks of each series' numbers in order, with the order itself as `DATE`."""
-    parts = structure.date_parts
-    names = [*(parts or [str(structure.order)]), *structure.labels, *numbers]
-    rows = table.source.read(names)
-    columns: Arrays = {name: plain(rows[name]) for name in names}
-    times = to_floats(joined_date(columns, parts) if parts else columns[names[0]])
-    series = [own[np.argsort(times[own], kind="stable")] for own in series_in(columns, structure.labels)]
-    ranks = {name: [ranks_of(to_floats(columns[name].take(own))) for own in series] for name in numbers}
-    return {DATE: times[np.concatenate(series)]} | {name: np.concatenate(own) for name, own in ranks.items()}
-
-
-def autocorrelations(values: Floats) -> Floats:
-    """Compute the autocorrelation of a series' ranks at each lag below a quarter of its length."""
-    ranks = np.nan_to_num(ranks_of(values) - 0.5)
-    sums = np.fft.irfft(np.abs(np.fft.rfft(ranks, 2 * len(ranks))) ** 2)[: len(ranks) // 4]
-    return np.asarray(sums / max(float(ranks @ ranks), 1e-12))

@@ -35,10 +35,13 @@ _TAIL = 20  # The best matches between real rows, which show how fast better one
 _SLACK, _CERTAIN = 3, 9  # Steps of that beyond the very best: that any row may have, and that all add up to.
 
 
-def measure_copies(result: Findings, people: People, second: Findings | None) -> None:
-    """Add the copied people and rows, and flag a holdout that is no fair baseline."""
+def measure_copies(result: Findings, people: People, second: Findings | None, by_chance: Estimate) -> None:
+    """Add the copied people and rows, and flag a holdout that is no fair baseline.
+
+    Copies are flagged only beyond the percentage that is expected `by_chance`.
+    """
     one, many = people.nouns
-    copies = _measure_copies(result, people.summaries, "copies", second, one, many)
+    copies = _measure_copies(result, people.summaries, "copies", second, (one, many), by_chance)
     result.metrics["duplicates"] = copies.duplicates
     if leaks(copies.usual, copies.duplicates, _LEAK):  # Honest held-out rows repeat as training rows do.
         cause = f"{copies.usual.value:.1f} % of the held-out {many} equal a training {one}"
@@ -46,7 +49,7 @@ def measure_copies(result: Findings, people: People, second: Findings | None) ->
         result.flags["unit"] = f"{cause}, so the baselines hide what leaks. {way_out}"
     if people.starts:
         samples = people.summaries
-        _measure_copies(result, people.rows, "row_copies", second, "row", "rows")
+        _measure_copies(result, people.rows, "row_copies", second, ("row", "rows"), by_chance)
         keys = samples.holdout.sample.select([people.unit]) if samples.holdout else None
         if keys and (shared := np.count_nonzero(samples.real.occurrences(keys, fold=lambda cells: cells))):
             cause = f"{shared:,} held-out people have training rows too, so the baselines hide what leaks"
@@ -90,13 +93,19 @@ def _shuffled(table: pa.Table) -> pa.Table:
 
 
 def _measure_copies(
-    result: Findings, samples: Samples, name: str, second: Findings | None, one: str, many: str
+    result: Findings,
+    samples: Samples,
+    name: str,
+    second: Findings | None,
+    nouns: tuple[str, str],
+    by_chance: Estimate,
 ) -> _Copies:
     """Add and flag one figure of copies."""
     copies = _exact_copies(samples, samples.names)
     record(result, name, copies.found, copies.usual if samples.holdout else None)
     held_out = second.metrics.get(f"{name}_real", copies.usual) if second else copies.usual
-    if all(exceeds(copies.found, each) for each in (copies.usual, copies.shuffled, held_out)):
+    if all(exceeds(copies.found, each) for each in (copies.usual, copies.shuffled, held_out, by_chance)):
+        one, many = nouns
         what = f"synthetic {many} equal a training {one}"
         result.flags[name] = against(copies.found, what, copies.usual, f"real {many}")
     return copies

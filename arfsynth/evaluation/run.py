@@ -16,7 +16,17 @@ from arfsynth.core.config import for_table
 from arfsynth.core.errors import listed
 from arfsynth.core.executors import usable_cores
 from arfsynth.core.settings import Settings
-from arfsynth.evaluation import fidelity, membership, metrics, patterns, privacy, relations, reuse, totals
+from arfsynth.evaluation import (
+    fidelity,
+    membership,
+    metrics,
+    patterns,
+    privacy,
+    relations,
+    reuse,
+    series,
+    totals,
+)
 from arfsynth.evaluation.datasets import ComparedTable, OneTable, People, RelatedTables
 from arfsynth.evaluation.estimates import Estimate
 from arfsynth.evaluation.findings import Reuse, judge_answers, lack
@@ -160,8 +170,10 @@ class _Evaluator:
         for table in self.dataset.tables(rng):
             self._search(table)
             structure = structures.get(table.name, self.structure)
-            # The rows of a series are days, and any synthetic day lies close to the same real one.
-            if len(table.varying) >= 2 and (structure.nested or not structure.order):
+            if structure.is_series:
+                result.flags |= series.flag_copy(table.samples, structure)
+                result.cautions.append(series.CAUTION)
+            elif len(table.varying) >= 2:
                 flags = result.related.table(table.name).flags if result.related else result.flags
                 flags |= privacy.flag_few_copies(table.samples, table.own, self.jobs)
             if not related or related.plans[table.name].kind == "learned":
@@ -210,7 +222,8 @@ class _Evaluator:
         _note_obstacles(self.result, people, self.with_target)
         reuse.measure_identifiers(self.result, people, second, traced)
         if people:
-            privacy.measure_copies(self.result, people, second)
+            by_chance = series.copies_by_chance(people.summaries, self.structure)
+            privacy.measure_copies(self.result, people, second, by_chance)
         return people
 
     def _test(self, people: People | None) -> None:

@@ -5,7 +5,7 @@ A table passes through two forms. Its *plain* form has only float and text colum
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias
 
@@ -37,6 +37,7 @@ MISSING = -1  # At least 1 away from every rank and code, as two different codes
 MOST_ROWS = 50_000
 _LEAST_ROWS = 5000
 _MOST_CELLS = 2_500_000
+_FAR = 0.5  # In ranks.
 _MOST_LEVELS = 250  # Histogram boosting takes no more than 255.
 
 
@@ -51,6 +52,16 @@ class Ranks:
         return np.where(np.isnan(values), MISSING, midranks(self.ordered, values))
 
     pool = encode
+
+
+@dataclass(frozen=True)
+class RescaledRanks(Ranks):
+    """Ranks a synthetic column among its `own` values, so that a copy in another unit is still a copy."""
+
+    own: Floats
+
+    def encode(self, column: pa.ChunkedArray) -> Floats:
+        return Ranks(self.own).encode(column)
 
 
 @dataclass(frozen=True)
@@ -205,6 +216,9 @@ def sample_tables(
         SampledTable(sources[r], schema, encoders, least, typed[r], plain[r], people.get(r), persons.get(r))
         for r in sources
     ]
+    tables[1] = replace(
+        tables[1], encoders={n: _rescaled(e, tables[1].sample[n]) for n, e in encoders.items()}
+    )
     return Samples(identifiers, _personal_levels(tables[0], reading), notes, *tables)
 
 
@@ -277,6 +291,15 @@ def _learn_encoder(name: str, plain: dict[str, pa.Table], k: int, people: Longs 
     by_frequency = levels.take(np.argsort(-counts, kind="stable"))
     every = pa.chunked_array([by_frequency, *population, *plain["synthetic"][name].chunks])
     return LevelCodes(every.unique().drop_null(), min(int((counts >= k).sum()), _MOST_LEVELS))
+
+
+def _rescaled(encoder: Ranks | LevelCodes, column: pa.ChunkedArray) -> Ranks | LevelCodes:
+    """Rank synthetic numbers among themselves if they lie far from the real ones, as an attacker would."""
+    if isinstance(encoder, LevelCodes):
+        return encoder
+    own = np.sort(column.drop_null().to_numpy())
+    is_far = np.abs(midranks(encoder.ordered, own) - midranks(own, own)).max(initial=0) > _FAR
+    return RescaledRanks(encoder.ordered, own) if is_far else encoder
 
 
 def _personal_levels(real: SampledTable, reading: ReadSettings) -> dict[str, pa.Array]:

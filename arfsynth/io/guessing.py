@@ -275,6 +275,7 @@ def _as_text(values: pa.ChunkedArray) -> pa.Array:
 
 
 def words_of(name: str) -> list[str]:
+    name = name.removesuffix(".1")  # The numbers of a mixed column.
     return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[^\W_A-Z]+", name)] or [name]
 
 

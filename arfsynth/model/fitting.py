@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from arfsynth.columns.column import Column
 from arfsynth.columns.learning import protect_layout, warn_of_losses, widen_dictionaries
@@ -21,7 +22,7 @@ from arfsynth.core.streams import branch
 from arfsynth.density.density import Density
 from arfsynth.density.fitting import fit_density, survey_table
 from arfsynth.io.layout import Layout
-from arfsynth.model.arrays import Arrays, is_quantity, take, to_rows
+from arfsynth.model.arrays import Arrays, is_number, is_quantity, take, to_rows
 from arfsynth.model.children import Children
 from arfsynth.model.choosing import Changes, grids_of
 from arfsynth.model.columns import (
@@ -178,7 +179,8 @@ class TableFitter:
             return self.dataset.outline.sample.cut(longest)
         rng = np.random.default_rng(self.seed)
         if self.model.plan.owner is None and self.model.order:
-            return sample_series(self.tables, self.name, self.model.order, self.model.labels, rng)
+            sample = sample_series(self.tables, self.name, self.model.order, self.model.labels, rng)
+            return replace(sample, known=_within_rules(sample.known, self.rules, self.model.order))
         sample = sample_table(self.tables, self.dataset.plans, self.name, longest, self.settings.k_for(), rng)
         return replace(sample, known=sample.known | self._gaps_in_copies(sample.known))
 
@@ -509,6 +511,17 @@ class TableFitter:
 
     def _as_they_are(self, sample: RowSample, values: Arrays) -> list[Column]:
         return sample.learn_columns(values, len(sample.rows), as_they_are(self.settings, values))
+
+
+def _within_rules(known: Arrays, rules: Sequence[Constraint], order: str) -> Arrays:
+    """Cap a series' numbers where a rule does. No draw could keep the rule while the trend lies beyond it."""
+    for rule in (rule for rule in rules if len(rule.columns) == 1 and order not in rule.columns):
+        values = known[name := rule.columns[0]]
+        if is_number(values.type):
+            low, high = pc.min_max(values.filter(rule.passes(pa.table({name: values})))).values()
+            capped = pc.min_element_wise(pc.max_element_wise(values, low), high)
+            known = known | {name: pc.if_else(values.is_valid(), capped, None)}
+    return known
 
 
 def _varies(column: Column) -> bool:

@@ -219,6 +219,8 @@ class KeySearch:
         self.times = [order] if order else _times(columns)
         self.declared = [*filter(None, [settings.unit]), *(settings.groups or ())]
         self.barred = self.related.keys if self.related else ()
+        dated = (name for name, values in columns.items() if is_dated(values.type))
+        self._birthdays = [name for name in dated if Header.read(name).says(BIRTH)]
         names = [name for name in source.schema.names if name in self.declared or self._may_label(name)]
         head = pa.table({name: columns[name][:HEAD_ROWS] for name in names})
         self.kinds = kinds_in(head, source.rows, settings) if names else {}
@@ -240,7 +242,8 @@ class KeySearch:
                 key = Key((name,), self.columns)
                 fixed = {each for each in births | traits if key.fixes(self.columns[each], _NAMESAKES)}
                 fixed = {each for each in fixed if not key.determines_in_order(each)}
-                if key.count >= MANY and (fixed & births or len(fixed & traits) > 1) and key.has_unlike_rows:
+                has_traits = key.count >= MANY and bool(fixed & births or len(fixed & traits) > 1)
+                if (has_traits or not fixed.isdisjoint(self._birthdays)) and key.has_unlike_rows:
                     self.labels[name] = replace(label, fixes_traits=True)
 
     def _may_label(self, name: str) -> bool:
@@ -250,14 +253,15 @@ class KeySearch:
         if is_barred or values.null_count == len(values):
             return False
         is_telling = header.says(*_KEY_WORDS) or header.abbreviates_key or bool(own.identifier)
+        least = 2 if self._birthdays else MANY // 2  # Even a few people are told by their dates of birth.
         if is_number(values.type):
             reach = _MOST_TRIED if self.times else _LEADING
             is_placed = self.source.schema.get_field_index(name) < reach
             if not (is_telling or is_placed) or header.is_about(headers.MEASUREMENT):
                 return False
-            return not np.nansum(numbers_of(values) % 1) and (is_telling or len(values.unique()) >= MANY // 2)
+            return not np.nansum(numbers_of(values) % 1) and (is_telling or len(values.unique()) >= least)
         is_label = is_text(values.type) or pa.types.is_binary(values.type)
-        return is_label and (is_telling or len(values.unique()) >= MANY // 2 or "@" in str(values[0]))
+        return is_label and (is_telling or len(values.unique()) >= least or "@" in str(values[0]))
 
     @cached_property
     def candidates(self) -> list[Key]:

@@ -66,6 +66,10 @@ class Structure:
         return self.nested[0].key[0] if self.nested else None
 
     @property
+    def is_series(self) -> bool:
+        return bool(self.order and not self.nested)
+
+    @property
     def is_simple(self) -> bool:
         """Whether it has only one kind of group, and perhaps an order."""
         is_single = len(self.nested) == 1 == len(self.nested[0].key)

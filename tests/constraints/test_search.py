@@ -57,6 +57,7 @@ LAWS = {
     "t = b + a - c": {"a": 3 * A, "b": B, "c": C / 4, "t": 3 * A + B - C / 4},
     "t = (a + b) / 2": {"a": A, "b": B * 1.5, "t": ((A + B * 1.5) / 2).round(1)},
     "t = n * a": {"a": A, "n": N, "t": (A * N).round(2)},
+    "t = p * n": {"n": MANY[0] + 1, "p": np.where(GONE, 2.5, 7), "t": (MANY[0] + 1) * np.where(GONE, 2.5, 7)},
     "t = 100 * a / b": {"a": A, "b": B, "t": (100 * A / B).round(1)},
     "t = a / b ^ 2": {
         "a": A + 50,

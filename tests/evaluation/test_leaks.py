@@ -158,6 +158,40 @@ def test_a_series_is_no_copy_for_having_the_same_days():
     assert not reasons(evaluate(real[~is_held], sales(1), real[is_held], jobs=1), "Privacy")
 
 
+def test_a_series_is_a_copy_on_other_days_in_other_units_and_with_noise():
+    def meter(seed):
+        rng, days = np.random.default_rng(seed), pd.date_range("2020-01-01", periods=600)
+        used = 100 + 40 * (days.day_of_week > 4) + np.arange(600) / 10 + rng.normal(0, 5, 600)
+        return pd.DataFrame({"day": days, "of_month": days.day, "kwh": used.round(2)})
+
+    real, noise = meter(0), np.random.default_rng(2).normal(0, 0.5, 600)
+    leaky = real.assign(day=real["day"] + pd.Timedelta(days=30), kwh=3.6 * (real["kwh"] + noise))[20:]
+    assert "near_copies" in evaluate(real, leaky, jobs=1).flags
+    honest = evaluate(real, meter(1), jobs=1)
+    assert not reasons(honest, "Privacy") and "not as people" in honest.cautions[0]
+
+
+def test_small_counts_of_a_panel_equal_the_real_days_by_chance():
+    def sales(seed):
+        day, store = np.divmod(np.arange(1200), 4)
+        sold = np.random.default_rng(seed).poisson(3 * 10**store)
+        return pd.DataFrame({"day": pd.to_datetime(19_000 + day, unit="D"), "store": store, "sold": sold})
+
+    real, fresh = sales(0), sales(1)
+    assert not reasons(evaluate(real, fresh, jobs=1), "Privacy")
+    assert "copies" in evaluate(real, mixed(real[:400], fresh), jobs=1).flags
+
+
+def test_a_table_in_other_units_is_a_copy():
+    real = measures(0)
+    numbers = real.select_dtypes("number")
+    assert "near_copies" in evaluate(real, real.assign(**(100 * numbers + 1e6)), jobs=1).flags
+    fresh = measures(1)
+    assert (
+        "near_copies" not in evaluate(real, fresh.assign(**(100 * fresh[list(numbers)] + 1e6)), jobs=1).flags
+    )
+
+
 def test_rows_of_only_a_place_and_a_date_are_no_copies():
     def sales(seed):
         town, month = np.divmod(np.arange(600), 60)

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 from arfsynth import evaluate
-from arfsynth.evaluation.patterns import autocorrelations, intraclass
+from arfsynth.evaluation.patterns import intraclass
+from arfsynth.evaluation.series import autocorrelations
 from tests.model.test_structure import pupils
 from tests.model.test_time import DAYS, open_times
 

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from arfsynth import ColumnSettings, DataError, synthesize
+from arfsynth import ColumnSettings, DataError, Synthesizer, UsageError, synthesize
 from arfsynth.core.settings import UnitSettings
 from arfsynth.io import open_table, open_writer, read_table
 
@@ -75,6 +75,20 @@ def test_the_numbers_keep_their_mean_and_the_words_their_share():
     assert (made.x == "<5").mean() == pytest.approx((LAB.x == "<5").mean(), abs=0.02)
     assert numbers(made).min() >= 5
     assert numbers(made).isna().equals(made.x == "<5")
+
+
+def test_a_key_keeps_its_word_for_nobody_and_its_references():
+    keys = np.random.default_rng(0).permutation(90_000)[:300] + 10_000
+    buyers = np.where(VALUES < 5, "guest", keys.repeat(5).astype(str))
+    customers = pd.DataFrame({"customer_id": keys, "height": VALUES[:300]})
+    made = synthesize({"customers": customers, "orders": LAB[["sex"]].assign(customer_id=buyers)}, seed=0)
+    others = set(made["orders"].customer_id) - set(made["customers"].customer_id.astype(str))
+    assert others == {"guest"}
+
+
+def test_a_condition_on_the_numbers_is_told_their_name():
+    with pytest.raises(UsageError, match=r"are in x\.1"):
+        Synthesizer(trees=1).fit(LAB).sample(1, where="x > 100")
 
 
 def test_the_numbers_cannot_be_dropped_alone():

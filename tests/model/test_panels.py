@@ -61,6 +61,20 @@ def test_steps_are_those_within_a_series_and_the_report_sees_if_they_are_lost():
     assert "autocorrelation" in evaluate(real, synthesize(real, unit="", **QUICK), jobs=1).flags
 
 
+def test_a_rule_caps_a_series_whose_trend_lies_beyond_it():
+    made = synthesize(sales(), rules=["sold <= 1200"], **QUICK)
+    assert 1100 < made.sold.max() <= 1200
+
+
+@pytest.mark.parametrize("people", [7, 12])
+def test_a_few_people_are_told_by_their_dates_of_birth(people):
+    rng, person = np.random.default_rng(0), np.arange(people).repeat(60)
+    born = pd.to_datetime(rng.integers(9_000, size=people), unit="D")[person]
+    real = pd.DataFrame({"date": np.tile(DAYS[:60], people), "wearer": [f"w{n}q" for n in person]})
+    made = synthesize(real.assign(dob=born, steps=rng.poisson(9_000, len(person))), **QUICK)
+    assert set(zip(made.wearer, made.dob, strict=True)).isdisjoint(zip(real.wearer, born, strict=True))
+
+
 @pytest.mark.parametrize(
     "change",
     [

@@ -261,9 +261,11 @@ def _key(column: ValueProfile) -> list[Template]:
     templates = _learn_masks(column, [value for value in column.values if not patterns.quotes_secret(value)])
     # "C9", "C10", "C100": a counter that is not padded may go on growing.
     longest = max(templates, key=lambda template: len(template.slots)).slots
-    stems = {value.rstrip(DIGITS) for value in column.values}
+    stems = {re.sub(r"\d+(?=\D*$)", "#", value) for value in column.values}
     if len(stems) == 1 and len(set(map(len, column.values))) > 1 and len(longest) < MOST_SLOTS - 9:
-        templates += [Template(longest + (OneOf(DIGITS),) * extra, 0) for extra in range(1, 9)]
+        at = len(longest) - (isinstance(longest[-1], str) and not stems.pop().endswith("#"))
+        digits = ((OneOf(DIGITS),) * extra for extra in range(1, 9))
+        templates += [Template(longest[:at] + more + longest[at:], 0) for more in digits]
     return templates
 
 

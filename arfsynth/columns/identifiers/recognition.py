@@ -25,6 +25,7 @@ from arfsynth.columns.identifiers.templates import Template, weight_of
 from arfsynth.core.arrays import Array, Ints, plain
 from arfsynth.core.errors import UsageError, suggest
 from arfsynth.core.settings import ReadSettings
+from arfsynth.io.compound import SLOT
 
 _NEVER_UNIQUE = ("json", "blob", *get_args(ThingKind))
 _LONGEST_KEY = 128  # In hexadecimal digits.
@@ -108,6 +109,8 @@ def _find(name: str, column: ValueProfile) -> Detection | None:
         return key if column.distinct >= identifier.FEW else None
     if column.storage != "text":
         return detect(column)
+    if SLOT in column.values:  # These are the words of a mixed column, whose numbers are judged apart.
+        return None
     if not (found := detect(column) or among_other_values(column)) or _is_category(name, column):
         return None
     return Detection("json", "varied JSON documents", guessed=True) if are_documents(column) else found

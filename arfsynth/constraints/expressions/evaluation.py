@@ -59,7 +59,9 @@ class Evaluator:
             with np.errstate(all="ignore"):
                 yield
         except OperandError as error:
-            raise syntax.fault(self.source, node.span, str(error)) from None
+            pieces = [name for name in names_under(node) if f"{name}.1" in self.table.column_names]
+            hint = f" The values among the words of {pieces[0]} are in {pieces[0]}.1." if pieces else ""
+            raise syntax.fault(self.source, node.span, f"{error}{hint}") from None
 
     def truth(self, node: Node) -> pa.Array:
         value = unranked(self.value(node))

@@ -76,7 +76,7 @@ def _solved(terms: Sequence[Variable], relation: relations.Relation) -> Proposal
 
 def products(sample: Sample, columns: Sequence[Variable]) -> Iterator[Proposal]:
     """Propose products, ratios, percentages and powers, which are sums of logarithms."""
-    factors = [column for column in columns if column.kind == "number" and column.distinct > 2]
+    factors = [column for column in columns if column.kind == "number" and _is_factor(column)]
     yield from _products(factors)
     if len(factors) <= _MOST_SHIFTED and sample.rows >= 9 * len(factors):
         complements = []  # A rate or a percentage is seldom a factor itself, but `1 - rate` is.
@@ -87,6 +87,11 @@ def products(sample: Sample, columns: Sequence[Variable]) -> Iterator[Proposal]:
                 whole = 1 if largest <= 1 else 100
                 complements += [sample.part(factor, f"({whole} {sign} {{}})") for sign in "-+"]
         yield from _products(factors + complements) if complements else ()
+
+
+def _is_factor(column: Variable) -> bool:
+    """Whether its logarithm varies, as that of a flag does not."""
+    return column.distinct > 2 or (column.distinct == 2 and bool(column.numbers.all()))
 
 
 def _products(factors: Sequence[Variable]) -> Iterator[Proposal]:
