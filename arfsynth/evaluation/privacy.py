@@ -24,6 +24,7 @@ from arfsynth.evaluation.samples import MISSING, Points, SampledTable, Samples, 
 # would if that share of the rows were copied.
 _LEAK = 0.1
 _NEAR = 0.05
+_FEW_PERCENT = 2
 _MANY_ALIKE = 20
 _DESCRIPTIONS = 12
 _LONGEST_DESCRIPTION = 16
@@ -154,6 +155,8 @@ def flag_few_copies(samples: Samples, names: Sequence[str], jobs: int, one: str 
         stream = (points.take(columns, axis=1) for points in samples.real.every_point())
         return find_neighbours(probes, stream, jobs, apart)
 
+    if reason := _copies_among_many(samples, names):
+        return {"near_copies": reason}
     # Exact copies are cheap to find, so they are also taken from the rows that there is no time to search.
     is_exact = samples.real.occurrences(samples.synthetic.sample.select(names))[0] == 1
     probes = np.vstack([synthetic[:most], synthetic[most:][is_exact[most:]][: most // 5]])
@@ -175,6 +178,18 @@ def flag_few_copies(samples: Samples, names: Sequence[str], jobs: int, one: str 
     cause = f"The output matches a training {one} more closely than chance allows"
     reason = f"{cause}, in {np.count_nonzero(excess):,} of {len(synthetic):,} cases."
     return {"near_copies": reason} if len(tail) == _TAIL and excess.sum() > _CERTAIN else {}
+
+
+def _copies_among_many(samples: Samples, names: Sequence[str]) -> str | None:
+    """Count from the real side, where a long output cannot dilute copies. Chance shows in its own repeats."""
+    if samples.synthetic.source.rows < 2 * samples.real.source.rows:
+        return None
+    asked = (table.sample.select(names) for table in (samples.real, samples.synthetic))
+    of_real, of_synthetic = samples.synthetic.occurrences(*asked)
+    found, usual = percent(of_real > 0), percent(of_synthetic > 1)
+    if found.low <= 2 * usual.high + _FEW_PERCENT:
+        return None
+    return against(found, "training data is in the output exactly", usual, "the output that repeats")
 
 
 def _match_weights(probes: Points, matches: Points, real: Points, added: int) -> Floats:

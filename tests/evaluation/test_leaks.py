@@ -182,6 +182,16 @@ def test_small_counts_of_a_panel_equal_the_real_days_by_chance():
     assert "copies" in evaluate(real, mixed(real[:400], fresh), jobs=1).flags
 
 
+def test_a_long_output_does_not_dilute_its_copies():
+    def survey(rows, seed, highest=(70, 100, 60, 8)):
+        return pd.DataFrame(np.random.default_rng(seed).integers(highest, size=(rows, 4)), columns=[*"abcd"])
+
+    real, fresh = survey(300, 0), survey(10_000, 1)
+    assert "near_copies" in evaluate(real, pd.concat([real[:45], fresh]), jobs=1).flags
+    assert not reasons(evaluate(real, fresh, jobs=1), "Privacy")
+    assert not reasons(evaluate(survey(300, 0, 12), survey(10_000, 1, 12), jobs=1), "Privacy")
+
+
 def test_a_table_in_other_units_is_a_copy():
     real = measures(0)
     numbers = real.select_dtypes("number")
