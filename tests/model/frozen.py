@@ -102,6 +102,14 @@ def branches(rng, days=120):
     })  # fmt: skip
 
 
+def invoices(rng, rows=1500):
+    """A total whose blank terms count as 0, and a payment that is often all of it or nothing."""
+    goods, freight = rng.gamma(3, 200, (2, rows)).round()
+    frame = pd.DataFrame({"goods": goods, "freight": np.where(rng.random(rows) < 0.4, freight, np.nan)})
+    total = frame.sum(axis=1)
+    return frame.assign(total=total, paid=(total * rng.uniform(-1, 2, rows).clip(0, 1)).round())
+
+
 def claims(rng, rows=1500):
     """Times in working hours, and a heavy tail."""
     days = pd.bdate_range("2021-01-01", periods=500)[rng.integers(500, size=rows)]
@@ -157,6 +165,7 @@ def main(scratch):
     freeze_table("series", sales(rng), scratch, **SMALL)
     freeze_table("calendar", claims(rng), scratch, **SMALL)
     freeze_table("panel", branches(np.random.default_rng(0)), scratch, **SMALL)
+    freeze_table("invoices", invoices(np.random.default_rng(0)), scratch, **SMALL)
     freeze_database(scratch)
     if "--ridge" in sys.argv:
         freeze_ridge(penguins)

@@ -33,6 +33,7 @@ CLASSES = {
         "groups": {"Structure", "Group"},
         "series": {"Timeline", "Forecast", "ForecastSteps", "Shocks"},
         "panel": {"Timelines", "PanelShocks", "Compound"},
+        "invoices": {"Tie", "Residual"},
         "calendar": {"Calendar", "Timing"},
     },
 }
@@ -133,6 +134,12 @@ def test_a_released_panel_keeps_its_series_and_its_words(unpacked):
     assert sold.mean().sort_values().tolist() == pytest.approx([100, 200, 300, 400, 500], abs=10)
     assert sold.corr().min(axis=None) > 0.7
     assert set(made["waste"][pd.to_numeric(made["waste"], errors="coerce").isna()]) == {"<1"}
+
+
+def test_released_invoices_add_up_and_are_often_paid_in_full(unpacked):
+    made = drawn(unpacked[3]["invoices"], n_samples=600)
+    assert (made["total"] == made["goods"] + made["freight"].fillna(0)).all()
+    assert (made["paid"] == made["total"]).mean() == pytest.approx(1 / 3, abs=0.07)
 
 
 def test_released_times_keep_their_working_hours(unpacked):
