@@ -179,7 +179,8 @@ class TableFitter:
             return self.dataset.outline.sample.cut(longest)
         rng = np.random.default_rng(self.seed)
         if self.model.plan.owner is None and self.model.order:
-            sample = sample_series(self.tables, self.name, self.model.order, self.model.labels, rng)
+            labels, k = self.model.labels, self.settings.k_for(*self.model.labels)
+            sample = sample_series(self.tables, self.name, self.model.order, labels, k, rng)
             return replace(sample, known=_within_rules(sample.known, self.rules, self.model.order))
         sample = sample_table(self.tables, self.dataset.plans, self.name, longest, self.settings.k_for(), rng)
         return replace(sample, known=sample.known | self._gaps_in_copies(sample.known))
@@ -359,7 +360,7 @@ class TableFitter:
             density, is_whole = self._part(alone, drawn, [order], {}), bool(sample.counts.max() > PIECE_ROWS)
             return replace(timeline, density=density, is_whole=is_whole, parts=parts)
 
-        series = series_in(every, sample.labels)
+        series = series_in(every, sample.labels, self.settings.k_for(*sample.labels))
         timelines = tuple(map(fit, series, series_in(known, sample.labels)))
         labels = pa.table(every).select(sample.labels).take([rows[0] for rows in series])
         panel = (

@@ -184,13 +184,13 @@ def _some_families(
 
 
 def sample_series(
-    tables: LinkedTables, name: str, order: str, labels: tuple[str, ...], rng: np.random.Generator
+    tables: LinkedTables, name: str, order: str, labels: tuple[str, ...], k: int, rng: np.random.Generator
 ) -> RowSample:
     """Sample whole pieces of series. One in which some number only rises, as a total does, is one piece."""
     source = tables.sources[name]
     every = tables.take(name, np.arange(source.rows), [order, *labels])
     rows = np.argsort(sortable(every[order]), kind="stable")[: source.rows - is_missing(every[order]).sum()]
-    series = [rows[own] for own in series_in(take(every, rows), labels)]
+    series = [rows[own] for own in series_in(take(every, rows), labels, k)]
     head = tables.take(
         name, max(series, key=len)[:_MOST_ROWS], [c for c in source.schema.names if c != order]
     )

@@ -96,10 +96,14 @@ def is_regular(times: pa.Array, rows: int) -> bool:
     return bool(is_whole.mean() >= _ON_GRID and np.mean(steps < 1.5 * least) > 0.5 * len(times) / rows)
 
 
-def series_in(known: Arrays, labels: Sequence[str]) -> list[Longs]:
-    """List the rows of each series that these columns tell apart. Without any, all rows are one."""
+def series_in(known: Arrays, labels: Sequence[str], least: int = 1) -> list[Longs]:
+    """List the rows of each series that these columns tell apart, unless it has fewer than `least`.
+
+    Without any labels, all rows are one series.
+    """
     hashes = hash_rows([known[name] for name in labels], length(known))
-    return [np.flatnonzero(hashes == each) for each in unique(hashes)]
+    distinct, sizes = np.unique(hashes, return_counts=True)
+    return [np.flatnonzero(hashes == each) for each in distinct[sizes >= least * bool(labels)]]
 
 
 def pieces_of(sizes: Iterable[int], is_whole: bool) -> Groups:

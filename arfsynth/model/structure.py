@@ -131,7 +131,7 @@ def _labels(search: KeySearch, time: str) -> tuple[str, ...] | None:
     if distinct >= least:
         return ()
     others = {n: c for n, c in search.columns.items() if n not in (*search.times, *search.date_parts)}
-    whole = (n for n, c in others.items() if not c.null_count and (is_text(c.type) or _is_code(c.type)))
+    whole = (n for n, c in others.items() if c.null_count <= SLIPS * len(c) and _may_be_label(c.type))
     levels = {n: count for n in whole if 1 < (count := len(others[n].unique())) <= _MOST_SERIES}
     names = list(levels)[:_MOST_LABELS]
     for labels in chain(zip(names), combinations(names, 2)):
@@ -142,8 +142,8 @@ def _labels(search: KeySearch, time: str) -> tuple[str, ...] | None:
     return None
 
 
-def _is_code(type: pa.DataType) -> bool:
-    return bool(pa.types.is_integer(type) or pa.types.is_boolean(type))
+def _may_be_label(type: pa.DataType) -> bool:
+    return bool(is_text(type) or pa.types.is_integer(type) or pa.types.is_boolean(type))
 
 
 def _series(search: KeySearch) -> Structure:
@@ -159,16 +159,13 @@ def _series(search: KeySearch) -> Structure:
 def _are_series(search: KeySearch, time: str, labels: Sequence[str]) -> bool:
     """Say whether nearly all rows lie in regular series of k rows or more, whose labels name no people."""
     times, rows, settings = search.columns[time], search.source.rows, search.settings
-    series = series_in(search.columns, labels)
+    series = series_in(search.columns, labels, settings.k_for(*labels))
     if len(series) > _MOST_SERIES or len(search.source.schema) < len(labels) + 2:
         return False
-    named = pa.table({name: search.columns[name][:HEAD_ROWS] for name in labels})
-    if any(Header.read(name).says(PERSON, ACCOUNT) for name in labels) or (
-        labels and kinds_in(named, rows, settings)
-    ):
-        return False
-    if any(min(len(times.take(own).drop_null()) for own in series) < settings.k_for(name) for name in labels):
-        return False
+    for name in labels:
+        head = pa.table({name: search.columns[name][:HEAD_ROWS]})
+        if Header.read(name).says(PERSON, ACCOUNT) or kinds_in(head, rows, settings):
+            return False
     regular = (len(own) for own in series if is_regular(times.take(own), rows * len(own) // len(times)))
     return sum(regular) >= 0.9 * len(times)
 

@@ -61,6 +61,13 @@ def test_steps_are_those_within_a_series_and_the_report_sees_if_they_are_lost():
     assert "autocorrelation" in evaluate(real, synthesize(real, unit="", **QUICK), jobs=1).flags
 
 
+def test_a_few_rows_with_a_stray_label_or_none_are_left_out():
+    real = sensors()
+    real.loc[[10, 20, 30], "sensor"] = ["B", "Okafor", None]
+    made = synthesize(real, **QUICK)
+    assert set(made.sensor) == {"a", "b", "c"} and not made.duplicated(["at", "sensor"]).any()
+
+
 def test_a_rule_caps_a_series_whose_trend_lies_beyond_it():
     made = synthesize(sales(), rules=["sold <= 1200"], **QUICK)
     assert 1100 < made.sold.max() <= 1200
@@ -80,10 +87,9 @@ def test_a_few_people_are_told_by_their_dates_of_birth(people):
     [
         lambda frame: frame.rename(columns={"sensor": "patient"}),
         lambda frame: frame.assign(sensor=frame.sensor + "nn@example.org"),
-        lambda frame: frame.assign(sensor=frame.sensor.mask(frame.index < 6, frame.sensor + "x")),
         lambda frame: frame.assign(sensor=np.random.default_rng(0).permutation(frame.sensor)),
     ],
-    ids=["people", "addresses", "rare labels", "repeated times"],
+    ids=["people", "addresses", "repeated times"],
 )
 def test_other_labels_make_no_panel(change):
     assert [each.labels for each in inspect(sensors()).structures.values()] == [("sensor",)]
