@@ -221,7 +221,8 @@ def _learn_column(index: int, survey: Survey, rows: int, settings: Settings, hel
 def _with_phrases(column: Column, phrases: Phrasebook, free_text: Identifier | None) -> Column:
     """Make up rare short texts from common words. Failing that, those of `free_text` are filler."""
     is_open = not column.substitute or column.substitute.kind in ("title", "text")
-    is_wanted = rare_share(column) > 0 if free_text else is_open and rare_share(column) >= SWAMPED
+    share = rare_share(column)
+    is_wanted = share > 0 if free_text else is_open and (share >= SWAMPED or (share > 0 and phrases.is_list))
     if not (isinstance(column.scale, CategoryScale) and is_wanted and phrases.is_short_and_repeats):
         return column
     filler = replace(free_text, unique=False) if free_text else column.substitute

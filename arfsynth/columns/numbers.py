@@ -11,6 +11,7 @@ from arfsynth.columns.scales import Counts, Positions, Scale, pack, unpack
 from arfsynth.core.arrays import Array, Bools, Floats, Longs, require
 
 _LARGEST = 2.0**63 - 1024  # The largest float that is an int64.
+_MANY_VALUES = 20
 _VALUES_FOR_A_STEP = 5  # Fewer could share a factor by chance, or give a rare value away.
 
 
@@ -31,7 +32,7 @@ class IntegerScale(Scale):
     def learn(cls, counts: Counts, k: int) -> Self:
         if counts.values.type == pa.uint64():
             return cls(1)
-        return cls(round_step(counts.values.to_numpy().astype(np.int64), k))
+        return cls(round_step(counts.values.to_numpy().astype(np.int64), counts.rows, k))
 
     def encode(self, array: pa.Array, type: pa.DataType) -> Positions:
         unsigned = type == pa.uint64()  # Shifted down by 2^63, to fit.
@@ -56,8 +57,10 @@ class IntegerScale(Scale):
         return float(self.step)
 
 
-def round_step(distinct: Longs, k: int) -> int:
-    """Find the largest divisor of a power of ten that divides all of these values."""
+def round_step(distinct: Longs, rows: Longs, k: int) -> int:
+    """Find the largest divisor of a power of ten that divides these sorted values, but for capped ones."""
+    inner = distinct[(np.cumsum(rows) >= k) & (np.cumsum(rows[::-1])[::-1] >= k)]
+    distinct = inner if len(inner) >= _MANY_VALUES else distinct
     if np.count_nonzero(distinct) < max(k, _VALUES_FOR_A_STEP):
         return 1
     return math.gcd(int(np.gcd.reduce(distinct)), 10**18)
@@ -104,7 +107,7 @@ class FloatScale(Scale):
             fits = (ticks / 10.0**decimals).astype(numbers.dtype) == numbers
             usual = fits.sum() >= _USUAL_SHARE * len(fits) and rows[fits].sum() >= _USUAL_SHARE * rows.sum()
             if usual and fits[frequent].all():
-                step = round_step(ticks[fits].astype(np.int64), k)
+                step = round_step(ticks[fits].astype(np.int64), rows[fits], k)
                 return cls(decimals, step, decimals == 0 and bool(fits.all()), has_nan)
         return cls(None, 1024 if largest > 1e304 else 1, False, has_nan)  # So that sums stay finite.
 
@@ -167,7 +170,7 @@ class DecimalScale(Scale):
         digits = _unscaled(counts.values, decimals)
         while decimals > 0 and not (digits % 10).any():
             decimals, digits = decimals - 1, digits // 10
-        return cls(decimals, round_step(digits, k))
+        return cls(decimals, round_step(digits, counts.rows, k))
 
     def encode(self, array: pa.Array, type: pa.DataType) -> Positions:
         numbers, missing = unpack(array.cast(pa.float64(), safe=False))

@@ -2,7 +2,8 @@
 
 The model is a Markov chain whose state is the last two words. A word that fewer than k people use is left
 out, as is any name. Where fewer than k people take a step, the chain first backs off to one word or none, so
-every word keeps its frequency and no rare phrase is learned.
+every word keeps its frequency and no rare phrase is learned. In a list, as of ticked boxes, the items are
+the words.
 """
 
 import re
@@ -28,6 +29,7 @@ _MOST_WORDS = 12  # In the median cell.
 _MOST_DISTINCT = 0.9  # Of the cells.
 _LEAST_COMMON = 0.5  # The share of the words that must be kept, for the rest to be worth making up.
 _MOST_TEXTS = 4_000
+_LIST_MARKS = ("; ", ";", " | ", "|", ", ", ",")
 _END = ""  # Stands before and after a text.
 _LETTERS = re.compile(r"[^\W\d_]+")
 _DETAIL = re.compile(r"@|://|(?:\d\W?){5}")
@@ -45,15 +47,31 @@ class Phrasebook:
         self._k = k
 
     @property
+    def is_list(self) -> bool:
+        return self._separator != " "
+
+    @cached_property
+    def _separator(self) -> str:
+        """The mark between the items of cells that combine a few options, or else a space."""
+        distinct = self._cells.unique().cast(pa.large_string())
+        for mark in _LIST_MARKS:
+            is_usual = 2 * pc.match_substring(distinct, mark).true_count > len(distinct)
+            if is_usual and 2 * len(pc.split_pattern(distinct, mark).flatten().unique()) < len(distinct):
+                return mark
+        return " "
+
+    @property
     def is_short_and_repeats(self) -> bool:
+        if self.is_list:
+            return True
         if not len(self._cells) or len(self._cells.unique()) > _MOST_DISTINCT * len(self._cells):
             return False
         counts = pc.count_substring(self._cells.unique(), " ").to_numpy() + 1
         return bool(1 < np.median(counts) <= _MOST_WORDS)
 
     def has_name(self, values: pa.Array) -> Bools:
-        texts = [text.split() for text in values.to_pylist()]
-        names = _names_in(self._texts + texts)
+        texts = self._split(values)
+        names = self._names_in(self._texts + texts)
         return np.array([not names.isdisjoint(text) for text in texts], bool)
 
     def imitation(self, kept: pa.Array) -> Identifier | None:
@@ -62,7 +80,7 @@ class Phrasebook:
         is_personal = personal_cells(self._name, levels.dictionary, np.ones(len(levels.dictionary), np.int64))
         is_rare = ~is_personal & ~np.asarray(pc.is_in(levels.dictionary.cast(kept.type), kept))
         rare = np.flatnonzero(is_rare[levels.indices.to_numpy()])
-        common = set(filterfalse(_DETAIL.search, self._common(self._texts) - _names_in(self._texts)))
+        common = set(filterfalse(_DETAIL.search, self._common(self._texts) - self._names_in(self._texts)))
         texts = [[word for word in text if word in common] for text in self._texts]
         written, left = (sum(len(each[row]) for row in rare) for each in (self._texts, texts))
         if len(rare) < self._k or left <= _LEAST_COMMON * written:
@@ -71,7 +89,7 @@ class Phrasebook:
         chain = _learn_chain((texts[row] for row in rare if texts[row]), phrases)
         longest = np.sort(pc.utf8_length(self._cells.take(rare)))[-self._k]
         rng = Random(0)
-        made = (_walk(chain, longest, rng) for _ in range(min(10 * len(rare), _MOST_TEXTS)))
+        made = (_walk(chain, longest, self._separator, rng) for _ in range(min(10 * len(rare), _MOST_TEXTS)))
         taken = {_END, *kept.cast(pa.large_string()).to_pylist()}
         if not (options := tuple(text for text in made if text not in taken)):
             return None
@@ -79,7 +97,18 @@ class Phrasebook:
 
     @cached_property
     def _texts(self) -> list[list[str]]:
-        return [text.split() for text in self._cells.to_pylist()]
+        return self._split(self._cells)
+
+    def _split(self, cells: pa.Array) -> list[list[str]]:
+        mark = self._separator if self.is_list else None
+        return [list(filter(None, text.split(mark))) for text in cells.to_pylist()]
+
+    def _names_in(self, texts: list[list[str]]) -> set[str]:
+        """An option such as "Ruby" is judged as a level would be, and not as a word."""
+        if not self.is_list:
+            return _names_in(texts)
+        items = pa.array(sorted({item for text in texts for item in text}), pa.string())
+        return set(items.filter(personal_cells(self._name, items, np.ones(len(items), np.int64))).to_pylist())
 
     def _common(self, items: Iterable[Sequence[str]]) -> set[str]:
         """Find the items that k people use, given those of each cell."""
@@ -138,14 +167,14 @@ def _learn_chain(texts: Iterable[list[str]], phrases: set[str]) -> _Chain:
     return chain
 
 
-def _walk(chain: _Chain, longest: int, rng: Random) -> str:
-    """Make a text, or "" if it grows longer than `longest`."""
+def _walk(chain: _Chain, longest: int, separator: str, rng: Random) -> str:
+    """Make a text, or "" if it grows longer than `longest`, or is a list that has an item twice."""
     text: list[str] = []
     state: _State = (_END,)
-    while len(" ".join(text)) <= longest:
+    while len(separator.join(text)) <= longest:
         following = rng.choice(chain[state])
         if following[-1:] == (_END,):
-            return " ".join(text)
+            return separator.join(text) if separator == " " or len(set(text)) == len(text) else ""
         text += following[-1:]
         state = following or state[1:]
     return ""

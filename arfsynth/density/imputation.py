@@ -62,10 +62,10 @@ class Imputation:
         self._remark()
 
     def _close_zeros(self) -> None:
-        """Leave a sum's blank terms as they are, where its total counts them as 0."""
+        """Leave a sum's blank terms as they are, since they count as 0, unless its total says otherwise."""
         for law in (law for law in self._encoding.laws.laws if isinstance(law, Equation)):
             if (names := self.open.keys() & law.zeroed) and self._has(law.columns):
-                adds_up = law.excess(self._table(law.columns)) <= law.slack
+                adds_up = law.passes(self._table(law.columns))
                 for name in sorted(names):
                     remark = f"{name!r} stays missing, by the law {law.text!r}"
                     self.remarks[remark] += int((self.open[name] & adds_up).sum())

@@ -22,7 +22,7 @@ EMAIL = re.compile(
 )
 UUID = re.compile(r"\{?[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\}?", re.IGNORECASE)
 IBAN = re.compile(r"[A-Z]{2}\d\d(?: ?[A-Z0-9]){11,30}")
-LOGIN = re.compile(r"[a-z][a-z\d._-]+")
+LOGIN = re.compile(r"(?:[\w.-]+\\)?[a-z][a-z\d._-]+")  # Perhaps after a Windows domain.
 SOCIAL_SECURITY = re.compile(r"\d{3}-\d\d-\d{4}|\d{3} \d\d \d{4}")
 MAC_ADDRESS = re.compile(r"[0-9a-f]{2}(?:[:-][0-9a-f]{2}){5}", re.IGNORECASE)
 URL = re.compile(r"(?:https?://|www\.)\S+$", re.IGNORECASE)
@@ -79,6 +79,11 @@ _STREET_WORD = re.compile(
 _NAME_WORD = r"[^\W\d_]+(?:['’-][^\W\d_]+)*\.?"
 _NAME = re.compile(rf"{_NAME_WORD}(?:,? {{1,2}}{_NAME_WORD}){{0,4}}")
 TITLED_NAME = re.compile(rf"(?i:mrs?|miss|dr|prof|herr|frau|mme)\.? {_NAME.pattern}")
+_OF_A_PERSON = re.compile(
+    r"\b(?:Mrs?|Ms|Miss|Dr|Prof|Herr|Frau|Mme)\.? [^\W\d_a-z][^\W\d_]"
+    r"|(?i:[/\\](?:users|people|profiles?)|^/home|linkedin\.com/in)[/\\][^\W\d_]"
+)
+_TWO_NAMES = re.compile(r"(?=\b([^\W\d_a-z][^\W\d_A-Z]{2,}) ([^\W\d_a-z][^\W\d_A-Z]{2,})\b)")
 _DETAIL_IN_TITLE = re.compile(
     r"\d{5}|\d+[-./]\d+[-./]\d"
     r"|(?<![^\W_])(?:Mrs?|Ms|Mx|Miss|Dr|Prof|Herr|Frau|Mme|Sra?|MRS?|mrs?|dr)[. _]+[^\W\d_]{2}"
@@ -272,6 +277,13 @@ def is_known_full_name(value: str) -> bool:
     if (words[0] in given or len(words[0]) == 1) and not family.isdisjoint(words[1:]):
         return True
     return words[0] in family and words[-1] in given
+
+
+def quotes_person(value: str) -> bool:
+    """Whether it has a name with a title, a full name, or a user's folder or page, among other text."""
+    pairs = (tuple(map(fold, pair)) for pair in _TWO_NAMES.findall(value))
+    names = (pair for pair in pairs if pair[0] not in _PLACE_WORDS and pair[0] in known_names("first_name"))
+    return bool(_OF_A_PERSON.search(value)) or any(pair[1] in known_names("last_name") for pair in names)
 
 
 def starts_with_given_name(value: str) -> bool:

@@ -298,18 +298,19 @@ class KeySearch:
             keys += [key for key in singles if self._is_of_people(key, keys)][:1]
         for key in keys if not (self.related or self.declared) else ():
             self._refuse_few(key)
-        keys = [key for key in keys if is_declared(key) or key.count >= self._least_groups]
+        keys = [key for key in keys if is_declared(key) or key.count >= self._least_groups(key)]
         keys += [outer for outer in singles if outer not in keys and self._holds(outer, keys)]
         keys = [key for n, key in enumerate(keys) if not any(map(key.has_groups_of, keys[:n]))]
         if pair := next((pair for key in keys for pair in self._pairs(key, singles)), None):
             keys = [*(key for key in keys if key.names != pair.names[1:]), pair]
         return [key for key in keys if is_declared(key) or not self._is_category(key, keys)]
 
-    @cached_property
-    def _least_groups(self) -> float:
+    def _least_groups(self, key: Key) -> float:
         """A few people who serve many, as managers do, are no unit."""
         people = (len(label.values.unique()) for label in self.labels.values() if label.kind in CONTACT_KINDS)
-        return max(MANY if self.related else min(MANY, max(people, default=0) / 10), self.settings.k_for())
+        least = max(people, default=0) / 10
+        least = least if self.label(key).kind in CONTACT_KINDS else min(MANY, least)
+        return max(least, MANY if self.related else 0, self.settings.k_for())
 
     def _is_of_people(self, own: Key, keys: Sequence[Key]) -> bool:
         """People need no evidence, unless theirs may be a number within some other group."""
@@ -321,7 +322,8 @@ class KeySearch:
 
     def _has_evidence(self, key: Key) -> bool:
         label = self.label(key)
-        is_account = label.kind in _ACCOUNT_KINDS and key.count >= MANY
+        is_account = label.kind in _ACCOUNT_KINDS and label.header.says(headers.ACCOUNT, headers.CARD)
+        is_account &= MANY <= key.count < key.repeats
         if not is_account and (label.kind in CONTACT_KINDS or (key.count < MANY and not label.is_personal)):
             # A few stores or sites are levels. A few of anything else might be people, or namesakes.
             own = [name for name in key.constants if not self.kinds.get(name, "").endswith("_name")]

@@ -7,7 +7,7 @@ import re
 import string
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ import pyarrow as pa
 from arfsynth.columns.binning import bin_levels
 from arfsynth.columns.column import Column
 from arfsynth.columns.identifiers import Identifier, headers, recognise
-from arfsynth.columns.identifiers.identifier import from_text, largest_whole_number, storage_of
+from arfsynth.columns.identifiers.identifier import PersonalKind, from_text, largest_whole_number, storage_of
 from arfsynth.columns.numbers import FloatScale
 from arfsynth.columns.scales import PLACEHOLDER, BooleanScale, CategoryScale, Counts, PresenceScale
 from arfsynth.core.arrays import Floats
@@ -120,6 +120,7 @@ def _find_levels(columns: list[PublicColumn], allowance: Allowance) -> dict[str,
         frequent = curator.frequent_levels(public.name, 1.5 * allowance.scale)
         levels = {level: rows for level, rows in frequent.items() if level is not None}
         identifier = _suspected_identifier(public, sum(levels.values()), allowance)
+        identifier = identifier or _people_among(public, list(levels))
         found[public.name] = identifier or sorted(levels)
         if not identifier and allowance.rows - sum(frequent.values()) > _WORTH_A_LOOK * allowance.rows:
             unfinished[public.name] = levels
@@ -128,6 +129,15 @@ def _find_levels(columns: list[PublicColumn], allowance: Allowance) -> dict[str,
         more = curator.frequent_levels(name, max(scale, min(allowance.rows / 2000, allowance.scale)))
         found[name] = sorted({*levels, *(level for level in more if level is not None)})
     return found
+
+
+def _people_among(public: PublicColumn, levels: list[bytes]) -> Identifier | None:
+    """Recognise the names or addresses of a few staff. The levels have passed the noise, so that is free."""
+    if public.identifier or storage_of(public.type) != "text" or not levels:
+        return None
+    cells = pa.array([level.decode(errors="replace") for level in sorted(levels)] * 2)
+    found = recognise(public.name, cells, rows=100 * len(cells), distinct=len(levels))
+    return found if found and found.kind in get_args(PersonalKind) else None
 
 
 def _count_positions(public: PublicColumn, identifier: Identifier | None, allowance: Allowance) -> Column:

@@ -438,6 +438,7 @@ def test_a_total_counts_blank_terms_as_zero_and_they_stay_blank():
     made = model.sample(len(real))
     assert made["total"].equals(made[list(shares)].sum(axis=1))
     assert made[list(shares)].notna().mean().to_dict() == pytest.approx(shares, abs=0.05)
+    assert model.impute(real[:50].assign(total=np.nan)).equals(real[:50])
     filled = model.impute(real[:50].assign(wages=np.nan))
     assert filled[list(shares)][real["wages"][:50].isna()].equals(
         real[list(shares)][:50][real["wages"][:50].isna()]

@@ -218,8 +218,11 @@ def _name(column: ValueProfile) -> Detection | None:
     header = column.header
     if column.share(patterns.TITLED_NAME.fullmatch) >= 0.5 and not header.is_about(headers.THING):
         return Detection("name", "holds names with titles")
-    if header.is_impersonal or column.share(patterns.is_name_shaped) < 0.5:
+    if header.is_impersonal:
         return None
+    if column.share(patterns.is_name_shaped) < 0.5:
+        is_quoted = header.says(headers.PERSON) and column.share(patterns.quotes_person) >= 0.7
+        return Detection("name", "holds personal names") if is_quoted else None
     several_words = column.median(lambda value: len(value.split())) > 1
     just_name = header.words <= headers.NAME and not header.is_blank
     just_person = several_words and header.last_word in headers.PERSON
@@ -289,6 +292,8 @@ def detect(column: ValueProfile) -> Detection | None:
 
 LONG_NUMBER = re.compile(r"(?:\d\D{0,2}){6}")
 _WORTH_TESTING = r"\p{Nd}|@|(?i:\bat\b)|[:=]|PRIVATE KEY|(?i:bearer)|--|</|[_-]\w{16}|AKIA|AIza"
+_MAY_NAME = r"\p{Lu}\p{Ll}+\.? \p{Lu}|[/\\]\pL+[/\\]\pL"
+_FEWEST_NAMED = 3
 _LONGEST_CELL = 2000
 _DASHES = dict.fromkeys(map(ord, "‐‑‒–—−"), "-")
 # As spreadsheets keep a long number from being rounded, or as a column of floats leaves it.
@@ -299,8 +304,7 @@ _LIST_MARK = re.compile(r"[;|\n]|, ")
 def personal_cells(name: str, values: pa.Array, rows: Longs, least: int = 1) -> Bools:
     """Mark the distinct `values` that identify someone, among those that have `least` rows or more.
 
-    `rows` counts each value. What the values of a column have in common does not count here: that is for
-    `recognise` to judge.
+    `rows` counts each value.
     """
     header = Header.read(name)
     storage = storage_of(values.type)
@@ -313,6 +317,7 @@ def personal_cells(name: str, values: pa.Array, rows: Longs, least: int = 1) -> 
         text = values.cast(pa.large_string())
     except pa.ArrowException:  # Bytes that are not text.
         return found
+    found = _named_people(header, text, rows >= least)
     has_number = _matches(text, LONG_NUMBER.pattern)
     if not (tested := np.flatnonzero((rows >= least) & _matches(text, _WORTH_TESTING))).size:
         return found
@@ -329,7 +334,23 @@ def personal_cells(name: str, values: pa.Array, rows: Longs, least: int = 1) -> 
         # A long cell that repeats may be published, so all of it is read, in pieces that overlap.
         starts = range(0, len(value) if rows[index] > 1 else 1, _LONGEST_CELL - 200)
         pieces = (value[at : at + _LONGEST_CELL] for at in starts if not at or at + 200 < len(value))
-        found[index] = any(kind_of_cell(p, header, any_number=not are_usual) not in expected for p in pieces)
+        found[index] |= any(kind_of_cell(p, header, any_number=not are_usual) not in expected for p in pieces)
+    return found
+
+
+def _named_people(header: Header, text: pa.Array, asked: Bools) -> Bools:
+    """Mark those of the `asked` values that name a person, if many do. A few may be brands or towns."""
+    found, shaped = np.zeros(len(text), bool), _matches(text, _MAY_NAME)
+    least = max(_FEWEST_NAMED, len(text) / 3)
+    if shaped.sum() < least or (header.is_impersonal and header.noun not in headers.ABOUT_PEOPLE):
+        return found
+
+    def quote(rows: Longs) -> list[bool]:
+        return [patterns.quotes_person(value[:_LONGEST_CELL]) for value in text.take(rows).to_pylist()]
+
+    some = np.flatnonzero(shaped)[:: shaped.sum() // MANY + 1]
+    if np.mean(quote(some)) * shaped.sum() >= least:
+        found[shaped & asked] = quote(np.flatnonzero(shaped & asked))
     return found
 
 

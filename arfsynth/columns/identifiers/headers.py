@@ -42,7 +42,7 @@ PERSON = CUSTOMER | _words("""contact owner holder cardholder author doctor phys
     driver passenger guest buyer seller sender recipient applicant borrower donor subscriber visitor teacher
     staff spouse mother father parent child kin guardian beneficiary assignee by surgeon gp clinician
     therapist consultant technician caseworker approver reviewer salesperson supervisor arzt betreuer
-    lead leader ansprechpartner medecin medico""")
+    claimant payee lead leader ansprechpartner medecin medico""")
 THING = _words("""product item sku article model brand category type class group kind status store shop branch
     city town village county state province region country nation district zone location place station airport
     origin dest destination zip zipcode postcode postal plz species genus breed variety plant drug diagnosis
@@ -50,6 +50,8 @@ THING = _words("""product item sku article model brand category type class group
     university hospital occupation job title course campaign plan channel language currency version flight
     route file host domain produkt artikel stadt ort land firma produit ville pays producto ciudad pais
     segment tier level role gender prodotto citta cidade produto cpt hcpcs drg ndc snomed loinc naics""")
+ABOUT_PEOPLE = _words("status class group team role file")
+"""Things that are often labelled with someone's name."""
 MEASUREMENT = _words("""count total sum amount price cost balance limit salary income wage revenue sales value
     score rank rate ratio percent age weight height length size duration distance quantity qty minutes seconds
     hours days months years year month day date time timestamp epoch ts bytes population volume reading

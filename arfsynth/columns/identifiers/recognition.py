@@ -120,7 +120,7 @@ def _is_category(name: str, column: ValueProfile) -> bool:
     """Whether it is a category of ordinary levels, once the cells that identify someone are set aside."""
     values, counts = pc.value_counts(column.sample[: identifier.CELLS_READ]).flatten()
     rows = counts.to_numpy()
-    if not (rows > 1).any():
+    if not (rows[np.asarray(pc.not_equal(values, ""))] > 1).any():
         return False
     is_personal = personal_cells(name, values, rows)
     is_level = ~is_personal & (rows > 1)
