@@ -88,10 +88,9 @@ def requests_for(names: Sequence[str], context: ReadContext) -> list[ColumnReque
         own = context.settings.column(name)
         if name in known:
             return ColumnRequest(name, own, known[name], value_type(context.known_type(name)))
-        mixed = isinstance(context.settings, UnitSettings) and name != context.settings.unit
-        return ColumnRequest(
-            name, own, is_extra=bool(like), is_private=context.is_private, may_be_mixed=mixed
-        )
+        new = ColumnRequest(name, own, is_extra=like is not None, is_private=context.is_private)
+        is_modelled = isinstance(context.settings, UnitSettings) and name != context.settings.unit
+        return replace(new, may_be_mixed=is_modelled)
 
     pieces: dict[str, dict[int, ColumnRequest]] = defaultdict(dict)
     split = {name for name in known if like and like.cell_of(name) != name}
@@ -167,9 +166,8 @@ def infer_types(
     columns = []
     for request in requests:
         inference = _TypeInference(source, request, summaries[request.name])
-        columns += (
-            inference.mixed(hints, names) or inference.pieces(hints, names) or [inference.column(hints)]
-        )
+        several = inference.mixed(hints, names) or inference.pieces(hints, names)
+        columns += several or [inference.column(hints)]
     return columns
 
 
@@ -206,9 +204,8 @@ class _TypeInference:
         request, name = self.request, f"{self.request.name}.1"
         is_named = request.settings.type == "text" and list(request.pieces) == [0]
         is_known = request.known.compound == MIXED if request.known else is_named
-        if name in taken or not (
-            is_known or (request.may_split and (request.may_be_mixed or request.keeps_strays))
-        ):
+        is_open = request.may_split and (request.may_be_mixed or request.keeps_strays)
+        if name in taken or not (is_known or is_open):
             return []
         asked = request.pieces.get(0, ColumnRequest(name, ColumnSettings()))
         if request.is_private or asked.settings.drop:
@@ -270,9 +267,8 @@ class _TypeInference:
             layout = replace(layout, spelling=asked.known.spelling)
         is_number = asked.type is not None and kinds.kind_of(asked.type) == "number"
         layout = replace(layout, piece=piece, missing=layout.missing or asked.missing)
-        return TextColumn(
-            pa.field(piece.name, pa.float64() if is_number else match.type), layout, piece.column
-        )
+        type = pa.float64() if is_number else match.type
+        return TextColumn(pa.field(piece.name, type), layout, piece.column)
 
     def _column_hints(self, hints: Hints) -> Hints:
         """Fill gaps in the table's hints from the column's spelling in the earlier table."""

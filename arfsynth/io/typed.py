@@ -192,9 +192,8 @@ def _compounds(schema: pa.Schema, runs: Runs, context: ReadContext) -> dict[str,
     fields = [field for field in schema if not context.settings.column(field.name).drop]
     if like := context.like:
         known = {field.name: like.columns.get(field.name, NEW).compound for field in fields}
-        return {
-            n: each for n, each in known.items() if each not in (None, MIXED) and f"{n}.1" not in schema.names
-        }
+        whole = {name: each for name, each in known.items() if f"{name}.1" not in schema.names}
+        return {name: each for name, each in whole.items() if each and each != MIXED}
     compounds: dict[str, Compound] = {}
     for field in fields if not context.is_private else ():
         name = field.name
@@ -211,6 +210,7 @@ def _compounds(schema: pa.Schema, runs: Runs, context: ReadContext) -> dict[str,
 
 
 def _marked(field: pa.Field) -> str:
+    """Get the kind of cells that a database declares for a column, if any."""
     return str((field.metadata or {}).get(COMPOUND, b"").decode(errors="replace"))
 
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from arfsynth.columns.column import Column
 from arfsynth.columns.learning import protect_layout, warn_of_losses, widen_dictionaries
-from arfsynth.columns.scales import CategoryScale
+from arfsynth.columns.scales import CategoryScale, is_missing
 from arfsynth.constraints.ipc import to_bytes
 from arfsynth.constraints.kinds import Constraint
 from arfsynth.constraints.rules import Rules
@@ -362,13 +362,10 @@ class TableFitter:
 
         series = series_in(every, sample.labels, self.settings.k_for(*sample.labels))
         timelines = tuple(map(fit, series, series_in(known, sample.labels)))
-        labels = pa.table(every).select(sample.labels).take([rows[0] for rows in series])
-        panel = (
-            Timelines(to_bytes(labels), np.array(list(map(len, series))), timelines)
-            if sample.labels
-            else None
-        )
-        self.model = replace(self.model, timeline=(timeline := panel or timelines[0]))
+        labels = to_bytes(pa.table(every).select(sample.labels).take([rows[0] for rows in series]))
+        sizes = np.array(list(map(len, series)))
+        timeline = Timelines(labels, sizes, timelines) if sample.labels else timelines[0]
+        self.model = replace(self.model, timeline=timeline)
         return {name: known[name] for name in timeline.names}
 
     def _columns(self, values: Arrays) -> list[Column]:
@@ -521,7 +518,7 @@ def _within_rules(known: Arrays, rules: Sequence[Constraint], order: str) -> Arr
         if is_number(values.type):
             low, high = pc.min_max(values.filter(rule.passes(pa.table({name: values})))).values()
             capped = pc.min_element_wise(pc.max_element_wise(values, low), high)
-            known = known | {name: pc.if_else(values.is_valid(), capped, None)}
+            known = known | {name: pc.if_else(is_missing(values), values, capped)}
     return known
 
 

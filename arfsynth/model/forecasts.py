@@ -176,9 +176,8 @@ def learn_forecast(name: str, real: RealRows, zone: str) -> tuple[Forecast, AnyS
     numbers = numbers_of(known[name])
     is_known = ~np.isnan(numbers) & ~np.isnan(numbers_of(times))
     rows = is_known & (groups.position > 0)
-    if rows.sum() < (_SERIES_RUN * real.k if real.is_series else 10 * real.k + 20) or not np.ptp(
-        numbers[rows]
-    ):
+    fewest = _SERIES_RUN * real.k if real.is_series else 10 * real.k + 20
+    if rows.sum() < fewest or not np.ptp(numbers[rows]):
         return None
     blank = Forecast(name, _shift(numbers, groups, rows), (), np.zeros(5))
     scaled = blank.scaled(known[name])
@@ -208,12 +207,12 @@ def learn_forecast(name: str, real: RealRows, zone: str) -> tuple[Forecast, AnyS
     forecast, errors = fit((2,), shock, unused)
     if season := _season(errors, groups):
         forecast, errors = fit((2, season, season + 1), shock, unused)
+    if real.is_series or isinstance(shocks, PanelShocks):  # A series' trend joins its pieces.
+        return forecast, shocks
     plain = fit((), 0 * shock, _OF_A_UNIT[-1:])[1]
-    chance = (
-        2 * (len(forecast.weights) + (len(shocks.knots) if isinstance(shocks, Shocks) else 0)) / rows.sum()
-    )
+    chance = 2 * (len(forecast.weights) + (len(shocks.knots) if shocks else 0)) / rows.sum()
     is_better = errors @ errors < (1 - _LEAST_GAIN - chance) * (plain @ plain)
-    return (forecast, shocks) if is_better or real.is_series else None  # A series' trend joins its pieces.
+    return (forecast, shocks) if is_better else None
 
 
 def learn_absence(name: str, real: RealRows) -> AnyShocks | None:

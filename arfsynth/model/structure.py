@@ -6,9 +6,12 @@ from itertools import chain, combinations, pairwise
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from arfsynth.columns.identifiers.detectors import personal_cells
 from arfsynth.columns.identifiers.headers import ACCOUNT, PERSON, Header
 from arfsynth.columns.scales import is_missing
+from arfsynth.constraints.rules import parse_rule
 from arfsynth.core.arrays import unique
 from arfsynth.core.errors import DataError, UsageError, listed, suggest
 from arfsynth.core.settings import Settings
@@ -162,12 +165,24 @@ def _are_series(search: KeySearch, time: str, labels: Sequence[str]) -> bool:
     series = series_in(search.columns, labels, settings.k_for(*labels))
     if len(series) > _MOST_SERIES or len(search.source.schema) < len(labels) + 2:
         return False
-    for name in labels:
-        head = pa.table({name: search.columns[name][:HEAD_ROWS]})
-        if Header.read(name).says(PERSON, ACCOUNT) or kinds_in(head, rows, settings):
-            return False
+    if not all(_is_public(search, name) for name in labels):
+        return False
     regular = (len(own) for own in series if is_regular(times.take(own), rows * len(own) // len(times)))
     return sum(regular) >= 0.9 * len(times)
+
+
+def _is_public(search: KeySearch, name: str) -> bool:
+    """Say whether a column's frequent values can come out as they are: none is personal, or ruled out."""
+    cells, settings, schema = search.columns[name], search.settings, search.source.schema
+    if any(parse_rule(text, schema).columns == (name,) for text in settings.rules):
+        return False
+    levels, rows = pc.value_counts(cells.drop_null()).flatten()
+    if (
+        Header.read(name).says(PERSON, ACCOUNT)
+        or personal_cells(name, levels, rows.to_numpy(), settings.k).any()
+    ):
+        return False
+    return not kinds_in(pa.table({name: cells[:HEAD_ROWS]}), search.source.rows, settings)
 
 
 def _arrange(search: KeySearch, keys: Sequence[Key]) -> Structure:

@@ -68,6 +68,12 @@ def test_a_few_rows_with_a_stray_label_or_none_are_left_out():
     assert set(made.sensor) == {"a", "b", "c"} and not made.duplicated(["at", "sensor"]).any()
 
 
+@pytest.mark.parametrize("rule", ['sensor != "b"', 'at >= "2021-03-01"'])
+def test_a_rule_about_the_labels_or_the_time_is_kept(rule):
+    made = synthesize(sensors(), rules=[rule], **QUICK)
+    assert len(made.query(rule)) == len(made) > 0
+
+
 def test_a_rule_caps_a_series_whose_trend_lies_beyond_it():
     made = synthesize(sales(), rules=["sold <= 1200"], **QUICK)
     assert 1100 < made.sold.max() <= 1200
@@ -87,9 +93,10 @@ def test_a_few_people_are_told_by_their_dates_of_birth(people):
     [
         lambda frame: frame.rename(columns={"sensor": "patient"}),
         lambda frame: frame.assign(sensor=frame.sensor + "nn@example.org"),
+        lambda frame: frame.assign(sensor="7C Mrs " + frame.sensor.str.upper() + "dams"),
         lambda frame: frame.assign(sensor=np.random.default_rng(0).permutation(frame.sensor)),
     ],
-    ids=["people", "addresses", "repeated times"],
+    ids=["people", "addresses", "names", "repeated times"],
 )
 def test_other_labels_make_no_panel(change):
     assert [each.labels for each in inspect(sensors()).structures.values()] == [("sensor",)]

@@ -342,10 +342,8 @@ def _cells(name: str, column: pa.Array) -> list[Any]:
 
 def _mixed_cells(column: pa.Array) -> list[Any]:
     """Convert the numbers among a column's words."""
-    return [
-        float(c) if c and re.fullmatch(NUMBER, c, re.ASCII) and len(c) <= _MOST_DIGITS else c
-        for c in column.to_pylist()
-    ]
+    is_number = re.compile(rf"(?=.{{,{_MOST_DIGITS}}}$){NUMBER}", re.ASCII).fullmatch
+    return [float(cell) if cell and is_number(cell) else cell for cell in column.to_pylist()]
 
 
 def _write_rows(sheet: Any, first: int, rows: Iterable[Sequence[Any]], formats: list[Any]) -> None:
