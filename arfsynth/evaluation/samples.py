@@ -216,9 +216,8 @@ def sample_tables(
         SampledTable(sources[r], schema, encoders, least, typed[r], plain[r], people.get(r), persons.get(r))
         for r in sources
     ]
-    tables[1] = replace(
-        tables[1], encoders={n: _rescaled(e, tables[1].sample[n]) for n, e in encoders.items()}
-    )
+    rescaled = {name: _rescaled(encoder, plain["synthetic"][name]) for name, encoder in encoders.items()}
+    tables[1] = replace(tables[1], encoders=rescaled)
     return Samples(identifiers, _personal_levels(tables[0], reading), notes, *tables)
 
 

@@ -69,9 +69,7 @@ def flag_copy(samples: Samples, structure: Structure) -> dict[str, str]:
         size = len(real) + len(synthetic)
         sums = np.fft.irfft(np.fft.rfft(real, size) * np.fft.rfft(synthetic, size).conj(), size)
         if sums.max() > _COPIED * min(map(len, (real, synthetic))):
-            return {
-                "near_copies": f"The series of {name} repeats the real one's ups and downs, step by step."
-            }
+            return {"near_copies": f"The series of {name} repeats the real one's ups and downs."}
     return {}
 
 

@@ -6,11 +6,10 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from arfsynth.columns.column import Column
 from arfsynth.columns.learning import protect_layout, warn_of_losses, widen_dictionaries
-from arfsynth.columns.scales import CategoryScale, is_missing
+from arfsynth.columns.scales import CategoryScale
 from arfsynth.constraints.ipc import to_bytes
 from arfsynth.constraints.kinds import Constraint
 from arfsynth.constraints.rules import Rules
@@ -22,7 +21,7 @@ from arfsynth.core.streams import branch
 from arfsynth.density.density import Density
 from arfsynth.density.fitting import fit_density, survey_table
 from arfsynth.io.layout import Layout
-from arfsynth.model.arrays import Arrays, is_number, is_quantity, take, to_rows
+from arfsynth.model.arrays import Arrays, is_quantity, take, to_rows
 from arfsynth.model.children import Children
 from arfsynth.model.choosing import Changes, grids_of
 from arfsynth.model.columns import (
@@ -57,7 +56,7 @@ from arfsynth.model.plan import (
     written,
 )
 from arfsynth.model.references import ParentFeature, ReferenceModel, class_of_rows, feature_values
-from arfsynth.model.samples import RowSample, as_they_are, sample_series, sample_table
+from arfsynth.model.samples import RowSample, as_they_are, sample_series, sample_table, within_rules
 from arfsynth.model.series import PIECE_ROWS, Timeline, Timelines, learn_timeline, parts_of, series_in
 from arfsynth.model.stages import StageFitter, real_rows, without_personal
 from arfsynth.model.tables import FEW_ROWS, MADE_UP, ColumnPath, Link, row_name, with_columns
@@ -181,7 +180,7 @@ class TableFitter:
         if self.model.plan.owner is None and self.model.order:
             labels, k = self.model.labels, self.settings.k_for(*self.model.labels)
             sample = sample_series(self.tables, self.name, self.model.order, labels, k, rng)
-            return replace(sample, known=_within_rules(sample.known, self.rules, self.model.order))
+            return replace(sample, known=within_rules(sample.known, self.rules, self.model.order))
         sample = sample_table(self.tables, self.dataset.plans, self.name, longest, self.settings.k_for(), rng)
         return replace(sample, known=sample.known | self._gaps_in_copies(sample.known))
 
@@ -509,17 +508,6 @@ class TableFitter:
 
     def _as_they_are(self, sample: RowSample, values: Arrays) -> list[Column]:
         return sample.learn_columns(values, len(sample.rows), as_they_are(self.settings, values))
-
-
-def _within_rules(known: Arrays, rules: Sequence[Constraint], order: str) -> Arrays:
-    """Cap a series' numbers where a rule does. No draw could keep the rule while the trend lies beyond it."""
-    for rule in (rule for rule in rules if len(rule.columns) == 1 and order not in rule.columns):
-        values = known[name := rule.columns[0]]
-        if is_number(values.type):
-            low, high = pc.min_max(values.filter(rule.passes(pa.table({name: values})))).values()
-            capped = pc.min_element_wise(pc.max_element_wise(values, low), high)
-            known = known | {name: pc.if_else(is_missing(values), values, capped)}
-    return known
 
 
 def _varies(column: Column) -> bool:

@@ -12,6 +12,7 @@ from arfsynth.columns.identifiers.templates import scramble
 from arfsynth.columns.learning import learn_columns
 from arfsynth.columns.scales import is_missing
 from arfsynth.columns.survey import survey_part
+from arfsynth.constraints.kinds import Constraint
 from arfsynth.core.arrays import Array, Bools, Ints, Longs, offsets, plain
 from arfsynth.core.disk import DiskArray
 from arfsynth.core.errors import UsageError
@@ -191,9 +192,8 @@ def sample_series(
     every = tables.take(name, np.arange(source.rows), [order, *labels])
     rows = np.argsort(sortable(every[order]), kind="stable")[: source.rows - is_missing(every[order]).sum()]
     series = [rows[own] for own in series_in(take(every, rows), labels, k)]
-    head = tables.take(
-        name, max(series, key=len)[:_MOST_ROWS], [c for c in source.schema.names if c != order]
-    )
+    longest = max(series, key=len)
+    head = tables.take(name, longest[:_MOST_ROWS], [c for c in source.schema.names if c != order])
     steps = (np.diff(numbers_of(cells.drop_null())) for cells in head.values() if is_number(cells.type))
     is_whole = any(np.mean(each > 0) > 0.5 and each.min() >= 0 < np.ptp(each) for each in steps if len(each))
     pieces = pieces_of(map(len, series), is_whole)
@@ -205,6 +205,17 @@ def sample_series(
     units = np.zeros(len(groups), np.int32)
     sample = RowSample(rows, tables.take(name, rows), groups, groups.position, groups.sizes, units, order)
     return replace(sample, is_series=True, labels=labels)
+
+
+def within_rules(known: Arrays, rules: Sequence[Constraint], order: str) -> Arrays:
+    """Cap a series' numbers where a rule does. No draw could keep the rule while the trend lies beyond it."""
+    for rule in (rule for rule in rules if len(rule.columns) == 1 and order not in rule.columns):
+        values = known[name := rule.columns[0]]
+        if is_number(values.type):
+            low, high = pc.min_max(values.filter(rule.passes(pa.table({name: values})))).values()
+            capped = pc.min_element_wise(pc.max_element_wise(values, low), high)
+            known = known | {name: pc.if_else(is_missing(values), values, capped)}
+    return known
 
 
 def _people_of(tables: LinkedTables, plans: Mapping[str, TablePlan], name: str, index: UnitIndex) -> Ints:

@@ -165,24 +165,23 @@ def _are_series(search: KeySearch, time: str, labels: Sequence[str]) -> bool:
     series = series_in(search.columns, labels, settings.k_for(*labels))
     if len(series) > _MOST_SERIES or len(search.source.schema) < len(labels) + 2:
         return False
-    if not all(_is_public(search, name) for name in labels):
+    ruled = (set(parse_rule(text, search.source.schema).columns) for text in settings.rules)
+    given = {*labels, time, *search.date_parts}  # These come as they are, so no rule among them can be kept.
+    if any(names <= given and not names.isdisjoint(labels) for names in ruled):
+        return False
+    if any(_is_personal(search, name) for name in labels):
         return False
     regular = (len(own) for own in series if is_regular(times.take(own), rows * len(own) // len(times)))
     return sum(regular) >= 0.9 * len(times)
 
 
-def _is_public(search: KeySearch, name: str) -> bool:
-    """Say whether a column's frequent values can come out as they are: none is personal, or ruled out."""
-    cells, settings, schema = search.columns[name], search.settings, search.source.schema
-    if any(parse_rule(text, schema).columns == (name,) for text in settings.rules):
-        return False
+def _is_personal(search: KeySearch, name: str) -> bool:
+    """Say whether a column is named for people, is an identifier, or has a frequent personal value."""
+    cells, settings = search.columns[name], search.settings
     levels, rows = pc.value_counts(cells.drop_null()).flatten()
-    if (
-        Header.read(name).says(PERSON, ACCOUNT)
-        or personal_cells(name, levels, rows.to_numpy(), settings.k).any()
-    ):
-        return False
-    return not kinds_in(pa.table({name: cells[:HEAD_ROWS]}), search.source.rows, settings)
+    has_details = personal_cells(name, levels, rows.to_numpy(), settings.k).any()
+    kinds = kinds_in(pa.table({name: cells[:HEAD_ROWS]}), search.source.rows, settings)
+    return bool(Header.read(name).says(PERSON, ACCOUNT) or kinds or has_details)
 
 
 def _arrange(search: KeySearch, keys: Sequence[Key]) -> Structure:

@@ -43,6 +43,12 @@ def test_the_other_levels_and_the_names_of_things_come_out():
     assert set(made.brand) == set(STAFF)
 
 
+def test_a_stray_box_among_names_does_not_hide_them():
+    cells = np.resize(STAFF, ROWS)
+    cells[::100] = "□"
+    assert not through(manager_name=cells).manager_name.isin([*STAFF, "(rare)"]).any()
+
+
 def test_a_private_fit_replaces_a_few_frequent_names():
     real = pd.DataFrame({"manager_name": STAFF * 700, "grade": ["a", "b"] * 2100})
     made = synthesize(real, epsilon=2)

@@ -74,6 +74,16 @@ def test_a_rule_about_the_labels_or_the_time_is_kept(rule):
     assert len(made.query(rule)) == len(made) > 0
 
 
+@pytest.mark.parametrize(
+    "rule", ['store != "North" or product != "milk"', 'store != "North" or date >= "2021-03-01"']
+)
+def test_a_rule_about_several_of_them_is_kept(rule):
+    made = synthesize(real := sales(), rules=[rule], **QUICK)
+    assert len(made.query(rule)) == len(made) > 0
+    means = [frame.groupby("store").sold.mean().to_dict() for frame in (made, real.query(rule))]
+    assert means[0] == pytest.approx(means[1], rel=0.07)
+
+
 def test_a_rule_caps_a_series_whose_trend_lies_beyond_it():
     made = synthesize(sales(), rules=["sold <= 1200"], **QUICK)
     assert 1100 < made.sold.max() <= 1200

@@ -109,8 +109,8 @@ def _find(name: str, column: ValueProfile) -> Detection | None:
         return key if column.distinct >= identifier.FEW else None
     if column.storage != "text":
         return detect(column)
-    if SLOT in column.values:  # These are the words of a mixed column, whose numbers are judged apart.
-        return None
+    if pc.equal(column.sample, SLOT).true_count > len(column.sample) / 20:
+        return None  # These are the words of a mixed column, whose numbers are judged apart.
     if not (found := detect(column) or among_other_values(column)) or _is_category(name, column):
         return None
     return Detection("json", "varied JSON documents", guessed=True) if are_documents(column) else found

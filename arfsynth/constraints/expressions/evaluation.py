@@ -60,7 +60,7 @@ class Evaluator:
                 yield
         except OperandError as error:
             pieces = [name for name in names_under(node) if f"{name}.1" in self.table.column_names]
-            hint = f" The values among the words of {pieces[0]} are in {pieces[0]}.1." if pieces else ""
+            hint = f" The values of {pieces[0]} are in {pieces[0]}.1." if pieces else ""
             raise syntax.fault(self.source, node.span, f"{error}{hint}") from None
 
     def truth(self, node: Node) -> pa.Array:

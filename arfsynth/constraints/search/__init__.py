@@ -195,9 +195,8 @@ def _functions(
     yield from filter(None, (_adopt(forms, shuffled) for forms in inexact))
     tied = {frozenset(law.columns) for law in shuffled.derived.values()}
     # Such a sum implies those of the terms that some rows have, though shuffled rows have others too.
-    whole = [
-        set(law.columns) for law in shuffled.derived.values() if isinstance(law, Equation) and law.zeroed
-    ]
+    sums = (law for law in shuffled.derived.values() if isinstance(law, Equation))
+    whole = [set(law.columns) for law in sums if law.zeroed]
     for law in (law for law in checks if not any(each.issuperset(law.columns) for each in whole)):
         if frozenset(law.columns) not in tied and not shuffled.keeps(law):
             tied.add(frozenset(law.columns))
