@@ -22,7 +22,7 @@ from arfsynth.model.aliases import aliases_of, choose_aliases, rename_settings, 
 from arfsynth.model.fitting import DatasetFitter
 from arfsynth.model.hidden import outline_hidden, structures_in
 from arfsynth.model.model import Model, lone_root
-from arfsynth.model.outline import Outline, outline_tables, warn_of_orphans
+from arfsynth.model.outline import Outline, outline_tables, warn_of_references
 from arfsynth.model.parents import refuse_circular_keys
 from arfsynth.model.people import with_staff_protected, without_rare_keys
 from arfsynth.model.plan import least_rows
@@ -74,7 +74,7 @@ def fit_dataset(dataset: Dataset, settings: Settings, run: Run, *, calibrate: bo
         dataset, settings = with_staff_protected(dataset, settings)
         outline, split, aliased = outline_dataset(dataset, settings)
         structures = find_structures(dataset, outline, settings)
-    warn_of_orphans(outline.tables)
+    warn_of_references(outline)
     model = DatasetFitter(outline, aliased, run.executor, run.progress, calibrate).fit()
     model = calibrate_people(model, split, run.executor, run.progress) if split and calibrate else model
     if not structures or settings.leaves != "linked":

@@ -31,7 +31,7 @@ from arfsynth.io.schema import ONE_TABLE, Schema, Table
 from arfsynth.model.aliases import real_schema
 from arfsynth.model.file import is_model, load_model
 from arfsynth.model.model import Model, TableModel
-from arfsynth.model.outline import describe_tables, warn_of_orphans
+from arfsynth.model.outline import describe_tables, warn_of_references
 from arfsynth.model.people import with_staff_protected
 from arfsynth.model.tables import in_memory
 from arfsynth.model.units import PEOPLE, survey_people
@@ -54,7 +54,7 @@ def inspect_with(subject: DatasetLike, settings: Settings, progress: Progress = 
     with open_run(settings, progress) as run:
         dataset = open_to_fit(subject, replace(settings, epsilon=None), run, announce=False)
         outline, split, aliased = outline_dataset(*with_staff_protected(dataset, settings))
-        warn_of_orphans(outline.tables)
+        warn_of_references(outline)
         structures = find_structures(dataset, outline, settings)
         if not dataset.schema.is_one_table:
             return replace(_of_tables(dataset.schema, outline.models, settings), structures=structures)

@@ -18,7 +18,7 @@ from arfsynth.columns.binning import FINITE_BINS, bin_levels, bin_numbers, tally
 from arfsynth.columns.bins import MISSING, Bins, Role, pool_unknown
 from arfsynth.columns.column import AnyScale, Column
 from arfsynth.columns.identifiers.detectors import FREE_TEXT, personal_cells
-from arfsynth.columns.identifiers.identifier import Identifier, storage_of
+from arfsynth.columns.identifiers.identifier import Identifier, PersonalKind, storage_of
 from arfsynth.columns.identifiers.names import link_people
 from arfsynth.columns.identifiers.recognition import SWAMPED, find_substitute, recognise
 from arfsynth.columns.identifiers.templates import Template
@@ -44,6 +44,7 @@ _AREA = 0.5  # The strength with which an area fixes both of a point's coordinat
 _RANKS = 8
 _ROWS_READ = 2000
 _MOST_ORIGINALS = 20
+_POINTING_KINDS = {"key", "uuid", "address", *get_args(PersonalKind)} - {"first_name", "last_name"}
 
 
 def _group_levels(columns: Sequence[Column], sample: pa.Table) -> list[Column]:
@@ -194,7 +195,7 @@ def _learn_column(index: int, survey: Survey, rows: int, settings: Settings, hel
             found = found and replace(found, reason="too many different values", guessed=own.rare is None)
         if found and not (found.reason == FREE_TEXT and phrases and phrases.is_short_and_repeats):
             bins = bin_levels(np.zeros(1, np.int64), np.array([rows - nulls]), nulls)
-            return Column(field.name, PresenceScale(), bins, found)
+            return Column(field.name, PresenceScale(), bins, _with_few(found, sample, settings.k))
     if survey.people is not None and protect:
         counts = counts_by_unit(survey, index, settings.k)
         nulls = math.ceil(nulls * max(int(counts.rows.sum()), 1) / max(rows - nulls, 1))
@@ -216,6 +217,13 @@ def _learn_column(index: int, survey: Survey, rows: int, settings: Settings, hel
         column = _with_role(column, "weight")
     column = _with_substitute(column, field, sample, k, own.rare, people)
     return _with_phrases(column, phrases, found) if phrases else column
+
+
+def _with_few(found: Identifier, sample: pa.Array, k: int) -> Identifier:
+    """Note how many values there are, if each has k cells on average."""
+    cells = sample.drop_null()
+    count = len(cells.unique()) if found.kind in _POINTING_KINDS and not found.unique else len(cells)
+    return replace(found, few=count) if max(k, 2) * count <= len(cells) else found
 
 
 def _with_phrases(column: Column, phrases: Phrasebook, free_text: Identifier | None) -> Column:

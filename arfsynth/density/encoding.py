@@ -1,5 +1,6 @@
 """Turn a table's rows into the codes that the forest sees, and drawn codes back into rows."""
 
+import zlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +14,7 @@ from numpy.random import Generator, SeedSequence
 from arfsynth.columns.bins import MISSING, RESERVE, Binned
 from arfsynth.columns.column import Column
 from arfsynth.columns.identifiers import Identifier
+from arfsynth.columns.identifiers.headers import KEY, NUMBER, PHONE, Header
 from arfsynth.columns.identifiers.names import NAME_PARTS, part_of, spell_names
 from arfsynth.columns.identifiers.places import fill_places, place_of
 from arfsynth.columns.identifiers.templates import NamePart, Template, Word, scramble
@@ -52,7 +54,7 @@ class Fresh(NamedTuple):
         sources = zip(NAME_PARTS, found.sources, strict=False)
         names = {part: self._names(source, part) for part, source in sources}
         spelled = {slot: spell_names(names[slot.part], slot, self.locale) for slot in found.name_slots}
-        ranks = self._ranks(self.columns[index], found, missing)
+        ranks = self._among_few(index) if found.few else self._ranks(self.columns[index], found, missing)
         cells = found.fresh(ranks, value_type(type), key=self.key + index, locale=self.locale, names=spelled)
         return cast_exactly(pc.if_else(missing, None, cells), type)
 
@@ -83,9 +85,18 @@ class Fresh(NamedTuple):
         if not found or found.kind not in ("name", part) or found.sources:
             found = Identifier(part, "", False, (Template((Word(part),)),))
             key = (key + 1) * (3 + NAME_PARTS.index(part))
-        rows = self.rows % min(found.capacity(self.locale) or 2**62, 2**62)
+        rows = self._among_few(index) if found.few else self.rows
+        rows = rows % min(found.capacity(self.locale) or 2**62, 2**62)
         names = found.fresh(rows, pa.large_string(), key=key, locale=self.locale)
         return part_of(names, part) if found.kind == "name" else names
+
+    def _among_few(self, index: int) -> Longs:
+        """Choose one of a column's few values for each row. A doctor's name and address go together."""
+        column = self.columns[index]
+        assert column.identifier
+        whose = " ".join(sorted(Header.read(column.name).owner - KEY - NUMBER - PHONE))
+        lots = scramble(self.rows.astype(np.uint64), self.key + zlib.crc32(whose.encode()))
+        return np.asarray(lots % np.uint64(column.identifier.few), np.int64)
 
     def _ranks(self, column: Column, found: Identifier, missing: Bools) -> Longs:
         """Number each row or, if a unique format has too few values for that, each cell that is present."""

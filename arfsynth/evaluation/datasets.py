@@ -123,10 +123,13 @@ class RelatedTables:
 
     def __init__(self, datasets: Mapping[str, Dataset], settings: Settings, wanted: Collection[str]) -> None:
         """`wanted` names columns, as TABLE.COLUMN, that must stand beside the rows that they own."""
-        self.schema = datasets["real"].schema
         self.settings = replace(settings, protect=True, laws=True)
-        self.linked = {r: LinkedTables.join(replace(d, schema=self.schema)) for r, d in datasets.items()}
-        self.models = outline_tables(self.linked["real"], self.settings)
+        real = LinkedTables.join(datasets["real"])
+        self.models, self.schema = outline_tables(real, self.settings), real.schema  # Now with any guests.
+        others = {
+            role: replace(each, schema=self.schema) for role, each in datasets.items() if role != "real"
+        }
+        self.linked = {"real": real} | {role: LinkedTables.join(each) for role, each in others.items()}
         self.plans = {name: model.plan for name, model in self.models.items()}
         self.top = choose_people(self.plans, {n: each.rows for n, each in self.models.items()}, settings.unit)
         if self.top and "holdout" in self.linked and not self.linked["holdout"].size(self.top):

@@ -36,7 +36,8 @@ from arfsynth.evaluation.result import Evaluation
 from arfsynth.evaluation.samples import Samples
 from arfsynth.evaluation.utility import measure_effects, measure_prediction
 from arfsynth.io.reader import DatasetLike, open_dataset
-from arfsynth.io.schema import Dataset
+from arfsynth.io.schema import ONE_TABLE, Dataset
+from arfsynth.model.guests import without_guests
 from arfsynth.model.hidden import structures_in
 from arfsynth.model.structure import Structure, find_structure
 from arfsynth.model.tables import hash_source
@@ -143,6 +144,9 @@ class _Evaluator:
     def __init__(
         self, settings: Settings, structure: Structure, formula: Formula, cleanup: ExitStack, datasets: ByRole
     ) -> None:
+        if structure.guests and not settings.unit:
+            sources = {role: without_guests(each.source, structure.guests) for role, each in datasets.items()}
+            datasets = {role: replace(datasets[role], sources={ONE_TABLE: s}) for role, s in sources.items()}
         self.real, self.synthetic = datasets["real"], datasets["synthetic"]
         self.structure, self.formula, self.cleanup = structure, formula, cleanup
         self.settings = settings = _by_unit(_with_keys(settings, structure), structure, datasets)

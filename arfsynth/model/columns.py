@@ -191,6 +191,9 @@ def with_keys(
 ) -> list[Column]:
     """Give fresh values to each column that alone tells the rows of a unique set apart."""
     by_name, filler_of = {column.name: column for column in columns}, {each.name: each for each in fillers}
+    for name in by_name.keys() & {*table.key}.union(*table.unique):
+        if found := by_name[name].identifier:
+            by_name[name] = replace(by_name[name], identifier=replace(found, few=0))
     for name in _must_differ(table, values, order):
         found = by_name[name].identifier if name in by_name else None
         if found := _made_unique(name, values[name], found or filler_of[name].format, name in table.key):

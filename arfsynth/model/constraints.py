@@ -143,7 +143,7 @@ def _of_cells(table: Table) -> Iterator[Constraint]:
         if column.choices:
             yield Predicate(partial(_is_other, column.choices), [name], text=f"{name} is of its type")
     for number, each in enumerate(table.references):
-        if not each.is_loose:
+        if not each.is_loose and each.blank is None:
             text = f"{', '.join(each.columns)} refers to {each.parent}"
             yield Predicate(_is_orphan, [row_name(number), *each.columns], text=text)
 

@@ -22,6 +22,7 @@ from arfsynth.io.source import Source
 from arfsynth.model.arrays import Arrays, as_arrays, is_number, numbers_of, put
 from arfsynth.model.evidence import doubled_ranks
 from arfsynth.model.groups import read_rows
+from arfsynth.model.guests import without_guests
 from arfsynth.model.history import derived
 from arfsynth.model.keys import Related
 from arfsynth.model.laws import Copy
@@ -50,6 +51,7 @@ def structures_in(
         if models[name].plan.kind == "learned" and (is_searched or declared):
             barred = {column for each in table.references for column in each.all_columns}
             barred |= key_columns(dataset.schema, name) - set(table.key if len(table.key) > 1 else ())
+            barred |= {copy.name for copy in models[name].copies}
             own = replace(table.settings(settings), unit=None, groups=declared)
             with in_table(name), nullcontext() if declared else optional("a group"):
                 related = Related(barred, models[name].plan.owner is not None)
@@ -106,6 +108,7 @@ def _split(
     name: str, table: Table, source: Source, structure: Structure, rng: np.random.Generator
 ) -> Iterator[tuple[str, Table, Source]]:
     """Yield the hidden tables of one, and then itself with its references to them."""
+    source, guests = without_guests(source, structure.guests), structure.guests
     if parts := structure.date_parts:
         dates = [joined_date(as_arrays(p.read().select(parts), source.schema), parts) for p in source.parts()]
         source = with_columns(source, source.layout, source.schema.names, {DATE: pa.concat_arrays(dates)})
@@ -121,9 +124,9 @@ def _split(
             cells = effects[level] | _first_known(source, names, firsts, rows)
             own = in_memory(_name(name, group), cells, source.layout)
             references = [each for each in table.references if set(each.all_columns) <= set(names)]
-            references += [_reference(name, chain[level - 1])] if level else []
+            references += [_reference(name, chain[level - 1], guests)] if level else []
             yield own.name, _parent(table, own, group, tuple(references)), own
-    references = [*table.references, *(_reference(name, chain[-1]) for chain in chains)]
+    references = [*table.references, *(_reference(name, chain[-1], guests) for chain in chains)]
     yield name, replace(table, references=tuple(references), order=table.order or structure.order), source
 
 
@@ -138,8 +141,9 @@ def _first_known(source: Source, names: Sequence[str], firsts: Longs, groups: Lo
     return cells
 
 
-def _reference(table: str, group: Group) -> Reference:
-    return Reference(group.key, _name(table, group), group.key)
+def _reference(table: str, group: Group, guests: Mapping[str, str]) -> Reference:
+    blank = guests.get(group.key[0]) if len(group.key) == 1 else None
+    return Reference(group.key, _name(table, group), group.key, blank=blank)
 
 
 def _parent(table: Table, source: Source, group: Group, references: tuple[Reference, ...]) -> Table:

@@ -14,9 +14,10 @@ from arfsynth.density.sampling import spans
 from arfsynth.io.schema import ONE_TABLE, Dataset
 from arfsynth.io.source import Part, Source, read_cells, spool_tables
 from arfsynth.model.arrays import hash_keys
+from arfsynth.model.guests import disown_guests, without_guests
 from arfsynth.model.plan import choose_people, least_rows, plan_tables, units_of
 from arfsynth.model.structure import find_structure
-from arfsynth.model.tables import LinkedTables
+from arfsynth.model.tables import NOWHERE, LinkedTables, group_rows
 
 _MOST_UNITS = 50_000
 _MOST_CELLS = 5_000_000
@@ -54,12 +55,18 @@ def _units(dataset: Dataset, settings: Settings) -> tuple[dict[str, Array], int]
     """Number the person of each row, in each table that belongs to people. Also returns how many they are."""
     if not dataset.schema.is_one_table:
         tables = LinkedTables.join(dataset)
-        plans = plan_tables(tables, settings)
+        guests, plans = disown_guests(tables), plan_tables(tables, settings)
         top = choose_people(plans, {name: tables.size(name) for name in plans}, settings.unit)
         units = {name: units_of(tables, plans, name) for name, plan in plans.items() if plan.top == top}
+        if top in guests:
+            units[top][guests[top].row] = NOWHERE
         return dict(units), 0 if top is None else tables.size(top)
     source = dataset.source
-    unit = dataset.unit or find_structure(source, settings).unit
+    if not dataset.unit and (found := find_structure(source, settings)).unit:
+        firsts, groups = group_rows(without_guests(source, found.guests), [found.unit])
+        groups[groups < 0] = len(firsts) + np.arange(np.count_nonzero(groups < 0))
+        return {ONE_TABLE: groups}, int(groups.max()) + 1
+    unit = dataset.unit
     if not source.rows or unit not in source.schema.names:
         return {ONE_TABLE: np.arange(source.rows)}, source.rows
     parts = (part.read() if settings.epsilon is None else read_cells(part) for part in source.parts())

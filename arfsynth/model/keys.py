@@ -30,8 +30,10 @@ from arfsynth.model.arrays import (
     is_text,
     length,
     numbers_of,
+    plain_columns,
 )
 from arfsynth.model.evidence import SLIPS, is_law, level_codes
+from arfsynth.model.guests import blanked, guest_in
 from arfsynth.model.people import has_few_people, kinds_in
 from arfsynth.model.series import DATE, date_parts, joined_date
 from arfsynth.model.table_names import BIRTH, TRAITS
@@ -39,14 +41,14 @@ from arfsynth.model.table_names import BIRTH, TRAITS
 MANY = 20
 """Groups. Fewer are the levels of a category, unless they are people."""
 HEAD_ROWS = 2_000
-_ACCOUNT_KINDS = ("card", "iban", "account")  # Nobody spells these in two ways, or has a namesake.
-CONTACT_KINDS = ("email", "phone", "name", *_ACCOUNT_KINDS)
+CONTACT_KINDS = ("email", "phone", "name", "address", "card", "iban", "account")
 
 _LEADING = 2  # A key that nothing else gives away may still stand among the first columns.
 _MOST_KEYS, _MOST_TRIED = 8, 40
 _MOST_PAIRS = 4_000
 _LEAST_REPEATS = 0.02  # Of the table's rows.
 _NAMESAKES = 0.1  # Of the pairs of rows with one name, those that may be two people's.
+_REGULARS = 0.1  # Of the values of a contact.
 _FILLED = 0.2  # Of the times, for a panel to be the only sign of a key.
 _KEY_WORDS = headers.KEY, headers.PERSON, headers.NAME, headers.PHONE, headers.ACCOUNT, headers.GROUP
 
@@ -83,6 +85,11 @@ class Key:
         """Whether its groups are more than copies of one row."""
         changes = (differ(each.take(self.first), each.take(self.second)) for each in self._columns.values())
         return any(each.mean() > SLIPS for each in changes)
+
+    @property
+    def is_of_regulars(self) -> bool:
+        """Whether many of its values come back, and not just one such as "none"."""
+        return bool(np.count_nonzero(np.bincount(self.group) > 1) >= max(MANY, _REGULARS * self.count))
 
     def lies_in(self, outer: "Key") -> bool:
         return self is not outer and set(outer.names) <= {*self.names, *self.constants}
@@ -224,6 +231,8 @@ class KeySearch:
         names = [name for name in source.schema.names if name in self.declared or self._may_label(name)]
         head = pa.table({name: columns[name][:HEAD_ROWS] for name in names})
         self.kinds = kinds_in(head, source.rows, settings) if names else {}
+        self.guests = {n: guest for n in names if (guest := guest_in(columns, n, self.kinds)) is not None}
+        columns |= plain_columns(blanked(self.guests, pa.table({n: columns[n] for n in self.guests})))
         place = source.schema.get_field_index
         self.labels = {n: Label(Header.read(n), place(n), self.kinds.get(n), columns[n]) for n in names}
         self._find_people()
@@ -322,9 +331,11 @@ class KeySearch:
 
     def _has_evidence(self, key: Key) -> bool:
         label = self.label(key)
-        is_account = label.kind in _ACCOUNT_KINDS and label.header.says(headers.ACCOUNT, headers.CARD)
-        is_account &= MANY <= key.count < key.repeats
-        if not is_account and (label.kind in CONTACT_KINDS or (key.count < MANY and not label.is_personal)):
+        is_contact = label.kind in CONTACT_KINDS
+        is_regular = is_contact and key.is_of_regulars and not label.header.is_impersonal
+        if is_regular and (label.kind != "name" or key.carries_variance()):  # Namesakes share nothing else.
+            return True
+        if is_contact or (key.count < MANY and not label.is_personal):
             # A few stores or sites are levels. A few of anything else might be people, or namesakes.
             own = [name for name in key.constants if not self.kinds.get(name, "").endswith("_name")]
             return label.is_keyed and bool(own) and not label.header.says(headers.GROUP)

@@ -92,6 +92,8 @@ class TableModel:
     """The mean of each count that decides how many rows a table has."""
     stored: bytes = b""
     """A copied table, in Arrow's stream format."""
+    guest: bytes = b""
+    """Likewise, the key and the identifiers of a row that stands for nobody."""
     lookups: tuple[Group, ...] = ()
     """Columns that `parts.classes` draws, in which all rows with the same key then get the first's value."""
     labels: tuple[str, ...] = ()

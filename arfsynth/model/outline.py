@@ -14,6 +14,7 @@ from arfsynth.core.streams import branch
 from arfsynth.io.schema import Schema
 from arfsynth.model.arrays import Arrays, equal
 from arfsynth.model.columns import learn_filler
+from arfsynth.model.guests import disown_guests, warn_of_giant
 from arfsynth.model.joined import JoinedKey, find_joined
 from arfsynth.model.laws import Aggregate, Copy, find_aggregates, find_copies, paths_from, via_text
 from arfsynth.model.linking import ReferenceSearch
@@ -24,7 +25,7 @@ from arfsynth.model.precedence import Precedence, find_precedences
 from arfsynth.model.references import ReferenceModel, class_of_rows
 from arfsynth.model.samples import RowSample, owners_of, sample_table
 from arfsynth.model.structure import Structure
-from arfsynth.model.tables import FEW_ROWS, ORPHAN, ColumnPath, LinkedTables, is_set, row_name
+from arfsynth.model.tables import FEW_ROWS, ORPHAN, ColumnPath, Link, LinkedTables, is_set, row_name
 
 
 class Outline(NamedTuple):
@@ -40,6 +41,7 @@ class Outline(NamedTuple):
 
 def outline_tables(tables: LinkedTables, settings: Settings) -> dict[str, TableModel]:
     """Outline related tables, parents first."""
+    guests = {} if tables.schema.is_one_table else disown_guests(tables)
     plans = plan_tables(tables, settings)
     vetoes = TableVetoes(settings.veto, tables.schema)
     models: dict[str, TableModel] = {}
@@ -51,12 +53,18 @@ def outline_tables(tables: LinkedTables, settings: Settings) -> dict[str, TableM
         sample = sample_table(tables, plans, name, MOST_ROWS, settings.k_for(), rng)
         with in_table(name):
             models[name] = _TableSearch(tables, plans, name, sample).outline(models, vetoes, settings)
+        if name in guests and plans[name].kind != "copied":
+            models[name] = replace(models[name], guest=guests[name].cells)
     return models
 
 
-def warn_of_orphans(tables: LinkedTables) -> None:
+def warn_of_references(outline: Outline) -> None:
+    """Warn of orphans, and of an owner that has too many rows to be kept."""
+    tables = outline.tables
     for name, table in () if tables.schema.is_one_table else tables.schema.tables.items():
         for number, reference in enumerate(table.references):
+            if number == outline.models[name].plan.owner:
+                warn_of_giant(name, reference.columns[0], tables.counts(Link(name, number)))
             if orphans := tables.parents(name, number).sum(lambda rows: rows == ORPHAN):
                 is_text = any(table.layout.schema.field(c).type == pa.string() for c in reference.columns)
                 case = " Letter case counts, except under SQLite's NOCASE." * is_text

@@ -24,7 +24,10 @@ from arfsynth.model.tables import LinkedTables
 
 _OWN_KINDS = ("email", "phone", "name", "card", "iban", "account")  # Each is one person's.
 _KEY_KINDS = ("key", "uuid")
-_NOBODY = r"^(no-?_?reply|do-?not-?reply|none|unknown|guest|anonymous|n/?a)(@|$)|^[0[:punct:] ]*$"
+NOBODY = (
+    r"^[\W_]*(no.?reply|do.?not.?reply|none|unknown|guest|anonymous|n/?a|walk.?in|cash|deleted|customer|user)"
+    r"(.?(customer|client|user|patient|sales?|account))?[\W_]*(@|$)|^[0 .()/+?*#_-]*$"
+)
 _BARE = re.compile(r"(?i)name|label|\w*value")
 _MANY_REPEATS = 0.1  # Of the rows.
 _PEERS = 0.1  # Those who are fewer, against the table's people, are such as their managers or doctors.
@@ -67,7 +70,7 @@ def has_few_people(sample: pa.Table, kinds: Mapping[str, str], key: str, k: int)
 
 def identify_people(tables: LinkedTables, name: str, k: int, known: int) -> None:
     """Note whom a table's own identifiers say that each row is about."""
-    referring, kinds = tables.schema.referring(name), _sample_kinds(tables, name)[1]
+    referring, kinds = tables.schema.referring(name), sample_kinds(tables, name)[1]
     own = {column: kind for column, kind in kinds.items() if column not in referring}
     if (people := people_in(tables.sources[name], own, k, known)) is not None:
         tables.people[name] = np.vstack([tables.people[name], people]) if name in tables.people else people
@@ -82,7 +85,7 @@ def holds_people(tables: LinkedTables, name: str) -> bool:
     """Say whether a table holds people, by its name or by what identifies its rows."""
     if is_of_people(name):
         return True
-    kinds = _sample_kinds(tables, name)[1]
+    kinds = sample_kinds(tables, name)[1]
     if is_of_things(name):  # A colour may be called Rose, and a setting may be an address.
         kinds = {column: kind for column, kind in kinds.items() if not _BARE.fullmatch(column)}
     found = set(kinds.values())
@@ -91,7 +94,7 @@ def holds_people(tables: LinkedTables, name: str) -> bool:
 
 def repeats_few_people(tables: LinkedTables, name: str, settings: ModelSettings) -> bool:
     """Say whether a table's identifiers name fewer than k people, and each has constants to give away."""
-    sample, kinds = _sample_kinds(tables, name)
+    sample, kinds = sample_kinds(tables, name)
     found = [_hash_identity(sample, names) for names in _identities(kinds)]
     found = [each for each in found if 2 * np.count_nonzero(each) > len(each)]
     if not found or max(len(unique(each)) for each in found) >= settings.k_for():
@@ -101,7 +104,7 @@ def repeats_few_people(tables: LinkedTables, name: str, settings: ModelSettings)
     return any(len(cells.drop_null()) and not differ(cells, cells.take(firsts)).any() for cells in others)
 
 
-def _sample_kinds(tables: LinkedTables, name: str) -> tuple[pa.Table, dict[str, str]]:
+def sample_kinds(tables: LinkedTables, name: str) -> tuple[pa.Table, dict[str, str]]:
     """Take rows from all over a table, and name the kind of each identifier."""
     if name not in tables.identified:
         table, size = tables.schema.tables[name], tables.size(name)
@@ -194,8 +197,9 @@ def _sizes(hashes: DiskArray) -> Ints:
 def _identities(kinds: Mapping[str, str]) -> Iterator[Sequence[str]]:
     """Yield each column, or pair of columns, that tells one person from another."""
     for name, kind in kinds.items():
-        is_personal = headers.Header.read(name).says(headers.PERSON, headers.ACCOUNT)
-        if kind in _OWN_KINDS or (kind in _KEY_KINDS and is_personal):
+        header = headers.Header.read(name)
+        is_key = kind in _KEY_KINDS and header.says(headers.PERSON, headers.ACCOUNT)
+        if kind in _OWN_KINDS or is_key or (kind == "address" and not header.is_impersonal):
             yield [name]
     given, family = ([name for name in kinds if kinds[name] == kind] for kind in ("first_name", "last_name"))
     yield from zip(given, family, strict=False)
@@ -206,7 +210,7 @@ def _hash_identity(rows: pa.Table, names: Sequence[str]) -> Hashes:
     cells = [plain(rows[name]) for name in names]
     if cells[0].type == pa.string():
         cells = [pc.utf8_lower(pc.utf8_trim_whitespace(text)) for text in cells]
-        cells = [pc.if_else(pc.match_substring_regex(text, _NOBODY), None, text) for text in cells]
+        cells = [pc.if_else(pc.match_substring_regex(text, NOBODY), None, text) for text in cells]
     return np.where(any_missing(cells), 0, hash_rows(cells, len(rows)))
 
 

@@ -42,6 +42,7 @@ from arfsynth.model.arrays import (
 from arfsynth.model.children import Children
 from arfsynth.model.constraints import Mender, constraints_of, orders_of
 from arfsynth.model.groups import Groups
+from arfsynth.model.guests import with_guest
 from arfsynth.model.history import COUNT, derived
 from arfsynth.model.laws import totals_of_owners
 from arfsynth.model.model import FAMILY_SIZE, MOST_ROWS, Model, TableModel, late_columns
@@ -199,7 +200,8 @@ class TableSampler:
         blocks = self._map(BlockDrawer.draw_classes, blocks, bool(parts.shared or parts.classes))
         blocks = self._map(BlockDrawer.draw_values, map(self._deal, blocks), bool(parts.values))
         blocks = self._map(BlockDrawer.draw_counts, self._mend(blocks), bool(parts.counts))
-        return (block.known for block in blocks)
+        rows = (block.known for block in blocks)
+        return with_guest(rows, self.model.guest) if self.model.guest else rows
 
     def _map(
         self, step: Callable[[BlockDrawer, Block], Block], blocks: Iterable[Block], is_heavy: bool

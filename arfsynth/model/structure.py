@@ -1,7 +1,7 @@
 """Find the tables inside a table: how its groups lie in each other, and what puts its rows in order."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain, combinations, pairwise
 
 import numpy as np
@@ -59,6 +59,8 @@ class Structure:
     """The columns that make up the order, if that is `DATE`."""
     labels: tuple[str, ...] = ()
     """The columns that tell a panel's series apart. They keep their real values."""
+    guests: dict[str, str] = field(default_factory=dict)
+    """For some keys, the value that stands for nobody."""
 
     def __bool__(self) -> bool:
         return bool(self.nested or self.order)
@@ -76,7 +78,7 @@ class Structure:
     def is_simple(self) -> bool:
         """Whether it has only one kind of group, and perhaps an order."""
         is_single = len(self.nested) == 1 == len(self.nested[0].key)
-        return is_single and not (self.crossed or self.lookups or self.date_parts)
+        return is_single and not (self.crossed or self.lookups or self.date_parts or self.guests)
 
     @property
     def sentence(self) -> str:
@@ -207,6 +209,7 @@ def _arrange(search: KeySearch, keys: Sequence[Key]) -> Structure:
         tuple(Group(key.names, tuple(c for c in key.constants if c not in owned)) for key in crossed),
         tuple(_lookups(search, [*nested, *crossed], order, taken)),
         order,
+        guests={n: search.guests[n] for key in (*nested, *crossed) for n in key.names if n in search.guests},
     )
 
 

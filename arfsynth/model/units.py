@@ -12,6 +12,7 @@ from arfsynth.columns.scales import is_missing
 from arfsynth.constraints.kinds import Constraint
 from arfsynth.constraints.rules import parse_rule, rules_among
 from arfsynth.core.arrays import Bools, plain
+from arfsynth.core.disk import DiskArray
 from arfsynth.core.errors import DataError, UsageError, warn
 from arfsynth.core.executors import Executor, Progress
 from arfsynth.core.settings import ModelSettings, Settings
@@ -22,6 +23,7 @@ from arfsynth.io.source import Source
 from arfsynth.model.arrays import Arrays, as_arrays, differ, take
 from arfsynth.model.columns import without_rare_labels
 from arfsynth.model.groups import Groups, index_units, read_rows
+from arfsynth.model.guests import warn_of_giant, without_guests
 from arfsynth.model.history import COUNT, derived
 from arfsynth.model.laws import Copy
 from arfsynth.model.model import MOST_ROWS, TableModel
@@ -45,7 +47,8 @@ def survey_people(
     """
     if structure and structure.unit and settings.protect:
         keys = [group.key[0] for group in structure.nested]
-        firsts, groups = group_rows(source, [structure.unit])
+        firsts, groups = group_rows(without_guests(source, structure.guests), [structure.unit])
+        warn_of_giant(source.name, structure.unit, DiskArray([np.bincount(groups[groups >= 0])]))
         head = read_rows(source, firsts[:_KEYS_READ])
         for key in keys:
             settings = _with_key(settings, key, plain(head[key]).drop_null())

@@ -137,7 +137,7 @@ def _people_among(public: PublicColumn, levels: list[bytes]) -> Identifier | Non
         return None
     cells = pa.array([level.decode(errors="replace") for level in sorted(levels)] * 2)
     found = recognise(public.name, cells, rows=100 * len(cells), distinct=len(levels))
-    return found if found and found.kind in get_args(PersonalKind) else None
+    return replace(found, few=len(levels)) if found and found.kind in get_args(PersonalKind) else None
 
 
 def _count_positions(public: PublicColumn, identifier: Identifier | None, allowance: Allowance) -> Column:

@@ -3,6 +3,7 @@
 import copy
 import pickle
 import pickletools
+import warnings
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -47,7 +48,8 @@ TABLE = example_table()
 
 
 def example_model(leaves):
-    return learn(TABLE, leaves=leaves, trees=2, min_leaf=30, min_rows=5, protect=True, percentiles=True)
+    with warnings.catch_warnings(action="ignore"):  # The first test to ask for it may make them errors.
+        return learn(TABLE, leaves=leaves, trees=2, min_leaf=30, min_rows=5, protect=True, percentiles=True)
 
 
 @pytest.fixture(scope="module", params=KINDS)

@@ -258,3 +258,32 @@ def test_a_statement_has_accounts_whose_balances_add_up():
     steps = made.groupby("account_number")["balance"].diff().dropna()
     assert len(steps) > 0.9 * len(made)
     assert np.allclose(steps, (made["credit"].fillna(0) - made["debit"].fillna(0))[steps.index])
+
+
+@pytest.mark.parametrize(
+    ("name", "spell"),
+    [("email", "p{}@mail.org"), ("phone", "+44 7700 9{:05}"), ("address", "{} Mill Road, Leeds")],
+)
+def test_customers_who_are_known_only_by_a_contact_come_back(name, spell):
+    rng = np.random.default_rng(0)
+    real = pd.DataFrame({"amount": rng.normal(50, 5, 1200).round(2), "kind": rng.choice(["a", "b"], 1200)})
+    real[name] = [spell.format(customer) for customer in rng.integers(1, 400, 1200)]
+    fake = synthesize(real, **QUICK)
+    assert fake[name].nunique() == pytest.approx(real[name].nunique(), rel=0.1)
+
+
+def test_a_few_doctors_stay_a_few_each_with_one_address():
+    rng = np.random.default_rng(0)
+    doctor, nurse = rng.integers(12, size=(2, 900))
+    names = np.array(
+        [
+            f"Dr {name}"
+            for name in ["Ng", "Oz", "Lee", "Kim", "Roy", "Fox", "Day", "Cox", "Ali", "Rao", "Fry", "Poe"]
+        ]
+    )
+    real = pd.DataFrame({"age": rng.integers(18, 90, 900), "wait": rng.integers(60, size=900)})
+    real = real.assign(doctor=names[doctor], doctor_email=[f"d{n}@clinic.org" for n in doctor])
+    real = real.assign(nurse_email=[f"n{n}@clinic.org" for n in nurse])
+    fake = synthesize(real, unit="", **QUICK)
+    assert fake.doctor.nunique() == fake.nurse_email.nunique() == 12 and fake.doctor.isin(names).mean() < 0.2
+    assert is_constant(fake, "doctor", "doctor_email") and not is_constant(fake, "doctor", "nurse_email")

@@ -79,8 +79,11 @@ class Identifier:
     guessed: bool = False
     """Whether neither the header nor the look of the values would lead a user to expect this."""
     sources: tuple[str, ...] = ()  # The columns from which `Name` slots take the given and the family name.
+    few: int = 0
+    """If so few values recur all through the column, as the names of its doctors do, how many."""
 
     def __post_init__(self) -> None:
+        require(0 <= self.few < 2**31, "number of values")
         if not isinstance(self.format, Between):
             weights = [template.weight for template in self.format]
             require(len(weights) <= MOST_TEMPLATES and any(weights), "number of templates")
