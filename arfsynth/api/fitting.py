@@ -29,7 +29,7 @@ from arfsynth.model.plan import least_rows
 from arfsynth.model.scoring import calibrate_people
 from arfsynth.model.structure import Structure, find_structure
 from arfsynth.model.tables import LinkedTables, group_rows
-from arfsynth.model.units import SplitTable, split_table
+from arfsynth.model.units import SplitTable, split_table, with_dropped_keys
 
 _MOST_NAMES = 50
 
@@ -51,10 +51,12 @@ def open_to_fit(data: DatasetLike, settings: Settings, run: Run, *, announce: bo
     opened = open_dataset(data, settings, run.progress, announce=announce, check_rules=_check_rules)
     dataset = run.cleanup.enter_context(opened)
     check_weight(dataset, settings.weight)
+    counts_people = settings.epsilon is None and settings.unit != ""
+    if counts_people and dataset.schema.is_one_table:
+        dataset = replace(dataset, sources={ONE_TABLE: with_dropped_keys(dataset.source, settings)})
     if not settings.cluster and settings.epsilon is None:  # The curator parses cells itself.
         how = run.executor, run.cleanup, dataset.schema.is_one_table
         dataset = replace(dataset, sources={n: spooled(each, *how) for n, each in dataset.sources.items()})
-    counts_people = settings.epsilon is None and settings.unit != ""
     return without_rare_keys(dataset, settings) if counts_people else dataset
 
 

@@ -106,6 +106,7 @@ def _just_above(values: Array, margins: Floats, limits: Array, gridded: bool) ->
     ends = values.copy()
     moved = margins > 0
     furthest = np.minimum(advance(values[moved], 2 * margins[moved]), limits[moved])
+    furthest = np.floor(furthest) if gridded and values.dtype.kind == "f" else furthest
     ends[moved] = between(values[moved], furthest, gridded)
     return ends
 

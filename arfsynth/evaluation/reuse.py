@@ -8,7 +8,7 @@ import operator
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate, chain
+from itertools import accumulate, chain, product
 from random import Random
 from typing import NamedTuple
 
@@ -42,6 +42,8 @@ _MOST_WORDS = 10
 _FALSE_ALARMS = 1e-5  # Of each pair of a real and a synthetic column.
 _WORD = re.compile(r"[^\W_]+")
 _EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+")
+_NUMBERED_BOX = re.compile(r"([^@]*[^\d@])(\d+@)")
+_WITH_COUNTRY = re.compile(r"(?<=\+)\d{9,}")
 # Nobody makes up a real one of these by chance, but for addresses in the domains that are kept for examples.
 _UNGUESSABLE = {
     "email": r"@(?!(.*\.)?(example\.(com|net|org)|example|invalid|test)$)",
@@ -172,6 +174,7 @@ def trace(real: Dataset, synthetic: Dataset, readings: Mapping[str, ReadSettings
     """List the synthetic columns that hold details from the real tables named in `readings`."""
     rng, kinds, details, traced = np.random.default_rng(0), {}, list[_Details](), []
     for table, source in (each for each in real.sources.items() if each[0] in readings and each[1].rows):
+        source = source.with_dropped()
         found = identifiers_in(draw_rows(source, _RECOGNISED_ROWS, rng), source.rows, readings[table])
         kinds[table] = own = {name: each.kind for name, each in found.items()}
         for name, cells in _texts(source.read(list(own)), own):
@@ -205,6 +208,9 @@ def _details(cells: list[str], kind: str) -> Iterator[_Details]:
     """Take the values of a personal identifier, and the e-mail addresses in one of any kind."""
     emails = [found for cell in cells if "@" in cell for found in _EMAIL.findall(cell)]
     halves = {"email": [re.split(r"(?=[\W\d_])", email, maxsplit=1) for email in emails]}
+    # A mask may swap only the domain. A name that is made up has no number of the real one's.
+    boxes = (_NUMBERED_BOX.match(email) for email in emails)
+    halves["mailbox"] = [list(box.groups()) for box in boxes if box]
     if kind in ("name", "address"):  # A lone word, such as Florence, may be anything.
         halves[kind] = [list(map(_bare, cell.split(" ", 1))) for cell in cells if " " in cell]
     elif kind in {*_PERSONAL, "uuid"} - {"email"}:
@@ -221,9 +227,16 @@ def _bare(text: str) -> str:
 
 
 def _phrases(cell: str) -> Iterator[str]:
-    """Yield a cell's e-mail addresses, which may end in others, and its runs of words, bare."""
-    yield from _EMAIL.findall(cell) if "@" in cell else ()
+    """Yield a cell's e-mail addresses, with any that a mask has added to, and its runs of words, bare."""
+    for email in _EMAIL.findall(cell) if "@" in cell else ():
+        box, _, domain = email.partition("@")
+        boxes, domains = (
+            (box, re.split(r"[_+]", box, maxsplit=1)[-1]),
+            ("", domain, domain.rpartition(".")[0]),
+        )
+        yield from map("@".join, product(boxes, domains))
     words = _WORD.findall(cell)
+    yield from (number[at:] for number in _WITH_COUNTRY.findall(cell) for at in (1, 2, 3))
     yield from map(operator.add, words[1:], words)  # As in "Smith, Ann".
     for start in range(len(words)):
         yield from accumulate(words[start : start + _MOST_WORDS])

@@ -39,6 +39,7 @@ from arfsynth.io.reader import DatasetLike, open_dataset
 from arfsynth.io.schema import ONE_TABLE, Dataset
 from arfsynth.model.guests import without_guests
 from arfsynth.model.hidden import structures_in
+from arfsynth.model.series import DATE
 from arfsynth.model.structure import Structure, find_structure
 from arfsynth.model.tables import hash_source
 
@@ -80,8 +81,9 @@ def measure(
         evaluator = partial(_Evaluator, chosen, structure, formula, cleanup)
         second = evaluator(second_fit).test_on_holdout() if second_fit else None
         result = evaluator(datasets).evaluate(second)
-    if unsearched := listed(_unsearched(first, datasets["synthetic"]), 12):
-        result.cautions.append(f"No leak was looked for in {unsearched}, which the real data lacks.")
+        unsearched = listed(_unsearched(first, datasets["synthetic"]), 12)
+    if unsearched:
+        result.cautions.append(f"No leak was looked for in {unsearched}, which the real data lacks or drops.")
     if all(isinstance(each, str | os.PathLike) and each != "-" for each in (synthetic, real)):
         result.subject = " against ".join(Path(datasets[role].name).name for role in ("synthetic", "real"))
     metrics.require_measurable(thresholds, result.unmeasured)
@@ -100,7 +102,11 @@ def _unsearched(real: Dataset, synthetic: Dataset) -> Sequence[str]:
     """List the tables and columns that only the synthetic data has. They could hold anything."""
     if not real.schema.is_one_table:
         return synthetic.unread
-    return [name for name in synthetic.source.schema.names if name not in real.source.layout.columns]
+    return [
+        name
+        for name in synthetic.source.with_dropped().schema.names
+        if name not in real.source.layout.columns
+    ]
 
 
 def _with_keys(settings: Settings, structure: Structure) -> Settings:
@@ -122,7 +128,7 @@ def _by_unit(settings: Settings, structure: Structure, datasets: ByRole) -> Sett
         return replace(settings, order=None)
     tested = usable if "holdout" in datasets else []
     key = next((k for k in tested if not np.isin(keys[k]["holdout"], keys[k]["real"]).any()), usable[-1])
-    is_ordered = key == structure.nested[-1].key and not structure.date_parts
+    is_ordered = key == structure.nested[-1].key and structure.order != DATE
     return replace(settings, unit=key[0], order=structure.order if is_ordered else None)
 
 

@@ -3,9 +3,11 @@
 import codecs
 import os
 import sys
+import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Union, cast
 
@@ -70,17 +72,31 @@ def _open_any(table: object, context: ReadContext) -> Source:
     """Open a table. Messages name it by its path, if it has one."""
     if isinstance(table, Source):  # It is open already, and typed.
         return table
-    if not isinstance(table, str | os.PathLike):
+    if isinstance(table, str | os.PathLike):
+        path = os.fspath(table)
+        context = replace(context, name="standard input" if path == "-" else name_of(path))
         with reading(context.name):
-            return open_memory(table, context)
-    path = os.fspath(table)
-    context = replace(context, name="standard input" if path == "-" else name_of(path))
-    if is_sql(path):
+            table = path if is_sql(path) else _rereadable(path, context)
+    return replace(_open_once(table, context), reopen=partial(_with_dropped, table, context))
+
+
+def _open_once(table: Any, context: ReadContext) -> Source:
+    if isinstance(table, str):
         from arfsynth.io.sql import transfer  # It loads sqlglot.
 
-        return transfer.open_one_table(path, context)
+        return transfer.open_one_table(table, context)
     with reading(context.name):
-        return _open_file(_rereadable(path, context), context)
+        return _open_file(table, context) if isinstance(table, Path) else open_memory(table, context)
+
+
+def _with_dropped(table: object, context: ReadContext, is_wanted: Callable[[str], bool]) -> Source | None:
+    """Open a table again with some dropped columns. None if there are none, or they cannot be read."""
+    columns = context.settings.columns or {}
+    kept = {name: own for name, own in columns.items() if not (own.drop and is_wanted(name))}
+    if len(kept) < len(columns):
+        with warnings.catch_warnings(action="ignore"), suppress(DataError, UsageError):
+            return _open_once(table, replace(context, settings=replace(context.settings, columns=kept)))
+    return None
 
 
 def _open_file(path: Path, context: ReadContext) -> Source:

@@ -3,7 +3,7 @@
 import math
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -13,7 +13,7 @@ from typing import Protocol
 
 import pyarrow as pa
 
-from arfsynth.core.arrays import Longs
+from arfsynth.core.arrays import Array, Longs
 from arfsynth.core.errors import DataError, UsageError, warn
 from arfsynth.core.executors import Executor
 from arfsynth.core.settings import ModelSettings, ReadSettings
@@ -76,10 +76,17 @@ class Source:
     rows: int
     parts: Callable[[], Iterator[Part]]
     record_keys: tuple[str, ...] = ()  # The columns that are there only because some row has them.
+    reopen: "Callable[[Callable[[str], bool]], Source | None] | None" = None
+    identities: tuple[Array, ...] = ()  # Hashes of whose each row is, by columns that were dropped.
 
     @property
     def schema(self) -> pa.Schema:
         return self.layout.schema
+
+    def with_dropped(self, is_wanted: Callable[[str], bool] = bool) -> "Source":
+        """Read the input again, if the settings drop columns whose names pass a test."""
+        whole = self.reopen and self.reopen(is_wanted)
+        return whole if whole and whole.rows == self.rows else self
 
     def read(self, names: Sequence[str] | None = None, parts: int | None = None) -> pa.Table:
         """Read all the rows, or only some columns of the first so many parts."""
@@ -121,6 +128,12 @@ class ReadContext:
     def known_type(self, column: str) -> pa.DataType | None:
         """Look up a column's type in the earlier table, if that has it."""
         return self.like.schema.field(column).type if self.like and column in self.like.columns else None
+
+    def with_repeats(self, headings: Mapping[str, str]) -> "ReadContext":
+        """Drop the columns that were renamed, too, if their heading is that of a dropped one."""
+        own = {name: each for name, old in headings.items() if (each := self.settings.column(old)).drop}
+        settings = replace(self.settings, columns=own | dict(self.settings.columns or {}))
+        return replace(self, settings=settings) if own else self
 
     def warn(self, message: str) -> None:
         warn(f"{self.name}: {message}")

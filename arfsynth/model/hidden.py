@@ -21,7 +21,7 @@ from arfsynth.io.schema import ONE_TABLE, ColumnDefinition, Dataset, Reference, 
 from arfsynth.io.source import Source
 from arfsynth.model.arrays import Arrays, as_arrays, is_number, numbers_of, put
 from arfsynth.model.evidence import doubled_ranks
-from arfsynth.model.groups import read_rows
+from arfsynth.model.groups import Groups, read_rows
 from arfsynth.model.guests import without_guests
 from arfsynth.model.history import derived
 from arfsynth.model.keys import Related
@@ -109,9 +109,8 @@ def _split(
 ) -> Iterator[tuple[str, Table, Source]]:
     """Yield the hidden tables of one, and then itself with its references to them."""
     source, guests = without_guests(source, structure.guests), structure.guests
-    if parts := structure.date_parts:
-        dates = [joined_date(as_arrays(p.read().select(parts), source.schema), parts) for p in source.parts()]
-        source = with_columns(source, source.layout, source.schema.names, {DATE: pa.concat_arrays(dates)})
+    if structure.order == DATE:
+        source = with_columns(source, source.layout, source.schema.names, {DATE: _order(source, structure)})
         table = replace(table, layout=source.layout, columns=table.columns | {DATE: ColumnDefinition()})
     chains = [chain for chain in (structure.nested, *zip(structure.crossed)) if chain]
     taken = {column for chain in chains for column in chain[-1].key} | {structure.order or ""}
@@ -128,6 +127,16 @@ def _split(
             yield own.name, _parent(table, own, group, tuple(references)), own
     references = [*table.references, *(_reference(name, chain[-1], guests) for chain in chains)]
     yield name, replace(table, references=tuple(references), order=table.order or structure.order), source
+
+
+def _order(source: Source, structure: Structure) -> pa.Array:
+    """Join each row's date from its parts, or else number each group's rows."""
+    if parts := structure.date_parts:
+        each = (as_arrays(part.read().select(parts), source.schema) for part in source.parts())
+        return pa.concat_arrays([joined_date(own, parts) for own in each])
+    groups = group_rows(source, structure.nested[-1].key)[1]
+    rows = np.argsort(groups, kind="stable")
+    return pa.array(Groups.of_sorted(groups[rows]).position[np.argsort(rows)] * (groups >= 0))
 
 
 def _first_known(source: Source, names: Sequence[str], firsts: Longs, groups: Longs) -> Arrays:

@@ -82,7 +82,8 @@ def _filtered(source: Source, is_kept: Bools) -> Source:
             yield _FilteredPart(offset, part, own := is_kept[span.start : span.stop])
             offset += int(own.sum())
 
-    return replace(source, rows=int(is_kept.sum()), parts=parts)
+    identities = tuple(each[is_kept] for each in source.identities)
+    return replace(source, rows=int(is_kept.sum()), parts=parts, identities=identities)
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,7 @@ _LEAST_REPEATS = 0.02  # Of the table's rows.
 _NAMESAKES = 0.1  # Of the pairs of rows with one name, those that may be two people's.
 _REGULARS = 0.1  # Of the values of a contact.
 _FILLED = 0.2  # Of the times, for a panel to be the only sign of a key.
-_KEY_WORDS = headers.KEY, headers.PERSON, headers.NAME, headers.PHONE, headers.ACCOUNT, headers.GROUP
+KEY_WORDS = headers.KEY, headers.PERSON, headers.NAME, headers.PHONE, headers.ACCOUNT, headers.GROUP
 
 
 class Key:
@@ -108,7 +108,7 @@ class Key:
     def determines_in_order(self, name: str) -> bool:
         """Say whether a constant rises or falls with the key, as a measure's shares and bands do."""
         own, values = self._columns[self.names[0]], self._columns[name]
-        if not is_number(own.type):
+        if not is_quantity(own.type):
             return False
         values = values.take(self.rows[np.argsort(numbers_of(own)[self.rows])]).drop_null()
         if not is_quantity(values.type) and 2 * len(values.unique()) > self.count:
@@ -243,7 +243,7 @@ class KeySearch:
         """Unless a name gives people away, take for theirs a column that fixes a birth or two traits."""
         read = {name: Header.read(name) for name in self.columns}
         births = {name for name, header in read.items() if header.says(BIRTH)} & {*_times(self.columns)}
-        traits = {name for name, header in read.items() if header.last_word in TRAITS}
+        traits = {name for name, header in read.items() if header.last_word in TRAITS | headers.POSTCODE}
         if not (births or len(traits) > 1) or any(label.is_personal for label in self.labels.values()):
             return
         for name, label in self.labels.items():
@@ -261,7 +261,7 @@ class KeySearch:
         is_barred = name in (*self.barred, *self.times) or own.identifier == "none"
         if is_barred or values.null_count == len(values):
             return False
-        is_telling = header.says(*_KEY_WORDS) or header.abbreviates_key or bool(own.identifier)
+        is_telling = header.says(*KEY_WORDS) or header.abbreviates_key or bool(own.identifier)
         least = 2 if self._birthdays else MANY // 2  # Even a few people are told by their dates of birth.
         if is_number(values.type):
             reach = _MOST_TRIED if self.times else _LEADING
@@ -342,7 +342,8 @@ class KeySearch:
         if label.is_named:
             return bool(key.constants) or self.is_panel(key) or (key.count >= MANY and key.carries_variance())
         # Another name for a category is one too. A code that fixes one other column, or all, is a lookup.
-        things = (self.columns[name] for name in key.constants if Header.read(name).is_about(headers.THING))
+        kinds = headers.THING - headers.POSTCODE  # A postcode may well be one person's.
+        things = (self.columns[name] for name in key.constants if Header.read(name).is_about(kinds))
         if any(len(values.unique()) > 0.9 * key.count for values in things):
             return False
         constants = [name for name in key.constants if not key.determines_in_order(name)]
@@ -399,7 +400,10 @@ class KeySearch:
             return True
         if key.count > FINITE_BINS or (not inner and self.is_panel(key)):
             return False
-        if label.is_worded or label.is_keyed:
+        may_be_people = (
+            is_text(label.values.type) and len(key.constants) > 1 and not (inner or label.is_group)
+        )
+        if label.is_worded or label.is_keyed or may_be_people:
             return label.is_worded and not label.fixes_traits
         units = key.rows if inner is None else inner.rows[np.unique(inner.group, return_index=True)[1]]
         return bool(np.bincount(key.group[np.isin(key.rows, units)]).min() >= self.settings.k_for())

@@ -22,7 +22,7 @@ from arfsynth.model.groups import first_part, read_rows
 from arfsynth.model.table_names import TRAITS, is_of_people, is_of_things
 from arfsynth.model.tables import LinkedTables
 
-_OWN_KINDS = ("email", "phone", "name", "card", "iban", "account")  # Each is one person's.
+_OWN_KINDS = ("email", "phone", "name", "card", "iban", "account", "birth")  # Each is one person's.
 _KEY_KINDS = ("key", "uuid")
 NOBODY = (
     r"^[\W_]*(no.?reply|do.?not.?reply|none|unknown|guest|anonymous|n/?a|walk.?in|cash|deleted|customer|user)"
@@ -39,7 +39,7 @@ def find_people(source: Source, names: Collection[str], settings: Settings, know
     """Do as `people_in`, with the identifiers among these columns."""
     if not (settings.protect and source.rows and names):
         return None
-    return people_in(source, _first_kinds(source, names, settings)[1], settings.k, known)
+    return people_in(source, first_kinds(source, names, settings)[1], settings.k, known)
 
 
 def people_in(source: Source, kinds: Mapping[str, str], k: int, known: int = 0) -> Ints | None:
@@ -47,9 +47,9 @@ def people_in(source: Source, kinds: Mapping[str, str], k: int, known: int = 0) 
 
     `kinds` has the kind of each identifier. The rows are `known` to belong to so many people already.
     """
-    if not (identities := list(_identities(kinds))):
+    if not ((identities := list(identities_of(kinds))) or source.identities):
         return None
-    hashes = _hash_people(source, identities)
+    hashes = hash_people(source, identities) + [DiskArray([each], np.uint64) for each in source.identities]
     sizes = list(map(_sizes, hashes))
     least = max(k, _PEERS * max(known, *map(len, sizes)))
     roles = [n for n, rows in enumerate(sizes) if len(rows) >= least and _repeats_matter(rows, k)]
@@ -62,7 +62,7 @@ def people_in(source: Source, kinds: Mapping[str, str], k: int, known: int = 0) 
 
 def has_few_people(sample: pa.Table, kinds: Mapping[str, str], key: str, k: int) -> bool:
     """Say whether this key tells people apart, and no identifier tells as many as k apart."""
-    identities = list(_identities(kinds))
+    identities = list(identities_of(kinds))
     hashes = (_hash_identity(sample, names) for names in identities)
     is_personal = any(key in names for names in identities)
     return is_personal and all(np.count_nonzero(unique(each)) < k for each in hashes)
@@ -95,7 +95,7 @@ def holds_people(tables: LinkedTables, name: str) -> bool:
 def repeats_few_people(tables: LinkedTables, name: str, settings: ModelSettings) -> bool:
     """Say whether a table's identifiers name fewer than k people, and each has constants to give away."""
     sample, kinds = sample_kinds(tables, name)
-    found = [_hash_identity(sample, names) for names in _identities(kinds)]
+    found = [_hash_identity(sample, names) for names in identities_of(kinds)]
     found = [each for each in found if 2 * np.count_nonzero(each) > len(each)]
     if not found or max(len(unique(each)) for each in found) >= settings.k_for():
         return False
@@ -153,15 +153,15 @@ def _staff_floors(source: Source, referring: Collection[str], settings: Settings
     read = {name: headers.Header.read(name) for name in source.schema.names}
     if not source.rows or not any(header.says(_STAFF) for header in read.values()):
         return {}
-    sample, kinds = _first_kinds(source, read, settings)
+    sample, kinds = first_kinds(source, read, settings)
     described, free = {}, [name for name in read if name not in kinds and name not in referring]
-    for identity in map(tuple, _identities(kinds)):
+    for identity in map(tuple, identities_of(kinds)):
         words, firsts = read[identity[0]].words & _STAFF, _first_of(_hash_identity(sample, identity))
         own = (name for name in free if words and read[name].says(words, TRAITS))
         described[identity] = [name for name in own if _is_constant(plain(sample[name]), firsts)]
     if not any(described.values()):
         return {}
-    sizes = dict(zip(described, map(_sizes, _hash_people(source, list(described))), strict=True))
+    sizes = dict(zip(described, map(_sizes, hash_people(source, list(described))), strict=True))
     least = max(settings.k, _PEERS * max(map(len, sizes.values())))
     few = {identity: np.sort(rows)[::-1] for identity, rows in sizes.items() if len(rows) < least}
     return {name: int(few[each][: settings.k - 1].sum()) + 1 for each in few for name in described[each]}
@@ -172,14 +172,14 @@ def _is_constant(cells: pa.Array, firsts: Longs) -> bool:
     return bool(differ(cells, cells.take(firsts)).sum() < 0.5 * differ(cells, cells.take(firsts[::-1])).sum())
 
 
-def _first_kinds(source: Source, names: Iterable[str], settings: Settings) -> tuple[pa.Table, dict[str, str]]:
+def first_kinds(source: Source, names: Iterable[str], settings: Settings) -> tuple[pa.Table, dict[str, str]]:
     """Sample a table's first part, and name the kind of each identifier in it."""
     first = first_part(source).select(list(names))
     sample = first.take(np.random.default_rng(0).permutation(len(first))[:_SAMPLE_ROWS])
     return sample, kinds_in(sample, source.rows, settings)
 
 
-def _hash_people(source: Source, identities: Sequence[Sequence[str]]) -> list[DiskArray]:
+def hash_people(source: Source, identities: Sequence[Sequence[str]]) -> list[DiskArray]:
     """Hash each of the identities of each row."""
     hashes = [DiskArray(dtype=np.uint64) for _ in identities]
     for rows in (part.read() for part in source.parts()):
@@ -194,7 +194,7 @@ def _sizes(hashes: DiskArray) -> Ints:
     return np.concatenate([np.unique(own[own != 0], return_counts=True)[1].astype(np.int32) for own in parts])
 
 
-def _identities(kinds: Mapping[str, str]) -> Iterator[Sequence[str]]:
+def identities_of(kinds: Mapping[str, str]) -> Iterator[Sequence[str]]:
     """Yield each column, or pair of columns, that tells one person from another."""
     for name, kind in kinds.items():
         header = headers.Header.read(name)

@@ -44,7 +44,7 @@ from arfsynth.model.groups import Groups
 from arfsynth.model.history import COUNT, derived
 
 DATE = derived("date", "*")
-"""The hidden date of rows that have its parts as columns."""
+"""The hidden order: the date of rows that have its parts as columns, or else their place in their group."""
 PIECE_ROWS = 400  # Each takes a round of drawing.
 
 _PARTS = (("year", "yr"), ("month", "mon", "quarter", "qtr"), ("day",))

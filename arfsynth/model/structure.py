@@ -12,12 +12,21 @@ from arfsynth.columns.identifiers.detectors import personal_cells
 from arfsynth.columns.identifiers.headers import ACCOUNT, PERSON, Header
 from arfsynth.columns.scales import is_missing
 from arfsynth.constraints.rules import parse_rule
-from arfsynth.core.arrays import unique
+from arfsynth.core.arrays import Longs, unique
 from arfsynth.core.errors import DataError, UsageError, listed, suggest
 from arfsynth.core.settings import Settings
 from arfsynth.io.source import Source
-from arfsynth.model.arrays import as_arrays, differ, hash_rows, is_number, is_text, plain_columns, take
-from arfsynth.model.evidence import SLIPS
+from arfsynth.model.arrays import (
+    as_arrays,
+    differ,
+    hash_rows,
+    is_number,
+    is_text,
+    numbers_of,
+    plain_columns,
+    take,
+)
+from arfsynth.model.evidence import SLIPS, is_law, level_codes
 from arfsynth.model.groups import check_keys, first_part
 from arfsynth.model.keys import CONTACT_KINDS, HEAD_ROWS, MANY, Key, KeySearch, Related
 from arfsynth.model.people import kinds_in
@@ -56,7 +65,7 @@ class Structure:
     """By a key and a column that the rows draw, as what belongs to an industry and a year."""
     order: str | None = None
     date_parts: tuple[str, ...] = ()
-    """The columns that make up the order, if that is `DATE`."""
+    """The columns that make up the order, if that is `DATE`. Without any, that is the order of the file."""
     labels: tuple[str, ...] = ()
     """The columns that tell a panel's series apart. They keep their real values."""
     guests: dict[str, str] = field(default_factory=dict)
@@ -78,7 +87,7 @@ class Structure:
     def is_simple(self) -> bool:
         """Whether it has only one kind of group, and perhaps an order."""
         is_single = len(self.nested) == 1 == len(self.nested[0].key)
-        return is_single and not (self.crossed or self.lookups or self.date_parts or self.guests)
+        return is_single and not (self.crossed or self.lookups or self.order == DATE or self.guests)
 
     @property
     def sentence(self) -> str:
@@ -104,7 +113,8 @@ class Structure:
 
     @property
     def _in_order(self) -> str:
-        return f", in order of {listed(self.date_parts) or self.order}" if self.order else ""
+        order = listed(self.date_parts) or ("the file" if self.order == DATE else self.order)
+        return f", in order of {order}" if order else ""
 
 
 def find_structure(source: Source, settings: Settings, related: Related | None = None) -> Structure:
@@ -124,8 +134,8 @@ def find_structure(source: Source, settings: Settings, related: Related | None =
     rng = np.random.default_rng(0)
     size = min(source.rows, _SAMPLE_ROWS, _SAMPLE_CELLS // len(names))
     sample = as_arrays(source.take(np.sort(rng.choice(source.rows, size, replace=False))), source.schema)
-    search = KeySearch(take(sample, rng.permutation(size)), source, settings, related)
-    found = _arrange(search, keys) if (keys := search.keys()) else _series(search)
+    search = KeySearch(take(sample, places := rng.permutation(size)), source, settings, related)
+    found = _arrange(search, keys, places) if (keys := search.keys()) else _series(search)
     return replace(found, date_parts=search.date_parts if found.order == DATE else ())
 
 
@@ -186,8 +196,11 @@ def _is_personal(search: KeySearch, name: str) -> bool:
     return bool(Header.read(name).says(PERSON, ACCOUNT) or kinds or has_details)
 
 
-def _arrange(search: KeySearch, keys: Sequence[Key]) -> Structure:
-    """Give the rows to a declared unit, or else to people, or else to their smallest groups."""
+def _arrange(search: KeySearch, keys: Sequence[Key], places: Longs) -> Structure:
+    """Give the rows to a declared unit, or else to people, or else to their smallest groups.
+
+    `places` orders the sampled rows as the file does.
+    """
     unit = search.settings.unit
     owner = min(keys, key=lambda key: (key.names != (unit,), not search.label(key).is_personal, -key.count))
 
@@ -208,7 +221,7 @@ def _arrange(search: KeySearch, keys: Sequence[Key]) -> Structure:
         tuple(Group(key.names, key.constants) for key in nested),
         tuple(Group(key.names, tuple(c for c in key.constants if c not in owned)) for key in crossed),
         tuple(_lookups(search, [*nested, *crossed], order, taken)),
-        order,
+        order or (DATE if _is_filed_in_order(search, nested[-1], places) else None),
         guests={n: search.guests[n] for key in (*nested, *crossed) for n in key.names if n in search.guests},
     )
 
@@ -231,6 +244,30 @@ def _order(search: KeySearch, key: Key) -> str | None:
             if not is_number(values.type) or own <= SLIPS * max(by_chance, key.repeats):
                 return name
     return None
+
+
+def _is_filed_in_order(search: KeySearch, key: Key, places: Longs) -> bool:
+    """Say whether a group's rows stand in an order that matters, though no time gives it.
+
+    Levels such as "Baseline" and "Week 2" then come once each and always in turn, or a person's number rises.
+    """
+    if search.settings.order is not None or search.date_parts:
+        return False
+    is_ahead = places[key.first] < places[key.second]
+    earlier, later = np.where(is_ahead, [key.first, key.second], [key.second, key.first])
+    for name in search.columns.keys() - {*key.names, *key.constants, *search.kinds, *search.barred}:
+        cells = search.columns[name]
+        if is_text(cells.type) and (codes := level_codes(cells)).max() < _MOST_SERIES:
+            turns = np.zeros((codes.max() + 1,) * 2)
+            np.add.at(turns, (codes[earlier], codes[later]), 1)
+            if is_law(np.minimum(turns, turns.T).sum(), len(earlier) / 2):
+                return True
+        elif is_number(cells.type) and search.label(key).is_personal:
+            numbers = numbers_of(cells)
+            is_sorted = np.mean(np.diff(numbers[np.argsort(places)]) >= 0) > 1 - SLIPS  # As row numbers are.
+            if not is_sorted and is_law(np.sum(~(numbers[later] > numbers[earlier])), len(earlier) / 2):
+                return True
+    return False
 
 
 def _lookups(search: KeySearch, keys: Sequence[Key], order: str | None, taken: set[str]) -> Iterator[Group]:

@@ -50,7 +50,7 @@ _AFFAIRS = _ending(" ".join(headers.RECORD) + " incident loan famil(y|ie) post a
 LABELS = headers.NAME | _vocabulary("label title code slug key description desc codename")
 SETTING_LABELS = _vocabulary("var variable param parameter property")
 BIRTH = _vocabulary("birth birthday birthdate dob born")
-TRAITS = BIRTH | _vocabulary("age sex gender salary wage ssn diagnosis")
+TRAITS = BIRTH | _vocabulary("age sex gender salary wage income earnings ethnicity ssn diagnosis")
 OPERATOR = re.compile(r"(?i:(?:_|ed)by(?:_?id)?|creator(?:_?id)?|^logs|_user|hostname)$")
 """A column that says who made or changed a row."""
 VALUE = re.compile(r"(?i)val(?:ue)?(?:$|_)")

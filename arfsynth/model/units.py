@@ -1,17 +1,18 @@
 """A lone table with several rows per person: count them, and split it into people and their rows."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from arfsynth.columns.identifiers.headers import ADDRESS, FIRST_NAME, LAST_NAME, LOGIN, MAIL, Header
 from arfsynth.columns.identifiers.recognition import recognise
 from arfsynth.columns.scales import is_missing
 from arfsynth.constraints.kinds import Constraint
 from arfsynth.constraints.rules import parse_rule, rules_among
-from arfsynth.core.arrays import Bools, plain
+from arfsynth.core.arrays import Bools, is_dated, plain
 from arfsynth.core.disk import DiskArray
 from arfsynth.core.errors import DataError, UsageError, warn
 from arfsynth.core.executors import Executor, Progress
@@ -20,22 +21,25 @@ from arfsynth.density.fitting import Surveyed, survey_table
 from arfsynth.io.layout import Layout
 from arfsynth.io.schema import ONE_TABLE, Reference, Schema
 from arfsynth.io.source import Source
-from arfsynth.model.arrays import Arrays, as_arrays, differ, take
+from arfsynth.model.arrays import Arrays, as_arrays, differ, plain_columns, take
 from arfsynth.model.columns import without_rare_labels
-from arfsynth.model.groups import Groups, index_units, read_rows
+from arfsynth.model.groups import Groups, first_part, index_units, read_rows
 from arfsynth.model.guests import warn_of_giant, without_guests
 from arfsynth.model.history import COUNT, derived
+from arfsynth.model.keys import KEY_WORDS, Key
 from arfsynth.model.laws import Copy
 from arfsynth.model.model import MOST_ROWS, TableModel
 from arfsynth.model.outline import Outline
-from arfsynth.model.people import find_people, people_in
+from arfsynth.model.people import find_people, first_kinds, hash_people, identities_of, people_in
 from arfsynth.model.plan import TablePlan
 from arfsynth.model.samples import RowSample, as_they_are, choose_rows, kth_longest
-from arfsynth.model.structure import Structure
+from arfsynth.model.structure import Structure, find_structure
+from arfsynth.model.table_names import BIRTH
 from arfsynth.model.tables import ColumnPath, LinkedTables, group_rows, in_memory
 
 PEOPLE = "people"
 _KEYS_READ = 20_000
+_TWINS = 0.5  # Of the pairs of rows with one date of birth, those that may be two people's.
 
 
 def survey_people(
@@ -57,9 +61,37 @@ def survey_people(
         people = np.vstack([units, *(() if named is None else named + units.max() + 1)]).astype(np.int32)
         return survey_table(source, settings, executor, progress, units=people)
     table = survey_table(source, settings, executor, progress)
-    identifiers = {column.name: column.identifier.kind for column in table.columns if column.identifier}
-    named = people_in(source, identifiers, settings.k) if structure is not None and settings.protect else None
+    identifiers = {c.name: str(c.identifier.kind) for c in table.columns if c.identifier}
+    if structure is None or not settings.protect:
+        return table
+    identifiers |= {} if any(identities_of(identifiers)) else dict.fromkeys(_birthdays(source), "birth")
+    named = people_in(source, identifiers, settings.k)
     return table if named is None else survey_table(source, settings, executor, progress, units=named)
+
+
+def _birthdays(source: Source) -> Iterator[str]:
+    """Yield the dates of birth that tell whose a row is, since most rows that share one share more."""
+    for name in (f.name for f in source.schema if is_dated(f.type) and Header.read(f.name).says(BIRTH)):
+        columns = plain_columns(first_part(source)[:_KEYS_READ])
+        key = Key((name,), columns)
+        fixed = (other for other, cells in columns.items() if other != name and key.fixes(cells, _TWINS))
+        if not all(map(key.determines_in_order, fixed)):
+            yield name
+
+
+def with_dropped_keys(source: Source, settings: Settings) -> Source:
+    """Note whose each row is by the keys and identifiers that are dropped, so that k still counts people."""
+    whole = source.with_dropped(_may_be_key) if source.rows and settings.protect else source
+    if not (names := [name for name in whole.schema.names if name not in source.schema.names]):
+        return source
+    keys = list(identities_of(first_kinds(whole, names, settings)[1]))
+    keys += [group.key for group in find_structure(whole, settings).nested if group.key[0] in names]
+    return replace(source, identities=tuple(each.whole() for each in hash_people(whole, keys)))
+
+
+def _may_be_key(name: str) -> bool:
+    header = Header.read(name)
+    return header.says(*KEY_WORDS, MAIL, LOGIN, ADDRESS, FIRST_NAME, LAST_NAME) or header.abbreviates_key
 
 
 class SplitTable(NamedTuple):

@@ -85,3 +85,11 @@ def test_a_citys_latitude_keeps_its_longitude():
     made = sample(learn({"lat": points[:, 0], "lon": points[:, 1]}, trees=8), 5000)
     distances = np.abs(np.column_stack([made["lat"], made["lon"]])[:, None] - cities).max(axis=2).min(axis=1)
     assert np.mean(distances > 0.5) < 0.01
+
+
+def test_whole_numbers_that_are_held_as_floats_get_whole_ends():
+    rng = np.random.default_rng(1)
+    for _ in range(60):
+        values = np.append(np.zeros(1700), rng.exponential(3500, 2500).round() + rng.integers(1, 12))
+        bins = bin_numbers(*np.unique(values, return_counts=True), 0, True, 5)
+        assert not (np.append(bins.span_low, bins.span_high) % 1).any()

@@ -294,3 +294,34 @@ def test_real_account_numbers_are_found_among_integer_keys(are_real):
     keys = {"accounts": {"key": "account_number"}, "payments": {"references": {"of": "accounts"}}}
     found = evaluate(bank(0, 0), bank(1, 0 if are_real else 1), tables=keys, jobs=1)
     assert ("identifiers" in found.flags) == are_real
+
+
+@pytest.mark.parametrize(
+    ("name", "mask"),
+    [
+        ("email", lambda cells: cells + ".invalid"),
+        ("email", lambda cells: "test_" + cells),
+        ("email", lambda cells: cells.str.replace("mail.org", "example.com")),
+        ("phone", lambda cells: "+1" + cells.str.replace("-", "")),
+    ],
+)
+def test_a_light_mask_hides_no_contact(name, mask):
+    def people(seed):
+        numbers = np.random.default_rng(seed).integers([200, 200, 1000], [999, 999, 9999], (1000, 3))
+        emails = [f"{chr(97 + a % 26)}.lee{chr(97 + b % 26)}{c}@mail.org" for a, b, c in numbers]
+        return measures(seed).assign(email=emails, phone=["-".join(map(str, own)) for own in numbers])
+
+    real, fresh = people(0), people(1).replace({"email": {"mail.org": "example.net"}}, regex=True)
+    for source, is_leak in ((real, True), (people(2).replace("mail.org", "x.org", regex=True), False)):
+        found = evaluate(real, fresh.assign(**{name: mask(source[name])}), jobs=1)
+        assert ("identifiers" in found.flags) == is_leak
+
+
+def test_a_dropped_column_is_still_looked_for():
+    real, fresh = contacts(0).assign(tag="none"), contacts(1).assign(tag="none")
+    settings = {"columns": {"email": {"drop": True}}, "jobs": 1}
+    assert "email" in evaluate(real, fresh.assign(email=real["email"]), **settings).cautions[-1]
+    quoting = fresh.drop(columns="email").assign(tag=[real["email"][0], *fresh["tag"][1:]])
+    assert "identifiers" in evaluate(real, quoting, **settings).flags
+    clean = evaluate(real, fresh.drop(columns="email"), **settings)
+    assert "identifiers" not in clean.flags and "email" not in str(clean.cautions)

@@ -78,6 +78,15 @@ def test_a_rare_exposure_keeps_its_effect_in_a_large_table():
     assert regression(made)[0][0] == pytest.approx(regression(real)[0][0], rel=0.2)
 
 
+def test_modest_effects_keep_their_size_in_a_large_table():
+    rng = np.random.default_rng(0)
+    flags, age = rng.random((3, 8000)) < 0.3, rng.integers(18, 80, 8000)
+    is_ill = rng.random(8000) < special.expit(0.04 * age - 4 + 0.4 * flags.sum(axis=0))
+    real = pa.table({**dict(zip("abc", flags, strict=True)), "age": age, "is_ill": is_ill})
+    made = sample(learn(real, trees=8), 400_000)
+    assert regression(made)[0] == pytest.approx(regression(real)[0], rel=0.1)
+
+
 def test_no_interaction_is_fitted_to_noise():
     columns = dict(zip("abcdef", np.random.default_rng(0).normal(size=(6, 800)), strict=True))
     assert not density_of(learn(columns, trees=1, max_rounds=2)).leaves.tilts.partners.any()

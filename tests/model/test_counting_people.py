@@ -177,3 +177,35 @@ def test_too_few_people_to_hide_their_constants_are_refused():
         learn(table)
     for model in (learn(table, unit=""), learn(table.assign(customer_email=emails))):
         assert set(model.sample(seed=0)["salary"]) == set(table["salary"])
+
+
+@pytest.mark.parametrize("identifier", SPELLINGS)
+def test_a_dropped_identifier_still_says_whose_a_row_is(identifier, tmp_path):
+    one_with_many_rows(identifier).to_csv(path := tmp_path / "real.csv", index=False)
+    made = synthesize(path, columns={identifier: {"drop": True}}, rows=3000, seed=0)
+    assert keeps_the_secret(made) and identifier not in made
+
+
+def members(key):
+    """200 people, each with 12 rows, and a birthday, a postcode and an income of their own."""
+    rng = np.random.default_rng(0)
+    own = {key: [f"B{n:04}" for n in range(200)], "income": rng.integers(20_000, 90_000, 200)}
+    own["born"] = np.datetime64("1950-01-01") + rng.integers(20_000, size=200)
+    own["postcode"] = [f"LS{n % 29} {n // 29}AB" for n in range(200)]
+    rows = pd.DataFrame(own).sample(2400, replace=True, random_state=0, ignore_index=True)
+    return pd.DataFrame({"minutes": rng.integers(90, size=2400), "club": rng.choice([*"ab"], 2400)}).join(
+        rows
+    )
+
+
+@pytest.mark.parametrize(("key", "without"), [("badge", "born"), ("wristband", "born"), ("gone", "gone")])
+def test_people_are_told_by_their_traits(key, without):
+    real = members(key).drop(columns=without)
+    made = synthesize(real, seed=0, trees=2)
+    assert made.merge(real[["postcode", "income"]].drop_duplicates()).empty
+    assert made["income"].isin(real["income"]).mean() < 0.05
+
+
+def test_a_dropped_heading_is_dropped_wherever_it_repeats(tmp_path):
+    (path := tmp_path / "real.csv").write_text("a,secret,secret\n" + "1,x,x\n2,y,y\n" * 20)
+    assert list(synthesize(path, columns={"secret": {"drop": True}}, seed=0)) == ["a"]

@@ -287,3 +287,26 @@ def test_a_few_doctors_stay_a_few_each_with_one_address():
     fake = synthesize(real, unit="", **QUICK)
     assert fake.doctor.nunique() == fake.nurse_email.nunique() == 12 and fake.doctor.isin(names).mean() < 0.2
     assert is_constant(fake, "doctor", "doctor_email") and not is_constant(fake, "doctor", "nurse_email")
+
+
+def test_visits_that_only_the_file_puts_in_order_come_in_turn():
+    rng, visits = np.random.default_rng(0), ["Baseline", "Week 2", "Week 12", "End"]
+    person = np.repeat(np.arange(200), rng.integers(2, 5, 200))
+    place = np.arange(len(person)) - person.searchsorted(person)
+    real = pd.DataFrame({"subject_id": person, "visit": np.array(visits)[place], "y": rng.random(len(place))})
+    assert drawing(real)[-1] == "└─ rows, in order of the file"
+    assert drawing(real.sample(frac=1, random_state=0))[-1] == "└─ rows"
+    fake = synthesize(real, **QUICK)
+    assert list(fake) == list(real)
+    assert list(fake.visit) == [visits[n] for n in fake.groupby("subject_id").cumcount()]
+
+
+def test_spells_that_only_the_file_puts_in_order_join_and_end_with_their_event():
+    rng = np.random.default_rng(0)
+    real = pd.DataFrame({"id": np.repeat(np.arange(300), rng.integers(1, 6, 300))})
+    real["tstop"] = pd.Series(rng.integers(50, 200, len(real))).groupby(real.id).cumsum()
+    real["tstart"] = real.groupby("id").tstop.shift(fill_value=0)
+    real["event"] = (real.id != real.id.shift(-1)) & (rng.random(len(real)) < 0.5)
+    by_person = (fake := synthesize(real, **QUICK)).groupby("id")
+    assert (by_person.tstop.shift(fill_value=0) == fake.tstart).mean() > 0.99
+    assert fake.event.any() and not by_person.event.shift(fill_value=False).any()

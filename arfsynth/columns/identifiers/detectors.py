@@ -58,7 +58,8 @@ def _labelled_key(column: ValueProfile) -> Detection | None:
     if column.is_flag or (header.is_impersonal and not (keyed and column.unique)):
         return None
     if header.says(headers.PERSON, headers.ACCOUNT):  # However few they are, they are people.
-        coded = (numbered or header.words <= headers.CUSTOMER) and column.are_codes
+        owners = headers.PERSON | headers.ACCOUNT if column.storage == "text" else headers.CUSTOMER
+        coded = (numbered or header.words <= owners) and column.are_codes
         if keyed or (coded and (column.distinct >= FEW or column.median(len) >= 4)):
             return Detection("key", "named like a person's key")
     mostly_distinct = column.distinct >= max(0.9 * column.rows, 5)
@@ -112,7 +113,7 @@ def _code(column: ValueProfile) -> Detection | None:
 
 
 def _email(column: ValueProfile) -> Detection | None:
-    labelled = column.header.words & {"email", "mail"} and column.share(lambda value: "@" in value[1:]) >= 0.3
+    labelled = column.header.says(headers.MAIL) and column.share(lambda value: "@" in value[1:]) >= 0.3
     addresses = column.share(lambda value: patterns.EMAIL.search(value) and count_words(value) <= 4)
     if labelled or addresses >= 0.3:
         return Detection("email", "holds e-mail addresses")

@@ -18,11 +18,13 @@ NUMBER = _words("no nr nbr num number nummer numero nro code codigo codice")
 ROW = _words("row rownum rowid rownames index idx unnamed seq line zeile")
 PASSWORD = _words("password passwort passwd passphrase pwd secret apikey")
 LOGIN = PASSWORD | _words("username login handle nickname screenname benutzername")
+MAIL = _words("email mail")
 PHONE = _words("""phone telephone tel mobile cell cellphone fax msisdn whatsapp telefon telefono telefone
     telefoon handy mobil movil celular cellulare portable rufnummer телефон 电话 手机 電話 電話番号""")
 CARD = _words("card cc ccn pan creditcard kreditkarte karte carte tarjeta carta cartao")
 ACCOUNT = _words("""account acct acc iban konto compte cuenta conto conta rekening ssn sin nino nhs passport
-    licence license tin vat dni nif nie cpf bsn pesel aadhaar fiscale steuer insurance policy imei plate""")
+    licence license tin vat dni nif nie cpf bsn pesel aadhaar fiscale steuer insurance policy imei plate
+    badge fob mpan mprn""")
 FIRST_NAME = _words("""firstname givenname forename middlename fname vorname prenom voornaam fornamn fornavn
     namefirst imie имя""")
 LAST_NAME = _words("""lastname surname familyname maidenname lname nachname familienname apellido apellidos

@@ -33,7 +33,9 @@ _MOST_LINEAR = 768
 _LINEAR_CELLS = 2_000_000  # Moments × rows. A large table's trees leave few of them wrong.
 _ROWS_PER_MOMENT, _FEWEST_ROWS_PER_MOMENT = 12, 2
 _STUDY_ROWS, _ROWS_PER_T = 500, 250  # With more rows than a small study, a moment needs a t that grows.
-_LARGE_ROWS = 6_000  # From here on a test is keen enough, and what it is unsure of is not worth a tilt.
+_MODEST = 0.2  # About a correlation. Trees shrink a weaker effect by a standard error or two.
+_MOST_MODEST = 256  # More would tilt nearly every link, which doubles the time of a fit and of a draw.
+_LARGE_ROWS = 6_000  # From here on, trees keep the strong effects, and the faintest are not worth a tilt.
 
 
 class Half(NamedTuple):
@@ -51,6 +53,7 @@ class Verdict(NamedTuple):
     found: Longs
     certain: Longs  # Those of `found` that chance would hardly give among so many.
     linear: Longs  # All the moments on which a linear regression rests.
+    modest: Longs  # Those of them that are clear in the real rows, but weak.
 
 
 class _Sums(NamedTuple):
@@ -95,7 +98,15 @@ def discriminate(
     chance = sum(codes.shape[1] ** -1 for half in halves for codes in half) ** 0.5 / 4
     certain = _worst(pairs, z, np.sqrt(2 * np.log(len(pairs) + 1)))
     found = certain if is_crowded else _worst(pairs, z)
-    return Verdict(float(np.mean(accuracies)), chance, examined[found], examined[certain], examined[ranked])
+    moments = found, certain, ranked, ranked[_are_modest(ranked, real)]
+    return Verdict(float(np.mean(accuracies)), chance, *(examined[each] for each in moments))
+
+
+def _are_modest(pairs: Longs, real: _Sums) -> Bools:
+    """Mark the moments that are too far from zero for chance, and near enough for trees to shrink them."""
+    at = tuple(pairs.T)
+    t = np.abs(real.products[at]) / np.sqrt(real.squares[at]).clip(1e-9)
+    return np.asarray((t >= _LEAST_Z) & (t <= _MODEST * real.rows**0.5))
 
 
 def _examined(terms: Terms, rng: np.random.Generator) -> Longs:
@@ -154,8 +165,8 @@ def correct(
 
     A small table, or one with a context, is corrected once in any case, with the moments of linear
     regressions added. A modest effect there is too faint for a test on half of the rows, but an analyst wants
-    it kept. Any other table matches only the moments of which the discriminator is certain, and those of
-    its survey weight and its calendar.
+    it kept. Any other table matches the moments of which the discriminator is certain, those of its survey
+    weight and its calendar, and those of its modest effects if they are few.
     """
     training, settings, plan, executor, _ = fitting
     terms, context, required = next(executor.map(_prepare, [plan.tree_rows < _LARGE_ROWS], training))
@@ -168,6 +179,8 @@ def correct(
         verdict = next(executor.map(_test_model, [branch(seed, 0, len(accuracies))], training, *model))
         accuracies.append(verdict.accuracy)
         stop = reason_to_stop(accuracies, settings, verdict.chance)
+        if is_large and len(accuracies) == 1 and len(verdict.modest) <= _MOST_MODEST:
+            required = _distinct(np.vstack([required, np.insert(verdict.modest, 0, CONSTANT, axis=1)]))
         if stop and (len(accuracies) > 1 or (is_large and not len(required)) or not settings.max_rounds):
             return leaves, Rounds(tuple(accuracies), stop)
         linear = verdict.linear[: affordable if len(accuracies) == 1 else 0]
@@ -203,7 +216,7 @@ def _test_model(
     units = training.units if len(training.units) else np.arange(training.rows)
     distinct, unit = np.unique(units, return_inverse=True)
     if len(distinct) < 2 or len(np.unique(terms.columns[1:])) < 2:  # No halves, or no products.
-        return Verdict(0.5, 0.0, *np.zeros((3, 0, 2), np.int64))
+        return Verdict(0.5, 0.0, *np.zeros((4, 0, 2), np.int64))
     side = rng.permutation(len(distinct))[unit] % 2
     halves = []
     for half in range(2):

@@ -398,7 +398,7 @@ def open_file(path: Path, context: ReadContext) -> Source:
         escaped = (_BARE.sub(lambda run: STAND_IN.encode() * len(run[0]), block) for block in _blocks(path))
         path = context.temporary_copy(escaped)
     file = _read_head(path, has_stand_ins, context)
-    requests = requests_for(file.names, context)
+    requests = requests_for(file.names, context.with_repeats(file.repeats))
     scan = CsvScan(file, requests, context)
     has_gaps = len(requests) == 1 or all(summary.markers[""] for summary in scan.summaries.values())
     keep_empty = keeps_empty_rows(scan.empty_rows, has_gaps, context)

@@ -68,7 +68,7 @@ def open_file(path: Path, context: ReadContext) -> Source:
         context.warn(f"{listed(map(repr, blank))} may be formulas without results. Save it in Excel.")
     table = pa.table({column: values for column, (values, _) in columns.items()})
     details = {column: {"stored_type": ""} for column, (_, is_mixed) in columns.items() if is_mixed}
-    source = open_arrow(table, context, details)
+    source = open_arrow(table, context.with_repeats(header.repeats), details)
     layout = replace(source.layout, sheet=title, sheet_has_header=header.row.stop > 0)
     keys = () if layout.has_header else tuple(layout.columns)  # The widest row decides how many there are.
     return replace(source, layout=layout.with_headings(header.repeats), record_keys=keys)
