@@ -333,6 +333,7 @@ class KeySearch:
         label = self.label(key)
         is_contact = label.kind in CONTACT_KINDS
         is_regular = is_contact and key.is_of_regulars and not label.header.is_impersonal
+        is_regular &= label.kind != "account" or label.header.says(headers.ACCOUNT, headers.CARD)
         if is_regular and (label.kind != "name" or key.carries_variance()):  # Namesakes share nothing else.
             return True
         if is_contact or (key.count < MANY and not label.is_personal):
