@@ -183,6 +183,10 @@ def for_gaps(calendar: Calendar, earlier: pa.Array, later: pa.Array) -> Calendar
         days, *gaps = (unpack(values.drop_null())[0] for values in option.gaps(earlier, later).values())
         moved = days[days != 0]  # Beside the many gaps within a day, the shortest others would look frequent.
         nats = sum(entropy(ticks) * len(ticks) for ticks in (np.sign(days), moved, *gaps))
+        if gaps:  # Where people keep their own hours, the trees read the arrival off the earlier clock.
+            before, now = map(option.local, (earlier, later))
+            shifts = (now.clock - before.clock)[now.day != before.day]
+            nats -= max(entropy(gaps[1]) - entropy(shifts), 0) * len(shifts)
         nats -= np.log(option.widths(earlier, later).clip(1)).sum()
         nats -= _MARGIN * option.weighs_gaps * len(moved)
         return float(nats / max(len(later), 1) - _MARGIN)

@@ -379,6 +379,12 @@ class DaySteps(Steps):
         super().__post_init__()
         require(self.calendar and self.direction == self.stride == 1, "steps")
 
+    @property
+    def history(self) -> History:
+        """A unit's usual hour shows in the mean of its clock."""
+        has_clock = self.calendar is not None and "clock" in self.calendar.parts
+        return super().history | History(mean=(derived("clock", self.name),) * has_clock)
+
     def moves(self, known: Arrays) -> Arrays:
         assert self.calendar
         return self._named(self.calendar.gaps(self._earlier(known), known[self.name]))

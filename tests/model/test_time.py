@@ -347,3 +347,13 @@ def test_noise_gets_no_forecast_however_its_people_are_numbered():
     columns = {"t": pa.array(groups.position), "x": pa.array(noise)} | place(groups.position, 5)
     real = RealRows(columns, groups, groups.position > 0, 2 * groups.unit[None], False, (), "t", 5)
     assert learn_forecast("x", real, "") is None
+
+
+def test_people_keep_their_own_hour_of_the_day():
+    rng = np.random.default_rng(0)
+    member, day = np.nonzero(rng.random((150, 120)) < np.where(np.arange(120) % 7 > 4, 0.1, 0.2))
+    seconds = 3600 * (24 * day + rng.choice([7, 12, 18], 150)[member] + rng.normal(0, 0.5, len(day)))
+    times = np.datetime64("2024-01-01T00:00:00") + seconds.astype(int)
+    fake = learn({"member_id": member, "checkin": times}, trees=4).sample(seed=0)
+    hours = fake.checkin.dt.hour + fake.checkin.dt.minute / 60
+    assert hours.groupby(fake.member_id).std().median() < 0.8
