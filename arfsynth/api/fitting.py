@@ -75,7 +75,7 @@ def fit_dataset(dataset: Dataset, settings: Settings, run: Run, *, calibrate: bo
     with run.progress.stage("Reading"):
         dataset, settings = with_staff_protected(dataset, settings)
         outline, split, aliased = outline_dataset(dataset, settings)
-        structures = find_structures(dataset, outline, settings)
+        structures = find_structures(dataset, outline, settings, bool(split and split.is_censored))
     warn_of_references(outline)
     model = DatasetFitter(outline, aliased, run.executor, run.progress, calibrate).fit()
     model = calibrate_people(model, split, run.executor, run.progress) if split and calibrate else model
@@ -94,7 +94,9 @@ def fit_dataset(dataset: Dataset, settings: Settings, run: Run, *, calibrate: bo
         return model
 
 
-def find_structures(dataset: Dataset, outline: Outline, settings: Settings) -> dict[str, Structure]:
+def find_structures(
+    dataset: Dataset, outline: Outline, settings: Settings, is_censored: bool = False
+) -> dict[str, Structure]:
     """Find the structure of each table that has more of it than was declared by a unit or by references."""
     if not dataset.schema.is_one_table:
         return structures_in(with_aliases(dataset), outline.models, settings)
@@ -102,7 +104,9 @@ def find_structures(dataset: Dataset, outline: Outline, settings: Settings) -> d
     if dataset.unit or (settings.order and structure is None) or choose_aliases(dataset.source.schema.names):
         aliased, settings = _aliased(dataset, settings)
         structure = find_structure(aliased.source, settings)
-    if not structure or (dataset.unit and structure.is_simple and (settings.order or not structure.order)):
+    if not structure:
+        return {}
+    if dataset.unit and structure.is_simple and (settings.order or not structure.order) and not is_censored:
         return {}
     return {ONE_TABLE: structure}
 
@@ -128,9 +132,12 @@ def _fit_hidden(dataset: Dataset, settings: Settings, structures: Mapping[str, S
     """Fit the dataset with its hidden tables. With only people and their rows, that is as for `--unit`."""
     settings, seed = replace(settings, percentiles=False), np.random.SeedSequence(settings.seed)
     lone = structures.get(ONE_TABLE) if dataset.schema.is_one_table else None
+    split = None
     if lone and lone.is_simple and (group_rows(dataset.source, lone.nested[0].key)[1] >= 0).all():
-        settings = replace(settings, unit=lone.unit, order=lone.order)
-        outline = split_table(dataset.source, settings, branch(seed, 0, 0)).outline()
+        by_unit = replace(settings, unit=lone.unit, order=lone.order)
+        split = split_table(dataset.source, by_unit, branch(seed, 0, 0))
+    if split and not split.is_censored:
+        outline, settings = split.outline(), by_unit
     else:
         rng = np.random.default_rng(branch(seed, 0, 1))
         outline, settings = outline_hidden(dataset, structures, settings, rng)

@@ -83,13 +83,12 @@ class StageColumns:
 
     def moves(self, known: Arrays) -> Arrays:
         if self.rows == "first":
-            return {each.name: known[each.name] for each in self.transitions}
+            return {name: values for each in self.transitions for name, values in each.firsts(known).items()}
         return {name: values for each in self.transitions for name, values in each.moves(known).items()}
 
     def follow(self, moves: Arrays, known: Arrays) -> Iterator[tuple[Transition, Followed]]:
         for each in self.transitions:
-            is_first = self.rows == "first"
-            yield each, each.start(moves[each.name], known) if is_first else each.follow(moves, known)
+            yield each, each.begin(moves, known) if self.rows == "first" else each.follow(moves, known)
 
 
 @dataclass

@@ -39,6 +39,7 @@ from arfsynth.model.arrays import (
     take,
     to_numbers,
 )
+from arfsynth.model.censoring import CUT_SHARE
 from arfsynth.model.evidence import EVIDENCE
 from arfsynth.model.forecasts import learn_absence, learn_forecast
 from arfsynth.model.grids import AnyGrid, AtomGrid, Grid, MonthGrid
@@ -302,7 +303,18 @@ def _best_steps(changes: Changes) -> tuple[float, Steps]:
         moves, filling = changes.moves(steps), replace(steps, fills=True)
         beyond_least = (changes.moves(filling) == -direction) & (direction * moves > steps.least)
         steps = filling if beyond_least.sum() >= max(EVIDENCE, _FILLING * len(moves)) else steps
-    return cost, replace(steps, after=changes.after)
+    return cost, replace(steps, after=changes.after, is_censored=_is_censored(steps, changes))
+
+
+def _is_censored(steps: Steps, changes: Changes) -> bool:
+    """Say whether many histories that start at many different times run, step by step, to the table's end."""
+    real = changes.real
+    if steps.name != real.order or real.is_series or steps.floor or not steps.least:
+        return False
+    firsts = take(real.columns, real.groups.first[:-1])
+    is_cut = steps.spare(firsts[steps.name], firsts) <= 0
+    starts = len(firsts[steps.name].filter(is_cut).unique())
+    return bool(is_cut.sum() >= max(EVIDENCE, CUT_SHARE * len(is_cut)) and starts > _FEW_VALUES[0])
 
 
 def grids_of(changes: Changes) -> Iterator[AnyGrid]:

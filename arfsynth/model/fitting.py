@@ -22,6 +22,7 @@ from arfsynth.density.density import Density
 from arfsynth.density.fitting import fit_density, survey_table
 from arfsynth.io.layout import Layout
 from arfsynth.model.arrays import Arrays, is_quantity, take, to_rows
+from arfsynth.model.censoring import find_censoring
 from arfsynth.model.children import Children
 from arfsynth.model.choosing import Changes, grids_of
 from arfsynth.model.columns import (
@@ -456,12 +457,18 @@ class TableFitter:
         alone = self.sample.alone()
         counted = self._as_they_are(alone, counts)
         context = feature_values(self.tables, name, known, of_row)
-        part = self._part(alone, counts, counted, context, laws=False)
+        own = {column.name: known[column.name] for column in columns}
+        found = (find_censoring(own, n, to_rows(counts[n]), self.settings.k_for()) for n in owned)
+        censorings = tuple(filter(None, found))
+        flags = {name: cells for each in censorings for name, cells in each.flags(own | counts).items()}
+        part = self._part(alone, flags | counts, counted, context, laws=False)
         features += [ParentFeature(ColumnPath((), c.name), c) for c in counted if _varies(c)]
         dataset.counts |= {column.name: column for column in counted}
         means = {count: self.tables.hidden[name][count].sum() / model.rows for count in owned}
         parts = replace(model.parts, counts=part)
-        self.model = replace(model, parts=parts, row_features=tuple(of_row), mean_children=means)
+        self.model = replace(
+            model, parts=parts, row_features=tuple(of_row), mean_children=means, censorings=censorings
+        )
 
     def _totals(self) -> Arrays:
         """Compute the sums and means of children, which other columns may follow."""

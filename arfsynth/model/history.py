@@ -27,7 +27,7 @@ _OF_A_COLUMN = {
     *("previous", "missed", "first", "mean", "total", "earlier", "missing", "changed", "jump", "new"),
     *("move", "step", "back", "room", "due", "average", "mode", "levels", "copied", "effect"),
     *("days", "wait", "arrival", "clock", "hour", "weekday", "month"),
-    *("shock", "residual", "moment", "forecast"),
+    *("shock", "residual", "moment", "forecast", "cut"),
 }
 _OF_NO_COLUMN = re.compile(r"(count|position|remaining)\(\*\)|(row|wish|repeat|depth)\(\d+\)|count\(.+:\d+\)")
 _LEAST_OWNERS = 200

@@ -16,6 +16,7 @@ from arfsynth.density.density import Calibration, Density, Guarantee
 from arfsynth.density.encoding import Encoding
 from arfsynth.io.layout import Layout
 from arfsynth.io.schema import ONE_TABLE, Schema
+from arfsynth.model.censoring import Censoring
 from arfsynth.model.children import Children
 from arfsynth.model.columns import Filler
 from arfsynth.model.history import COUNT, derived
@@ -90,6 +91,7 @@ class TableModel:
     """The context of `parts.counts` and `parts.followers`."""
     mean_children: dict[str, float] = field(default_factory=dict)
     """The mean of each count that decides how many rows a table has."""
+    censorings: tuple[Censoring, ...] = ()
     stored: bytes = b""
     """A copied table, in Arrow's stream format."""
     guest: bytes = b""

@@ -121,7 +121,10 @@ class BlockDrawer:
                 gains = np.sign(count) * (to_rows(others[name]) - to_rows(counts[name]))
                 rows = rng.permutation(np.flatnonzero((gains > 0) & (gains <= abs(count))))
                 rows = rows[np.cumsum(gains[rows]) <= abs(count)]
-                counts = put(counts, rows, {name: others[name].take(rows)})
+                together = {name, derived("cut", name)} & others.keys()
+                counts = put(counts, rows, {each: others[each].take(rows) for each in together})
+        for each in self.model.censorings:
+            counts |= each.counts(block.known | counts)
         counts = {name: pa.array(to_rows(values).clip(0, MOST_ROWS)) for name, values in counts.items()}
         return block._replace(known=block.known | counts, of_rows={})
 

@@ -76,6 +76,14 @@ class Transition:
     def _named(self, by_kind: Arrays) -> Arrays:
         return {derived(kind, self.name): values for kind, values in by_kind.items()}
 
+    def firsts(self, known: Arrays) -> Arrays:
+        """Compute what is modelled in first rows."""
+        return {self.name: known[self.name]}
+
+    def begin(self, firsts: Arrays, known: Arrays) -> Followed:
+        """Invert `firsts`."""
+        return self.start(firsts[self.name], known)
+
     def start(self, values: pa.Array, known: Arrays) -> Followed:
         """Check the values of first rows, which are drawn as they are."""
         return Followed(values, np.ones(len(values), bool))
@@ -216,6 +224,8 @@ class Steps(Transition):
     """For the order: what it adds to each of some other columns."""
     after: str | None = None
     """For the order: the column that ends a row's spell. The next row's step starts from there."""
+    is_censored: bool = False
+    """For the order: whether many histories start so late that they just reach its cap."""
 
     def __post_init__(self) -> None:
         require(self.stride > 0 and self.least >= 0 and self.stride * max(self.least, 1) < 2**62, "steps")
@@ -293,6 +303,25 @@ class Steps(Transition):
         for part, cells in self.calendar.split(values).items() if self.calendar else ():
             own[part] = cells if part == "clock" else cells.cast(pa.string())
         return own
+
+    def firsts(self, known: Arrays) -> Arrays:
+        cut = {"cut": pa.array(self.spare(known[self.name], known) <= 0)} if self.is_censored else {}
+        return super().firsts(known) | self._named(cut)
+
+    def begin(self, firsts: Arrays, known: Arrays) -> Followed:
+        """A history that the table's end cuts starts as late as it can, and no other does."""
+        if (cut := firsts.get(derived("cut", self.name))) is None:
+            return super().begin(firsts, known)
+        values, is_cut = firsts[self.name], np.asarray(cut.fill_null(False))
+        (ticks, missing, _), spare = self.grid.ticks(values, values.type), self.spare(values, known)
+        latest = self.grid.values(ticks + is_cut * spare * self.stride, missing, values.type)
+        values, allowed = self.start(latest, known)
+        return Followed(values, allowed & (is_cut | (spare > 0) | missing))
+
+    def spare(self, values: pa.Array, known: Arrays) -> Longs:
+        """Count the strides by which each row could be later."""
+        ticks = self.grid.ticks(values, values.type).values
+        return (self._reach(known, values.type)[1] - ticks) // self.stride
 
     def start(self, values: pa.Array, known: Arrays) -> Followed:
         ticks = self.grid.ticks(values, values.type)

@@ -21,7 +21,8 @@ from arfsynth.density.fitting import Surveyed, survey_table
 from arfsynth.io.layout import Layout
 from arfsynth.io.schema import ONE_TABLE, Reference, Schema
 from arfsynth.io.source import Source
-from arfsynth.model.arrays import Arrays, as_arrays, differ, plain_columns, take
+from arfsynth.model.arrays import Arrays, as_arrays, differ, plain_columns, take, to_rows
+from arfsynth.model.censoring import find_censoring
 from arfsynth.model.columns import without_rare_labels
 from arfsynth.model.groups import Groups, first_part, index_units, read_rows
 from arfsynth.model.guests import warn_of_giant, without_guests
@@ -111,6 +112,11 @@ class SplitTable(NamedTuple):
         """Keep some of the sampled people."""
         sample = self.sample.filter(is_kept[self.sample.groups.unit])
         return self._replace(people=take(self.people, np.flatnonzero(is_kept)), sample=sample)
+
+    @property
+    def is_censored(self) -> bool:
+        """Whether the number of rows follows from a date, which only a database's model can draw."""
+        return bool(find_censoring(self.people, COUNT, to_rows(self.people[COUNT]), self.settings.k_for()))
 
     def outline(self) -> Outline:
         people = in_memory(self.source.name, self.people, self.source.layout)

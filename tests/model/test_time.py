@@ -357,3 +357,45 @@ def test_people_keep_their_own_hour_of_the_day():
     fake = learn({"member_id": member, "checkin": times}, trees=4).sample(seed=0)
     hours = fake.checkin.dt.hour + fake.checkin.dt.minute / 60
     assert hours.groupby(fake.member_id).std().median() < 0.8
+
+
+def subscriptions():
+    """Monthly bills until a customer cancels, as 5 % do each month, or until 2023 ends."""
+    rng = np.random.default_rng(0)
+    month, day = rng.integers(24, size=600), rng.integers(28, size=600)
+    stay = rng.geometric(0.05, 600)
+    customer = np.repeat(np.arange(600), np.minimum(stay, 24 - month))
+    place = np.arange(len(customer)) - customer.searchsorted(customer)
+
+    def date(months):
+        return (np.datetime64("2022-01") + months).astype("datetime64[D]") + day[customer]
+
+    bills = {
+        "customer_id": customer + 1,
+        "signup": date(month[customer]),
+        "billed": date(month[customer] + place),
+    }
+    return pd.DataFrame(bills | {"cancels": place + 1 == stay[customer]})
+
+
+def assert_no_false_churn(fake, real):
+    fake, real = (pd.to_datetime(each.billed).dt.to_period("M").value_counts() for each in (fake, real))
+    assert fake.index.max() == real.index.max()
+    assert list(fake.sort_index()[-3:]) == pytest.approx(list(real.sort_index()[-3:]), rel=0.1)
+
+
+@pytest.mark.parametrize("settings", [{}, {"unit": "customer_id", "order": "billed"}])
+@pytest.mark.parametrize("without", [[], ["signup"]])
+def test_subscriptions_last_until_the_table_ends(without, settings):
+    real = subscriptions().drop(columns=without)
+    assert_no_false_churn(synthesize(real, **QUICK, **settings), real)
+
+
+def test_a_databases_subscriptions_last_until_it_ends():
+    real = subscriptions()
+    tables = {
+        "customers": real[["customer_id", "signup"]].drop_duplicates(),
+        "bills": real.drop(columns="signup"),
+    }
+    keys = {"customers": {"key": "customer_id"}, "bills": {"references": {"customer_id": "customers"}}}
+    assert_no_false_churn(synthesize(tables, tables=keys, **QUICK)["bills"], real)
