@@ -44,7 +44,15 @@ from arfsynth.model.evidence import EVIDENCE
 from arfsynth.model.forecasts import learn_absence, learn_forecast
 from arfsynth.model.grids import AnyGrid, AtomGrid, Grid, MonthGrid
 from arfsynth.model.history import POSITION, REMAINING, RealRows, derived, origin
-from arfsynth.model.transitions import DaySteps, ForecastSteps, Paths, States, Steps, Sticky, Transition
+from arfsynth.model.transitions import (
+    DaySteps,
+    ForecastSteps,
+    Paths,
+    States,
+    Steps,
+    Sticky,
+    Transition,
+)
 
 _LEAST_UNEXPLAINED = 0.02  # Of a number's variance: a link tree sees its previous value only in bins.
 
@@ -148,6 +156,13 @@ def choose_transition(changes: Changes, as_it_is: bool) -> Transition:
         return entropy(Grid(column).ticks(now, now.type).values) - information(column, now, before)
 
     changed, (of_steps, steps) = changes.changed, _best_steps(changes)
+    if lag := real.cycle:
+        ticks, missing, _ = Grid(column).ticks(changes.values, changes.values.type)
+        rows = np.flatnonzero((real.groups.position >= lag) & ~missing & ~np.roll(missing, lag))
+        if len(rows) and entropy(ticks[rows] - ticks[rows - lag]) < min(
+            of_steps, cost(np.ones_like(changed))
+        ):
+            return Steps(name, Grid(column), lag=lag)
     if changes.is_sticky:
         of_sticky = entropy(changed.astype(np.int64)) + changed.mean() * cost(changed)
         return sticky if of_sticky < of_steps else steps
@@ -220,6 +235,7 @@ def with_time(
             shocks[derived("missing", name)] = absence
         type = own.values.type
         is_free = is_number(type) and not (own.direction or isinstance(done[name], States))
+        is_free &= getattr(done[name], "lag", 1) == 1
         if not (is_free and (real.is_series or name not in as_they_are) and _has_ticks(own)):
             continue
         known[name] = Grid(own.column).nearest(own.values, type)

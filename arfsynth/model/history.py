@@ -9,6 +9,7 @@ import re
 from collections import deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -16,8 +17,8 @@ import pyarrow.compute as pc
 
 from arfsynth.columns.scales import is_missing
 from arfsynth.core.arrays import Bools, Floats, Ints, Longs
-from arfsynth.model.arrays import Arrays, differ, hash_keys, is_number, is_quantity, numbers_of
-from arfsynth.model.evidence import level_codes
+from arfsynth.model.arrays import Arrays, differ, hash_keys, is_number, is_quantity, is_text, numbers_of
+from arfsynth.model.evidence import EVIDENCE, level_codes
 from arfsynth.model.groups import Groups
 
 COUNT, POSITION, REMAINING = "count(*)", "position(*)", "remaining(*)"
@@ -30,6 +31,8 @@ _OF_A_COLUMN = {
     *("shock", "residual", "moment", "forecast", "cut"),
 }
 _OF_NO_COLUMN = re.compile(r"(count|position|remaining)\(\*\)|(row|wish|repeat|depth)\(\d+\)|count\(.+:\d+\)")
+LONGEST_CYCLE = 32
+_OUT_OF_TURN = 0.1
 _LEAST_OWNERS = 200
 _LEAST_SIBLINGS = 3
 _MOST_COLUMNS = 8
@@ -83,6 +86,17 @@ class RealRows:
     @property
     def units(self) -> Ints:
         return np.asarray(self.people[0])
+
+    @cached_property
+    def cycle(self) -> int:
+        """After how many rows some text nearly always comes round again, as a visit's measures do, or 0."""
+        for codes in (level_codes(cells) for cells in self.columns.values() if is_text(cells.type)):
+            later = np.flatnonzero(self.groups.position >= (lag := int(codes.max(initial=0)) + 1))
+            if 1 < lag <= LONGEST_CYCLE and len(later) >= EVIDENCE and not self.is_series:
+                comes_round, stays = (np.mean(codes[later] == codes[later - each]) for each in (lag, 1))
+                if comes_round > 1 - _OUT_OF_TURN and stays < _OUT_OF_TURN:
+                    return lag
+        return 0
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,16 @@ from arfsynth.core.arrays import Array, Bools, Floats, Longs, plain, require
 from arfsynth.model.arrays import MOST_DECIMALS, Arrays, differ, numbers_of, to_numbers
 from arfsynth.model.forecasts import AnyShocks, Forecast
 from arfsynth.model.grids import FARTHEST, AnyGrid
-from arfsynth.model.history import POSITION, REMAINING, History, derived, kind_of, origin
+from arfsynth.model.history import (
+    LONGEST_CYCLE,
+    POSITION,
+    REMAINING,
+    History,
+    derived,
+    kind_of,
+    lagged,
+    origin,
+)
 
 
 class Followed(NamedTuple):
@@ -195,6 +204,7 @@ class Sticky(Transition):
         return Followed(values, allowed)
 
 
+_CYCLES_READ = 4
 _WAYS = {1: ("never falls", "always rises"), -1: ("never rises", "always falls")}
 
 
@@ -226,10 +236,14 @@ class Steps(Transition):
     """For the order: the column that ends a row's spell. The next row's step starts from there."""
     is_censored: bool = False
     """For the order: whether many histories start so late that they just reach its cap."""
+    lag: int = 1
+    """It steps from the value so many rows before, as one of each visit's measures does."""
 
     def __post_init__(self) -> None:
         require(self.stride > 0 and self.least >= 0 and self.stride * max(self.least, 1) < 2**62, "steps")
-        require(abs(self.direction) <= 1 and np.isfinite(self.rate), "steps")
+        require(
+            abs(self.direction) <= 1 and np.isfinite(self.rate) and 0 < self.lag <= LONGEST_CYCLE, "steps"
+        )
 
     @property
     def description(self) -> str:
@@ -237,13 +251,15 @@ class Steps(Transition):
         notes += [f"at least {self.floor}"] if self.floor else []
         notes += [f"at most {self.ceiling}"] if self.ceiling else []
         notes += [f"after the last {self.after}"] if self.after else []
+        notes += [f"from {self.lag} rows before"] * (self.lag > 1)
         notes += ["on a calendar"] * bool(self.calendar)
         return f"in steps ({', '.join(notes)})" if notes else "in steps"
 
     @property
     def history(self) -> History:
         parts = ("step", *(self.calendar.parts if self.calendar else ()))
-        return super().history | History(tuple(derived(part, self.name) for part in parts))
+        lags = {self.name: self._cycles} if self.lag > 1 else {}
+        return super().history | History(tuple(derived(part, self.name) for part in parts), lags=lags)
 
     def hints(self, known: Arrays) -> Arrays:
         """Compute steps that the trees could not work out from bins.
@@ -252,7 +268,7 @@ class Steps(Transition):
         the one that would keep up the rate.
         """
         if not self.direction:
-            back = numbers_of(known[derived("mean", self.name)]) - numbers_of(self._previous(known))
+            back = self._usual(known) - numbers_of(self._start(known))
             return {derived("back", self.name): pack(back, np.isnan(back))} | super().hints(known)
         previous = self._ticks(known, "previous")
         low, high = self._bounds(known, self._previous(known).type)
@@ -346,6 +362,18 @@ class Steps(Transition):
         stays = (strides == 0) & ~missing & ~previous.missing
         return Followed(pc.if_else(stays, before, values), allowed | missing)
 
+    @property
+    def _cycles(self) -> tuple[int, ...]:
+        return tuple(self.lag * count for count in range(1, _CYCLES_READ + 1))
+
+    def _usual(self, known: Arrays) -> Floats:
+        """Get the unit's mean so far, or that of the last rows at the same place of their cycle."""
+        if self.lag == 1:
+            return numbers_of(known[derived("mean", self.name)])
+        none = pa.nulls(len(known[POSITION]), pa.float64())
+        earlier = np.array([numbers_of(known.get(lagged(self.name, lag), none)) for lag in self._cycles])
+        return np.asarray(np.nansum(earlier, axis=0) / np.sum(~np.isnan(earlier), axis=0).clip(1))
+
     def _ticks(self, known: Arrays, kind: str | None = None) -> Positions:
         name = derived(kind, self.name) if kind else self.name
         values = self._start(known) if kind == "previous" else known[name]
@@ -354,6 +382,8 @@ class Steps(Transition):
     def _start(self, known: Arrays) -> pa.Array:
         """Get the values from which the steps are taken."""
         previous = self._previous(known)
+        if self.lag > 1:
+            return known.get(lagged(self.name, self.lag), pa.nulls(len(previous), previous.type))
         if not self.after:
             return previous
         return pc.max_element_wise(previous, known[derived("previous", self.after)])

@@ -399,3 +399,15 @@ def test_a_databases_subscriptions_last_until_it_ends():
     }
     keys = {"customers": {"key": "customer_id"}, "bills": {"references": {"customer_id": "customers"}}}
     assert_no_false_churn(synthesize(tables, tables=keys, **QUICK)["bills"], real)
+
+
+def test_each_of_a_visits_measures_follows_its_own_last_value():
+    rng = np.random.default_rng(0)
+    levels = rng.normal([150, 130, 85], [12, 25, 14], (300, 1, 3))
+    values = (levels + rng.normal(0, [4, 8, 1], (300, 5, 3))).round(1)
+    subject, visit, measure = (each.ravel() for each in np.indices(values.shape))
+    real = {"subject_id": subject, "date": np.datetime64("2024-01-01") + subject + 28 * visit}
+    real |= {"parameter": np.array(["pressure", "ldl", "weight"])[measure], "value": values.ravel()}
+    by_measure = learn(real, trees=4).sample(seed=0).groupby(["parameter", "subject_id"]).value
+    spread = by_measure.var().groupby("parameter").mean() ** 0.5
+    assert list(spread[["pressure", "ldl", "weight"]]) == pytest.approx([4, 8, 1], rel=0.3)
