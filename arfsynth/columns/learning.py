@@ -220,10 +220,10 @@ def _learn_column(index: int, survey: Survey, rows: int, settings: Settings, hel
 
 
 def _with_few(found: Identifier, sample: pa.Array, k: int) -> Identifier:
-    """Note how many values there are, if each has k cells on average."""
-    cells = sample.drop_null()
-    count = len(cells.unique()) if found.kind in _POINTING_KINDS and not found.unique else len(cells)
-    return replace(found, few=count) if max(k, 2) * count <= len(cells) else found
+    """Note how many values there are, if most of them have k cells."""
+    if found.kind not in _POINTING_KINDS or found.unique or not len(rows := count_values(sample).rows):
+        return found
+    return replace(found, few=len(rows)) if np.median(rows) >= max(k, 2) else found
 
 
 def _with_phrases(column: Column, phrases: Phrasebook, free_text: Identifier | None) -> Column:

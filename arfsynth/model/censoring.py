@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from arfsynth.columns.times import local_ticks
 from arfsynth.core.arrays import Longs, first_day_of, is_dated, month_of, require, ticks_per_day
-from arfsynth.model.arrays import Arrays, to_rows
-from arfsynth.model.evidence import EVIDENCE
+from arfsynth.model.arrays import Arrays, is_number, to_rows
+from arfsynth.model.evidence import EVIDENCE, rank_correlation
 from arfsynth.model.history import derived
 
 CUT_SHARE = 0.1
@@ -20,6 +20,7 @@ CUT_SHARE = 0.1
 
 _PERIODS = (1, 0), (3, 0), (12, 0), (0, 1), (0, 7), (0, 14)
 _MONTH_DAYS = 31
+_STATED = 0.999  # A column that goes so closely with the count states it, and must go on doing so.
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,9 @@ class Censoring:
 
 def find_censoring(columns: Arrays, count: str, counts: Longs, k: int) -> Censoring | None:
     """Find a date and a period under which many more histories stop in the last period than just before."""
+    numbers = (cells for name, cells in columns.items() if name != count and is_number(cells.type))
+    if any(abs(rank_correlation(cells, pa.array(counts))) > _STATED for cells in numbers):
+        return None
     best, most = None, max(2 * EVIDENCE, k, CUT_SHARE * np.count_nonzero(counts))
     for name, starts in (each for each in columns.items() if is_dated(each[1].type)):
         rows = np.flatnonzero((counts > 2) & np.asarray(starts.is_valid()))

@@ -28,6 +28,7 @@ from arfsynth.io.writer import Prepare, as_table
 from arfsynth.model.arrays import Arrays, as_arrays, concatenate, differ, to_rows
 from arfsynth.model.constraints import Mender, constraints_of
 from arfsynth.model.groups import Groups
+from arfsynth.model.guests import adopt_rows
 from arfsynth.model.history import COUNT
 from arfsynth.model.laws import ChildRows
 from arfsynth.model.model import Model, TableModel, column_of, late_columns
@@ -150,6 +151,8 @@ class Generator:
             waits[name] |= {each.link.child for each in own.owner_totals}
         drawn = side_by_side(draw, waits, self.executor.callers)
         list(self.progress.track(drawn, "FORGE", len(model.tables)))
+        for name in (name for name, own in model.tables.items() if own.guest):
+            adopt_rows(tables, name)
         rng = np.random.default_rng(branch(self.seed, 1, 0))
         late = {name: late_columns(model.tables, model.schema, name) for name in model.tables}
         copies = {name: late[name] & {copy.name for copy in own.copies} for name, own in model.tables.items()}

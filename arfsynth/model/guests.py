@@ -5,7 +5,7 @@ they are rows without an owner, which get that key back when they are written.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, get_args
@@ -22,12 +22,15 @@ from arfsynth.core.arrays import Longs, plain
 from arfsynth.core.disk import DiskArray
 from arfsynth.core.errors import warn
 from arfsynth.io.source import ChangedPart, Part, Source
-from arfsynth.model.arrays import Arrays, put, take
+from arfsynth.model.arrays import Arrays, is_text, plain_columns, put, take
+from arfsynth.model.evidence import SLIPS
 from arfsynth.model.people import NOBODY, sample_kinds
 from arfsynth.model.table_names import BIRTH, TRAITS
 from arfsynth.model.tables import FEW_ROWS, NOWHERE, Link, LinkedTables
 
-_GUEST = re.compile(r"guest|anonymous|walk.?in|cash|deleted")
+_GUEST = re.compile(r"\W*(guest|anonymous|walk.?in|(cash|deleted).?(sale|customer|user|account))")
+_NO_NAME = re.compile(rf"{NOBODY}|^(customer|client|user)$|^(cash|deleted).?(sales?|customer|user|account)$")
+_NO_KEY = re.compile(r"-[19]+|\W*(none|unknown|n/?a|cash)?\W*")
 _SENTINEL = re.compile(r"\D{0,5}(0+|9{3,})")
 _TIMES_THE_NEXT = 3
 _WORTH_A_WARNING = 0.1  # Of the rows.
@@ -55,16 +58,39 @@ def _guest_cells(row: Arrays, key: str, keys: pa.Array, kinds: Mapping[str, str]
     personal = (name for name, kind in kinds.items() if kind in get_args(PersonalKind) and kind != "ip")
     cells = {name: row[name] for name in (key, *personal)}
     own, *others = (str(each.cast(pa.string())[0].as_py() or "").strip().lower() for each in cells.values())
-    if not all(re.search(NOBODY, cell) for cell in others):
+    if not all(_NO_NAME.search(cell) for cell in others):
         return {}
-    if not _SENTINEL.fullmatch(own):
-        is_guest = bool(re.search(NOBODY, own) or re.fullmatch(r"-[19]+", own))
-    else:  # 0 or 999 may be a person's, above all beside 1 or 998.
+    named = (cell for cell in (own, *others) if _NO_NAME.search(cell))
+    is_guest = any(map(_GUEST.match, named)) or bool(_NO_KEY.fullmatch(own))
+    if not is_guest and _SENTINEL.fullmatch(own):
         has_traits = any(row[name][0].is_valid and Header.read(name).says(TRAITS, BIRTH) for name in row)
-        neighbour = own[:-1] + {"0": "1", "9": "8"}[own[-1]]
-        is_apart = pc.index(pc.utf8_lower(keys.cast(pa.string())), neighbour).as_py() < 0
-        is_guest = not has_traits and (is_apart or bool(others))
-    return cells if is_guest or any(map(_GUEST.search, others)) else {}
+        is_guest = not has_traits and _is_apart(float(re.sub(r"\D", "", own)), keys)
+    return cells if is_guest else {}
+
+
+def _is_apart(own: float, keys: pa.Array) -> bool:
+    """Say whether a key's number lies beyond those of the others, and much further than they do apart."""
+    digits = pc.extract_regex(keys.cast(pa.string()), r"(?P<number>\d+)").drop_null().field(0)
+    others = np.setdiff1d(digits.cast(pa.float64()), own)
+    gap = max(others[0] - own, own - others[-1]) if len(others) > 1 else 0
+    return bool(gap > _TIMES_THE_NEXT * np.diff(others).max(initial=1))
+
+
+def _stored(cells: Arrays) -> bytes:
+    """Keep a guest's cells, with any e-mail address beside its key in a domain that is nobody's."""
+    texts = (name for name in list(cells)[1:] if is_text(cells[name].type))
+    masked = {name: pc.replace_substring_regex(cells[name], r"@.+\..+", "@example.com") for name in texts}
+    return to_bytes(pa.table(cells | masked))
+
+
+def hidden_guest(source: Source, key: str, guest: str, constants: Sequence[str]) -> tuple[bytes, set[str]]:
+    """Store the guest of a table's own groups, with those constants that nearly all its rows share."""
+    columns = plain_columns(source.read([key, *constants]))
+    rows = np.flatnonzero(pc.equal(columns[key].cast(pa.string()), guest).fill_null(False))
+    counted = {name: pc.value_counts(cells.take(rows)).flatten() for name, cells in columns.items()}
+    shared = (each for each in counted.items() if pc.max(each[1][1]).as_py() > (1 - SLIPS) * len(rows))
+    cells = {name: values.take([np.argmax(sizes)]) for name, (values, sizes) in shared}
+    return _stored(cells), set(cells)
 
 
 def guest_in(columns: Arrays, key: str, kinds: Mapping[str, str]) -> str | None:
@@ -110,7 +136,7 @@ def disown_guests(tables: LinkedTables) -> dict[str, Guest]:
         for row in sorted({int(row) for link in links for row in _giants(tables.counts(link))}):
             keys, kinds = plain(tables.sources[name].read(table.key)[0]), sample_kinds(tables, name)[1]
             if cells := _guest_cells(tables.take(name, np.array([row])), table.key[0], keys, kinds):
-                found[name] = Guest(row, to_bytes(pa.table(cells)))
+                found[name] = Guest(row, _stored(cells))
                 for link in links:
                     _disown(tables, link, name, row, keys[row].cast(pa.string()).as_py())
                 break
@@ -147,3 +173,11 @@ def with_guest(blocks: Iterable[Arrays], guest: bytes) -> Iterator[Arrays]:
         is_first, spare = spare is None, known[key][0] if spare is None else spare
         known = known | {key: pc.if_else(pc.equal(known[key], own[key][0]), spare, known[key])}
         yield put(known, np.zeros(1, int), own) if is_first else known
+
+
+def adopt_rows(tables: LinkedTables, parent: str) -> None:
+    """Let the synthetic rows that have a guest's key refer to its row, so that its sums count them."""
+    for link in tables.links_to(parent):
+        if tables.schema.tables[link.child].references[link.reference].blank is not None:
+            for window in tables.parents(link.child, link.reference).windows():
+                window[window == NOWHERE] = 0

@@ -22,7 +22,7 @@ from arfsynth.io.source import Source
 from arfsynth.model.arrays import Arrays, as_arrays, is_number, numbers_of, put
 from arfsynth.model.evidence import doubled_ranks
 from arfsynth.model.groups import Groups, read_rows
-from arfsynth.model.guests import without_guests
+from arfsynth.model.guests import hidden_guest, without_guests
 from arfsynth.model.history import derived
 from arfsynth.model.keys import Related
 from arfsynth.model.laws import Copy
@@ -87,6 +87,12 @@ def outline_hidden(
     for name, own in structures.items():
         order = models[name].order if own.nested else own.order
         models[name] = replace(models[name], lookups=own.lookups, order=order, labels=own.labels)
+        for group in (*own.nested[-1:], *own.crossed):
+            if len(group.key) == 1 and (key := own.guests.get(group.key[0])) is not None:
+                cells, names = hidden_guest(dataset.sources[name], group.key[0], key, group.constants)
+                models[_name(name, group)] = replace(models[_name(name, group)], guest=cells)
+                marked = (replace(c, has_guest=c.has_guest or c.name in names) for c in models[name].copies)
+                models[name] = replace(models[name], copies=tuple(marked))
     return Outline(linked, models), settings
 
 

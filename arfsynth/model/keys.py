@@ -34,14 +34,14 @@ from arfsynth.model.arrays import (
 )
 from arfsynth.model.evidence import SLIPS, is_law, level_codes
 from arfsynth.model.guests import blanked, guest_in
-from arfsynth.model.people import has_few_people, kinds_in
+from arfsynth.model.people import MANY_HOMES, has_few_people, kinds_in
 from arfsynth.model.series import DATE, date_parts, joined_date
 from arfsynth.model.table_names import BIRTH, TRAITS
 
 MANY = 20
 """Groups. Fewer are the levels of a category, unless they are people."""
 HEAD_ROWS = 2_000
-CONTACT_KINDS = ("email", "phone", "name", "address", "card", "iban", "account")
+CONTACT_KINDS = ("email", "phone", "name", "card", "iban", "account")
 
 _LEADING = 2  # A key that nothing else gives away may still stand among the first columns.
 _MOST_KEYS, _MOST_TRIED = 8, 40
@@ -172,8 +172,14 @@ class Label:
         has_word = header.says(headers.KEY) and (not header.is_impersonal or header.says(headers.GROUP))
         is_record = set() < header.words <= headers.RECORD | headers.NUMBER
         is_short = header.abbreviates_key and self.place < _LEADING
-        is_identifier = self.kind in ("key", "uuid", *CONTACT_KINDS)
+        is_identifier = self.kind in ("key", "uuid") or self.is_contact
         return has_word or is_record or is_short or self.is_personal or is_identifier
+
+    @property
+    def is_contact(self) -> bool:
+        return self.kind in CONTACT_KINDS or (
+            self.kind == "address" and len(self.values.unique()) > MANY_HOMES
+        )
 
     @property
     def is_group(self) -> bool:
@@ -192,6 +198,13 @@ class Label:
         if self.kind or not is_text(self.values.type):
             return False
         return bool(pc.mean(pc.match_substring_regex(self.values, r"^\D{5,}$")).as_py() > 0.5)
+
+    @property
+    def is_coded(self) -> bool:
+        """Whether its values are text with digits, as `B017` is."""
+        return (
+            is_text(self.values.type) and pc.mean(pc.match_substring_regex(self.values, r"\d")).as_py() > 0.5
+        )
 
     @property
     def is_counter(self) -> bool:
@@ -331,12 +344,11 @@ class KeySearch:
 
     def _has_evidence(self, key: Key) -> bool:
         label = self.label(key)
-        is_contact = label.kind in CONTACT_KINDS
-        is_regular = is_contact and key.is_of_regulars and not label.header.is_impersonal
+        is_regular = label.is_contact and key.is_of_regulars and not label.header.is_impersonal
         is_regular &= label.kind != "account" or label.header.says(headers.ACCOUNT, headers.CARD)
         if is_regular and (label.kind != "name" or key.carries_variance()):  # Namesakes share nothing else.
             return True
-        if is_contact or (key.count < MANY and not label.is_personal):
+        if label.is_contact or (key.count < MANY and not label.is_personal):
             # A few stores or sites are levels. A few of anything else might be people, or namesakes.
             own = [name for name in key.constants if not self.kinds.get(name, "").endswith("_name")]
             return label.is_keyed and bool(own) and not label.header.says(headers.GROUP)
@@ -401,9 +413,7 @@ class KeySearch:
             return True
         if key.count > FINITE_BINS or (not inner and self.is_panel(key)):
             return False
-        may_be_people = (
-            is_text(label.values.type) and len(key.constants) > 1 and not (inner or label.is_group)
-        )
+        may_be_people = label.is_coded and len(key.constants) > 1 and not (inner or label.is_group)
         if label.is_worded or label.is_keyed or may_be_people:
             return label.is_worded and not label.fixes_traits
         units = key.rows if inner is None else inner.rows[np.unique(inner.group, return_index=True)[1]]

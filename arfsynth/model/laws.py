@@ -44,6 +44,8 @@ class Copy:
     """Else the column is drawn like any other, and with it whether it is a copy."""
     fills_gaps: bool = False
     """Whether a row that lacks that parent still has a value."""
+    has_guest: bool = False
+    """Whether that is the value of the parents' guest, which is their first row."""
 
     @property
     def flag_name(self) -> str:

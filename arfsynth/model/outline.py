@@ -63,6 +63,8 @@ def warn_of_references(outline: Outline) -> None:
     tables = outline.tables
     for name, table in () if tables.schema.is_one_table else tables.schema.tables.items():
         for number, reference in enumerate(table.references):
+            if reference.blank is not None and outline.models[reference.parent].guest:
+                warn(f"{name}: {reference.columns[0]} {reference.blank} is taken to stand for nobody.")
             if number == outline.models[name].plan.owner:
                 warn_of_giant(name, reference.columns[0], tables.counts(Link(name, number)))
             if orphans := tables.parents(name, number).sum(lambda rows: rows == ORPHAN):
@@ -147,7 +149,8 @@ class _TableSearch(ReferenceSearch):
             is_late = copy.cell.name in late_columns(models, schema, copy.cell.table(schema, name))
             is_possible = (can_wait or not is_late) and (copy.is_exact or plan.kind == "learned")
             if is_possible and not vetoes.cover(name, ColumnPath((), copy.name), copy.cell):
-                yield copy
+                has_guest = len(copy.cell.path) == 1 and bool(models[copy.cell.table(schema, name)].guest)
+                yield replace(copy, has_guest=has_guest)
 
     def _precedences(
         self, own: Arrays, models: Mapping[str, TableModel], vetoes: TableVetoes

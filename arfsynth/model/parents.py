@@ -147,7 +147,8 @@ def copy_columns(
         rows = to_rows(parents[copy.cell.row.label])
         is_linked = rows >= 0
         if copy.fills_gaps and tables.size(source):
-            rows = np.where(is_linked, rows, rng.integers(tables.size(source), size=len(rows)))
+            others = rng.integers(tables.size(source), size=len(rows))
+            rows = np.where(is_linked, rows, 0 if copy.has_guest else others)
         values = tables.take(source, rows, [copy.cell.name])[copy.cell.name]
         if values.type != known[copy.name].type:
             values = to_numbers(values, known[copy.name].type, MOST_DECIMALS)

@@ -25,9 +25,11 @@ from arfsynth.model.tables import LinkedTables
 _OWN_KINDS = ("email", "phone", "name", "card", "iban", "account", "birth")  # Each is one person's.
 _KEY_KINDS = ("key", "uuid")
 NOBODY = (
-    r"^[\W_]*(no.?reply|do.?not.?reply|none|unknown|guest|anonymous|n/?a|walk.?in|cash|deleted|customer|user)"
-    r"(.?(customer|client|user|patient|sales?|account))?[\W_]*(@|$)|^[0 .()/+?*#_-]*$"
+    r"^[(\[]?(no.?reply|do.?not.?reply|none|unknown|guest|anonymous|n/?a|walk.?in)"
+    r"(.?(customer|client|user|patient))?[)\]]?(@|$)|^[0 .()/+?*#_-]*$"
 )
+MANY_HOMES = 100
+"""Fewer street addresses are those of shops or offices."""
 _BARE = re.compile(r"(?i)name|label|\w*value")
 _MANY_REPEATS = 0.1  # Of the rows.
 _PEERS = 0.1  # Those who are fewer, against the table's people, are such as their managers or doctors.
@@ -47,9 +49,11 @@ def people_in(source: Source, kinds: Mapping[str, str], k: int, known: int = 0) 
 
     `kinds` has the kind of each identifier. The rows are `known` to belong to so many people already.
     """
-    if not ((identities := list(identities_of(kinds))) or source.identities):
+    addresses = [[n] for n in kinds if kinds[n] == "address" and not headers.Header.read(n).is_impersonal]
+    hashes = hash_people(source, list(identities_of(kinds)))
+    hashes += [each for each in hash_people(source, addresses) if len(_sizes(each)) > MANY_HOMES]
+    if not (hashes := hashes + [DiskArray([each], np.uint64) for each in source.identities]):
         return None
-    hashes = hash_people(source, identities) + [DiskArray([each], np.uint64) for each in source.identities]
     sizes = list(map(_sizes, hashes))
     least = max(k, _PEERS * max(known, *map(len, sizes)))
     roles = [n for n, rows in enumerate(sizes) if len(rows) >= least and _repeats_matter(rows, k)]
@@ -182,7 +186,7 @@ def first_kinds(source: Source, names: Iterable[str], settings: Settings) -> tup
 def hash_people(source: Source, identities: Sequence[Sequence[str]]) -> list[DiskArray]:
     """Hash each of the identities of each row."""
     hashes = [DiskArray(dtype=np.uint64) for _ in identities]
-    for rows in (part.read() for part in source.parts()):
+    for rows in (part.read() for part in (source.parts() if identities else ())):
         for own, names in zip(hashes, identities, strict=True):
             own.extend(_hash_identity(rows, names))
     return hashes
@@ -197,9 +201,8 @@ def _sizes(hashes: DiskArray) -> Ints:
 def identities_of(kinds: Mapping[str, str]) -> Iterator[Sequence[str]]:
     """Yield each column, or pair of columns, that tells one person from another."""
     for name, kind in kinds.items():
-        header = headers.Header.read(name)
-        is_key = kind in _KEY_KINDS and header.says(headers.PERSON, headers.ACCOUNT)
-        if kind in _OWN_KINDS or is_key or (kind == "address" and not header.is_impersonal):
+        is_personal = headers.Header.read(name).says(headers.PERSON, headers.ACCOUNT)
+        if kind in _OWN_KINDS or (kind in _KEY_KINDS and is_personal):
             yield [name]
     given, family = ([name for name in kinds if kinds[name] == kind] for kind in ("first_name", "last_name"))
     yield from zip(given, family, strict=False)

@@ -95,7 +95,8 @@ class Structure:
             return f"one {self._series}"
         groups = " in ".join(group.label for group in reversed(self.nested))
         crossed = "".join(f", crossed with {group.label}" for group in self.crossed)
-        return f"rows in groups by {groups}{crossed}{self._in_order}"
+        guests = "".join(f", where {key} {value} stands for nobody" for key, value in self.guests.items())
+        return f"rows in groups by {groups}{crossed}{self._in_order}{guests}"
 
     def drawing(self) -> list[str]:
         """Draw the groups as a tree, each with the columns that are its own."""

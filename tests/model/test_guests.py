@@ -11,7 +11,7 @@ from arfsynth import DataWarning, evaluate, synthesize
 from tests.model.schemas import learn, rows, stand_in, value
 from tests.pipeline import QUICK
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*found rows in groups")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(found rows in groups|to stand for nobody)")
 
 
 def sales(guest, spell=int):
@@ -35,7 +35,6 @@ def with_cells(table, name, of_guest, of_others):
         sales(0, lambda number: 1000 + number),
         sales(99999),
         sales("GUEST", "C{:04}".format),
-        with_cells(sales(0), "email", None, "p{}@mail.org".format),
         with_cells(sales(151), "email", "walk-in@shop.org", "p{}@mail.org".format),
     ],
 )
@@ -51,6 +50,9 @@ def test_a_guest_keeps_its_key_and_its_sales(real):
     [
         sales(0),
         sales(77),
+        sales(0, lambda number: 7 * number + number % 5),
+        sales("cash@mail.org", "p{}@mail.org".format),
+        with_cells(sales(0), "email", None, "p{}@mail.org".format),
         with_cells(sales(99999), "age", 47, lambda key: 20 + key % 50),
         with_cells(sales(-1), "email", "jo@mail.org", "p{}@mail.org".format),
         with_cells(sales(151), "email", "n/a", "p{}@mail.org".format),
@@ -60,6 +62,24 @@ def test_a_person_with_as_many_rows_is_hidden_with_a_warning(real):
     with pytest.warns(DataWarning, match=r"one customer_id has \d\d% of the rows"):
         fake = synthesize(real, **QUICK)
     assert "till" not in set(fake.place) and fake.customer_id.value_counts().max() < 30
+
+
+def test_a_guests_rows_keep_its_constants():
+    real = with_cells(sales(-1), "segment", "Walk-in", lambda key: ["Gold", "Silver"][key % 2])
+    fake = synthesize(real, **QUICK)
+    assert ((fake.segment == "Walk-in") == (fake.customer_id == -1)).all()
+
+
+def test_a_guests_sum_has_all_its_sales_and_its_address_is_no_leak():
+    real = sales(1)
+    customers = real.groupby("customer_id", as_index=False).agg(spent=("amount", "sum")).round(2)
+    customers["email"] = ["walkin@shop.org", *map("p{}@mail.org".format, customers.customer_id[1:])]
+    keys = {"customers": {"key": "customer_id"}, "sales": {"references": {"customer_id": "customers"}}}
+    tables = {"customers": customers, "sales": real}
+    fake = synthesize(tables, tables=keys, **QUICK)
+    sums = fake["sales"].groupby("customer_id").amount.sum()
+    assert list(fake["customers"].set_index("customer_id").spent[sums.index]) == pytest.approx(list(sums))
+    assert sums[1] > 2000 and "identifiers" not in evaluate(tables, fake, tables=keys).flags
 
 
 def shop(path, key, name):

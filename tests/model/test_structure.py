@@ -310,3 +310,18 @@ def test_spells_that_only_the_file_puts_in_order_join_and_end_with_their_event()
     by_person = (fake := synthesize(real, **QUICK)).groupby("id")
     assert (by_person.tstop.shift(fill_value=0) == fake.tstart).mean() > 0.99
     assert fake.event.any() and not by_person.event.shift(fill_value=False).any()
+
+
+def test_a_few_shops_and_states_keep_their_real_labels():
+    rng = np.random.default_rng(0)
+    shop, cities = rng.integers(25, size=1500), np.array(["Leeds", "York", "Hull", "Bath", "Ely"] * 5)
+    real = pd.DataFrame({"st": [f"{chr(65 + n)}X" for n in shop], "tax": shop * 7 % 25, "wet": shop % 3})
+    real = real.assign(address=[f"{n + 1} Mill Road" for n in shop], city=cities[shop], y=rng.random(1500))
+    fake = synthesize(real, **QUICK)
+    assert set(fake.city) == set(cities) and set(fake.st) == set(real.st)
+
+
+def test_one_filler_among_addresses_makes_no_regulars():
+    emails = ["none@none.org"] * 900 + [f"p{n}@mail.org" for n in range(100)]
+    fake = synthesize(pd.DataFrame({"y": np.arange(1000) % 7, "email": emails}), unit="", **QUICK)
+    assert fake.email.value_counts().median() == 1

@@ -411,3 +411,9 @@ def test_each_of_a_visits_measures_follows_its_own_last_value():
     by_measure = learn(real, trees=4).sample(seed=0).groupby(["parameter", "subject_id"]).value
     spread = by_measure.var().groupby("parameter").mean() ** 0.5
     assert list(spread[["pressure", "ldl", "weight"]]) == pytest.approx([4, 8, 1], rel=0.3)
+
+
+def test_a_column_that_counts_the_bills_still_does():
+    real = subscriptions()
+    fake = synthesize(real.assign(bills=real.groupby("customer_id").billed.transform("size")), **QUICK)
+    assert (fake.bills == fake.groupby("customer_id").billed.transform("size")).mean() > 0.98
