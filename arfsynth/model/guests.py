@@ -31,7 +31,7 @@ from arfsynth.model.tables import FEW_ROWS, NOWHERE, Link, LinkedTables
 _GUEST = re.compile(r"\W*(guest|anonymous|walk.?in|(cash|deleted).?(sale|customer|user|account))")
 _NO_NAME = re.compile(rf"{NOBODY}|^(customer|client|user)$|^(cash|deleted).?(sales?|customer|user|account)$")
 _NO_KEY = re.compile(r"-[19]+|\W*(none|unknown|n/?a|cash)?\W*")
-_SENTINEL = re.compile(r"\D{0,5}(0+|9{3,})")
+_ZERO = re.compile(r"\D{0,5}0+")
 _TIMES_THE_NEXT = 3
 _WORTH_A_WARNING = 0.1  # Of the rows.
 
@@ -62,18 +62,17 @@ def _guest_cells(row: Arrays, key: str, keys: pa.Array, kinds: Mapping[str, str]
         return {}
     named = (cell for cell in (own, *others) if _NO_NAME.search(cell))
     is_guest = any(map(_GUEST.match, named)) or bool(_NO_KEY.fullmatch(own))
-    if not is_guest and _SENTINEL.fullmatch(own):
+    if not is_guest and _ZERO.fullmatch(own):
         has_traits = any(row[name][0].is_valid and Header.read(name).says(TRAITS, BIRTH) for name in row)
-        is_guest = not has_traits and _is_apart(float(re.sub(r"\D", "", own)), keys)
+        is_guest = not has_traits and _lie_far_from_zero(keys)
     return cells if is_guest else {}
 
 
-def _is_apart(own: float, keys: pa.Array) -> bool:
-    """Say whether a key's number lies beyond those of the others, and much further than they do apart."""
+def _lie_far_from_zero(keys: pa.Array) -> bool:
+    """Say whether the other keys' numbers lie much further from 0 than from each other."""
     digits = pc.extract_regex(keys.cast(pa.string()), r"(?P<number>\d+)").drop_null().field(0)
-    others = np.setdiff1d(digits.cast(pa.float64()), own)
-    gap = max(others[0] - own, own - others[-1]) if len(others) > 1 else 0
-    return bool(gap > _TIMES_THE_NEXT * np.diff(others).max(initial=1))
+    others = np.setdiff1d(digits.cast(pa.float64()), 0)
+    return bool(len(others) > 1 and others[0] > _TIMES_THE_NEXT * np.diff(others).max())
 
 
 def _stored(cells: Arrays) -> bytes:

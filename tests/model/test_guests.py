@@ -33,7 +33,6 @@ def with_cells(table, name, of_guest, of_others):
     [
         sales(-1),
         sales(0, lambda number: 1000 + number),
-        sales(99999),
         sales("GUEST", "C{:04}".format),
         with_cells(sales(151), "email", "walk-in@shop.org", "p{}@mail.org".format),
     ],
@@ -53,7 +52,8 @@ def test_a_guest_keeps_its_key_and_its_sales(real):
         sales(0, lambda number: 7 * number + number % 5),
         sales("cash@mail.org", "p{}@mail.org".format),
         with_cells(sales(0), "email", None, "p{}@mail.org".format),
-        with_cells(sales(99999), "age", 47, lambda key: 20 + key % 50),
+        sales(999),
+        with_cells(sales(0, lambda number: 1000 + number), "age", 47, lambda key: 20 + key % 50),
         with_cells(sales(-1), "email", "jo@mail.org", "p{}@mail.org".format),
         with_cells(sales(151), "email", "n/a", "p{}@mail.org".format),
     ],
