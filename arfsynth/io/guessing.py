@@ -143,7 +143,8 @@ class _Parents:
             is_named = is_same or _subject(name)[-len(subject) :] == subject
             is_named |= parent == table and not _OWN_TABLE_WORDS.isdisjoint(words)
             is_role = names_user and subject[-1:] == ["user"]
-            needed = None if is_key and parent == table else _FOUND if is_named or is_role else unnamed
+            is_own = parent == table and (is_key or (_subject(name) == subject and words[-1] != "id"))
+            needed = None if is_own else _FOUND if is_named or is_role else unnamed  # As `order_no` is.
             if needed and (share := self._share(parent, distinct)) >= needed:
                 ranks[parent] = is_named, is_role, is_owner, share / self._sources[parent].rows
         return max(ranks, key=lambda parent: ranks[parent], default=None)

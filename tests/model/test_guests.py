@@ -107,3 +107,18 @@ def test_a_database_hides_a_person_with_as_many_rows(tmp_path):
     with pytest.warns(DataWarning, match=r"sale: one customer_id has \d\d% of the rows"):
         model = learn(shop(tmp_path / "real.sqlite", 0, "Christopher Guest"))
     assert not rows(stand_in(model, tmp_path / "fake.sqlite"), "select * from sale where place = 'till'")
+
+
+@pytest.mark.parametrize("key", [-1, 150])
+def test_each_customers_sales_are_numbered_apart(tmp_path, key):
+    real = shop(tmp_path / "real.sqlite", key, "Unknown")
+    with closing(sqlite3.connect(real)) as db, db:
+        db.executescript("""
+            create table orders (id integer primary key, customer_id integer not null references customer,
+                order_no integer not null, amount real, unique (customer_id, order_no));
+            insert into orders select rowid, customer_id, row_number() over (partition by customer_id), amount
+                from sale where customer_id != 150;
+            drop table sale""")
+    fake = stand_in(learn(real), tmp_path / "fake.sqlite")
+    count = "select count(*) from orders"
+    assert value(fake, count) == pytest.approx(value(real, count), rel=0.05)
