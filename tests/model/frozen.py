@@ -15,6 +15,7 @@ import pandas as pd
 
 from arfsynth import Synthesizer, fit_ridge, inspect, save_ridge
 from tests.model.schemas import shop
+from tests.model.test_time import subscriptions
 
 FOLDER = Path(sys.argv[-1])
 PENGUINS = Path(__file__).parents[2] / "sample_data" / "penguins.csv"
@@ -166,6 +167,7 @@ def main(scratch):
     freeze_table("calendar", claims(rng), scratch, **SMALL)
     freeze_table("panel", branches(np.random.default_rng(0)), scratch, **SMALL)
     freeze_table("invoices", invoices(np.random.default_rng(0)), scratch, **SMALL)
+    freeze_table("subscriptions", subscriptions(), scratch, **SMALL)
     freeze_database(scratch)
     if "--ridge" in sys.argv:
         freeze_ridge(penguins)

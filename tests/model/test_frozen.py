@@ -34,6 +34,7 @@ CLASSES = {
         "series": {"Timeline", "Forecast", "ForecastSteps", "Shocks"},
         "panel": {"Timelines", "PanelShocks", "Compound"},
         "invoices": {"Tie", "Residual"},
+        "subscriptions": {"Censoring"},
         "calendar": {"Calendar", "Timing"},
     },
 }
