@@ -28,8 +28,8 @@ from arfsynth.model.people import NOBODY, sample_kinds
 from arfsynth.model.table_names import BIRTH, TRAITS
 from arfsynth.model.tables import FEW_ROWS, NOWHERE, Link, LinkedTables
 
-_GUEST = re.compile(r"\W*(guest|anonymous|walk.?in|(cash|deleted).?(sale|customer|user|account))")
-_NO_NAME = re.compile(rf"{NOBODY}|^(customer|client|user)$|^(cash|deleted).?(sales?|customer|user|account)$")
+_GUEST = re.compile(r"\W*(guest|anonymous|walk.?in|cash.?(sale|customer))")
+_NO_NAME = re.compile(rf"{NOBODY}|^(customer|client|user)$|^cash.?(sales?|customer)$")
 _NO_KEY = re.compile(r"-[19]+|\W*(none|unknown|n/?a|cash)?\W*")
 _ZERO = re.compile(r"\D{0,5}0+")
 _TIMES_THE_NEXT = 3

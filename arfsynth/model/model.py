@@ -290,6 +290,13 @@ class Model:
         require([c.name in names and c.cell.table(self.schema, name) in earlier for c in own.copies], "laws")
         require([bool(column.identifier) or column.name in own.drawn for column in own.columns], "columns")
         require(not own.density or (own.plan.owner is None and not own.density.context), "context")
+        if own.guest:
+            require((guest := from_bytes(own.guest)).num_rows == 1, "guest")
+            require(set() < set(guest.column_names) <= set(schema.names), "guest")
+        require(
+            [{c.count, c.flag} <= set(own.drawn) and c.start in schema.names for c in own.censorings],
+            "counts",
+        )
 
     def _has(self, name: str, cell: ColumnPath) -> bool:
         """Say whether a path from a table leads to a column, or to a hidden one."""
