@@ -47,9 +47,11 @@ def find_people(source: Source, names: Collection[str], settings: Settings, know
 def people_in(source: Source, kinds: Mapping[str, str], k: int, known: int = 0) -> Ints | None:
     """Number the people whom each row is about, as (people, rows). None if counting rows does as well.
 
-    `kinds` has the kind of each identifier. The rows are `known` to belong to so many people already.
+    `kinds` has the kind of each identifier, "birth" for a telling date of birth, and "detail" for a category
+    of personal cells. The rows are `known` to belong to so many people already.
     """
     addresses = [[n] for n in kinds if kinds[n] == "address" and not headers.Header.read(n).is_impersonal]
+    addresses += [[name] for name, kind in kinds.items() if kind == "detail"]
     hashes = hash_people(source, list(identities_of(kinds)))
     hashes += [each for each in hash_people(source, addresses) if len(_sizes(each)) > MANY_HOMES]
     if not (hashes := hashes + [DiskArray([each], np.uint64) for each in source.identities]):

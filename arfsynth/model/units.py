@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from arfsynth.columns.identifiers.headers import ADDRESS, FIRST_NAME, LAST_NAME, LOGIN, MAIL, Header
 from arfsynth.columns.identifiers.recognition import recognise
+from arfsynth.columns.learning import rare_share
 from arfsynth.columns.scales import is_missing
 from arfsynth.constraints.kinds import Constraint
 from arfsynth.constraints.rules import parse_rule, rules_among
@@ -40,6 +41,7 @@ from arfsynth.model.tables import ColumnPath, LinkedTables, group_rows, in_memor
 
 PEOPLE = "people"
 _KEYS_READ = 20_000
+_ALL_PERSONAL = 0.9
 _TWINS = 0.5  # Of the pairs of rows with one date of birth, those that may be two people's.
 
 
@@ -65,6 +67,7 @@ def survey_people(
     identifiers = {c.name: str(c.identifier.kind) for c in table.columns if c.identifier}
     if structure is None or not settings.protect:
         return table
+    identifiers |= {c.name: "detail" for c in table.columns if c.personal and rare_share(c) > _ALL_PERSONAL}
     identifiers |= {} if any(identities_of(identifiers)) else dict.fromkeys(_birthdays(source), "birth")
     named = people_in(source, identifiers, settings.k)
     return table if named is None else survey_table(source, settings, executor, progress, units=named)

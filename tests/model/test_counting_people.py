@@ -209,3 +209,18 @@ def test_people_are_told_by_their_traits(key, without):
 def test_a_dropped_heading_is_dropped_wherever_it_repeats(tmp_path):
     (path := tmp_path / "real.csv").write_text("a,secret,secret\n" + "1,x,x\n2,y,y\n" * 20)
     assert list(synthesize(path, columns={"secret": {"drop": True}}, seed=0)) == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("name", "spell"),
+    [
+        ("file", r"C:\Users\{1}\a.txt"),
+        ("url", "https://hr.acme.com/people/{1}"),
+        ("address", "{0} Mill Road"),
+    ],
+)
+def test_a_person_is_known_by_a_folder_a_page_or_a_home(name, spell):
+    table = one_with_many_rows("patient_id")
+    letters = str.maketrans("0123456789", "abcdefghij")
+    table[name] = [spell.format(int(key[1:]), key[1:].translate(letters)) for key in table.pop("patient_id")]
+    assert keeps_the_secret(learn(table).sample(3000, seed=0))
