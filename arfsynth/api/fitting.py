@@ -75,7 +75,7 @@ def fit_dataset(dataset: Dataset, settings: Settings, run: Run, *, calibrate: bo
     with run.progress.stage("Reading"):
         dataset, settings = with_staff_protected(dataset, settings)
         outline, split, aliased = outline_dataset(dataset, settings)
-        structures = find_structures(dataset, outline, settings, bool(split and split.is_censored))
+        structures = find_structures(dataset, outline, split, settings)
     warn_of_references(outline)
     model = DatasetFitter(outline, aliased, run.executor, run.progress, calibrate).fit()
     model = calibrate_people(model, split, run.executor, run.progress) if split and calibrate else model
@@ -95,7 +95,7 @@ def fit_dataset(dataset: Dataset, settings: Settings, run: Run, *, calibrate: bo
 
 
 def find_structures(
-    dataset: Dataset, outline: Outline, settings: Settings, is_censored: bool = False
+    dataset: Dataset, outline: Outline, split: SplitTable | None, settings: Settings
 ) -> dict[str, Structure]:
     """Find the structure of each table that has more of it than was declared by a unit or by references."""
     if not dataset.schema.is_one_table:
@@ -106,7 +106,7 @@ def find_structures(
         structure = find_structure(aliased.source, settings)
     if not structure:
         return {}
-    if dataset.unit and structure.is_simple and (settings.order or not structure.order) and not is_censored:
+    if split and structure.is_simple and (settings.order or not structure.order) and not split.is_censored:
         return {}
     return {ONE_TABLE: structure}
 

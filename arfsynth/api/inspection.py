@@ -55,7 +55,7 @@ def inspect_with(subject: DatasetLike, settings: Settings, progress: Progress = 
         dataset = open_to_fit(subject, replace(settings, epsilon=None), run, announce=False)
         outline, split, aliased = outline_dataset(*with_staff_protected(dataset, settings))
         warn_of_references(outline)
-        structures = find_structures(dataset, outline, settings)
+        structures = find_structures(dataset, outline, split, settings)
         if not dataset.schema.is_one_table:
             return replace(_of_tables(dataset.schema, outline.models, settings), structures=structures)
         source = dataset.source

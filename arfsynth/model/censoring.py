@@ -10,16 +10,16 @@ import numpy as np
 import pyarrow as pa
 
 from arfsynth.columns.times import local_ticks
-from arfsynth.core.arrays import Longs, first_day_of, is_dated, month_of, require, ticks_per_day
+from arfsynth.core.arrays import Longs, is_dated, require, ticks_per_day
 from arfsynth.model.arrays import Arrays, is_number, to_rows
 from arfsynth.model.evidence import EVIDENCE, rank_correlation
+from arfsynth.model.grids import MONTH_DAYS, in_even_months
 from arfsynth.model.history import derived
 
 CUT_SHARE = 0.1
 """Of the histories, how many must run to the table's end for that to be modelled."""
 
 _PERIODS = (1, 0), (3, 0), (12, 0), (0, 1), (0, 7), (0, 14)
-_MONTH_DAYS = 31
 _STATED = 0.999  # A column that goes so closely with the count states it, and must go on doing so.
 
 
@@ -43,13 +43,12 @@ class Censoring:
 
     @property
     def stride(self) -> int:
-        return self.days or self.months * _MONTH_DAYS
+        return self.days or self.months * MONTH_DAYS
 
     def ticks(self, starts: pa.Array) -> Longs:
         """Count days. For periods of months, each month has 31."""
         days = local_ticks(starts)[0] // ticks_per_day(starts.type)
-        months = month_of(days)
-        return np.asarray(days + (_MONTH_DAYS * months - first_day_of(months)) * bool(self.months))
+        return in_even_months(days) if self.months else days
 
     def room(self, known: Arrays) -> Longs:
         """Count the rows that each owner has time for, or give 0 if it has no start."""

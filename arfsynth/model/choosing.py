@@ -156,17 +156,19 @@ def choose_transition(changes: Changes, as_it_is: bool) -> Transition:
         return entropy(Grid(column).ticks(now, now.type).values) - information(column, now, before)
 
     changed, (of_steps, steps) = changes.changed, _best_steps(changes)
-    if lag := real.cycle:
-        ticks, missing, _ = Grid(column).ticks(changes.values, changes.values.type)
-        rows = np.flatnonzero((real.groups.position >= lag) & ~missing & ~np.roll(missing, lag))
-        if len(rows) and entropy(ticks[rows] - ticks[rows - lag]) < min(
-            of_steps, cost(np.ones_like(changed))
-        ):
-            return Steps(name, Grid(column), lag=lag)
+    if real.cycle and _cost_of_lag(changes, real.cycle) < min(of_steps, cost(np.ones_like(changed))):
+        return Steps(name, Grid(column), lag=real.cycle)
     if changes.is_sticky:
         of_sticky = entropy(changed.astype(np.int64)) + changed.mean() * cost(changed)
         return sticky if of_sticky < of_steps else steps
     return plain if cost(np.ones_like(changed)) < of_steps else steps
+
+
+def _cost_of_lag(changes: Changes, lag: int) -> float:
+    """Compute the entropy of the steps from the values so many rows before."""
+    ticks, missing, _ = Grid(changes.column).ticks(changes.values, changes.values.type)
+    rows = np.flatnonzero((changes.real.groups.position >= lag) & ~missing & ~np.roll(missing, lag))
+    return entropy(ticks[rows] - ticks[rows - lag]) if len(rows) else np.inf
 
 
 def _has_ticks(changes: Changes) -> bool:

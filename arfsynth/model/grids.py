@@ -27,7 +27,7 @@ Roll: TypeAlias = Literal["forward", "backward"]
 
 _FINE_TICKS = 2.0**48  # Across a column that has no grid of its own.
 FARTHEST = 2**62 - 1  # The difference of two such ticks does not overflow.
-_MONTH_DAYS = 31
+MONTH_DAYS = 31
 _MOST_MONTHS = 12_000
 _HOLIDAYS = 0.25  # Of the months, as January and May are for the first working day.
 
@@ -128,6 +128,12 @@ class AtomGrid(Grid):
         return self.column.bins.atoms.take(ticks, mode="clip")
 
 
+def in_even_months(times: Array, per_day: int = 1) -> Longs:
+    """Count times as if every month had 31 days."""
+    months = month_of(times // per_day)
+    return np.asarray(times + (MONTH_DAYS * months - first_day_of(months)) * per_day)
+
+
 @dataclass(frozen=True)
 class MonthGrid(Grid):
     """Gives every month 31 days, so that a step of whole months keeps the day, as a bill's date does."""
@@ -141,19 +147,18 @@ class MonthGrid(Grid):
 
     @property
     def least_stride(self) -> int:
-        return _MONTH_DAYS * self.per_day
+        return MONTH_DAYS * self.per_day
 
     @property
     def slack(self) -> int:
         return 3 * self.per_day
 
     def _tick_of(self, positions: Array) -> Longs:
-        months = month_of(positions // self.per_day)
-        return np.asarray(positions + (_MONTH_DAYS * months - first_day_of(months)) * self.per_day)
+        return in_even_months(positions, self.per_day)
 
     def _position_of(self, ticks: Longs) -> Array:
         days, time = np.divmod(ticks, self.per_day)
-        months, day = np.divmod(days, _MONTH_DAYS)
+        months, day = np.divmod(days, MONTH_DAYS)
         days = np.minimum(first_day_of(months) + day, first_day_of(months + 1) - 1)
         return np.asarray(days * self.per_day + time)
 
@@ -168,11 +173,11 @@ class RolledGrid(Grid):
     """The working days, from Monday."""
 
     def __post_init__(self) -> None:
-        require(0 <= self.day < _MONTH_DAYS and len(self.weekmask) == 7 and any(self.weekmask), "grid")
+        require(0 <= self.day < MONTH_DAYS and len(self.weekmask) == 7 and any(self.weekmask), "grid")
 
     def ticks(self, values: pa.Array, type: pa.DataType) -> Positions:
         times, missing = local_ticks(values)
-        months = month_of(times // ticks_per_day(type) - self.day + _MONTH_DAYS // 2)
+        months = month_of(times // ticks_per_day(type) - self.day + MONTH_DAYS // 2)
         return Positions(months, missing, self._dates(months, type) != times)
 
     def values(self, ticks: Longs, missing: Bools, type: pa.DataType) -> pa.Array:
@@ -190,7 +195,7 @@ def rolled_grids(column: Column, times: pa.Array) -> list[RolledGrid]:
         return []
     weekdays = pc.day_of_week(times).to_numpy()
     weekmask = tuple((np.bincount(weekdays, minlength=7) > 0).tolist())
-    grids = (RolledGrid(column, day, roll, weekmask) for day in range(_MONTH_DAYS) for roll in get_args(Roll))
+    grids = (RolledGrid(column, day, roll, weekmask) for day in range(MONTH_DAYS) for roll in get_args(Roll))
     best = min(grids, key=lambda grid: grid.ticks(times, times.type).inexact.sum())
     return [best] if best.ticks(times, times.type).inexact.mean() < _HOLIDAYS else []
 

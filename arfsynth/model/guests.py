@@ -112,6 +112,7 @@ def without_guests(source: Source, guests: Mapping[str, str]) -> Source:
 
 
 def blanked(guests: Mapping[str, str], rows: pa.Table) -> pa.Table:
+    """Make each guest's key missing."""
     for place, field in enumerate(rows.schema):
         if field.name in guests:
             keys = plain(rows[place])

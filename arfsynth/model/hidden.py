@@ -88,7 +88,7 @@ def outline_hidden(
         order = models[name].order if own.nested else own.order
         models[name] = replace(models[name], lookups=own.lookups, order=order, labels=own.labels)
         for group in (*own.nested[-1:], *own.crossed):
-            if len(group.key) == 1 and (key := own.guests.get(group.key[0])) is not None:
+            if (key := own.guests.get(group.key[0])) is not None:
                 cells, names = hidden_guest(dataset.sources[name], group.key[0], key, group.constants)
                 models[_name(name, group)] = replace(models[_name(name, group)], guest=cells)
                 marked = (replace(c, has_guest=c.has_guest or c.name in names) for c in models[name].copies)
@@ -157,8 +157,7 @@ def _first_known(source: Source, names: Sequence[str], firsts: Longs, groups: Lo
 
 
 def _reference(table: str, group: Group, guests: Mapping[str, str]) -> Reference:
-    blank = guests.get(group.key[0]) if len(group.key) == 1 else None
-    return Reference(group.key, _name(table, group), group.key, blank=blank)
+    return Reference(group.key, _name(table, group), group.key, blank=guests.get(group.key[0]))
 
 
 def _parent(table: Table, source: Source, group: Group, references: tuple[Reference, ...]) -> Table:

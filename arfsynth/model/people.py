@@ -26,8 +26,9 @@ _OWN_KINDS = ("email", "phone", "name", "card", "iban", "account", "birth")  # E
 _KEY_KINDS = ("key", "uuid")
 NOBODY = (
     r"^[(\[]?(no.?reply|do.?not.?reply|none|unknown|guest|anonymous|n/?a|walk.?in)"
-    r"(.?(customer|client|user|patient))?[)\]]?(@|$)|^[0 .()/+?*#_-]*$"
+    r"(.?(customer|client|user|patient))?[)\]]?(@|$)|^[0 -/:-@\[-`{-~]*$"
 )
+"""For RE2 and Python alike. Its last part is zeros, spaces and ASCII punctuation."""
 MANY_HOMES = 100
 """Fewer street addresses are those of shops or offices."""
 _BARE = re.compile(r"(?i)name|label|\w*value")

@@ -218,12 +218,14 @@ def _arrange(search: KeySearch, keys: Sequence[Key], places: Longs) -> Structure
     crossed = [key for key in others if not any(other.lies_in(key) for other in others)]
     order = _order(search, nested[-1])
     taken = owned.union(search.date_parts, *(key.constants for key in crossed))
+    names = [key.names for key in (*nested, *crossed)]
+    singles = [name for (name,) in names] if max(map(len, names)) == 1 else []  # No pair has a guest.
     return Structure(
         tuple(Group(key.names, key.constants) for key in nested),
         tuple(Group(key.names, tuple(c for c in key.constants if c not in owned)) for key in crossed),
         tuple(_lookups(search, [*nested, *crossed], order, taken)),
         order or (DATE if _is_filed_in_order(search, nested[-1], places) else None),
-        guests={n: search.guests[n] for key in (*nested, *crossed) for n in key.names if n in search.guests},
+        guests={name: search.guests[name] for name in singles if name in search.guests},
     )
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from arfsynth import DataError, Synthesizer, synthesize
+from arfsynth import DataError, Synthesizer, inspect, synthesize
 from arfsynth.columns.calendar import Calendar
 from arfsynth.columns.times import TimeScale
 from arfsynth.constraints.timing import for_gaps
@@ -417,3 +417,7 @@ def test_a_column_that_counts_the_bills_still_does():
     real = subscriptions()
     fake = synthesize(real.assign(bills=real.groupby("customer_id").billed.transform("size")), **QUICK)
     assert (fake.bills == fake.groupby("customer_id").billed.transform("size")).mean() > 0.98
+
+
+def test_inspect_shows_the_structure_that_a_censored_table_is_drawn_with():
+    assert inspect(subscriptions(), unit="customer_id", order="billed").structures

@@ -30,7 +30,7 @@ _MOST_REPEATS = 4  # Synthetic rows for each real one of a small table, so that 
 _SMALL_ROWS = 2_000
 _LINEAR: tuple[Kind, ...] = ("value", "level")
 _MOST_LINEAR = 768
-_LINEAR_CELLS = 2_000_000  # Moments × rows. A large table's trees leave few of them wrong.
+_LINEAR_CELLS = 2_000_000  # Moments × rows.
 _ROWS_PER_MOMENT, _FEWEST_ROWS_PER_MOMENT = 12, 2
 _STUDY_ROWS, _ROWS_PER_T = 500, 250  # With more rows than a small study, a moment needs a t that grows.
 _MODEST = 0.2  # About a correlation. Trees shrink a weaker effect by a standard error or two.
@@ -68,6 +68,11 @@ class _Sums(NamedTuple):
         squared = design**2
         return cls(design.shape[1], design @ design.T, squared @ squared.T)
 
+    def t(self, pairs: Longs) -> Floats:
+        """Compute by how many standard errors each of these products' means differs from 0."""
+        at = tuple(pairs.T)
+        return np.asarray(np.abs(self.products[at]) / np.sqrt(self.squares[at]).clip(1e-9))
+
     def plus(self, other: "_Sums") -> "_Sums":
         return _Sums(self.rows + other.rows, self.products + other.products, self.squares + other.squares)
 
@@ -104,8 +109,7 @@ def discriminate(
 
 def _are_modest(pairs: Longs, real: _Sums) -> Bools:
     """Mark the moments that are too far from zero for chance, and near enough for trees to shrink them."""
-    at = tuple(pairs.T)
-    t = np.abs(real.products[at]) / np.sqrt(real.squares[at]).clip(1e-9)
+    t = real.t(pairs)
     return np.asarray((t >= _LEAST_Z) & (t <= _MODEST * real.rows**0.5))
 
 
@@ -132,11 +136,9 @@ def _worth_matching(pairs: Longs, real: _Sums, is_crowded: bool) -> Bools:
     Where they are many, most are noise. Only in a small study can a large effect hide among those.
     But matching d moments of n rows gives an attacker an AUC of Φ(√(d / 2n)), too much for a crowded one.
     """
-    at = tuple(pairs.T)
-    t = np.abs(real.products[at]) / np.sqrt(real.squares[at]).clip(1e-9)
     are_few = len(pairs) * _ROWS_PER_MOMENT <= real.rows
     least = _LEAST_Z if is_crowded else min((real.rows - _STUDY_ROWS) / _ROWS_PER_T, _LEAST_Z)
-    return np.asarray(are_few | (t >= least))
+    return np.asarray(are_few | (real.t(pairs) >= least))
 
 
 def _worst(pairs: Longs, z: Floats, least_z: float = 0.0) -> Longs:
