@@ -17,7 +17,7 @@ from arfsynth.evaluation import profiles as profiling
 from arfsynth.evaluation.estimates import count_people, identify_people
 from arfsynth.evaluation.explanations import Explainer
 from arfsynth.evaluation.profiles import ColumnProfile, exception_share, law_title
-from arfsynth.model.arrays import hash_keys
+from arfsynth.model.arrays import Hashes, hash_keys
 from arfsynth.model.generating import reference_rows
 from arfsynth.model.groups import Groups
 from arfsynth.model.model import Model
@@ -125,6 +125,7 @@ class BatchCounts:
     levels: dict[str, Counter[str]] = field(default_factory=dict)  # By column, the commonest unseen levels.
     holders: Counter[tuple[str, str]] = field(default_factory=Counter)  # The people who have each of those.
     laws: Counter[str] = field(default_factory=Counter)
+    keys: dict[str, list[Hashes]] = field(default_factory=dict)  # By unique column, each part's values.
 
     def add(self, other: "BatchCounts") -> None:
         self.totals += other.totals
@@ -135,6 +136,8 @@ class BatchCounts:
             self.buckets[name] = self.buckets.get(name, 0) + counts
         for name, levels in other.levels.items():
             self.levels.setdefault(name, Counter()).update(levels)
+        for name, keys in other.keys.items():
+            self.keys.setdefault(name, []).extend(keys)
 
     def add_unseen(self, profile: ColumnProfile, cells: pa.Array, persons: Longs | None) -> None:
         """Count a column's commonest levels, without those that identify someone, as a card number does."""
@@ -168,6 +171,8 @@ class BatchCounter:
         for profile in self.profiles:
             buckets = profile.buckets(profile.encode(table[profile.name]))
             found.buckets[profile.name] = profile.count(buckets)
+            if profile.is_unique:
+                found.keys[profile.name] = [hash_keys(table[profile.name])[buckets > 0]]
             if profile.has_levels and (is_new := buckets > len(profile.tops)).any():
                 cells = plain(table[profile.name]).filter(is_new)
                 found.add_unseen(profile, cells, None if persons is None else persons[is_new])

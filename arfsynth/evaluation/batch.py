@@ -30,7 +30,7 @@ _SHARES = ("odd", "odd_expected", "unseen", "unseen_expected", "broken", "broken
 BATCH_METRICS = ("rows", *_COUNTED, "drift", "drifted", *_SHARES)
 
 _FALSE_ALARMS = 0.002  # The most often that fresh rows from the same source are flagged.
-_TESTS_PER_COLUMN = 3
+_TESTS_PER_COLUMN = 4
 _LEAST_DRIFT = 2  # In percentage points beyond chance.
 _MODEL_ERROR = 5  # Points by which the model's own rows may miss the distribution of a column.
 _MOST_LEVELS = 50
@@ -62,6 +62,8 @@ class ColumnSummary:
     unseen: Share | None
     unseen_levels: dict[str, int]  # The commonest, with their rows. One of under k people is not named.
     out_of_range: Share | None
+    repeated: Share | None  # Of a unique column, the rows that have an earlier row's value.
+    vanished: list[str]  # The values that no row has, although chance would give them some.
 
     @property
     def excess(self) -> float:
@@ -206,7 +208,23 @@ class _Tests:
             unseen=unseen,
             unseen_levels=dict(named[:_MOST_NAMED]),
             out_of_range=outside,
+            repeated=self._repeated(profile) if profile.is_unique else None,
+            vanished=self._vanished(profile) if profile.is_discrete else [],
         )
+
+    def _repeated(self, profile: ColumnProfile) -> Share:
+        """Count repeats. Those by chance grow with the pairs of rows, so a long batch may have some."""
+        keys = np.concatenate(self.counts.keys[profile.name])
+        return self.share(len(keys) - len(np.unique(keys)), 0, profile.total_rows**2 / self.counts.rows)
+
+    def _vanished(self, profile: ColumnProfile) -> list[str]:
+        """List the values whose rows would hardly all have fallen among the training rows by chance."""
+        usual, found = profile.training[1:-1], self.counts.buckets[profile.name][1:-1]
+        in_training = profile.total_rows / (profile.total_rows + self.counts.totals["people"])
+        own = usual - profile.ordered * profile.rare_rows  # Capping gave the ends those.
+        gone = np.flatnonzero((found == 0) & (in_training**own < self.alpha / max(len(usual), 1)))
+        places = np.searchsorted(profile.points, profile.tops[gone])
+        return profile.spell(profile.values.take(places[np.argsort(-usual[gone], kind="stable")]))
 
     def _distance(self, profile: ColumnProfile, shares: Floats) -> tuple[float, float]:
         """Find the Kolmogorov–Smirnov distance, or total variation for levels, and the most by chance."""
@@ -280,6 +298,10 @@ def _of_column(column: ColumnSummary) -> Sentences:
         return
     if column.drifted:
         yield True, f"{name} has drifted: it {column.change}."
+    elif column.vanished:
+        yield True, f"{name} has lost values that were common: {listed(column.vanished, _MOST_NAMED)}."
+    if (repeated := column.repeated) and repeated.rows:
+        yield repeated.flagged, f"{name} was unique, and repeats in {_share_text(repeated)}."
     if missing.flagged and not (column.drifted and column.change.startswith("is missing")):
         yield True, f"{name} is missing in {_share_text(missing)}."
     if (unseen := column.unseen) and unseen.rows:

@@ -39,6 +39,8 @@ class ColumnProfile:
     placeholder: int | None = None  # The index of the level that stands for the rare ones.
     identifier: str | None = None  # Its kind, if it is one.
     is_estimate: bool = False  # Whether its rows are estimated from the model's own, for want of counts.
+    is_discrete: bool = False  # Whether the model counted the rows of each value, and not of spans.
+    is_unique: bool = False
 
     @property
     def is_identifier(self) -> bool:
@@ -135,9 +137,9 @@ def counted_profile(encoding: Encoding, name: str) -> ColumnProfile | None:
     bins = column.bins
     if column.identifier:
         empty = ColumnProfile(name, layout, pa.nulls(0), np.zeros(0), bins.missing_rows, bins.rows.sum())
-        return replace(empty, identifier=column.identifier.kind)
+        return replace(empty, identifier=column.identifier.kind, is_unique=column.identifier.unique)
     values, rows = _weighted_values(encoding, name)
-    profile = _tally(name, layout, values, rows)
+    profile = replace(_tally(name, layout, values, rows), is_discrete=not len(bins.span_rows))
     if isinstance(column.scale, CategoryScale) and column.scale.pooled:
         rare = 1 + int(np.searchsorted(bins.atoms, column.scale.positions[-1]))
         if role == "grouped":  # Its rare combinations have no values, and are not missing cells.
@@ -155,6 +157,8 @@ def estimated_profile(
     rows = np.full(len(drawn), min(size / len(drawn), 1))
     if known and known.is_identifier:
         missing_rows = rows[is_missing(drawn)].sum()
+        is_unique = known.is_unique and len(drawn.drop_null().unique()) == len(drawn.drop_null())
+        known = replace(known, is_unique=is_unique)  # A person's own key is in each of their rows.
         return replace(known, missing_rows=missing_rows, total_rows=rows.sum(), is_estimate=True)
     others = known.values if known and len(known.values) else drawn[:0]
     found = _tally(name, layout, pa.concat_arrays([drawn, others]), np.pad(rows, (0, len(others))))

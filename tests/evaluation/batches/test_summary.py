@@ -61,6 +61,8 @@ def test_odd_rows_are_those_below_the_percentile(shop, orders):
         (lambda t: t.assign(weight=t["weight"] * 2), "drifted", "weight has drifted: it is above"),
         (lambda t: t.assign(weight=t["weight"].mask(t.index < 40, -9)), "odd", "Too many rows are odd"),
         (lambda t: t[t["product"] != "mug"], "drifted", "product has drifted: it is mug in 0.0 % of rows"),
+        (lambda t: pd.concat([t, t]), "flags", "email was unique, and repeats in 500 rows (50 %"),
+        (lambda t: t.assign(email="a@example.org"), "flags", "email was unique, and repeats in 499 rows"),
     ],
 )
 def test_each_fault_is_named_and_fails_its_check(shop, orders, change, metric, words):
@@ -85,6 +87,30 @@ def test_distances_are_right_and_the_worst_column_comes_first(shop, orders, monk
     assert product.distance == pytest.approx(50 * (shares[0] - shares[1]).abs().sum())
     monkeypatch.setattr(source, "_PART_ROWS", 250)
     assert shop.summarize(rows).to_dict() == whole.to_dict()
+
+
+def test_repeats_are_counted_across_parts_and_a_long_batch_may_have_a_few(shop, orders, monkeypatch):
+    monkeypatch.setattr(source, "_PART_ROWS", 4000)
+    rows = orders(15_000, 1)
+    summary = shop.summarize(pd.concat([rows, rows[:30]]))
+    assert summary.flags == []
+    assert "email was unique, and repeats in 30 rows (0.2 %, against 0 %)." in summary.notes
+
+
+@pytest.mark.parametrize("spell", ["store {}".format, int])
+def test_a_few_stores_that_sent_nothing_are_named(spell):
+    def sales(rows, seed):
+        rng = np.random.default_rng(seed)
+        stores = rng.integers(10, 50, rows)
+        return pd.DataFrame({"store": [*map(spell, stores)], "amount": rng.lognormal(size=rows)})
+
+    model, tonight = Synthesizer(trees=2, seed=0).fit(sales(4000, 0)), sales(2000, 1)
+    assert model.summarize(tonight).flags == model.summarize(tonight[:60]).flags == []
+    lost = [*map(spell, (17, 31))]
+    summary = model.summarize(tonight[~tonight["store"].isin(lost)])
+    [store] = [column for column in summary.columns if column.name == "store"]
+    assert sorted(store.vanished) == [*map(str, lost)]
+    assert summary.flags == [f"store has lost values that were common: {', '.join(store.vanished)}."]
 
 
 def test_an_absent_column_does_not_end_the_job(shop, orders):
@@ -198,3 +224,4 @@ def test_an_unseen_level_of_one_person_is_not_named(unit):
     batch = visits([0] * 10 + list(range(1, 61)), ["canary"] * 10 + ["a", "b", "new"] * 20)
     named = {column.name: column.unseen_levels for column in model.summarize(batch).columns}
     assert named["ward"] == {"new": 20}
+    assert not any(column.repeated for column in model.summarize(batch).columns)
