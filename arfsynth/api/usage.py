@@ -26,6 +26,7 @@ _CONFLICTS = {
     "groups independent": "--no-unit says that the rows fall into no groups. Leave --group out.",
     "of_one_table database": "with several tables, columns, rules, order and groups go under "
     "[tables.NAME] in a config file.",
+    "dropped": "the config drops {dropped}, which --unit, --order, --group or --weight needs. Keep it.",
     "unlinked related": "--unit, --order and databases need linked leaves: no others draw related rows.",
     "weight uncorrected": "--weight needs linked leaves and --max-rounds above 0, which correct the model.",
     "epsilon database": f"--epsilon works on one table. {_ONE_TABLE}",
@@ -60,7 +61,9 @@ def check_settings(settings: Settings, data: object) -> None:
     database = is_database(data, settings)
     groups = (PrivacySettings, ReadSettings, RunSettings)
     used = {*_PRIVATE, *(name for group in groups for name in values_of(settings, group))}
+    needed = {settings.unit, settings.order, settings.weight, *(settings.groups or ())}
     refuse_conflicts(
+        dropped=listed(name for name, own in (settings.columns or {}).items() if own.drop and name in needed),
         database=database,
         related=database or settings.unit or settings.order or settings.groups,
         unit=settings.unit,

@@ -242,6 +242,7 @@ def test_one_table_is_chosen_by_its_flags_name(saved):
         (lambda model, data: model.impute(data, draws=2), "--draws is for one table"),
         (lambda _, data: learn(data, epsilon=1), "--epsilon works on one table"),
         (lambda _, data: learn(data, leaves="kernel"), "linked leaves"),
+        (lambda _, data: learn(data["people"], unit="id", columns={"id": {"drop": True}}), "config drops id"),
     ],
 )
 def test_what_cannot_combine_is_refused_in_one_place(model, clinic, call, message):

@@ -60,7 +60,10 @@ class Evaluator:
                 yield
         except OperandError as error:
             pieces = [name for name in names_under(node) if f"{name}.1" in self.table.column_names]
+            texts = [name for name in names_under(node) if pa.field(name, pa.string()) in self.table.schema]
             hint = f" The values of {pieces[0]} are in {pieces[0]}.1." if pieces else ""
+            if texts and not hint and "text" in str(error):
+                hint = f" {texts[0]} was read as text. If it is empty or misread, a config can set its type."
             raise syntax.fault(self.source, node.span, f"{error}{hint}") from None
 
     def truth(self, node: Node) -> pa.Array:

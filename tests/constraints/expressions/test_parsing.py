@@ -65,7 +65,7 @@ def test_the_forms_of_rule(table):
         ("country == '\udc80'", "not valid Unicode"),
         ("age = age + 1", "derived from itself"),
         ("age = 1 or age = 2", "To compare, write =="),
-        ("age = country", "Cannot compare a number with text"),
+        ("age = country", "Cannot compare a number with text. country was read as text"),
         ("if active", "Expected 'then'"),
         ("together(age)", "at least two"),
         ("together(age, age)", "named twice"),
