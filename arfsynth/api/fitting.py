@@ -24,12 +24,12 @@ from arfsynth.model.hidden import outline_hidden, structures_in
 from arfsynth.model.model import Model, lone_root
 from arfsynth.model.outline import Outline, outline_tables, warn_of_references
 from arfsynth.model.parents import refuse_circular_keys
-from arfsynth.model.people import with_staff_protected, without_rare_keys
+from arfsynth.model.people import without_rare_keys
 from arfsynth.model.plan import least_rows
 from arfsynth.model.scoring import calibrate_people
 from arfsynth.model.structure import Structure, find_structure
 from arfsynth.model.tables import LinkedTables, group_rows
-from arfsynth.model.units import SplitTable, split_table, with_dropped_keys
+from arfsynth.model.units import SplitTable, split_table, with_dropped_keys, with_staff_protected
 
 _MOST_NAMES = 50
 

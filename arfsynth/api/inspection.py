@@ -32,9 +32,8 @@ from arfsynth.model.aliases import real_schema
 from arfsynth.model.file import is_model, load_model
 from arfsynth.model.model import Model, TableModel
 from arfsynth.model.outline import describe_tables, warn_of_references
-from arfsynth.model.people import with_staff_protected
 from arfsynth.model.tables import in_memory
-from arfsynth.model.units import PEOPLE, survey_people
+from arfsynth.model.units import PEOPLE, survey_people, with_staff_protected
 
 _COMMONEST = 5
 

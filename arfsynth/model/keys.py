@@ -34,7 +34,7 @@ from arfsynth.model.arrays import (
 )
 from arfsynth.model.evidence import SLIPS, is_law, level_codes
 from arfsynth.model.guests import blanked, guest_in
-from arfsynth.model.people import MANY_HOMES, has_few_people, kinds_in
+from arfsynth.model.people import MANY_HOMES, has_few_people, kinds_in, most_staff
 from arfsynth.model.series import DATE, date_parts, joined_date
 from arfsynth.model.table_names import BIRTH, TRAITS
 
@@ -163,6 +163,8 @@ class Label:
         words = self.header.words
         is_bare = (words & headers.CUSTOMER and words <= headers.CUSTOMER | headers.NUMBER) or words == {"id"}
         is_keyed = self.header.is_about(headers.CUSTOMER) and words & headers.KEY
+        if words == {"subject"} and self.is_worded:  # That of a ticket is a phrase.
+            is_bare = pc.mean(pc.match_substring(self.values, " ")).as_py() < 0.5
         return bool(is_bare or is_keyed or self.fixes_traits)
 
     @property
@@ -330,7 +332,7 @@ class KeySearch:
     def _least_groups(self, key: Key) -> float:
         """A few people who serve many, as managers do, are no unit."""
         people = (len(label.values.unique()) for label in self.labels.values() if label.kind in CONTACT_KINDS)
-        least = max(people, default=0) / 10
+        least = most_staff(key.names[-1], max(people, default=0))
         least = least if self.label(key).kind in CONTACT_KINDS else min(MANY, least)
         return max(least, MANY if self.related else 0, self.settings.k_for())
 
@@ -411,13 +413,20 @@ class KeySearch:
         is_code = bool(self.related) and is_text(label.values.type)  # An application may depend on it.
         if not (label.kind or label.is_personal) and (is_code or (is_shared and key.count <= FINITE_BINS)):
             return True
-        if key.count > FINITE_BINS or (not inner and self.is_panel(key)):
+        if key.count > FINITE_BINS or (not inner and self.is_panel(key) and not self._is_side(label)):
             return False
         may_be_people = label.is_coded and len(key.constants) > 1 and not (inner or label.is_group)
         if label.is_worded or label.is_keyed or may_be_people:
             return label.is_worded and not label.fixes_traits
         units = key.rows if inner is None else inner.rows[np.unique(inner.group, return_index=True)[1]]
         return bool(np.bincount(key.group[np.isin(key.rows, units)]).min() >= self.settings.k_for())
+
+    def _is_side(self, own: Label) -> bool:
+        """Say whether a column names teams that another column names too, as home and away."""
+        if not (own.is_worded and (own.is_group or own.header.last_word in ("home", "away"))):
+            return False
+        others = (each for each in self.labels.values() if each is not own and each.is_worded)
+        return any(pc.mean(pc.is_in(own.values, each.values)).as_py() > 0.8 for each in others)
 
 
 def _times(columns: Arrays) -> list[str]:

@@ -53,18 +53,28 @@ def people_in(source: Source, kinds: Mapping[str, str], k: int, known: int = 0) 
     """
     addresses = [[n] for n in kinds if kinds[n] == "address" and not headers.Header.read(n).is_impersonal]
     addresses += [[name] for name, kind in kinds.items() if kind == "detail"]
-    hashes = hash_people(source, list(identities_of(kinds)))
+    identities = list(identities_of(kinds))
+    hashes = hash_people(source, identities)
     hashes += [each for each in hash_people(source, addresses) if len(_sizes(each)) > MANY_HOMES]
     if not (hashes := hashes + [DiskArray([each], np.uint64) for each in source.identities]):
         return None
     sizes = list(map(_sizes, hashes))
-    least = max(k, _PEERS * max(known, *map(len, sizes)))
-    roles = [n for n, rows in enumerate(sizes) if len(rows) >= least and _repeats_matter(rows, k)]
+    most, titles = max(known, *map(len, sizes)), {n: names[0] for n, names in enumerate(identities)}
+    roles = [n for n, rows in enumerate(sizes) if len(rows) >= max(k, most_staff(titles.get(n), most))]
+    roles = [n for n in roles if _repeats_matter(sizes[n], k)]
     if not roles:
         return None
     roles.sort(key=lambda n: -len(sizes[n]))
     filled = np.array([_fill_gaps(source, hashes[n].whole(), kinds) for n in roles])
     return _first_of(filled.ravel()).reshape(filled.shape).astype(np.int32)
+
+
+def most_staff(column: str | None, people: int) -> float:
+    """Find how few those in a column must be, beside so many `people`, to be taken for their staff."""
+    header = headers.Header.read(column or "")
+    if column and (header.is_about(headers.SERVED) or (not header.noun and header.owner <= headers.PHONE)):
+        return 0  # The others are then such as the numbers that they call.
+    return _PEERS * people if header.says(headers.PERSON) else min(_PEERS * people, MANY_HOMES)
 
 
 def has_few_people(sample: pa.Table, kinds: Mapping[str, str], key: str, k: int) -> bool:
@@ -142,21 +152,10 @@ def without_rare_keys(dataset: Dataset, settings: Settings) -> Dataset:
     return replace(dataset, schema=replace(dataset.schema, tables=tables), sources=sources)
 
 
-def with_staff_protected(dataset: Dataset, settings: Settings) -> tuple[Dataset, Settings]:
-    """Raise the k of what describes the few people who serve many, as `manager_salary` does."""
-    tables = dict(dataset.schema.tables)
-    for name, table in tables.items() if settings.protect and settings.unit != "" else ():
-        own = settings if dataset.schema.is_one_table else table.settings(settings)
-        floors = _staff_floors(dataset.sources[name], dataset.schema.referring(name), own)
-        if raised := {c: replace(own.column(c), k=k) for c, k in floors.items() if not own.column(c).k}:
-            tables[name] = replace(table, overrides={**table.overrides, **raised})
-            if dataset.schema.is_one_table:
-                settings = replace(settings, columns={**(settings.columns or {}), **raised})
-    return replace(dataset, schema=replace(dataset.schema, tables=tables)), settings
-
-
-def _staff_floors(source: Source, referring: Collection[str], settings: Settings) -> dict[str, int]:
-    """For each column that describes people whom k does not count, find more rows than k - 1 of them have."""
+def staff_floors(
+    source: Source, referring: Collection[str], settings: Settings
+) -> dict[str, tuple[str, int]]:
+    """For each column that describes staff, find their identifier, and more rows than k - 1 of them have."""
     read = {name: headers.Header.read(name) for name in source.schema.names}
     if not source.rows or not any(header.says(_STAFF) for header in read.values()):
         return {}
@@ -169,9 +168,11 @@ def _staff_floors(source: Source, referring: Collection[str], settings: Settings
     if not any(described.values()):
         return {}
     sizes = dict(zip(described, map(_sizes, hash_people(source, list(described))), strict=True))
-    least = max(settings.k, _PEERS * max(map(len, sizes.values())))
-    few = {identity: np.sort(rows)[::-1] for identity, rows in sizes.items() if len(rows) < least}
-    return {name: int(few[each][: settings.k - 1].sum()) + 1 for each in few for name in described[each]}
+    most = max(map(len, sizes.values()))
+    least = {identity: max(settings.k, most_staff(identity[0], most)) for identity in sizes}
+    few = {identity: np.sort(rows)[::-1] for identity, rows in sizes.items() if len(rows) < least[identity]}
+    floors = {each: int(rows[: settings.k - 1].sum()) + 1 for each, rows in few.items()}
+    return {name: (each[0], floors[each]) for each in few for name in described[each]}
 
 
 def _is_constant(cells: pa.Array, firsts: Longs) -> bool:

@@ -57,16 +57,11 @@ VALUE = re.compile(r"(?i)val(?:ue)?(?:$|_)")
 PRIVATE_SETTING = re.compile(
     r"(?i)pass|pwd|secret|token|salt|credential|licen[cs]e|(?<![a-z])(?:pin|otp|psk|pw|pay|code)(?![a-z])"
     r"|[a-z_]key|login|user_?name|_user\b|owner|contact|phone|salary|account|card|birth|wi-?fi|auth(?!or)"
-    r"|phrase|recovery|mnemonic|seed|pepper|hmac|invit|webhook|community|bearer"
+    r"|phrase|recovery|kennwort|pw\b|mnemonic|seed|pepper|hmac|invit|webhook|community|bearer"
     r"|^\S*(?:admin|administrator|maintainer|moderator|superuser|operator)s? "
 )
 TECHNICAL_SETTING = re.compile(
     r"(?i)(version|revision|[_.]port|size|timeout|_ttl|interval|period|format|structure)$"
-)
-_SECRET_WORDS = headers.PASSWORD | _vocabulary(
-    """pass pw token salt pepper seed credential credentials psk pin otp totp community auth authorization
-    bearer cookie signature hmac certificate dsn connectionstring webhook hook invite invitation recovery
-    wifi passcode doorcode gatecode accesscode alarmcode securitycode"""
 )
 _PUBLIC_KEYS = headers.THING | _vocabulary(
     """feature flag permission setting config option meta property translation message label locale sort
@@ -149,14 +144,14 @@ def is_private(header: Header) -> bool:
     """Say whether a column of text is named as a secret, a person, or notes that anyone may have written."""
     is_key = header.last_word in ("key", "keys") and header.words != {"key"}
     is_key = is_key and not header.says(_PUBLIC_KEYS)
-    is_secret = header.says(_SECRET_WORDS) and header.last_word not in _ENUMERATIONS  # Not an `auth_type`.
+    is_secret = header.says(headers.SECRET) and header.last_word not in _ENUMERATIONS  # Not an `auth_type`.
     return is_key or is_secret or header.says(_PERSONAL_WORDS) or says_person(header)
 
 
 def is_secret_number(header: Header) -> bool:
     """Say whether a column of numbers is named as a secret, as `safe_pin` is but `token_limit` is not."""
-    is_code = header.last_word in (*headers.PASSWORD, "pin", "otp", "code", "passcode")
-    return is_code and header.says(_SECRET_WORDS)
+    is_code = header.last_word in (*headers.PASSWORD, "pin", "otp", "code")
+    return is_code and header.says(headers.SECRET)
 
 
 def is_enumeration(column: str, levels: Collection[str]) -> bool:

@@ -20,7 +20,7 @@ from arfsynth.core.executors import Executor, Progress
 from arfsynth.core.settings import ModelSettings, Settings
 from arfsynth.density.fitting import Surveyed, survey_table
 from arfsynth.io.layout import Layout
-from arfsynth.io.schema import ONE_TABLE, Reference, Schema
+from arfsynth.io.schema import ONE_TABLE, Dataset, Reference, Schema
 from arfsynth.io.source import Source
 from arfsynth.model.arrays import Arrays, as_arrays, differ, plain_columns, take, to_rows
 from arfsynth.model.censoring import find_censoring
@@ -32,7 +32,14 @@ from arfsynth.model.keys import KEY_WORDS, Key
 from arfsynth.model.laws import Copy
 from arfsynth.model.model import MOST_ROWS, TableModel
 from arfsynth.model.outline import Outline
-from arfsynth.model.people import find_people, first_kinds, hash_people, identities_of, people_in
+from arfsynth.model.people import (
+    find_people,
+    first_kinds,
+    hash_people,
+    identities_of,
+    people_in,
+    staff_floors,
+)
 from arfsynth.model.plan import TablePlan
 from arfsynth.model.samples import RowSample, as_they_are, choose_rows, kth_longest
 from arfsynth.model.structure import Structure, find_structure
@@ -91,6 +98,22 @@ def with_dropped_keys(source: Source, settings: Settings) -> Source:
     keys = list(identities_of(first_kinds(whole, names, settings)[1]))
     keys += [group.key for group in find_structure(whole, settings).nested if group.key[0] in names]
     return replace(source, identities=tuple(each.whole() for each in hash_people(whole, keys)))
+
+
+def with_staff_protected(dataset: Dataset, settings: Settings) -> tuple[Dataset, Settings]:
+    """Raise the k of what describes the few people who serve many, as `manager_salary` does."""
+    tables, is_alone = dict(dataset.schema.tables), dataset.schema.is_one_table
+    for name, table in tables.items() if settings.protect and settings.unit != "" else ():
+        source, own = dataset.sources[name], settings if is_alone else table.settings(settings)
+        floors = staff_floors(source, dataset.schema.referring(name), own)
+        # Where the staff are the units, k counts them already.
+        unit = settings.unit or find_structure(source, settings).unit if floors and is_alone else None
+        unset = {c: k for c, (staff, k) in floors.items() if staff != unit and not own.column(c).k}
+        if raised := {c: replace(own.column(c), k=k) for c, k in unset.items()}:
+            tables[name] = replace(table, overrides={**table.overrides, **raised})
+            if is_alone:
+                settings = replace(settings, columns={**(settings.columns or {}), **raised})
+    return replace(dataset, schema=replace(dataset.schema, tables=tables)), settings
 
 
 def _may_be_key(name: str) -> bool:

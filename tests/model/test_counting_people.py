@@ -224,3 +224,37 @@ def test_a_person_is_known_by_a_folder_a_page_or_a_home(name, spell):
     letters = str.maketrans("0123456789", "abcdefghij")
     table[name] = [spell.format(int(key[1:]), key[1:].translate(letters)) for key in table.pop("patient_id")]
     assert keeps_the_secret(learn(table).sample(3000, seed=0))
+
+
+@pytest.mark.parametrize(
+    ("who", "people"), [("caller_phone", 60), ("phone", 60), ("customer_phone", 60), ("a_phone", 150)]
+)
+def test_people_count_beside_the_many_numbers_that_they_call(who, people):
+    rng = np.random.default_rng(0)
+    person = rng.integers(people, size=2000)
+    real = pd.DataFrame({
+        who: [f"+44 20 7946 {7 * n:04}" for n in person],
+        "called": [f"+1 415 555 {n:04}" for n in rng.permutation(9000)[:2000]],
+        "mast": [f"mast {chr(97 + n // 26)}{chr(97 + n % 26)}" for n in person],
+    })  # fmt: skip
+    assert set(learn(real).sample(seed=0)["mast"]).isdisjoint(real["mast"])
+
+
+def test_managers_who_are_the_units_keep_a_salary_that_is_not_theirs():
+    rng = np.random.default_rng(0)
+    manager, salaries = rng.integers(40, size=800), 50_000 + 1_237 * rng.permutation(60)[:40]
+    real = pd.DataFrame(
+        {"email": [f"u{n}@example.org" for n in range(800)], "grade": rng.integers(5, size=800)}
+    )
+    real = real.assign(manager_id=[f"E{1000 + n}" for n in manager], manager_salary=salaries[manager])
+    made = synthesize(real, **schemas.QUICK)["manager_salary"]
+    assert made.notna().all() and made.isin(salaries).mean() < 0.1
+
+
+def test_the_subject_of_a_ticket_is_nobody():
+    rng = np.random.default_rng(0)
+    usual = rng.choice(["Cannot log in", "Printer jam", "New laptop"], 1500)
+    own = [f"Parcel for {chr(65 + n // 26)}oma {chr(65 + n % 26)}ussi" for n in range(400)]
+    real = pd.DataFrame({"subject": rng.permutation([*usual, *own]), "minutes": rng.integers(90, size=1900)})
+    made = synthesize(real, **schemas.QUICK)["subject"]
+    assert made.isin(usual).mean() == pytest.approx(15 / 19, abs=0.04)

@@ -48,6 +48,17 @@ def _secret(column: ValueProfile) -> Detection | None:
         return Detection("url" if column.share(patterns.URL.match) >= 0.7 else "text", "holds secrets")
     if column.header.says(headers.PASSWORD) and column.header.last_word in headers.PASSWORD | {"key"}:
         return None if column.is_flag else Detection("key", "named like a login")
+    # Most of these words have other meanings too, as in `bus_pass`, so the values must look the part.
+    if column.header.last_word in headers.SECRET and column.are_codes and column.median(len) >= 8:
+        return Detection("key", "named like a secret", guessed=True)
+    return _pin(column)
+
+
+def _pin(column: ValueProfile) -> Detection | None:
+    header = column.header  # In India a PIN code is a postcode.
+    is_named = header.last_word in headers.PIN or header.says(headers.PIN - {"pin", "otp"})
+    if is_named and column.are_codes and column.median(len) >= 4:
+        return Detection("key", "named like a secret", guessed=True)
     return None
 
 
@@ -158,6 +169,9 @@ def _labelled_number(column: ValueProfile) -> Detection | None:
         return Detection("card", "named like a card number")
     if header.says(headers.CARD, headers.ACCOUNT) and digits >= (4 if numbered else 6):
         return Detection("account", "named like an account number")
+    is_plate = column.storage == "text" and digits >= 2 and column.median(len) >= 6 and column.distinct >= FEW
+    if is_plate and header.says(headers.ACCOUNT) and (numbered or header.last_word in headers.ACCOUNT):
+        return Detection("account", "named like an account number")
     return None
 
 
@@ -208,7 +222,7 @@ def _handle(column: ValueProfile) -> Detection | None:
     """Detect logins under a header that names only their owner, as "created_by" does."""
     if column.share(lambda value: value[0] == "@" and " " not in value) >= 0.5:
         return Detection("key", "holds handles")
-    of_people = column.header.last_word in headers.PERSON and column.distinct >= 6
+    of_people = column.header.last_word in headers.PERSON | {"actor", "principal"} and column.distinct >= 6
     if of_people and column.share(patterns.LOGIN.fullmatch) >= 0.9:
         return Detection("key", "holds logins", guessed=True)
     return None
@@ -226,7 +240,7 @@ def _name(column: ValueProfile) -> Detection | None:
         return Detection("name", "holds personal names") if is_quoted else None
     several_words = column.median(lambda value: len(value.split())) > 1
     just_name = header.words <= headers.NAME and not header.is_blank
-    just_person = several_words and header.last_word in headers.PERSON
+    just_person = several_words and header.last_word in headers.PERSON - {"subject"}  # As of a ticket.
     if (just_name or just_person) and column.distinct >= FEW:
         return Detection(_part_of_name(column) or "name", "named like a person's name")
     hinted = header.says(headers.NAME, headers.PERSON)
@@ -284,7 +298,7 @@ def among_other_values(column: ValueProfile) -> Detection | None:
 
 def detect(column: ValueProfile) -> Detection | None:
     """Run the detectors for a column of text or numbers. The first to answer decides, so sure ones lead."""
-    detectors = [_card, _labelled_number, _counter, _labelled_key, _long_number]
+    detectors = [_card, _labelled_number, _counter, _labelled_key, _long_number, _pin]
     if column.storage == "text":
         detectors = [_password, _secret, _email, _card, _standard_format, _labelled_number, _phone, _address]
         detectors += [_labelled_name, _free_text, _login, _labelled_key, _name, _handle, _code]
@@ -292,8 +306,8 @@ def detect(column: ValueProfile) -> Detection | None:
 
 
 LONG_NUMBER = re.compile(r"(?:\d\D{0,2}){6}")
-_WORTH_TESTING = r"\p{Nd}|@|(?i:\bat\b)|[:=]|PRIVATE KEY|(?i:bearer)|--|</|[_-]\w{16}|AKIA|AIza"
-_MAY_NAME = r"\p{Lu}\p{Ll}+\.? \p{Lu}|[/\\]\pL+[/\\]\pL"
+_WORTH_TESTING = r"\p{Nd}|@|(?i:\bat\b)|[:=]|PRIVATE KEY|(?i:bearer)|--| -p|</|[_-]\w{16}|AKIA|AIza"
+_MAY_NAME = r"\p{Lu}\p{Ll}+\.? \p{Lu}|[/\\]\pL+[/\\]\pL|user[:/]|@\pL"
 _FEWEST_NAMED = 3
 _LONGEST_CELL = 2000
 _DASHES = dict.fromkeys(map(ord, "‐‑‒–—−"), "-")

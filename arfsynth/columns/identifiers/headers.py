@@ -16,7 +16,11 @@ KEY = _words("""id uid uuid guid key pk ref reference identifier identifiant ide
     serial mrn ip pid ptid patid subj subjid usubjid hhid respid seqn номер 编号 番号""")
 NUMBER = _words("no nr nbr num number nummer numero nro code codigo codice")
 ROW = _words("row rownum rowid rownames index idx unnamed seq line zeile")
-PASSWORD = _words("password passwort passwd passphrase pwd secret apikey")
+PASSWORD = _words("password passwort kennwort passwd passphrase passcode pwd pw psk secret apikey")
+PIN = _words("pin otp passcode doorcode gatecode accesscode alarmcode securitycode")
+SECRET = _words("""pass token salt pepper seed credential credentials totp community auth authorization bearer
+    cookie signature hmac certificate dsn connectionstring webhook hook invite invitation recovery wifi""")
+SECRET |= PASSWORD | PIN
 LOGIN = PASSWORD | _words("username login handle nickname screenname benutzername")
 MAIL = _words("email mail")
 PHONE = _words("""phone telephone tel mobile cell cellphone fax msisdn whatsapp telefon telefono telefone
@@ -24,7 +28,7 @@ PHONE = _words("""phone telephone tel mobile cell cellphone fax msisdn whatsapp 
 CARD = _words("card cc ccn pan creditcard kreditkarte karte carte tarjeta carta cartao")
 ACCOUNT = _words("""account acct acc iban konto compte cuenta conto conta rekening ssn sin nino nhs passport
     licence license tin vat dni nif nie cpf bsn pesel aadhaar fiscale steuer insurance policy imei plate
-    badge fob mpan mprn""")
+    badge fob mpan mprn numberplate vin vrm kennzeichen kenteken immatriculation matricula targa""")
 FIRST_NAME = _words("""firstname givenname forename middlename fname vorname prenom voornaam fornamn fornavn
     namefirst imie имя""")
 LAST_NAME = _words("""lastname surname familyname maidenname lname nachname familienname apellido apellidos
@@ -40,11 +44,15 @@ CUSTOMER = _words("""customer cust client patient user member employee emp perso
     respondent household kunde kunden patienten mitarbeiter benutzer cliente paciente paziente usuario
     utilisateur empleado klant клиент""")
 """People for whom a bare number is a key. Beside other words for people it may be a count or a height."""
-PERSON = CUSTOMER | _words("""contact owner holder cardholder author doctor physician nurse manager agent rep
-    driver passenger guest buyer seller sender recipient applicant borrower donor subscriber visitor teacher
-    staff spouse mother father parent child kin guardian beneficiary assignee by surgeon gp clinician
+SERVED = CUSTOMER - _words("user member employee emp mitarbeiter benutzer usuario utilisateur empleado")
+SERVED |= _words("""holder cardholder passenger guest sender caller applicant borrower donor subscriber
+    visitor claimant""")
+"""People who are never the staff, however few they are."""
+PERSON = _words("""contact owner author doctor physician nurse manager agent rep driver buyer seller recipient
+    teacher staff spouse mother father parent child kin guardian beneficiary assignee by surgeon gp clinician
     therapist consultant technician caseworker approver reviewer salesperson supervisor arzt betreuer
-    claimant payee lead leader ansprechpartner medecin medico""")
+    payee lead leader ansprechpartner medecin medico requester""")
+PERSON |= CUSTOMER | SERVED
 THING = _words("""product item sku article model brand category type class group kind status store shop branch
     city town village county state province region country nation district zone location place station airport
     origin dest destination zip zipcode postcode postal plz species genus breed variety plant drug diagnosis
@@ -60,7 +68,7 @@ MEASUREMENT = _words("""count total sum amount price cost balance limit salary i
     measurement betrag preis gehalt umsatz jahr datum montant prix annee precio fecha""")
 GROUP = _words("""school class classroom district cluster site centre center clinic hospital ward practice
     family hh household firm company industry team village psu litter herd plot block batch lot store branch
-    schule klasse haushalt familie ecole classe menage escuela hogar""")
+    stratum set pair match schule klasse haushalt familie ecole classe menage escuela hogar""")
 TIME = _words("""time year yr month week day hour minute wave visit period round quarter t season occasion
     days weeks months years hours session jahr monat woche tag welle annee mois jour ano mes dia""")
 PREPOSITION = _words("at in per to from with since")

@@ -30,6 +30,11 @@ DETAILS = [
     "QQ123456C",
     "221 Baker Street",
     "Hauptstraße 12",
+    "export DB_PASS=tangerine",
+    "mysql -u root -ptangerine prod",
+    "curl -u deploy:tangerine example.org",
+    "sshpass -p tangerine ssh prod",
+    '{"door_pin": 482913}',
 ]
 
 

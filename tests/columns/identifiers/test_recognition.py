@@ -214,3 +214,34 @@ def test_a_sample_of_a_few_repeated_levels_is_not_taken_for_many():
     mixed, person_by_person = pa.table({"shade": levels * 250}), pa.table({"shade": sorted(levels * 250)})
     assert not identifiers_in(mixed, 1_000_000, ReadSettings())
     assert identifiers_in(person_by_person, 1_000_000, ReadSettings())["shade"].kind == "first_name"
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("api_token", ["0a1b2c3d4e5f60718293", "9f8e7d6c5b4a39281706"]),
+        ("admin_pass", ["Gr33nTea9", "Blu3Moon7"]),
+        ("wifi_psk", ["sunflower", "tangerine"]),
+        ("door_pin", [482913, 771204]),
+        ("alarm_code", ["0412", "9931"]),
+        ("license_plate", [f"B-{chr(65 + n % 26)}Z {37 * n + 11}" for n in range(40)]),
+        ("actor", ["amccoy", "rking", "jhawkins", "dbarry", "swest", "tmorgan"]),
+        ("Врач", ["Зимина Ирина Григорьевна", "Смирнов Иван Петрович", "Попова Анна Сергеевна"]),
+    ],
+)
+def test_what_recurs_is_still_a_secret_or_a_person(identify, name, values):
+    assert identify(name, values * 30)
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("bus_pass", ["monthly", "annual", "7day"]),
+        ("token", ["ETH", "BTC", "1INCH"]),
+        ("community", ["Englewood", "Hyde Park", "Uptown"]),
+        ("pin_code", [560001, 110001, 400001]),
+        ("pin", [1, 2, 13]),
+    ],
+)
+def test_other_meanings_of_a_secrets_name_are_learned(identify, name, values):
+    assert identify(name, values * 30) is None
