@@ -24,9 +24,11 @@ MOST_BINS = 254
 RESERVE = 1e-4  # The most that a row's columns hold in reserve together.
 _MASS_SHARE = 0.08
 _TAIL_SHARE = 0.02
+_SHORT, _FAR = 18, 6  # The most codes of a scale, and so many of its steps that lie off it.
 
-Role = Literal["weight", "area", "coordinate", "calendar"]
-"""A survey weight; a column, such as a postcode, that nearly fixes a point; or a latitude or longitude."""
+Role = Literal["weight", "area", "coordinate", "calendar", "season"]
+"""A survey weight; a column, such as a postcode, that nearly fixes a point; a latitude or longitude; a part
+of a time; or a time whose own bins stand for the seasons."""
 
 
 class BinParts(NamedTuple):
@@ -102,6 +104,17 @@ class Bins:
         np.maximum.at(atoms, self.code_of(self.atoms), self.atom_rows)
         spread = self.finite & (atoms < _MASS_SHARE * self.rows[1:].sum())
         return np.asarray(spread & (self.ordered and spread.sum() > 1))
+
+    @cached_property
+    def sentinels(self) -> Bools:
+        """Which codes of a short scale lie far off it, as 99 or -9 for "don't know" do beside 1 to 5."""
+        if not (self.ordered and self.finite[1:].all() and 4 < self.size <= _SHORT) or len(self.span_rows):
+            return np.zeros(self.size, bool)
+        gaps = distance(self.low[:-1], self.low[1:])
+        stretch = np.append(0, np.cumsum(gaps > _FAR * np.median(gaps)))
+        is_off = stretch != np.bincount(stretch).argmax()
+        is_off &= (self.low < 0) | np.isin(self.low % 100, (77, 88, 97, 98, 99))  # Not a top price of 500.
+        return np.append(False, is_off & (2 * is_off.sum() < len(is_off)))
 
     @cached_property
     def smoothing(self) -> Floats:

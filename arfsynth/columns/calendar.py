@@ -36,7 +36,7 @@ TimePart = Literal["clock", "hour", "weekday", "month"]
 YEAR = 366
 LAST_DAY = 31  # Stands for the last day of every month.
 _FEWEST_DAYS, _MOST_DAYS = 3, 100_000
-_YEARS_FOR_SEASONS = 3  # Over fewer, the column's own bins follow the seasons.
+_DAYS_FOR_SEASONS = 3 * 365 - 32  # Over fewer, the column's own bins follow the seasons.
 _BUSY = 10  # A day that is expected to have so many units keeps its own count.
 _DAY_WIDTH = 1024  # Of an average day, where days are counted by their weights.
 _MOST_SPECIAL_DAYS = 40
@@ -64,6 +64,8 @@ class Calendar:
     """Days of the month or of the year, as `day_cells` numbers them, that count as weekdays of their own."""
     weighs_gaps: bool = False
     """Whether a busy day counts for more in the gap between two times, so that more gaps end in it."""
+    has_seasons: bool = False
+    """Whether other columns change with the month, over too few years for it to be a part."""
 
     def __post_init__(self) -> None:
         zone_named(self.zone or "+00")
@@ -119,6 +121,7 @@ class Calendar:
         """Describe later times by the `days` since earlier ones, and by their `arrival` or else `wait`.
 
         The arrival is the clock on a new day. Where days have widths, one is reached at any point of it.
+        A time that is not later has negative days.
         """
         before, now = self.local(earlier), self.local(later)
         missing, is_new = before.missing | now.missing, now.day != before.day
@@ -126,8 +129,8 @@ class Calendar:
         if self.weighs_gaps:
             start, width = self._extent(now.day)
             noise = scramble((now.day << 32 ^ before.day ^ now.clock << 16).astype(np.uint64), 1) >> 1
-            weighed = start + noise.astype(np.int64) % width.clip(1) - self._extent(before.day + 1)[0] + 1
-            days = np.where(days > 0, weighed, days)
+            weighed = start + noise.astype(np.int64) % width.clip(1) - self._origin(before.day, days)
+            days = np.where(is_new, weighed, days)
         gaps = {"days": pack(days, missing)}
         if "clock" in self.parts:
             gaps["wait"] = pack(now.clock - before.clock, missing | is_new)
@@ -140,10 +143,10 @@ class Calendar:
         day, clock, missing = before.day + days, before.clock, missing | before.missing
         is_possible = np.ones(len(day), bool)
         if self.weighs_gaps:
-            point = self._extent(before.day + 1)[0] + days - 1
-            beyond = (point - self._starts[-1]).clip(0) // _DAY_WIDTH
-            weighed = self.first_day + self._starts.searchsorted(point, "right") - 1 + beyond
-            day = np.where(days > 0, weighed, day)
+            point = self._origin(before.day, days) + days
+            beyond = (point - point.clip(0, self._starts[-1])) // _DAY_WIDTH
+            weighed = self.first_day + (self._starts.searchsorted(point, "right") - 1).clip(0) + beyond
+            day = np.where(days != 0, weighed, day)
         if "clock" in self.parts:
             wait, no_wait = unpack(gaps["wait"].cast(pa.int64()))
             new, no_clock = unpack(gaps["arrival"].cast(pa.int64()))
@@ -155,7 +158,11 @@ class Calendar:
     def widths(self, earlier: pa.Array, later: pa.Array) -> Longs:
         """Count the values of `days` that lead from each earlier time to the later one."""
         before, now = self.local(earlier).day, self.local(later).day
-        return np.where((now > before) & self.weighs_gaps, self._extent(now)[1], 1)
+        return np.where((now != before) & self.weighs_gaps, self._extent(now)[1], 1)
+
+    def _origin(self, days: Longs, gaps: Longs) -> Longs:
+        """Find the point that gaps count from: a day's last for those ahead, and else its first."""
+        return np.asarray(self._extent(days + (gaps > 0))[0] - (gaps > 0))
 
     def _extent(self, days: Longs) -> tuple[Longs, Longs]:
         """Find where each day starts, and its width. Those beyond the calendar are average ones."""
@@ -237,7 +244,9 @@ def learn_calendar(
     hours = (seconds // 3600).astype(np.int64)
     found: set[str] = set()
     special: dict[int, float] = {}
+    months, is_short = month_of(day[rows]) - month_of(first), last - first <= _DAYS_FOR_SEASONS
     for scores in _scores(others, table, rows):
+        found |= {"season"} if is_short and _differ(months, scores) else set()
         for kind, effects in seasonal_effects(day[rows], hours, scores, units[rows], k).items():
             found.add(kind)
             if kind in ("monthday", "yearday"):
@@ -250,7 +259,9 @@ def learn_calendar(
     needed["month"] = found & {"month", "yearday"}
     days = sorted(special, key=lambda cell: -special[cell])[:_MOST_SPECIAL_DAYS]
     parts = tuple(part for part, is_needed in needed.items() if is_needed)
-    return replace(calendar, weights=weights, parts=parts, special_days=tuple(days))
+    return replace(
+        calendar, weights=weights, parts=parts, special_days=tuple(days), has_seasons="season" in found
+    )
 
 
 def _zone(scale: TimeScale, times: pa.Array) -> str:
@@ -305,6 +316,12 @@ def _stand_out(squares: Floats, tested: Bools, together: bool) -> Bools:
     return np.asarray(tested & (is_whole | (squares > 2 * np.log(cells) + 12)))
 
 
+def _differ(cells: Longs, values: Floats) -> bool:
+    """Say whether the means of some values (rows,) differ from cell to cell."""
+    rows, sums = np.bincount(cells), np.bincount(cells, values - values.mean())
+    return bool(_stand_out(sums**2 / (rows * values.var()).clip(1e-12), rows > 0, together=True).any())
+
+
 def _keeps_hours(seconds: Floats, step: float) -> bool:
     """Say whether times of day prefer some hours, or some minutes of the hour."""
     possible = np.arange(0, 86_400, max(step, 60))
@@ -337,7 +354,7 @@ def seasonal_effects(day: Longs, hour: Longs, values: Floats, units: Array, k: i
     effects: dict[str, Floats] = {}
     # Rows of one day, or of one month, share its luck, and so count as one against chance.
     tests = [("hour", 7, np.arange(len(day))), ("weekday", 28, day), ("monthday", 61, day)]
-    if np.ptp(day) > _YEARS_FOR_SEASONS * 365 - 32:
+    if np.ptp(day) > _DAYS_FOR_SEASONS:
         tests += [("month", 365, month_of(day)), ("yearday", 28, day)]
     for kind, window, period in tests:
         knots, trend = means_by(day // window, day, values)

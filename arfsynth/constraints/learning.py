@@ -31,7 +31,7 @@ from arfsynth.constraints.search.lookups import band_table, lookup_table
 from arfsynth.constraints.search.sample import Sample, Variable
 from arfsynth.constraints.steps import Gap, Refinement, Rejection, Repair, Residual, Slot, Slots, Tie
 from arfsynth.constraints.timing import AnyStep
-from arfsynth.core.arrays import Array, Longs, plain
+from arfsynth.core.arrays import Array, Longs, is_dated, plain
 from arfsynth.core.errors import DataError, UsageError, warn
 from arfsynth.core.settings import ModelSettings
 
@@ -212,7 +212,7 @@ class Planner:
     context: Collection[str]
     barred: Sequence[AnyStep]
     timed: Collection[str]
-    """The columns that have calendars. Those show the trees their parts, and count gaps forward."""
+    """The columns that have calendars. Those show the trees their parts, and mostly count gaps forward."""
 
     def __post_init__(self) -> None:
         self._barred = {(type(s), s.changes) for s in self.barred} | {(Refinement, n) for n in self.timed}
@@ -331,20 +331,35 @@ class Planner:
         unfitting = (step.cells(self.slots).weight(cell) == 0) & law.breaks(mixed)
         return bool(unfitting.mean() < _MOST_UNFITTING)
 
-    def _telling(self, name: str, related: Collection[str]) -> float:
+    def _telling(self, name: str, related: Collection[str], own: Array | None = None) -> float:
         """Estimate the most mutual information, beyond chance, of a column with any that is not `related`."""
-        own = self.slots[name].column.codes(self._head[name])
+        own = self.slots[name].column.codes(self._head[name]) if own is None else own
         others = [slot.column for other, slot in self.slots.items() if other not in related][:_MOST_COMPARED]
         codes = ((column.codes(self._head[column.name]).astype(np.int64), column.bins) for column in others)
         return max((_information(own, each * 8 // max(bins.size, 8)) for each, bins in codes), default=0.0)
 
     def _gaps_of(self, law: Ordering) -> Iterator[Gap]:
         """Yield a gap for each side that is a bare column."""
+        counts_back = self._counts_back(law)
         for side, bound, below in ((law.high, law.low, False), (law.low, law.high, True)):
             name = names_in(side)[0]
             is_bare = side == syntax.quote_name(name) and name not in names_in(bound)
-            if is_bare and self.slots[name].column.bins.ordered and not (below and name in self.timed):
+            is_apt = below if counts_back else not (below and name in self.timed)
+            if is_bare and self.slots[name].column.bins.ordered and is_apt:
                 yield Gap(column=name, bounds=(bound,), below=below, residual=self._residual_name(name))
+
+    def _counts_back(self, law: Ordering) -> bool:
+        """Whether the later of two times must stay in the trees' sight, as a stay does beside its booking."""
+        earlier, later = (names_in(side)[0] for side in (law.low, law.high))
+        times = {name for name, slot in self.slots.items() if is_dated(slot.type)}
+        if not {earlier, later} <= times or earlier in self._taken or law.low != syntax.quote_name(earlier):
+            return False
+
+        def telling(name: str, part: str) -> float:
+            values = compute(f"{part}({syntax.quote_name(name)})", self._head)
+            return self._telling(name, times, values.fill_null(0).to_numpy())
+
+        return sum(telling(later, p) - telling(earlier, p) for p in ("month", "weekday")) > 2 * _TELLING
 
     def _widen_gap(self, law: Ordering, orderings: Sequence[Ordering]) -> None:
         """Model one side as a gap from the other, unless rejection would distort the rows less."""

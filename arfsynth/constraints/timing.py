@@ -15,7 +15,7 @@ from arfsynth.columns.scales import is_missing, unpack
 from arfsynth.columns.survey import Survey
 from arfsynth.constraints import steps
 from arfsynth.constraints.steps import LEAST_TOLERATED, Cells, DrawnRows, Gap, Slot, Slots, in_range
-from arfsynth.core.arrays import Array, Bools, Floats, Longs, plain
+from arfsynth.core.arrays import Array, Bools, Floats, Longs, first_day_of, month_of, plain
 from arfsynth.core.settings import ModelSettings
 from arfsynth.forest.forde.evidence import Region
 
@@ -165,9 +165,10 @@ def with_calendars(
     decided = {step.changes for step in planned if step.output}
     yield from (Timing(column=name, calendar=own) for name, own in calendars.items() if name not in decided)
     for step in planned:
-        if isinstance(step, Gap) and step.column in calendars and not step.below:
+        if isinstance(step, Gap) and step.column in calendars:
             calendar = for_gaps(calendars[step.column], *_ends(step, slots[step.column], table))
-            step = DayGap(column=step.column, bounds=step.bounds, calendar=calendar) if calendar else step
+            if calendar:
+                step = DayGap(column=step.column, bounds=step.bounds, below=step.below, calendar=calendar)
         yield step
 
 
@@ -199,9 +200,16 @@ def whole_periods(slot: Slot, calendar: Calendar) -> Column:
     """Join a column's bins into ones that start at midnight, and are each at least a period long."""
     _, column, type = slot
     bins = column.bins
+    days, stops = calendar.local(slot.decode(bins.low)).day, calendar.days[-1:] + 1
+    if calendar.has_seasons and calendar.period <= 7:  # The start that is nearest to a month's moves there.
+        firsts = first_day_of(np.unique(month_of(calendar.days))[1:])
+        days[np.abs(days - firsts[:, None]).argmin(axis=1)] = firsts
+        days, stops = np.sort(days), np.append(firsts[np.isin(firsts, days)], stops)
     starts = [calendar.first_day]
-    for day in calendar.local(slot.decode(bins.low)).day.tolist():
-        if min(day - starts[-1], calendar.days[-1] + 1 - day) >= calendar.period:
+    for day, stop in zip(
+        days.tolist(), stops.take(stops.searchsorted(days, "right"), mode="clip"), strict=True
+    ):
+        if min(day - starts[-1], stop - day) >= calendar.period:
             starts.append(day)
     low = np.unique(bins.clip(calendar.midnights(np.array(starts), column, type)))
     high = np.append(low[1:] - 1, bins.high[-1])
@@ -210,7 +218,7 @@ def whole_periods(slot: Slot, calendar: Calendar) -> Column:
     rows, none = np.round(shares * bins.rows[1:].sum()).clip(1).astype(np.int64), low[:0]
     atoms, spans = (none, none, none > 0), (low, high, rows)
     joined = Bins(True, True, bins.missing_rows, low, high, *atoms, *spans, bins.protected)
-    return replace(column, bins=joined)
+    return replace(column, bins=replace(joined, role="season" if calendar.has_seasons else None))
 
 
 def is_level(name: str) -> bool:

@@ -204,7 +204,7 @@ def test_overrides_expose_just_what_they_name(data, tmp_path, settings, exposed)
 
 @pytest.mark.parametrize("leaves", LEAVES)
 def test_k_is_the_floor_for_the_rows_of_a_leaf(data, tmp_path, leaves):
-    model = release(data, tmp_path, 10, leaves=leaves, k=25, min_leaf=1, min_rows=1).model
+    model = release(data, tmp_path, 10, leaves=leaves, k=25, min_leaf=1, min_rows=1, unit="").model
     assert len(model.forest.leaf_rows) > 3 and model.forest.leaf_rows.min() >= 25
 
 

@@ -124,6 +124,17 @@ def test_many_weak_linear_effects_survive():
     assert np.corrcoef(fake[:, :-1].sum(axis=1), fake[:, -1])[0, 1] > 0.9
 
 
+def test_a_code_for_no_answer_leaves_the_correlations_of_a_scale():
+    rng = np.random.default_rng(0)
+    answers = (3 + rng.normal(size=(2000, 1)) + rng.normal(0, 0.7, (2000, 5))).round().clip(1, 5)
+    answers[rng.random(answers.shape) < 0.03] = 99
+    fake = sample(learn(answers.astype(int), trees=10), 10_000).to_pandas()
+    found = fake.mask(fake == 99).corr().to_numpy()[np.triu_indices(5, 1)].mean()
+    assert found == pytest.approx(0.62, abs=0.04) and (fake == 99).mean(axis=None) == pytest.approx(
+        0.03, abs=0.01
+    )
+
+
 def test_correlations_do_not_wear_down_along_a_chain_of_large_tips():
     rng = np.random.default_rng(0)
     values = (rng.normal(size=5000) + rng.normal(size=(20, 5000))).round(2)

@@ -42,7 +42,8 @@ PRIVATE = {
 MIXED = {
     "settings": """(name text primary key, value text) values ('theme', 'dark'), ('db_version', '57155'),
         ('smtp_password', 'swordfish'), ('door_pin', '9041'), ('bonus', '91357'), ('gateway', 'pk_7Hq8Zt71'),
-        ('wifi', 'Blue-Horse!'), ('admin', 'ulvhild'),
+        ('wifi', 'Blue-Horse!'), ('ldap_bindpw', 'swordfish'), ('db_kennwort', 'swordfish'),
+        ('admin', 'ulvhild'),
         ('founder', 'Orsolya Vantikar'), ('sender', 'boss@realfirm.com')""",
     "flyway_schema_history": "(version text, checksum int, installed_by text) values ('1', -77, 'ulvhild')",
     "payment_methods": """(id integer primary key, name text, api_secret text, note text)

@@ -325,3 +325,22 @@ def test_one_filler_among_addresses_makes_no_regulars():
     emails = ["none@none.org"] * 900 + [f"p{n}@mail.org" for n in range(100)]
     fake = synthesize(pd.DataFrame({"y": np.arange(1000) % 7, "email": emails}), unit="", **QUICK)
     assert fake.email.value_counts().median() == 1
+
+
+def test_home_and_away_teams_keep_their_names_and_never_play_themselves():
+    rng = np.random.default_rng(0)
+    teams = np.array([f"Athletic {letter}" for letter in "ABCDEFGHIJKLMNOPQRST"])
+    home, away = np.vstack([rng.permutation(teams).reshape(10, 2) for _ in range(80)]).T
+    days = pd.date_range("2020-01-04", periods=80, freq="7D").repeat(10)
+    real = pd.DataFrame({"date": days, "home_team": home, "away_team": away, "goals": rng.poisson(2, 800)})
+    made = synthesize(real, **QUICK)
+    assert set(made["home_team"]) == set(made["away_team"]) == set(teams)
+    assert (made["home_team"] != made["away_team"]).all()
+
+
+def test_matched_sets_keep_one_case_and_one_age():
+    rng = np.random.default_rng(0)
+    real = pd.DataFrame({"dose": rng.random(600), "case": [1, 0, 0] * 200})
+    real = real.assign(age=rng.integers(30, 70, 200).repeat(3), stratum=np.arange(1, 201).repeat(3))
+    sets = synthesize(real, **QUICK).groupby("stratum")
+    assert (sets["case"].sum() == 1).mean() > 0.95 and (sets["age"].nunique() == 1).all()

@@ -95,6 +95,27 @@ def test_a_later_time_has_hours_of_its_own():
     assert (made["left"] > made["came"]).all() and made["left"].dt.hour.between(10, 13).mean() > 0.99
 
 
+@pytest.mark.parametrize("days", [365, 730, 1461])
+def test_a_stay_keeps_its_season_and_its_booking_its_weekdays(days):
+    rng = np.random.default_rng(0)
+    stay = DAYS[rng.integers(days, size=4_000)]
+    booked = stay - pd.to_timedelta(rng.exponential(60, 4_000).astype(int), "D")
+    booked -= pd.to_timedelta(2 * (booked.day_of_week > 4), "D")
+    rate = (rng.normal(100, 15, 4_000) + 80 * stay.month.isin([7, 8])).round()
+    made = learn(pd.DataFrame({"booked": booked, "stay": stay, "rate": rate})).sample(20_000, seed=0)
+    is_summer = made["stay"].dt.month.isin([7, 8])
+    assert made["rate"][is_summer].mean() - made["rate"][~is_summer].mean() == pytest.approx(80, abs=5)
+    assert (made["booked"] <= made["stay"]).all() and (made["booked"].dt.day_of_week < 5).mean() > 0.99
+
+
+def test_weighed_gaps_lead_back_to_their_days_in_both_directions():
+    rng, type = np.random.default_rng(0), pa.date32()
+    own = density_of(learn(pa.table({"day": pa.array(DAYS[:200]).cast(type)}), unit="")).columns[0]
+    calendar = Calendar(own.scale, "", 100, rng.uniform(0.1, 3, 50), weighs_gaps=True)
+    start, end = (pa.array(rng.integers(80, 170, 2_000, np.int32)).cast(type) for _ in range(2))
+    assert calendar.after(start, calendar.gaps(start, end))[0].equals(end)
+
+
 def test_a_private_model_keeps_hours_and_weekdays():
     made = synthesize(pd.DataFrame({"at": open_times(np.random.default_rng(0), 5_000)}), epsilon=3)["at"]
     assert (made.dt.hour.between(9, 16) & (made.dt.day_of_week < 5)).mean() > 0.9

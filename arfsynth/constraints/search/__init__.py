@@ -292,6 +292,7 @@ def _conditions(sample: Sample, columns: list[Variable], shuffled: Shuffled) -> 
     ordered = [law for law in islice(orderings, most) if not shuffled.keeps(law)]
     yield from ordered
     free = [column for column in columns if column.name not in shuffled.derived]
+    yield from islice(conditions.inequalities(sample, free), most)
     yield from islice(conditions.ranges(sample, free), most + 32)
     implied = {f"if {law.high} == 0 then {law.low} == 0" for law in ordered if not law.exceptions}
     for found in islice(conditions.implications(sample, columns, echoes), most):

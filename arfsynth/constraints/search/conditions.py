@@ -1,4 +1,4 @@
-"""Find orderings, what is missing or zero together, and dates in three columns."""
+"""Find orderings, inequalities, what is missing or zero together, and dates in three columns."""
 
 import re
 from collections import defaultdict
@@ -8,6 +8,7 @@ from itertools import compress, product
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from arfsynth.constraints.expressions.syntax import quote_text
 from arfsynth.constraints.kinds import Condition, Implication, Ordering
@@ -23,6 +24,7 @@ _MOST_LEVELS = 12  # Of a column whose levels are tried as premises.
 _MOST_CODES = 128  # Of a number whose ranges are.
 _MOST_SKIPPED = 40  # Columns with gaps, for which those ranges are tried.
 _MOST_KINDS = 32
+_MOST_SIDES = 500
 _SEPARATE = 0.9  # The share of the variance of a number's ranks that lies between kinds.
 _INVALID_DATES = 6.75 / 372  # Of twelve months with 31 days each.
 
@@ -84,6 +86,23 @@ def _ordering(sample: Sample, low: Variable, high: Variable) -> Iterator[tuple[f
         with suppress(UsageError):  # Only one of them has a time zone.
             law.breaks(sample.table[:0])
             yield float(np.median(b - a) + np.mean(np.maximum(b - a, 0))), law
+
+
+def inequalities(sample: Sample, columns: Sequence[Variable]) -> Iterator[Condition]:
+    """Find pairs of categories that share their levels and always differ, as the two ends of a trip do."""
+    if len(texts := [each for each in columns if each.is_text and 2 < each.distinct <= _MOST_SIDES]) < 2:
+        return
+    cells = pa.concat_arrays([each.values[:HEAD_ROWS] for each in texts]).dictionary_encode().indices
+    codes = cells.cast(pa.float32()).to_numpy(zero_copy_only=False).reshape(len(texts), -1)  # NaN if missing.
+    head = codes[:, :_SCREENED_ROWS]
+    for last, own in enumerate(codes):
+        few = np.flatnonzero((head[last] == head[:last]).mean(axis=1) < _LEAST_CHANCE)
+        chances = (shifted(own) == codes[few]).mean(axis=1)
+        for first, chance in zip(few[chances > 0], chances[chances > 0], strict=True):
+            text = f"{texts[first].text} != {texts[last].text}"
+            law = sample.checked(Condition(text=text, condition=text))
+            if sample.is_evident(law.rows, law.exceptions, chance):
+                yield law
 
 
 class _Event(NamedTuple):

@@ -23,6 +23,7 @@ from arfsynth.forest.splitting import Response
 from arfsynth.forest.trees import Trees
 
 _PLACES: dict[Role | None, int] = {"area": 0, "coordinate": 1}
+_LEADING = _PLACES | {"season": 2}
 _RARE_FLAG = 0.15
 _ROWS = 2_048
 _ROWS_PER_FLAG = 8
@@ -50,7 +51,8 @@ def draw_order(training: Training, scores: Singles, codes: Codes, rng: np.random
     A score is easily drawn after the flags that it counts, but flags seldom add up to a score that was drawn
     first. So the less of a number the flags leave unexplained, the later it tends to come. A rare flag tends
     to come early, since its own link tree would shrink its effects away. Areas and then their points come
-    first, so that the points' link trees have nothing else to split on.
+    first, so that the points' link trees have nothing else to split on. Seasons follow: a tree can cut at
+    one, while a curve over the dates would blur it.
     """
     order = np.arange(len(training.bins))
     drawn = slice(training.context, training.modelled)
@@ -64,7 +66,7 @@ def draw_order(training: Training, scores: Singles, codes: Codes, rng: np.random
     if numbers.any():
         shares = np.array([bins.rows[1:].max(initial=0) / bins.rows.sum() for bins in training.bins[drawn]])
         lots[flags] *= (_RARE_FLAG / (1 - shares[flags]).clip(1e-3)).clip(1) ** 2
-    places = [_PLACES.get(bins.role, len(_PLACES)) for bins in training.bins[drawn]]
+    places = [_LEADING.get(bins.role, len(_LEADING)) for bins in training.bins[drawn]]
     order[drawn] = order[drawn][np.lexsort((-lots, np.array(places)))]
     return order
 
@@ -177,7 +179,8 @@ def _fit_link(
     predict(predictor, scores, features.codes, 0, etas)
     # One row's worth of the whole table's marginal gives a share to every code in the leaf's bounds.
     rows = np.bincount(codes, minlength=bins.size) + admitted * bins.rows / bins.rows.sum()
-    spread = bins.spread & admitted & bins.spread.take(codes).any()
+    spread = bins.spread & ~bins.sentinels
+    spread &= admitted & spread.take(codes).any()
     # Each code is a class, except that the spread's codes share one.
     classes = np.where(spread, np.count_nonzero(~spread), np.cumsum(~spread) - 1).astype(np.uint8)
     centres = edges_and_centres(rows * spread)[1]

@@ -39,11 +39,12 @@ class LinearPredictor(NamedTuple):
 
 
 def score_table(columns: Sequence[Bins]) -> Singles:
-    """Tabulate the normal score of each code of each ordered column, with 0 for missing."""
+    """Tabulate the normal score of each code of each ordered column, with 0 for missing and sentinels."""
     scores = np.zeros((len(columns), 256), np.float32)
     for of_column, bins in zip(scores, columns, strict=True):
         if bins.ordered:
-            of_column[1 : bins.size] = edges_and_centres(bins.rows[1:])[1]
+            on_scale = 1 + np.flatnonzero(~bins.sentinels[1:])
+            of_column[on_scale] = edges_and_centres(bins.rows[on_scale])[1]
     return scores
 
 
@@ -153,7 +154,7 @@ def _terms(bins: Bins, codes: Codes, most: int) -> Array:
     scored = bins.ordered and others > 1
     knees = min(len(KNEES), 1 + int(np.count_nonzero(rows * bins.spread)) // _BINS_PER_KNEE)
     hinges = ~np.arange(knees if scored else 0)
-    candidates = np.flatnonzero((rows > 0) & ~(bins.spread & scored))
+    candidates = np.flatnonzero((rows > 0) & ~(bins.spread & ~bins.sentinels & scored))
     indicators = candidates[np.argsort(-rows[candidates], kind="stable")]
     return np.concatenate([hinges[:1], indicators, hinges[1:]])[: most if others > 1 else others]
 
