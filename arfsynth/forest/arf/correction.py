@@ -198,7 +198,7 @@ def _prepare(is_small: bool, training: Training) -> tuple[Terms, int, Longs]:
     """Make the terms, count the context, and list the moments that must be matched whatever they gain."""
     terms = make_terms(training.bins[: training.modelled])
     required = [weighted_moments(terms, j) for j, bins in enumerate(training.bins) if bins.role == "weight"]
-    if parts := [j for j, bins in enumerate(training.bins) if bins.role == "calendar"]:
+    if parts := [j for j, bins in enumerate(training.bins) if bins.role in ("calendar", "season")]:
         required.append(calendar_moments(terms, np.array(parts), training.codes))
     if is_small and not training.context and not len(training.units):
         required.append(find_effects(terms, training.codes))

@@ -19,7 +19,7 @@ _MOST_FACTORS = 5  # An interaction is sought only between an outcome's stronges
 _ROWS_PER_EFFECT = 100
 _MOST_EFFECTS = 16
 _FALSE_FINDS = 3
-_LEAST_CALENDAR_T, _MOST_OF_CALENDAR, _MOST_ROWS = 3.5, 64, 30_000
+_LEAST_CALENDAR_T, _MOST_OF_CALENDAR, _MOST_ROWS = 3.5, 128, 30_000
 _STEPS = 3
 _RIDGE = 1e-3
 
@@ -50,8 +50,9 @@ def weighted_moments(terms: Terms, weight: int) -> Longs:
 
 
 def calendar_moments(terms: Terms, parts: Longs, codes: Codes) -> Longs:
-    """List the moments (moments, 3) in which an hour, a weekday or a month clearly moves another column."""
-    linear = terms.of_kind("value", "level")
+    """List the moments (moments, 3) in which an hour, a weekday or a season clearly moves another column."""
+    seasons = terms.of_kind("interval")
+    linear = np.append(terms.of_kind("value", "level"), seasons[np.isin(terms.columns[seasons], parts)])
     is_part = np.isin(terms.columns[linear], parts)
     own, others = (
         _standardised(terms.design(linear[side], codes[:, :_MOST_ROWS])) for side in (is_part, ~is_part)
