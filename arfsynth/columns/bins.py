@@ -27,8 +27,8 @@ _TAIL_SHARE = 0.02
 _SHORT, _FAR = 18, 6  # The most codes of a scale, and so many of its steps that lie off it.
 
 Role = Literal["weight", "area", "coordinate", "calendar", "season"]
-"""A survey weight; a column, such as a postcode, that nearly fixes a point; a latitude or longitude; a part
-of a time; or a time whose own bins stand for the seasons."""
+"""A survey weight; a column, such as a postcode, that nearly fixes a point; a latitude or longitude; a time
+or a part of one, on which other columns depend; or a time whose own bins stand for strong seasons."""
 
 
 class BinParts(NamedTuple):

@@ -64,8 +64,8 @@ class Calendar:
     """Days of the month or of the year, as `day_cells` numbers them, that count as weekdays of their own."""
     weighs_gaps: bool = False
     """Whether a busy day counts for more in the gap between two times, so that more gaps end in it."""
-    has_seasons: bool = False
-    """Whether other columns change with the month, over too few years for it to be a part."""
+    seasonal_share: float = 0.0
+    """The most of another column's variance that lies between months, over too few years for a part."""
 
     def __post_init__(self) -> None:
         zone_named(self.zone or "+00")
@@ -121,7 +121,7 @@ class Calendar:
         """Describe later times by the `days` since earlier ones, and by their `arrival` or else `wait`.
 
         The arrival is the clock on a new day. Where days have widths, one is reached at any point of it.
-        A time that is not later has negative days.
+        Gaps that are counted back have the two swapped, and so negative days.
         """
         before, now = self.local(earlier), self.local(later)
         missing, is_new = before.missing | now.missing, now.day != before.day
@@ -244,14 +244,15 @@ def learn_calendar(
     hours = (seconds // 3600).astype(np.int64)
     found: set[str] = set()
     special: dict[int, float] = {}
-    months, is_short = month_of(day[rows]) - month_of(first), last - first <= _DAYS_FOR_SEASONS
+    months, seasonal = month_of(day[rows]) - month_of(first), 0.0
     for scores in _scores(others, table, rows):
-        found |= {"season"} if is_short and _differ(months, scores) else set()
+        if last - first <= _DAYS_FOR_SEASONS:
+            seasonal = max(seasonal, _share_between(months, scores))
         for kind, effects in seasonal_effects(day[rows], hours, scores, units[rows], k).items():
             found.add(kind)
             if kind in ("monthday", "yearday"):
                 special |= {int(cell): abs(effects[cell]) for cell in np.flatnonzero(effects)}
-    if not (has_pattern or found) or not weights.any():
+    if not (has_pattern or found or seasonal) or not weights.any():
         return None
     needed: dict[TimePart, object] = {"clock": has_clock}
     needed["hour"] = "hour" in found and not per_day(times.type) // 24 % column.scale.step
@@ -259,9 +260,7 @@ def learn_calendar(
     needed["month"] = found & {"month", "yearday"}
     days = sorted(special, key=lambda cell: -special[cell])[:_MOST_SPECIAL_DAYS]
     parts = tuple(part for part, is_needed in needed.items() if is_needed)
-    return replace(
-        calendar, weights=weights, parts=parts, special_days=tuple(days), has_seasons="season" in found
-    )
+    return replace(calendar, weights=weights, parts=parts, special_days=tuple(days), seasonal_share=seasonal)
 
 
 def _zone(scale: TimeScale, times: pa.Array) -> str:
@@ -316,10 +315,11 @@ def _stand_out(squares: Floats, tested: Bools, together: bool) -> Bools:
     return np.asarray(tested & (is_whole | (squares > 2 * np.log(cells) + 12)))
 
 
-def _differ(cells: Longs, values: Floats) -> bool:
-    """Say whether the means of some values (rows,) differ from cell to cell."""
+def _share_between(cells: Longs, values: Floats) -> float:
+    """Compute the share of the variance of some values (rows,) that lies between cells, or 0 if by chance."""
     rows, sums = np.bincount(cells), np.bincount(cells, values - values.mean())
-    return bool(_stand_out(sums**2 / (rows * values.var()).clip(1e-12), rows > 0, together=True).any())
+    squares = sums**2 / (rows * values.var()).clip(1e-12)
+    return float(squares.sum() / len(values) * _stand_out(squares, rows > 0, together=True).any())
 
 
 def _keeps_hours(seconds: Floats, step: float) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from arfsynth.columns.binning import entropy
-from arfsynth.columns.bins import MISSING, Bins
+from arfsynth.columns.bins import MISSING, Bins, Role
 from arfsynth.columns.calendar import Calendar, LocalTimes, has_days, learn_calendar
 from arfsynth.columns.column import Column
 from arfsynth.columns.scales import is_missing, unpack
@@ -20,6 +20,7 @@ from arfsynth.core.settings import ModelSettings
 from arfsynth.forest.forde.evidence import Region
 
 _CELLS = {"weekday": 512, "month": 12}  # Each part is below this.
+_STRONG = 0.05  # Of a variance. A weaker season is kept best by its moments alone.
 _MARGIN = 0.02  # In nats a row. Gaps are weighed unless that is worse by more.
 
 
@@ -201,7 +202,7 @@ def whole_periods(slot: Slot, calendar: Calendar) -> Column:
     _, column, type = slot
     bins = column.bins
     days, stops = calendar.local(slot.decode(bins.low)).day, calendar.days[-1:] + 1
-    if calendar.has_seasons and calendar.period <= 7:  # The start that is nearest to a month's moves there.
+    if calendar.seasonal_share and calendar.period <= 7:  # The start nearest to a month's moves there.
         firsts = first_day_of(np.unique(month_of(calendar.days))[1:])
         days[np.abs(days - firsts[:, None]).argmin(axis=1)] = firsts
         days, stops = np.sort(days), np.append(firsts[np.isin(firsts, days)], stops)
@@ -218,7 +219,8 @@ def whole_periods(slot: Slot, calendar: Calendar) -> Column:
     rows, none = np.round(shares * bins.rows[1:].sum()).clip(1).astype(np.int64), low[:0]
     atoms, spans = (none, none, none > 0), (low, high, rows)
     joined = Bins(True, True, bins.missing_rows, low, high, *atoms, *spans, bins.protected)
-    return replace(column, bins=replace(joined, role="season" if calendar.has_seasons else None))
+    role: Role = "season" if calendar.seasonal_share > _STRONG else "calendar"
+    return replace(column, bins=replace(joined, role=role) if calendar.seasonal_share else joined)
 
 
 def is_level(name: str) -> bool:

@@ -222,6 +222,10 @@ class _Tests:
         usual, found = profile.training[1:-1], self.counts.buckets[profile.name][1:-1]
         in_training = profile.total_rows / (profile.total_rows + self.counts.totals["people"])
         own = usual - profile.ordered * profile.rare_rows  # Capping gave the ends those.
+        # Rows that come in clusters, as an order's lines do, make the other values' counts stray further.
+        seen, due = (each[(found > 0) & (usual > 0)] for each in (found, usual))
+        due = due * seen.sum() / max(due.sum(), 1)
+        own = own / max(in_training * np.sum((seen - due) ** 2 / due) / max(len(seen) - 1, 1), 1)
         gone = np.flatnonzero((found == 0) & (in_training**own < self.alpha / max(len(usual), 1)))
         places = np.searchsorted(profile.points, profile.tops[gone])
         return profile.spell(profile.values.take(places[np.argsort(-usual[gone], kind="stable")]))

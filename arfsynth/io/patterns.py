@@ -38,10 +38,10 @@ STREET_ADDRESS = re.compile(
     re.IGNORECASE,
 )
 """A street with its house number. `is_street_address` takes more, and so needs many values to be sure."""
-SECRET_NAME = (
-    r"(?:pass(?:word|wd|phrase|wort)|kennwort|pwd|secret|token|(?:api|access|private|account)[_-]?key"
-    r"|_(?:pw|pass|psk)\b)"
-)
+PHRASE = re.compile(r"[A-Z].* [a-z]")
+"""Cased as the subject of a ticket is, and not as a name."""
+SECRET_NAME = r"(?:pass(?:word|wd|phrase|wort)|pwd|secret|token|(?:api|access|private|account)[_-]?key)"
+SECRET_ENDING = r"_(?:pw|pass|pin|psk|otp)"
 _SECRET = re.compile(
     r"://[^\s/:@]*:[^\s/]+@"  # The password in a URL.
     # In a connection string without a scheme, as Go's drivers and Oracle's take.
@@ -49,10 +49,12 @@ _SECRET = re.compile(
     r"|(?<![\w/.-])\w+/[^\s/@]+@(?://|\(|[\w.-]+:\d+\b)|(?:oracle:\w+:|sqlplus )\w+/\S"
     rf"""|{SECRET_NAME}\w{{0,8}}(?:["']\s*(?::|=>)\s*\[?["']?|\s*=\s*["']?|:)"""
     r"""(?!null|false|true|\[\])[^\s"'&;,}\]]"""
-    r"""|["'_](?:pw|pass|pin|psk|otp)["']: ?(?:["'][^"']|\d{4})"""
+    r"""|["'](?:pw|pass|pin|psk|otp)["']: ?(?:["'][^"']|\d{4})"""
+    rf"""|{SECRET_ENDING}(?:["']: ?|=)["']?(?!null|false|true|\d\.)[^\s"'&;,}}]{{4}}"""
     rf"|<{SECRET_NAME}>[^<]|--{SECRET_NAME} [^\s-]|authorization\W{{1,5}}(?:basic|bearer|digest|token) \S"
     r"""|(?:signature|credential|sess(?:ion)?[_-]?id)=[^\s&;]|cookie["']?: ?["']?[\w.-]+=[^\s;]{8}"""
-    r"|(?:mysql|mariadb)\w* [^|;]{0,200}?(?<!\S)(?-i:-p)\S|sshpass -p|curl .{0,200}?-(?:u|-user) \S+:\S"
+    r"|(?:mysql|mariadb)\w* [^|;]{0,200}?(?<!\S)(?-i:-p)(?!\d+:)\S"
+    r"|sshpass -p|curl .{0,200}?-(?:u|-user) \S+:\S"
     r"|[?&](?:key|auth|pass|sig|signature|session\w*|sid|jwt|credential)=[^\s&]"
     rf"""|["'](?:name|key)["']: ?["']\w*{SECRET_NAME}["'], ?["']value["']: ?["'][^"']"""
     r"""|credentials?["']: ?\[?["'](?!include|omit|same-origin)[^\s"']{8}"""
@@ -86,7 +88,7 @@ TITLED_NAME = re.compile(rf"(?i:mrs?|miss|dr|prof|herr|frau|mme)\.? {_NAME.patte
 _OF_A_PERSON = re.compile(
     r"\b(?:Mrs?|Ms|Miss|Dr|Prof|Herr|Frau|Mme)\.? [^\W\d_a-z][^\W\d_]"
     r"|(?i:[/\\](?:users|people|profiles?)|^/home|linkedin\.com/in)[/\\][^\W\d_]"
-    r"|\buser[:/][^\W\d_]|(?<!\S)@[^\W\d_]\w\w"
+    r"|\buser[:/](?!read|write|view|list|edit|create|update|delete|admin)[^\W\d_]|(?<!\S)@[a-z]\w\w"
 )
 _TWO_NAMES = re.compile(r"(?=\b([^\W\d_a-z][^\W\d_A-Z]{2,}) ([^\W\d_a-z][^\W\d_A-Z]{2,})\b)")
 _DETAIL_IN_TITLE = re.compile(

@@ -19,6 +19,7 @@ from arfsynth.columns.identifiers.headers import Header
 from arfsynth.core.arrays import Floats, Longs, is_dated, unique
 from arfsynth.core.errors import DataError, listed
 from arfsynth.core.settings import Settings
+from arfsynth.io.patterns import PHRASE
 from arfsynth.io.source import Source
 from arfsynth.model.arrays import (
     Arrays,
@@ -163,8 +164,8 @@ class Label:
         words = self.header.words
         is_bare = (words & headers.CUSTOMER and words <= headers.CUSTOMER | headers.NUMBER) or words == {"id"}
         is_keyed = self.header.is_about(headers.CUSTOMER) and words & headers.KEY
-        if words == {"subject"} and self.is_worded:  # That of a ticket is a phrase.
-            is_bare = pc.mean(pc.match_substring(self.values, " ")).as_py() < 0.5
+        if words == {"subject"} and self.is_worded:
+            is_bare = pc.mean(pc.match_substring_regex(self.values, f"^{PHRASE.pattern}")).as_py() < 0.5
         return bool(is_bare or is_keyed or self.fixes_traits)
 
     @property
@@ -423,7 +424,7 @@ class KeySearch:
 
     def _is_side(self, own: Label) -> bool:
         """Say whether a column names teams that another column names too, as home and away."""
-        if not (own.is_worded and (own.is_group or own.header.last_word in ("home", "away"))):
+        if not (own.is_worded and own.header.words & {"team", "club"}):
             return False
         others = (each for each in self.labels.values() if each is not own and each.is_worded)
         return any(pc.mean(pc.is_in(own.values, each.values)).as_py() > 0.8 for each in others)

@@ -34,6 +34,8 @@ MANY_HOMES = 100
 _BARE = re.compile(r"(?i)name|label|\w*value")
 _MANY_REPEATS = 0.1  # Of the rows.
 _PEERS = 0.1  # Those who are fewer, against the table's people, are such as their managers or doctors.
+_MOST_STAFF = 100  # Under a header that does not name their role.
+_OWN_WORDS = headers.SERVED | headers.PHONE | headers.KEY | headers.NUMBER
 _SAMPLE_ROWS = 1_000
 _STAFF = headers.PERSON - headers.CUSTOMER | {"employee"}
 
@@ -72,9 +74,10 @@ def people_in(source: Source, kinds: Mapping[str, str], k: int, known: int = 0) 
 def most_staff(column: str | None, people: int) -> float:
     """Find how few those in a column must be, beside so many `people`, to be taken for their staff."""
     header = headers.Header.read(column or "")
-    if column and (header.is_about(headers.SERVED) or (not header.noun and header.owner <= headers.PHONE)):
+    if column and header.owner <= _OWN_WORDS and not header.says(headers.CUSTOMER - headers.SERVED):
         return 0  # The others are then such as the numbers that they call.
-    return _PEERS * people if header.says(headers.PERSON) else min(_PEERS * people, MANY_HOMES)
+    has_role = header.says(headers.PERSON - {"sender"})  # A sender may be a shop or its customer.
+    return _PEERS * people if has_role else min(_PEERS * people, _MOST_STAFF)
 
 
 def has_few_people(sample: pa.Table, kinds: Mapping[str, str], key: str, k: int) -> bool:

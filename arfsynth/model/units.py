@@ -107,7 +107,7 @@ def with_staff_protected(dataset: Dataset, settings: Settings) -> tuple[Dataset,
         source, own = dataset.sources[name], settings if is_alone else table.settings(settings)
         floors = staff_floors(source, dataset.schema.referring(name), own)
         # Where the staff are the units, k counts them already.
-        unit = settings.unit or find_structure(source, settings).unit if floors and is_alone else None
+        unit = (settings.unit or find_structure(source, settings).unit) if floors and is_alone else None
         unset = {c: k for c, (staff, k) in floors.items() if staff != unit and not own.column(c).k}
         if raised := {c: replace(own.column(c), k=k) for c, k in unset.items()}:
             tables[name] = replace(table, overrides={**table.overrides, **raised})

@@ -195,6 +195,13 @@ def test_shares_that_were_rounded_apart_get_a_tolerance():
     assert law.text.startswith("abs(") and not law.exceptions and 0.1 <= law.slack + law.rounding <= 0.2
 
 
+def test_the_ends_of_a_trip_differ_though_both_may_be_rare():
+    ends = np.random.default_rng(0).zipf(1.3, (4000, 2)) % 500
+    start, end = (np.char.add("stop ", each.astype(str)) for each in ends[ends[:, 0] != ends[:, 1]].T)
+    assert 'start != end or start == "(rare)"' in texts({"start": start, "end": end})
+    assert not texts({"start": start, "end": np.roll(end, 1)})
+
+
 def test_three_columns_make_a_valid_date():
     parts = {"y": pc.year(DAYS), "m": pc.month(DAYS), "d": pc.day(DAYS)}
     assert texts(parts) == ["date(y, m, d) is not missing"]

@@ -258,3 +258,11 @@ def test_the_subject_of_a_ticket_is_nobody():
     real = pd.DataFrame({"subject": rng.permutation([*usual, *own]), "minutes": rng.integers(90, size=1900)})
     made = synthesize(real, **schemas.QUICK)["subject"]
     assert made.isin(usual).mean() == pytest.approx(15 / 19, abs=0.04)
+
+
+@pytest.mark.parametrize(("header", "staff"), [("client_advisor_email", 20), ("cashier", 150), ("sender", 8)])
+def test_the_staff_do_not_make_their_branches_rare(header, staff):
+    served_by = np.random.default_rng(0).integers(staff, size=2000)
+    real = pd.DataFrame({"email": [f"u{n}@example.org" for n in range(2000)]})
+    real[header], real["branch"] = [f"s{n}@example.org" for n in served_by], [f"b{n // 2}" for n in served_by]
+    assert learn(real).sample(seed=0)["branch"].isin(real["branch"]).all()

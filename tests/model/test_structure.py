@@ -338,6 +338,15 @@ def test_home_and_away_teams_keep_their_names_and_never_play_themselves():
     assert (made["home_team"] != made["away_team"]).all()
 
 
+def test_households_that_pay_each_other_do_not_keep_their_names():
+    rng = np.random.default_rng(0)
+    names = np.array([f"Vlo{letter}ekzar" for letter in "abcdefghijklmnopqrst"])
+    own, other = np.vstack([rng.permutation(names).reshape(10, 2) for _ in range(80)]).T
+    days = pd.date_range("2020-01-04", periods=80, freq="7D").repeat(10)
+    real = pd.DataFrame({"date": days, "household": own, "paid_to": other, "debt": rng.poisson(90, 800)})
+    assert set(synthesize(real, **QUICK)["household"]).isdisjoint(names)
+
+
 def test_matched_sets_keep_one_case_and_one_age():
     rng = np.random.default_rng(0)
     real = pd.DataFrame({"dose": rng.random(600), "case": [1, 0, 0] * 200})

@@ -25,6 +25,7 @@ from arfsynth.io import patterns
 from arfsynth.io.patterns import count_digits, fold, known_names
 
 FREE_TEXT = "free text"
+_PASSWORD_SHAPE = re.compile(r"(?=.*\d)(?=.*[a-z])[^\s.-]{8,}")
 
 
 def _login(column: ValueProfile) -> Detection | None:
@@ -49,16 +50,17 @@ def _secret(column: ValueProfile) -> Detection | None:
     if column.header.says(headers.PASSWORD) and column.header.last_word in headers.PASSWORD | {"key"}:
         return None if column.is_flag else Detection("key", "named like a login")
     # Most of these words have other meanings too, as in `bus_pass`, so the values must look the part.
-    if column.header.last_word in headers.SECRET and column.are_codes and column.median(len) >= 8:
+    if column.header.last_word in headers.SECRET and column.share(_PASSWORD_SHAPE.fullmatch) >= 0.7:
         return Detection("key", "named like a secret", guessed=True)
-    return _pin(column)
+    return None
 
 
 def _pin(column: ValueProfile) -> Detection | None:
-    header = column.header  # In India a PIN code is a postcode.
+    header, length = column.header, column.median(len)
     is_named = header.last_word in headers.PIN or header.says(headers.PIN - {"pin", "otp"})
-    if is_named and column.are_codes and column.median(len) >= 4:
-        return Detection("key", "named like a secret", guessed=True)
+    is_postcode = header.last_word == "pin" and length == 6 and column.distinct >= FEW  # As in India.
+    if is_named and column.share(str.isdigit) >= 0.7 and length >= 4 and not is_postcode:
+        return Detection("key", "named like a PIN", guessed=True)
     return None
 
 
@@ -169,9 +171,9 @@ def _labelled_number(column: ValueProfile) -> Detection | None:
         return Detection("card", "named like a card number")
     if header.says(headers.CARD, headers.ACCOUNT) and digits >= (4 if numbered else 6):
         return Detection("account", "named like an account number")
-    is_plate = column.storage == "text" and digits >= 2 and column.median(len) >= 6 and column.distinct >= FEW
-    if is_plate and header.says(headers.ACCOUNT) and (numbered or header.last_word in headers.ACCOUNT):
-        return Detection("account", "named like an account number")
+    is_plate = header.last_word in headers.PLATE or (numbered and header.says(headers.PLATE))
+    if is_plate and column.storage == "text" and digits >= 2 and column.distinct >= FEW:
+        return Detection("account", "named like a number plate")
     return None
 
 
@@ -240,7 +242,8 @@ def _name(column: ValueProfile) -> Detection | None:
         return Detection("name", "holds personal names") if is_quoted else None
     several_words = column.median(lambda value: len(value.split())) > 1
     just_name = header.words <= headers.NAME and not header.is_blank
-    just_person = several_words and header.last_word in headers.PERSON - {"subject"}  # As of a ticket.
+    just_person = several_words and header.last_word in headers.PERSON
+    just_person &= header.last_word != "subject" or column.share(patterns.PHRASE.match) < 0.5
     if (just_name or just_person) and column.distinct >= FEW:
         return Detection(_part_of_name(column) or "name", "named like a person's name")
     hinted = header.says(headers.NAME, headers.PERSON)
@@ -301,7 +304,7 @@ def detect(column: ValueProfile) -> Detection | None:
     detectors = [_card, _labelled_number, _counter, _labelled_key, _long_number, _pin]
     if column.storage == "text":
         detectors = [_password, _secret, _email, _card, _standard_format, _labelled_number, _phone, _address]
-        detectors += [_labelled_name, _free_text, _login, _labelled_key, _name, _handle, _code]
+        detectors += [_labelled_name, _free_text, _login, _pin, _labelled_key, _name, _handle, _code]
     return next(filter(None, (detector(column) for detector in detectors)), None)
 
 

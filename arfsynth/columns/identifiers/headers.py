@@ -26,9 +26,11 @@ MAIL = _words("email mail")
 PHONE = _words("""phone telephone tel mobile cell cellphone fax msisdn whatsapp telefon telefono telefone
     telefoon handy mobil movil celular cellulare portable rufnummer телефон 电话 手机 電話 電話番号""")
 CARD = _words("card cc ccn pan creditcard kreditkarte karte carte tarjeta carta cartao")
+PLATE = _words("plate numberplate vrm kennzeichen kenteken immatriculation matricula targa")
 ACCOUNT = _words("""account acct acc iban konto compte cuenta conto conta rekening ssn sin nino nhs passport
-    licence license tin vat dni nif nie cpf bsn pesel aadhaar fiscale steuer insurance policy imei plate
-    badge fob mpan mprn numberplate vin vrm kennzeichen kenteken immatriculation matricula targa""")
+    licence license tin vat dni nif nie cpf bsn pesel aadhaar fiscale steuer insurance policy imei badge
+    fob mpan mprn""")
+ACCOUNT |= PLATE
 FIRST_NAME = _words("""firstname givenname forename middlename fname vorname prenom voornaam fornamn fornavn
     namefirst imie имя""")
 LAST_NAME = _words("""lastname surname familyname maidenname lname nachname familienname apellido apellidos
@@ -45,13 +47,13 @@ CUSTOMER = _words("""customer cust client patient user member employee emp perso
     utilisateur empleado klant клиент""")
 """People for whom a bare number is a key. Beside other words for people it may be a count or a height."""
 SERVED = CUSTOMER - _words("user member employee emp mitarbeiter benutzer usuario utilisateur empleado")
-SERVED |= _words("""holder cardholder passenger guest sender caller applicant borrower donor subscriber
+SERVED |= _words("""holder cardholder passenger guest caller applicant borrower donor subscriber
     visitor claimant""")
 """People who are never the staff, however few they are."""
 PERSON = _words("""contact owner author doctor physician nurse manager agent rep driver buyer seller recipient
     teacher staff spouse mother father parent child kin guardian beneficiary assignee by surgeon gp clinician
     therapist consultant technician caseworker approver reviewer salesperson supervisor arzt betreuer
-    payee lead leader ansprechpartner medecin medico requester""")
+    payee lead leader ansprechpartner medecin medico requester sender advisor adviser cashier mentor clerk""")
 PERSON |= CUSTOMER | SERVED
 THING = _words("""product item sku article model brand category type class group kind status store shop branch
     city town village county state province region country nation district zone location place station airport
@@ -68,7 +70,7 @@ MEASUREMENT = _words("""count total sum amount price cost balance limit salary i
     measurement betrag preis gehalt umsatz jahr datum montant prix annee precio fecha""")
 GROUP = _words("""school class classroom district cluster site centre center clinic hospital ward practice
     family hh household firm company industry team village psu litter herd plot block batch lot store branch
-    stratum set pair match schule klasse haushalt familie ecole classe menage escuela hogar""")
+    stratum pair schule klasse haushalt familie ecole classe menage escuela hogar""")
 TIME = _words("""time year yr month week day hour minute wave visit period round quarter t season occasion
     days weeks months years hours session jahr monat woche tag welle annee mois jour ano mes dia""")
 PREPOSITION = _words("at in per to from with since")

@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from arfsynth.columns.scales import PLACEHOLDER
 from arfsynth.constraints.expressions.syntax import quote_text
 from arfsynth.constraints.kinds import Condition, Implication, Ordering
 from arfsynth.constraints.search.sample import HEAD_ROWS, MOST_EXCEPTIONS, Sample, Variable, shifted
@@ -92,7 +94,8 @@ def inequalities(sample: Sample, columns: Sequence[Variable]) -> Iterator[Condit
     """Find pairs of categories that share their levels and always differ, as the two ends of a trip do."""
     if len(texts := [each for each in columns if each.is_text and 2 < each.distinct <= _MOST_SIDES]) < 2:
         return
-    cells = pa.concat_arrays([each.values[:HEAD_ROWS] for each in texts]).dictionary_encode().indices
+    cells, rare = pa.concat_arrays([each.values[:HEAD_ROWS] for each in texts]), PLACEHOLDER.decode()
+    cells = pc.if_else(pc.equal(cells, rare), None, cells).dictionary_encode().indices
     codes = cells.cast(pa.float32()).to_numpy(zero_copy_only=False).reshape(len(texts), -1)  # NaN if missing.
     head = codes[:, :_SCREENED_ROWS]
     for last, own in enumerate(codes):
@@ -100,6 +103,8 @@ def inequalities(sample: Sample, columns: Sequence[Variable]) -> Iterator[Condit
         chances = (shifted(own) == codes[few]).mean(axis=1)
         for first, chance in zip(few[chances > 0], chances[chances > 0], strict=True):
             text = f"{texts[first].text} != {texts[last].text}"
+            if pc.equal(texts[first].values, rare).true_count:  # Two rare levels may well differ.
+                text += f" or {texts[first].text} == {quote_text(rare)}"
             law = sample.checked(Condition(text=text, condition=text))
             if sample.is_evident(law.rows, law.exceptions, chance):
                 yield law

@@ -15,7 +15,7 @@ from sqlglot.tokens import Token, TokenType
 
 from arfsynth.core.arrays import value_type
 from arfsynth.core.errors import DataError, listed, warn
-from arfsynth.io.patterns import SECRET_NAME, is_personal
+from arfsynth.io.patterns import SECRET_ENDING, SECRET_NAME, is_personal
 from arfsynth.io.schema import (
     CheckDefinition,
     ColumnDefinition,
@@ -35,7 +35,9 @@ GLOT = {"sqlite": "sqlite", "postgresql": "postgres", "mysql": "mysql", "duckdb"
 
 _QUOTED = (TokenType.STRING, TokenType.IDENTIFIER)
 _TEXT_IN_SQL = re.compile(r"""'(?:[^']|'')*'|"(?:[^"]|"")*"|`[^`]*`|--[^\n]*|/\*.*?\*/""", re.DOTALL)
-_BEFORE_A_SECRET = re.compile(rf"""(?i){SECRET_NAME}["`]?(?:\s*=|\b[^,;'=]*\bdefault)[\s(]*$""")
+_BEFORE_A_SECRET = re.compile(
+    rf"""(?i)(?:{SECRET_NAME}|{SECRET_ENDING})["`]?(?:\s*=|\b[^,;'=]*\bdefault)[\s(]*$"""
+)
 _CHECKING = ("TABLE", "CONSTRAINT", "TYPE", "DOMAIN")  # What their literals allow, the rows must still have.
 
 

@@ -123,3 +123,16 @@ def test_bare_numbers_beside_many_phone_numbers_are_no_levels(identify):
 
 def test_a_few_addresses_without_an_at_sign_are_no_levels(identify):
     assert identify("col1", [f"{name} at example.org" for name in ("jo", "al", "bo")] * 20).kind == "email"
+
+
+@pytest.mark.parametrize(
+    ("cells", "personal"),
+    [
+        (["user:dbarry", "user:swest", "@kholmes please check"], True),
+        (["user:read", "user:write", "user:delete"], False),
+        (["@BOS", "@NYY", "@Test"], False),
+        (["qc_pass=1", '{"led_pin": "D4"}', "docker run --name mysql -p3306:3306"], False),
+    ],
+)
+def test_logins_are_told_from_what_is_written_like_them(cells, personal):
+    assert personal_cells("target", pa.array(cells), np.full(3, 9)).tolist() == [personal] * 3

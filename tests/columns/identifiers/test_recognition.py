@@ -225,6 +225,7 @@ def test_a_sample_of_a_few_repeated_levels_is_not_taken_for_many():
         ("door_pin", [482913, 771204]),
         ("alarm_code", ["0412", "9931"]),
         ("license_plate", [f"B-{chr(65 + n % 26)}Z {37 * n + 11}" for n in range(40)]),
+        ("subject", [f"Qu{chr(97 + n)}zar Vlo{chr(97 + n)}ek" for n in range(25)]),
         ("actor", ["amccoy", "rking", "jhawkins", "dbarry", "swest", "tmorgan"]),
         ("Врач", ["Зимина Ирина Григорьевна", "Смирнов Иван Петрович", "Попова Анна Сергеевна"]),
     ],
@@ -241,7 +242,11 @@ def test_what_recurs_is_still_a_secret_or_a_person(identify, name, values):
         ("community", ["Englewood", "Hyde Park", "Uptown"]),
         ("pin_code", [560001, 110001, 400001]),
         ("pin", [1, 2, 13]),
+        ("delivery_pin", list(range(560_001, 560_040))),
+        ("gpio_pin", ["GPIO14", "GPIO15"]),
+        ("certificate", ["ISO-9001", "ISO-14001"]),
+        ("account", [f"40{n} Phone" for n in range(10, 40)]),
     ],
 )
-def test_other_meanings_of_a_secrets_name_are_learned(identify, name, values):
+def test_other_meanings_of_such_names_are_learned(identify, name, values):
     assert identify(name, values * 30) is None

@@ -113,6 +113,20 @@ def test_a_few_stores_that_sent_nothing_are_named(spell):
     assert summary.flags == [f"store has lost values that were common: {', '.join(store.vanished)}."]
 
 
+def test_a_store_may_lack_orders_whose_lines_are_many():
+    def lines(orders, seed):
+        rng = np.random.default_rng(seed)
+        stores = rng.integers(50, size=orders).repeat(8)
+        return pd.DataFrame(
+            {"store": [f"store {n}" for n in stores], "amount": rng.lognormal(size=len(stores))}
+        )
+
+    model = Synthesizer(trees=2, seed=0).fit(lines(1000, 0))
+    for batch in (lines(100, seed) for seed in range(1, 6)):
+        assert batch["store"].nunique() < 50
+        assert not any(column.vanished for column in model.summarize(batch).columns)
+
+
 def test_an_absent_column_does_not_end_the_job(shop, orders):
     rows = orders(300, 1).drop(columns="product")
     with pytest.warns(DataWarning, match="lacks product, so its rows are scored on the other columns"):
