@@ -120,6 +120,15 @@ def claims(rng, rows=1500):
     })  # fmt: skip
 
 
+def stays(rng, rows=1500):
+    """A rate that follows the later of two dates, over too few years for a month to be a part."""
+    stay = pd.to_datetime(rng.integers(19_000, 19_700, rows), unit="D")
+    booked = stay - pd.to_timedelta(rng.exponential(60, rows).astype(int), "D")
+    booked -= pd.to_timedelta(2 * (booked.day_of_week > 4), "D")
+    rate = (rng.normal(100, 15, rows) + 80 * stay.month.isin([7, 8])).round()
+    return pd.DataFrame({"booked": booked, "stay": stay, "rate": rate})
+
+
 def freeze(name, source, scratch, **settings):
     """Returns the path of the model before it is gzipped."""
     Synthesizer(**settings).fit(source).save(path := scratch / f"{name}.arf")
@@ -168,6 +177,7 @@ def main(scratch):
     freeze_table("panel", branches(np.random.default_rng(0)), scratch, **SMALL)
     freeze_table("invoices", invoices(np.random.default_rng(0)), scratch, **SMALL)
     freeze_table("subscriptions", subscriptions(), scratch, **SMALL)
+    freeze_table("stays", stays(np.random.default_rng(0)), scratch, **SMALL)
     freeze_database(scratch)
     if "--ridge" in sys.argv:
         freeze_ridge(penguins)

@@ -36,6 +36,7 @@ CLASSES = {
         "invoices": {"Tie", "Residual"},
         "subscriptions": {"Censoring"},
         "calendar": {"Calendar", "Timing"},
+        "stays": {"Timing", "DayGap"},
     },
 }
 FILES = [(version, name) for version, own in CLASSES.items() for name in own]
@@ -146,6 +147,12 @@ def test_released_invoices_add_up_and_are_often_paid_in_full(unpacked):
 def test_released_times_keep_their_working_hours(unpacked):
     filed = pd.to_datetime(drawn(unpacked[3]["calendar"], n_samples=300)["filed"]).dt
     assert (filed.day_of_week < 5).all() and filed.hour.between(9, 16).all()
+
+
+def test_released_stays_are_booked_on_earlier_weekdays(unpacked):
+    made = drawn(unpacked[3]["stays"], n_samples=300)
+    booked, stay = (pd.to_datetime(made[name]) for name in ("booked", "stay"))
+    assert (booked <= stay).all() and (booked.dt.day_of_week < 5).all()
 
 
 def test_a_released_private_model_keeps_its_guarantee(paths):

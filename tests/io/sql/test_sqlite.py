@@ -114,6 +114,13 @@ def test_a_reference_that_leads_nowhere_is_ignored(sqlite, opened):
         assert found.schema.tables["t"].references == ()
 
 
+@pytest.mark.parametrize("name", ["password", "smtp_pass", "wifi_psk"])
+def test_a_secret_is_no_default(sqlite, transfer, name):
+    source = sqlite(f"CREATE TABLE t ({name} TEXT DEFAULT 'tangerine', fruit TEXT DEFAULT 'plum')")
+    [(sql,)] = transfer(source, sqlite()).rows("SELECT sql FROM sqlite_master")
+    assert "tangerine" not in sql and "plum" in sql
+
+
 def test_a_message_quotes_no_cell(sqlite, opened):
     source = sqlite("CREATE TABLE t (a TEXT); INSERT INTO t VALUES ('secret' || CAST(x'ff' AS TEXT))")
     with pytest.raises(DataError, match="UTF-8") as error, opened(source):
