@@ -35,6 +35,7 @@ TimePart = Literal["clock", "hour", "weekday", "month"]
 """With an hour, which is a level, the clock counts only the ticks since that began."""
 YEAR = 366
 LAST_DAY = 31  # Stands for the last day of every month.
+STRONG_SEASON = 0.05  # The share of a variance that lies between months.
 _FEWEST_DAYS, _MOST_DAYS = 3, 100_000
 _DAYS_FOR_SEASONS = 3 * 365 - 32  # Over fewer, the column's own bins follow the seasons.
 _BUSY = 10  # A day that is expected to have so many units keeps its own count.
@@ -174,11 +175,15 @@ class Calendar:
     @cached_property
     def _starts(self) -> Longs:
         """Widths follow the weights, less their trend: a growing business need not have busier customers."""
-        sums, place = np.append(0, np.cumsum(self.weights)), np.arange(len(self.weights))
-        low = (place - YEAR // 2).clip(0, max(len(place) - YEAR, 0))
-        high = np.minimum(low + YEAR, len(place))
-        usual = (sums[high] - sums[low]) / (high - low)
-        return offsets(np.ceil(_DAY_WIDTH * self.weights / usual.clip(1e-12)).astype(np.int64))
+        return offsets(np.ceil(_DAY_WIDTH * self.weights / _trend(self.weights).clip(1e-12)).astype(np.int64))
+
+
+def _trend(weights: Floats) -> Floats:
+    """Average each day's weight over the year around it."""
+    sums, place = np.append(0, np.cumsum(weights)), np.arange(len(weights))
+    low = (place - YEAR // 2).clip(0, max(len(place) - YEAR, 0))
+    high = np.minimum(low + YEAR, len(place))
+    return np.asarray((sums[high] - sums[low]) / (high - low))
 
 
 def day_cells(days: Longs) -> dict[str, Longs]:
@@ -216,11 +221,18 @@ def plain_calendar(column: Column, type: pa.DataType, zone: str) -> Calendar | N
 
 
 def learn_calendar(
-    column: Column, table: Mapping[str, pa.Array], others: Sequence[Column], units: Array, k: int
+    column: Column,
+    table: Mapping[str, pa.Array],
+    others: Sequence[Column],
+    units: Array,
+    k: int,
+    *,
+    in_steps: bool = False,
 ) -> Calendar | None:
     """Find the patterns in when a table's rows happen, and in its `others` columns. None if it has none.
 
-    `units` (rows,) numbers the unit of each row.
+    `units` (rows,) numbers the unit of each row. A time that is drawn `in_steps` does not follow its bins,
+    so a busy month is then a pattern too.
     """
     times = table[column.name]
     if not isinstance(column.scale, TimeScale) or times.null_count == len(times):
@@ -236,6 +248,10 @@ def learn_calendar(
     smooth = calendar.weights
     counts = np.bincount(visits, minlength=len(smooth))
     weights, has_pattern = _day_weights(calendar.days, counts, smooth * len(visits) / smooth.sum(), k)
+    if in_steps:
+        of_days = month_of(calendar.days) - month_of(first)
+        seen, due = (np.bincount(of_days, each) for each in (counts, _trend(weights)))
+        has_pattern |= bool(_stand_out(_deviance(seen, due), due >= 2 * k, together=True).any())
     tick = 86_400 * column.scale.step / per_day(times.type)
     seconds = clock[rows].astype(np.float64) * tick
     has_clock = column.scale.step < per_day(times.type)
@@ -247,7 +263,7 @@ def learn_calendar(
     months, seasonal = month_of(day[rows]) - month_of(first), 0.0
     for scores in _scores(others, table, rows):
         if last - first <= _DAYS_FOR_SEASONS:
-            seasonal = max(seasonal, _share_between(months, scores))
+            seasonal = max(seasonal, share_between(months, scores))
         for kind, effects in seasonal_effects(day[rows], hours, scores, units[rows], k).items():
             found.add(kind)
             if kind in ("monthday", "yearday"):
@@ -315,7 +331,7 @@ def _stand_out(squares: Floats, tested: Bools, together: bool) -> Bools:
     return np.asarray(tested & (is_whole | (squares > 2 * np.log(cells) + 12)))
 
 
-def _share_between(cells: Longs, values: Floats) -> float:
+def share_between(cells: Longs, values: Floats) -> float:
     """Compute the share of the variance of some values (rows,) that lies between cells, or 0 if by chance."""
     rows, sums = np.bincount(cells), np.bincount(cells, values - values.mean())
     squares = sums**2 / (rows * values.var()).clip(1e-12)

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from arfsynth.columns.binning import entropy
 from arfsynth.columns.bins import MISSING, Bins, Role
-from arfsynth.columns.calendar import Calendar, LocalTimes, has_days, learn_calendar
+from arfsynth.columns.calendar import STRONG_SEASON, Calendar, LocalTimes, has_days, learn_calendar
 from arfsynth.columns.column import Column
 from arfsynth.columns.scales import is_missing, unpack
 from arfsynth.columns.survey import Survey
@@ -20,7 +20,6 @@ from arfsynth.core.settings import ModelSettings
 from arfsynth.forest.forde.evidence import Region
 
 _CELLS = {"weekday": 512, "month": 12}  # Each part is below this.
-_STRONG = 0.05  # Of a variance. A weaker season is kept best by its moments alone.
 _MARGIN = 0.02  # In nats a row. Gaps are weighed unless that is worse by more.
 
 
@@ -219,7 +218,8 @@ def whole_periods(slot: Slot, calendar: Calendar) -> Column:
     rows, none = np.round(shares * bins.rows[1:].sum()).clip(1).astype(np.int64), low[:0]
     atoms, spans = (none, none, none > 0), (low, high, rows)
     joined = Bins(True, True, bins.missing_rows, low, high, *atoms, *spans, bins.protected)
-    role: Role = "season" if calendar.seasonal_share > _STRONG else "calendar"
+    # A weak season is kept best by its moments alone.
+    role: Role = "season" if calendar.seasonal_share > STRONG_SEASON else "calendar"
     return replace(column, bins=replace(joined, role=role) if calendar.seasonal_share else joined)
 
 

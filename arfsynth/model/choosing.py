@@ -261,11 +261,14 @@ def _on_calendar(steps: Transition, changes: Changes, columns: Sequence[Column])
         return steps
     real, times = changes.real, changes.values
     others = [each for each in columns if not pa.types.is_temporal(real.columns[each.name].type)]
-    if not (calendar := learn_calendar(changes.column, real.columns, others, real.units, real.k)):
+    if not (
+        calendar := learn_calendar(changes.column, real.columns, others, real.units, real.k, in_steps=True)
+    ):
         return steps
     # Where a step lands depends on the hour and the weekday from which it starts.
     has_hours = "clock" in calendar.parts and not ticks_per_day(times.type) // 24 % calendar.scale.step
     parts: list[TimePart] = ["hour", "weekday"] if has_hours else ["weekday"]
+    parts += ["month"] if calendar.seasonal_share else []
     calendar = replace(calendar, parts=tuple(dict.fromkeys([*calendar.parts, *parts])))
     is_plain = type(steps.grid) is Grid and steps.stride == 1
     if is_plain and (in_days := for_gaps(calendar, changes.before, changes.now)):

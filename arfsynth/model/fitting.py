@@ -7,13 +7,14 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from arfsynth.columns.calendar import STRONG_SEASON
 from arfsynth.columns.column import Column
 from arfsynth.columns.learning import protect_layout, warn_of_losses, widen_dictionaries
 from arfsynth.columns.scales import CategoryScale
 from arfsynth.constraints.ipc import to_bytes
 from arfsynth.constraints.kinds import Constraint
 from arfsynth.constraints.rules import Rules
-from arfsynth.core.arrays import Longs
+from arfsynth.core.arrays import Longs, is_dated
 from arfsynth.core.errors import UsageError, in_table
 from arfsynth.core.executors import SILENT, Executor, Progress, side_by_side
 from arfsynth.core.settings import Settings
@@ -32,6 +33,7 @@ from arfsynth.model.columns import (
     with_substitutes,
     without_rare_labels,
 )
+from arfsynth.model.evidence import level_codes, seasonal_shares
 from arfsynth.model.grids import rolled_grids
 from arfsynth.model.history import COUNT, choose_summaries, derived, flag, kind_of, summarize
 from arfsynth.model.laws import Aggregate, ChildRows, Copy, follows, totals_of_owners
@@ -320,6 +322,7 @@ class TableFitter:
 
         picks, classes = self._classify(context)
         looked_up = {name for each in self.model.lookups for name in (*each.key, *each.constants)}
+        looked_up |= {sample.order} if sample.order and self._come_and_go(classes, sample.order) else set()
         early = self._drawn([column for column in own if column.name in looked_up])
         of_classes = self._part(sample, classes | early, columns, context, laws=bool(early))
         if sample.is_series:
@@ -343,6 +346,16 @@ class TableFitter:
             picked_features=tuple(of_picks),
         )
         return columns
+
+    def _come_and_go(self, classes: Arrays, order: str) -> bool:
+        """Say whether a row's date tells which parents it may have, as where a shop opens or closes."""
+        if self.sample.is_series or not is_dated((times := self.sample.known[order]).type):
+            return False
+        codes = map(level_codes, classes.values())
+        flags = (
+            1.0 * (own == code) for own in codes for code in np.argsort(-np.bincount(own))[:_MOST_LEVELS]
+        )
+        return bool((seasonal_shares(times, flags) > STRONG_SEASON).any())
 
     def _fit_timeline(self, columns: Sequence[Column]) -> Arrays:
         """Fit the times of each series, and return the real ones with their parts and labels."""

@@ -289,4 +289,5 @@ def _between_owners(values: pa.Array, groups: Groups) -> float:
     else:
         codes = level_codes(values)
         gaps = [np.count_nonzero(codes[later] != codes[rows]) for rows in (own, other)]
+        gaps[0] += 2 * np.sqrt(sum(gaps)) * (gaps[0] > 0)  # Of a rare level, chance explains much.
     return float(1 - gaps[0] / gaps[1]) if gaps[1] else 0.0

@@ -16,7 +16,7 @@ from arfsynth.columns.bins import MISSING
 from arfsynth.columns.column import Column
 from arfsynth.columns.identifiers.templates import scramble
 from arfsynth.columns.scales import is_missing
-from arfsynth.core.arrays import Array, Bools, Longs, find_in, offsets, require
+from arfsynth.core.arrays import Array, Bools, Longs, find_in, is_dated, offsets, require
 from arfsynth.core.disk import DiskArray
 from arfsynth.model.arrays import Arrays, Hashes, hash_rows, to_rows
 from arfsynth.model.groups import Groups
@@ -52,7 +52,9 @@ def feature_values(
 ) -> Arrays:
     """Read these features, by label, for rows whose parents are known."""
     cells = tables.fetch(table, known, [feature.cell for feature in features])
-    return {feature.cell.label: feature.of(cells[feature.cell.label]) for feature in features}
+    values = {feature.cell.label: feature.of(cells[feature.cell.label]) for feature in features}
+    dates = {label: own for label, own in values.items() if is_dated(own.type)}  # Their months are levels.
+    return values | {derived("month", label): pc.month(own).cast(pa.string()) for label, own in dates.items()}
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ from arfsynth.model.arrays import (
     to_rows,
 )
 from arfsynth.model.children import Children
-from arfsynth.model.constraints import Mender, constraints_of, orders_of
+from arfsynth.model.constraints import Mender, Repeats, constraints_of, orders_of
 from arfsynth.model.groups import Groups
 from arfsynth.model.guests import with_guest
 from arfsynth.model.history import COUNT, derived
@@ -55,7 +55,7 @@ _BLOCK_CELLS = 4_000_000
 _CONTEXT_CELLS = 4  # For each of a table's columns: its own, and its summaries of earlier siblings.
 _LEAST_OWNERS = 128  # In a block, since a round of drawing costs about as much for few as for so many.
 _MOST_BLOCKS_AT_ONCE = 4
-_RECOUNTS = 4
+_RECOUNTS = _DEALS = 4
 
 
 class Block(NamedTuple):
@@ -267,7 +267,7 @@ class TableSampler:
 
     def _deal(self, block: Block) -> Block:
         """Give the rows their parents, and look up the context of their own columns."""
-        known = self._share(self.parents.deal(block.known, block.groups))
+        known = self._share(self._without_repeats(self.parents.deal(block.known, block.groups), block.groups))
         if not (part := self.model.parts.values):
             return block._replace(known=known)
         copies = [copy for copy in self.parents.copies if copy.name in part.context]
@@ -282,6 +282,15 @@ class TableSampler:
         of_rows |= {name: known[name] for name in early}
         of_owners = block.of_owners | take(of_owner, block.groups.first[:-1])
         return block._replace(known=known, of_owners=of_owners, of_rows=of_rows)
+
+    def _without_repeats(self, known: Arrays, groups: Groups) -> Arrays:
+        """Deal again what one owner may have only once, while the price and the like can still follow it."""
+        owner, units, pairs = self.model.plan.owner, pa.array(groups.unit), [*map(set, self.model.distinct)]
+        for number in (n for n in self.parents.references if {owner, n} in pairs):
+            for _ in range(_DEALS):
+                if len(rows := np.flatnonzero(Repeats()(units, known[row_name(number)]))):
+                    known = put(known, rows, self.parents.deal_again(take(known, rows), number, False))
+        return known
 
     def _share(self, known: Arrays) -> Arrays:
         """Give the rows that have the same key of a lookup the first value that any of them drew."""

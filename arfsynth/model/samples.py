@@ -20,7 +20,7 @@ from arfsynth.core.settings import ColumnSettings, Settings
 from arfsynth.core.streams import Shuffle
 from arfsynth.io.source import LoadedPart, Source
 from arfsynth.model.arrays import Arrays, differ, equal, is_number, is_quantity, numbers_of, sortable, take
-from arfsynth.model.evidence import EVIDENCE
+from arfsynth.model.evidence import EVIDENCE, best_order
 from arfsynth.model.groups import Groups, UnitIndex
 from arfsynth.model.plan import TablePlan, units_of
 from arfsynth.model.series import PIECE_ROWS, pieces_of, series_in
@@ -160,7 +160,7 @@ def sample_table(
         return sample(None)
     if not order:
         unordered = sample(None)
-        if not (order := next(iter(_likely_orders(tables, name, owner, unordered)), None)):
+        if not (order := best_order(_likely_orders(tables, name, owner, unordered), unordered.known)):
             return unordered
     return sample(order)
 

@@ -26,7 +26,7 @@ from arfsynth.model.arrays import (
     plain_columns,
     take,
 )
-from arfsynth.model.evidence import SLIPS, is_law, level_codes
+from arfsynth.model.evidence import SLIPS, best_order, is_law, level_codes
 from arfsynth.model.groups import check_keys, first_part
 from arfsynth.model.keys import CONTACT_KINDS, HEAD_ROWS, MANY, Key, KeySearch, Related
 from arfsynth.model.people import kinds_in
@@ -239,14 +239,17 @@ def _order(search: KeySearch, key: Key) -> str | None:
     ages = (name for name, cells in search.columns.items() if name.lower() == "age" and is_number(cells.type))
     labels = search.labels.items()
     counters = (name for name, label in labels if label.is_counter and key.is_numbered_by(label.values))
-    for name in chain(search.times, ages, counters):
+
+    def may_order(name: str) -> bool:
         values = search.columns[name]
         changes = name not in key.constants and differ(values.take(key.first), values.take(key.second)).any()
-        if changes and is_missing(values).mean() < _MOST_GAPS:
-            own, by_chance = key.ties(values)
-            if not is_number(values.type) or own <= SLIPS * max(by_chance, key.repeats):
-                return name
-    return None
+        if not (changes and is_missing(values).mean() < _MOST_GAPS):
+            return False
+        own, by_chance = key.ties(values)
+        return not is_number(values.type) or own <= SLIPS * max(by_chance, key.repeats)
+
+    timed = best_order(list(filter(may_order, search.times)), search.columns)
+    return timed or next(filter(may_order, chain(ages, counters)), None)
 
 
 def _is_filed_in_order(search: KeySearch, key: Key, places: Longs) -> bool:
