@@ -1,22 +1,18 @@
 """Tell a pattern in real rows from chance."""
 
-from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from arfsynth.columns.calendar import STRONG_SEASON, share_between
 from arfsynth.columns.scales import is_missing
-from arfsynth.core.arrays import Floats, Longs, is_dated
-from arfsynth.model.arrays import Arrays, equal, is_number, numbers_of, to_rows
+from arfsynth.core.arrays import Floats, Longs
+from arfsynth.model.arrays import equal, numbers_of, to_rows
 
 EVIDENCE = 10
 """What never happens is a law only if chance would have made it happen this often."""
 SLIPS = 0.02
 """Of those times, the share in which it may happen after all."""
-_MOST_NUMBERS = 40
 
 
 def is_law(exceptions: float, by_chance: float) -> bool:
@@ -63,20 +59,3 @@ def rank_correlation(values: pa.Array, others: pa.Array) -> float:
 def level_codes(values: pa.Array) -> Longs:
     """Number the distinct cells, of which a missing one is one."""
     return to_rows(values.dictionary_encode(null_encoding="encode").indices)
-
-
-def seasonal_shares(times: pa.Array, others: Iterable[Floats]) -> Floats:
-    """Find the share of each other column's variance (rows,) that lies between months, or 0 if by chance."""
-    months = np.unique(numbers_of(pc.floor_temporal(times, unit="month")), return_inverse=True)[1]
-    return np.array([share_between(months, values) for values in others])
-
-
-def best_order(names: Sequence[str], columns: Arrays) -> str | None:
-    """Choose the first of some orders, or another date on which numbers depend more, as rates on a stay's."""
-    if len(dated := [name for name in names if is_dated(columns[name].type)]) < 2 or dated[0] != names[0]:
-        return next(iter(names), None)
-    numbers = [numbers_of(cells) for cells in columns.values() if is_number(cells.type)][:_MOST_NUMBERS]
-    ranks = [np.sort(values).searchsorted(values).astype(float) for values in numbers]
-    shares = np.array([seasonal_shares(columns[name], ranks) for name in dated])
-    gains = shares - shares[0]
-    return dated[int(np.argmax(gains.max(axis=1, initial=0) + gains.min(axis=1, initial=0) > STRONG_SEASON))]

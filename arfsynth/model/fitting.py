@@ -7,14 +7,13 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from arfsynth.columns.calendar import STRONG_SEASON
 from arfsynth.columns.column import Column
 from arfsynth.columns.learning import protect_layout, warn_of_losses, widen_dictionaries
 from arfsynth.columns.scales import CategoryScale
 from arfsynth.constraints.ipc import to_bytes
 from arfsynth.constraints.kinds import Constraint
 from arfsynth.constraints.rules import Rules
-from arfsynth.core.arrays import Longs, is_dated
+from arfsynth.core.arrays import Longs
 from arfsynth.core.errors import UsageError, in_table
 from arfsynth.core.executors import SILENT, Executor, Progress, side_by_side
 from arfsynth.core.settings import Settings
@@ -33,7 +32,6 @@ from arfsynth.model.columns import (
     with_substitutes,
     without_rare_labels,
 )
-from arfsynth.model.evidence import level_codes, seasonal_shares
 from arfsynth.model.grids import rolled_grids
 from arfsynth.model.history import COUNT, choose_summaries, derived, flag, kind_of, summarize
 from arfsynth.model.laws import Aggregate, ChildRows, Copy, follows, totals_of_owners
@@ -60,6 +58,7 @@ from arfsynth.model.plan import (
 )
 from arfsynth.model.references import ParentFeature, ReferenceModel, class_of_rows, feature_values
 from arfsynth.model.samples import RowSample, as_they_are, sample_series, sample_table, within_rules
+from arfsynth.model.seasons import come_and_go
 from arfsynth.model.series import PIECE_ROWS, Timeline, Timelines, learn_timeline, parts_of, series_in
 from arfsynth.model.stages import StageFitter, real_rows, without_personal
 from arfsynth.model.tables import FEW_ROWS, MADE_UP, ColumnPath, Link, row_name, with_columns
@@ -322,7 +321,9 @@ class TableFitter:
 
         picks, classes = self._classify(context)
         looked_up = {name for each in self.model.lookups for name in (*each.key, *each.constants)}
-        looked_up |= {sample.order} if sample.order and self._come_and_go(classes, sample.order) else set()
+        if (order := sample.order) and not sample.is_series:
+            varying = {column.name: values[column.name] for column in own} | {order: sample.known[order]}
+            looked_up |= {order} if come_and_go(classes, varying, order, sample.groups) else set()
         early = self._drawn([column for column in own if column.name in looked_up])
         of_classes = self._part(sample, classes | early, columns, context, laws=bool(early))
         if sample.is_series:
@@ -346,16 +347,6 @@ class TableFitter:
             picked_features=tuple(of_picks),
         )
         return columns
-
-    def _come_and_go(self, classes: Arrays, order: str) -> bool:
-        """Say whether a row's date tells which parents it may have, as where a shop opens or closes."""
-        if self.sample.is_series or not is_dated((times := self.sample.known[order]).type):
-            return False
-        codes = map(level_codes, classes.values())
-        flags = (
-            1.0 * (own == code) for own in codes for code in np.argsort(-np.bincount(own))[:_MOST_LEVELS]
-        )
-        return bool((seasonal_shares(times, flags) > STRONG_SEASON).any())
 
     def _fit_timeline(self, columns: Sequence[Column]) -> Arrays:
         """Fit the times of each series, and return the real ones with their parts and labels."""

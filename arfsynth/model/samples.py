@@ -20,9 +20,10 @@ from arfsynth.core.settings import ColumnSettings, Settings
 from arfsynth.core.streams import Shuffle
 from arfsynth.io.source import LoadedPart, Source
 from arfsynth.model.arrays import Arrays, differ, equal, is_number, is_quantity, numbers_of, sortable, take
-from arfsynth.model.evidence import EVIDENCE, best_order
+from arfsynth.model.evidence import EVIDENCE
 from arfsynth.model.groups import Groups, UnitIndex
 from arfsynth.model.plan import TablePlan, units_of
+from arfsynth.model.seasons import best_order
 from arfsynth.model.series import PIECE_ROWS, pieces_of, series_in
 from arfsynth.model.tables import NOWHERE, Link, LinkedTables, is_set
 
@@ -160,7 +161,8 @@ def sample_table(
         return sample(None)
     if not order:
         unordered = sample(None)
-        if not (order := best_order(_likely_orders(tables, name, owner, unordered), unordered.known)):
+        likely, rules = _likely_orders(tables, name, owner, unordered), tables.schema.tables[name].rules
+        if not (order := best_order(likely, unordered.known, rules)):
             return unordered
     return sample(order)
 

@@ -26,10 +26,11 @@ from arfsynth.model.arrays import (
     plain_columns,
     take,
 )
-from arfsynth.model.evidence import SLIPS, best_order, is_law, level_codes
+from arfsynth.model.evidence import SLIPS, is_law, level_codes
 from arfsynth.model.groups import check_keys, first_part
 from arfsynth.model.keys import CONTACT_KINDS, HEAD_ROWS, MANY, Key, KeySearch, Related
 from arfsynth.model.people import kinds_in
+from arfsynth.model.seasons import best_order
 from arfsynth.model.series import DATE, is_regular, series_in
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 200_000, 4_000_000
@@ -248,7 +249,7 @@ def _order(search: KeySearch, key: Key) -> str | None:
         own, by_chance = key.ties(values)
         return not is_number(values.type) or own <= SLIPS * max(by_chance, key.repeats)
 
-    timed = best_order(list(filter(may_order, search.times)), search.columns)
+    timed = best_order(list(filter(may_order, search.times)), search.columns, search.settings.rules)
     return timed or next(filter(may_order, chain(ages, counters)), None)
 
 

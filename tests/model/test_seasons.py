@@ -74,3 +74,39 @@ def test_lines_follow_their_orders_month_and_their_products_price():
     assert counts[True].mean() - counts[False].mean() == pytest.approx(2, abs=0.25)
     assert (both["paid"] / prices[both["product_id"]]).between(0.85, 1.05).mean() > 0.99
     assert not both.duplicated(["order_id", "product_id"]).any()
+
+
+def test_loans_stay_in_order_of_opening_though_long_terms_end_last():
+    rng, customer = np.random.default_rng(0), np.arange(2400) // 4
+    opened = DAYS[rng.integers(60, 150, (600, 4)).cumsum(axis=1).ravel()]
+    term = rng.choice([30, 180, 720], 2400)
+    real = {
+        "customer_id": customer,
+        "opened": opened,
+        "due": opened + pd.to_timedelta(term, "D"),
+        "term": term,
+    }
+    made = synthesize(pd.DataFrame(real), **QUICK)
+    assert made.groupby("customer_id")["opened"].diff().dropna().dt.days.between(60, 150).mean() > 0.98
+
+
+def test_a_refill_follows_the_last_supply_though_a_store_opens():
+    rng = np.random.default_rng(0)
+    supply = rng.choice([30, 60, 90], (700, 4))
+    days = DAYS[(rng.integers(400, size=(700, 1)) + supply.cumsum(axis=1) - supply).ravel()]
+    real = pd.DataFrame({"id": range(2800), "customer_id": np.arange(2800) // 4, "day": days})
+    real = real.assign(supply=supply.ravel(), store_id=rng.integers(np.where(days < "2023-11-01", 2, 3)))
+    keys = KEYS | {"stores": {"key": "id"}}
+    keys["orders"] = {"key": "id", "references": {"customer_id": "customers", "store_id": "stores"}}
+    made = stand_in(keys, orders=real, stores=pd.DataFrame({"id": range(3)}))["orders"]
+    own = made.sort_values("day").groupby("customer_id")
+    assert (own["day"].diff().dt.days - own["supply"].shift()).dropna().eq(0).mean() > 0.9
+
+
+def test_a_month_may_start_without_a_midnight():
+    real = orders(np.random.default_rng(0), rows=1500).drop(columns="id")
+    real["day"] = (real["day"] + pd.Timedelta("12h")).dt.tz_localize("America/Asuncion")
+    made = synthesize(real.assign(paid=real["day"] + pd.Timedelta("72h"), size=real.index % 7), **QUICK)
+    assert ((made["day"].dt.year == 2023) & (made["day"].dt.month == 10)).mean() == pytest.approx(
+        1 / 24, abs=0.02
+    )
