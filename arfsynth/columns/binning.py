@@ -115,6 +115,7 @@ FINITE_BINS = MOST_BINS - 2  # Room for ±inf.
 _FREQUENT = 5  # Fewer repeats of a number may be chance.
 _MASS_CONTRAST = 10
 _MOST_GAP_BINS = 200
+_FINE = 1e10  # On a grid of so many steps, a cap lies one step off its round number.
 
 
 def bin_levels(positions: Array, rows: Longs, missing_rows: int, borders: Longs | None = None) -> Bins:
@@ -195,7 +196,10 @@ def cap(positions: Array, rows: Longs, gridded: bool, k: int) -> tuple[Array, Lo
     if first >= last or low > high:  # The two ends meet.
         middle = int(np.searchsorted(cumulative, cumulative[-1] / 2))
         low = high = positions[middle] if rows[middle] >= k else gaps[min(middle, len(gaps) - 1)]
-    return tally(positions.clip(*trim_caps(positions, np.array([low]), np.array([high]), gridded)), rows)
+    low, high = trim_caps(positions, np.array([low]), np.array([high]), gridded)
+    if gridded and distance(low, high) > _FINE:  # Django finds no row by a time that ends in .000000.
+        low, high = low + (low not in positions), high - (high not in positions)
+    return tally(positions.clip(low, high), rows)
 
 
 def tally(positions: Array, rows: Longs) -> tuple[Array, Longs]:

@@ -116,6 +116,14 @@ def test_weighed_gaps_lead_back_to_their_days_in_both_directions():
     assert calendar.after(start, calendar.gaps(start, end))[0].equals(end)
 
 
+@pytest.mark.parametrize("has_hours", [False, True])
+def test_times_in_microseconds_do_not_heap_on_whole_seconds(has_hours):
+    rng = np.random.default_rng(0)
+    at = open_times(rng, 500) if has_hours else DAYS[0] + pd.to_timedelta(rng.integers(10**8, size=500), "s")
+    real = pd.DataFrame({"at": at + pd.to_timedelta(rng.integers(1, 10**6, 500), "us")})
+    assert learn(real, unit="").sample(5_000, seed=0)["at"].dt.microsecond.all()
+
+
 def test_a_private_model_keeps_hours_and_weekdays():
     made = synthesize(pd.DataFrame({"at": open_times(np.random.default_rng(0), 5_000)}), epsilon=3)["at"]
     assert (made.dt.hour.between(9, 16) & (made.dt.day_of_week < 5)).mean() > 0.9
