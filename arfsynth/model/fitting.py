@@ -44,6 +44,7 @@ from arfsynth.model.model import (
     TableParts,
     column_of,
     extent,
+    is_foreign_key,
     late_columns,
 )
 from arfsynth.model.outline import Outline, fixed_columns, hidden_columns, needed_early
@@ -407,6 +408,7 @@ class TableFitter:
             values = self._own[copy.name]
             source = column_of(self.dataset.models, self.schema, self.name, copy.name)
             is_context = is_quantity(values.type) or self.schema.is_one_table
+            is_context &= not is_foreign_key(self.dataset.models, self.schema, self.name, copy.name)
             if is_context and copy.name not in late and not (source and source.identifier):
                 known[copy.name] = without_personal(source, values) if source else values
         return known

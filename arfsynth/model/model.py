@@ -329,6 +329,13 @@ def column_of(models: Mapping[str, TableModel], schema: Schema, table: str, name
     return models[table].by_name.get(name)
 
 
+def is_foreign_key(models: Mapping[str, TableModel], schema: Schema, table: str, name: str) -> bool:
+    """Say whether a column is a foreign key, or a copy of one. Its fresh values mean nothing."""
+    for copy in (copy for copy in models[table].copies if copy.name == name):
+        return is_foreign_key(models, schema, copy.cell.table(schema, table), copy.cell.name)
+    return name in schema.referring(table)
+
+
 def late_columns(models: Mapping[str, TableModel], schema: Schema, name: str) -> set[str]:
     """List the columns that wait until all tables have their rows.
 

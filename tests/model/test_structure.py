@@ -353,3 +353,10 @@ def test_matched_sets_keep_one_case_and_one_age():
     real = real.assign(age=rng.integers(30, 70, 200).repeat(3), stratum=np.arange(1, 201).repeat(3))
     sets = synthesize(real, **QUICK).groupby("stratum")
     assert (sets["case"].sum() == 1).mean() > 0.95 and (sets["age"].nunique() == 1).all()
+
+
+def test_the_fresh_numbers_of_outer_groups_move_nothing():
+    real = pupils()
+    real["age"] += real["district"] // 8
+    made = synthesize(real, rows=10 * len(real), **QUICK)
+    assert made["age"].mean() == pytest.approx(real["age"].mean(), abs=0.25)
