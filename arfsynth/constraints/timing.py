@@ -200,18 +200,8 @@ def whole_periods(slot: Slot, calendar: Calendar) -> Column:
     """Join a column's bins into ones that start at midnight, and are each at least a period long."""
     _, column, type = slot
     bins = column.bins
-    days, stops = calendar.local(slot.decode(bins.low)).day, calendar.days[-1:] + 1
-    if calendar.seasonal_share and calendar.period <= 7:  # The start nearest to a month's moves there.
-        firsts = first_day_of(np.unique(month_of(calendar.days))[1:])
-        days[np.abs(days - firsts[:, None]).argmin(axis=1)] = firsts
-        days, stops = np.sort(days), np.append(firsts[np.isin(firsts, days)], stops)
-    starts = [calendar.first_day]
-    for day, stop in zip(
-        days.tolist(), stops.take(stops.searchsorted(days, "right"), mode="clip"), strict=True
-    ):
-        if min(day - starts[-1], stop - day) >= calendar.period:
-            starts.append(day)
-    low = np.unique(bins.clip(calendar.midnights(np.array(starts), column, type)))
+    starts = _period_starts(calendar.local(slot.decode(bins.low)).day, calendar)
+    low = np.unique(bins.clip(calendar.midnights(starts, column, type)))
     high = np.append(low[1:] - 1, bins.high[-1])
     codes = low.searchsorted(bins.clip(calendar.midnights(calendar.days, column, type)), "right") - 1
     shares = np.bincount(codes, calendar.weights, len(low)) / calendar.weights.sum()
@@ -221,6 +211,20 @@ def whole_periods(slot: Slot, calendar: Calendar) -> Column:
     # A weak season is kept best by its moments alone.
     role: Role = "season" if calendar.seasonal_share > STRONG_SEASON else "calendar"
     return replace(column, bins=replace(joined, role=role) if calendar.seasonal_share else joined)
+
+
+def _period_starts(days: Longs, calendar: Calendar) -> Longs:
+    """Keep those of some days that lie a period apart. With seasons, one moves to each month's start."""
+    stops = calendar.days[-1:] + 1
+    if calendar.seasonal_share and calendar.period <= 7:
+        firsts = first_day_of(np.unique(month_of(calendar.days))[1:])
+        days[np.abs(days - firsts[:, None]).argmin(axis=1)] = firsts
+        days, stops = np.sort(days), np.append(firsts[np.isin(firsts, days)], stops)
+    starts, stops = [calendar.first_day], stops.take(stops.searchsorted(days, "right"), mode="clip")
+    for day, stop in zip(days.tolist(), stops, strict=True):
+        if min(day - starts[-1], stop - day) >= calendar.period:
+            starts.append(day)
+    return np.array(starts)
 
 
 def is_level(name: str) -> bool:

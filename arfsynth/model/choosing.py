@@ -261,9 +261,8 @@ def _on_calendar(steps: Transition, changes: Changes, columns: Sequence[Column])
         return steps
     real, times = changes.real, changes.values
     others = [each for each in columns if not pa.types.is_temporal(real.columns[each.name].type)]
-    if not (
-        calendar := learn_calendar(changes.column, real.columns, others, real.units, real.k, in_steps=True)
-    ):
+    calendar = learn_calendar(changes.column, real.columns, others, real.units, real.k, in_steps=True)
+    if not calendar:
         return steps
     # Where a step lands depends on the hour and the weekday from which it starts.
     has_hours = "clock" in calendar.parts and not ticks_per_day(times.type) // 24 % calendar.scale.step

@@ -331,7 +331,7 @@ def column_of(models: Mapping[str, TableModel], schema: Schema, table: str, name
 
 def is_foreign_key(models: Mapping[str, TableModel], schema: Schema, table: str, name: str) -> bool:
     """Say whether a column is a foreign key, or a copy of one. Its fresh values mean nothing."""
-    for copy in (copy for copy in models[table].copies if copy.name == name):
+    if copy := next((each for each in models[table].copies if each.name == name), None):
         return is_foreign_key(models, schema, copy.cell.table(schema, table), copy.cell.name)
     return name in schema.referring(table)
 

@@ -55,7 +55,8 @@ _BLOCK_CELLS = 4_000_000
 _CONTEXT_CELLS = 4  # For each of a table's columns: its own, and its summaries of earlier siblings.
 _LEAST_OWNERS = 128  # In a block, since a round of drawing costs about as much for few as for so many.
 _MOST_BLOCKS_AT_ONCE = 4
-_RECOUNTS = _DEALS = 4
+_RECOUNTS = 4
+_DEALS = 4  # The few repeats that are left get mended after the values.
 
 
 class Block(NamedTuple):

@@ -327,24 +327,25 @@ def test_one_filler_among_addresses_makes_no_regulars():
     assert fake.email.value_counts().median() == 1
 
 
-def test_home_and_away_teams_keep_their_names_and_never_play_themselves():
+def weekly_pairs(names, first, second):
+    """Each week the 20 names are paired off anew."""
     rng = np.random.default_rng(0)
-    teams = np.array([f"Athletic {letter}" for letter in "ABCDEFGHIJKLMNOPQRST"])
-    home, away = np.vstack([rng.permutation(teams).reshape(10, 2) for _ in range(80)]).T
+    own, other = np.vstack([rng.permutation(names).reshape(10, 2) for _ in range(80)]).T
     days = pd.date_range("2020-01-04", periods=80, freq="7D").repeat(10)
-    real = pd.DataFrame({"date": days, "home_team": home, "away_team": away, "goals": rng.poisson(2, 800)})
-    made = synthesize(real, **QUICK)
+    return pd.DataFrame({"date": days, first: own, second: other, "points": rng.poisson(90, 800)})
+
+
+def test_home_and_away_teams_keep_their_names_and_never_play_themselves():
+    teams = [f"Athletic {letter}" for letter in "ABCDEFGHIJKLMNOPQRST"]
+    made = synthesize(weekly_pairs(teams, "home_team", "away_team"), **QUICK)
     assert set(made["home_team"]) == set(made["away_team"]) == set(teams)
     assert (made["home_team"] != made["away_team"]).all()
 
 
 def test_households_that_pay_each_other_do_not_keep_their_names():
-    rng = np.random.default_rng(0)
-    names = np.array([f"Vlo{letter}ekzar" for letter in "abcdefghijklmnopqrst"])
-    own, other = np.vstack([rng.permutation(names).reshape(10, 2) for _ in range(80)]).T
-    days = pd.date_range("2020-01-04", periods=80, freq="7D").repeat(10)
-    real = pd.DataFrame({"date": days, "household": own, "paid_to": other, "debt": rng.poisson(90, 800)})
-    assert set(synthesize(real, **QUICK)["household"]).isdisjoint(names)
+    names = [f"Vlo{letter}ekzar" for letter in "abcdefghijklmnopqrst"]
+    made = synthesize(weekly_pairs(names, "household", "paid_to"), **QUICK)
+    assert set(made["household"]).isdisjoint(names)
 
 
 def test_matched_sets_keep_one_case_and_one_age():
