@@ -1,3 +1,5 @@
+import random
+import secrets
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +15,19 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.name != "test_docs.py")
     for item in items:  # Users get only a warning of a search that fails, but it is a bug.
         item.add_marker(pytest.mark.filterwarnings("error:.*the search for .* failed"))
+
+
+def fix_entropy(name):
+    """Make what has no seed repeatable too. Runs still differ from each other, as with the system's bits."""
+    secrets.randbits = np.random.bit_generator.randbits = random.Random(name).getrandbits
+
+
+def pytest_fixture_setup(fixturedef):
+    fix_entropy(fixturedef.argname)  # Not by the test's name, since any test may be the first to ask for it.
+
+
+def pytest_runtest_call(item):
+    fix_entropy(item.nodeid)
 
 
 @pytest.fixture(scope="session")

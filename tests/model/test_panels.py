@@ -41,7 +41,7 @@ def test_each_series_keeps_its_times_and_trend_and_all_share_their_shocks(tmp_pa
     real = sales()
     Synthesizer(**QUICK).fit(real).save(tmp_path / "model")
     model = Synthesizer.load(tmp_path / "model")
-    made = model.sample(len(real))
+    made = model.sample(len(real), seed=0)
     assert set(made[KEY].itertuples(index=False)) == set(real[KEY].itertuples(index=False))
     for days in (slice(50, 150), slice(200, 300)):
         assert np.allclose(logs_of(made)[days].mean(), logs_of(real)[days].mean(), atol=0.07)
