@@ -121,9 +121,11 @@ def _split(
     chains = [chain for chain in (structure.nested, *zip(structure.crossed)) if chain]
     taken = {column for chain in chains for column in chain[-1].key} | {structure.order or ""}
     taken.update(*(reference.columns for reference in table.references), table.key)
+    drawn: list[tuple[Arrays, Longs]] = []
     for chain in chains:
         groups = [group_rows(source, group.key) for group in chain]
-        effects = _effects(source, chain, groups, taken, rng)
+        effects = _effects(source, chain, groups, taken, drawn, rng)
+        drawn.append((effects[-1], groups[-1][1]))
         for level, (group, (firsts, rows)) in enumerate(zip(chain, groups, strict=True)):
             names = [column for column in table.columns if column in (*group.key, *group.constants)]
             cells = effects[level] | _first_known(source, names, firsts, rows)
@@ -171,20 +173,31 @@ def _parent(table: Table, source: Source, group: Group, references: tuple[Refere
 
 
 def _effects(
-    source: Source, chain: Sequence[Group], groups: list[Grouping], taken: set[str], rng: np.random.Generator
+    source: Source,
+    chain: Sequence[Group],
+    groups: list[Grouping],
+    taken: set[str],
+    crossed: Sequence[tuple[Arrays, Longs]],
+    rng: np.random.Generator,
 ) -> list[Arrays]:
-    """Draw each level's effects on the columns that vary within it, and keep the largest."""
+    """Draw each level's effects on the columns that vary within it, and keep the largest.
+
+    They are drawn given those of the `crossed` groups, each with the group of every row. Drawn apart, the two
+    would explain the same part of a row twice.
+    """
     found: list[list[tuple[float, str, Floats]]] = [[] for _ in chain]
     keys = taken.union(*(group.key for group in chain))
     names = [name for name in source.schema.names if name not in keys][:_MOST_TRIED]
     for name in names:
         depth = sum(name not in group.constants for group in chain)
         if depth and (scores := _scores(plain(source.read([name])[name]))) is not None:
+            label = derived("effect", name)
+            scores -= sum(np.append(own[label], 0)[rows] for own, rows in crossed if label in own)
             items = groups[depth][0] if depth < len(chain) else np.arange(source.rows)
             members = [items, *(firsts for firsts, _ in groups[:depth][::-1])]
             parents = [groups[depth - 1 - n][1][rows] for n, rows in enumerate(members[:-1])]
             for own, (share, effect) in zip(found, _posterior(scores[items], parents, rng), strict=False):
-                own += [(share, derived("effect", name), effect)] * (share > _LEAST_SHARE)
+                own += [(share, label, effect)] * (share > _LEAST_SHARE)
     largest = (sorted(own, key=lambda each: -each[0])[:_MOST_EFFECTS] for own in found)
     return [{name: pa.array(effect.round(3)) for _, name, effect in own} for own in largest]
 
