@@ -62,6 +62,8 @@ def trim_spans(
     positions: Array, is_atom: Bools, cuts: Longs, gaps: Longs, low: Array, high: Array, gridded: bool
 ) -> tuple[Array, Array]:
     """Move the ends of the spans between `cuts` out of the gaps, to a little beyond their values."""
+    if not len(gaps):
+        return low, high
     low, high = low.copy(), high.copy()
     span = np.flatnonzero(np.isin(cuts, gaps))
     borders = np.concatenate([[0], cuts, [len(positions)]])
@@ -264,14 +266,17 @@ def _choose_cuts(positions: Array, rows: Longs, gaps: Longs, least: int, k: int)
 
 def _merge(rows: Longs, optional: Longs, required: Longs, k: int) -> Longs:
     """Keep the required cuts, and the optional ones that leave `k` rows on each side."""
-    before = offsets(rows).tolist()
-    limits = np.append(required, len(rows))
+    if not len(optional):
+        return required
+    before, limits = offsets(rows), np.append(required, len(rows))
     cuts = np.union1d(optional, required)
-    kept = [0]
-    for cut, limit in zip(cuts.tolist(), limits[np.searchsorted(limits, cuts)].tolist(), strict=True):
-        if cut == limit or min(before[cut] - before[kept[-1]], before[limit] - before[cut]) >= k:
-            kept.append(cut)
-    return np.array(kept[1:], np.int64)
+    limits = limits[np.searchsorted(limits, cuts)]
+    cuts = cuts[(cuts == limits) | (before[limits] - before[cuts] >= k)]
+    is_kept, last = np.isin(cuts, required, kind="table").tolist(), 0
+    for place, reached in enumerate(before[cuts].tolist()):
+        if is_kept[place] or reached - last >= k:
+            is_kept[place], last = True, reached
+    return np.compress(is_kept, cuts)
 
 
 def _masses(positions: Array, rows: Longs) -> Bools:

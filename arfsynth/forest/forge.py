@@ -23,11 +23,15 @@ _MOST_SUMMED = 256
 _SCORING_QUERIES = 1024  # Fewer queries than this share the effort of so many.
 
 
-def forge(space: Space, leaves: Leaves, count: int, rng: np.random.Generator) -> Drawn:
-    """Draw rows: a tree uniformly, a leaf by its coverage, and a row from the leaf. They come shuffled."""
+def forge_codes(space: Space, leaves: Leaves, count: int, rng: np.random.Generator) -> Drawn:
+    """Draw rows, sorted by leaf: a tree uniformly, a leaf by its coverage, and a row from the leaf."""
     rows_by_leaf = rng.multinomial(count, space.forest.weights)
-    drawn = leaves.draw(space, np.repeat(np.arange(len(rows_by_leaf), dtype=np.int32), rows_by_leaf), rng)
-    codes, positions = drawn.take(rng.permutation(count))
+    return leaves.draw(space, np.repeat(np.arange(len(rows_by_leaf), dtype=np.int32), rows_by_leaf), rng)
+
+
+def forge(space: Space, leaves: Leaves, count: int, rng: np.random.Generator) -> Drawn:
+    """Draw shuffled rows, with a position in each bin."""
+    codes, positions = forge_codes(space, leaves, count, rng).take(rng.permutation(count))
     for column, bins in enumerate(space.bins):
         if column not in positions:
             positions[column] = bins.draw(codes[column], rng)

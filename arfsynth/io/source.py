@@ -21,7 +21,7 @@ from arfsynth.io.layout import Layout
 
 _PART_ROWS = 1 << 17
 _PART_CELLS = 1 << 22
-_FEW_ROWS = 2_000  # So many may stay in memory.
+_FEW_ROWS, _FEW_PARTS = 2_000, 3  # So many may stay in memory.
 
 
 class Part(Protocol):
@@ -204,9 +204,9 @@ def spool_tables(
 def spooled(source: Source, executor: Executor, cleanup: ExitStack, alone: bool) -> Source:
     """Parse a table once, so that its columns can then be read apart, and at no cost.
 
-    One that is `alone` is read only a few times, so it is kept only if it is as short as a part, in memory.
+    One that is `alone` is read only a few times, so it is kept only if it has few parts, in memory.
     """
-    is_short = source.rows <= (rows_per_part(len(source.schema)) if alone else _FEW_ROWS)
+    is_short = source.rows <= (_FEW_PARTS * rows_per_part(len(source.schema)) if alone else _FEW_ROWS)
     if alone and not is_short:
         return source
     folder = None if is_short else temporary_folder(cleanup)

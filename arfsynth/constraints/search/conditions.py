@@ -161,8 +161,9 @@ def _plausible(premises: Sequence[_Event], conclusions: Sequence[_Event]) -> Ite
         holds, fails = _bits(conclusion.holds), _bits(conclusion.fails)
         most = 2 * MOST_EXCEPTIONS * _count(holds)
         left = np.flatnonzero(_count(given[:, :8] & fails[:8]) <= most)  # A few rows rule out most.
+        left = left[(given[left] & holds).any(axis=1)]
         kept, broken = _count(given[left] & holds), _count(given[left] & fails)
-        for premise in left[(broken <= 2 * MOST_EXCEPTIONS * kept) & (kept > 0)].tolist():
+        for premise in left[broken <= 2 * MOST_EXCEPTIONS * kept].tolist():
             yield premises[premise], conclusion
 
 

@@ -15,6 +15,7 @@ from arfsynth.core.arrays import Floats, Longs, unique
 
 _LOOSE = 0.6  # The share of its variance that a target may keep before exceptions are set aside.
 _TIGHT = 0.12  # The share of its deviation that it may keep afterwards, as coarse rounding leaves.
+_FAR, _SCREENED_ROWS = 0.4, 256  # A fit that misses most of these rows by so many deviations stays loose.
 _DEPENDENT = 1e-7  # With less than this of its own, a variable would only make the others' slopes unsure.
 _KEPT_SHARE = 0.85
 _SIGNIFICANT = 5  # In standard errors.
@@ -56,6 +57,7 @@ def linear_relations(values: Floats) -> Iterator[Relation]:
     """
     scores, deviations = standardise(values)
     gram = scores @ scores.T / scores.shape[1]
+    head, gaps = scores[:, :_SCREENED_ROWS].copy(), (~np.isfinite(values)).sum(axis=1)
     basis = np.zeros(0, np.int64)
     factor, precisions = np.zeros_like(gram), np.zeros(len(gram))
     for target in np.argsort(deviations, kind="stable")[np.count_nonzero(deviations == 0) :].tolist():
@@ -65,8 +67,10 @@ def linear_relations(values: Floats) -> Iterator[Relation]:
         if unexplained < _LOOSE * gram[target, target]:
             noise = max(unexplained, 1e-12) / scores.shape[1]
             evident = basis[np.abs(slopes) > 3 * np.sqrt(precisions[:size] * noise)]
-            if relation := refine(values, target, _completed(gram, target, evident, basis, unexplained)):
-                yield relation
+            misses = np.abs(head[target] - slopes @ head[basis])
+            if gaps[[target, *evident]].any() or 2 * np.count_nonzero(misses < _FAR) > len(misses):
+                inputs = _completed(gram, target, evident, basis, unexplained)
+                yield from filter(None, [refine(values, target, inputs)])
         if unexplained > _DEPENDENT:
             factor[size, : size + 1] = np.append(slopes, -1) / np.sqrt(unexplained)
             precisions += factor[size] ** 2

@@ -17,7 +17,7 @@ from arfsynth.forest.arf.effects import calendar_moments, find_effects, weighted
 from arfsynth.forest.forde.family import Fitting, MatchMoments
 from arfsynth.forest.forde.leaves import Leaves, Partition, Space, Training
 from arfsynth.forest.forde.terms import CONSTANT, Kind, Terms, make_terms
-from arfsynth.forest.forge import forge, forge_given
+from arfsynth.forest.forge import forge_codes, forge_given
 from arfsynth.forest.trees import Forest
 
 _MOST_TERMS = 640  # Of a wider table, each round examines some columns only.
@@ -220,12 +220,13 @@ def _test_model(
     if len(distinct) < 2 or len(np.unique(terms.columns[1:])) < 2:  # No halves, or no products.
         return Verdict(0.5, 0.0, *np.zeros((4, 0, 2), np.int64))
     side = rng.permutation(len(distinct))[unit] % 2
-    halves = []
-    for half in range(2):
-        rows = np.flatnonzero(side == half)[: min(_MOST_ROWS, _MOST_CELLS // len(training.bins))]
+
+    def half_of(number: int) -> Half:
+        rows = np.flatnonzero(side == number)[: min(_MOST_ROWS, _MOST_CELLS // len(training.bins))]
         real = training.codes.take(rows, axis=1)
-        halves.append(Half(real, _draw_like(real, space, leaves, rng)))
-    return discriminate(terms, halves, training.context, rng, threads)
+        return Half(real, _draw_like(real, space, leaves, np.random.default_rng(branch(seed, number))))
+
+    return discriminate(terms, on_threads(half_of, range(2), threads), training.context, rng, threads)
 
 
 def _draw_like(real: Codes, space: Space, leaves: Leaves, rng: np.random.Generator) -> Codes:
@@ -233,4 +234,4 @@ def _draw_like(real: Codes, space: Space, leaves: Leaves, rng: np.random.Generat
     repeats = min(max(_SMALL_ROWS // real.shape[1], 1), _MOST_REPEATS)
     if space.context:
         return forge_given(space, leaves, np.tile(real[: space.context], repeats), rng).codes
-    return forge(space, leaves, repeats * real.shape[1], rng).codes
+    return forge_codes(space, leaves, repeats * real.shape[1], rng).codes
