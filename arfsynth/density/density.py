@@ -91,6 +91,7 @@ class Density:
     context: int = 0  # How many of the first columns are always given, as a parent's are to its children.
     guarantee: Guarantee | None = None  # Set if the model is differentially private. `rows` is then noisy.
     lawbook: Lawbook | None = None
+    factors: tuple[str, ...] = ()  # No two real rows agree in all of these columns.
 
     def __post_init__(self) -> None:
         require(self.rows > 0, "size")
@@ -101,6 +102,7 @@ class Density:
             require(len(self.calibration.usual_surprise) == len(self.encoding.modelled), "percentiles")
         require(0 <= self.context <= modelled, "context")
         require(not self.context or not self.forest.trees.sizes.any(), "context")
+        require(set(self.factors) <= set(self.encoding.scored_names), "factors")
         self.leaves.check(self.space)
 
     @cached_property

@@ -28,6 +28,7 @@ from arfsynth.core.settings import Settings
 from arfsynth.core.streams import Shuffle, branch
 from arfsynth.density.density import Calibration, Density, folds, held_out_scores, spare_rows
 from arfsynth.density.encoding import Encoding, in_forest_order
+from arfsynth.density.factors import find_factors
 from arfsynth.density.laws import calibrate_laws
 from arfsynth.forest.arf import fit_forest
 from arfsynth.forest.forde import FAMILIES
@@ -142,6 +143,10 @@ def fit_density(
             fixed -= {name for law in laws if law.declared for name in law.columns}
     for message in warnings:
         warn(message)
+    if settings.laws and not table.context and table.source.rows <= encoding.block_rows:
+        by_name = {column.name: column for column in drawn if column.name not in settings.veto}
+        factors = find_factors([by_name[name] for name in sample.column_names if name in by_name], sample)
+        density = replace(density, factors=factors) if factors else density
     if not (calibrate and settings.percentiles):
         return density
     scores = [score(density, spare)] if spare else []

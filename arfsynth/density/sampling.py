@@ -18,6 +18,7 @@ from arfsynth.core.streams import branch
 from arfsynth.density.completion import Unmet, complete
 from arfsynth.density.density import Density
 from arfsynth.density.encoding import identifier_key
+from arfsynth.density.factors import without_repeats
 from arfsynth.density.queries import Queries, Quotas, RowConditions, conditions_of, evidence_of, quotas_of
 from arfsynth.forest.forde.evidence import Evidence
 from arfsynth.io import Part, Source
@@ -75,9 +76,15 @@ def sample_rows(
 
 
 def _plain_block(block: range, density: Density, total: int, seed: SeedSequence, prepare: Prepare) -> Any:
-    drawn = density.draw(len(block), np.random.default_rng(branch(seed, block.start)))
+    rng = np.random.default_rng(branch(seed, block.start))
+    drawn = without_repeats(lambda: density.draw(len(block), rng), _factors(density, total), rng)
     numbers = np.arange(block.start, block.stop)
     return prepare(density.encoding.decode(drawn, numbers, identifier_key(seed), total=total), block.start)
+
+
+def _factors(density: Density, total: int) -> list[int]:
+    """List the columns whose combinations should not repeat. In more rows than the real ones, they may."""
+    return [density.encoding.index_of[name] for name in density.factors if total <= density.rows]
 
 
 class PartSlice(NamedTuple):
@@ -131,7 +138,10 @@ class ConditionalSampler(NamedTuple):
         """
         density, conditions, seed = self
         counts = np.bincount(query, minlength=queries.count)
-        drawn, _ = complete(density, conditions, queries, evidence, counts, rng)
+        factors = [] if queries.known else _factors(density, total)
+        drawn = without_repeats(
+            lambda: complete(density, conditions, queries, evidence, counts, rng)[0], factors, rng
+        )
         if np.any(np.diff(query) < 0):
             drawn = drawn.take(np.argsort(np.argsort(query, kind="stable")))
         schema, numbers = density.layout.schema, np.arange(start, start + len(query))
