@@ -227,3 +227,15 @@ def test_tilts_that_a_kernel_could_not_read_are_refused(trial, change):
     tilts = replace(density.leaves.tilts, **change(density.leaves.tilts))
     with pytest.raises(ValueError, match="bad"):
         replace(density, leaves=replace(density.leaves, tilts=tilts))
+
+
+def test_a_tilt_sends_no_rows_into_a_far_tail():
+    """Strata of very different wealth and weight, with replicate weights that all but repeat each other."""
+    rng = np.random.default_rng(1)
+    stratum = rng.integers(3, size=1_500)
+    weight = np.array([3000, 600, 40])[stratum] * rng.lognormal(0, 0.3, 1_500)
+    wealth = np.exp(np.array([10, 12, 14.5])[stratum] + rng.normal(size=1_500))
+    replicates = {f"r{n}": weight * rng.choice([0.5, 1.5], 1_500) for n in range(20)}
+    made = sample(learn({"wealth": wealth, "weight": weight} | replicates, max_rounds=3), 100_000)
+    mean = np.average(made["wealth"], weights=made["weight"])
+    assert mean == pytest.approx(np.average(wealth, weights=weight), rel=0.1)

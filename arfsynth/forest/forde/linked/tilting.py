@@ -33,7 +33,7 @@ _MOST_REPEATS = 8  # Drawn rows for each real one.
 _MOST_PRODUCTS = 64  # Of a link, besides those with the constant.
 _ROWS_PER_PRODUCT = 6
 _PENALTY = 1 / 30**2  # A weight's prior has a standard deviation of 30.
-_MOST_WEIGHT = 60
+_MOST_WEIGHT, _MOST_FACTOR = 60, 1e6
 _MOST_MISS = 0.01  # In the mean of a term.
 _NAT_ROWS = 3_000  # In so many rows, a tilt has to gain one nat.
 _AMPLE_GAIN = 0.002  # In nats for each row.
@@ -100,13 +100,19 @@ def solve(problem: TiltProblem, sums: Floats, penalty: float, least_gain: float)
     return best if best.gain >= least_gain else None
 
 
-def _solve_safely(problem: TiltProblem, sums: Floats, penalty: float, least_gain: float) -> Solution | None:
-    """Stiffen the penalty while the weights run towards sums that no tilt reaches, and spoil the marginal."""
+def _solve_safely(
+    problem: TiltProblem, sums: Floats, penalty: float, least_gain: float, has_tails: bool
+) -> Solution | None:
+    """Stiffen the penalty while the weights run towards sums that no tilt reaches, and spoil the marginal.
+
+    Likewise while they blow up a curve's far tail, which costs little in these rows. Others would land in it.
+    """
     is_marginal = (problem.inputs == 1).all(axis=1)
     while found := solve(problem, sums, penalty, least_gain):
         reached = problem.values[problem.output] @ np.einsum("br,br->b", problem.masses, found.factors)
         miss = np.abs(reached - sums)[is_marginal].max(initial=0) / problem.masses.shape[1]
-        if miss < _MOST_MISS or np.abs(found.weights).max() < _MOST_WEIGHT:
+        is_tame = not has_tails or found.factors.max() < _MOST_FACTOR
+        if is_tame and (miss < _MOST_MISS or np.abs(found.weights).max() < _MOST_WEIGHT):
             break
         penalty *= 30
     return found
@@ -243,7 +249,9 @@ def _tilt_chain(
                 matched = _with_marginal(products[chosen], terms, column)
                 problem, sums = _pose(link, terms, matched, real, codes)
                 least_gain = 0 if is_required else max(repeats * worthwhile, left_out * len(matched))
-                if found := _solve_safely(problem, sums, repeats * _PENALTY, least_gain):
+                if found := _solve_safely(
+                    problem, sums, repeats * _PENALTY, least_gain, len(link.curves) > 0
+                ):
                     tilts[step] = _Tilt(matched, found.weights)
                     link.factors[:] = found.factors
                     break
