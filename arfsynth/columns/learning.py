@@ -432,7 +432,9 @@ def protect_layout(layout: Layout, columns: Sequence[Column], settings: Settings
         if not settings.protects(name):
             continue
         if known.codebook:
-            layouts[name] = replace(known, codebook=_without_rare(known.codebook, models[name], settings.k))
+            layouts[name] = replace(
+                known, codebook=_without_rare(name, known.codebook, models[name], settings.k)
+            )
         is_hidden = models[name] and not any(len(model.bins.low) for model in models[name])
         if is_hidden and known.spelling and getattr(field.type, "tz", None):
             in_utc = pa.timestamp(field.type.unit, "UTC")
@@ -441,10 +443,23 @@ def protect_layout(layout: Layout, columns: Sequence[Column], settings: Settings
     return layout.with_schema(schema, layouts)
 
 
-def _without_rare(codebook: Codebook, models: list[Column], k: int) -> Codebook:
-    """Keep the labels that k rows have and, in a column of categories, that the model has as levels."""
+def _without_rare(name: str, codebook: Codebook, models: list[Column], k: int) -> Codebook:
+    """Keep the labels that k rows have and, in a column of categories, that the model has as levels.
+
+    A column of numbers keeps no label that would be an identifier, or a personal level, in a column of text.
+    """
     scales = [model.scale for model in models if isinstance(model.scale, CategoryScale)]
     if scales or any(model.identifier for model in models):
         levels = {level.decode(errors="replace") for scale in scales for level in scale.levels}
         codebook = codebook.keeping(lambda code: code.is_missing or bool(levels & {code.label, code.value}))
+    elif labels := [code.label for code in codebook.codes if code.label and not code.is_missing]:
+        hidden = _personal_labels(name, pa.array(labels), k)
+        codebook = codebook.keeping(lambda code: code.label not in hidden)
     return codebook.keeping(lambda code: code.rows >= k)
+
+
+def _personal_labels(name: str, labels: pa.Array, k: int) -> set[str]:
+    cells = pa.concat_arrays([labels] * k)
+    found = recognise(name, cells, rows=len(cells), distinct=len(labels), k=k)
+    is_personal = personal_cells(name, labels, np.full(len(labels), k)) | bool(found and not found.guessed)
+    return set(labels.filter(is_personal).to_pylist())

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from faker import Faker
 
 from arfsynth.model.plain import to_plain
 from tests.model import panels, schemas
@@ -49,3 +50,16 @@ def test_a_database_keeps_only_common_labels(folder):
 def test_a_panel_keeps_only_common_labels(folder):
     panel = panels.learn_panel(folder / "visits.dta", unit="person", order=None, percentiles=False)
     assert labels_in(panel) == {"Placebo", "Small", "east"}
+
+
+def test_a_partly_labelled_variable_keeps_its_anchors_and_no_names(tmp_path):
+    rng, faker = np.random.default_rng(0), Faker()
+    faker.seed_instance(0)
+    names = {code: f"{faker.first_name()} {faker.last_name()}" for code in range(1, 13)}
+    anchors = {0: "You can't be too careful", 5: "Neither", 10: "Most people can be trusted"}
+    labels = {"nurse": names, "seen": names, "trust_doctor": anchors, "mother": {1: "Never", 10: "Always"}}
+    real = pd.DataFrame({name: rng.integers(14, size=600) for name in labels})
+    real.to_stata(tmp_path / "real.dta", write_index=False, value_labels=labels)
+    stored = ascii(to_plain(model_of(schemas.learn(tmp_path / "real.dta"))))
+    assert not any(name in stored for name in names.values())
+    assert all(word in stored for word in ("too careful", "Neither", "be trusted", "Never", "Always"))
