@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
 from arfsynth.columns.binning import FINITE_BINS
 from arfsynth.columns.bins import Bins
@@ -18,6 +19,17 @@ def find_coordinates(columns: Sequence[Column]) -> dict[str, Bins]:
     longitudes = [column for column in columns if _is_coordinate(column, headers.LONGITUDE, 360)]
     found = latitudes + longitudes if latitudes and longitudes else []
     return {c.name: replace(_finer(_without_addresses(c.bins)), role="coordinate") for c in found}
+
+
+def points_in(schema: pa.Schema) -> list[tuple[str, str]]:
+    """Pair the columns of fractions that are named as a latitude and a longitude."""
+    names = [
+        each.name for each in schema if pa.types.is_floating(each.type) or pa.types.is_decimal(each.type)
+    ]
+    named = (
+        [n for n in names if headers.Header.read(n).says(w)] for w in (headers.LATITUDE, headers.LONGITUDE)
+    )
+    return list(zip(*named, strict=False))
 
 
 def _is_coordinate(column: Column, words: frozenset[str], degrees: int) -> bool:

@@ -23,7 +23,7 @@ from arfsynth.io.files import unpacked
 from arfsynth.io.formats.json import Keys, parsing, read_records, read_wrapper
 from arfsynth.io.keys import require_tables
 from arfsynth.io.patterns import PERIOD, are_personal_titles, is_personal, is_personal_title
-from arfsynth.io.schema import Reference, Schema
+from arfsynth.io.schema import Reference, Schema, Table
 from arfsynth.io.source import ReadContext, temporary_folder
 from arfsynth.io.stored import as_stored, nest
 
@@ -246,6 +246,13 @@ def _items(schema: Schema, tables: Mapping[str, pa.Table], name: str) -> pa.Arra
     if not items.num_columns:  # All its keys were left out.
         return pa.nulls(len(tables[name]))
     return plain(items.to_struct_array() if schema.tables[name].lists_objects else items[0])
+
+
+def list_owner(table: Table) -> tuple[int, str] | None:
+    """If a table holds the items of a list, find the number of its reference to the owner, and that table."""
+    return next(
+        ((n, each.parent) for n, each in enumerate(table.references) if each.columns == (_PARENT,)), None
+    )
 
 
 def is_nested(schema: Schema) -> bool:

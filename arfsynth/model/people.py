@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -10,11 +11,13 @@ import pyarrow.compute as pc
 
 from arfsynth.columns.identifiers import headers
 from arfsynth.columns.identifiers.recognition import identifiers_in
+from arfsynth.columns.points import points_in
 from arfsynth.core.arrays import Ints, Longs, plain, unique
 from arfsynth.core.disk import DiskArray
 from arfsynth.core.errors import warn
 from arfsynth.core.settings import ModelSettings, Settings
 from arfsynth.io.keys import cast_source
+from arfsynth.io.nesting import list_owner
 from arfsynth.io.schema import Dataset
 from arfsynth.io.source import Source
 from arfsynth.model.arrays import Hashes, any_missing, differ, hash_rows
@@ -31,6 +34,7 @@ NOBODY = (
 """For RE2 and Python alike. Its last part is zeros, spaces and ASCII punctuation."""
 MANY_HOMES = 100
 """Fewer street addresses are those of shops or offices."""
+_HOUSEHOLD_KS = 4
 _BARE = re.compile(r"(?i)name|label|\w*value")
 _MANY_REPEATS = 0.1  # Of the rows.
 _PEERS = 0.1  # Those who are fewer, against the table's people, are such as their managers or doctors.
@@ -58,6 +62,7 @@ def people_in(source: Source, kinds: Mapping[str, str], k: int, known: int = 0) 
     identities = list(identities_of(kinds))
     hashes = hash_people(source, identities)
     hashes += [each for each in hash_people(source, addresses) if len(_sizes(each)) > MANY_HOMES]
+    hashes += [each for each in hash_people(source, points_in(source.schema)) if _are_homes(_sizes(each), k)]
     if not (hashes := hashes + [DiskArray([each], np.uint64) for each in source.identities]):
         return None
     sizes = list(map(_sizes, hashes))
@@ -69,6 +74,11 @@ def people_in(source: Source, kinds: Mapping[str, str], k: int, known: int = 0) 
     roles.sort(key=lambda n: -len(sizes[n]))
     filled = np.array([_fill_gaps(source, hashes[n].whole(), kinds) for n in roles])
     return _first_of(filled.ravel()).reshape(filled.shape).astype(np.int32)
+
+
+def _are_homes(rows: Ints, k: int) -> bool:
+    """Say whether points with so many rows each are too many and too small for towns or shops."""
+    return len(rows) > MANY_HOMES and bool(rows[rows < _HOUSEHOLD_KS * k].sum() > 0.9 * rows.sum())
 
 
 def most_staff(column: str | None, people: int) -> float:
@@ -136,16 +146,27 @@ def sample_kinds(tables: LinkedTables, name: str) -> tuple[pa.Table, dict[str, s
 
 
 def without_rare_keys(dataset: Dataset, settings: Settings) -> Dataset:
-    """Leave out the keys that only the records of fewer than k people have. Readers can count only rows."""
+    """Leave out the keys and lists that fewer than k people have. Readers can count only rows."""
     tables, sources = dict(dataset.schema.tables), dict(dataset.sources)
-    for name, table in dataset.schema.tables.items():
+    owners = {name: owner for name, table in tables.items() if (owner := list_owner(table))}
+    linked = cache(lambda: LinkedTables.join(dataset))
+    found: dict[str, Ints | None] = {}
+    for name, table in dataset.schema.tables.items():  # A list comes after its owner.
         source, own = sources[name], set(table.columns) - dataset.schema.referring(name)
         keys = own.intersection(source.record_keys).difference(table.overrides, table.key)
-        if not keys or (people := find_people(source, own, table.settings(settings))) is None:
+        if name in owners and (theirs := found.get(owners[name][1])) is not None:
+            found[name] = theirs[:, linked().parents(name, owners[name][0]).whole()]
+        elif keys or name in {parent for _, parent in owners.values()}:
+            found[name] = find_people(source, own, table.settings(settings))
+        if (people := found.get(name)) is None:
+            continue
+        if name in owners and name not in (settings.tables or {}) and _fewest(people) < settings.k:
+            warn(f"{dataset.name}: left out a list that fewer than k people have.")
+            del tables[name], sources[name]
             continue
         parts = (part.read() for part in source.parts())
         has_key = np.hstack([[plain(rows[key]).is_valid() for key in keys] for rows in parts])
-        counts = (min(len(unique(role[rows])) for role in people) for rows in has_key)
+        counts = (_fewest(people[:, rows]) for rows in has_key)
         if rare := {key for key, count in zip(keys, counts, strict=True) if 0 < count < settings.k}:
             warn(f"{source.name}: left out rare keys: {len(rare):,}. To keep one, name it in [columns].")
             kept = {column: each for column, each in table.layout.columns.items() if column not in rare}
@@ -153,6 +174,11 @@ def without_rare_keys(dataset: Dataset, settings: Settings) -> Dataset:
             tables[name] = replace(table, layout=layout, columns={c: table.columns[c] for c in kept})
             sources[name] = cast_source(source, layout)
     return replace(dataset, schema=replace(dataset.schema, tables=tables), sources=sources)
+
+
+def _fewest(people: Ints) -> int:
+    """Count the people in the role that has the fewest."""
+    return min(len(unique(role)) for role in people)
 
 
 def staff_floors(

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from tests.pipeline import learn
 
@@ -20,3 +21,13 @@ def test_points_stay_in_small_areas_and_repeat_no_address():
     )
     assert np.mean(distances > 0.1) < 0.06
     assert made.merge(real, on=["lat", "lng"]).empty and np.mean(made.lat == points[0, 0]) < 0.001
+
+
+@pytest.mark.parametrize(("places", "size", "are_kept"), [(200, 7, False), (120, 30, True)])
+def test_households_lose_their_address_and_towns_do_not(places, size, are_kept):
+    rng = np.random.default_rng(0)
+    points = pd.DataFrame(rng.normal([12, -1], 0.2, (places, 2)).round(6), columns=["latitude", "longitude"])
+    real = points.loc[points.index.repeat(size)].assign(age=rng.integers(80, size=places * size))
+    made = learn(real.reset_index(drop=True)).sample(2000, seed=0)
+    assert made.latitude.isin(points.latitude).mean() == pytest.approx(float(are_kept), abs=0.1)
+    assert made.merge(points).empty != are_kept

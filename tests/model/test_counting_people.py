@@ -266,3 +266,16 @@ def test_the_staff_do_not_make_their_branches_rare(header, staff):
     real = pd.DataFrame({"email": [f"u{n}@example.org" for n in range(2000)]})
     real[header], real["branch"] = [f"s{n}@example.org" for n in served_by], [f"b{n // 2}" for n in served_by]
     assert learn(real).sample(seed=0)["branch"].isin(real["branch"]).all()
+
+
+def test_a_list_or_a_key_in_one_that_one_customer_has_is_left_out(tmp_path):
+    records = []
+    for number, person in enumerate([0] * 20 + [*range(1, 200)]):
+        own = {"clinic_visits": [{"wards": [1, 2]}]} if person == 0 else {}
+        items = [{"count": number % 3} | ({"gift_for_chidi": True} if own else {"wrapped": True})]
+        records.append({"email": f"u{person}@example.org", "total": number % 17, "items": items} | own)
+    (tmp_path / "real.jsonl").write_text("\n".join(map(json.dumps, records)))
+    with pytest.warns(DataWarning, match="left out"):
+        synthesize(tmp_path / "real.jsonl", tmp_path / "made.jsonl", **schemas.QUICK)
+    made = (tmp_path / "made.jsonl").read_text()
+    assert "wrapped" in made and not any(word in made for word in ("clinic", "wards", "chidi"))
