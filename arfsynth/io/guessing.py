@@ -92,8 +92,17 @@ class _Parents:
             is_text = kind_of(sample[name].type) == "text"
             may_be = is_text or (words_of(name)[-1] in ("id", "by", "to") and not _tags_of(name, sample))
             may_be &= len(distinct) >= _TELLING and self._keys.get(table) != name
-            if parent := self._best(table, name, distinct, (_FOUND if is_text else 1) if may_be else None):
+            parent = self._best(table, name, distinct, (_FOUND if is_text else 1) if may_be else None)
+            if parent := parent or (self._twin(table, name, distinct) if is_text else None):
                 yield name, parent
+
+    def _twin(self, table: str, name: str, distinct: pa.Array) -> str | None:
+        """Find the longest table with this key and its values, as each month's sheet of staff has them."""
+        twins = [each for each, key in self._keys.items() if key == name]
+        if table not in twins or len(distinct) < _TELLING or _subject(name) in ([], *map(_subject, twins)):
+            return None
+        longest = max(twins, key=lambda each: self._sources[each].rows)
+        return longest if longest != table and self._share(longest, distinct) >= _FOUND else None
 
     def by_name(self, table: str, sample: pa.Table, column: str) -> list[Reference]:
         """Find the parent that a column is named after, or whose UUIDs it has. 0 or "" may mean none."""

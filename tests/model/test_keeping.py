@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from arfsynth import DataWarning, inspect
+from arfsynth import DataWarning, inspect, synthesize
 from arfsynth.model.plain import to_plain
-from tests.model.schemas import learn, make, rows, stand_in, value
+from tests.model.schemas import QUICK, learn, make, rows, stand_in, value
 from tests.pipeline import model_of
 
 PUBLIC = {
@@ -300,3 +300,36 @@ def test_what_describes_a_few_referred_employees_is_rare(tmp_path):
     sales = [(n % 61, n % 3, ["Ulm", "Hof", "quillmarrow"][n % 3]) for n in range(90)]
     cells = {"customers": list(zip(range(61))), "employees": list(zip(range(3))), "sales": sales}
     assert leaks(learn(make(tmp_path / "sales.sqlite", script, cells))) == []
+
+
+def staff():
+    rng = np.random.default_rng(0)
+    teams = ["Board", *rng.choice(["Sales", "Legal", "Support", "Finance", "Design"], 299)]
+    salaries = [987_654, *rng.integers(20_000, 90_000, 299)]
+    return pd.DataFrame({"badge": [f"B{7 * n:05}" for n in range(300)], "dept": teams, "salary": salaries})
+
+
+@pytest.mark.filterwarnings("ignore::arfsynth.DataWarning")
+@pytest.mark.parametrize("title", ["summary", "departments"])
+@pytest.mark.parametrize("function", ["max", "min", "mean", "sum"])
+def test_a_summary_keeps_its_labels_and_none_of_its_figures(title, function):
+    real = staff()
+    summary = real.groupby("dept").salary.agg(function).round().rename("figure").reset_index()
+    made = synthesize({"data": real, title: summary}, **QUICK)
+    assert set(made["data"].dept) >= set(real.dept) - {"Board"}
+    assert not made[title].figure.isin(summary.figure).any()
+    assert ("Board" in set(made[title].dept)) == (title == "departments")
+
+
+@pytest.mark.filterwarnings("ignore::arfsynth.DataWarning")
+def test_a_salary_band_is_no_summary():
+    bands = pd.DataFrame({"dept": staff().dept.unique(), "max_salary": range(95_000, 101_000, 1_000)})
+    made = synthesize({"data": staff(), "departments": bands}, **QUICK)
+    assert made["departments"].equals(bands)
+
+
+@pytest.mark.filterwarnings("ignore::arfsynth.DataWarning")
+def test_the_sheets_of_two_months_are_about_the_same_people():
+    made = synthesize({"jan": staff()[:290], "feb": staff()}, **QUICK)
+    assert len(made["jan"].merge(made["feb"])) == len(made["jan"]) == pytest.approx(290, abs=8)
+    assert not made["jan"].badge.isin(staff().badge).all()
