@@ -38,7 +38,7 @@ from arfsynth.evaluation.utility import measure_effects, measure_prediction
 from arfsynth.io.reader import DatasetLike, open_dataset
 from arfsynth.io.schema import ONE_TABLE, Dataset
 from arfsynth.model.guests import without_guests
-from arfsynth.model.hidden import structures_in
+from arfsynth.model.hidden import groups_of_people, structures_in, with_hidden
 from arfsynth.model.series import DATE
 from arfsynth.model.structure import Structure, find_structure
 from arfsynth.model.tables import hash_source
@@ -78,7 +78,8 @@ def measure(
             if subject is not None:
                 datasets[role] = cleanup.enter_context(open_dataset(subject, chosen, like=first.schema))
         formula = check_target(first, target, predictors)
-        evaluator = partial(_Evaluator, chosen, structure, formula, cleanup)
+        groups = {} if first.schema.is_one_table else groups_of_people(first, chosen)
+        evaluator = partial(_Evaluator, chosen, structure, groups, formula, cleanup)
         second = evaluator(second_fit).test_on_holdout() if second_fit else None
         result = evaluator(datasets).evaluate(second)
         unsearched = listed(_unsearched(first, datasets["synthetic"]), 12)
@@ -148,8 +149,15 @@ class _Evaluator:
     """Measures each table, then the people, and then how their rows hang together."""
 
     def __init__(
-        self, settings: Settings, structure: Structure, formula: Formula, cleanup: ExitStack, datasets: ByRole
+        self,
+        settings: Settings,
+        structure: Structure,
+        groups: Mapping[str, Structure],
+        formula: Formula,
+        cleanup: ExitStack,
+        datasets: ByRole,
     ) -> None:
+        datasets = {role: with_hidden(each, groups) for role, each in datasets.items()}
         if structure.guests and not settings.unit:
             sources = {role: without_guests(each.source, structure.guests) for role, each in datasets.items()}
             datasets = {role: replace(datasets[role], sources={ONE_TABLE: s}) for role, s in sources.items()}

@@ -28,7 +28,7 @@ from arfsynth.model.keys import Related
 from arfsynth.model.laws import Copy
 from arfsynth.model.model import TableModel
 from arfsynth.model.outline import Outline, outline_tables
-from arfsynth.model.plan import is_minor, key_columns
+from arfsynth.model.plan import choose_people, is_minor, key_columns, plan_tables
 from arfsynth.model.series import DATE, joined_date
 from arfsynth.model.structure import Group, Structure, find_structure
 from arfsynth.model.tables import FEW_ROWS, ColumnPath, LinkedTables, group_rows, in_memory, with_columns
@@ -45,7 +45,8 @@ def structures_in(
 ) -> dict[str, Structure]:
     """Find the groups that a database's learned tables hide, under columns that are no references."""
     found = {}
-    for name, table in dataset.schema.tables.items() if settings.unit != "" else ():
+    for name in models if settings.unit != "" else ():
+        table = dataset.schema.tables[name]
         declared = (settings.tables or {}).get(name, TableSettings()).groups
         is_searched = models[name].rows >= FEW_ROWS and not is_minor(dataset.schema, models[name].plan)
         if models[name].plan.kind == "learned" and (is_searched or declared):
@@ -60,11 +61,33 @@ def structures_in(
     return found
 
 
+def groups_of_people(dataset: Dataset, settings: Settings) -> dict[str, Structure]:
+    """Find any groups among the rows that pass for a database's people, as customers among orders."""
+    tables = LinkedTables.join(dataset)
+    plans = plan_tables(tables, settings)
+    top = choose_people(plans, {name: tables.size(name) for name in plans}, settings.unit)
+    if top is None or settings.unit:
+        return {}
+    found = structures_in(dataset, {top: TableModel(plans[top], tables.size(top), 0)}, settings)
+    return {name: Structure(each.nested, guests=each.guests) for name, each in found.items()}
+
+
+def with_hidden(
+    dataset: Dataset, structures: Mapping[str, Structure], rng: np.random.Generator | None = None
+) -> Dataset:
+    """Add the hidden tables to a dataset. With `rng`, their groups get effects."""
+    tables, sources = dict(dataset.schema.tables), dict(dataset.sources)
+    for name, structure in structures.items():
+        for hidden, table, source in _split(name, tables[name], sources[name], structure, rng):
+            tables[hidden], sources[hidden] = table, source
+    return replace(dataset, schema=Schema(tables), sources=sources) if structures else dataset
+
+
 def outline_hidden(
     dataset: Dataset, structures: Mapping[str, Structure], settings: Settings, rng: np.random.Generator
 ) -> tuple[Outline, Settings]:
     """Outline a dataset with its hidden tables, as a database. Also returns the settings to fit that with."""
-    tables, sources = dict(dataset.schema.tables), dict(dataset.sources)
+    tables = dict(dataset.schema.tables)
     if dataset.schema.is_one_table:
         nested = structures[ONE_TABLE].nested
         groups = [group for group in nested if group.key == (settings.unit,)] or nested
@@ -72,12 +95,10 @@ def outline_hidden(
         tables[ONE_TABLE] = replace(tables[ONE_TABLE], rules=rules, overrides=overrides, copy=False)
         unit = _name(ONE_TABLE, groups[0]) if groups else ""
         settings = replace(settings, unit=unit, order=None, columns=None, rules=())
-    for name, structure in structures.items():
-        for hidden, table, source in _split(name, tables[name], sources[name], structure, rng):
-            tables[hidden], sources[hidden] = table, source
-    effects = [column for name in tables if name not in dataset.sources for column in tables[name].columns]
+    split = with_hidden(Dataset(dataset.name, Schema(tables), dataset.sources), structures, rng)
+    effects = [c for name, own in split.schema.tables.items() if name not in tables for c in own.columns]
     settings = replace(settings, veto=[*settings.veto, *(c for c in effects if c.startswith("effect("))])
-    linked = LinkedTables.join(Dataset(dataset.name, Schema(tables), sources))
+    linked = LinkedTables.join(split)
     models = outline_tables(linked, settings)
     for name, model in models.items():
         copies = {copy.name: copy for copy in (*model.copies, *_copies(linked, name, dataset.sources))}
@@ -111,7 +132,7 @@ def _copies(tables: LinkedTables, name: str, real: Mapping[str, Source]) -> Iter
 
 
 def _split(
-    name: str, table: Table, source: Source, structure: Structure, rng: np.random.Generator
+    name: str, table: Table, source: Source, structure: Structure, rng: np.random.Generator | None
 ) -> Iterator[tuple[str, Table, Source]]:
     """Yield the hidden tables of one, and then itself with its references to them."""
     source, guests = without_guests(source, structure.guests), structure.guests
@@ -124,7 +145,7 @@ def _split(
     drawn: list[tuple[Arrays, Longs]] = []
     for chain in chains:
         groups = [group_rows(source, group.key) for group in chain]
-        effects = _effects(source, chain, groups, taken, drawn, rng)
+        effects = _effects(source, chain, groups, taken, drawn, rng) if rng else [{} for _ in chain]
         drawn.append((effects[-1], groups[-1][1]))
         for level, (group, (firsts, rows)) in enumerate(zip(chain, groups, strict=True)):
             names = [column for column in table.columns if column in (*group.key, *group.constants)]

@@ -15,6 +15,7 @@ from arfsynth.io.schema import ONE_TABLE, Dataset
 from arfsynth.io.source import Part, Source, read_cells, spool_tables
 from arfsynth.model.arrays import hash_keys
 from arfsynth.model.guests import disown_guests, without_guests
+from arfsynth.model.hidden import groups_of_people, with_hidden
 from arfsynth.model.plan import choose_people, least_rows, plan_tables, units_of
 from arfsynth.model.structure import find_structure
 from arfsynth.model.tables import NOWHERE, LinkedTables, group_rows
@@ -54,13 +55,13 @@ def hold_out(dataset: Dataset, settings: Settings, cleanup: ExitStack) -> Holdou
 def _units(dataset: Dataset, settings: Settings) -> tuple[dict[str, Array], int]:
     """Number the person of each row, in each table that belongs to people. Also returns how many they are."""
     if not dataset.schema.is_one_table:
-        tables = LinkedTables.join(dataset)
+        tables = LinkedTables.join(with_hidden(dataset, groups_of_people(dataset, settings)))
         guests, plans = disown_guests(tables), plan_tables(tables, settings)
         top = choose_people(plans, {name: tables.size(name) for name in plans}, settings.unit)
         units = {name: units_of(tables, plans, name) for name, plan in plans.items() if plan.top == top}
         if top in guests:
             units[top][guests[top].row] = NOWHERE
-        return dict(units), 0 if top is None else tables.size(top)
+        return {n: units[n] for n in dataset.sources if n in units}, 0 if top is None else tables.size(top)
     source = dataset.source
     if not dataset.unit and (found := find_structure(source, settings)).unit:
         firsts, groups = group_rows(without_guests(source, found.guests), [found.unit])

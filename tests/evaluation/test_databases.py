@@ -86,3 +86,23 @@ def test_a_level_of_one_person_in_many_families_is_not_shown(through):
     names = str([term.name for term in result.regression.terms])
     assert "rent" in names
     assert "canary" not in names
+
+
+def orders_with_their_customers(seed):
+    """There is no table of customers: each order repeats its own."""
+    rng = np.random.default_rng(seed)
+    people = pd.DataFrame({"customer_id": 10_000 * seed + np.arange(120), "age": rng.uniform(20, 70, 120)})
+    people["income"] = rng.lognormal(10, 0.4, 120)
+    orders = people.sample(1_500, replace=True, random_state=seed, ignore_index=True)
+    lines = pd.DataFrame({"order_id": np.arange(3_000) // 2, "count": rng.integers(1, 5, 3_000)})
+    return {"orders": orders.assign(id=range(1_500), total=rng.gamma(2, 9, 1_500)), "lines": lines}
+
+
+@pytest.mark.filterwarnings("ignore::arfsynth.DataWarning")
+def test_the_customers_in_a_table_of_orders_are_the_people():
+    real, other, holdout = map(orders_with_their_customers, (1, 2, 3))
+    fair = evaluate(real, other, holdout)
+    assert fair.rows["real"] == 120 and not fair.flags
+    same = {"orders": other["orders"].assign(**real["orders"][["age", "income"]]), "lines": other["lines"]}
+    same["orders"]["customer_id"] = real["orders"].customer_id + 5_000
+    assert "membership" in evaluate(real, same, holdout).flags

@@ -108,7 +108,7 @@ def test_crossed_groups_keep_both_effects():
     made = synthesize(real, **QUICK, rows=4_000)
     assert is_constant(made, "movie_id", "length") and not made.duplicated(["user_id", "movie_id"]).any()
     for key in ("user_id", "movie_id"):
-        assert icc(made, "stars", key) == pytest.approx(icc(real, "stars", key), abs=0.12)
+        assert icc(made, "stars", key) == pytest.approx(icc(real, "stars", key), abs=0.09)
 
 
 def test_a_number_within_a_group_makes_a_key_of_two_columns():
