@@ -6,13 +6,14 @@ import numpy as np
 import pyarrow as pa
 
 from arfsynth.columns.column import Column
-from arfsynth.core.arrays import Array, Codes, distinct_rows
+from arfsynth.core.arrays import Array, Codes, Floats, distinct_rows
 from arfsynth.forest.forde.leaves import Drawn
 
 _ROWS = 4_000
 _LEAST_PAIRS = 8  # Of equal rows, that chance would have given.
 _SLIPS = 0.02  # The share of those that there may be after all.
 _DRAWS = 30  # Each misses a given combination about one time in three.
+_RAKINGS = 50
 
 
 def find_factors(columns: Sequence[Column], sample: pa.Table) -> tuple[str, ...]:
@@ -48,19 +49,27 @@ def _equal_pairs(codes: Sequence[Codes]) -> int:
 def without_repeats(draw: Callable[[], Drawn], factors: Sequence[int], rng: np.random.Generator) -> Drawn:
     """Draw rows that differ in these columns, as far as the model has so many combinations.
 
-    This is sequential Poisson sampling, which takes each about in proportion to how often it is drawn.
-    Drawing only the repeats again would favour the rare ones.
+    This is Pareto sampling from those of many draws. Drawing only the repeats again would favour rare ones.
     """
     drawn = distinct = draw()
     if not (factors and (count := drawn.codes.shape[1])):
         return drawn
-    frequencies: Array = np.ones(count)
-    for _ in range(_DRAWS):
+    rows: Array = np.ones(count)
+    for _ in range(_DRAWS - 1):
         distinct = Drawn.join([distinct, draw()])
         first, kind = distinct_rows([distinct.positions[column] for column in factors])
-        distinct, frequencies = (
-            distinct.take(first),
-            np.bincount(kind, np.append(frequencies, np.ones(count))),
-        )
-    chosen = np.argsort(rng.random(len(first)) / frequencies)[:count]
+        distinct, rows = distinct.take(first), np.bincount(kind, np.append(rows, np.ones(count)))
+    lots, odds = (
+        rng.random(len(rows)),
+        _raked(rows / _DRAWS, [distinct.positions[column] for column in factors]),
+    )
+    chosen = np.argsort(lots / (1 - lots) / odds)[:count]
     return Drawn.join([distinct.take(rng.permutation(chosen)), drawn.take(np.arange(count - len(chosen)))])
+
+
+def _raked(expected: Floats, factors: Sequence[Array]) -> Floats:
+    """Find the odds of taking each combination, under which each level keeps its `expected` rows."""
+    odds: Floats = expected / (1 - expected).clip(0.05)
+    for level in [np.unique(each, return_inverse=True)[1] for each in factors] * _RAKINGS:
+        odds *= (np.bincount(level, expected) / np.bincount(level, odds / (1 + odds)))[level]
+    return odds

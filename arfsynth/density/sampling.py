@@ -59,11 +59,14 @@ def sample_rows(
     encoding, count, given = density.encoding, request.count, request.given
     size = encoding.block_rows
     encoding.check_capacity(count, given.schema.names if given else ())
-    if not (request.where or request.fixed or density.rulebook):
+    # More rows than the real ones, or than meet a condition, would bring out the unlikely combinations.
+    is_free = not (request.where or request.fixed)
+    factors = [encoding.index_of[name] for name in density.factors if is_free and count <= density.rows]
+    if is_free and not density.rulebook:
         blocks = (range(start, min(start + size, count)) for start in range(0, max(count, 1), size))
-        return executor.map(_plain_block, blocks, executor.share(density), count, seed, prepare)
+        return executor.map(_plain_block, blocks, executor.share(density), factors, count, seed, prepare)
     conditions = conditions_of(encoding, request.where)
-    sampler = executor.share(ConditionalSampler(density, conditions, seed))
+    sampler = executor.share(ConditionalSampler(density, conditions, seed, factors))
     if given:
         _check_columns(density, given)
         runs = slices(given, min(_GIVEN_ROWS, size), request.per_row)
@@ -75,16 +78,13 @@ def sample_rows(
     return executor.map(_where_block, dealt, sampler, quotas or None, prepare)
 
 
-def _plain_block(block: range, density: Density, total: int, seed: SeedSequence, prepare: Prepare) -> Any:
+def _plain_block(
+    block: range, density: Density, factors: Sequence[int], total: int, seed: SeedSequence, prepare: Prepare
+) -> Any:
     rng = np.random.default_rng(branch(seed, block.start))
-    drawn = without_repeats(lambda: density.draw(len(block), rng), _factors(density, total), rng)
+    drawn = without_repeats(lambda: density.draw(len(block), rng), factors, rng)
     numbers = np.arange(block.start, block.stop)
     return prepare(density.encoding.decode(drawn, numbers, identifier_key(seed), total=total), block.start)
-
-
-def _factors(density: Density, total: int) -> list[int]:
-    """List the columns whose combinations should not repeat. In more rows than the real ones, they may."""
-    return [density.encoding.index_of[name] for name in density.factors if total <= density.rows]
 
 
 class PartSlice(NamedTuple):
@@ -128,6 +128,7 @@ class ConditionalSampler(NamedTuple):
     density: Density
     conditions: RowConditions
     seed: SeedSequence
+    factors: Sequence[int] = ()
 
     def rows(
         self, queries: Queries, evidence: Evidence, query: Longs, start: int, total: int, rng: Generator
@@ -136,9 +137,8 @@ class ConditionalSampler(NamedTuple):
 
         Identifiers are made last, so that rejection cannot disturb them.
         """
-        density, conditions, seed = self
+        density, conditions, seed, factors = self
         counts = np.bincount(query, minlength=queries.count)
-        factors = [] if queries.known else _factors(density, total)
         drawn = without_repeats(
             lambda: complete(density, conditions, queries, evidence, counts, rng)[0], factors, rng
         )
@@ -169,7 +169,7 @@ class ConditionalSampler(NamedTuple):
 
 def _where_block(dealt: range, sampler: ConditionalSampler, quotas: Quotas | None, prepare: Prepare) -> Any:
     """Draw one block. `dealt` are its places among all rows sorted by class, so it has some of each."""
-    density, conditions, seed = sampler
+    density, conditions, seed, _ = sampler
     rng = np.random.default_rng(branch(seed, dealt.start))
     size, longer = divmod(dealt.stop, dealt.step)
     start = dealt.start * size + min(dealt.start, longer)
@@ -200,7 +200,7 @@ def _check_columns(density: Density, source: Source) -> None:
 def _given_block(
     run: PartSlice, sampler: ConditionalSampler, name: str, request: RowRequest, prepare: Prepare
 ) -> tuple[Any, Remarks]:
-    density, conditions, seed = sampler
+    density, conditions, seed, _ = sampler
     row = np.arange(run.rows.start, run.rows.stop) // request.per_row
     query = row - row[0]
     rows = slice(row[0] - run.part.offset, row[-1] - run.part.offset + 1)

@@ -40,8 +40,8 @@ def test_each_combination_comes_once_with_its_own_count(tmp_path, rules):
     for name in FACTORS:
         assert np.allclose(made.groupby(name).deaths.sum(), real.groupby(name).deaths.sum(), rtol=0.1)
     assert not model.sample(100).duplicated(FACTORS).any()
-    women = model.sample(300, where='sex == "F"')
-    assert len(women) == 300 and combinations(women[:240]) == combinations(real[real.sex == "F"])
+    high = model.sample(480, where="deaths > 300")
+    assert high.deaths.mean() == pytest.approx(real.deaths[real.deaths > 300].mean(), rel=0.04)
     assert [len(model.sample(rows)) for rows in (0, 1, 1_000)] == [0, 1, 1_000]
 
 
