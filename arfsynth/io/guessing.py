@@ -97,12 +97,13 @@ class _Parents:
                 yield name, parent
 
     def _twin(self, table: str, name: str, distinct: pa.Array) -> str | None:
-        """Find the longest table with this key and its values, as each month's sheet of staff has them."""
+        """Find the longest table with the same columns and all of these keys, as another month's sheet."""
         twins = [each for each, key in self._keys.items() if key == name]
         if table not in twins or len(distinct) < _TELLING or _subject(name) in ([], *map(_subject, twins)):
             return None
         longest = max(twins, key=lambda each: self._sources[each].rows)
-        return longest if longest != table and self._share(longest, distinct) >= _FOUND else None
+        is_alike = self._sources[longest].schema.names == self._sources[table].schema.names
+        return longest if longest != table and is_alike and self._share(longest, distinct) == 1 else None
 
     def by_name(self, table: str, sample: pa.Table, column: str) -> list[Reference]:
         """Find the parent that a column is named after, or whose UUIDs it has. 0 or "" may mean none."""

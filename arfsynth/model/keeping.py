@@ -5,31 +5,31 @@ cell that may be personal or secret is withheld.
 """
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from arfsynth.columns.identifiers import headers
 from arfsynth.columns.identifiers.detectors import personal_cells
 from arfsynth.columns.identifiers.headers import Header
 from arfsynth.columns.identifiers.recognition import recognise
 from arfsynth.columns.scales import is_missing
-from arfsynth.core.arrays import Bools, Floats, Ints, Longs, plain, unique
+from arfsynth.core.arrays import Bools, Ints, Longs, unique
 from arfsynth.core.settings import ColumnSettings
 from arfsynth.io import patterns
 from arfsynth.model import table_names as names
-from arfsynth.model.arrays import Arrays, is_number, is_text, numbers_of
+from arfsynth.model.arrays import Arrays, is_number, is_text
 from arfsynth.model.groups import Groups
+from arfsynth.model.summaries import find_summaries
 from arfsynth.model.tables import FEW_ROWS, MADE_UP, Link, LinkedTables, is_set
 
 _MOST_ROWS = 100_000
 _MOST_SETTINGS = 2_000
-_MOST_CHILDREN, _MOST_SUMMED = 1_100_000, 16  # The rows, as a sheet has them, and the columns.
+_FEW_LABELS = 20
 _NAMESAKES = 0.2  # Some countries and genres look like people's names, but fewer than this share.
 _PERSONAL_KINDS = {"email", "phone", "card", "iban", "account", "ip", "address", "password"}
 _NAME_KINDS = {"name", "first_name", "last_name"}
@@ -112,14 +112,14 @@ def judge(
     if names.is_ledger(name, table.columns) and not candidate.outside:
         return candidate.as_ledger()
     if names.is_sensitive(name) or candidate.describes_people():
-        return None if has_people else candidate.as_summary(usage.k)
+        return None if has_people else candidate.as_summary(usage)
     if names.SETTINGS.search(candidate.title) and size <= _MOST_SETTINGS:
         is_owned = any(size > 1 or each.parent in usage.personal for each in candidate.outside)
         if not is_owned and (size == 1 or not has_people) and (settings := candidate.as_settings()):
             return settings
     if has_people:
         return None
-    return candidate.as_reference_data() or candidate.as_lookup(usage) or candidate.as_summary(usage.k)
+    return candidate.as_reference_data() or candidate.as_lookup(usage) or candidate.as_summary(usage)
 
 
 class _Candidate:
@@ -212,28 +212,24 @@ class _Candidate:
             private[column] |= ~is_popular & (is_varied or (column in keyed and not is_counter))
         return Kept("a lookup that k people use", self._withheld(private, donors, keyed))
 
-    def as_summary(self, k: int) -> Kept | None:
-        """Keep only the labels of a table that sums up another by a category, and only those of k rows."""
+    def as_summary(self, usage: Usage) -> Kept | None:
+        """Keep only the labels that k people use of a table that sums up another by a category.
+
+        Where nobody is known to use it, k rows will do for a few labels. More might be people's.
+        """
         label = next((each for each in self.own if each in self.table.key and self._is_label(each)), None)
         if not label or self.outside or self.size >= FEW_ROWS or self._may_be_names(label) or not self._sums:
             return None
+        is_common = (self._uses() >= usage.k) & (self.size < _FEW_LABELS)
         private = {column: np.ones(self.size, bool) for column in self.own}
-        private[label] = self._private()[label] | (self._uses() < k)
-        return Kept("the labels of a summary", self._withheld(private))
+        private[label] = self._private()[label] | ~(
+            usage.is_popular(self.name) if usage.personal else is_common
+        )
+        return None if private[label].all() else Kept("the labels of a summary", self._withheld(private))
 
     @cached_property
-    def _sums(self) -> set[str]:
-        """The columns that sum up the rows that refer to each. A maximum is one person's value."""
-        own = {column: numbers_of(cells) for column, cells in self._cells.items() if is_number(cells.type)}
-        own = {column: own[column] for column in own if column not in self.table.key}
-        found = set()
-        for link in self.tables.links_to(self.name) if own else ():
-            for values in _summaries(self.tables, link, self.size):
-                matches = {
-                    c: np.isclose(cells, values, 1e-4, 0.5 * (abs(values) > 20)) for c, cells in own.items()
-                }
-                found |= {c for c in own if matches[c].sum() > max(np.isfinite(values).sum() / 2, 1)}
-        return found
+    def _sums(self) -> Collection[str]:
+        return find_summaries(self.tables, self.name)
 
     @cached_property
     def _cells(self) -> Arrays:
@@ -316,19 +312,6 @@ class _Candidate:
             if ((sources != rows) & ~is_missing(self._cells[column])).any():
                 withheld[column] = sources
         return withheld
-
-
-def _summaries(tables: LinkedTables, link: Link, parents: int) -> Iterator[Floats]:
-    """Yield each summary (parents,) of each of the children's numbers. It is NaN where they do not differ."""
-    source, keys = tables.sources[link.child], tables.schema.referring(link.child)
-    names = [each.name for each in source.schema if is_number(each.type) and each.name not in keys]
-    for name in names[:_MOST_SUMMED] if source.rows <= _MOST_CHILDREN else ():
-        numbers = pa.array(numbers_of(plain(source.read([name])[name])), from_pandas=True)
-        rows = pa.table({"parent": tables.parents(link.child, link.reference).whole(), "x": numbers})
-        found = rows.group_by("parent").aggregate([("x", each) for each in ("min", "max", "mean", "sum")])
-        found = found.filter(pc.field("x_min") < pc.field("x_max"))
-        found = found.take(pc.index_in(np.arange(parents), found["parent"])).drop_columns("parent")
-        yield from (column.to_numpy() for column in found.columns)
 
 
 def _is_full_name(text: str) -> bool:

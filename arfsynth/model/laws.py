@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import combinations
-from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -29,9 +28,8 @@ from arfsynth.model.arrays import (
 from arfsynth.model.evidence import EVIDENCE, SLIPS, breaking_share, is_law, rank_correlation
 from arfsynth.model.history import derived
 from arfsynth.model.plan import key_columns
+from arfsynth.model.summaries import Function
 from arfsynth.model.tables import ColumnPath, Link, LinkedTables, row_name
-
-Function = Literal["count", "sum", "mean", "min", "max"]
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from arfsynth.core.errors import guarded, in_table, listed, warn
 from arfsynth.core.settings import Settings
 from arfsynth.core.streams import branch
 from arfsynth.io.schema import Schema
-from arfsynth.model.arrays import Arrays, equal
+from arfsynth.model.arrays import Arrays, decimals_of, equal
 from arfsynth.model.columns import learn_filler
 from arfsynth.model.guests import disown_guests, warn_of_giant
 from arfsynth.model.joined import JoinedKey, find_joined
@@ -25,6 +25,7 @@ from arfsynth.model.precedence import Precedence, find_precedences
 from arfsynth.model.references import ReferenceModel, class_of_rows
 from arfsynth.model.samples import RowSample, owners_of, sample_table
 from arfsynth.model.structure import Structure
+from arfsynth.model.summaries import find_summaries
 from arfsynth.model.tables import FEW_ROWS, ORPHAN, ColumnPath, Link, LinkedTables, is_set, row_name
 
 
@@ -116,17 +117,19 @@ class _TableSearch(ReferenceSearch):
             learn_filler(c, own[c], people, self.table, k, plan.kind == "made up") for c in filled
         )
         model = TableModel(plan, self.tables.size(name), unowned, picks=picks, fillers=fillers)
-        if plan.kind == "copied":
-            return model
+        if plan.kind == "copied":  # What it sums up is worked out anew.
+            found = find_summaries(self.tables, name).items() if plan.withheld else ()
+            sums = (Aggregate(c, *each, decimals_of(own[c])) for c, each in found if c in plan.withheld)
+            return replace(model, aggregates=tuple(each for each in sums if each.link not in self.waiting))
         if settings.laws:
-            found = filter(None, (self.restriction(n, k) for n in set(lawful) - set(plan.deferred)))
+            restrictions = filter(None, (self.restriction(n, k) for n in set(lawful) - set(plan.deferred)))
             model = replace(
                 model,
                 copies=tuple(guarded("a copy of a parent's column", self._copies(own, models, vetoes))),
                 aggregates=tuple(guarded("a sum of children", self._aggregates(own, vetoes))),
                 owner_totals=tuple(self._owner_totals(models)),
                 precedences=tuple(guarded("an order of times", self._precedences(own, models, vetoes))),
-                restrictions=tuple(each for each in found if not vetoes.cover(name, each.cell)),
+                restrictions=tuple(each for each in restrictions if not vetoes.cover(name, each.cell)),
                 joined=tuple(guarded("a key of other columns", self._joined(own, vetoed))),
             )
         distinct, apart = tuple(self.distinct(picks)), tuple(self.apart())

@@ -318,13 +318,17 @@ def test_a_summary_keeps_its_labels_and_none_of_its_figures(title, function):
     made = synthesize({"data": real, title: summary}, **QUICK)
     assert set(made["data"].dept) >= set(real.dept) - {"Board"}
     assert not made[title].figure.isin(summary.figure).any()
+    anew = made["data"].groupby("dept").salary.agg(function)
+    assert np.allclose(made[title].set_index("dept").figure[anew.index], anew, atol=0.5)
     assert ("Board" in set(made[title].dept)) == (title == "departments")
 
 
 @pytest.mark.filterwarnings("ignore::arfsynth.DataWarning")
-def test_a_salary_band_is_no_summary():
-    bands = pd.DataFrame({"dept": staff().dept.unique(), "max_salary": range(95_000, 101_000, 1_000)})
-    made = synthesize({"data": staff(), "departments": bands}, **QUICK)
+@pytest.mark.parametrize("least", [50_000, 95_000])
+def test_a_salary_band_is_no_summary_even_if_many_earn_its_top(least):
+    bands = pd.DataFrame({"dept": staff().dept.unique(), "max_salary": least + 1_000 * np.arange(6)})
+    data = staff().assign(salary=np.minimum(staff().salary, staff().merge(bands, "left").max_salary))
+    made = synthesize({"data": data, "departments": bands}, **QUICK)
     assert made["departments"].equals(bands)
 
 
@@ -333,3 +337,15 @@ def test_the_sheets_of_two_months_are_about_the_same_people():
     made = synthesize({"jan": staff()[:290], "feb": staff()}, **QUICK)
     assert len(made["jan"].merge(made["feb"])) == len(made["jan"]) == pytest.approx(290, abs=8)
     assert not made["jan"].badge.isin(staff().badge).all()
+    with_leavers = synthesize({"jan": staff()[:280], "feb": staff()[10:]}, **QUICK)
+    assert len(with_leavers["jan"]) == 280
+
+
+@pytest.mark.filterwarnings("ignore::arfsynth.DataWarning")
+def test_a_summary_keeps_no_label_of_one_patients_many_visits():
+    rng, patient = np.random.default_rng(0), np.arange(900) // 9
+    illness = np.where(patient == 0, "leprosy", rng.choice(["asthma", "angina", "anemia"], 900))
+    visits = pd.DataFrame({"patient_id": patient, "illness": illness, "cost": rng.gamma(2, 50, 900).round()})
+    real = {"patients": pd.DataFrame({"id": range(100), "age": rng.integers(90, size=100)}), "visits": visits}
+    made = synthesize(real | {"report": visits.groupby("illness").cost.sum().reset_index()}, **QUICK)
+    assert set(made["report"].illness) & set(illness) == {"asthma", "angina", "anemia"}
