@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from arfsynth.columns.identifiers import headers
 from arfsynth.columns.identifiers.recognition import identifiers_in
 from arfsynth.columns.points import points_in
-from arfsynth.core.arrays import Ints, Longs, plain, unique
+from arfsynth.core.arrays import Ints, Longs, plain, plain_type, unique
 from arfsynth.core.disk import DiskArray
 from arfsynth.core.errors import warn
 from arfsynth.core.settings import ModelSettings, Settings
@@ -20,7 +20,7 @@ from arfsynth.io.keys import cast_source
 from arfsynth.io.nesting import list_owner
 from arfsynth.io.schema import Dataset
 from arfsynth.io.source import Source
-from arfsynth.model.arrays import Hashes, any_missing, differ, hash_rows
+from arfsynth.model.arrays import Hashes, any_missing, differ, hash_rows, is_text
 from arfsynth.model.groups import first_part, read_rows
 from arfsynth.model.table_names import TRAITS, is_of_people, is_of_things
 from arfsynth.model.tables import LinkedTables
@@ -62,23 +62,27 @@ def people_in(source: Source, kinds: Mapping[str, str], k: int, known: int = 0) 
     identities = list(identities_of(kinds))
     hashes = hash_people(source, identities)
     hashes += [each for each in hash_people(source, addresses) if len(_sizes(each)) > MANY_HOMES]
-    hashes += [each for each in hash_people(source, points_in(source.schema)) if _are_homes(_sizes(each), k)]
-    if not (hashes := hashes + [DiskArray([each], np.uint64) for each in source.identities]):
-        return None
+    hashes += [DiskArray([each], np.uint64) for each in source.identities]
     sizes = list(map(_sizes, hashes))
-    most, titles = max(known, *map(len, sizes)), {n: names[0] for n, names in enumerate(identities)}
+    most, titles = max([known, *map(len, sizes)]), {n: names[0] for n, names in enumerate(identities)}
     roles = [n for n, rows in enumerate(sizes) if len(rows) >= max(k, most_staff(titles.get(n), most))]
-    roles = [n for n in roles if _repeats_matter(sizes[n], k)]
-    if not roles:
+    roles = sorted((n for n in roles if _repeats_matter(sizes[n], k)), key=lambda n: -len(sizes[n]))
+    if not (counted := [*(hashes[n] for n in roles), *_homes(source, kinds, k)]):
         return None
-    roles.sort(key=lambda n: -len(sizes[n]))
-    filled = np.array([_fill_gaps(source, hashes[n].whole(), kinds) for n in roles])
+    filled = np.array([_fill_gaps(source, each.whole(), kinds) for each in counted])
     return _first_of(filled.ravel()).reshape(filled.shape).astype(np.int32)
 
 
-def _are_homes(rows: Ints, k: int) -> bool:
-    """Say whether points with so many rows each are too many and too small for towns or shops."""
-    return len(rows) > MANY_HOMES and bool(rows[rows < _HOUSEHOLD_KS * k].sum() > 0.9 * rows.sum())
+def _homes(source: Source, identifiers: Collection[str], k: int) -> Iterator[DiskArray]:
+    """Hash the points that are too many and too small for towns or shops, unless a column names them."""
+    texts = (each.name for each in source.schema if is_text(plain_type(each.type)))
+    places = [[n] for n in texts if n not in identifiers and headers.Header.read(n).is_impersonal]
+    for hashes in hash_people(source, points_in(source.schema)):
+        rows = _sizes(hashes)
+        are_small = rows[rows < _HOUSEHOLD_KS * k].sum() > 0.9 * rows.sum()
+        if len(rows) > MANY_HOMES and are_small and _repeats_matter(rows, k):
+            counts = (len(_sizes(each)) for each in hash_people(source, places))
+            yield from [hashes] * (not any(0.8 < count / len(rows) < 1.25 for count in counts))
 
 
 def most_staff(column: str | None, people: int) -> float:

@@ -31,3 +31,22 @@ def test_households_lose_their_address_and_towns_do_not(places, size, are_kept):
     made = learn(real.reset_index(drop=True)).sample(2000, seed=0)
     assert made.latitude.isin(points.latitude).mean() == pytest.approx(float(are_kept), abs=0.1)
     assert made.merge(points).empty != are_kept
+
+
+def test_small_towns_with_names_are_no_homes():
+    rng = np.random.default_rng(0)
+    towns = pd.DataFrame(rng.normal([12, -1], 1, (200, 2)).round(4), columns=["lat", "lon"])
+    towns["city"] = [f"Town{chr(65 + n % 26)}{chr(97 + n // 26)}" for n in towns.index]
+    made = learn(pd.concat([towns] * 8).assign(age=rng.integers(80, size=1600))).sample(500, seed=0)
+    assert len(made.merge(towns)) > 475
+
+
+def test_points_do_not_make_the_people_seem_few():
+    rng = np.random.default_rng(0)
+    driver = rng.integers(90, size=3000)
+    real = pd.DataFrame(rng.normal([12, -1], 1, (3000, 2)).round(6), columns=["lat", "lon"])
+    real["driver_email"], real["remark"] = (
+        [f"d{n}@example.org" for n in driver],
+        np.where(driver, "ok", "ill"),
+    )
+    assert "ill" not in set(learn(real, groups=[]).sample(3000, seed=0).remark)
