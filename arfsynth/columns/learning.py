@@ -446,7 +446,7 @@ def protect_layout(layout: Layout, columns: Sequence[Column], settings: Settings
 def _without_rare(name: str, codebook: Codebook, models: list[Column], k: int) -> Codebook:
     """Keep the labels that k rows have and, in a column of categories, that the model has as levels.
 
-    A column of numbers keeps no label that would be an identifier, or a personal level, in a column of text.
+    A column of numbers keeps no label that would be a name, or a personal level, in a column of text.
     """
     scales = [model.scale for model in models if isinstance(model.scale, CategoryScale)]
     if scales or any(model.identifier for model in models):
@@ -461,5 +461,6 @@ def _without_rare(name: str, codebook: Codebook, models: list[Column], k: int) -
 def _personal_labels(name: str, labels: pa.Array, k: int) -> set[str]:
     cells = pa.concat_arrays([labels] * k)
     found = recognise(name, cells, rows=len(cells), distinct=len(labels), k=k)
-    is_personal = personal_cells(name, labels, np.full(len(labels), k)) | bool(found and not found.guessed)
+    are_names = bool(found and found.kind.endswith("name") and not found.guessed)
+    is_personal = personal_cells(name, labels, np.full(len(labels), k)) | are_names
     return set(labels.filter(is_personal).to_pylist())

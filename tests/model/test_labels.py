@@ -57,7 +57,7 @@ def test_a_partly_labelled_variable_keeps_its_anchors_and_no_names(tmp_path):
     faker.seed_instance(0)
     names = {code: f"{faker.first_name()} {faker.last_name()}" for code in range(1, 13)}
     anchors = {0: "You can't be too careful", 5: "Neither", 10: "Most people can be trusted"}
-    labels = {"nurse": names, "seen": names, "trust_doctor": anchors, "mother": {1: "Never", 10: "Always"}}
+    labels = {"nurse": names, "seen": names, "trust_doctor": anchors, "password": {1: "Never", 10: "Always"}}
     real = pd.DataFrame({name: rng.integers(14, size=600) for name in labels})
     real.to_stata(tmp_path / "real.dta", write_index=False, value_labels=labels)
     stored = ascii(to_plain(model_of(schemas.learn(tmp_path / "real.dta"))))
