@@ -38,7 +38,7 @@ from arfsynth.evaluation.utility import measure_effects, measure_prediction
 from arfsynth.io.reader import DatasetLike, open_dataset
 from arfsynth.io.schema import ONE_TABLE, Dataset
 from arfsynth.model.guests import without_guests
-from arfsynth.model.hidden import groups_of_people, structures_in, with_hidden
+from arfsynth.model.hidden import groups_of_people, is_grouped, structures_in, with_hidden
 from arfsynth.model.series import DATE
 from arfsynth.model.structure import Structure, find_structure
 from arfsynth.model.tables import hash_source
@@ -157,7 +157,8 @@ class _Evaluator:
         cleanup: ExitStack,
         datasets: ByRole,
     ) -> None:
-        datasets = {role: with_hidden(each, groups) for role, each in datasets.items()}
+        if all(is_grouped(each, groups) for each in datasets.values()):
+            datasets = {role: with_hidden(each, groups) for role, each in datasets.items()}
         if structure.guests and not settings.unit:
             sources = {role: without_guests(each.source, structure.guests) for role, each in datasets.items()}
             datasets = {role: replace(datasets[role], sources={ONE_TABLE: s}) for role, s in sources.items()}

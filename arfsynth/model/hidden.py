@@ -31,7 +31,15 @@ from arfsynth.model.outline import Outline, outline_tables
 from arfsynth.model.plan import choose_people, is_minor, key_columns, plan_tables
 from arfsynth.model.series import DATE, joined_date
 from arfsynth.model.structure import Group, Structure, find_structure
-from arfsynth.model.tables import FEW_ROWS, ColumnPath, LinkedTables, group_rows, in_memory, with_columns
+from arfsynth.model.tables import (
+    FEW_ROWS,
+    ColumnPath,
+    LinkedTables,
+    group_rows,
+    hash_source,
+    in_memory,
+    with_columns,
+)
 
 Grouping: TypeAlias = tuple[Longs, Longs]
 """The first row of each group, and the group of each row."""
@@ -69,7 +77,16 @@ def groups_of_people(dataset: Dataset, settings: Settings) -> dict[str, Structur
     if top is None or settings.unit:
         return {}
     found = structures_in(dataset, {top: TableModel(plans[top], tables.size(top), 0)}, settings)
-    return {name: Structure(each.nested, guests=each.guests) for name, each in found.items()}
+    groups = {name: Structure(each.nested) for name, each in found.items() if not each.guests}
+    return groups if is_grouped(dataset, groups) else {}
+
+
+def is_grouped(dataset: Dataset, structures: Mapping[str, Structure]) -> bool:
+    """Say whether every row lies in a group. Any other would belong to nobody, and escape the attacks."""
+    keys = ((name, group.key) for name, each in structures.items() for group in each.nested)
+    return not any(
+        missing.any() for name, key in keys for _, missing in hash_source(dataset.sources[name], key)
+    )
 
 
 def with_hidden(

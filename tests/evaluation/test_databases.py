@@ -106,3 +106,5 @@ def test_the_customers_in_a_table_of_orders_are_the_people():
     same = {"orders": other["orders"].assign(**real["orders"][["age", "income"]]), "lines": other["lines"]}
     same["orders"]["customer_id"] = real["orders"].customer_id + 5_000
     assert "membership" in evaluate(real, same, holdout).flags
+    blanked = real["orders"].assign(customer_id=lambda table: table.customer_id.where(table.id % 2 > 0))
+    assert evaluate(real, real | {"orders": blanked}).rows["synthetic"] == 1_500
