@@ -45,6 +45,7 @@ _MOST_UNFITTING = 0.1  # The share of draws for which a key's bin may have no va
 _TELLING = 0.01  # In nats a row: a column that says this much about another must stay in the trees' sight.
 _MORE_HEAPED = 0.5  # A formula would smear the frequent values of such a column.
 _MOST_COMPARED = 40
+_GAP_BINS = 100
 
 
 def plan_laws(
@@ -404,7 +405,10 @@ class Planner:
         base, real = step.base(table, slot)[rows], slot.encode(table[step.column]).values[rows]
         gaps, other = gaps[rows], _neighbours(base)
         leak = np.mean(sign * (real[other] - base) < 0) - np.mean(gaps < 0)
-        made = base + (sign * gaps[other]).astype(base.dtype)
+        blurred = np.empty_like(gaps)  # The trees draw only a gap's bin.
+        for alike in np.array_split(np.argsort(gaps, kind="stable"), _GAP_BINS):
+            blurred[alike] = gaps[np.roll(alike, len(alike) // 2)]
+        made = base + (sign * blurred[other]).astype(base.dtype)
         made_beyond, real_beyond = (np.mean(~steps.in_range(slot.column.bins, each)) for each in (made, real))
         ties = np.mean(gaps == 0) - np.mean(real[other] == base)
         return float(leak), float(made_beyond - real_beyond + _lost_heaps(real, made)), float(ties)

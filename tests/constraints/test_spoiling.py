@@ -116,3 +116,24 @@ def test_a_column_that_is_often_its_bound_and_often_zero_keeps_both(rules):
     assert (made["paid"] == 0).mean() == pytest.approx(0.25, abs=0.04)
     filled = model.impute(real.assign(paid=np.nan), seed=0)
     assert (filled["paid"] == filled["total"]).mean() == pytest.approx(0.5, abs=0.05)
+
+
+@lenient
+def test_loans_that_are_paid_off_keep_their_balance_of_zero():
+    rng = np.random.default_rng(0)
+    amount = rng.choice(np.arange(1, 41) * 1000.0, 6000)
+    balance = (amount * rng.uniform(0.85, 0.97, 6000) * (rng.random(6000) > 0.045)).round(2)
+    real = pd.DataFrame({"amount": amount, "balance": balance})
+    made = learn(real).sample(20_000, seed=0)
+    assert (made.balance <= made.amount).all()
+    assert (made.balance == 0).mean() == pytest.approx((real.balance == 0).mean(), rel=0.15)
+
+
+def test_an_amount_that_often_repeats_is_no_key_of_a_lookup():
+    rng = np.random.default_rng(0)
+    amount = rng.choice(np.arange(1, 41) * 1000.0, 6000)
+    rate = np.where(
+        rng.random(6000) < 0.7, rng.choice([0.0313, 0.0337, 0.0359], 6000), rng.uniform(0.03, 0.04, 6000)
+    )
+    table = pa.table({"amount": amount, "installment": (amount * rate).round(2)})
+    assert not any("lookup" in law.text for law in find_laws(table, 5))

@@ -140,7 +140,9 @@ def _evident_lookup(sample: Sample, column: Variable, keys: Sequence[Variable]) 
         return None
     law, covered = found
     is_constant = len(law.entries.columns[-1].drop_null().unique()) < 2
-    return None if is_constant or 2 * (covered & present).sum() < present.sum() else law
+    # The trees then draw the other columns without this one, and an amount's bins cannot stand in for it.
+    is_amount = any(key.kind == "number" and key.step < 1 and key.distinct > MOST_BINS for key in keys)
+    return None if is_constant or covered[present].mean() < (0.9 if is_amount else 0.5) else law
 
 
 def _is_specific(key: Variable) -> Bools:
