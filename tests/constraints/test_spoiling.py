@@ -121,8 +121,8 @@ def test_a_column_that_is_often_its_bound_and_often_zero_keeps_both(rules):
 @lenient
 def test_loans_that_are_paid_off_keep_their_balance_of_zero():
     rng = np.random.default_rng(0)
-    amount = rng.choice(np.arange(1, 41) * 1000.0, 6000)
-    balance = (amount * rng.uniform(0.85, 0.97, 6000) * (rng.random(6000) > 0.045)).round(2)
+    amount = 1000.0 * rng.integers(1, 41, 6000) + 25 * rng.integers(40, size=6000) * (rng.random(6000) < 0.3)
+    balance = (amount * rng.uniform(0.9, 1, 6000) * (rng.random(6000) > 0.045)).round(2)
     real = pd.DataFrame({"amount": amount, "balance": balance})
     made = learn(real).sample(20_000, seed=0)
     assert (made.balance <= made.amount).all()
