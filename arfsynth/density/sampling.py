@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain, pairwise
 from typing import Any, NamedTuple, TypeAlias
 
@@ -139,9 +140,8 @@ class ConditionalSampler(NamedTuple):
         """
         density, conditions, seed, factors = self
         counts = np.bincount(query, minlength=queries.count)
-        drawn = without_repeats(
-            lambda: complete(density, conditions, queries, evidence, counts, rng)[0], factors, rng
-        )
+        draw = partial(complete, density, conditions, queries, evidence, counts, rng)
+        drawn = without_repeats(lambda: draw()[0], factors, rng)
         if np.any(np.diff(query) < 0):
             drawn = drawn.take(np.argsort(np.argsort(query, kind="stable")))
         schema, numbers = density.layout.schema, np.arange(start, start + len(query))

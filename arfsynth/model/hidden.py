@@ -83,10 +83,8 @@ def groups_of_people(dataset: Dataset, settings: Settings) -> dict[str, Structur
 
 def is_grouped(dataset: Dataset, structures: Mapping[str, Structure]) -> bool:
     """Say whether every row lies in a group. Any other would belong to nobody, and escape the attacks."""
-    keys = ((name, group.key) for name, each in structures.items() for group in each.nested)
-    return not any(
-        missing.any() for name, key in keys for _, missing in hash_source(dataset.sources[name], key)
-    )
+    keys = ((dataset.sources[name], group.key) for name, each in structures.items() for group in each.nested)
+    return not any(missing.any() for key in keys for _, missing in hash_source(*key))
 
 
 def with_hidden(

@@ -221,10 +221,9 @@ class _Candidate:
         if not label or self.outside or self.size >= FEW_ROWS or self._may_be_names(label) or not self._sums:
             return None
         is_common = (self._uses() >= usage.k) & (self.size < _FEW_LABELS)
+        is_common = usage.is_popular(self.name) if usage.personal else is_common
         private = {column: np.ones(self.size, bool) for column in self.own}
-        private[label] = self._private()[label] | ~(
-            usage.is_popular(self.name) if usage.personal else is_common
-        )
+        private[label] = self._private()[label] | ~is_common
         return None if private[label].all() else Kept("the labels of a summary", self._withheld(private))
 
     @cached_property

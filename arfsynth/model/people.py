@@ -34,7 +34,7 @@ NOBODY = (
 """For RE2 and Python alike. Its last part is zeros, spaces and ASCII punctuation."""
 MANY_HOMES = 100
 """Fewer street addresses are those of shops or offices."""
-_HOUSEHOLD_KS = 4
+_HOUSEHOLD_KS = 4  # A home has fewer than so many times k rows.
 _BARE = re.compile(r"(?i)name|label|\w*value")
 _MANY_REPEATS = 0.1  # Of the rows.
 _PEERS = 0.1  # Those who are fewer, against the table's people, are such as their managers or doctors.
@@ -82,7 +82,8 @@ def _homes(source: Source, identifiers: Collection[str], k: int) -> Iterator[Dis
         are_small = rows[rows < _HOUSEHOLD_KS * k].sum() > 0.9 * rows.sum()
         if len(rows) > MANY_HOMES and are_small and _repeats_matter(rows, k):
             counts = (len(_sizes(each)) for each in hash_people(source, places))
-            yield from [hashes] * (not any(0.8 < count / len(rows) < 1.25 for count in counts))
+            if not any(0.8 < count / len(rows) < 1.25 for count in counts):
+                yield hashes
 
 
 def most_staff(column: str | None, people: int) -> float:
