@@ -244,14 +244,14 @@ def _tilt_chain(
             continue
         link = reach(chains, leaf * len(order) + step, codes, 0, codes.shape[1], True)
         link.factors[:] = 1
+        # Given a context, a stiffer tilt lets the large values of a history fade.
+        has_tails = len(link.curves) > 0 and not training.context
         for chosen, is_required in ((own, False), (own[own < required], True)):
             if len(chosen):
                 matched = _with_marginal(products[chosen], terms, column)
                 problem, sums = _pose(link, terms, matched, real, codes)
                 least_gain = 0 if is_required else max(repeats * worthwhile, left_out * len(matched))
-                if found := _solve_safely(
-                    problem, sums, repeats * _PENALTY, least_gain, len(link.curves) > 0
-                ):
+                if found := _solve_safely(problem, sums, repeats * _PENALTY, least_gain, has_tails):
                     tilts[step] = _Tilt(matched, found.weights)
                     link.factors[:] = found.factors
                     break
