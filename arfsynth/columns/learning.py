@@ -432,9 +432,8 @@ def protect_layout(layout: Layout, columns: Sequence[Column], settings: Settings
         if not settings.protects(name):
             continue
         if known.codebook:
-            layouts[name] = replace(
-                known, codebook=_without_rare(name, known.codebook, models[name], settings.k)
-            )
+            codebook = _without_rare(name, known.codebook, models[name], settings.k)
+            layouts[name] = replace(known, codebook=codebook)
         is_hidden = models[name] and not any(len(model.bins.low) for model in models[name])
         if is_hidden and known.spelling and getattr(field.type, "tz", None):
             in_utc = pa.timestamp(field.type.unit, "UTC")

@@ -23,13 +23,10 @@ def find_coordinates(columns: Sequence[Column]) -> dict[str, Bins]:
 
 def points_in(schema: pa.Schema) -> list[tuple[str, str]]:
     """Pair the columns of fractions that are named as a latitude and a longitude."""
-    names = [
-        each.name for each in schema if pa.types.is_floating(each.type) or pa.types.is_decimal(each.type)
-    ]
-    named = (
-        [n for n in names if headers.Header.read(n).says(w)] for w in (headers.LATITUDE, headers.LONGITUDE)
-    )
-    return list(zip(*named, strict=False))
+    names = [each.name for each in schema if FloatScale.suits(each.type) or DecimalScale.suits(each.type)]
+    latitudes = [name for name in names if headers.Header.read(name).says(headers.LATITUDE)]
+    longitudes = [name for name in names if headers.Header.read(name).says(headers.LONGITUDE)]
+    return list(zip(latitudes, longitudes, strict=False))
 
 
 def _is_coordinate(column: Column, words: frozenset[str], degrees: int) -> bool:

@@ -77,12 +77,8 @@ def _with_upper_tail(pieces: _Pieces, real: Amounts, gridded: bool, k: int, leas
     positions, rows, _ = real
     last = np.flatnonzero(np.isfinite(pieces.high))[-1]
     base, cap = pieces.low[[last]], pieces.high[[last]]
-    over = positions > cap
-    if (
-        last < 2
-        or rows[over] @ distance(cap, positions[over]) <= least_loss
-        or rows[positions == cap].sum() >= k
-    ):
+    most_loss = rows[positions > cap] @ distance(cap, positions[positions > cap])
+    if last < 2 or most_loss <= least_loss or rows[positions == cap].sum() >= k:
         return pieces
     total, loss = _excess(real, base, cap)
     if not (loss > least_loss and np.isfinite(total)):

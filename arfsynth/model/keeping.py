@@ -111,15 +111,15 @@ def judge(
     candidate = _Candidate(tables, name, kept)
     if names.is_ledger(name, table.columns) and not candidate.outside:
         return candidate.as_ledger()
-    if names.is_sensitive(name) or candidate.describes_people():
-        return None if has_people else candidate.as_summary(usage)
-    if names.SETTINGS.search(candidate.title) and size <= _MOST_SETTINGS:
+    is_harmless = not (names.is_sensitive(name) or candidate.describes_people())
+    if is_harmless and names.SETTINGS.search(candidate.title) and size <= _MOST_SETTINGS:
         is_owned = any(size > 1 or each.parent in usage.personal for each in candidate.outside)
         if not is_owned and (size == 1 or not has_people) and (settings := candidate.as_settings()):
             return settings
     if has_people:
         return None
-    return candidate.as_reference_data() or candidate.as_lookup(usage) or candidate.as_summary(usage)
+    whole = (candidate.as_reference_data() or candidate.as_lookup(usage)) if is_harmless else None
+    return whole or candidate.as_summary(usage)
 
 
 class _Candidate:
