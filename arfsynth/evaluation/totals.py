@@ -26,6 +26,7 @@ _TOP = 0.01
 _LEAST_GAPS = {"totals": 0.05, "subgroups": 0.15}  # Worth a flag, in mean absolute deviations.
 _LEAST_SHARE_GAP = 0.15  # Of a top share.
 _LEAST_COST = 0.005  # Of a total, worth a note.
+_MOST_ERROR = 2  # A synthetic mean's, as a multiple of what as many real people would have.
 _LARGEST = 1e100
 
 
@@ -35,6 +36,11 @@ class _Rows(NamedTuple):
     values: Floats
     weights: Floats  # 0 where the value is missing.
     people: Longs
+
+    @property
+    def headcount(self) -> int:
+        """The number of people who have a value."""
+        return len(np.unique(self.people[self.weights > 0]))
 
     def ratios(self, numerators: Floats, denominators: Floats, groups: Longs, size: int) -> list[Estimate]:
         """Estimate the ratio of two weighted sums in each of `size` groups."""
@@ -84,7 +90,11 @@ def ask(result: Findings, compared: ComparedTable, weight: str | None) -> None:
         [mean] = shown.means()
         spread = float(np.average(np.abs(shown.values - mean.value), weights=shown.weights))
         title = f"{'Weighted mean' if by else 'Mean'} of {prefix}{label}"
-        add("totals", title, mean, synthetic.means()[0], _LEAST_GAPS["totals"] * spread)
+        [found] = synthetic.means()
+        if cost < _LEAST_COST:  # A lone absurd row would otherwise hide behind the error that it causes.
+            expected = mean.error * (shown.headcount / synthetic.headcount) ** 0.5
+            found = around(found.value, min(found.error, _MOST_ERROR * expected))
+        add("totals", title, mean, found, _LEAST_GAPS["totals"] * spread)
         if label != name:
             continue
         top = present & (shown.values >= np.quantile(shown.values[present], 1 - _TOP))

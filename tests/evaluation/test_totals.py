@@ -71,3 +71,9 @@ def test_a_table_of_mostly_replaced_columns_is_not_said_to_resemble_the_real_one
 
     status, headline, grounds = conclusion(evaluate(contacts(0), contacts(1), contacts(2)))
     assert status == "unknown" and "resembles" not in headline and "3 of 5 columns" in grounds[0]
+
+
+def test_a_lone_absurd_row_does_not_hide_behind_its_own_error():
+    made = claims(1)
+    made.loc[0, "cost"] = made.cost.sum()
+    assert answer(evaluate(claims(0), made), "totals", "Mean of cost").flagged
