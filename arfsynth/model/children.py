@@ -98,18 +98,23 @@ class _FittedStage(StageColumns):
     checks: list[Constraint]
 
     def draw(self, known: Arrays, rng: np.random.Generator) -> tuple[Arrays, Longs]:
-        """Draw values for each row of `known`, and their faults. A faulty row is drawn again."""
+        """Draw values for each row of `known`, and their faults. A faulty row is drawn again.
+
+        A time that passed its end is reflected, as at the edge of a kernel density estimate: the candidate
+        nearest its mirror image wins. Taking any would thin out the last days.
+        """
         schema, count = self.density.layout.schema, length(known)
         absent = [c.name for c in self.density.encoding.given if c.name not in known]  # In a first row.
         known = self.context(known | {n: pa.nulls(count, plain_type(schema.field(n).type)) for n in absent})
         codes = self.density.encoding.context_codes(known)
-        values, faults = self._attempt(known, codes, rng)
+        values, faults, overshoot = self._attempt(known, codes, rng)
         for candidates in _REDRAWS:
             if not len(faulty := np.flatnonzero(faults)):
                 break
             rows = faulty.repeat(min(candidates, _MOST_CANDIDATES // len(faulty) + 2))
-            more, their_faults = self._attempt(take(known, rows), codes.take(rows, axis=1), rng)
-            chosen, faults = best_of(faults, faulty, their_faults)
+            more, their_faults, theirs = self._attempt(take(known, rows), codes.take(rows, axis=1), rng)
+            misses = np.abs(theirs + overshoot[rows] - 1) * (overshoot[rows] > 0)
+            chosen, faults = best_of(faults, faulty, their_faults, misses)
             values = take(concatenate([values, more]), chosen)
         return values, faults
 
@@ -136,21 +141,22 @@ class _FittedStage(StageColumns):
         imputation = Imputation(self.density, table, moves.keys() - present.keys())
         imputation.fill(best, rng, optional=[n for n in moves if kind_of(n) in ("new", "wait", "arrival")])
         followed = filled.follow(imputation.values, known)
-        return {each.name: pc.coalesce(known[each.name], values) for each, (values, _) in followed}
+        return {each.name: pc.coalesce(known[each.name], new.values) for each, new in followed}
 
     def _table(self, known: Arrays) -> pa.Table:
         return pa.table(self.context(known) | self.moves(known))
 
-    def _attempt(self, known: Arrays, codes: Codes, rng: np.random.Generator) -> tuple[Arrays, Longs]:
+    def _attempt(self, known: Arrays, codes: Codes, rng: np.random.Generator) -> tuple[Arrays, Longs, Longs]:
         encoding, count = self.density.encoding, codes.shape[1]
         drawn = forge_given(self.density.space, self.density.leaves, codes, rng)
         given = {name: KnownCells(values, np.ones(count, bool)) for name, values in known.items()}
         faults = np.where(encoding.keep_laws(drawn, rng, given), SOUND, CLAMPED)
         table = encoding.decode(drawn, np.zeros(count, np.int64), 0, known)
         moves = {name: plain(table[name]) for name in table.column_names if name not in known}
-        values = {}
+        values, overshoot = {}, np.zeros(count, np.int64)
         for each, followed in self.follow(moves, known):
             values[each.name] = followed.values
+            overshoot += followed.overshoot if len(self.transitions) == 1 else 0
             wanders = isinstance(each, Steps) and not (each.direction or each.floor or each.ceiling)
             faults = np.maximum(faults, np.where(followed.allowed, SOUND, CAPPED if wanders else CLAMPED))
             if (absence := known.get(derived("shock", derived("missing", each.name)))) is not None:
@@ -161,16 +167,19 @@ class _FittedStage(StageColumns):
             faults[drawn.positions[index] >= len(group.table)] = BROKEN
         for check in self.checks:
             faults[check.breaks(pa.table(known | values))] = BROKEN
-        return values, faults
+        return values, faults, overshoot
 
 
-def best_of(faults: Longs, faulty: Longs, of_candidates: Longs) -> tuple[Longs, Longs]:
+def best_of(
+    faults: Longs, faulty: Longs, of_candidates: Longs, misses: Longs | int = 0
+) -> tuple[Longs, Longs]:
     """Choose among some draws, followed by a run of candidates for each faulty one.
 
-    Returns the index of the best for each draw, and its fault.
+    The least of their `misses` breaks a tie. Returns the index of the best for each draw, and its fault.
     """
     runs, chosen = of_candidates.reshape(len(faulty), -1), np.arange(len(faults))
-    best = np.arange(0, runs.size, runs.shape[1]) + runs.argmin(axis=1)
+    keys = np.array(np.broadcast_arrays(misses, of_candidates))
+    best = np.arange(0, runs.size, runs.shape[1]) + np.lexsort(keys.reshape(2, *runs.shape))[:, 0]
     chosen[faulty] = np.where(of_candidates[best] < faults[faulty], len(faults) + best, faulty)
     return chosen, np.append(faults, of_candidates)[chosen]
 

@@ -38,6 +38,8 @@ class Followed(NamedTuple):
 
     values: pa.Array
     allowed: Bools
+    overshoot: Longs | int = 0
+    """For a time that never falls, the strides by which it passed the latest allowed. Negative if short."""
 
 
 @dataclass(frozen=True)
@@ -331,7 +333,7 @@ class Steps(Transition):
         values, is_cut = firsts[self.name], np.asarray(cut.fill_null(False))
         (ticks, missing, _), spare = self.grid.ticks(values, values.type), self.spare(values, known)
         latest = self.grid.values(ticks + is_cut * spare * self.stride, missing, values.type)
-        values, allowed = self.start(latest, known)
+        values, allowed, _ = self.start(latest, known)
         return Followed(values, allowed & (is_cut | (spare > 0) | missing))
 
     def spare(self, values: pa.Array, known: Arrays) -> Longs:
@@ -360,7 +362,8 @@ class Steps(Transition):
         allowed = (strides == drawn) & (fewest <= drawn) & (drawn <= most) & ~(restarted & (drawn >= 0))
         values = self.grid.values(base + strides * self.stride, missing, before.type)
         stays = (strides == 0) & ~missing & ~previous.missing
-        return Followed(pc.if_else(stays, before, values), allowed | missing)
+        is_time = self.direction > 0 and pa.types.is_temporal(before.type)
+        return Followed(pc.if_else(stays, before, values), allowed | missing, (drawn - most) * is_time)
 
     @property
     def _cycles(self) -> tuple[int, ...]:
@@ -460,8 +463,8 @@ class DaySteps(Steps):
         times, is_possible = self.calendar.after(self._earlier(known), gaps)
         ticks, missing, inexact = self.grid.ticks(times, times.type)
         steps = pack(ticks - self._base(self._ticks(known, "previous")), missing)
-        values, allowed = super().follow({derived("move", self.name): steps}, known)
-        return Followed(values, allowed & is_possible & ~inexact)
+        values, allowed, overshoot = super().follow({derived("move", self.name): steps}, known)
+        return Followed(values, allowed & is_possible & ~inexact, overshoot)
 
     def _earlier(self, known: Arrays) -> pa.Array:
         start = self._base(self._ticks(known, "previous"))
