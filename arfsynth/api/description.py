@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from arfsynth.columns.scales import PLACEHOLDER
 from arfsynth.core import __version__
+from arfsynth.core.arrays import PLACEHOLDER
 from arfsynth.core.config import assignments, to_toml
 from arfsynth.core.errors import UsageError, listed
 from arfsynth.core.notebook import long_table, view

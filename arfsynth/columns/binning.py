@@ -117,6 +117,7 @@ FINITE_BINS = MOST_BINS - 2  # Room for ±inf.
 _FREQUENT = 5  # Fewer repeats of a number may be chance.
 _MASS_CONTRAST = 10
 _MOST_GAP_BINS = 200
+_END_BINS = 4  # Room for finer bins in a heavy tail.
 _FINE = 1e10  # On a grid of so many steps, a cap lies one step off its round number.
 
 
@@ -256,15 +257,16 @@ def _find_atoms(rows: Longs, repeating: bool, k: int) -> Bools:
 
 def _choose_cuts(positions: Array, rows: Longs, gaps: Longs, least: int, k: int) -> tuple[Longs, Longs]:
     """Return the cuts between bins, and the cuts between spans, which include those."""
-    gaps = _merge(rows, gaps, gaps[:0], k)
+    gaps = merge_cuts(rows, gaps, gaps[:0], k)
     widest = gaps[np.argsort(-distance(positions[gaps - 1], positions[gaps]), kind="stable")[:_MOST_GAP_BINS]]
-    equal = _equal_cuts(rows, least, FINITE_BINS - len(widest))
-    cuts = _merge(rows, equal, gaps, k)
+    spare = _END_BINS if len(rows) > FINITE_BINS else 0
+    equal = _equal_cuts(rows, least, FINITE_BINS - len(widest) - spare)
+    cuts = merge_cuts(rows, equal, gaps, k)
     bin_cuts = cuts[np.isin(cuts, np.append(equal, widest))]
-    return bin_cuts, _merge(rows, _tail_cuts(rows, max(k, _FREQUENT)), cuts, k)
+    return bin_cuts, merge_cuts(rows, _tail_cuts(rows, max(k, _FREQUENT)), cuts, k)
 
 
-def _merge(rows: Longs, optional: Longs, required: Longs, k: int) -> Longs:
+def merge_cuts(rows: Longs, optional: Longs, required: Longs, k: int) -> Longs:
     """Keep the required cuts, and the optional ones that leave `k` rows on each side."""
     if not len(optional):
         return required

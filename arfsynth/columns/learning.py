@@ -22,12 +22,13 @@ from arfsynth.columns.identifiers.identifier import Identifier, PersonalKind, st
 from arfsynth.columns.identifiers.names import link_people
 from arfsynth.columns.identifiers.recognition import SWAMPED, find_substitute, recognise
 from arfsynth.columns.identifiers.templates import Template
+from arfsynth.columns.numbers import FloatScale
 from arfsynth.columns.phrases import Phrasebook
 from arfsynth.columns.points import find_coordinates
-from arfsynth.columns.scales import PLACEHOLDER, BooleanScale, CategoryScale, Counts, PresenceScale
+from arfsynth.columns.scales import BooleanScale, CategoryScale, Counts, PresenceScale
 from arfsynth.columns.survey import MOST_LEVELS, Survey, count_values, counts_by_unit
-from arfsynth.columns.tails import Amounts, with_tails
-from arfsynth.core.arrays import Codes, Floats, Ints, Longs, plain, value_type
+from arfsynth.columns.tails import Amounts, with_finer_ends, with_tails
+from arfsynth.core.arrays import PLACEHOLDER, Codes, Floats, Ints, Longs, plain, value_type
 from arfsynth.core.errors import DataError, listed, warn
 from arfsynth.core.settings import ModelSettings, Settings
 from arfsynth.io import Layout
@@ -213,6 +214,8 @@ def _learn_column(index: int, survey: Survey, rows: int, settings: Settings, hel
     column = _learn_values(field, counts, nulls, k, hides_personal, phrases if found else None)
     if column.capped and column.bins.ordered and _is_amount(field.type):
         column = _with_tails(column, counts, sample, survey.people, k)
+    if len(column.bins.span_rows) and _is_amount(field.type):
+        column = replace(column, bins=with_finer_ends(column.bins, k))
     if is_weight:
         column = _with_role(column, "weight")
     column = _with_substitute(column, field, sample, k, own.rare, people)
@@ -284,7 +287,10 @@ def _learn_numbers(field: pa.Field, kind: type[AnyScale], counts: Counts, nulls:
     if too_few:  # Any summary of so few numbers would give them away, even their grid or calendar.
         nulls += int(counts.rows.sum()) if finite.all() else 0
         counts = Counts(counts.values.filter(pa.array(~finite)), counts.rows[~finite])
-    column = _learn_bins(field, kind.learn(counts, k), counts, nulls, k)
+    scale = kind.learn(counts, k)
+    if isinstance(scale, FloatScale) and counts.rows[np.isnan(counts.values.to_numpy())].sum() <= nulls:
+        scale = replace(scale, nan_for_missing=False)
+    column = _learn_bins(field, scale, counts, nulls, k)
     return replace(column, capped=True) if too_few else column
 
 

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.core.arrays import Array, Bools, Floats, Longs, plain, plain_type, require, seconds
+from arfsynth.core.arrays import PLACEHOLDER, Array, Bools, Floats, Longs, plain, plain_type, require, seconds
 from arfsynth.core.errors import DataError
 from arfsynth.io.spellings.kinds import kind_of
 
@@ -196,9 +196,6 @@ class PresenceScale(Scale):
     def decode(self, positions: Array, missing: Bools, type: pa.DataType) -> pa.Array:
         """Return nulls, which fresh identifiers replace later."""
         return pa.nulls(len(positions), type)
-
-
-PLACEHOLDER = b"(rare)"
 
 
 @dataclass(frozen=True)

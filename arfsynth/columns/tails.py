@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from arfsynth.columns.binning import merge_cuts
 from arfsynth.columns.bins import MOST_BINS, Bins
 from arfsynth.columns.scales import advance, distance
 from arfsynth.core.arrays import Array, Floats, Ints, Longs
@@ -19,6 +20,8 @@ MOST_DOMINANCE = 0.4
 _LEAST_LOSS = 0.1  # In standard errors of the total. A cap that costs less stays.
 _REACHES = np.array([3, 2, 1.4, 1])  # In mean excesses. So few steps say little about the extreme.
 _LEAST_SHARE = 1 / 2000  # Of the rows, for a tail to be a bin. The trees would get a smaller share wrong.
+_WIDE = 0.25  # A span's width, as a share of its distance from the median.
+_FEWEST_ROWS = 1_000  # With fewer, the outer bins are nearly as small as they can be.
 
 
 class Amounts(NamedTuple):
@@ -63,6 +66,23 @@ def with_tails(bins: Bins, real: Amounts, k: int) -> Bins:
     if np.array_equal(pieces.span_low, bins.span_low):  # It got no tail.
         return bins
     return replace(bins, **{name: part + part.dtype.type(0) for name, part in pieces._asdict().items()})
+
+
+def with_finer_ends(bins: Bins, k: int) -> Bins:
+    """Give the wide spans of a heavy tail bins of their own, so that other columns can follow them."""
+    if bins.rows[1:].sum() < _FEWEST_ROWS:
+        return bins
+    order = 1 + np.argsort(bins.pieces.low[1:], kind="stable")
+    low, rows = bins.pieces.low[order], bins.pieces.rows[order]
+    median = low[[np.searchsorted(np.cumsum(rows), rows.sum() / 2)]]
+    away = distance(np.minimum(bins.span_high, median), np.maximum(bins.span_low, median))
+    is_wide = distance(bins.span_low, bins.span_high) > _WIDE * away
+    wanted = np.searchsorted(low, bins.span_low[1:][is_wide[1:] | is_wide[:-1]])
+    required = np.searchsorted(low, bins.low[1:])
+    cuts = merge_cuts(rows, wanted, required, max(k, int(_LEAST_SHARE * rows.sum())))
+    added = low[np.setdiff1d(cuts, required)][::-1][: MOST_BINS - len(bins.low)]
+    low, high = np.append(bins.low, added), np.append(bins.high, added - bins.gridded)
+    return replace(bins, low=np.sort(low), high=np.sort(high))
 
 
 def limit_dominance(totals: Array) -> Floats:

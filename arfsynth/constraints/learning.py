@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from arfsynth.columns.binning import bin_levels, bin_numbers, tally
 from arfsynth.columns.calendar import Calendar
 from arfsynth.columns.column import Column
-from arfsynth.columns.scales import PLACEHOLDER, to_floats, unpack
+from arfsynth.columns.scales import to_floats, unpack
 from arfsynth.columns.survey import Survey, count_by_unit, count_values
 from arfsynth.constraints import kinds, steps, timing
 from arfsynth.constraints.expressions import parse_formula, syntax
@@ -31,7 +31,7 @@ from arfsynth.constraints.search.lookups import band_table, lookup_table
 from arfsynth.constraints.search.sample import Sample, Variable
 from arfsynth.constraints.steps import Gap, Refinement, Rejection, Repair, Residual, Slot, Slots, Tie
 from arfsynth.constraints.timing import AnyStep
-from arfsynth.core.arrays import Array, Longs, is_dated, plain
+from arfsynth.core.arrays import PLACEHOLDER, Array, Longs, is_dated, plain
 from arfsynth.core.errors import DataError, UsageError, warn
 from arfsynth.core.settings import ModelSettings
 

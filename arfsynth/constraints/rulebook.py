@@ -14,12 +14,22 @@ import pyarrow.compute as pc
 
 from arfsynth.columns.binning import bin_levels
 from arfsynth.columns.column import Column
-from arfsynth.columns.scales import PLACEHOLDER, CategoryScale, as_model_type
+from arfsynth.columns.scales import CategoryScale, as_model_type
 from arfsynth.columns.survey import MOST_LEVELS, Survey, units_in
 from arfsynth.constraints import ipc
 from arfsynth.constraints.kinds import Condition, Constraint, Together
 from arfsynth.constraints.rules import Rules
-from arfsynth.core.arrays import Array, Ints, Longs, distinct_rows, plain, require, row_keys, value_type
+from arfsynth.core.arrays import (
+    PLACEHOLDER,
+    Array,
+    Ints,
+    Longs,
+    distinct_rows,
+    plain,
+    require,
+    row_keys,
+    value_type,
+)
 from arfsynth.core.errors import DataError, UsageError, warn
 from arfsynth.core.executors import Executor
 from arfsynth.core.settings import Settings

@@ -22,6 +22,9 @@ Codes: TypeAlias = NDArray[np.uint8]
 Index: TypeAlias = int | np.integer[Any]
 """In a kernel. An unsigned one spares numba its check for negative indices."""
 
+PLACEHOLDER = b"(rare)"
+"""Stands for the levels that fewer than k people have."""
+
 
 def offsets(sizes: Sequence[int] | Array) -> Longs:
     """Compute where each of a run of segments starts, and then where the last one ends."""

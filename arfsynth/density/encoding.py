@@ -18,12 +18,12 @@ from arfsynth.columns.identifiers.headers import KEY, NUMBER, PHONE, Header
 from arfsynth.columns.identifiers.names import NAME_PARTS, part_of, spell_names
 from arfsynth.columns.identifiers.places import fill_places, place_of
 from arfsynth.columns.identifiers.templates import NamePart, Template, Word, scramble
-from arfsynth.columns.scales import PLACEHOLDER, cast_exactly
+from arfsynth.columns.scales import cast_exactly
 from arfsynth.constraints.lawbook import Lawbook
 from arfsynth.constraints.rulebook import Combinations, Rulebook
 from arfsynth.constraints.rules import Rules
 from arfsynth.constraints.steps import DrawnRows, KnownCells, Slot
-from arfsynth.core.arrays import Bools, Codes, Longs, plain, require, value_type
+from arfsynth.core.arrays import PLACEHOLDER, Bools, Codes, Longs, plain, require, value_type
 from arfsynth.core.errors import DataError
 from arfsynth.core.settings import ModelSettings
 from arfsynth.forest.forde.leaves import Drawn, Observed

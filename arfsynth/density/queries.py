@@ -14,13 +14,23 @@ from numpy.random import Generator
 
 from arfsynth.columns.bins import Binned, is_unseen, pool_unknown
 from arfsynth.columns.column import Column
-from arfsynth.columns.scales import PLACEHOLDER, CategoryScale, advance, as_model_type, distance, is_missing
+from arfsynth.columns.scales import CategoryScale, advance, as_model_type, distance, is_missing
 from arfsynth.constraints.kinds import Constraint, Derivation
 from arfsynth.constraints.rulebook import NO_VALUE, Combinations
 from arfsynth.constraints.rules import parse_filter
 from arfsynth.constraints.steps import KnownCells
 from arfsynth.constraints.timing import Timing
-from arfsynth.core.arrays import Array, Bools, Floats, Ints, Longs, distinct_rows, plain, value_type
+from arfsynth.core.arrays import (
+    PLACEHOLDER,
+    Array,
+    Bools,
+    Floats,
+    Ints,
+    Longs,
+    distinct_rows,
+    plain,
+    value_type,
+)
 from arfsynth.core.errors import DataError, UsageError, suggest
 from arfsynth.density.encoding import Encoding
 from arfsynth.forest.forde.evidence import FIRST_REGION, FREE, Evidence, Region

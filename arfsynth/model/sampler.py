@@ -16,10 +16,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arfsynth.columns.identifiers.places import fill_places, place_of
-from arfsynth.columns.scales import PLACEHOLDER, is_missing
+from arfsynth.columns.scales import is_missing
 from arfsynth.constraints.kinds import Constraint
 from arfsynth.constraints.rules import parse_filter
-from arfsynth.core.arrays import Longs, plain_type
+from arfsynth.core.arrays import PLACEHOLDER, Longs, plain_type
 from arfsynth.core.errors import DataError, warn
 from arfsynth.core.executors import Executor
 from arfsynth.core.streams import branch

@@ -16,8 +16,8 @@ from arfsynth.columns.bins import MISSING, RESERVE
 from arfsynth.columns.calendar import Calendar
 from arfsynth.columns.column import Column
 from arfsynth.columns.identifiers.templates import scramble
-from arfsynth.columns.scales import PLACEHOLDER, Positions, is_missing, pack, unpack
-from arfsynth.core.arrays import Array, Bools, Floats, Longs, plain, require
+from arfsynth.columns.scales import Positions, is_missing, pack, unpack
+from arfsynth.core.arrays import PLACEHOLDER, Array, Bools, Floats, Longs, plain, require
 from arfsynth.model.arrays import MOST_DECIMALS, Arrays, differ, numbers_of, to_numbers
 from arfsynth.model.forecasts import AnyShocks, Forecast
 from arfsynth.model.grids import FARTHEST, AnyGrid

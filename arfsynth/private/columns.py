@@ -17,8 +17,8 @@ from arfsynth.columns.column import Column
 from arfsynth.columns.identifiers import Identifier, headers, recognise
 from arfsynth.columns.identifiers.identifier import PersonalKind, from_text, largest_whole_number, storage_of
 from arfsynth.columns.numbers import FloatScale
-from arfsynth.columns.scales import PLACEHOLDER, BooleanScale, CategoryScale, Counts, PresenceScale
-from arfsynth.core.arrays import Floats
+from arfsynth.columns.scales import BooleanScale, CategoryScale, Counts, PresenceScale
+from arfsynth.core.arrays import PLACEHOLDER, Floats
 from arfsynth.core.settings import ColumnSettings, ColumnType
 from arfsynth.io.spellings.kinds import kind_of
 from arfsynth.private import histograms

@@ -1,10 +1,12 @@
 """Protection keeps a column's total, unless one person dominates it."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
+from arfsynth import Synthesizer
 from arfsynth.columns.binning import bin_numbers
-from arfsynth.columns.tails import Amounts, limit_dominance, with_tails
+from arfsynth.columns.tails import Amounts, limit_dominance, with_finer_ends, with_tails
 from tests.pipeline import learn, sample
 
 
@@ -12,7 +14,7 @@ def protected(values, people=None):
     positions, rows = np.unique(values, return_counts=True)
     capped = bin_numbers(positions, rows, 0, values.dtype.kind == "i", 5)
     real = Amounts(positions, rows) if people is None else Amounts(values, 0 * people + 1, people[None])
-    return capped, with_tails(capped, real, 5)
+    return capped, with_finer_ends(with_tails(capped, real, 5), 5)
 
 
 def mean_of(bins):
@@ -39,7 +41,7 @@ def test_a_heavy_tail_keeps_its_mean_and_stops_short_of_the_extreme(type, sign):
 def test_every_bin_keeps_k_rows_whatever_the_shape(type):
     for seed in range(300):
         rng = np.random.default_rng(seed)
-        count = rng.choice([12, 20, 40, 100, 500, 20_000], p=[0.2, 0.2, 0.2, 0.2, 0.19, 0.01])
+        count = rng.choice([12, 20, 40, 100, 1_000, 20_000], p=[0.2, 0.2, 0.2, 0.2, 0.19, 0.01])
         values = rng.standard_t(rng.choice([0.7, 2]), count) * rng.choice([0.5, 3, 1e3])
         values = (np.abs(values) if seed % 2 else values).round(rng.choice([0, 5])).astype(type)
         values[rng.random(count) < rng.choice([0, 0.3, 0.8])] = values[0]
@@ -72,3 +74,14 @@ def test_generated_rows_have_the_real_total():
     losses = np.random.default_rng(1).lognormal(0, 1.7, 2000).round(3)
     made = sample(learn({"loss": losses}, trees=4), 200_000)["loss"].to_numpy()
     assert made.mean() == pytest.approx(losses.mean(), rel=0.03) and made.max() < losses.max()
+
+
+def test_the_largest_firms_keep_their_pay_per_head():
+    rng = np.random.default_rng(0)
+    staff = np.ceil(rng.lognormal(4, 1.8, 3000))
+    real = pd.DataFrame(
+        {"staff": staff.astype(int), "pay": (staff * rng.lognormal(3.5, 0.08, 3000)).round(1)}
+    )
+    made = Synthesizer(seed=0).fit(real).sample(100_000, seed=0)
+    large = made[made.staff > real.staff.quantile(0.99)]
+    assert (large.pay / large.staff).between(22, 50).mean() > 0.83  # In one wide bin, 0.7.

@@ -147,6 +147,17 @@ def test_spark_s_timestamps_do_not_wrap_round(tmp_path):
         assert read_table(tmp_path / "in.parquet")["t"].combine_chunks() == values
 
 
+def test_a_partition_may_be_the_only_text(tmp_path):
+    pq.write_to_dataset(pa.table({"n": [1, 2], "region": ["EU", "US"]}), tmp_path, ["region"])
+    assert read_table(tmp_path).to_pydict() == {"n": [1, 2], "region": ["EU", "US"]}
+
+
+@pytest.mark.parametrize(("nulls", "nans"), [(100, 3), (3, 100)])
+def test_missing_numbers_are_null_or_nan_as_most_real_ones_are(nulls, nans):
+    made = synthesize(pa.table({"x": [*np.arange(200) / 8, *[None] * nulls, *[np.nan] * nans]}), trees=2)["x"]
+    assert (made.null_count > 0, any(np.isnan(made.drop_null()))) == (nulls > nans, nans > nulls)
+
+
 def test_partitions_by_date_and_through_links(tmp_path):
     for folder in ("t/day=2024-01-31", "elsewhere"):
         (tmp_path / folder).mkdir(parents=True)

@@ -13,8 +13,8 @@ from arfsynth.columns.identifiers import headers
 from arfsynth.columns.identifiers.gazetteer import PlacePart, Spelling, gazetteer, rows_of
 from arfsynth.columns.identifiers.identifier import Identifier, ValueProfile
 from arfsynth.columns.identifiers.templates import Numbers, Place, Template
-from arfsynth.columns.scales import PLACEHOLDER, cast_exactly
-from arfsynth.core.arrays import Bools, Longs, distinct_rows, offsets, plain
+from arfsynth.columns.scales import cast_exactly
+from arfsynth.core.arrays import PLACEHOLDER, Bools, Longs, distinct_rows, offsets, plain
 
 PARTS: dict[PlacePart, frozenset[str]] = {
     "country": headers.COUNTRY,

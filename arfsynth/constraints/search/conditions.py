@@ -11,11 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.columns.scales import PLACEHOLDER
 from arfsynth.constraints.expressions.syntax import quote_text
 from arfsynth.constraints.kinds import Condition, Implication, Ordering
 from arfsynth.constraints.search.sample import HEAD_ROWS, MOST_EXCEPTIONS, Sample, Variable, shifted
-from arfsynth.core.arrays import Array, Bools, Longs
+from arfsynth.core.arrays import PLACEHOLDER, Array, Bools, Longs
 from arfsynth.core.errors import UsageError, optional
 from arfsynth.io.compound import is_slot
 

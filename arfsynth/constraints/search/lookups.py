@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arfsynth.columns.bins import MOST_BINS
-from arfsynth.columns.scales import PLACEHOLDER, between
+from arfsynth.columns.scales import between
 from arfsynth.constraints import ipc
 from arfsynth.constraints.kinds import Lookup
 from arfsynth.constraints.search.sample import HEAD_ROWS, MOST_EXCEPTIONS, Sample, Variable, shifted
-from arfsynth.core.arrays import Array, Bools, Floats, Ints, Longs, distinct_rows, unique
+from arfsynth.core.arrays import PLACEHOLDER, Array, Bools, Floats, Ints, Longs, distinct_rows, unique
 from arfsynth.core.errors import optional
 
 _PAIRS = 256  # Of rows with the same key, on which all other columns are tried.

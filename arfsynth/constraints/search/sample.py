@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.columns.scales import PLACEHOLDER, as_model_type, to_floats
+from arfsynth.columns.scales import as_model_type, to_floats
 from arfsynth.columns.survey import units_in
 from arfsynth.constraints.expressions.numeric import is_number
 from arfsynth.constraints.expressions.syntax import quote_name
 from arfsynth.constraints.kinds import SINGLE, Constraint, compute
 from arfsynth.constraints.rulebook import usual_decimals
-from arfsynth.core.arrays import Array, Floats, Ints, Longs, plain
+from arfsynth.core.arrays import PLACEHOLDER, Array, Floats, Ints, Longs, plain
 
 L = TypeVar("L", bound=Constraint)
 Kind = Literal["number", "boolean", "moment", "time", "duration", "level"]

@@ -38,7 +38,7 @@ class _RowGroups:
         self._lock = threading.Lock()
         self._cursor: Iterator[tuple[int, pa.Table]] = iter(())
         self._held: dict[int, pa.Table] = {}
-        self._names: list[str] = []
+        self._names: list[str] | None = None
         self._next = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
