@@ -117,14 +117,23 @@ def kinds_in(sample: pa.Table, rows: int, settings: ModelSettings) -> dict[str, 
 
 
 def holds_people(tables: LinkedTables, name: str) -> bool:
-    """Say whether a table holds people, by its name or by what identifies its rows."""
-    if is_of_people(name):
+    """Say whether a table holds people, by its name, that of its key, or what identifies its rows."""
+    key = set(tables.schema.tables[name].key) - tables.schema.referring(name)
+    if is_of_people(name) or any(headers.Header.read(each).is_about(headers.SERVED) for each in key):
         return True
     kinds = sample_kinds(tables, name)[1]
     if is_of_things(name):  # A colour may be called Rose, and a setting may be an address.
         kinds = {column: kind for column, kind in kinds.items() if not _BARE.fullmatch(column)}
     found = set(kinds.values())
     return bool(found & {"email", "first_name", "last_name"}) or {"name", "phone"} <= found
+
+
+def names_only_staff(tables: LinkedTables, name: str, parents: int) -> bool:
+    """Say whether a table's identifiers repeat fewer people than its `parents`, as visits do doctors."""
+    sample, kinds = sample_kinds(tables, name)
+    found = (_hash_identity(sample, names) for names in identities_of(kinds))
+    are_few = [len(unique(each)) < min(parents, np.count_nonzero(each) / 2) for each in found]
+    return bool(are_few) and all(are_few) and not is_of_people(name)
 
 
 def repeats_few_people(tables: LinkedTables, name: str, settings: ModelSettings) -> bool:

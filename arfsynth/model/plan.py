@@ -14,7 +14,7 @@ from arfsynth.core.errors import UsageError, suggest
 from arfsynth.core.settings import ModelSettings
 from arfsynth.io.schema import ONE_TABLE, Schema
 from arfsynth.model.keeping import Kept, Usage, judge
-from arfsynth.model.people import holds_people, repeats_few_people
+from arfsynth.model.people import holds_people, names_only_staff, repeats_few_people
 from arfsynth.model.table_names import is_catalogue, is_of_providers
 from arfsynth.model.tables import FEW_ROWS, NOWHERE, ColumnPath, Link, LinkedTables
 
@@ -218,7 +218,8 @@ class _TablePlanner:
             return name not in self.people or is_usual
         is_few = self.tables.size(parent) < FEW_ROWS or (units < self.least and self._serves_people(name))
         is_list = bool(self.people) and is_few
-        return above.kind == "learned" and not (name in self.people or is_list) and is_usual
+        is_person = name in self.people and not names_only_staff(self.tables, name, units)
+        return above.kind == "learned" and not (is_person or is_list) and is_usual
 
     def _is_history(self, name: str, number: int) -> bool:
         """Whether a reference and one more column of the table's own make a key."""

@@ -279,3 +279,15 @@ def test_a_list_or_a_key_in_one_that_one_customer_has_is_left_out(tmp_path):
         synthesize(tmp_path / "real.jsonl", tmp_path / "made.jsonl", **schemas.QUICK)
     made = (tmp_path / "made.jsonl").read_text()
     assert "wrapped" in made and not any(word in made for word in ("clinic", "wards", "chidi"))
+
+
+@pytest.mark.parametrize(("key", "patients"), [("patient_id", 60), ("case_id", 150)])
+def test_the_doctors_addresses_in_a_table_of_visits_do_not_make_each_visit_a_person(key, patients):
+    rng, patient = np.random.default_rng(0), np.arange(patients).repeat(10)
+    visits = pd.DataFrame({
+        key: patient,
+        "age": rng.integers(20, 80, patients)[patient],
+        "illness": np.where(patient == 0, "leprosy", rng.choice(["cold", "none"], len(patient))),
+        "doctor": rng.choice([f"dr{n}@example.org" for n in range(4)], len(patient)),
+    })  # fmt: skip
+    assert "leprosy" not in set(synthesize({"visits": visits}, seed=1, trees=2)["visits"].illness)
