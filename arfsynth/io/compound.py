@@ -19,7 +19,7 @@ from typing import Literal, TypeAlias
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arfsynth.core.arrays import plain, require
+from arfsynth.core.arrays import PLACEHOLDER, plain, require
 from arfsynth.io import blobs
 from arfsynth.io.spellings import commonest
 
@@ -29,6 +29,8 @@ NUMBER = r"[-+]?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?"
 SLOT = "□"
 _STRING = r'(?:[^"\\]|\\.)*'
 _MOST_SLOTS = 32  # One more holds all further values, as a JSON list, so that real cells come back whole.
+_LONGEST_VECTOR = 400  # Where all cells have one length, as a day's readings do, each value gets a slot.
+_RARE = PLACEHOLDER.decode()
 _TRIES = 10
 _NOT_VALUES = ("", "null", "infinity", "-infinity")  # They stay in the template, and leave their slot empty.
 # For each kind, what captures a value, and what tells a template from a placeholder for rare levels.
@@ -57,7 +59,7 @@ class Compound:
     arrow_schema: bytes = b""  # Has the column's own type, unless that is text.
 
     def __post_init__(self) -> None:
-        require(0 <= self.slots <= _MOST_SLOTS + 1 and self._is_template(self.usual), "template")
+        require(0 <= self.slots <= _LONGEST_VECTOR and self._is_template(self.usual), "template")
 
     def slot_names(self, column: str) -> list[str]:
         return [f"{column}.{number}" for number in range(1, self.slots + 1)]
@@ -72,8 +74,9 @@ class Compound:
 
     def join(self, templates: pa.Array, slots: Sequence[pa.Array]) -> pa.Array:
         """Fill the templates, to give text. A value that is missing, or may not repeat, is another row's."""
-        spares = [cycle(slot.drop_null().to_pylist() or [None]) for slot in slots]
-        rows = zip(*(column.to_pylist() for column in (templates, *slots)), strict=True)
+        columns = self._without_rare([slot.to_pylist() for slot in slots])
+        spares = [cycle([value for value in column if value is not None] or [None]) for column in columns]
+        rows = zip(templates.to_pylist(), *columns, strict=True)
         cells = [None if template is None else self._fill(template, own, spares) for template, *own in rows]
         return pa.array(cells, pa.string())
 
@@ -86,11 +89,26 @@ class Compound:
         values = pa.array([None if cell is None else parse(cell) for cell in cells.to_pylist()])
         return values.cast(type)
 
+    @property
+    def _plain_slots(self) -> int:
+        """How many slots hold one value each."""
+        return self.slots - (self.slots == _MOST_SLOTS + 1)
+
+    def _without_rare(self, slots: list[list[str | None]]) -> list[list[str | None]]:
+        """Give a list's rare items other rows' items. Most are rare only at their place, as the ninth is."""
+        items = [item for row in zip(*slots[: self._plain_slots], strict=True) for item in row if item]
+        if self.kind != "json" or '":' in self.usual or _RARE not in items:
+            return slots
+        common = cycle([item for item in items if item != _RARE] or [_RARE])
+        return [[next(common) if item == _RARE else item for item in slot] for slot in slots]
+
     def _split(self, cell: str) -> tuple[str, list[str | None]]:
         """The values of a cell that is longer than k others stay in its template, which is rare."""
-        template, values = _parse(self.kind, cell, self.slots if self.slots <= _MOST_SLOTS else None)
-        rest = json.dumps(values[_MOST_SLOTS:])
-        return template, [*values[:_MOST_SLOTS], _with_checksum(rest)] if values[_MOST_SLOTS:] else values
+        most = self._plain_slots
+        template, values = _parse(self.kind, cell, most if most == self.slots else None)
+        return template, [*values[:most], _with_checksum(json.dumps(values[most:]))] if values[
+            most:
+        ] else values
 
     def _is_template(self, text: str) -> bool:
         return re.fullmatch(_PATTERNS[self.kind][1], text, re.DOTALL) is not None
@@ -103,13 +121,13 @@ class Compound:
             return blobs.stand_in(template).hex()
         found = _places(self.kind, template)
         places = [at for at, each in enumerate(found) if SLOT in each[0]]
-        own = [*own[:_MOST_SLOTS], *_further(own[_MOST_SLOTS:]), *[None] * len(found)]
+        own = [*own[: self._plain_slots], *_further(own[self._plain_slots :]), *[None] * len(found)]
         values: list[str] = []
         for at in places if self.slots else ():
             value = own[at]
             for _ in range(_TRIES):
                 if value is None or (self.is_set and value in values):
-                    value = next(spares[at % min(self.slots, _MOST_SLOTS)])
+                    value = next(spares[at % self._plain_slots])
             values += [] if value is None else [value]
         if len(values) < len(places):
             return None
@@ -139,7 +157,9 @@ def learn_compound(kind: Kind, batches: Iterable[pa.ChunkedArray], k: int) -> Co
     usual = commonest(templates)
     longest = heapq.nlargest(k, (sizes[each] for each in templates for _ in range(min(templates[each], k))))
     slots = max([sizes[usual], *longest[k - 1 :]])
-    return Compound(kind, 0 if kind == "blob" else min(slots or 1, _MOST_SLOTS + 1), usual, is_sorted, is_set)
+    if slots > _LONGEST_VECTOR or set(sizes.values()) - {0, slots}:
+        slots = min(slots, _MOST_SLOTS + 1)
+    return Compound(kind, 0 if kind == "blob" else slots or 1, usual, is_sorted, is_set)
 
 
 def is_slot(name: str, table: pa.Table) -> bool:

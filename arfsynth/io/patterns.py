@@ -72,6 +72,7 @@ _TIME = re.compile(
     r"\d{4}[-/.]\d\d?[-/.]\d\d?(?:[T ].*)?|\d\d?[-/.](?:\d\d?|[A-Za-z]{3})[-/.](?:\d\d){1,2}(?: .*)?"
     r"|\d{4}[-/ ]?[QWM]\d\d?|\d{4}[-/](?:\d\d|(?:19|20)\d\d)|\d+:\d\d(?::\d\d)?(?:\.\d+)?(?: ?[APap][Mm])?"
 )
+_BAND = re.compile(r"\({0}, ?{0}\]|\[{0}, ?{0}\)".format(r"-?(?:[\d.]+(?:e[-+]\d+)?|[iI]nf)"))
 _QUANTITY = re.compile(
     r"[-+<>~]?[$€£¥]? ?(?:\d+[.,]\d+(?:[eE][-+]?\d+)?|\d{1,3}(?:(?:,\d{3})+(?:\.\d+)?|(?:\.\d{3})+(?:,\d+)?))"
     r"|[-+]?[$€£¥] ?[\d.,]+|[-+]?\d[\d.,]* ?(?:[%$€£°]|[a-z]{1,3}|[KMGT]B)|\d{1,6} ?- ?\d{1,3}0{2,5}"
@@ -238,8 +239,8 @@ def quotes_number(value: str) -> bool:
 
 
 def is_time_or_quantity(value: str) -> bool:
-    """Whether it is a date, a time or an amount that was left as text."""
-    return bool(_TIME.fullmatch(value) or _QUANTITY.fullmatch(value))
+    """Whether it is a date, a time, an amount or a band of amounts that was left as text."""
+    return bool(_TIME.fullmatch(value) or _QUANTITY.fullmatch(value) or _BAND.fullmatch(value))
 
 
 def is_timestamp(digits: str) -> bool:

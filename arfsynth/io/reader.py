@@ -254,6 +254,8 @@ def _find(
     from arfsynth.io.sql import reflection, transfer  # They load sqlglot.
 
     with transfer.open_snapshot(address) as snapshot:
+        if (k := ReadContext(address, settings, None, cleanup).k) > 1:
+            snapshot = snapshot.protected(k)
         names = snapshot.definition.relations
         require_tables(declared, names)
         folder = temporary_folder(cleanup)

@@ -219,7 +219,11 @@ def _is_plain_list(type: pa.DataType) -> bool:
     if not (pa.types.is_list(type) or pa.types.is_large_list(type) or pa.types.is_fixed_size_list(type)):
         return False
     item = type.value_type
-    is_simple = str(item) in TEXT_TYPES or kind_of(item) not in ("text", "time", "duration")
+    is_simple = str(value_type(item)) in (*TEXT_TYPES, "null") or kind_of(item) not in (
+        "text",
+        "time",
+        "duration",
+    )
     return is_simple or _is_plain_list(item)
 
 
@@ -246,8 +250,9 @@ def _split(
 def _check_types(types: Mapping[str, pa.DataType]) -> None:
     if odd := [n for n, t in types.items() if pa.types.is_nested(t) or isinstance(t, pa.BaseExtensionType)]:
         raise DataError(
-            f"lists of records, maps and extension types cannot be read, as in {listed(map(repr, odd))}. "
-            "Turn such a column into plain ones, or set drop = true for it in a config file."
+            "lists of records or inside them, maps and extension types cannot be read, as in "
+            f"{listed(map(repr, odd))}. Turn such a column into plain ones, or set drop = true for it in "
+            "a config file."
         )
     for name, type in types.items():
         try:

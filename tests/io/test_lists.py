@@ -25,6 +25,8 @@ from arfsynth.io.stored import as_stored
         pa.array([list(range(100)), [1], [2]]),
         pa.array([[*range(n, 40 + n), None] for n in range(9)]),
         pa.array([None, None], pa.list_(pa.int8())),
+        pa.array([[], []]),
+        pa.array([list(range(n, 48 + n)) for n in range(9)]),
     ],
 )
 def test_lists_come_back_as_they_were(cells):
@@ -48,3 +50,17 @@ def test_lists_are_modelled_and_their_rare_items_protected(tmp_path):
     assert np.mean(np.array(list(map(len, lists))) == made["size"]) > 0.97
     assert np.mean([cell == sorted(set(cell)) for cell in lists]) > 0.99
     assert "secret" not in str(lists)
+
+
+def test_an_item_that_is_rare_only_at_its_place_gives_no_placeholder():
+    rng = np.random.default_rng(0)
+    levels = [f"{letter}{digit}" for letter in "EIJKMN" for digit in range(10)]
+    codes = [rng.choice(levels, size, replace=False).tolist() for size in rng.integers(1, 9, 800)]
+    made = synthesize(pa.table({"codes": codes}), seed=1, trees=3)["codes"].combine_chunks()
+    assert set(made.flatten().to_pylist()) == set(levels)
+
+
+def test_a_days_half_hours_are_all_modelled():
+    readings = np.random.default_rng(0).normal(np.arange(48), 1, (300, 48)).round(2)
+    made = synthesize(pa.table({"load": readings.tolist()}), seed=1, trees=2)["load"].to_pylist()
+    assert np.mean(made, axis=0) == pytest.approx(np.arange(48), abs=0.4)

@@ -4,7 +4,7 @@ DuckDB cannot add a constraint to a table that has rows, so rows are mended in t
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Any
@@ -17,6 +17,7 @@ from arfsynth.core.arrays import plain
 from arfsynth.core.errors import DataError, ModelError, listed, warn
 from arfsynth.io.blobs import HEAD_BYTES
 from arfsynth.io.layout import Layout
+from arfsynth.io.patterns import is_personal
 from arfsynth.io.schema import (
     ColumnDefinition,
     Definition,
@@ -51,6 +52,9 @@ _BLANKS = {
     "VARCHAR|BLOB": "",
     ".*": "0",
 }
+_ENUM = re.compile(r"ENUM\((?:'(?:[^']|'')*+'(?:, )?)*\)")
+_KEY_TYPE = re.compile(r"\w*INT|VARCHAR|uuid|ENUM")
+_MOST_TYPED_LABELS = 100  # A named type with more was made by a query.
 _COMPOUNDS: dict[str, Any] = {
     "VARCHAR": "mixed",
     "INTERVAL": "numbers",
@@ -115,16 +119,49 @@ def statements(session: Session) -> list[Statement]:
     return found
 
 
-def reflect(session: Session) -> Definition:
-    found = statements(session)
-    relations = {table_name(t.namespace, t.name): _relation(session, t) for t in found if t.kind == "TABLE"}
+def reflect(session: Session, as_text: Collection[str] = ()) -> Definition:
+    """Read the definition, with VARCHAR in place of the ENUMs `as_text`."""
+    found = [replace(each, sql=_without(as_text, each.sql)) for each in statements(session)]
+    tables = {table_name(each.namespace, each.name): each for each in found if each.kind == "TABLE"}
+    relations = {name: _relation(session, table, as_text) for name, table in tables.items()}
     return Definition("duckdb", resolved(relations), tuple(found))
 
 
-def _relation(session: Session, table: Statement) -> TableDefinition:
+def without_private_enums(session: Session, definition: Definition, k: int) -> Definition:
+    """Read each ENUM whose labels may be data as text. DuckDB makes one of a data frame's categories."""
+    found = [(each.kind, type) for each in definition.statements for type in _ENUM.findall(each.sql)]
+    labels = {type: strings_in(type, "duckdb") for _, type in found}
+    public = {type for kind, type in found if kind == "TYPE" and len(labels[type]) <= _MOST_TYPED_LABELS}
+    for relation in definition.relations.values():
+        for name, column in relation.columns.items():
+            if column.choices and _common_labels(session, relation, name, k) == len(column.choices):
+                public.add(column.declared)
+    private = {type for type in labels if type not in public or any(map(is_personal, labels[type]))}
+    if not private:
+        return definition
+    warn(f"ENUM types that have rare or personal labels become VARCHAR: {len(private):,}.")
+    return reflect(session, private)
+
+
+def _common_labels(session: Session, relation: TableDefinition, name: str, k: int) -> int:
+    """Count the labels that have k rows, and k values of each column that could be a person's key."""
+    keys = (key for key, own in relation.columns.items() if key != name and _KEY_TYPE.match(own.declared))
+    counts = [f"approx_count_distinct({quote(key)})" for key in keys]
+    totals = session.rows(f"SELECT {', '.join(['count(*)', *counts])} FROM {relation.sql}")[0][1:]
+    many = [f"nullif({count}, 0)" for count, total in zip(counts, totals, strict=True) if total >= 4 * k]
+    common = f"GROUP BY 1 HAVING least({', '.join(['count(*)', *many])}) >= {k}"
+    labels = f"SELECT {quote(name)} AS label FROM {relation.sql} {common}"
+    return int(session.value(f"SELECT count(label) FROM ({labels})"))
+
+
+def _without(enums: Collection[str], sql: str) -> str:
+    return _ENUM.sub(lambda found: "VARCHAR" if found[0] in enums else found[0], sql)
+
+
+def _relation(session: Session, table: Statement, as_text: Collection[str]) -> TableDefinition:
     own = [table.namespace, table.name]
     described = zip(session.rows(_COLUMNS, own), items_in(table.sql, "duckdb"), strict=False)
-    columns = {name: _column(sql, *rest) for (name, *rest), sql in described}
+    columns = {name: _column(sql, _without(as_text, type), null) for (name, type, null), sql in described}
     checks = tuple(checks_in(table.sql, columns, "duckdb"))
     relation = TableDefinition(table.namespace, table.name, columns, checks=checks)
     sets = []

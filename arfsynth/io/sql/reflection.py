@@ -303,7 +303,7 @@ def redacted(definition: Definition) -> Definition:
             replace(c, condition=cleaned(c.condition), distinct=tuple(map(cleaned, c.distinct)))
             for c in relation.checks
         )
-        columns = dict(relation.columns)
+        columns = {key: replace(own, declared=cleaned(own.declared)) for key, own in relation.columns.items()}
         for key, column in columns.items():
             if choices := tuple(stand_ins.get(choice, choice) for choice in column.choices):
                 columns[key] = replace(column, choices=choices, blank=choices[0])

@@ -55,6 +55,14 @@ class Snapshot:
             raise UsageError(f"it has no table {name!r}.{suggest(name, names)}")
         return names[0] if name is None else name
 
+    def protected(self, k: int) -> "Snapshot":
+        """Leave out of the definition the types that hold data."""
+        if self.definition.dialect != "duckdb":
+            return self
+        return replace(
+            self, definition=self.session.engine.without_private_enums(self.session, self.definition, k)
+        )
+
     def export(
         self,
         name: str,

@@ -77,6 +77,7 @@ def test_a_card_number_among_amounts():
         ("BillingPostalCode", ["12227-000", "01007-010", "94043-1351", "T2P 5G3", "0171", "1010", "N1 5LH"]),
         ("prize", ["none", "250 000 000", "1 250 000", "12:30:45:10", "1,000; 2,000", "call 9-17", "5.0"]),
         ("event", ["left at 10.30am", "failed at main.py", "Sold at Amazon.com", "Linz (AT)", "at home"]),
+        ("band", ["(46375.87, 90187.38]", "[1200000, 3400000)", "(-inf, 27.03592137134209]"]),
         ("version", ["beta", "1.2.3.4", "2.0.0.1"]),
         ("station", ["10 Hudson St", "200 Park Ave", "Depot"]),
         ("product", ["4006381333931", "4006381333948", "4006381333955", "4006381333962", "none"]),

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from arfsynth import ArfsynthError, synthesize
+from arfsynth import ArfsynthError, Synthesizer, synthesize
 from arfsynth.core.settings import WriteSettings
 from arfsynth.io.schema import Statement
 from arfsynth.io.writer import Destination
@@ -61,3 +61,23 @@ def test_a_models_sql_reaches_no_file(duckdb, opened, tmp_path):
                 duckdb().address, replace(database.schema, definition=changed), WriteSettings(), False
             ).write([])
     assert marker.read_text() == "a\n1\n"
+
+
+def test_labels_of_a_data_frames_categories_stay_out_of_the_model_and_the_output(duckdb, tmp_path):
+    source = duckdb("""
+        CREATE TYPE state AS ENUM ('new', 'refunded');
+        CREATE TABLE visits (
+            patient_id int, state state, pain ENUM('mild', 'bad'), illness ENUM('flu', 'cold', 'kuru'),
+            doctor ENUM('ann@example.com', 'bob@example.com')
+        );
+        INSERT INTO visits SELECT i // 10, 'new', if(i % 3 = 0, 'mild', 'bad'),
+            if(i < 10, 'kuru', if(i % 2 = 0, 'flu', 'cold')), if(i % 7 < 3, 'ann', 'bob') || '@example.com'
+        FROM range(600) r (i)
+    """)
+    with pytest.warns(UserWarning, match="become VARCHAR: 2"):
+        synthesize(source.address, (made := duckdb()).address, seed=1, trees=2)
+        Synthesizer(seed=1, trees=2).fit(source.address).save(tmp_path / "model.arf")
+    types = [type for (type,) in made.rows("SELECT column_type FROM (DESCRIBE visits)")]
+    assert types[1:] == ["ENUM('new', 'refunded')", "ENUM('mild', 'bad')", "VARCHAR", "VARCHAR"]
+    published = str(made.rows("FROM visits")).encode() + (tmp_path / "model.arf").read_bytes()
+    assert b"kuru" not in published and b"ann@example.com" not in published
