@@ -416,7 +416,8 @@ class KeySearch:
             return True
         if key.count > FINITE_BINS or (not inner and self.is_panel(key) and not self._is_side(label)):
             return False
-        may_be_people = label.is_coded and len(key.constants) > 1 and not (inner or label.is_group)
+        is_coded = label.is_coded or is_number(label.values.type)
+        may_be_people = is_coded and len(key.constants) > 1 and not (inner or label.is_group)
         if label.is_worded or label.is_keyed or may_be_people:
             return label.is_worded and not label.fixes_traits
         units = key.rows if inner is None else inner.rows[np.unique(inner.group, return_index=True)[1]]

@@ -256,7 +256,8 @@ def _order(search: KeySearch, key: Key) -> str | None:
 def _is_filed_in_order(search: KeySearch, key: Key, places: Longs) -> bool:
     """Say whether a group's rows stand in an order that matters, though no time gives it.
 
-    Levels such as "Baseline" and "Week 2" then come once each and always in turn, or a person's number rises.
+    Levels such as "Baseline" and "Week 2" then come once each and always in turn, or a person's number never
+    falls.
     """
     if search.settings.order is not None or search.date_parts:
         return False
@@ -272,7 +273,8 @@ def _is_filed_in_order(search: KeySearch, key: Key, places: Longs) -> bool:
         elif is_number(cells.type) and search.label(key).is_personal:
             numbers = numbers_of(cells)
             is_sorted = np.mean(np.diff(numbers[np.argsort(places)]) >= 0) > 1 - SLIPS  # As row numbers are.
-            if not is_sorted and is_law(np.sum(~(numbers[later] > numbers[earlier])), len(earlier) / 2):
+            steps = numbers[later] - numbers[earlier]
+            if not is_sorted and is_law(np.sum(steps < 0), np.sum(np.abs(steps) > 0) / 2):
                 return True
     return False
 
