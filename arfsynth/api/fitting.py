@@ -20,7 +20,7 @@ from arfsynth.io.schema import ONE_TABLE, Dataset
 from arfsynth.io.source import Source, spooled
 from arfsynth.model.aliases import aliases_of, choose_aliases, rename_settings, with_aliases
 from arfsynth.model.fitting import DatasetFitter
-from arfsynth.model.hidden import outline_hidden, structures_in
+from arfsynth.model.hidden import counting_groups, outline_hidden, structures_in
 from arfsynth.model.model import Model, lone_root
 from arfsynth.model.outline import Outline, outline_tables, warn_of_references
 from arfsynth.model.parents import refuse_circular_keys
@@ -76,6 +76,9 @@ def fit_dataset(dataset: Dataset, settings: Settings, run: Run, *, calibrate: bo
         dataset, settings = with_staff_protected(dataset, settings)
         outline, split, aliased = outline_dataset(dataset, settings)
         structures = find_structures(dataset, outline, split, settings)
+        if structures and settings.protect and not dataset.schema.is_one_table:
+            dataset = counting_groups(dataset, structures)
+            outline = outline_dataset(dataset, settings)[0]
     warn_of_references(outline)
     model = DatasetFitter(outline, aliased, run.executor, run.progress, calibrate).fit()
     model = calibrate_people(model, split, run.executor, run.progress) if split and calibrate else model

@@ -25,6 +25,8 @@ _MOST_TAGS = 200
 _KEY_WORDS = ("id", "key", "code", "no", "nr", "num", "number", "uuid", "guid", "sku", "ref", "pk")
 _OWN_TABLE_WORDS = {"parent", "manager", "supervisor", "reports", "boss"}
 _USER_WORDS = {"user", "author", "owner", "creator", "assignee", "by"}
+_PEOPLE = """patient customer client user member student employee person people contact profile account
+    household borrower requester card loan device"""
 _TAG_WORDS = {"type", "kind", "class", "table", "model"}
 _OBJECTS = {"object", "entit", "record", "resourc", "target", "item", "related", "subject"}
 _NO_ORDER = re.compile("birth|born|update|modif|(?<!year)id$", re.IGNORECASE)
@@ -146,15 +148,18 @@ class _Parents:
         """Choose a parent. One that it is not named after needs the share `unnamed` of its values."""
         is_key, words, ranks = self._keys.get(table) == name, words_of(name), {}
         names_user = not _USER_WORDS.isdisjoint(_subject(name)[-1:] + words[-1:])
+        # Small numbers occur in any key, but a `patient_id` is no visit's or product's.
+        is_person = _is_person(_subject(name)) and pc.all(pc.utf8_is_digit(distinct)).as_py()
         for parent, key in self._keys.items():
             subject = self._subject(parent)
+            by_values = None if is_person and not _is_person(subject) else unnamed
             is_owner = _subject(key) in ([], subject, _subject(parent))
             is_same = name == key and bool(_subject(key)) and (is_owner or not is_key)
             is_named = is_same or _subject(name)[-len(subject) :] == subject
             is_named |= parent == table and not _OWN_TABLE_WORDS.isdisjoint(words)
             is_role = names_user and subject[-1:] == ["user"]
             is_own = parent == table and (is_key or (_subject(name) == subject and words[-1] != "id"))
-            needed = None if is_own else _FOUND if is_named or is_role else unnamed  # As `order_no` is.
+            needed = None if is_own else _FOUND if is_named or is_role else by_values  # As `order_no` is.
             if needed and (share := self._share(parent, distinct)) >= needed:
                 ranks[parent] = is_named, is_role, is_owner, share / self._sources[parent].rows
         return max(ranks, key=lambda parent: ranks[parent], default=None)
@@ -179,6 +184,10 @@ class _Parents:
 
     def _loose(self, column: str, parent: str, **details: Any) -> Reference:
         return Reference((column,), parent, (self._keys[parent],), is_loose=True, **details)
+
+
+def _is_person(subject: list[str]) -> bool:
+    return subject[-1:] in map(_subject, _PEOPLE.split())
 
 
 def _may_refer(column: str) -> bool:

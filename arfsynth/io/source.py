@@ -77,7 +77,7 @@ class Source:
     parts: Callable[[], Iterator[Part]]
     record_keys: tuple[str, ...] = ()  # The columns that are there only because some row has them.
     reopen: "Callable[[Callable[[str], bool]], Source | None] | None" = None
-    identities: tuple[Array, ...] = ()  # Hashes of whose each row is, by columns that were dropped.
+    identities: tuple[Array, ...] = ()  # Hashes of whose each row is, by dropped columns or hidden groups.
 
     @property
     def schema(self) -> pa.Schema:

@@ -19,6 +19,7 @@ from arfsynth.core.errors import in_table, optional
 from arfsynth.core.settings import ColumnSettings, Settings, TableSettings
 from arfsynth.io.schema import ONE_TABLE, ColumnDefinition, Dataset, Reference, Schema, Table
 from arfsynth.io.source import Source
+from arfsynth.model.aliases import with_aliases
 from arfsynth.model.arrays import Arrays, as_arrays, is_number, numbers_of, put
 from arfsynth.model.evidence import doubled_ranks
 from arfsynth.model.groups import Groups, read_rows
@@ -28,6 +29,7 @@ from arfsynth.model.keys import Related
 from arfsynth.model.laws import Copy
 from arfsynth.model.model import TableModel
 from arfsynth.model.outline import Outline, outline_tables
+from arfsynth.model.people import hash_people
 from arfsynth.model.plan import choose_people, is_minor, key_columns, plan_tables
 from arfsynth.model.series import DATE, joined_date
 from arfsynth.model.structure import Group, Structure, find_structure
@@ -67,6 +69,15 @@ def structures_in(
                 if (structure := find_structure(dataset.sources[name], own, related)).nested:
                     found[name] = structure
     return found
+
+
+def counting_groups(dataset: Dataset, structures: Mapping[str, Structure]) -> Dataset:
+    """Let k count each table's largest hidden groups in both fits, whoever owns its rows."""
+    sources, aliased = dict(dataset.sources), with_aliases(dataset).sources
+    for name, each in structures.items():
+        (groups,) = hash_people(without_guests(aliased[name], each.guests), [each.nested[0].key])
+        sources[name] = replace(sources[name], identities=(*sources[name].identities, groups.whole()))
+    return replace(dataset, sources=sources)
 
 
 def groups_of_people(dataset: Dataset, settings: Settings) -> dict[str, Structure]:

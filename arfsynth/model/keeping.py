@@ -18,11 +18,11 @@ from arfsynth.columns.identifiers.detectors import personal_cells
 from arfsynth.columns.identifiers.headers import Header
 from arfsynth.columns.identifiers.recognition import recognise
 from arfsynth.columns.scales import is_missing
-from arfsynth.core.arrays import Bools, Ints, Longs, unique
+from arfsynth.core.arrays import Bools, Ints, Longs, distinct_rows, unique
 from arfsynth.core.settings import ColumnSettings
 from arfsynth.io import patterns
 from arfsynth.model import table_names as names
-from arfsynth.model.arrays import Arrays, is_number, is_text
+from arfsynth.model.arrays import Arrays, is_number, is_quantity, is_text
 from arfsynth.model.groups import Groups
 from arfsynth.model.summaries import find_summaries
 from arfsynth.model.tables import FEW_ROWS, MADE_UP, Link, LinkedTables, is_set
@@ -69,8 +69,15 @@ class Usage:
     _found: dict[str, tuple[Longs, Longs]] = field(default_factory=dict)
 
     def is_popular(self, name: str) -> Bools:
-        """Mark the rows that k people use."""
-        return np.bincount(self._users(name)[0], minlength=self.tables.size(name)) >= self.k
+        """Mark the rows that k people use. Many clerks may have served one customer who has no table."""
+        is_popular = np.bincount(self._users(name)[0], minlength=self.tables.size(name)) >= self.k
+        for link in self.tables.links_to(name):
+            for hashes in self.tables.sources[link.child].identities:
+                parents = self.tables.parents(link.child, link.reference).whole()
+                people = np.where(hashes == 0, np.arange(len(hashes)), hashes.view(np.int64))
+                rows, users = np.unique(parents[distinct_rows([parents, people])[0]], return_counts=True)
+                is_popular[rows[(rows >= 0) & (users < self.k)]] = False
+        return is_popular
 
     def sole_users(self, name: str) -> Ints | None:
         """Number the rows so that those which one person alone uses are alike. None if nobody has k such."""
@@ -199,7 +206,7 @@ class _Candidate:
         if np.average(is_popular, weights=self._uses() if self.size < FEW_ROWS else None) < 0.5:
             return None
         cells = self._cells
-        if not is_catalogue and any(map(self._may_be_names, cells)):
+        if not is_catalogue and (any(map(self._may_be_names, cells)) or self._has_records()):
             return None
         rows, self.tables.popular[self.name] = np.arange(self.size), is_popular
         donors = np.where(is_popular, rows, np.resize(rows[is_popular], self.size))
@@ -239,6 +246,12 @@ class _Candidate:
         links = (link for link in self.tables.links_to(self.name) if link.child != self.name)
         counts = (self.tables.counts(link).whole() for link in links)
         return sum(counts, np.zeros(self.size, np.int32))
+
+    def _has_records(self) -> bool:
+        """Say whether its many rows have their own dates or amounts, as cards do, and no labels."""
+        own = (cells for column, cells in self._cells.items() if column not in self.table.key)
+        is_varied = any(is_quantity(cells.type) and 2 * len(cells.unique()) > self.size for cells in own)
+        return self.size >= _FEW_LABELS and is_varied and not any(map(self._is_label, self.own))
 
     def _is_shared(self) -> bool:
         """Say whether its rows are referred to many times, and so are no part of one other row."""

@@ -169,6 +169,12 @@ class Label:
         return bool(is_bare or is_keyed or self.fixes_traits)
 
     @property
+    def is_held(self) -> bool:
+        """Whether it is named as the key of things that are one person's each, as `loan_id` is."""
+        is_key = self.header.last_word in headers.KEY | headers.NUMBER - {"code"}
+        return is_key and self.header.says(headers.HELD) and not self.header.is_impersonal
+
+    @property
     def is_keyed(self) -> bool:
         """Whether it is an identifier, or is named as one."""
         header = self.header
@@ -176,7 +182,7 @@ class Label:
         is_record = set() < header.words <= headers.RECORD | headers.NUMBER
         is_short = header.abbreviates_key and self.place < _LEADING
         is_identifier = self.kind in ("key", "uuid") or self.is_contact
-        return has_word or is_record or is_short or self.is_personal or is_identifier
+        return has_word or is_record or is_short or self.is_personal or self.is_held or is_identifier
 
     @property
     def is_contact(self) -> bool:
@@ -338,8 +344,8 @@ class KeySearch:
         return max(least, MANY if self.related else 0, self.settings.k_for())
 
     def _is_of_people(self, own: Key, keys: Sequence[Key]) -> bool:
-        """People need no evidence, unless theirs may be a number within some other group."""
-        if not (self.label(own).is_personal and own.count >= MANY):
+        """People and their loans need no evidence, unless theirs may be a number within some other group."""
+        if own in keys or own.count < MANY or not (self.label(own).is_personal or self.label(own).is_held):
             return False
         ties = (key.ties(self.label(own).values) for key in keys)
         is_finest = all(key.count < own.count for key in keys)
@@ -412,7 +418,8 @@ class KeySearch:
         is_crossed = any(each.count > key.count and not each.lies_in(key) for each in keys)
         is_shared = is_crossed or bool(self.related and self.related.has_owner)  # As teams are by players.
         is_code = bool(self.related) and is_text(label.values.type)  # An application may depend on it.
-        if not (label.kind or label.is_personal) and (is_code or (is_shared and key.count <= FINITE_BINS)):
+        is_own = label.kind or label.is_personal or (label.is_held and label.header.last_word == "id")
+        if not is_own and (is_code or (is_shared and key.count <= FINITE_BINS)):
             return True
         if key.count > FINITE_BINS or (not inner and self.is_panel(key) and not self._is_side(label)):
             return False

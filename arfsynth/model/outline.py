@@ -26,6 +26,7 @@ from arfsynth.model.references import ReferenceModel, class_of_rows
 from arfsynth.model.samples import RowSample, owners_of, sample_table
 from arfsynth.model.structure import Structure
 from arfsynth.model.summaries import find_summaries
+from arfsynth.model.table_names import is_of_providers
 from arfsynth.model.tables import FEW_ROWS, ORPHAN, ColumnPath, Link, LinkedTables, is_set, row_name
 
 
@@ -49,7 +50,8 @@ def outline_tables(tables: LinkedTables, settings: Settings) -> dict[str, TableM
     for number, name in enumerate(plans):
         rng = np.random.default_rng(branch(np.random.SeedSequence(settings.seed), number))
         if plans[name].kind != "copied" and settings.unit != "" and settings.protect:
-            known = 0 if plans[name].top == name else tables.size(plans[name].top)
+            top = plans[name].top  # Beside 300 agents, 25 requesters are not the staff.
+            known = 0 if top == name or is_of_providers(top) else tables.size(top)
             identify_people(tables, name, settings.k if plans[name].kind == "learned" else 1, known)
         sample = sample_table(tables, plans, name, MOST_ROWS, settings.k_for(), rng)
         with in_table(name):

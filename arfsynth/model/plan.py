@@ -15,7 +15,7 @@ from arfsynth.core.settings import ModelSettings
 from arfsynth.io.schema import ONE_TABLE, Schema
 from arfsynth.model.keeping import Kept, Usage, judge
 from arfsynth.model.people import holds_people, names_only_staff, repeats_few_people
-from arfsynth.model.table_names import is_catalogue, is_of_providers
+from arfsynth.model.table_names import is_catalogue, is_held, is_of_providers
 from arfsynth.model.tables import FEW_ROWS, NOWHERE, ColumnPath, Link, LinkedTables
 
 _GROUPS_OF_K = 4  # With fewer, a column's caps would be most of its real values.
@@ -153,7 +153,8 @@ class _TablePlanner:
         reached = {number: self._units_reached(name, number) for number in numbers}
         owner = self._choose_owner(name, reached)
         many = (n for n, units in reached.items() if units >= self.least and owner not in (n, None))
-        others = (n for n in many if (each := self._above(name, n)).is_personal and each.kind == "learned")
+        learned = {n: each for n in many if (each := self._above(name, n)).kind == "learned"}
+        others = (n for n, each in learned.items() if each.is_personal or is_held(each.top))
         above = TablePlan("learned", name, is_person) if owner is None else self._above(name, owner)
         top = name if self.unit == "" else above.top
         plan = TablePlan("learned", top, above.is_personal, owner, deferred, tuple(others))
@@ -217,7 +218,7 @@ class _TablePlanner:
         if above.is_personal:
             return name not in self.people or is_usual
         is_few = self.tables.size(parent) < FEW_ROWS or (units < self.least and self._serves_people(name))
-        is_list = bool(self.people) and is_few
+        is_list = bool(self.people) and is_few and not (is_held(parent) and units >= self.least)
         is_person = name in self.people and not names_only_staff(self.tables, name, units)
         return above.kind == "learned" and not (is_person or is_list) and is_usual
 

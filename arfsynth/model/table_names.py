@@ -103,6 +103,12 @@ def is_of_people(table: str) -> bool:
     return bool({word, word.removesuffix("s")} & (headers.CUSTOMER | {"people", "staff"}))
 
 
+def is_held(table: str) -> bool:
+    """Say whether each of a table's rows is one person's, as a loan or a card is."""
+    word = Header.read(re.sub("ies$", "y", title_of(table)).removesuffix("s")).last_word
+    return word in headers.HELD | headers.SERVED
+
+
 def is_sensitive(table: str) -> bool:
     """Say whether a table is named after people of any kind, their affairs, or secrets."""
     return any(each.search(title_of(table)) for each in (_PROVIDERS, _OTHER_PEOPLE, _AFFAIRS, _SECRETS))

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from arfsynth import DataError, DataWarning, inspect, synthesize
+from arfsynth import DataError, DataWarning, Synthesizer, inspect, synthesize
 from arfsynth.columns.survey import count_by_unit, units_in
 from arfsynth.model.plain import to_plain
 from tests.model import schemas
@@ -291,3 +291,65 @@ def test_the_doctors_addresses_in_a_table_of_visits_do_not_make_each_visit_a_per
         "doctor": rng.choice([f"dr{n}@example.org" for n in range(4)], len(patient)),
     })  # fmt: skip
     assert "leprosy" not in set(synthesize({"visits": visits}, seed=1, trees=2)["visits"].illness)
+
+
+def payments(key, holders):
+    """Holder 7 alone has leprosy, in 30 payments that many of 30 clerks took."""
+    rng = np.random.default_rng(0)
+    holder = rng.permutation(np.append(np.arange(holders).repeat(5), [7] * 25))
+    return pd.DataFrame({
+        "id": 1 + np.arange(len(holder)),
+        key: 1 + holder,
+        "user_id": rng.integers(1, 31, len(holder)),
+        "illness": np.where(holder == 7, "leprosy", rng.choice(["cold", "flu", "none"], len(holder))),
+        "amount": np.where(holder == 7, 900_000, 0) + rng.gamma(4, 30, len(holder)).round(2),
+    })  # fmt: skip
+
+
+def numbered(rows, **columns):
+    return pd.DataFrame({"id": 1 + np.arange(rows), **columns})
+
+
+def holds_no_trace(tables):
+    synthesizer = Synthesizer(seed=1, trees=2).fit(tables)
+    made = synthesizer.sample(seed=1)
+    amounts = made["payments"].amount if isinstance(made, dict) else made.amount
+    return amounts.max() < 20_000 and "leprosy" not in str(to_plain(model_of(synthesizer)))
+
+
+CLERKS = numbered(30, email=[f"clerk{n}@example.org" for n in range(30)])
+
+
+@pytest.mark.parametrize("key", ["mrn", "loan_id", "case_no"])
+def test_a_key_of_people_or_their_loans_needs_no_other_sign(key):
+    assert holds_no_trace(payments(key, 60).drop(columns="user_id"))
+
+
+@pytest.mark.parametrize("key", ["patient_id", "device_id"])
+def test_people_who_have_no_table_count_beside_the_clerks_who_have_one(key):
+    assert holds_no_trace({"payments": payments(key, 60), "users": CLERKS})
+
+
+@pytest.mark.parametrize(("table", "size"), [("accounts", 150), ("cards", 60)])
+def test_a_table_of_peoples_accounts_is_counted_and_never_copied(table, size):
+    held = numbered(size, balance=np.random.default_rng(0).gamma(4, 300, size).round(2))
+    tables = {table: held, "payments": payments(f"{table[:-1]}_id", size), "users": CLERKS}
+    assert holds_no_trace(tables)
+    assert synthesize(tables, seed=1, trees=2)[table].balance.isin(held.balance).mean() < 0.1
+
+
+def test_a_lookups_row_that_many_clerks_used_for_one_patient_is_rare():
+    table = payments("patient_id", 150)
+    codes, labels = pd.factorize(table.pop("illness"))
+    services = numbered(len(labels), label=labels)
+    assert holds_no_trace(
+        {"payments": table.assign(service_id=codes + 1), "services": services, "users": CLERKS}
+    )
+
+
+def test_a_few_requesters_beside_many_agents_count():
+    table = payments("requester_id", 25).rename(columns={"user_id": "agent_id"})
+    table["agent_id"] = np.random.default_rng(0).integers(1, 301, len(table))
+    table["requester_id"] += 1000
+    agents = numbered(300, email=[f"agent{n}@example.org" for n in range(300)])
+    assert holds_no_trace({"payments": table, "agents": agents})

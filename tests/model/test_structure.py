@@ -312,6 +312,23 @@ def test_spells_that_only_the_file_puts_in_order_join_and_end_with_their_event()
     assert fake.event.any() and not by_person.event.shift(fill_value=False).any()
 
 
+def test_spells_that_start_together_keep_the_order_of_the_file():
+    rng = np.random.default_rng(0)
+    real = pd.DataFrame({"id": np.repeat(np.arange(300), 2 * rng.integers(1, 4, 300))})
+    real["tstart"] = (
+        (rng.integers(1, 200, len(real)) * (1 - real.index.to_series() % 2)).groupby(real.id).cumsum()
+    )
+    assert synthesize(real, **QUICK).groupby("id").tstart.diff().min() == 0
+
+
+def test_a_bare_number_that_fixes_two_columns_is_a_key():
+    rng, person = np.random.default_rng(0), np.arange(150).repeat(8)
+    traits = {name: rng.integers(4, size=150)[person] for name in ("a", "b", "c")}
+    real = pd.DataFrame({"resp": person + 1, **traits, "rating": rng.integers(6, size=len(person))})
+    same = synthesize(real, **QUICK).merge(real.drop(columns="rating").drop_duplicates())
+    assert len(same) < 0.1 * len(real)
+
+
 def test_a_few_shops_and_states_keep_their_real_labels():
     rng = np.random.default_rng(0)
     shop, cities = rng.integers(25, size=1500), np.array(["Leeds", "York", "Hull", "Bath", "Ely"] * 5)

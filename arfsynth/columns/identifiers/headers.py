@@ -44,11 +44,11 @@ TEXT = _words("""note notes comment comments remark remarks description message 
     observaciones notas opmerking комментарий 备注""")
 CUSTOMER = _words("""customer cust client patient user member employee emp person student subject participant
     respondent household kunde kunden patienten mitarbeiter benutzer cliente paciente paziente usuario
-    utilisateur empleado klant клиент""")
+    utilisateur empleado klant клиент mrn patid ptid subjid usubjid respid hhid""")
 """People for whom a bare number is a key. Beside other words for people it may be a count or a height."""
 SERVED = CUSTOMER - _words("user member employee emp mitarbeiter benutzer usuario utilisateur empleado")
 SERVED |= _words("""holder cardholder passenger guest caller applicant borrower donor subscriber
-    visitor claimant""")
+    visitor claimant resident""")
 """People who are never the staff, however few they are."""
 PERSON = _words("""contact owner author doctor physician nurse manager agent rep driver buyer seller recipient
     teacher staff spouse mother father parent child kin guardian beneficiary assignee by surgeon gp clinician
@@ -76,6 +76,8 @@ TIME = _words("""time year yr month week day hour minute wave visit period round
 PREPOSITION = _words("at in per to from with since")
 VERSION = _words("version build release firmware")
 RECORD = _words("order invoice transaction session record case ticket encounter visit claim booking receipt")
+HELD = _words("account card loan mortgage lease contract subscription policy case device meter vehicle")
+"""Things of which each is one person's."""
 CITY = _words("city town village municipality suburb hometown stadt ort wohnort ville ciudad citta cidade")
 REGION = _words("state province region bundesland provincia estado")
 COUNTRY = _words("country countrycode land pays pais paese")
