@@ -77,7 +77,7 @@ def fit_dataset(dataset: Dataset, settings: Settings, run: Run, *, calibrate: bo
         outline, split, aliased = outline_dataset(dataset, settings)
         structures = find_structures(dataset, outline, split, settings)
         if structures and settings.protect and not dataset.schema.is_one_table:
-            dataset = counting_groups(dataset, structures)
+            dataset = counting_groups(dataset, structures, outline.models)
             outline = outline_dataset(dataset, settings)[0]
     warn_of_references(outline)
     model = DatasetFitter(outline, aliased, run.executor, run.progress, calibrate).fit()

@@ -29,7 +29,7 @@ NUMBER = r"[-+]?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?"
 SLOT = "□"
 _STRING = r'(?:[^"\\]|\\.)*'
 _MOST_SLOTS = 32  # One more holds all further values, as a JSON list, so that real cells come back whole.
-_LONGEST_VECTOR = 400  # Where all cells have one length, as a day's readings do, each value gets a slot.
+_LONGEST_VECTOR = 150  # Where all cells have one length, as a day's readings do, each value gets a slot.
 _RARE = PLACEHOLDER.decode()
 _TRIES = 10
 _NOT_VALUES = ("", "null", "infinity", "-infinity")  # They stay in the template, and leave their slot empty.
@@ -97,7 +97,8 @@ class Compound:
     def _without_rare(self, slots: list[list[str | None]]) -> list[list[str | None]]:
         """Give a list's rare items other rows' items. Most are rare only at their place, as the ninth is."""
         items = [item for row in zip(*slots[: self._plain_slots], strict=True) for item in row if item]
-        if self.kind != "json" or '":' in self.usual or _RARE not in items:
+        is_list = self.kind == "json" and '":' not in self.usual  # Only a record has keys.
+        if not (is_list and _RARE in items):
             return slots
         common = cycle([item for item in items if item != _RARE] or [_RARE])
         return [[next(common) if item == _RARE else item for item in slot] for slot in slots]
@@ -106,9 +107,8 @@ class Compound:
         """The values of a cell that is longer than k others stay in its template, which is rare."""
         most = self._plain_slots
         template, values = _parse(self.kind, cell, most if most == self.slots else None)
-        return template, [*values[:most], _with_checksum(json.dumps(values[most:]))] if values[
-            most:
-        ] else values
+        rest = [_with_checksum(json.dumps(values[most:]))] if values[most:] else []
+        return template, [*values[:most], *rest]
 
     def _is_template(self, text: str) -> bool:
         return re.fullmatch(_PATTERNS[self.kind][1], text, re.DOTALL) is not None

@@ -25,8 +25,10 @@ _MOST_TAGS = 200
 _KEY_WORDS = ("id", "key", "code", "no", "nr", "num", "number", "uuid", "guid", "sku", "ref", "pk")
 _OWN_TABLE_WORDS = {"parent", "manager", "supervisor", "reports", "boss"}
 _USER_WORDS = {"user", "author", "owner", "creator", "assignee", "by"}
-_PEOPLE = """patient customer client user member student employee person people contact profile account
-    household borrower requester card loan device"""
+_HOLDERS = """patient customer client user member student employee person people contact profile household
+    borrower requester buyer pupil staff company account card loan device"""
+"""People, and what stands for one."""
+_CONTACT = re.compile("mail|phone|first.?name|surname", re.IGNORECASE)
 _TAG_WORDS = {"type", "kind", "class", "table", "model"}
 _OBJECTS = {"object", "entit", "record", "resourc", "target", "item", "related", "subject"}
 _NO_ORDER = re.compile("birth|born|update|modif|(?<!year)id$", re.IGNORECASE)
@@ -67,7 +69,7 @@ def guess_loose(
         taken.update(column for column, own in table.overrides.items() if own.identifier)
         sample = sources[name].read(list(table.columns), _SAMPLE_PARTS)
         free = (column for column in table.columns if column not in taken and _may_be_key(sample[column]))
-        for column in (column for column in free if _may_refer(column) or _holds_uuids(sample[column])):
+        for column in (column for column in free if may_refer(column) or _holds_uuids(sample[column])):
             found = []
             with in_table(name), optional("a reference"):
                 found = list(parents.by_tag(name, table, sample, column))
@@ -149,10 +151,11 @@ class _Parents:
         is_key, words, ranks = self._keys.get(table) == name, words_of(name), {}
         names_user = not _USER_WORDS.isdisjoint(_subject(name)[-1:] + words[-1:])
         # Small numbers occur in any key, but a `patient_id` is no visit's or product's.
-        is_person = _is_person(_subject(name)) and pc.all(pc.utf8_is_digit(distinct)).as_py()
+        is_person = _is_holder(_subject(name)) and pc.all(pc.utf8_is_digit(distinct)).as_py()
         for parent, key in self._keys.items():
             subject = self._subject(parent)
-            by_values = None if is_person and not _is_person(subject) else unnamed
+            has_contacts = parent != table and any(map(_CONTACT.search, self._sources[parent].schema.names))
+            by_values = None if is_person and not (_is_holder(subject) or has_contacts) else unnamed
             is_owner = _subject(key) in ([], subject, _subject(parent))
             is_same = name == key and bool(_subject(key)) and (is_owner or not is_key)
             is_named = is_same or _subject(name)[-len(subject) :] == subject
@@ -186,11 +189,11 @@ class _Parents:
         return Reference((column,), parent, (self._keys[parent],), is_loose=True, **details)
 
 
-def _is_person(subject: list[str]) -> bool:
-    return subject[-1:] in map(_subject, _PEOPLE.split())
+def _is_holder(subject: list[str]) -> bool:
+    return subject[-1:] in map(_subject, _HOLDERS.split())
 
 
-def _may_refer(column: str) -> bool:
+def may_refer(column: str) -> bool:
     last = words_of(column)[-1]
     return last in (*_KEY_WORDS, *_USER_WORDS, "parent") or last.endswith("id")
 

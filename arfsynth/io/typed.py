@@ -298,9 +298,12 @@ def _private_keys(
         total += len(rows)
     usual = [name for name in keyed if not 0 < 2 * filled[name] < total] if usual is None else usual
     rare = {name for name, seen in owners.items() if len(seen) < context.k}.difference(usual)
-    if hidden := rare | {name for name, leaf in keyed.items() if any(map(is_personal, leaf.path))}:
-        context.warn(f"left out rare or personal keys: {len(hidden):,}. To keep one, name it in [columns].")
-    return hidden
+    personal = {name for name, leaf in keyed.items() if any(map(is_personal, leaf.path))}
+    if count := len(
+        personal | {name for name in rare if filled[name]}
+    ):  # A null in a list's place is no loss.
+        context.warn(f"left out rare or personal keys: {count:,}. To keep one, name it in [columns].")
+    return rare | personal
 
 
 def _describe(

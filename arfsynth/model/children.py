@@ -113,7 +113,8 @@ class _FittedStage(StageColumns):
                 break
             rows = faulty.repeat(min(candidates, _MOST_CANDIDATES // len(faulty) + 2))
             more, their_faults, theirs = self._attempt(take(known, rows), codes.take(rows, axis=1), rng)
-            misses = np.abs(theirs + overshoot[rows] - 1) * (overshoot[rows] > 0)
+            mirrored = 1 - overshoot[rows]  # One stride beyond the end becomes the end.
+            misses = np.abs(theirs - mirrored) * (mirrored <= 0)
             chosen, faults = best_of(faults, faulty, their_faults, misses)
             values = take(concatenate([values, more]), chosen)
         return values, faults
@@ -156,7 +157,7 @@ class _FittedStage(StageColumns):
         values, overshoot = {}, np.zeros(count, np.int64)
         for each, followed in self.follow(moves, known):
             values[each.name] = followed.values
-            overshoot += followed.overshoot if len(self.transitions) == 1 else 0
+            overshoot += followed.overshoot if len(self.transitions) == 1 else 0  # As the order's stage has.
             wanders = isinstance(each, Steps) and not (each.direction or each.floor or each.ceiling)
             faults = np.maximum(faults, np.where(followed.allowed, SOUND, CAPPED if wanders else CLAMPED))
             if (absence := known.get(derived("shock", derived("missing", each.name)))) is not None:

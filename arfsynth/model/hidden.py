@@ -33,12 +33,14 @@ from arfsynth.model.people import hash_people
 from arfsynth.model.plan import choose_people, is_minor, key_columns, plan_tables
 from arfsynth.model.series import DATE, joined_date
 from arfsynth.model.structure import Group, Structure, find_structure
+from arfsynth.model.table_names import is_of_served
 from arfsynth.model.tables import (
     FEW_ROWS,
     ColumnPath,
     LinkedTables,
     group_rows,
     hash_source,
+    hidden_name,
     in_memory,
     with_columns,
 )
@@ -56,25 +58,29 @@ def structures_in(
     """Find the groups that a database's learned tables hide, under columns that are no references."""
     found = {}
     for name in models if settings.unit != "" else ():
-        table = dataset.schema.tables[name]
+        table, plan = dataset.schema.tables[name], models[name].plan
         declared = (settings.tables or {}).get(name, TableSettings()).groups
-        is_searched = models[name].rows >= FEW_ROWS and not is_minor(dataset.schema, models[name].plan)
-        if models[name].plan.kind == "learned" and (is_searched or declared):
+        is_searched = models[name].rows >= FEW_ROWS and not is_minor(dataset.schema, plan)
+        if plan.kind == "learned" and (is_searched or declared):
             barred = {column for each in table.references for column in each.all_columns}
             barred |= key_columns(dataset.schema, name) - set(table.key if len(table.key) > 1 else ())
             barred |= {copy.name for copy in models[name].copies}
             own = replace(table.settings(settings), unit=None, groups=declared)
             with in_table(name), nullcontext() if declared else optional("a group"):
-                related = Related(barred, models[name].plan.owner is not None)
+                related = Related(barred, plan.owner is not None, is_of_served(plan.top))
                 if (structure := find_structure(dataset.sources[name], own, related)).nested:
                     found[name] = structure
     return found
 
 
-def counting_groups(dataset: Dataset, structures: Mapping[str, Structure]) -> Dataset:
-    """Let k count each table's largest hidden groups in both fits, whoever owns its rows."""
+def counting_groups(
+    dataset: Dataset, structures: Mapping[str, Structure], models: Mapping[str, TableModel]
+) -> Dataset:
+    """Let k count each table's largest hidden groups in both fits, unless it counts their customers."""
     sources, aliased = dict(dataset.sources), with_aliases(dataset).sources
     for name, each in structures.items():
+        if is_of_served(models[name].plan.top):
+            continue
         (groups,) = hash_people(without_guests(aliased[name], each.guests), [each.nested[0].key])
         sources[name] = replace(sources[name], identities=(*sources[name].identities, groups.whole()))
     return replace(dataset, sources=sources)
@@ -144,7 +150,7 @@ def outline_hidden(
 
 
 def _name(table: str, group: Group) -> str:
-    return f"{table} by {group.label}"
+    return hidden_name(table, group.label)
 
 
 def _copies(tables: LinkedTables, name: str, real: Mapping[str, Source]) -> Iterator[Copy]:
@@ -181,7 +187,9 @@ def _split(
             references += [_reference(name, chain[level - 1], guests)] if level else []
             yield own.name, _parent(table, own, group, tuple(references)), own
     references = [*table.references, *(_reference(name, chain[-1], guests) for chain in chains)]
-    yield name, replace(table, references=tuple(references), order=table.order or structure.order), source
+    is_constant = any(table.order in chain[-1].constants for chain in chains)
+    order = structure.order if is_constant else table.order or structure.order
+    yield name, replace(table, references=tuple(references), order=order), source
 
 
 def _order(source: Source, structure: Structure) -> pa.Array:

@@ -249,8 +249,8 @@ class _Candidate:
 
     def _has_records(self) -> bool:
         """Say whether its many rows have their own dates or amounts, as cards do, and no labels."""
-        own = (cells for column, cells in self._cells.items() if column not in self.table.key)
-        is_varied = any(is_quantity(cells.type) and 2 * len(cells.unique()) > self.size for cells in own)
+        own = (cells for cells in self._cells.values() if is_quantity(cells.type) and not _is_serial(cells))
+        is_varied = any(2 * len(cells.unique()) > self.size for cells in own)
         return self.size >= _FEW_LABELS and is_varied and not any(map(self._is_label, self.own))
 
     def _is_shared(self) -> bool:
@@ -324,6 +324,11 @@ class _Candidate:
             if ((sources != rows) & ~is_missing(self._cells[column])).any():
                 withheld[column] = sources
         return withheld
+
+
+def _is_serial(cells: pa.Array) -> bool:
+    """Say whether they are whole numbers that rise with the rows, as keys and sort orders do."""
+    return pa.types.is_integer(cells.type) and bool((np.diff(cells.drop_null()) > 0).all())
 
 
 def _is_full_name(text: str) -> bool:

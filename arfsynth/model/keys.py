@@ -50,6 +50,7 @@ _MOST_PAIRS = 4_000
 _LEAST_REPEATS = 0.02  # Of the table's rows.
 _NAMESAKES = 0.1  # Of the pairs of rows with one name, those that may be two people's.
 _REGULARS = 0.1  # Of the values of a contact.
+_PERSONS_ROWS = 40  # With more rows to each, a bare number is more likely a town's than a person's.
 _FILLED = 0.2  # Of the times, for a panel to be the only sign of a key.
 KEY_WORDS = headers.KEY, headers.PERSON, headers.NAME, headers.PHONE, headers.ACCOUNT, headers.GROUP
 
@@ -171,8 +172,9 @@ class Label:
     @property
     def is_held(self) -> bool:
         """Whether it is named as the key of things that are one person's each, as `loan_id` is."""
-        is_key = self.header.last_word in headers.KEY | headers.NUMBER - {"code"}
-        return is_key and self.header.says(headers.HELD) and not self.header.is_impersonal
+        words = self.header.owner - {self.header.last_word, "credit", "debit", "bank"} - headers.SERVED
+        is_key = self.header.last_word in (headers.KEY | headers.NUMBER) - {"code"}
+        return is_key and set() < words <= headers.HELD
 
     @property
     def is_keyed(self) -> bool:
@@ -228,6 +230,8 @@ class Related(NamedTuple):
     keys: Collection[str]
     """The columns of its own keys and references."""
     has_owner: bool
+    is_served: bool = False
+    """Whether k counts the customers, or the like, who own its rows."""
 
 
 @dataclass
@@ -345,11 +349,14 @@ class KeySearch:
 
     def _is_of_people(self, own: Key, keys: Sequence[Key]) -> bool:
         """People and their loans need no evidence, unless theirs may be a number within some other group."""
-        if own in keys or own.count < MANY or not (self.label(own).is_personal or self.label(own).is_held):
+        if own in keys or own.count < MANY or not (self.label(own).is_personal or self._is_held(own)):
             return False
         ties = (key.ties(self.label(own).values) for key in keys)
         is_finest = all(key.count < own.count for key in keys)
         return is_finest and not any(seen <= SLIPS * by_chance for seen, by_chance in ties)
+
+    def _is_held(self, key: Key) -> bool:
+        return self.label(key).is_held and not (self.related and self.related.is_served)
 
     def _has_evidence(self, key: Key) -> bool:
         label = self.label(key)
@@ -418,12 +425,13 @@ class KeySearch:
         is_crossed = any(each.count > key.count and not each.lies_in(key) for each in keys)
         is_shared = is_crossed or bool(self.related and self.related.has_owner)  # As teams are by players.
         is_code = bool(self.related) and is_text(label.values.type)  # An application may depend on it.
-        is_own = label.kind or label.is_personal or (label.is_held and label.header.last_word == "id")
+        is_own = label.kind or label.is_personal or (self._is_held(key) and label.header.last_word == "id")
         if not is_own and (is_code or (is_shared and key.count <= FINITE_BINS)):
             return True
         if key.count > FINITE_BINS or (not inner and self.is_panel(key) and not self._is_side(label)):
             return False
-        is_coded = label.is_coded or is_number(label.values.type)
+        is_small = len(key.rows) <= _PERSONS_ROWS * key.count
+        is_coded = label.is_coded or (is_number(label.values.type) and is_small)
         may_be_people = is_coded and len(key.constants) > 1 and not (inner or label.is_group)
         if label.is_worded or label.is_keyed or may_be_people:
             return label.is_worded and not label.fixes_traits

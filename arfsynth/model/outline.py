@@ -19,7 +19,7 @@ from arfsynth.model.joined import JoinedKey, find_joined
 from arfsynth.model.laws import Aggregate, Copy, find_aggregates, find_copies, paths_from, via_text
 from arfsynth.model.linking import ReferenceSearch
 from arfsynth.model.model import MOST_ROWS, TableModel, late_columns
-from arfsynth.model.people import identify_people
+from arfsynth.model.people import holds_people, identify_people
 from arfsynth.model.plan import TablePlan, TableVetoes, key_columns, own_columns, plan_tables
 from arfsynth.model.precedence import Precedence, find_precedences
 from arfsynth.model.references import ReferenceModel, class_of_rows
@@ -50,8 +50,9 @@ def outline_tables(tables: LinkedTables, settings: Settings) -> dict[str, TableM
     for number, name in enumerate(plans):
         rng = np.random.default_rng(branch(np.random.SeedSequence(settings.seed), number))
         if plans[name].kind != "copied" and settings.unit != "" and settings.protect:
-            top = plans[name].top  # Beside 300 agents, 25 requesters are not the staff.
-            known = 0 if top == name or is_of_providers(top) else tables.size(top)
+            top = plans[name].top  # Beside 300 agents or 600 listings, 25 buyers are not the staff.
+            is_thing = not plans[name].is_personal and holds_people(tables, name)
+            known = 0 if top == name or is_of_providers(top) or is_thing else tables.size(top)
             identify_people(tables, name, settings.k if plans[name].kind == "learned" else 1, known)
         sample = sample_table(tables, plans, name, MOST_ROWS, settings.k_for(), rng)
         with in_table(name):

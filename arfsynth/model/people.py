@@ -128,7 +128,7 @@ def holds_people(tables: LinkedTables, name: str) -> bool:
     return bool(found & {"email", "first_name", "last_name"}) or {"name", "phone"} <= found
 
 
-def names_only_staff(tables: LinkedTables, name: str, parents: int) -> bool:
+def names_few(tables: LinkedTables, name: str, parents: int) -> bool:
     """Say whether a table's identifiers repeat fewer people than its `parents`, as visits do doctors."""
     sample, kinds = sample_kinds(tables, name)
     found = (_hash_identity(sample, names) for names in identities_of(kinds))

@@ -14,8 +14,8 @@ from arfsynth.core.errors import UsageError, suggest
 from arfsynth.core.settings import ModelSettings
 from arfsynth.io.schema import ONE_TABLE, Schema
 from arfsynth.model.keeping import Kept, Usage, judge
-from arfsynth.model.people import holds_people, names_only_staff, repeats_few_people
-from arfsynth.model.table_names import is_catalogue, is_held, is_of_providers
+from arfsynth.model.people import holds_people, names_few, repeats_few_people
+from arfsynth.model.table_names import is_catalogue, is_held, is_of_providers, is_of_served
 from arfsynth.model.tables import FEW_ROWS, NOWHERE, ColumnPath, Link, LinkedTables
 
 _GROUPS_OF_K = 4  # With fewer, a column's caps would be most of its real values.
@@ -130,6 +130,7 @@ class _TablePlanner:
         self.unit, self.least = self.settings.unit, least_rows(self.settings)
         self.plans: dict[str, TablePlan] = {}
         self.crowds = {name for name in self.people if self.tables.size(name) >= self.least}
+        self.held = {n for n, table in self.tables.schema.tables.items() if is_held(n, table.columns)}
         self.children = {n: {link.child for link in self.tables.links_to(n)} for n in self.tables.sources}
 
     def plan_all(self, order: Iterable[str]) -> dict[str, TablePlan]:
@@ -153,9 +154,10 @@ class _TablePlanner:
         reached = {number: self._units_reached(name, number) for number in numbers}
         owner = self._choose_owner(name, reached)
         many = (n for n, units in reached.items() if units >= self.least and owner not in (n, None))
-        learned = {n: each for n in many if (each := self._above(name, n)).kind == "learned"}
-        others = (n for n, each in learned.items() if each.is_personal or is_held(each.top))
         above = TablePlan("learned", name, is_person) if owner is None else self._above(name, owner)
+        learned = {n: each for n in many if (each := self._above(name, n)).kind == "learned"}
+        held = () if is_of_served(above.top) else self.held  # Customers share a till, and own their cards.
+        others = (n for n, each in learned.items() if each.is_personal or each.top in held)
         top = name if self.unit == "" else above.top
         plan = TablePlan("learned", top, above.is_personal, owner, deferred, tuple(others))
         units = self._count_units(self.plans | {name: plan}, name, self.tables.blocks(name))
@@ -218,8 +220,8 @@ class _TablePlanner:
         if above.is_personal:
             return name not in self.people or is_usual
         is_few = self.tables.size(parent) < FEW_ROWS or (units < self.least and self._serves_people(name))
-        is_list = bool(self.people) and is_few and not (is_held(parent) and units >= self.least)
-        is_person = name in self.people and not names_only_staff(self.tables, name, units)
+        is_list = bool(self.people) and is_few and not (parent in self.held and units >= self.least)
+        is_person = name in self.people and not names_few(self.tables, name, units)
         return above.kind == "learned" and not (is_person or is_list) and is_usual
 
     def _is_history(self, name: str, number: int) -> bool:

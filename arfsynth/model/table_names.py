@@ -103,10 +103,19 @@ def is_of_people(table: str) -> bool:
     return bool({word, word.removesuffix("s")} & (headers.CUSTOMER | {"people", "staff"}))
 
 
-def is_held(table: str) -> bool:
-    """Say whether each of a table's rows is one person's, as a loan or a card is."""
-    word = Header.read(re.sub("ies$", "y", title_of(table)).removesuffix("s")).last_word
-    return word in headers.HELD | headers.SERVED
+def is_of_served(table: str) -> bool:
+    """Say whether a table is named for people who are never the staff."""
+    return _singular(table) in headers.SERVED
+
+
+def is_held(table: str, columns: Collection[str]) -> bool:
+    """Say whether each of a table's rows is one person's, as a loan is. A ledger's accounts have labels."""
+    has_labels = any(Header.read(column).says(LABELS) for column in columns)
+    return is_of_served(table) or (_singular(table) in headers.HELD and not has_labels)
+
+
+def _singular(table: str) -> str:
+    return Header.read(re.sub("ies$", "y", title_of(table)).removesuffix("s")).last_word
 
 
 def is_sensitive(table: str) -> bool:

@@ -34,6 +34,11 @@ def is_set(parents: Array) -> Bools:
     return np.asarray(parents != NOWHERE)
 
 
+def hidden_name(table: str, key: str = "") -> str:
+    """Name the hidden table of the groups that a key makes of a table's rows."""
+    return f"{table} by {key}"
+
+
 def row_name(reference: int) -> str:
     """Name the hidden column that holds the parent's row, for a table's reference of this number."""
     return derived("row", str(reference))

@@ -268,6 +268,12 @@ def test_short_sheets_are_tables_and_cover_pages_are_not(through, workbook):
     }
 
 
+@pytest.mark.filterwarnings("error::arfsynth.DataWarning")
+def test_a_null_in_place_of_a_list_is_no_rare_key(through, json_lines):
+    records = ({"x": X[n], "tags": ["new"] * (n % 3) or None} for n in range(ROWS))
+    assert ["new"] in [each["tags"] for each in records_in(through(json_lines(records), "out.jsonl"))]
+
+
 def test_a_key_in_a_list_counts_records_not_items(through, json_lines):
     def record(n):
         own = {"SECRET": 1, "box": {"SECRET": 2}} if n == 3 else {"gift": PLANS[n // 9]} if n % 9 == 1 else {}

@@ -353,3 +353,19 @@ def test_a_few_requesters_beside_many_agents_count():
     table["requester_id"] += 1000
     agents = numbered(300, email=[f"agent{n}@example.org" for n in range(300)])
     assert holds_no_trace({"payments": table, "agents": agents})
+
+
+def test_a_few_buyers_beside_many_listings_count():
+    bids = payments("buyer", 15).drop(columns="user_id")
+    bids["buyer_email"] = bids.pop("buyer").map("buyer{}@example.org".format)
+    bids["listing_id"] = (rng := np.random.default_rng(0)).integers(1, 601, len(bids))
+    assert holds_no_trace({"payments": bids, "listings": numbered(600, size=rng.integers(9, size=600))})
+
+
+def test_a_till_that_customers_share_is_nobodys():
+    rng = np.random.default_rng(0)
+    till, cities = rng.integers(30, size=2000), np.array(["Leeds", "York", "Hull", "Bath", "Ely"] * 2)
+    sales = numbered(2000, customer_id=rng.integers(1, 301, 2000), device_id=9000 + till)
+    sales["city"] = cities[till % 10] + np.where(till % 10 < 5, " North", " South")
+    tables = {"customers": numbered(300, age=rng.integers(18, 80, 300)), "sales": sales}
+    assert set(synthesize(tables, seed=1, trees=2)["sales"].city) == set(sales.city)

@@ -321,6 +321,20 @@ def test_spells_that_start_together_keep_the_order_of_the_file():
     assert synthesize(real, **QUICK).groupby("id").tstart.diff().min() == 0
 
 
+@pytest.mark.parametrize("is_crossed", [False, True])
+def test_a_hidden_groups_date_is_no_order_of_its_rows(is_crossed):
+    rng = np.random.default_rng(0)
+    group = rng.integers(400, size=2000)
+    owner = rng.integers(100, size=2000) if is_crossed else group % 100
+    dates = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(700, size=400), "D")
+    items = pd.DataFrame(
+        {"customer_id": owner, "batch_id": 9000 + group, "date": dates[group], "n": group % 7}
+    )
+    customers = pd.DataFrame({"id": range(100), "age": rng.integers(18, 80, 100)})
+    made = synthesize({"customers": customers, "items": items.assign(y=rng.random(2000))}, **QUICK)["items"]
+    assert (made.groupby("batch_id").date.nunique() == 1).all()
+
+
 def test_a_bare_number_that_fixes_two_columns_is_a_key():
     rng, person = np.random.default_rng(0), np.arange(150).repeat(8)
     traits = {name: rng.integers(4, size=150)[person] for name in ("a", "b", "c")}

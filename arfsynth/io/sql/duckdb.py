@@ -16,6 +16,7 @@ from duckdb import Error as Error
 from arfsynth.core.arrays import plain
 from arfsynth.core.errors import DataError, ModelError, listed, warn
 from arfsynth.io.blobs import HEAD_BYTES
+from arfsynth.io.guessing import may_refer
 from arfsynth.io.layout import Layout
 from arfsynth.io.patterns import is_personal
 from arfsynth.io.schema import (
@@ -53,8 +54,9 @@ _BLANKS = {
     ".*": "0",
 }
 _ENUM = re.compile(r"ENUM\((?:'(?:[^']|'')*+'(?:, )?)*\)")
-_KEY_TYPE = re.compile(r"\w*INT|VARCHAR|uuid|ENUM")
-_MOST_TYPED_LABELS = 100  # A named type with more was made by a query.
+_TYPED = re.compile(r"^CREATE TYPE| (PRIMARY KEY|FOREIGN KEY|NOT NULL|CHECK|DEFAULT|UNIQUE)\b")
+"""Signs that somebody wrote a statement, since a table that is made from a query has no constraints."""
+_MOST_TYPED_LABELS = 100
 _COMPOUNDS: dict[str, Any] = {
     "VARCHAR": "mixed",
     "INTERVAL": "numbers",
@@ -129,9 +131,10 @@ def reflect(session: Session, as_text: Collection[str] = ()) -> Definition:
 
 def without_private_enums(session: Session, definition: Definition, k: int) -> Definition:
     """Read each ENUM whose labels may be data as text. DuckDB makes one of a data frame's categories."""
-    found = [(each.kind, type) for each in definition.statements for type in _ENUM.findall(each.sql)]
+    found = [(each, type) for each in definition.statements for type in _ENUM.findall(each.sql)]
     labels = {type: strings_in(type, "duckdb") for _, type in found}
-    public = {type for kind, type in found if kind == "TYPE" and len(labels[type]) <= _MOST_TYPED_LABELS}
+    typed = (type for each, type in found if _TYPED.search(_ENUM.sub("", each.sql)))
+    public = {type for type in typed if len(labels[type]) <= _MOST_TYPED_LABELS}
     for relation in definition.relations.values():
         for name, column in relation.columns.items():
             if column.choices and _common_labels(session, relation, name, k) == len(column.choices):
@@ -139,13 +142,14 @@ def without_private_enums(session: Session, definition: Definition, k: int) -> D
     private = {type for type in labels if type not in public or any(map(is_personal, labels[type]))}
     if not private:
         return definition
-    warn(f"ENUM types that have rare or personal labels become VARCHAR: {len(private):,}.")
+    warn(f"ENUM types whose labels may be private become VARCHAR: {len(private):,}.")
     return reflect(session, private)
 
 
 def _common_labels(session: Session, relation: TableDefinition, name: str, k: int) -> int:
     """Count the labels that have k rows, and k values of each column that could be a person's key."""
-    keys = (key for key, own in relation.columns.items() if key != name and _KEY_TYPE.match(own.declared))
+    texts = {key for key, own in relation.columns.items() if re.match("VARCHAR|uuid|ENUM", own.declared)}
+    keys = (key for key in relation.columns if key != name and (key in texts or may_refer(key)))
     counts = [f"approx_count_distinct({quote(key)})" for key in keys]
     totals = session.rows(f"SELECT {', '.join(['count(*)', *counts])} FROM {relation.sql}")[0][1:]
     many = [f"nullif({count}, 0)" for count, total in zip(counts, totals, strict=True) if total >= 4 * k]

@@ -70,6 +70,7 @@ def test_labels_of_a_data_frames_categories_stay_out_of_the_model_and_the_output
             patient_id int, state state, pain ENUM('mild', 'bad'), illness ENUM('flu', 'cold', 'kuru'),
             doctor ENUM('ann@example.com', 'bob@example.com')
         );
+        CREATE TABLE jobs (id int PRIMARY KEY, step ENUM('todo', 'done'));
         INSERT INTO visits SELECT i // 10, 'new', if(i % 3 = 0, 'mild', 'bad'),
             if(i < 10, 'kuru', if(i % 2 = 0, 'flu', 'cold')), if(i % 7 < 3, 'ann', 'bob') || '@example.com'
         FROM range(600) r (i)
@@ -79,5 +80,6 @@ def test_labels_of_a_data_frames_categories_stay_out_of_the_model_and_the_output
         Synthesizer(seed=1, trees=2).fit(source.address).save(tmp_path / "model.arf")
     types = [type for (type,) in made.rows("SELECT column_type FROM (DESCRIBE visits)")]
     assert types[1:] == ["ENUM('new', 'refunded')", "ENUM('mild', 'bad')", "VARCHAR", "VARCHAR"]
+    assert made.value("SELECT column_type FROM (DESCRIBE jobs) OFFSET 1") == "ENUM('todo', 'done')"
     published = str(made.rows("FROM visits")).encode() + (tmp_path / "model.arf").read_bytes()
     assert b"kuru" not in published and b"ann@example.com" not in published
