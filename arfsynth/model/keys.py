@@ -182,7 +182,8 @@ class Label:
         header = self.header
         has_word = header.says(headers.KEY) and (not header.is_impersonal or header.says(headers.GROUP))
         is_record = set() < header.words <= headers.RECORD | headers.NUMBER
-        is_short = header.abbreviates_key and self.place < _LEADING
+        is_placed = self.place < _LEADING or not header.last_word.endswith("no")  # As many words do.
+        is_short = header.abbreviates_key and is_placed
         is_identifier = self.kind in ("key", "uuid") or self.is_contact
         return has_word or is_record or is_short or self.is_personal or self.is_held or is_identifier
 
@@ -254,6 +255,7 @@ class KeySearch:
         self.barred = self.related.keys if self.related else ()
         dated = (name for name, values in columns.items() if is_dated(values.type))
         self._birthdays = [name for name in dated if Header.read(name).says(BIRTH)]
+        self._has_traits = sum(Header.read(name).last_word in TRAITS for name in columns) > 1
         names = [name for name in source.schema.names if name in self.declared or self._may_label(name)]
         head = pa.table({name: columns[name][:HEAD_ROWS] for name in names})
         self.kinds = kinds_in(head, source.rows, settings) if names else {}
@@ -288,9 +290,10 @@ class KeySearch:
         if is_barred or values.null_count == len(values):
             return False
         is_telling = header.says(*KEY_WORDS) or header.abbreviates_key or bool(own.identifier)
+        is_telling |= header.last_word in headers.NUMBER
         least = 2 if self._birthdays else MANY // 2  # Even a few people are told by their dates of birth.
         if is_number(values.type):
-            reach = _MOST_TRIED if self.times else _LEADING
+            reach = _MOST_TRIED if self.times or self._has_traits else _LEADING
             is_placed = self.source.schema.get_field_index(name) < reach
             if not (is_telling or is_placed) or header.is_about(headers.MEASUREMENT):
                 return False
@@ -369,7 +372,8 @@ class KeySearch:
             own = [name for name in key.constants if not self.kinds.get(name, "").endswith("_name")]
             return label.is_keyed and bool(own) and not label.header.says(headers.GROUP)
         if label.is_named:
-            return bool(key.constants) or self.is_panel(key) or (key.count >= MANY and key.carries_variance())
+            is_enough = key.count >= MANY or (label.is_personal and label.header.says(headers.CUSTOMER))
+            return bool(key.constants) or self.is_panel(key) or (is_enough and key.carries_variance())
         # Another name for a category is one too. A code that fixes one other column, or all, is a lookup.
         kinds = headers.THING - headers.POSTCODE  # A postcode may well be one person's.
         things = (self.columns[name] for name in key.constants if Header.read(name).is_about(kinds))

@@ -164,9 +164,11 @@ def _may_be_label(type: pa.DataType) -> bool:
 
 
 def _series(search: KeySearch) -> Structure:
-    """Find a time that has one row per step, or per step and label. Unasked, a number must be a year."""
+    """Find a time with one row per step, or per step and label. Unasked, a number is a year or a counter."""
     for name in search.times:
-        is_time = not is_number(search.columns[name].type) or Header.read(name).last_word in ("year", "yr")
+        times = search.columns[name]
+        is_time = not is_number(times.type) or Header.read(name).last_word in ("year", "yr")
+        is_time = is_time or np.ptp(numbers_of(times)) + 1 == len(times.unique()) == search.source.rows
         labels = _labels(search, name) if is_time or search.settings.order else None
         if labels is not None and _are_series(search, name, labels):
             return Structure(order=name, labels=labels)

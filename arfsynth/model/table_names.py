@@ -45,7 +45,7 @@ _PROVIDERS = _ending(
     instructor professor lecturer coach trainer lawyer driver courier seller vendor supplier author
     artist actor"""
 )
-_OTHER_PEOPLE = _ending(" ".join(headers.PERSON) + " account profile player worker candidate pupil resident")
+_OTHER_PEOPLE = _ending(" ".join(headers.PERSON) + " account profile worker")
 _AFFAIRS = _ending(" ".join(headers.RECORD) + " incident loan famil(y|ie) post article message document file")
 LABELS = headers.NAME | _vocabulary("label title code slug key description desc codename")
 SETTING_LABELS = _vocabulary("var variable param parameter property")

@@ -335,6 +335,25 @@ def test_a_hidden_groups_date_is_no_order_of_its_rows(is_crossed):
     assert (made.groupby("batch_id").date.nunique() == 1).all()
 
 
+def test_a_number_in_the_last_place_that_fixes_two_traits_is_a_key():
+    rng, person = np.random.default_rng(0), np.arange(90).repeat(5)
+    traits = {"age": rng.integers(25, 70, 90)[person], "gender": rng.choice(["f", "m"], 90)[person]}
+    assert drawing(pd.DataFrame({"y": rng.random(450), **traits, "prof": person + 1}))[0].startswith("prof")
+
+
+def test_a_dozen_subjects_with_levels_of_their_own_are_people():
+    rng, person = np.random.default_rng(0), np.arange(12).repeat(50)
+    real = pd.DataFrame({"subject": person + 1, "score": rng.normal(0, 2, 12)[person] + rng.normal(size=600)})
+    assert drawing(real)[0] == "subject"
+
+
+def test_a_counter_of_time_keeps_the_trend():
+    real = pd.DataFrame({"t": np.arange(1, 301)})
+    real["price"] = (real.t + np.random.default_rng(0).normal(0, 10, 300)).round(1)
+    fake = synthesize(real, **QUICK)
+    assert list(fake.t) == list(real.t) and fake.t.corr(fake.price) > 0.97
+
+
 def test_a_bare_number_that_fixes_two_columns_is_a_key():
     rng, person = np.random.default_rng(0), np.arange(150).repeat(8)
     traits = {name: rng.integers(4, size=150)[person] for name in ("a", "b", "c")}

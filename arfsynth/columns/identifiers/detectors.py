@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arfsynth.columns.identifiers import headers
+from arfsynth.columns.identifiers.gazetteer import rows_of
 from arfsynth.columns.identifiers.headers import Header
 from arfsynth.columns.identifiers.identifier import (
     FEW,
@@ -245,6 +246,8 @@ def _name(column: ValueProfile) -> Detection | None:
     just_person = several_words and header.last_word in headers.PERSON
     just_person &= header.last_word != "subject" or column.share(patterns.PHRASE.match) < 0.5
     if (just_name or just_person) and column.distinct >= FEW:
+        if column.share(_is_place) >= 0.8 and not _part_of_name(column):
+            return None
         return Detection(_part_of_name(column) or "name", "named like a person's name")
     hinted = header.says(headers.NAME, headers.PERSON)
     if hinted:
@@ -262,6 +265,10 @@ def _name(column: ValueProfile) -> Detection | None:
     is_full = is_full or column.share(patterns.starts_with_given_name) >= 0.7
     kind = "name" if is_full else _part_of_name(column)
     return Detection(kind, "holds personal names", guessed=not hinted) if kind else None
+
+
+def _is_place(value: str) -> bool:
+    return bool(rows_of("country", value) or rows_of("region", value))
 
 
 def _part_of_name(column: ValueProfile) -> Kind | None:

@@ -53,7 +53,8 @@ SERVED |= _words("""holder cardholder passenger guest caller applicant borrower 
 PERSON = _words("""contact owner author doctor physician nurse manager agent rep driver buyer seller recipient
     teacher staff spouse mother father parent child kin guardian beneficiary assignee by surgeon gp clinician
     therapist consultant technician caseworker approver reviewer salesperson supervisor arzt betreuer
-    payee lead leader ansprechpartner medecin medico requester sender advisor adviser cashier mentor clerk""")
+    payee lead leader ansprechpartner medecin medico requester sender advisor adviser cashier mentor clerk
+    player athlete contestant candidate pupil officer tutor instructor professor lecturer coach lawyer""")
 PERSON |= CUSTOMER | SERVED
 THING = _words("""product item sku article model brand category type class group kind status store shop branch
     city town village county state province region country nation district zone location place station airport

@@ -150,6 +150,10 @@ def test_names_of_things_under_a_blank_header(fake, identify, provider):
     assert identify("col3", fake(provider) * 5) is None
 
 
+def test_countries_under_a_bare_name_are_no_people(fake, identify):
+    assert identify("name", fake("country") * 5) is None
+
+
 def test_the_customer_table(identify, sample_data):
     table = csv.read_csv(sample_data / "customers.csv")
     found = {name: identify(name, table[name].to_pylist()) for name in table.column_names}
