@@ -246,9 +246,10 @@ def _name(column: ValueProfile) -> Detection | None:
     just_person = several_words and header.last_word in headers.PERSON
     just_person &= header.last_word != "subject" or column.share(patterns.PHRASE.match) < 0.5
     if (just_name or just_person) and column.distinct >= FEW:
-        if column.share(_is_place) >= 0.8 and not _part_of_name(column):
-            return None
-        return Detection(_part_of_name(column) or "name", "named like a person's name")
+        part = _part_of_name(column)
+        is_known = part or column.share(patterns.starts_with_given_name) > 0.5
+        are_places = not is_known and column.share(_is_place) > 0.5
+        return None if are_places else Detection(part or "name", "named like a person's name")
     hinted = header.says(headers.NAME, headers.PERSON)
     if hinted:
         enough = 1 if several_words else 2 if just_name else 3
