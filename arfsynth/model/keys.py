@@ -429,7 +429,8 @@ class KeySearch:
         is_crossed = any(each.count > key.count and not each.lies_in(key) for each in keys)
         is_shared = is_crossed or bool(self.related and self.related.has_owner)  # As teams are by players.
         is_code = bool(self.related) and is_text(label.values.type)  # An application may depend on it.
-        is_own = label.kind or label.is_personal or (self._is_held(key) and label.header.last_word == "id")
+        is_ledgers = "account" in label.header.words and label.header.last_word != "id"
+        is_own = label.kind or label.is_personal or (self._is_held(key) and not is_ledgers)
         if not is_own and (is_code or (is_shared and key.count <= FINITE_BINS)):
             return True
         if key.count > FINITE_BINS or (not inner and self.is_panel(key) and not self._is_side(label)):

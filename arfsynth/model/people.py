@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arfsynth.columns.identifiers import headers
+from arfsynth.columns.identifiers.identifier import FEW
 from arfsynth.columns.identifiers.recognition import identifiers_in
 from arfsynth.columns.points import points_in
 from arfsynth.core.arrays import Ints, Longs, plain, plain_type, unique
@@ -18,12 +19,13 @@ from arfsynth.core.errors import warn
 from arfsynth.core.settings import ModelSettings, Settings
 from arfsynth.io.keys import cast_source
 from arfsynth.io.nesting import list_owner
+from arfsynth.io.patterns import is_known_full_name
 from arfsynth.io.schema import Dataset
 from arfsynth.io.source import Source
 from arfsynth.model.arrays import Hashes, any_missing, differ, hash_rows, is_text
 from arfsynth.model.groups import first_part, read_rows
 from arfsynth.model.table_names import TRAITS, is_of_people, is_of_things
-from arfsynth.model.tables import LinkedTables
+from arfsynth.model.tables import FEW_ROWS, LinkedTables
 
 _OWN_KINDS = ("email", "phone", "name", "card", "iban", "account", "birth")  # Each is one person's.
 _KEY_KINDS = ("key", "uuid")
@@ -121,7 +123,11 @@ def holds_people(tables: LinkedTables, name: str) -> bool:
     key = set(tables.schema.tables[name].key) - tables.schema.referring(name)
     if is_of_people(name) or any(headers.Header.read(each).is_about(headers.SERVED) for each in key):
         return True
-    kinds = sample_kinds(tables, name)[1]
+    sample, kinds = sample_kinds(tables, name)
+    for column in (each for each in kinds if kinds[each] == "name" and _BARE.fullmatch(each)):
+        texts = plain(sample[column]).drop_null().to_pylist()[:FEW_ROWS]
+        if 3 * sum(map(is_known_full_name, texts)) > 2 * max(len(texts), FEW):  # Tenants may be renters.
+            return True
     if is_of_things(name):  # A colour may be called Rose, and a setting may be an address.
         kinds = {column: kind for column, kind in kinds.items() if not _BARE.fullmatch(column)}
     found = set(kinds.values())

@@ -369,3 +369,12 @@ def test_a_till_that_customers_share_is_nobodys():
     sales["city"] = cities[till % 10] + np.where(till % 10 < 5, " North", " South")
     tables = {"customers": numbered(300, age=rng.integers(18, 80, 300)), "sales": sales}
     assert set(synthesize(tables, seed=1, trees=2)["sales"].city) == set(sales.city)
+
+
+def test_tenants_who_have_peoples_names_are_no_catalogue():
+    given = ["Anna", "Ben", "Carla", "David", "Emma", "Frank"]
+    family = ["Smith", "Jones", "Brown", "Miller", "Davis", "Wilson"]
+    rent = np.random.default_rng(0).gamma(9, 100, 36).round(2)
+    tenants = numbered(36, name=[f"{first} {last}" for first in given for last in family], rent=rent)
+    tables = {"tenants": tenants, "payments": pd.concat([payments("tenant_id", 36)] * 2).drop(columns="id")}
+    assert synthesize(tables | {"users": CLERKS}, seed=1, trees=2)["tenants"].rent.isin(rent).mean() < 0.1
