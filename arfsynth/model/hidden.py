@@ -67,7 +67,8 @@ def structures_in(
             barred |= {copy.name for copy in models[name].copies}
             own = replace(table.settings(settings), unit=None, groups=declared)
             with in_table(name), nullcontext() if declared else optional("a group"):
-                related = Related(barred, plan.owner is not None, is_of_served(plan.top))
+                owner = tuple(column for n in plan.owning for column in table.references[n].columns)
+                related = Related(barred, owner, is_of_served(plan.top))
                 if (structure := find_structure(dataset.sources[name], own, related)).nested:
                     found[name] = structure
     return found
@@ -134,8 +135,8 @@ def outline_hidden(
     models = outline_tables(linked, settings)
     for name, model in models.items():
         copies = {copy.name: copy for copy in (*model.copies, *_copies(linked, name, dataset.sources))}
-        # A group's constants condition its rows, so none can wait to be their sum.
-        aggregates = model.aggregates if name in dataset.sources else ()
+        # In a lone table, a group's constants condition its rows, so none can wait to be their sum.
+        aggregates = () if dataset.schema.is_one_table and name != ONE_TABLE else model.aggregates
         models[name] = replace(model, copies=tuple(copies.values()), aggregates=aggregates)
     for name, own in structures.items():
         order = models[name].order if own.nested else own.order

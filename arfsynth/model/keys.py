@@ -163,7 +163,7 @@ class Label:
     def is_personal(self) -> bool:
         """Whether it is named as the key of people, and of nothing else, or has their traits."""
         words = self.header.words
-        is_bare = (words & headers.CUSTOMER and words <= headers.CUSTOMER | headers.NUMBER) or words == {"id"}
+        is_bare = self.header.numbers(headers.CUSTOMER) or words == {"id"}
         is_keyed = self.header.is_about(headers.CUSTOMER) and words & headers.KEY
         if words == {"subject"} and self.is_worded:
             is_bare = pc.mean(pc.match_substring_regex(self.values, f"^{PHRASE.pattern}")).as_py() < 0.5
@@ -181,8 +181,10 @@ class Label:
         """Whether it is an identifier, or is named as one."""
         header = self.header
         has_word = header.says(headers.KEY) and (not header.is_impersonal or header.says(headers.GROUP))
-        is_record = set() < header.words <= headers.RECORD | headers.NUMBER
-        is_placed = self.place < _LEADING or not header.last_word.endswith("no")  # As many words do.
+        is_record = header.numbers(headers.RECORD) or set() < header.words <= headers.NUMBER
+        is_placed = self.place < _LEADING or header.last_word.endswith(
+            ("id", "nr")
+        )  # Not "partnum" or "casino".
         is_short = header.abbreviates_key and is_placed
         is_identifier = self.kind in ("key", "uuid") or self.is_contact
         return has_word or is_record or is_short or self.is_personal or self.is_held or is_identifier
@@ -230,7 +232,8 @@ class Related(NamedTuple):
 
     keys: Collection[str]
     """The columns of its own keys and references."""
-    has_owner: bool
+    owner: tuple[str, ...]
+    """The columns that refer to its owner, if it has one."""
     is_served: bool = False
     """Whether k counts the customers, or the like, who own its rows."""
 
@@ -427,7 +430,10 @@ class KeySearch:
         if inner and key.count < MANY:
             return True
         is_crossed = any(each.count > key.count and not each.lies_in(key) for each in keys)
-        is_shared = is_crossed or bool(self.related and self.related.has_owner)  # As teams are by players.
+        owner = self.related.owner if self.related else ()
+        if owner and label.is_keyed and set(owner) <= set(key.constants):  # As an order is one customer's.
+            return False
+        is_shared = is_crossed or bool(owner)  # As teams are by players.
         is_code = bool(self.related) and is_text(label.values.type)  # An application may depend on it.
         is_ledgers = "account" in label.header.words and label.header.last_word != "id"
         is_own = label.kind or label.is_personal or (self._is_held(key) and not is_ledgers)

@@ -320,7 +320,7 @@ def holds_no_trace(tables):
 CLERKS = numbered(30, email=[f"clerk{n}@example.org" for n in range(30)])
 
 
-@pytest.mark.parametrize("key", ["mrn", "loan_id", "case_no"])
+@pytest.mark.parametrize("key", ["mrn", "patient_no", "loan_id", "case_no"])
 def test_a_key_of_people_or_their_loans_needs_no_other_sign(key):
     assert holds_no_trace(payments(key, 60).drop(columns="user_id"))
 

@@ -354,6 +354,24 @@ def test_a_counter_of_time_keeps_the_trend():
     assert list(fake.t) == list(real.t) and fake.t.corr(fake.price) > 0.97
 
 
+@pytest.mark.parametrize(("customers", "orders"), [(100, 200), (600, 400)])
+def test_orders_without_a_table_keep_one_customer_one_date_and_their_total(customers, orders):
+    rng = np.random.default_rng(0)
+    order = np.arange(orders).repeat(rng.integers(1, 5, orders))
+    items = pd.DataFrame(
+        {"id": range(len(order)), "customer_id": rng.integers(customers, size=orders)[order]}
+    )
+    items["order_no"] = 1000 + order
+    items["date"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(365, size=orders)[order], "D")
+    items["amount"] = rng.integers(1, 200, len(order))
+    items["total"] = items.groupby("order_no").amount.transform("sum")
+    people = pd.DataFrame({"id": range(customers), "age": rng.integers(18, 80, customers)})
+    made = synthesize({"customers": people, "items": items}, **QUICK)["items"]
+    by_order = made.groupby("order_no")
+    assert made.order_no.notna().all() and (by_order[["customer_id", "date"]].nunique() == 1).all(axis=None)
+    assert (by_order.amount.transform("sum") == made.total).all()
+
+
 def test_a_bare_number_that_fixes_two_columns_is_a_key():
     rng, person = np.random.default_rng(0), np.arange(150).repeat(8)
     traits = {name: rng.integers(4, size=150)[person] for name in ("a", "b", "c")}

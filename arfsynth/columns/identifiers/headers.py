@@ -108,6 +108,7 @@ class Header:
     """The words of a column's name."""
 
     words: frozenset[str]  # Its words, and each pair of neighbours written as one.
+    in_order: tuple[str, ...]  # Its words alone.
     last_word: str  # Tells "order_number", a key, from "number_orders", a count.
     noun: str  # The last known noun: a "store_manager" is a person, and a "customer_city" is not.
     owner: frozenset[str]
@@ -121,7 +122,7 @@ class Header:
         pairs = map("".join, itertools.pairwise(words))
         noun = next((word for word in reversed(words) if word in _NOUNS), "")
         owner = frozenset(words) - _CONTACT_WORDS
-        return cls(frozenset([*words, *pairs]), words[-1] if words else "", noun, owner)
+        return cls(frozenset([*words, *pairs]), tuple(words), words[-1] if words else "", noun, owner)
 
     def says(self, *vocabularies: frozenset[str]) -> bool:
         """Whether it has a word from any of the vocabularies."""
@@ -130,6 +131,11 @@ class Header:
     def is_about(self, *vocabularies: frozenset[str]) -> bool:
         """Whether its last known noun is in any of the vocabularies."""
         return any(self.noun in vocabulary for vocabulary in vocabularies)
+
+    def numbers(self, vocabulary: frozenset[str]) -> bool:
+        """Whether it is one of these words, alone or before a word for a number, as "order_no" is."""
+        *others, last = self.in_order or ("",)
+        return vocabulary.issuperset(others if others and last in NUMBER else [*others, last])
 
     def has_owner_of(self, other: Self) -> bool:
         """Whether both columns could be of one person, as "customer_name" and "email" are."""
