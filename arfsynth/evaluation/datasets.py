@@ -25,9 +25,11 @@ from arfsynth.io.source import Source, spool_tables
 from arfsynth.model import groups as grouping
 from arfsynth.model.arrays import differ, is_quantity
 from arfsynth.model.groups import Groups, UnitBatch, UnitIndex, index_units
+from arfsynth.model.hidden import structures_in
 from arfsynth.model.history import derived, origin
 from arfsynth.model.outline import outline_tables
 from arfsynth.model.plan import TableVetoes, choose_people, key_columns, units_of
+from arfsynth.model.structure import Structure
 from arfsynth.model.tables import ColumnPath, LinkedTables, row_name
 
 _Blocks = Iterator[pa.Table]
@@ -139,6 +141,7 @@ class RelatedTables:
         made = [name for name, plan in self.plans.items() if plan.kind != "copied"]
         self.readings = {name: ReadSettings(columns=self.schema.tables[name].overrides) for name in made}
         self._k = {f"{n}.{c}": own.k for n, t in self.schema.tables.items() for c, own in t.overrides.items()}
+        self.structures = structures_in(datasets["real"], self.models, settings)
         self._wanted = wanted
         self._varying: dict[str, list[str]] = {}
 
@@ -248,7 +251,8 @@ class RelatedTables:
         table = self.schema.tables[name]
         if column in table.columns:
             own = table.overrides.get(column, ColumnSettings())
-            return ColumnSettings(identifier=own.identifier, k=own.k)
+            is_key = any(group.key == (column,) for group in self.structures.get(name, Structure()).nested)
+            return ColumnSettings(identifier=own.identifier or ("key" if is_key else None), k=own.k)
         k = self._k.get(column) or self._k.get(origin(column))
         return ColumnSettings(identifier="account" if column.startswith(_PERSON) else "none", k=k)
 

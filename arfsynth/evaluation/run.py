@@ -38,7 +38,7 @@ from arfsynth.evaluation.utility import measure_effects, measure_prediction
 from arfsynth.io.reader import DatasetLike, open_dataset
 from arfsynth.io.schema import ONE_TABLE, Dataset
 from arfsynth.model.guests import without_guests
-from arfsynth.model.hidden import groups_of_people, is_grouped, structures_in, with_hidden
+from arfsynth.model.hidden import groups_of_people, is_grouped, with_hidden
 from arfsynth.model.series import DATE
 from arfsynth.model.structure import Structure, find_structure
 from arfsynth.model.tables import hash_source
@@ -185,7 +185,7 @@ class _Evaluator:
     def evaluate(self, second: Evaluation | None) -> Evaluation:
         """Measure everything. What needs a holdout comes from the `second` evaluation, if there is one."""
         result, related, rng = self.result, self.related, self.rng
-        structures = structures_in(self.real, related.models, self.settings) if related else {}
+        structures = related.structures if related else {}
         for table in self.dataset.tables(rng):
             self._search(table)
             structure = structures.get(table.name, self.structure)

@@ -50,7 +50,7 @@ _MOST_PAIRS = 4_000
 _LEAST_REPEATS = 0.02  # Of the table's rows.
 _NAMESAKES = 0.1  # Of the pairs of rows with one name, those that may be two people's.
 _REGULARS = 0.1  # Of the values of a contact.
-_PERSONS_ROWS = 40  # With more rows to each, a bare number is more likely a town's than a person's.
+_PERSONS_ROWS = 40
 _FILLED = 0.2  # Of the times, for a panel to be the only sign of a key.
 KEY_WORDS = headers.KEY, headers.PERSON, headers.NAME, headers.PHONE, headers.ACCOUNT, headers.GROUP
 
@@ -163,28 +163,31 @@ class Label:
     def is_personal(self) -> bool:
         """Whether it is named as the key of people, and of nothing else, or has their traits."""
         words = self.header.words
-        is_bare = self.header.numbers(headers.CUSTOMER) or words == {"id"}
+        is_bare = (self.header.numbers(headers.CUSTOMER) and not self._is_few_codes) or words == {"id"}
         is_keyed = self.header.is_about(headers.CUSTOMER) and words & headers.KEY
         if words == {"subject"} and self.is_worded:
             is_bare = pc.mean(pc.match_substring_regex(self.values, f"^{PHRASE.pattern}")).as_py() < 0.5
         return bool(is_bare or is_keyed or self.fixes_traits)
 
     @property
+    def _is_few_codes(self) -> bool:
+        return self.header.last_word == "code" and len(self.values.unique()) < MANY
+
+    @property
     def is_held(self) -> bool:
         """Whether it is named as the key of things that are one person's each, as `loan_id` is."""
-        words = self.header.owner - {self.header.last_word, "credit", "debit", "bank"} - headers.SERVED
-        is_key = self.header.last_word in (headers.KEY | headers.NUMBER) - {"code"}
-        return is_key and set() < words <= headers.HELD
+        thing, last = ("", "", *self.header.in_order)[-2:]
+        return thing in headers.HELD and last in (headers.KEY | headers.NUMBER) - {"code"}
 
     @property
     def is_keyed(self) -> bool:
         """Whether it is an identifier, or is named as one."""
         header = self.header
         has_word = header.says(headers.KEY) and (not header.is_impersonal or header.says(headers.GROUP))
-        is_record = header.numbers(headers.RECORD) or set() < header.words <= headers.NUMBER
-        is_placed = self.place < _LEADING or header.last_word.endswith(
-            ("id", "nr")
-        )  # Not "partnum" or "casino".
+        is_step = len(header.in_order) > 1 and header.says(headers.TIME) and self.is_counter  # As `visit_no`.
+        is_record = header.numbers(headers.RECORD) and not (self._is_few_codes or is_step)
+        is_record = is_record or set() < header.words <= headers.NUMBER
+        is_placed = self.place < _LEADING or header.last_word.endswith("id")  # Not `partnum` or `snr`.
         is_short = header.abbreviates_key and is_placed
         is_identifier = self.kind in ("key", "uuid") or self.is_contact
         return has_word or is_record or is_short or self.is_personal or self.is_held or is_identifier
@@ -441,8 +444,8 @@ class KeySearch:
             return True
         if key.count > FINITE_BINS or (not inner and self.is_panel(key) and not self._is_side(label)):
             return False
-        is_small = len(key.rows) <= _PERSONS_ROWS * key.count
-        is_coded = label.is_coded or (is_number(label.values.type) and is_small)
+        is_town = self._has_traits and len(key.rows) > _PERSONS_ROWS * key.count  # Its rows are the people.
+        is_coded = label.is_coded or (is_number(label.values.type) and not is_town)
         may_be_people = is_coded and len(key.constants) > 1 and not (inner or label.is_group)
         if label.is_worded or label.is_keyed or may_be_people:
             return label.is_worded and not label.fixes_traits

@@ -45,7 +45,7 @@ _PROVIDERS = _ending(
     instructor professor lecturer coach trainer lawyer driver courier seller vendor supplier author
     artist actor"""
 )
-_OTHER_PEOPLE = _ending(" ".join(headers.PERSON) + " account profile worker")
+_OTHER_PEOPLE = _ending(" ".join(headers.PERSON) + " account profile worker candidate")
 _AFFAIRS = _ending(" ".join(headers.RECORD) + " incident loan famil(y|ie) post article message document file")
 LABELS = headers.NAME | _vocabulary("label title code slug key description desc codename")
 SETTING_LABELS = _vocabulary("var variable param parameter property")
@@ -110,8 +110,8 @@ def is_of_served(table: str) -> bool:
 
 def is_held(table: str, columns: Collection[str]) -> bool:
     """Say whether each of a table's rows is one person's, as a loan is. A ledger's accounts have labels."""
-    has_labels = any(Header.read(column).says(LABELS) for column in columns)
-    return is_of_served(table) or (_singular(table) in headers.HELD and not has_labels)
+    is_list = _singular(table) in ("account", "policy") and not LABELS.isdisjoint(map(str.lower, columns))
+    return is_of_served(table) or (_singular(table) in headers.HELD and not is_list)
 
 
 def _singular(table: str) -> str:

@@ -320,7 +320,7 @@ def holds_no_trace(tables):
 CLERKS = numbered(30, email=[f"clerk{n}@example.org" for n in range(30)])
 
 
-@pytest.mark.parametrize("key", ["mrn", "patient_no", "loan_id", "case_no"])
+@pytest.mark.parametrize("key", ["mrn", "patient_no", "auto_loan_id", "case_no"])
 def test_a_key_of_people_or_their_loans_needs_no_other_sign(key):
     assert holds_no_trace(payments(key, 60).drop(columns="user_id"))
 
@@ -332,7 +332,7 @@ def test_people_who_have_no_table_count_beside_the_clerks_who_have_one(key):
 
 @pytest.mark.parametrize(("table", "size"), [("accounts", 150), ("cards", 60)])
 def test_a_table_of_peoples_accounts_is_counted_and_never_copied(table, size):
-    held = numbered(size, balance=np.random.default_rng(0).gamma(4, 300, size).round(2))
+    held = numbered(size, balance=np.random.default_rng(0).gamma(4, 300, size).round(2), product_code="A")
     tables = {table: held, "payments": payments(f"{table[:-1]}_id", size), "users": CLERKS}
     assert holds_no_trace(tables)
     assert synthesize(tables, seed=1, trees=2)[table].balance.isin(held.balance).mean() < 0.1

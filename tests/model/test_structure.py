@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from arfsynth import DataError, DataWarning, Synthesizer, UsageError, inspect, synthesize
+from arfsynth import DataError, DataWarning, Synthesizer, UsageError, evaluate, inspect, synthesize
 from tests.pipeline import QUICK, learn
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*found (rows in groups|one series)")
@@ -366,14 +366,16 @@ def test_orders_without_a_table_keep_one_customer_one_date_and_their_total(custo
     items["amount"] = rng.integers(1, 200, len(order))
     items["total"] = items.groupby("order_no").amount.transform("sum")
     people = pd.DataFrame({"id": range(customers), "age": rng.integers(18, 80, customers)})
-    made = synthesize({"customers": people, "items": items}, **QUICK)["items"]
+    real = {"customers": people, "items": items}
+    made = (fake := synthesize(real, **QUICK))["items"]
+    assert "order_no" not in str(evaluate(real, fake).flags)
     by_order = made.groupby("order_no")
     assert made.order_no.notna().all() and (by_order[["customer_id", "date"]].nunique() == 1).all(axis=None)
     assert (by_order.amount.transform("sum") == made.total).all()
 
 
 def test_a_bare_number_that_fixes_two_columns_is_a_key():
-    rng, person = np.random.default_rng(0), np.arange(150).repeat(8)
+    rng, person = np.random.default_rng(0), np.arange(150).repeat(45)
     traits = {name: rng.integers(4, size=150)[person] for name in ("a", "b", "c")}
     real = pd.DataFrame({"resp": person + 1, **traits, "rating": rng.integers(6, size=len(person))})
     same = synthesize(real, **QUICK).merge(real.drop(columns="rating").drop_duplicates())

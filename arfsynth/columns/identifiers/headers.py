@@ -54,7 +54,7 @@ PERSON = _words("""contact owner author doctor physician nurse manager agent rep
     teacher staff spouse mother father parent child kin guardian beneficiary assignee by surgeon gp clinician
     therapist consultant technician caseworker approver reviewer salesperson supervisor arzt betreuer
     payee lead leader ansprechpartner medecin medico requester sender advisor adviser cashier mentor clerk
-    player athlete contestant candidate pupil officer tutor instructor professor lecturer coach lawyer""")
+    player athlete contestant pupil officer tutor instructor professor lecturer coach lawyer""")
 PERSON |= CUSTOMER | SERVED
 THING = _words("""product item sku article model brand category type class group kind status store shop branch
     city town village county state province region country nation district zone location place station airport
@@ -93,7 +93,7 @@ WEBSITE = _words("url website site web homepage link domain")
 _CONTACT_WORDS = NAME | FIRST_NAME | LAST_NAME | FULL_NAME | LOGIN | CUSTOMER
 _CONTACT_WORDS |= _words("""first last given family full e mail email address work home personal primary
     contact""")
-_NOT_KEYS = re.compile(r"[aio]id$|^(?:fluid|acid|bid|grid|kid|lipid|mid|valid|amino|mono|piano|geno)$")
+_NOT_KEYS = re.compile(r"[aio]id$|^(?:fluid|acid|covid|bid|grid|kid|lipid|mid|valid|amino|mono|piano|geno)$")
 _PLACEHOLDERS = _words("col column field var unnamed")
 
 # Words that are often written together with their neighbour: "customerid", "Kundennummer", "productname".
