@@ -77,9 +77,11 @@ def with_finer_ends(bins: Bins, k: int) -> Bins:
     median = low[[np.searchsorted(np.cumsum(rows), rows.sum() / 2)]]
     away = distance(np.minimum(bins.span_high, median), np.maximum(bins.span_low, median))
     is_wide = distance(bins.span_low, bins.span_high) > _WIDE * away
-    wanted = np.searchsorted(low, bins.span_low[1:][is_wide[1:] | is_wide[:-1]])
-    required = np.searchsorted(low, bins.low[1:])
-    cuts = merge_cuts(rows, wanted, required, max(k, int(_LEAST_SHARE * rows.sum())))
+    wanted = bins.span_low[1:][is_wide[1:] | is_wide[:-1]]
+    if (bins.low[bins.code_of(wanted) - 1] == wanted).all():  # Each starts a bin already.
+        return bins
+    optional, required = np.searchsorted(low, wanted), np.searchsorted(low, bins.low[1:])
+    cuts = merge_cuts(rows, optional, required, max(k, int(_LEAST_SHARE * rows.sum())))
     added = low[np.setdiff1d(cuts, required)][::-1][: MOST_BINS - len(bins.low)]
     low, high = np.append(bins.low, added), np.append(bins.high, added - bins.gridded)
     return replace(bins, low=np.sort(low), high=np.sort(high))
