@@ -96,10 +96,10 @@ class Compound:
 
     def _without_rare(self, slots: list[list[str | None]]) -> list[list[str | None]]:
         """Give a list's rare items other rows' items. Most are rare only at their place, as the ninth is."""
-        items = [item for row in zip(*slots[: self._plain_slots], strict=True) for item in row if item]
         is_list = self.kind == "json" and '":' not in self.usual  # Only a record has keys.
-        if not (is_list and _RARE in items):
+        if not (is_list and any(_RARE in slot for slot in slots[: self._plain_slots])):
             return slots
+        items = (item for row in zip(*slots[: self._plain_slots], strict=True) for item in row if item)
         common = cycle([item for item in items if item != _RARE] or [_RARE])
         return [[next(common) if item == _RARE else item for item in slot] for slot in slots]
 

@@ -219,12 +219,8 @@ def _is_plain_list(type: pa.DataType) -> bool:
     if not (pa.types.is_list(type) or pa.types.is_large_list(type) or pa.types.is_fixed_size_list(type)):
         return False
     item = type.value_type
-    is_simple = str(value_type(item)) in (*TEXT_TYPES, "null") or kind_of(item) not in (
-        "text",
-        "time",
-        "duration",
-    )
-    return is_simple or _is_plain_list(item)
+    is_text = str(value_type(item)) in (*TEXT_TYPES, "null")
+    return is_text or kind_of(item) not in ("text", "time", "duration") or _is_plain_list(item)
 
 
 def _split(
@@ -299,10 +295,8 @@ def _private_keys(
     usual = [name for name in keyed if not 0 < 2 * filled[name] < total] if usual is None else usual
     rare = {name for name, seen in owners.items() if len(seen) < context.k}.difference(usual)
     personal = {name for name, leaf in keyed.items() if any(map(is_personal, leaf.path))}
-    if count := len(
-        personal | {name for name in rare if filled[name]}
-    ):  # A null in a list's place is no loss.
-        context.warn(f"left out rare or personal keys: {count:,}. To keep one, name it in [columns].")
+    if lost := personal.union(filter(filled.get, rare)):  # A null in a list's place is no loss.
+        context.warn(f"left out rare or personal keys: {len(lost):,}. To keep one, name it in [columns].")
     return rare | personal
 
 

@@ -50,7 +50,7 @@ _MOST_PAIRS = 4_000
 _LEAST_REPEATS = 0.02  # Of the table's rows.
 _NAMESAKES = 0.1  # Of the pairs of rows with one name, those that may be two people's.
 _REGULARS = 0.1  # Of the values of a contact.
-_PERSONS_ROWS = 40
+_PERSONS_ROWS = 40  # More rows with traits of their own are a town's people, not one person's.
 _FILLED = 0.2  # Of the times, for a panel to be the only sign of a key.
 KEY_WORDS = headers.KEY, headers.PERSON, headers.NAME, headers.PHONE, headers.ACCOUNT, headers.GROUP
 

@@ -16,7 +16,7 @@ from arfsynth.io.schema import ONE_TABLE, Schema
 from arfsynth.model.keeping import Kept, Usage, judge
 from arfsynth.model.people import holds_people, names_few, repeats_few_people
 from arfsynth.model.table_names import is_catalogue, is_held, is_of_providers, is_of_served
-from arfsynth.model.tables import FEW_ROWS, NOWHERE, ColumnPath, Link, LinkedTables, hidden_name
+from arfsynth.model.tables import FEW_ROWS, NOWHERE, ColumnPath, Link, LinkedTables, is_hidden_in
 
 _GROUPS_OF_K = 4  # With fewer, a column's caps would be most of its real values.
 _MANY_TABLES = 50
@@ -192,7 +192,6 @@ class _TablePlanner:
         """Choose whom the rows are about, and of their tables one that all rows have, with few children."""
         table = self.tables.schema.tables[name]
         numbers = [number for number, units in reached.items() if self._may_own(name, number, units)]
-        hidden = hidden_name(name.partition(hidden_name(""))[0])  # The table may be hidden itself.
 
         def rank(number: int) -> tuple[int, ...]:
             above, linked = self._above(name, number), self.tables.linked(name, number)
@@ -203,7 +202,7 @@ class _TablePlanner:
             size, place = self.tables.size(reference.parent), list(table.columns).index(reference.columns[0])
             is_always = linked == self.tables.size(name)
             # A hidden group that lies in a parent is nearer to its rows, however many parents have none.
-            is_within = reference.parent.startswith(hidden) and above.owner is not None
+            is_within = is_hidden_in(reference.parent, name) and above.owner is not None
             nearness = is_usual, is_within, is_always, size, linked, -place
             return above.top == self.unit, is_served, people, *nearness
 

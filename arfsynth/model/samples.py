@@ -25,7 +25,7 @@ from arfsynth.model.groups import Groups, UnitIndex
 from arfsynth.model.plan import TablePlan, units_of
 from arfsynth.model.seasons import best_order
 from arfsynth.model.series import PIECE_ROWS, pieces_of, series_in
-from arfsynth.model.tables import NOWHERE, Link, LinkedTables, hidden_name, is_set
+from arfsynth.model.tables import NOWHERE, Link, LinkedTables, is_hidden_in, is_set
 
 _MOST_ROWS = 200_000
 _MOST_CELLS = 3_000_000  # A stage has about three columns of context for each of the table's.
@@ -306,7 +306,7 @@ def _likely_orders(tables: LinkedTables, name: str, owner: int, sample: RowSampl
     rests = [set(columns) - owning for columns in (table.key, *table.unique) if owning & set(columns)]
     names = [column for rest in rests if len(rest) == 1 for column in rest]
     names += [column for column in table.columns if pa.types.is_temporal(sample.known[column].type)]
-    hidden = (each.parent for each in table.references if each.parent.startswith(hidden_name(name)))
+    hidden = (each.parent for each in table.references if is_hidden_in(each.parent, name))
     given = set(tables.schema.referring(name)).union(*(tables.schema.tables[each].columns for each in hidden))
     names = [c for c in names if c not in given and is_quantity(sample.known[c].type)]
     free = {c: sample.known[c] for c in names if not table.overrides.get(c, ColumnSettings()).identifier}

@@ -99,8 +99,7 @@ def title_of(table: str) -> str:
 
 
 def is_of_people(table: str) -> bool:
-    word = Header.read(title_of(table)).last_word
-    return bool({word, word.removesuffix("s")} & (headers.CUSTOMER | {"people", "staff"}))
+    return _singular(table) in headers.CUSTOMER | {"people", "staff"}
 
 
 def is_of_served(table: str) -> bool:

@@ -34,9 +34,14 @@ def is_set(parents: Array) -> Bools:
     return np.asarray(parents != NOWHERE)
 
 
-def hidden_name(table: str, key: str = "") -> str:
+def hidden_name(table: str, key: str) -> str:
     """Name the hidden table of the groups that a key makes of a table's rows."""
     return f"{table} by {key}"
+
+
+def is_hidden_in(parent: str, table: str) -> bool:
+    """Say whether a parent holds groups of a table's rows. The table may be a hidden one itself."""
+    return parent.startswith(hidden_name(table.partition(" by ")[0], ""))
 
 
 def row_name(reference: int) -> str:

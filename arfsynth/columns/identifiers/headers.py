@@ -109,7 +109,6 @@ class Header:
 
     words: frozenset[str]  # Its words, and each pair of neighbours written as one.
     in_order: tuple[str, ...]  # Its words alone.
-    last_word: str  # Tells "order_number", a key, from "number_orders", a count.
     noun: str  # The last known noun: a "store_manager" is a person, and a "customer_city" is not.
     owner: frozenset[str]
     """The words that say whose name or address it is: "manager", but neither "first" nor "customer"."""
@@ -122,7 +121,12 @@ class Header:
         pairs = map("".join, itertools.pairwise(words))
         noun = next((word for word in reversed(words) if word in _NOUNS), "")
         owner = frozenset(words) - _CONTACT_WORDS
-        return cls(frozenset([*words, *pairs]), tuple(words), words[-1] if words else "", noun, owner)
+        return cls(frozenset([*words, *pairs]), tuple(words), noun, owner)
+
+    @property
+    def last_word(self) -> str:
+        """It tells "order_number", a key, from "number_orders", a count."""
+        return self.in_order[-1] if self.in_order else ""
 
     def says(self, *vocabularies: frozenset[str]) -> bool:
         """Whether it has a word from any of the vocabularies."""
