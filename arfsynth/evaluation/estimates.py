@@ -1,7 +1,7 @@
 """Statistics: estimates with 95 % confidence intervals, and distances between distributions."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -115,15 +115,15 @@ def ranks_of(values: Floats, among: Floats | None = None) -> Floats:
 
 
 def identify_people(
-    table: pa.Table, kinds: Mapping[str, str], k: int, units: Longs | None = None
+    table: pa.Table, kinds: Mapping[str, str], k: int, units: Longs | None, searched: Collection[str] = ()
 ) -> Longs | None:
     """Number each row's person by its `units` and by identifiers of these `kinds`. None if rows are people.
 
     A row that is about several people counts for the one who has the most rows.
     """
-    rows = in_memory("rows", {name: plain(table[name]) for name in table.column_names})
+    rows = in_memory("the real table", {name: plain(table[name]) for name in table.column_names})
     known = 0 if units is None else len(np.unique(units))
-    if not len(table) or (people := people_in(rows, kinds, k, known)) is None:
+    if not len(table) or (people := people_in(rows, kinds, k, known, searched)) is None:
         return units
     if units is not None:
         people = np.vstack([people.size + np.unique(units, return_inverse=True)[1], people])

@@ -16,16 +16,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from arfsynth.columns.identifiers.headers import REGION, Header
 from arfsynth.columns.identifiers.identifier import storage_of
 from arfsynth.columns.identifiers.recognition import identifiers_in
-from arfsynth.core.arrays import Bools, Longs, plain
+from arfsynth.core.arrays import PLACEHOLDER, Bools, Longs, plain
 from arfsynth.core.errors import listed
 from arfsynth.core.settings import ReadSettings
 from arfsynth.evaluation.datasets import People
-from arfsynth.evaluation.estimates import SURE, against, exceeds, outnumbers, percent
+from arfsynth.evaluation.estimates import SURE, against, count_people, exceeds, outnumbers, percent
 from arfsynth.evaluation.findings import Findings, Reuse, lack, record
-from arfsynth.evaluation.samples import MOST_ROWS, Samples, draw_rows, in_any_case
+from arfsynth.evaluation.samples import MOST_ROWS, LevelCodes, Samples, in_any_case
 from arfsynth.io.schema import Dataset
+from arfsynth.model.groups import draw_rows
 
 _NAMES = {"name", "first_name", "last_name"}
 _PUNCTUATED = {"phone", "card", "iban", "account"}
@@ -71,6 +73,24 @@ def _found_again(samples: Samples, name: str, k: int) -> list[Bools]:
     real, synthetic, holdout = (np.concatenate(t.occurrences(*asked)) for t in samples.by_role.values())
     is_hit = pa.concat_tables(asked)[name].is_valid().to_numpy() & (real + holdout < k) & (synthetic > 0)
     return np.split(is_hit, [len(asked[0])])
+
+
+def has_rare_levels(samples: Samples, name: str) -> bool:
+    """Say whether the output has most of a column's rare levels, or most that one or two people repeat.
+
+    Made-up levels hit real ones by chance. They show in levels that are not real, unless all states are.
+    """
+    real, synthetic, k = samples.real, samples.synthetic, samples.real.k[name]
+    if not isinstance(real.encoders[name], LevelCodes) or Header.read(name).says(REGION):
+        return False
+    levels, own = (table.sample[name].drop_null().unique() for table in (real, synthetic))
+    if not {PLACEHOLDER.decode(), *levels.to_pylist()}.issuperset(own.to_pylist()):
+        return False
+    codes = pc.index_in(real.sample[name], levels).fill_null(len(levels)).to_numpy()
+    sampled, people = (count_people(codes, each)[: len(levels)] for each in (None, real.persons))
+    rows, found = (table.occurrences(pa.table({name: levels}))[0] for table in (real, synthetic))
+    kinds = rows < k, (sampled >= k) & (people <= 2)
+    return any(2 * np.count_nonzero(found[each]) > each.sum() for each in kinds)
 
 
 def find_reuse(samples: Samples, k: int) -> list[Reuse]:

@@ -185,7 +185,7 @@ class _Evaluator:
     def evaluate(self, second: Evaluation | None) -> Evaluation:
         """Measure everything. What needs a holdout comes from the `second` evaluation, if there is one."""
         result, related, rng = self.result, self.related, self.rng
-        structures = related.structures if related else {}
+        structures, rare = related.structures if related else {}, []
         for table in self.dataset.tables(rng):
             self._search(table)
             structure = structures.get(table.name, self.structure)
@@ -201,6 +201,9 @@ class _Evaluator:
                 totals.ask(result, table, self.settings.weight)
                 patterns.ask(result, table, structure)
                 fidelity.note_replaced(result, table)
+                rare += [table.prefix + c for c in table.varying if reuse.has_rare_levels(table.samples, c)]
+        if rare:
+            result.cautions.append(f"The output has levels of {listed(rare)} that fewer than k people have.")
         people = self._people(second, reuse.trace(self.real, self.synthetic, self.dataset.readings))
         if people and people.constants is not None:
             summaries = people.summaries

@@ -27,7 +27,7 @@ from arfsynth.evaluation.estimates import count_people, identify_people, midrank
 from arfsynth.io.source import Source
 from arfsynth.io.spellings.kinds import kind_of
 from arfsynth.model.arrays import hash_keys, is_quantity
-from arfsynth.model.groups import Groups
+from arfsynth.model.groups import Groups, draw_rows
 from arfsynth.model.samples import kth_longest
 
 Points: TypeAlias = Singles
@@ -204,7 +204,7 @@ def sample_tables(
             typed[role], people[role] = _sort_by_person(table, unit, k)
     persons: dict[str, Longs | None] = dict(people)
     kinds = {name: found.kind for name, found in identifiers.items() if unit not in ("", name)}
-    persons["real"] = identify_people(typed["real"], kinds, k, people.get("real"))
+    persons["real"] = identify_people(typed["real"], kinds, k, people.get("real"), names * (unit is None))
     as_text = set(identifiers)
     if getattr(reading, "epsilon", None):  # A starved private fit may have given a column any type.
         as_text |= {n for n in names if len({_family(table[n].type) for table in typed.values()}) > 1}
@@ -260,12 +260,6 @@ def _plain_column(column: pa.ChunkedArray, real_type: pa.DataType) -> pa.Array |
 
 def _family(type: pa.DataType) -> str:
     return kind_of(type).replace("integer", "number").replace("date", "timestamp")
-
-
-def draw_rows(source: Source, size: int, rng: Generator) -> pa.Table:
-    """Draw a uniform sample in random order, so that its first rows are a uniform sample too."""
-    chosen = np.sort(rng.choice(source.rows, min(size, source.rows), replace=False))
-    return source.take(chosen).take(rng.permutation(len(chosen)))
 
 
 def _sort_by_person(sample: pa.Table, unit: str, k: int) -> tuple[pa.Table, Longs]:

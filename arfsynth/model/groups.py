@@ -169,6 +169,12 @@ def read_rows(source: Source, rows: Longs) -> pa.Table:
     return pa.table(list(map(in_one_piece, table.columns)), names=table.column_names).take(_ranks(rows))
 
 
+def draw_rows(source: Source, size: int, rng: np.random.Generator) -> pa.Table:
+    """Draw a uniform sample in random order, so that its first rows are a uniform sample too."""
+    chosen = np.sort(rng.choice(source.rows, min(size, source.rows), replace=False))
+    return source.take(chosen).take(rng.permutation(len(chosen)))
+
+
 def first_part(source: Source) -> pa.Table:
     """Read the first part that has any rows."""
     return next(rows for part in source.parts() if len(rows := part.read()))

@@ -206,7 +206,7 @@ class _Candidate:
         if np.average(is_popular, weights=self._uses() if self.size < FEW_ROWS else None) < 0.5:
             return None
         cells = self._cells
-        if not is_catalogue and (any(map(self._may_be_names, cells)) or self._has_records()):
+        if self._has_records() or (not is_catalogue and any(map(self._may_be_names, cells))):
             return None
         rows, self.tables.popular[self.name] = np.arange(self.size), is_popular
         donors = np.where(is_popular, rows, np.resize(rows[is_popular], self.size))

@@ -26,7 +26,7 @@ from arfsynth.model.references import ReferenceModel, class_of_rows
 from arfsynth.model.samples import RowSample, owners_of, sample_table
 from arfsynth.model.structure import Structure
 from arfsynth.model.summaries import find_summaries
-from arfsynth.model.table_names import is_of_providers
+from arfsynth.model.table_names import is_of_providers, is_of_served
 from arfsynth.model.tables import FEW_ROWS, ORPHAN, ColumnPath, Link, LinkedTables, is_set, row_name
 
 
@@ -53,13 +53,24 @@ def outline_tables(tables: LinkedTables, settings: Settings) -> dict[str, TableM
             top = plans[name].top  # Beside 300 agents or 600 listings, 25 buyers are not the staff.
             is_thing = not plans[name].is_personal and holds_people(tables, name)
             known = 0 if top == name or is_of_providers(top) or is_thing else tables.size(top)
-            identify_people(tables, name, settings.k if plans[name].kind == "learned" else 1, known)
+            k = settings.k if plans[name].kind == "learned" else 1
+            identify_people(tables, name, k, known, _unaccounted(tables.schema, plans, name))
         sample = sample_table(tables, plans, name, MOST_ROWS, settings.k_for(), rng)
         with in_table(name):
             models[name] = _TableSearch(tables, plans, name, sample).outline(models, vetoes, settings)
         if name in guests and plans[name].kind != "copied":
             models[name] = replace(models[name], guest=guests[name].cells)
     return models
+
+
+def _unaccounted(schema: Schema, plans: Mapping[str, TablePlan], name: str) -> list[str]:
+    """List the columns that could be or betray someone's key. None if k counts the table's customers."""
+    plan, references = plans[name], schema.tables[name].references
+    counted = (each for n, each in enumerate(references) if n in (*plan.owning, *plan.also_about))
+    above = ((each, plans[each.parent]) for each in references)
+    shared = (each for each, own in above if own.kind != "learned" or own.is_personal)
+    skipped = {column for each in (*counted, *shared) for column in each.all_columns}
+    return [] if is_of_served(plan.top) else [c for c in schema.tables[name].columns if c not in skipped]
 
 
 def warn_of_references(outline: Outline) -> None:

@@ -15,7 +15,7 @@ from arfsynth.columns.identifiers.recognition import identifiers_in
 from arfsynth.columns.points import points_in
 from arfsynth.core.arrays import Ints, Longs, plain, plain_type, unique
 from arfsynth.core.disk import DiskArray
-from arfsynth.core.errors import warn
+from arfsynth.core.errors import listed, warn
 from arfsynth.core.settings import ModelSettings, Settings
 from arfsynth.io.keys import cast_source
 from arfsynth.io.nesting import list_owner
@@ -24,6 +24,7 @@ from arfsynth.io.schema import Dataset
 from arfsynth.io.source import Source
 from arfsynth.model.arrays import Hashes, any_missing, differ, hash_rows, is_text
 from arfsynth.model.groups import first_part, read_rows
+from arfsynth.model.suspects import suspects
 from arfsynth.model.table_names import TRAITS, is_of_people, is_of_things
 from arfsynth.model.tables import FEW_ROWS, LinkedTables
 
@@ -50,14 +51,17 @@ def find_people(source: Source, names: Collection[str], settings: Settings, know
     """Do as `people_in`, with the identifiers among these columns."""
     if not (settings.protect and source.rows and names):
         return None
-    return people_in(source, first_kinds(source, names, settings)[1], settings.k, known)
+    return people_in(source, first_kinds(source, names, settings)[1], settings.k, known, names)
 
 
-def people_in(source: Source, kinds: Mapping[str, str], k: int, known: int = 0) -> Ints | None:
+def people_in(
+    source: Source, kinds: Mapping[str, str], k: int, known: int, searched: Collection[str]
+) -> Ints | None:
     """Number the people whom each row is about, as (people, rows). None if counting rows does as well.
 
     `kinds` has the kind of each identifier, "birth" for a telling date of birth, and "detail" for a category
-    of personal cells. The rows are `known` to belong to so many people already.
+    of personal cells. The rows are `known` to belong to so many people already. Keys without a telling name
+    are looked for among the `searched` columns.
     """
     addresses = [[n] for n in kinds if kinds[n] == "address" and not headers.Header.read(n).is_impersonal]
     addresses += [[name] for name, kind in kinds.items() if kind == "detail"]
@@ -69,7 +73,11 @@ def people_in(source: Source, kinds: Mapping[str, str], k: int, known: int = 0) 
     most, titles = max([known, *map(len, sizes)]), {n: names[0] for n, names in enumerate(identities)}
     roles = [n for n, rows in enumerate(sizes) if len(rows) >= max(k, most_staff(titles.get(n), most))]
     roles = sorted((n for n in roles if _repeats_matter(sizes[n], k)), key=lambda n: -len(sizes[n]))
-    if not (counted := [*(hashes[n] for n in roles), *_homes(source, kinds, k)]):
+    free = [name for name in searched if kinds.get(name, "key") in _KEY_KINDS and [name] not in identities]
+    if keys := suspects(source, free, k, most_staff(None, most)):
+        warn(f"{source.name}: k also counts each {listed(keys)}, which may be a person's key.")
+    unnamed = hash_people(source, [[name] for name in keys])
+    if not (counted := [*(hashes[n] for n in roles), *_homes(source, kinds, k), *unnamed]):
         return None
     filled = np.array([_fill_gaps(source, each.whole(), kinds) for each in counted])
     return _first_of(filled.ravel()).reshape(filled.shape).astype(np.int32)
@@ -105,11 +113,11 @@ def has_few_people(sample: pa.Table, kinds: Mapping[str, str], key: str, k: int)
     return is_personal and all(np.count_nonzero(unique(each)) < k for each in hashes)
 
 
-def identify_people(tables: LinkedTables, name: str, k: int, known: int) -> None:
-    """Note whom a table's own identifiers say that each row is about."""
+def identify_people(tables: LinkedTables, name: str, k: int, known: int, searched: Collection[str]) -> None:
+    """Note whom a table's own identifiers and keys say that each row is about."""
     referring, kinds = tables.schema.referring(name), sample_kinds(tables, name)[1]
     own = {column: kind for column, kind in kinds.items() if column not in referring}
-    if (people := people_in(tables.sources[name], own, k, known)) is not None:
+    if (people := people_in(tables.sources[name], own, k, known, searched)) is not None:
         tables.people[name] = np.vstack([tables.people[name], people]) if name in tables.people else people
 
 

@@ -76,7 +76,7 @@ def survey_people(
         return table
     identifiers |= {c.name: "detail" for c in table.columns if c.personal and rare_share(c) > _ALL_PERSONAL}
     identifiers |= {} if any(identities_of(identifiers)) else dict.fromkeys(_birthdays(source), "birth")
-    named = people_in(source, identifiers, settings.k)
+    named = people_in(source, identifiers, settings.k, 0, source.schema.names)
     return table if named is None else survey_table(source, settings, executor, progress, units=named)
 
 

@@ -4,6 +4,7 @@ import json
 import re
 from html import escape
 
+import numpy as np
 import pandas as pd
 import pytest
 from typer.testing import CliRunner
@@ -87,7 +88,9 @@ def test_evaluate_takes_the_making_from_a_model(customers, tmp_path, monkeypatch
     words = "evaluate rows.csv rows.csv --model model.arf --json --jobs 1"
     found = json.loads(CliRunner().invoke(app, words.split(), catch_exceptions=False).stdout)
     assert "protect = false" in found["provenance"]["Settings"][0]
-    assert found["cautions"] == ["Protection was off, so identifiers, rare values and extremes can be real."]
+    assert (
+        found["cautions"][-1] == "Protection was off, so identifiers, rare values and extremes can be real."
+    )
 
 
 @pytest.mark.parametrize(
@@ -106,3 +109,17 @@ def test_a_notebook_gets_a_short_repr_and_a_view_in_which_text_stays_text(custom
     assert escape(HOSTILE) in view
     assert HOSTILE not in view
     assert 5 < view.count("<tr>") < 80
+
+
+@pytest.mark.parametrize("rows", [1, 30])
+def test_one_persons_level_in_the_output_bars_an_all_clear(rows):
+    def visits(seed, illness):
+        rng = np.random.default_rng(seed)
+        dossier = np.r_[[0] * rows, rng.integers(1, 200, 800)]
+        levels = np.where(dossier, rng.choice(["cold", "flu"], len(dossier)), illness)
+        x, y = rng.normal(size=(2, len(dossier)))
+        return pd.DataFrame({"illness": levels, "x": x, "y": y, "dossier": dossier})
+
+    real = visits(0, "kuru")
+    assert "levels of illness" in arfsynth.evaluate(real, visits(1, "kuru")).cautions[0]
+    assert not arfsynth.evaluate(real, visits(1, "(rare)")).cautions

@@ -10,7 +10,10 @@ import pytest
 
 from arfsynth import DataError, DataWarning, Synthesizer, inspect, synthesize
 from arfsynth.columns.survey import count_by_unit, units_in
+from arfsynth.model.arrays import plain_columns
 from arfsynth.model.plain import to_plain
+from arfsynth.model.suspects import suspects
+from arfsynth.model.tables import in_memory
 from tests.model import schemas
 from tests.pipeline import each_kind, learn, model_of
 
@@ -378,3 +381,34 @@ def test_tenants_who_have_peoples_names_are_no_catalogue():
     tenants = numbered(36, name=[f"{first} {last}" for first in given for last in family], rent=rent)
     tables = {"tenants": tenants, "payments": pd.concat([payments("tenant_id", 36)] * 2).drop(columns="id")}
     assert synthesize(tables | {"users": CLERKS}, seed=1, trees=2)["tenants"].rent.isin(rent).mean() < 0.1
+
+
+def test_tenants_without_names_are_no_catalogue_either():
+    tenants = numbered(150, rent=np.random.default_rng(0).gamma(9, 100, 150).round(2))
+    tables = {"tenants": tenants, "payments": payments("tenant_id", 150), "users": CLERKS}
+    assert holds_no_trace(tables)
+    assert synthesize(tables, seed=1, trees=2)["tenants"].rent.isin(tenants.rent).mean() < 0.1
+
+
+@pytest.mark.parametrize("secret", ["illness", "amount"])
+@pytest.mark.parametrize("key", ["dossier_id", "dossier", "akte"])
+def test_a_key_of_any_name_counts_if_one_of_its_values_has_a_secret(key, secret):
+    table = payments("x", 150).drop(columns="user_id")
+    keys = table.pop("x")
+    table[key] = keys.map("B{:04}".format) if key == "akte" else keys
+    table.update(pd.DataFrame({"illness": "cold", "amount": 1.0}, table.index).drop(columns=secret))
+    with pytest.warns(DataWarning, match="may be a person's key"):
+        assert holds_no_trace(table)
+
+
+def test_a_table_of_any_name_counts_beside_the_clerks():
+    wallets = numbered(150, name=["Checking", "Savings"] * 75, score=np.arange(150) * 7 % 100)
+    assert holds_no_trace({"wallets": wallets, "payments": payments("wallet_id", 150), "users": CLERKS})
+
+
+@pytest.mark.parametrize("hall", [np.arange(30) // 3, np.zeros(30, int)], ids=["describes it", "unrelated"])
+def test_a_key_does_not_count_if_much_is_its_own_or_nothing(hall):
+    rng = np.random.default_rng(0)
+    oven = rng.integers(30, size=2000)
+    table = pd.DataFrame({"hall": hall[oven], "x": rng.normal(size=2000), "oven_no": oven})
+    assert suspects(in_memory("table", plain_columns(pa.table(table))), list(table), 5, 0) == []

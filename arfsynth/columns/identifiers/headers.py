@@ -48,12 +48,12 @@ CUSTOMER = _words("""customer cust client patient user member employee emp perso
 """People for whom a bare number is a key. Beside other words for people it may be a count or a height."""
 SERVED = CUSTOMER - _words("user member employee emp mitarbeiter benutzer usuario utilisateur empleado")
 SERVED |= _words("""holder cardholder passenger guest caller applicant borrower donor subscriber
-    visitor claimant resident""")
+    visitor claimant resident requester beneficiary""")
 """People who are never the staff, however few they are."""
 PERSON = _words("""contact owner author doctor physician nurse manager agent rep driver buyer seller recipient
-    teacher staff spouse mother father parent child kin guardian beneficiary assignee by surgeon gp clinician
+    teacher staff spouse mother father parent child kin guardian assignee by surgeon gp clinician
     therapist consultant technician caseworker approver reviewer salesperson supervisor arzt betreuer
-    payee lead leader ansprechpartner medecin medico requester sender advisor adviser cashier mentor clerk
+    payee lead leader ansprechpartner medecin medico sender advisor adviser cashier mentor clerk
     player athlete contestant pupil officer tutor instructor professor lecturer coach lawyer""")
 PERSON |= CUSTOMER | SERVED
 THING = _words("""product item sku article model brand category type class group kind status store shop branch
