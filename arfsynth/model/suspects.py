@@ -5,7 +5,8 @@ many. A key under which most values cluster is rather that of things, as a produ
 """
 
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -14,10 +15,10 @@ from arfsynth.columns.identifiers import headers
 from arfsynth.columns.identifiers.headers import Header
 from arfsynth.columns.scales import is_missing
 from arfsynth.columns.survey import units_in
-from arfsynth.core.arrays import Ints, Longs, plain, unique
+from arfsynth.core.arrays import Floats, Ints, Longs, plain
 from arfsynth.io.patterns import is_code
 from arfsynth.io.source import Source
-from arfsynth.model.arrays import is_number, is_text, numbers_of, plain_columns
+from arfsynth.model.arrays import Arrays, is_number, is_text, numbers_of, plain_columns, take
 from arfsynth.model.evidence import level_codes
 from arfsynth.model.groups import draw_rows, first_part
 from arfsynth.model.table_names import is_of_providers
@@ -41,7 +42,7 @@ def suspects(source: Source, names: Collection[str], k: int, least: float) -> li
         return []
     size = min(_SAMPLE_ROWS, _SAMPLE_CELLS // head.num_columns)
     sample = plain_columns(draw_rows(source, size, np.random.default_rng(0)))
-    columns = [cells for name, cells in sample.items() if name in names and name not in labels]
+    columns = {name: cells for name, cells in sample.items() if name in names and name not in labels}
     keys = [name for name in labels if max(least, _LEAST_KEYS) <= len(sample[name].unique())]
     return [name for name in keys[:_MOST_SUSPECTS] if _has_own_values(sample[name], columns, k)]
 
@@ -65,34 +66,37 @@ def _may_be_key(name: str, cells: pa.Array) -> bool:
     return is_named or bool(is_even and not (deciles[0] in _YEARS and deciles[-1] in _YEARS))
 
 
-def _has_own_values(key: pa.Array, columns: Iterable[pa.Array], k: int) -> bool:
-    """Say whether fewer than k keys have some values beyond chance, but not much of any column."""
+def _has_own_values(key: pa.Array, columns: Arrays, k: int) -> bool:
+    """Say whether one key passes for k in some level or extremes, while no column has many such levels."""
     rows = np.flatnonzero(~is_missing(key))
-    groups, has_own = level_codes(key.take(rows)).astype(np.int32), False
+    groups, columns = level_codes(key.take(rows)).astype(np.int32), take(columns, rows)
     sizes = np.bincount(groups)
 
-    def is_unlikely(some: Longs) -> bool:
-        owners = unique(groups[some])
-        share = sizes[owners].sum() / len(groups)
-        return bool(math.log(math.comb(len(sizes), len(owners)) / _CHANCE) + len(some) * math.log(share) < 0)
+    def is_own(some: Longs) -> bool:
+        owners, counts = np.unique(groups[some], return_counts=True)
+        ties = len(some) - len(owners)  # Each has at most the owners' share of the rows for its chance.
+        chance = math.log(math.comb(len(some), ties)) + ties * math.log(sizes[owners].sum() / len(rows))
+        return bool(counts.max() >= k and chance < math.log(_CHANCE))
 
-    for cells in (each.take(rows) for each in columns) if sizes.max(initial=0) >= k else ():
-        levels = level_codes(cells)
-        counts = np.bincount(levels)
-        owned = np.flatnonzero((counts >= k) & (units_in(levels, groups) < k))
-        if counts[owned].sum() > _MOST_OWNED * len(rows):
-            return False
-        of_levels = (np.flatnonzero(levels == level) for level in owned)
-        has_own = (
-            has_own or any(map(is_unlikely, of_levels)) or any(map(is_unlikely, _ends(cells, groups, k)))
-        )
-    return has_own
+    def owned(name: str) -> list[Longs]:
+        levels = level_codes(columns[name])
+        rows = np.flatnonzero(((np.bincount(levels) >= k) & (units_in(levels, groups) < k))[levels])
+        rows = rows[np.argsort(levels[rows])]
+        return np.split(rows, np.flatnonzero(np.diff(levels[rows])) + 1) if len(rows) else []
+
+    amounts = [name for name, cells in columns.items() if is_number(cells.type)]
+    codes = (n for n in columns if n not in amounts or Header.read(n).says(headers.THING, headers.NUMBER))
+    found = chain(*(_ends(numbers_of(columns[n]), groups, k) for n in amounts), *map(owned, codes))
+    return any(map(is_own, found)) and all(
+        sum(map(len, owned(n))) <= _MOST_OWNED * len(rows) for n in columns
+    )
 
 
-def _ends(cells: pa.Array, groups: Ints, k: int) -> Iterator[Longs]:
+def _ends(numbers: Floats, groups: Ints, k: int) -> Iterator[Longs]:
     """Yield the rows of the least and of the greatest numbers, up to the first of a k-th group."""
-    numbers = numbers_of(cells) if is_number(cells.type) else np.zeros(0)
-    rising = np.argsort(numbers)[: np.count_nonzero(~np.isnan(numbers))]
-    for rows in (rising, rising[::-1]):
-        firsts = np.sort(np.unique(groups[rows[:_HEAD_ROWS]], return_index=True)[1])
-        yield from (rows[:first] for first in firsts[k - 1 : k])
+    reach = min(int(np.count_nonzero(~np.isnan(numbers))), _HEAD_ROWS)
+    for signed in (numbers, -numbers) if reach else ():
+        rows = np.flatnonzero(signed <= np.partition(signed, reach - 1)[reach - 1])
+        rows = rows[np.argsort(signed[rows], kind="stable")[:reach]]
+        firsts = np.sort(np.unique(groups[rows], return_index=True)[1])
+        yield rows[: firsts[k - 1]] if len(firsts) >= k else rows
