@@ -239,3 +239,34 @@ def test_a_tilt_sends_no_rows_into_a_far_tail():
     made = sample(learn({"wealth": wealth, "weight": weight} | replicates, max_rounds=3), 100_000)
     mean = np.average(made["wealth"], weights=made["weight"])
     assert mean == pytest.approx(np.average(wealth, weights=weight), rel=0.1)
+
+
+@pytest.mark.parametrize("zeros", [0, 0.3])
+def test_effects_on_the_logarithm_of_a_cost_keep_their_size(zeros):
+    def coefficients(rows):
+        x, t, cost = (column.to_numpy() for column in rows.columns)
+        return np.linalg.lstsq(np.column_stack([x, t, x**0])[cost > 0], np.log(cost[cost > 0]))[0][:2]
+
+    def kept(seed):
+        rng = np.random.default_rng(seed)
+        x, t = rng.normal(size=1000).round(2), (rng.random(1000) < 0.3).astype(int)
+        cost = np.exp(6 + 0.4 * x + 0.5 * t + rng.normal(0, 1.4, 1000)) * (rng.random(1000) > zeros)
+        table = pa.table({"x": x, "t": t, "cost": cost.round(2)})
+        return coefficients(sample(learn(table, trees=8, max_rounds=2), 40_000)) / coefficients(table)
+
+    assert np.mean([kept(seed) for seed in range(4)], axis=0) == pytest.approx([1, 1], abs=0.08)
+
+
+def test_a_treatments_interaction_with_a_number_keeps_its_size():
+    def interaction(rows):
+        x, z, t, y = (column.to_numpy() for column in rows.columns)
+        return np.linalg.lstsq(np.column_stack([x * t, x, z, t, x**0]), y)[0][0]
+
+    def kept(seed):
+        rng = np.random.default_rng(seed)
+        (x, noise, error), t = rng.normal(size=(3, 1000)).round(2), rng.integers(2, size=1000)
+        z = (x / 2 + noise).round(2)
+        table = pa.table({"x": x, "z": z, "t": t, "y": (x / 2 + z / 5 + 0.3 * (t + x * t) + error).round(2)})
+        return interaction(sample(learn(table, trees=16, max_rounds=2), 40_000)) / interaction(table)
+
+    assert np.mean([kept(seed) for seed in range(4)]) == pytest.approx(1, abs=0.15)

@@ -14,6 +14,7 @@ from arfsynth.forest.forde.terms import CONSTANT, Terms
 
 _LEAST_T = 2**0.5  # Below it, an effect makes the predictions of new rows worse on average.
 _LEAST_FACTOR_T = 2.5
+_LEAST_LONE_T = 3.5  # Of an interaction or a curve, if a factor has no clear effect of its own.
 _MOST_MAIN = 100  # Terms. A wider table has too many candidates for a modest effect to stand out.
 _MOST_FACTORS = 5  # An interaction is sought only between an outcome's strongest predictors.
 _ROWS_PER_EFFECT = 100
@@ -36,9 +37,10 @@ def find_effects(terms: Terms, codes: Codes) -> Longs:
         return np.zeros((0, 3), np.int64)
     count = min(codes.shape[1] // _ROWS_PER_EFFECT, _MOST_EFFECTS)
     groups = _clearest(_subgroup_effects(terms, values[is_skewed], codes), count)
+    logs = _clearest(_log_effects(terms, main, codes), count)
     shapes = _clearest(_regression_effects(terms, main, codes), count)
     parts = [part for moment in shapes if moment[0] != CONSTANT for part in _parts(terms, moment, shapes)]
-    return np.array([*groups, *shapes, *parts], np.int64).reshape(-1, 3)
+    return np.array([*groups, *logs, *shapes, *parts], np.int64).reshape(-1, 3)
 
 
 def weighted_moments(terms: Terms, weight: int) -> Longs:
@@ -78,8 +80,8 @@ def _parts(terms: Terms, interaction: _Moment, found: list[_Moment]) -> Iterator
     powers = terms.of_kind("square", "cube")
     for outcome, bent, other in permutations(interaction):
         own = powers[terms.columns[powers] == terms.columns[bent]]
-        if len(own) and (CONSTANT, *sorted((outcome, own[0]))) in found:
-            yield from ((CONSTANT, other, power) for power in own)
+        is_curved = len(own) and (CONSTANT, *sorted((outcome, own[0]))) in found
+        yield from ((CONSTANT, other, power) for power in own[: 1 + is_curved])
 
 
 def _regression_effects(terms: Terms, main: Longs, codes: Codes) -> list[_Effect]:
@@ -98,12 +100,15 @@ def _regression_effects(terms: Terms, main: Longs, codes: Codes) -> list[_Effect
         residuals = slopes.astype(np.float32) @ design
         variances = precision.diagonal() - (precision[own] * sweep).sum(axis=0)
         t = np.abs(slopes) * ~own / np.sqrt(variances.clip(1e-9) * (residuals.var() + _RIDGE) / rows)
-        factors = np.argsort(-t)[: min(np.count_nonzero(t >= _LEAST_FACTOR_T), _MOST_FACTORS)]
+        factors = np.argsort(-t)[: min(np.count_nonzero(t), _MOST_FACTORS)]
         pairs = factors[np.argwhere(columns[factors, None] < columns[factors])]
         bent = np.isin(terms.columns[squares], columns[factors])
         candidates = np.vstack([design[pairs[:, 0]] * design[pairs[:, 1]], curves[bent]])
         moments = [(outcome, *main[pair]) for pair in pairs] + [(CONSTANT, outcome, s) for s in squares[bent]]
-        found += zip(_stepwise(residuals, design[factors], candidates), moments, strict=True)
+        is_clear = t >= _LEAST_FACTOR_T
+        is_likely = [*is_clear[pairs].all(axis=1), *np.isin(terms.columns[squares[bent]], columns[is_clear])]
+        tested = zip(_stepwise(residuals, design[factors], candidates), moments, is_likely, strict=True)
+        found += [(own, moment) for own, moment, likely in tested if likely or own >= _LEAST_LONE_T]
     return found
 
 
@@ -129,6 +134,17 @@ def _subgroup_effects(terms: Terms, skewed: Longs, codes: Codes) -> list[_Effect
         for term, scores in zip(skewed, terms.design(terms.of_kind("score"), codes), strict=True)
         for t, level in zip(_t_of_means(groups * scores), levels, strict=True)
         if terms.columns[level] != terms.columns[term]
+    ]
+
+
+def _log_effects(terms: Terms, main: Longs, codes: Codes) -> list[_Effect]:
+    """Test each skewed number's log against the `main` terms. Its value's moments rest on its few largest."""
+    logs, design = terms.of_kind("log"), terms.design(main, codes)
+    return [
+        (t, (CONSTANT, log, term))
+        for log, own in zip(logs, terms.design(logs, codes), strict=True)
+        for t, term in zip(_t_of_means(design * own), main, strict=True)
+        if terms.columns[term] != terms.columns[log]
     ]
 
 

@@ -21,10 +21,12 @@ CONSTANT = 0
 _FEWEST_BANDS = 10
 _FINE_ROWS = 1_000  # Fine bands cost time in every draw, and matter only in a small table's regressions.
 _INTERVALS = 6
+_HEAP = 0.05  # Of the rows.
 _SKEWED = 1.3  # The skewness from which an analyst would transform a number.
 
-Kind = Literal["constant", "value", "square", "cube", "score", "interval", "level"]
-"""Only a skewed number has a score. A level, or missing, has its indicator."""
+Kind = Literal["constant", "value", "square", "cube", "score", "log", "interval", "level"]
+"""Only a skewed number has a score, and a log: the score without any heap of zeros, as a logarithm leaves
+them out. A level, or missing, has its indicator."""
 
 
 class Terms(NamedTuple):
@@ -122,8 +124,9 @@ def _terms_of(bins: Bins, means: Floats, starts: Longs) -> Iterator[tuple[Floats
             yield values**2 - shares @ values**2, "square"
             yield values**3 - shares @ values**3, "cube"
             if abs(np.average((2 * values) ** 3, weights=rows * on_line)) > _SKEWED:
-                ranks = (np.cumsum(rows * on_line) - rows * on_line / 2 + 0.5) / (rows @ on_line + 1)
-                yield scaled(np.array([*map(NormalDist().inv_cdf, ranks)])), "score"
+                yield scaled(_normal_scores(rows * on_line)), "score"
+                is_logged = on_line & ((bands != on_line.argmax()) | bins.spread[starts] | (shares < _HEAP))
+                yield scaled(_normal_scores(rows * is_logged) * is_logged), "log"
             interval = ((np.cumsum(shares) - shares / 2) * _INTERVALS).astype(int)
             for number in np.unique(interval[on_line]):
                 inside = on_line & (interval == number)
@@ -131,3 +134,8 @@ def _terms_of(bins: Bins, means: Floats, starts: Longs) -> Iterator[tuple[Floats
     levels = bands[~on_line & (rows > 0) & (np.diff(starts, append=bins.size) == 1)]
     for band in levels[np.argsort(-rows[levels], kind="stable")][0 if on_line.any() else 1 :]:
         yield (bands == band) - shares[band], "level"
+
+
+def _normal_scores(rows: Longs) -> Floats:
+    """Compute the normal score of the middle rank of each band, given their numbers of rows."""
+    return np.array([*map(NormalDist().inv_cdf, (np.cumsum(rows) - rows / 2 + 0.5) / (rows.sum() + 1))])
