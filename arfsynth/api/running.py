@@ -4,13 +4,14 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from glob import escape
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias, cast
 
 import pyarrow as pa
 
 from arfsynth.api.usage import refuse_conflicts
-from arfsynth.core.errors import DataError, UsageError, listed, suggest
+from arfsynth.core.errors import DataError, UsageError, listed, suggest, warn
 from arfsynth.core.executors import SILENT, Executor, Progress, open_executor
 from arfsynth.core.settings import ExecutorSettings, ReadSettings, WriteSettings
 from arfsynth.density.density import Density
@@ -105,11 +106,15 @@ class Target:
         """Number the outputs of so many copies, as in rows-1.csv.gz. Without a count, there is just this."""
         if count is None:
             return [self]
-        name = re.fullmatch(r"(.*?[^/.][^/]*?)((?:\.[A-Za-z]\w*){0,2}/?)", self.path)
+        name = re.fullmatch(r"(.*?[^/.][^/]*?)((?:\.[A-Za-z]\w*)?(?:\.(?:gz|bz2|xz|zst))?/?)", self.path)
         if not name or self.path == "-" or "://" in self.path or self.path.startswith("/dev/"):
             raise UsageError("--copies writes numbered files or folders. Give -o the name of one.")
-        numbers = (f"{number:0{len(str(count))}}" for number in range(1, count + 1))
-        return [replace(self, path=f"{name[1]}-{number}{name[2]}") for number in numbers]
+        paths = [f"{name[1]}-{number:0{len(str(count))}}{name[2]}" for number in range(1, count + 1)]
+        stem = Path(name[1])
+        numbered = set(stem.parent.glob(f"{escape(stem.name)}-[0-9]*{name[2]}"))
+        if stale := listed(sorted(map(str, numbered.difference(map(Path, paths))))):
+            warn(f"these are not of this run, so do not pool them with its copies: {stale}.")
+        return [replace(self.named(stem.name), path=path) for path in paths]
 
     def _destination(self, schema: Schema) -> Destination:
         return Destination(self.path, real_schema(schema), self.writing, self.trusted, self.inputs)

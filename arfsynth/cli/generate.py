@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from arfsynth.cli import options
@@ -166,8 +167,13 @@ def _run_job(
     from arfsynth.model.file import load_model
 
     keep_pandas_out()
-    targets = Target(output, writing, [model_path, data], run.cluster, trusted).copies(copies)
+    target = Target(output, writing, [model_path, data], run.cluster, trusted)
+    targets = target.named(reading.table).copies(copies) if copies else [target]
+    if len(targets) > 1 and data and (data == "-" or Path(data).is_fifo()):
+        raise UsageError("--copies reads --given once for each copy, so that must be a file and not a pipe.")
     with show_progress(quiet, output) as progress:
         model = load_model(model_path)
+        for later in targets[1:] if model.schema.is_one_table else ():
+            later.check()
         for job, target in zip(jobs, targets, strict=True):
             write_job(job, model, Input(data, reading), target, run, progress)

@@ -6,7 +6,7 @@ import pytest
 
 import arfsynth
 from arfsynth import UsageError
-from tests.model.schemas import QUICK, run
+from tests.model.schemas import QUICK, run, value
 
 TABLE = pd.DataFrame({"x": np.random.default_rng(0).normal(size=200).round(2), "kind": ["a", "b"] * 100})
 
@@ -48,3 +48,37 @@ def test_pooling_follows_the_rule_and_aligns_by_name():
         arfsynth.pool([1, 3], [2])
     with pytest.raises(UsageError, match="two lists"):
         arfsynth.pool(1, 2)
+
+
+@pytest.mark.parametrize(
+    ("estimates", "errors", "cause"),
+    [
+        ([pd.Series({"a": 1, "b": 2}), pd.Series({"a": 1})],) * 2 + ("lack 'b'",),
+        (pd.Series({"a": 1, "b": 900}),) * 2 + ("one copy",),
+        ([1, 2], [1, -1], "negative"),
+    ],
+)
+def test_pooling_refuses_what_would_give_a_confident_wrong_answer(estimates, errors, cause):
+    with pytest.raises(UsageError, match=cause):
+        arfsynth.pool(estimates, errors)
+
+
+def test_copies_left_by_an_earlier_run_are_named(tmp_path):
+    arfsynth.synthesize(TABLE, tmp_path / "a.b.csv", copies=3, **QUICK)
+    with pytest.warns(arfsynth.DataWarning, match=r"not of this run.*: [^,]*a\.b-3\.csv\.$"):
+        arfsynth.synthesize(TABLE, tmp_path / "a.b.csv", copies=2, **QUICK)
+
+
+def test_one_query_runs_on_every_copy(tmp_path):
+    arfsynth.synthesize(TABLE, tmp_path / "rows.sqlite", copies=2, **QUICK)
+    assert [value(tmp_path / f"rows-{n}.sqlite", "select count(*) from rows") for n in (1, 2)] == [200, 200]
+
+
+@pytest.mark.parametrize("given", ["-", "rows-2.csv"])
+def test_no_copy_is_written_if_a_later_one_would_fail(given, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    TABLE[["kind"]].to_csv("rows-2.csv", index=False)
+    arfsynth.Synthesizer(**QUICK).fit(TABLE).save("model")
+    with pytest.raises(UsageError):
+        run("generate", "model", "--copies", 2, "--given", given, "-o", "rows.csv")
+    assert not (tmp_path / "rows-1.csv").exists()
