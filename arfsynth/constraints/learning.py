@@ -287,7 +287,9 @@ class Planner:
         # A running total follows from its previous value, and never falls.
         follows = (previous := f"previous({law.column})") in law.columns
         is_total = follows and not (to_floats(table[law.column]) < to_floats(table[previous])).any()
-        return Residual(law=law, residual=residual, is_uncapped=is_total)
+        is_copy = law.formula == syntax.quote_name(law.columns[-1]) and not (law.exceptions or law.slack)
+        is_copy &= table[law.column].null_count > table[law.columns[-1]].null_count
+        return Residual(law=law, residual=residual, is_uncapped=is_total, is_copy=is_copy)
 
     def _is_telling_weekday(self, law: Function) -> bool:
         """Whether a weekday of three columns informs others. Rejection then lets the trees see it."""

@@ -403,6 +403,7 @@ class _Offset(Step):
     gives = True
     residual: str
     is_uncapped: bool = False  # For a running total, which would otherwise stick at its upper cap.
+    is_copy: bool = False  # With gaps, a copy has tighter caps than the protected column that it repeats.
 
     def _offset(self, rows: DrawnRows, where: Bools, base: Array, offsets: Array) -> None:
         """Set the column. Reject a value beyond a cap, unless a given base is beyond it."""
@@ -410,13 +411,13 @@ class _Offset(Step):
         values, missing = base + offsets.astype(base.dtype), rows.drawn(self.residual)[0] == MISSING
         is_forced = np.where(values < bins.low[0], base < bins.low[0], base > bins.high[-1])
         is_forced &= rows.are_known(self.columns[1:])
-        beyond = where & ~missing & ~in_range(bins, values, self.is_uncapped) & ~is_forced
+        beyond = where & ~missing & ~(in_range(bins, values, self.is_uncapped) | self.is_copy | is_forced)
         rows.rejected |= beyond & rows.is_open(name)
         rows.put(name, where, Positions(np.where(beyond, bins.clip(values), values), missing, beyond))
 
     def _log_in_range(self, slot: Slot, table: pa.Table) -> Floats:
         values, missing, _ = slot.encode(table[self.changes])
-        is_allowed = missing | in_range(slot.column.bins, values, self.is_uncapped)
+        is_allowed = missing | in_range(slot.column.bins, values, self.is_uncapped) | self.is_copy
         return np.where(is_allowed, 0, np.log(LEAST_TOLERATED))
 
 

@@ -443,3 +443,11 @@ def test_a_total_counts_blank_terms_as_zero_and_they_stay_blank():
     assert filled[list(shares)][real["wages"][:50].isna()].equals(
         real[list(shares)][:50][real["wages"][:50].isna()]
     )
+
+
+def test_a_rare_copy_of_a_column_keeps_both_its_share_and_its_value():
+    rng = np.random.default_rng(0)
+    end, died = rng.integers(9_000, size=400), np.arange(400) % 12 == 0
+    table = pa.table({"end": end, "death": pa.array(end, mask=~died), "x": rng.normal(size=400)})
+    made = sample(learn(table), 20_000).to_pandas().dropna()
+    assert len(made) == pytest.approx(20_000 * died.mean(), rel=0.1) and (made.end == made.death).all()

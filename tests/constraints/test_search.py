@@ -273,3 +273,24 @@ def test_many_columns_that_are_nearly_copies():
     """Their Gram matrix is singular to working precision."""
     columns = {f"t{index}": 1e9 + 1e6 * A + index * B for index in range(6)} | {"a": A, "b": B, "c": A + B}
     assert texts(columns)
+
+
+def test_no_ordering_is_left_to_a_chain_through_a_column_with_gaps():
+    left = START + MINUTES.astype("timedelta64[m]")
+    found = texts({"came": START, "died": pa.array(left, mask=~GONE), "left": left})
+    assert "came <= left" in found
+
+
+def test_a_numeric_code_bounds_a_result_as_a_level_does():
+    item = np.arange(ROWS) % 5
+    found = texts(
+        {"itemid": 220_000 + 7 * item, "value": (np.array([4, 140, 37, 900, 37])[item] + A / 99).round(2)}
+    )
+    assert any(text.startswith("if itemid == 220007 then value >= 13") for text in found)
+
+
+def test_what_the_context_implies_is_no_further_law():
+    place = np.arange(ROWS) % 12
+    letters = np.array(list("abc"))
+    columns = {"place": place, "before": letters[(place - 1) % 3], "kind": letters[place % 3]}
+    assert len(texts(columns, context=["place", "before"])) == 1

@@ -33,7 +33,7 @@ _PLAINER = 0.03  # How much more a law may distort its column for being plainer.
 class Shuffled:
     """A table whose columns are shuffled apart, and then made to keep the laws found so far.
 
-    A law that this table keeps already follows from the others.
+    A law that this table keeps already follows from the others. Its context stays whole, as it is given.
     """
 
     def __init__(self, sample: Sample) -> None:
@@ -42,6 +42,7 @@ class Shuffled:
         self._sample = sample
         self._reach = Reach()
         self._orders = {name: rng.permutation(rows).astype(np.int16) for name in sample.columns}
+        self._orders |= dict.fromkeys(sample.context, np.arange(rows, dtype=np.int16))
         self._arrays: dict[str, pa.Array] = {}
         self.derived: dict[str, Function] = {}
 

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from arfsynth.columns.identifiers.headers import Header
 from arfsynth.constraints.expressions.syntax import quote_text
 from arfsynth.constraints.kinds import Condition, Implication, Ordering
 from arfsynth.constraints.search.sample import HEAD_ROWS, MOST_EXCEPTIONS, Sample, Variable, shifted
@@ -39,8 +40,8 @@ class Reach:
     def add(self, start: Hashable, end: Hashable) -> None:
         self._next[start].add(end)
 
-    def leads(self, start: Hashable, end: Hashable) -> bool:
-        seen = {start}
+    def leads(self, start: Hashable, end: Hashable, avoided: Collection[Hashable] = ()) -> bool:
+        seen = {start, *avoided}
         waiting = [start]
         while waiting and end not in seen:
             found = self._next[waiting.pop()] - seen
@@ -64,8 +65,11 @@ def orderings(sample: Sample, columns: Sequence[Variable]) -> Iterator[Ordering]
         for index in few[(10 * broken[few] <= by_chance) & ((by_chance > 0) | (trials < 50))].tolist():
             if columns[index].kind == low.kind and columns[index] is not low:
                 pairs += _ordering(sample, low, columns[index])
+    has = {column.text: present for column, present in zip(columns, known, strict=True)}
+    sparse = [text for text, present in has.items() if not present.all()]
     for _, law in sorted(pairs, key=lambda pair: pair[0]):
-        if not reach.leads(law.low, law.high):
+        both = has[law.low] & has[law.high]  # A chain is no use in the rows that lack one of its links.
+        if not reach.leads(law.low, law.high, [text for text in sparse if not has[text][both].all()]):
             reach.add(law.low, law.high)
             yield law
 
@@ -229,8 +233,15 @@ def _blanks(column: Variable, with_zero: bool) -> Iterator[_Event]:
             yield _Event(column, _negated(text), fails, holds, False)
 
 
+def _is_label(column: Variable) -> bool:
+    """Say whether it is text, or numbers that are named as codes."""
+    return column.is_text or (
+        column.kind == "number" and Header.read(column.name).last_word in ("id", "code")
+    )
+
+
 def _levels(column: Variable, most: int = _MOST_LEVELS) -> Iterator[_Event]:
-    most = most if column.is_text else 2 if column.kind in ("number", "boolean") else 0
+    most = most if _is_label(column) else 2 if column.kind in ("number", "boolean") else 0
     if column.distinct > most:
         return
     for code, value in enumerate(column.values.drop_null().unique().to_pylist(), 1):
@@ -249,7 +260,7 @@ def _negated(text: str) -> str:
 
 def ranges(sample: Sample, columns: Sequence[Variable]) -> Iterator[Condition]:
     """Find the numbers whose size a category all but fixes, as its kind of test does a result's."""
-    kinds = [each for each in columns if each.is_text and 2 <= each.distinct <= _MOST_KINDS]
+    kinds = [each for each in columns if _is_label(each) and 2 <= each.distinct <= _MOST_KINDS]
     numbers = [each for each in columns if each.kind == "number" and each.distinct > _MOST_CODES]
     if not (kinds and numbers):
         return
@@ -271,7 +282,7 @@ def _range(sample: Sample, column: Variable, level: _Event) -> Condition | None:
     if len(rows) < 8 * trim or _units(sample, rows) < 4 * k or not (width := values[-trim] - values[trim]):
         return None
     step = 10 ** np.floor(np.log10(width / 2))
-    low, high = np.round(np.array([values[trim] - width / 2, values[-trim] + width / 2]) / step) * step
+    low, high = np.round(np.array([values[trim] - width / 2, values[-trim] + width / 2]) / step) * step + 0.0
     text = f"if {level.text} then {column.text} >= {low:.12g} and {column.text} <= {high:.12g}"
     law = Condition(text=text, condition=text)
     return sample.checked(law) if low <= values[0] and values[-1] <= high else None
