@@ -74,7 +74,7 @@ def people_in(
     roles = [n for n, rows in enumerate(sizes) if len(rows) >= max(k, most_staff(titles.get(n), most))]
     roles = sorted((n for n in roles if _repeats_matter(sizes[n], k)), key=lambda n: -len(sizes[n]))
     free = [name for name in searched if kinds.get(name, "key") in _KEY_KINDS and [name] not in identities]
-    if keys := suspects(source, free, k, most_staff(None, most)):
+    if keys := suspects(source, free, k, most):
         warn(f"{source.name}: k also counts each {listed(keys)}, which may be a person's key.")
     unnamed = hash_people(source, [[name] for name in keys])
     if not (counted := [*(hashes[n] for n in roles), *_homes(source, kinds, k), *unnamed]):

@@ -19,7 +19,7 @@ from arfsynth.core.arrays import Floats, Ints, Longs, plain
 from arfsynth.io.patterns import is_code
 from arfsynth.io.source import Source
 from arfsynth.model.arrays import Arrays, is_number, is_text, numbers_of, plain_columns, take
-from arfsynth.model.evidence import level_codes
+from arfsynth.model.evidence import level_codes, rank_correlation
 from arfsynth.model.groups import draw_rows, first_part
 from arfsynth.model.table_names import is_of_providers
 
@@ -29,11 +29,12 @@ _SAMPLE_ROWS, _SAMPLE_CELLS = 200_000, 4_000_000
 _MOST_SUSPECTS = 4
 _MOST_OWNED = 0.1  # Of a column's rows.
 _CHANCE = 1e-4
+_TREND = 0.3  # A number that rises with a key has its extremes at the key's ends.
 _YEARS = range(1500, 2200)
 
 
-def suspects(source: Source, names: Collection[str], k: int, least: float) -> list[str]:
-    """List the keys among these columns that k should count. Each has at `least` so many values."""
+def suspects(source: Source, names: Collection[str], k: int, known: int) -> list[str]:
+    """List the keys among these columns that k should count, unless the `known` people are far more."""
     if k < 2 or not (names and source.rows):
         return []
     head = first_part(source)[:_HEAD_ROWS]
@@ -43,7 +44,7 @@ def suspects(source: Source, names: Collection[str], k: int, least: float) -> li
     size = min(_SAMPLE_ROWS, _SAMPLE_CELLS // head.num_columns)
     sample = plain_columns(draw_rows(source, size, np.random.default_rng(0)))
     columns = {name: cells for name, cells in sample.items() if name in names and name not in labels}
-    keys = [name for name in labels if max(least, _LEAST_KEYS) <= len(sample[name].unique())]
+    keys = [name for name in labels if max(known / 2, _LEAST_KEYS) <= len(sample[name].unique())]
     return [name for name in keys[:_MOST_SUSPECTS] if _has_own_values(sample[name], columns, k)]
 
 
@@ -52,7 +53,9 @@ def _may_be_key(name: str, cells: pa.Array) -> bool:
     header, values = Header.read(name), cells.drop_null().unique()
     noun = "_".join(word for word in header.in_order if word not in headers.KEY | headers.NUMBER)
     is_named = header.last_word in headers.KEY | headers.NUMBER or header.abbreviates_key
-    is_other = header.is_impersonal or header.says(headers.TIME) or header.last_word in headers.GROUP
+    is_other = (
+        header.is_impersonal or header.says(headers.TIME, headers.ROW) or header.last_word in headers.GROUP
+    )
     if is_other or is_of_providers(noun) or noun in headers.GROUP:
         return False
     if not 1 < len(values) < len(cells) - cells.null_count:
@@ -63,7 +66,8 @@ def _may_be_key(name: str, cells: pa.Array) -> bool:
         return False
     deciles = np.quantile(numbers, np.linspace(0, 1, 11))
     is_even = np.ptp(deciles - np.linspace(deciles[0], deciles[-1], 11)) < 0.15 * np.ptp(deciles)
-    return is_named or bool(is_even and not (deciles[0] in _YEARS and deciles[-1] in _YEARS))
+    are_years = deciles[0] in _YEARS and deciles[-1] in _YEARS
+    return is_named or bool(is_even and np.any(numbers % 5) and not are_years)  # Round ones are amounts.
 
 
 def _has_own_values(key: pa.Array, columns: Arrays, k: int) -> bool:
@@ -78,6 +82,10 @@ def _has_own_values(key: pa.Array, columns: Arrays, k: int) -> bool:
         chance = math.log(math.comb(len(some), ties)) + ties * math.log(sizes[owners].sum() / len(rows))
         return bool(counts.max() >= k and chance < math.log(_CHANCE))
 
+    def has_trend(cells: pa.Array) -> bool:
+        labels = key.take(rows[:_HEAD_ROWS])
+        return is_number(key.type) and abs(rank_correlation(labels, cells[:_HEAD_ROWS])) > _TREND
+
     def owned(name: str) -> list[Longs]:
         levels = level_codes(columns[name])
         rows = np.flatnonzero(((np.bincount(levels) >= k) & (units_in(levels, groups) < k))[levels])
@@ -86,7 +94,8 @@ def _has_own_values(key: pa.Array, columns: Arrays, k: int) -> bool:
 
     amounts = [name for name, cells in columns.items() if is_number(cells.type)]
     codes = (n for n in columns if n not in amounts or Header.read(n).says(headers.THING, headers.NUMBER))
-    found = chain(*(_ends(numbers_of(columns[n]), groups, k) for n in amounts), *map(owned, codes))
+    free = (name for name in amounts if not has_trend(columns[name]))
+    found = chain(*(_ends(numbers_of(columns[n]), groups, k) for n in free), *map(owned, codes))
     return any(map(is_own, found)) and all(
         sum(map(len, owned(n))) <= _MOST_OWNED * len(rows) for n in columns
     )

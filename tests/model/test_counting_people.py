@@ -412,3 +412,10 @@ def test_a_key_does_not_count_if_much_is_its_own_or_nothing(hall):
     oven = rng.integers(30, size=2000)
     table = pd.DataFrame({"hall": hall[oven], "x": rng.normal(size=2000), "oven_no": oven})
     assert suspects(in_memory("table", plain_columns(pa.table(table))), list(table), 5, 0) == []
+
+
+def test_a_measure_is_no_key_of_the_extremes_that_rise_with_it():
+    rng = np.random.default_rng(0)
+    dose = rng.integers(1, 41, 2000)
+    columns = plain_columns(pa.table({"x": dose, "y": dose + rng.normal(0, 0.3, 2000)}))
+    assert suspects(in_memory("table", columns), ["x", "y"], 5, 0) == []
