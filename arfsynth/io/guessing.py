@@ -39,6 +39,8 @@ def guess_keys(sources: Mapping[str, Source]) -> dict[str, TableSettings]:
     """Guess each table's key, references and order."""
     samples = {name: source.read(parts=_SAMPLE_PARTS) for name, source in sources.items()}
     keys = {name: _own_key(name, source, samples[name]) for name, source in sources.items()}
+    for name in sorted(sources, key=lambda name: -sources[name].rows):
+        keys[name] = keys[name] or _key_in_others(name, sources[name], samples, keys.values())
     parents = _Parents(sources, keys)
     references = {name: dict(parents.of_columns(name, sample)) for name, sample in samples.items()}
     for name, source in sources.items():
@@ -228,6 +230,17 @@ def _own_key(table: str, source: Source, sample: pa.Table) -> tuple[str, ...]:
         return tuple(found[:1])
     copies = len(sample) - _count_distinct(sample.select(names))
     return (first,) if _is_key(source, sample, [first], min(copies / max(len(sample), 1), _REPEATED)) else ()
+
+
+def _key_in_others(
+    table: str, source: Source, samples: Mapping[str, pa.Table], taken: Collection[tuple[str, ...]]
+) -> tuple[str, ...]:
+    """Find, in any place, a key that another table has too, and that is not `taken` as some table's own."""
+    sample = samples[table]
+    others = {column for name, other in samples.items() if name != table for column in other.column_names}
+    shared = (c for c in sample.column_names if c in others and _subject(c) and (c,) not in taken)
+    named = (c for c in shared if may_refer(c) and _may_be_key(sample[c]) and source.rows >= _TELLING)
+    return next(((column,) for column in named if _is_key(source, sample, [column])), ())
 
 
 def _shared_key(table: str, source: Source, samples: Mapping[str, pa.Table]) -> tuple[str, ...]:

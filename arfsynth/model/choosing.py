@@ -42,8 +42,9 @@ from arfsynth.model.arrays import (
 from arfsynth.model.censoring import CUT_SHARE
 from arfsynth.model.evidence import EVIDENCE
 from arfsynth.model.forecasts import learn_absence, learn_forecast
-from arfsynth.model.grids import AnyGrid, AtomGrid, Grid, MonthGrid
+from arfsynth.model.grids import FARTHEST, AnyGrid, AtomGrid, Grid, MonthGrid
 from arfsynth.model.history import POSITION, REMAINING, RealRows, derived, origin
+from arfsynth.model.samples import kth_longest
 from arfsynth.model.transitions import (
     DaySteps,
     ForecastSteps,
@@ -157,7 +158,7 @@ def choose_transition(changes: Changes, as_it_is: bool) -> Transition:
 
     changed, (of_steps, steps) = changes.changed, _best_steps(changes)
     if real.cycle and _cost_of_lag(changes, real.cycle) < min(of_steps, cost(np.ones_like(changed))):
-        return Steps(name, Grid(column), lag=real.cycle)
+        return Steps(name, Grid(column), lag=real.cycle, measures=tuple(_measures(changes, real.cycle)))
     if changes.is_sticky:
         of_sticky = entropy(changed.astype(np.int64)) + changed.mean() * cost(changed)
         return sticky if of_sticky < of_steps else steps
@@ -169,6 +170,18 @@ def _cost_of_lag(changes: Changes, lag: int) -> float:
     ticks, missing, _ = Grid(changes.column).ticks(changes.values, changes.values.type)
     rows = np.flatnonzero((changes.real.groups.position >= lag) & ~missing & ~np.roll(missing, lag))
     return entropy(ticks[rows] - ticks[rows - lag]) if len(rows) else np.inf
+
+
+def _measures(changes: Changes, lag: int) -> Iterator[tuple[int, int]]:
+    """Yield `Steps.measures`. A reach is a power of two, over twice as far as the k-th farthest unit."""
+    grid, real = Grid(changes.column), changes.real
+    ticks, missing, _ = grid.ticks(changes.values, changes.values.type)
+    ticks, places = ticks.clip(*grid.extent) - grid.extent[0], real.columns[POSITION].to_numpy() % lag
+    for own in (~missing & (places == place) for place in range(lag)):
+        median = int(np.median(ticks[own])) if real.groups.count(own) > 2 * real.k else 0
+        farthest = np.zeros(len(real.groups), np.int64)
+        np.maximum.at(farthest, real.groups.unit[own], np.abs(ticks[own] - median))
+        yield median, min(2 << kth_longest(farthest, real.k).bit_length(), FARTHEST) if median else FARTHEST
 
 
 def _has_ticks(changes: Changes) -> bool:

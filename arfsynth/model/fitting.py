@@ -314,8 +314,10 @@ class TableFitter:
         has_effects = any(kind_of(each.cell.name) == "effect" for each in of_owner)
         if not (self.schema.is_one_table or sample.is_series or has_effects):
             varying = {c.name: values[c.name] for c in own if _varies(c) or c.name == sample.order}
-            summaries = choose_summaries(varying, sample.groups, sample.order)
-            common |= summarize(summaries, varying, sample.groups, sample.order)
+            order = sample.order if sample.order in varying else None  # Else it copies a parent's.
+            common |= summarize(
+                choose_summaries(varying, sample.groups, order), varying, sample.groups, order
+            )
         of_family = take(context, firsts) | {FAMILY_SIZE: pa.array(sample.counts)}
         of_siblings = self._part(sample.alone(firsts), common, columns, of_family)
         context |= take(common, sample.groups.unit)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from arfsynth.columns.scales import CategoryScale, cast_exactly, encode_levels
 from arfsynth.core.arrays import Longs, plain
@@ -29,7 +30,7 @@ from arfsynth.model.arrays import Arrays, as_arrays, concatenate, differ, to_row
 from arfsynth.model.constraints import Mender, constraints_of
 from arfsynth.model.groups import Groups
 from arfsynth.model.guests import adopt_rows
-from arfsynth.model.history import COUNT
+from arfsynth.model.history import COUNT, derived
 from arfsynth.model.laws import ChildRows
 from arfsynth.model.model import Model, TableModel, column_of, late_columns
 from arfsynth.model.parents import close_cycle, copy_columns, key_values
@@ -255,7 +256,7 @@ class _TableStore:
         for known in blocks:
             spool.append(pa.table({column: known[column] for column in layout.columns}))
             for column, own in numbers.items():
-                own.extend(to_rows(known[column]))
+                own.extend(to_rows(known[column].cast(pa.int64())))
         self._spools.get(name, Spool(None)).clear()
         self._spools[name] = spool
         self._tables.sources[name] = spool.source(name, layout)
@@ -267,7 +268,8 @@ def _hidden_names(model: Model, name: str) -> list[str]:
     own = model.tables[name]
     depths = [pick.depth_name for pick in own.picks if pick.depth_name in own.drawn]
     rows = map(row_name, range(len(model.schema.tables[name].references)))
-    return [*rows, *depths, *(own.parts.counts.names if own.parts.counts else ())]
+    gaps = {derived("missing", each.name) for each in own.aggregates}.intersection(own.drawn)
+    return [*rows, *depths, *gaps, *(own.parts.counts.names if own.parts.counts else ())]
 
 
 def _close_cycles(
@@ -321,6 +323,8 @@ def _complete(
         children = ChildRows(tables, each.link, rows, each.factors)
         stated = known.get(each.name)
         totals[each.name] = each.of(children) if stated is None else each.column(children, stated.type)
+        if (gaps := known.get(derived("missing", each.name))) is not None:
+            totals[each.name] = pc.if_else(to_rows(gaps) > 0, None, totals[each.name])
     context = feature_values(tables, name, known, own.row_features if own.parts.followers else ()) | totals
     context |= {count: known[count] for count in own.mean_children}
     return known | totals | draw_alone(own.parts.followers, context, len(rows), rng, is_mended=True)

@@ -65,6 +65,8 @@ class Aggregate:
     """Of the children: the function is of their product."""
     decimals: int = 0
     is_null_if_empty: bool = False
+    has_gaps: bool = False
+    """Whether rows with children leave it empty too. Which ones do is then drawn, as `missing(x)`."""
 
     def __post_init__(self) -> None:
         most = {"count": 0, "sum": 2}.get(self.function, 1)
@@ -209,7 +211,8 @@ def find_aggregates(
                     continue
                 found = replace(candidate, name=name, decimals=decimals[name], is_null_if_empty=name in nulls)
                 if _holds(found, column.filter(has_several), values.filter(has_several)):
-                    exact[name] = found
+                    gaps = np.count_nonzero(is_missing(column) & ~is_missing(values) & ~is_empty)
+                    exact[name] = replace(found, has_gaps=bool(gaps > len(column) // 100))
                 elif candidate.function == "sum" and distinct[name] > EVIDENCE and is_varied:
                     closeness = rank_correlation(column.filter(~is_empty), values.filter(~is_empty))
                     if closeness > close.get(name, (_CLOSE,))[0]:

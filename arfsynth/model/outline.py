@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from arfsynth.columns.scales import is_missing
 from arfsynth.core.arrays import Array, is_dated
 from arfsynth.core.errors import guarded, in_table, listed, warn
 from arfsynth.core.settings import Settings
@@ -15,6 +16,7 @@ from arfsynth.io.schema import Schema
 from arfsynth.model.arrays import Arrays, decimals_of, equal
 from arfsynth.model.columns import learn_filler
 from arfsynth.model.guests import disown_guests, warn_of_giant
+from arfsynth.model.history import derived
 from arfsynth.model.joined import JoinedKey, find_joined
 from arfsynth.model.laws import Aggregate, Copy, find_aggregates, find_copies, paths_from, via_text
 from arfsynth.model.linking import ReferenceSearch
@@ -203,13 +205,14 @@ def fixed_columns(schema: Schema, name: str, order: str | None) -> set[str]:
 
 
 def hidden_columns(tables: LinkedTables, name: str, model: TableModel, rows: Array) -> Arrays:
-    """Compute what is drawn beside these real rows' columns: depths, sides, and which cells are copies."""
+    """Compute what is drawn beside these real rows' columns: depths, sides, gaps, and which are copies."""
     hidden = tables.take(name, rows, [pick.depth_name for pick in model.picks if pick.is_tree])
     hidden |= {pick.class_name: class_of_rows(tables, name, pick, rows) for pick in model.picks if pick.sides}
     for copy in (copy for copy in model.copies if not copy.is_exact):
         cells = tables.read(name, rows, [ColumnPath((), copy.name), copy.cell])
         hidden[copy.flag_name] = pa.array(equal(*cells.values()))
-    return hidden
+    sums = tables.take(name, rows, [each.name for each in model.aggregates if each.has_gaps])
+    return hidden | {derived("missing", column): pa.array(is_missing(sums[column])) for column in sums}
 
 
 class Description(NamedTuple):

@@ -18,7 +18,7 @@ from arfsynth.columns.identifiers.templates import scramble
 from arfsynth.columns.scales import is_missing
 from arfsynth.core.arrays import Array, Bools, Longs, find_in, is_dated, offsets, require
 from arfsynth.core.disk import DiskArray
-from arfsynth.model.arrays import Arrays, Hashes, hash_rows, to_rows
+from arfsynth.model.arrays import Arrays, Hashes, hash_rows, in_turn, to_rows
 from arfsynth.model.groups import Groups
 from arfsynth.model.history import derived
 from arfsynth.model.tables import NOWHERE, ORPHAN, ColumnPath, Link, LinkedTables, row_name
@@ -228,6 +228,8 @@ class Dealer:
 
     def deal_again(self, known: Arrays, count: int, evenly: bool) -> Longs:
         """Deal other parents, for rows that break a constraint with theirs."""
+        if self.pick.by_row and self.pick.classes and not evenly:  # Much of a list may be unused.
+            return self.deal(known, in_turn(self.pick.classes, count, self.rng))
         deck, inherited = self._even if evenly else self._any_class, self._inherited(known, count)
         return np.where(inherited < 0, deck.deal(self._agreeing_with(known, count), self.rng), inherited)
 

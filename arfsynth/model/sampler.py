@@ -56,7 +56,7 @@ _CONTEXT_CELLS = 4  # For each of a table's columns: its own, and its summaries 
 _LEAST_OWNERS = 128  # In a block, since a round of drawing costs about as much for few as for so many.
 _MOST_BLOCKS_AT_ONCE = 4
 _RECOUNTS = 4
-_DEALS = 4  # The few repeats that are left get mended after the values.
+_DEALS = 32  # The few repeats that are left get mended after the values.
 
 
 class Block(NamedTuple):
@@ -289,8 +289,9 @@ class TableSampler:
         owner, units, pairs = self.model.plan.owner, pa.array(groups.unit), [*map(set, self.model.distinct)]
         for number in (n for n in self.parents.references if {owner, n} in pairs):
             for _ in range(_DEALS):
-                if len(rows := np.flatnonzero(Repeats()(units, known[row_name(number)]))):
-                    known = put(known, rows, self.parents.deal_again(take(known, rows), number, False))
+                if not len(rows := np.flatnonzero(Repeats()(units, known[row_name(number)]))):
+                    break
+                known = put(known, rows, self.parents.deal_again(take(known, rows), number, False))
         return known
 
     def _share(self, known: Arrays) -> Arrays:

@@ -258,13 +258,16 @@ def _order(search: KeySearch, key: Key) -> str | None:
 def _is_filed_in_order(search: KeySearch, key: Key, places: Longs) -> bool:
     """Say whether a group's rows stand in an order that matters, though no time gives it.
 
-    Levels such as "Baseline" and "Week 2" then come once each and always in turn, or a person's number never
-    falls.
+    Levels such as "Baseline" and "Week 2" then come once each and always in turn, a person's number never
+    falls, or some cells are filled in only at first.
     """
     if search.settings.order is not None or search.date_parts:
         return False
     is_ahead = places[key.first] < places[key.second]
     earlier, later = np.where(is_ahead, [key.first, key.second], [key.second, key.first])
+    for gaps in map(is_missing, search.columns.values()):
+        if is_law(np.sum(gaps[earlier] > gaps[later]), np.sum(gaps[earlier] != gaps[later]) / 2):
+            return True
     for name in search.columns.keys() - {*key.names, *key.constants, *search.kinds, *search.barred}:
         cells = search.columns[name]
         if is_text(cells.type) and (codes := level_codes(cells)).max() < _MOST_SERIES:

@@ -240,12 +240,14 @@ class Steps(Transition):
     """For the order: whether many histories start so late that they just reach its cap."""
     lag: int = 1
     """It steps from the value so many rows before, as one of each visit's measures does."""
+    measures: tuple[tuple[int, int], ...] = ((0, FARTHEST),)
+    """For each place in that cycle, the ticks from the least value to its median, and its reach from there.
+    A measure's first step is from its median."""
 
     def __post_init__(self) -> None:
         require(self.stride > 0 and self.least >= 0 and self.stride * max(self.least, 1) < 2**62, "steps")
-        require(
-            abs(self.direction) <= 1 and np.isfinite(self.rate) and 0 < self.lag <= LONGEST_CYCLE, "steps"
-        )
+        require(abs(self.direction) <= 1 and np.isfinite(self.rate), "steps")
+        require(0 < len(self.measures) <= self.lag <= LONGEST_CYCLE, "steps")
 
     @property
     def description(self) -> str:
@@ -386,10 +388,17 @@ class Steps(Transition):
         """Get the values from which the steps are taken."""
         previous = self._previous(known)
         if self.lag > 1:
-            return known.get(lagged(self.name, self.lag), pa.nulls(len(previous), previous.type))
+            ticks = self._measure(known)[0]
+            medians = self.grid.values(ticks, np.zeros(len(ticks), bool), previous.type)
+            return pc.coalesce(known.get(lagged(self.name, self.lag), medians), medians)
         if not self.after:
             return previous
         return pc.max_element_wise(previous, known[derived("previous", self.after)])
+
+    def _measure(self, known: Arrays) -> tuple[Longs, Longs]:
+        """Get the tick of the median of each row's measure, and its reach."""
+        above, reach = np.take(self.measures, known[POSITION].to_numpy(), axis=0, mode="wrap").T
+        return self.grid.extent[0] + above, reach
 
     def _base(self, previous: Positions) -> Longs:
         return np.where(previous.missing, self.grid.extent[self.direction < 0], previous.values)
@@ -423,6 +432,9 @@ class Steps(Transition):
         low, high = np.minimum(first, ceiling - needed), np.maximum(last, floor + needed)
         is_outside = ((low < first) | (high > last)) & (floor > -FARTHEST) & (ceiling < FARTHEST)
         low, high = np.maximum(floor, low), np.minimum(ceiling, high)
+        if self.lag > 1:
+            median, reach = self._measure(known)
+            low, high = np.maximum(low, median - reach), np.minimum(high, median + reach)
         return np.where(is_outside, floor, low), np.where(is_outside, ceiling, high)
 
     def _bound(self, known: Arrays, name: str | None, inward: int, type: pa.DataType) -> Longs:

@@ -25,6 +25,7 @@ from arfsynth.io.source import Source
 from arfsynth.model.arrays import Arrays, as_arrays, differ, plain_columns, take, to_rows
 from arfsynth.model.censoring import find_censoring
 from arfsynth.model.columns import without_rare_labels
+from arfsynth.model.evidence import EVIDENCE
 from arfsynth.model.groups import Groups, first_part, index_units, read_rows
 from arfsynth.model.guests import warn_of_giant, without_guests
 from arfsynth.model.history import COUNT, derived
@@ -175,6 +176,7 @@ def split_table(source: Source, settings: Settings, seed: np.random.SeedSequence
     ruled = {name for text in settings.rules for name in parse_rule(text, source.schema).columns}
     constants = [name for name, values in known.items() if not differ(values, groups.previous(values)).any()]
     constants = [n for n in constants if not (n in ruled and _gaps(known[n], groups).any())]
+    constants = [name for name in constants if not (settings.order and _is_event(known[name], groups))]
     people = {name: groups.first_known(table[name].combine_chunks()) for name in constants}
     order = None if settings.order in people else settings.order
     encoded = (field.name for field in table.schema if pa.types.is_dictionary(field.type))
@@ -219,6 +221,12 @@ def with_constants(rows: Arrays, groups: Groups, names: Iterable[str]) -> Arrays
         if _gaps(rows[name], groups).any():
             filled[derived("missing", name)] = rows[name].is_null()
     return filled
+
+
+def _is_event(values: pa.Array, groups: Groups) -> bool:
+    """Say whether nobody has a value twice, and many have theirs in a later row, as a time of death."""
+    rows = np.flatnonzero(~is_missing(values))
+    return bool(np.diff(groups.unit[rows]).all() and np.count_nonzero(groups.position[rows]) >= EVIDENCE)
 
 
 def _gaps(values: pa.Array, groups: Groups) -> Bools:
