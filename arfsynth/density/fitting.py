@@ -139,7 +139,7 @@ def fit_density(
         for step in spoilers:
             calendars.pop(step.changes, None)
         if plans == _MOST_PLANS:  # Laws tied to a spoiler are left to rejection, which can be given up later.
-            fixed = _tied({name for step in barred for name in step.columns}, laws)
+            fixed = tied_to({name for step in barred for name in step.columns}, laws)
             fixed -= {name for law in laws if law.declared for name in law.columns}
     for message in warnings:
         warn(message)
@@ -156,7 +156,7 @@ def fit_density(
     return replace(density, calibration=Calibration.summarise(scores)) if scores else density
 
 
-def _tied(names: set[str], laws: Sequence[Constraint]) -> set[str]:
+def tied_to(names: set[str], laws: Sequence[Constraint]) -> set[str]:
     """Add to these columns all that a chain of laws ties to them."""
     while more := {name for law in laws if names.intersection(law.columns) for name in law.columns} - names:
         names = names | more

@@ -29,6 +29,7 @@ _LEAST_LEVEL_ROWS = 40
 _VANISHING = 0.8  # Of a level's share.
 _MOST_REJECTED = 0.95
 _MEAN_ERRORS, _MEAN_DEVIATIONS = 2, 0.06  # A mean may be off by the larger of these.
+_MANY_CAPPED, _LEAST_CAPPED = 0.01, 15  # A share of the rows, and a number.
 _MISSING_SHARE = 0.05
 _BLAME = 0.15  # The laws are to blame for an error if they add this share of the tolerance to it.
 # The hidden columns that a model draws beside a table's own, and what a warning calls them.
@@ -149,7 +150,7 @@ class _Errors:
         self._rows = len(real)
         self._columns = []
         for index, column in _drawn_columns(density):
-            counts = np.bincount(column.codes(real[column.name]), minlength=256)
+            counts = np.bincount(_uncapped(column, real[column.name]), minlength=256)
             self._columns.append((index, column, bin_means(column.bins), counts))
 
     def of(self, drawn: Drawn, among: Bools) -> dict[str, float]:
@@ -167,6 +168,14 @@ class _Errors:
                 allowed = np.hypot(allowed, 4 / np.sqrt(counts[1].sum()))
                 errors[column.name] = max(errors[column.name], abs(shifted - mean) / deviation / allowed)
         return errors
+
+
+def _uncapped(column: Column, values: pa.ChunkedArray) -> Array:
+    """Bin the values, less those beyond the caps if they are many. A law would not put them at the cap."""
+    positions, missing, _ = column.encode(values, values.type)
+    is_beyond = ~missing & (positions != column.bins.clip(positions)) & column.bins.ordered
+    are_few = is_beyond.sum() < max(_MANY_CAPPED * len(values), _LEAST_CAPPED)
+    return np.asarray(column.codes(values)[~is_beyond | are_few])
 
 
 def _drawn_columns(density: Density) -> list[tuple[int, Column]]:

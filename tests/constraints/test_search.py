@@ -294,3 +294,8 @@ def test_what_the_context_implies_is_no_further_law():
     letters = np.array(list("abc"))
     columns = {"place": place, "before": letters[(place - 1) % 3], "kind": letters[place % 3]}
     assert len(texts(columns, context=["place", "before"])) == 1
+
+
+def test_no_ordering_of_two_dates_is_left_to_a_chain_through_a_timestamp():
+    start = START.astype("datetime64[D]")
+    assert "start <= stop" in texts({"start": start, "left": START + 3600, "stop": start + N + 1})

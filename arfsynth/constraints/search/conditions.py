@@ -67,9 +67,13 @@ def orderings(sample: Sample, columns: Sequence[Variable]) -> Iterator[Ordering]
                 pairs += _ordering(sample, low, columns[index])
     has = {column.text: present for column, present in zip(columns, known, strict=True)}
     sparse = [text for text, present in has.items() if not present.all()]
+    types = {column.text: column.values.type for column in columns if column.kind == "moment"}
     for _, law in sorted(pairs, key=lambda pair: pair[0]):
-        both = has[law.low] & has[law.high]  # A chain is no use in the rows that lack one of its links.
-        if not reach.leads(law.low, law.high, [text for text in sparse if not has[text][both].all()]):
+        # A chain is no use in the rows that lack one of its links, and no gap joins a date to a timestamp.
+        both = has[law.low] & has[law.high]
+        avoided = [text for text in sparse if not has[text][both].all()]
+        avoided += [text for text in types if types.get(law.low) == types.get(law.high) != types[text]]
+        if not reach.leads(law.low, law.high, avoided):
             reach.add(law.low, law.high)
             yield law
 
