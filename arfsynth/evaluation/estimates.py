@@ -1,6 +1,7 @@
 """Statistics: estimates with 95 % confidence intervals, and distances between distributions."""
 
 import math
+import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from arfsynth.core.arrays import Array, Bools, Floats, Longs, plain
+from arfsynth.core.errors import DataWarning
 from arfsynth.model.people import people_in
 from arfsynth.model.tables import in_memory
 
@@ -121,9 +123,11 @@ def identify_people(
 
     A row that is about several people counts for the one who has the most rows.
     """
-    rows = in_memory("the real table", {name: plain(table[name]) for name in table.column_names})
+    rows = in_memory("rows", {name: plain(table[name]) for name in table.column_names})
     known = 0 if units is None else len(np.unique(units))
-    if not len(table) or (people := people_in(rows, kinds, k, known, searched)) is None:
+    with warnings.catch_warnings(action="ignore", category=DataWarning):  # They are the fit's to give.
+        people = people_in(rows, kinds, k, known, searched) if len(table) else None
+    if people is None:
         return units
     if units is not None:
         people = np.vstack([people.size + np.unique(units, return_inverse=True)[1], people])

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from arfsynth.columns.identifiers.headers import Header
 from arfsynth.columns.identifiers.identifier import PersonalKind, storage_of
-from arfsynth.columns.scales import cast_exactly
+from arfsynth.columns.scales import cast_exactly, is_missing
 from arfsynth.constraints.ipc import from_bytes, to_bytes
 from arfsynth.core.arrays import Longs, plain
 from arfsynth.core.disk import DiskArray
@@ -94,7 +94,7 @@ def hidden_guest(source: Source, key: str, guest: str, constants: Sequence[str])
 
 def guest_in(columns: Arrays, key: str, kinds: Mapping[str, str]) -> str | None:
     """Spell a column's guest, given the kind of each identifier among the `columns`."""
-    keys, sizes = pc.value_counts(columns[key].drop_null()).flatten()
+    keys, sizes = pc.value_counts(columns[key].filter(~is_missing(columns[key]))).flatten()
     for giant in _giants(DiskArray([sizes.to_numpy()])):
         row = take(columns, np.array([pc.index(columns[key], keys[giant]).as_py()]))
         if _guest_cells(row, key, keys, kinds):

@@ -38,7 +38,7 @@ NOBODY = (
 MANY_HOMES = 100
 """Fewer street addresses are those of shops or offices."""
 _HOUSEHOLD_KS = 4  # A home has fewer than so many times k rows.
-_BARE = re.compile(r"(?i)name|label|\w*value")
+_BARE = re.compile(r"(?i)(\w\w?_)?name|label|\w*value")
 _MANY_REPEATS = 0.1  # Of the rows.
 _PEERS = 0.1  # Those who are fewer, against the table's people, are such as their managers or doctors.
 _MOST_STAFF = 100  # Under a header that does not name their role.
@@ -74,7 +74,7 @@ def people_in(
     roles = [n for n, rows in enumerate(sizes) if len(rows) >= max(k, most_staff(titles.get(n), most))]
     roles = sorted((n for n in roles if _repeats_matter(sizes[n], k)), key=lambda n: -len(sizes[n]))
     free = [name for name in searched if kinds.get(name, "key") in _KEY_KINDS and [name] not in identities]
-    if keys := suspects(source, free, k, most):
+    if keys := suspects(source, free, kinds, k, most):
         warn(f"{source.name}: k also counts each {listed(keys)}, which may be a person's key.")
     unnamed = hash_people(source, [[name] for name in keys])
     if not (counted := [*(hashes[n] for n in roles), *_homes(source, kinds, k), *unnamed]):
@@ -262,7 +262,7 @@ def _sizes(hashes: DiskArray) -> Ints:
 def identities_of(kinds: Mapping[str, str]) -> Iterator[Sequence[str]]:
     """Yield each column, or pair of columns, that tells one person from another."""
     for name, kind in kinds.items():
-        is_personal = headers.Header.read(name).says(headers.PERSON, headers.ACCOUNT)
+        is_personal = headers.Header.read(name).says(headers.PERSON, headers.ACCOUNT, headers.CARD)
         if kind in _OWN_KINDS or (kind in _KEY_KINDS and is_personal):
             yield [name]
     given, family = ([name for name in kinds if kinds[name] == kind] for kind in ("first_name", "last_name"))

@@ -19,86 +19,114 @@ from arfsynth.core.arrays import Floats, Ints, Longs, plain
 from arfsynth.io.patterns import is_code
 from arfsynth.io.source import Source
 from arfsynth.model.arrays import Arrays, is_number, is_text, numbers_of, plain_columns, take
-from arfsynth.model.evidence import level_codes, rank_correlation
+from arfsynth.model.evidence import breaking_share, level_codes, rank_correlation
 from arfsynth.model.groups import draw_rows, first_part
 from arfsynth.model.table_names import is_of_providers
 
 _LEAST_KEYS = 20
 _HEAD_ROWS = 2_000
 _SAMPLE_ROWS, _SAMPLE_CELLS = 200_000, 4_000_000
-_MOST_SUSPECTS = 4
+_MOST_SUSPECTS = 8
 _MOST_OWNED = 0.1  # Of a column's rows.
+_MOST_CLUSTERING = 0.15
+_MOST = 0.6  # Of a level's rows. A few codes of things may well share one.
 _CHANCE = 1e-4
-_TREND = 0.3  # A number that rises with a key has its extremes at the key's ends.
 _YEARS = range(1500, 2200)
 
 
-def suspects(source: Source, names: Collection[str], k: int, known: int) -> list[str]:
-    """List the keys among these columns that k should count, unless the `known` people are far more."""
+def suspects(source: Source, names: Collection[str], keys: Collection[str], k: int, known: int) -> list[str]:
+    """List the keys among these columns that k should count, unless the `known` people are far more.
+
+    The `keys` are identifiers already. Any other column must also explain little of the one that betrays it.
+    """
     if k < 2 or not (names and source.rows):
         return []
     head = first_part(source)[:_HEAD_ROWS]
-    labels = [name for name in head.column_names if name in names and _may_be_key(name, plain(head[name]))]
-    if not labels:
+    if not (labels := [name for name in names if _may_be_key(name, plain(head[name]))]):
         return []
     size = min(_SAMPLE_ROWS, _SAMPLE_CELLS // head.num_columns)
-    sample = plain_columns(draw_rows(source, size, np.random.default_rng(0)))
-    columns = {name: cells for name, cells in sample.items() if name in names and name not in labels}
-    keys = [name for name in labels if max(known / 2, _LEAST_KEYS) <= len(sample[name].unique())]
-    return [name for name in keys[:_MOST_SUSPECTS] if _has_own_values(sample[name], columns, k)]
+    sample = plain_columns(draw_rows(source, size, np.random.default_rng(0)).select(list(names)))
+    labels = [name for name in labels if len(sample[name].unique()) >= max(known / 2, _LEAST_KEYS)]
+    labels = sorted(labels, key=lambda name: not _is_named(Header.read(name)))[:_MOST_SUSPECTS]
+    others = {name: cells for name, cells in sample.items() if name not in keys}
+    found = (_Suspect(name, sample[name], others, k, is_key=name in keys) for name in labels)
+    return [each.name for each in found if each.has_own_values() and each.owns_little(labels)]
+
+
+def _is_named(header: Header) -> bool:
+    return header.last_word in headers.KEY | headers.NUMBER or header.abbreviates_key
 
 
 def _may_be_key(name: str, cells: pa.Array) -> bool:
     """Say whether a column repeats labels: by its name, as codes, or as evenly spread whole numbers."""
     header, values = Header.read(name), cells.drop_null().unique()
     noun = "_".join(word for word in header.in_order if word not in headers.KEY | headers.NUMBER)
-    is_named = header.last_word in headers.KEY | headers.NUMBER or header.abbreviates_key
-    is_other = (
-        header.is_impersonal or header.says(headers.TIME, headers.ROW) or header.last_word in headers.GROUP
-    )
-    if is_other or is_of_providers(noun) or noun in headers.GROUP:
-        return False
-    if not 1 < len(values) < len(cells) - cells.null_count:
+    is_other = header.is_impersonal or header.says(headers.TIME, headers.ROW) or noun in headers.GROUP
+    if is_other or is_of_providers(noun) or not 1 < len(values) < len(cells) - cells.null_count:
         return False
     if is_text(cells.type):
-        return is_named or all(len(text) > 3 and is_code(text) for text in values.to_pylist())
+        codes = sum(len(text) > 3 and is_code(text) for text in values.to_pylist())
+        return _is_named(header) or codes > 0.8 * len(values)
     if not is_number(cells.type) or np.any((numbers := numbers_of(cells.drop_null())) % 1):
         return False
     deciles = np.quantile(numbers, np.linspace(0, 1, 11))
     is_even = np.ptp(deciles - np.linspace(deciles[0], deciles[-1], 11)) < 0.15 * np.ptp(deciles)
     are_years = deciles[0] in _YEARS and deciles[-1] in _YEARS
-    return is_named or bool(is_even and np.any(numbers % 5) and not are_years)  # Round ones are amounts.
+    return _is_named(header) or bool(is_even and np.any(numbers % 5) and not are_years)
 
 
-def _has_own_values(key: pa.Array, columns: Arrays, k: int) -> bool:
-    """Say whether one key passes for k in some level or extremes, while no column has many such levels."""
-    rows = np.flatnonzero(~is_missing(key))
-    groups, columns = level_codes(key.take(rows)).astype(np.int32), take(columns, rows)
-    sizes = np.bincount(groups)
+class _Suspect:
+    """A column that may be a key, and the other `columns` in the rows that have it."""
 
-    def is_own(some: Longs) -> bool:
-        owners, counts = np.unique(groups[some], return_counts=True)
-        ties = len(some) - len(owners)  # Each has at most the owners' share of the rows for its chance.
-        chance = math.log(math.comb(len(some), ties)) + ties * math.log(sizes[owners].sum() / len(rows))
-        return bool(counts.max() >= k and chance < math.log(_CHANCE))
+    def __init__(self, name: str, cells: pa.Array, columns: Arrays, k: int, is_key: bool) -> None:
+        rows = np.flatnonzero(~is_missing(cells))
+        self.name, self.k, self.is_key = name, k, is_key
+        self.groups = level_codes(cells.take(rows)).astype(np.int32)
+        self.sizes = np.bincount(self.groups)
+        self.columns = take({other: each for other, each in columns.items() if other != name}, rows)
 
-    def has_trend(cells: pa.Array) -> bool:
-        labels = key.take(rows[:_HEAD_ROWS])
-        return is_number(key.type) and abs(rank_correlation(labels, cells[:_HEAD_ROWS])) > _TREND
+    def has_own_values(self) -> bool:
+        """Say whether one key passes for k in a level, or in the extremes, of some column."""
+        for name, cells in self.columns.items():
+            is_code = not is_number(cells.type) or Header.read(name).says(headers.THING, headers.NUMBER)
+            ends = _ends(numbers_of(cells), self.groups, self.k) if is_number(cells.type) else ()
+            own = next(filter(self._is_own, chain(ends, self._owned(cells) if is_code else ())), None)
+            if own is not None and (self.is_key or self._clustering(cells, own) < _MOST_CLUSTERING):
+                return True
+        return False
 
-    def owned(name: str) -> list[Longs]:
-        levels = level_codes(columns[name])
-        rows = np.flatnonzero(((np.bincount(levels) >= k) & (units_in(levels, groups) < k))[levels])
+    def owns_little(self, labels: Collection[str]) -> bool:
+        """Say whether counting it would leave most of each column as it is, other `labels` aside."""
+        owned = (self._owned(cells) for name, cells in self.columns.items() if name not in labels)
+        return all(sum(map(len, levels)) <= _MOST_OWNED * len(self.groups) for levels in owned)
+
+    def _owned(self, cells: pa.Array) -> list[Longs]:
+        """List the rows of each level that has k of them, but fewer than k keys."""
+        levels = level_codes(cells)
+        is_owned = (np.bincount(levels) >= self.k) & (units_in(levels, self.groups) < self.k)
+        rows = np.flatnonzero(is_owned[levels])
         rows = rows[np.argsort(levels[rows])]
         return np.split(rows, np.flatnonzero(np.diff(levels[rows])) + 1) if len(rows) else []
 
-    amounts = [name for name, cells in columns.items() if is_number(cells.type)]
-    codes = (n for n in columns if n not in amounts or Header.read(n).says(headers.THING, headers.NUMBER))
-    free = (name for name in amounts if not has_trend(columns[name]))
-    found = chain(*(_ends(numbers_of(columns[n]), groups, k) for n in free), *map(owned, codes))
-    return any(map(is_own, found)) and all(
-        sum(map(len, owned(n))) <= _MOST_OWNED * len(rows) for n in columns
-    )
+    def _is_own(self, rows: Longs) -> bool:
+        """Say whether one key has k of these rows, or most, and chance would hardly give them so few keys."""
+        owners, counts = np.unique(self.groups[rows], return_counts=True)
+        ties, share = len(rows) - len(owners), self.sizes[owners].sum() / len(self.groups)
+        log_chance = math.log(math.comb(len(rows), ties)) + ties * math.log(share)
+        least = self.k if self.is_key else max(self.k, _MOST * len(rows))
+        return bool(counts.max() >= least and log_chance < math.log(_CHANCE))
+
+    def _clustering(self, cells: pa.Array, skipped: Longs) -> float:
+        """Measure how much more alike two rows of one key are than any two, but for the `skipped`."""
+        rows = np.flatnonzero(~np.isin(self.groups, self.groups[skipped]))
+        rows = rows[np.argsort(self.groups[rows], kind="stable")]
+        pairs = np.flatnonzero(np.diff(self.groups[rows]) == 0)
+        first, second = cells.take(rows[pairs]), cells.take(rows[pairs + 1])
+        return (
+            abs(rank_correlation(first, second))
+            if is_number(cells.type)
+            else 1 - breaking_share(first, second)
+        )
 
 
 def _ends(numbers: Floats, groups: Ints, k: int) -> Iterator[Longs]:

@@ -411,11 +411,26 @@ def test_a_key_does_not_count_if_much_is_its_own_or_nothing(hall):
     rng = np.random.default_rng(0)
     oven = rng.integers(30, size=2000)
     table = pd.DataFrame({"hall": hall[oven], "x": rng.normal(size=2000), "oven_no": oven})
-    assert suspects(in_memory("table", plain_columns(pa.table(table))), list(table), 5, 0) == []
+    assert suspects(in_memory("table", plain_columns(pa.table(table))), list(table), (), 5, 0) == []
 
 
 def test_a_measure_is_no_key_of_the_extremes_that_rise_with_it():
     rng = np.random.default_rng(0)
     dose = rng.integers(1, 41, 2000)
     columns = plain_columns(pa.table({"x": dose, "y": dose + rng.normal(0, 0.3, 2000)}))
-    assert suspects(in_memory("table", columns), ["x", "y"], 5, 0) == []
+    assert suspects(in_memory("table", columns), ["x", "y"], (), 5, 0) == []
+
+
+def test_a_code_is_no_persons_for_the_extremes_of_what_it_explains():
+    rng = np.random.default_rng(0)
+    material, prices = rng.integers(150, size=4000), rng.lognormal(3, 1, 150)
+    revenue = prices[material] * rng.lognormal(0, 0.2, 4000)
+    columns = plain_columns(pa.table({"matnr": [f"M{1000 + n}" for n in material], "revenue": revenue}))
+    assert suspects(in_memory("table", columns), list(columns), (), 5, 0) == []
+
+
+def test_a_secret_may_be_in_a_column_of_codes_and_nan_is_no_guest():
+    table = payments("ref", 150).drop(columns=["user_id", "amount"]).rename(columns={"illness": "dx_code"})
+    gaps = np.where(table.index % 3 == 0, np.nan, table.index % 40)
+    made = synthesize(pa.table(table).append_column("ref_no", pa.array(gaps)), seed=1, trees=2)
+    assert "leprosy" not in made["dx_code"].to_pylist()

@@ -27,6 +27,7 @@ from arfsynth.io.patterns import count_digits, fold, known_names
 
 FREE_TEXT = "free text"
 _PASSWORD_SHAPE = re.compile(r"(?=.*\d)(?=.*[a-z])[^\s.-]{8,}")
+_TOKEN = re.compile(r"(?=.*[a-z][A-Z])(?=.*[A-Za-z]\d+[A-Za-z])[\w-]+", re.ASCII)  # As in base 62.
 
 
 def _login(column: ValueProfile) -> Detection | None:
@@ -119,7 +120,8 @@ def _code(column: ValueProfile) -> Detection | None:
         return None
     nearly_unique = column.distinct >= 0.9 * column.rows
     long = column.distinct >= MANY / 2 and column.median(len) >= 6 and column.median(count_digits) >= 4
-    if (nearly_unique or long) and column.are_codes:
+    are_tokens = column.median(len) >= 12 and column.is_one_length and column.share(_TOKEN.fullmatch) >= 0.7
+    if are_tokens or ((nearly_unique or long) and column.are_codes):
         if column.share(patterns.URL.match) >= 0.7:
             return Detection("url", "many different URLs")
         return Detection("key", "many different codes", guessed=True)
