@@ -48,13 +48,18 @@ def guess_keys(sources: Mapping[str, Source]) -> dict[str, TableSettings]:
         keys[name] = keys[name] or _composite_key(source, samples[name], list(zip(references[name])))
     for name in sources:
         for parent, key in keys.items():
-            if len(key) > 1 and set(key) != set(keys[name]) and _refers(samples[name], key, sources[parent]):
-                references[name] = {c: p for c, p in references[name].items() if c not in key}
-                references[name][", ".join(key)] = parent
-                keys[name] = keys[name] or _composite_key(sources[name], samples[name], [key])
+            columns = _like(key, samples[name])
+            if (
+                len(key) > 1
+                and set(columns) != set(keys[name])
+                and _refers(samples[name], key, sources[parent])
+            ):
+                references[name] = {c: p for c, p in references[name].items() if c not in columns}
+                references[name][", ".join(columns)] = parent
+                keys[name] = keys[name] or _composite_key(sources[name], samples[name], [columns])
     guessed = {}
     for name, own in references.items():
-        referring = {*own, *(c for parent in own.values() if len(keys[parent]) > 1 for c in keys[parent])}
+        referring = {*own, *(column for columns in own for column in columns.split(", "))}
         order = _order(samples[name], referring) if set(own.values()) - {name} else None
         guessed[name] = TableSettings(key=keys[name], references=own or None, order=order)
     return guessed
@@ -137,7 +142,8 @@ class _Parents:
     def either(self, table: str, sample: pa.Table, column: str) -> list[Reference]:
         """Find the parents among which a column's keys are divided."""
         distinct = _as_text(sample[column]).drop_null().unique()
-        shares = {parent: self._share(parent, distinct) for parent in self._coded(table, distinct)}
+        named = [parent for parent, key in self._keys.items() if key == column and _subject(key)]
+        shares = {parent: self._share(parent, distinct) for parent in named or self._coded(table, distinct)}
         is_divided = max(shares.values(), default=0) < _FOUND <= sum(shares.values()) <= 1 + 1e-9
         return [self._loose(column, parent) for parent in shares if is_divided and shares[parent]]
 
@@ -159,7 +165,9 @@ class _Parents:
             has_contacts = parent != table and any(map(_CONTACT.search, self._sources[parent].schema.names))
             by_values = None if is_person and not (_is_holder(subject) or has_contacts) else unnamed
             is_owner = _subject(key) in ([], subject, _subject(parent))
-            is_same = name == key and bool(_subject(key)) and (is_owner or not is_key)
+            is_same = (
+                _unprefixed(name) == _unprefixed(key) and bool(_subject(key)) and (is_owner or not is_key)
+            )
             is_named = is_same or _subject(name)[-len(subject) :] == subject
             is_named |= parent == table and not _OWN_TABLE_WORDS.isdisjoint(words)
             is_role = names_user and subject[-1:] == ["user"]
@@ -197,7 +205,18 @@ def _is_holder(subject: list[str]) -> bool:
 
 def may_refer(column: str) -> bool:
     last = words_of(column)[-1]
-    return last in (*_KEY_WORDS, *_USER_WORDS, "parent") or last.endswith("id")
+    return last in (*_USER_WORDS, "parent") or last.endswith("id") or _is_named_key(column)
+
+
+def _is_named_key(column: str) -> bool:
+    """Say whether it is named as `order_no`, `id_student` and `c_custkey` are."""
+    words = words_of(column)
+    return words[-1] in _KEY_WORDS or words[-1].endswith("key") or "id" in words
+
+
+def _unprefixed(column: str) -> str:
+    """Drop the initials of its table from a name such as `o_custkey`."""
+    return re.sub(r"(?i)^[a-z]{1,2}_(?=[a-z]{3,}key$)", "", column)
 
 
 def _holds_uuids(values: pa.ChunkedArray) -> bool:
@@ -225,7 +244,7 @@ def _own_key(table: str, source: Source, sample: pa.Table) -> tuple[str, ...]:
     own = [name for name in names if _subject(name) in ([], _subject(table))]
     found = [name for name in own if _is_key(source, sample, [name], _REPEATED)]
     first = sample.column_names[0]
-    is_telling = words_of(first)[-1] in _KEY_WORDS or kind_of(sample[first].type) == "text"
+    is_telling = _is_named_key(first) or kind_of(sample[first].type) == "text"
     if found or first not in names or not is_telling:
         return tuple(found[:1])
     copies = len(sample) - _count_distinct(sample.select(names))
@@ -235,12 +254,14 @@ def _own_key(table: str, source: Source, sample: pa.Table) -> tuple[str, ...]:
 def _key_in_others(
     table: str, source: Source, samples: Mapping[str, pa.Table], taken: Collection[tuple[str, ...]]
 ) -> tuple[str, ...]:
-    """Find, in any place, a key that another table has too, and that is not `taken` as some table's own."""
+    """Find, in any place, a key that has all of another table's values, and that is not `taken`."""
     sample = samples[table]
-    others = {column for name, other in samples.items() if name != table for column in other.column_names}
-    shared = (c for c in sample.column_names if c in others and _subject(c) and (c,) not in taken)
-    named = (c for c in shared if may_refer(c) and _may_be_key(sample[c]) and source.rows >= _TELLING)
-    return next(((column,) for column in named if _is_key(source, sample, [column])), ())
+    named = (c for c in sample.column_names if may_refer(c) and _subject(c) and _may_be_key(sample[c]))
+    for key in (key for key in zip(named) if key not in taken and source.rows >= _TELLING):
+        others = (other for name, other in samples.items() if name != table and len(other))
+        if _is_key(source, sample, key) and any(_refers(other, key, source, 1) for other in others):
+            return key
+    return ()
 
 
 def _shared_key(table: str, source: Source, samples: Mapping[str, pa.Table]) -> tuple[str, ...]:
@@ -266,14 +287,19 @@ def _composite_key(
     return next((key for key in keys if source.rows and _is_key(source, sample, key)), ())
 
 
-def _refers(sample: pa.Table, key: Sequence[str], parent: Source) -> bool:
-    if not set(key) <= set(sample.column_names):
+def _like(key: Sequence[str], sample: pa.Table) -> tuple[str, ...]:
+    """List those of a key's columns that a table has too, as it spells them."""
+    return tuple(own for name in key for own in sample.column_names if _unprefixed(own) == _unprefixed(name))
+
+
+def _refers(sample: pa.Table, key: Sequence[str], parent: Source, share: float = _FOUND) -> bool:
+    if len(names := _like(key, sample)) != len(key):
         return False
     own, theirs = (
-        pc.binary_join_element_wise(*(_as_text(rows[name]) for name in key), "\0").drop_null()
-        for rows in (sample, parent.read(key))
+        pc.binary_join_element_wise(*map(_as_text, rows.columns), "\0").drop_null()
+        for rows in (sample.select(names), parent.read(key).select(key))
     )
-    return bool((pc.sum(pc.is_in(own, theirs)).as_py() or 0) >= _FOUND * len(own))
+    return bool((pc.sum(pc.is_in(own, theirs)).as_py() or 0) >= share * len(own))
 
 
 def _order(sample: pa.Table, referring: Collection[str]) -> str | None:

@@ -19,7 +19,7 @@ from arfsynth.core.executors import SILENT, Executor, Progress, side_by_side
 from arfsynth.core.settings import Settings
 from arfsynth.core.streams import branch
 from arfsynth.density.density import Density
-from arfsynth.density.fitting import fit_density, survey_table
+from arfsynth.density.fitting import fit_density, survey_table, tied_to
 from arfsynth.io.layout import Layout
 from arfsynth.model.arrays import Arrays, is_quantity, take, to_rows
 from arfsynth.model.censoring import find_censoring
@@ -34,7 +34,7 @@ from arfsynth.model.columns import (
 )
 from arfsynth.model.grids import rolled_grids
 from arfsynth.model.history import COUNT, choose_summaries, derived, flag, kind_of, summarize
-from arfsynth.model.laws import Aggregate, ChildRows, Copy, follows, totals_of_owners
+from arfsynth.model.laws import Aggregate, ChildRows, Copy, follows, functions_in, totals_of_owners
 from arfsynth.model.linking import choose_features, repeats_of
 from arfsynth.model.model import (
     FAMILY_SIZE,
@@ -302,7 +302,9 @@ class TableFitter:
         """Fit what siblings share, then the classes of their other parents, then each row's values."""
         dataset, name, sample = self.dataset, self.name, self.sample
         columns = self._columns(values)
-        shared = [c for c in columns if not sample.is_series and sample.is_shared(values[c.name])]
+        constant = {c.name for c in columns if not sample.is_series and sample.is_shared(values[c.name])}
+        tied = constant and constant & self._tied_to_picks()
+        shared = [column for column in columns if column.name in constant - tied]
         own = [column for column in columns if column.name not in {each.name for each in shared}]
         of_owner = dataset.owner_features(name)
         context = feature_values(self.tables, name, sample.known, of_owner)
@@ -314,6 +316,7 @@ class TableFitter:
         has_effects = any(kind_of(each.cell.name) == "effect" for each in of_owner)
         if not (self.schema.is_one_table or sample.is_series or has_effects):
             varying = {c.name: values[c.name] for c in own if _varies(c) or c.name == sample.order}
+            varying = {name: cells for name, cells in varying.items() if name not in tied}
             order = sample.order if sample.order in varying else None  # Else it copies a parent's.
             common |= summarize(
                 choose_summaries(varying, sample.groups, order), varying, sample.groups, order
@@ -350,6 +353,11 @@ class TableFitter:
             picked_features=tuple(of_picks),
         )
         return columns
+
+    def _tied_to_picks(self) -> set[str]:
+        """List the numbers that laws tie to a copy of a picked parent. They cannot be drawn before it."""
+        picked = {c.name for c in self._exact_copies if c.cell.path[0] != self.model.plan.owner}
+        return tied_to(picked, functions_in(self._own)) if picked else picked
 
     def _fit_timeline(self, columns: Sequence[Column]) -> Arrays:
         """Fit the times of each series, and return the real ones with their parts and labels."""

@@ -70,8 +70,14 @@ def structures_in(
                 owner = tuple(column for n in plan.owning for column in table.references[n].columns)
                 related = Related(barred, owner, is_of_served(plan.top))
                 if (structure := find_structure(dataset.sources[name], own, related)).nested:
-                    found[name] = structure
+                    found[name] = _without(structure, {c.name for c in models[name].copies if c.is_exact})
     return found
+
+
+def _without(structure: Structure, copies: set[str]) -> Structure:
+    """Leave to their real parents the constants that are copies of those."""
+    nested = (Group(g.key, tuple(c for c in g.constants if c not in copies)) for g in structure.nested)
+    return replace(structure, nested=tuple(nested))
 
 
 def counting_groups(

@@ -30,7 +30,6 @@ from arfsynth.model.tables import FEW_ROWS, MADE_UP, Link, LinkedTables, is_set
 _MOST_ROWS = 100_000
 _MOST_SETTINGS = 2_000
 _FEW_LABELS = 20
-_VOCABULARY_USES = 0.9  # Of a long list that is mostly unused, the share that goes to the rows k people use.
 _NAMESAKES = 0.2  # Some countries and genres look like people's names, but fewer than this share.
 _PERSONAL_KINDS = {"email", "phone", "card", "iban", "account", "ip", "address", "password"}
 _NAME_KINDS = {"name", "first_name", "last_name"}
@@ -201,18 +200,15 @@ class _Candidate:
             is_staff = names.is_of_providers(each.parent) or names.OPERATOR.search(each.columns[0])
             if keyed.intersection(each.columns) or (each.parent in usage.personal and not is_staff):
                 return None
-        is_short = self.size < FEW_ROWS
-        is_vocabulary = (
-            not is_short and np.mean(self._uses() > 0) < 0.5 and any(map(self._is_label, self.own))
-        )
-        if not (self._is_shared() and (is_catalogue or ((is_short or is_vocabulary) and not self.outside))):
+        is_list = self.size < FEW_ROWS or bool(names.VOCABULARIES.search(self.title))
+        if not (self._is_shared() and (is_catalogue or (is_list and not self.outside))):
             return None
         is_popular = usage.is_popular(self.name)
-        share = np.average(is_popular, weights=self._uses() if is_short or is_vocabulary else None)
-        if share < (_VOCABULARY_USES if is_vocabulary else 0.5):
+        if np.average(is_popular, weights=self._uses() if is_list else None) < 0.5:
             return None
         cells = self._cells
-        if self._has_records() or (not is_catalogue and any(map(self._may_be_names, cells))):
+        has_text = any(is_text(values.type) for values in cells.values())
+        if not (is_catalogue and has_text) and (any(map(self._may_be_names, cells)) or self._has_records()):
             return None
         rows, self.tables.popular[self.name] = np.arange(self.size), is_popular
         donors = np.where(is_popular, rows, np.resize(rows[is_popular], self.size))

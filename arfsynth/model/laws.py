@@ -12,6 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from arfsynth.columns.scales import is_missing
+from arfsynth.constraints.kinds import Equation, Lookup
+from arfsynth.constraints.search import find_laws
+from arfsynth.constraints.search.sample import HEAD_ROWS
 from arfsynth.core.arrays import Array, Bools, Floats, Longs, find_in, require
 from arfsynth.io.schema import Schema
 from arfsynth.model.arrays import (
@@ -25,7 +28,7 @@ from arfsynth.model.arrays import (
     to_numbers,
     to_rows,
 )
-from arfsynth.model.evidence import EVIDENCE, SLIPS, breaking_share, is_law, rank_correlation
+from arfsynth.model.evidence import EVIDENCE, SLIPS, always_equal, breaking_share, is_law, rank_correlation
 from arfsynth.model.history import derived
 from arfsynth.model.plan import key_columns
 from arfsynth.model.summaries import Function
@@ -188,6 +191,12 @@ def find_copies(
     return [copy for _, copy in best.values()]
 
 
+def functions_in(rows: Arrays) -> list[Equation | Lookup]:
+    """Find the equations and lookups that these rows' numbers keep."""
+    numbers = pa.table({name: cells[:HEAD_ROWS] for name, cells in rows.items() if is_number(cells.type)})
+    return [law for law in find_laws(numbers, EVIDENCE) if isinstance(law, Equation | Lookup)]
+
+
 def find_aggregates(
     tables: LinkedTables, table: str, sample: Longs, rows: Arrays, links: Sequence[Link]
 ) -> list[Aggregate]:
@@ -205,9 +214,14 @@ def find_aggregates(
             continue
         columns = {name: rows[name][:size] for name in names}
         nulls = {name for name in names if 2 * is_missing(columns[name])[is_empty].sum() > is_empty.sum()}
+        copied = set()  # A price that its sales repeat is not their least amount, though it may equal that.
         for candidate, values, is_varied in _candidates(tables, link, sample[:size]):
+            is_end = candidate.function in ("min", "max")
             for name, column in columns.items():
-                if name in exact or not are_alike(column.type, values.type):
+                if name in exact or not are_alike(column.type, values.type) or (is_end and name in copied):
+                    continue
+                if is_end and not is_varied:
+                    copied |= {name} if always_equal(column, values) else set()
                     continue
                 found = replace(candidate, name=name, decimals=decimals[name], is_null_if_empty=name in nulls)
                 if _holds(found, column.filter(has_several), values.filter(has_several)):
@@ -265,6 +279,8 @@ def _candidates(
         if differ(low.of(children), high.of(children)).sum() >= EVIDENCE:
             varied.add(cell)
             tried += [low, high, mean] if cell in numbers else [low, high]
+        elif not cell.path:
+            tried.insert(0, low)
     for each in (Aggregate("", link, "count"), *tried):
         yield each, each.of(children), varied.issuperset(each.factors)
 

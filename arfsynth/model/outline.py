@@ -18,7 +18,15 @@ from arfsynth.model.columns import learn_filler
 from arfsynth.model.guests import disown_guests, warn_of_giant
 from arfsynth.model.history import derived
 from arfsynth.model.joined import JoinedKey, find_joined
-from arfsynth.model.laws import Aggregate, Copy, find_aggregates, find_copies, paths_from, via_text
+from arfsynth.model.laws import (
+    Aggregate,
+    Copy,
+    find_aggregates,
+    find_copies,
+    functions_in,
+    paths_from,
+    via_text,
+)
 from arfsynth.model.linking import ReferenceSearch
 from arfsynth.model.model import MOST_ROWS, TableModel, late_columns
 from arfsynth.model.people import holds_people, identify_people
@@ -162,7 +170,10 @@ class _TableSearch(ReferenceSearch):
         paths = paths_from(schema, name, plan.early(len(self.parent)), self.waiting)
         keys, summed = key_columns(schema, name), _summed(models, name)
         free = [column for column in own if column not in keys]
-        for copy in find_copies(self.tables, name, self.sample.known, free, paths):
+        found = find_copies(self.tables, name, self.sample.known, free, paths)
+        # A copy in most rows is made last, and would break the row's own laws.
+        laws = [] if all(copy.is_exact for copy in found) else functions_in(own)
+        for copy in (c for c in found if c.is_exact or not any(c.name in law.columns for law in laws)):
             # A column that is drawn, or that a parent sums, cannot wait for a sum.
             can_wait = copy.is_exact and copy.name not in summed
             is_late = copy.cell.name in late_columns(models, schema, copy.cell.table(schema, name))

@@ -203,10 +203,15 @@ class _TablePlanner:
             is_always = linked == self.tables.size(name)
             # A hidden group that lies in a parent is nearer to its rows, however many parents have none.
             is_within = is_hidden_in(reference.parent, name) and above.owner is not None
+            is_within = is_within and size >= max(self._used(name, other) for other in numbers)
             nearness = is_usual, is_within, is_always, size, linked, -place
             return above.top == self.unit, is_served, people, *nearness
 
         return max(numbers, key=rank, default=None)
+
+    def _used(self, name: str, number: int) -> int:
+        """Count the parents that have any rows by a reference."""
+        return self.tables.counts(Link(name, number)).sum(np.sign)
 
     def _may_own(self, name: str, number: int, units: int) -> bool:
         parent = self.tables.schema.tables[name].references[number].parent

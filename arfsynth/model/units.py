@@ -224,9 +224,10 @@ def with_constants(rows: Arrays, groups: Groups, names: Iterable[str]) -> Arrays
 
 
 def _is_event(values: pa.Array, groups: Groups) -> bool:
-    """Say whether nobody has a value twice, and many have theirs in a later row, as a time of death."""
+    """Say whether most have no value, nobody has two, and many have it in a later row, as a time of death."""
     rows = np.flatnonzero(~is_missing(values))
-    return bool(np.diff(groups.unit[rows]).all() and np.count_nonzero(groups.position[rows]) >= EVIDENCE)
+    is_once = np.diff(groups.unit[rows]).all() and 2 * len(rows) < len(groups)
+    return bool(is_once and np.count_nonzero(groups.position[rows]) >= EVIDENCE)
 
 
 def _gaps(values: pa.Array, groups: Groups) -> Bools:

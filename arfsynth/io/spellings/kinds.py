@@ -102,6 +102,7 @@ PROGRAM_MARKERS = ("NA", "NaN", "nan", "NaT", "<NA>", "NULL", "null", "\\N")  # 
 OTHER_MARKERS = (
     *("N/A", "n/a", "N/a", "n.a.", "N.A.", "na", "NAN", "Null", "None", "none", "nil", "missing"),
     *("-", "--", "–", "—", ".", "..", "?"),
+    *("00000000", "0000-00-00", "0000-00-00 00:00:00", "00.00.0000"),  # The dates that stand for none.
     *("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"),
 )
 _MOST_SHAPES = 4096  # Numbers of every size and precision stay below this.
