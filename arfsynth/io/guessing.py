@@ -23,6 +23,7 @@ _REPEATED = 0.03  # The share of a key's rows that may be there twice, as in an 
 _TELLING = 8  # So many different values of a key point at it, whatever their column is called.
 _MOST_TAGS = 200
 _KEY_WORDS = ("id", "key", "code", "no", "nr", "num", "number", "uuid", "guid", "sku", "ref", "pk")
+_GLUED_KEY_WORDS = ("no", "nr", "num", "seqn")
 _OWN_TABLE_WORDS = {"parent", "manager", "supervisor", "reports", "boss"}
 _USER_WORDS = {"user", "author", "owner", "creator", "assignee", "by"}
 _HOLDERS = """patient customer client user member student employee person people contact profile household
@@ -38,7 +39,8 @@ _ORDER_WORDS = {"year", "season", "line", "position", "sequence", "seq", "step",
 def guess_keys(sources: Mapping[str, Source]) -> dict[str, TableSettings]:
     """Guess each table's key, references and order."""
     samples = {name: source.read(parts=_SAMPLE_PARTS) for name, source in sources.items()}
-    keys = {name: _own_key(name, source, samples[name]) for name, source in sources.items()}
+    named = [_subject(c) for sample in samples.values() for c in sample.column_names if _is_named_key(c)]
+    keys = {name: _own_key(name, sources[name], samples[name], _subject(name) in named) for name in sources}
     for name in sorted(sources, key=lambda name: -sources[name].rows):
         keys[name] = keys[name] or _key_in_others(name, sources[name], samples, keys.values())
     parents = _Parents(sources, keys)
@@ -49,11 +51,8 @@ def guess_keys(sources: Mapping[str, Source]) -> dict[str, TableSettings]:
     for name in sources:
         for parent, key in keys.items():
             columns = _like(key, samples[name])
-            if (
-                len(key) > 1
-                and set(columns) != set(keys[name])
-                and _refers(samples[name], key, sources[parent])
-            ):
+            is_above = name in references[parent].values() or set(columns) == set(keys[name])
+            if len(key) > 1 and not is_above and _refers(samples[name], key, sources[parent]):
                 references[name] = {c: p for c, p in references[name].items() if c not in columns}
                 references[name][", ".join(columns)] = parent
                 keys[name] = keys[name] or _composite_key(sources[name], samples[name], [columns])
@@ -143,7 +142,7 @@ class _Parents:
         """Find the parents among which a column's keys are divided."""
         distinct = _as_text(sample[column]).drop_null().unique()
         named = [parent for parent, key in self._keys.items() if key == column and _subject(key)]
-        shares = {parent: self._share(parent, distinct) for parent in named or self._coded(table, distinct)}
+        shares = {parent: self._share(parent, distinct) for parent in self._coded(table, distinct) or named}
         is_divided = max(shares.values(), default=0) < _FOUND <= sum(shares.values()) <= 1 + 1e-9
         return [self._loose(column, parent) for parent in shares if is_divided and shares[parent]]
 
@@ -160,6 +159,7 @@ class _Parents:
         names_user = not _USER_WORDS.isdisjoint(_subject(name)[-1:] + words[-1:])
         # Small numbers occur in any key, but a `patient_id` is no visit's or product's.
         is_person = _is_holder(_subject(name)) and pc.all(pc.utf8_is_digit(distinct)).as_py()
+        unnamed = None if _subject(name) in map(self._subject, self._sources) else unnamed
         for parent, key in self._keys.items():
             subject = self._subject(parent)
             has_contacts = parent != table and any(map(_CONTACT.search, self._sources[parent].schema.names))
@@ -205,13 +205,13 @@ def _is_holder(subject: list[str]) -> bool:
 
 def may_refer(column: str) -> bool:
     last = words_of(column)[-1]
-    return last in (*_USER_WORDS, "parent") or last.endswith("id") or _is_named_key(column)
+    return last in (*_USER_WORDS, "parent") or last.endswith(("id", "key")) or _is_named_key(column)
 
 
 def _is_named_key(column: str) -> bool:
     """Say whether it is named as `order_no`, `id_student` and `c_custkey` are."""
     words = words_of(column)
-    return words[-1] in _KEY_WORDS or words[-1].endswith("key") or "id" in words
+    return words[-1] in _KEY_WORDS or "id" in words or _unprefixed(column) != column
 
 
 def _unprefixed(column: str) -> str:
@@ -238,13 +238,16 @@ def _likeness(label: str, table: str) -> float:
     return len(shorter) + 1 / len(longer) if shorter and longer.endswith(shorter) else 0
 
 
-def _own_key(table: str, source: Source, sample: pa.Table) -> tuple[str, ...]:
-    """Find a column that never repeats, and is named like a key or is text that comes first."""
+def _own_key(table: str, source: Source, sample: pa.Table, is_named: bool) -> tuple[str, ...]:
+    """Find a column that never repeats, and is named like a key or comes first.
+
+    A first column of numbers needs a telling name, unless some key `is_named` after the table.
+    """
     names = [name for name in sample.column_names if _may_be_key(sample[name])]
     own = [name for name in names if _subject(name) in ([], _subject(table))]
     found = [name for name in own if _is_key(source, sample, [name], _REPEATED)]
     first = sample.column_names[0]
-    is_telling = _is_named_key(first) or kind_of(sample[first].type) == "text"
+    is_telling = is_named or _is_named_key(first) or kind_of(sample[first].type) == "text"
     if found or first not in names or not is_telling:
         return tuple(found[:1])
     copies = len(sample) - _count_distinct(sample.select(names))
@@ -254,12 +257,13 @@ def _own_key(table: str, source: Source, sample: pa.Table) -> tuple[str, ...]:
 def _key_in_others(
     table: str, source: Source, samples: Mapping[str, pa.Table], taken: Collection[tuple[str, ...]]
 ) -> tuple[str, ...]:
-    """Find, in any place, a key that has all of another table's values, and that is not `taken`."""
+    """Find, in any place, a key that has nearly all of another table's values, and that is not `taken`."""
     sample = samples[table]
-    named = (c for c in sample.column_names if may_refer(c) and _subject(c) and _may_be_key(sample[c]))
+    named = (c for c in sample.column_names if may_refer(c) or c.lower().endswith(_GLUED_KEY_WORDS))
+    named = (column for column in named if _subject(column) and _may_be_key(sample[column]))
     for key in (key for key in zip(named) if key not in taken and source.rows >= _TELLING):
         others = (other for name, other in samples.items() if name != table and len(other))
-        if _is_key(source, sample, key) and any(_refers(other, key, source, 1) for other in others):
+        if _is_key(source, sample, key) and any(_refers(other, key, source, 0.99) for other in others):
             return key
     return ()
 
@@ -283,8 +287,18 @@ def _composite_key(
     words, taken = _ORDER_WORDS.union(_KEY_WORDS), set[str]().union(*references)
     counters = [name for name in sample.column_names if name not in taken and words & set(words_of(name))]
     keys = [(*one, other) for one in references for other in counters]
+    keys += [(*one, other) for one in references for other in _counters(sample, one) if other not in taken]
     keys += [one + other for one, other in combinations(references, 2)]
     return next((key for key in keys if source.rows and _is_key(source, sample, key)), ())
+
+
+def _counters(sample: pa.Table, reference: Sequence[str]) -> list[str]:
+    """List the columns that run from 0 or 1 to the most rows that a parent has."""
+    parents = pa.table([plain(sample[name]) for name in reference], list(reference))
+    most = pc.max(parents.group_by(parents.column_names).aggregate([([], "count_all")])["count_all"]).as_py()
+    numbers = (field.name for field in sample.schema if pa.types.is_integer(field.type) and (most or 0) > 2)
+    ends = {name: [end.as_py() for end in pc.min_max(sample[name]).values()] for name in numbers}
+    return [name for name in ends if ends[name] in ([0, most - 1], [1, most])]
 
 
 def _like(key: Sequence[str], sample: pa.Table) -> tuple[str, ...]:

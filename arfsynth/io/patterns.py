@@ -84,7 +84,7 @@ _STREET_WORD = re.compile(
     r"|piazza|rua|ul|ulica|ул)\b|(?:strasse|str|weg|platz|gasse|allee|straat|laan|gatan|vagen|vej|veien|katu)\b"
 )
 _NAME_WORD = r"[^\W\d_]+(?:['’-][^\W\d_]+)*\.?"
-_NAME = re.compile(rf"{_NAME_WORD}(?:,? {{1,2}}{_NAME_WORD}){{0,4}}")
+_NAME = re.compile(rf"{_NAME_WORD}(?:(?:,? {{1,2}}|,){_NAME_WORD}){{0,4}}")
 TITLED_NAME = re.compile(rf"(?i:mrs?|miss|dr|prof|herr|frau|mme)\.? {_NAME.pattern}")
 _OF_A_PERSON = re.compile(
     r"\b(?:Mrs?|Ms|Miss|Dr|Prof|Herr|Frau|Mme)\.? [^\W\d_a-z][^\W\d_]"

@@ -164,10 +164,11 @@ def _copies(tables: LinkedTables, name: str, real: Mapping[str, Source]) -> Iter
     """Yield a copy of each constant of a table's hidden parents, whatever laws were searched for."""
     table, referring = tables.schema.tables[name], tables.schema.referring(name)
     for number, reference in enumerate(table.references):
-        has_gaps = tables.linked(name, number) < tables.size(name)
         for column in tables.schema.tables[reference.parent].columns if reference.parent not in real else ():
             if column in table.columns and column not in referring and not column.startswith("effect("):
-                yield Copy(column, ColumnPath((number,), column), is_exact=True, fills_gaps=has_gaps)
+                alone = tables.parents(name, number).where(lambda parents: parents < 0)
+                fills_gaps = 2 * tables.take(name, alone, [column])[column].null_count < len(alone)
+                yield Copy(column, ColumnPath((number,), column), is_exact=True, fills_gaps=fills_gaps)
 
 
 def _split(

@@ -207,8 +207,8 @@ class _Candidate:
         if np.average(is_popular, weights=self._uses() if is_list else None) < 0.5:
             return None
         cells = self._cells
-        has_text = any(is_text(values.type) for values in cells.values())
-        if not (is_catalogue and has_text) and (any(map(self._may_be_names, cells)) or self._has_records()):
+        is_named = any(is_text(own.type) and 2 * len(own.unique()) > self.size for own in cells.values())
+        if not (is_catalogue and is_named) and (any(map(self._may_be_names, cells)) or self._has_records()):
             return None
         rows, self.tables.popular[self.name] = np.arange(self.size), is_popular
         donors = np.where(is_popular, rows, np.resize(rows[is_popular], self.size))

@@ -25,10 +25,11 @@ from arfsynth.model.arrays import (
     is_number,
     is_quantity,
     numbers_of,
+    take,
     to_numbers,
     to_rows,
 )
-from arfsynth.model.evidence import EVIDENCE, SLIPS, always_equal, breaking_share, is_law, rank_correlation
+from arfsynth.model.evidence import EVIDENCE, SLIPS, breaking_share, is_law, rank_correlation
 from arfsynth.model.history import derived
 from arfsynth.model.plan import key_columns
 from arfsynth.model.summaries import Function
@@ -125,6 +126,13 @@ class ChildRows:
         self.parent = order[find_in(parents[order], references[rows])]
         self.cells = tables.read(link.child, rows, cells)
 
+    def repeating(self, values: pa.Array, among: Bools) -> list[str]:
+        """List the cells that mostly equal these values of their parents, `among` some of those."""
+        rows = np.flatnonzero(among[self.parent])
+        own, theirs = take(self.cells, rows), values.take(self.parent[rows])
+        alike = (label for label in own if are_alike(own[label].type, theirs.type))
+        return [label for label in alike if breaking_share(own[label], theirs) < _MOST_EXCEPTIONS / 2]
+
 
 def totals_of_owners(
     tables: LinkedTables, totals: Sequence[Aggregate], owner: int | None, known: Arrays
@@ -214,14 +222,14 @@ def find_aggregates(
             continue
         columns = {name: rows[name][:size] for name in names}
         nulls = {name for name in names if 2 * is_missing(columns[name])[is_empty].sum() > is_empty.sum()}
-        copied = set()  # A price that its sales repeat is not their least amount, though it may equal that.
-        for candidate, values, is_varied in _candidates(tables, link, sample[:size]):
-            is_end = candidate.function in ("min", "max")
+        factors = _factors(tables, link)
+        children = ChildRows(tables, link, sample[:size], factors)
+        repeating = {name: children.repeating(columns[name], has_several) for name in names}
+        for candidate, values, is_varied in _candidates(link, children, factors):
             for name, column in columns.items():
-                if name in exact or not are_alike(column.type, values.type) or (is_end and name in copied):
+                if name in exact or not are_alike(column.type, values.type):
                     continue
-                if is_end and not is_varied:
-                    copied |= {name} if always_equal(column, values) else set()
+                if _is_reversed(candidate, repeating[name], is_number(column.type)):
                     continue
                 found = replace(candidate, name=name, decimals=decimals[name], is_null_if_empty=name in nulls)
                 if _holds(found, column.filter(has_several), values.filter(has_several)):
@@ -236,6 +244,16 @@ def find_aggregates(
     sums = (each for name, (_, each) in close.items() if name not in exact)
     others = {each.name: each for each in sums if (each.link, each.factors) not in taken}
     return [*exact.values(), *others.values()]
+
+
+def _is_reversed(candidate: Aggregate, repeating: Collection[str], is_amount: bool) -> bool:
+    """Say whether an extreme of the children only gives back what their `repeating` columns took.
+
+    A list price is the highest price paid, and the least amount where someone bought just one.
+    """
+    if candidate.function == "min" and is_amount:
+        return bool(repeating)
+    return candidate.function in ("min", "max") and candidate.factors[0].label in repeating
 
 
 def follows(values: pa.Array, aggregates: Sequence[pa.Array]) -> bool:
@@ -262,15 +280,13 @@ def _factors(tables: LinkedTables, link: Link) -> list[ColumnPath]:
 
 
 def _candidates(
-    tables: LinkedTables, link: Link, parents: Longs
+    link: Link, children: ChildRows, factors: Sequence[ColumnPath]
 ) -> Iterator[tuple[Aggregate, pa.Array, bool]]:
     """Yield the aggregates to try, each with its values, and whether its factors all vary among siblings.
 
     If one does not, the children may copy their parent. Products come first, since a factor that is always 1
     still belongs in a total.
     """
-    factors = _factors(tables, link)
-    children = ChildRows(tables, link, parents, factors)
     numbers = [cell for cell in factors if is_number(children.cells[cell.label].type)]
     tried = [Aggregate("", link, "sum", cells) for cells in [*combinations(numbers, 2), *zip(numbers)]]
     varied = set()
@@ -279,8 +295,6 @@ def _candidates(
         if differ(low.of(children), high.of(children)).sum() >= EVIDENCE:
             varied.add(cell)
             tried += [low, high, mean] if cell in numbers else [low, high]
-        elif not cell.path:
-            tried.insert(0, low)
     for each in (Aggregate("", link, "count"), *tried):
         yield each, each.of(children), varied.issuperset(each.factors)
 

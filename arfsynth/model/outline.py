@@ -23,7 +23,6 @@ from arfsynth.model.laws import (
     Copy,
     find_aggregates,
     find_copies,
-    functions_in,
     paths_from,
     via_text,
 )
@@ -36,7 +35,7 @@ from arfsynth.model.references import ReferenceModel, class_of_rows
 from arfsynth.model.samples import RowSample, owners_of, sample_table
 from arfsynth.model.structure import Structure
 from arfsynth.model.summaries import find_summaries
-from arfsynth.model.table_names import is_of_providers, is_of_served
+from arfsynth.model.table_names import is_of_providers, is_of_served, is_of_things
 from arfsynth.model.tables import FEW_ROWS, ORPHAN, ColumnPath, Link, LinkedTables, is_set, row_name
 
 
@@ -61,7 +60,7 @@ def outline_tables(tables: LinkedTables, settings: Settings) -> dict[str, TableM
         rng = np.random.default_rng(branch(np.random.SeedSequence(settings.seed), number))
         if plans[name].kind != "copied" and settings.unit != "" and settings.protect:
             top = plans[name].top  # Beside 300 agents or 600 listings, 25 buyers are not the staff.
-            is_thing = not plans[name].is_personal and holds_people(tables, name)
+            is_thing = not plans[name].is_personal and (is_of_things(top) or holds_people(tables, name))
             known = 0 if top == name or is_of_providers(top) or is_thing else tables.size(top)
             k = settings.k if plans[name].kind == "learned" else 1
             identify_people(tables, name, k, known, _unaccounted(tables.schema, plans, name))
@@ -171,9 +170,8 @@ class _TableSearch(ReferenceSearch):
         keys, summed = key_columns(schema, name), _summed(models, name)
         free = [column for column in own if column not in keys]
         found = find_copies(self.tables, name, self.sample.known, free, paths)
-        # A copy in most rows is made last, and would break the row's own laws.
-        laws = [] if all(copy.is_exact for copy in found) else functions_in(own)
-        for copy in (c for c in found if c.is_exact or not any(c.name in law.columns for law in laws)):
+        exact = {copy.cell for copy in found if copy.is_exact}  # The trees see those, and laws can use them.
+        for copy in (copy for copy in found if copy.is_exact or copy.cell not in exact):
             # A column that is drawn, or that a parent sums, cannot wait for a sum.
             can_wait = copy.is_exact and copy.name not in summed
             is_late = copy.cell.name in late_columns(models, schema, copy.cell.table(schema, name))

@@ -17,9 +17,9 @@ import pyarrow.compute as pc
 
 from arfsynth.columns.identifiers.places import fill_places, place_of
 from arfsynth.columns.scales import is_missing
-from arfsynth.constraints.kinds import Constraint
+from arfsynth.constraints.kinds import Constraint, Equation, Lookup
 from arfsynth.constraints.rules import parse_filter
-from arfsynth.core.arrays import PLACEHOLDER, Longs, plain_type
+from arfsynth.core.arrays import PLACEHOLDER, Longs, plain, plain_type
 from arfsynth.core.errors import DataError, warn
 from arfsynth.core.executors import Executor
 from arfsynth.core.streams import branch
@@ -31,12 +31,15 @@ from arfsynth.model.arrays import (
     Arrays,
     Hashes,
     as_arrays,
+    decimals_of,
     differ,
     hash_rows,
+    is_number,
     length,
     put,
     take,
     to_column,
+    to_numbers,
     to_rows,
 )
 from arfsynth.model.children import Children
@@ -319,7 +322,7 @@ class TableSampler:
         for block in blocks:
             inexact = [copy for copy in model.copies if not copy.is_exact and copy.name in free]
             known = parents.take_sides(block.known)
-            known = known | copy_columns(tables, name, known, inexact, rng)
+            known = _with_followers(model, known, copy_columns(tables, name, known, inexact, rng))
             known, faults = mender.mend({c: v.cast(types.get(c, v.type)) for c, v in known.items()})
             known |= {key.name: key.of(known) for key in model.joined if key.name in free}
             dropped += faults
@@ -341,6 +344,19 @@ class TableSampler:
         constraints += [parse_filter(text, self.table.layout.schema) for text in self.request.where]
         waiting = self.drawer.late.union(map(row_name, self.model.plan.deferred))
         return [each for each in constraints if waiting.isdisjoint(each.columns)]
+
+
+def _with_followers(model: TableModel, known: Arrays, copied: Arrays) -> Arrays:
+    """Put in the columns that were `copied` after their row was drawn, and work out anew what follows."""
+    changed = dict(copied)
+    laws = (law for each in model.densities if each.lawbook for law in each.lawbook.laws)
+    for law in (law for law in laws if isinstance(law, Equation | Lookup) and law.column not in copied):
+        if changed.keys() & law.columns[1:] and known.keys() >= set(law.columns):
+            rows = pa.table({name: changed.get(name, known[name]) for name in law.columns})
+            own, values = plain(rows[law.column]), plain(law.expected(rows).values)
+            values = to_numbers(values, own.type, decimals_of(own)) if is_number(own.type) else values
+            changed[law.column] = pc.if_else(law.breaks(rows), values.cast(own.type), own)
+    return known | changed
 
 
 def _run_step(block: Block, step: Callable[[BlockDrawer, Block], Block], drawer: BlockDrawer) -> Block:

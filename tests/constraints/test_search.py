@@ -299,3 +299,12 @@ def test_what_the_context_implies_is_no_further_law():
 def test_no_ordering_of_two_dates_is_left_to_a_chain_through_a_timestamp():
     start = START.astype("datetime64[D]")
     assert "start <= stop" in texts({"start": start, "left": START + 3600, "stop": start + N + 1})
+
+
+def test_one_high_earner_hides_no_sum():
+    gross = np.where(np.arange(ROWS) < 6, 5600, 50 + A / 4).round(2)
+    tax, fee = (gross * (0.1 + B / 400)).round(2), (gross * (0.03 + C / 9000)).round(2)
+    found = texts({"gross": gross, "tax": tax, "fee": fee, "net": (gross - tax - fee).round(2)})
+    assert any(
+        " = " in text and all(name in text for name in ("gross", "tax", "fee", "net")) for text in found
+    )

@@ -112,3 +112,57 @@ def test_a_date_of_zeros_is_missing(tmp_path):
     (tmp_path / "a.csv").write_text("\n".join(["ends", *days, *["00000000"] * 99]))
     ends = read_table(tmp_path / "a.csv")["ends"]
     assert (ends.type, ends.null_count) == (pa.date32(), 99)
+
+
+def test_a_code_of_zeros_is_not_missing(tmp_path):
+    (tmp_path / "a.csv").write_text("\n".join(["centre", *["10002000", "73991000", "00000000"] * 20]))
+    assert read_table(tmp_path / "a.csv")["centre"].to_pylist().count("00000000") == 20
+
+
+def test_an_amount_follows_a_price_that_is_mostly_the_products(shop, rng):
+    sales = shop["sales"].drop(columns="SalesOrderNumber")
+    sales["unit_price"] = (sales.unit_price * rng.choice([1] * 9 + [0.83], len(sales))).round(2)
+    made = synthesize(with_amounts(shop | {"sales": sales}), **QUICK)
+    made = made["sales"].merge(made["products"], left_on="product_id", right_on="id")
+    assert (made.unit_price == made.price).mean() == pytest.approx(0.9, abs=0.08)
+    assert made.eval("abs(amount - unit_price * quantity) < 0.01").mean() > 0.98
+
+
+def test_a_surveys_files_join_and_number_each_households_members(rng):
+    sizes = rng.integers(1, 6, 200)
+    homes = pd.DataFrame({"RT": "H", "SERIALNO": 70_000 + 13 * np.arange(200), "NP": sizes})
+    members = homes.loc[homes.index.repeat(sizes), ["RT", "SERIALNO"]].assign(RT="P")
+    members = members.assign(SPORDER=members.groupby("SERIALNO").cumcount().to_numpy() + 1)
+    made = synthesize({"h": homes, "p": members.assign(AGEP=rng.integers(90, size=len(members)))}, **QUICK)
+    assert made["p"].SERIALNO.isin(made["h"].SERIALNO).all()
+    assert not made["p"].duplicated(["SERIALNO", "SPORDER"]).any()
+
+
+def test_a_column_named_for_a_table_refers_to_no_other(rng):
+    districts = pd.DataFrame({"A1": 1 + np.arange(30), "A4": rng.integers(9, size=30)})
+    cards = pd.DataFrame({"card_id": 1 + np.arange(60), "limit": rng.integers(9, size=60)})
+    clients = customers(rng).assign(district_id=rng.integers(1, 31, 200))
+    found = inspect({"district": districts, "card": cards, "client": clients}).tables["client"].references
+    assert list(found.values()) == ["district"]
+
+
+def test_a_row_in_no_group_gets_none_of_a_groups_constants(rng):
+    partner = np.where(rng.random(2000) < 0.2, rng.integers(60, size=2000), -1)
+    transfers = pd.DataFrame({"customer_id": rng.integers(1, 201, 2000), "x": rng.normal(size=2000)})
+    transfers["account"] = pd.Series(40_000_000 + 7919 * partner, dtype="Int64").mask(partner < 0)
+    transfers["bank"] = pd.Series(np.array(list("ABC"))[partner % 3]).mask(partner < 0)
+    made = synthesize({"customers": customers(rng), "transfers": transfers}, **QUICK)["transfers"]
+    assert (made.bank.isna() == made.account.isna()).mean() > 0.98
+
+
+def test_a_few_users_count_beside_the_many_movies_that_they_tag(rng):
+    user = np.r_[[9] * 35, rng.integers(1, 16, 400)]
+    tags = pd.DataFrame({"userId": user, "movieId": rng.integers(1, 201, len(user))})
+    tags["tag"] = np.where(tags.index < 35, "with zelda", rng.choice(["funny", "dark"], len(user)))
+    movies = pd.DataFrame({"movieId": 1 + np.arange(200), "minutes": rng.integers(80, 160, 200)})
+    assert "with zelda" not in set(synthesize({"movies": movies, "tags": tags}, **QUICK)["tags"].tag)
+
+
+def test_a_name_may_have_a_comma_and_no_space():
+    names = [f"Zan{a}mi,Ren{b}zan" for a in "aeiouy" for b in "aeiouy"]
+    assert inspect(pd.DataFrame({"NAME": names, "x": 1})).columns[0].identifier == "name"

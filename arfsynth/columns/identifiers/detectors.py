@@ -121,6 +121,7 @@ def _code(column: ValueProfile) -> Detection | None:
     nearly_unique = column.distinct >= 0.9 * column.rows
     long = column.distinct >= MANY / 2 and column.median(len) >= 6 and column.median(count_digits) >= 4
     are_tokens = column.median(len) >= 12 and column.is_one_length and column.share(_TOKEN.fullmatch) >= 0.7
+    are_tokens = are_tokens and len({value[-1] for value in column.values}) >= FEW / 2
     if are_tokens or ((nearly_unique or long) and column.are_codes):
         if column.share(patterns.URL.match) >= 0.7:
             return Detection("url", "many different URLs")

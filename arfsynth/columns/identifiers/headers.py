@@ -13,8 +13,7 @@ def _words(text: str) -> frozenset[str]:
 
 
 KEY = _words("""id uid uuid guid key pk ref reference identifier identifiant identificador kennung token hash
-    fingerprint serial mrn ip pid ptid patid subj subjid usubjid hhid respid seqn
-    номер 编号 番号""")
+    serial mrn ip pid ptid patid subj subjid usubjid hhid respid seqn номер 编号 番号""")
 NUMBER = _words("no nr nbr num number nummer numero nro code codigo codice")
 ROW = _words("row rownum rowid rownames index idx unnamed seq line zeile")
 PASSWORD = _words("password passwort kennwort passwd passphrase passcode pwd pw psk secret apikey")
@@ -101,6 +100,7 @@ _PLACEHOLDERS = _words("col column field var unnamed")
 _ENDINGS = ("nummer", "number", "name", "id", "nr", "no", "phone", "address", "adresse")
 _STEMS = PERSON | THING | PHONE | CARD | ACCOUNT
 _STEMS |= RECORD | _words("device home work bestell rechnungs")
+_SALES_RECORDS = ["sales", "order"], ["sales", "invoice"]  # Their numbers are no amounts of sales.
 _NOUNS = PERSON | THING | MEASUREMENT | TEXT
 
 
@@ -121,8 +121,7 @@ class Header:
         words = [part for word in re.findall(r"[^\W\d_]+", fold(spaced)) for part in _split(word)]
         pairs = map("".join, itertools.pairwise(words))
         noun = next((word for word in reversed(words) if word in _NOUNS), "")
-        is_record = len(words) > 1 and words[-2] in RECORD and words[-1] in NUMBER - {"code"}
-        noun = "" if is_record and noun in MEASUREMENT else noun  # As in "sales_order_number".
+        noun = "" if words[-3:-1] in _SALES_RECORDS and words[-1] in NUMBER else noun
         owner = frozenset(words) - _CONTACT_WORDS
         return cls(frozenset([*words, *pairs]), tuple(words), noun, owner)
 

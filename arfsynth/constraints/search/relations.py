@@ -93,12 +93,15 @@ def _completed(gram: Floats, target: int, inputs: Longs, basis: Longs, unexplain
 
 
 def standardise(values: Floats) -> tuple[Floats, Floats]:
-    """Compute standard scores, with 0 for missing cells and gross outliers, and the deviations."""
+    """Compute standard scores, with 0 for missing cells and gross outliers' rows, and the deviations."""
     known = np.isfinite(values)
     counts = known.sum(axis=1, keepdims=True)
     ranked = np.sort(np.where(known, values, np.inf))
     low, high = (np.take_along_axis(ranked, (share * counts).astype(np.int64), 1) for share in (0.06, 0.94))
-    known &= ((np.abs(values - low) <= 50 * (high - low)) | (low == high)) & (counts >= LEAST_ROWS)
+    is_gross = known & (np.abs(values - low) > 50 * (high - low)) & (low != high)
+    # The rest of such a row tends to be large too, and alone would seem to break their relation.
+    is_gross |= is_gross.any(axis=0) & (is_gross.any(axis=0).mean() < 1 - _KEPT_SHARE)
+    known &= ~is_gross & (counts >= LEAST_ROWS)
     counts = known.sum(axis=1, keepdims=True).clip(1)
     scores = np.where(known, values, 0)
     scores -= known * (scores.sum(axis=1, keepdims=True) / counts)

@@ -153,6 +153,8 @@ class TextSummary:
             return []
         found: list[Match[Spelling | None] | None] = [self.times.match(shapes, hints)]
         if not self.times.format:
+            zeros = Counter({"09999999": self.markers["00000000"] * ("00000000" not in self.missing)})
+            shapes = shapes if found[0] else shapes + zeros  # Among anything but dates, that is a code.
             numbers = match_numbers(shapes, self.extremes, self.levels, hints)
             found += [match_booleans(shapes, hints), numbers, match_durations(shapes, self.times, hints)]
         return list(filter(None, found))
