@@ -39,8 +39,7 @@ _ORDER_WORDS = {"year", "season", "line", "position", "sequence", "seq", "step",
 def guess_keys(sources: Mapping[str, Source]) -> dict[str, TableSettings]:
     """Guess each table's key, references and order."""
     samples = {name: source.read(parts=_SAMPLE_PARTS) for name, source in sources.items()}
-    named = [_subject(c) for sample in samples.values() for c in sample.column_names if _is_named_key(c)]
-    keys = {name: _own_key(name, sources[name], samples[name], _subject(name) in named) for name in sources}
+    keys = {name: _own_key(name, source, samples) for name, source in sources.items()}
     for name in sorted(sources, key=lambda name: -sources[name].rows):
         keys[name] = keys[name] or _key_in_others(name, sources[name], samples, keys.values())
     parents = _Parents(sources, keys)
@@ -238,16 +237,19 @@ def _likeness(label: str, table: str) -> float:
     return len(shorter) + 1 / len(longer) if shorter and longer.endswith(shorter) else 0
 
 
-def _own_key(table: str, source: Source, sample: pa.Table, is_named: bool) -> tuple[str, ...]:
+def _own_key(table: str, source: Source, samples: Mapping[str, pa.Table]) -> tuple[str, ...]:
     """Find a column that never repeats, and is named like a key or comes first.
 
-    A first column of numbers needs a telling name, unless some key `is_named` after the table.
+    A first column of numbers needs a telling name, unless it counts the rows and others name the table.
     """
+    sample = samples[table]
     names = [name for name in sample.column_names if _may_be_key(sample[name])]
     own = [name for name in names if _subject(name) in ([], _subject(table))]
     found = [name for name in own if _is_key(source, sample, [name], _REPEATED)]
     first = sample.column_names[0]
-    is_telling = is_named or _is_named_key(first) or kind_of(sample[first].type) == "text"
+    others = (c for name in samples if name != table for c in samples[name].column_names if _is_named_key(c))
+    is_telling = _is_named_key(first) or kind_of(sample[first].type) == "text"
+    is_telling |= _subject(table) in map(_subject, others) and _counts_to(sample[first], source.rows)
     if found or first not in names or not is_telling:
         return tuple(found[:1])
     copies = len(sample) - _count_distinct(sample.select(names))
@@ -296,9 +298,12 @@ def _counters(sample: pa.Table, reference: Sequence[str]) -> list[str]:
     """List the columns that run from 0 or 1 to the most rows that a parent has."""
     parents = pa.table([plain(sample[name]) for name in reference], list(reference))
     most = pc.max(parents.group_by(parents.column_names).aggregate([([], "count_all")])["count_all"]).as_py()
-    numbers = (field.name for field in sample.schema if pa.types.is_integer(field.type) and (most or 0) > 2)
-    ends = {name: [end.as_py() for end in pc.min_max(sample[name]).values()] for name in numbers}
-    return [name for name in ends if ends[name] in ([0, most - 1], [1, most])]
+    return [name for name in sample.column_names if (most or 0) > 2 and _counts_to(sample[name], most)]
+
+
+def _counts_to(values: pa.ChunkedArray, count: int) -> bool:
+    ends = [end.as_py() for end in pc.min_max(values).values()] if pa.types.is_integer(values.type) else []
+    return ends in ([0, count - 1], [1, count])
 
 
 def _like(key: Sequence[str], sample: pa.Table) -> tuple[str, ...]:

@@ -21,7 +21,7 @@ from arfsynth.io.schema import ONE_TABLE, ColumnDefinition, Dataset, Reference, 
 from arfsynth.io.source import Source
 from arfsynth.model.aliases import with_aliases
 from arfsynth.model.arrays import Arrays, as_arrays, is_number, numbers_of, put
-from arfsynth.model.evidence import doubled_ranks
+from arfsynth.model.evidence import SLIPS, doubled_ranks
 from arfsynth.model.groups import Groups, read_rows
 from arfsynth.model.guests import hidden_guest, without_guests
 from arfsynth.model.history import derived
@@ -167,7 +167,7 @@ def _copies(tables: LinkedTables, name: str, real: Mapping[str, Source]) -> Iter
         for column in tables.schema.tables[reference.parent].columns if reference.parent not in real else ():
             if column in table.columns and column not in referring and not column.startswith("effect("):
                 alone = tables.parents(name, number).where(lambda parents: parents < 0)
-                fills_gaps = 2 * tables.take(name, alone, [column])[column].null_count < len(alone)
+                fills_gaps = tables.take(name, alone, [column])[column].null_count < (1 - SLIPS) * len(alone)
                 yield Copy(column, ColumnPath((number,), column), is_exact=True, fills_gaps=fills_gaps)
 
 

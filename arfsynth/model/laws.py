@@ -224,7 +224,8 @@ def find_aggregates(
         nulls = {name for name in names if 2 * is_missing(columns[name])[is_empty].sum() > is_empty.sum()}
         factors = _factors(tables, link)
         children = ChildRows(tables, link, sample[:size], factors)
-        repeating = {name: children.repeating(columns[name], has_several) for name in names}
+        is_picked = len(tables.schema.tables[link.child].references) > 1  # As a product is by its sales.
+        repeating = {name: children.repeating(columns[name], has_several & is_picked) for name in names}
         for candidate, values, is_varied in _candidates(link, children, factors):
             for name, column in columns.items():
                 if name in exact or not are_alike(column.type, values.type):

@@ -12,6 +12,7 @@ from arfsynth.core.arrays import Array, is_dated
 from arfsynth.core.errors import guarded, in_table, listed, warn
 from arfsynth.core.settings import Settings
 from arfsynth.core.streams import branch
+from arfsynth.io.guessing import words_of
 from arfsynth.io.schema import Schema
 from arfsynth.model.arrays import Arrays, decimals_of, equal
 from arfsynth.model.columns import learn_filler
@@ -59,17 +60,23 @@ def outline_tables(tables: LinkedTables, settings: Settings) -> dict[str, TableM
     for number, name in enumerate(plans):
         rng = np.random.default_rng(branch(np.random.SeedSequence(settings.seed), number))
         if plans[name].kind != "copied" and settings.unit != "" and settings.protect:
-            top = plans[name].top  # Beside 300 agents or 600 listings, 25 buyers are not the staff.
-            is_thing = not plans[name].is_personal and (is_of_things(top) or holds_people(tables, name))
-            known = 0 if top == name or is_of_providers(top) or is_thing else tables.size(top)
             k = settings.k if plans[name].kind == "learned" else 1
-            identify_people(tables, name, k, known, _unaccounted(tables.schema, plans, name))
+            known, searched = _known_people(tables, plans, name), _unaccounted(tables.schema, plans, name)
+            identify_people(tables, name, k, known, searched)
         sample = sample_table(tables, plans, name, MOST_ROWS, settings.k_for(), rng)
         with in_table(name):
             models[name] = _TableSearch(tables, plans, name, sample).outline(models, vetoes, settings)
         if name in guests and plans[name].kind != "copied":
             models[name] = replace(models[name], guest=guests[name].cells)
     return models
+
+
+def _known_people(tables: LinkedTables, plans: Mapping[str, TablePlan], name: str) -> int:
+    """Count those beside whom a few others are the staff. Beside agents or films, 25 users are not."""
+    top, columns = plans[name].top, tables.schema.tables[name].columns
+    is_used = is_of_things(top) and any("user" in words_of(column) for column in columns)
+    is_thing = not plans[name].is_personal and (is_used or holds_people(tables, name))
+    return 0 if top == name or is_of_providers(top) or is_thing else tables.size(top)
 
 
 def _unaccounted(schema: Schema, plans: Mapping[str, TablePlan], name: str) -> list[str]:

@@ -322,7 +322,7 @@ class TableSampler:
         for block in blocks:
             inexact = [copy for copy in model.copies if not copy.is_exact and copy.name in free]
             known = parents.take_sides(block.known)
-            known = _with_followers(model, known, copy_columns(tables, name, known, inexact, rng))
+            known = _with_followers(self.table, model, known, copy_columns(tables, name, known, inexact, rng))
             known, faults = mender.mend({c: v.cast(types.get(c, v.type)) for c, v in known.items()})
             known |= {key.name: key.of(known) for key in model.joined if key.name in free}
             dropped += faults
@@ -346,12 +346,12 @@ class TableSampler:
         return [each for each in constraints if waiting.isdisjoint(each.columns)]
 
 
-def _with_followers(model: TableModel, known: Arrays, copied: Arrays) -> Arrays:
+def _with_followers(table: Table, model: TableModel, known: Arrays, copied: Arrays) -> Arrays:
     """Put in the columns that were `copied` after their row was drawn, and work out anew what follows."""
     changed = dict(copied)
     laws = (law for each in model.densities if each.lawbook for law in each.lawbook.laws)
     for law in (law for law in laws if isinstance(law, Equation | Lookup) and law.column not in copied):
-        if changed.keys() & law.columns[1:] and known.keys() >= set(law.columns):
+        if changed.keys() & law.columns[1:] and table.columns.keys() >= set(law.columns):
             rows = pa.table({name: changed.get(name, known[name]) for name in law.columns})
             own, values = plain(rows[law.column]), plain(law.expected(rows).values)
             values = to_numbers(values, own.type, decimals_of(own)) if is_number(own.type) else values

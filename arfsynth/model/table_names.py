@@ -29,9 +29,7 @@ SHORT_LISTS = _ending(
     "status grp ^(lookup|lkp|lu|enum)_.*",
 )
 """Reference data while they are short. Long ones tend to be written by users."""
-VOCABULARIES = _ending(
-    "concept vocabulary terminology dictionary icd.* diagnos(is|e) medication d_(lab)?item"
-)
+VOCABULARIES = _ending("concept vocabular(y|ie) terminolog(y|ie) dictionar(y|ie) (icd|cpt).* d_(lab)?item")
 """Long lists of which few rows are in use."""
 GRANTS = _ending("role_rule right acl translation", "permission privilege")
 """Reference data if they belong to a table that is kept."""

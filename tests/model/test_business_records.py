@@ -166,3 +166,11 @@ def test_a_few_users_count_beside_the_many_movies_that_they_tag(rng):
 def test_a_name_may_have_a_comma_and_no_space():
     names = [f"Zan{a}mi,Ren{b}zan" for a in "aeiouy" for b in "aeiouy"]
     assert inspect(pd.DataFrame({"NAME": names, "x": 1})).columns[0].identifier == "name"
+
+
+def test_a_first_column_of_amounts_is_no_key(rng):
+    payments = pd.DataFrame(
+        {"cents": 9000 + 77 * rng.permutation(600), "payment_code": rng.integers(3, size=600)}
+    )
+    tables = {"customers": customers(rng), "payments": payments.assign(customer_id=rng.integers(1, 201, 600))}
+    assert not inspect(tables).tables["payments"].key
