@@ -18,14 +18,16 @@ from arfsynth.columns.survey import units_in
 from arfsynth.core.arrays import Floats, Ints, Longs, plain
 from arfsynth.io.patterns import is_code
 from arfsynth.io.source import Source
-from arfsynth.model.arrays import Arrays, is_number, is_text, numbers_of, plain_columns, take
-from arfsynth.model.evidence import breaking_share, level_codes, rank_correlation
+from arfsynth.model.arrays import Arrays, equal, is_number, is_text, numbers_of, plain_columns, take
+from arfsynth.model.evidence import EVIDENCE, level_codes, rank_correlation
 from arfsynth.model.groups import draw_rows, first_part
 from arfsynth.model.table_names import is_of_providers
+from arfsynth.model.tables import in_memory
 
 _LEAST_KEYS = 20
 _HEAD_ROWS = 2_000
 _SAMPLE_ROWS, _SAMPLE_CELLS = 200_000, 4_000_000
+_THIN = 10
 _MOST_SUSPECTS = 8
 _MOST_OWNED = 0.1  # Of a column's rows.
 _MOST_CLUSTERING = 0.15
@@ -41,10 +43,12 @@ def suspects(source: Source, names: Collection[str], keys: Collection[str], k: i
     """
     if k < 2 or not (names and source.rows):
         return []
-    head = first_part(source)[:_HEAD_ROWS]
-    if not (labels := [name for name in names if _may_be_key(name, plain(head[name]))]):
+    first = first_part(source)
+    if not (labels := [name for name in names if _may_be_key(name, plain(first[name][:_HEAD_ROWS]))]):
         return []
-    size = min(_SAMPLE_ROWS, _SAMPLE_CELLS // head.num_columns)
+    size = min(_SAMPLE_ROWS, _SAMPLE_CELLS // first.num_columns)
+    if source.rows > _THIN * size:  # A sample would hold too few of anyone's rows to be worth a pass.
+        source = in_memory(source.name, plain_columns(first))
     sample = plain_columns(draw_rows(source, size, np.random.default_rng(0)).select(list(names)))
     labels = [name for name in labels if len(sample[name].unique()) >= max(known / 2, _LEAST_KEYS)]
     labels = sorted(labels, key=lambda name: not _is_named(Header.read(name)))[:_MOST_SUSPECTS]
@@ -91,7 +95,7 @@ class _Suspect:
             is_code = not is_number(cells.type) or Header.read(name).says(headers.THING, headers.NUMBER)
             ends = _ends(numbers_of(cells), self.groups, self.k) if is_number(cells.type) else ()
             own = next(filter(self._is_own, chain(ends, self._owned(cells) if is_code else ())), None)
-            if own is not None and (self.is_key or self._clustering(cells, own) < _MOST_CLUSTERING):
+            if own is not None and (self.is_key or not self._explains(cells, own)):
                 return True
         return False
 
@@ -116,17 +120,18 @@ class _Suspect:
         least = self.k if self.is_key else max(self.k, _MOST * len(rows))
         return bool(counts.max() >= least and log_chance < math.log(_CHANCE))
 
-    def _clustering(self, cells: pa.Array, skipped: Longs) -> float:
-        """Measure how much more alike two rows of one key are than any two, but for the `skipped`."""
-        rows = np.flatnonzero(~np.isin(self.groups, self.groups[skipped]))
+    def _explains(self, cells: pa.Array, skipped: Longs) -> bool:
+        """Say whether two rows of one key are more alike than any two, but for the `skipped` rows' keys."""
+        rows = np.flatnonzero(~np.isin(self.groups, self.groups[skipped]) & ~is_missing(cells))
         rows = rows[np.argsort(self.groups[rows], kind="stable")]
         pairs = np.flatnonzero(np.diff(self.groups[rows]) == 0)
-        first, second = cells.take(rows[pairs]), cells.take(rows[pairs + 1])
-        return (
-            abs(rank_correlation(first, second))
-            if is_number(cells.type)
-            else 1 - breaking_share(first, second)
+        first, second, far = (
+            cells.take(rows[at]) for at in (pairs, pairs + 1, np.roll(pairs, len(pairs) // 2))
         )
+        ties, by_chance = (np.count_nonzero(equal(first, each)) for each in (second, far))
+        beyond = min(by_chance, _MOST_CLUSTERING * (len(pairs) - by_chance)) + EVIDENCE
+        is_ranked = is_number(cells.type) and rank_correlation(first, second) > _MOST_CLUSTERING
+        return bool(is_ranked or ties > by_chance + beyond)
 
 
 def _ends(numbers: Floats, groups: Ints, k: int) -> Iterator[Longs]:

@@ -434,3 +434,14 @@ def test_a_secret_may_be_in_a_column_of_codes_and_nan_is_no_guest():
     gaps = np.where(table.index % 3 == 0, np.nan, table.index % 40)
     made = synthesize(pa.table(table).append_column("ref_no", pa.array(gaps)), seed=1, trees=2)
     assert "leprosy" not in made["dx_code"].to_pylist()
+
+
+def test_a_plane_is_no_person_for_the_flight_that_only_it_flew():
+    rng = np.random.default_rng(0)
+    plane = rng.integers(200, size=8000)
+    flight = np.where(rng.random(8000) < 0.25, plane // 8, rng.integers(400, size=8000))
+    plane[:9], flight[:9] = 7, 999
+    columns = plain_columns(
+        pa.table({"tailnum": [f"N{100 + n}" for n in plane], "flight": flight * 37 % 1000})
+    )
+    assert suspects(in_memory("table", columns), list(columns), (), 5, 0) == []
