@@ -106,9 +106,7 @@ class Target:
         """Number the outputs of so many copies, as in rows-1.csv.gz. Without a count, there is just this."""
         if count is None:
             return [self]
-        name = re.fullmatch(
-            r"(.*?[^/.][^/]*?)((?:\.[A-Za-z]\w*)?(?:\.(?:gz|bz2|xz|zst))?/?)", self.path, re.I
-        )
+        name = re.fullmatch(r"(?i)(.*?[^/.][^/]*?)((?:\.[a-z]\w*)?(?:\.(?:gz|bz2|xz|zst))?/?)", self.path)
         if not name or self.path == "-" or "://" in self.path or self.path.startswith("/dev/"):
             raise UsageError("--copies writes numbered files or folders. Give -o the name of one.")
         paths = [f"{name[1]}-{number:0{len(str(count))}}{name[2]}" for number in range(1, count + 1)]

@@ -318,9 +318,8 @@ class TableFitter:
             varying = {c.name: values[c.name] for c in own if _varies(c) or c.name == sample.order}
             varying = {name: cells for name, cells in varying.items() if name not in tied}
             order = sample.order if sample.order in varying else None  # Else it copies a parent's.
-            common |= summarize(
-                choose_summaries(varying, sample.groups, order), varying, sample.groups, order
-            )
+            summaries = choose_summaries(varying, sample.groups, order)
+            common |= summarize(summaries, varying, sample.groups, order)
         of_family = take(context, firsts) | {FAMILY_SIZE: pa.array(sample.counts)}
         of_siblings = self._part(sample.alone(firsts), common, columns, of_family)
         context |= take(common, sample.groups.unit)

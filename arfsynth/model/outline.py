@@ -19,14 +19,7 @@ from arfsynth.model.columns import learn_filler
 from arfsynth.model.guests import disown_guests, warn_of_giant
 from arfsynth.model.history import derived
 from arfsynth.model.joined import JoinedKey, find_joined
-from arfsynth.model.laws import (
-    Aggregate,
-    Copy,
-    find_aggregates,
-    find_copies,
-    paths_from,
-    via_text,
-)
+from arfsynth.model.laws import Aggregate, Copy, find_aggregates, find_copies, paths_from, via_text
 from arfsynth.model.linking import ReferenceSearch
 from arfsynth.model.model import MOST_ROWS, TableModel, late_columns
 from arfsynth.model.people import holds_people, identify_people
@@ -80,7 +73,7 @@ def _known_people(tables: LinkedTables, plans: Mapping[str, TablePlan], name: st
 
 
 def _unaccounted(schema: Schema, plans: Mapping[str, TablePlan], name: str) -> list[str]:
-    """List the columns that could be or betray someone's key. None if k counts the table's customers."""
+    """List the columns that could be or betray someone's key, unless k counts the table's customers."""
     plan, references = plans[name], schema.tables[name].references
     counted = (each for n, each in enumerate(references) if n in (*plan.owning, *plan.also_about))
     above = ((each, plans[each.parent]) for each in references)

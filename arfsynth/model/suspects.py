@@ -27,11 +27,11 @@ from arfsynth.model.tables import in_memory
 _LEAST_KEYS = 20
 _HEAD_ROWS = 2_000
 _SAMPLE_ROWS, _SAMPLE_CELLS = 200_000, 4_000_000
-_THIN = 10
+_MOST_THINNING = 10
 _MOST_SUSPECTS = 8
 _MOST_OWNED = 0.1  # Of a column's rows.
-_MOST_CLUSTERING = 0.15
-_MOST = 0.6  # Of a level's rows. A few codes of things may well share one.
+_MOST_CLUSTERING = 0.15  # An intra-class correlation.
+_MAJORITY = 0.6  # Of a level's rows. A few codes of things may well share one.
 _CHANCE = 1e-4
 _YEARS = range(1500, 2200)
 
@@ -47,7 +47,9 @@ def suspects(source: Source, names: Collection[str], keys: Collection[str], k: i
     if not (labels := [name for name in names if _may_be_key(name, plain(first[name][:_HEAD_ROWS]))]):
         return []
     size = min(_SAMPLE_ROWS, _SAMPLE_CELLS // first.num_columns)
-    if source.rows > _THIN * size:  # A sample would hold too few of anyone's rows to be worth a pass.
+    if (
+        source.rows > _MOST_THINNING * size
+    ):  # A sample would hold too few of anyone's rows to be worth a pass.
         source = in_memory(source.name, plain_columns(first))
     sample = plain_columns(draw_rows(source, size, np.random.default_rng(0)).select(list(names)))
     labels = [name for name in labels if len(sample[name].unique()) >= max(known / 2, _LEAST_KEYS)]
@@ -117,7 +119,7 @@ class _Suspect:
         owners, counts = np.unique(self.groups[rows], return_counts=True)
         ties, share = len(rows) - len(owners), self.sizes[owners].sum() / len(self.groups)
         log_chance = math.log(math.comb(len(rows), ties)) + ties * math.log(share)
-        least = self.k if self.is_key else max(self.k, _MOST * len(rows))
+        least = self.k if self.is_key else max(self.k, _MAJORITY * len(rows))
         return bool(counts.max() >= least and log_chance < math.log(_CHANCE))
 
     def _explains(self, cells: pa.Array, skipped: Longs) -> bool:
@@ -125,9 +127,8 @@ class _Suspect:
         rows = np.flatnonzero(~np.isin(self.groups, self.groups[skipped]) & ~is_missing(cells))
         rows = rows[np.argsort(self.groups[rows], kind="stable")]
         pairs = np.flatnonzero(np.diff(self.groups[rows]) == 0)
-        first, second, far = (
-            cells.take(rows[at]) for at in (pairs, pairs + 1, np.roll(pairs, len(pairs) // 2))
-        )
+        first, second = cells.take(rows[pairs]), cells.take(rows[pairs + 1])
+        far = cells.take(np.roll(rows[pairs], len(pairs) // 2))
         ties, by_chance = (np.count_nonzero(equal(first, each)) for each in (second, far))
         beyond = min(by_chance, _MOST_CLUSTERING * (len(pairs) - by_chance)) + EVIDENCE
         is_ranked = is_number(cells.type) and rank_correlation(first, second) > _MOST_CLUSTERING

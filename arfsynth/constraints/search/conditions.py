@@ -239,9 +239,8 @@ def _blanks(column: Variable, with_zero: bool) -> Iterator[_Event]:
 
 def _is_label(column: Variable) -> bool:
     """Say whether it is text, or numbers that are named as codes."""
-    return column.is_text or (
-        column.kind == "number" and Header.read(column.name).last_word in ("id", "code")
-    )
+    is_code = column.kind == "number" and Header.read(column.name).last_word in ("id", "code")
+    return column.is_text or is_code
 
 
 def _levels(column: Variable, most: int = _MOST_LEVELS) -> Iterator[_Event]:
@@ -286,8 +285,8 @@ def _range(sample: Sample, column: Variable, level: _Event) -> Condition | None:
     if len(rows) < 8 * trim or _units(sample, rows) < 4 * k or not (width := values[-trim] - values[trim]):
         return None
     step = 10 ** np.floor(np.log10(width / 2))
-    low, high = np.round(np.array([values[trim] - width / 2, values[-trim] + width / 2]) / step) * step + 0.0
-    text = f"if {level.text} then {column.text} >= {low:.12g} and {column.text} <= {high:.12g}"
+    low, high = np.round(np.array([values[trim] - width / 2, values[-trim] + width / 2]) / step) * step
+    text = f"if {level.text} then {column.text} >= {low:z.12g} and {column.text} <= {high:.12g}"
     law = Condition(text=text, condition=text)
     return sample.checked(law) if low <= values[0] and values[-1] <= high else None
 
