@@ -164,9 +164,8 @@ class _Parents:
             has_contacts = parent != table and any(map(_CONTACT.search, self._sources[parent].schema.names))
             by_values = None if is_person and not (_is_holder(subject) or has_contacts) else unnamed
             is_owner = _subject(key) in ([], subject, _subject(parent))
-            is_same = (
-                _unprefixed(name) == _unprefixed(key) and bool(_subject(key)) and (is_owner or not is_key)
-            )
+            is_same = _unprefixed(name) == _unprefixed(key) and bool(_subject(key))
+            is_same &= is_owner or not is_key
             is_named = is_same or _subject(name)[-len(subject) :] == subject
             is_named |= parent == table and not _OWN_TABLE_WORDS.isdisjoint(words)
             is_role = names_user and subject[-1:] == ["user"]

@@ -16,6 +16,10 @@ from arfsynth.core.errors import DataError, UsageError, suggest
 from arfsynth.io import Source
 from arfsynth.model.arrays import hash_keys, is_quantity, plain_columns, sortable
 
+HEAD_ROWS = 2_000
+"""So many first rows show which columns could be keys."""
+_SEARCHED_ROWS, _SEARCHED_CELLS = 200_000, 4_000_000
+
 
 @dataclass(frozen=True)
 class Groups:
@@ -167,6 +171,11 @@ def read_rows(source: Source, rows: Longs) -> pa.Table:
     """Read these rows, in this order."""
     table = source.take(np.sort(rows))
     return pa.table(list(map(in_one_piece, table.columns)), names=table.column_names).take(_ranks(rows))
+
+
+def search_size(source: Source) -> int:
+    """Count the rows of a sample in which to search for keys."""
+    return min(source.rows, _SEARCHED_ROWS, _SEARCHED_CELLS // len(source.schema))
 
 
 def draw_rows(source: Source, size: int, rng: np.random.Generator) -> pa.Table:

@@ -34,6 +34,7 @@ from arfsynth.model.arrays import (
     plain_columns,
 )
 from arfsynth.model.evidence import SLIPS, is_law, level_codes
+from arfsynth.model.groups import HEAD_ROWS
 from arfsynth.model.guests import blanked, guest_in
 from arfsynth.model.people import MANY_HOMES, has_few_people, kinds_in, most_staff
 from arfsynth.model.series import DATE, date_parts, joined_date
@@ -41,7 +42,6 @@ from arfsynth.model.table_names import BIRTH, TRAITS
 
 MANY = 20
 """Groups. Fewer are the levels of a category, unless they are people."""
-HEAD_ROWS = 2_000
 CONTACT_KINDS = ("email", "phone", "name", "card", "iban", "account")
 
 _LEADING = 2  # A key that nothing else gives away may still stand among the first columns.

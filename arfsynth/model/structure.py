@@ -27,13 +27,12 @@ from arfsynth.model.arrays import (
     take,
 )
 from arfsynth.model.evidence import SLIPS, is_law, level_codes
-from arfsynth.model.groups import check_keys, first_part
-from arfsynth.model.keys import CONTACT_KINDS, HEAD_ROWS, MANY, Key, KeySearch, Related
+from arfsynth.model.groups import HEAD_ROWS, check_keys, first_part, search_size
+from arfsynth.model.keys import CONTACT_KINDS, MANY, Key, KeySearch, Related
 from arfsynth.model.people import kinds_in
 from arfsynth.model.seasons import best_order
 from arfsynth.model.series import DATE, is_regular, series_in
 
-_SAMPLE_ROWS, _SAMPLE_CELLS = 200_000, 4_000_000
 _MOST_LABELS, _MOST_SERIES = 8, 100
 _MOST_GAPS = 0.1  # The share of an order that may be missing.
 
@@ -134,7 +133,7 @@ def find_structure(source: Source, settings: Settings, related: Related | None =
     if not (head.candidates or settings.order or any(_labels(head, t) is not None for t in head.times)):
         return Structure()
     rng = np.random.default_rng(0)
-    size = min(source.rows, _SAMPLE_ROWS, _SAMPLE_CELLS // len(names))
+    size = search_size(source)
     sample = as_arrays(source.take(np.sort(rng.choice(source.rows, size, replace=False))), source.schema)
     search = KeySearch(take(sample, places := rng.permutation(size)), source, settings, related)
     found = _arrange(search, keys, places) if (keys := search.keys()) else _series(search)

@@ -20,13 +20,11 @@ from arfsynth.io.patterns import is_code
 from arfsynth.io.source import Source
 from arfsynth.model.arrays import Arrays, equal, is_number, is_text, numbers_of, plain_columns, take
 from arfsynth.model.evidence import EVIDENCE, level_codes, rank_correlation
-from arfsynth.model.groups import draw_rows, first_part
+from arfsynth.model.groups import HEAD_ROWS, draw_rows, first_part, search_size
 from arfsynth.model.table_names import is_of_providers
 from arfsynth.model.tables import in_memory
 
 _LEAST_KEYS = 20
-_HEAD_ROWS = 2_000
-_SAMPLE_ROWS, _SAMPLE_CELLS = 200_000, 4_000_000
 _MOST_THINNING = 10
 _MOST_SUSPECTS = 8
 _MOST_OWNED = 0.1  # Of a column's rows.
@@ -44,9 +42,9 @@ def suspects(source: Source, names: Collection[str], keys: Collection[str], k: i
     if k < 2 or not (names and source.rows):
         return []
     first = first_part(source)
-    if not (labels := [name for name in names if _may_be_key(name, plain(first[name][:_HEAD_ROWS]))]):
+    if not (labels := [name for name in names if _may_be_key(name, plain(first[name][:HEAD_ROWS]))]):
         return []
-    size = min(_SAMPLE_ROWS, _SAMPLE_CELLS // first.num_columns)
+    size = search_size(source)
     if (
         source.rows > _MOST_THINNING * size
     ):  # A sample would hold too few of anyone's rows to be worth a pass.
@@ -137,7 +135,7 @@ class _Suspect:
 
 def _ends(numbers: Floats, groups: Ints, k: int) -> Iterator[Longs]:
     """Yield the rows of the least and of the greatest numbers, up to the first of a k-th group."""
-    reach = min(int(np.count_nonzero(~np.isnan(numbers))), _HEAD_ROWS)
+    reach = min(int(np.count_nonzero(~np.isnan(numbers))), HEAD_ROWS)
     for signed in (numbers, -numbers) if reach else ():
         rows = np.flatnonzero(signed <= np.partition(signed, reach - 1)[reach - 1])
         rows = rows[np.argsort(signed[rows], kind="stable")[:reach]]
